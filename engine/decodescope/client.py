@@ -1,0 +1,149 @@
+"""Runs a spec in the engine process and records what comes back."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from threading import Event
+from typing import Any, Self
+
+from decodescope.errors import DecodescopeError
+from decodescope.info import Outcome, Progress, RunInfo
+from decodescope.process import EngineProcess
+from decodescope.session.memory import Recording, Session
+from decodescope.session.writer import SessionWriter, check_room, check_session_target
+from decodescope.spec import RunSpec
+from decodescope.wire import Message
+
+COMMIT_SECONDS = 0.4
+# A step that does not end this soon after Stop is stuck or slow, and its process is killed.
+STOP_GRACE_SECONDS = 0.6
+_POLL_SECONDS = 0.05
+
+
+class Engine:
+    """Keeps one engine process, and so one loaded model, between runs. One run at a time."""
+
+    def __init__(self) -> None:
+        self._process: EngineProcess | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process = None
+
+    def describe(self) -> dict[str, Any]:
+        """The devices and library versions that the engine process sees."""
+        process = self._running_process()
+        process.send("describe")
+        message = process.receive()
+        assert message
+        if message.kind == "end":
+            raise DecodescopeError(Outcome.model_validate(message.body).message)
+        return dict(message.body)
+
+    def run(
+        self,
+        spec: RunSpec,
+        path: Path,
+        *,
+        overwrite: bool = False,
+        stop: Event | None = None,
+        on_update: Callable[[Progress | Session], None] = lambda update: None,
+    ) -> Session | None:
+        """Run to the end, saving to `path`.
+
+        The file is made once the model is loaded and the grammar compiled. Before that a failure
+        raises and a stop returns None; after it, the session's outcome tells of either.
+        """
+        check_session_target(path, overwrite)
+        if os.path.exists(spec.model):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+            # The session must name the same model when it is run again from another folder.
+            spec = spec.model_copy(update={"model": str(Path(spec.model).absolute())})
+        process = self._running_process()
+        process.send("run", spec.model_dump(mode="json"))
+        messages = self._messages(process, stop or Event())
+        try:
+            for message in filter(None, messages):
+                if message.kind == "progress":
+                    on_update(Progress.model_validate(message.body))
+                elif message.kind == "begin":
+                    recording = Recording(RunInfo.model_validate(message.body))
+                    recording.append(message.rows)
+                    writer = SessionWriter(path, recording.session, overwrite)
+                    # The clock starts only now, so making the file does not slow the prefill.
+                    process.send("go")
+                    return self._record(messages, recording, writer, path, on_update)
+                else:
+                    outcome = Outcome.model_validate(message.body)
+        except BaseException:
+            self.close()
+            raise
+        if outcome.status == "failed":
+            raise DecodescopeError(outcome.message)
+        return None
+
+    def _record(
+        self,
+        messages: Iterator[Message | None],
+        recording: Recording,
+        writer: SessionWriter,
+        path: Path,
+        on_update: Callable[[Session], None],
+    ) -> Session:
+        outcome = Outcome(status="interrupted")
+        next_commit = 0.0
+        try:
+            for message in messages:
+                if message and message.kind == "rows":
+                    recording.append(message.rows)
+                    on_update(recording.session)
+                elif message and message.kind == "end":
+                    outcome = Outcome.model_validate(message.body)
+                if outcome.status == "interrupted" and time.monotonic() >= next_commit:
+                    next_commit = time.monotonic() + COMMIT_SECONDS
+                    check_room(path)
+                    writer.commit(recording.session)
+        except DecodescopeError as error:
+            self.close()
+            outcome = Outcome(status="failed", message=str(error))
+        finally:
+            session = replace(recording.session, outcome=outcome)
+            writer.close(session)
+        on_update(session)
+        return session
+
+    def _messages(self, process: EngineProcess, stop: Event) -> Iterator[Message | None]:
+        """One run's messages up to its "end", with None now and then while there are none."""
+        deadline = None
+        while True:
+            if deadline is None and stop.is_set():
+                process.send("stop")
+                deadline = time.monotonic() + STOP_GRACE_SECONDS
+            message = process.receive(_POLL_SECONDS)
+            ended = message is not None and message.kind == "end"
+            yield message
+            if ended:
+                return
+            if deadline is not None and time.monotonic() > deadline:
+                self.close()
+                reason = "The step under way did not end in time, so the model was unloaded."
+                yield Message("end", {"status": "stopped", "message": reason}, {})
+                return
+
+    def _running_process(self) -> EngineProcess:
+        if self._process is None or not self._process.alive:
+            self.close()
+            self._process = EngineProcess()
+        return self._process

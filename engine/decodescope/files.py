@@ -1,0 +1,35 @@
+"""Rules for every file that decodescope writes."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from decodescope.errors import DecodescopeError
+
+
+def check_target(path: Path, overwrite: bool) -> None:
+    """Refuse a path that cannot or must not be written, before any work is done for it."""
+    if not path.parent.is_dir():
+        raise DecodescopeError(f"The folder {path.parent} does not exist. Create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise DecodescopeError(f"The folder {path.parent} is not writable. Choose another.")
+    if path.exists() and not path.is_file():
+        raise DecodescopeError(f"{path} is not a plain file. Choose another name.")
+    if path.exists() and not overwrite:
+        raise DecodescopeError(f"{path} already exists. Choose another name, or pass --overwrite.")
+
+
+@contextmanager
+def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only once it is completely written."""
+    check_target(path, overwrite)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        scratch.replace(path)
+    except OSError as error:
+        raise DecodescopeError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,70 @@
+"""The facts of a run that are not rows: where it ran, and how it ended."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from decodescope.spec import RunSpec
+
+Status = Literal["running", "finished", "stopped", "failed", "interrupted"]
+
+
+class Facts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ModelInfo(Facts):
+    revision: str | None
+    architecture: str
+    parameters: int
+    device: str
+    dtype: str
+    context_length: int | None
+    eos_ids: tuple[int, ...]
+
+
+class Hardware(Facts):
+    system: str
+    cpu: str
+    cpu_threads: int
+    memory_bytes: int
+    accelerator: str | None
+
+
+class SetupTimes(Facts):
+    """Work before the request arrives. None where an earlier run had done it, or none was due."""
+
+    load_ms: float | None
+    grammar_engine_ms: float | None
+    warm_up_ms: float
+
+
+class RunInfo(Facts):
+    started: datetime
+    spec: RunSpec
+    model: ModelInfo
+    grammar_engine: str | None
+    clock: str
+    hardware: Hardware
+    versions: dict[str, str]
+    setup: SetupTimes
+    # What a reader must know in order to read the figures rightly.
+    notes: tuple[str, ...]
+
+    def spec_to_repeat(self) -> RunSpec:
+        """The spec, held to the revision that ran. A file cannot opt its reader in to code."""
+        changes = {"revision": self.model.revision, "trust_remote_code": False}
+        return self.spec.model_copy(update=changes)
+
+
+class Outcome(Facts):
+    status: Status
+    message: str = ""
+
+
+class Progress(Facts):
+    """Set-up work under way. `fraction` is None where its length is unknown."""
+
+    text: str
+    fraction: float | None = None

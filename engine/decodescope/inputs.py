@@ -1,0 +1,59 @@
+"""Readers for the files that users bring: grammars and run files."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from decodescope.errors import DecodescopeError
+from decodescope.spec import GRAMMAR_FORMATS, MAX_TEXT_LENGTH
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_TEXT_LENGTH + 1)
+    except OSError as error:
+        raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise DecodescopeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    if len(text) > MAX_TEXT_LENGTH:
+        raise DecodescopeError(f"{path} is over the limit of {MAX_TEXT_LENGTH:,} characters.")
+    return text
+
+
+def read_grammar(path: Path) -> dict[str, str]:
+    """The `format` and `text` settings of the grammar in a file."""
+    grammar_format = path.suffix.lower().removeprefix(".")
+    if grammar_format not in GRAMMAR_FORMATS:
+        raise DecodescopeError(
+            f"Cannot tell what kind of grammar {path} is. Name it .json, .gbnf, .lark or .regex."
+        )
+    text = read_text(path)
+    if grammar_format == "regex":
+        text = text.removesuffix("\n")
+    return {"format": grammar_format, "text": text}
+
+
+def read_run_file(path: Path) -> dict[str, Any]:
+    """The settings in a YAML or JSON run file. A grammar's `file` is read from beside it."""
+    text = read_text(path)
+    try:
+        settings = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        reason = " ".join(str(error).split())
+        raise DecodescopeError(f"The run file {path} has a syntax error: {reason}") from error
+    if not isinstance(settings, dict) or not all(isinstance(name, str) for name in settings):
+        raise DecodescopeError(f"The run file {path} should hold settings such as `prompt: Hi`.")
+    for group in ("sampling", "grammar"):
+        if settings.get(group) is None:
+            settings.pop(group, None)
+        elif not isinstance(settings[group], dict):
+            raise DecodescopeError(f"In {path}, `{group}` should hold named settings.")
+    # Run files get passed around, so one cannot opt in for its reader.
+    settings.pop("trust_remote_code", None)
+    grammar = settings.get("grammar", {})
+    if "file" in grammar:
+        grammar |= read_grammar(path.parent / str(grammar.pop("file")))
+    return settings

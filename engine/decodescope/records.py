@@ -1,0 +1,87 @@
+"""What a run yields: append-only tables, the same on the wire, in memory and in the file."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Table: TypeAlias = NDArray[Any]
+Rows: TypeAlias = dict[str, Table]
+FinishReason = Literal["eos", "stop", "length", "context"]
+
+# In the order in which a step runs them.
+TIMED_STAGES = ("grammar_mask", "forward", "mask_apply", "sampling", "grammar_advance", "probe")
+GRAMMAR_STAGES = ("grammar_mask", "mask_apply", "grammar_advance")
+
+# The top candidates by the model, after the grammar, and after the sampler.
+CANDIDATES = (3, 10)
+# Equal bins of log10(probability) up to 0; the first also holds everything less likely.
+HISTOGRAM_BINS = 64
+HISTOGRAM_FLOOR = -16.0
+
+
+class Column(NamedTuple):
+    dtype: str
+    unit: str = ""
+    shape: tuple[int, ...] = ()
+
+
+TABLES: dict[str, dict[str, Column]] = {
+    "vocabulary": {"end": Column("<i8", "bytes")},
+    "vocabulary_bytes": {"byte": Column("u1")},
+    "requests": {
+        "arrival_ms": Column("<f8", "ms"),
+        "compile_ms": Column("<f8", "ms"),
+        "prompt_start": Column("<i8", "tokens"),
+        "prompt_length": Column("<i4", "tokens"),
+    },
+    "prompts": {"id": Column("<i4")},
+    "results": {
+        "request": Column("<i4"),
+        "finish_reason": Column("S8"),
+        "text_length": Column("<i8", "bytes"),
+        "valid": Column("i1"),
+        "problem": Column("S256"),
+    },
+    "steps": {
+        "prefill": Column("u1"),
+        "start_ms": Column("<f8", "ms"),
+        "total_ms": Column("<f8", "ms"),
+        **{f"{stage}_ms": Column("<f8", "ms") for stage in TIMED_STAGES},
+    },
+    "tokens": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "id": Column("<i4"),
+        "time_ms": Column("<f8", "ms"),
+        "logprob": Column("<f4", "nats"),
+        "final_probability": Column("<f4", "probability"),
+        "rank": Column("<i4"),
+        "entropy": Column("<f4", "bits"),
+        "allowed_count": Column("<i4", "tokens"),
+        "allowed_logprob": Column("<f4", "nats"),
+        "kept_count": Column("<i4", "tokens"),
+    },
+    # One row for each row of `tokens`, apart because it is wide and read one token at a time.
+    "distributions": {
+        "candidate_id": Column("<i4", "", CANDIDATES),
+        "candidate_logprob": Column("<f4", "nats", CANDIDATES),
+        "candidate_allowed": Column("u1", "", CANDIDATES),
+        "candidate_final_probability": Column("<f4", "probability", CANDIDATES),
+        "histogram": Column("<i4", "tokens", (HISTOGRAM_BINS,)),
+        "allowed_histogram": Column("<i4", "tokens", (HISTOGRAM_BINS,)),
+    },
+}
+
+DTYPES = {
+    table: np.dtype([(name, column.dtype, column.shape) for name, column in columns.items()])
+    for table, columns in TABLES.items()
+}
+
+
+def make_rows(table: str, count: int = 1, /, **values: Any) -> Table:
+    """Rows of a table. Every column must be given, so that none is silently zero."""
+    rows = np.empty(count, DTYPES[table])
+    for name in TABLES[table]:
+        rows[name] = values[name]
+    return rows

@@ -1,0 +1,1 @@
+"""A run's records, in memory and in an HDF5 file."""

@@ -1,0 +1,73 @@
+"""Sessions in memory."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from decodescope.info import Outcome, RunInfo
+from decodescope.records import DTYPES, Rows, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Session:
+    """A run up to some moment. It never changes, so any thread may read it."""
+
+    info: RunInfo
+    tables: Rows
+    outcome: Outcome
+
+    @property
+    def requests(self) -> Table:
+        return self.tables["requests"]
+
+    @property
+    def steps(self) -> Table:
+        return self.tables["steps"]
+
+    @property
+    def tokens(self) -> Table:
+        return self.tables["tokens"]
+
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self.tables["vocabulary"])
+
+    def piece(self, token_id: int) -> bytes:
+        """The bytes that a token stands for, which may be only part of a character."""
+        ends = self.tables["vocabulary"]["end"]
+        start = ends[token_id - 1] if token_id else 0
+        return bytes(self.tables["vocabulary_bytes"]["byte"][start : ends[token_id]])
+
+    def until(self, token_count: int) -> "Session":
+        """The session as it stood when it had this many tokens."""
+        if token_count >= len(self.tokens):
+            return self
+        tokens = self.tokens[:token_count]
+        results = self.tables["results"]
+        unfinished = self.tokens["request"][token_count:]
+        earlier = {
+            "tokens": tokens,
+            "distributions": self.tables["distributions"][:token_count],
+            "steps": self.steps[: tokens["step"][-1] + 1 if token_count else 0],
+            "results": results[~np.isin(results["request"], unfinished)],
+        }
+        return replace(self, tables=self.tables | earlier, outcome=Outcome(status="running"))
+
+
+class Recording:
+    """Grows a session as rows arrive, without copying it each time."""
+
+    def __init__(self, info: RunInfo) -> None:
+        self._buffers = {table: np.empty(0, dtype) for table, dtype in DTYPES.items()}
+        self.session = Session(info, dict(self._buffers), Outcome(status="running"))
+
+    def append(self, rows: Rows) -> None:
+        tables = dict(self.session.tables)
+        for table, new in rows.items():
+            start, end = len(tables[table]), len(tables[table]) + len(new)
+            if end > len(self._buffers[table]):
+                self._buffers[table] = np.empty(2 * end, DTYPES[table])
+                self._buffers[table][:start] = tables[table]
+            self._buffers[table][start:end] = new
+            tables[table] = self._buffers[table][:end]
+        self.session = replace(self.session, tables=tables)

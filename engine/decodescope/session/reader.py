@@ -1,0 +1,123 @@
+"""Opens a session file, which may be someone else's, damaged, or left by a killed run."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from decodescope.errors import DecodescopeError, first_line
+from decodescope.info import Outcome, RunInfo
+from decodescope.records import Table
+from decodescope.session.layout import (
+    COMMIT,
+    FORMAT_NAME,
+    FORMAT_VERSION,
+    STORED_TABLES,
+    Digest,
+    process_mark,
+)
+from decodescope.session.memory import Session
+
+# HDF5's superblock: signature, version, the flags that a writer clears on closing, and file size.
+_SUPERBLOCK = struct.Struct("<8sB2xB16xQ")
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def read_session(path: Path) -> Session:
+    with _open(path) as file:
+        committed = _dataset(file, "committed", COMMIT)[0]
+        if not committed["info"]:
+            raise DecodescopeError(f"{path} is empty: its run had not begun.")
+        tables = {table: _read_table(file, table, int(committed[table])) for table in STORED_TABLES}
+        digest = Digest()
+        digest.add(tables)
+        if digest.value() != committed["sha256"].tobytes():
+            raise ValueError("its contents do not match their digest")
+        info = RunInfo.model_validate_json(tables.pop("info").tobytes())
+        if ending := tables.pop("outcome").tobytes():
+            return Session(info, tables, Outcome.model_validate_json(ending))
+        status = Outcome(status="running" if _writer_lives(file) else "interrupted")
+        return Session(info, tables, status)
+
+
+def is_being_written(path: Path) -> bool:
+    try:
+        with _open(path) as file:
+            return _writer_lives(file) and not _dataset(file, "committed", COMMIT)[0]["outcome"]
+    except DecodescopeError:
+        return False
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[h5py.File]:
+    try:
+        with path.open("rb") as raw:
+            head = raw.read(_SUPERBLOCK.size).ljust(_SUPERBLOCK.size)
+    except OSError as error:
+        raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
+    signature, version, unclosed, full_size = _SUPERBLOCK.unpack(head)
+    if signature != _SIGNATURE or version != 3:
+        raise DecodescopeError(f"{path} is not a decodescope session.")
+    try:
+        # An unclosed file opens only in SWMR mode, which hangs or reads zeros past a cut.
+        if path.stat().st_size < full_size:
+            raise ValueError("it is cut short")
+        with h5py.File(path, "r", swmr=bool(unclosed), locking=False) as file:
+            _check_format(file, path)
+            yield file
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, IndexError) as error:
+        raise DecodescopeError(
+            f"{path} is damaged: {first_line(error)}. Use another copy, or run it again."
+        ) from error
+
+
+def _check_format(file: h5py.File, path: Path) -> None:
+    if file.attrs.get("format") != FORMAT_NAME.encode():
+        raise DecodescopeError(f"{path} is not a decodescope session.")
+    if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+        raise DecodescopeError(
+            f"{path} has session format {version}, and this decodescope reads up to "
+            f"{FORMAT_VERSION}. Upgrade decodescope."
+        )
+
+
+def _writer_lives(file: h5py.File) -> bool:
+    pid, started = map(int, file.attrs["writer"])
+    return process_mark(pid) == (pid, started)
+
+
+def _read_table(file: h5py.File, table: str, count: int) -> Table:
+    columns = STORED_TABLES[table]
+    dtype = np.dtype([(name, column.dtype, column.shape) for name, column in columns.items()])
+    if not 0 <= count * dtype.itemsize <= Path(file.filename).stat().st_size:
+        raise ValueError(f"it cannot hold the {count} rows that it declares for {table}")
+    rows = np.empty(count, dtype)
+    for name, column in columns.items():
+        dataset = _dataset(file, f"{table}/{name}", np.dtype(column.dtype))
+        if dataset.shape[1:] != column.shape or len(dataset) < count:
+            raise ValueError(f"{table}/{name} has the wrong shape")
+        rows[name] = dataset[:count]
+    return rows
+
+
+def _dataset(file: h5py.File, name: str, dtype: np.dtype[np.generic]) -> h5py.Dataset:
+    """A dataset stored plainly in this file. h5py would follow links into other files."""
+    node = file
+    for part in name.split("/"):
+        if not isinstance(node, h5py.Group) or not isinstance(
+            node.get(part, getlink=True), h5py.HardLink
+        ):
+            raise ValueError(f"{name} is missing")
+        node = node[part]
+    if (
+        not isinstance(node, h5py.Dataset)
+        or node.is_virtual
+        or node.external
+        or node.id.get_create_plist().get_nfilters()
+        or node.dtype != dtype
+    ):
+        raise ValueError(f"{name} is not stored as a session stores it")
+    return node

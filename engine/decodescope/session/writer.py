@@ -1,0 +1,107 @@
+"""Writes a session as the run goes, so that a killed process leaves a readable file."""
+
+import os
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+from pydantic import BaseModel
+
+from decodescope.errors import DecodescopeError, first_line
+from decodescope.files import check_target
+from decodescope.records import Column, Rows, Table
+from decodescope.session.layout import (
+    COMMIT,
+    FORMAT_NAME,
+    FORMAT_VERSION,
+    STORED_TABLES,
+    Digest,
+    process_mark,
+)
+from decodescope.session.memory import Session
+from decodescope.session.reader import is_being_written
+
+# HDF5 crashes the process when a write meets a full disk, so stop while there is still room.
+RESERVE_BYTES = 32_000_000
+_CHUNK_BYTES = 8192
+
+
+def check_session_target(path: Path, overwrite: bool) -> None:
+    check_target(path, overwrite)
+    if is_being_written(path):
+        raise DecodescopeError(f"Another run is writing {path}. Choose another name.")
+    check_room(path)
+
+
+def check_room(path: Path) -> None:
+    if shutil.disk_usage(path.parent).free < RESERVE_BYTES:
+        raise DecodescopeError(f"The disk that holds {path} is full. Free some space.")
+
+
+class SessionWriter:
+    def __init__(self, path: Path, session: Session, overwrite: bool = False) -> None:
+        check_session_target(path, overwrite)
+        try:
+            if overwrite:
+                path.unlink(missing_ok=True)
+            # Mode "x" cannot wipe a file that another run has only just made.
+            self._file = h5py.File(path, "x", libver=("v110", "v110"))
+        except OSError as error:
+            raise DecodescopeError(f"Cannot create {path}: {first_line(error)}") from error
+        self._file.attrs["format"] = np.bytes_(FORMAT_NAME)
+        self._file.attrs["format_version"] = FORMAT_VERSION
+        self._file.attrs["writer"] = process_mark(os.getpid())
+        self._columns = {
+            table: {name: self._create(f"{table}/{name}", each) for name, each in columns.items()}
+            for table, columns in STORED_TABLES.items()
+        }
+        self._committed = np.zeros(1, COMMIT)
+        self._commit_record = self._file.create_dataset("committed", data=self._committed)
+        self._digest = Digest()
+        # Single-writer mode orders HDF5's own writes so that the file is whole at every moment.
+        self._file.swmr_mode = True
+        self._append({"info": _json_rows(session.info)} | self._new_rows(session))
+
+    def commit(self, session: Session) -> None:
+        """Make the rows that the session has gained safe on disk."""
+        if rows := self._new_rows(session):
+            self._append(rows)
+
+    def close(self, session: Session) -> None:
+        self._append(self._new_rows(session) | {"outcome": _json_rows(session.outcome)})
+        self._file.close()
+
+    def _create(self, name: str, column: Column) -> h5py.Dataset:
+        row_bytes = np.dtype((column.dtype, column.shape)).itemsize
+        dataset = self._file.create_dataset(
+            name,
+            shape=(0, *column.shape),
+            maxshape=(None, *column.shape),
+            chunks=(max(32, _CHUNK_BYTES // row_bytes), *column.shape),
+            dtype=column.dtype,
+        )
+        if column.unit:
+            dataset.attrs["unit"] = np.bytes_(column.unit)
+        return dataset
+
+    def _new_rows(self, session: Session) -> Rows:
+        new = {table: rows[self._committed[table][0] :] for table, rows in session.tables.items()}
+        return {table: rows for table, rows in new.items() if len(rows)}
+
+    def _append(self, rows: Rows) -> None:
+        for table, new in rows.items():
+            start = int(self._committed[table][0])
+            for name, dataset in self._columns[table].items():
+                dataset.resize(start + len(new), axis=0)
+                dataset[start:] = new[name]
+            self._committed[table] += len(new)
+        self._file.flush()
+        self._digest.add(rows)
+        self._committed["sha256"] = np.frombuffer(self._digest.value(), np.uint8)
+        self._commit_record[:] = self._committed
+        self._file.flush()
+
+
+def _json_rows(facts: BaseModel) -> Table:
+    return np.frombuffer(facts.model_dump_json().encode(), [("byte", "u1")])

@@ -1,0 +1,97 @@
+"""What a run is: everything that the user chooses."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from decodescope.errors import DecodescopeError
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAX_TEXT_LENGTH = 4_000_000
+
+GrammarFormat = Literal["json", "gbnf", "lark", "regex"]
+GrammarEngineName = Literal["auto", "llguidance", "xgrammar"]
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+
+GRAMMAR_FORMATS: dict[GrammarFormat, str] = {
+    "json": "JSON Schema",
+    "gbnf": "GBNF",
+    "lark": "Lark",
+    "regex": "Regex",
+}
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Sampling(Settings):
+    """The defaults leave the model's distribution as it is."""
+
+    temperature: float = Field(default=1.0, ge=0, le=100)
+    top_k: int = Field(default=0, ge=0, lt=2**31)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
+    seed: int = Field(default=0, ge=0, lt=2**64)
+
+
+class Grammar(Settings):
+    format: GrammarFormat
+    text: str = Field(max_length=MAX_TEXT_LENGTH)
+    engine: GrammarEngineName = "auto"
+
+    @property
+    def chosen_engine(self) -> str:
+        if self.engine != "auto":
+            return self.engine
+        # llguidance's greedy lexer changes what some GBNF means, and xgrammar silently ignores
+        # schema keywords that llguidance either enforces or refuses.
+        return "xgrammar" if self.format == "gbnf" else "llguidance"
+
+
+class RunSpec(Settings):
+    model: str = Field(default=DEFAULT_MODEL, min_length=1)
+    revision: str | None = None
+    device: str = "auto"
+    dtype: Dtype = "auto"
+    trust_remote_code: bool = False
+    prompt: str = Field(max_length=MAX_TEXT_LENGTH)
+    system: str = Field(default="", max_length=MAX_TEXT_LENGTH)
+    raw: bool = False
+    max_tokens: int = Field(default=256, ge=1, le=10_000_000)
+    stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    sampling: Sampling = Sampling()
+    grammar: Grammar | None = None
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if device not in ("auto", "cpu", "mps", "cuda") and not (
+            device.startswith("cuda:") and device.removeprefix("cuda:").isdecimal()
+        ):
+            raise ValueError("should be auto, cpu, mps, cuda or cuda:N")
+        return device
+
+
+def make_spec(settings: dict[str, Any]) -> RunSpec:
+    """Build a spec, naming the first setting that is wrong in one plain sentence."""
+    try:
+        return RunSpec.model_validate(settings)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda each: each["type"] == "missing")
+    name = next(part for part in reversed(problem["loc"]) if isinstance(part, str))
+    if problem["type"] == "missing":
+        raise DecodescopeError(f"No {name} was given. Set one and run again.")
+    if problem["type"] == "extra_forbidden":
+        where = ".".join(map(str, problem["loc"]))
+        raise DecodescopeError(f"There is no setting named {where}. Check its spelling and place.")
+    rule = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    raise DecodescopeError(
+        f"The setting {name} is {problem['input']!r:.60}; it {_as_clause(rule)}."
+    )
+
+
+def _as_clause(rule: str) -> str:
+    _, should, rest = rule.partition("should")
+    return should + rest if should else f"is not valid: {rule}"

@@ -1,0 +1,53 @@
+"""Users' and models' text, and figures, made fit to show."""
+
+import math
+import re
+
+ABSENT = "–"
+
+# C0 and C1 controls, line separators, and the marks that reverse the text around them.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def visible(text: str, keep: str = "") -> str:
+    """Spell out control characters, apart from those in `keep`."""
+    return _CONTROLS.sub(
+        lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text
+    )
+
+
+def spell_token(piece: bytes) -> str:
+    """One token on one line, with its spaces and any part of a character showing."""
+    return visible(piece.decode(errors="backslashreplace")).replace(" ", "·")
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits."""
+    if value is None or not math.isfinite(value):
+        return ABSENT
+    rounded = float(f"{value:.3g}")
+    if rounded == 0:
+        return "0"
+    if abs(rounded) < 1e-4:
+        return f"{rounded:.2e}"
+    return f"{rounded:,.{max(0, 2 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None or not math.isfinite(milliseconds):
+        return ABSENT
+    if abs(milliseconds) >= 999.5:
+        return f"{figure(milliseconds / 1000)} s"
+    if abs(milliseconds) >= 0.9995:
+        return f"{figure(milliseconds)} ms"
+    return f"{figure(milliseconds * 1000)} µs"
+
+
+def percent(share: float | None) -> str:
+    return ABSENT if share is None else f"{figure(share * 100)}%"
+
+
+def size(byte_count: float) -> str:
+    if byte_count >= 999.5e6:
+        return f"{figure(byte_count / 1e9)} GB"
+    return f"{figure(byte_count / 1e6)} MB"

@@ -1,0 +1,99 @@
+"""Serves runs over the standard streams until the client goes away."""
+
+import os
+import queue
+import threading
+import traceback
+from contextlib import suppress
+from functools import cache
+from typing import IO, TYPE_CHECKING
+
+from decodescope import wire
+from decodescope.errors import DecodescopeError, first_line
+from decodescope.info import Outcome
+from decodescope.spec import RunSpec
+from decodescope.worker.grammars.syntax import check_syntax
+from decodescope.worker.job import Job
+
+if TYPE_CHECKING:
+    from decodescope.worker.runner import Runner
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
+
+
+def main() -> None:
+    # transformers would otherwise fetch compiled kernels from the hub and run them unasked.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
+    commands, replies = _take_standard_streams()
+    jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(commands, replies, jobs), daemon=True).start()
+    while True:
+        job = jobs.get()
+        try:
+            _serve(job)
+        except Exception as error:
+            traceback.print_exc()
+            job.send("end", Outcome(status="failed", message=explain(error)).model_dump())
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, DecodescopeError):
+        return str(error)
+    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+        return (
+            "Out of memory. Try a smaller model, a 16-bit dtype, a shorter prompt or another "
+            "device, or close other programs."
+        )
+    return (
+        f"The run failed with {type(error).__name__}: {first_line(error)} "
+        "(set DECODESCOPE_DEBUG=1 to see where)."
+    )
+
+
+def _serve(job: Job) -> None:
+    if job.request.kind == "describe":
+        from decodescope.worker.environment import describe
+
+        job.send("description", describe())
+        return
+    spec = RunSpec.model_validate(job.request.body)
+    if spec.grammar:
+        job.progress("Reading the grammar")
+        check_syntax(spec.grammar)
+    job.progress("Starting the engine")
+    job.send("end", _runner().run(spec, job).model_dump())
+
+
+@cache
+def _runner() -> "Runner":
+    # Importing torch takes seconds, and a typing error in the grammar need not wait for that.
+    from decodescope.worker.runner import Runner
+
+    return Runner()
+
+
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Move the wire out of reach of libraries that print or prompt."""
+    commands, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return commands, replies
+
+
+def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job]) -> None:
+    with suppress(EOFError):
+        while True:
+            message = wire.receive(commands)
+            if message.kind in ("run", "describe"):
+                job = Job(message, replies)
+                jobs.put(job)
+            elif message.kind == "stop":
+                job.stop.set()
+            elif message.kind == "go":
+                job.go.set()
+    # The client has gone, and the main thread may be stuck in native code.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""The devices, hardware and library versions of this process."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import psutil
+import torch
+
+from decodescope import __version__
+from decodescope.errors import DecodescopeError
+from decodescope.info import Hardware
+
+_LIBRARIES = ("torch", "transformers", "tokenizers", "llguidance", "xgrammar", "numpy")
+
+
+def devices() -> list[str]:
+    """The usable devices, best first."""
+    found = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if not torch.cuda.is_available():
+        found = []
+    if torch.backends.mps.is_available():
+        found.append("mps")
+    return [*found, "cpu"]
+
+
+def choose_device(name: str) -> torch.device:
+    usable = devices()
+    wanted = {"auto": usable[0], "cuda": "cuda:0"}.get(name, name)
+    if wanted not in usable:
+        raise DecodescopeError(
+            f"The device {name} is not available to torch {torch.__version__} here. "
+            f"Choose from: {', '.join(usable)}."
+        )
+    return torch.device(wanted)
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.mem_get_info(device)[0])
+    return int(psutil.virtual_memory().available)
+
+
+def hardware(device: torch.device) -> Hardware:
+    accelerator = None
+    if device.type == "cuda":
+        accelerator = torch.cuda.get_device_name(device)
+    elif device.type == "mps":
+        accelerator = "Apple GPU"
+    return Hardware(
+        system=f"{platform.system()} {platform.machine()}",
+        cpu=torch.cpu.get_capabilities().get("cpu_name") or platform.machine(),
+        cpu_threads=torch.get_num_threads(),
+        memory_bytes=psutil.virtual_memory().total,
+        accelerator=accelerator,
+    )
+
+
+def versions() -> dict[str, str]:
+    found = {"decodescope": __version__, "python": platform.python_version()}
+    found |= {library: version(library) for library in _LIBRARIES}
+    if torch.version.cuda:
+        found["cuda"] = torch.version.cuda
+    return found
+
+
+def describe() -> dict[str, Any]:
+    """For `doctor`. It imports the whole engine, since a broken library often shows only then."""
+    import decodescope.worker.runner  # noqa: F401
+
+    machines = {name: hardware(torch.device(name)) for name in devices()}
+    names = {name: machine.accelerator or machine.cpu for name, machine in machines.items()}
+    return {"versions": versions(), "devices": names}

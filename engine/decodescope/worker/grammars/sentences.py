@@ -1,0 +1,35 @@
+"""Refuses a schema, Lark grammar or regex that nothing matches. Engines compile some of those."""
+
+import re
+
+from decodescope.spec import Grammar
+from decodescope.worker.grammars.rules import Choice, Item, Reference, Rules, prune
+from decodescope.worker.grammars.xgrammar_engine import translate
+
+_RULE = re.compile(r"^([\w.-]+)(?:\[.*?\])? ::= (.*)$", re.MULTILINE)
+_TERMINAL = re.compile(r'"(?:\\.|[^"\\])*+"|\[(?:\\.|[^\]\\])*+\]')
+_REQUIRED_NAME = re.compile(r"(?<![\w.-])([A-Za-z_][\w.-]*+)(?!\{0,)")
+
+
+def check_has_sentences(grammar: Grammar) -> None:
+    if grammar.format == "gbnf":
+        return  # Its own parser has seen to this.
+    try:
+        printed = str(translate(grammar))
+    except RuntimeError:
+        return  # The engine that is to run it may still take it, or will say what is wrong.
+    prune(_skeleton(printed))
+
+
+def _skeleton(printed: str) -> Rules:
+    """Of xgrammar's flat printed form, only which rules each alternative cannot do without."""
+    bodies = dict(_RULE.findall(printed))
+    rules = {}
+    for name, body in bodies.items():
+        without_lookahead = _TERMINAL.sub(" ", body).partition("(=")[0]
+        alternatives: list[list[Item]] = [
+            [Reference(needed) for needed in _REQUIRED_NAME.findall(part) if needed in bodies]
+            for part in without_lookahead.split("|")
+        ]
+        rules[name] = Choice(alternatives)
+    return rules

@@ -1,0 +1,74 @@
+"""The xgrammar adapter."""
+
+import re
+
+import numpy as np
+import xgrammar
+
+from decodescope.errors import GrammarError, first_line
+from decodescope.spec import Grammar
+from decodescope.worker.grammars import gbnf_writer
+from decodescope.worker.grammars.schema import MAX_BLANKS
+from decodescope.worker.vocabulary import Vocabulary
+
+_REGEX_DOT = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|(\.)", re.DOTALL)
+
+
+class XGrammarMatcher:
+    def __init__(self, compiled: xgrammar.CompiledGrammar, vocabulary_size: int) -> None:
+        self._matcher = xgrammar.GrammarMatcher(compiled)
+        self._bitmask = xgrammar.allocate_token_bitmask(1, vocabulary_size)
+        self.mask = self._bitmask.numpy()[0].view(np.uint8)
+
+    def compute_mask(self) -> None:
+        self._matcher.fill_next_token_bitmask(self._bitmask)
+
+    def advance(self, token: int) -> None:
+        if not self._matcher.accept_token(token):
+            raise GrammarError(f"xgrammar rejected token {token}. Try the engine llguidance.")
+
+    def is_complete(self) -> bool:
+        return self._matcher.is_completed()
+
+
+class XGrammarEngine:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        # xgrammar would match special tokens by their spelling; it never allows an empty one.
+        not_text = vocabulary.special_ids.union(vocabulary.eos_ids)
+        pieces = [b"" if token in not_text else it for token, it in enumerate(vocabulary.pieces)]
+        self._tokens = xgrammar.TokenizerInfo(pieces, stop_token_ids=list(vocabulary.eos_ids))
+
+    def compile(self, grammar: Grammar) -> XGrammarMatcher:
+        # One thread and no cache, so that the time is this grammar's own on any machine.
+        compiler = xgrammar.GrammarCompiler(self._tokens, max_threads=1, cache_enabled=False)
+        try:
+            compiled = compiler.compile_grammar(translate(grammar))
+        except RuntimeError as error:
+            reason = re.sub(r"^\[[\d:]+\] \S+: ", "", first_line(error)).rstrip(".")
+            raise GrammarError(
+                f"xgrammar refused the grammar: {reason}. "
+                "Mend the grammar, or try the engine llguidance."
+            ) from error
+        return XGrammarMatcher(compiled, self._tokens.vocab_size)
+
+    def notes(self, grammar: Grammar) -> list[str]:
+        if grammar.format != "json":
+            return []
+        return ["xgrammar silently ignores some schema keywords, so its output may be invalid."]
+
+
+def translate(grammar: Grammar) -> xgrammar.Grammar:
+    """The grammar in xgrammar's own form. Raises RuntimeError where it has none."""
+    if grammar.format == "json":
+        # Its strict mode forbids properties that the schema allows.
+        return xgrammar.Grammar.from_json_schema(
+            grammar.text, strict_mode=False, max_whitespace_cnt=MAX_BLANKS
+        )
+    if grammar.format == "gbnf":
+        # Its \x escape swallows any hex digits that follow.
+        return xgrammar.Grammar.from_ebnf(gbnf_writer.normalise(grammar.text, r"\u{:04x}"))
+    if grammar.format == "lark":
+        return xgrammar.Grammar.from_lark(grammar.text)
+    # Its dot would match a newline.
+    pattern = _REGEX_DOT.sub(lambda found: r"[^\n]" if found[1] else found[0], grammar.text)
+    return xgrammar.Grammar.from_regex(pattern)

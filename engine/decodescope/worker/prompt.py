@@ -1,0 +1,49 @@
+"""From the user's prompt to token ids."""
+
+from typing import Any
+
+import jinja2
+
+from decodescope.errors import DecodescopeError, first_line
+from decodescope.spec import RunSpec
+
+
+def uses_chat_template(spec: RunSpec, tokenizer: Any) -> bool:
+    return not spec.raw and bool(tokenizer.chat_template)
+
+
+def encode_prompt(spec: RunSpec, tokenizer: Any, context_length: int | None) -> list[int]:
+    if uses_chat_template(spec, tokenizer):
+        text, add_special_tokens = _apply_template(spec, tokenizer), False
+    elif spec.system:
+        raise DecodescopeError(
+            "A system message needs a chat template, and this prompt is raw text. "
+            "Clear the system message, or put it in the prompt."
+        )
+    else:
+        # Text that was templated elsewhere already begins with its BOS.
+        has_bos = tokenizer.bos_token and spec.prompt.startswith(tokenizer.bos_token)
+        text, add_special_tokens = spec.prompt, not has_bos
+    ids: list[int] = tokenizer.encode(text, add_special_tokens=add_special_tokens)
+    if not ids:
+        raise DecodescopeError("The prompt is empty. Give the model something to continue.")
+    if context_length is not None and len(ids) >= context_length:
+        raise DecodescopeError(
+            f"The prompt is {len(ids):,} tokens long, and the model's context holds "
+            f"{context_length:,}, output included. Shorten the prompt."
+        )
+    return ids
+
+
+def _apply_template(spec: RunSpec, tokenizer: Any) -> str:
+    messages = [{"role": "system", "content": spec.system}] if spec.system else []
+    messages.append({"role": "user", "content": spec.prompt})
+    try:
+        return str(
+            tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        )
+    except jinja2.TemplateError as error:
+        raise DecodescopeError(
+            f"The model's chat template refused the prompt: {first_line(error)}. "
+            "Clear the system message, or send raw text."
+        ) from error

@@ -1,0 +1,29 @@
+"""Turns the libraries' terminal progress bars into progress messages."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+from tqdm import tqdm
+
+from decodescope.text import size
+
+Report = Callable[[str, float | None], None]
+
+
+def progress_bar_class(label: str, report: Report) -> type[Any]:
+    class ReportingBar(tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **options: Any) -> None:
+            options.pop("name", None)
+            super().__init__(*args, **options | {"disable": False, "file": io.StringIO()})
+
+        def display(self, *_: Any, **__: Any) -> None:
+            # A download of several files also has bars for its file count and network traffic.
+            if not self.total or self.desc.startswith(("Fetching", "Downloading bytes")):
+                return
+            text = label
+            if self.unit == "B":
+                text = f"Downloading the model: {size(self.n)} of {size(self.total)}"
+            report(text, min(1.0, self.n / self.total))
+
+    return ReportingBar
