@@ -1,0 +1,37 @@
+"""decodescope doctor"""
+
+from importlib.metadata import version
+
+from typer import Exit
+
+from decodescope.client import Engine
+from decodescope.errors import DecodescopeError
+from decodescope_app.cli.terminal import print_facts
+from decodescope_app.qt import check_qt, display_problem
+from decodescope_app.storage import sessions_folder
+
+
+def doctor() -> None:
+    """Check this installation: libraries, devices and Qt."""
+    facts: dict[str, str] = {}
+    problems: dict[str, str] = {}
+    try:
+        with Engine() as engine:
+            found = engine.describe()
+        facts |= found["versions"]
+        facts |= {f"Device {name}": model for name, model in found["devices"].items()}
+        facts["Default device"] = next(iter(found["devices"]))
+    except DecodescopeError as error:
+        problems["Engine"] = str(error)
+    facts |= {name: version(name) for name in ("h5py", "PySide6-Essentials", "pyqtgraph")}
+    try:
+        check_qt()
+        facts["PNG export"] = "ready"
+        # A server without a display is healthy.
+        facts["Window"] = display_problem() or "ready"
+    except DecodescopeError as error:
+        problems["Qt"] = str(error)
+    facts["Window sessions"] = str(sessions_folder())
+    print_facts(facts | {f"PROBLEM: {name}": problem for name, problem in problems.items()})
+    if problems:
+        raise Exit(1)

@@ -1,0 +1,67 @@
+"""The `decodescope` command."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from decodescope import __version__
+from decodescope.errors import DecodescopeError
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    try:
+        # The window is the default, and does not wait for the other commands' imports.
+        if not arguments or arguments[0].lower().endswith(".h5"):
+            typer.run(window)
+        else:
+            _commands()()
+    except DecodescopeError as error:
+        from decodescope_app.cli.terminal import say
+
+        say(str(error))
+        sys.exit(2)
+
+
+def window(
+    session: Annotated[Path | None, typer.Argument(help="A session to replay.")] = None,
+) -> None:
+    """Open the window. This is also what `decodescope [SESSION.h5]` does."""
+    from decodescope_app.qt import application
+
+    app = application(headless=False)
+    from decodescope_app.gui.window import show_window
+
+    raise typer.Exit(show_window(app, session))
+
+
+def _commands() -> typer.Typer:
+    from decodescope_app.cli import doctor, export, report, run
+
+    commands = typer.Typer(
+        help="A profiler for LLM decoding. With no command, or with SESSION.h5, opens the window.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    commands.callback()(_options)
+    for command in (run.run, report.report, export.export, doctor.doctor, window):
+        commands.command()(command)
+    return commands
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"decodescope {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass

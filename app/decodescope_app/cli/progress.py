@@ -1,0 +1,31 @@
+"""A run's progress bar."""
+
+from rich import progress
+
+from decodescope.info import Progress
+from decodescope.session.memory import Session
+from decodescope.text import visible
+from decodescope_app.cli.terminal import err
+
+
+class RunProgress(progress.Progress):
+    def __init__(self) -> None:
+        super().__init__(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+            console=err,
+            transient=True,
+            # Drawing takes a core from a model that runs on the CPU.
+            refresh_per_second=4,
+            disable=not err.is_terminal,
+        )
+        self._task = self.add_task("Starting", total=None)
+
+    def show(self, update: Progress | Session) -> None:
+        if isinstance(update, Session):
+            count, limit = len(update.tokens), update.info.spec.max_tokens
+            update = Progress(text=f"Token {count:,} of at most {limit:,}", fraction=count / limit)
+        # `update` cannot take a total back to None, which is what makes the bar pulse.
+        self.tasks[0].total = None if update.fraction is None else 1.001
+        self.update(self._task, description=visible(update.text), completed=update.fraction)

@@ -1,0 +1,116 @@
+"""decodescope run"""
+
+import signal
+from pathlib import Path
+from threading import Event
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from decodescope.client import Engine
+from decodescope.errors import DecodescopeError
+from decodescope.inputs import read_grammar, read_run_file
+from decodescope.session.reader import read_session
+from decodescope.spec import DEFAULT_MODEL, Dtype, GrammarEngineName, make_spec
+from decodescope_app.cli.progress import RunProgress
+from decodescope_app.cli.report import AsJson, print_report
+from decodescope_app.cli.terminal import say
+
+_STOPPED_STATUS = 130
+
+
+def run(
+    output: Annotated[Path, Option("--output", "-o", help="The session file to write (.h5).")],
+    config: Annotated[
+        Path | None, Option(help="A YAML or JSON run file, or a session to run again.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(help=f"A hub id, a folder or a .gguf file. Default: {DEFAULT_MODEL}.")
+    ] = None,
+    revision: Annotated[str | None, Option(help="A hub model's branch, tag or commit.")] = None,
+    device: Annotated[str | None, Option(help="auto (default), cpu, mps, cuda or cuda:N.")] = None,
+    dtype: Annotated[Dtype | None, Option(help="auto (default) is the checkpoint's.")] = None,
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Run Python code that ships with the model.")
+    ] = False,
+    prompt: Annotated[str | None, Option(help="The user's message.")] = None,
+    system: Annotated[str | None, Option(help="A system message.")] = None,
+    raw: Annotated[bool | None, Option("--raw/--chat", help="Skip the chat template.")] = None,
+    max_tokens: Annotated[int | None, Option(help="The token limit. Default: 256.")] = None,
+    stop: Annotated[list[str] | None, Option(help="A stop string; may be repeated.")] = None,
+    temperature: Annotated[float | None, Option(help="0 is greedy. Default: 1.")] = None,
+    top_k: Annotated[int | None, Option(help="0 (default) is off.")] = None,
+    top_p: Annotated[float | None, Option(help="1 (default) is off.")] = None,
+    min_p: Annotated[float | None, Option(help="0 (default) is off.")] = None,
+    repetition_penalty: Annotated[float | None, Option(help="1 (default) is off.")] = None,
+    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    grammar: Annotated[
+        Path | None, Option(help="A .json (JSON Schema), .gbnf, .lark or .regex file.")
+    ] = None,
+    grammar_engine: Annotated[
+        GrammarEngineName | None,
+        Option(help="auto (default) is xgrammar for GBNF and llguidance for the rest."),
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing session.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Profile a generation and save it. Options override what --config sets."""
+    settings = _read_config(config) if config else {}
+    if model is not None and model != settings.get("model", DEFAULT_MODEL):
+        settings.pop("revision", None)
+    settings |= _given(
+        model=model,
+        revision=revision,
+        device=device,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+        prompt=prompt,
+        system=system,
+        raw=raw,
+        max_tokens=max_tokens,
+        stop=stop,
+    )
+    settings["sampling"] = settings.get("sampling", {}) | _given(
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        min_p=min_p,
+        repetition_penalty=repetition_penalty,
+        seed=seed,
+    )
+    if grammar:
+        settings["grammar"] = (settings.get("grammar") or {}) | read_grammar(grammar)
+    if grammar_engine and settings.get("grammar"):
+        settings["grammar"]["engine"] = grammar_engine
+    elif grammar_engine:
+        raise DecodescopeError("--grammar-engine was given without a grammar. Add --grammar FILE.")
+    spec = make_spec(settings)
+
+    stopped = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopped.set())
+    with Engine() as engine, RunProgress() as progress:
+        session = engine.run(
+            spec, output, overwrite=overwrite, stop=stopped, on_update=progress.show
+        )
+    if session is None:
+        say("Stopped before the run began. Nothing was saved.")
+        raise Exit(_STOPPED_STATUS)
+    if session.outcome.status == "failed":
+        if as_json:
+            print_report(session, as_json)
+        raise DecodescopeError(f"{session.outcome.message} What was recorded is in {output}.")
+    print_report(session, as_json)
+    say(f"Saved {output}")
+    if session.outcome.status == "stopped":
+        raise Exit(_STOPPED_STATUS)
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() == ".h5":
+        return read_session(path).info.spec_to_repeat().model_dump()
+    return read_run_file(path)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

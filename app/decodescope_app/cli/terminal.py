@@ -1,0 +1,23 @@
+"""Consoles on which users' and models' text stays text."""
+
+from rich.console import Console
+from rich.table import Table
+
+from decodescope.text import visible
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def say(message: str) -> None:
+    """One unbroken line on stderr."""
+    err.print(visible(message), soft_wrap=True)
+
+
+def print_facts(facts: dict[str, str]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in facts.items():
+        table.add_row(visible(name), visible(value))
+    out.print(table)

@@ -1,0 +1,5 @@
+"""Files that ship with decodescope."""
+
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parent / "examples"

@@ -1,0 +1,39 @@
+"""A session's whole report, as plain data for JSON."""
+
+from dataclasses import asdict
+from typing import Any
+
+from decodescope.analysis.findings import findings
+from decodescope.analysis.requests import request_reports
+from decodescope.analysis.stages import (
+    decode_steps,
+    prefill_steps,
+    share,
+    spread,
+    stage_names,
+    stage_times,
+)
+from decodescope.analysis.summary import summarise
+from decodescope.session.memory import Session
+
+
+def report(session: Session) -> dict[str, Any]:
+    steps, prefill, names = decode_steps(session), prefill_steps(session), stage_names(session)
+    return {
+        "status": session.outcome.status,
+        "message": session.outcome.message or None,
+        "summary": summarise(session)._asdict(),
+        "requests": [asdict(request) for request in request_reports(session)],
+        "decode_steps": len(steps),
+        "step": spread(stage_times(steps, "total"))._asdict(),
+        "stages": {
+            name: spread(stage_times(steps, name))._asdict() | {"share": share(steps, name)}
+            for name in names
+        },
+        "prefill": {
+            f"{name}_ms": spread(stage_times(prefill, name)).mean_ms for name in [*names, "total"]
+        },
+        "speculation": None,
+        "findings": [finding._asdict() for finding in findings(session)],
+        "run": session.info.model_dump(mode="json"),
+    }

@@ -1,0 +1,60 @@
+"""How a run was set up, in words."""
+
+from pathlib import PureWindowsPath
+
+from decodescope.info import RunInfo
+from decodescope.spec import GRAMMAR_FORMATS, RunSpec
+from decodescope.text import duration, figure, size
+
+
+def model_name(info: RunInfo) -> str:
+    """A hub id, or a local model's last name: reports get shared, and its path is private."""
+    # A Windows path splits at both kinds of slash.
+    return info.spec.model if info.model.revision else PureWindowsPath(info.spec.model).name
+
+
+def describe_grammar(info: RunInfo) -> str:
+    grammar = info.spec.grammar
+    return f"{GRAMMAR_FORMATS[grammar.format]} on {info.grammar_engine}" if grammar else "none"
+
+
+def describe_setup(info: RunInfo) -> dict[str, str]:
+    model, hardware = info.model, info.hardware
+    revision = f" at {model.revision[:8]}" if model.revision else ""
+    host = f"{hardware.cpu}, {hardware.cpu_threads} threads, {size(hardware.memory_bytes)}"
+    before = {
+        "load": info.setup.load_ms,
+        "grammar engine": info.setup.grammar_engine_ms,
+        "warm-up": info.setup.warm_up_ms,
+    }
+    return {
+        "Model": (
+            f"{model_name(info)}{revision} "
+            f"({model.architecture}, {figure(model.parameters / 1e6)} M parameters)"
+        ),
+        "Device": f"{model.device}, {model.dtype}, timed by {info.clock}",
+        "Grammar": describe_grammar(info),
+        "Sampling": _describe_sampling(info.spec),
+        "Hardware": "; ".join(filter(None, [hardware.accelerator, host, hardware.system])),
+        "Versions": ", ".join(f"{name} {version}" for name, version in info.versions.items()),
+        "Before the run": ", ".join(
+            f"{name} {duration(time)}" for name, time in before.items() if time is not None
+        ),
+    }
+
+
+def _describe_sampling(spec: RunSpec) -> str:
+    sampling = spec.sampling
+    drawn = sampling.temperature > 0
+    parts = {
+        f"temperature {sampling.temperature:g}" if drawn else "greedy": True,
+        f"top-k {sampling.top_k}": drawn and sampling.top_k > 0,
+        f"top-p {sampling.top_p:g}": drawn and sampling.top_p < 1,
+        f"min-p {sampling.min_p:g}": drawn and sampling.min_p > 0,
+        f"repetition penalty {sampling.repetition_penalty:g}": sampling.repetition_penalty != 1,
+        f"seed {sampling.seed}": drawn,
+        f"at most {spec.max_tokens:,} tokens": True,
+        f"stops at {' or '.join(map(repr, spec.stop))}": bool(spec.stop),
+        "raw prompt": spec.raw,
+    }
+    return ", ".join(part for part, applies in parts.items() if applies)
