@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from decodescope.errors import DecodescopeError
-from decodescope_app.system_libraries import install_command, missing_packages
+from decodescope_app.system_libraries import explain_missing, missing_packages
 
 if TYPE_CHECKING:
     from PySide6.QtWidgets import QApplication
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def check_qt() -> None:
     if missing := missing_packages(for_window=False):
-        raise DecodescopeError(_lacking(missing))
+        raise DecodescopeError(explain_missing(missing))
 
 
 def display_problem() -> str | None:
@@ -27,7 +27,7 @@ def display_problem() -> str | None:
             "see `decodescope --help`."
         )
     missing = missing_packages(for_window=True)
-    return _lacking(missing) if missing else None
+    return explain_missing(missing) if missing else None
 
 
 def application(headless: bool) -> "QApplication":
@@ -43,7 +43,3 @@ def application(headless: bool) -> "QApplication":
     app = QApplication(["decodescope", *offscreen])
     app.setStyle("Fusion")
     return app
-
-
-def _lacking(packages: list[str]) -> str:
-    return f"Qt lacks system libraries. On Debian or Ubuntu, run: {install_command(packages)}"

@@ -29,8 +29,9 @@ def missing_packages(for_window: bool) -> list[str]:
     return [package for library, package in needed.items() if not _loads(library)]
 
 
-def install_command(packages: list[str]) -> str:
-    return f"sudo apt-get install {' '.join(packages)}"
+def explain_missing(packages: list[str]) -> str:
+    command = f"sudo apt-get install {' '.join(packages)}"
+    return f"Qt lacks system libraries. On Debian or Ubuntu, run: {command}"
 
 
 def _loads(library: str) -> bool:

@@ -36,11 +36,11 @@ def stage_names(session: Session) -> list[str]:
 
 
 def decode_steps(session: Session) -> Table:
-    return session.steps[session.steps["prefill"] == 0]
+    return session.steps.compress(session.steps["prefill"] == 0)
 
 
 def prefill_steps(session: Session) -> Table:
-    return session.steps[session.steps["prefill"] == 1]
+    return session.steps.compress(session.steps["prefill"] == 1)
 
 
 def stage_times(steps: Table, stage: str) -> Times:

@@ -61,8 +61,9 @@ def _load(
     spec: RunSpec, source: dict[str, Any], dtype: str, device: torch.device, bar: type[Any]
 ) -> tuple[Any, Any]:
     transformers.logging.set_tqdm_hook(lambda _, args, kwargs: bar(*args, **kwargs))
+    model_class: Any = transformers.AutoModelForCausalLM
     try:
-        model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        model, loading = model_class.from_pretrained(
             **source, dtype=dtype, device_map=device, output_loading_info=True, tqdm_class=bar
         )
         tokenizer = transformers.AutoTokenizer.from_pretrained(**source)

@@ -1,0 +1,96 @@
+"""The grammar, typed in or read from a file."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import (
+    QComboBox,
+    QFileDialog,
+    QHBoxLayout,
+    QPlainTextEdit,
+    QVBoxLayout,
+    QWidget,
+)
+
+from decodescope.errors import DecodescopeError
+from decodescope.inputs import read_grammar
+from decodescope.spec import GRAMMAR_FORMATS, Grammar, GrammarEngineName
+from decodescope_app.gui.text_editor import TextEditor
+from decodescope_app.gui.theme import fixed_font
+from decodescope_app.gui.widgets import explained, label, link_button
+
+
+class GrammarEditor(QWidget):
+    failed = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.format = QComboBox()
+        self.format.addItem("No grammar", None)
+        for name, title in GRAMMAR_FORMATS.items():
+            self.format.addItem(title, name)
+        self.engine = explained(
+            QComboBox(), "The grammar engine. auto is xgrammar for GBNF, llguidance otherwise."
+        )
+        self.engine.addItems(get_args(GrammarEngineName))
+        self.text = TextEditor("Type a grammar, or open a file.")
+        self.text.setFont(fixed_font())
+        self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
+        self._place = label(look="muted")
+        browse = link_button("Open…")
+
+        row = QHBoxLayout()
+        row.addWidget(self.format, 1)
+        row.addWidget(self.engine, 1)
+        heading = QHBoxLayout()
+        heading.addWidget(label("Grammar", "title"), 1)
+        heading.addWidget(self._place)
+        heading.addWidget(browse)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
+        layout.addLayout(heading)
+        layout.addLayout(row)
+        layout.addWidget(self.text)
+
+        browse.clicked.connect(self._browse)
+        self.format.currentIndexChanged.connect(self._enable)
+        self.text.cursorPositionChanged.connect(self._show_place)
+        self._enable()
+
+    def settings(self) -> dict[str, Any] | None:
+        if (grammar_format := self.format.currentData()) is None:
+            return None
+        text = self.text.value()
+        if grammar_format == "regex":
+            text = text.removesuffix("\n")
+        return {"format": grammar_format, "text": text, "engine": self.engine.currentText()}
+
+    def fill(self, grammar: Grammar | None) -> None:
+        self.format.setCurrentIndex(self.format.findData(grammar.format) if grammar else 0)
+        if grammar:
+            self.engine.setCurrentText(grammar.engine)
+            self.text.set_value(grammar.text)
+
+    def load(self, path: Path) -> None:
+        try:
+            settings = read_grammar(path) | {"engine": self.engine.currentText()}
+        except DecodescopeError as error:
+            self.failed.emit(str(error))
+        else:
+            self.fill(Grammar.model_validate(settings))
+
+    def _browse(self) -> None:
+        patterns = " ".join(f"*.{name}" for name in GRAMMAR_FORMATS)
+        name, _ = QFileDialog.getOpenFileName(self, "Open a grammar", "", f"Grammars ({patterns})")
+        if name:
+            self.load(Path(name))
+
+    def _enable(self) -> None:
+        for widget in (self.text, self.engine):
+            widget.setEnabled(self.format.currentData() is not None)
+
+    def _show_place(self) -> None:
+        cursor = self.text.textCursor()
+        self._place.setText(f"line {cursor.blockNumber() + 1}, column {cursor.columnNumber() + 1}")

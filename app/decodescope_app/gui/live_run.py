@@ -1,0 +1,80 @@
+"""Starts and stops runs, and hands the window their state at a pace that it can afford."""
+
+import time
+from pathlib import Path
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from decodescope.client import Engine
+from decodescope.info import Progress
+from decodescope.session.memory import Session
+from decodescope.spec import RunSpec
+from decodescope_app.gui.run_thread import RunThread
+
+_QUICKEST_MS = 100
+_SLOWEST_MS = 1000
+# Drawing competes with the model for the CPU, so it gets about this share of one core.
+_DRAWING_SHARE = 0.1
+
+
+class LiveRun(QObject):
+    progressed = Signal(Progress)
+    began = Signal(Session, Path)
+    grew = Signal(Session)
+    # With the reason, if the run failed before it had a session to hold one.
+    ended = Signal(str)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.engine = Engine()
+        self._thread: RunThread | None = None
+        self._shown: Progress | Session | None = None
+        self._cpu_seconds = 0.0
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self._pull)
+
+    @property
+    def busy(self) -> bool:
+        return self._thread is not None
+
+    def start(self, spec: RunSpec, path: Path) -> None:
+        self._thread = RunThread(self.engine, spec, path)
+        self._thread.finished.connect(self._finish)
+        self._shown = None
+        self._thread.start()
+        self._cpu_seconds = time.thread_time()
+        self._timer.start(_QUICKEST_MS)
+
+    def stop(self) -> None:
+        if self._thread:
+            self._thread.stop.set()
+
+    def close(self) -> None:
+        """Save a run under way, and leave no thread or process behind."""
+        self.stop()
+        if self._thread:
+            self._thread.wait()
+        self.engine.close()
+
+    def _pull(self) -> None:
+        assert self._thread
+        earlier, self._cpu_seconds = self._cpu_seconds, time.thread_time()
+        affordable_ms = round((self._cpu_seconds - earlier) * 1000 / _DRAWING_SHARE)
+        self._timer.setInterval(min(max(_QUICKEST_MS, affordable_ms), _SLOWEST_MS))
+        shown, self._shown = self._shown, self._thread.latest
+        if self._shown is shown:
+            return
+        if isinstance(self._shown, Progress):
+            self.progressed.emit(self._shown)
+        elif isinstance(shown, Session):
+            self.grew.emit(self._shown)
+        else:
+            self.began.emit(self._shown, self._thread.path)
+
+    def _finish(self) -> None:
+        assert self._thread
+        self._thread.wait()
+        self._pull()
+        self._timer.stop()
+        error, self._thread = self._thread.error, None
+        self.ended.emit(error or "")

@@ -1,0 +1,70 @@
+"""Where the window speaks: the banner above the views, and the status bar."""
+
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar
+
+from decodescope.analysis.setup import describe_grammar, describe_setup, model_name
+from decodescope.info import Progress
+from decodescope.session.memory import Session
+from decodescope.text import visible
+from decodescope_app.gui.widgets import label, shrinkable, tooltip
+
+
+class Banner(QLabel):
+    def __init__(self) -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText, wordWrap=True)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        shrinkable(self).hide()
+
+    def show_error(self, message: str) -> None:
+        self.show_lines([message], failed=True)
+
+    def show_lines(self, lines: list[str], failed: bool) -> None:
+        self.setText("\n".join(map(visible, lines)))
+        self.setObjectName("error" if failed else "note")
+        # Qt looks at the name again only when asked to restyle.
+        self.setStyleSheet("/**/")
+        self.setVisible(bool(lines))
+
+
+class StatusBar(QStatusBar):
+    def __init__(self) -> None:
+        super().__init__(sizeGripEnabled=False)
+        self.setContentsMargins(6, 0, 6, 0)
+        self.progress = QProgressBar(textVisible=False)
+        self.progress.setFixedSize(160, 12)
+        self.text = shrinkable(label("Ready. Press Run, or open a session."))
+        self._setup = label(look="muted")
+        self.addWidget(self.progress)
+        self.addWidget(self.text, 1)
+        self.addPermanentWidget(self._setup)
+        self.progress.hide()
+
+    def show_text(self, text: str) -> None:
+        self.text.setText(visible(text))
+
+    def show_progress(self, progress: Progress) -> None:
+        self.show_text(f"{progress.text}…")
+        self.progress.setMaximum(0 if progress.fraction is None else 1000)
+        self.progress.setValue(round(1000 * (progress.fraction or 0)))
+        self.progress.show()
+
+    def end_progress(self, text: str) -> None:
+        """Say why set-up work ended, if some was still showing."""
+        if not self.progress.isHidden():
+            self.progress.hide()
+            self.show_text(text)
+
+    def show_session(self, session: Session, path: Path) -> None:
+        info, status = session.info, session.outcome.status
+        self.progress.hide()
+        self.show_text(
+            f"{status.title()}. {'Saving to' if status == 'running' else 'Saved in'} {path}"
+        )
+        device = info.hardware.accelerator or info.model.device
+        parts = (model_name(info)[-60:], f"{device}, {info.model.dtype}", describe_grammar(info))
+        self._setup.setText(visible(" · ".join(parts)))
+        facts = (f"{name}: {value}" for name, value in describe_setup(info).items())
+        self._setup.setToolTip(tooltip("\n".join(facts)))

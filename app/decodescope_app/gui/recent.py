@@ -1,0 +1,75 @@
+"""The list of recent sessions."""
+
+import json
+from pathlib import Path
+
+from PySide6.QtCore import QSettings, Qt, QUrl, Signal
+from PySide6.QtGui import QDesktopServices
+from PySide6.QtWidgets import QListWidget, QListWidgetItem, QPushButton, QVBoxLayout, QWidget
+
+from decodescope.analysis.setup import describe_grammar, model_name
+from decodescope.session.memory import Session
+from decodescope.text import visible
+from decodescope_app.gui.widgets import explained, label, tooltip
+from decodescope_app.storage import sessions_folder
+
+_MOST = 200
+_PATH = Qt.ItemDataRole.UserRole
+
+
+class RecentSessions(QWidget):
+    chosen = Signal(Path)
+
+    def __init__(self, settings: QSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self.list = QListWidget()
+        self.list.setSpacing(3)
+        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        folder = explained(QPushButton("Show the folder"), str(sessions_folder()))
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(8, 6, 4, 4)
+        layout.addWidget(label("Every run is saved. Click one to replay it.", "muted"))
+        layout.addWidget(self.list)
+        layout.addWidget(folder)
+        self.list.itemClicked.connect(self._choose)
+        self.list.itemActivated.connect(self._choose)
+        folder.clicked.connect(self._show_folder)
+        self._show(self._read())
+
+    def add(self, path: Path, session: Session) -> None:
+        info = session.info
+        # A run that is killed keeps the entry that it was given at its start.
+        status = session.outcome.status
+        count = "unfinished" if status == "running" else f"{len(session.tokens):,} tokens, {status}"
+        lines = (
+            f"{info.started.astimezone():%Y-%m-%d %H:%M:%S} · {count}",
+            f"{model_name(info).rpartition('/')[2]} · {describe_grammar(info)}",
+            " ".join(info.spec.prompt[:120].split()),
+        )
+        entries = self._read() | {str(path.absolute()): "\n".join(map(visible, lines))}
+        entries = dict(list(entries.items())[-_MOST:])
+        self._settings.setValue("recent", json.dumps(entries))
+        self._settings.sync()
+        self._show(entries, current=str(path.absolute()))
+
+    def _read(self) -> dict[str, str]:
+        """Each session's path with its description. Another window may have added some."""
+        self._settings.sync()
+        return dict(json.loads(str(self._settings.value("recent", "{}"))))
+
+    def _show(self, entries: dict[str, str], current: str = "") -> None:
+        self.list.clear()
+        # Descriptions begin with their date.
+        for path, text in sorted(entries.items(), key=lambda entry: entry[1], reverse=True):
+            if Path(path).is_file():
+                item = QListWidgetItem(text, self.list)
+                item.setData(_PATH, path)
+                item.setToolTip(tooltip(path))
+                item.setSelected(path == current)
+
+    def _choose(self, item: QListWidgetItem) -> None:
+        self.chosen.emit(Path(item.data(_PATH)))
+
+    def _show_folder(self) -> None:
+        QDesktopServices.openUrl(QUrl.fromLocalFile(sessions_folder()))

@@ -1,0 +1,91 @@
+"""A session as one PNG page, made of the window's own views."""
+
+import errno
+from pathlib import Path
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QImage
+from PySide6.QtWidgets import QApplication, QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
+
+from decodescope.analysis.findings import remarks
+from decodescope.analysis.requests import request_reports
+from decodescope.analysis.setup import describe_setup, model_name
+from decodescope.files import whole_file
+from decodescope.session.memory import Session
+from decodescope.text import visible
+from decodescope_app.gui.playhead import Frame
+from decodescope_app.gui.theme import LIGHT, palette, style_sheet
+from decodescope_app.gui.views.histograms import LatencyHistogram, ProbabilityHistogram
+from decodescope_app.gui.views.summary import SummaryStrip
+from decodescope_app.gui.views.token_plots import token_plots
+from decodescope_app.gui.widgets import label, shrinkable
+
+_WIDTH = 1100
+_SCALE = 1.5
+_EXCERPT_LENGTH = 400
+
+
+def export_png(session: Session, path: Path, overwrite: bool = False) -> None:
+    page = ReportPage(session)
+    page.setAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
+    page.resize(_WIDTH, page.heightForWidth(_WIDTH))
+    page.show()
+    # The plots take their sizes, and so their number of bars, from queued events.
+    QApplication.sendPostedEvents()
+    image = QImage(QSize(page.size() * _SCALE), QImage.Format.Format_RGB32)
+    image.setDevicePixelRatio(_SCALE)
+    page.render(image)
+    page.close()
+    page.deleteLater()
+    with whole_file(path, overwrite) as scratch:
+        if not image.save(str(scratch), "PNG"):  # type: ignore[call-overload]
+            raise OSError(errno.EIO, "the picture could not be saved")
+
+
+class ReportPage(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__(autoFillBackground=True)
+        self.setPalette(palette(LIGHT))
+        self.setStyleSheet(style_sheet(LIGHT) + f"QLabel {{ color: {LIGHT.text}; }}")
+        info = session.info
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(20, 16, 20, 16)
+        layout.addWidget(shrinkable(label(visible(model_name(info)), "headline")))
+        started = f"{info.started:%Y-%m-%d %H:%M %Z}"
+        layout.addWidget(
+            label(f"decodescope report · {started} · {session.outcome.status}", "muted")
+        )
+        layout.addLayout(_facts(session))
+        for remark in remarks(session):
+            layout.addWidget(label(visible(remark), "note", wrap=True))
+
+        frame = Frame(session, selected=None, length=len(session.tokens))
+        summary, plots = SummaryStrip(), token_plots(LIGHT)
+        latency, probability = LatencyHistogram(LIGHT), ProbabilityHistogram(LIGHT)
+        probability.subject.choose("chosen")
+        layout.addWidget(summary)
+        summary.show_frame(frame)
+        histograms = QHBoxLayout()
+        for view, height in zip(
+            [*plots, latency, probability], (200, 140, 140, 200, 200), strict=True
+        ):
+            (layout if view in plots else histograms).addWidget(view)
+            view.setFixedHeight(height)
+            view.show_frame(frame)
+        layout.addLayout(histograms)
+
+
+def _facts(session: Session) -> QGridLayout:
+    facts = describe_setup(session.info) | {"Prompt": _excerpt(session.info.spec.prompt)}
+    facts["Output"] = _excerpt(request_reports(session)[0].text)
+    grid = QGridLayout()
+    grid.setVerticalSpacing(3)
+    grid.setColumnStretch(1, 1)
+    for row, (name, value) in enumerate(facts.items()):
+        grid.addWidget(label(name, "title"), row, 0, Qt.AlignmentFlag.AlignTop)
+        grid.addWidget(shrinkable(label(visible(value), wrap=True)), row, 1)
+    return grid
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= _EXCERPT_LENGTH else f"{text[:_EXCERPT_LENGTH]}…"

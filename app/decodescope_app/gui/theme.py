@@ -1,0 +1,99 @@
+"""Colours and fonts. Stage colours are Okabe and Ito's, which colour-blind users can tell apart."""
+
+from typing import NamedTuple
+
+from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
+
+
+class Theme(NamedTuple):
+    window: str
+    surface: str
+    border: str
+    text: str
+    muted: str
+    accent: str
+    warning: str
+    error: str
+
+
+LIGHT = Theme(
+    "#f1f3f5", "#ffffff", "#d5d9de", "#1b2027", "#5d6673", "#0b66c3", "#9a6200", "#c22f2f"
+)
+DARK = Theme("#15181d", "#1e2229", "#353b45", "#e3e6eb", "#99a2af", "#5aa7f5", "#e5ac42", "#f37b73")
+
+STAGE_COLOURS = {
+    "forward": "#3d8fcb",
+    "grammar_mask": "#d55e00",
+    "mask_apply": "#e69f00",
+    "sampling": "#009e73",
+    "grammar_advance": "#d9cd2b",
+    "probe": "#cc79a7",
+    "unaccounted": "#8b929c",
+}
+GRAMMAR_COLOUR = STAGE_COLOURS["grammar_mask"]
+
+
+def tint(colour: str, opacity: float) -> QColor:
+    tinted = QColor(colour)
+    tinted.setAlphaF(opacity)
+    return tinted
+
+
+def fixed_font(pixels: int = 12) -> QFont:
+    font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
+    font.setPixelSize(pixels)
+    return font
+
+
+def small_font() -> QFont:
+    font = QFont()
+    font.setPixelSize(11)
+    return font
+
+
+def palette(theme: Theme) -> QPalette:
+    role = QPalette.ColorRole
+    colours = QPalette(QColor(theme.window))
+    for colour, roles in (
+        (theme.surface, [role.Base, role.Button, role.ToolTipBase, role.HighlightedText]),
+        (theme.text, [role.WindowText, role.Text, role.ButtonText, role.ToolTipText]),
+        (theme.accent, [role.Highlight, role.Accent]),
+        (theme.muted, [role.PlaceholderText]),
+    ):
+        for each in roles:
+            colours.setColor(each, QColor(colour))
+    for each in (role.WindowText, role.Text, role.ButtonText):
+        colours.setColor(QPalette.ColorGroup.Disabled, each, tint(theme.muted, 0.55))
+    return colours
+
+
+def style_sheet(theme: Theme) -> str:
+    """Widgets pick a look by their object name."""
+    return f"""
+    QLabel, QCheckBox, QToolButton, QPushButton, QTabBar, QComboBox, QLineEdit, QAbstractSpinBox,
+    QAbstractItemView, QHeaderView, QPlainTextEdit {{ font-size: 12px; }}
+    #card {{ background: {theme.surface}; border: 1px solid {theme.border}; border-radius: 5px; }}
+    #title {{ font-weight: 600; }}
+    #muted {{ color: {theme.muted}; font-size: 11px; }}
+    #figure {{ font-size: 17px; font-weight: 600; }}
+    #headline {{ font-size: 20px; font-weight: 600; }}
+    #note, #error {{ background: {theme.surface}; border-radius: 3px; padding: 5px 8px; }}
+    #note {{ border-left: 3px solid {theme.warning}; }}
+    #error {{ border-left: 3px solid {theme.error}; color: {theme.error}; }}
+    QToolBar {{ border: 0; border-bottom: 1px solid {theme.border}; padding: 4px; spacing: 3px; }}
+    #run {{
+        background: {theme.accent}; color: {theme.surface};
+        font-weight: 600; border: 0; border-radius: 4px; padding: 4px 8px;
+    }}
+    #run:disabled {{ background: {theme.border}; color: {theme.muted}; }}
+    #choice {{ border: 0; background: transparent; color: {theme.accent}; font-size: 11px; }}
+    #choice::menu-indicator {{ width: 0; }}
+    QTabWidget::pane {{ border: 0; }}
+    QTabBar::tab {{ padding: 5px 12px; color: {theme.muted}; border: 0; }}
+    QTabBar::tab:selected {{ color: {theme.text}; border-bottom: 2px solid {theme.accent}; }}
+    QSplitter::handle {{ background: transparent; }}
+    QStatusBar::item {{ border: 0; }}
+    QCheckBox::indicator:unchecked {{
+        border: 1px solid {theme.muted}; border-radius: 2px; background: {theme.surface};
+    }}
+    """

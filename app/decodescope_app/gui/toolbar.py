@@ -1,0 +1,105 @@
+"""The window's actions, and the replay controls."""
+
+import qtawesome
+from PySide6.QtCore import QSignalBlocker, QSize, Qt
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QComboBox, QMenu, QSlider, QToolBar, QToolButton
+
+from decodescope_app.gui.playhead import Playhead
+from decodescope_app.gui.theme import Theme
+from decodescope_app.gui.widgets import explained, label
+
+_SPEEDS = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 16)
+
+
+class Toolbar(QToolBar):
+    def __init__(self, playhead: Playhead) -> None:
+        super().__init__(movable=False, iconSize=QSize(18, 18))
+        self.toggleViewAction().setVisible(False)
+        self._playhead = playhead
+        self._icons: dict[QAction, str] = {}
+        self.run = self._add("Run", "play", "Ctrl+Return", named=True)
+        self._button(self.run).setObjectName("run")
+        self.stop = self._add("Stop", "stop", "Escape", named=True)
+        self.addSeparator()
+        self.open = self._add("Open", "folder-open-outline", "Ctrl+O", named=True)
+        self.export = self._add("Export", "export-variant", named=True)
+        self.export_menu = QMenu(self)
+        self._button(self.export).setMenu(self.export_menu)
+        self._button(self.export).setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.addSeparator()
+
+        self.rewind = self._add("Go to the start", "skip-backward", "Home")
+        self.back = self._add("Previous token", "chevron-left", ",")
+        self.play = self._add("Play or pause the replay", "play-circle-outline", "Space")
+        self.forward = self._add("Next token", "chevron-right", ".")
+        self.end = self._add("Go to the end", "skip-forward", "End")
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self._position = label(look="muted")
+        self._position.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._position.setMinimumWidth(110)
+        self.speed = explained(QComboBox(), "Replay speed, against the pace of the run.")
+        for speed in _SPEEDS:
+            self.speed.addItem(f"{speed}×", speed)
+        self.speed.setCurrentIndex(_SPEEDS.index(1))
+        for widget in (self.slider, self._position, self.speed):
+            self.addWidget(widget)
+        self.addSeparator()
+        self.switch_theme = self._add("Light or dark theme", "theme-light-dark")
+
+        self.rewind.triggered.connect(lambda: playhead.seek(0))
+        self.back.triggered.connect(lambda: playhead.step(-1))
+        self.play.triggered.connect(playhead.toggle)
+        self.forward.triggered.connect(lambda: playhead.step(1))
+        self.end.triggered.connect(lambda: playhead.seek(playhead.length))
+        self.slider.valueChanged.connect(playhead.seek)
+        self.speed.currentIndexChanged.connect(self._set_speed)
+        playhead.changed.connect(self._follow_playhead)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        for action in self._icons:
+            self._draw_icon(action)
+        self._follow_playhead()
+
+    def set_running(self, running: bool) -> None:
+        self.run.setEnabled(not running)
+        self.open.setEnabled(not running)
+        self.stop.setEnabled(running)
+
+    def _add(self, text: str, icon: str, keys: str = "", named: bool = False) -> QAction:
+        action = self.addAction(text)
+        self._icons[action] = icon
+        if keys:
+            action.setShortcut(keys)
+            spelled = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
+            action.setToolTip(f"{text} ({spelled})")
+        if named:
+            self._button(action).setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        return action
+
+    def _button(self, action: QAction) -> QToolButton:
+        button = self.widgetForAction(action)
+        assert isinstance(button, QToolButton)
+        return button
+
+    def _draw_icon(self, action: QAction) -> None:
+        colour = self._theme.surface if action is self.run else self._theme.text
+        action.setIcon(qtawesome.icon(f"mdi6.{self._icons[action]}", color=colour))
+
+    def _set_speed(self) -> None:
+        self._playhead.speed = self.speed.currentData()
+
+    def _follow_playhead(self) -> None:
+        position, length = self._playhead.position, self._playhead.length
+        for control in (self.rewind, self.back, self.play, self.forward, self.end, self.slider):
+            control.setEnabled(length > 0)
+        self.export.setEnabled(self._playhead.session is not None)
+        with QSignalBlocker(self.slider):
+            self.slider.setMaximum(length)
+            self.slider.setValue(position)
+        self._position.setText(f"{position:,} of {length:,} tokens" if length else "")
+        icon = "pause-circle-outline" if self._playhead.playing else "play-circle-outline"
+        if self._icons[self.play] != icon:
+            self._icons[self.play] = icon
+            self._draw_icon(self.play)

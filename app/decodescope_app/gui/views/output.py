@@ -1,0 +1,136 @@
+"""The output text, each token tinted. Only the lines in sight are painted."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtCore import QRectF, Qt, Signal
+from PySide6.QtGui import QColor, QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
+from PySide6.QtWidgets import QAbstractScrollArea, QApplication
+
+from decodescope.analysis.requests import request_reports
+from decodescope.analysis.stages import stage_times
+from decodescope.session.memory import Session
+from decodescope_app.gui.playhead import Frame
+from decodescope_app.gui.theme import GRAMMAR_COLOUR, STAGE_COLOURS, Theme, fixed_font, tint
+from decodescope_app.gui.views.token_text import TokenText
+from decodescope_app.gui.widgets import Card, Choice, link_button
+
+_TINTS = {
+    "surprise": ("Tint: unlikely tokens", STAGE_COLOURS["probe"]),
+    "masked": ("Tint: probability masked", GRAMMAR_COLOUR),
+    "grammar": ("Tint: grammar time", GRAMMAR_COLOUR),
+    "sampling": ("Tint: sampling time", STAGE_COLOURS["sampling"]),
+}
+
+
+def tint_strengths(session: Session, kind: str) -> NDArray[np.float64]:
+    """From 0 to 1, one a token."""
+    tokens = session.tokens
+    if kind in ("surprise", "masked"):
+        return np.asarray(
+            1 - np.exp(tokens["logprob" if kind == "surprise" else "allowed_logprob"])
+        )
+    times = np.nan_to_num(stage_times(session.steps, kind)[tokens["step"]])
+    return np.asarray(times / (times.max(initial=0) or 1))
+
+
+class OutputView(Card):
+    token_clicked = Signal(int)
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(
+            "Output",
+            "Click a token to inspect it. A tint is 1 − the model's probability of the token, "
+            "1 − the probability that the grammar allowed, or a time against the slowest token's.",
+        )
+        self.area = TokenArea(theme)
+        self.tint = Choice({kind: title for kind, (title, _) in _TINTS.items()})
+        copy = link_button("Copy")
+        self.end_heading_with(self.tint)
+        self.heading.addWidget(copy)
+        self.body.addWidget(self.area, 1)
+        self.area.token_clicked.connect(self.token_clicked)
+        self.tint.changed.connect(lambda: self.show_frame(self.area.frame))
+        copy.clicked.connect(self._copy)
+
+    def show_frame(self, frame: Frame | None) -> None:
+        strengths = tint_strengths(frame.session, self.tint.value) if frame else np.empty(0)
+        self.area.show_tokens(frame, strengths, _TINTS[self.tint.value][1])
+
+    def _copy(self) -> None:
+        if frame := self.area.frame:
+            texts = (request.text for request in request_reports(frame.session))
+            QApplication.clipboard().setText("\n".join(texts))
+
+
+class TokenArea(QAbstractScrollArea):
+    token_clicked = Signal(int)
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+        self.setFrameShape(QAbstractScrollArea.Shape.NoFrame)
+        self.setMinimumHeight(36)
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.frame: Frame | None = None
+        self._theme = theme
+        self._font = fixed_font()
+        self._metrics = QFontMetricsF(self._font)
+        self.line_height = round(self._metrics.height()) + 3
+        self.text = TokenText(0, self._metrics.horizontalAdvance)
+        self._strengths: NDArray[np.float64] = np.empty(0)
+        self._colour = theme.accent
+
+    def show_tokens(self, frame: Frame | None, strengths: NDArray[np.float64], colour: str) -> None:
+        old, self.frame = self.frame, frame
+        self._strengths, self._colour = strengths, colour
+        same_run = bool(old and frame and old.session.info is frame.session.info)
+        moved = not (old and frame and same_run and old.selected == frame.selected)
+        self._lay_out(anew=not same_run, reveal=moved)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._lay_out(anew=self._text_width() != self.text.width, reveal=True)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        line = self.verticalScrollBar().value() + int(event.position().y() // self.line_height)
+        if (token := self.text.token_at(line, event.position().x() - 1)) is not None:
+            self.token_clicked.emit(token)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self.viewport()) as painter:
+            painter.fillRect(event.rect(), QColor(self._theme.surface))
+            painter.setFont(self._font)
+            painter.setPen(self._theme.text)
+            if not self.frame:
+                return
+            first = self.verticalScrollBar().value()
+            for row, runs in enumerate(self.text.lines[first : first + self._lines_in_sight() + 1]):
+                for run in runs:
+                    if run.token >= len(self._strengths):
+                        return
+                    top = row * self.line_height + 1
+                    box = QRectF(run.left + 1, top, run.width, self.line_height - 2)
+                    strength = 0.06 + 0.5 * float(self._strengths[run.token])
+                    painter.fillRect(box.adjusted(0, 0, -1, 0), tint(self._colour, strength))
+                    painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, run.text)
+                    if run.token == self.frame.selected:
+                        painter.drawRect(box.adjusted(-1, -1, -1, 0))
+
+    def _text_width(self) -> int:
+        # Room is always left for the scroll bar, so that its coming does not rewrap the text.
+        return self.width() - self.verticalScrollBar().sizeHint().width() - 2
+
+    def _lines_in_sight(self) -> int:
+        return max(1, self.viewport().height() // self.line_height)
+
+    def _lay_out(self, anew: bool, reveal: bool) -> None:
+        if anew:
+            self.text = TokenText(self._text_width(), self._metrics.horizontalAdvance)
+        if self.frame:
+            self.text.extend(self.frame.session)
+        count, in_sight = len(self._strengths), self._lines_in_sight()
+        bar = self.verticalScrollBar()
+        bar.setRange(0, max(0, self.text.line_of[count - 1] + 1 - in_sight) if count else 0)
+        bar.setPageStep(in_sight)
+        if reveal and self.frame and self.frame.selected is not None:
+            line = self.text.line_of[self.frame.selected]
+            bar.setValue(min(max(bar.value(), line + 1 - in_sight), line))
+        self.viewport().update()

@@ -1,0 +1,113 @@
+"""What the plots share: a card, axes whose ticks carry their unit, a legend and an empty state."""
+
+import html
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QStackedLayout
+
+from decodescope_app.gui.playhead import Frame
+from decodescope_app.gui.theme import Theme, small_font
+from decodescope_app.gui.widgets import Card, label, shrinkable
+
+Spelling = Callable[[float], str]
+
+
+def spell_time(milliseconds: float) -> str:
+    """For a tick, which is a round number and needs no trailing zeros."""
+    if milliseconds == 0:
+        return "0"
+    scale, unit = (1e-3, "s") if milliseconds >= 1000 else (1, "ms")
+    if milliseconds < 1:
+        scale, unit = 1e3, "µs"
+    return f"{milliseconds * scale:.4g} {unit}"
+
+
+def spell_count(count: float) -> str:
+    return f"{count:,.0f}"
+
+
+class Axis(pg.AxisItem):  # type: ignore[misc]
+    """Ticks at 1, 2 or 5 times a power of ten, and no finer than `finest`."""
+
+    def __init__(self, side: str, theme: Theme, spell: Spelling, finest: float = 0) -> None:
+        super().__init__(side, pen=theme.border, textPen=theme.muted, tickPen=theme.border)
+        self.setStyle(tickFont=small_font(), tickLength=0, hideOverlappingLabels=False)
+        self.spell = spell
+        self._finest = finest
+        self._gap = 20 if side == "left" else 56
+
+    def tickSpacing(self, low: float, high: float, pixels: float) -> list[tuple[float, float]]:
+        least = max(abs(high - low) * self._gap / max(pixels, 1), self._finest, 1e-9)
+        power = 10.0 ** math.floor(math.log10(least))
+        return [(next(power * it for it in (1, 2, 5, 10) if power * it >= least), 0)]
+
+    def boundingRect(self) -> Any:
+        # pyqtgraph drops a label that overhangs its axis, as the one at zero does.
+        return super().boundingRect().adjusted(-24, -6, 4, 6)
+
+    def tickStrings(self, values: list[float], *_: Any) -> list[str]:
+        return [self.spell(value) for value in values]
+
+
+class PlotCard(Card):
+    def __init__(self, title: str, explanation: str, theme: Theme, x: Axis, y: Axis) -> None:
+        super().__init__(title, explanation)
+        self.theme = theme
+        self.frame: Frame | None = None
+        self.x_axis, self.y_axis = x, y
+        self.plot = pg.PlotWidget(
+            background=theme.surface, axisItems={"bottom": x, "left": y}, enableMenu=False
+        )
+        self.plot.setMinimumHeight(44)
+        # The grid goes behind the bars.
+        y.setZValue(-1000)
+        self.plot.hideButtons()
+        self.plot.plotItem.setContentsMargins(0, 3, 4, 0)
+        self.view = self.plot.getViewBox()
+        self.view.disableAutoRange()
+        self.view.setMouseEnabled(False, False)
+        y.setGrid(150)
+        y.setWidth(50)
+        x.setHeight(17)
+        self.legend = shrinkable(label(look="muted"))
+        self.legend.setTextFormat(Qt.TextFormat.RichText)
+        self.hint = label(look="muted", wrap=True)
+        self.hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._pages = QStackedLayout()
+        self._pages.addWidget(self.hint)
+        self._pages.addWidget(self.plot)
+        self.body.addLayout(self._pages, 1)
+
+    def show_frame(self, frame: Frame | None) -> None:
+        self.frame = frame
+        self.redraw()
+
+    def redraw(self) -> None:
+        hint = self.draw(self.frame) if self.frame else "Press Run, or open a session."
+        self.hint.setText(hint or "")
+        self._pages.setCurrentWidget(self.hint if hint else self.plot)
+        if hint:
+            self.legend.clear()
+        # Left for the paint itself, this would ask for a second one.
+        self.plot.scene().prepareForPaint()
+
+    def draw(self, frame: Frame) -> str | None:
+        """Fill the plot, or return what to say in its place."""
+        raise NotImplementedError
+
+    def add_bars(self, colour: Any) -> pg.BarGraphItem:
+        bars = pg.BarGraphItem(x0=[], x1=[], y0=[], y1=[], brush=colour, pen=pg.mkPen(None))
+        self.plot.addItem(bars)
+        return bars
+
+    def set_legend(self, entries: Sequence[tuple[str | None, str]]) -> None:
+        """Each entry is a colour, if it has one, and its text."""
+        parts = (
+            (f'<span style="color: {colour}">■</span>&nbsp;' if colour else "") + html.escape(text)
+            for colour, text in entries
+        )
+        self.legend.setText("&nbsp; ".join(parts))

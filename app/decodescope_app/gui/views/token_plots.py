@@ -1,0 +1,140 @@
+"""Stage times, one stacked bar a token."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import NDArray
+from PySide6.QtCore import Qt, Signal
+
+from decodescope.analysis.stages import STAGE_LABELS, stage_names, stage_times
+from decodescope.records import GRAMMAR_STAGES
+from decodescope_app.gui.playhead import Frame
+from decodescope_app.gui.theme import STAGE_COLOURS, Theme, tint
+from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_time
+
+_HOW = (
+    " Click to select a token, scroll to zoom, drag to pan, double-click to fit. "
+    "Where tokens share a bar, it is the slowest one's."
+)
+# Beside the title there is room for one word each.
+_SHORT_LABELS = {"grammar_mask": "Mask", "mask_apply": "Apply", "grammar_advance": "Advance"}
+_FEWEST_TOKENS = 16
+
+
+def tallest(heights: NDArray[np.float64], group: int) -> NDArray[np.int64]:
+    """The index of the highest value in each group, so that a spike never vanishes."""
+    padded = np.pad(heights, (0, -len(heights) % group), constant_values=-np.inf)
+    return np.asarray(padded.reshape(-1, group).argmax(1) + np.arange(0, len(heights), group))
+
+
+class TokenPlot(PlotCard):
+    token_clicked = Signal(int)
+
+    def __init__(self, title: str, explanation: str, theme: Theme, stages: tuple[str, ...]) -> None:
+        x, y = Axis("bottom", theme, _spell_token, finest=1), Axis("left", theme, spell_time)
+        super().__init__(title, explanation + _HOW, theme, x, y)
+        self.linked = [self]
+        self._stages = stages
+        # The first and last token of a range that the user chose; None fits the session.
+        self._zoom: tuple[float, float] | None = None
+        self._shown = np.empty(0, np.int64)
+        self._first, self._group = 0, 1
+        self.bars = {stage: self.add_bars(STAGE_COLOURS[stage]) for stage in stages}
+        self._cursor = pg.InfiniteLine(pen=pg.mkPen(tint(theme.text, 0.8)))
+        self.plot.addItem(self._cursor)
+        self.legend.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.heading.addWidget(self.legend, 1)
+        self.view.setMouseEnabled(True, False)
+        self.view.sigRangeChangedManually.connect(self._follow_zoom)
+        self.view.sigResized.connect(self.redraw)
+        self.plot.scene().sigMouseClicked.connect(self._click)
+
+    def fit(self) -> None:
+        self._set_zoom(None)
+
+    def draw(self, frame: Frame) -> str | None:
+        session = frame.session
+        stages = [stage for stage in self._stages if stage in stage_names(session)]
+        if not stages:
+            return "This run had no grammar."
+        self.set_legend(
+            [(STAGE_COLOURS[it], _SHORT_LABELS.get(it, STAGE_LABELS[it])) for it in stages]
+        )
+        end = max(frame.length, _FEWEST_TOKENS) - 0.5
+        low, high = self._zoom or (-0.5, end)
+        self.view.setLimits(xMin=-0.5, xMax=end, minXRange=4)
+        self._group = math.ceil((high - low) / max(self.view.width() / 2, 1))
+        self._first = max(0, math.floor(low)) // self._group * self._group
+
+        steps = session.steps[session.tokens["step"][self._first : math.ceil(high) + 1]]
+        times = np.array([stage_times(steps, stage) for stage in stages])
+        if "forward" in stages:
+            # The prefill is no decode step, and would flatten them all.
+            times[:, steps["prefill"] == 1] = 0
+        self._shown = tallest(times.sum(0), self._group)
+        tops = times[:, self._shown].cumsum(0)
+        bottoms = tops - times[:, self._shown]
+        left = self._first + np.arange(len(self._shown)) * self._group - 0.5
+        gap = 0.1 if (high - low) * 6 < self.view.width() else 0
+        right = np.minimum(left + self._group, len(session.tokens) - 0.5)
+        for stage, bars in self.bars.items():
+            bars.setVisible(stage in stages and len(left) > 0)
+            if bars.isVisible():
+                row = stages.index(stage)
+                bars.setOpts(x0=left + gap, x1=right - gap, y0=bottoms[row], y1=tops[row])
+        self._cursor.setVisible(frame.selected is not None)
+        self._cursor.setValue(frame.selected or 0)
+        top = float(tops.max(initial=0)) or 1.0
+        self.view.setRange(xRange=(low, high), yRange=(0, top * 1.05), padding=0)
+        return None
+
+    def _follow_zoom(self) -> None:
+        low, high = self.view.viewRange()[0]
+        whole = self.frame and high - low >= max(self.frame.length, _FEWEST_TOKENS) - 1e-6
+        self._set_zoom(None if whole else (low, high))
+
+    def _set_zoom(self, zoom: tuple[float, float] | None) -> None:
+        for plot in self.linked:
+            plot._zoom = zoom
+            plot.redraw()
+
+    def _click(self, event: Any) -> None:
+        if event.double():
+            self.fit()
+            return
+        token = round(self.view.mapSceneToView(event.scenePos()).x())
+        if 0 <= (bar := (token - self._first) // self._group) < len(self._shown):
+            self.token_clicked.emit(self._first + int(self._shown[bar]))
+
+
+def token_plots(theme: Theme) -> list[TokenPlot]:
+    """The three plots, which zoom together."""
+    plots = [
+        TokenPlot(
+            "Step time",
+            "Each decode step, stacked by stage. Token 0 comes from the prefill, and has no bar.",
+            theme,
+            tuple(STAGE_LABELS),
+        ),
+        TokenPlot(
+            "Sampling latency",
+            "From logits to a token id: penalty, temperature, top-k, top-p, min-p and the draw.",
+            theme,
+            ("sampling",),
+        ),
+        TokenPlot(
+            "Grammar overhead",
+            "Computing the mask, applying it to the logits, and advancing the grammar.",
+            theme,
+            GRAMMAR_STAGES,
+        ),
+    ]
+    for plot in plots:
+        plot.linked = plots
+    return plots
+
+
+def _spell_token(index: float) -> str:
+    return "token 0" if index == 0 else spell_count(index)

@@ -1,0 +1,56 @@
+"""Lays tokens out as wrapped lines of text, and keeps that layout as more arrive."""
+
+import codecs
+from collections.abc import Callable
+from typing import NamedTuple
+
+from decodescope.session.memory import Session
+from decodescope.text import visible
+
+
+class Run(NamedTuple):
+    """The part of one token that lies on one line."""
+
+    token: int
+    text: str
+    left: float
+    width: float
+
+
+class TokenText:
+    def __init__(self, width: float, measure: Callable[[str], float]) -> None:
+        self.width = width
+        self.lines: list[list[Run]] = [[]]
+        # The line on which each token ends.
+        self.line_of: list[int] = []
+        self._measure = measure
+        self._left = 0.0
+        # A character may be split between tokens; it goes to the one that completes it.
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def extend(self, session: Session) -> None:
+        for token_id in session.tokens["id"][len(self.line_of) :]:
+            text = self._decoder.decode(session.piece(token_id)).replace("\t", "    ")
+            *ended, rest = visible(text, keep="\n").split("\n")
+            for part in ended:
+                self._place(f"{part}↵")
+                self._break()
+            if rest or not ended:
+                self._place(rest)
+            self.line_of.append(len(self.lines) - (1 if self.lines[-1] else 2))
+
+    def token_at(self, line: int, x: float) -> int | None:
+        runs = self.lines[line] if 0 <= line < len(self.lines) else []
+        return next((run.token for run in runs if run.left <= x < run.left + run.width), None)
+
+    def _place(self, text: str) -> None:
+        # A token with no text of its own still needs a place to be clicked.
+        width = max(self._measure(text), 3)
+        if self._left + width > self.width and self._left:
+            self._break()
+        self.lines[-1].append(Run(len(self.line_of), text, self._left, width))
+        self._left += width
+
+    def _break(self) -> None:
+        self.lines.append([])
+        self._left = 0.0

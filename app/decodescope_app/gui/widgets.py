@@ -1,0 +1,94 @@
+"""Small widgets that several views share."""
+
+import html
+from typing import TypeVar
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import (
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QMenu,
+    QSizePolicy,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+W = TypeVar("W", bound=QWidget)
+
+
+def label(text: str = "", look: str = "", wrap: bool = False) -> QLabel:
+    """A label whose text is never read as HTML. `look` is a name in the theme's style sheet."""
+    widget = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+    widget.setObjectName(look)
+    if wrap:
+        widget.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    return widget
+
+
+def shrinkable(widget: QLabel) -> QLabel:
+    """Long text is cut off, and does not widen the window."""
+    widget.setSizePolicy(QSizePolicy.Policy.Ignored, widget.sizePolicy().verticalPolicy())
+    return widget
+
+
+def tooltip(text: str) -> str:
+    """Tooltips are HTML, in which a token such as <s> would vanish."""
+    return f"<qt>{html.escape(text).replace(chr(10), '<br>')}</qt>"
+
+
+def explained(widget: W, explanation: str) -> W:
+    widget.setToolTip(tooltip(explanation))
+    return widget
+
+
+def link_button(text: str, menu: QMenu | None = None) -> QToolButton:
+    """A button small enough for a heading."""
+    button = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+    button.setObjectName("choice")
+    button.setText(text)
+    if menu:
+        button.setMenu(menu)
+    return button
+
+
+class Choice(QToolButton):
+    """A drop-down list small enough for a card's heading."""
+
+    changed = Signal()
+
+    def __init__(self, options: dict[str, str]) -> None:
+        super().__init__(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.setObjectName("choice")
+        self._options = options
+        menu = QMenu(self)
+        for value, text in options.items():
+            menu.addAction(text).triggered.connect(lambda _=False, it=value: self.choose(it))
+        self.setMenu(menu)
+        self.choose(next(iter(options)))
+
+    def choose(self, value: str) -> None:
+        self.value = value
+        self.setText(f"{self._options[value]} ▾")
+        self.changed.emit()
+
+
+class Card(QFrame):
+    """A titled panel."""
+
+    def __init__(self, title: str, explanation: str) -> None:
+        super().__init__()
+        self.setObjectName("card")
+        self.title = explained(label(title, "title"), explanation)
+        self.heading = QHBoxLayout()
+        self.heading.setSpacing(8)
+        self.heading.addWidget(self.title)
+        self.body = QVBoxLayout(self)
+        self.body.setContentsMargins(8, 4, 8, 3)
+        self.body.setSpacing(2)
+        self.body.addLayout(self.heading)
+
+    def end_heading_with(self, widget: QWidget) -> None:
+        self.heading.addStretch()
+        self.heading.addWidget(widget)

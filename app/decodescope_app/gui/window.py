@@ -1,0 +1,209 @@
+"""The main window: wiring only."""
+
+import signal
+from pathlib import Path
+
+from PySide6.QtCore import QSettings, QSize, Qt, QTimer
+from PySide6.QtGui import QCloseEvent
+from PySide6.QtWidgets import (
+    QApplication,
+    QFileDialog,
+    QMainWindow,
+    QScrollArea,
+    QSplitter,
+    QTabWidget,
+    QVBoxLayout,
+    QWidget,
+)
+
+from decodescope.analysis.findings import remarks
+from decodescope.errors import DecodescopeError
+from decodescope.export.tables import CSV_TABLES, TableName
+from decodescope.session.memory import Session
+from decodescope.session.reader import read_session
+from decodescope_app.exporting import export
+from decodescope_app.gui.dashboard import Dashboard
+from decodescope_app.gui.live_run import LiveRun
+from decodescope_app.gui.messages import Banner, StatusBar
+from decodescope_app.gui.playhead import Playhead
+from decodescope_app.gui.recent import RecentSessions
+from decodescope_app.gui.setup_form import SetupForm
+from decodescope_app.gui.theme import DARK, LIGHT, Theme, palette, style_sheet
+from decodescope_app.gui.toolbar import Toolbar
+from decodescope_app.storage import data_folder, new_session_path, sessions_folder
+
+_EXPORTS: dict[str, tuple[str, TableName]] = {
+    "Report page (PNG)": (".png", "tokens"),
+    **{f"{table.title()} (CSV)": (f"-{table}.csv", table) for table in CSV_TABLES},
+    "Perfetto trace (JSON)": (".json", "tokens"),
+}
+
+
+def show_window(app: QApplication, session: Path | None) -> int:
+    window = Window()
+    if session:
+        window.show_session(read_session(session), session)
+    window.show()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: QTimer.singleShot(0, app.closeAllWindows))
+    # Python handles a signal only when it next runs.
+    heartbeat = QTimer(window, interval=300)
+    heartbeat.timeout.connect(lambda: None)
+    heartbeat.start()
+    return app.exec()
+
+
+class Window(QMainWindow):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setWindowTitle("decodescope")
+        self.path: Path | None = None
+        self._settings = QSettings(str(data_folder() / "window.ini"), QSettings.Format.IniFormat)
+        self.playhead = Playhead(self)
+        self.live = LiveRun(self)
+        self.toolbar = Toolbar(self.playhead)
+        self.form = SetupForm()
+        self.recent = RecentSessions(self._settings)
+        self.banner = Banner()
+        self.status = StatusBar()
+        self._lay_out()
+        system_is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
+        self._set_theme(DARK if self._settings.value("dark", system_is_dark, bool) else LIGHT)
+        self._connect()
+        self._set_running(False)
+
+    def run(self) -> None:
+        try:
+            self.live.start(self.form.spec(), new_session_path())
+        except DecodescopeError as error:
+            self.banner.show_error(str(error))
+            return
+        self.banner.hide()
+        self._set_running(True)
+
+    def open(self, path: Path) -> None:
+        try:
+            self.show_session(read_session(path), path)
+        except DecodescopeError as error:
+            self.banner.show_error(str(error))
+
+    def show_session(self, session: Session, path: Path) -> None:
+        self.form.fill(session.info.spec_to_repeat())
+        self._load(session, path)
+
+    def export(self, path: Path, table: TableName) -> None:
+        assert self.playhead.session
+        try:
+            # The file dialog has asked about replacing a file.
+            export(self.playhead.session, path, table, overwrite=True)
+        except DecodescopeError as error:
+            self.banner.show_error(str(error))
+        else:
+            self.status.show_text(f"Wrote {path}")
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self.live.close()
+        super().closeEvent(event)
+
+    def _lay_out(self) -> None:
+        self.addToolBar(self.toolbar)
+        self.setStatusBar(self.status)
+        scrolled_form = QScrollArea(widgetResizable=True)
+        scrolled_form.setFrameShape(QScrollArea.Shape.NoFrame)
+        scrolled_form.setWidget(self.form)
+        self.tabs = QTabWidget()
+        self.tabs.addTab(scrolled_form, "Set-up")
+        self.tabs.addTab(self.recent, "Recent sessions")
+        results = QWidget()
+        self._results = QVBoxLayout(results)
+        self._results.setContentsMargins(0, 6, 6, 0)
+        self._results.setSpacing(5)
+        self._results.addWidget(self.banner)
+        splitter = QSplitter()
+        splitter.addWidget(self.tabs)
+        splitter.addWidget(results)
+        splitter.setStretchFactor(1, 1)
+        splitter.setSizes([310, 1000])
+        self.setCentralWidget(splitter)
+        self.resize(self.screen().availableSize().boundedTo(QSize(1440, 900)))
+
+    def _connect(self) -> None:
+        self.toolbar.run.triggered.connect(self.run)
+        self.toolbar.stop.triggered.connect(self.live.stop)
+        self.toolbar.open.triggered.connect(self._ask_to_open)
+        self.toolbar.switch_theme.triggered.connect(self._switch_theme)
+        for title in _EXPORTS:
+            action = self.toolbar.export_menu.addAction(f"{title}…")
+            action.triggered.connect(lambda _=False, it=title: self._ask_to_export(it))
+        self.form.grammar.failed.connect(self.banner.show_error)
+        self.recent.chosen.connect(self.open)
+        self.playhead.changed.connect(self._draw)
+        self.live.progressed.connect(self.status.show_progress)
+        self.live.began.connect(self._load)
+        self.live.grew.connect(self._grow)
+        self.live.ended.connect(self._end)
+
+    def _set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        QApplication.setPalette(palette(theme))
+        self.setStyleSheet(style_sheet(theme))
+        self.toolbar.set_theme(theme)
+        # The views hold no state of the session, so new ones are simpler than repainted ones.
+        if (old := self._results.takeAt(1)) and (widget := old.widget()):
+            widget.deleteLater()
+        self.dashboard = Dashboard(theme)
+        self.dashboard.token_clicked.connect(self.playhead.select)
+        self._results.addWidget(self.dashboard, 1)
+        self._draw()
+
+    def _switch_theme(self) -> None:
+        self._settings.setValue("dark", self._theme is LIGHT)
+        self._set_theme(DARK if self._theme is LIGHT else LIGHT)
+
+    def _set_running(self, running: bool) -> None:
+        self.toolbar.set_running(running)
+        self.recent.list.setEnabled(not running)
+
+    def _draw(self) -> None:
+        self.dashboard.show_frame(self.playhead.frame())
+
+    def _load(self, session: Session, path: Path) -> None:
+        self.path = path
+        self.setWindowTitle(f"{path.name} – decodescope")
+        self.dashboard.plots[0].fit()
+        self.playhead.load(session)
+        self._describe(session, path)
+
+    def _grow(self, session: Session) -> None:
+        assert self.path
+        self.playhead.grow(session)
+        if session.outcome.status != "running":
+            self._describe(session, self.path)
+
+    def _describe(self, session: Session, path: Path) -> None:
+        self.recent.add(path, session)
+        self.status.show_session(session, path)
+        self.banner.show_lines(remarks(session), failed=session.outcome.status == "failed")
+
+    def _end(self, error: str) -> None:
+        self._set_running(False)
+        self.status.end_progress("The run failed." if error else "Stopped before the run began.")
+        if error:
+            self.banner.show_error(error)
+
+    def _ask_to_open(self) -> None:
+        folder = str(self.path.parent if self.path else sessions_folder())
+        if name := QFileDialog.getOpenFileName(self, "Open", folder, "Sessions (*.h5)")[0]:
+            self.open(Path(name))
+
+    def _ask_to_export(self, title: str) -> None:
+        assert self.path
+        ending, table = _EXPORTS[title]
+        suffix = ending.rpartition(".")[2]
+        dialog = QFileDialog(self, f"Export: {title}", "", f"{suffix.upper()} (*.{suffix})")
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.setDefaultSuffix(suffix)
+        dialog.selectFile(self.path.stem + ending)
+        if dialog.exec():
+            self.export(Path(dialog.selectedFiles()[0]), table)
+        dialog.deleteLater()
