@@ -15,14 +15,18 @@ def main() -> None:
     try:
         # The window is the default, and does not wait for the other commands' imports.
         if not arguments or arguments[0].lower().endswith(".h5"):
-            typer.run(window)
+            (commands := typer.Typer(add_completion=False)).command()(window)
         else:
-            _commands()()
+            commands = _commands()
+        sys.exit(commands(standalone_mode=False))
     except DecodescopeError as error:
-        from decodescope_app.cli.terminal import say
+        message = str(error)
+    except typer.TyperException as error:
+        message = f"{error.format_message().rstrip('.')}. See `decodescope --help`."
+    from decodescope_app.cli.terminal import say
 
-        say(str(error))
-        sys.exit(2)
+    say(message)
+    sys.exit(2)
 
 
 def window(

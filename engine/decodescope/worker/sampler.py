@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,7 +25,7 @@ class Sampler:
 
     def __init__(self, settings: Sampling, prompt_ids: list[int], device: torch.device) -> None:
         self._settings = settings
-        self._generator = torch.Generator(device).manual_seed(settings.seed)
+        self._random = np.random.default_rng(settings.seed)
         self._seen = torch.tensor([prompt_ids], dtype=torch.long, device=device)
 
     def __call__(self, logits: Tensor) -> Draw:
@@ -37,7 +38,8 @@ class Sampler:
             top, tokens = logits.max(-1)
         else:
             probabilities = distribution(logits, settings)
-            top, tokens = race(probabilities, self._generator)
+            uniforms = torch.from_numpy(self._random.random(len(logits)))
+            top, tokens = pick(probabilities, uniforms.to(logits.device))
         if settings.repetition_penalty != 1:
             self._seen = torch.cat([self._seen, tokens[:, None]], dim=-1)
         return Draw(torch.where(top.isfinite(), tokens, NO_TOKEN), probabilities)
@@ -73,8 +75,10 @@ def distribution(logits: Tensor, settings: Sampling) -> Tensor:
     return probabilities / probabilities.sum(-1, keepdim=True)
 
 
-def race(probabilities: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Draw by exponential race. `multinomial` would abort a CUDA context on NaN."""
-    times = torch.empty_like(probabilities).exponential_(generator=generator).clamp_min_(_TINY)
-    top, tokens = (probabilities / times).max(-1)
-    return top, tokens
+def pick(probabilities: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's total, and its draw by inverse CDF. `multinomial` aborts a CUDA context on NaN."""
+    # A float32 sum would round the tail's tokens away.
+    cumulative = probabilities.cumsum(-1, dtype=torch.float64)
+    totals = cumulative[:, -1:]
+    tokens = torch.searchsorted(cumulative, uniforms[:, None] * totals, right=True)
+    return totals[:, 0], tokens[:, 0].clamp_max(probabilities.shape[-1] - 1)

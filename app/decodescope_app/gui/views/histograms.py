@@ -110,7 +110,7 @@ class ProbabilityHistogram(Histogram):
         session = frame.session
         if not len(session.tokens):
             return "No tokens so far."
-        powers = session.tokens["logprob"] / math.log(10)
+        powers = session.tokens["logprob"].astype(float) / math.log(10)
         index = len(powers) - 1 if frame.selected is None else frame.selected
         allowed = np.zeros(1)
         if self.subject.value == "chosen":

@@ -40,12 +40,18 @@ def normalise(text: str, escape: str) -> str:
                 return names[name]
             case Repeat(inner, least, most):
                 sign = _SIGNS.get((least, most), f"{{{least},{'' if most is None else most}}}")
-                return (
-                    f"({write(inner)}){sign}" if isinstance(inner, Repeat) else write(inner) + sign
-                )
+                # llguidance drops the brackets around a lone item, and then cannot read `x?*`.
+                return f'({write(inner)} ""){sign}' if _is_repeat(inner) else write(inner) + sign
             case Choice(alternatives):
                 sequences = (" ".join(map(write, items)) or '""' for items in alternatives)
                 return f"({' | '.join(sequences)})"
 
     lines = [f"{names[name]} ::= {write(rule)}" for name, rule in rules.items()]
     return "\n".join([f"{ROOT} ::= {names[ROOT]}", *lines, ""])
+
+
+def _is_repeat(item: Item) -> bool:
+    match item:
+        case Choice([[only]]):
+            return _is_repeat(only)
+    return isinstance(item, Repeat)

@@ -1,0 +1,46 @@
+import itertools
+import os
+
+import pytest
+import torch
+
+import tiny
+from decodescope.client import Engine
+from decodescope.spec import make_spec
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("DECODESCOPE_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """Shared, since each new engine process spends seconds importing torch."""
+    with Engine() as shared:
+        yield shared
+
+
+@pytest.fixture
+def tiny_spec(tiny_model):
+    defaults = {"model": tiny_model, "device": "cpu", "prompt": "Hello", "max_tokens": 24}
+    return lambda **settings: make_spec(defaults | settings)
+
+
+@pytest.fixture
+def run(engine, tiny_spec, tmp_path):
+    paths = (tmp_path / f"{number}.h5" for number in itertools.count())
+    return lambda **settings: engine.run(tiny_spec(**settings), next(paths))

@@ -1,0 +1,77 @@
+"""Sessions with chosen numbers, whose figures can be worked out on paper."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+from decodescope.info import Hardware, ModelInfo, Outcome, RunInfo, SetupTimes
+from decodescope.records import DTYPES, GRAMMAR_STAGES, make_rows
+from decodescope.session.memory import Session
+from decodescope.session.writer import SessionWriter
+from decodescope.spec import Grammar, RunSpec
+
+EOS = b"</s>"
+
+
+def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms):
+    """One request that put out `pieces` at `times_ms`. Tokens with the same time share a step."""
+    vocabulary = list(dict.fromkeys([EOS, *pieces]))
+    times_ms = times_ms or [100 + 10 * index for index in range(len(pieces))]
+    ends, step_of_token = np.unique(times_ms, return_inverse=True)
+    counts = {"steps": len(ends), "tokens": len(pieces), "distributions": len(pieces)}
+    tables = {name: np.zeros(counts.get(name, 0), dtype) for name, dtype in DTYPES.items()}
+    steps, tokens = tables["steps"], tables["tokens"]
+    steps["prefill"][:1] = 1
+    steps["total_ms"] = np.diff(ends, prepend=0)
+    steps["start_ms"] = ends - steps["total_ms"]
+    for stage in () if grammar else GRAMMAR_STAGES:
+        steps[f"{stage}_ms"] = np.nan
+    for name, values in stage_ms.items():
+        steps[name] = values
+    tokens["id"] = [vocabulary.index(piece) for piece in pieces]
+    tokens["step"], tokens["time_ms"] = step_of_token, times_ms
+    tables["distributions"]["histogram"] = 1
+    data = np.frombuffer(b"".join(vocabulary), np.uint8)
+    lengths = [len(piece) for piece in vocabulary]
+    tables["vocabulary"] = make_rows("vocabulary", len(lengths), end=np.cumsum(lengths))
+    tables["vocabulary_bytes"] = make_rows("vocabulary_bytes", len(data), byte=data)
+    tables["requests"] = np.zeros(1, DTYPES["requests"])
+    tables["requests"]["compile_ms"] = 0 if grammar else np.nan
+    if finish:
+        length = sum(len(piece) for piece in pieces if piece != EOS)
+        tables["results"] = make_rows(
+            "results", request=0, finish_reason=finish, text_length=length, valid=-1, problem=b""
+        )
+    return Session(_info(grammar), tables, Outcome(status="finished" if finish else "stopped"))
+
+
+def save(session, path):
+    SessionWriter(path, session).close(session)
+    return path
+
+
+def _info(grammar):
+    return RunInfo(
+        started=datetime(2030, 1, 2, tzinfo=UTC),
+        spec=RunSpec(
+            model="/private/place/paper",
+            prompt="<b>Hi</b>",
+            trust_remote_code=True,
+            grammar=Grammar(format="regex", text=".*") if grammar else None,
+        ),
+        model=ModelInfo(
+            revision=None,
+            architecture="Paper",
+            parameters=1,
+            device="cpu",
+            dtype="float32",
+            context_length=None,
+            eos_ids=(0,),
+        ),
+        grammar_engine="llguidance" if grammar else None,
+        clock="host clock",
+        hardware=Hardware(system="", cpu="", cpu_threads=1, memory_bytes=1, accelerator=None),
+        versions={},
+        setup=SetupTimes(load_ms=None, grammar_engine_ms=None, warm_up_ms=1),
+        notes=(),
+    )

@@ -1,0 +1,95 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from PySide6.QtGui import QImage
+
+from decodescope.session.reader import read_session
+from decodescope_app.gui.theme import STAGE_COLOURS
+from paper import EOS, paper_session, save
+
+COMMAND = Path(sys.executable).with_name("decodescope")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the installed command, with no display."""
+    hidden = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+    env = {name: value for name, value in os.environ.items() if name not in hidden}
+    return lambda *words: subprocess.run(
+        [COMMAND, *map(str, words)], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+
+
+def test_run_report_and_run_again(cli, tiny_model, tmp_path):
+    (tmp_path / "a.regex").write_text("[a-z]{8}\n")
+    ran = cli("run", "-o", "a.h5", "--model", tiny_model, "--prompt", "Hi", "--grammar", "a.regex",
+              "--seed", 3, "--top-k", 5, "--json")  # fmt: skip
+    assert ran.returncode == 0, ran.stderr
+    data = json.loads(cli("report", "a.h5", "--json").stdout)
+    assert data == json.loads(ran.stdout)
+    assert (data["status"], data["speculation"], data["findings"]) == ("finished", None, [])
+    assert re.fullmatch("[a-z]{8}", text := data["requests"][0]["text"])
+    assert {"mean_ms", "p50_ms", "p99_ms", "max_ms"} <= set(data["stages"]["sampling"])
+
+    (tmp_path / "a.regex").unlink()
+    again = cli("run", "-o", "b.h5", "--config", "a.h5", "--max-tokens", 99)
+    assert f"\n{text}\n" in again.stdout and "Grammar mask" in again.stdout
+    assert read_session(tmp_path / "b.h5").info.spec.max_tokens == 99
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("run -o a.h5", "No prompt"),
+        ("run -o a.h5 --prompt Hi --top-p 2", "top_p"),
+        ("run -o a.h5 --prompt Hi --top-k many", "--top-k"),
+        ("run -o a.h5 --prompt Hi --grammar none.json", "Cannot read none.json"),
+        ("run -o none/a.h5 --prompt Hi", "does not exist"),
+        ("report none.h5 --json", "Cannot read none.h5"),
+        ("export saved.h5 -o a.pdf", ".png, .csv or .json"),
+        ("", "no display"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(cli, tmp_path, words, message):
+    save(paper_session([EOS]), tmp_path / "saved.h5")
+    result = cli(*words.split())
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr and len(result.stderr.splitlines()) == 1
+
+
+def test_model_text_does_nothing_to_the_terminal(cli, tmp_path):
+    save(paper_session([b"[red]:smile:\x1b[2J\x07", EOS]), tmp_path / "a.h5")
+    assert r"[red]:smile:\x1b[2J\x07" in cli("report", "a.h5").stdout
+
+
+def test_png_needs_no_display_and_shows_the_stages(cli, tmp_path):
+    times = {"forward_ms": 5, "sampling_ms": 2, "grammar_mask_ms": 2}
+    save(paper_session([b"a"] * 30, grammar=True, **times), tmp_path / "a.h5")
+    assert cli("export", "a.h5", "-o", "a.png").returncode == 0
+    image = QImage(str(tmp_path / "a.png"))
+    column = {image.pixelColor(image.width() // 3, y).name() for y in range(image.height())}
+    assert {STAGE_COLOURS[stage] for stage in ("forward", "sampling", "grammar_mask")} <= column
+    assert cli("export", "a.h5", "-o", "a.png").returncode == 2
+
+
+def test_ctrl_c_saves_the_run(tiny_model, tmp_path):
+    (tmp_path / "a.regex").write_text("[a-z]{8000}")
+    words = f"run -o a.h5 --model {tiny_model} --prompt Hi --grammar a.regex --max-tokens 8000"
+    with subprocess.Popen([COMMAND, *words.split()], cwd=tmp_path) as process:
+        while not (tmp_path / "a.h5").exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+    assert (process.returncode, read_session(tmp_path / "a.h5").outcome.status) == (130, "stopped")
+
+
+def test_doctor(cli):
+    result = cli("doctor")
+    assert result.returncode == 0
+    assert all(word in result.stdout for word in ("torch", "xgrammar", "Device cpu", "no display"))

@@ -1,0 +1,74 @@
+import math
+
+import pytest
+import torch
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from decodescope.spec import Sampling
+from decodescope.worker.sampler import NO_TOKEN, Sampler, penalise
+
+
+def sample(logits, rows=1, **options):
+    sampler = Sampler(Sampling(**options), [0], torch.device("cpu"))
+    return sampler(logits.expand(rows, -1))
+
+
+def log(*probabilities):
+    return torch.tensor(probabilities).log()
+
+
+@pytest.mark.parametrize(
+    ("logits", "options", "expected"),
+    [
+        (log(0.5, 0.3, 0.15, 0.05), {"top_p": 0.6}, [0.625, 0.375, 0, 0]),
+        (log(0.5, 0.25, 0.13, 0.12), {"top_p": 1}, [0.5, 0.25, 0.13, 0.12]),
+        (log(0.5, 0.25, 0.125, 0.125), {"top_p": 0.7}, [2 / 3, 1 / 3, 0, 0]),
+        (torch.tensor([0, 1, 4, 2], dtype=torch.bfloat16), {"top_p": 1e-4}, [0, 0, 1, 0]),
+        (torch.tensor([3.0, 3, 1]), {"top_k": 1}, [0.5, 0.5, 0]),
+        (torch.tensor([2, 12, 1], dtype=torch.float16), {"temperature": 1e-4}, [0, 1, 0]),
+        (log(0, 1, 0, 0), {"top_k": 2**30}, [0, 1, 0, 0]),
+        (log(0.4, 0.3, 0.2, 0.1), {"top_k": 2, "top_p": 0.5}, [1, 0, 0, 0]),
+        (log(0.4, 0.3, 0.2, 0.1), {"temperature": 0.5, "top_p": 0.8}, [0.64, 0.36, 0, 0]),
+        (log(0.4, 0.3, 0.2, 0.1), {"top_p": 0.75, "min_p": 0.3}, [4 / 9, 3 / 9, 2 / 9, 0]),
+    ],
+)
+def test_draws_follow_the_distribution_worked_out_on_paper(logits, options, expected):
+    draws = 40_000
+    draw = sample(logits, draws, **options)
+    assert draw.probabilities[0].tolist() == pytest.approx(expected, abs=1e-6)
+    counts = draw.tokens.bincount(minlength=len(expected)).tolist()
+    for count, probability in zip(counts, expected, strict=True):
+        five_sigma = 5 * math.sqrt(draws * probability * (1 - probability))
+        assert abs(count - draws * probability) <= five_sigma
+
+
+@pytest.mark.parametrize("options", [{"temperature": 0}, {}, {"top_k": 2, "top_p": 0.5}])
+@pytest.mark.parametrize("logits", [[-math.inf] * 3, [1, math.nan, 2], [1, math.inf, 2]])
+def test_broken_logits_give_no_token(logits, options):
+    assert sample(torch.tensor(logits), **options).tokens.tolist() == [NO_TOKEN]
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    seed=st.integers(0, 1000),
+    width=st.sampled_from([300, 5000]),
+    temperature=st.floats(0.2, 2),
+    top_k=st.integers(0, 400),
+    top_p=st.floats(0.05, 0.99),
+    min_p=st.floats(0, 0.5),
+)
+def test_distribution_equals_that_of_transformers(seed, width, temperature, top_k, top_p, min_p):
+    logits = 3 * torch.randn(1, width, generator=torch.Generator().manual_seed(seed))
+    scores = transformers.TemperatureLogitsWarper(temperature)(None, logits.double())
+    scores = transformers.TopKLogitsWarper(top_k or width)(None, scores)
+    scores = transformers.TopPLogitsWarper(top_p)(None, scores)
+    scores = transformers.MinPLogitsWarper(min_p)(None, scores)
+    draw = sample(logits, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
+    torch.testing.assert_close(draw.probabilities, scores.softmax(-1).float())
+
+
+def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once():
+    penalised = penalise(torch.tensor([[2.0, -2, 2]]), torch.tensor([[0, 1, 0]]), 2)
+    assert penalised.tolist() == [[1, -4, 2]]

@@ -1,0 +1,200 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtWidgets import QLabel
+
+from decodescope.session.reader import read_session
+from decodescope_app.gui.window import Window
+from paper import EOS, paper_session, save
+
+LEFT = Qt.MouseButton.LeftButton
+PATIENCE_MS = 120_000
+
+
+@pytest.fixture
+def new_window(qtbot):
+    def make():
+        window = Window()
+        qtbot.addWidget(window)
+        window.resize(1280, 720)
+        window.show()
+        qtbot.waitExposed(window)
+        return window
+
+    return make
+
+
+@pytest.fixture
+def window(new_window):
+    return new_window()
+
+
+@pytest.fixture
+def live_window(window, engine, tiny_spec):
+    """Set up for a run that outlasts the test, on the shared engine."""
+    own, window.live.engine = window.live.engine, engine
+    window.form.fill(tiny_spec(grammar={"format": "regex", "text": "[a-z]{8000}"}, max_tokens=8000))
+    yield window
+    window.live.engine = own
+
+
+def press(qtbot, window, action):
+    qtbot.mouseClick(window.toolbar.widgetForAction(action), LEFT)
+
+
+def figures(window):
+    return {name: widget.text() for name, widget in window.dashboard.summary.figures.items()}
+
+
+def heights(plot, stage):
+    options = plot.bars[stage].opts
+    return np.subtract(options["y1"], options["y0"]).tolist()
+
+
+def open_paper(window, tmp_path, *arguments, **options):
+    window.open(save(paper_session(*arguments, **options), tmp_path / "paper.h5"))
+
+
+def test_plots_fill_during_a_run_and_the_saved_file_shows_the_same(qtbot, live_window, new_window):
+    window, (steps, sampling, grammar) = live_window, live_window.dashboard.plots
+    press(qtbot, window, window.toolbar.run)
+    qtbot.waitUntil(lambda: window.playhead.length > 1, timeout=PATIENCE_MS)
+    first = window.playhead.length
+    qtbot.waitUntil(lambda: window.playhead.length > first, timeout=PATIENCE_MS)
+    assert window.live.busy and window.playhead.session.outcome.status == "running"
+    for plot, stage in ((steps, "forward"), (sampling, "sampling"), (grammar, "grammar_mask")):
+        assert plot.bars[stage].isVisible() and max(heights(plot, stage)) > 0
+    assert window.dashboard.latency.bars.isVisible()
+    assert window.dashboard.probability.bars.isVisible()
+    press(qtbot, window, window.toolbar.stop)
+    qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
+    assert window.toolbar.run.isEnabled()
+
+    later = new_window()
+    later.recent.list.itemClicked.emit(later.recent.list.item(0))
+    assert later.path == window.path and later.playhead.session.outcome.status == "stopped"
+    assert figures(later) == figures(window)
+    assert later.playhead.session.steps.tobytes() == window.playhead.session.steps.tobytes()
+    assert later.form.spec() == window.form.spec()
+
+
+def test_bad_input_is_explained_and_the_window_goes_on(qtbot, live_window):
+    window = live_window
+    window.form.numbers["top_p"].setText("7")
+    press(qtbot, window, window.toolbar.run)
+    assert window.banner.isVisible() and "top_p" in window.banner.text()
+    window.form.numbers["top_p"].setText("0.9")
+    for grammar, message in (("(a", "refused the grammar"), ("a", "")):
+        window.form.grammar.text.setPlainText(grammar)
+        press(qtbot, window, window.toolbar.run)
+        qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
+        assert message in window.banner.text() and window.banner.isVisible() == bool(message)
+    assert figures(window)["tokens"] == "2"
+
+
+def test_closing_during_a_run_saves_it(qtbot, live_window, engine):
+    press(qtbot, live_window, live_window.toolbar.run)
+    qtbot.waitUntil(lambda: live_window.playhead.length > 0, timeout=PATIENCE_MS)
+    live_window.close()
+    assert read_session(live_window.path).outcome.status == "stopped"
+    assert engine.pid is None
+
+
+def test_replay(qtbot, window, tmp_path):
+    open_paper(window, tmp_path, [b"a", b"b", b"c", EOS], [1e6, 2e6, 4e6, 8e6])
+    toolbar, playhead = window.toolbar, window.playhead
+    toolbar.speed.setCurrentText("2×")
+    press(qtbot, window, toolbar.play)
+    assert playhead.playing and figures(window)["tokens"] == "0"
+    playhead.advance(1e6)
+    assert (figures(window)["tokens"], figures(window)["tpot_ms"]) == ("2", "1,000 s")
+    press(qtbot, window, toolbar.play)
+    assert not playhead.playing
+    press(qtbot, window, toolbar.forward)
+    assert window.dashboard.inspector.piece.text() == "c"
+    toolbar.slider.setValue(1)
+    assert len(heights(window.dashboard.plots[1], "sampling")) == 1
+    press(qtbot, window, toolbar.play)
+    playhead.advance(1e7)
+    assert (playhead.position, playhead.playing) == (4, False)
+
+
+def test_a_spike_survives_merging_and_a_click_selects_it(qtbot, window, tmp_path):
+    times = np.ones(5000)
+    times[3217] = 9
+    open_paper(window, tmp_path, [b"a"] * 5000, sampling_ms=times)
+    plot = window.dashboard.plots[1]
+    assert len(heights(plot, "sampling")) < 1000 and max(heights(plot, "sampling")) == 9
+    bar = np.argmax(heights(plot, "sampling"))
+    middle = (plot.bars["sampling"].opts["x0"][bar] + plot.bars["sampling"].opts["x1"][bar]) / 2
+    place = plot.plot.mapFromScene(plot.view.mapViewToScene(QPointF(middle, 4)))
+    qtbot.mouseClick(plot.plot.viewport(), LEFT, pos=place)
+    assert window.dashboard.inspector.title.text() == "Token 3,217"
+
+
+def test_tokens_stay_text_and_a_click_selects_one(qtbot, window, tmp_path):
+    open_paper(window, tmp_path, [b"<b>", b"\xe2\x82", b"\xac", b"\x1b\n", b"z"])
+    area = window.dashboard.output.area
+    lines = ["".join(run.text for run in line) for line in area.text.lines]
+    assert lines == ["<b>€\\x1b↵", "z"]
+    qtbot.mouseClick(area.viewport(), LEFT, pos=QPoint(5, 5))
+    assert window.dashboard.inspector.piece.text() == "<b>"
+    assert Qt.TextFormat.AutoText not in {
+        label.textFormat() for label in window.findChildren(QLabel) if label.text()
+    }
+
+
+def test_a_session_fills_the_form_but_never_opts_in_to_code(window, tmp_path):
+    open_paper(window, tmp_path, [b"a", EOS])
+    spec = window.form.spec()
+    assert (spec.prompt, spec.trust_remote_code) == ("<b>Hi</b>", False)
+
+
+def test_the_form_gives_back_exactly_what_it_was_given(window, tiny_spec):
+    spec = tiny_spec(
+        prompt="a\r\nb\xa0c ",
+        system="x\ny",
+        stop=["\n\n", '"'],
+        sampling={"temperature": 1e-4, "seed": 2**64 - 1},
+    )
+    window.form.fill(spec)
+    assert window.form.spec() == spec
+
+
+@pytest.mark.parametrize("pieces", [[], [EOS], [b"a", EOS]])
+def test_short_sessions_show_in_both_themes_and_export(window, tmp_path, pieces):
+    open_paper(window, tmp_path, pieces, forward_ms=1, sampling_ms=1)
+    before = window.grab().toImage().pixelColor(2, 2).lightness()
+    window.toolbar.switch_theme.trigger()
+    assert abs(window.grab().toImage().pixelColor(2, 2).lightness() - before) > 100
+    assert figures(window)["tokens"] == str(len(pieces))
+    window.export(tmp_path / "a.png", "tokens")
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_bad_file_is_explained(window, tmp_path):
+    (tmp_path / "a.h5").write_text("no")
+    window.open(tmp_path / "a.h5")
+    assert "not a decodescope session" in window.banner.text()
+
+
+REPLAY = """
+import sys
+from pathlib import Path
+from decodescope_app.qt import application
+app = application(headless=True)
+from decodescope_app.gui.window import Window
+window = Window()
+window.open(Path(sys.argv[1]))
+window.export(Path(sys.argv[2]), "tokens")
+print(window.playhead.length, {"torch", "transformers"} & set(sys.modules))
+"""
+
+
+def test_replay_and_export_never_import_torch(tmp_path):
+    path = save(paper_session([b"a", EOS]), tmp_path / "a.h5")
+    output = subprocess.check_output([sys.executable, "-c", REPLAY, path, tmp_path / "a.png"])
+    assert output.strip() == b"2 set()"
