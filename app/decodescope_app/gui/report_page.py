@@ -50,6 +50,7 @@ class ReportPage(QWidget):
         info = session.info
         layout = QVBoxLayout(self)
         layout.setContentsMargins(20, 16, 20, 16)
+        layout.setSizeConstraint(QVBoxLayout.SizeConstraint.SetNoConstraint)
         layout.addWidget(shrinkable(label(visible(model_name(info)), "headline")))
         started = f"{info.started:%Y-%m-%d %H:%M %Z}"
         layout.addWidget(
@@ -80,6 +81,7 @@ def _facts(session: Session) -> QGridLayout:
     facts["Output"] = _excerpt(request_reports(session)[0].text)
     grid = QGridLayout()
     grid.setVerticalSpacing(3)
+    grid.setHorizontalSpacing(16)
     grid.setColumnStretch(1, 1)
     for row, (name, value) in enumerate(facts.items()):
         grid.addWidget(label(name, "title"), row, 0, Qt.AlignmentFlag.AlignTop)

@@ -1,10 +1,12 @@
 """The main window: wiring only."""
 
 import signal
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QSettings, QSize, Qt, QTimer
-from PySide6.QtGui import QCloseEvent
+from PySide6.QtCore import QSettings, QSize, Qt, QTimer, Signal
+from PySide6.QtGui import QCloseEvent, QPaintEvent
 from PySide6.QtWidgets import (
     QApplication,
     QFileDialog,
@@ -22,7 +24,6 @@ from decodescope.export.tables import CSV_TABLES, TableName
 from decodescope.session.memory import Session
 from decodescope.session.reader import read_session
 from decodescope_app.exporting import export
-from decodescope_app.gui.dashboard import Dashboard
 from decodescope_app.gui.live_run import LiveRun
 from decodescope_app.gui.messages import Banner, StatusBar
 from decodescope_app.gui.playhead import Playhead
@@ -32,6 +33,9 @@ from decodescope_app.gui.theme import DARK, LIGHT, Theme, palette, style_sheet
 from decodescope_app.gui.toolbar import Toolbar
 from decodescope_app.storage import data_folder, new_session_path, sessions_folder
 
+if TYPE_CHECKING:
+    from decodescope_app.gui.dashboard import Dashboard
+
 _EXPORTS: dict[str, tuple[str, TableName]] = {
     "Report page (PNG)": (".png", "tokens"),
     **{f"{table.title()} (CSV)": (f"-{table}.csv", table) for table in CSV_TABLES},
@@ -40,9 +44,13 @@ _EXPORTS: dict[str, tuple[str, TableName]] = {
 
 
 def show_window(app: QApplication, session: Path | None) -> int:
+    opened = (read_session(session), session) if session else None
     window = Window()
-    if session:
-        window.show_session(read_session(session), session)
+    # The plots' library is slow to import, so the window paints before they are made.
+    fill = (lambda: window.show_session(*opened)) if opened else window.draw
+    window.painted.connect(
+        lambda: QTimer.singleShot(0, fill), Qt.ConnectionType.SingleShotConnection
+    )
     window.show()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: QTimer.singleShot(0, app.closeAllWindows))
@@ -54,6 +62,8 @@ def show_window(app: QApplication, session: Path | None) -> int:
 
 
 class Window(QMainWindow):
+    painted = Signal()
+
     def __init__(self) -> None:
         super().__init__()
         self.setWindowTitle("decodescope")
@@ -71,6 +81,18 @@ class Window(QMainWindow):
         self._set_theme(DARK if self._settings.value("dark", system_is_dark, bool) else LIGHT)
         self._connect()
         self._set_running(False)
+
+    @cached_property
+    def dashboard(self) -> "Dashboard":
+        from decodescope_app.gui.dashboard import Dashboard
+
+        dashboard = Dashboard(self._theme)
+        dashboard.token_clicked.connect(self.playhead.select)
+        self._results.addWidget(dashboard, 1)
+        return dashboard
+
+    def draw(self) -> None:
+        self.dashboard.show_frame(self.playhead.frame())
 
     def run(self) -> None:
         try:
@@ -100,6 +122,9 @@ class Window(QMainWindow):
             self.banner.show_error(str(error))
         else:
             self.status.show_text(f"Wrote {path}")
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        self.painted.emit()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.live.close()
@@ -137,7 +162,7 @@ class Window(QMainWindow):
             action.triggered.connect(lambda _=False, it=title: self._ask_to_export(it))
         self.form.grammar.failed.connect(self.banner.show_error)
         self.recent.chosen.connect(self.open)
-        self.playhead.changed.connect(self._draw)
+        self.playhead.changed.connect(self.draw)
         self.live.progressed.connect(self.status.show_progress)
         self.live.began.connect(self._load)
         self.live.grew.connect(self._grow)
@@ -148,24 +173,19 @@ class Window(QMainWindow):
         QApplication.setPalette(palette(theme))
         self.setStyleSheet(style_sheet(theme))
         self.toolbar.set_theme(theme)
-        # The views hold no state of the session, so new ones are simpler than repainted ones.
-        if (old := self._results.takeAt(1)) and (widget := old.widget()):
-            widget.deleteLater()
-        self.dashboard = Dashboard(theme)
-        self.dashboard.token_clicked.connect(self.playhead.select)
-        self._results.addWidget(self.dashboard, 1)
-        self._draw()
 
     def _switch_theme(self) -> None:
         self._settings.setValue("dark", self._theme is LIGHT)
+        # The views hold no state of the session, so new ones are simpler than repainted ones.
+        self.dashboard.hide()
+        self.dashboard.deleteLater()
+        del self.dashboard
         self._set_theme(DARK if self._theme is LIGHT else LIGHT)
+        self.draw()
 
     def _set_running(self, running: bool) -> None:
         self.toolbar.set_running(running)
         self.recent.list.setEnabled(not running)
-
-    def _draw(self) -> None:
-        self.dashboard.show_frame(self.playhead.frame())
 
     def _load(self, session: Session, path: Path) -> None:
         self.path = path
