@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint setup
+.PHONY: run test test-gpu benchmark lint setup
 
 run:
 	@$(PYTHON) packaging/bootstrap.py --window
@@ -9,6 +9,13 @@ run:
 
 test: lint
 	$(BIN)/pytest
+
+test-gpu: setup
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device.')"
+	$(BIN)/pytest -m gpu
+
+benchmark: setup
+	cd tests && ../$(BIN)/python -m benchmarks $(PARTS)
 
 lint: setup
 	$(BIN)/ruff check .

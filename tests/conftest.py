@@ -16,6 +16,11 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("DECODESCOPE_HOME", str(tmp_path / "home"))
@@ -37,7 +42,9 @@ def engine():
 @pytest.fixture
 def tiny_spec(tiny_model):
     defaults = {"model": tiny_model, "device": "cpu", "prompt": "Hello", "max_tokens": 24}
-    return lambda **settings: make_spec(defaults | settings)
+    return lambda **settings: make_spec(
+        defaults | ({"prompt": ""} if "prompts" in settings else {}) | settings
+    )
 
 
 @pytest.fixture

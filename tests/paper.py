@@ -18,7 +18,12 @@ def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms
     vocabulary = list(dict.fromkeys([EOS, *pieces]))
     times_ms = times_ms or [100 + 10 * index for index in range(len(pieces))]
     ends, step_of_token = np.unique(times_ms, return_inverse=True)
-    counts = {"steps": len(ends), "tokens": len(pieces), "distributions": len(pieces)}
+    counts = {
+        "steps": len(ends),
+        "tokens": len(pieces),
+        "distributions": len(pieces),
+        "probes": len(pieces),
+    }
     tables = {name: np.zeros(counts.get(name, 0), dtype) for name, dtype in DTYPES.items()}
     steps, tokens = tables["steps"], tables["tokens"]
     steps["prefill"][:1] = 1
@@ -40,7 +45,13 @@ def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms
     if finish:
         length = sum(len(piece) for piece in pieces if piece != EOS)
         tables["results"] = make_rows(
-            "results", request=0, finish_reason=finish, text_length=length, valid=-1, problem=b""
+            "results",
+            request=0,
+            step=len(ends) - 1,
+            finish_reason=finish,
+            text_length=length,
+            valid=-1,
+            problem=b"",
         )
     return Session(_info(grammar), tables, Outcome(status="finished" if finish else "stopped"))
 
@@ -68,10 +79,13 @@ def _info(grammar):
             context_length=None,
             eos_ids=(0,),
         ),
+        runtime="eager",
         grammar_engine="llguidance" if grammar else None,
         clock="host clock",
-        hardware=Hardware(system="", cpu="", cpu_threads=1, memory_bytes=1, accelerator=None),
+        hardware=Hardware(
+            system="", cpu="", cpu_cores=1, cpu_threads=1, memory_bytes=1, accelerator=None
+        ),
         versions={},
-        setup=SetupTimes(load_ms=None, grammar_engine_ms=None, warm_up_ms=1),
+        setup=SetupTimes(load_ms=None, runtime_ms=None, grammar_engine_ms=None, warm_up_ms=1),
         notes=(),
     )

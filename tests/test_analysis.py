@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from decodescope.analysis.findings import findings
+from decodescope.analysis.findings import findings, remarks
 from decodescope.analysis.report import report
 from decodescope.analysis.requests import request_reports
 from decodescope.analysis.setup import describe_setup
@@ -94,3 +94,18 @@ def test_a_local_models_path_is_not_shown():
 def test_three_significant_digits():
     assert [figure(it) for it in (1234.5, 99.96, 0.012345, None)] == ["1,230", "100", "0.0123", "–"]
     assert [duration(it) for it in (0.0421, 0.9996, 1500)] == ["42.1 µs", "1.00 ms", "1.50 s"]
+
+
+def test_a_stalled_run_says_so():
+    session = paper_session(
+        [b"a", EOS], [100, 2100], stalled_ms=[0, 1000], descheduled_ms=[0, 1000]
+    )
+    assert "stalled for 50.0%" in remarks(session)[0]
+    assert report(session)["marked_steps"] == {"descheduled": 1, "gc": 0, "compile": 0}
+    assert remarks(paper_session([b"a", EOS], stalled_ms=0.1)) == []
+
+
+def test_grammar_cost_is_given_twice():
+    session = paper_session([b"a", EOS], grammar=True, grammar_mask_ms=1, grammar_hidden_ms=4)
+    cost = report(session)["grammar"]
+    assert (cost["took"]["mean_ms"], cost["unhidden"]["mean_ms"]) == (5, 1)

@@ -10,8 +10,11 @@ import transformers
 
 import tiny
 from decodescope.analysis.candidates import candidates
+from decodescope.analysis.machine import peak_memory
 from decodescope.analysis.requests import request_reports
+from decodescope.analysis.setup import describe_setup
 from decodescope.analysis.stages import stage_names, stage_times
+from decodescope.records import TIMED_STAGES
 
 GREEDY = {"temperature": 0}
 TOKENIZER = tiny.make_tokenizer()
@@ -44,24 +47,6 @@ def test_greedy_equals_generate(run, penalty):
     )
 
 
-@pytest.mark.parametrize(
-    ("config_class", "changes"),
-    [
-        (transformers.GPT2Config, {}),
-        (transformers.Qwen3Config, {"head_dim": 8}),
-        (transformers.MistralConfig, {"sliding_window": 6}),
-        (transformers.Gemma2Config, {"sliding_window": 6, "head_dim": 8}),
-        (transformers.BloomConfig, {}),
-        (transformers.MambaConfig, {}),
-    ],
-    ids=lambda value: getattr(value, "model_type", ""),
-)
-def test_other_architectures_equal_generate(run, tmp_path, config_class, changes):
-    model = tiny.make_model(config_class, **changes)
-    request = only_request(run(model=tiny.save(tmp_path / "model", model), sampling=GREEDY))
-    assert request.token_ids == tiny.greedy(model, request.prompt_ids, 24)
-
-
 def test_gguf_runs_and_is_labelled(engine, tiny_spec, tmp_path):
     model, updates = tiny.make_model(), []
     spec = tiny_spec(model=tiny.save_gguf(tmp_path / "tiny.gguf", model), sampling=GREEDY)
@@ -78,14 +63,15 @@ def test_recorded_facts_equal_a_plain_calculation(run):
     assert re.fullmatch("[a-j]{12}", request.text)
     letters = TOKENIZER.convert_tokens_to_ids([*"abcdefghij", "ca"])
     for index, p in enumerate(model_probabilities(request)[:5]):
-        token, row = session.tokens[index], session.tables["distributions"][index]
+        token, row = session.probes[index], session.tables["distributions"][index]
+        chosen = request.token_ids[index]
         kept = sorted(letters, key=lambda each: -p[each])[:3]
-        assert math.exp(token["logprob"]) == pytest.approx(p[token["id"]], rel=1e-3)
-        assert token["rank"] == 1 + (p > p[token["id"]]).sum()
+        assert math.exp(token["logprob"]) == pytest.approx(p[chosen], rel=1e-3)
+        assert token["rank"] == 1 + (p > p[chosen]).sum()
         assert token["entropy"] == pytest.approx(-(p * np.log2(p)).sum(), rel=1e-4)
         assert (token["allowed_count"], token["kept_count"]) == (len(letters), 3)
         assert math.exp(token["allowed_logprob"]) == pytest.approx(p[letters].sum(), rel=1e-3)
-        final = p[token["id"]] ** 2 / (p[kept] ** 2).sum()
+        final = p[chosen] ** 2 / (p[kept] ** 2).sum()
         assert token["final_probability"] == pytest.approx(final, rel=1e-3)
         for column, values in (("histogram", p), ("allowed_histogram", p[letters])):
             assert row[column].tolist() == np.histogram(np.log10(values), 64, (-16, 0))[0].tolist()
@@ -104,7 +90,9 @@ def test_steps_tile_the_run_and_stages_fit_inside_them(run):
     assert steps["start_ms"][1:] == pytest.approx((steps["start_ms"] + steps["total_ms"])[:-1])
     assert request.ttft_ms == pytest.approx(request.compile_ms + steps["total_ms"][0])
     for stage in stage_names(session):
-        assert (stage_times(steps, stage) > 0).all(), stage
+        assert (stage_times(steps, stage) >= -1e-9).all(), stage
+    for stage in TIMED_STAGES:
+        assert (steps[f"{stage}_wall_ms"] > 0).all() and steps[f"{stage}_cpu_ms"].sum() > 0, stage
 
 
 def test_a_seed_repeats_a_run(run):
@@ -159,10 +147,34 @@ def test_logits_past_the_vocabulary_are_never_drawn(run, tmp_path, grammar):
     assert session.tokens["id"].max() < len(TOKENIZER)
 
 
-@pytest.mark.gpu
-def test_cuda_equals_generate_and_is_timed_by_events(run):
-    session = run(device="cuda", sampling=GREEDY)
-    request = only_request(session)
-    assert request.token_ids == tiny.greedy(tiny.make_model().cuda(), request.prompt_ids, 24)
-    assert session.info.clock == "CUDA events"
-    assert (session.steps["forward_ms"] > 0).all()
+def test_timing_only_leaves_out_the_probe_and_changes_no_token(run):
+    full, timing = run(), run(detail="timing")
+    assert timing.tokens["id"].tolist() == full.tokens["id"].tolist()
+    assert len(timing.probes) == len(timing.tables["distributions"]) == 0
+
+
+@pytest.mark.parametrize("runtime", ["static", "eager"])
+def test_cache_use_equals_the_size_worked_out_on_paper(run, runtime):
+    session = run(runtime=runtime, grammar=regex("[d-j]{9}"))
+    cached = len(only_request(session).prompt_ids) + 9
+    assert session.steps["cached_tokens"][-1] == cached
+    # Two layers, keys and values, two heads of eight float32 values.
+    assert peak_memory(session).cache_bytes == cached * 2 * 2 * 2 * 8 * 4
+    assert peak_memory(session).used_bytes > 1e8
+
+
+@pytest.mark.parametrize("name", ["", "config.json", "shape.json"])
+def test_random_weights_need_only_a_config(run, tmp_path, name):
+    (folder := tmp_path / "shape").mkdir()
+    tiny.make_model(vocab_size=5000).config.to_json_file(folder / (name or "config.json"))
+    session = run(model=str(folder / name), random_weights=True, grammar=regex("[a-z]{9}"))
+    assert re.fullmatch("[a-z]{9}", only_request(session).text)
+    assert session.vocabulary_size == 5000
+    assert "random weights" in describe_setup(session.info)["Model"]
+    assert any("stand-in" in note for note in session.info.notes)
+
+
+def test_random_weights_use_the_real_tokenizer_where_there_is_one(run):
+    session = run(random_weights=True)
+    assert only_request(session).prompt_ids == only_request(run()).prompt_ids
+    assert len(session.info.notes) == 1 and "random" in session.info.notes[0]

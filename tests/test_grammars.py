@@ -1,6 +1,7 @@
 """A grammar means the same on every engine."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,8 +10,8 @@ import tiny
 from decodescope.errors import GrammarError
 from decodescope.inputs import read_grammar
 from decodescope.spec import Grammar
-from decodescope.worker.grammars.constraint import Constraint
 from decodescope.worker.grammars.engines import ENGINES
+from decodescope.worker.grammars.masks import Masks
 from decodescope.worker.grammars.schema import judge_output
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.grammars.syntax import check_syntax
@@ -26,20 +27,20 @@ def start(grammar_format, text, engine_name="auto"):
     grammar = Grammar(format=grammar_format, text=text, engine=engine_name)
     check_syntax(grammar)
     check_has_sentences(grammar)
-    matcher = ENGINES[grammar.chosen_engine](VOCABULARY).compile(grammar)
-    return Constraint(matcher, VOCABULARY.eos_ids, torch.device("cpu"))
+    return ENGINES[grammar.chosen_engine](VOCABULARY).compile(grammar)
 
 
-def allowed(constraint):
-    constraint.compute_mask()
-    return set(constraint.bias()[0, : len(VOCABULARY)].eq(0).nonzero().flatten().tolist())
+def allowed(matcher):
+    masks = Masks(matcher, VOCABULARY, 1, torch.device("cpu"))
+    masks.compute([SimpleNamespace(matcher=matcher)])
+    return set(masks.bias(1, len(VOCABULARY))[0].eq(0).nonzero().flatten().tolist())
 
 
-def accepts(constraint, text):
+def accepts(matcher, text):
     for token in [*TOKENIZER.encode(text, add_special_tokens=False), tiny.EOS]:
-        if token not in allowed(constraint):
+        if token not in allowed(matcher):
             return False
-        constraint.advance(token)
+        matcher.advance(token)
     return True
 
 
@@ -75,16 +76,16 @@ def test_gbnf_is_not_lexed_greedily_by_default():
     ("grammar_format", "text"), [("regex", "[^ ]+"), ("gbnf", "root ::= [^ ]+")]
 )
 def test_special_tokens_are_never_text_and_eos_waits(engine_name, grammar_format, text):
-    constraint, specials = start(grammar_format, text, engine_name), set(range(len(tiny.SPECIALS)))
-    assert not allowed(constraint) & specials
-    constraint.advance(TOKENIZER.convert_tokens_to_ids("a"))
-    assert allowed(constraint) & specials == {tiny.EOS}
+    matcher, specials = start(grammar_format, text, engine_name), set(range(len(tiny.SPECIALS)))
+    assert not allowed(matcher) & specials
+    matcher.advance(TOKENIZER.convert_tokens_to_ids("a"))
+    assert allowed(matcher) & specials == {tiny.EOS}
 
 
 @every_engine
 def test_a_branch_that_cannot_end_is_never_entered(engine_name):
-    constraint = start("gbnf", 'root ::= "b" | "a" trap\ntrap ::= "a" trap', engine_name)
-    assert allowed(constraint) == {TOKENIZER.convert_tokens_to_ids("b")}
+    matcher = start("gbnf", 'root ::= "b" | "a" trap\ntrap ::= "a" trap', engine_name)
+    assert allowed(matcher) == {TOKENIZER.convert_tokens_to_ids("b")}
 
 
 ENDLESS = {"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}
@@ -140,3 +141,10 @@ def test_jsonschema_judges_what_an_engine_may_ignore():
     assert judge_output(schema, b"[1, 2]").valid is True
     assert judge_output(schema, b"[1, 1]").valid is False
     assert judge_output(schema, b"[1,").valid is False
+
+
+@every_engine
+def test_a_fork_goes_on_by_itself(engine_name):
+    original = start("regex", "ab|cd", engine_name)
+    assert accepts(original.fork(), "ab")
+    assert accepts(original, "cd")

@@ -32,6 +32,6 @@ def test_greedy_output_and_prompt_equal_generate(run, dtype):
 def test_the_example_passes_jsonschema(run, engine_name):
     settings = read_run_file(EXAMPLES / "recipe.yaml")
     settings["grammar"]["engine"] = engine_name
-    (request,) = request_reports(run(model=DEFAULT_MODEL, max_tokens=400, **settings))
+    (request,) = request_reports(run(model=DEFAULT_MODEL, max_tokens=1500, **settings))
     jsonschema.validate(json.loads(request.text), json.loads(settings["grammar"]["text"]))
     assert (request.finish_reason, request.valid, request.flags) == ("eos", True, [])

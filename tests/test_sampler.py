@@ -1,5 +1,7 @@
 import math
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -7,12 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from decodescope.spec import Sampling
-from decodescope.worker.sampler import NO_TOKEN, Sampler, penalise
+from decodescope.worker.request import NO_TOKEN
+from decodescope.worker.sampler import Sampler, penalise
+from decodescope.worker.top import top_indices
 
 
 def sample(logits, rows=1, **options):
-    sampler = Sampler(Sampling(**options), [0], torch.device("cpu"))
-    return sampler(logits.expand(rows, -1))
+    requests = [SimpleNamespace(random=np.random.default_rng(0))] * rows
+    return Sampler(Sampling(**options))(logits.expand(rows, -1), requests)
 
 
 def log(*probabilities):
@@ -70,5 +74,14 @@ def test_distribution_equals_that_of_transformers(seed, width, temperature, top_
 
 
 def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once():
-    penalised = penalise(torch.tensor([[2.0, -2, 2]]), torch.tensor([[0, 1, 0]]), 2)
+    penalised = penalise(torch.tensor([[2.0, -2, 2]]), torch.tensor([0, 1, 0]), 2)
     assert penalised.tolist() == [[1, -4, 2]]
+
+
+@pytest.mark.parametrize("width", [100, 4096, 5003])
+def test_top_indices_equal_topk(width):
+    values = torch.randn(4, width, generator=torch.Generator().manual_seed(0))
+    values[0, -1] = values[1, :7] = 9
+    values[2, 3:] = -math.inf
+    assert values.gather(-1, top_indices(values, 10)).equal(values.topk(10).values)
+    assert all(len(set(row)) == 10 for row in top_indices(values, 10).tolist())

@@ -1,3 +1,4 @@
+import json
 import random
 import shutil
 import subprocess
@@ -28,9 +29,9 @@ def test_a_run_reads_back_exactly_and_h5py_alone_reads_it(run, tmp_path):
     assert contents(read_session(tmp_path / "0.h5")) == contents(session)
     with h5py.File(tmp_path / "0.h5") as file:
         assert file.attrs["format_version"] == 1
-        assert file["steps/sampling_ms"].attrs["unit"] == b"ms"
-        assert file["tokens/id"][:].tolist() == session.tokens["id"].tolist()
-        assert b"root ::= [a-z]{9}" in file["info/byte"][:].tobytes()
+        assert json.loads(file["steps"].attrs["units"])["sampling_ms"] == "ms"
+        assert file["tokens"]["id"].tolist() == session.tokens["id"].tolist()
+        assert b"root ::= [a-z]{9}" in file["info"][:].tobytes()
 
 
 def test_a_file_is_replaced_only_when_asked(engine, tiny_spec, path):
@@ -46,7 +47,7 @@ def test_a_file_is_replaced_only_when_asked(engine, tiny_spec, path):
 
 def test_a_changed_number_is_told(path):
     with h5py.File(path, "r+") as file:
-        file["steps/total_ms"][1] += 0.001
+        file["steps"][1, "total_ms"] += 0.001
     with pytest.raises(DecodescopeError, match="do not match their digest"):
         read_session(path)
 
@@ -118,11 +119,12 @@ def test_kill_9_keeps_all_but_the_last_second(engine, tiny_spec, tmp_path):
     spec = tiny_spec(grammar={"format": "regex", "text": "[a-z]{8000}"}, max_tokens=8000)
     command = [sys.executable, "-c", RECORD, spec.model_dump_json(), path]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as recorder:
-        seen = [(time.monotonic(), int(recorder.stdout.readline()))]
+        progress = ((time.monotonic(), int(line)) for line in recorder.stdout)
+        seen = [next(progress)]
         with pytest.raises(DecodescopeError, match="Another run is writing"):
             engine.run(spec, path, overwrite=True)
         while seen[-1][0] < seen[0][0] + 1.5:
-            seen.append((time.monotonic(), int(recorder.stdout.readline())))
+            seen.append(next(progress))
         recorder.kill()
     session = read_session(path)
     assert session.outcome.status == "interrupted"

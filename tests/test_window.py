@@ -6,6 +6,7 @@ import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtWidgets import QLabel
 
+from decodescope.analysis.requests import request_reports
 from decodescope.session.reader import read_session
 from decodescope_app.gui.window import Window
 from paper import EOS, paper_session, save
@@ -198,3 +199,36 @@ def test_replay_and_export_never_import_torch(tmp_path):
     path = save(paper_session([b"a", EOS]), tmp_path / "a.h5")
     output = subprocess.check_output([sys.executable, "-c", REPLAY, path, tmp_path / "a.png"])
     assert output.strip() == b"2 set()"
+
+
+def test_a_batch_shows_one_request_at_a_time(window, run, tmp_path):
+    session = run(
+        prompts=["a", "bb", "ccc"], batch_size=2, grammar={"format": "regex", "text": "[d-j]{6}"}
+    )
+    window.open(tmp_path / "0.h5")
+    assert window.form.spec() == session.info.spec
+    output = window.dashboard.output
+    for index, request in reversed(list(enumerate(request_reports(session)))):
+        output.request.setValue(index)
+        assert "".join(run.text for run in output.area.text.lines[0]) == f"{request.text}</s>"
+    window.dashboard.plots[0].step_clicked.emit(len(session.steps) - 2)
+    assert (output.request.value(), window.dashboard.inspector.title.text()) == (2, "Token 5")
+
+
+def test_a_timing_only_session_shows_and_exports(window, run, tmp_path):
+    run(detail="timing")
+    window.open(tmp_path / "0.h5")
+    assert "timing only" in window.dashboard.probability.hint.text()
+    for name in ("a.png", "a.csv", "a.json"):
+        window.export(tmp_path / name, "tokens")
+        assert (tmp_path / name).stat().st_size
+
+
+def test_a_stall_is_marked_and_hidden_grammar_time_is_not_stacked(window, tmp_path):
+    times = {"forward_ms": 4, "grammar_mask_ms": 1, "grammar_hidden_ms": 3}
+    stall = {"stalled_ms": [0, 0, 5], "gc_ms": [0, 0, 5]}
+    open_paper(window, tmp_path, [b"a"] * 3, grammar=True, **times, **stall)
+    steps, _, grammar = window.dashboard.plots
+    assert steps.marks.getData()[0].tolist() == [2]
+    assert (heights(steps, "grammar_mask")[1], heights(grammar, "grammar_hidden")[1]) == (1, 3)
+    assert max(steps.bars["unaccounted"].opts["y1"]) == 10

@@ -16,7 +16,7 @@ from decodescope.session.writer import SessionWriter, check_room, check_session_
 from decodescope.spec import RunSpec
 from decodescope.wire import Message
 
-COMMIT_SECONDS = 0.4
+COMMIT_SECONDS = 0.6
 # A step that does not end this soon after Stop is stuck or slow, and its process is killed.
 STOP_GRACE_SECONDS = 0.6
 _POLL_SECONDS = 0.05

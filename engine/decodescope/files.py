@@ -1,4 +1,4 @@
-"""Rules for every file that decodescope writes."""
+"""Rules for every file that decodescope reads as text, or writes."""
 
 import os
 import uuid
@@ -7,6 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from decodescope.errors import DecodescopeError
+
+
+def read_text(path: Path, limit: int) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(limit + 1)
+    except OSError as error:
+        raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise DecodescopeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    if len(text) > limit:
+        raise DecodescopeError(f"{path} is over the limit of {limit:,} characters.")
+    return text
 
 
 def check_target(path: Path, overwrite: bool) -> None:

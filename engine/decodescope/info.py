@@ -27,6 +27,7 @@ class ModelInfo(Facts):
 class Hardware(Facts):
     system: str
     cpu: str
+    cpu_cores: int
     cpu_threads: int
     memory_bytes: int
     accelerator: str | None
@@ -36,6 +37,7 @@ class SetupTimes(Facts):
     """Work before the request arrives. None where an earlier run had done it, or none was due."""
 
     load_ms: float | None
+    runtime_ms: float | None
     grammar_engine_ms: float | None
     warm_up_ms: float
 
@@ -44,6 +46,7 @@ class RunInfo(Facts):
     started: datetime
     spec: RunSpec
     model: ModelInfo
+    runtime: str
     grammar_engine: str | None
     clock: str
     hardware: Hardware

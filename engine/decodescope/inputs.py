@@ -7,20 +7,9 @@ from typing import Any
 import yaml
 
 from decodescope.errors import DecodescopeError
+from decodescope.files import read_text
+from decodescope.prompt_files import read_prompts
 from decodescope.spec import GRAMMAR_FORMATS, MAX_TEXT_LENGTH
-
-
-def read_text(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_TEXT_LENGTH + 1)
-    except OSError as error:
-        raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise DecodescopeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if len(text) > MAX_TEXT_LENGTH:
-        raise DecodescopeError(f"{path} is over the limit of {MAX_TEXT_LENGTH:,} characters.")
-    return text
 
 
 def read_grammar(path: Path) -> dict[str, str]:
@@ -30,15 +19,15 @@ def read_grammar(path: Path) -> dict[str, str]:
         raise DecodescopeError(
             f"Cannot tell what kind of grammar {path} is. Name it .json, .gbnf, .lark or .regex."
         )
-    text = read_text(path)
+    text = read_text(path, MAX_TEXT_LENGTH)
     if grammar_format == "regex":
         text = text.removesuffix("\n")
     return {"format": grammar_format, "text": text}
 
 
 def read_run_file(path: Path) -> dict[str, Any]:
-    """The settings in a YAML or JSON run file. A grammar's `file` is read from beside it."""
-    text = read_text(path)
+    """The settings in a YAML or JSON run file. Files that it names are read from beside it."""
+    text = read_text(path, MAX_TEXT_LENGTH)
     try:
         settings = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
@@ -53,6 +42,8 @@ def read_run_file(path: Path) -> dict[str, Any]:
             raise DecodescopeError(f"In {path}, `{group}` should hold named settings.")
     # Run files get passed around, so one cannot opt in for its reader.
     settings.pop("trust_remote_code", None)
+    if isinstance(settings.get("prompts"), str):
+        settings["prompts"] = read_prompts(path.parent / settings["prompts"])
     grammar = settings.get("grammar", {})
     if "file" in grammar:
         grammar |= read_grammar(path.parent / str(grammar.pop("file")))

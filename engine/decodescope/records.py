@@ -7,11 +7,23 @@ from numpy.typing import NDArray
 
 Table: TypeAlias = NDArray[Any]
 Rows: TypeAlias = dict[str, Table]
-FinishReason = Literal["eos", "stop", "length", "context"]
+FinishReason = Literal["eos", "stop", "length", "context", "error"]
 
 # In the order in which a step runs them.
-TIMED_STAGES = ("grammar_mask", "forward", "mask_apply", "sampling", "grammar_advance", "probe")
+TIMED_STAGES = ("forward", "grammar_mask", "mask_apply", "sampling", "grammar_advance", "probe")
 GRAMMAR_STAGES = ("grammar_mask", "mask_apply", "grammar_advance")
+DEVICE_STAGES = ("forward", "mask_apply", "sampling", "probe")
+STALL_CAUSES = ("descheduled", "gc", "compile")
+# STAGE_ms is what a stage added to its step; the others are the same stage on each clock.
+STEP_TIMES = (
+    "start_ms",
+    "total_ms",
+    *(f"{stage}{clock}_ms" for stage in TIMED_STAGES for clock in ("", "_wall", "_cpu")),
+    *(f"{stage}_device_ms" for stage in DEVICE_STAGES),
+    "grammar_hidden_ms",
+    "stalled_ms",
+    *(f"{cause}_ms" for cause in STALL_CAUSES),
+)
 
 # The top candidates by the model, after the grammar, and after the sampler.
 CANDIDATES = (3, 10)
@@ -32,28 +44,39 @@ TABLES: dict[str, dict[str, Column]] = {
     "requests": {
         "arrival_ms": Column("<f8", "ms"),
         "compile_ms": Column("<f8", "ms"),
+        "seed": Column("<u8"),
         "prompt_start": Column("<i8", "tokens"),
         "prompt_length": Column("<i4", "tokens"),
     },
     "prompts": {"id": Column("<i4")},
     "results": {
         "request": Column("<i4"),
+        "step": Column("<i8"),
         "finish_reason": Column("S8"),
         "text_length": Column("<i8", "bytes"),
         "valid": Column("i1"),
-        "problem": Column("S256"),
+        "problem": Column("S512"),
     },
     "steps": {
         "prefill": Column("u1"),
-        "start_ms": Column("<f8", "ms"),
-        "total_ms": Column("<f8", "ms"),
-        **{f"{stage}_ms": Column("<f8", "ms") for stage in TIMED_STAGES},
+        "batch": Column("<i4", "requests"),
+        "cached_tokens": Column("<i8", "tokens"),
+        **dict.fromkeys(STEP_TIMES, Column("<f8", "ms")),
+    },
+    "memory": {
+        "step": Column("<i8"),
+        "used_bytes": Column("<i8", "bytes"),
+        "cache_bytes": Column("<i8", "bytes"),
+        "cache_reserved_bytes": Column("<i8", "bytes"),
     },
     "tokens": {
         "request": Column("<i4"),
         "step": Column("<i8"),
         "id": Column("<i4"),
         "time_ms": Column("<f8", "ms"),
+    },
+    # One row for each row of `tokens`, or none in a run that recorded timing only.
+    "probes": {
         "logprob": Column("<f4", "nats"),
         "final_probability": Column("<f4", "probability"),
         "rank": Column("<i4"),
@@ -62,7 +85,7 @@ TABLES: dict[str, dict[str, Column]] = {
         "allowed_logprob": Column("<f4", "nats"),
         "kept_count": Column("<i4", "tokens"),
     },
-    # One row for each row of `tokens`, apart because it is wide and read one token at a time.
+    # The rest of each probe, apart because it is wide and read one token at a time.
     "distributions": {
         "candidate_id": Column("<i4", "", CANDIDATES),
         "candidate_logprob": Column("<f4", "nats", CANDIDATES),

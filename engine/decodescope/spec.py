@@ -8,10 +8,15 @@ from decodescope.errors import DecodescopeError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TEXT_LENGTH = 4_000_000
+MAX_BATCH_SIZE = 256
+MAX_PROMPTS = 100_000
 
 GrammarFormat = Literal["json", "gbnf", "lark", "regex"]
 GrammarEngineName = Literal["auto", "llguidance", "xgrammar"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+RuntimeName = Literal["auto", "compiled", "static", "eager"]
+Detail = Literal["full", "timing"]
+Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
 
 GRAMMAR_FORMATS: dict[GrammarFormat, str] = {
     "json": "JSON Schema",
@@ -38,7 +43,7 @@ class Sampling(Settings):
 
 class Grammar(Settings):
     format: GrammarFormat
-    text: str = Field(max_length=MAX_TEXT_LENGTH)
+    text: Text
     engine: GrammarEngineName = "auto"
 
     @property
@@ -56,13 +61,28 @@ class RunSpec(Settings):
     device: str = "auto"
     dtype: Dtype = "auto"
     trust_remote_code: bool = False
-    prompt: str = Field(max_length=MAX_TEXT_LENGTH)
-    system: str = Field(default="", max_length=MAX_TEXT_LENGTH)
+    random_weights: bool = False
+    runtime: RuntimeName = "auto"
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    detail: Detail = "full"
+    prompt: Text = ""
+    prompts: tuple[Text, ...] = Field(default=(), max_length=MAX_PROMPTS)
+    batch_size: int = Field(default=1, ge=1, le=MAX_BATCH_SIZE)
+    system: Text = ""
     raw: bool = False
     max_tokens: int = Field(default=256, ge=1, le=10_000_000)
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     sampling: Sampling = Sampling()
     grammar: Grammar | None = None
+
+    @property
+    def slots(self) -> int:
+        """How many requests are decoded at once."""
+        return min(self.batch_size, len(self.prompts) or self.batch_size)
+
+    @property
+    def first_prompt(self) -> str:
+        return self.prompts[0] if self.prompts else self.prompt
 
     @field_validator("device")
     @classmethod
@@ -77,19 +97,26 @@ class RunSpec(Settings):
 def make_spec(settings: dict[str, Any]) -> RunSpec:
     """Build a spec, naming the first setting that is wrong in one plain sentence."""
     try:
-        return RunSpec.model_validate(settings)
+        spec = RunSpec.model_validate(settings)
     except ValidationError as error:
-        problem = min(error.errors(), key=lambda each: each["type"] == "missing")
+        raise DecodescopeError(_explain(error)) from error
+    if spec.prompt and spec.prompts:
+        raise DecodescopeError("Both a prompt and a set of prompts were given. Keep one.")
+    if "prompt" not in settings and not spec.prompts:
+        raise DecodescopeError("No prompt was given. Set one and run again.")
+    return spec
+
+
+def _explain(error: ValidationError) -> str:
+    problem = min(error.errors(), key=lambda each: each["type"] == "missing")
     name = next(part for part in reversed(problem["loc"]) if isinstance(part, str))
     if problem["type"] == "missing":
-        raise DecodescopeError(f"No {name} was given. Set one and run again.")
+        return f"No {name} was given. Set one and run again."
     if problem["type"] == "extra_forbidden":
         where = ".".join(map(str, problem["loc"]))
-        raise DecodescopeError(f"There is no setting named {where}. Check its spelling and place.")
+        return f"There is no setting named {where}. Check its spelling and place."
     rule = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
-    raise DecodescopeError(
-        f"The setting {name} is {problem['input']!r:.60}; it {_as_clause(rule)}."
-    )
+    return f"The setting {name} is {problem['input']!r:.60}; it {_as_clause(rule)}."
 
 
 def _as_clause(rule: str) -> str:

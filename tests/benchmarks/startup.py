@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 
+from benchmarks.common import Row
+
 _CHILD = """
 import os
 from decodescope_app.cli.main import main
@@ -14,14 +16,13 @@ main()
 """
 
 
-def first_paint_seconds(repeats=5):
+def rows(device):
     times = []
-    for _ in range(repeats):
+    for _ in range(9):
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", _CHILD], check=True)
+        subprocess.run([sys.executable, "-c", _CHILD], check=True, capture_output=True)
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-if __name__ == "__main__":
-    print(f"{first_paint_seconds():.2f} s")
+    seconds = statistics.median(times)
+    yield Row(
+        "Start to the window's first paint", "within 1.5 s", f"{seconds:.2f} s", seconds <= 1.5
+    )

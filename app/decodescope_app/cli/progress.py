@@ -25,7 +25,11 @@ class RunProgress(progress.Progress):
     def show(self, update: Progress | Session) -> None:
         if isinstance(update, Session):
             count, limit = len(update.tokens), update.info.spec.max_tokens
-            update = Progress(text=f"Token {count:,} of at most {limit:,}", fraction=count / limit)
+            text = f"Token {count:,} of at most {limit:,}"
+            if len(update.requests) > 1:
+                count, limit = len(update.tables["results"]), len(update.requests)
+                text = f"{count:,} of {limit:,} requests done, {len(update.tokens):,} tokens"
+            update = Progress(text=text, fraction=count / limit)
         # `update` cannot take a total back to None, which is what makes the bar pulse.
         self.tasks[0].total = None if update.fraction is None else 1.001
         self.update(self._task, description=visible(update.text), completed=update.fraction)

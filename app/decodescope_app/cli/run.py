@@ -10,8 +10,9 @@ from typer import Exit, Option
 from decodescope.client import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_grammar, read_run_file
+from decodescope.prompt_files import read_prompts
 from decodescope.session.reader import read_session
-from decodescope.spec import DEFAULT_MODEL, Dtype, GrammarEngineName, make_spec
+from decodescope.spec import DEFAULT_MODEL, Detail, Dtype, GrammarEngineName, RuntimeName, make_spec
 from decodescope_app.cli.progress import RunProgress
 from decodescope_app.cli.report import AsJson, print_report
 from decodescope_app.cli.terminal import say
@@ -33,7 +34,22 @@ def run(
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Run Python code that ships with the model.")
     ] = False,
+    random_weights: Annotated[
+        bool | None,
+        Option("--random-weights/--real-weights", help="Time the model's shape, from its config."),
+    ] = None,
+    runtime: Annotated[
+        RuntimeName | None, Option(help="auto (default) is a static cache, with graphs on CUDA.")
+    ] = None,
+    threads: Annotated[int | None, Option(help="CPU threads for torch.")] = None,
+    detail: Annotated[
+        Detail | None, Option(help="timing leaves out the distribution probe. Default: full.")
+    ] = None,
     prompt: Annotated[str | None, Option(help="The user's message.")] = None,
+    prompts: Annotated[Path | None, Option(help="A .txt, .jsonl or .json set of prompts.")] = None,
+    batch_size: Annotated[
+        int | None, Option(help="Requests at once, 1 (default) to 256. One prompt is copied.")
+    ] = None,
     system: Annotated[str | None, Option(help="A system message.")] = None,
     raw: Annotated[bool | None, Option("--raw/--chat", help="Skip the chat template.")] = None,
     max_tokens: Annotated[int | None, Option(help="The token limit. Default: 256.")] = None,
@@ -58,13 +74,21 @@ def run(
     settings = _read_config(config) if config else {}
     if model is not None and model != settings.get("model", DEFAULT_MODEL):
         settings.pop("revision", None)
+    if prompt is not None or prompts:
+        settings = {name: it for name, it in settings.items() if name not in ("prompt", "prompts")}
     settings |= _given(
         model=model,
         revision=revision,
         device=device,
         dtype=dtype,
         trust_remote_code=trust_remote_code,
+        random_weights=random_weights,
+        runtime=runtime,
+        threads=threads,
+        detail=detail,
         prompt=prompt,
+        prompts=prompts and read_prompts(prompts),
+        batch_size=batch_size,
         system=system,
         raw=raw,
         max_tokens=max_tokens,

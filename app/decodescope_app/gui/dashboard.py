@@ -1,31 +1,30 @@
 """The views of a session, laid out."""
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QSplitter, QVBoxLayout, QWidget
 
-from decodescope_app.gui.playhead import Frame
+from decodescope_app.gui.playhead import Frame, Playhead
 from decodescope_app.gui.theme import Theme
 from decodescope_app.gui.views.histograms import LatencyHistogram, ProbabilityHistogram
 from decodescope_app.gui.views.inspector import Inspector
 from decodescope_app.gui.views.output import OutputView
+from decodescope_app.gui.views.step_plots import step_plots
 from decodescope_app.gui.views.summary import SummaryStrip
-from decodescope_app.gui.views.token_plots import token_plots
 
 
 class Dashboard(QWidget):
-    token_clicked = Signal(int)
-
-    def __init__(self, theme: Theme) -> None:
+    def __init__(self, theme: Theme, playhead: Playhead) -> None:
         super().__init__()
         self.summary = SummaryStrip()
-        self.plots = token_plots(theme)
+        self.plots = step_plots(theme)
         self.latency = LatencyHistogram(theme)
         self.probability = ProbabilityHistogram(theme)
         self.output = OutputView(theme)
         self.inspector = Inspector(theme)
         for plot in self.plots:
-            plot.token_clicked.connect(self.token_clicked)
-        self.output.token_clicked.connect(self.token_clicked)
+            plot.step_clicked.connect(playhead.select_step)
+        self.output.area.token_clicked.connect(playhead.select)
+        self.output.request.valueChanged.connect(playhead.select_request)
 
         across, down = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
         histograms = _split(across, {self.latency: 1000, self.probability: 1000})

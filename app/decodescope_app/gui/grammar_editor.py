@@ -18,7 +18,7 @@ from decodescope.inputs import read_grammar
 from decodescope.spec import GRAMMAR_FORMATS, Grammar, GrammarEngineName
 from decodescope_app.gui.text_editor import TextEditor
 from decodescope_app.gui.theme import fixed_font
-from decodescope_app.gui.widgets import explained, label, link_button
+from decodescope_app.gui.widgets import explained, heading, label, link_button
 
 
 class GrammarEditor(QWidget):
@@ -43,14 +43,10 @@ class GrammarEditor(QWidget):
         row = QHBoxLayout()
         row.addWidget(self.format, 1)
         row.addWidget(self.engine, 1)
-        heading = QHBoxLayout()
-        heading.addWidget(label("Grammar", "title"), 1)
-        heading.addWidget(self._place)
-        heading.addWidget(browse)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
-        layout.addLayout(heading)
+        layout.addLayout(heading("Grammar", self._place, browse))
         layout.addLayout(row)
         layout.addWidget(self.text)
 

@@ -12,9 +12,10 @@ from decodescope.spec import RunSpec
 from decodescope_app.gui.run_thread import RunThread
 
 _QUICKEST_MS = 100
-_SLOWEST_MS = 1000
-# Drawing competes with the model for the CPU, so it gets about this share of one core.
-_DRAWING_SHARE = 0.1
+_SLOWEST_MS = 1500
+# The share of one core that drawing gets: with a core to itself, and when it takes the model's.
+_FREE_SHARE = 0.3
+_CROWDED_SHARE = 0.02
 
 
 class LiveRun(QObject):
@@ -59,7 +60,9 @@ class LiveRun(QObject):
     def _pull(self) -> None:
         assert self._thread
         earlier, self._cpu_seconds = self._cpu_seconds, time.thread_time()
-        affordable_ms = round((self._cpu_seconds - earlier) * 1000 / _DRAWING_SHARE)
+        affordable_ms = round(
+            (self._cpu_seconds - earlier) * 1000 / _drawing_share(self._thread.latest)
+        )
         self._timer.setInterval(min(max(_QUICKEST_MS, affordable_ms), _SLOWEST_MS))
         shown, self._shown = self._shown, self._thread.latest
         if self._shown is shown:
@@ -78,3 +81,11 @@ class LiveRun(QObject):
         self._timer.stop()
         error, self._thread = self._thread.error, None
         self.ended.emit(error or "")
+
+
+def _drawing_share(latest: Progress | Session) -> float:
+    if isinstance(latest, Progress):
+        return _FREE_SHARE
+    hardware = latest.info.hardware
+    busy_cores = hardware.cpu_threads if latest.info.model.device == "cpu" else 1
+    return _FREE_SHARE if busy_cores < hardware.cpu_cores else _CROWDED_SHARE

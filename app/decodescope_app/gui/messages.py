@@ -5,6 +5,7 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar
 
+from decodescope.analysis.costs import describe_costs
 from decodescope.analysis.setup import describe_grammar, describe_setup, model_name
 from decodescope.info import Progress
 from decodescope.session.memory import Session
@@ -64,7 +65,15 @@ class StatusBar(QStatusBar):
             f"{status.title()}. {'Saving to' if status == 'running' else 'Saved in'} {path}"
         )
         device = info.hardware.accelerator or info.model.device
-        parts = (model_name(info)[-60:], f"{device}, {info.model.dtype}", describe_grammar(info))
+        parts = (
+            model_name(info)[-60:],
+            f"{device}, {info.model.dtype}",
+            info.runtime,
+            describe_grammar(info),
+        )
         self._setup.setText(visible(" · ".join(parts)))
-        facts = (f"{name}: {value}" for name, value in describe_setup(info).items())
+        facts = (
+            f"{name}: {value}"
+            for name, value in (describe_setup(info) | describe_costs(session)).items()
+        )
         self._setup.setToolTip(tooltip("\n".join(facts)))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from decodescope.analysis.requests import token_indices
 from decodescope.session.memory import Session
 
 _TICK_MS = 33
@@ -16,9 +17,11 @@ class Frame(NamedTuple):
 
     # The session up to the playhead.
     session: Session
-    selected: int | None
-    # Tokens in the whole session, so that axes hold still during a replay.
+    # Steps in the whole session, so that axes hold still during a replay.
     length: int
+    # The request whose text is showing, and one of its rows in the table of tokens.
+    request: int = 0
+    selected: int | None = None
 
 
 class Playhead(QObject):
@@ -28,8 +31,9 @@ class Playhead(QObject):
         super().__init__(parent)
         self.session: Session | None = None
         self.speed = 1.0
-        # None follows the end; a selection of None follows the position.
+        # Each is None until the user chooses, and then follows the latest.
         self._position: int | None = None
+        self._request: int | None = None
         self._selected: int | None = None
         self._time_ms = self._last_tick = 0.0
         self._timer = QTimer(self, interval=_TICK_MS)
@@ -37,18 +41,12 @@ class Playhead(QObject):
 
     @property
     def length(self) -> int:
-        return len(self.session.tokens) if self.session else 0
+        return len(self.session.steps) if self.session else 0
 
     @property
     def position(self) -> int:
-        """How many tokens are showing."""
+        """How many steps are showing."""
         return self.length if self._position is None else self._position
-
-    @property
-    def selected(self) -> int | None:
-        if self._selected is not None:
-            return self._selected
-        return self.position - 1 if self.position else None
 
     @property
     def playing(self) -> bool:
@@ -57,10 +55,15 @@ class Playhead(QObject):
     def frame(self) -> Frame | None:
         if self.session is None:
             return None
-        return Frame(self.session.until(self.position), self.selected, self.length)
+        session = self.session.until(self.position)
+        request = _oldest_unfinished(session) if self._request is None else self._request
+        selected = self._selected
+        if selected is None and len(own := token_indices(session, request)):
+            selected = int(own[-1])
+        return Frame(session, self.length, request, selected)
 
     def load(self, session: Session | None) -> None:
-        self.session = session
+        self.session, self._request = session, None
         self.seek(self.length)
 
     def grow(self, session: Session) -> None:
@@ -72,17 +75,31 @@ class Playhead(QObject):
         self._timer.stop()
         self._move(position)
 
-    def step(self, tokens: int) -> None:
-        """Move the selection. Unless the user has picked a token, the position moves with it."""
-        if self._selected is None or self._selected + tokens >= self.position:
-            self.seek(self.position + tokens)
-        else:
-            self.select(max(0, self._selected + tokens))
+    def step(self, count: int) -> None:
+        """Move among the request's tokens if the user has picked one, or else move the position."""
+        if (frame := self.frame()) and self._selected is not None:
+            own = token_indices(frame.session, frame.request)
+            if (place := max(0, int(own.searchsorted(self._selected)) + count)) < len(own):
+                self.select(int(own[place]))
+                return
+        self.seek(self.position + count)
 
     def select(self, index: int) -> None:
-        if 0 <= index < self.position:
-            self._selected = index
-            self.changed.emit()
+        assert self.session
+        self._selected, self._request = index, int(self.session.tokens["request"][index])
+        self.changed.emit()
+
+    def select_step(self, step: int) -> None:
+        """Its token for the request that is showing, or else its first."""
+        frame = self.frame()
+        assert frame
+        tokens = frame.session.tokens
+        if len(indices := np.flatnonzero(tokens["step"] == step)):
+            self.select(int(indices[np.argmax(tokens["request"][indices] == frame.request)]))
+
+    def select_request(self, request: int) -> None:
+        self._selected, self._request = None, request
+        self.changed.emit()
 
     def toggle(self) -> None:
         if self.playing or not self.session:
@@ -90,19 +107,20 @@ class Playhead(QObject):
             self.changed.emit()
             return
         position = self.position if self.position < self.length else 0
-        self._time_ms = self.session.tokens["time_ms"][position - 1] if position else 0.0
+        self._time_ms = self.session.steps["start_ms"][position] if position else 0.0
         self._last_tick = time.monotonic()
         self._timer.start()
         self._move(position)
 
     def advance(self, wall_ms: float) -> None:
-        """Show the tokens that the run put out in this much time, at the replay's speed."""
+        """Show the steps that the run took in this much time, at the replay's speed."""
         assert self.session
         self._time_ms += wall_ms * self.speed
-        position = int(np.searchsorted(self.session.tokens["time_ms"], self._time_ms, "right"))
+        ends = self.session.steps["start_ms"] + self.session.steps["total_ms"]
+        position = int(ends.searchsorted(self._time_ms, "right"))
         if position == self.length:
             self.seek(position)
-        elif position != self.position:
+        elif position > self.position:
             self._move(position)
 
     def _tick(self) -> None:
@@ -113,3 +131,10 @@ class Playhead(QObject):
         self._position = None if position >= self.length else max(0, position)
         self._selected = None
         self.changed.emit()
+
+
+def _oldest_unfinished(session: Session) -> int:
+    """It changes only when a request ends, so the text that streams does not jump about."""
+    ended = np.zeros(len(session.requests), bool)
+    ended[session.tables["results"]["request"]] = True
+    return int(ended.argmin())

@@ -45,7 +45,7 @@ class RecentSessions(QWidget):
         lines = (
             f"{info.started.astimezone():%Y-%m-%d %H:%M:%S} · {count}",
             f"{model_name(info).rpartition('/')[2]} · {describe_grammar(info)}",
-            " ".join(info.spec.prompt[:120].split()),
+            " ".join(info.spec.first_prompt[:120].split()),
         )
         entries = self._read() | {str(path.absolute()): "\n".join(map(visible, lines))}
         entries = dict(list(entries.items())[-_MOST:])

@@ -7,6 +7,7 @@ from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
 
+from decodescope.analysis.costs import describe_costs
 from decodescope.analysis.findings import remarks
 from decodescope.analysis.requests import request_reports
 from decodescope.analysis.setup import describe_setup, model_name
@@ -16,8 +17,8 @@ from decodescope.text import visible
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import LIGHT, palette, style_sheet
 from decodescope_app.gui.views.histograms import LatencyHistogram, ProbabilityHistogram
+from decodescope_app.gui.views.step_plots import step_plots
 from decodescope_app.gui.views.summary import SummaryStrip
-from decodescope_app.gui.views.token_plots import token_plots
 from decodescope_app.gui.widgets import label, shrinkable
 
 _WIDTH = 1100
@@ -60,8 +61,8 @@ class ReportPage(QWidget):
         for remark in remarks(session):
             layout.addWidget(label(visible(remark), "note", wrap=True))
 
-        frame = Frame(session, selected=None, length=len(session.tokens))
-        summary, plots = SummaryStrip(), token_plots(LIGHT)
+        frame = Frame(session, len(session.steps))
+        summary, plots = SummaryStrip(), step_plots(LIGHT)
         latency, probability = LatencyHistogram(LIGHT), ProbabilityHistogram(LIGHT)
         probability.subject.choose("chosen")
         layout.addWidget(summary)
@@ -77,8 +78,10 @@ class ReportPage(QWidget):
 
 
 def _facts(session: Session) -> QGridLayout:
-    facts = describe_setup(session.info) | {"Prompt": _excerpt(session.info.spec.prompt)}
-    facts["Output"] = _excerpt(request_reports(session)[0].text)
+    facts = describe_setup(session.info) | describe_costs(session)
+    which = " 0" if len(session.requests) > 1 else ""
+    facts[f"Prompt{which}"] = _excerpt(session.info.spec.first_prompt)
+    facts[f"Output{which}"] = _excerpt(request_reports(session)[0].text)
     grid = QGridLayout()
     grid.setVerticalSpacing(3)
     grid.setHorizontalSpacing(16)

@@ -18,17 +18,17 @@ from PySide6.QtWidgets import (
 
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_run_file
-from decodescope.spec import Dtype, RunSpec, Sampling, make_spec
+from decodescope.spec import Detail, Dtype, RunSpec, RuntimeName, Sampling, make_spec
 from decodescope_app.gui.grammar_editor import GrammarEditor
-from decodescope_app.gui.text_editor import TextEditor
-from decodescope_app.gui.widgets import explained, label, link_button
+from decodescope_app.gui.prompt_editor import PromptEditor
+from decodescope_app.gui.widgets import explained, heading, label, link_button
 from decodescope_assets import EXAMPLES
 
 _EXAMPLES = {
-    "A recipe (JSON Schema)": "recipe.yaml",
-    "A shopping list (GBNF)": "shopping_list.yaml",
-    "A query (Lark)": "query.yaml",
-    "A date (regex)": "date.yaml",
+    "a recipe (JSON Schema)": "recipe.yaml",
+    "a shopping list (GBNF)": "shopping_list.yaml",
+    "a query (Lark)": "query.yaml",
+    "a date (regex)": "date.yaml",
 }
 # Typed as text: a spin box would silently round or clamp what the user meant.
 _NUMBERS = {
@@ -39,6 +39,8 @@ _NUMBERS = {
     "repetition_penalty": ("Repetition", "Penalises tokens of the prompt and output. 1 is off."),
     "seed": ("Seed", "The same seed and settings repeat a run."),
     "max_tokens": ("Token limit", "The most tokens to generate."),
+    "batch_size": ("Batch size", "Requests decoded at once. A single prompt is copied to fill it."),
+    "threads": ("Threads", "CPU threads for torch."),
 }
 
 
@@ -54,13 +56,21 @@ class SetupForm(QWidget):
         self.dtype = explained(QComboBox(), "auto is the checkpoint's.")
         self.dtype.addItems(get_args(Dtype))
         self.trust = explained(
-            QCheckBox("Run the model's own code"),
+            QCheckBox("Run its own code"),
             "Python code that ships with a model runs with your rights.",
         )
-        self.system = TextEditor("System message (optional)")
-        self.system.setFixedHeight(28)
-        self.prompt = TextEditor("The user's message")
-        self.raw = explained(QCheckBox("Raw text"), "Skip the chat template.")
+        self.random_weights = explained(
+            QCheckBox("Random weights"), "Time the model's shape from its config, with no download."
+        )
+        self.runtime = explained(
+            QComboBox(),
+            "auto: a static cache, with CUDA graphs on a GPU. compiled: also torch.compile. "
+            "static: no graphs. eager: the model's own cache, one request at a time.",
+        )
+        self.runtime.addItems(get_args(RuntimeName))
+        self.detail = explained(QComboBox(), "timing leaves out the distribution probe.")
+        self.detail.addItems(get_args(Detail))
+        self.prompt = PromptEditor()
         self.grammar = GrammarEditor()
         self.numbers = {name: explained(QLineEdit(), hint) for name, (_, hint) in _NUMBERS.items()}
         self.stop = explained(
@@ -69,7 +79,8 @@ class SetupForm(QWidget):
         )
         self._lay_out()
         self.model.textChanged.connect(self._forget_the_last_model)
-        self._load_example("recipe.yaml")
+        self.numbers["threads"].setPlaceholderText("auto")
+        self.fill(_example("recipe.yaml"))
 
     def spec(self) -> RunSpec:
         numbers = {name: field.text().strip() for name, field in self.numbers.items()}
@@ -80,9 +91,12 @@ class SetupForm(QWidget):
                 "device": self.device.currentText().strip(),
                 "dtype": self.dtype.currentText(),
                 "trust_remote_code": self.trust.isChecked(),
-                "system": self.system.value(),
-                "prompt": self.prompt.value(),
-                "raw": self.raw.isChecked(),
+                "random_weights": self.random_weights.isChecked(),
+                "runtime": self.runtime.currentText(),
+                "detail": self.detail.currentText(),
+                "threads": numbers["threads"] or None,
+                "batch_size": numbers["batch_size"],
+                **self.prompt.settings(),
                 "max_tokens": numbers["max_tokens"],
                 "stop": self._stop_strings(),
                 "sampling": {
@@ -98,16 +112,22 @@ class SetupForm(QWidget):
         self.trust.setChecked(spec.trust_remote_code)
         self.device.setCurrentText(spec.device)
         self.dtype.setCurrentText(spec.dtype)
-        self.system.set_value(spec.system)
-        self.prompt.set_value(spec.prompt)
-        self.raw.setChecked(spec.raw)
-        self.grammar.fill(spec.grammar)
-        values = spec.sampling.model_dump() | {"max_tokens": spec.max_tokens}
-        for name, field in self.numbers.items():
-            field.setText(str(values[name]).removesuffix(".0"))
-        self.stop.setText(json.dumps(spec.stop, ensure_ascii=False)[1:-1])
-        for field in (self.model, self.revision, self.stop):
+        self.random_weights.setChecked(spec.random_weights)
+        self.runtime.setCurrentText(spec.runtime)
+        self.detail.setCurrentText(spec.detail)
+        for name in ("threads", "batch_size"):
+            self.numbers[name].setText(str(getattr(spec, name) or ""))
+        self._fill_task(spec)
+        for field in (self.model, self.revision):
             field.setCursorPosition(0)
+
+    def _fill_task(self, spec: RunSpec) -> None:
+        """What is asked of the model, apart from which model it is and how it runs."""
+        self.prompt.fill(spec)
+        self.grammar.fill(spec.grammar)
+        for name, value in (spec.sampling.model_dump() | {"max_tokens": spec.max_tokens}).items():
+            self.numbers[name].setText(str(value).removesuffix(".0"))
+        self.stop.setText(json.dumps(spec.stop, ensure_ascii=False)[1:-1])
 
     def _stop_strings(self) -> Any:
         try:
@@ -121,20 +141,6 @@ class SetupForm(QWidget):
         self.revision.clear()
         self.trust.setChecked(False)
 
-    def _load_example(self, name: str) -> None:
-        """An example leaves the user's choice of model as it is."""
-        chosen = {
-            "model": self.model.text().strip(),
-            "revision": self.revision.text().strip(),
-            "dtype": self.dtype.currentText(),
-            "trust_remote_code": self.trust.isChecked(),
-        }
-        device = self.device.currentText()
-        self.fill(
-            make_spec(read_run_file(EXAMPLES / name) | {k: v for k, v in chosen.items() if v})
-        )
-        self.device.setCurrentText(device)
-
     def _choose_folder(self) -> None:
         if name := QFileDialog.getExistingDirectory(self, "Choose a model folder"):
             self.model.setText(str(Path(name)))
@@ -147,38 +153,37 @@ class SetupForm(QWidget):
         browse = link_button("Open…", browse_menu := QMenu(self))
         browse_menu.addAction("A model folder…").triggered.connect(self._choose_folder)
         browse_menu.addAction("A GGUF file…").triggered.connect(self._choose_gguf)
-        examples = link_button("Examples ▾", examples_menu := QMenu(self))
+        self.prompt.menu.addSeparator()
         for title, name in _EXAMPLES.items():
-            action = examples_menu.addAction(title)
-            action.triggered.connect(lambda _=False, it=name: self._load_example(it))
-        numbers = {_NUMBERS[name][0]: field for name, field in self.numbers.items()}
+            action = self.prompt.menu.addAction(f"Example: {title}")
+            action.triggered.connect(lambda _=False, it=name: self._fill_task(_example(it)))
+        numbers: dict[str, QWidget] = {_NUMBERS[name][0]: it for name, it in self.numbers.items()}
+        running = {title: numbers.pop(title) for title in ("Batch size", "Threads")}
+        running |= {"Runtime": self.runtime, "Record": self.detail}
+        switches = QHBoxLayout()
+        switches.addWidget(self.trust)
+        switches.addWidget(self.random_weights)
 
         layout = QVBoxLayout(self)
         layout.setContentsMargins(8, 6, 4, 4)
         layout.setSpacing(4)
-        layout.addLayout(_heading("Model", browse))
+        layout.addLayout(heading("Model", browse))
         layout.addWidget(self.model)
         layout.addLayout(
             _fields({"Device": self.device, "Dtype": self.dtype, "Revision": self.revision})
         )
-        layout.addWidget(self.trust)
+        layout.addLayout(switches)
         layout.addSpacing(4)
-        layout.addLayout(_heading("Prompt", examples, self.raw))
-        layout.addWidget(self.system)
-        layout.addWidget(self.prompt, 2)
+        layout.addWidget(self.prompt, 3)
         layout.addSpacing(4)
-        layout.addWidget(self.grammar, 5)
+        layout.addWidget(self.grammar, 6)
         layout.addSpacing(4)
-        layout.addWidget(label("Sampling", "title"))
-        layout.addLayout(_fields(numbers | {"Stop strings": self.stop}))
+        layout.addWidget(label("Decoding", "title"))
+        layout.addLayout(_fields(numbers | {"Stop strings": self.stop} | running))
 
 
-def _heading(title: str, *controls: QWidget) -> QHBoxLayout:
-    row = QHBoxLayout()
-    row.addWidget(label(title, "title"), 1)
-    for control in controls:
-        row.addWidget(control)
-    return row
+def _example(name: str) -> RunSpec:
+    return make_spec(read_run_file(EXAMPLES / name))
 
 
 def _fields(fields: dict[str, QWidget]) -> QGridLayout:
@@ -189,6 +194,7 @@ def _fields(fields: dict[str, QWidget]) -> QGridLayout:
         row, column = divmod(index, 4)
         grid.addWidget(label(title, "muted"), 2 * row, column)
         field.setAccessibleName(title)
+        field.setMinimumWidth(50)
         grid.addWidget(field, 2 * row + 1, column)
         grid.setColumnStretch(column, 1)
     return grid

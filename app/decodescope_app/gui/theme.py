@@ -28,8 +28,10 @@ STAGE_COLOURS = {
     "sampling": "#009e73",
     "grammar_advance": "#d9cd2b",
     "probe": "#cc79a7",
+    "stalled": "#7b68c8",
     "unaccounted": "#8b929c",
 }
+HIDDEN_COLOUR = "#e8b896"
 GRAMMAR_COLOUR = STAGE_COLOURS["grammar_mask"]
 
 

@@ -30,9 +30,9 @@ class Toolbar(QToolBar):
         self.addSeparator()
 
         self.rewind = self._add("Go to the start", "skip-backward", "Home")
-        self.back = self._add("Previous token", "chevron-left", ",")
+        self.back = self._add("Step back", "chevron-left", ",")
         self.play = self._add("Play or pause the replay", "play-circle-outline", "Space")
-        self.forward = self._add("Next token", "chevron-right", ".")
+        self.forward = self._add("Step forward", "chevron-right", ".")
         self.end = self._add("Go to the end", "skip-forward", "End")
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self._position = label(look="muted")
@@ -98,7 +98,7 @@ class Toolbar(QToolBar):
         with QSignalBlocker(self.slider):
             self.slider.setMaximum(length)
             self.slider.setValue(position)
-        self._position.setText(f"{position:,} of {length:,} tokens" if length else "")
+        self._position.setText(f"{position:,} of {length:,} steps" if length else "")
         icon = "pause-circle-outline" if self._playhead.playing else "play-circle-outline"
         if self._icons[self.play] != icon:
             self._icons[self.play] = icon

@@ -53,6 +53,14 @@ def link_button(text: str, menu: QMenu | None = None) -> QToolButton:
     return button
 
 
+def heading(title: str, *controls: QWidget) -> QHBoxLayout:
+    row = QHBoxLayout()
+    row.addWidget(label(title, "title"), 1)
+    for control in controls:
+        row.addWidget(control)
+    return row
+
+
 class Choice(QToolButton):
     """A drop-down list small enough for a card's heading."""
 

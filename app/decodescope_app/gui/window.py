@@ -86,8 +86,7 @@ class Window(QMainWindow):
     def dashboard(self) -> "Dashboard":
         from decodescope_app.gui.dashboard import Dashboard
 
-        dashboard = Dashboard(self._theme)
-        dashboard.token_clicked.connect(self.playhead.select)
+        dashboard = Dashboard(self._theme, self.playhead)
         self._results.addWidget(dashboard, 1)
         return dashboard
 
@@ -161,6 +160,7 @@ class Window(QMainWindow):
             action = self.toolbar.export_menu.addAction(f"{title}…")
             action.triggered.connect(lambda _=False, it=title: self._ask_to_export(it))
         self.form.grammar.failed.connect(self.banner.show_error)
+        self.form.prompt.failed.connect(self.banner.show_error)
         self.recent.chosen.connect(self.open)
         self.playhead.changed.connect(self.draw)
         self.live.progressed.connect(self.status.show_progress)

@@ -17,8 +17,8 @@ class Candidate(NamedTuple):
 
 def candidates(session: Session, index: int) -> list[Candidate]:
     """The likeliest by the model, after the grammar and after the sampler, in the model's order."""
-    token, row = session.tokens[index], session.tables["distributions"][index]
-    chosen = int(token["id"])
+    token, row = session.probes[index], session.tables["distributions"][index]
+    chosen = int(session.tokens["id"][index])
     found = {chosen: (token["logprob"], True, token["final_probability"])}
     columns = ("id", "logprob", "allowed", "final_probability")
     for stage, lists in enumerate(zip(*(row[f"candidate_{it}"] for it in columns), strict=True)):

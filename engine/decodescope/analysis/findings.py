@@ -1,26 +1,43 @@
-"""What is wrong with a run's output, in sentences."""
+"""What is wrong with a run, in sentences."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from decodescope.analysis.requests import RequestReport, request_reports
+from decodescope.analysis.stages import decode_steps
 from decodescope.session.memory import Session
+from decodescope.text import percent
+
+# Past both, stalls have changed TPOT by more than a user would ignore.
+_NOISY_SHARE = 0.1
+_NOISY_MS = 500
 
 
 class Finding(NamedTuple):
     kind: str
-    request: int
+    requests: list[int]
     message: str
 
 
 def findings(session: Session) -> list[Finding]:
-    return [
-        Finding(flag, index, _explain(flag, request, session))
-        for index, request in enumerate(request_reports(session))
-        for flag in request.flags
-    ]
+    requests = request_reports(session)
+    flagged = defaultdict(list)
+    for index, request in enumerate(requests):
+        for flag in request.flags:
+            flagged[flag].append(index)
+    found = []
+    for flag, indices in flagged.items():
+        message = _explain(flag, requests[indices[0]], session)
+        if len(requests) > 1:
+            more = f" and {len(indices) - 1:,} more" if len(indices) > 1 else ""
+            message = f"Request {indices[0]}{more} of {len(requests):,}: {message}"
+        found.append(Finding(flag, indices, message))
+    return found
 
 
 def _explain(flag: str, request: RequestReport, session: Session) -> str:
+    if flag == "error":
+        return str(request.problem)
     if flag == "invalid":
         return f"The output does not satisfy the grammar: {request.problem}."
     if flag == "empty":
@@ -40,4 +57,15 @@ def remarks(session: Session) -> list[str]:
     if session.outcome.status == "interrupted":
         ending = "The program that recorded this run ended first. This is what it had saved."
     found = [finding.message for finding in findings(session)]
-    return [*([ending] if ending else []), *found, *session.info.notes]
+    return list(dict.fromkeys(filter(None, [ending, *found, _noise(session), *session.info.notes])))
+
+
+def _noise(session: Session) -> str | None:
+    steps = decode_steps(session)
+    stalled, total = steps["stalled_ms"].sum(), steps["total_ms"].sum()
+    if stalled <= max(_NOISY_MS, _NOISY_SHARE * total):
+        return None
+    return (
+        f"The engine was stalled for {percent(stalled / total)} of the decode time. Stage times "
+        "leave that out; TPOT and tokens/s include it. Close other programs and run again."
+    )

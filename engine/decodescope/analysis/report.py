@@ -3,9 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
+from decodescope.analysis.costs import grammar_cost
 from decodescope.analysis.findings import findings
+from decodescope.analysis.machine import mark_counts, peak_memory
 from decodescope.analysis.requests import request_reports
 from decodescope.analysis.stages import (
+    clock_means,
     decode_steps,
     prefill_steps,
     share,
@@ -27,12 +30,19 @@ def report(session: Session) -> dict[str, Any]:
         "decode_steps": len(steps),
         "step": spread(stage_times(steps, "total"))._asdict(),
         "stages": {
-            name: spread(stage_times(steps, name))._asdict() | {"share": share(steps, name)}
+            name: spread(stage_times(steps, name))._asdict()
+            | {"share": share(steps, name)}
+            | clock_means(steps, name)
             for name in names
         },
         "prefill": {
             f"{name}_ms": spread(stage_times(prefill, name)).mean_ms for name in [*names, "total"]
         },
+        "grammar": {name: it._asdict() for name, it in grammar_cost(session).items()}
+        if session.info.spec.grammar
+        else None,
+        "marked_steps": mark_counts(session.steps),
+        "memory": peak_memory(session)._asdict(),
         "speculation": None,
         "findings": [finding._asdict() for finding in findings(session)],
         "run": session.info.model_dump(mode="json"),

@@ -10,7 +10,8 @@ from decodescope.text import duration, figure, size
 def model_name(info: RunInfo) -> str:
     """A hub id, or a local model's last name: reports get shared, and its path is private."""
     # A Windows path splits at both kinds of slash.
-    return info.spec.model if info.model.revision else PureWindowsPath(info.spec.model).name
+    name = info.spec.model if info.model.revision else PureWindowsPath(info.spec.model).name
+    return f"{name} (random weights)" if info.spec.random_weights else name
 
 
 def describe_grammar(info: RunInfo) -> str:
@@ -24,6 +25,7 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
     host = f"{hardware.cpu}, {hardware.cpu_threads} threads, {size(hardware.memory_bytes)}"
     before = {
         "load": info.setup.load_ms,
+        "runtime": info.setup.runtime_ms,
         "grammar engine": info.setup.grammar_engine_ms,
         "warm-up": info.setup.warm_up_ms,
     }
@@ -32,7 +34,8 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
             f"{model_name(info)}{revision} "
             f"({model.architecture}, {figure(model.parameters / 1e6)} M parameters)"
         ),
-        "Device": f"{model.device}, {model.dtype}, timed by {info.clock}",
+        "Device": f"{model.device}, {model.dtype}, {info.runtime}, timed by {info.clock}",
+        "Requests": _describe_requests(info.spec),
         "Grammar": describe_grammar(info),
         "Sampling": _describe_sampling(info.spec),
         "Hardware": "; ".join(filter(None, [hardware.accelerator, host, hardware.system])),
@@ -41,6 +44,13 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
             f"{name} {duration(time)}" for name, time in before.items() if time is not None
         ),
     }
+
+
+def _describe_requests(spec: RunSpec) -> str:
+    count = len(spec.prompts) or spec.slots
+    copies = " copies of one prompt" if count > 1 and not spec.prompts else ""
+    at_once = f", {spec.slots} at a time" if count > 1 else ""
+    return f"{count:,}{copies}{at_once}" + ("; timing only" if spec.detail == "timing" else "")
 
 
 def _describe_sampling(spec: RunSpec) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from decodescope.records import GRAMMAR_STAGES, TIMED_STAGES, Table
+from decodescope.records import GRAMMAR_STAGES, STEP_TIMES, TIMED_STAGES, Table
 from decodescope.session.memory import Session
 
 Times: TypeAlias = NDArray[np.float64]
@@ -17,6 +17,7 @@ STAGE_LABELS = {
     "sampling": "Sampling",
     "grammar_advance": "Grammar advance",
     "probe": "Probe",
+    "stalled": "Stalled",
     "unaccounted": "Unaccounted",
 }
 
@@ -48,7 +49,7 @@ def stage_times(steps: Table, stage: str) -> Times:
     if stage == "grammar":
         return np.asarray(sum(steps[f"{part}_ms"] for part in GRAMMAR_STAGES))
     if stage == "unaccounted":
-        timed = np.nansum([steps[f"{part}_ms"] for part in TIMED_STAGES], axis=0)
+        timed = np.nansum([steps[f"{part}_ms"] for part in (*TIMED_STAGES, "stalled")], axis=0)
         return np.asarray(steps["total_ms"] - timed)
     return steps[f"{stage}_ms"]
 
@@ -60,6 +61,15 @@ def spread(times: Times) -> Spread:
         return Spread(None, None, None, None, None)
     p50, p90, p99 = (float(ordered[len(ordered) * percent // 100]) for percent in (50, 90, 99))
     return Spread(float(ordered.mean()), p50, p90, p99, float(ordered[-1]))
+
+
+def clock_means(steps: Table, stage: str) -> dict[str, float | None]:
+    """A stage's mean on the host's wall clock, its thread's CPU clock and the device's."""
+    columns = {clock: f"{stage}_{clock}_ms" for clock in ("wall", "cpu", "device")}
+    return {
+        f"{clock}_mean_ms": spread(steps[column]).mean_ms if column in STEP_TIMES else None
+        for clock, column in columns.items()
+    }
 
 
 def share(steps: Table, stage: str) -> float | None:

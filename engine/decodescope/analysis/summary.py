@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decodescope.analysis.requests import request_reports
+from decodescope.analysis.requests import latencies
 from decodescope.analysis.stages import decode_steps, share, spread, stage_times
 from decodescope.session.memory import Session
 from decodescope.text import duration, figure, percent
@@ -33,10 +33,13 @@ METRICS = {
     ),
     "ttft_ms": Metric(
         "TTFT",
-        "Time to first token: grammar compile + the prefill step. Load and warm-up are left out.",
+        "Time to first token: grammar compile + any wait for a slot + the prefill step. "
+        "Of several requests, the median.",
     ),
     "tpot_ms": Metric(
-        "TPOT", "Time per output token: (last token's time − first token's time) ÷ (tokens − 1)."
+        "TPOT",
+        "Time per output token: (last token's time − first token's time) ÷ (tokens − 1). "
+        "Of several requests, the median.",
     ),
     "sampling_p50_ms": Metric("Sampling p50", "The median sampling time of the decode steps."),
     "sampling_p99_ms": Metric(
@@ -45,7 +48,9 @@ METRICS = {
         "Up to 100 steps, that is the slowest.",
     ),
     "grammar_share": Metric(
-        "Grammar", "(Grammar mask + mask apply + grammar advance) ÷ the time of the decode steps."
+        "Grammar",
+        "(Grammar mask + mask apply + grammar advance) ÷ the time of the decode steps. "
+        "Mask time that a GPU's forward pass hid is left out.",
     ),
     "probe_share": Metric(
         "Profiler",
@@ -58,13 +63,13 @@ METRICS = {
 def summarise(session: Session) -> Summary:
     steps = decode_steps(session)
     decoded = np.count_nonzero(session.steps["prefill"][session.tokens["step"]] == 0)
-    requests = request_reports(session)
+    waits = latencies(session)
     sampling = spread(stage_times(steps, "sampling"))
     return Summary(
         tokens=len(session.tokens),
         tokens_per_second=float(1000 * decoded / steps["total_ms"].sum()) if len(steps) else None,
-        ttft_ms=spread(np.array([request.ttft_ms for request in requests], float)).p50_ms,
-        tpot_ms=spread(np.array([request.tpot_ms for request in requests], float)).p50_ms,
+        ttft_ms=spread(waits.ttft_ms).p50_ms,
+        tpot_ms=spread(waits.tpot_ms).p50_ms,
         sampling_p50_ms=sampling.p50_ms,
         sampling_p99_ms=sampling.p99_ms,
         grammar_share=share(steps, "grammar"),

@@ -8,10 +8,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from decodescope.analysis.machine import Memory, marks
 from decodescope.analysis.requests import request_reports
 from decodescope.analysis.stages import STAGE_LABELS, stage_times
 from decodescope.files import whole_file
-from decodescope.records import Table
+from decodescope.records import STEP_TIMES, Table
 from decodescope.session.memory import Session
 from decodescope.text import visible
 
@@ -51,34 +52,64 @@ def _tokens(session: Session) -> Columns:
         "text": [piece.decode(errors="backslashreplace") for piece in pieces],
         "bytes_hex": [_hex(piece) for piece in pieces],
         "time_ms": tokens["time_ms"],
-        "probability": np.exp(tokens["logprob"].astype(float)),
-        "logprob": tokens["logprob"],
-        "final_probability": tokens["final_probability"],
-        "rank": tokens["rank"],
-        "entropy_bits": tokens["entropy"],
-        "allowed_count": tokens["allowed_count"],
-        "allowed_probability": np.exp(tokens["allowed_logprob"].astype(float)),
-        "kept_count": tokens["kept_count"],
+        **_probes(session),
         **_times(steps),
+    }
+
+
+def _probes(session: Session) -> Columns:
+    probes = session.probes
+    columns = {
+        "probability": np.exp(probes["logprob"].astype(float)),
+        "logprob": probes["logprob"],
+        "final_probability": probes["final_probability"],
+        "rank": probes["rank"],
+        "entropy_bits": probes["entropy"],
+        "allowed_count": probes["allowed_count"],
+        "allowed_probability": np.exp(probes["allowed_logprob"].astype(float)),
+        "kept_count": probes["kept_count"],
+    }
+    return {
+        name: it if len(probes) else [None] * len(session.tokens) for name, it in columns.items()
     }
 
 
 def _steps(session: Session) -> Columns:
     steps = session.steps
+    marked = marks(steps)
+    memory = {int(sample["step"]): sample for sample in session.tables["memory"]}
     return {
         "step": range(len(steps)),
         "prefill": steps["prefill"],
         "tokens": np.bincount(session.tokens["step"], minlength=len(steps)),
+        "batch": steps["batch"],
+        "cached_tokens": steps["cached_tokens"],
         "start_ms": steps["start_ms"],
         **_times(steps),
+        **{name: steps[name] for name in STEP_TIMES},
+        "marks": [" ".join(it for it in marked if marked[it][step]) for step in range(len(steps))],
+        **{
+            name: [memory[step][name] if step in memory else None for step in range(len(steps))]
+            for name in Memory._fields
+        },
     }
 
 
 def _requests(session: Session) -> Columns:
     requests = request_reports(session)
-    as_they_are = ("finish_reason", "compile_ms", "ttft_ms", "tpot_ms", "total_ms", "valid", "text")
+    as_they_are = (
+        "finish_reason",
+        "compile_ms",
+        "ttft_ms",
+        "tpot_ms",
+        "total_ms",
+        "valid",
+        "problem",
+        "text",
+    )
     return {
         "request": range(len(requests)),
+        "seed": [request.seed for request in requests],
         "prompt_tokens": [len(request.prompt_ids) for request in requests],
         "output_tokens": [len(request.token_ids) for request in requests],
         "flags": [" ".join(request.flags) for request in requests],

@@ -22,22 +22,27 @@ def export_trace(session: Session, path: Path, overwrite: bool = False) -> None:
 def _events(session: Session) -> Iterator[dict[str, Any]]:
     yield {"ph": "M", "name": "process_name", "args": {"name": "decodescope"}} | _TRACK
     yield {"ph": "M", "name": "thread_name", "args": {"name": "decode loop"}} | _TRACK
-    for request in session.requests:
-        if not math.isnan(request["compile_ms"]):
-            yield _span("grammar_compile", request["arrival_ms"], request["compile_ms"])
+    if not math.isnan(compile_ms := session.requests["compile_ms"][0]):
+        yield _span("grammar_compile", 0, compile_ms)
     for index, step in enumerate(session.steps):
         start = step["start_ms"]
         name = "prefill" if step["prefill"] else "step"
-        yield _span(name, start, step["total_ms"]) | {"args": {"step": index}}
+        yield _span(name, start, step["total_ms"]) | {
+            "args": {"step": index, "batch": int(step["batch"])}
+        }
         # A stage's length is recorded and its start is not, so they are laid end to end.
-        for stage in TIMED_STAGES:
-            if not math.isnan(length := step[f"{stage}_ms"]):
+        for stage in (*TIMED_STAGES, "stalled"):
+            if (length := step[f"{stage}_ms"]) > 0:
                 yield _span(stage, start, length)
                 start += length
     for token in session.tokens:
         moment = {"ts": _microseconds(token["time_ms"]), "pid": 1, "tid": 2}
-        yield {"ph": "i", "name": spell_token(session.piece(token["id"]))} | moment
-        yield {"ph": "C", "name": "entropy", "args": {"bits": float(token["entropy"])}} | moment
+        name = spell_token(session.piece(token["id"]))
+        yield {"ph": "i", "name": name, "args": {"request": int(token["request"])}} | moment
+    for sample in session.tables["memory"]:
+        moment = {"ts": _microseconds(session.steps["start_ms"][sample["step"]]), "pid": 1}
+        for name in ("used_bytes", "cache_bytes"):
+            yield {"ph": "C", "name": name, "args": {"bytes": int(sample[name])}} | moment
     yield {"ph": "M", "name": "thread_name", "args": {"name": "tokens"}, "pid": 1, "tid": 2}
 
 

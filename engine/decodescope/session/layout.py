@@ -1,39 +1,38 @@
 """What the writer and the reader of session files agree on; see docs/session-format.md."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 import psutil
 
-from decodescope.records import TABLES, Column, Rows
+from decodescope.records import DTYPES, Rows
 
 FORMAT_NAME = "decodescope session"
 FORMAT_VERSION = 1
 
 # The run's facts and its outcome are JSON, kept as bytes so that they can be appended safely.
-STORED_TABLES = {"info": {"byte": Column("u1")}, "outcome": {"byte": Column("u1")}} | TABLES
+STORED_TABLES: dict[str, np.dtype[Any]] = {
+    "info": np.dtype("u1"),
+    "outcome": np.dtype("u1"),
+} | DTYPES
 
 # One small record, rewritten after each flush: the rows that are whole, and their digest.
 COMMIT = np.dtype([*((table, "<i8") for table in STORED_TABLES), ("sha256", "u1", (32,))])
 
 
 class Digest:
-    """SHA-256 over the SHA-256 of each column, so that it can be kept up as rows are appended."""
+    """SHA-256 over the SHA-256 of each table, so that it can be kept up as rows are appended."""
 
     def __init__(self) -> None:
-        self._columns = {
-            (table, name): hashlib.sha256()
-            for table, columns in STORED_TABLES.items()
-            for name in columns
-        }
+        self._tables = {table: hashlib.sha256() for table in STORED_TABLES}
 
     def add(self, rows: Rows) -> None:
         for table, values in rows.items():
-            for name in STORED_TABLES[table]:
-                self._columns[table, name].update(values[name].tobytes())
+            self._tables[table].update(values.data)
 
     def value(self) -> bytes:
-        return hashlib.sha256(b"".join(each.digest() for each in self._columns.values())).digest()
+        return hashlib.sha256(b"".join(each.digest() for each in self._tables.values())).digest()
 
 
 def process_mark(pid: int) -> tuple[int, int] | None:

@@ -29,6 +29,10 @@ class Session:
         return self.tables["tokens"]
 
     @property
+    def probes(self) -> Table:
+        return self.tables["probes"]
+
+    @property
     def vocabulary_size(self) -> int:
         return len(self.tables["vocabulary"])
 
@@ -38,19 +42,18 @@ class Session:
         start = ends[token_id - 1] if token_id else 0
         return bytes(self.tables["vocabulary_bytes"]["byte"][start : ends[token_id]])
 
-    def until(self, token_count: int) -> "Session":
-        """The session as it stood when it had this many tokens."""
-        if token_count >= len(self.tokens):
+    def until(self, step_count: int) -> "Session":
+        """The session as it stood after this many steps."""
+        if step_count >= len(self.steps):
             return self
-        tokens = self.tokens[:token_count]
-        results = self.tables["results"]
-        unfinished = self.tokens["request"][token_count:]
-        earlier = {
-            "tokens": tokens,
-            "distributions": self.tables["distributions"][:token_count],
-            "steps": self.steps[: tokens["step"][-1] + 1 if token_count else 0],
-            "results": results[~np.isin(results["request"], unfinished)],
+        counts = {
+            table: int(np.searchsorted(self.tables[table]["step"], step_count))
+            for table in ("tokens", "results", "memory")
         }
+        counts |= {"steps": step_count} | dict.fromkeys(
+            ("probes", "distributions"), counts["tokens"]
+        )
+        earlier = {table: self.tables[table][:count] for table, count in counts.items()}
         return replace(self, tables=self.tables | earlier, outcome=Outcome(status="running"))
 
 

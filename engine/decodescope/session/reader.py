@@ -90,34 +90,25 @@ def _writer_lives(file: h5py.File) -> bool:
 
 
 def _read_table(file: h5py.File, table: str, count: int) -> Table:
-    columns = STORED_TABLES[table]
-    dtype = np.dtype([(name, column.dtype, column.shape) for name, column in columns.items()])
-    if not 0 <= count * dtype.itemsize <= Path(file.filename).stat().st_size:
+    dataset = _dataset(file, table, STORED_TABLES[table])
+    room = Path(file.filename).stat().st_size // dataset.dtype.itemsize
+    if not 0 <= count <= min(room, len(dataset)):
         raise ValueError(f"it cannot hold the {count} rows that it declares for {table}")
-    rows = np.empty(count, dtype)
-    for name, column in columns.items():
-        dataset = _dataset(file, f"{table}/{name}", np.dtype(column.dtype))
-        if dataset.shape[1:] != column.shape or len(dataset) < count:
-            raise ValueError(f"{table}/{name} has the wrong shape")
-        rows[name] = dataset[:count]
-    return rows
+    return np.asarray(dataset[:count])
 
 
 def _dataset(file: h5py.File, name: str, dtype: np.dtype[np.generic]) -> h5py.Dataset:
     """A dataset stored plainly in this file. h5py would follow links into other files."""
-    node = file
-    for part in name.split("/"):
-        if not isinstance(node, h5py.Group) or not isinstance(
-            node.get(part, getlink=True), h5py.HardLink
-        ):
-            raise ValueError(f"{name} is missing")
-        node = node[part]
+    if not isinstance(file.get(name, getlink=True), h5py.HardLink):
+        raise ValueError(f"{name} is missing")
+    node = file[name]
     if (
         not isinstance(node, h5py.Dataset)
         or node.is_virtual
         or node.external
         or node.id.get_create_plist().get_nfilters()
         or node.dtype != dtype
+        or node.ndim != 1
     ):
         raise ValueError(f"{name} is not stored as a session stores it")
     return node

@@ -1,5 +1,6 @@
 """Writes a session as the run goes, so that a killed process leaves a readable file."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.files import check_target
-from decodescope.records import Column, Rows, Table
+from decodescope.records import TABLES, Rows, Table
 from decodescope.session.layout import (
     COMMIT,
     FORMAT_NAME,
@@ -24,7 +25,7 @@ from decodescope.session.reader import is_being_written
 
 # HDF5 crashes the process when a write meets a full disk, so stop while there is still room.
 RESERVE_BYTES = 32_000_000
-_CHUNK_BYTES = 8192
+_CHUNK_BYTES = 32_768
 
 
 def check_session_target(path: Path, overwrite: bool) -> None:
@@ -52,10 +53,7 @@ class SessionWriter:
         self._file.attrs["format"] = np.bytes_(FORMAT_NAME)
         self._file.attrs["format_version"] = FORMAT_VERSION
         self._file.attrs["writer"] = process_mark(os.getpid())
-        self._columns = {
-            table: {name: self._create(f"{table}/{name}", each) for name, each in columns.items()}
-            for table, columns in STORED_TABLES.items()
-        }
+        self._tables = {table: self._create(table) for table in STORED_TABLES}
         self._committed = np.zeros(1, COMMIT)
         self._commit_record = self._file.create_dataset("committed", data=self._committed)
         self._digest = Digest()
@@ -72,17 +70,12 @@ class SessionWriter:
         self._append(self._new_rows(session) | {"outcome": _json_rows(session.outcome)})
         self._file.close()
 
-    def _create(self, name: str, column: Column) -> h5py.Dataset:
-        row_bytes = np.dtype((column.dtype, column.shape)).itemsize
-        dataset = self._file.create_dataset(
-            name,
-            shape=(0, *column.shape),
-            maxshape=(None, *column.shape),
-            chunks=(max(32, _CHUNK_BYTES // row_bytes), *column.shape),
-            dtype=column.dtype,
-        )
-        if column.unit:
-            dataset.attrs["unit"] = np.bytes_(column.unit)
+    def _create(self, table: str) -> h5py.Dataset:
+        dtype = STORED_TABLES[table]
+        chunk = max(1, _CHUNK_BYTES // dtype.itemsize)
+        dataset = self._file.create_dataset(table, (0,), dtype, maxshape=(None,), chunks=(chunk,))
+        units = {name: column.unit for name, column in TABLES.get(table, {}).items() if column.unit}
+        dataset.attrs["units"] = np.bytes_(json.dumps(units))
         return dataset
 
     def _new_rows(self, session: Session) -> Rows:
@@ -92,9 +85,8 @@ class SessionWriter:
     def _append(self, rows: Rows) -> None:
         for table, new in rows.items():
             start = int(self._committed[table][0])
-            for name, dataset in self._columns[table].items():
-                dataset.resize(start + len(new), axis=0)
-                dataset[start:] = new[name]
+            self._tables[table].resize(start + len(new), axis=0)
+            self._tables[table][start:] = new
             self._committed[table] += len(new)
         self._file.flush()
         self._digest.add(rows)
@@ -104,4 +96,4 @@ class SessionWriter:
 
 
 def _json_rows(facts: BaseModel) -> Table:
-    return np.frombuffer(facts.model_dump_json().encode(), [("byte", "u1")])
+    return np.frombuffer(facts.model_dump_json().encode(), np.uint8)

@@ -1,6 +1,8 @@
 """The devices, hardware and library versions of this process."""
 
+import os
 import platform
+import sys
 from importlib.metadata import version
 from typing import Any
 
@@ -10,7 +12,9 @@ import torch
 from decodescope import __version__
 from decodescope.errors import DecodescopeError
 from decodescope.info import Hardware
+from decodescope.worker.stalls import MOST_WATCHED_THREADS
 
+_TORCH_THREADS = torch.get_num_threads()
 _LIBRARIES = ("torch", "transformers", "tokenizers", "llguidance", "xgrammar", "numpy")
 
 
@@ -35,10 +39,18 @@ def choose_device(name: str) -> torch.device:
     return torch.device(wanted)
 
 
-def free_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return int(torch.cuda.mem_get_info(device)[0])
-    return int(psutil.virtual_memory().available)
+def set_threads(wanted: int | None) -> None:
+    """By default torch's own number, but leaving the window a core where that costs little."""
+    cores = _usable_cores()
+    threads = wanted or min(_TORCH_THREADS, cores - 1 if cores > MOST_WATCHED_THREADS else cores)
+    if threads != torch.get_num_threads():
+        torch.set_num_threads(threads)
+
+
+def _usable_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def hardware(device: torch.device) -> Hardware:
@@ -50,6 +62,7 @@ def hardware(device: torch.device) -> Hardware:
     return Hardware(
         system=f"{platform.system()} {platform.machine()}",
         cpu=torch.cpu.get_capabilities().get("cpu_name") or platform.machine(),
+        cpu_cores=_usable_cores(),
         cpu_threads=torch.get_num_threads(),
         memory_bytes=psutil.virtual_memory().total,
         accelerator=accelerator,

@@ -1,66 +1,103 @@
 """What the profiler itself computes about each token's distribution."""
 
 import math
-from typing import Any
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from decodescope.records import CANDIDATES, HISTOGRAM_BINS, HISTOGRAM_FLOOR
+from decodescope.records import CANDIDATES, HISTOGRAM_BINS, HISTOGRAM_FLOOR, Rows, make_rows
+from decodescope.worker.device import download
 from decodescope.worker.sampler import Draw
+from decodescope.worker.top import top_indices
 
 _BINS_PER_NAT = HISTOGRAM_BINS / (-HISTOGRAM_FLOOR * math.log(10))
+_LISTED = CANDIDATES[1]
 
 
-def probe(logits: Tensor, bias: Tensor | None, draw: Draw) -> dict[str, NDArray[Any]]:
-    """Columns of the `tokens` and `distributions` tables, one row for each row of `logits`.
+class Probe:
+    """Reduces on the device, so that only a few numbers a row come back, and nothing waits."""
 
-    `bias` is the grammar's mask: 0 where a token is allowed, -inf elsewhere.
-    """
-    chosen = draw.tokens[:, None]
-    logprobs = logits.log_softmax(-1)
-    final = draw.probabilities
-    if final is None:
-        final = torch.zeros_like(logits).scatter_(-1, chosen, 1)
+    def __init__(self, logits: Tensor, bias: Tensor | None, draw: Draw) -> None:
+        """`bias` is the grammar's mask: 0 where a token is allowed, -inf elsewhere."""
+        chosen = draw.tokens.clamp_min(0)[:, None]
+        logprobs = logits.log_softmax(-1)
+        masked = logprobs if bias is None else logprobs + bias
+        by_model = top_indices(logprobs, _LISTED)
+        by_grammar = by_model if bias is None else top_indices(masked, _LISTED)
+        final = draw.probabilities
+        by_sampler = (
+            by_grammar if final is None or draw.keeps_order else top_indices(final, _LISTED)
+        )
+        ids = torch.cat([chosen, by_model, by_grammar, by_sampler], -1)
 
-    model_top = logits.topk(CANDIDATES[1]).indices
-    if bias is None:
-        allowed = torch.ones_like(logits, dtype=torch.bool)
-        allowed_logprob = torch.zeros_like(logits[:, 0])
-        grammar_top = model_top
-    else:
-        allowed = bias == 0
-        masked = logprobs + bias
-        allowed_logprob = masked.logsumexp(-1).clamp_max(0)
-        grammar_top = masked.topk(CANDIDATES[1]).indices
-    candidates = torch.cat([model_top, grammar_top, final.topk(CANDIDATES[1]).indices], dim=-1)
+        # NaN would index outside the histogram, and 0 * -inf would be NaN.
+        finite = logprobs.nan_to_num(nan=-1e4, neginf=-1e4)
+        entropy = torch.linalg.vecdot(logprobs.exp(), finite)
+        bins = finite.mul_(_BINS_PER_NAT).add_(HISTOGRAM_BINS).clamp_(0, HISTOGRAM_BINS - 1)
+        if bias is not None:
+            # Masked tokens are counted in a second set of bins.
+            bins.floor_().sub_(bias.clamp_min(-HISTOGRAM_BINS))
+        found = {
+            "ids": ids,
+            "logprobs": logprobs.gather(-1, ids),
+            "entropy": entropy,
+            # Arithmetic is several times quicker than comparing and counting on a CPU.
+            "likelier": (logits - logits.gather(-1, chosen)).clamp_min_(0).sign_().sum(-1),
+            "counts": _count(bins, 2 * HISTOGRAM_BINS),
+        }
+        if bias is not None:
+            found["bias"] = bias.gather(-1, ids)
+            found["among_allowed"] = masked.log_softmax(-1).gather(-1, by_grammar[:, :1])
+        if final is not None:
+            found["final"] = final.gather(-1, ids)
+            found["kept"] = final.sign().sum(-1)
+        self._found = {name: download(values) for name, values in found.items()}
 
-    def of_candidates(values: Tensor) -> Tensor:
-        return values.gather(-1, candidates).view(-1, *CANDIDATES)
+    def rows(self, served: list[int]) -> Rows:
+        """Once the device has finished. A row that got no token may hold NaN."""
+        found = {name: values.numpy() for name, values in self._found.items()}
+        if len(served) < len(found["ids"]):
+            found = {name: values[served] for name, values in found.items()}
+        ids, logprobs = found["ids"], found["logprobs"]
+        count, lists = len(ids), (len(ids), *CANDIDATES)
+        final = found["final"] if "final" in found else ids == ids[:, :1]
+        allowed = found["counts"][:, :HISTOGRAM_BINS]
+        allowed_logprob = np.zeros(count)
+        if "bias" in found:
+            # The best allowed token's probability, over its probability among the allowed.
+            best = logprobs[:, 1 + _LISTED]
+            allowed_logprob = np.minimum(best - found["among_allowed"][:, 0], 0)
+        return {
+            "probes": make_rows(
+                "probes",
+                count,
+                logprob=logprobs[:, 0],
+                final_probability=final[:, 0],
+                rank=found["likelier"] + 1,
+                entropy=found["entropy"] / -math.log(2),
+                allowed_count=allowed.sum(-1),
+                allowed_logprob=allowed_logprob,
+                kept_count=found.get("kept", 1),
+            ),
+            "distributions": make_rows(
+                "distributions",
+                count,
+                candidate_id=ids[:, 1:].reshape(lists),
+                candidate_logprob=logprobs[:, 1:].reshape(lists),
+                candidate_allowed=found["bias"][:, 1:].reshape(lists) == 0
+                if "bias" in found
+                else 1,
+                candidate_final_probability=final[:, 1:].reshape(lists),
+                histogram=allowed + found["counts"][:, HISTOGRAM_BINS:],
+                allowed_histogram=allowed,
+            ),
+        }
 
-    bins = (logprobs * _BINS_PER_NAT + HISTOGRAM_BINS).clamp_(0, HISTOGRAM_BINS - 1).long()
-    allowed_histogram = _count(bins, allowed)
-    # The clamp keeps 0 * -inf from being NaN.
-    entropy = -(logprobs.exp() * logprobs.clamp_min(-1e4)).sum(-1) / math.log(2)
-    columns = {
-        "logprob": logprobs.gather(-1, chosen)[:, 0],
-        "final_probability": final.gather(-1, chosen)[:, 0],
-        "rank": (logits > logits.gather(-1, chosen)).count_nonzero(-1) + 1,
-        "entropy": entropy,
-        "allowed_count": allowed_histogram.sum(-1),
-        "allowed_logprob": allowed_logprob,
-        "kept_count": final.count_nonzero(-1),
-        "candidate_id": candidates.view(-1, *CANDIDATES),
-        "candidate_logprob": of_candidates(logprobs),
-        "candidate_allowed": of_candidates(allowed),
-        "candidate_final_probability": of_candidates(final),
-        "histogram": allowed_histogram if bias is None else _count(bins, torch.ones_like(allowed)),
-        "allowed_histogram": allowed_histogram,
-    }
-    return {name: values.cpu().numpy() for name, values in columns.items()}
 
-
-def _count(bins: Tensor, counted: Tensor) -> Tensor:
-    counts = torch.zeros(len(bins), HISTOGRAM_BINS, dtype=torch.int32, device=bins.device)
-    return counts.scatter_add_(-1, bins, counted.int())
+def _count(bins: Tensor, bin_count: int) -> Tensor:
+    if bins.is_cpu:
+        return torch.stack([row.bincount(minlength=bin_count) for row in bins.byte()])
+    # Here `bincount` would wait for the device.
+    counts = torch.zeros(len(bins), bin_count, dtype=torch.int32, device=bins.device)
+    return counts.scatter_add_(-1, bins.long(), counts.new_ones(1, 1).expand_as(bins))

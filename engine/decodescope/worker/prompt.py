@@ -12,9 +12,21 @@ def uses_chat_template(spec: RunSpec, tokenizer: Any) -> bool:
     return not spec.raw and bool(tokenizer.chat_template)
 
 
-def encode_prompt(spec: RunSpec, tokenizer: Any, context_length: int | None) -> list[int]:
+def encode_prompts(spec: RunSpec, tokenizer: Any, context_length: int | None) -> list[list[int]]:
+    """One for each request. A single prompt fills the batch with copies of itself."""
+    if not spec.prompts:
+        return [_encode(spec.prompt, "The prompt", spec, tokenizer, context_length)] * spec.slots
+    return [
+        _encode(prompt, f"Prompt {number}", spec, tokenizer, context_length)
+        for number, prompt in enumerate(spec.prompts, 1)
+    ]
+
+
+def _encode(
+    prompt: str, name: str, spec: RunSpec, tokenizer: Any, context_length: int | None
+) -> list[int]:
     if uses_chat_template(spec, tokenizer):
-        text, add_special_tokens = _apply_template(spec, tokenizer), False
+        text, add_special_tokens = _apply_template(prompt, spec, tokenizer), False
     elif spec.system:
         raise DecodescopeError(
             "A system message needs a chat template, and this prompt is raw text. "
@@ -22,22 +34,22 @@ def encode_prompt(spec: RunSpec, tokenizer: Any, context_length: int | None) -> 
         )
     else:
         # Text that was templated elsewhere already begins with its BOS.
-        has_bos = tokenizer.bos_token and spec.prompt.startswith(tokenizer.bos_token)
-        text, add_special_tokens = spec.prompt, not has_bos
+        has_bos = tokenizer.bos_token and prompt.startswith(tokenizer.bos_token)
+        text, add_special_tokens = prompt, not has_bos
     ids: list[int] = tokenizer.encode(text, add_special_tokens=add_special_tokens)
     if not ids:
-        raise DecodescopeError("The prompt is empty. Give the model something to continue.")
+        raise DecodescopeError(f"{name} is empty. Give the model something to continue.")
     if context_length is not None and len(ids) >= context_length:
         raise DecodescopeError(
-            f"The prompt is {len(ids):,} tokens long, and the model's context holds "
+            f"{name} is {len(ids):,} tokens long, and the model's context holds "
             f"{context_length:,}, output included. Shorten the prompt."
         )
     return ids
 
 
-def _apply_template(spec: RunSpec, tokenizer: Any) -> str:
+def _apply_template(prompt: str, spec: RunSpec, tokenizer: Any) -> str:
     messages = [{"role": "system", "content": spec.system}] if spec.system else []
-    messages.append({"role": "user", "content": spec.prompt})
+    messages.append({"role": "user", "content": prompt})
     try:
         return str(
             tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)

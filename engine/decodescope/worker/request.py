@@ -2,60 +2,90 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from decodescope.records import FinishReason, Table, make_rows
 from decodescope.spec import RunSpec
-from decodescope.worker.grammars.constraint import Constraint
+from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.grammars.schema import Verdict, judge_output
-from decodescope.worker.sampler import Sampler
 from decodescope.worker.vocabulary import Vocabulary
+
+# What the sampler gives for a row whose logits hold NaN or leave nothing to draw.
+NO_TOKEN = -1
 
 
 @dataclass
 class Request:
+    index: int
     spec: RunSpec
     prompt_ids: list[int]
     vocabulary: Vocabulary
     context_length: int | None
-    sampler: Sampler
-    constraint: Constraint | None
+    matcher: Matcher | None = None
+    last_token: int = NO_TOKEN
     token_count: int = 0
     text: bytearray = field(default_factory=bytearray)
     finish_reason: FinishReason | None = None
+    error: str = ""
+
+    def __post_init__(self) -> None:
+        self.seed = (self.spec.sampling.seed + self.index) % 2**64
+        # Its own stream, so that its draws do not depend on which requests share its batch.
+        self.random = np.random.default_rng(self.seed)
+        penalised = self.spec.sampling.repetition_penalty != 1
+        self.seen_ids = np.unique(self.prompt_ids) if penalised else np.empty(0, int)
+
+    def fail(self, error: str) -> None:
+        self.error, self.finish_reason = self.error or error, "error"
 
     def append(self, token: int) -> None:
+        if token == NO_TOKEN:
+            self.fail(
+                f"The model's logits at token {self.token_count} hold NaN or infinity, or rule out "
+                "every allowed token. Try the dtype float32 or bfloat16."
+            )
+        if self.error:
+            return
+        self.last_token = token
         self.token_count += 1
+        if len(self.seen_ids) and token not in self.seen_ids:
+            self.seen_ids = np.append(self.seen_ids, token)
         if token in self.vocabulary.eos_ids:
             self.finish_reason = "eos"
-            return
-        old_length = len(self.text)
-        self.text += self.vocabulary.pieces[token]
-        # A stop string may begin in an earlier token and end inside this one.
-        stops = [stop.encode() for stop in self.spec.stop]
-        found = [self.text.find(stop, max(0, old_length - len(stop) + 1)) for stop in stops]
-        if starts := [start for start in found if start >= 0]:
-            del self.text[min(starts) :]
+        elif self._add_text(self.vocabulary.pieces[token]):
             self.finish_reason = "stop"
         elif self.token_count >= self.spec.max_tokens:
             self.finish_reason = "length"
         elif len(self.prompt_ids) + self.token_count == self.context_length:
             self.finish_reason = "context"
 
-    def result(self) -> Table:
+    def result(self, step: int) -> Table:
         verdict = self._verdict()
         return make_rows(
             "results",
-            request=0,
+            request=self.index,
+            step=step,
             finish_reason=self.finish_reason,
             text_length=len(self.text),
             valid=-1 if verdict.valid is None else verdict.valid,
-            problem=verdict.problem.encode(errors="replace"),
+            problem=(self.error or verdict.problem).encode(errors="replace"),
         )
+
+    def _add_text(self, piece: bytes) -> bool:
+        """Whether a stop string ended it. One may begin in an earlier token."""
+        old_length = len(self.text)
+        self.text += piece
+        stops = [stop.encode() for stop in self.spec.stop]
+        found = [self.text.find(stop, max(0, old_length - len(stop) + 1)) for stop in stops]
+        if starts := [start for start in found if start >= 0]:
+            del self.text[min(starts) :]
+        return bool(starts)
 
     def _verdict(self) -> Verdict:
         grammar = self.spec.grammar
-        if not grammar or not self.constraint or self.finish_reason not in ("eos", "stop"):
+        if not grammar or not self.matcher or self.finish_reason not in ("eos", "stop"):
             return Verdict(None)
-        if self.finish_reason == "stop" and not self.constraint.is_complete():
+        if self.finish_reason == "stop" and not self.matcher.is_complete():
             return Verdict(False, "a stop string ended it before the grammar was complete")
         if grammar.format == "json":
             return judge_output(grammar.text, bytes(self.text))

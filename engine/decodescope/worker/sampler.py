@@ -5,49 +5,52 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from decodescope.spec import Sampling
+from decodescope.worker.device import upload
+from decodescope.worker.request import NO_TOKEN, Request
 
-NO_TOKEN = -1
 _TINY = torch.finfo(torch.float32).tiny
 
 
 class Draw(NamedTuple):
-    # NO_TOKEN for a row whose logits hold NaN or leave nothing to draw.
     tokens: Tensor
     # The distribution drawn from; None when greedy, which has no need to build one.
     probabilities: Tensor | None
+    # Whether the likeliest tokens before the sampler are also the likeliest after it.
+    keeps_order: bool
 
 
 class Sampler:
-    """One request's sampler, with its own random stream. Tensors are [batch, vocabulary]."""
+    """Tensors are [batch, vocabulary], one row a request. Nothing here waits for the device."""
 
-    def __init__(self, settings: Sampling, prompt_ids: list[int], device: torch.device) -> None:
+    def __init__(self, settings: Sampling) -> None:
         self._settings = settings
-        self._random = np.random.default_rng(settings.seed)
-        self._seen = torch.tensor([prompt_ids], dtype=torch.long, device=device)
 
-    def __call__(self, logits: Tensor) -> Draw:
-        settings = self._settings
+    def __call__(self, logits: Tensor, requests: list[Request]) -> Draw:
+        settings, device = self._settings, logits.device
         logits = logits.float()
-        if settings.repetition_penalty != 1:
-            logits = penalise(logits, self._seen, settings.repetition_penalty)
+        if penalised := settings.repetition_penalty != 1:
+            width = logits.shape[-1]
+            seen = [row * width + request.seen_ids for row, request in enumerate(requests)]
+            places = upload(np.concatenate(seen), device)
+            logits = penalise(logits, places, settings.repetition_penalty)
         if settings.temperature == 0:
             probabilities = None
             top, tokens = logits.max(-1)
         else:
             probabilities = distribution(logits, settings)
-            uniforms = torch.from_numpy(self._random.random(len(logits)))
-            top, tokens = pick(probabilities, uniforms.to(logits.device))
-        if settings.repetition_penalty != 1:
-            self._seen = torch.cat([self._seen, tokens[:, None]], dim=-1)
-        return Draw(torch.where(top.isfinite(), tokens, NO_TOKEN), probabilities)
+            top, tokens = pick(probabilities, np.array([it.random.random() for it in requests]))
+        return Draw(torch.where(top.isfinite(), tokens, NO_TOKEN), probabilities, not penalised)
 
 
-def penalise(logits: Tensor, seen: Tensor, penalty: float) -> Tensor:
-    scores = logits.gather(-1, seen)
-    return logits.scatter(-1, seen, torch.where(scores > 0, scores / penalty, scores * penalty))
+def penalise(logits: Tensor, places: Tensor, penalty: float) -> Tensor:
+    """`places` index the flattened logits."""
+    scores = logits.flatten().gather(0, places)
+    scores = torch.where(scores > 0, scores / penalty, scores * penalty)
+    return logits.flatten().scatter(0, places, scores).view(logits.shape)
 
 
 def distribution(logits: Tensor, settings: Sampling) -> Tensor:
@@ -75,10 +78,13 @@ def distribution(logits: Tensor, settings: Sampling) -> Tensor:
     return probabilities / probabilities.sum(-1, keepdim=True)
 
 
-def pick(probabilities: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+def pick(probabilities: Tensor, uniforms: NDArray[np.float64]) -> tuple[Tensor, Tensor]:
     """Each row's total, and its draw by inverse CDF. `multinomial` aborts a CUDA context on NaN."""
-    # A float32 sum would round the tail's tokens away.
-    cumulative = probabilities.cumsum(-1, dtype=torch.float64)
+    # A float32 sum would round the tail's tokens away, and MPS has no float64.
+    rows = probabilities.cpu() if probabilities.is_mps else probabilities
+    cumulative = rows.cumsum(-1, dtype=torch.float64)
     totals = cumulative[:, -1:]
-    tokens = torch.searchsorted(cumulative, uniforms[:, None] * totals, right=True)
-    return totals[:, 0], tokens[:, 0].clamp_max(probabilities.shape[-1] - 1)
+    tokens = torch.searchsorted(
+        cumulative, upload(uniforms[:, None], rows.device) * totals, right=True
+    )
+    return totals[:, 0].float().to(probabilities.device), tokens[:, 0].to(probabilities.device)

@@ -110,7 +110,9 @@ class ProbabilityHistogram(Histogram):
         session = frame.session
         if not len(session.tokens):
             return "No tokens so far."
-        powers = session.tokens["logprob"].astype(float) / math.log(10)
+        if not len(session.probes):
+            return "This run recorded timing only."
+        powers = session.probes["logprob"].astype(float) / math.log(10)
         index = len(powers) - 1 if frame.selected is None else frame.selected
         allowed = np.zeros(1)
         if self.subject.value == "chosen":
@@ -120,7 +122,7 @@ class ProbabilityHistogram(Histogram):
         else:
             row = session.tables["distributions"][index]
             counts, edges = row["histogram"], np.linspace(HISTOGRAM_FLOOR, 0, HISTOGRAM_BINS + 1)
-            legend = [(_MODEL_COLOUR, f"All at token {index:,}")]
+            legend = [(_MODEL_COLOUR, "All, at the selected token")]
             if session.info.spec.grammar:
                 allowed = row["allowed_histogram"]
                 legend.append((GRAMMAR_COLOUR, "Allowed"))

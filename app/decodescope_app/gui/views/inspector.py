@@ -7,9 +7,12 @@ from PySide6.QtGui import QColor, QFont, QIcon, QPixmap
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from decodescope.analysis.candidates import Candidate, candidates
-from decodescope.analysis.stages import STAGE_LABELS, stage_names, stage_times
+from decodescope.analysis.machine import MARK_LABELS, marks
+from decodescope.analysis.requests import token_indices
+from decodescope.analysis.stages import STAGE_LABELS, clock_means, stage_names, stage_times
+from decodescope.records import Table
 from decodescope.session.memory import Session
-from decodescope.text import ABSENT, duration, figure, percent, spell_token
+from decodescope.text import ABSENT, duration, figure, percent, size, spell_token
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import STAGE_COLOURS, Theme, fixed_font, tint
 from decodescope_app.gui.widgets import Card, label, shrinkable, tooltip
@@ -25,7 +28,7 @@ _CANDIDATE_COLUMNS = {
 
 def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
     """Each fact's name, value and formula."""
-    token = session.tokens[index]
+    token = session.probes[index]
     facts = [
         ("Probability", percent(math.exp(token["logprob"])), "softmax(the model's raw logits)."),
         ("Rank", f"{token['rank']:,}", "1 + the number of tokens that the model found likelier."),
@@ -78,22 +81,24 @@ class Inspector(Card):
             self.candidates.setHeaderHidden(True)
             return
         session, index = frame.session, frame.selected
-        token = session.tokens[index]
-        self.title.setText(f"Token {index:,}")
+        token, probed = session.tokens[index], len(session.probes) > 0
+        self.title.setText(f"Token {token_indices(session, frame.request).searchsorted(index):,}")
         self.piece.setText(spell_token(session.piece(token["id"])))
         self._id.setText(f"id {token['id']}")
-        for name, value, formula in token_facts(session, index):
+        for name, value, formula in token_facts(session, index) if probed else []:
             _add_row(self.facts, [name, value]).setToolTip(0, tooltip(formula))
         self._show_times(session, int(token["step"]))
         self.facts.setFixedHeight(self.facts.sizeHintForRow(0) * self.facts.topLevelItemCount() + 6)
-        self.candidates.setHeaderHidden(False)
+        self.candidates.setHeaderHidden(not probed)
         self.candidates.setColumnHidden(2, session.info.spec.grammar is None)
-        for candidate in candidates(session, index):
+        for candidate in candidates(session, index) if probed else []:
             self._add_candidate(candidate, spell_token(session.piece(candidate.token_id)))
 
     def _show_times(self, session: Session, index: int) -> None:
         step = session.steps[index : index + 1]
         name = "Prefill step" if step["prefill"][0] else "Decode step"
+        if len(session.requests) > 1:
+            name += f", batch {step['batch'][0]}"
         row = _add_row(self.facts, [name, duration(step["total_ms"][0])])
         bold = QFont()
         bold.setBold(True)
@@ -102,6 +107,19 @@ class Inspector(Card):
         for stage in stage_names(session):
             row = _add_row(self.facts, [STAGE_LABELS[stage], duration(stage_times(step, stage)[0])])
             row.setIcon(0, self._swatches[stage])
+            row.setToolTip(1, tooltip(_by_clock(step, stage)))
+        if (hidden := step["grammar_hidden_ms"][0]) > 0:
+            _add_row(self.facts, ["Mask time hidden", duration(hidden)])
+        for cause, marked in marks(step).items():
+            if marked[0]:
+                name = f"▾ {MARK_LABELS[cause].capitalize()}"
+                _add_row(self.facts, [name, duration(step[f"{cause}_ms"][0])])
+        _add_row(self.facts, ["KV cache", f"{step['cached_tokens'][0]:,} tokens"])
+        memory = session.tables["memory"]
+        for sample in memory[memory["step"] <= index][-1:]:
+            row = _add_row(self.facts, ["Memory", size(sample["used_bytes"])])
+            cache = f"{size(sample['cache_bytes'])} of {size(sample['cache_reserved_bytes'])}"
+            row.setToolTip(1, tooltip(f"At step {sample['step']:,}. KV cache: {cache}."))
 
     def _add_candidate(self, candidate: Candidate, text: str) -> None:
         shares = (candidate.probability, candidate.grammar_probability, candidate.final_probability)
@@ -117,6 +135,13 @@ class Inspector(Card):
                 row.setBackground(column, tint(self._theme.accent, 0.22))
             elif candidate.final_probability == 0:
                 row.setForeground(column, QColor(self._theme.muted))
+
+
+def _by_clock(step: Table, stage: str) -> str:
+    clocks = zip(
+        ("Host wall", "Thread CPU", "Device"), clock_means(step, stage).values(), strict=True
+    )
+    return "\n".join(f"{name}: {duration(time)}" for name, time in clocks)
 
 
 def _narrow_percent(share: float | None) -> str:

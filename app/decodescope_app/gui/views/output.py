@@ -2,11 +2,11 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from PySide6.QtCore import QRectF, Qt, Signal
+from PySide6.QtCore import QRectF, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QColor, QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
-from PySide6.QtWidgets import QAbstractScrollArea, QApplication
+from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QSpinBox
 
-from decodescope.analysis.requests import request_reports
+from decodescope.analysis.requests import request_reports, token_indices
 from decodescope.analysis.stages import stage_times
 from decodescope.session.memory import Session
 from decodescope_app.gui.playhead import Frame
@@ -22,20 +22,18 @@ _TINTS = {
 }
 
 
-def tint_strengths(session: Session, kind: str) -> NDArray[np.float64]:
-    """From 0 to 1, one a token."""
-    tokens = session.tokens
-    if kind in ("surprise", "masked"):
-        return np.asarray(
-            1 - np.exp(tokens["logprob" if kind == "surprise" else "allowed_logprob"])
-        )
-    times = np.nan_to_num(stage_times(session.steps, kind)[tokens["step"]])
-    return np.asarray(times / (times.max(initial=0) or 1))
+def tint_strengths(session: Session, indices: NDArray[np.intp], kind: str) -> NDArray[np.float64]:
+    """From 0 to 1, for each of these tokens."""
+    if kind in ("grammar", "sampling"):
+        times = np.nan_to_num(stage_times(session.steps, kind)[session.tokens["step"][indices]])
+        return np.asarray(times / (times.max(initial=0) or 1))
+    if not len(session.probes):
+        return np.zeros(len(indices))
+    logprobs = session.probes["logprob" if kind == "surprise" else "allowed_logprob"]
+    return np.asarray(1 - np.exp(logprobs[indices]))
 
 
 class OutputView(Card):
-    token_clicked = Signal(int)
-
     def __init__(self, theme: Theme) -> None:
         super().__init__(
             "Output",
@@ -45,21 +43,28 @@ class OutputView(Card):
         self.area = TokenArea(theme)
         self.tint = Choice({kind: title for kind, (title, _) in _TINTS.items()})
         copy = link_button("Copy")
+        self.request = QSpinBox(prefix="request ")
+        self.request.setKeyboardTracking(False)
+        self.heading.addWidget(self.request)
         self.end_heading_with(self.tint)
         self.heading.addWidget(copy)
         self.body.addWidget(self.area, 1)
-        self.area.token_clicked.connect(self.token_clicked)
         self.tint.changed.connect(lambda: self.show_frame(self.area.frame))
         copy.clicked.connect(self._copy)
 
     def show_frame(self, frame: Frame | None) -> None:
-        strengths = tint_strengths(frame.session, self.tint.value) if frame else np.empty(0)
-        self.area.show_tokens(frame, strengths, _TINTS[self.tint.value][1])
+        count = len(frame.session.requests) if frame else 1
+        self.request.setVisible(count > 1)
+        with QSignalBlocker(self.request):
+            self.request.setMaximum(count - 1)
+            self.request.setSuffix(f" of {count:,}")
+            if frame and frame.request != self.request.value():
+                self.request.setValue(frame.request)
+        self.area.show_tokens(frame, self.tint.value)
 
     def _copy(self) -> None:
         if frame := self.area.frame:
-            texts = (request.text for request in request_reports(frame.session))
-            QApplication.clipboard().setText("\n".join(texts))
+            QApplication.clipboard().setText(request_reports(frame.session)[frame.request].text)
 
 
 class TokenArea(QAbstractScrollArea):
@@ -76,23 +81,33 @@ class TokenArea(QAbstractScrollArea):
         self._metrics = QFontMetricsF(self._font)
         self.line_height = round(self._metrics.height()) + 3
         self.text = TokenText(0, self._metrics.horizontalAdvance)
+        self._indices = np.empty(0, np.intp)
         self._strengths: NDArray[np.float64] = np.empty(0)
         self._colour = theme.accent
 
-    def show_tokens(self, frame: Frame | None, strengths: NDArray[np.float64], colour: str) -> None:
+    def show_tokens(self, frame: Frame | None, kind: str) -> None:
         old, self.frame = self.frame, frame
-        self._strengths, self._colour = strengths, colour
-        same_run = bool(old and frame and old.session.info is frame.session.info)
-        moved = not (old and frame and same_run and old.selected == frame.selected)
-        self._lay_out(anew=not same_run, reveal=moved)
+        self._indices = token_indices(frame.session, frame.request) if frame else self._indices[:0]
+        if frame:
+            self._strengths = tint_strengths(frame.session, self._indices, kind)
+        self._colour = _TINTS[kind][1]
+        same_text = bool(
+            old
+            and frame
+            and old.session.info is frame.session.info
+            and old.request == frame.request
+        )
+        moved = not (old and frame and same_text and old.selected == frame.selected)
+        self._lay_out(anew=not same_text, reveal=moved)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._lay_out(anew=self._text_width() != self.text.width, reveal=True)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         line = self.verticalScrollBar().value() + int(event.position().y() // self.line_height)
-        if (token := self.text.token_at(line, event.position().x() - 1)) is not None:
-            self.token_clicked.emit(token)
+        token = self.text.token_at(line, event.position().x() - 1)
+        if token is not None and token < len(self._indices):
+            self.token_clicked.emit(int(self._indices[token]))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self.viewport()) as painter:
@@ -104,14 +119,14 @@ class TokenArea(QAbstractScrollArea):
             first = self.verticalScrollBar().value()
             for row, runs in enumerate(self.text.lines[first : first + self._lines_in_sight() + 1]):
                 for run in runs:
-                    if run.token >= len(self._strengths):
+                    if run.token >= len(self._indices):
                         return
                     top = row * self.line_height + 1
                     box = QRectF(run.left + 1, top, run.width, self.line_height - 2)
                     strength = 0.06 + 0.5 * float(self._strengths[run.token])
                     painter.fillRect(box.adjusted(0, 0, -1, 0), tint(self._colour, strength))
                     painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, run.text)
-                    if run.token == self.frame.selected:
+                    if self._indices[run.token] == self.frame.selected:
                         painter.drawRect(box.adjusted(-1, -1, -1, 0))
 
     def _text_width(self) -> int:
@@ -125,12 +140,13 @@ class TokenArea(QAbstractScrollArea):
         if anew:
             self.text = TokenText(self._text_width(), self._metrics.horizontalAdvance)
         if self.frame:
-            self.text.extend(self.frame.session)
-        count, in_sight = len(self._strengths), self._lines_in_sight()
+            session = self.frame.session
+            self.text.extend(session, session.tokens["id"][self._indices])
+        count, in_sight = len(self._indices), self._lines_in_sight()
         bar = self.verticalScrollBar()
         bar.setRange(0, max(0, self.text.line_of[count - 1] + 1 - in_sight) if count else 0)
         bar.setPageStep(in_sight)
         if reveal and self.frame and self.frame.selected is not None:
-            line = self.text.line_of[self.frame.selected]
+            line = self.text.line_of[self._indices.searchsorted(self.frame.selected)]
             bar.setValue(min(max(bar.value(), line + 1 - in_sight), line))
         self.viewport().update()

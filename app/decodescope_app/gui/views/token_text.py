@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Callable
 from typing import NamedTuple
 
+from decodescope.records import Table
 from decodescope.session.memory import Session
 from decodescope.text import visible
 
@@ -28,8 +29,8 @@ class TokenText:
         # A character may be split between tokens; it goes to the one that completes it.
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
-    def extend(self, session: Session) -> None:
-        for token_id in session.tokens["id"][len(self.line_of) :]:
+    def extend(self, session: Session, token_ids: Table) -> None:
+        for token_id in token_ids[len(self.line_of) :]:
             text = self._decoder.decode(session.piece(token_id)).replace("\t", "    ")
             *ended, rest = visible(text, keep="\n").split("\n")
             for part in ended:

@@ -4,29 +4,30 @@ import re
 
 import llguidance
 import llguidance.hf
-import numpy as np
 
 from decodescope.errors import GrammarError
 from decodescope.spec import Grammar
 from decodescope.worker.grammars import gbnf_writer
+from decodescope.worker.grammars.protocols import Mask
 from decodescope.worker.grammars.schema import MAX_BLANKS
 from decodescope.worker.vocabulary import Vocabulary
 
 
 class LLGuidanceMatcher:
-    def __init__(self, tokenizer: llguidance.LLTokenizer, source: str) -> None:
-        self._matcher = llguidance.LLMatcher(tokenizer, source, log_level=0)
+    def __init__(self, matcher: llguidance.LLMatcher) -> None:
+        self._matcher = matcher
         # llguidance never raises; it has to be asked.
-        if self._matcher.is_error():
+        if matcher.is_error():
             raise GrammarError(
                 f"llguidance refused the grammar: {self._reason()}. "
                 "Mend the grammar, or try the engine xgrammar."
             )
-        self.mask = np.zeros((tokenizer.vocab_size + 31) // 32, np.int32).view(np.uint8)
-        self._target = self.mask.ctypes.data, self.mask.nbytes
 
-    def compute_mask(self) -> None:
-        self._matcher.unsafe_compute_mask_ptr(*self._target)
+    def fork(self) -> "LLGuidanceMatcher":
+        return LLGuidanceMatcher(self._matcher.deep_copy())
+
+    def fill_mask(self, mask: Mask) -> None:
+        self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
         if self._matcher.is_error():
             raise self._failure()
 
@@ -69,7 +70,7 @@ class LLGuidanceEngine:
             source = _source(grammar)
         except ValueError as error:
             raise GrammarError(f"llguidance refused the grammar: {error}.") from error
-        return LLGuidanceMatcher(self._tokenizer, source)
+        return LLGuidanceMatcher(llguidance.LLMatcher(self._tokenizer, source, log_level=0))
 
     def notes(self, grammar: Grammar) -> list[str]:
         if grammar.format != "gbnf":

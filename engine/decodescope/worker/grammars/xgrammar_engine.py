@@ -2,12 +2,12 @@
 
 import re
 
-import numpy as np
 import xgrammar
 
 from decodescope.errors import GrammarError, first_line
 from decodescope.spec import Grammar
 from decodescope.worker.grammars import gbnf_writer
+from decodescope.worker.grammars.protocols import Mask
 from decodescope.worker.grammars.schema import MAX_BLANKS
 from decodescope.worker.vocabulary import Vocabulary
 
@@ -15,13 +15,14 @@ _REGEX_DOT = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|(\.)", re.DOTALL)
 
 
 class XGrammarMatcher:
-    def __init__(self, compiled: xgrammar.CompiledGrammar, vocabulary_size: int) -> None:
-        self._matcher = xgrammar.GrammarMatcher(compiled)
-        self._bitmask = xgrammar.allocate_token_bitmask(1, vocabulary_size)
-        self.mask = self._bitmask.numpy()[0].view(np.uint8)
+    def __init__(self, matcher: xgrammar.GrammarMatcher) -> None:
+        self._matcher = matcher
 
-    def compute_mask(self) -> None:
-        self._matcher.fill_next_token_bitmask(self._bitmask)
+    def fork(self) -> "XGrammarMatcher":
+        return XGrammarMatcher(self._matcher.fork())
+
+    def fill_mask(self, mask: Mask) -> None:
+        self._matcher.fill_next_token_bitmask(mask)
 
     def advance(self, token: int) -> None:
         if not self._matcher.accept_token(token):
@@ -49,7 +50,7 @@ class XGrammarEngine:
                 f"xgrammar refused the grammar: {reason}. "
                 "Mend the grammar, or try the engine llguidance."
             ) from error
-        return XGrammarMatcher(compiled, self._tokens.vocab_size)
+        return XGrammarMatcher(xgrammar.GrammarMatcher(compiled))
 
     def notes(self, grammar: Grammar) -> list[str]:
         if grammar.format != "json":

@@ -4,18 +4,27 @@ from typing import Protocol
 
 import torch
 
-from decodescope.info import ModelInfo
-from decodescope.worker.vocabulary import Vocabulary
-
 
 class Runtime(Protocol):
-    device: torch.device
-    vocabulary: Vocabulary
-    info: ModelInfo
-    notes: tuple[str, ...]
+    """Holds one row a request. Logits are float32 [rows, vocabulary], until the next call."""
 
-    def forward(self, ids: list[int]) -> torch.Tensor:
-        """Take in the next tokens; give float32 logits [1, width] for the one after them."""
+    name: str
+    device: torch.device
+
+    @property
+    def cached_tokens(self) -> int: ...
+
+    def admit(self, prompt_ids: list[int]) -> torch.Tensor:
+        """Read a prompt into a new last row, and give that row's logits."""
+
+    def forward(self, tokens: list[int]) -> torch.Tensor:
+        """Give each row its next token."""
+
+    def release(self, row: int) -> None:
+        """Forget a row. The last row takes its place, so that no gap is computed."""
 
     def reset(self) -> None:
-        """Forget the tokens so far."""
+        """Forget every row."""
+
+    def cache_bytes(self) -> tuple[int, int]:
+        """The bytes of cache in use, and those set aside."""

@@ -1,55 +1,65 @@
-"""A transformers model, called step by step with its own cache."""
+"""Runs any model with its own cache, and so each request by itself."""
 
-import inspect
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
-from decodescope.info import ModelInfo
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.device import upload
+from decodescope.worker.runtimes.model import Model
 
-# What model families and transformers versions call the state carried between steps.
-_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+
+@dataclass
+class _Row:
+    ids: list[int] = field(default_factory=list)
+    cache: dict[str, Any] = field(default_factory=dict)
 
 
 class EagerRuntime:
-    def __init__(
-        self, model: Any, vocabulary: Vocabulary, revision: str | None, notes: tuple[str, ...] = ()
-    ) -> None:
-        self.device: torch.device = model.device
-        self.vocabulary = vocabulary
-        self.notes = notes
-        config = model.config.get_text_config(decoder=True)
-        context_length = getattr(config, "max_position_embeddings", None) or 0
-        self.info = ModelInfo(
-            revision=revision,
-            architecture=type(model).__name__,
-            parameters=model.num_parameters(),
-            device=str(model.device),
-            dtype=str(model.dtype).removeprefix("torch."),
-            context_length=context_length if context_length > 0 else None,
-            eos_ids=vocabulary.eos_ids,
-        )
+    name = "eager"
+
+    def __init__(self, model: Model) -> None:
+        self.device = model.device
         self._model = model
-        self._accepted = inspect.signature(model.forward).parameters
-        self.reset()
+        self._rows: list[_Row] = []
+
+    @property
+    def cached_tokens(self) -> int:
+        return sum(len(row.ids) for row in self._rows)
+
+    def admit(self, prompt_ids: list[int]) -> torch.Tensor:
+        self._rows.append(_Row())
+        return self._extend(self._rows[-1], prompt_ids)
+
+    def forward(self, tokens: list[int]) -> torch.Tensor:
+        pairs = zip(self._rows, tokens, strict=True)
+        return torch.cat([self._extend(row, [token]) for row, token in pairs])
+
+    def release(self, row: int) -> None:
+        self._rows[row] = self._rows[-1]
+        self._rows.pop()
 
     def reset(self) -> None:
-        self._ids: list[int] = []
-        self._cache: dict[str, Any] = {}
+        self._rows = []
 
-    def forward(self, ids: list[int]) -> torch.Tensor:
-        self._ids += ids
+    def cache_bytes(self) -> tuple[int, int]:
+        held = _tensor_bytes([row.cache for row in self._rows])
+        return held, held
+
+    def _extend(self, row: _Row, ids: list[int]) -> torch.Tensor:
         # A model that returns no cache must read everything again.
-        unseen = ids if self._cache else self._ids
-        options: dict[str, Any] = {"use_cache": True}
-        if "logits_to_keep" in self._accepted:
-            options["logits_to_keep"] = 1
-        if "position_ids" in self._accepted:
-            end = len(self._ids)
-            options["position_ids"] = torch.arange(end - len(unseen), end, device=self.device)[None]
-        inputs = torch.tensor([unseen], device=self.device)
-        output = self._model(input_ids=inputs, **self._cache, **options)
-        self._cache = {name: value for name, value in output.items() if name in _CACHE_NAMES}
-        logits: torch.Tensor = output.logits[:, -1].float()
-        return logits
+        start = len(row.ids) if row.cache else 0
+        row.ids += ids
+        inputs = upload(np.array([row.ids[start:], range(start, len(row.ids))]), self.device)
+        logits, row.cache = self._model(inputs[:1], inputs[1:], **row.cache)
+        return logits.float()
+
+
+def _tensor_bytes(held: object, depth: int = 7) -> int:
+    """Each family keeps its cache's tensors in a structure of its own."""
+    if isinstance(held, torch.Tensor):
+        return held.nbytes
+    if not isinstance(held, list | tuple):
+        held = (held if isinstance(held, dict) else getattr(held, "__dict__", {})).values()
+    return sum(_tensor_bytes(part, depth - 1) for part in held) if depth else 0

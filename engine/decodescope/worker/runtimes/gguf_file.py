@@ -8,7 +8,7 @@ import torch
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.text import size
-from decodescope.worker import environment
+from decodescope.worker.device import free_memory
 
 # A chat model often ends its turn with a token other than its EOS.
 _END_KEYS = tuple(f"tokenizer.ggml.{name}_token_id" for name in ("eos", "eot", "eom"))
@@ -33,7 +33,7 @@ def plan_loading(path: Path, dtype: str, device: torch.device) -> Plan:
     if dtype == "auto":
         dtype = "float32" if device.type == "cpu" else "bfloat16"
     needed = sum(int(each.n_elements) for each in reader.tensors) * getattr(torch, dtype).itemsize
-    free = environment.free_memory(device)
+    free = free_memory(device)
     if needed > free:
         raise DecodescopeError(
             f"Dequantised to {dtype}, {path.name} needs {size(needed)} of memory, and {device} has "

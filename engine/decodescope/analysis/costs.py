@@ -1,0 +1,31 @@
+"""What a run cost beside its stages: the grammar twice over, stalls and memory."""
+
+from decodescope.analysis.machine import MARK_LABELS, mark_counts, peak_memory
+from decodescope.analysis.stages import Spread, decode_steps, spread, stage_times
+from decodescope.session.memory import Session
+from decodescope.text import duration, size
+
+
+def grammar_cost(session: Session) -> dict[str, Spread]:
+    """The time that it took in a decode step, and the part that the forward pass did not hide."""
+    steps = decode_steps(session)
+    unhidden = stage_times(steps, "grammar")
+    return {"took": spread(unhidden + steps["grammar_hidden_ms"]), "unhidden": spread(unhidden)}
+
+
+def describe_costs(session: Session) -> dict[str, str]:
+    facts = {}
+    if session.info.spec.grammar:
+        took, unhidden = (duration(each.mean_ms) for each in grammar_cost(session).values())
+        facts["Grammar cost"] = (
+            f"{duration(session.requests['compile_ms'][0])} to compile; "
+            f"{took} a step, of which {unhidden} was not hidden by the forward pass"
+        )
+    counts = mark_counts(session.steps)
+    marked = ", ".join(f"{n:,} {MARK_LABELS[cause]}" for cause, n in counts.items() if n)
+    facts["Marked steps"] = f"{marked or 'none'} of {len(session.steps):,}"
+    used, cache, reserved = peak_memory(session)
+    if used is not None and cache is not None and reserved is not None:
+        where = "on the host" if session.info.model.device == "cpu" else "on the GPU"
+        facts["Peak memory"] = f"{size(used)} {where}; KV cache {size(cache)} of {size(reserved)}"
+    return facts

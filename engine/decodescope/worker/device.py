@@ -1,0 +1,45 @@
+"""Moves data to and from the device without making the host wait for it."""
+
+from typing import Any
+
+import psutil
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+_PROCESS = psutil.Process()
+
+
+def upload(values: NDArray[Any], device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(values)
+    if device.type != "cuda":
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def download(tensor: Tensor) -> Tensor:
+    """Its values are there only after `synchronise`."""
+    return tensor if tensor.is_cpu else tensor.to("cpu", non_blocking=tensor.is_cuda)
+
+
+def synchronise(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+    elif device.type == "mps":
+        torch.mps.synchronize()
+
+
+def used_memory(device: torch.device) -> int:
+    """Held by this process: on every GPU together, or resident."""
+    if device.type == "cuda":
+        return sum(map(torch.cuda.memory_reserved, range(torch.cuda.device_count())))
+    if device.type == "mps":
+        return torch.mps.driver_allocated_memory()
+    return _PROCESS.memory_info().rss
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return int(torch.cuda.mem_get_info(device)[0])
+    return int(psutil.virtual_memory().available)

@@ -1,0 +1,94 @@
+"""What stays between runs: the model, its runtime and its grammar engines."""
+
+import gc
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import TypeVar
+
+import torch
+
+from decodescope.errors import DecodescopeError
+from decodescope.spec import RunSpec
+from decodescope.worker import environment
+from decodescope.worker.grammars.engines import ENGINES
+from decodescope.worker.grammars.protocols import GrammarEngine
+from decodescope.worker.runtimes import Runtime
+from decodescope.worker.runtimes.choice import choose_runtime
+from decodescope.worker.runtimes.loading import load_model
+from decodescope.worker.runtimes.model import Model
+from decodescope.worker.runtimes.progress import Report
+
+T = TypeVar("T")
+_CAPACITY_STEP = 256
+
+
+class Kept:
+    """Each method also gives the time that it took, or None if an earlier run had done the work."""
+
+    def __init__(self) -> None:
+        self._model: tuple[object, Model] | None = None
+        self._runtime: tuple[object, Runtime, list[str]] | None = None
+        self._engines: dict[str, GrammarEngine] = {}
+
+    def model(self, spec: RunSpec, report: Report) -> tuple[Model, float | None]:
+        device = environment.choose_device(spec.device)
+        wanted = (
+            spec.model_dump(
+                include={"model", "revision", "dtype", "trust_remote_code", "random_weights"}
+            ),
+            device,
+            _modification_times(Path(spec.model)),
+        )
+        if self._model and self._model[0] == wanted:
+            return self._model[1], None
+        self._model, self._runtime, self._engines = None, None, {}
+        _free_memory()
+        model, load_ms = timed(lambda: load_model(spec, device, report))
+        self._model = wanted, model
+        return model, load_ms
+
+    def runtime(
+        self, model: Model, spec: RunSpec, longest_prompt: int, report: Report
+    ) -> tuple[Runtime, list[str], float | None]:
+        # Rounded up, so that a slightly longer prompt needs no new graphs.
+        capacity = -(-(longest_prompt + spec.max_tokens) // _CAPACITY_STEP) * _CAPACITY_STEP
+        capacity = min(capacity, model.info.context_length or capacity)
+        wanted = (spec.runtime, spec.slots, capacity)
+        if self._runtime and self._runtime[0] == wanted:
+            return self._runtime[1], self._runtime[2], None
+        self._runtime = None
+        _free_memory()
+        (runtime, notes), runtime_ms = timed(lambda: choose_runtime(model, *wanted, report))
+        self._runtime = wanted, runtime, notes
+        return runtime, notes, runtime_ms
+
+    def engine(self, model: Model, name: str, report: Report) -> tuple[GrammarEngine, float | None]:
+        if not model.vocabulary.eos_ids:
+            raise DecodescopeError(
+                "The model has no end-of-sequence token, so it could never end a grammar. "
+                "Set eos_token_id in its generation_config.json, or run without a grammar."
+            )
+        if name in self._engines:
+            return self._engines[name], None
+        report(f"Preparing {name}", None)
+        self._engines[name], engine_ms = timed(lambda: ENGINES[name](model.vocabulary))
+        return self._engines[name], engine_ms
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    start = perf_counter()
+    result = work()
+    return result, (perf_counter() - start) * 1000
+
+
+def _free_memory() -> None:
+    """Two models, or two caches, may not fit at once."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _modification_times(path: Path) -> list[tuple[str, int]]:
+    """Of a local model's files, so that one saved again is loaded again."""
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    return [(file.name, file.stat().st_mtime_ns) for file in files if file.is_file()]

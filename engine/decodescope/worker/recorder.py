@@ -1,0 +1,73 @@
+"""Turns each step into rows, and sends them on."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+
+from decodescope.records import Rows, make_rows
+from decodescope.spec import RunSpec
+from decodescope.worker.device import used_memory
+from decodescope.worker.probe import Probe
+from decodescope.worker.request import Request
+from decodescope.worker.runtimes import Runtime
+from decodescope.worker.sampler import Draw
+
+# Asking for memory use costs as much as the rest of a record.
+_MEMORY_EVERY_MS = 250
+
+
+class Recorder:
+    def __init__(self, spec: RunSpec, runtime: Runtime, send: Callable[[Rows], None]) -> None:
+        self._spec = spec
+        self._runtime = runtime
+        self._send = send
+        self._probe: Probe | None = None
+        self._step = 0
+        self.errors: list[str] = []
+        self._memory_due_ms = -math.inf
+
+    def probe(self, logits: Tensor, bias: Tensor | None, draw: Draw) -> None:
+        if self._spec.detail == "full":
+            self._probe = Probe(logits, bias, draw)
+
+    def record(
+        self, requests: list[Request], prefill: bool, times: dict[str, float], is_last: bool
+    ) -> None:
+        end_ms = times["start_ms"] + times["total_ms"]
+        served = [row for row, request in enumerate(requests) if not request.error]
+        rows = {
+            "steps": make_rows(
+                "steps",
+                prefill=prefill,
+                batch=len(requests),
+                cached_tokens=self._runtime.cached_tokens,
+                **times,
+            ),
+            "tokens": make_rows(
+                "tokens",
+                len(served),
+                request=[requests[row].index for row in served],
+                id=[requests[row].last_token for row in served],
+                step=self._step,
+                time_ms=end_ms,
+            ),
+        }
+        if self._probe:
+            rows |= self._probe.rows(served)
+        if results := [it.result(self._step) for it in requests if it.finish_reason]:
+            rows["results"] = np.concatenate(results)
+            self.errors += [request.error for request in requests if request.error]
+        if is_last or end_ms >= self._memory_due_ms:
+            self._memory_due_ms = end_ms + _MEMORY_EVERY_MS
+            used, reserved = self._runtime.cache_bytes()
+            rows["memory"] = make_rows(
+                "memory",
+                step=self._step,
+                used_bytes=used_memory(self._runtime.device),
+                cache_bytes=used,
+                cache_reserved_bytes=reserved,
+            )
+        self._send(rows)
+        self._step += 1

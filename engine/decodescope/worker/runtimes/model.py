@@ -1,0 +1,48 @@
+"""A loaded transformers model."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from decodescope.info import ModelInfo
+from decodescope.worker.vocabulary import Vocabulary
+
+# What model families and transformers versions call the state carried between steps.
+CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+
+
+class Model:
+    def __init__(
+        self, module: Any, vocabulary: Vocabulary, revision: str | None, notes: tuple[str, ...] = ()
+    ) -> None:
+        self.module = module
+        self.device: torch.device = module.device
+        self.devices = list(dict.fromkeys(each.device for each in module.parameters()))
+        self.vocabulary = vocabulary
+        self.notes = notes
+        self.config = module.config.get_text_config(decoder=True)
+        self.accepted = inspect.signature(module.forward).parameters
+        context_length = getattr(self.config, "max_position_embeddings", None) or 0
+        self.info = ModelInfo(
+            revision=revision,
+            architecture=type(module).__name__,
+            parameters=module.num_parameters(),
+            device="+".join(map(str, self.devices)),
+            dtype=str(module.dtype).removeprefix("torch."),
+            context_length=context_length if context_length > 0 else None,
+            eos_ids=vocabulary.eos_ids,
+        )
+
+    def __call__(
+        self, ids: torch.Tensor, positions: torch.Tensor, **inputs: Any
+    ) -> tuple[torch.Tensor, dict[str, Any]]:
+        """The logits after each row's last token, and the cache to pass in next time."""
+        if "logits_to_keep" in self.accepted:
+            inputs["logits_to_keep"] = 1
+        if "position_ids" in self.accepted:
+            inputs["position_ids"] = positions
+        output = self.module(input_ids=ids, use_cache=True, **inputs)
+        cache = {name: value for name, value in output.items() if name in CACHE_NAMES}
+        # Logits past the vocabulary are padding that no token stands for.
+        return output.logits[:, -1, : len(self.vocabulary)], cache

@@ -1,0 +1,1 @@
+"""Speed targets, each a ratio taken in one run. `make benchmark` prints the table."""

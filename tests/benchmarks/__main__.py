@@ -1,0 +1,37 @@
+import argparse
+import os
+import sys
+
+import torch
+import transformers
+
+from benchmarks import clock, growth, overhead, speed, startup, window
+from decodescope.worker import environment
+
+PARTS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (overhead, window, clock, speed, growth, startup)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Prints the table for docs/performance.md.")
+    parser.add_argument("parts", nargs="*", help=f"Of {', '.join(PARTS)}. Default: all.")
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    options = parser.parse_args()
+    if not os.environ.get("DISPLAY") and sys.platform == "linux":
+        os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    device = options.device
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    print(environment.hardware(environment.choose_device(device)), environment.versions(), sep="\n")
+    print("\n| Figure | Target | Measured | Met |\n|---|---|---|---|")
+    for name in options.parts or PARTS:
+        for row in PARTS[name].rows(device):
+            met = {True: "yes", False: "**no**", None: ""}[row.met]
+            print(f"| {row.figure} | {row.target} | {row.measured} | {met} |", flush=True)
+
+
+main()

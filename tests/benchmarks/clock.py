@@ -1,0 +1,107 @@
+"""Whether time shows up in the stage that spent it."""
+
+import time
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from benchmarks.common import Row, spec_for
+from decodescope.analysis.stages import STAGE_LABELS, decode_steps, stage_times
+from decodescope.records import DEVICE_STAGES
+from decodescope.worker.batch import Batch
+from decodescope.worker.grammars.masks import Masks
+from decodescope.worker.recorder import Recorder
+from decodescope.worker.runner import Runner
+from decodescope.worker.sampler import Sampler
+from in_process import run_here
+
+_DELAY_MS = 50
+_STAGE_CODE = {
+    "forward": (Batch, "forward"),
+    "grammar_mask": (Masks, "compute"),
+    "mask_apply": (Masks, "bias"),
+    "sampling": (Sampler, "__call__"),
+    "grammar_advance": (Masks, "advance"),
+    "probe": (Recorder, "probe"),
+}
+
+
+def rows(device):
+    runner, spec = Runner(), spec_for(device, max_tokens=61)
+    on_host = max(_misplaced(runner, spec, it, _spin, _DELAY_MS) for it in _STAGE_CODE)
+    figure = f"A {_DELAY_MS} ms delay planted in each stage in turn, on the {{}}: the worst error"
+    yield Row(figure.format("host"), "within 5%", f"{on_host:.1%}", on_host <= 0.05)
+    if device == "cuda":
+        cycles = 80_000_000
+        length = _device_ms(lambda: torch.cuda._sleep(cycles))
+        errors = (
+            _misplaced(runner, spec, stage, lambda: torch.cuda._sleep(cycles), length)
+            for stage in DEVICE_STAGES
+        )
+        yield Row(
+            figure.format("device"), "within 5%", f"{(worst := max(errors)):.1%}", worst <= 0.05
+        )
+        yield _against_the_profiler(runner, spec)
+
+
+def _spin():
+    end = time.perf_counter() + _DELAY_MS / 1000
+    while time.perf_counter() < end:
+        pass
+
+
+def _misplaced(runner, spec, stage, delay, length_ms):
+    """Delays every other step. The largest error in any stage, as a share of the delay."""
+    owner, name = _STAGE_CODE[stage]
+    original, delayed = getattr(owner, name), []
+
+    def slowed(*arguments):
+        delayed.append(len(delayed) % 2 == 0)
+        if delayed[-1]:
+            delay()
+        return original(*arguments)
+
+    with patch.object(owner, name, slowed):
+        steps = decode_steps(run_here(spec, runner))
+    slow = np.array(delayed[-len(steps) :])
+    errors = []
+    for each in STAGE_LABELS:
+        times = stage_times(steps, each)
+        if each == stage and delay is _spin and spec.device == "cuda":
+            # What the device hides of a host delay shows only on the host's clock.
+            times = steps[f"{stage}_wall_ms"]
+        gained = np.median(times[slow]) - np.median(times[~slow])
+        errors.append(abs(gained - length_ms * (each == stage)) / length_ms)
+    return max(errors)
+
+
+def _device_ms(work):
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    work()
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end)
+
+
+def _against_the_profiler(runner, spec):
+    """The profiler runs from the first decode step of the measured run to its end."""
+    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+    record, started = Recorder.record, []
+
+    def recording(self, requests, prefill, times, is_last):
+        record(self, requests, prefill, times, is_last)
+        if requests[0].spec is spec and (prefill or is_last):
+            started.append(profiler.stop() if started else profiler.start())
+
+    with patch.object(Recorder, "record", recording):
+        steps = decode_steps(run_here(spec, runner))
+    on_device = torch.autograd.DeviceType.CUDA
+    kernels_us = sum(
+        it.time_range.elapsed_us() for it in profiler.events() if it.device_type == on_device
+    )
+    ours_ms = sum(stage_times(steps, stage).sum() for stage in DEVICE_STAGES)
+    measured = f"{ours_ms * 1000 / kernels_us:.2f}×"
+    return Row("The device stages against `torch.profiler`'s kernel times", "", measured, None)

@@ -1,0 +1,83 @@
+"""What recording costs: the whole product, against its loop with no clock, probe, pipe or file."""
+
+import time
+from contextlib import nullcontext
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.common import LARGE, SMALL, Row, alternate, mean_step_ms, ratio, record, spec_for
+from decodescope.analysis.stages import decode_steps, share
+from decodescope.client import Engine
+from decodescope.worker import runner
+from decodescope.worker.device import synchronise
+from in_process import LocalJob
+
+
+class NoClock:
+    def __init__(self, device, *_):
+        self._device, self._nothing = device, nullcontext()
+
+    def host(self, stage):
+        return self._nothing
+
+    device = host
+
+    def wait(self):
+        synchronise(self._device)
+
+    def end_step(self):
+        return time.perf_counter()
+
+
+class NoRecorder:
+    """Keeps only the moments at which the last prefill and each later step ended."""
+
+    errors = ()
+
+    def __call__(self, *_):
+        return self
+
+    def probe(self, *_):
+        pass
+
+    def record(self, requests, prefill, ended, is_last):
+        if prefill:
+            self.ends = []
+        self.ends.append(ended)
+
+
+def unrecorded_step_ms(local, spec):
+    recorder = NoRecorder()
+    with patch.multiple(runner, Clock=NoClock, Recorder=recorder):
+        local.run(spec, LocalJob())
+    return np.diff(recorder.ends).mean() * 1000
+
+
+def rows(device):
+    if device == "cuda":
+        yield from _case(device, LARGE, 1, "full", pairs=10)
+        yield from _case(device, LARGE, 32, "full", pairs=6)
+    else:
+        yield from _case(device, SMALL, 1, "full", pairs=60)
+        yield from _case(device, SMALL, 32, "timing", pairs=8, prompt="Once", max_tokens=7)
+
+
+def _case(device, shape, batch_size, detail, pairs, **changes):
+    spec = spec_for(device, shape, batch_size=batch_size, detail=detail, **changes)
+    local = runner.Runner()
+    with Engine() as engine:
+        sessions, off = alternate(
+            lambda: record(engine, spec), lambda: unrecorded_step_ms(local, spec), pairs
+        )
+    cost = ratio([mean_step_ms(session) for session in sessions], off)
+    steps = np.concatenate([decode_steps(session) for session in sessions])
+    case = f"{shape}, batch {batch_size}, {detail}"
+    yield Row(
+        f"Recording on against off: {case}", "at most +3%", cost.percent(), cost.median <= 1.03
+    )
+    yield Row(
+        "… the probe's share, as the session shows it", "", f"{share(steps, 'probe'):.2%}", None
+    )
+    unaccounted = share(steps, "unaccounted")
+    yield Row("… unaccounted time", "under 3%", f"{unaccounted:.2%}", unaccounted < 0.03)

@@ -1,0 +1,69 @@
+"""Our loop, recording, against transformers' `generate` and against the memory's bandwidth."""
+
+import time
+
+import numpy as np
+import torch
+
+from benchmarks.common import LARGE, SMALL, Row, alternate, mean_step_ms, ratio, record, spec_for
+from decodescope.client import Engine
+from decodescope.worker.runner import Runner
+from in_process import run_here
+
+
+class TokenTimes(list):
+    """A streamer for `generate`, which gives it the prompt and then each token."""
+
+    def put(self, tokens):
+        self.append(time.perf_counter())
+
+    def end(self):
+        pass
+
+
+def rows(device):
+    for shape, target in {SMALL: 5, LARGE: 2}.items() if device == "cuda" else [(SMALL, 1)]:
+        yield from _against_generate(device, shape, target)
+
+
+def _against_generate(device, shape, target):
+    """Both are greedy, with no grammar, and timed from the first token to the last."""
+    spec = spec_for(device, shape, sampling={"temperature": 0}, grammar=None)
+    local = Runner()
+    model, _ = local.kept.model(spec, lambda *_: None)
+    ids = torch.tensor([model.vocabulary.tokenizer.encode(spec.prompt)], device=model.device)
+
+    def generate_ms():
+        times = TokenTimes()
+        model.module.generate(ids, max_new_tokens=spec.max_tokens, do_sample=False, streamer=times)
+        return np.diff(times[1:]).mean() * 1000
+
+    with Engine() as engine:
+        pairs = 8 if device == "cuda" else 40
+        theirs, ours = alternate(generate_ms, lambda: mean_step_ms(record(engine, spec)), pairs)
+    gain = ratio(theirs, ours)
+    figure = f"Tokens/s against `generate`: {shape}, batch 1"
+    yield Row(figure, f"at least {target}×", gain.times(), gain.median >= target)
+    if device == "cuda":
+        compiled = mean_step_ms(run_here(spec.model_copy(update={"runtime": "compiled"}), local))
+        yield Row(
+            "… `--runtime compiled` against `auto`", "", f"{np.median(ours) / compiled:.2f}×", None
+        )
+    if shape == LARGE:
+        # A step reads one row of the embedding, and all of every other weight.
+        embedding = model.module.get_input_embeddings().weight
+        weights = sum(each.nbytes for each in model.module.parameters()) - embedding.nbytes
+        over = np.median(ours) / (weights / _bytes_read_in_a_ms())
+        yield Row(
+            f"{shape} step against reading its weights", "at most 1.5×", f"{over:.2f}×", over <= 1.5
+        )
+
+
+def _bytes_read_in_a_ms():
+    values = torch.ones(2**30, device="cuda")
+    values.sum().item()
+    start = time.perf_counter()
+    for _ in range(50):
+        total = values.sum()
+    total.item()
+    return 50 * values.nbytes / (time.perf_counter() - start) / 1000
