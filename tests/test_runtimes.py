@@ -123,7 +123,7 @@ def test_a_model_with_its_own_kind_of_cache_runs_eagerly_and_says_so(family):
 def test_wrong_logits_fail_the_warm_up_check(monkeypatch, tiny_spec):
     aim = SlotCache.aim
     monkeypatch.setattr(SlotCache, "aim", lambda self, places, n: aim(self, places - 1, n))
-    info = run_here(tiny_spec()).info
+    info = run_here(tiny_spec(batch_size=2)).info
     assert info.runtime == "eager" and "off the eager step's" in info.notes[0]
 
 

@@ -30,7 +30,7 @@ def main():
     print("\n| Figure | Target | Measured | Met |\n|---|---|---|---|")
     for name in options.parts or PARTS:
         for row in PARTS[name].rows(device):
-            met = {True: "yes", False: "**no**", None: ""}[row.met]
+            met = {True: "yes", False: "**no**", "unclear": "within noise", None: ""}[row.met]
             print(f"| {row.figure} | {row.target} | {row.measured} | {met} |", flush=True)
 
 

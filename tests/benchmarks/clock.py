@@ -6,7 +6,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from benchmarks.common import Row, spec_for
+import tiny
+from benchmarks.common import LARGE, SCRATCH, Row, spec_for
 from decodescope.analysis.stages import STAGE_LABELS, decode_steps, stage_times
 from decodescope.records import DEVICE_STAGES
 from decodescope.worker.batch import Batch
@@ -16,7 +17,7 @@ from decodescope.worker.runner import Runner
 from decodescope.worker.sampler import Sampler
 from in_process import run_here
 
-_DELAY_MS = 50
+_DELAY_MS = 10
 _STAGE_CODE = {
     "forward": (Batch, "forward"),
     "grammar_mask": (Masks, "compute"),
@@ -28,12 +29,14 @@ _STAGE_CODE = {
 
 
 def rows(device):
-    runner, spec = Runner(), spec_for(device, max_tokens=61)
+    # A real model's forward pass varies from step to step by more than the error looked for.
+    folder = tiny.save(SCRATCH / "tiny")
+    runner, spec = Runner(), spec_for(device, model=folder, random_weights=False, max_tokens=201)
     on_host = max(_misplaced(runner, spec, it, _spin, _DELAY_MS) for it in _STAGE_CODE)
     figure = f"A {_DELAY_MS} ms delay planted in each stage in turn, on the {{}}: the worst error"
     yield Row(figure.format("host"), "within 5%", f"{on_host:.1%}", on_host <= 0.05)
     if device == "cuda":
-        cycles = 80_000_000
+        cycles = 16_000_000
         length = _device_ms(lambda: torch.cuda._sleep(cycles))
         errors = (
             _misplaced(runner, spec, stage, lambda: torch.cuda._sleep(cycles), length)
@@ -42,7 +45,7 @@ def rows(device):
         yield Row(
             figure.format("device"), "within 5%", f"{(worst := max(errors)):.1%}", worst <= 0.05
         )
-        yield _against_the_profiler(runner, spec)
+        yield _against_the_profiler(runner, spec_for(device, LARGE))
 
 
 def _spin():

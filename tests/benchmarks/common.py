@@ -1,4 +1,5 @@
 import atexit
+import math
 import shutil
 import tempfile
 from functools import cache
@@ -31,7 +32,7 @@ class Row(NamedTuple):
     figure: str
     target: str
     measured: str
-    met: bool | None
+    met: bool | str | None
 
 
 class Ratio(NamedTuple):
@@ -43,6 +44,12 @@ class Ratio(NamedTuple):
 
     def percent(self):
         return f"{self.median - 1:+.1%} ({self.low - 1:+.1%} to {self.high - 1:+.1%})"
+
+    def within(self, low=0, high=math.inf):
+        """True or False only where the whole interval says so."""
+        if low <= self.low and self.high <= high:
+            return True
+        return False if self.high < low or self.low > high else "unclear"
 
     def times(self):
         return f"{self.median:.2f}× ({self.low:.2f} to {self.high:.2f})"

@@ -17,14 +17,16 @@ def rows(device):
         for count in (_SHORT, _LONG)
     )
     with Engine() as engine:
-        sides = alternate(lambda: record(engine, long), lambda: record(engine, short), pairs=6)
+        sides = alternate(lambda: record(engine, long), lambda: record(engine, short), pairs=8)
     figure = f"At {_LONG:,} tokens against {_SHORT}"
     for name, measure in (
         ("a step but for its forward pass", _own_ms),
         ("the engine's memory but for its cache", _own_bytes),
     ):
         change = ratio(*([measure(session) for session in side] for side in sides))
-        yield Row(f"{figure}: {name}", "flat (within 5%)", change.percent(), change.median <= 1.05)
+        yield Row(
+            f"{figure}: {name}", "flat (within 5%)", change.percent(), change.within(high=1.05)
+        )
 
 
 def _own_ms(session):

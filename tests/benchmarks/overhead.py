@@ -1,16 +1,19 @@
 """What recording costs: the whole product, against its loop with no clock, probe, pipe or file."""
 
+import subprocess
+import sys
 import time
 from contextlib import nullcontext
 from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.common import LARGE, SMALL, Row, alternate, mean_step_ms, ratio, record, spec_for
+from benchmarks.common import LARGE, SCRATCH, SMALL, Row, alternate, mean_step_ms, ratio, spec_for
 from decodescope.analysis.stages import decode_steps, share
-from decodescope.client import Engine
+from decodescope.session.reader import read_session
 from decodescope.worker import runner
 from decodescope.worker.device import synchronise
+from decodescope.worker.job import Job
 from in_process import LocalJob
 
 
@@ -47,6 +50,23 @@ class NoRecorder:
         self.ends.append(ended)
 
 
+class SavedJob(Job):
+    def __init__(self, saver):
+        super().__init__(None, saver.stdin)
+        self._saver = saver
+        self.go = self
+
+    def wait(self):
+        self._saver.stdout.read(1)
+
+
+def recorded(local, spec, saver):
+    job = SavedJob(saver)
+    job.send("end", local.run(spec, job).model_dump())
+    job.wait()
+    return read_session(SCRATCH / "run.h5")
+
+
 def unrecorded_step_ms(local, spec):
     recorder = NoRecorder()
     with patch.multiple(runner, Clock=NoClock, Recorder=recorder):
@@ -59,22 +79,27 @@ def rows(device):
         yield from _case(device, LARGE, 1, "full", pairs=10)
         yield from _case(device, LARGE, 32, "full", pairs=6)
     else:
-        yield from _case(device, SMALL, 1, "full", pairs=60)
-        yield from _case(device, SMALL, 32, "timing", pairs=8, prompt="Once", max_tokens=7)
+        yield from _case(device, SMALL, 1, "full", pairs=120)
+        yield from _case(device, SMALL, 32, "timing", pairs=12, prompt="Once", max_tokens=7)
 
 
 def _case(device, shape, batch_size, detail, pairs, **changes):
+    """Both run in this process, since two processes differ by more than recording costs."""
     spec = spec_for(device, shape, batch_size=batch_size, detail=detail, **changes)
     local = runner.Runner()
-    with Engine() as engine:
+    with subprocess.Popen(
+        [sys.executable, "-m", "benchmarks.saver", SCRATCH / "run.h5"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as saver:
         sessions, off = alternate(
-            lambda: record(engine, spec), lambda: unrecorded_step_ms(local, spec), pairs
+            lambda: recorded(local, spec, saver), lambda: unrecorded_step_ms(local, spec), pairs
         )
     cost = ratio([mean_step_ms(session) for session in sessions], off)
     steps = np.concatenate([decode_steps(session) for session in sessions])
     case = f"{shape}, batch {batch_size}, {detail}"
     yield Row(
-        f"Recording on against off: {case}", "at most +3%", cost.percent(), cost.median <= 1.03
+        f"Recording on against off: {case}", "at most +3%", cost.percent(), cost.within(high=1.03)
     )
     yield Row(
         "… the probe's share, as the session shows it", "", f"{share(steps, 'probe'):.2%}", None

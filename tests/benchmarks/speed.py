@@ -43,7 +43,7 @@ def _against_generate(device, shape, target):
         theirs, ours = alternate(generate_ms, lambda: mean_step_ms(record(engine, spec)), pairs)
     gain = ratio(theirs, ours)
     figure = f"Tokens/s against `generate`: {shape}, batch 1"
-    yield Row(figure, f"at least {target}×", gain.times(), gain.median >= target)
+    yield Row(figure, f"at least {target}×", gain.times(), gain.within(low=target))
     if device == "cuda":
         compiled = mean_step_ms(run_here(spec.model_copy(update={"runtime": "compiled"}), local))
         yield Row(

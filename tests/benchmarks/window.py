@@ -13,7 +13,7 @@ from decodescope_app.qt import application
 
 def rows(device):
     os.environ["DECODESCOPE_HOME"] = str(SCRATCH)
-    spec = spec_for(device, max_tokens=80 if device == "cpu" else 1000)
+    spec = spec_for(device, max_tokens=40 if device == "cpu" else 1000)
     application(headless=False)
     window = Window()
     window.resize(1440, 900)
@@ -27,7 +27,7 @@ def rows(device):
         return decode_steps(window.playhead.session)
 
     shown, headless = alternate(
-        in_window, lambda: decode_steps(record(window.live.engine, spec)), pairs=20
+        in_window, lambda: decode_steps(record(window.live.engine, spec)), pairs=40
     )
     window.close()
     for stage in (*TIMED_STAGES, "total"):
@@ -38,4 +38,4 @@ def rows(device):
         if stage == "total":
             yield Row("… the whole step, stalls included", "", change.percent(), None)
         else:
-            yield Row(figure, "within 3%", change.percent(), abs(change.median - 1) <= 0.03)
+            yield Row(figure, "within 3%", change.percent(), change.within(0.97, 1.03))

@@ -39,7 +39,7 @@ def run(
         Option("--random-weights/--real-weights", help="Time the model's shape, from its config."),
     ] = None,
     runtime: Annotated[
-        RuntimeName | None, Option(help="auto (default) is a static cache, with graphs on CUDA.")
+        RuntimeName | None, Option(help="auto (default) uses CUDA graphs on a GPU.")
     ] = None,
     threads: Annotated[int | None, Option(help="CPU threads for torch.")] = None,
     detail: Annotated[

@@ -64,7 +64,8 @@ class SetupForm(QWidget):
         )
         self.runtime = explained(
             QComboBox(),
-            "auto: a static cache, with CUDA graphs on a GPU. compiled: also torch.compile. "
+            "auto: CUDA graphs on a GPU, and a static cache for a batch. "
+            "compiled: also torch.compile. "
             "static: no graphs. eager: the model's own cache, one request at a time.",
         )
         self.runtime.addItems(get_args(RuntimeName))

@@ -1,5 +1,6 @@
 """Picks the fastest runtime that gives a model's own logits, and says why if it is not the best."""
 
+import gc
 import traceback
 
 from decodescope.errors import first_line
@@ -30,7 +31,8 @@ def choose_runtime(
         attempts[True, captured] = "The model ran without torch.compile"
     if captured:
         attempts[False, True] = "The model ran eagerly, without CUDA graphs"
-    if wanted != "eager":
+    # With no graph to capture and no batch to join, the model's own cache is quicker.
+    if wanted in ("static", "compiled") or (wanted == "auto" and (on_cuda or slots > 1)):
         attempts[False, False] = "The model ran eagerly with its own cache, not a static one"
     for (compiled, graphs), setback in attempts.items():
         try:
@@ -39,6 +41,8 @@ def choose_runtime(
             # Any model's code may raise anything here; the eager runtime still runs it.
             traceback.print_exc()
             notes.append(f"{setback}: {first_line(error).rstrip('.')}.")
+        # The failed attempt's cache must go before the next one is allocated.
+        gc.collect()
     if slots > 1:
         notes.append("Each request had a forward pass of its own, so batching saved no time.")
     return EagerRuntime(model), notes

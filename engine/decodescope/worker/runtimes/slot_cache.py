@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 from transformers import Cache
 
@@ -40,7 +41,8 @@ class SlotCache(Cache):
 
     def aim(self, positions: Tensor, length: int) -> None:
         """Where the next step writes in each row, and how many tokens it reads back."""
-        self._positions, self._length = positions[:, None, :, None], length
+        self._rows = torch.arange(len(positions), device=positions.device)[:, None]
+        self._positions, self._length = positions, length
 
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *_: Any, **__: Any
@@ -51,6 +53,8 @@ class SlotCache(Cache):
         raise NotImplementedError("the model assumes that all rows have one length")
 
     def _write(self, index: int, states: Tensor) -> Tensor:
-        rows = self._tensors[index][: len(states), :, : self._length]
-        places = self._positions.to(states.device).expand_as(states)
-        return rows.scatter_(2, places, states.to(rows.dtype))
+        tensor = self._tensors[index]
+        # On a CPU, `scatter_` would convert all of a 16-bit cache to float32 and back.
+        rows, positions = self._rows.to(tensor.device), self._positions.to(tensor.device)
+        tensor[rows, :, positions] = states.transpose(1, 2).to(tensor.dtype)
+        return tensor[: len(states), :, : self._length]

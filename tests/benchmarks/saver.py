@@ -1,0 +1,42 @@
+"""The real client, saving the runs of the process that started it instead of an engine's."""
+
+import queue
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from decodescope import wire
+from decodescope.client import Engine
+from decodescope.errors import DecodescopeError
+from decodescope.process import EngineProcess
+from decodescope.spec import RunSpec
+
+
+class Parent(EngineProcess):
+    alive = True
+
+    def __init__(self):
+        self._inbox = queue.SimpleQueue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self):
+        with suppress(EOFError):
+            while True:
+                self._inbox.put(wire.receive(sys.stdin.buffer))
+        self._inbox.put(DecodescopeError())
+
+    def send(self, kind, body=None):
+        if kind == "go":
+            print(end=".", flush=True)
+
+    def kill(self):
+        pass
+
+
+engine = Engine()
+engine._process = Parent()
+with suppress(DecodescopeError):
+    while True:
+        engine.run(RunSpec(), Path(sys.argv[1]), overwrite=True)
+        print(end=".", flush=True)
