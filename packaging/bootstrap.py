@@ -34,14 +34,16 @@ def install_system_libraries(for_window: bool) -> None:
 
 
 def install_packages() -> None:
-    recipe = bytes(ROOT) + TESTED.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
+    extras = ",".join(filter(None, ["dev", os.environ.get("DECODESCOPE_EXTRAS")]))
+    target = f"{ROOT}[{extras}]"
+    recipe = os.fsencode(target) + TESTED.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
     stamp, digest = VENV / "installed", hashlib.sha256(recipe).hexdigest()
     if stamp.exists() and stamp.read_text() == digest:
         return
     print("Installing the tested versions into .venv. This takes a few minutes, once.", flush=True)
     if not (VENV / "bin" / "pip").exists():
         run(sys.executable, "-m", "venv", VENV)
-    run(VENV / "bin" / "python", "-m", "pip", "install", "-c", TESTED, "-e", f"{ROOT}[dev]")
+    run(VENV / "bin" / "python", "-m", "pip", "install", "-c", TESTED, "-e", target)
     stamp.write_text(digest)
 
 

@@ -6,6 +6,7 @@ import torch
 
 import tiny
 from decodescope.client import Engine
+from decodescope.grammar_engines import ENGINES, why_missing
 from decodescope.spec import make_spec
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
@@ -18,6 +19,14 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
+    return request.param
+
+
+@pytest.fixture(params=ENGINES)
+def engine_name(request):
+    """Each grammar engine. One that is missing is skipped, unless the extras were asked for."""
+    if (missing := why_missing(request.param)) and not os.environ.get("DECODESCOPE_EXTRAS"):
+        pytest.skip(missing)
     return request.param
 
 

@@ -93,3 +93,15 @@ def test_doctor(cli):
     result = cli("doctor")
     assert result.returncode == 0
     assert all(word in result.stdout for word in ("torch", "xgrammar", "Device cpu", "no display"))
+
+
+def test_grammar_prints_json_whether_or_not_an_engine_accepts(cli, tiny_model, tmp_path):
+    (tmp_path / "good.txt").write_bytes(b"a\r\n")
+    (tmp_path / "bad.txt").write_bytes(b"a\n")
+    words = "grammar a.gbnf --text good.txt --text bad.txt --engine llguidance --json --tokenizer"
+    for rule, status, accepted in ((r'"a\r\n"', 0, [True, False]), ('"a', 2, [None, None])):
+        (tmp_path / "a.gbnf").write_text(f"root ::= {rule}")
+        result = cli(*words.split(), tiny_model)
+        (found,) = json.loads(result.stdout)["engines"].values()
+        assert (result.returncode, found["accepted"]) == (status, accepted)
+    assert found["status"] == "refused" and "line 1" in found["message"]

@@ -157,7 +157,7 @@ def test_the_loop_marks_the_step_that_collected_garbage(monkeypatch, tiny_spec):
 
     def collecting(self, requests):
         compute(self, requests)
-        if requests[0].token_count == 4:
+        if len(requests[0].token_ids) == 4:
             gc.collect()
 
     monkeypatch.setattr(Masks, "compute", collecting)

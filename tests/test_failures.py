@@ -12,6 +12,7 @@ import pytest
 
 import tiny
 from decodescope.errors import DecodescopeError
+from decodescope.grammar_engines import ENGINES, why_unusable
 from decodescope.session.memory import Session
 from decodescope.session.reader import read_session
 from decodescope.worker.__main__ import explain
@@ -38,7 +39,7 @@ def after_tokens(count, action):
         ({"device": "cuda:99"}, "not available"),
         ({"raw": True, "system": "Be brief"}, "needs a chat template"),
         ({"grammar": {"format": "gbnf", "text": 'root ::= "a" root'}}, "no sentences"),
-        ({"grammar": {"format": "regex", "text": "("}}, "refused"),
+        ({"grammar": {"format": "regex", "text": "(a", "engine": "llama.cpp"}}, "takes only JSON"),
         ({"sampling": {"top_p": 1.5}}, "top_p is 1.5; it should be less than or equal to 1"),
         ({"sampling": {"temperature": math.nan}}, "temperature is nan"),
         ({"batch_size": 257}, "batch_size is 257"),
@@ -152,3 +153,16 @@ def test_an_unknown_model_is_told_from_an_unreachable_hub(tmp_path, monkeypatch)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(DecodescopeError, match="Cannot reach"):
         resolve_revision("nobody/nothing", None)
+
+
+def test_a_refusal_names_the_engines_that_accept(run):
+    grammar = {"format": "json", "text": '{"type": "array", "uniqueItems": true}'}
+    with pytest.raises(
+        DecodescopeError, match=r"llguidance refused.*uniqueItems.*accept it: xgrammar"
+    ):
+        run(grammar=grammar)
+
+
+def test_a_missing_extra_is_shown_with_its_install_command(monkeypatch):
+    monkeypatch.setitem(ENGINES, "outlines", ENGINES["outlines"]._replace(module="not_installed"))
+    assert why_unusable("outlines", "json").endswith("pip install outlines-core")

@@ -8,9 +8,10 @@ import torch
 
 import tiny
 from decodescope.errors import GrammarError
+from decodescope.grammar_engines import ENGINES
 from decodescope.inputs import read_grammar
 from decodescope.spec import Grammar
-from decodescope.worker.grammars.engines import ENGINES
+from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.grammars.masks import Masks
 from decodescope.worker.grammars.schema import judge_output
 from decodescope.worker.grammars.sentences import check_has_sentences
@@ -20,19 +21,20 @@ from decodescope_assets import EXAMPLES
 
 TOKENIZER = tiny.make_tokenizer()
 VOCABULARY = Vocabulary.of(TOKENIZER, (tiny.EOS,))
-every_engine = pytest.mark.parametrize("engine_name", ENGINES)
 
 
 def start(grammar_format, text, engine_name="auto"):
     grammar = Grammar(format=grammar_format, text=text, engine=engine_name)
+    if grammar_format not in ENGINES[grammar.chosen_engine].formats:
+        pytest.skip("the engine does not take this format")
     check_syntax(grammar)
     check_has_sentences(grammar)
-    return ENGINES[grammar.chosen_engine](VOCABULARY).compile(grammar)
+    return prepare_engine(grammar.chosen_engine, VOCABULARY).compile(grammar)
 
 
 def allowed(matcher):
     masks = Masks(matcher, VOCABULARY, 1, torch.device("cpu"))
-    masks.compute([SimpleNamespace(matcher=matcher)])
+    masks.compute([SimpleNamespace(matcher=matcher, mask_us=0)])
     return set(masks.bias(1, len(VOCABULARY))[0].eq(0).nonzero().flatten().tolist())
 
 
@@ -40,23 +42,21 @@ def accepts(matcher, text):
     for token in [*TOKENIZER.encode(text, add_special_tokens=False), tiny.EOS]:
         if token not in allowed(matcher):
             return False
-        matcher.advance(token)
+        if token != tiny.EOS:
+            matcher.advance(token)
     return True
 
 
-@every_engine
 @pytest.mark.parametrize(
     ("grammar_format", "text", "good", "bad"),
     [
-        ("json", '{"type": "integer", "minimum": 5, "maximum": 20}', ["17"], ["4", "", "1.5"]),
+        ("json", '{"type": "integer"}', ["17"], ["", "1.5"]),
         ("json", '{"type": "object", "required": ["a"], "properties": {"a": {"type": "null"}}}',
-         ['{"a": null}', '{"a":null,"b":1}'], ["{}", '{"a":' + " " * 21 + "null}"]),
+         ['{"a":null}', '{"a":' + " " * 20 + "null}"], ["{}", '{"a":' + " " * 21 + "null}"]),
         ("regex", "[^ ]+", ["a", "€"], ["", "a b"]),
         ("regex", "a.b", ["a-b"], ["a\nb"]),
         ("lark", 'start: "a" item*\nitem: "," /[0-9]/', ["a", "a,1,2"], ["a,", ""]),
         ("gbnf", 'root ::= "a" ws "b"\nws ::= | " "', ["ab", "a b"], ["a  b"]),
-        ("gbnf", 'root ::= root "+" "1" | "1"', ["1", "1+1"], ["1+"]),
-        ("gbnf", 'root ::= ("x"?)*', ["", "xxx"], ["y"]),
         ("gbnf", 'root ::= "\\x41B" [\\u20ac\\]-] . # note\r\n', ["AB€\n", "AB-é"], ["AB]"]),
         ("gbnf", 'root ::= a-b A_B\na-b ::= "1"{2,3}\nA_B ::= "2"', ["112"], ["12", "11112"]),
         ("gbnf", 'root ::= "ok" | "a" trap\ntrap ::= "a" trap', ["ok"], ["a"]),
@@ -67,11 +67,57 @@ def test_language(engine_name, grammar_format, text, good, bad):
     assert accepted == good
 
 
+@pytest.mark.parametrize(
+    ("text", "good", "bad"),
+    [('root ::= root "+" "1" | "1"', "1+1", "1+"), ('root ::= ("x"?)*', "xxx", "y")],
+)
+def test_left_recursion_works_or_is_refused_plainly(engine_name, text, good, bad):
+    if engine_name == "llama.cpp" and "::= root" in text:
+        with pytest.raises(GrammarError, match="cannot take left recursion"):
+            start("gbnf", text, engine_name)
+    else:
+        assert accepts(start("gbnf", text, engine_name), good)
+        assert not accepts(start("gbnf", text, engine_name), bad)
+
+
+@pytest.mark.parametrize("engine_name", ["llguidance", "xgrammar"])
+def test_the_built_in_engines_keep_bounds_and_undeclared_properties(engine_name):
+    bounded = '{"type": "integer", "minimum": 5, "maximum": 20}'
+    assert [accepts(start("json", bounded, engine_name), it) for it in ("17", "4")] == [True, False]
+    schema = '{"type": "object", "properties": {"a": {"type": "null"}}}'
+    assert accepts(start("json", schema, engine_name), '{"a":null,"b":1}')
+    with pytest.raises(GrammarError, match="refused"):
+        start("json", bounded.replace("20", "1"), engine_name)
+
+
+def test_checking_tokens_agrees_with_the_mask_and_changes_nothing(engine_name):
+    schema = '{"type": "object", "required": ["cat"], "properties": {"cat": {"type": "string"}}}'
+    matcher, every_token = start("json", schema, engine_name), list(range(len(VOCABULARY)))
+    masks = Masks(matcher, VOCABULARY, 1, torch.device("cpu"))
+    for token in [*TOKENIZER.encode('{"cat": "ok€"}', add_special_tokens=False), None]:
+        answers = masks.allows(SimpleNamespace(matcher=matcher, mask_us=0), every_token)
+        assert {it for it in every_token if answers[it]} == allowed(matcher)
+        if token:
+            matcher.advance(token)
+    assert answers[tiny.EOS]
+
+
+def test_rollback_restores_the_mask(engine_name):
+    matcher = start("json", '{"type": "string"}', engine_name)
+    before = allowed(matcher)
+    matcher.advance(TOKENIZER.convert_tokens_to_ids('"'))
+    if engine_name == "llama.cpp":
+        with pytest.raises(NotImplementedError):
+            matcher.rollback(1)
+    else:
+        matcher.rollback(1)
+        assert allowed(matcher) == before
+
+
 def test_gbnf_is_not_lexed_greedily_by_default():
     assert accepts(start("gbnf", 'root ::= w "s"\nw ::= [a-z]+'), "cats")
 
 
-@every_engine
 @pytest.mark.parametrize(
     ("grammar_format", "text"), [("regex", "[^ ]+"), ("gbnf", "root ::= [^ ]+")]
 )
@@ -82,7 +128,6 @@ def test_special_tokens_are_never_text_and_eos_waits(engine_name, grammar_format
     assert allowed(matcher) & specials == {tiny.EOS}
 
 
-@every_engine
 def test_a_branch_that_cannot_end_is_never_entered(engine_name):
     matcher = start("gbnf", 'root ::= "b" | "a" trap\ntrap ::= "a" trap', engine_name)
     assert allowed(matcher) == {TOKENIZER.convert_tokens_to_ids("b")}
@@ -91,7 +136,6 @@ def test_a_branch_that_cannot_end_is_never_entered(engine_name):
 ENDLESS = {"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}
 
 
-@every_engine
 @pytest.mark.parametrize(
     ("grammar_format", "text", "message"),
     [
@@ -100,7 +144,6 @@ ENDLESS = {"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a
         ("lark", 'start: "a" rest\nrest: "b" rest', "no sentences"),
         ("json", json.dumps(ENDLESS), "no sentences"),
         ("json", "false", "refused"),
-        ("json", '{"type": "integer", "minimum": 5, "maximum": 1}', "refused"),
         ("json", '{\n"type": }', "line 2"),
         ("json", "[]", "must be a JSON object"),
         ("gbnf", 'root ::= a\na ::= ("x"', "line 2: a bracket is not closed"),
@@ -119,7 +162,6 @@ def test_refusal_names_the_cause(engine_name, grammar_format, text, message):
     assert "\n" not in str(refusal.value)
 
 
-@every_engine
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -143,8 +185,8 @@ def test_jsonschema_judges_what_an_engine_may_ignore():
     assert judge_output(schema, b"[1,").valid is False
 
 
-@every_engine
 def test_a_fork_goes_on_by_itself(engine_name):
-    original = start("regex", "ab|cd", engine_name)
-    assert accepts(original.fork(), "ab")
-    assert accepts(original, "cd")
+    original = start("json", '{"enum": [12, 13]}', engine_name)
+    original.advance(TOKENIZER.convert_tokens_to_ids("1"))
+    assert accepts(original.fork(), "2")
+    assert accepts(original, "3")

@@ -37,7 +37,8 @@ def no_gradients():
 def make(family="llama", device="cpu"):
     config_class, changes = (STATIC | EAGER_ONLY)[family]
     module = tiny.make_model(config_class, **changes).to(device)
-    return Model(module, Vocabulary.of(tiny.make_tokenizer(), (tiny.EOS,)), None)
+    tokenizer = tiny.make_tokenizer()
+    return Model(module, tokenizer, Vocabulary.of(tokenizer, (tiny.EOS,)), None)
 
 
 def choose(model, wanted="auto"):
@@ -160,7 +161,7 @@ def test_a_model_spread_over_two_gpus(tiny_model):
     first = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], 0)
     places = first | dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], 1)
     module = transformers.AutoModelForCausalLM.from_pretrained(tiny_model, device_map=places)
-    model = Model(module, make().vocabulary, None)
+    model = Model(module, tiny.make_tokenizer(), make().vocabulary, None)
     runtime, notes = choose(model)
     assert runtime.name == "static cache" and "2 GPUs" in notes[0]
     exercise(runtime, model)

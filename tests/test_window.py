@@ -6,6 +6,7 @@ import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtWidgets import QLabel
 
+from decodescope.analysis.places import token_places
 from decodescope.analysis.requests import request_reports
 from decodescope.session.reader import read_session
 from decodescope_app.gui.window import Window
@@ -88,7 +89,7 @@ def test_bad_input_is_explained_and_the_window_goes_on(qtbot, live_window):
     press(qtbot, window, window.toolbar.run)
     assert window.banner.isVisible() and "top_p" in window.banner.text()
     window.form.numbers["top_p"].setText("0.9")
-    for grammar, message in (("(a", "refused the grammar"), ("a", "")):
+    for grammar, message in (("", "grammar is empty"), ("a", "")):
         window.form.grammar.text.setPlainText(grammar)
         press(qtbot, window, window.toolbar.run)
         qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
@@ -232,3 +233,26 @@ def test_a_stall_is_marked_and_hidden_grammar_time_is_not_stacked(window, tmp_pa
     assert steps.marks.getData()[0].tolist() == [2]
     assert (heights(steps, "grammar_mask")[1], heights(grammar, "grammar_hidden")[1]) == (1, 3)
     assert max(steps.bars["unaccounted"].opts["y1"]) == 10
+
+
+def test_the_grammar_tab_links_each_place_to_its_tokens(window, run, tmp_path):
+    session = run(grammar={"format": "json", "text": '{"const": {"a": [1]}}'}, max_tokens=200)
+    window.open(tmp_path / "0.h5")
+    window.dashboard.tabs.setCurrentIndex(1)
+    view = window.dashboard.grammar
+    assert "Distortion" in view.facts.text() and view.overrides.topLevelItemCount()
+    (row,) = view.places.findItems("/a/*", Qt.MatchFlag.MatchExactly)
+    view.places.itemClicked.emit(row, 2)
+    assert token_places(session)[window.playhead.frame().selected] == "/a/*"
+
+
+def test_engines_are_compared_from_the_window(qtbot, live_window, tiny_spec):
+    window, view = live_window, live_window.dashboard.engines
+    window.form.fill(tiny_spec(grammar={"format": "regex", "text": "[a-z]{40}"}))
+    window.dashboard.tabs.setCurrentIndex(2)
+    qtbot.mouseClick(view.start, LEFT)
+    qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
+    status = view.figures.topLevelItem(0)
+    assert [status.text(column).strip() for column in (1, 2, 4)] == ["ok", "ok", "refused"]
+    assert len(view.plots[0].lines["xgrammar"].getData()[0]) > 30
+    assert "llama.cpp takes only" in view.remarks.toPlainText()

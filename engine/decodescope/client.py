@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Self
 
+from decodescope.comparison import Comparison, ComparisonSpec
 from decodescope.errors import DecodescopeError
 from decodescope.info import Outcome, Progress, RunInfo
 from decodescope.process import EngineProcess
@@ -94,13 +95,36 @@ class Engine:
             raise DecodescopeError(outcome.message)
         return None
 
+    def compare(
+        self,
+        spec: ComparisonSpec,
+        *,
+        stop: Event | None = None,
+        on_update: Callable[[Progress], None] = lambda update: None,
+    ) -> Comparison | None:
+        """Compare the grammar engines. None if it was stopped."""
+        process, result = self._running_process(), None
+        process.send("compare", spec.model_dump_json())
+        try:
+            for message in filter(None, self._messages(process, stop or Event())):
+                if message.kind == "progress":
+                    on_update(Progress.model_validate(message.body))
+                elif message.kind == "result":
+                    result = Comparison.model_validate(message.body)
+        except BaseException:
+            self.close()
+            raise
+        if (outcome := Outcome.model_validate(message.body)).status == "failed":
+            raise DecodescopeError(outcome.message)
+        return result
+
     def _record(
         self,
         messages: Iterator[Message | None],
         recording: Recording,
         writer: SessionWriter,
         path: Path,
-        on_update: Callable[[Session], None],
+        on_update: Callable[[Progress | Session], None],
     ) -> Session:
         outcome = Outcome(status="interrupted")
         next_commit = 0.0
@@ -109,6 +133,8 @@ class Engine:
                 if message and message.kind == "rows":
                     recording.append(message.rows)
                     on_update(recording.session)
+                elif message and message.kind == "progress":
+                    on_update(Progress.model_validate(message.body))
                 elif message and message.kind == "end":
                     outcome = Outcome.model_validate(message.body)
                 if outcome.status == "interrupted" and time.monotonic() >= next_commit:

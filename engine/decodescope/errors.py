@@ -9,6 +9,17 @@ class GrammarError(DecodescopeError):
     """A grammar was refused, or could not go on."""
 
 
+class RefusalError(GrammarError):
+    """One engine will not compile a grammar, though another may."""
+
+    def __init__(self, engine: str, reason: str) -> None:
+        super().__init__(f"{engine} refused the grammar: {reason.rstrip('.')}.")
+
+
+class StoppedError(Exception):
+    """The user pressed Stop."""
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's exception, which often runs to paragraphs."""
     lines = str(error).strip().splitlines()

@@ -10,6 +10,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+import psutil
+
 from decodescope import wire
 from decodescope.errors import DecodescopeError
 
@@ -57,6 +59,9 @@ class EngineProcess:
     def kill(self) -> None:
         """End it at once; the reader thread waits for it, since freeing a GPU can take seconds."""
         assert self._process.stdin
+        with suppress(psutil.Error):
+            for trial in psutil.Process(self.pid).children() if self.alive else []:
+                trial.kill()
         self._process.kill()
         with suppress(OSError):
             self._process.stdin.close()

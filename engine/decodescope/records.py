@@ -1,5 +1,6 @@
 """What a run yields: append-only tables, the same on the wire, in memory and in the file."""
 
+from enum import IntEnum
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,6 +31,17 @@ CANDIDATES = (3, 10)
 # Equal bins of log10(probability) up to 0; the first also holds everything less likely.
 HISTOGRAM_BINS = 64
 HISTOGRAM_FLOOR = -16.0
+
+
+class Check(IntEnum):
+    """How a token got past the grammar."""
+
+    # Under mask-first, or with no grammar.
+    NONE = 0
+    HIT = 1
+    MISS = 2
+    # Too many survivors to check one by one, so the full mask checked them.
+    TOO_MANY = 3
 
 
 class Column(NamedTuple):
@@ -74,6 +86,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "step": Column("<i8"),
         "id": Column("<i4"),
         "time_ms": Column("<f8", "ms"),
+        "mask_ms": Column("<f8", "ms"),
+        "check": Column("u1"),
     },
     # One row for each row of `tokens`, or none in a run that recorded timing only.
     "probes": {
@@ -84,6 +98,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "allowed_count": Column("<i4", "tokens"),
         "allowed_logprob": Column("<f4", "nats"),
         "kept_count": Column("<i4", "tokens"),
+        "shift": Column("<f4", "probability"),
+        "full_mask_ms": Column("<f8", "ms"),
     },
     # The rest of each probe, apart because it is wide and read one token at a time.
     "distributions": {
@@ -95,6 +111,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "allowed_histogram": Column("<i4", "tokens", (HISTOGRAM_BINS,)),
     },
 }
+# From the untimed pass after a strategy that computes no masks. Row n replaces row n above.
+TABLES |= {f"revised_{table}": TABLES[table] for table in ("probes", "distributions")}
 
 DTYPES = {
     table: np.dtype([(name, column.dtype, column.shape) for name, column in columns.items()])

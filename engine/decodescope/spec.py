@@ -1,6 +1,6 @@
 """What a run is: everything that the user chooses."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -12,7 +12,9 @@ MAX_BATCH_SIZE = 256
 MAX_PROMPTS = 100_000
 
 GrammarFormat = Literal["json", "gbnf", "lark", "regex"]
-GrammarEngineName = Literal["auto", "llguidance", "xgrammar"]
+EngineName = Literal["llguidance", "xgrammar", "outlines", "llama.cpp"]
+GrammarEngineName = Literal["auto", "llguidance", "xgrammar", "outlines", "llama.cpp"]
+StrategyName = Literal["mask-first", "sample-first", "truncate-first"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 RuntimeName = Literal["auto", "compiled", "static", "eager"]
 Detail = Literal["full", "timing"]
@@ -30,6 +32,9 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+S = TypeVar("S", bound=Settings)
+
+
 class Sampling(Settings):
     """The defaults leave the model's distribution as it is."""
 
@@ -45,6 +50,9 @@ class Grammar(Settings):
     format: GrammarFormat
     text: Text
     engine: GrammarEngineName = "auto"
+    strategy: StrategyName = "mask-first"
+    # Between two JSON tokens. Unbounded, a small model can emit blanks until the token limit.
+    max_blanks: int = Field(default=20, ge=1, le=1000)
 
     @property
     def chosen_engine(self) -> str:
@@ -94,12 +102,16 @@ class RunSpec(Settings):
         return device
 
 
-def make_spec(settings: dict[str, Any]) -> RunSpec:
-    """Build a spec, naming the first setting that is wrong in one plain sentence."""
+def validated(kind: type[S], settings: dict[str, Any]) -> S:
+    """Names the first setting that is wrong, in one plain sentence."""
     try:
-        spec = RunSpec.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
         raise DecodescopeError(_explain(error)) from error
+
+
+def make_spec(settings: dict[str, Any]) -> RunSpec:
+    spec = validated(RunSpec, settings)
     if spec.prompt and spec.prompts:
         raise DecodescopeError("Both a prompt and a set of prompts were given. Keep one.")
     if "prompt" not in settings and not spec.prompts:

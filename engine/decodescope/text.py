@@ -44,7 +44,7 @@ def duration(milliseconds: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return ABSENT if share is None else f"{figure(share * 100)}%"
+    return ABSENT if share is None or math.isnan(share) else f"{figure(share * 100)}%"
 
 
 def size(byte_count: float) -> str:

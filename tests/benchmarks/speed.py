@@ -31,7 +31,7 @@ def _against_generate(device, shape, target):
     spec = spec_for(device, shape, sampling={"temperature": 0}, grammar=None)
     local = Runner()
     model, _ = local.kept.model(spec, lambda *_: None)
-    ids = torch.tensor([model.vocabulary.tokenizer.encode(spec.prompt)], device=model.device)
+    ids = torch.tensor([model.tokenizer.encode(spec.prompt)], device=model.device)
 
     def generate_ms():
         times = TokenTimes()

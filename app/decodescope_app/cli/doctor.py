@@ -6,6 +6,7 @@ from typer import Exit
 
 from decodescope.client import Engine
 from decodescope.errors import DecodescopeError
+from decodescope.grammar_engines import ENGINES, why_missing
 from decodescope_app.cli.terminal import print_facts
 from decodescope_app.qt import check_qt, display_problem
 from decodescope_app.storage import sessions_folder
@@ -23,6 +24,7 @@ def doctor() -> None:
         facts["Default device"] = next(iter(found["devices"]))
     except DecodescopeError as error:
         problems["Engine"] = str(error)
+    facts |= {name: missing for name in ENGINES if (missing := why_missing(name))}
     facts |= {name: version(name) for name in ("h5py", "PySide6-Essentials", "pyqtgraph")}
     try:
         check_qt()

@@ -1,11 +1,27 @@
-"""A run's progress bar."""
+"""Work under way: its progress bar, and stopping it."""
+
+import signal
+from threading import Event
 
 from rich import progress
+from typer import Exit
 
 from decodescope.info import Progress
 from decodescope.session.memory import Session
 from decodescope.text import visible
-from decodescope_app.cli.terminal import err
+from decodescope_app.cli.terminal import err, say
+
+
+def stop_on_signals() -> Event:
+    stop = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def stopped(message: str) -> Exit:
+    say(message)
+    return Exit(130)
 
 
 class RunProgress(progress.Progress):
@@ -23,6 +39,8 @@ class RunProgress(progress.Progress):
         self._task = self.add_task("Starting", total=None)
 
     def show(self, update: Progress | Session) -> None:
+        if isinstance(update, Session) and len(update.tables["revised_probes"]):
+            return
         if isinstance(update, Session):
             count, limit = len(update.tokens), update.info.spec.max_tokens
             text = f"Token {count:,} of at most {limit:,}"

@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from rich import box
-from rich.table import Table
 from typer import Argument, Option
 
 from decodescope.analysis.costs import describe_costs
+from decodescope.analysis.distortion import by_place
 from decodescope.analysis.findings import remarks
+from decodescope.analysis.grammar_text import PLACE_COLUMNS, overrides, spell_place
+from decodescope.analysis.places import token_places
 from decodescope.analysis.report import report as build_report
 from decodescope.analysis.setup import describe_setup
 from decodescope.analysis.stages import STAGE_LABELS
@@ -18,9 +19,10 @@ from decodescope.records import TIMED_STAGES
 from decodescope.session.memory import Session
 from decodescope.session.reader import read_session
 from decodescope.text import duration, percent, visible
-from decodescope_app.cli.terminal import out, print_facts
+from decodescope_app.cli.terminal import out, print_facts, print_table
 
 _SHOWN_OUTPUTS = 3
+_SHOWN_PLACES = 8
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
 
@@ -69,6 +71,8 @@ def print_report(session: Session, as_json: bool) -> None:
             if name in TIMED_STAGES
         },
     )
+    if session.info.spec.grammar:
+        _print_grammar(session)
     for remark in remarks(session):
         out.print(f"\n{visible(remark)}", style="yellow", soft_wrap=True)
 
@@ -84,10 +88,16 @@ def _print_output(title: str, request: dict[str, Any]) -> None:
 
 
 def _print_stages(title: str, headings: list[str], rows: dict[str, list[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column(title, overflow="fold")
-    for heading in headings:
-        table.add_column(heading, justify="right", overflow="fold")
-    for stage, cells in rows.items():
-        table.add_row(STAGE_LABELS.get(stage, "Whole step"), *cells)
-    out.print(table)
+    print_table(
+        [title, *headings], ([STAGE_LABELS.get(it, "Whole step"), *rows[it]] for it in rows)
+    )
+
+
+def _print_grammar(session: Session) -> None:
+    out.print()
+    print_table(list(PLACE_COLUMNS), map(spell_place, by_place(session)[:_SHOWN_PLACES]))
+    if bent := overrides(session, _SHOWN_PLACES):
+        out.print()
+        places = token_places(session)
+        rows = ([places[index], *cells] for index, cells in bent.items())
+        print_table(["Most overridden", "got", "wanted", "bits"], rows)

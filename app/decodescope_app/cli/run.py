@@ -1,23 +1,27 @@
 """decodescope run"""
 
-import signal
 from pathlib import Path
-from threading import Event
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Option
 
 from decodescope.client import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_grammar, read_run_file
 from decodescope.prompt_files import read_prompts
 from decodescope.session.reader import read_session
-from decodescope.spec import DEFAULT_MODEL, Detail, Dtype, GrammarEngineName, RuntimeName, make_spec
-from decodescope_app.cli.progress import RunProgress
+from decodescope.spec import (
+    DEFAULT_MODEL,
+    Detail,
+    Dtype,
+    GrammarEngineName,
+    RuntimeName,
+    StrategyName,
+    make_spec,
+)
+from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.report import AsJson, print_report
 from decodescope_app.cli.terminal import say
-
-_STOPPED_STATUS = 130
 
 
 def run(
@@ -67,6 +71,10 @@ def run(
         GrammarEngineName | None,
         Option(help="auto (default) is xgrammar for GBNF and llguidance for the rest."),
     ] = None,
+    grammar_strategy: Annotated[StrategyName | None, Option(help="Default: mask-first.")] = None,
+    max_blanks: Annotated[
+        int | None, Option(help="The most blanks between two JSON tokens. Default: 20.")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing session.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -104,30 +112,28 @@ def run(
     )
     if grammar:
         settings["grammar"] = (settings.get("grammar") or {}) | read_grammar(grammar)
-    if grammar_engine and settings.get("grammar"):
-        settings["grammar"]["engine"] = grammar_engine
-    elif grammar_engine:
-        raise DecodescopeError("--grammar-engine was given without a grammar. Add --grammar FILE.")
+    options = _given(engine=grammar_engine, strategy=grammar_strategy, max_blanks=max_blanks)
+    if settings.get("grammar"):
+        settings["grammar"] |= options
+    elif options:
+        raise DecodescopeError("A grammar's option was given without one. Add --grammar FILE.")
     spec = make_spec(settings)
 
-    stopped = Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopped.set())
+    stop_event = stop_on_signals()
     with Engine() as engine, RunProgress() as progress:
         session = engine.run(
-            spec, output, overwrite=overwrite, stop=stopped, on_update=progress.show
+            spec, output, overwrite=overwrite, stop=stop_event, on_update=progress.show
         )
     if session is None:
-        say("Stopped before the run began. Nothing was saved.")
-        raise Exit(_STOPPED_STATUS)
+        raise stopped("Stopped before the run began. Nothing was saved.")
     if session.outcome.status == "failed":
         if as_json:
             print_report(session, as_json)
         raise DecodescopeError(f"{session.outcome.message} What was recorded is in {output}.")
     print_report(session, as_json)
-    say(f"Saved {output}")
     if session.outcome.status == "stopped":
-        raise Exit(_STOPPED_STATUS)
+        raise stopped(f"Stopped. Saved {output}")
+    say(f"Saved {output}")
 
 
 def _read_config(path: Path) -> dict[str, Any]:

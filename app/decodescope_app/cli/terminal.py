@@ -1,5 +1,8 @@
 """Consoles on which users' and models' text stays text."""
 
+from collections.abc import Iterable
+
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -20,4 +23,14 @@ def print_facts(facts: dict[str, str]) -> None:
     table.add_column(overflow="fold")
     for name, value in facts.items():
         table.add_row(visible(name), visible(value))
+    out.print(table)
+
+
+def print_table(headings: list[str], rows: Iterable[Iterable[str]]) -> None:
+    """The first column names each row, and the rest hold figures."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if column else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(visible, row))
     out.print(table)

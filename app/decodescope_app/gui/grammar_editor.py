@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, get_args
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import (
     QComboBox,
     QFileDialog,
@@ -14,8 +14,9 @@ from PySide6.QtWidgets import (
 )
 
 from decodescope.errors import DecodescopeError
+from decodescope.grammar_engines import ENGINES, why_missing
 from decodescope.inputs import read_grammar
-from decodescope.spec import GRAMMAR_FORMATS, Grammar, GrammarEngineName
+from decodescope.spec import GRAMMAR_FORMATS, Grammar, GrammarEngineName, StrategyName
 from decodescope_app.gui.text_editor import TextEditor
 from decodescope_app.gui.theme import fixed_font
 from decodescope_app.gui.widgets import explained, heading, label, link_button
@@ -34,6 +35,18 @@ class GrammarEditor(QWidget):
             QComboBox(), "The grammar engine. auto is xgrammar for GBNF, llguidance otherwise."
         )
         self.engine.addItems(get_args(GrammarEngineName))
+        for engine in ENGINES:
+            if missing := why_missing(engine):
+                self.engine.setItemData(
+                    self.engine.findText(engine), missing, Qt.ItemDataRole.ToolTipRole
+                )
+        self.strategy = explained(
+            QComboBox(),
+            "mask-first masks every token. sample-first checks the drawn token, and truncate-first "
+            "the survivors of top-k, top-p and min-p; both mask only on a miss.",
+        )
+        self.strategy.addItems(get_args(StrategyName))
+        self._max_blanks = Grammar.model_fields["max_blanks"].default
         self.text = TextEditor("Type a grammar, or open a file.")
         self.text.setFont(fixed_font())
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
@@ -41,8 +54,10 @@ class GrammarEditor(QWidget):
         browse = link_button("Open…")
 
         row = QHBoxLayout()
-        row.addWidget(self.format, 1)
-        row.addWidget(self.engine, 1)
+        row.setSpacing(3)
+        for choice, share in ((self.format, 11), (self.engine, 9), (self.strategy, 11)):
+            choice.setMinimumWidth(70)
+            row.addWidget(choice, share)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
@@ -61,17 +76,23 @@ class GrammarEditor(QWidget):
         text = self.text.value()
         if grammar_format == "regex":
             text = text.removesuffix("\n")
-        return {"format": grammar_format, "text": text, "engine": self.engine.currentText()}
+        return {"format": grammar_format, "text": text} | self._options()
+
+    def _options(self) -> dict[str, Any]:
+        engine, strategy = self.engine.currentText(), self.strategy.currentText()
+        return {"engine": engine, "strategy": strategy, "max_blanks": self._max_blanks}
 
     def fill(self, grammar: Grammar | None) -> None:
         self.format.setCurrentIndex(self.format.findData(grammar.format) if grammar else 0)
         if grammar:
             self.engine.setCurrentText(grammar.engine)
+            self.strategy.setCurrentText(grammar.strategy)
+            self._max_blanks = grammar.max_blanks
             self.text.set_value(grammar.text)
 
     def load(self, path: Path) -> None:
         try:
-            settings = read_grammar(path) | {"engine": self.engine.currentText()}
+            settings = read_grammar(path) | self._options()
         except DecodescopeError as error:
             self.failed.emit(str(error))
         else:
@@ -84,7 +105,7 @@ class GrammarEditor(QWidget):
             self.load(Path(name))
 
     def _enable(self) -> None:
-        for widget in (self.text, self.engine):
+        for widget in (self.text, self.engine, self.strategy):
             widget.setEnabled(self.format.currentData() is not None)
 
     def _show_place(self) -> None:

@@ -1,15 +1,17 @@
 """Starts and stops runs, and hands the window their state at a pace that it can afford."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from decodescope.client import Engine
+from decodescope.comparison import Comparison, ComparisonSpec
 from decodescope.info import Progress
 from decodescope.session.memory import Session
 from decodescope.spec import RunSpec
-from decodescope_app.gui.run_thread import RunThread
+from decodescope_app.gui.run_thread import RunThread, Work
 
 _QUICKEST_MS = 100
 _SLOWEST_MS = 1500
@@ -21,6 +23,7 @@ _CROWDED_SHARE = 0.02
 class LiveRun(QObject):
     progressed = Signal(Progress)
     began = Signal(Session, Path)
+    compared = Signal(Comparison)
     grew = Signal(Session)
     # With the reason, if the run failed before it had a session to hold one.
     ended = Signal(str)
@@ -29,7 +32,7 @@ class LiveRun(QObject):
         super().__init__(parent)
         self.engine = Engine()
         self._thread: RunThread | None = None
-        self._shown: Progress | Session | None = None
+        self._shown: Session | None = None
         self._cpu_seconds = 0.0
         self._timer = QTimer(self)
         self._timer.timeout.connect(self._pull)
@@ -39,12 +42,11 @@ class LiveRun(QObject):
         return self._thread is not None
 
     def start(self, spec: RunSpec, path: Path) -> None:
-        self._thread = RunThread(self.engine, spec, path)
-        self._thread.finished.connect(self._finish)
-        self._shown = None
-        self._thread.start()
-        self._cpu_seconds = time.thread_time()
-        self._timer.start(_QUICKEST_MS)
+        self._path = path
+        self._start(partial(self.engine.run, spec, path))
+
+    def compare(self, spec: ComparisonSpec) -> None:
+        self._start(partial(self.engine.compare, spec))
 
     def stop(self) -> None:
         if self._thread:
@@ -57,34 +59,40 @@ class LiveRun(QObject):
             self._thread.wait()
         self.engine.close()
 
+    def _start(self, work: Work) -> None:
+        self._thread = RunThread(work)
+        self._thread.finished.connect(self._finish)
+        self._shown = None
+        self._thread.start()
+        self._cpu_seconds = time.thread_time()
+        self._timer.start(_QUICKEST_MS)
+
     def _pull(self) -> None:
         assert self._thread
+        shown, self._shown = self._shown, self._thread.session
         earlier, self._cpu_seconds = self._cpu_seconds, time.thread_time()
-        affordable_ms = round(
-            (self._cpu_seconds - earlier) * 1000 / _drawing_share(self._thread.latest)
-        )
+        affordable_ms = round((self._cpu_seconds - earlier) * 1000 / _drawing_share(self._shown))
         self._timer.setInterval(min(max(_QUICKEST_MS, affordable_ms), _SLOWEST_MS))
-        shown, self._shown = self._shown, self._thread.latest
-        if self._shown is shown:
-            return
-        if isinstance(self._shown, Progress):
-            self.progressed.emit(self._shown)
-        elif isinstance(shown, Session):
+        if shown is None and self._shown:
+            self.began.emit(self._shown, self._path)
+        elif self._shown is not shown:
             self.grew.emit(self._shown)
-        else:
-            self.began.emit(self._shown, self._thread.path)
+        if progress := self._thread.progress:
+            self.progressed.emit(progress)
 
     def _finish(self) -> None:
         assert self._thread
         self._thread.wait()
         self._pull()
         self._timer.stop()
-        error, self._thread = self._thread.error, None
-        self.ended.emit(error or "")
+        thread, self._thread = self._thread, None
+        if isinstance(thread.result, Comparison):
+            self.compared.emit(thread.result)
+        self.ended.emit(thread.error or "")
 
 
-def _drawing_share(latest: Progress | Session) -> float:
-    if isinstance(latest, Progress):
+def _drawing_share(latest: Session | None) -> float:
+    if latest is None:
         return _FREE_SHARE
     hardware = latest.info.hardware
     busy_cores = hardware.cpu_threads if latest.info.model.device == "cpu" else 1

@@ -1,33 +1,35 @@
-"""The worker thread that launches a run and saves it."""
+"""The worker thread that launches the engine's work."""
 
 import traceback
-from pathlib import Path
+from collections.abc import Callable
 from threading import Event
+from typing import TypeAlias
 
 from PySide6.QtCore import QThread
 
-from decodescope.client import Engine
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.info import Progress
 from decodescope.session.memory import Session
-from decodescope.spec import RunSpec
+
+# Called with `stop` and `on_update`, as the client's methods are.
+Work: TypeAlias = Callable[..., object]
 
 
 class RunThread(QThread):
-    """The window reads `latest` when it has time, so that a fast run builds no backlog."""
+    """The window reads the latest state when it has time, so that a fast run builds no backlog."""
 
-    def __init__(self, engine: Engine, spec: RunSpec, path: Path) -> None:
+    def __init__(self, work: Work) -> None:
         super().__init__()
-        self.path = path
         self.stop = Event()
-        self.latest: Progress | Session = Progress(text="Starting the engine")
+        self.progress: Progress | None = Progress(text="Starting the engine")
+        self.session: Session | None = None
+        self.result: object = None
         self.error: str | None = None
-        self._engine = engine
-        self._spec = spec
+        self._work = work
 
     def run(self) -> None:
         try:
-            self._engine.run(self._spec, self.path, stop=self.stop, on_update=self._keep)
+            self.result = self._work(stop=self.stop, on_update=self._keep)
         except DecodescopeError as error:
             self.error = str(error)
         except Exception as error:
@@ -35,4 +37,9 @@ class RunThread(QThread):
             self.error = f"The run failed with {type(error).__name__}: {first_line(error)}"
 
     def _keep(self, update: Progress | Session) -> None:
-        self.latest = update
+        if isinstance(update, Progress):
+            self.progress = update
+        elif self.session is None or update.outcome.status != "running":
+            self.progress, self.session = None, update
+        else:
+            self.session = update

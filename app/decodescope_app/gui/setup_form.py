@@ -16,9 +16,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from decodescope.comparison import ComparisonSpec
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_run_file
-from decodescope.spec import Detail, Dtype, RunSpec, RuntimeName, Sampling, make_spec
+from decodescope.spec import Detail, Dtype, RunSpec, RuntimeName, Sampling, make_spec, validated
 from decodescope_app.gui.grammar_editor import GrammarEditor
 from decodescope_app.gui.prompt_editor import PromptEditor
 from decodescope_app.gui.widgets import explained, heading, label, link_button
@@ -105,6 +106,16 @@ class SetupForm(QWidget):
                 },
                 "grammar": self.grammar.settings(),
             }
+        )
+
+    def comparison_spec(self, settings: dict[str, Any]) -> ComparisonSpec:
+        spec = self.spec()
+        if not spec.grammar:
+            raise DecodescopeError("There is no grammar to compare. Choose one in Set-up.")
+        source = spec.model_dump(include={"grammar", "revision", "trust_remote_code"})
+        return validated(
+            ComparisonSpec,
+            {"tokenizer": spec.model, "seed": spec.sampling.seed} | source | settings,
         )
 
     def fill(self, spec: RunSpec) -> None:

@@ -31,6 +31,12 @@ STAGE_COLOURS = {
     "stalled": "#7b68c8",
     "unaccounted": "#8b929c",
 }
+ENGINE_COLOURS = {
+    "llguidance": "#009e73",
+    "xgrammar": "#3d8fcb",
+    "outlines": "#e69f00",
+    "llama.cpp": "#cc79a7",
+}
 HIDDEN_COLOUR = "#e8b896"
 GRAMMAR_COLOUR = STAGE_COLOURS["grammar_mask"]
 

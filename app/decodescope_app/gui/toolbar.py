@@ -3,8 +3,9 @@
 import qtawesome
 from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QComboBox, QMenu, QSlider, QToolBar, QToolButton
+from PySide6.QtWidgets import QComboBox, QSlider, QToolBar, QToolButton
 
+from decodescope_app.gui.export_menu import ExportMenu
 from decodescope_app.gui.playhead import Playhead
 from decodescope_app.gui.theme import Theme
 from decodescope_app.gui.widgets import explained, label
@@ -24,7 +25,7 @@ class Toolbar(QToolBar):
         self.addSeparator()
         self.open = self._add("Open", "folder-open-outline", "Ctrl+O", named=True)
         self.export = self._add("Export", "export-variant", named=True)
-        self.export_menu = QMenu(self)
+        self.export_menu = ExportMenu(self)
         self._button(self.export).setMenu(self.export_menu)
         self._button(self.export).setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
         self.addSeparator()

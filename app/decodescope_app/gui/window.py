@@ -1,6 +1,7 @@
 """The main window: wiring only."""
 
 import signal
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,8 +20,9 @@ from PySide6.QtWidgets import (
 )
 
 from decodescope.analysis.findings import remarks
+from decodescope.comparison import Comparison
 from decodescope.errors import DecodescopeError
-from decodescope.export.tables import CSV_TABLES, TableName
+from decodescope.export.tables import TableName
 from decodescope.session.memory import Session
 from decodescope.session.reader import read_session
 from decodescope_app.exporting import export
@@ -31,16 +33,11 @@ from decodescope_app.gui.recent import RecentSessions
 from decodescope_app.gui.setup_form import SetupForm
 from decodescope_app.gui.theme import DARK, LIGHT, Theme, palette, style_sheet
 from decodescope_app.gui.toolbar import Toolbar
+from decodescope_app.samples import file_sample, session_samples
 from decodescope_app.storage import data_folder, new_session_path, sessions_folder
 
 if TYPE_CHECKING:
     from decodescope_app.gui.dashboard import Dashboard
-
-_EXPORTS: dict[str, tuple[str, TableName]] = {
-    "Report page (PNG)": (".png", "tokens"),
-    **{f"{table.title()} (CSV)": (f"-{table}.csv", table) for table in CSV_TABLES},
-    "Perfetto trace (JSON)": (".json", "tokens"),
-}
 
 
 def show_window(app: QApplication, session: Path | None) -> int:
@@ -68,6 +65,7 @@ class Window(QMainWindow):
         super().__init__()
         self.setWindowTitle("decodescope")
         self.path: Path | None = None
+        self.comparison: Comparison | None = None
         self._settings = QSettings(str(data_folder() / "window.ini"), QSettings.Format.IniFormat)
         self.playhead = Playhead(self)
         self.live = LiveRun(self)
@@ -87,20 +85,32 @@ class Window(QMainWindow):
         from decodescope_app.gui.dashboard import Dashboard
 
         dashboard = Dashboard(self._theme, self.playhead)
-        self._results.addWidget(dashboard, 1)
+        dashboard.engines.start.clicked.connect(self.compare_engines)
+        dashboard.engines.show_comparison(self.comparison)
+        self._results.insertWidget(0, dashboard, 1)
         return dashboard
 
     def draw(self) -> None:
-        self.dashboard.show_frame(self.playhead.frame())
+        self.dashboard.draw()
 
     def run(self) -> None:
-        try:
-            self.live.start(self.form.spec(), new_session_path())
-        except DecodescopeError as error:
-            self.banner.show_error(str(error))
+        self._launch(lambda: self.live.start(self.form.spec(), new_session_path()))
+
+    def compare_engines(self) -> None:
+        view, session = self.dashboard.engines, self.playhead.session
+        source, files = view.source.currentData(), []
+        if source == "files" and not (
+            files := QFileDialog.getOpenFileNames(self, "Texts to feed")[0]
+        ):
             return
-        self.banner.hide()
-        self._set_running(True)
+
+        def start() -> None:
+            samples = session_samples(session) if session and source == "session" else []
+            samples += [file_sample(Path(name)) for name in files]
+            experiments = {"blame": view.blame.isChecked(), "scaling": view.scaling.isChecked()}
+            self.live.compare(self.form.comparison_spec({"samples": samples, **experiments}))
+
+        self._launch(start)
 
     def open(self, path: Path) -> None:
         try:
@@ -140,7 +150,7 @@ class Window(QMainWindow):
         self.tabs.addTab(self.recent, "Recent sessions")
         results = QWidget()
         self._results = QVBoxLayout(results)
-        self._results.setContentsMargins(0, 6, 6, 0)
+        self._results.setContentsMargins(0, 0, 6, 0)
         self._results.setSpacing(5)
         self._results.addWidget(self.banner)
         splitter = QSplitter()
@@ -156,9 +166,7 @@ class Window(QMainWindow):
         self.toolbar.stop.triggered.connect(self.live.stop)
         self.toolbar.open.triggered.connect(self._ask_to_open)
         self.toolbar.switch_theme.triggered.connect(self._switch_theme)
-        for title in _EXPORTS:
-            action = self.toolbar.export_menu.addAction(f"{title}…")
-            action.triggered.connect(lambda _=False, it=title: self._ask_to_export(it))
+        self.toolbar.export_menu.chosen.connect(self.export)
         self.form.grammar.failed.connect(self.banner.show_error)
         self.form.prompt.failed.connect(self.banner.show_error)
         self.recent.chosen.connect(self.open)
@@ -166,6 +174,7 @@ class Window(QMainWindow):
         self.live.progressed.connect(self.status.show_progress)
         self.live.began.connect(self._load)
         self.live.grew.connect(self._grow)
+        self.live.compared.connect(self._show_comparison)
         self.live.ended.connect(self._end)
 
     def _set_theme(self, theme: Theme) -> None:
@@ -177,11 +186,30 @@ class Window(QMainWindow):
     def _switch_theme(self) -> None:
         self._settings.setValue("dark", self._theme is LIGHT)
         # The views hold no state of the session, so new ones are simpler than repainted ones.
+        tab = self.dashboard.tabs.currentIndex()
         self.dashboard.hide()
         self.dashboard.deleteLater()
         del self.dashboard
         self._set_theme(DARK if self._theme is LIGHT else LIGHT)
+        self.dashboard.tabs.setCurrentIndex(tab)
         self.draw()
+
+    def _launch(self, start: Callable[[], None]) -> None:
+        if self.live.busy:
+            self.status.show_text("The engine is busy. Wait for it, or press Stop.")
+            return
+        try:
+            start()
+        except DecodescopeError as error:
+            self.banner.show_error(str(error))
+            return
+        self.banner.hide()
+        self._set_running(True)
+
+    def _show_comparison(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+        self.dashboard.engines.show_comparison(comparison)
+        self.status.end_progress("The engines are compared.")
 
     def _set_running(self, running: bool) -> None:
         self.toolbar.set_running(running)
@@ -189,6 +217,7 @@ class Window(QMainWindow):
 
     def _load(self, session: Session, path: Path) -> None:
         self.path = path
+        self.toolbar.export_menu.stem = path.stem
         self.setWindowTitle(f"{path.name} – decodescope")
         self.dashboard.plots[0].fit()
         self.playhead.load(session)
@@ -207,7 +236,7 @@ class Window(QMainWindow):
 
     def _end(self, error: str) -> None:
         self._set_running(False)
-        self.status.end_progress("The run failed." if error else "Stopped before the run began.")
+        self.status.end_progress("Failed." if error else "Stopped.")
         if error:
             self.banner.show_error(error)
 
@@ -215,15 +244,3 @@ class Window(QMainWindow):
         folder = str(self.path.parent if self.path else sessions_folder())
         if name := QFileDialog.getOpenFileName(self, "Open", folder, "Sessions (*.h5)")[0]:
             self.open(Path(name))
-
-    def _ask_to_export(self, title: str) -> None:
-        assert self.path
-        ending, table = _EXPORTS[title]
-        suffix = ending.rpartition(".")[2]
-        dialog = QFileDialog(self, f"Export: {title}", "", f"{suffix.upper()} (*.{suffix})")
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix(suffix)
-        dialog.selectFile(self.path.stem + ending)
-        if dialog.exec():
-            self.export(Path(dialog.selectedFiles()[0]), table)
-        dialog.deleteLater()

@@ -10,6 +10,7 @@ class Candidate(NamedTuple):
     token_id: int
     probability: float
     # Renormalised over the allowed tokens; None for a token that the grammar masked.
+    # It and the next are NaN while the full mask is not known.
     grammar_probability: float | None
     final_probability: float
     chosen: bool
@@ -17,7 +18,7 @@ class Candidate(NamedTuple):
 
 def candidates(session: Session, index: int) -> list[Candidate]:
     """The likeliest by the model, after the grammar and after the sampler, in the model's order."""
-    token, row = session.probes[index], session.tables["distributions"][index]
+    token, row = session.probes[index], session.distribution(index)
     chosen = int(session.tokens["id"][index])
     found = {chosen: (token["logprob"], True, token["final_probability"])}
     columns = ("id", "logprob", "allowed", "final_probability")
@@ -31,7 +32,7 @@ def candidates(session: Session, index: int) -> list[Candidate]:
             token_id,
             probability=math.exp(logprob),
             grammar_probability=(
-                math.exp(min(0, logprob - token["allowed_logprob"])) if allowed else None
+                math.exp(min(logprob - token["allowed_logprob"], 0)) if allowed else None
             ),
             final_probability=float(final),
             chosen=token_id == chosen,

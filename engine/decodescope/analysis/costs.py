@@ -1,5 +1,6 @@
 """What a run cost beside its stages: the grammar twice over, stalls and memory."""
 
+from decodescope.analysis.grammar_text import describe_grammar_effects
 from decodescope.analysis.machine import MARK_LABELS, mark_counts, peak_memory
 from decodescope.analysis.stages import Spread, decode_steps, spread, stage_times
 from decodescope.session.memory import Session
@@ -13,14 +14,18 @@ def grammar_cost(session: Session) -> dict[str, Spread]:
     return {"took": spread(unhidden + steps["grammar_hidden_ms"]), "unhidden": spread(unhidden)}
 
 
+def describe_grammar_costs(session: Session) -> dict[str, str]:
+    if not session.info.spec.grammar:
+        return {}
+    took, unhidden = (duration(each.mean_ms) for each in grammar_cost(session).values())
+    cost = f"{duration(session.requests['compile_ms'][0])} to compile, and {took} a step"
+    if took != unhidden:
+        cost += f", of which the forward pass hid all but {unhidden}"
+    return {"Grammar cost": cost} | describe_grammar_effects(session)
+
+
 def describe_costs(session: Session) -> dict[str, str]:
-    facts = {}
-    if session.info.spec.grammar:
-        took, unhidden = (duration(each.mean_ms) for each in grammar_cost(session).values())
-        facts["Grammar cost"] = (
-            f"{duration(session.requests['compile_ms'][0])} to compile; "
-            f"{took} a step, of which {unhidden} was not hidden by the forward pass"
-        )
+    facts = describe_grammar_costs(session)
     counts = mark_counts(session.steps)
     marked = ", ".join(f"{n:,} {MARK_LABELS[cause]}" for cause, n in counts.items() if n)
     facts["Marked steps"] = f"{marked or 'none'} of {len(session.steps):,}"

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from decodescope.analysis.costs import grammar_cost
+from decodescope.analysis.distortion import by_place, totals
 from decodescope.analysis.findings import findings
 from decodescope.analysis.machine import mark_counts, peak_memory
 from decodescope.analysis.requests import request_reports
@@ -16,6 +17,7 @@ from decodescope.analysis.stages import (
     stage_names,
     stage_times,
 )
+from decodescope.analysis.strategy import strategy_report
 from decodescope.analysis.summary import summarise
 from decodescope.session.memory import Session
 
@@ -38,12 +40,20 @@ def report(session: Session) -> dict[str, Any]:
         "prefill": {
             f"{name}_ms": spread(stage_times(prefill, name)).mean_ms for name in [*names, "total"]
         },
-        "grammar": {name: it._asdict() for name, it in grammar_cost(session).items()}
-        if session.info.spec.grammar
-        else None,
+        "grammar": _grammar(session) if session.info.spec.grammar else None,
         "marked_steps": mark_counts(session.steps),
         "memory": peak_memory(session)._asdict(),
         "speculation": None,
         "findings": [finding._asdict() for finding in findings(session)],
         "run": session.info.model_dump(mode="json"),
     }
+
+
+def _grammar(session: Session) -> dict[str, Any]:
+    parts = {
+        **grammar_cost(session),
+        "strategy": strategy_report(session),
+        "distortion": totals(session),
+    }
+    places = [place._asdict() for place in by_place(session)]
+    return {name: part and part._asdict() for name, part in parts.items()} | {"places": places}

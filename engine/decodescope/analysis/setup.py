@@ -16,7 +16,10 @@ def model_name(info: RunInfo) -> str:
 
 def describe_grammar(info: RunInfo) -> str:
     grammar = info.spec.grammar
-    return f"{GRAMMAR_FORMATS[grammar.format]} on {info.grammar_engine}" if grammar else "none"
+    if not grammar:
+        return "none"
+    strategy = "" if grammar.strategy == "mask-first" else f", {grammar.strategy}"
+    return f"{GRAMMAR_FORMATS[grammar.format]} on {info.grammar_engine}{strategy}"
 
 
 def describe_setup(info: RunInfo) -> dict[str, str]:

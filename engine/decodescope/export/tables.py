@@ -8,15 +8,17 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from decodescope.analysis.distortion import Place, by_place, distortion
 from decodescope.analysis.machine import Memory, marks
+from decodescope.analysis.places import token_places
 from decodescope.analysis.requests import request_reports
 from decodescope.analysis.stages import STAGE_LABELS, stage_times
 from decodescope.files import whole_file
-from decodescope.records import STEP_TIMES, Table
+from decodescope.records import STEP_TIMES, Check, Table
 from decodescope.session.memory import Session
 from decodescope.text import visible
 
-TableName = Literal["tokens", "steps", "requests"]
+TableName = Literal["tokens", "steps", "requests", "places"]
 Columns: TypeAlias = dict[str, Iterable[Any]]
 
 
@@ -49,10 +51,11 @@ def _tokens(session: Session) -> Columns:
         "step": tokens["step"],
         "prefill": steps["prefill"],
         "token_id": tokens["id"],
-        "text": [piece.decode(errors="backslashreplace") for piece in pieces],
+        "text": map(_text, pieces),
         "bytes_hex": [_hex(piece) for piece in pieces],
         "time_ms": tokens["time_ms"],
         **_probes(session),
+        **_grammar(session),
         **_times(steps),
     }
 
@@ -62,16 +65,46 @@ def _probes(session: Session) -> Columns:
     columns = {
         "probability": np.exp(probes["logprob"].astype(float)),
         "logprob": probes["logprob"],
-        "final_probability": probes["final_probability"],
+        "final_probability": probes["final_probability"].astype(float),
         "rank": probes["rank"],
         "entropy_bits": probes["entropy"],
-        "allowed_count": probes["allowed_count"],
+        "allowed_count": _known(probes["allowed_count"]),
         "allowed_probability": np.exp(probes["allowed_logprob"].astype(float)),
-        "kept_count": probes["kept_count"],
+        "kept_count": _known(probes["kept_count"]),
+        "shift": probes["shift"].astype(float),
     }
     return {
         name: it if len(probes) else [None] * len(session.tokens) for name, it in columns.items()
     }
+
+
+def _grammar(session: Session) -> Columns:
+    found, tokens = distortion(session), session.tokens
+    columns: Columns = {
+        "place": token_places(session),
+        "mask_ms": tokens["mask_ms"],
+        "check": [Check(check).name.lower() if check else None for check in tokens["check"]],
+        "grammar_bits": found.bits,
+        "wanted_id": _known(found.wanted),
+        "wanted_text": [_text(session.piece(it)) if it >= 0 else None for it in found.wanted],
+        "odd_by": found.odd_by.tolist(),
+    }
+    return (
+        columns if session.info.spec.grammar else {name: [None] * len(tokens) for name in columns}
+    )
+
+
+def _places(session: Session) -> Columns:
+    places = by_place(session) if session.info.spec.grammar else []
+    return {name: [getattr(place, name) for place in places] for name in Place._fields}
+
+
+def _known(counts: Table) -> list[int | None]:
+    return [None if count < 0 else count for count in counts.tolist()]
+
+
+def _text(piece: bytes) -> str:
+    return piece.decode(errors="backslashreplace")
 
 
 def _steps(session: Session) -> Columns:
@@ -130,4 +163,5 @@ CSV_TABLES: dict[TableName, Callable[[Session], Columns]] = {
     "tokens": _tokens,
     "steps": _steps,
     "requests": _requests,
+    "places": _places,
 }

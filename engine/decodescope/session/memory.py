@@ -1,11 +1,14 @@
 """Sessions in memory."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from decodescope.info import Outcome, RunInfo
 from decodescope.records import DTYPES, Rows, Table
+
+_BY_TOKEN = ("probes", "distributions", "revised_probes", "revised_distributions")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +31,15 @@ class Session:
     def tokens(self) -> Table:
         return self.tables["tokens"]
 
-    @property
+    @cached_property
     def probes(self) -> Table:
-        return self.tables["probes"]
+        live, revised = self.tables["probes"], self.tables["revised_probes"]
+        return np.concatenate([revised, live[len(revised) :]]) if len(revised) else live
+
+    def distribution(self, index: int) -> Table:
+        revised = self.tables["revised_distributions"]
+        row: Table = (revised if index < len(revised) else self.tables["distributions"])[index]
+        return row
 
     @property
     def vocabulary_size(self) -> int:
@@ -50,9 +59,7 @@ class Session:
             table: int(np.searchsorted(self.tables[table]["step"], step_count))
             for table in ("tokens", "results", "memory")
         }
-        counts |= {"steps": step_count} | dict.fromkeys(
-            ("probes", "distributions"), counts["tokens"]
-        )
+        counts |= {"steps": step_count} | dict.fromkeys(_BY_TOKEN, counts["tokens"])
         earlier = {table: self.tables[table][:count] for table, count in counts.items()}
         return replace(self, tables=self.tables | earlier, outcome=Outcome(status="running"))
 

@@ -1,5 +1,6 @@
 """Serves runs over the standard streams until the client goes away."""
 
+import multiprocessing
 import os
 import queue
 import threading
@@ -9,7 +10,9 @@ from functools import cache
 from typing import IO, TYPE_CHECKING
 
 from decodescope import wire
-from decodescope.errors import DecodescopeError, first_line
+from decodescope.comparison import ComparisonSpec
+from decodescope.errors import DecodescopeError, GrammarError, StoppedError, first_line
+from decodescope.grammar_engines import why_unusable
 from decodescope.info import Outcome
 from decodescope.spec import RunSpec
 from decodescope.worker.grammars.syntax import check_syntax
@@ -31,6 +34,8 @@ def main() -> None:
         job = jobs.get()
         try:
             _serve(job)
+        except StoppedError:
+            job.send("end", Outcome(status="stopped").model_dump())
         except Exception as error:
             traceback.print_exc()
             job.send("end", Outcome(status="failed", message=explain(error)).model_dump())
@@ -56,12 +61,28 @@ def _serve(job: Job) -> None:
 
         job.send("description", describe())
         return
+    if job.request.kind == "compare":
+        _compare(ComparisonSpec.model_validate_json(job.request.body), job)
+        return
     spec = RunSpec.model_validate(job.request.body)
     if spec.grammar:
+        if problem := why_unusable(spec.grammar.chosen_engine, spec.grammar.format):
+            raise GrammarError(problem)
         job.progress("Reading the grammar")
         check_syntax(spec.grammar)
     job.progress("Starting the engine")
     job.send("end", _runner().run(spec, job).model_dump())
+
+
+def _compare(spec: ComparisonSpec, job: Job) -> None:
+    job.progress("Loading the tokenizer")
+    from decodescope.worker.comparison.compare import compare
+    from decodescope.worker.runtimes.sources import load_vocabulary
+
+    source = spec.model_dump(include={"revision", "trust_remote_code"})
+    vocabulary = load_vocabulary(RunSpec(model=spec.tokenizer, **source))
+    job.send("result", compare(spec, vocabulary, job).model_dump(mode="json"))
+    job.send("end", Outcome(status="finished").model_dump())
 
 
 @cache
@@ -84,7 +105,7 @@ def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job
     with suppress(EOFError):
         while True:
             message = wire.receive(commands)
-            if message.kind in ("run", "describe"):
+            if message.kind in ("run", "compare", "describe"):
                 job = Job(message, replies)
                 jobs.put(job)
             elif message.kind == "stop":
@@ -92,6 +113,8 @@ def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job
             elif message.kind == "go":
                 job.go.set()
     # The client has gone, and the main thread may be stuck in native code.
+    for child in multiprocessing.active_children():
+        child.kill()
     os._exit(0)
 
 

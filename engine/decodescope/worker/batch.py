@@ -7,14 +7,14 @@ from torch import Tensor
 from decodescope.worker.grammars.masks import Masks
 from decodescope.worker.request import Request
 from decodescope.worker.runtimes import Runtime
-from decodescope.worker.sampler import Sampler
+from decodescope.worker.strategies import Strategy
 
 
 @dataclass
 class Batch:
     runtime: Runtime
     slots: int
-    sampler: Sampler
+    choose: Strategy
     masks: Masks | None
     requests: list[Request] = field(default_factory=list)
 
@@ -31,11 +31,12 @@ class Batch:
         return self.runtime.admit(request.prompt_ids)
 
     def forward(self) -> Tensor:
-        return self.runtime.forward([request.last_token for request in self.requests])
+        return self.runtime.forward([request.token_ids[-1] for request in self.requests])
 
     def drop_finished(self) -> None:
         for row in reversed(range(len(self.requests))):
             if self.requests[row].finish_reason:
                 self.runtime.release(row)
+                self.requests[row].matcher = None
                 self.requests[row] = self.requests[-1]
                 self.requests.pop()

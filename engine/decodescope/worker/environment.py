@@ -11,11 +11,12 @@ import torch
 
 from decodescope import __version__
 from decodescope.errors import DecodescopeError
+from decodescope.grammar_engines import ENGINES, why_missing
 from decodescope.info import Hardware
 from decodescope.worker.stalls import MOST_WATCHED_THREADS
 
 _TORCH_THREADS = torch.get_num_threads()
-_LIBRARIES = ("torch", "transformers", "tokenizers", "llguidance", "xgrammar", "numpy")
+_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
 
 
 def devices() -> list[str]:
@@ -71,7 +72,8 @@ def hardware(device: torch.device) -> Hardware:
 
 def versions() -> dict[str, str]:
     found = {"decodescope": __version__, "python": platform.python_version()}
-    found |= {library: version(library) for library in _LIBRARIES}
+    extras = [facts.package for name, facts in ENGINES.items() if not why_missing(name)]
+    found |= {library: version(library) for library in (*_LIBRARIES, *extras)}
     if torch.version.cuda:
         found["cuda"] = torch.version.cuda
     return found

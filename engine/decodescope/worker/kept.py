@@ -1,25 +1,21 @@
 """What stays between runs: the model, its runtime and its grammar engines."""
 
 import gc
-from collections.abc import Callable
 from pathlib import Path
-from time import perf_counter
-from typing import TypeVar
 
 import torch
 
-from decodescope.errors import DecodescopeError
 from decodescope.spec import RunSpec
 from decodescope.worker import environment
-from decodescope.worker.grammars.engines import ENGINES
+from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.runtimes import Runtime
 from decodescope.worker.runtimes.choice import choose_runtime
 from decodescope.worker.runtimes.loading import load_model
 from decodescope.worker.runtimes.model import Model
 from decodescope.worker.runtimes.progress import Report
+from decodescope.worker.stopwatch import timed
 
-T = TypeVar("T")
 _CAPACITY_STEP = 256
 
 
@@ -64,22 +60,12 @@ class Kept:
         return runtime, notes, runtime_ms
 
     def engine(self, model: Model, name: str, report: Report) -> tuple[GrammarEngine, float | None]:
-        if not model.vocabulary.eos_ids:
-            raise DecodescopeError(
-                "The model has no end-of-sequence token, so it could never end a grammar. "
-                "Set eos_token_id in its generation_config.json, or run without a grammar."
-            )
+        model.vocabulary.check_has_eos()
         if name in self._engines:
             return self._engines[name], None
         report(f"Preparing {name}", None)
-        self._engines[name], engine_ms = timed(lambda: ENGINES[name](model.vocabulary))
+        self._engines[name], engine_ms = timed(lambda: prepare_engine(name, model.vocabulary))
         return self._engines[name], engine_ms
-
-
-def timed(work: Callable[[], T]) -> tuple[T, float]:
-    start = perf_counter()
-    result = work()
-    return result, (perf_counter() - start) * 1000
 
 
 def _free_memory() -> None:

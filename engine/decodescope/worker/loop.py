@@ -5,7 +5,6 @@ from threading import Event
 
 from decodescope.worker.batch import Batch
 from decodescope.worker.clock import Clock
-from decodescope.worker.device import download
 from decodescope.worker.recorder import Recorder
 from decodescope.worker.request import Request
 
@@ -24,26 +23,15 @@ def decode(
             prefill = bool(waiting) and not batch.is_full
             logits = batch.admit(waiting.popleft()) if prefill else batch.forward()
         requests = batch.requests[-1:] if prefill else batch.requests
-
-        masked, bias = logits, None
-        if masks:
-            if prefill:
-                with clock.host("grammar_advance"):
-                    masks.start(requests[0])
-            # On a GPU the forward pass is still running.
-            with clock.host("grammar_mask"):
-                masks.compute(requests)
-            with clock.device("mask_apply"):
-                bias = masks.bias(*logits.shape)
-                masked = logits + bias
-        with clock.device("sampling"):
-            draw = batch.sampler(masked, requests)
-            on_host = download(draw.tokens)
+        if masks and prefill:
+            with clock.host("grammar_advance"):
+                masks.start(requests[0])
+        choice = batch.choose(logits, requests, clock)
         with clock.device("probe"):
-            recorder.probe(logits, bias, draw)
+            recorder.probe(logits, choice)
         clock.wait()
 
-        tokens = on_host.tolist()
+        tokens = choice.tokens.tolist()
         if masks:
             with clock.host("grammar_advance"):
                 masks.advance(requests, tokens)

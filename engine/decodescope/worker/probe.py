@@ -8,18 +8,23 @@ from torch import Tensor
 
 from decodescope.records import CANDIDATES, HISTOGRAM_BINS, HISTOGRAM_FLOOR, Rows, make_rows
 from decodescope.worker.device import download
-from decodescope.worker.sampler import Draw
+from decodescope.worker.strategies import Choice
 from decodescope.worker.top import top_indices
 
 _BINS_PER_NAT = HISTOGRAM_BINS / (-HISTOGRAM_FLOOR * math.log(10))
 _LISTED = CANDIDATES[1]
+_NEEDS_THE_MASK = {
+    "probes": dict.fromkeys(("allowed_count", "kept_count"), -1)
+    | dict.fromkeys(("allowed_logprob", "final_probability", "shift"), math.nan),
+    "distributions": {"candidate_final_probability": math.nan, "allowed_histogram": 0},
+}
 
 
 class Probe:
     """Reduces on the device, so that only a few numbers a row come back, and nothing waits."""
 
-    def __init__(self, logits: Tensor, bias: Tensor | None, draw: Draw) -> None:
-        """`bias` is the grammar's mask: 0 where a token is allowed, -inf elsewhere."""
+    def __init__(self, logits: Tensor, choice: Choice) -> None:
+        bias, draw, self._unmasked = choice.bias, choice.draw, choice.unmasked
         chosen = draw.tokens.clamp_min(0)[:, None]
         logprobs = logits.log_softmax(-1)
         masked = logprobs if bias is None else logprobs + bias
@@ -52,6 +57,8 @@ class Probe:
         if final is not None:
             found["final"] = final.gather(-1, ids)
             found["kept"] = final.sign().sum(-1)
+        if choice.shift is not None:
+            found["shift"] = choice.shift
         self._found = {name: download(values) for name, values in found.items()}
 
     def rows(self, served: list[int]) -> Rows:
@@ -68,7 +75,7 @@ class Probe:
             # The best allowed token's probability, over its probability among the allowed.
             best = logprobs[:, 1 + _LISTED]
             allowed_logprob = np.minimum(best - found["among_allowed"][:, 0], 0)
-        return {
+        rows = {
             "probes": make_rows(
                 "probes",
                 count,
@@ -79,6 +86,8 @@ class Probe:
                 allowed_count=allowed.sum(-1),
                 allowed_logprob=allowed_logprob,
                 kept_count=found.get("kept", 1),
+                shift=found.get("shift", 0),
+                full_mask_ms=math.nan,
             ),
             "distributions": make_rows(
                 "distributions",
@@ -93,6 +102,11 @@ class Probe:
                 allowed_histogram=allowed,
             ),
         }
+        if self._unmasked:
+            for table, absent in _NEEDS_THE_MASK.items():
+                for column, value in absent.items():
+                    rows[table][column] = value
+        return rows
 
 
 def _count(bins: Tensor, bin_count: int) -> Tensor:

@@ -12,7 +12,7 @@ from decodescope.worker.device import used_memory
 from decodescope.worker.probe import Probe
 from decodescope.worker.request import Request
 from decodescope.worker.runtimes import Runtime
-from decodescope.worker.sampler import Draw
+from decodescope.worker.strategies import Choice
 
 # Asking for memory use costs as much as the rest of a record.
 _MEMORY_EVERY_MS = 250
@@ -25,17 +25,19 @@ class Recorder:
         self._send = send
         self._probe: Probe | None = None
         self._step = 0
-        self.errors: list[str] = []
         self._memory_due_ms = -math.inf
 
-    def probe(self, logits: Tensor, bias: Tensor | None, draw: Draw) -> None:
+    def probe(self, logits: Tensor, choice: Choice) -> None:
         if self._spec.detail == "full":
-            self._probe = Probe(logits, bias, draw)
+            self._probe = Probe(logits, choice)
 
     def record(
         self, requests: list[Request], prefill: bool, times: dict[str, float], is_last: bool
     ) -> None:
         end_ms = times["start_ms"] + times["total_ms"]
+        if (grammar := self._spec.grammar) and math.isnan(times["mask_apply_ms"]):
+            # A strategy that needed no mask spent no time on one.
+            times["mask_apply_ms"] = 0
         served = [row for row, request in enumerate(requests) if not request.error]
         rows = {
             "steps": make_rows(
@@ -49,7 +51,9 @@ class Recorder:
                 "tokens",
                 len(served),
                 request=[requests[row].index for row in served],
-                id=[requests[row].last_token for row in served],
+                id=[requests[row].token_ids[-1] for row in served],
+                mask_ms=[requests[row].mask_us / 1000 for row in served] if grammar else math.nan,
+                check=[requests[row].check for row in served],
                 step=self._step,
                 time_ms=end_ms,
             ),
@@ -58,7 +62,6 @@ class Recorder:
             rows |= self._probe.rows(served)
         if results := [it.result(self._step) for it in requests if it.finish_reason]:
             rows["results"] = np.concatenate(results)
-            self.errors += [request.error for request in requests if request.error]
         if is_last or end_ms >= self._memory_due_ms:
             self._memory_due_ms = end_ms + _MEMORY_EVERY_MS
             used, reserved = self._runtime.cache_bytes()
@@ -70,4 +73,6 @@ class Recorder:
                 cache_reserved_bytes=reserved,
             )
         self._send(rows)
+        for request in requests:
+            request.mask_us = 0
         self._step += 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from decodescope.records import FinishReason, Table, make_rows
+from decodescope.records import Check, FinishReason, Table, make_rows
 from decodescope.spec import RunSpec
 from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.grammars.schema import Verdict, judge_output
@@ -22,8 +22,10 @@ class Request:
     vocabulary: Vocabulary
     context_length: int | None
     matcher: Matcher | None = None
-    last_token: int = NO_TOKEN
-    token_count: int = 0
+    token_ids: list[int] = field(default_factory=list)
+    # Of the step under way.
+    mask_us: float = 0
+    check: Check = Check.NONE
     text: bytearray = field(default_factory=bytearray)
     finish_reason: FinishReason | None = None
     error: str = ""
@@ -41,22 +43,21 @@ class Request:
     def append(self, token: int) -> None:
         if token == NO_TOKEN:
             self.fail(
-                f"The model's logits at token {self.token_count} hold NaN or infinity, or rule out "
-                "every allowed token. Try the dtype float32 or bfloat16."
+                f"The model's logits at token {len(self.token_ids)} hold NaN or infinity, or "
+                "rule out every allowed token. Try the dtype float32 or bfloat16."
             )
         if self.error:
             return
-        self.last_token = token
-        self.token_count += 1
+        self.token_ids.append(token)
         if len(self.seen_ids) and token not in self.seen_ids:
             self.seen_ids = np.append(self.seen_ids, token)
         if token in self.vocabulary.eos_ids:
             self.finish_reason = "eos"
         elif self._add_text(self.vocabulary.pieces[token]):
             self.finish_reason = "stop"
-        elif self.token_count >= self.spec.max_tokens:
+        elif len(self.token_ids) >= self.spec.max_tokens:
             self.finish_reason = "length"
-        elif len(self.prompt_ids) + self.token_count == self.context_length:
+        elif len(self.prompt_ids) + len(self.token_ids) == self.context_length:
             self.finish_reason = "context"
 
     def result(self, step: int) -> Table:

@@ -28,22 +28,29 @@ class Sampler:
 
     def __init__(self, settings: Sampling) -> None:
         self._settings = settings
+        self.is_greedy = settings.temperature == 0
 
     def __call__(self, logits: Tensor, requests: list[Request]) -> Draw:
-        settings, device = self._settings, logits.device
-        logits = logits.float()
-        if penalised := settings.repetition_penalty != 1:
-            width = logits.shape[-1]
-            seen = [row * width + request.seen_ids for row, request in enumerate(requests)]
-            places = upload(np.concatenate(seen), device)
-            logits = penalise(logits, places, settings.repetition_penalty)
-        if settings.temperature == 0:
-            probabilities = None
-            top, tokens = logits.max(-1)
-        else:
-            probabilities = distribution(logits, settings)
-            top, tokens = pick(probabilities, np.array([it.random.random() for it in requests]))
-        return Draw(torch.where(top.isfinite(), tokens, NO_TOKEN), probabilities, not penalised)
+        keeps_order = self._settings.repetition_penalty == 1
+        if self.is_greedy:
+            top, tokens = self._penalised(logits, requests).max(-1)
+            return Draw(torch.where(top.isfinite(), tokens, NO_TOKEN), None, keeps_order)
+        probabilities = self.probabilities(logits, requests)
+        return Draw(self.draw(probabilities, requests), probabilities, keeps_order)
+
+    def probabilities(self, logits: Tensor, requests: list[Request]) -> Tensor:
+        return distribution(self._penalised(logits, requests), self._settings)
+
+    def draw(self, probabilities: Tensor, requests: list[Request]) -> Tensor:
+        totals, tokens = pick(probabilities, np.array([it.random.random() for it in requests]))
+        return torch.where(totals.isfinite(), tokens, NO_TOKEN)
+
+    def _penalised(self, logits: Tensor, requests: list[Request]) -> Tensor:
+        logits, penalty = logits.float(), self._settings.repetition_penalty
+        if penalty == 1:
+            return logits
+        seen = [row * logits.shape[-1] + request.seen_ids for row, request in enumerate(requests)]
+        return penalise(logits, upload(np.concatenate(seen), logits.device), penalty)
 
 
 def penalise(logits: Tensor, places: Tensor, penalty: float) -> Tensor:

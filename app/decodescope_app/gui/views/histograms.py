@@ -20,7 +20,7 @@ _MODEL_COLOUR = STAGE_COLOURS["unaccounted"]
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-class Histogram(PlotCard):
+class Histogram(PlotCard[Frame]):
     """Counts are on a log axis, so that one slow step or likely token shows beside thousands."""
 
     def __init__(
@@ -120,10 +120,10 @@ class ProbabilityHistogram(Histogram):
             counts, edges = np.histogram(powers.clip(low, 0), _BINS, (low, 0))
             legend = [(_MODEL_COLOUR, "Output tokens, by the model's probability")]
         else:
-            row = session.tables["distributions"][index]
+            row = session.distribution(index)
             counts, edges = row["histogram"], np.linspace(HISTOGRAM_FLOOR, 0, HISTOGRAM_BINS + 1)
             legend = [(_MODEL_COLOUR, "All, at the selected token")]
-            if session.info.spec.grammar:
+            if session.info.spec.grammar and session.probes["allowed_count"][index] >= 0:
                 allowed = row["allowed_histogram"]
                 legend.append((GRAMMAR_COLOUR, "Allowed"))
         self.set_bars(self.bars, edges, counts)

@@ -4,20 +4,22 @@ import math
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QFont, QIcon, QPixmap
-from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
+from decodescope import records
 from decodescope.analysis.candidates import Candidate, candidates
+from decodescope.analysis.distortion import distortion
+from decodescope.analysis.grammar_text import ODDITIES
 from decodescope.analysis.machine import MARK_LABELS, marks
 from decodescope.analysis.requests import token_indices
 from decodescope.analysis.stages import STAGE_LABELS, clock_means, stage_names, stage_times
-from decodescope.records import Table
+from decodescope.records import Check
 from decodescope.session.memory import Session
-from decodescope.text import ABSENT, duration, figure, percent, size, spell_token
+from decodescope.text import duration, figure, percent, size, spell_token
 from decodescope_app.gui.playhead import Frame
+from decodescope_app.gui.table import Table
 from decodescope_app.gui.theme import STAGE_COLOURS, Theme, fixed_font, tint
 from decodescope_app.gui.widgets import Card, label, shrinkable, tooltip
 
-_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _CANDIDATE_COLUMNS = {
     "Candidate": "The ten likeliest at each stage. One that the grammar masked is struck out.",
     "Model": "The model's own probability.",
@@ -38,12 +40,32 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
             "−Σ p log₂ p, of the model's probabilities.",
         ),
     ]
+    if token["allowed_count"] < 0:
+        return [*facts, ("Grammar", "not known yet", "The full masks are computed after the run.")]
     if session.info.spec.grammar:
-        count = f"{token['allowed_count']:,} of {session.vocabulary_size:,}"
-        held = percent(math.exp(token["allowed_logprob"]))
-        facts.append(("Allowed tokens", count, "The tokens that the grammar's mask left."))
-        facts.append(("Allowed probability", held, "The model's probability of those, together."))
+        facts += _grammar_facts(session, index)
     facts.append(("Kept by the sampler", f"{token['kept_count']:,}", "Tokens that could be drawn."))
+    return facts
+
+
+def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
+    token, found = session.probes[index], distortion(session)
+    count = f"{token['allowed_count']:,} of {session.vocabulary_size:,}"
+    held = f"{percent(math.exp(token['allowed_logprob']))}, {found.bits[index]:.2f} bits"
+    facts = [
+        ("Allowed tokens", count, "The tokens that the grammar's mask left."),
+        ("Their probability", held, "The model's probability of those together, and −log₂ of it."),
+    ]
+    if (wanted := found.wanted[index]) >= 0:
+        text = spell_token(session.piece(wanted))[:20]
+        facts.append(("Wanted instead", text, "The model's likeliest token, which was masked."))
+    if cause := found.odd_by[index]:
+        formula = "Under 10% likely. The cause is whichever gave more of its −log₂ p."
+        facts.append(("Odd token", ODDITIES[cause], formula))
+    if check := session.tokens["check"][index]:
+        outcome = Check(check).name.lower().replace("_", " ")
+        moved = f"{outcome}, moved {_narrow_percent(token['shift'])}"
+        facts.append(("Strategy", moved, "The total variation distance from mask-first."))
     return facts
 
 
@@ -58,15 +80,9 @@ class Inspector(Card):
         self._id = label(look="muted")
         self.heading.addWidget(self.piece, 1)
         self.heading.addWidget(self._id)
-        self.facts = _table([0, 120])
+        self.facts = Table({"Figure": "", "Value": ""})
         self.facts.setHeaderHidden(True)
-        self.facts.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.candidates = _table([0, 62, 62, 56])
-        self.candidates.setHeaderLabels(list(_CANDIDATE_COLUMNS))
-        for column, explanation in enumerate(_CANDIDATE_COLUMNS.values()):
-            self.candidates.headerItem().setToolTip(column, tooltip(explanation))
-            if column:
-                self.candidates.headerItem().setTextAlignment(column, _RIGHT)
+        self.candidates = Table(_CANDIDATE_COLUMNS)
         self.body.addWidget(self.facts)
         self.body.addWidget(self.candidates, 1)
         self._swatches = {stage: _swatch(colour) for stage, colour in STAGE_COLOURS.items()}
@@ -86,9 +102,9 @@ class Inspector(Card):
         self.piece.setText(spell_token(session.piece(token["id"])))
         self._id.setText(f"id {token['id']}")
         for name, value, formula in token_facts(session, index) if probed else []:
-            _add_row(self.facts, [name, value]).setToolTip(0, tooltip(formula))
+            self.facts.add([name, value]).setToolTip(0, tooltip(formula))
         self._show_times(session, int(token["step"]))
-        self.facts.setFixedHeight(self.facts.sizeHintForRow(0) * self.facts.topLevelItemCount() + 6)
+        self.facts.fit_height()
         self.candidates.setHeaderHidden(not probed)
         self.candidates.setColumnHidden(2, session.info.spec.grammar is None)
         for candidate in candidates(session, index) if probed else []:
@@ -99,31 +115,31 @@ class Inspector(Card):
         name = "Prefill step" if step["prefill"][0] else "Decode step"
         if len(session.requests) > 1:
             name += f", batch {step['batch'][0]}"
-        row = _add_row(self.facts, [name, duration(step["total_ms"][0])])
+        row = self.facts.add([name, duration(step["total_ms"][0])])
         bold = QFont()
         bold.setBold(True)
         for column in (0, 1):
             row.setFont(column, bold)
         for stage in stage_names(session):
-            row = _add_row(self.facts, [STAGE_LABELS[stage], duration(stage_times(step, stage)[0])])
+            row = self.facts.add([STAGE_LABELS[stage], duration(stage_times(step, stage)[0])])
             row.setIcon(0, self._swatches[stage])
             row.setToolTip(1, tooltip(_by_clock(step, stage)))
         if (hidden := step["grammar_hidden_ms"][0]) > 0:
-            _add_row(self.facts, ["Mask time hidden", duration(hidden)])
+            self.facts.add(["Mask time hidden", duration(hidden)])
         for cause, marked in marks(step).items():
             if marked[0]:
                 name = f"▾ {MARK_LABELS[cause].capitalize()}"
-                _add_row(self.facts, [name, duration(step[f"{cause}_ms"][0])])
-        _add_row(self.facts, ["KV cache", f"{step['cached_tokens'][0]:,} tokens"])
+                self.facts.add([name, duration(step[f"{cause}_ms"][0])])
+        self.facts.add(["KV cache", f"{step['cached_tokens'][0]:,} tokens"])
         memory = session.tables["memory"]
         for sample in memory[memory["step"] <= index][-1:]:
-            row = _add_row(self.facts, ["Memory", size(sample["used_bytes"])])
+            row = self.facts.add(["Memory", size(sample["used_bytes"])])
             cache = f"{size(sample['cache_bytes'])} of {size(sample['cache_reserved_bytes'])}"
             row.setToolTip(1, tooltip(f"At step {sample['step']:,}. KV cache: {cache}."))
 
     def _add_candidate(self, candidate: Candidate, text: str) -> None:
         shares = (candidate.probability, candidate.grammar_probability, candidate.final_probability)
-        row = _add_row(self.candidates, [text, *map(_narrow_percent, shares)])
+        row = self.candidates.add([text, *map(_narrow_percent, shares)])
         row.setToolTip(0, tooltip(f"{text}\nid {candidate.token_id}"))
         font = fixed_font()
         font.setStrikeOut(candidate.grammar_probability is None)
@@ -137,7 +153,7 @@ class Inspector(Card):
                 row.setForeground(column, QColor(self._theme.muted))
 
 
-def _by_clock(step: Table, stage: str) -> str:
+def _by_clock(step: records.Table, stage: str) -> str:
     clocks = zip(
         ("Host wall", "Thread CPU", "Device"), clock_means(step, stage).values(), strict=True
     )
@@ -145,31 +161,9 @@ def _by_clock(step: Table, stage: str) -> str:
 
 
 def _narrow_percent(share: float | None) -> str:
-    if not share:
-        return ABSENT if share is None else "0"
-    return percent(share) if share >= 0.001 else "<0.1%"
-
-
-def _table(widths: list[int]) -> QTreeWidget:
-    """The first column takes the room that the others leave."""
-    table = QTreeWidget(columnCount=len(widths))
-    table.setRootIsDecorated(False)
-    table.setUniformRowHeights(True)
-    table.setFrameShape(QTreeWidget.Shape.NoFrame)
-    table.setSelectionMode(QTreeWidget.SelectionMode.NoSelection)
-    table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-    table.header().setStretchLastSection(False)
-    table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-    for column, width in enumerate(widths):
-        table.setColumnWidth(column, width)
-    return table
-
-
-def _add_row(table: QTreeWidget, cells: list[str]) -> QTreeWidgetItem:
-    row = QTreeWidgetItem(table, cells)
-    for column in range(1, len(cells)):
-        row.setTextAlignment(column, _RIGHT)
-    return row
+    if share == 0:
+        return "0"
+    return "<0.1%" if share is not None and share < 0.001 else percent(share)
 
 
 def _swatch(colour: str) -> QIcon:

@@ -30,7 +30,7 @@ def tint_strengths(session: Session, indices: NDArray[np.intp], kind: str) -> ND
     if not len(session.probes):
         return np.zeros(len(indices))
     logprobs = session.probes["logprob" if kind == "surprise" else "allowed_logprob"]
-    return np.asarray(1 - np.exp(logprobs[indices]))
+    return np.asarray(np.nan_to_num(1 - np.exp(logprobs[indices])))
 
 
 class OutputView(Card):

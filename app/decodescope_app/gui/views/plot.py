@@ -3,16 +3,16 @@
 import html
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QStackedLayout
 
-from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import Theme, small_font
 from decodescope_app.gui.widgets import Card, label, shrinkable
 
+D = TypeVar("D")
 Spelling = Callable[[float], str]
 
 
@@ -53,11 +53,13 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
         return [self.spell(value) for value in values]
 
 
-class PlotCard(Card):
+class PlotCard(Card, Generic[D]):
+    empty_hint = "Press Run, or open a session."
+
     def __init__(self, title: str, explanation: str, theme: Theme, x: Axis, y: Axis) -> None:
         super().__init__(title, explanation)
         self.theme = theme
-        self.frame: Frame | None = None
+        self.frame: D | None = None
         self.x_axis, self.y_axis = x, y
         self.plot = pg.PlotWidget(
             background=theme.surface, axisItems={"bottom": x, "left": y}, enableMenu=False
@@ -82,12 +84,12 @@ class PlotCard(Card):
         self._pages.addWidget(self.plot)
         self.body.addLayout(self._pages, 1)
 
-    def show_frame(self, frame: Frame | None) -> None:
+    def show_frame(self, frame: D | None) -> None:
         self.frame = frame
         self.redraw()
 
     def redraw(self) -> None:
-        hint = self.draw(self.frame) if self.frame else "Press Run, or open a session."
+        hint = self.draw(self.frame) if self.frame else self.empty_hint
         self.hint.setText(hint or "")
         self._pages.setCurrentWidget(self.hint if hint else self.plot)
         if hint:
@@ -95,7 +97,7 @@ class PlotCard(Card):
         # Left for the paint itself, this would ask for a second one.
         self.plot.scene().prepareForPaint()
 
-    def draw(self, frame: Frame) -> str | None:
+    def draw(self, frame: D, /) -> str | None:
         """Fill the plot, or return what to say in its place."""
         raise NotImplementedError
 

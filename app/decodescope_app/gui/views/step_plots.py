@@ -37,7 +37,7 @@ def tallest(heights: NDArray[np.float64], group: int) -> NDArray[np.int64]:
     return np.asarray(padded.reshape(-1, group).argmax(1) + np.arange(0, len(heights), group))
 
 
-class StepPlot(PlotCard):
+class StepPlot(PlotCard[Frame]):
     step_clicked = Signal(int)
 
     def __init__(self, title: str, explanation: str, theme: Theme, stages: tuple[str, ...]) -> None:

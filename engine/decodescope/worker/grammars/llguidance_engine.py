@@ -3,25 +3,20 @@
 import re
 
 import llguidance
-import llguidance.hf
 
-from decodescope.errors import GrammarError
+from decodescope.errors import GrammarError, RefusalError
 from decodescope.spec import Grammar
 from decodescope.worker.grammars import gbnf_writer
-from decodescope.worker.grammars.protocols import Mask
-from decodescope.worker.grammars.schema import MAX_BLANKS
+from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.vocabulary import Vocabulary
 
 
-class LLGuidanceMatcher:
+class LLGuidanceMatcher(Matcher):
     def __init__(self, matcher: llguidance.LLMatcher) -> None:
         self._matcher = matcher
         # llguidance never raises; it has to be asked.
         if matcher.is_error():
-            raise GrammarError(
-                f"llguidance refused the grammar: {self._reason()}. "
-                "Mend the grammar, or try the engine xgrammar."
-            )
+            raise RefusalError("llguidance", self._reason())
 
     def fork(self) -> "LLGuidanceMatcher":
         return LLGuidanceMatcher(self._matcher.deep_copy())
@@ -30,6 +25,18 @@ class LLGuidanceMatcher:
         self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
         if self._matcher.is_error():
             raise self._failure()
+
+    def allows(self, tokens: list[int]) -> list[bool]:
+        # Where the text is forced, its mask allows only the tokenizer's own split of it.
+        if forced := self._matcher.compute_ff_tokens():
+            return [token == forced[0] for token in tokens]
+        return [self.fits(token) for token in tokens]
+
+    def fits(self, token: int) -> bool:
+        return self._matcher.validate_tokens([token]) == 1
+
+    def rollback(self, count: int) -> None:
+        self._matcher.rollback(count)
 
     def advance(self, token: int) -> None:
         if not self._matcher.consume_token(token):
@@ -44,7 +51,7 @@ class LLGuidanceMatcher:
             reason = "it is at a dead end, with no token that continues the text"
         return GrammarError(
             f"llguidance could not go on with the grammar: {reason}. "
-            "Simplify the grammar, or try the engine xgrammar."
+            "Simplify the grammar, or try another engine."
         )
 
     def _reason(self) -> str:
@@ -56,20 +63,13 @@ class LLGuidanceMatcher:
 
 class LLGuidanceEngine:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        try:
-            self._tokenizer = llguidance.hf.from_tokenizer(
-                vocabulary.tokenizer, n_vocab=len(vocabulary), eos_token=list(vocabulary.eos_ids)
-            )
-        except ValueError as error:
-            raise GrammarError(
-                f"llguidance cannot use this model's tokenizer ({error}). Try the engine xgrammar."
-            ) from error
+        self._tokenizer = make_tokenizer(vocabulary)
 
     def compile(self, grammar: Grammar) -> LLGuidanceMatcher:
         try:
             source = _source(grammar)
         except ValueError as error:
-            raise GrammarError(f"llguidance refused the grammar: {error}.") from error
+            raise RefusalError("llguidance", str(error)) from error
         return LLGuidanceMatcher(llguidance.LLMatcher(self._tokenizer, source, log_level=0))
 
     def notes(self, grammar: Grammar) -> list[str]:
@@ -81,9 +81,34 @@ class LLGuidanceEngine:
         ]
 
 
+class _PlainTokenizer:
+    """What llguidance asks of a tokenizer that has no description."""
+
+    bos_token_id = None
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.tokens = vocabulary.pieces
+        self.eos_token_id = vocabulary.eos_ids[0]
+        self.special_token_ids = list(vocabulary.special_ids.union(vocabulary.eos_ids))
+        self._encode = vocabulary.longest_matches
+
+    def __call__(self, text: bytes) -> list[int]:
+        return self._encode(text)
+
+
+def make_tokenizer(vocabulary: Vocabulary) -> llguidance.LLTokenizer:
+    source = vocabulary.description or llguidance.TokenizerWrapper(_PlainTokenizer(vocabulary))
+    try:
+        return llguidance.LLTokenizer(source, len(vocabulary), list(vocabulary.eos_ids))
+    except ValueError as error:
+        raise GrammarError(
+            f"llguidance cannot use this model's tokenizer ({error}). Try another engine."
+        ) from error
+
+
 def _source(grammar: Grammar) -> str:
     if grammar.format == "json":
-        blanks = rf"[\x20\x0A\x0D\x09]{{1,{MAX_BLANKS}}}"
+        blanks = rf"[\x20\x0A\x0D\x09]{{1,{grammar.max_blanks}}}"
         return llguidance.LLMatcher.grammar_from_json_schema(
             grammar.text, defaults={"whitespace_pattern": blanks}
         )

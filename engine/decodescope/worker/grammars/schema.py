@@ -8,9 +8,6 @@ import referencing
 
 from decodescope.errors import GrammarError
 
-# Between two JSON tokens. Unbounded, a small model can emit blanks until the token limit.
-MAX_BLANKS = 20
-
 
 class Verdict(NamedTuple):
     valid: bool | None

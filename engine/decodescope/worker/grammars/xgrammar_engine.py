@@ -4,17 +4,16 @@ import re
 
 import xgrammar
 
-from decodescope.errors import GrammarError, first_line
+from decodescope.errors import GrammarError, RefusalError, first_line
 from decodescope.spec import Grammar
 from decodescope.worker.grammars import gbnf_writer
-from decodescope.worker.grammars.protocols import Mask
-from decodescope.worker.grammars.schema import MAX_BLANKS
+from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.vocabulary import Vocabulary
 
 _REGEX_DOT = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|(\.)", re.DOTALL)
 
 
-class XGrammarMatcher:
+class XGrammarMatcher(Matcher):
     def __init__(self, matcher: xgrammar.GrammarMatcher) -> None:
         self._matcher = matcher
 
@@ -24,9 +23,20 @@ class XGrammarMatcher:
     def fill_mask(self, mask: Mask) -> None:
         self._matcher.fill_next_token_bitmask(mask)
 
+    def allows(self, tokens: list[int]) -> list[bool]:
+        answers = []
+        for token in tokens:
+            answers.append(self._matcher.accept_token(token))
+            if answers[-1]:
+                self._matcher.rollback(1)
+        return answers
+
+    def rollback(self, count: int) -> None:
+        self._matcher.rollback(count)
+
     def advance(self, token: int) -> None:
         if not self._matcher.accept_token(token):
-            raise GrammarError(f"xgrammar rejected token {token}. Try the engine llguidance.")
+            raise GrammarError(f"xgrammar rejected token {token}. Try another engine.")
 
     def is_complete(self) -> bool:
         return self._matcher.is_completed()
@@ -34,10 +44,8 @@ class XGrammarMatcher:
 
 class XGrammarEngine:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        # xgrammar would match special tokens by their spelling; it never allows an empty one.
-        not_text = vocabulary.special_ids.union(vocabulary.eos_ids)
-        pieces = [b"" if token in not_text else it for token, it in enumerate(vocabulary.pieces)]
-        self._tokens = xgrammar.TokenizerInfo(pieces, stop_token_ids=list(vocabulary.eos_ids))
+        pieces, eos_ids = vocabulary.text_pieces, list(vocabulary.eos_ids)
+        self._tokens = xgrammar.TokenizerInfo(pieces, stop_token_ids=eos_ids)
 
     def compile(self, grammar: Grammar) -> XGrammarMatcher:
         # One thread and no cache, so that the time is this grammar's own on any machine.
@@ -45,11 +53,8 @@ class XGrammarEngine:
         try:
             compiled = compiler.compile_grammar(translate(grammar))
         except RuntimeError as error:
-            reason = re.sub(r"^\[[\d:]+\] \S+: ", "", first_line(error)).rstrip(".")
-            raise GrammarError(
-                f"xgrammar refused the grammar: {reason}. "
-                "Mend the grammar, or try the engine llguidance."
-            ) from error
+            reason = re.sub(r"^\[[\d:]+\] \S+: ", "", first_line(error))
+            raise RefusalError("xgrammar", reason) from error
         return XGrammarMatcher(xgrammar.GrammarMatcher(compiled))
 
     def notes(self, grammar: Grammar) -> list[str]:
@@ -63,7 +68,7 @@ def translate(grammar: Grammar) -> xgrammar.Grammar:
     if grammar.format == "json":
         # Its strict mode forbids properties that the schema allows.
         return xgrammar.Grammar.from_json_schema(
-            grammar.text, strict_mode=False, max_whitespace_cnt=MAX_BLANKS
+            grammar.text, strict_mode=False, max_whitespace_cnt=grammar.max_blanks
         )
     if grammar.format == "gbnf":
         # Its \x escape swallows any hex digits that follow.

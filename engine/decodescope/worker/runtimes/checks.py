@@ -25,7 +25,7 @@ def check_logits(found: Tensor, expected: Tensor, dtype: torch.dtype) -> None:
 def check_against_eager(runtime: Runtime, model: Model, slots: int) -> None:
     """Rows of different lengths, one of which moves into another's place."""
     text = "The first step of a run reads the prompt, and each later one"
-    ids = model.vocabulary.tokenizer.encode(text)
+    ids = model.tokenizer.encode(text)
     prompts = [ids[:3], ids[:6]][:slots]
     found = []
     for each in (runtime, EagerRuntime(model)):

@@ -14,9 +14,15 @@ CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
 class Model:
     def __init__(
-        self, module: Any, vocabulary: Vocabulary, revision: str | None, notes: tuple[str, ...] = ()
+        self,
+        module: Any,
+        tokenizer: Any,
+        vocabulary: Vocabulary,
+        revision: str | None,
+        notes: tuple[str, ...] = (),
     ) -> None:
         self.module = module
+        self.tokenizer = tokenizer
         self.device: torch.device = module.device
         self.devices = list(dict.fromkeys(each.device for each in module.parameters()))
         self.vocabulary = vocabulary

@@ -1,0 +1,83 @@
+"""Where in the output a grammar spent its time, and what it changed."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QTreeWidgetItem, QVBoxLayout, QWidget
+
+from decodescope.analysis.costs import describe_grammar_costs
+from decodescope.analysis.distortion import by_place
+from decodescope.analysis.grammar_text import PLACE_COLUMNS, overrides, spell_place
+from decodescope.analysis.places import token_places
+from decodescope.session.memory import Session
+from decodescope_app.gui.playhead import Frame
+from decodescope_app.gui.table import Table
+from decodescope_app.gui.theme import fixed_font
+from decodescope_app.gui.widgets import Card, label, shrinkable, split
+
+_MOST_ROWS = 500
+_TOKEN = Qt.ItemDataRole.UserRole + 1
+_OVERRIDE_COLUMNS = {
+    "Got": "The token that was put out.",
+    "Wanted": "The model's likeliest token, which the grammar masked.",
+    "Place": PLACE_COLUMNS["Place"],
+    "Bits": "−log₂ of the probability that the grammar allowed.",
+}
+
+
+class GrammarView(QWidget):
+    token_clicked = Signal(int)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: tuple[object, ...] = ()
+        self.facts = shrinkable(label(look="card", wrap=True))
+        self.facts.setMargin(7)
+        self.places = Table(PLACE_COLUMNS, selectable=True)
+        self.places.setSortingEnabled(True)
+        self.places.sortByColumn(2, Qt.SortOrder.DescendingOrder)
+        self.overrides = Table(_OVERRIDE_COLUMNS, wide=2, selectable=True)
+        cards = [
+            Card("By place", "Click a time for the slowest token, or the bits for the most bent."),
+            Card("What the model wanted instead", "Where the grammar masked its first choice."),
+        ]
+        for card, table in zip(cards, (self.places, self.overrides), strict=True):
+            card.body.addWidget(table)
+            table.itemClicked.connect(self._click)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(5)
+        layout.addWidget(self.facts)
+        layout.addWidget(split(Qt.Orientation.Vertical, {cards[0]: 3000, cards[1]: 2000}), 1)
+
+    def show_frame(self, frame: Frame | None) -> None:
+        session = frame.session if frame else None
+        # Selecting a token changes nothing here, and must not move the rows under the pointer.
+        shown = (session.info, *map(len, session.tables.values())) if session else ()
+        if shown and shown == self._shown:
+            return
+        self._shown = shown
+        self.places.clear()
+        self.overrides.clear()
+        if session and session.info.spec.grammar:
+            self._fill(session)
+        else:
+            self.facts.setText("Run with a grammar to see where its time goes and what it changes.")
+
+    def _fill(self, session: Session) -> None:
+        facts = describe_grammar_costs(session)
+        self.facts.setText("\n".join(f"{name}: {value}." for name, value in facts.items()))
+        for place in by_place(session)[:_MOST_ROWS]:
+            keys = [*place[:4], place.bits, place.overridden, place.forced]
+            row = self.places.add(spell_place(place), keys)
+            row.setFont(0, fixed_font())
+            for column in range(len(keys)):
+                bent = place.most_distorted_token if column > 3 else None
+                row.setData(column, _TOKEN, place.slowest_token if bent is None else bent)
+        places = token_places(session)
+        for index, (got, wanted, bits) in overrides(session, _MOST_ROWS).items():
+            row = self.overrides.add([f"{got[:24]}  ", f"{wanted[:24]}  ", places[index], bits])
+            for column in range(row.columnCount()):
+                row.setData(column, _TOKEN, index)
+                row.setFont(column, fixed_font())
+
+    def _click(self, row: QTreeWidgetItem, column: int) -> None:
+        self.token_clicked.emit(row.data(column, _TOKEN))

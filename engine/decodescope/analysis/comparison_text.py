@@ -1,0 +1,86 @@
+"""A comparison of engines in words, the same in the terminal and the window."""
+
+from decodescope.comparison import Comparison, Curve, Disagreement, EngineResult
+from decodescope.spec import GRAMMAR_FORMATS
+from decodescope.text import ABSENT, duration, figure, size
+
+FIGURES = {
+    "Status": "ok, refused, timeout or crashed.",
+    "Accepted": "The texts that the engine allowed to the end, EOS included.",
+    "Compile": "From the grammar's text to a matcher, with cold caches.",
+    "Mask p50": "The median time of a full mask.",
+    "Mask p99": "The mask time at index floor(0.99 × n), in order.",
+    "Mask max": "The slowest mask.",
+    "Growth": "The median mask of the longest text's last third ÷ that of its first third.",
+    "One-token check": "The median time to check one token without a mask.",
+    "Copy": "The median time to copy the grammar's state.",
+    "Rollback": "The median time to undo one token.",
+    "Peak memory": "How far the process's resident size rose over the compile and the masks.",
+}
+
+
+def microseconds(time_us: float | None) -> str:
+    return duration(None if time_us is None else time_us / 1000)
+
+
+def spell_result(result: EngineResult) -> list[str]:
+    """One cell for each of FIGURES."""
+    judged = [answer for answer in result.accepted if answer is not None]
+    return [
+        result.status,
+        f"{sum(judged)} of {len(judged)}" if judged else ABSENT,
+        duration(result.compile_ms),
+        *map(microseconds, (result.mask_p50_us, result.mask_p99_us, result.mask_max_us)),
+        ABSENT if result.growth is None else f"{figure(result.growth)}×",
+        *map(microseconds, (result.check_us, result.fork_us, result.rollback_us)),
+        ABSENT if result.peak_memory_bytes is None else size(result.peak_memory_bytes),
+    ]
+
+
+def describe_comparison(comparison: Comparison) -> str:
+    limits, texts = comparison.limits, comparison.texts
+    source = texts[0].name if len(texts) == 1 else f"{len(texts)} texts"
+    blanks = (
+        f", up to {comparison.max_blanks} blanks between tokens" if comparison.max_blanks else ""
+    )
+    return (
+        f"{GRAMMAR_FORMATS[comparison.format]}{blanks}; {sum(len(it.tokens) for it in texts):,} "
+        f"tokens from {source}; a vocabulary of {comparison.vocab_size:,}; each engine limited to "
+        f"{limits.seconds:g} s and {size(limits.memory_bytes)}."
+    )
+
+
+def engine_remarks(comparison: Comparison) -> list[str]:
+    remarks: list[str] = []
+    for name, result in comparison.engines.items():
+        remarks += filter(None, [result.message])
+        for text, place in zip(comparison.texts, result.rejected_at, strict=True):
+            # A walk may stop before its grammar is complete.
+            if place is not None and (result.accepted or place < len(text.tokens)):
+                token = f"`{text.tokens[place]}`" if place < len(text.tokens) else "its end"
+                remarks.append(f"{name} rejects {text.name} at token {place:,}, {token}.")
+        if blame := result.blame:
+            remarks += [f"{name}: {culprit.message}" for culprit in blame.culprits]
+            if not blame.culprits or blame.tried < blame.keywords:
+                found = "" if blame.culprits else ", and no single one is costly"
+                remarks.append(
+                    f"{name}: {blame.tried} of {blame.keywords} keywords were tried{found}."
+                )
+        for axis, curve in (result.scaling or {}).items():
+            remarks += filter(None, [_spell_growth(name, axis, curve)])
+    return list(dict.fromkeys(remarks))
+
+
+def spell_disagreement(disagreement: Disagreement) -> str:
+    return "; ".join(
+        f"only {'/'.join(split.allowed_by)}: {split.count:,} ({'  '.join(split.tokens)})"
+        for split in disagreement.splits[:2]
+    )
+
+
+def _spell_growth(name: str, axis: str, curve: Curve) -> str | None:
+    exponents = {"mask": curve.mask_exponent, "copy": curve.fork_exponent}
+    parts = [f"{cost} as n^{power:.1f}" for cost, power in exponents.items() if power is not None]
+    if (last := curve.points[-1]).status != "ok":
+        parts.append(f"{last.status} at {last.size:,}")
+    return f"{name}, with {axis} size n: {', '.join(parts)}." if parts else None

@@ -1,0 +1,111 @@
+"""What a grammar did to the output, and where it spent its time."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decodescope.analysis.places import token_places
+from decodescope.session.memory import Session
+
+# A token is odd if the model gave it less than one chance in ten.
+ODD_BITS = math.log2(10)
+
+
+class Distortion(NamedTuple):
+    """One value a token. NaN, -1 or "" where the full mask is not known."""
+
+    # −log₂ of the probability that the grammar allowed.
+    bits: NDArray[np.float64]
+    # The model's likeliest token, where the grammar masked it.
+    wanted: NDArray[np.int32]
+    # For an odd token, "grammar" or "draw": whichever accounts for more of its surprise.
+    odd_by: NDArray[np.str_]
+    # Whether the grammar allowed this token alone.
+    forced: NDArray[np.bool_]
+
+
+class Place(NamedTuple):
+    place: str
+    tokens: int
+    mask_ms: float
+    mask_share: float | None
+    slowest_token: int
+    # None unless the full mask is known for all of its tokens.
+    bits: float | None
+    overridden: int | None
+    forced: int | None
+    most_distorted_token: int | None
+
+
+class Totals(NamedTuple):
+    bits: float
+    overridden: int
+    odd_by_grammar: int
+    odd_by_draw: int
+    forced: int
+    forced_forward_ms: float
+
+
+def distortion(session: Session) -> Distortion:
+    count, probes = len(session.tokens), session.probes
+    if not len(probes):
+        return Distortion(
+            np.full(count, np.nan),
+            np.full(count, -1, np.int32),
+            np.full(count, ""),
+            np.zeros(count, bool),
+        )
+    bits = np.abs(probes["allowed_logprob"].astype(float)) / math.log(2)
+    surprise = -probes["logprob"].astype(float) / math.log(2)
+    cause = np.where(bits >= surprise - bits, "grammar", "draw")
+    wanted = np.full(count, -1, np.int32)
+    for table in ("distributions", "revised_distributions"):
+        rows = session.tables[table]
+        masked = rows["candidate_allowed"][:, 0, 0] == 0
+        wanted[: len(rows)] = np.where(masked, rows["candidate_id"][:, 0, 0], -1)
+    odd_by = np.where((surprise > ODD_BITS) & ~np.isnan(bits), cause, "")
+    return Distortion(bits, wanted, odd_by, probes["allowed_count"] == 1)
+
+
+def totals(session: Session) -> Totals | None:
+    found = distortion(session)
+    if not len(found.bits) or np.isnan(found.bits).any():
+        return None
+    steps = session.steps[session.tokens["step"][found.forced]]
+    # The prefill is needed whatever the first token is; in a batch a token owns one share.
+    saved = np.where(steps["prefill"], 0, steps["forward_ms"] / steps["batch"]).sum()
+    return Totals(
+        bits=float(found.bits.sum()),
+        overridden=int((found.wanted >= 0).sum()),
+        odd_by_grammar=int((found.odd_by == "grammar").sum()),
+        odd_by_draw=int((found.odd_by == "draw").sum()),
+        forced=int(found.forced.sum()),
+        forced_forward_ms=float(saved),
+    )
+
+
+def by_place(session: Session) -> list[Place]:
+    """The costliest first."""
+    members: dict[str, list[int]] = {}
+    for index, place in enumerate(token_places(session)):
+        members.setdefault(place, []).append(index)
+    found, times = distortion(session), session.tokens["mask_ms"]
+    whole_ms, places = times.sum(), []
+    for place, own in members.items():
+        known = not np.isnan(found.bits[own]).any()
+        places.append(
+            Place(
+                place,
+                tokens=len(own),
+                mask_ms=float(times[own].sum()),
+                mask_share=float(times[own].sum() / whole_ms) if whole_ms else None,
+                slowest_token=own[times[own].argmax()],
+                bits=float(found.bits[own].sum()) if known else None,
+                overridden=int((found.wanted[own] >= 0).sum()) if known else None,
+                forced=int(found.forced[own].sum()) if known else None,
+                most_distorted_token=own[found.bits[own].argmax()] if known else None,
+            )
+        )
+    return sorted(places, key=lambda place: -place.mask_ms)

@@ -1,0 +1,75 @@
+"""A run's grammar figures in words, the same in the terminal, the window and the report page."""
+
+from decodescope.analysis.distortion import Place, distortion, totals
+from decodescope.analysis.strategy import strategy_report
+from decodescope.session.memory import Session
+from decodescope.text import ABSENT, duration, figure, percent, spell_token
+
+PLACE_COLUMNS = {
+    "Place": "The JSON path being written, or a span of the text.",
+    "Tokens": "The tokens chosen there.",
+    "Mask time": "The engine's time on those tokens' masks or checks.",
+    "Share": "Of all the mask time.",
+    "Bits": "The sum of −log₂ (the probability that the grammar allowed). 0 is no distortion.",
+    "Overridden": "Tokens at which the grammar masked the model's likeliest token.",
+    "Forced": "Tokens that were the only one allowed.",
+}
+ODDITIES = {"grammar": "forced by the grammar", "draw": "an unlucky draw"}
+
+
+def spell_place(place: Place) -> list[str]:
+    counts = (ABSENT if it is None else f"{it:,}" for it in (place.overridden, place.forced))
+    bits = ABSENT if place.bits is None else f"{place.bits:.2f}"
+    return [
+        place.place,
+        f"{place.tokens:,}",
+        duration(place.mask_ms),
+        percent(place.mask_share),
+        bits,
+        *counts,
+    ]
+
+
+def describe_grammar_effects(session: Session) -> dict[str, str]:
+    facts: dict[str, str] = {}
+    if not session.info.spec.grammar or not (count := len(session.tokens)):
+        return facts
+    if strategy := strategy_report(session):
+        text = f"{strategy.name} missed at {strategy.misses:,} of {count:,} tokens"
+        text += f" ({percent(strategy.miss_rate)})"
+        if wide := strategy.full_masks - strategy.misses:
+            text += f", and had too many survivors to check at {wide:,}"
+        facts["Strategy"] = text
+        if strategy.saved_ms is not None:
+            facts["Against mask-first"] = (
+                f"{duration(strategy.mask_ms)} a token instead of "
+                f"{duration(strategy.mask_first_ms)}; the distribution moved by "
+                f"{percent(strategy.shift_mean)} on average, "
+                f"and {percent(strategy.shift_max)} at most"
+            )
+    if whole := totals(session):
+        facts["Distortion"] = (
+            f"{figure(whole.bits)} bits; the model's first choice was masked at "
+            f"{whole.overridden:,} of {count:,} tokens"
+        )
+        facts["Odd tokens"] = (
+            f"{whole.odd_by_grammar:,} forced by the grammar, "
+            f"{whole.odd_by_draw:,} by an unlucky draw"
+        )
+        facts["Fully forced"] = (
+            f"{whole.forced:,} tokens, whose forward passes took "
+            f"{duration(whole.forced_forward_ms)}"
+        )
+    return facts
+
+
+def overrides(session: Session, most: int) -> dict[int, list[str]]:
+    """The tokens that the grammar bent most: each one's text, what was wanted, and the bits."""
+    found, spelled = distortion(session), {}
+    for index in sorted((found.wanted >= 0).nonzero()[0], key=lambda it: -found.bits[it])[:most]:
+        texts = (
+            spell_token(session.piece(it))
+            for it in (session.tokens["id"][index], found.wanted[index])
+        )
+        spelled[int(index)] = [*texts, f"{found.bits[index]:.2f}"]
+    return spelled

@@ -1,0 +1,1 @@
+"""Feeds the same tokens through each grammar engine, with no model."""

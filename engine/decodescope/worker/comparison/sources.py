@@ -1,0 +1,52 @@
+"""The token sequences that a comparison feeds to every engine."""
+
+from typing import NamedTuple
+
+from decodescope.comparison import MAX_TOKENS, ComparisonSpec, Sample
+from decodescope.errors import DecodescopeError
+from decodescope.worker.comparison.sandbox import Sandbox
+from decodescope.worker.comparison.trial import Task
+from decodescope.worker.grammars.llguidance_engine import make_tokenizer
+from decodescope.worker.vocabulary import Vocabulary
+
+_WALK_SECONDS = 3
+
+
+class Sequence(NamedTuple):
+    name: str
+    tokens: list[int]
+
+
+def sequences(
+    spec: ComparisonSpec, vocabulary: Vocabulary, walkers: list[Sandbox]
+) -> list[Sequence]:
+    tokenizer = make_tokenizer(vocabulary)
+
+    def spell(tokens: list[int]) -> bytes:
+        pieces = vocabulary.text_pieces
+        return b"".join(pieces[token] for token in tokens if 0 <= token < len(pieces))
+
+    def encode(sample: Sample) -> Sequence:
+        # A tokenizer may normalise the text, or read a special token in it.
+        for tokens in (
+            list(sample.token_ids),
+            tokenizer.tokenize_bytes(sample.text),
+            vocabulary.longest_matches(sample.text),
+        ):
+            if spell(tokens) == sample.text and all(spell([token]) for token in tokens):
+                return Sequence(sample.name, tokens)
+        raise DecodescopeError(f"{sample.name} holds a byte that no token of this model spells.")
+
+    samples = spec.samples
+    if not samples:
+        walked: list[int] = []
+        for sandbox in walkers:
+            trial = sandbox.run(Task(spec.grammar, seed=spec.seed), _WALK_SECONDS)
+            walked = max(walked, trial.walked, key=len)
+            if trial.status == "ok":
+                break
+        samples = (Sample(name=f"a walk with seed {spec.seed}", text=spell(walked)),)
+    found = [encode(sample) for sample in samples]
+    if (count := sum(len(sequence.tokens) for sequence in found)) > MAX_TOKENS:
+        raise DecodescopeError(f"The texts are {count:,} tokens long. The limit is {MAX_TOKENS:,}.")
+    return found

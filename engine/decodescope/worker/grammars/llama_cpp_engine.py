@@ -1,0 +1,127 @@
+"""The adapter for llama.cpp's own grammar sampler."""
+
+import ctypes
+import json
+import os
+import re
+import weakref
+from typing import Any
+
+import llama_cpp
+import numpy as np
+from llama_cpp.llama_grammar import SchemaConverter
+from numpy.typing import NDArray
+
+from decodescope.errors import RefusalError, first_line
+from decodescope.spec import Grammar
+from decodescope.worker.grammars import gbnf_writer
+from decodescope.worker.grammars.llama_cpp_vocabulary import EOS, LlamaCppVocabulary
+from decodescope.worker.grammars.protocols import Mask, Matcher
+from decodescope.worker.vocabulary import Vocabulary
+
+# An abort would otherwise start a debugger.
+os.environ.setdefault("GGML_NO_BACKTRACE", "1")
+_MOST_REPETITIONS = 2000
+_ERROR_LEVEL = 4
+_errors: list[str] = []
+
+
+@llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
+def _log(level: int, text: bytes, _: Any) -> None:
+    if level == _ERROR_LEVEL:
+        _errors.append(text.decode(errors="replace"))
+
+
+llama_cpp.llama_log_set(_log, ctypes.c_void_p())
+
+
+class Candidates:
+    """llama.cpp's array of tokens, whose logits its grammar sets to -inf."""
+
+    def __init__(self, ids: NDArray[np.int32]) -> None:
+        self.data = np.zeros(len(ids), [("id", "i4"), ("logit", "f4"), ("p", "f4")])
+        self.ids, self._logits = self.data["id"], self.data["logit"]
+        self.ids[:] = ids
+        pointer = self.data.ctypes.data_as(llama_cpp.llama_token_data_p)
+        self._array = llama_cpp.llama_token_data_array(pointer, len(ids), -1, False)
+        self._reference: Any = ctypes.byref(self._array)
+
+    def allowed(self, sampler: Any, count: int) -> NDArray[np.bool_]:
+        """Of the first `count`."""
+        self._array.size = count
+        (logits := self._logits[:count]).fill(0)
+        llama_cpp.llama_sampler_apply(sampler, self._reference)
+        return np.asarray(logits == 0)
+
+
+class LlamaCppMatcher(Matcher):
+    def __init__(self, engine: "LlamaCppEngine", sampler: Any) -> None:
+        self._engine = engine
+        self._ids = engine.vocabulary.ids
+        self._sampler = sampler
+        weakref.finalize(self, llama_cpp.llama_sampler_free, sampler)
+
+    def fork(self) -> "LlamaCppMatcher":
+        return LlamaCppMatcher(self._engine, llama_cpp.llama_sampler_clone(self._sampler))
+
+    def fill_mask(self, mask: Mask) -> None:
+        allowed = self._engine.every_token.allowed(self._sampler, len(self._ids))
+        bits = np.packbits(allowed, bitorder="little")
+        mask.view(np.uint8)[: len(bits)] = bits
+
+    def allows(self, tokens: list[int]) -> list[bool]:
+        self._engine.some_tokens.ids[: len(tokens)] = self._ids[tokens]
+        return list(self._engine.some_tokens.allowed(self._sampler, len(tokens)).tolist())
+
+    def advance(self, token: int) -> None:
+        llama_cpp.llama_sampler_accept(self._sampler, int(self._ids[token]))
+
+    def is_complete(self) -> bool:
+        self._engine.some_tokens.ids[0] = EOS
+        return bool(self._engine.some_tokens.allowed(self._sampler, 1)[0])
+
+    def rollback(self, count: int) -> None:
+        raise NotImplementedError
+
+
+class LlamaCppEngine:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = LlamaCppVocabulary(vocabulary)
+        self.every_token = Candidates(self.vocabulary.ids)
+        self.some_tokens = Candidates(self.vocabulary.ids)
+
+    def compile(self, grammar: Grammar) -> LlamaCppMatcher:
+        source = _from_schema(grammar) if grammar.format == "json" else _from_gbnf(grammar)
+        _errors.clear()
+        handle: Any = self.vocabulary.handle
+        if sampler := llama_cpp.llama_sampler_init_grammar(handle, source.encode(), b"root"):
+            return LlamaCppMatcher(self, sampler)
+        reason = _errors[0].strip().partition("\n")[0] if _errors else "it gave no reason"
+        if "left recursion" in reason:
+            reason = "it cannot take left recursion"
+        raise RefusalError("llama.cpp", re.sub(r"^\w+: ", "", reason)[:300])
+
+    def notes(self, grammar: Grammar) -> list[str]:
+        if grammar.format != "json":
+            return []
+        return ["llama.cpp silently ignores many schema keywords, so its output may be invalid."]
+
+
+def _from_gbnf(grammar: Grammar) -> str:
+    source = gbnf_writer.normalise(grammar.text, r"\x{:02x}")
+    # Past its limit, llama.cpp would silently take the repetition as unbounded.
+    if any(int(most) > _MOST_REPETITIONS for most in re.findall(r"\{\d+,(\d+)\}", source)):
+        raise RefusalError("llama.cpp", f"it cannot count past {_MOST_REPETITIONS:,} repetitions")
+    return source
+
+
+def _from_schema(grammar: Grammar) -> str:
+    converter_class: Any = SchemaConverter
+    converter = converter_class(prop_order={}, allow_fetch=False, dotall=False, raw_pattern=False)
+    converter._rules["space"] = rf"[ \n\r\t]{{0,{grammar.max_blanks}}}"
+    try:
+        converter.visit(converter.resolve_refs(json.loads(grammar.text), "schema"), "")
+    except Exception as error:
+        # The converter reports by assertions, or stumbles.
+        raise RefusalError("llama.cpp", f"its converter says: {first_line(error)}") from error
+    return str(converter.format_grammar())

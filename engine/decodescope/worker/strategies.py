@@ -1,0 +1,167 @@
+"""The ways of choosing a token under a grammar. Each is the middle of the loop's step."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from decodescope.records import Check
+from decodescope.worker.clock import Clock
+from decodescope.worker.device import download, upload
+from decodescope.worker.grammars.masks import Masks
+from decodescope.worker.request import NO_TOKEN, Request
+from decodescope.worker.sampler import Draw, Sampler
+from decodescope.worker.top import top_indices
+
+# Past this many survivors, one full mask is the quicker way to check them.
+MOST_CHECKED = 256
+
+
+class Choice(NamedTuple):
+    draw: Draw
+    # The draw's tokens on the host, there once the device has finished.
+    tokens: Tensor
+    # The grammar's mask: 0 where a token is allowed, -inf elsewhere.
+    bias: Tensor | None = None
+    # Whether a grammar had a say without its mask being computed.
+    unmasked: bool = False
+    # The total variation distance from the distribution of mask-first.
+    shift: Tensor | None = None
+
+
+class Strategy(Protocol):
+    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice: ...
+
+
+@dataclass
+class Unconstrained:
+    sampler: Sampler
+
+    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
+        with clock.device("sampling"):
+            draw = self.sampler(logits, requests)
+            return Choice(draw, download(draw.tokens))
+
+
+@dataclass
+class MaskFirst:
+    sampler: Sampler
+    masks: Masks
+
+    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
+        bias, masked = self.mask(logits, requests, clock)
+        return Unconstrained(self.sampler)(masked, requests, clock)._replace(bias=bias)
+
+    def mask(self, logits: Tensor, requests: list[Request], clock: Clock) -> tuple[Tensor, Tensor]:
+        # On a GPU the forward pass may still be running.
+        with clock.host("grammar_mask"):
+            self.masks.compute(requests)
+        with clock.device("mask_apply"):
+            bias = self.masks.bias(*logits.shape)
+            return bias, logits + bias
+
+    def final(self, free: Tensor, masked: Tensor, bias: Tensor) -> Tensor:
+        """What is drawn from, given the sampler's distributions without and with the mask."""
+        return masked
+
+
+class SampleFirst(MaskFirst):
+    """Draws with no mask and checks that token. Only a miss is masked and drawn again."""
+
+    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
+        tokens = self.attempt(logits, requests, clock)
+        if rows := [row for row, it in enumerate(requests) if it.check != Check.HIT]:
+            again = [requests[row] for row in rows]
+            with clock.device("mask_apply"):
+                own_logits = logits[upload(np.array(rows), logits.device)]
+            drawn = self.redraw(own_logits, again, clock)
+            clock.wait()
+            tokens[rows] = drawn.numpy()
+        draw = Draw(upload(tokens, logits.device), None, keeps_order=True)
+        return Choice(draw, torch.from_numpy(tokens), unmasked=True)
+
+    def attempt(self, logits: Tensor, requests: list[Request], clock: Clock) -> NDArray[np.int64]:
+        """A token for each request, good only where it sets `check` to HIT."""
+        tokens = Unconstrained(self.sampler)(logits, requests, clock).tokens
+        clock.wait()
+        with clock.host("grammar_mask"):
+            for request, token in zip(requests, tokens.tolist(), strict=True):
+                request.check = Check.HIT if self.masks.allows(request, [token])[0] else Check.MISS
+        return tokens.numpy().copy()
+
+    def redraw(self, logits: Tensor, requests: list[Request], clock: Clock) -> Tensor:
+        return MaskFirst.__call__(self, logits, requests, clock).tokens
+
+    def final(self, free: Tensor, masked: Tensor, bias: Tensor) -> Tensor:
+        hits = free * (bias == 0)
+        return hits + (free - hits).sum(-1, keepdim=True) * masked
+
+
+class TruncateFirst(SampleFirst):
+    """Checks the survivors of top-k, top-p and min-p, and draws among the legal ones."""
+
+    def attempt(self, logits: Tensor, requests: list[Request], clock: Clock) -> NDArray[np.int64]:
+        with clock.device("sampling"):
+            free = self.sampler.probabilities(logits, requests)
+            best = top_indices(free, min(MOST_CHECKED + 1, free.shape[-1]))
+            ids, weights = download(best), download(free.gather(-1, best))
+        clock.wait()
+        legal = np.zeros(weights.shape, bool)
+        with clock.host("grammar_mask"):
+            for row, count in enumerate((weights.numpy() > 0).sum(-1)):
+                requests[row].check = Check.TOO_MANY
+                if count <= MOST_CHECKED:
+                    legal[row, :count] = self.masks.allows(requests[row], ids[row, :count].tolist())
+                    requests[row].check = Check.HIT if legal[row].any() else Check.MISS
+        with clock.host("sampling"):
+            cumulative = np.where(legal, weights.numpy(), 0).cumsum(-1, dtype=float)
+            points = np.array([it.random.random() for it in requests]) * cumulative[:, -1]
+            places = (cumulative > points[:, None]).argmax(-1)
+            return np.asarray(ids.numpy()[np.arange(len(places)), places])
+
+    def redraw(self, logits: Tensor, requests: list[Request], clock: Clock) -> Tensor:
+        if all(request.check == Check.MISS for request in requests):
+            return super().redraw(logits, requests, clock)
+        bias, masked = self.mask(logits, requests, clock)
+        with clock.device("sampling"):
+            free, masked = (self.sampler.probabilities(it, requests) for it in (logits, masked))
+            return download(self.sampler.draw(self.final(free, masked, bias), requests))
+
+    def final(self, free: Tensor, masked: Tensor, bias: Tensor) -> Tensor:
+        hits = free * (bias == 0)
+        held = hits.sum(-1, keepdim=True)
+        return torch.where(held > 0, hits / held, masked)
+
+
+@dataclass
+class Revisit:
+    """Gives each request the tokens that it had before, now with the full mask."""
+
+    strategy: MaskFirst
+    earlier_tokens: list[list[int]]
+
+    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
+        bias, masked = self.strategy.mask(logits, requests, clock)
+        coming = (self.earlier_tokens[it.index][len(it.token_ids) :][:1] for it in requests)
+        tokens = torch.tensor([rest[0] if rest else NO_TOKEN for rest in coming])
+        sampler, final, shift = self.strategy.sampler, None, None
+        if not sampler.is_greedy:
+            mask_first = sampler.probabilities(masked, requests)
+            final = self.strategy.final(sampler.probabilities(logits, requests), mask_first, bias)
+            shift = (final - mask_first).abs().sum(-1) / 2
+        draw = Draw(tokens.to(logits.device), final, keeps_order=False)
+        return Choice(draw, tokens, bias, shift=shift)
+
+
+def make_strategy(name: str, sampler: Sampler, masks: Masks) -> MaskFirst:
+    # Greedy leaves one survivor, the token that sample-first checks.
+    truncating = SampleFirst if sampler.is_greedy else TruncateFirst
+    strategies = {
+        "mask-first": MaskFirst,
+        "sample-first": SampleFirst,
+        "truncate-first": truncating,
+    }
+    return strategies[name](sampler, masks)

@@ -1,0 +1,68 @@
+import math
+
+import numpy as np
+import pytest
+
+from decodescope.analysis.distortion import by_place, distortion, totals
+from decodescope.analysis.places import json_places, span_places
+from paper import EOS, paper_session
+
+
+def test_each_token_belongs_to_the_path_at_which_its_mask_was_computed():
+    expected = [
+        ("{", "/"),
+        (' "na', "/ (structure)"),
+        ('me":', "/ (structure)"),
+        (' "a\\', "/name"),
+        ('"},', "/name"),
+        ('",', "/name"),
+        ('"n":[', "/ (structure)"),
+        ("12", "/n/*"),
+        (',{"k":', "/n/*"),
+        ("null ", "/n/*/k"),
+        ("}", "/n/* (structure)"),
+        ("]", "/n (structure)"),
+        ("}", "/ (structure)"),
+    ]
+    places = json_places(piece.encode() for piece, _ in expected)
+    assert list(places) == [place for _, place in expected]
+
+
+def test_other_grammars_are_grouped_by_span():
+    places = list(span_places([b"a", b"\n", *[b"b"] * 7]))
+    assert places == ["a\\n"] * 2 + ["bbbbbb"] * 6 + ["b"]
+
+
+@pytest.fixture
+def session():
+    session = paper_session([b"a\n", b"b", b"c", EOS], grammar=True, forward_ms=[90, 7, 8, 9])
+    session.steps["batch"] = 1
+    session.tokens["mask_ms"] = [1, 2, 4, 1]
+    session.probes["logprob"] = np.log([1 / 2, 1 / 64, 1 / 64, 1 / 4])
+    session.probes["allowed_logprob"] = np.log([1 / 2, 1 / 32, 1, 1 / 4])
+    session.probes["allowed_count"] = [1, 5, 9, 1]
+    session.tables["distributions"]["candidate_allowed"][:, 0, 0] = [1, 0, 1, 0]
+    session.tables["distributions"]["candidate_id"][:, 0, 0] = 3
+    return session
+
+
+def test_an_odd_token_is_the_grammars_doing_or_an_unlucky_draw(session):
+    found = distortion(session)
+    assert found.bits == pytest.approx([1, 5, 0, 2])
+    assert (found.odd_by.tolist(), found.wanted.tolist()) == (
+        ["", "grammar", "draw", ""],
+        [-1, 3, -1, 3],
+    )
+    # Two tokens were forced, but the first needed its prefill anyway.
+    assert totals(session) == pytest.approx((8, 2, 1, 1, 2, 9))
+
+
+def test_places_add_up_their_tokens(session):
+    costliest, other = by_place(session)
+    assert costliest[:5] == ("bc</s>", 3, 7, 7 / 8, 2) and other.tokens == 1
+    assert costliest[5:] == pytest.approx((7, 2, 1, 1))
+
+
+def test_nothing_is_claimed_without_the_full_mask(session):
+    session.probes["allowed_logprob"][2] = math.nan
+    assert totals(session) is by_place(session)[0].bits is None
