@@ -57,7 +57,7 @@ def test_a_walk_is_seeded_and_in_the_grammar():
     grammar = Grammar(format="regex", text="[d-j]{9}")
     first, again, other = (compared(grammar, engines=["llguidance"], seed=it) for it in (1, 1, 2))
     assert first.texts == again.texts and first.texts[0].tokens != other.texts[0].tokens
-    assert (len(first.texts[0].tokens), first.engines["llguidance"].rejected_at) == (9, [None])
+    assert (len(first.texts[0].tokens), first.engines["llguidance"].rejected_at) == (9, [None] * 4)
 
 
 @pytest.mark.parametrize(

@@ -66,3 +66,8 @@ def test_places_add_up_their_tokens(session):
 def test_nothing_is_claimed_without_the_full_mask(session):
     session.probes["allowed_logprob"][2] = math.nan
     assert totals(session) is by_place(session)[0].bits is None
+
+
+def test_the_likeliest_allowed_token_is_never_an_unlucky_draw(session):
+    session.tables["distributions"]["candidate_logprob"][:, 1, 0] = session.probes["logprob"]
+    assert distortion(session).odd_by.tolist() == ["", "grammar", "", ""]

@@ -165,6 +165,7 @@ def test_refusal_names_the_cause(engine_name, grammar_format, text, message):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
+        ("any_json.gbnf", '{"a": [1.5e3, "\\n", {}]}'),
         ("date.regex", "1969-07-20"),
         ("query.lark", "SELECT id, total FROM orders WHERE total > 100;"),
         ("shopping_list.gbnf", "- 200 g of flour\n" * 3),
@@ -190,3 +191,10 @@ def test_a_fork_goes_on_by_itself(engine_name):
     original.advance(TOKENIZER.convert_tokens_to_ids("1"))
     assert accepts(original.fork(), "2")
     assert accepts(original, "3")
+
+
+@pytest.mark.parametrize("text", ['root ::= "a"{0,2001}', 'root ::= "a"{2001}'])
+def test_llama_cpp_names_its_limit_on_repetitions(text):
+    pytest.importorskip("llama_cpp")
+    with pytest.raises(GrammarError, match="repetition"):
+        start("gbnf", text, "llama.cpp")

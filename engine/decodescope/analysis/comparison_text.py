@@ -8,6 +8,7 @@ FIGURES = {
     "Status": "ok, refused, timeout or crashed.",
     "Accepted": "The texts that the engine allowed to the end, EOS included.",
     "Compile": "From the grammar's text to a matcher, with cold caches.",
+    "Mask mean": "What a token costs under mask-first.",
     "Mask p50": "The median time of a full mask.",
     "Mask p99": "The mask time at index floor(0.99 × n), in order.",
     "Mask max": "The slowest mask.",
@@ -30,6 +31,7 @@ def spell_result(result: EngineResult) -> list[str]:
         result.status,
         f"{sum(judged)} of {len(judged)}" if judged else ABSENT,
         duration(result.compile_ms),
+        microseconds(result.mask_mean_us),
         *map(microseconds, (result.mask_p50_us, result.mask_p99_us, result.mask_max_us)),
         ABSENT if result.growth is None else f"{figure(result.growth)}×",
         *map(microseconds, (result.check_us, result.fork_us, result.rollback_us)),
@@ -52,13 +54,16 @@ def describe_comparison(comparison: Comparison) -> str:
 
 def engine_remarks(comparison: Comparison) -> list[str]:
     remarks: list[str] = []
+    growth: list[str] = []
     for name, result in comparison.engines.items():
         remarks += filter(None, [result.message])
         for text, place in zip(comparison.texts, result.rejected_at, strict=True):
-            # A walk may stop before its grammar is complete.
-            if place is not None and (result.accepted or place < len(text.tokens)):
-                token = f"`{text.tokens[place]}`" if place < len(text.tokens) else "its end"
-                remarks.append(f"{name} rejects {text.name} at token {place:,}, {token}.")
+            if place is not None and place < len(text.tokens):
+                token = text.tokens[place]
+                remarks.append(f"{name} rejects {text.name} at token {place:,}, `{token}`.")
+            # A walk need not get to the end.
+            elif place is not None and result.accepted:
+                remarks.append(f"The grammar is not complete at the end of {text.name}.")
         if blame := result.blame:
             remarks += [f"{name}: {culprit.message}" for culprit in blame.culprits]
             if not blame.culprits or blame.tried < blame.keywords:
@@ -67,8 +72,8 @@ def engine_remarks(comparison: Comparison) -> list[str]:
                     f"{name}: {blame.tried} of {blame.keywords} keywords were tried{found}."
                 )
         for axis, curve in (result.scaling or {}).items():
-            remarks += filter(None, [_spell_growth(name, axis, curve)])
-    return list(dict.fromkeys(remarks))
+            growth += filter(None, [_spell_growth(name, axis, curve)])
+    return list(dict.fromkeys(remarks + growth))
 
 
 def spell_disagreement(disagreement: Disagreement) -> str:
@@ -80,7 +85,7 @@ def spell_disagreement(disagreement: Disagreement) -> str:
 
 def _spell_growth(name: str, axis: str, curve: Curve) -> str | None:
     exponents = {"mask": curve.mask_exponent, "copy": curve.fork_exponent}
-    parts = [f"{cost} as n^{power:.1f}" for cost, power in exponents.items() if power is not None]
+    parts = [f"{cost} as n^{power:z.1f}" for cost, power in exponents.items() if power is not None]
     if (last := curve.points[-1]).status != "ok":
         parts.append(f"{last.status} at {last.size:,}")
     return f"{name}, with {axis} size n: {', '.join(parts)}." if parts else None

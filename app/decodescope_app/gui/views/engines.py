@@ -79,6 +79,8 @@ class EnginesView(QWidget):
             plot.show_frame(comparison)
         self.figures.clear()
         self.disagreements.clear()
+        for table in (self.figures, self.disagreements):
+            table.setHeaderHidden(not comparison)
         if not comparison:
             return
         self.figures.set_columns(dict.fromkeys(["", *comparison.engines], ""))
@@ -87,7 +89,7 @@ class EnginesView(QWidget):
             row = self.figures.add([name, *(f"   {cell}" for cell in cells)])
             row.setToolTip(0, tooltip(FIGURES[name]))
         lines = [*engine_remarks(comparison), describe_comparison(comparison)]
-        self.remarks.setPlainText("\n\n".join(map(visible, lines)))
+        self.remarks.setPlainText("\n".join(f"• {visible(line)}" for line in lines))
         self._disputes.title.setText(
             f"The masks disagree at {len(comparison.disagreements):,} steps"
         )

@@ -47,7 +47,7 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
 
     def boundingRect(self) -> Any:
         # pyqtgraph drops a label that overhangs its axis, as the one at zero does.
-        return super().boundingRect().adjusted(-24, -6, 4, 6)
+        return super().boundingRect().adjusted(-24, -6, 12, 6)
 
     def tickStrings(self, values: list[float], *_: Any) -> list[str]:
         return [self.spell(value) for value in values]
@@ -68,7 +68,7 @@ class PlotCard(Card, Generic[D]):
         # The grid goes behind the bars.
         y.setZValue(-1000)
         self.plot.hideButtons()
-        self.plot.plotItem.setContentsMargins(0, 3, 4, 0)
+        self.plot.plotItem.setContentsMargins(0, 3, 12, 0)
         self.view = self.plot.getViewBox()
         self.view.disableAutoRange()
         self.view.setMouseEnabled(False, False)

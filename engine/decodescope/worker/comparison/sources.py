@@ -10,6 +10,8 @@ from decodescope.worker.grammars.llguidance_engine import make_tokenizer
 from decodescope.worker.vocabulary import Vocabulary
 
 _WALK_SECONDS = 3
+_MOST_WALKS = 4
+_ENOUGH_BYTES = 100
 
 
 class Sequence(NamedTuple):
@@ -37,15 +39,19 @@ def sequences(
                 return Sequence(sample.name, tokens)
         raise DecodescopeError(f"{sample.name} holds a byte that no token of this model spells.")
 
-    samples = spec.samples
-    if not samples:
+    samples = list(spec.samples)
+    # A walk may find a very short sentence, such as {}.
+    for seed in () if samples else range(spec.seed, spec.seed + _MOST_WALKS):
         walked: list[int] = []
-        for sandbox in walkers:
-            trial = sandbox.run(Task(spec.grammar, seed=spec.seed), _WALK_SECONDS)
+        while walkers:
+            trial = walkers[0].run(Task(spec.grammar, seed=seed), _WALK_SECONDS)
             walked = max(walked, trial.walked, key=len)
             if trial.status == "ok":
                 break
-        samples = (Sample(name=f"a walk with seed {spec.seed}", text=spell(walked)),)
+            walkers = walkers[1:]
+        samples.append(Sample(name=f"a walk with seed {seed}", text=spell(walked)))
+        if not walkers or sum(len(sample.text) for sample in samples) >= _ENOUGH_BYTES:
+            break
     found = [encode(sample) for sample in samples]
     if (count := sum(len(sequence.tokens) for sequence in found)) > MAX_TOKENS:
         raise DecodescopeError(f"The texts are {count:,} tokens long. The limit is {MAX_TOKENS:,}.")

@@ -4,7 +4,9 @@ import ctypes
 import json
 import os
 import re
+import tempfile
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import llama_cpp
@@ -92,19 +94,38 @@ class LlamaCppEngine:
 
     def compile(self, grammar: Grammar) -> LlamaCppMatcher:
         source = _from_schema(grammar) if grammar.format == "json" else _from_gbnf(grammar)
-        _errors.clear()
-        handle: Any = self.vocabulary.handle
-        if sampler := llama_cpp.llama_sampler_init_grammar(handle, source.encode(), b"root"):
+        if sampler := self._start(source):
             return LlamaCppMatcher(self, sampler)
-        reason = _errors[0].strip().partition("\n")[0] if _errors else "it gave no reason"
+        # It prints some reasons and logs others, so it is asked again with both caught.
+        _errors.clear()
+        printed = _stderr_of(lambda: self._start(source))
+        reason = next(filter(None, [printed.strip(), *_errors]), "it gave no reason")
         if "left recursion" in reason:
             reason = "it cannot take left recursion"
-        raise RefusalError("llama.cpp", re.sub(r"^\w+: ", "", reason)[:300])
+        reason = re.sub(r"^\w+: (error parsing grammar: )?", "", reason.strip().partition("\n")[0])
+        raise RefusalError("llama.cpp", reason[:300])
+
+    def _start(self, source: str) -> Any:
+        handle: Any = self.vocabulary.handle
+        return llama_cpp.llama_sampler_init_grammar(handle, source.encode(), b"root")
 
     def notes(self, grammar: Grammar) -> list[str]:
         if grammar.format != "json":
             return []
         return ["llama.cpp silently ignores many schema keywords, so its output may be invalid."]
+
+
+def _stderr_of(work: Callable[[], object]) -> str:
+    with tempfile.TemporaryFile() as caught:
+        own = os.dup(2)
+        os.dup2(caught.fileno(), 2)
+        try:
+            work()
+        finally:
+            os.dup2(own, 2)
+            os.close(own)
+        caught.seek(0)
+        return caught.read(1000).decode(errors="replace")
 
 
 def _from_gbnf(grammar: Grammar) -> str:

@@ -14,9 +14,6 @@ from decodescope.worker.vocabulary import Vocabulary
 class LLGuidanceMatcher(Matcher):
     def __init__(self, matcher: llguidance.LLMatcher) -> None:
         self._matcher = matcher
-        # llguidance never raises; it has to be asked.
-        if matcher.is_error():
-            raise RefusalError("llguidance", self._reason())
 
     def fork(self) -> "LLGuidanceMatcher":
         return LLGuidanceMatcher(self._matcher.deep_copy())
@@ -46,7 +43,7 @@ class LLGuidanceMatcher(Matcher):
         return self._matcher.is_accepting()
 
     def _failure(self) -> GrammarError:
-        reason = self._reason()
+        reason = _reason(self._matcher)
         if reason.startswith("NoExtension"):
             reason = "it is at a dead end, with no token that continues the text"
         return GrammarError(
@@ -54,11 +51,13 @@ class LLGuidanceMatcher(Matcher):
             "Simplify the grammar, or try another engine."
         )
 
-    def _reason(self) -> str:
-        """Its error without the excerpt and parser state that follow."""
-        lines = self._matcher.get_error().strip().splitlines()
-        reason = " ".join([lines[0], *(line[7:] for line in lines if line.startswith("error: "))])
-        return re.sub(r"^(?:at )?(\d+)\(\d+\):", r"line \1:", reason)[:400].rstrip(".")
+
+def _reason(matcher: llguidance.LLMatcher, with_line: bool = False) -> str:
+    """Its error without the excerpt and parser state that follow."""
+    lines = matcher.get_error().strip().splitlines()
+    reason = " ".join([lines[0], *(line[7:] for line in lines if line.startswith("error: "))])
+    place = r"line \1: " if with_line else ""
+    return re.sub(r"^(?:at )?(\d+)\(\d+\): ?", place, reason)[:400].rstrip(".")
 
 
 class LLGuidanceEngine:
@@ -70,7 +69,11 @@ class LLGuidanceEngine:
             source = _source(grammar)
         except ValueError as error:
             raise RefusalError("llguidance", str(error)) from error
-        return LLGuidanceMatcher(llguidance.LLMatcher(self._tokenizer, source, log_level=0))
+        matcher = llguidance.LLMatcher(self._tokenizer, source, log_level=0)
+        # llguidance never raises; it has to be asked. Its lines are those of the grammar as Lark.
+        if matcher.is_error():
+            raise RefusalError("llguidance", _reason(matcher, with_line=grammar.format == "lark"))
+        return LLGuidanceMatcher(matcher)
 
     def notes(self, grammar: Grammar) -> list[str]:
         if grammar.format != "gbnf":
