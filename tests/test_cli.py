@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PySide6.QtGui import QImage
 
@@ -105,3 +106,24 @@ def test_grammar_prints_json_whether_or_not_an_engine_accepts(cli, tiny_model, t
         (found,) = json.loads(result.stdout)["engines"].values()
         assert (result.returncode, found["accepted"]) == (status, accepted)
     assert found["status"] == "refused" and "line 1" in found["message"]
+
+
+def test_verify_exits_by_its_verdict_and_its_file_reports_the_same(cli, tmp_path):
+    np.save(tmp_path / "p.npy", [[0.5, 0.3, 0.15, 0.05]] * 2)
+    words = (
+        "verify --probs p.npy --top-p 0.6,0.9 --draws 20000 --json --overwrite -o v.h5 --sampler"
+    )
+    for function, status, verdict in (("right", 0, "pass"), ("one_more_by_p", 1, "fail")):
+        result = cli(*words.split(), f"{Path(__file__).with_name('faulty_samplers.py')}:{function}")
+        found = json.loads(result.stdout)
+        assert (result.returncode, found["verdict"]) == (status, verdict)
+        assert [row["valid_tokens"] for row in found["rows"]] == [2, 3]
+    assert json.loads(cli("report", "v.h5", "--json").stdout) == found
+
+
+def test_a_run_file_cannot_run_a_sampler_file(cli, tmp_path):
+    (tmp_path / "s.py").write_text("open('ran', 'w')")
+    (tmp_path / "run.yaml").write_text("prompt: Hi\nsampling: {sampler: 's.py:f'}")
+    result = cli("run", "-o", "a.h5", "--config", "run.yaml")
+    assert result.returncode == 2 and "--sampler" in result.stderr
+    assert not (tmp_path / "ran").exists()

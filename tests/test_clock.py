@@ -190,3 +190,10 @@ def test_a_decode_step_synchronises_once(monkeypatch, tiny_spec):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert (session.info.clock, len(session.tokens)) == ("CUDA events", 30)
+
+
+def test_waiting_for_the_client_is_a_stall_and_not_the_probes_cost(machine):
+    clock = Clock(CPU, machine)
+    with clock.host("probe"):
+        machine.work(host=0.5, sleep=3000)
+    has(clock.end_step(), probe=0.5, stalled=3000, descheduled=3000)

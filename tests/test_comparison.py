@@ -159,3 +159,18 @@ def test_a_quadratic_shows_as_the_exponent_2():
     ]
     curve = scaling._curve(points)
     assert (curve.mask_exponent, curve.fork_exponent) == pytest.approx((1, 2))
+
+
+def test_peak_memory_leaves_out_the_masks_that_are_kept():
+    pieces = [
+        b"</s>",
+        *(b"a%d" % number for number in range(60_000)),
+        *(bytes([byte]) for byte in range(256)),
+    ]
+    vocabulary = Vocabulary(pieces, frozenset([0]), (0,))
+    with Sandbox("outlines", vocabulary, Limits(), threading.Event()) as sandbox:
+        task = Task(
+            Grammar(format="regex", text="a*"), ([pieces.index(b"a")] * 8000,), keep_masks=True
+        )
+        trial = sandbox.run(task)
+    assert trial.peak_bytes < trial.fed[0].masks.nbytes / 4

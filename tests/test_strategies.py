@@ -48,7 +48,12 @@ def set_up(name, probabilities, forbidden, **sampling):
     requests = [Request(n, spec, [0], vocabulary, None, matcher) for n in range(DRAWS)]
     masks = Masks(matcher, vocabulary, DRAWS, torch.device("cpu"))
     logits = torch.tensor(probabilities).log().expand(DRAWS, -1)
-    return make_strategy(name, Sampler(spec.sampling), masks), logits, requests, matcher
+    return (
+        make_strategy(name, Sampler(spec.sampling, None, torch.device("cpu")), masks),
+        logits,
+        requests,
+        matcher,
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,7 +71,7 @@ def test_each_draws_from_the_distribution_on_paper(name, forbidden, expected, mi
     for count, p in zip([*counts, matcher.masks], [*expected, miss_rate], strict=True):
         assert abs(count - DRAWS * p) <= 5 * math.sqrt(DRAWS * p * (1 - p))
     later = Revisit(strategy, [[2]])(logits[:1], requests[:1], CLOCK)
-    assert later.draw.probabilities[0].tolist() == pytest.approx(expected, abs=1e-6)
+    assert later.draw.distribution.probabilities[0].tolist() == pytest.approx(expected, abs=1e-6)
     assert later.shift.item() == pytest.approx(shift, abs=1e-6)
 
 

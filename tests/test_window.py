@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -256,3 +257,43 @@ def test_engines_are_compared_from_the_window(qtbot, live_window, tiny_spec):
     assert [status.text(column).strip() for column in (1, 2, 4)] == ["ok", "ok", "refused"]
     assert len(view.plots[0].lines["xgrammar"].getData()[0]) > 30
     assert "llama.cpp takes only" in view.remarks.toPlainText()
+
+
+def test_a_sampler_is_verified_saved_and_exported(qtbot, live_window, new_window, tmp_path):
+    window, view = live_window, live_window.dashboard.verification
+    window.form.sampler.setCurrentText(f"{Path(__file__).with_name('faulty_samplers.py')}:no_min_p")
+    view.draws.setText("5000")
+    qtbot.mouseClick(view.start, LEFT)
+    qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
+    assert "FAIL" in view.facts.text() and "min-p is ignored" in view.facts.text()
+
+    later = new_window()
+    later.recent.list.itemClicked.emit(later.recent.list.item(0))
+    assert later.verification == window.verification and later.dashboard.tab == "Sampler"
+    assert len(later.dashboard.verification.plots[1].points.getData()[0]) == 16
+    assert later.form.spec().sampling.sampler == "decodescope"
+    for name in ("v.png", "v.csv"):
+        later.export(tmp_path / name, "tokens")
+    assert (tmp_path / "v.png").exists() and (tmp_path / "v.csv").read_text().count("\n") == 17
+
+
+def test_moving_a_setting_changes_the_funnel(window, run, tmp_path):
+    run(sampling={"top_k": 9}, grammar={"format": "regex", "text": "[A-Z]{9}"})
+    window.open(tmp_path / "0.h5")
+    view = window.dashboard.inspector.funnel
+    window.dashboard.inspector.tabs.setCurrentWidget(view)
+    window.playhead.select(4)
+    assert "Exact" in view.note.text() and view.stages.topLevelItem(2).text(1) == "9"
+    view.sliders["top_k"].setValue(3)
+    assert view.stages.topLevelItem(2).text(1) == "3"
+    window.playhead.select(5)
+    assert "Approximate" in view.note.text()
+
+
+def test_a_session_never_puts_a_sampler_file_in_the_form(window, run, tmp_path):
+    run(sampling={"sampler": f"{Path(__file__).with_name('faulty_samplers.py')}:right"})
+    window.open(tmp_path / "0.h5")
+    assert (
+        window.form.spec().sampling.sampler == "decodescope"
+        and "Python file" in window.banner.text()
+    )

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from threading import Event
 from typing import Any, Self
@@ -12,14 +13,19 @@ from decodescope.comparison import Comparison, ComparisonSpec
 from decodescope.errors import DecodescopeError
 from decodescope.info import Outcome, Progress, RunInfo
 from decodescope.process import EngineProcess
+from decodescope.samplers import is_file
 from decodescope.session.memory import Recording, Session
 from decodescope.session.writer import SessionWriter, check_room, check_session_target
 from decodescope.spec import RunSpec
+from decodescope.verification.results import Verification, VerifySpec
+from decodescope.verification.rows import Case, pack_cases
 from decodescope.wire import Message
 
 COMMIT_SECONDS = 0.6
 # A step that does not end this soon after Stop is stuck or slow, and its process is killed.
 STOP_GRACE_SECONDS = 0.6
+# A stopped verification still judges the draws that it has made.
+_JUDGING_SECONDS = 10
 _POLL_SECONDS = 0.05
 
 
@@ -118,6 +124,52 @@ class Engine:
             raise DecodescopeError(outcome.message)
         return result
 
+    def verify(
+        self,
+        spec: VerifySpec,
+        cases: list[Case],
+        source: str,
+        *,
+        stop: Event | None = None,
+        on_update: Callable[[Progress], None] = lambda update: None,
+    ) -> Verification | None:
+        """Try a sampler on rows from `source`. None if it was stopped too soon to be judged."""
+        asked = {
+            "spec": spec,
+            "source": source,
+            "rule": str(spec.rule),
+            "started": datetime.now(UTC),
+        }
+        process, (shapes, rows) = self._running_process(), pack_cases(cases)
+        process.send("verify", {"spec": spec.model_dump(), "cases": shapes}, rows)
+        found, drawing, heard = None, False, time.monotonic()
+        try:
+            for message in self._messages(process, stop or Event()):
+                if message:
+                    heard, ending = time.monotonic(), message
+                    drawing = {"drawing": True, "judging": False}.get(message.kind, drawing)
+                    found = message.body if message.kind == "result" else found
+                    if message.kind == "progress":
+                        on_update(Progress.model_validate(message.body))
+                # A built-in sampler may take minutes to compile its kernels.
+                elif (
+                    drawing
+                    and is_file(spec.sampler)
+                    and time.monotonic() - heard > spec.call_seconds
+                ):
+                    raise DecodescopeError(
+                        f"It did not return within {spec.call_seconds:g} s, so it hangs."
+                    )
+        except BaseException as error:
+            self.close()
+            if not (drawing and isinstance(error, DecodescopeError)):
+                raise
+            found = {"verdict": "fail", "message": f"The sampler gave no result. {error}"}
+            return Verification.model_validate(asked | found)
+        if (outcome := Outcome.model_validate(ending.body)).status == "failed":
+            raise DecodescopeError(outcome.message)
+        return found and Verification.model_validate(asked | found)
+
     def _record(
         self,
         messages: Iterator[Message | None],
@@ -152,13 +204,19 @@ class Engine:
 
     def _messages(self, process: EngineProcess, stop: Event) -> Iterator[Message | None]:
         """One run's messages up to its "end", with None now and then while there are none."""
-        deadline = None
+        deadline, broken = None, False
         while True:
             if deadline is None and stop.is_set():
                 process.send("stop")
                 deadline = time.monotonic() + STOP_GRACE_SECONDS
             message = process.receive(_POLL_SECONDS)
             ended = message is not None and message.kind == "end"
+            if message and message.kind == "broken":
+                message, broken = None, True
+            if deadline is not None and message and message.kind == "judging":
+                deadline += _JUDGING_SECONDS
+            if ended and broken:
+                self.close()
             yield message
             if ended:
                 return

@@ -16,6 +16,10 @@ class RefusalError(GrammarError):
         super().__init__(f"{engine} refused the grammar: {reason.rstrip('.')}.")
 
 
+class SamplerError(DecodescopeError):
+    """A sampler broke its contract."""
+
+
 class StoppedError(Exception):
     """The user pressed Stop."""
 

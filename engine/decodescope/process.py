@@ -14,6 +14,7 @@ import psutil
 
 from decodescope import wire
 from decodescope.errors import DecodescopeError
+from decodescope.records import Rows
 
 
 class EngineProcess:
@@ -40,11 +41,11 @@ class EngineProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def send(self, kind: str, body: Any = None) -> None:
+    def send(self, kind: str, body: Any = None, rows: Rows | None = None) -> None:
         assert self._process.stdin
         # A dead process is reported by `receive`, with its cause.
         with suppress(OSError):
-            wire.send(self._process.stdin, kind, body)
+            wire.send(self._process.stdin, kind, body, rows)
 
     def receive(self, timeout: float | None = None) -> wire.Message | None:
         """The next message, or None after the timeout. Raises once the process has died."""

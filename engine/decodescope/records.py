@@ -110,7 +110,11 @@ TABLES: dict[str, dict[str, Column]] = {
         "histogram": Column("<i4", "tokens", (HISTOGRAM_BINS,)),
         "allowed_histogram": Column("<i4", "tokens", (HISTOGRAM_BINS,)),
     },
+    # The tokens whose full logits are kept. Each has as many rows of `logits` as the vocabulary.
+    "kept": {"request": Column("<i4"), "step": Column("<i8")},
+    "logits": {"logit": Column("<f4"), "allowed": Column("u1")},
 }
+
 # From the untimed pass after a strategy that computes no masks. Row n replaces row n above.
 TABLES |= {f"revised_{table}": TABLES[table] for table in ("probes", "distributions")}
 

@@ -1,10 +1,12 @@
 """What a run is: everything that the user chooses."""
 
+import re
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from decodescope.errors import DecodescopeError
+from decodescope.samplers import OURS, Knobs, Rule, check_name, is_file, parse_order, rule_of
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TEXT_LENGTH = 4_000_000
@@ -28,6 +30,22 @@ GRAMMAR_FORMATS: dict[GrammarFormat, str] = {
 }
 
 
+def _known_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", device):
+        raise ValueError("should be auto, cpu, mps, cuda or cuda:N")
+    return device
+
+
+def _known_order(order: str) -> str:
+    parse_order(order)
+    return order
+
+
+Device = Annotated[str, AfterValidator(_known_device)]
+Order = Annotated[str, AfterValidator(_known_order)]
+SamplerName = Annotated[str, AfterValidator(check_name)]
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -44,6 +62,17 @@ class Sampling(Settings):
     min_p: float = Field(default=0.0, ge=0, le=1)
     repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
     seed: int = Field(default=0, ge=0, lt=2**64)
+    sampler: SamplerName = OURS
+    # The order that our sampler follows, or that a sampler file is said to follow.
+    order: Order | None = None
+
+    @property
+    def knobs(self) -> Knobs:
+        return Knobs(self.temperature, self.top_k, self.top_p, self.min_p)
+
+    @property
+    def rule(self) -> Rule:
+        return rule_of(self.sampler, self.order)
 
 
 class Grammar(Settings):
@@ -66,13 +95,15 @@ class Grammar(Settings):
 class RunSpec(Settings):
     model: str = Field(default=DEFAULT_MODEL, min_length=1)
     revision: str | None = None
-    device: str = "auto"
+    device: Device = "auto"
     dtype: Dtype = "auto"
     trust_remote_code: bool = False
     random_weights: bool = False
     runtime: RuntimeName = "auto"
     threads: int | None = Field(default=None, ge=1, le=1024)
     detail: Detail = "full"
+    # Places in the first request's output whose full logits are kept, beside a few that always are.
+    keep_logits: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(), max_length=1000)
     prompt: Text = ""
     prompts: tuple[Text, ...] = Field(default=(), max_length=MAX_PROMPTS)
     batch_size: int = Field(default=1, ge=1, le=MAX_BATCH_SIZE)
@@ -92,15 +123,6 @@ class RunSpec(Settings):
     def first_prompt(self) -> str:
         return self.prompts[0] if self.prompts else self.prompt
 
-    @field_validator("device")
-    @classmethod
-    def _known_device(cls, device: str) -> str:
-        if device not in ("auto", "cpu", "mps", "cuda") and not (
-            device.startswith("cuda:") and device.removeprefix("cuda:").isdecimal()
-        ):
-            raise ValueError("should be auto, cpu, mps, cuda or cuda:N")
-        return device
-
 
 def validated(kind: type[S], settings: dict[str, Any]) -> S:
     """Names the first setting that is wrong, in one plain sentence."""
@@ -116,6 +138,14 @@ def make_spec(settings: dict[str, Any]) -> RunSpec:
         raise DecodescopeError("Both a prompt and a set of prompts were given. Keep one.")
     if "prompt" not in settings and not spec.prompts:
         raise DecodescopeError("No prompt was given. Set one and run again.")
+    sampler = spec.sampling.sampler
+    if spec.sampling.order and sampler != OURS and not is_file(sampler):
+        raise DecodescopeError(f"The sampler {sampler} has an order of its own. Clear the order.")
+    if spec.grammar and spec.grammar.strategy == "truncate-first" and sampler != OURS:
+        raise DecodescopeError(
+            f"truncate-first must see the survivors, which only the sampler {OURS} shows. "
+            "Choose that sampler, or another strategy."
+        )
     return spec
 
 

@@ -47,6 +47,13 @@ def percent(share: float | None) -> str:
     return ABSENT if share is None or math.isnan(share) else f"{figure(share * 100)}%"
 
 
+def narrow_percent(share: float | None) -> str:
+    """For a table, in which many shares are tiny."""
+    if share == 0:
+        return "0"
+    return "<0.1%" if share is not None and share < 0.001 else percent(share)
+
+
 def size(byte_count: float) -> str:
     if byte_count >= 999.5e6:
         return f"{figure(byte_count / 1e9)} GB"

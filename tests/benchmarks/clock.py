@@ -22,7 +22,7 @@ _STAGE_CODE = {
     "forward": (Batch, "forward"),
     "grammar_mask": (Masks, "compute"),
     "mask_apply": (Masks, "bias"),
-    "sampling": (Sampler, "__call__"),
+    "sampling": (Sampler, "pick"),
     "grammar_advance": (Masks, "advance"),
     "probe": (Recorder, "probe"),
 }
@@ -33,10 +33,10 @@ def rows(device):
     folder = tiny.save(SCRATCH / "tiny")
     runner, spec = Runner(), spec_for(device, model=folder, random_weights=False, max_tokens=201)
     on_host = max(_misplaced(runner, spec, it, _spin, _DELAY_MS) for it in _STAGE_CODE)
-    figure = f"A {_DELAY_MS} ms delay planted in each stage in turn, on the {{}}: the worst error"
+    figure = "A delay planted in each stage in turn, on the {}: the worst error"
     yield Row(figure.format("host"), "within 5%", f"{on_host:.1%}", on_host <= 0.05)
     if device == "cuda":
-        cycles = 16_000_000
+        cycles = 100_000_000
         length = _device_ms(lambda: torch.cuda._sleep(cycles))
         errors = (
             _misplaced(runner, spec, stage, lambda: torch.cuda._sleep(cycles), length)
@@ -105,6 +105,8 @@ def _against_the_profiler(runner, spec):
     kernels_us = sum(
         it.time_range.elapsed_us() for it in profiler.events() if it.device_type == on_device
     )
-    ours_ms = sum(stage_times(steps, stage).sum() for stage in DEVICE_STAGES)
+    # A probe's time also holds host work, and in the first step the profiler's start.
+    probe_ms = len(steps) * np.nanmedian(steps["probe_device_ms"])
+    ours_ms = probe_ms + sum(stage_times(steps, it).sum() for it in DEVICE_STAGES if it != "probe")
     measured = f"{ours_ms * 1000 / kernels_us:.2f}×"
     return Row("The device stages against `torch.profiler`'s kernel times", "", measured, None)

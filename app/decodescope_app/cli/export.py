@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from decodescope.export.tables import TableName
-from decodescope.session.reader import read_session
+from decodescope.verification.file import read_saved
 from decodescope_app import exporting
 from decodescope_app.cli.terminal import say
 
@@ -18,5 +18,5 @@ def export(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
 ) -> None:
     """Write a session as a PNG page, a CSV table or a Perfetto trace."""
-    exporting.export(read_session(session), output, table, overwrite)
+    exporting.export(read_saved(session), output, table, overwrite)
     say(f"Wrote {output}")

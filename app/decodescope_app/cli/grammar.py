@@ -23,8 +23,7 @@ from decodescope.session.reader import read_session
 from decodescope.spec import DEFAULT_MODEL, validated
 from decodescope.text import duration, visible
 from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
-from decodescope_app.cli.report import AsJson
-from decodescope_app.cli.terminal import out, print_table
+from decodescope_app.cli.terminal import AsJson, out, print_table
 from decodescope_app.samples import file_sample, session_samples
 
 _SHOWN_DISAGREEMENTS = 5

@@ -42,7 +42,7 @@ def window(
 
 
 def _commands() -> typer.Typer:
-    from decodescope_app.cli import doctor, export, grammar, report, run
+    from decodescope_app.cli import doctor, export, grammar, report, run, verify
 
     commands = typer.Typer(
         help="A profiler for LLM decoding. With no command, or with SESSION.h5, opens the window.",
@@ -52,7 +52,15 @@ def _commands() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     commands.callback()(_options)
-    for command in (run.run, report.report, export.export, grammar.grammar, doctor.doctor, window):
+    for command in (
+        run.run,
+        report.report,
+        export.export,
+        grammar.grammar,
+        verify.verify,
+        doctor.doctor,
+        window,
+    ):
         commands.command()(command)
     return commands
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from decodescope.analysis.costs import describe_costs
 from decodescope.analysis.distortion import by_place
@@ -17,21 +17,23 @@ from decodescope.analysis.stages import STAGE_LABELS
 from decodescope.analysis.summary import METRICS, spell_summary, summarise
 from decodescope.records import TIMED_STAGES
 from decodescope.session.memory import Session
-from decodescope.session.reader import read_session
 from decodescope.text import duration, percent, visible
-from decodescope_app.cli.terminal import out, print_facts, print_table
+from decodescope.verification.file import read_saved
+from decodescope_app.cli.terminal import AsJson, out, print_facts, print_table
+from decodescope_app.cli.verify import print_verification
 
 _SHOWN_OUTPUTS = 3
 _SHOWN_PLACES = 8
-
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
 
 
 def report(
     session: Annotated[Path, Argument(metavar="SESSION.h5")], as_json: AsJson = False
 ) -> None:
     """Print a session's output, summary and stage times."""
-    print_report(read_session(session), as_json)
+    if isinstance(saved := read_saved(session), Session):
+        print_report(saved, as_json)
+    else:
+        print_verification(saved, as_json)
 
 
 def print_report(session: Session, as_json: bool) -> None:

@@ -9,6 +9,7 @@ from decodescope.client import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_grammar, read_run_file
 from decodescope.prompt_files import read_prompts
+from decodescope.samplers import SAMPLERS, is_file
 from decodescope.session.reader import read_session
 from decodescope.spec import (
     DEFAULT_MODEL,
@@ -20,8 +21,8 @@ from decodescope.spec import (
     make_spec,
 )
 from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
-from decodescope_app.cli.report import AsJson, print_report
-from decodescope_app.cli.terminal import say
+from decodescope_app.cli.report import print_report
+from decodescope_app.cli.terminal import AsJson, say
 
 
 def run(
@@ -64,6 +65,15 @@ def run(
     min_p: Annotated[float | None, Option(help="0 (default) is off.")] = None,
     repetition_penalty: Annotated[float | None, Option(help="1 (default) is off.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    sampler: Annotated[
+        str | None, Option(help=f"{', '.join(SAMPLERS)} or FILE.py:FUNCTION. Default: the first.")
+    ] = None,
+    order: Annotated[
+        str | None, Option(help="transformers (default), vllm, llama.cpp, or the stages.")
+    ] = None,
+    keep_logits: Annotated[
+        str | None, Option(help="Places in the output whose full logits are kept, such as 5,17.")
+    ] = None,
     grammar: Annotated[
         Path | None, Option(help="A .json (JSON Schema), .gbnf, .lark or .regex file.")
     ] = None,
@@ -101,6 +111,7 @@ def run(
         raw=raw,
         max_tokens=max_tokens,
         stop=stop,
+        keep_logits=keep_logits and keep_logits.split(","),
     )
     settings["sampling"] = settings.get("sampling", {}) | _given(
         temperature=temperature,
@@ -109,6 +120,8 @@ def run(
         min_p=min_p,
         repetition_penalty=repetition_penalty,
         seed=seed,
+        sampler=sampler,
+        order=order,
     )
     if grammar:
         settings["grammar"] = (settings.get("grammar") or {}) | read_grammar(grammar)
@@ -118,6 +131,11 @@ def run(
     elif options:
         raise DecodescopeError("A grammar's option was given without one. Add --grammar FILE.")
     spec = make_spec(settings)
+    if is_file(named := spec.sampling.sampler) and not sampler:
+        raise DecodescopeError(
+            f"{config} names the sampler {named}, which is code. If you trust it, name it yourself "
+            "with --sampler."
+        )
 
     stop_event = stop_on_signals()
     with Engine() as engine, RunProgress() as progress:

@@ -1,15 +1,19 @@
 """Consoles on which users' and models' text stays text."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from typer import Option
 
 from decodescope.text import visible
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
 
 
 def say(message: str) -> None:

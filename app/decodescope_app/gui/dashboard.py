@@ -12,10 +12,11 @@ from decodescope_app.gui.views.inspector import Inspector
 from decodescope_app.gui.views.output import OutputView
 from decodescope_app.gui.views.step_plots import step_plots
 from decodescope_app.gui.views.summary import SummaryStrip
+from decodescope_app.gui.views.verification import VerificationView
 from decodescope_app.gui.widgets import split
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
-TABS = ("Timing", "Grammar", "Engines")
+TABS = ("Timing", "Grammar", "Engines", "Sampler")
 
 
 class Dashboard(QWidget):
@@ -30,6 +31,7 @@ class Dashboard(QWidget):
         self.output = OutputView(theme)
         self.inspector = Inspector(theme)
         self.engines = EnginesView(theme)
+        self.verification = VerificationView(theme)
         self.tabs = QTabBar(drawBase=False, expanding=False)
         for title in TABS:
             self.tabs.addTab(title)
@@ -39,12 +41,18 @@ class Dashboard(QWidget):
         self.grammar.token_clicked.connect(playhead.select)
         self.output.area.token_clicked.connect(playhead.select)
         self.output.request.valueChanged.connect(playhead.select_request)
-        self.tabs.currentChanged.connect(self.draw)
+
+    def show_tab(self, title: str) -> None:
+        self.tabs.setCurrentIndex(TABS.index(title))
+
+    @property
+    def tab(self) -> str:
+        return TABS[self.tabs.currentIndex()]
 
     def draw(self) -> None:
-        tab = TABS[self.tabs.currentIndex()]
-        self._pages.setCurrentIndex(tab == "Engines")
-        if tab == "Engines":
+        tab = self.tab
+        self._pages.setCurrentIndex({"Engines": 1, "Sampler": 2}.get(tab, 0))
+        if self._pages.currentIndex():
             return
         self._middle.setCurrentIndex(tab == "Grammar")
         frame = self._playhead.frame()
@@ -66,7 +74,9 @@ class Dashboard(QWidget):
             {split(_DOWN, {self._middle: 5700, self.output: 1400}): 2000, self.inspector: 1},
         )
         columns.setStretchFactor(0, 1)
-        self._pages = _stack(_column(QWidget(), self.summary, columns), self.engines)
+        self._pages = _stack(
+            _column(QWidget(), self.summary, columns), self.engines, self.verification
+        )
         _column(self, self.tabs, self._pages)
 
 

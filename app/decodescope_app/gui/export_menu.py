@@ -11,6 +11,7 @@ _EXPORTS = {
     "Report page (PNG)": (".png", "tokens"),
     **{f"{table.title()} (CSV)": (f"-{table}.csv", table) for table in CSV_TABLES},
     "Perfetto trace (JSON)": (".json", "tokens"),
+    "Rows (CSV)": ("-rows.csv", "tokens"),
 }
 
 
@@ -23,6 +24,12 @@ class ExportMenu(QMenu):
         self.stem = "session"
         for title in _EXPORTS:
             self.addAction(f"{title}…").triggered.connect(lambda _=False, it=title: self._ask(it))
+
+    def offer(self, verification: bool) -> None:
+        _, *of_a_run, rows = self.actions()
+        for action in of_a_run:
+            action.setVisible(not verification)
+        rows.setVisible(verification)
 
     def _ask(self, title: str) -> None:
         ending, table = _EXPORTS[title]

@@ -1,16 +1,15 @@
 """Starts and stops runs, and hands the window their state at a pace that it can afford."""
 
 import time
-from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from decodescope.client import Engine
-from decodescope.comparison import Comparison, ComparisonSpec
+from decodescope.comparison import Comparison
 from decodescope.info import Progress
 from decodescope.session.memory import Session
-from decodescope.spec import RunSpec
+from decodescope.verification.results import Verification
 from decodescope_app.gui.run_thread import RunThread, Work
 
 _QUICKEST_MS = 100
@@ -24,6 +23,7 @@ class LiveRun(QObject):
     progressed = Signal(Progress)
     began = Signal(Session, Path)
     compared = Signal(Comparison)
+    verified = Signal(Verification, Path)
     grew = Signal(Session)
     # With the reason, if the run failed before it had a session to hold one.
     ended = Signal(str)
@@ -41,12 +41,15 @@ class LiveRun(QObject):
     def busy(self) -> bool:
         return self._thread is not None
 
-    def start(self, spec: RunSpec, path: Path) -> None:
+    def start(self, work: Work, path: Path) -> None:
+        """`path` is where its session, if it has one, is saved."""
         self._path = path
-        self._start(partial(self.engine.run, spec, path))
-
-    def compare(self, spec: ComparisonSpec) -> None:
-        self._start(partial(self.engine.compare, spec))
+        self._thread = RunThread(work)
+        self._thread.finished.connect(self._finish)
+        self._shown = None
+        self._thread.start()
+        self._cpu_seconds = time.thread_time()
+        self._timer.start(_QUICKEST_MS)
 
     def stop(self) -> None:
         if self._thread:
@@ -58,14 +61,6 @@ class LiveRun(QObject):
         if self._thread:
             self._thread.wait()
         self.engine.close()
-
-    def _start(self, work: Work) -> None:
-        self._thread = RunThread(work)
-        self._thread.finished.connect(self._finish)
-        self._shown = None
-        self._thread.start()
-        self._cpu_seconds = time.thread_time()
-        self._timer.start(_QUICKEST_MS)
 
     def _pull(self) -> None:
         assert self._thread
@@ -88,6 +83,8 @@ class LiveRun(QObject):
         thread, self._thread = self._thread, None
         if isinstance(thread.result, Comparison):
             self.compared.emit(thread.result)
+        elif isinstance(thread.result, Verification):
+            self.verified.emit(thread.result, self._path)
         self.ended.emit(thread.error or "")
 
 

@@ -10,6 +10,8 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem, QPushButton, QVBoxLa
 from decodescope.analysis.setup import describe_grammar, model_name
 from decodescope.session.memory import Session
 from decodescope.text import visible
+from decodescope.verification.results import Verification
+from decodescope.verification.text import sampler_name
 from decodescope_app.gui.widgets import explained, label, tooltip
 from decodescope_app.storage import sessions_folder
 
@@ -37,16 +39,8 @@ class RecentSessions(QWidget):
         folder.clicked.connect(self._show_folder)
         self._show(self._read())
 
-    def add(self, path: Path, session: Session) -> None:
-        info = session.info
-        # A run that is killed keeps the entry that it was given at its start.
-        status = session.outcome.status
-        count = "unfinished" if status == "running" else f"{len(session.tokens):,} tokens, {status}"
-        lines = (
-            f"{info.started.astimezone():%Y-%m-%d %H:%M:%S} · {count}",
-            f"{model_name(info).rpartition('/')[2]} · {describe_grammar(info)}",
-            " ".join(info.spec.first_prompt[:120].split()),
-        )
+    def add(self, path: Path, saved: Session | Verification) -> None:
+        lines = _describe(saved)
         entries = self._read() | {str(path.absolute()): "\n".join(map(visible, lines))}
         entries = dict(list(entries.items())[-_MOST:])
         self._settings.setValue("recent", json.dumps(entries))
@@ -73,3 +67,17 @@ class RecentSessions(QWidget):
 
     def _show_folder(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(sessions_folder()))
+
+
+def _describe(saved: Session | Verification) -> tuple[str, ...]:
+    if isinstance(saved, Verification):
+        heading = f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · verification, {saved.verdict}"
+        return heading, sampler_name(saved), saved.source
+    info, status = saved.info, saved.outcome.status
+    # A run that is killed keeps the entry that it was given at its start.
+    count = "unfinished" if status == "running" else f"{len(saved.tokens):,} tokens, {status}"
+    return (
+        f"{info.started.astimezone():%Y-%m-%d %H:%M:%S} · {count}",
+        f"{model_name(info).rpartition('/')[2]} · {describe_grammar(info)}",
+        " ".join(info.spec.first_prompt[:120].split()),
+    )

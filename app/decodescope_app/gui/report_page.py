@@ -1,6 +1,7 @@
 """A session as one PNG page, made of the window's own views."""
 
 import errno
+from datetime import datetime
 from pathlib import Path
 
 from PySide6.QtCore import QSize, Qt
@@ -14,11 +15,14 @@ from decodescope.analysis.setup import describe_setup, model_name
 from decodescope.files import whole_file
 from decodescope.session.memory import Session
 from decodescope.text import visible
+from decodescope.verification.results import Verification
+from decodescope.verification.text import describe_verification, sampler_name
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import LIGHT, palette, style_sheet
 from decodescope_app.gui.views.histograms import LatencyHistogram, ProbabilityHistogram
 from decodescope_app.gui.views.step_plots import step_plots
 from decodescope_app.gui.views.summary import SummaryStrip
+from decodescope_app.gui.views.verification_plots import Shown, verification_plots
 from decodescope_app.gui.widgets import label, shrinkable
 
 _WIDTH = 1100
@@ -26,8 +30,8 @@ _SCALE = 1.5
 _EXCERPT_LENGTH = 400
 
 
-def export_png(session: Session, path: Path, overwrite: bool = False) -> None:
-    page = ReportPage(session)
+def export_png(saved: Session | Verification, path: Path, overwrite: bool = False) -> None:
+    page = RunPage(saved) if isinstance(saved, Session) else VerificationPage(saved)
     page.setAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
     page.resize(_WIDTH, page.heightForWidth(_WIDTH))
     page.show()
@@ -43,21 +47,46 @@ def export_png(session: Session, path: Path, overwrite: bool = False) -> None:
             raise OSError(errno.EIO, "the picture could not be saved")
 
 
-class ReportPage(QWidget):
-    def __init__(self, session: Session) -> None:
+class Page(QWidget):
+    def __init__(self, title: str, started: datetime, state: str, facts: dict[str, str]) -> None:
         super().__init__(autoFillBackground=True)
         self.setPalette(palette(LIGHT))
         self.setStyleSheet(style_sheet(LIGHT) + f"QLabel {{ color: {LIGHT.text}; }}")
-        info = session.info
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(20, 16, 20, 16)
-        layout.setSizeConstraint(QVBoxLayout.SizeConstraint.SetNoConstraint)
-        layout.addWidget(shrinkable(label(visible(model_name(info)), "headline")))
-        started = f"{info.started:%Y-%m-%d %H:%M %Z}"
-        layout.addWidget(
-            label(f"decodescope report · {started} · {session.outcome.status}", "muted")
+        self.body = QVBoxLayout(self)
+        self.body.setContentsMargins(20, 16, 20, 16)
+        self.body.setSizeConstraint(QVBoxLayout.SizeConstraint.SetNoConstraint)
+        self.body.addWidget(shrinkable(label(visible(title), "headline")))
+        self.body.addWidget(
+            label(f"decodescope report · {started:%Y-%m-%d %H:%M %Z} · {state}", "muted")
         )
-        layout.addLayout(_facts(session))
+        self.body.addLayout(_grid(facts))
+
+
+class VerificationPage(Page):
+    def __init__(self, verification: Verification) -> None:
+        versions = ", ".join(f"{name} {it}" for name, it in verification.versions.items())
+        facts = describe_verification(verification) | ({"Versions": versions} if versions else {})
+        super().__init__(
+            sampler_name(verification), verification.started, verification.verdict, facts
+        )
+        if verification.worst_row is None:
+            return
+        frequencies, rows, progress = plots = verification_plots(LIGHT)
+        pair = QHBoxLayout()
+        self.body.addWidget(frequencies)
+        self.body.addLayout(pair)
+        pair.addWidget(rows)
+        pair.addWidget(progress)
+        for plot in plots:
+            plot.setFixedHeight(260)
+            plot.show_frame(Shown(verification, verification.rows[verification.worst_row]))
+
+
+class RunPage(Page):
+    def __init__(self, session: Session) -> None:
+        info = session.info
+        super().__init__(model_name(info), info.started, session.outcome.status, _facts(session))
+        layout = self.body
         for remark in remarks(session):
             layout.addWidget(label(visible(remark), "note", wrap=True))
 
@@ -77,11 +106,15 @@ class ReportPage(QWidget):
         layout.addLayout(histograms)
 
 
-def _facts(session: Session) -> QGridLayout:
+def _facts(session: Session) -> dict[str, str]:
     facts = describe_setup(session.info) | describe_costs(session)
     which = " 0" if len(session.requests) > 1 else ""
     facts[f"Prompt{which}"] = _excerpt(session.info.spec.first_prompt)
     facts[f"Output{which}"] = _excerpt(request_reports(session)[0].text)
+    return facts
+
+
+def _grid(facts: dict[str, str]) -> QGridLayout:
     grid = QGridLayout()
     grid.setVerticalSpacing(3)
     grid.setHorizontalSpacing(16)

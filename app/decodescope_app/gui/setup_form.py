@@ -16,10 +16,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from decodescope.comparison import ComparisonSpec
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_run_file
-from decodescope.spec import Detail, Dtype, RunSpec, RuntimeName, Sampling, make_spec, validated
+from decodescope.samplers import ORDERS, OURS, SAMPLERS, is_file
+from decodescope.spec import Detail, Dtype, RunSpec, RuntimeName, Sampling, make_spec
 from decodescope_app.gui.grammar_editor import GrammarEditor
 from decodescope_app.gui.prompt_editor import PromptEditor
 from decodescope_app.gui.widgets import explained, heading, label, link_button
@@ -72,6 +72,17 @@ class SetupForm(QWidget):
         self.runtime.addItems(get_args(RuntimeName))
         self.detail = explained(QComboBox(), "timing leaves out the distribution probe.")
         self.detail.addItems(get_args(Detail))
+        self.sampler = explained(QComboBox(editable=True), "A sampler's name, or FILE.py:FUNCTION.")
+        self.sampler.addItems(list(SAMPLERS))
+        self.order = explained(
+            QComboBox(editable=True),
+            "The order of stages for our sampler, or that a file follows: a preset, or a list.",
+        )
+        self.order.addItems(["", *ORDERS])
+        self.keep_logits = explained(
+            QLineEdit(placeholderText="5, 17"),
+            "Places in the output whose full logits are kept, beside 0, 4, 16 and 64.",
+        )
         self.prompt = PromptEditor()
         self.grammar = GrammarEditor()
         self.numbers = {name: explained(QLineEdit(), hint) for name, (_, hint) in _NUMBERS.items()}
@@ -99,23 +110,18 @@ class SetupForm(QWidget):
                 "threads": numbers["threads"] or None,
                 "batch_size": numbers["batch_size"],
                 **self.prompt.settings(),
+                "keep_logits": self.keep_logits.text().replace(",", " ").split(),
                 "max_tokens": numbers["max_tokens"],
                 "stop": self._stop_strings(),
                 "sampling": {
-                    name: numbers[name] for name in Sampling.model_fields if numbers[name]
+                    name: numbers[name] for name in Sampling.model_fields if numbers.get(name)
+                }
+                | {
+                    "sampler": self.sampler.currentText().strip(),
+                    "order": self.order.currentText().strip() or None,
                 },
                 "grammar": self.grammar.settings(),
             }
-        )
-
-    def comparison_spec(self, settings: dict[str, Any]) -> ComparisonSpec:
-        spec = self.spec()
-        if not spec.grammar:
-            raise DecodescopeError("There is no grammar to compare. Choose one in Set-up.")
-        source = spec.model_dump(include={"grammar", "revision", "trust_remote_code"})
-        return validated(
-            ComparisonSpec,
-            {"tokenizer": spec.model, "seed": spec.sampling.seed} | source | settings,
         )
 
     def fill(self, spec: RunSpec) -> None:
@@ -129,6 +135,13 @@ class SetupForm(QWidget):
         self.detail.setCurrentText(spec.detail)
         for name in ("threads", "batch_size"):
             self.numbers[name].setText(str(getattr(spec, name) or ""))
+        # A file is code, and runs only if the user has typed its name.
+        if not is_file(spec.sampling.sampler):
+            self.sampler.setCurrentText(spec.sampling.sampler)
+        elif spec.sampling.sampler != self.sampler.currentText():
+            self.sampler.setCurrentText(OURS)
+        self.order.setCurrentText(spec.sampling.order or "")
+        self.keep_logits.setText(", ".join(map(str, spec.keep_logits)))
         self._fill_task(spec)
         for field in (self.model, self.revision):
             field.setCursorPosition(0)
@@ -137,7 +150,9 @@ class SetupForm(QWidget):
         """What is asked of the model, apart from which model it is and how it runs."""
         self.prompt.fill(spec)
         self.grammar.fill(spec.grammar)
-        for name, value in (spec.sampling.model_dump() | {"max_tokens": spec.max_tokens}).items():
+        for name, value in (
+            spec.sampling.model_dump(include=set(_NUMBERS)) | {"max_tokens": spec.max_tokens}
+        ).items():
             self.numbers[name].setText(str(value).removesuffix(".0"))
         self.stop.setText(json.dumps(spec.stop, ensure_ascii=False)[1:-1])
 
@@ -192,6 +207,9 @@ class SetupForm(QWidget):
         layout.addSpacing(4)
         layout.addWidget(label("Decoding", "title"))
         layout.addLayout(_fields(numbers | {"Stop strings": self.stop} | running))
+        layout.addLayout(
+            _fields({"Sampler": self.sampler, "Order": self.order, "Keep logits": self.keep_logits})
+        )
 
 
 def _example(name: str) -> RunSpec:

@@ -25,6 +25,7 @@ class Toolbar(QToolBar):
         self.addSeparator()
         self.open = self._add("Open", "folder-open-outline", "Ctrl+O", named=True)
         self.export = self._add("Export", "export-variant", named=True)
+        self.export.setEnabled(False)
         self.export_menu = ExportMenu(self)
         self._button(self.export).setMenu(self.export_menu)
         self._button(self.export).setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
@@ -95,7 +96,6 @@ class Toolbar(QToolBar):
         position, length = self._playhead.position, self._playhead.length
         for control in (self.rewind, self.back, self.play, self.forward, self.end, self.slider):
             control.setEnabled(length > 0)
-        self.export.setEnabled(self._playhead.session is not None)
         with QSignalBlocker(self.slider):
             self.slider.setMaximum(length)
             self.slider.setValue(position)

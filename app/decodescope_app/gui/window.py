@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,16 +24,19 @@ from decodescope.comparison import Comparison
 from decodescope.errors import DecodescopeError
 from decodescope.export.tables import TableName
 from decodescope.session.memory import Session
-from decodescope.session.reader import read_session
+from decodescope.spec import RunSpec
+from decodescope.verification.file import read_saved, write_verification
+from decodescope.verification.results import Verification
 from decodescope_app.exporting import export
+from decodescope_app.gui.launchers import comparing, verifying
 from decodescope_app.gui.live_run import LiveRun
 from decodescope_app.gui.messages import Banner, StatusBar
 from decodescope_app.gui.playhead import Playhead
 from decodescope_app.gui.recent import RecentSessions
+from decodescope_app.gui.run_thread import Work
 from decodescope_app.gui.setup_form import SetupForm
 from decodescope_app.gui.theme import DARK, LIGHT, Theme, palette, style_sheet
 from decodescope_app.gui.toolbar import Toolbar
-from decodescope_app.samples import file_sample, session_samples
 from decodescope_app.storage import data_folder, new_session_path, sessions_folder
 
 if TYPE_CHECKING:
@@ -41,10 +44,10 @@ if TYPE_CHECKING:
 
 
 def show_window(app: QApplication, session: Path | None) -> int:
-    opened = (read_session(session), session) if session else None
+    opened = (read_saved(session), session) if session else None
     window = Window()
     # The plots' library is slow to import, so the window paints before they are made.
-    fill = (lambda: window.show_session(*opened)) if opened else window.draw
+    fill = (lambda: window.show_saved(*opened)) if opened else window.draw
     window.painted.connect(
         lambda: QTimer.singleShot(0, fill), Qt.ConnectionType.SingleShotConnection
     )
@@ -66,6 +69,7 @@ class Window(QMainWindow):
         self.setWindowTitle("decodescope")
         self.path: Path | None = None
         self.comparison: Comparison | None = None
+        self.verification: Verification | None = None
         self._settings = QSettings(str(data_folder() / "window.ini"), QSettings.Format.IniFormat)
         self.playhead = Playhead(self)
         self.live = LiveRun(self)
@@ -87,46 +91,53 @@ class Window(QMainWindow):
         dashboard = Dashboard(self._theme, self.playhead)
         dashboard.engines.start.clicked.connect(self.compare_engines)
         dashboard.engines.show_comparison(self.comparison)
+        dashboard.verification.start.clicked.connect(self.verify_sampler)
+        dashboard.verification.show_verification(self.verification)
+        dashboard.tabs.currentChanged.connect(self.draw)
         self._results.insertWidget(0, dashboard, 1)
         return dashboard
 
     def draw(self) -> None:
         self.dashboard.draw()
+        self.toolbar.export.setEnabled(self._exportable() is not None)
+        self.toolbar.export_menu.offer(verification=self.dashboard.tab == "Sampler")
 
     def run(self) -> None:
-        self._launch(lambda: self.live.start(self.form.spec(), new_session_path()))
+        self._launch(lambda spec, path: partial(self.live.engine.run, spec, path))
 
     def compare_engines(self) -> None:
         view, session = self.dashboard.engines, self.playhead.session
-        source, files = view.source.currentData(), []
-        if source == "files" and not (
-            files := QFileDialog.getOpenFileNames(self, "Texts to feed")[0]
-        ):
-            return
+        self._launch(lambda spec, _: comparing(self.live.engine, spec, view, session))
 
-        def start() -> None:
-            samples = session_samples(session) if session and source == "session" else []
-            samples += [file_sample(Path(name)) for name in files]
-            experiments = {"blame": view.blame.isChecked(), "scaling": view.scaling.isChecked()}
-            self.live.compare(self.form.comparison_spec({"samples": samples, **experiments}))
-
-        self._launch(start)
+    def verify_sampler(self) -> None:
+        view, session = self.dashboard.verification, self.playhead.session
+        self._launch(lambda spec, _: verifying(self.live.engine, spec, view, session))
 
     def open(self, path: Path) -> None:
         try:
-            self.show_session(read_session(path), path)
+            self.show_saved(read_saved(path), path)
         except DecodescopeError as error:
             self.banner.show_error(str(error))
 
-    def show_session(self, session: Session, path: Path) -> None:
-        self.form.fill(session.info.spec_to_repeat())
-        self._load(session, path)
+    def show_saved(self, saved: Session | Verification, path: Path) -> None:
+        if isinstance(saved, Session):
+            self.form.fill(saved.info.spec_to_repeat())
+            self._load(saved, path)
+            return
+        self.verification = saved
+        self.dashboard.verification.show_verification(saved)
+        self.dashboard.show_tab("Sampler")
+        self.recent.add(path, saved)
+        self.status.end_progress("")
+        self.status.show_text(f"Saved in {path}")
+        self.draw()
 
     def export(self, path: Path, table: TableName) -> None:
-        assert self.playhead.session
+        shown = self._exportable()
+        assert shown
         try:
             # The file dialog has asked about replacing a file.
-            export(self.playhead.session, path, table, overwrite=True)
+            export(shown, path, table, overwrite=True)
         except DecodescopeError as error:
             self.banner.show_error(str(error))
         else:
@@ -175,6 +186,7 @@ class Window(QMainWindow):
         self.live.began.connect(self._load)
         self.live.grew.connect(self._grow)
         self.live.compared.connect(self._show_comparison)
+        self.live.verified.connect(self._save_verification)
         self.live.ended.connect(self._end)
 
     def _set_theme(self, theme: Theme) -> None:
@@ -194,17 +206,29 @@ class Window(QMainWindow):
         self.dashboard.tabs.setCurrentIndex(tab)
         self.draw()
 
-    def _launch(self, start: Callable[[], None]) -> None:
+    def _launch(self, prepare: Callable[[RunSpec, Path], Work | None]) -> None:
         if self.live.busy:
             self.status.show_text("The engine is busy. Wait for it, or press Stop.")
             return
         try:
-            start()
+            work = prepare(self.form.spec(), path := new_session_path())
         except DecodescopeError as error:
             self.banner.show_error(str(error))
             return
-        self.banner.hide()
-        self._set_running(True)
+        if work:
+            self.live.start(work, path)
+            self.banner.hide()
+            self._set_running(True)
+
+    def _exportable(self) -> Session | Verification | None:
+        return self.verification if self.dashboard.tab == "Sampler" else self.playhead.session
+
+    def _save_verification(self, verification: Verification, path: Path) -> None:
+        try:
+            write_verification(verification, path)
+        except DecodescopeError as error:
+            self.banner.show_error(str(error))
+        self.show_saved(verification, path)
 
     def _show_comparison(self, comparison: Comparison) -> None:
         self.comparison = comparison
@@ -220,6 +244,8 @@ class Window(QMainWindow):
         self.toolbar.export_menu.stem = path.stem
         self.setWindowTitle(f"{path.name} – decodescope")
         self.dashboard.plots[0].fit()
+        if self.dashboard.tab not in ("Timing", "Grammar"):
+            self.dashboard.show_tab("Timing")
         self.playhead.load(session)
         self._describe(session, path)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from decodescope.analysis.requests import RequestReport, request_reports
 from decodescope.analysis.stages import decode_steps
+from decodescope.samplers import is_file
 from decodescope.session.memory import Session
 from decodescope.text import percent
 
@@ -57,7 +58,13 @@ def remarks(session: Session) -> list[str]:
     if session.outcome.status == "interrupted":
         ending = "The program that recorded this run ended first. This is what it had saved."
     found = [finding.message for finding in findings(session)]
-    return list(dict.fromkeys(filter(None, [ending, *found, _noise(session), *session.info.notes])))
+    return list(
+        dict.fromkeys(
+            filter(
+                None, [ending, *found, _noise(session), *session.info.notes, _own_sampler(session)]
+            )
+        )
+    )
 
 
 def _noise(session: Session) -> str | None:
@@ -69,3 +76,9 @@ def _noise(session: Session) -> str | None:
         f"The engine was stalled for {percent(stalled / total)} of the decode time. Stage times "
         "leave that out; TPOT and tokens/s include it. Close other programs and run again."
     )
+
+
+def _own_sampler(session: Session) -> str | None:
+    if not is_file(session.info.spec.sampling.sampler):
+        return None
+    return "The sampler was a Python file. To run it again, name it yourself: a session never does."

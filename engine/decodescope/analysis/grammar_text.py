@@ -35,10 +35,11 @@ def describe_grammar_effects(session: Session) -> dict[str, str]:
     if not session.info.spec.grammar or not (count := len(session.tokens)):
         return facts
     if strategy := strategy_report(session):
-        text = f"{strategy.name} missed at {strategy.misses:,} of {count:,} tokens"
+        wide = strategy.full_masks - strategy.misses
+        text = f"{strategy.name} missed at {strategy.misses:,} of {count - wide:,} tokens"
         text += f" ({percent(strategy.miss_rate)})"
-        if wide := strategy.full_masks - strategy.misses:
-            text += f", and had too many survivors to check at {wide:,}"
+        if wide:
+            text += f"; {wide:,} more had too many survivors, and got the full mask"
         facts["Strategy"] = text
         if strategy.saved_ms is not None:
             facts["Against mask-first"] = (

@@ -3,6 +3,7 @@
 from pathlib import PureWindowsPath
 
 from decodescope.info import RunInfo
+from decodescope.samplers import OURS
 from decodescope.spec import GRAMMAR_FORMATS, RunSpec
 from decodescope.text import duration, figure, size
 
@@ -68,6 +69,8 @@ def _describe_sampling(spec: RunSpec) -> str:
         f"seed {sampling.seed}": drawn,
         f"at most {spec.max_tokens:,} tokens": True,
         f"stops at {' or '.join(map(repr, spec.stop))}": bool(spec.stop),
+        f"by {PureWindowsPath(sampling.sampler).name}": sampling.sampler != OURS,
+        f"in the order {sampling.order}": bool(sampling.order),
         "raw prompt": spec.raw,
     }
     return ", ".join(part for part, applies in parts.items() if applies)

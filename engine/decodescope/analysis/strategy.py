@@ -32,15 +32,17 @@ def strategy_report(session: Session) -> StrategyReport | None:
     if len(revised) < len(tokens):
         revised = revised[:0]
     spent, full = spread(tokens["mask_ms"]).mean_ms, spread(revised["full_mask_ms"]).mean_ms
+    checked = np.count_nonzero(tokens["check"] != Check.TOO_MANY)
+    shift = spread(revised["shift"].astype(float))
     misses = int(np.count_nonzero(tokens["check"] == Check.MISS))
     return StrategyReport(
         name=grammar.strategy,
         misses=misses,
-        miss_rate=misses / len(tokens) if len(tokens) else None,
+        miss_rate=float(misses / checked) if checked else None,
         full_masks=int(np.count_nonzero(tokens["check"] != Check.HIT)),
         mask_ms=spent,
         mask_first_ms=full,
         saved_ms=None if full is None or spent is None else full - spent,
-        shift_mean=float(revised["shift"].mean()) if len(revised) else None,
-        shift_max=float(revised["shift"].max()) if len(revised) else None,
+        shift_mean=shift.mean_ms,
+        shift_max=shift.max_ms,
     )

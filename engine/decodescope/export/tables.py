@@ -17,13 +17,30 @@ from decodescope.files import whole_file
 from decodescope.records import STEP_TIMES, Check, Table
 from decodescope.session.memory import Session
 from decodescope.text import visible
+from decodescope.verification.results import RowResult, Verification
 
 TableName = Literal["tokens", "steps", "requests", "places"]
 Columns: TypeAlias = dict[str, Iterable[Any]]
 
 
 def export_csv(session: Session, table: TableName, path: Path, overwrite: bool = False) -> None:
-    columns = CSV_TABLES[table](session)
+    _write(CSV_TABLES[table](session), path, overwrite)
+
+
+def export_verification_csv(
+    verification: Verification, path: Path, overwrite: bool = False
+) -> None:
+    nested = {"failures", "over_drawn", "under_drawn", "histogram", "progress"}
+    rows = verification.rows
+    columns: Columns = {
+        name: [getattr(row, name) for row in rows]
+        for name in RowResult.model_fields
+        if name not in nested
+    }
+    _write(columns | {"failures": [" ".join(row.failures) for row in rows]}, path, overwrite)
+
+
+def _write(columns: Columns, path: Path, overwrite: bool) -> None:
     with (
         whole_file(path, overwrite) as scratch,
         scratch.open("w", encoding="utf-8", newline="") as file,

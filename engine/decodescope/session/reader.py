@@ -16,6 +16,7 @@ from decodescope.session.layout import (
     FORMAT_NAME,
     FORMAT_VERSION,
     STORED_TABLES,
+    VERIFICATION_FORMAT_NAME,
     Digest,
     process_mark,
 )
@@ -27,8 +28,10 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def read_session(path: Path) -> Session:
-    with _open(path) as file:
-        committed = _dataset(file, "committed", COMMIT)[0]
+    with open_file(path) as file:
+        if file.attrs["format"] != FORMAT_NAME.encode():
+            raise DecodescopeError(f"{path} holds a sampler's verification, not a run.")
+        committed = plain_dataset(file, "committed", COMMIT)[0]
         if not committed["info"]:
             raise DecodescopeError(f"{path} is empty: its run had not begun.")
         tables = {table: _read_table(file, table, int(committed[table])) for table in STORED_TABLES}
@@ -45,14 +48,16 @@ def read_session(path: Path) -> Session:
 
 def is_being_written(path: Path) -> bool:
     try:
-        with _open(path) as file:
-            return _writer_lives(file) and not _dataset(file, "committed", COMMIT)[0]["outcome"]
+        with open_file(path) as file:
+            return (
+                _writer_lives(file) and not plain_dataset(file, "committed", COMMIT)[0]["outcome"]
+            )
     except DecodescopeError:
         return False
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[h5py.File]:
+def open_file(path: Path) -> Iterator[h5py.File]:
     try:
         with path.open("rb") as raw:
             head = raw.read(_SUPERBLOCK.size).ljust(_SUPERBLOCK.size)
@@ -75,7 +80,7 @@ def _open(path: Path) -> Iterator[h5py.File]:
 
 
 def _check_format(file: h5py.File, path: Path) -> None:
-    if file.attrs.get("format") != FORMAT_NAME.encode():
+    if file.attrs.get("format") not in (FORMAT_NAME.encode(), VERIFICATION_FORMAT_NAME.encode()):
         raise DecodescopeError(f"{path} is not a decodescope session.")
     if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
         raise DecodescopeError(
@@ -90,14 +95,14 @@ def _writer_lives(file: h5py.File) -> bool:
 
 
 def _read_table(file: h5py.File, table: str, count: int) -> Table:
-    dataset = _dataset(file, table, STORED_TABLES[table])
+    dataset = plain_dataset(file, table, STORED_TABLES[table])
     room = Path(file.filename).stat().st_size // dataset.dtype.itemsize
     if not 0 <= count <= min(room, len(dataset)):
         raise ValueError(f"it cannot hold the {count} rows that it declares for {table}")
     return np.asarray(dataset[:count])
 
 
-def _dataset(file: h5py.File, name: str, dtype: np.dtype[np.generic]) -> h5py.Dataset:
+def plain_dataset(file: h5py.File, name: str, dtype: np.dtype[np.generic]) -> h5py.Dataset:
     """A dataset stored plainly in this file. h5py would follow links into other files."""
     if not isinstance(file.get(name, getlink=True), h5py.HardLink):
         raise ValueError(f"{name} is missing")

@@ -3,11 +3,14 @@
 import multiprocessing
 import os
 import queue
+import sys
 import threading
 import traceback
 from contextlib import suppress
 from functools import cache
 from typing import IO, TYPE_CHECKING
+
+from pydantic_core import to_jsonable_python
 
 from decodescope import wire
 from decodescope.comparison import ComparisonSpec
@@ -15,6 +18,8 @@ from decodescope.errors import DecodescopeError, GrammarError, StoppedError, fir
 from decodescope.grammar_engines import why_unusable
 from decodescope.info import Outcome
 from decodescope.spec import RunSpec
+from decodescope.verification.results import VerifySpec
+from decodescope.verification.rows import unpack_cases
 from decodescope.worker.grammars.syntax import check_syntax
 from decodescope.worker.job import Job
 
@@ -38,6 +43,9 @@ def main() -> None:
             job.send("end", Outcome(status="stopped").model_dump())
         except Exception as error:
             traceback.print_exc()
+            if "CUDA error" in f"{error} {error.__cause__}":
+                # Nothing more can run in this process.
+                job.send("broken")
             job.send("end", Outcome(status="failed", message=explain(error)).model_dump())
 
 
@@ -60,6 +68,9 @@ def _serve(job: Job) -> None:
         from decodescope.worker.environment import describe
 
         job.send("description", describe())
+        return
+    if job.request.kind == "verify":
+        _verify(job)
         return
     if job.request.kind == "compare":
         _compare(ComparisonSpec.model_validate_json(job.request.body), job)
@@ -85,6 +96,15 @@ def _compare(spec: ComparisonSpec, job: Job) -> None:
     job.send("end", Outcome(status="finished").model_dump())
 
 
+def _verify(job: Job) -> None:
+    job.progress("Starting the engine")
+    from decodescope.worker.verify import verify
+
+    spec, cases = VerifySpec.model_validate(job.request.body["spec"]), unpack_cases(job.request)
+    job.send("result", to_jsonable_python(verify(spec, cases, job)))
+    job.send("end", Outcome(status="finished").model_dump())
+
+
 @cache
 def _runner() -> "Runner":
     # Importing torch takes seconds, and a typing error in the grammar need not wait for that.
@@ -96,6 +116,12 @@ def _runner() -> "Runner":
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     """Move the wire out of reach of libraries that print or prompt."""
     commands, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    if sys.platform == "linux":
+        import fcntl
+
+        # A large batch's records would fill the default pipe, and make the loop wait.
+        with suppress(OSError):
+            fcntl.fcntl(replies, fcntl.F_SETPIPE_SZ, 2**20)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return commands, replies
@@ -105,7 +131,7 @@ def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job
     with suppress(EOFError):
         while True:
             message = wire.receive(commands)
-            if message.kind in ("run", "compare", "describe"):
+            if message.kind in ("run", "compare", "verify", "describe"):
                 job = Job(message, replies)
                 jobs.put(job)
             elif message.kind == "stop":

@@ -37,6 +37,5 @@ class Batch:
         for row in reversed(range(len(self.requests))):
             if self.requests[row].finish_reason:
                 self.runtime.release(row)
-                self.requests[row].matcher = None
                 self.requests[row] = self.requests[-1]
                 self.requests.pop()

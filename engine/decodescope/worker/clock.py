@@ -15,6 +15,9 @@ _UNMEASURED = dict.fromkeys(STEP_TIMES, math.nan)
 # A launch this short against its kernels cannot have left the device idle for long.
 _BRIEF_LAUNCH = 0.05
 _NO_ROOM_FOR_A_STALL_NS = 50_000
+_BLOCKED_MS = 1
+# With a launch this long against its span, the device was following the host.
+_HOST_BOUND = 0.8
 
 
 class Span(NamedTuple):
@@ -89,6 +92,14 @@ class Clock:
         if self._first_event:
             events, queued = (self._first_event, _record_event()), not self._first_event.query()
         stalled = self._take_stalls(self._on_device)
+        if (
+            self._stage == "probe"
+            and not self._on_device
+            and (blocked := wall - cpu - stalled) > _BLOCKED_MS
+        ):
+            # Sending waited for a client that was suspended or busy.
+            self._lost["descheduled_ms"] += blocked
+            stalled += blocked
         # A stall can fall just outside the stage, where the thread's CPU time does not show it.
         inside = min(stalled, wall if self._on_device or self._paused else max(0, wall - cpu))
         self._between_ms += stalled - inside
@@ -147,8 +158,10 @@ def _cost(span: Span) -> tuple[float, float, float | None]:
     elapsed: float = start.elapsed_time(end)
     # Otherwise the device may have sat idle between the events, waiting for the host.
     only_kernels = span.queued or span.wall <= _BRIEF_LAUNCH * elapsed
-    stalled = 0 if span.queued else min(span.stalled, elapsed)
-    return elapsed, stalled, elapsed if span.on_device and only_kernels else None
+    # A stall is known to have cost time only where the device was waiting for the host.
+    held_up = not span.queued and span.wall >= _HOST_BOUND * elapsed
+    on_device = elapsed if only_kernels else math.nan
+    return elapsed, min(span.stalled, elapsed) * held_up, on_device if span.on_device else None
 
 
 def _hidden(span: Span, cost: float) -> float | None:

@@ -60,9 +60,10 @@ def hardware(device: torch.device) -> Hardware:
         accelerator = torch.cuda.get_device_name(device)
     elif device.type == "mps":
         accelerator = "Apple GPU"
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     return Hardware(
         system=f"{platform.system()} {platform.machine()}",
-        cpu=torch.cpu.get_capabilities().get("cpu_name") or platform.machine(),
+        cpu=capabilities.get("cpu_name") or platform.machine(),
         cpu_cores=_usable_cores(),
         cpu_threads=torch.get_num_threads(),
         memory_bytes=psutil.virtual_memory().total,

@@ -3,10 +3,9 @@
 import gc
 from pathlib import Path
 
-import torch
-
 from decodescope.spec import RunSpec
 from decodescope.worker import environment
+from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.runtimes import Runtime
@@ -34,7 +33,7 @@ class Kept:
                 include={"model", "revision", "dtype", "trust_remote_code", "random_weights"}
             ),
             device,
-            _modification_times(Path(spec.model)),
+            _modification_times(Path(spec.model).expanduser()),
         )
         if self._model and self._model[0] == wanted:
             return self._model[1], None
@@ -71,7 +70,7 @@ class Kept:
 def _free_memory() -> None:
     """Two models, or two caches, may not fit at once."""
     gc.collect()
-    torch.cuda.empty_cache()
+    release_memory()
 
 
 def _modification_times(path: Path) -> list[tuple[str, int]]:

@@ -28,7 +28,7 @@ def decode(
                 masks.start(requests[0])
         choice = batch.choose(logits, requests, clock)
         with clock.device("probe"):
-            recorder.probe(logits, choice)
+            recorder.probe(logits, choice, requests)
         clock.wait()
 
         tokens = choice.tokens.tolist()

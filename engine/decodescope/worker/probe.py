@@ -13,24 +13,33 @@ from decodescope.worker.top import top_indices
 
 _BINS_PER_NAT = HISTOGRAM_BINS / (-HISTOGRAM_FLOOR * math.log(10))
 _LISTED = CANDIDATES[1]
-_NEEDS_THE_MASK = {
-    "probes": dict.fromkeys(("allowed_count", "kept_count"), -1)
-    | dict.fromkeys(("allowed_logprob", "final_probability", "shift"), math.nan),
-    "distributions": {"candidate_final_probability": math.nan, "allowed_histogram": 0},
+_NEEDS_THE_DISTRIBUTION = {
+    ("probes", "kept_count"): -1,
+    ("probes", "final_probability"): math.nan,
+    ("probes", "shift"): math.nan,
+    ("distributions", "candidate_final_probability"): math.nan,
+}
+_NEEDS_THE_MASK = _NEEDS_THE_DISTRIBUTION | {
+    ("probes", "allowed_count"): -1,
+    ("probes", "allowed_logprob"): math.nan,
+    ("distributions", "allowed_histogram"): 0,
 }
 
 
 class Probe:
     """Reduces on the device, so that only a few numbers a row come back, and nothing waits."""
 
-    def __init__(self, logits: Tensor, choice: Choice) -> None:
-        bias, draw, self._unmasked = choice.bias, choice.draw, choice.unmasked
+    def __init__(self, logits: Tensor, choice: Choice, sampler_is_ours: bool) -> None:
+        bias, draw = choice.bias, choice.draw
+        self._absent = {} if sampler_is_ours else _NEEDS_THE_DISTRIBUTION
+        if choice.unmasked:
+            self._absent = _NEEDS_THE_MASK
         chosen = draw.tokens.clamp_min(0)[:, None]
         logprobs = logits.log_softmax(-1)
         masked = logprobs if bias is None else logprobs + bias
         by_model = top_indices(logprobs, _LISTED)
         by_grammar = by_model if bias is None else top_indices(masked, _LISTED)
-        final = draw.probabilities
+        final = draw.distribution.dense(logits.shape[-1]) if draw.distribution else None
         by_sampler = (
             by_grammar if final is None or draw.keeps_order else top_indices(final, _LISTED)
         )
@@ -102,10 +111,8 @@ class Probe:
                 allowed_histogram=allowed,
             ),
         }
-        if self._unmasked:
-            for table, absent in _NEEDS_THE_MASK.items():
-                for column, value in absent.items():
-                    rows[table][column] = value
+        for (table, column), value in self._absent.items():
+            rows[table][column] = value
         return rows
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from decodescope.records import Rows, make_rows
+from decodescope.samplers import OURS
 from decodescope.spec import RunSpec
-from decodescope.worker.device import used_memory
+from decodescope.worker.device import download, used_memory
 from decodescope.worker.probe import Probe
 from decodescope.worker.request import Request
 from decodescope.worker.runtimes import Runtime
@@ -16,6 +17,7 @@ from decodescope.worker.strategies import Choice
 
 # Asking for memory use costs as much as the rest of a record.
 _MEMORY_EVERY_MS = 250
+ALWAYS_KEPT = (0, 4, 16, 64)
 
 
 class Recorder:
@@ -24,12 +26,20 @@ class Recorder:
         self._runtime = runtime
         self._send = send
         self._probe: Probe | None = None
+        self._keep = {*ALWAYS_KEPT, *spec.keep_logits}
+        self._kept: tuple[Tensor, Tensor | None] | None = None
         self._step = 0
         self._memory_due_ms = -math.inf
 
-    def probe(self, logits: Tensor, choice: Choice) -> None:
-        if self._spec.detail == "full":
-            self._probe = Probe(logits, choice)
+    def probe(self, logits: Tensor, choice: Choice, requests: list[Request]) -> None:
+        if self._spec.detail != "full":
+            return
+        self._probe = Probe(logits, choice, self._spec.sampling.sampler == OURS)
+        # The first request holds the first row until it ends.
+        first, self._kept = requests[0], None
+        if first.index == 0 and len(first.token_ids) in self._keep and not choice.unmasked:
+            allowed = None if choice.bias is None else download(choice.bias[0] == 0)
+            self._kept = download(logits[0]), allowed
 
     def record(
         self, requests: list[Request], prefill: bool, times: dict[str, float], is_last: bool
@@ -60,6 +70,15 @@ class Recorder:
         }
         if self._probe:
             rows |= self._probe.rows(served)
+        if self._kept and not requests[0].error:
+            logits, allowed = self._kept
+            rows["kept"] = make_rows("kept", request=0, step=self._step)
+            rows["logits"] = make_rows(
+                "logits",
+                len(logits),
+                logit=logits.numpy(),
+                allowed=1 if allowed is None else allowed.numpy(),
+            )
         if results := [it.result(self._step) for it in requests if it.finish_reason]:
             rows["results"] = np.concatenate(results)
         if is_last or end_ms >= self._memory_due_ms:
@@ -75,4 +94,6 @@ class Recorder:
         self._send(rows)
         for request in requests:
             request.mask_us = 0
+            if request.finish_reason:
+                request.matcher = None
         self._step += 1

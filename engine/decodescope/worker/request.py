@@ -8,10 +8,11 @@ from decodescope.records import Check, FinishReason, Table, make_rows
 from decodescope.spec import RunSpec
 from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.grammars.schema import Verdict, judge_output
+from decodescope.worker.samplers.ours import NO_TOKEN
 from decodescope.worker.vocabulary import Vocabulary
 
-# What the sampler gives for a row whose logits hold NaN or leave nothing to draw.
-NO_TOKEN = -1
+# For an id from a sampler that is out of range, or masked.
+ILLEGAL_TOKEN = -2
 
 
 @dataclass
@@ -45,6 +46,11 @@ class Request:
             self.fail(
                 f"The model's logits at token {len(self.token_ids)} hold NaN or infinity, or "
                 "rule out every allowed token. Try the dtype float32 or bfloat16."
+            )
+        elif token == ILLEGAL_TOKEN:
+            self.fail(
+                f"At token {len(self.token_ids)} the sampler returned an id that is out of range "
+                "or masked. Check it with `decodescope verify`."
             )
         if self.error:
             return

@@ -12,11 +12,13 @@ from decodescope.spec import RunSpec
 from decodescope.worker import environment
 from decodescope.worker.clock import CLOCK_NAMES
 from decodescope.worker.comparison.compare import who_else_accepts
+from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.job import Job
 from decodescope.worker.kept import Kept
 from decodescope.worker.prompt import encode_prompts, uses_chat_template
 from decodescope.worker.request import Request
+from decodescope.worker.samplers.loading import load_sampler
 from decodescope.worker.serving import Server
 from decodescope.worker.stopwatch import timed
 
@@ -30,6 +32,8 @@ class Runner:
         if grammar := spec.grammar:
             check_has_sentences(grammar)
         environment.set_threads(spec.threads)
+        device = environment.choose_device(spec.device)
+        sample = load_sampler(spec.sampling.sampler, spec.sampling.rule.order, device)
         model, load_ms = self.kept.model(spec, job.progress)
         prompts = encode_prompts(spec, model.tokenizer, model.info.context_length)
         longest = max(map(len, prompts))
@@ -41,9 +45,10 @@ class Runner:
         if grammar:
             engine, engine_ms = self.kept.engine(model, grammar.chosen_engine, job.progress)
             notes += engine.notes(grammar)
-        server = Server(model, runtime, spec, engine)
+        server = Server(model, runtime, spec, engine, sample)
+        release_memory()
         job.progress("Warming up")
-        _, warm_up_ms = timed(lambda: server.warm_up(prompts[0], job.stop))
+        _, warm_up_ms = timed(lambda: server.warm_up(prompts, job.stop))
         if grammar and engine:
             job.progress("Compiling the grammar")
             try:

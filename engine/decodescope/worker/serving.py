@@ -21,6 +21,7 @@ from decodescope.worker.request import Request
 from decodescope.worker.runtimes import Runtime
 from decodescope.worker.runtimes.model import Model
 from decodescope.worker.sampler import Sampler
+from decodescope.worker.samplers import SampleFunction
 from decodescope.worker.stalls import Stalls
 from decodescope.worker.strategies import Revisit, Strategy, Unconstrained, make_strategy
 
@@ -31,6 +32,7 @@ class Server:
     runtime: Runtime
     spec: RunSpec
     engine: GrammarEngine | None
+    sample: SampleFunction
 
     def requests(self, prompts: list[list[int]]) -> list[Request]:
         vocabulary, context_length = self.model.vocabulary, self.model.info.context_length
@@ -48,7 +50,7 @@ class Server:
         earlier: list[Request] | None = None,
     ) -> Outcome:
         spec, device = self.spec, self.model.device
-        sampler, masks = Sampler(spec.sampling), None
+        sampler, masks = Sampler(spec.sampling, self.sample, device), None
         strategy: Strategy = Unconstrained(sampler)
         if spec.grammar and matcher:
             masks = Masks(matcher, self.model.vocabulary, spec.slots, device)
@@ -70,17 +72,20 @@ class Server:
         ended = all(request.finish_reason for request in requests)
         return Outcome(status="finished" if ended else "stopped")
 
-    def warm_up(self, ids: list[int], stop: Event) -> None:
+    def warm_up(self, prompts: list[list[int]], stop: Event) -> None:
         """A few steps of the same loop, so that no one-time cost falls on the measured ones."""
         grammar = self.spec.grammar and WARM_UP_GRAMMAR.model_copy(
             update={"strategy": self.spec.grammar.strategy}
         )
         changes = {"max_tokens": min(3, self.spec.max_tokens), "stop": (), "grammar": grammar}
         short = replace(self, spec=self.spec.model_copy(update=changes))
-        # A GPU loads kernels for each new shape, where a CPU would only be slow.
-        count = self.spec.slots if self.model.device.type == "cuda" else min(self.spec.slots, 2)
+        if self.model.device.type == "cuda":
+            # A GPU loads kernels and takes memory for each new shape, where a CPU is only slow.
+            prompts = [max(prompts, key=len), *prompts[: self.spec.slots]]
+        else:
+            prompts = [prompts[0][:4]] * min(self.spec.slots, 2)
         matcher = self.engine.compile(WARM_UP_GRAMMAR) if self.engine else None
-        short.serve(short.requests([ids[:4]] * count), matcher, lambda rows: None, stop)
+        short.serve(short.requests(prompts), matcher, lambda rows: None, stop)
 
     def revisit(self, earlier: list[Request], job: Job) -> None:
         """Run the same tokens again, off the clock, for the figures that need the full mask."""
@@ -97,7 +102,10 @@ class Server:
                 halt.set()
                 return
             rows["probes"]["full_mask_ms"] = rows["tokens"]["mask_ms"]
-            job.record({f"revised_{table}": rows[table] for table in ("probes", "distributions")})
+            revised = {f"revised_{table}": rows[table] for table in ("probes", "distributions")}
+            job.record(
+                revised | {table: rows[table] for table in ("kept", "logits") if table in rows}
+            )
             done += len(rows["tokens"])
             job.progress("Computing the full masks, off the clock", done / max(total, 1))
             if job.stop.is_set():

@@ -12,8 +12,9 @@ from decodescope.records import Check
 from decodescope.worker.clock import Clock
 from decodescope.worker.device import download, upload
 from decodescope.worker.grammars.masks import Masks
-from decodescope.worker.request import NO_TOKEN, Request
+from decodescope.worker.request import Request
 from decodescope.worker.sampler import Draw, Sampler
+from decodescope.worker.samplers.ours import NO_TOKEN, Distribution
 from decodescope.worker.top import top_indices
 
 # Past this many survivors, one full mask is the quicker way to check them.
@@ -41,9 +42,8 @@ class Unconstrained:
     sampler: Sampler
 
     def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
-        with clock.device("sampling"):
-            draw = self.sampler(logits, requests)
-            return Choice(draw, download(draw.tokens))
+        draw = self.sampler(logits, requests, clock)
+        return Choice(draw, download(draw.tokens))
 
 
 @dataclass
@@ -80,7 +80,9 @@ class SampleFirst(MaskFirst):
             drawn = self.redraw(own_logits, again, clock)
             clock.wait()
             tokens[rows] = drawn.numpy()
-        draw = Draw(upload(tokens, logits.device), None, keeps_order=True)
+        draw = Draw(
+            upload(tokens, logits.device),
+        )
         return Choice(draw, torch.from_numpy(tokens), unmasked=True)
 
     def attempt(self, logits: Tensor, requests: list[Request], clock: Clock) -> NDArray[np.int64]:
@@ -128,7 +130,9 @@ class TruncateFirst(SampleFirst):
         bias, masked = self.mask(logits, requests, clock)
         with clock.device("sampling"):
             free, masked = (self.sampler.probabilities(it, requests) for it in (logits, masked))
-            return download(self.sampler.draw(self.final(free, masked, bias), requests))
+            return download(
+                self.sampler.pick(Distribution(self.final(free, masked, bias)), requests)
+            )
 
     def final(self, free: Tensor, masked: Tensor, bias: Tensor) -> Tensor:
         hits = free * (bias == 0)
@@ -148,11 +152,11 @@ class Revisit:
         coming = (self.earlier_tokens[it.index][len(it.token_ids) :][:1] for it in requests)
         tokens = torch.tensor([rest[0] if rest else NO_TOKEN for rest in coming])
         sampler, final, shift = self.strategy.sampler, None, None
-        if not sampler.is_greedy:
+        if sampler.is_ours and not sampler.is_greedy:
             mask_first = sampler.probabilities(masked, requests)
             final = self.strategy.final(sampler.probabilities(logits, requests), mask_first, bias)
             shift = (final - mask_first).abs().sum(-1) / 2
-        draw = Draw(tokens.to(logits.device), final, keeps_order=False)
+        draw = Draw(tokens.to(logits.device), None if final is None else Distribution(final))
         return Choice(draw, tokens, bias, shift=shift)
 
 

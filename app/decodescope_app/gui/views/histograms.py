@@ -12,12 +12,11 @@ from decodescope.records import HISTOGRAM_BINS, HISTOGRAM_FLOOR
 from decodescope.text import duration
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import GRAMMAR_COLOUR, STAGE_COLOURS, Theme
-from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_time
+from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_power, spell_time
 from decodescope_app.gui.widgets import Choice
 
 _BINS = 40
 _MODEL_COLOUR = STAGE_COLOURS["unaccounted"]
-_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class Histogram(PlotCard[Frame]):
@@ -99,7 +98,7 @@ class ProbabilityHistogram(Histogram):
             "the first bar also holds all below it. Output: the model's probability of each token "
             "that was put out.",
             theme,
-            Axis("bottom", theme, _spell_power, finest=1),
+            Axis("bottom", theme, spell_power, finest=1),
             {"vocabulary": "Vocabulary", "chosen": "Output"},
         )
         self.bars = self.add_bars(_MODEL_COLOUR)
@@ -133,7 +132,3 @@ class ProbabilityHistogram(Histogram):
         self.marker.setVisible(frame.selected is not None)
         self.marker.setValue(max(float(powers[index]), edges[0]))
         return None
-
-
-def _spell_power(power: float) -> str:
-    return f"{10**power:g}" if power > -3 else f"10{str(round(power)).translate(_SUPERSCRIPTS)}"

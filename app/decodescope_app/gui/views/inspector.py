@@ -4,6 +4,7 @@ import math
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QFont, QIcon, QPixmap
+from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
 from decodescope import records
 from decodescope.analysis.candidates import Candidate, candidates
@@ -14,10 +15,11 @@ from decodescope.analysis.requests import token_indices
 from decodescope.analysis.stages import STAGE_LABELS, clock_means, stage_names, stage_times
 from decodescope.records import Check
 from decodescope.session.memory import Session
-from decodescope.text import duration, figure, percent, size, spell_token
+from decodescope.text import duration, figure, narrow_percent, percent, size, spell_token
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.table import Table
 from decodescope_app.gui.theme import STAGE_COLOURS, Theme, fixed_font, tint
+from decodescope_app.gui.views.funnel import FunnelView
 from decodescope_app.gui.widgets import Card, label, shrinkable, tooltip
 
 _CANDIDATE_COLUMNS = {
@@ -44,7 +46,10 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
         return [*facts, ("Grammar", "not known yet", "The full masks are computed after the run.")]
     if session.info.spec.grammar:
         facts += _grammar_facts(session, index)
-    facts.append(("Kept by the sampler", f"{token['kept_count']:,}", "Tokens that could be drawn."))
+    if token["kept_count"] >= 0:
+        facts.append(
+            ("Kept by the sampler", f"{token['kept_count']:,}", "Tokens that could be drawn.")
+        )
     return facts
 
 
@@ -64,7 +69,7 @@ def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
         facts.append(("Odd token", ODDITIES[cause], formula))
     if check := session.tokens["check"][index]:
         outcome = Check(check).name.lower().replace("_", " ")
-        moved = f"{outcome}, moved {_narrow_percent(token['shift'])}"
+        moved = f"{outcome}, moved {narrow_percent(token['shift'])}"
         facts.append(("Strategy", moved, "The total variation distance from mask-first."))
     return facts
 
@@ -83,11 +88,24 @@ class Inspector(Card):
         self.facts = Table({"Figure": "", "Value": ""})
         self.facts.setHeaderHidden(True)
         self.candidates = Table(_CANDIDATE_COLUMNS)
-        self.body.addWidget(self.facts)
-        self.body.addWidget(self.candidates, 1)
+        self.funnel = FunnelView(theme)
+        figures = QWidget()
+        layout = QVBoxLayout(figures)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.facts)
+        layout.addWidget(self.candidates, 1)
+        self.tabs = QTabWidget()
+        self.tabs.addTab(figures, "Figures")
+        self.tabs.addTab(self.funnel, "Funnel")
+        self.tabs.currentChanged.connect(lambda: self.show_frame(self._frame))
+        self.body.addWidget(self.tabs)
+        self._frame: Frame | None = None
         self._swatches = {stage: _swatch(colour) for stage, colour in STAGE_COLOURS.items()}
 
     def show_frame(self, frame: Frame | None) -> None:
+        self._frame = frame
+        if self.tabs.currentWidget() is self.funnel:
+            self.funnel.show_frame(frame)
         self.facts.clear()
         self.candidates.clear()
         if not frame or frame.selected is None:
@@ -139,7 +157,7 @@ class Inspector(Card):
 
     def _add_candidate(self, candidate: Candidate, text: str) -> None:
         shares = (candidate.probability, candidate.grammar_probability, candidate.final_probability)
-        row = self.candidates.add([text, *map(_narrow_percent, shares)])
+        row = self.candidates.add([text, *map(narrow_percent, shares)])
         row.setToolTip(0, tooltip(f"{text}\nid {candidate.token_id}"))
         font = fixed_font()
         font.setStrikeOut(candidate.grammar_probability is None)
@@ -158,12 +176,6 @@ def _by_clock(step: records.Table, stage: str) -> str:
         ("Host wall", "Thread CPU", "Device"), clock_means(step, stage).values(), strict=True
     )
     return "\n".join(f"{name}: {duration(time)}" for name, time in clocks)
-
-
-def _narrow_percent(share: float | None) -> str:
-    if share == 0:
-        return "0"
-    return "<0.1%" if share is not None and share < 0.001 else percent(share)
 
 
 def _swatch(colour: str) -> QIcon:

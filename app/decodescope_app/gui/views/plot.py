@@ -14,6 +14,7 @@ from decodescope_app.gui.widgets import Card, label, shrinkable
 
 D = TypeVar("D")
 Spelling = Callable[[float], str]
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def spell_time(milliseconds: float) -> str:
@@ -24,6 +25,10 @@ def spell_time(milliseconds: float) -> str:
     if milliseconds < 1:
         scale, unit = 1e3, "µs"
     return f"{milliseconds * scale:.4g} {unit}"
+
+
+def spell_power(power: float) -> str:
+    return f"{10**power:g}" if power > -3 else f"10{str(round(power)).translate(_SUPERSCRIPTS)}"
 
 
 def spell_count(count: float) -> str:

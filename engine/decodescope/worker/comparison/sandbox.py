@@ -91,7 +91,7 @@ class Sandbox:
         return self._watch(_START_SECONDS)
 
     def _watch(self, seconds: float) -> Trial:
-        trial, baseline, used, copying = Trial(), None, 0, False
+        trial, baseline, used, paused = Trial(), None, 0, False
         process, deadline = psutil.Process(self._process.pid), time.monotonic() + seconds
         body: Any
         while True:
@@ -116,14 +116,17 @@ class Sandbox:
                     baseline = body
                 case "memory" if baseline:
                     used = body - baseline
-                    if not copying:
+                    if not paused:
                         trial.peak_bytes = max(used, trial.peak_bytes or 0)
-                case "copying":
-                    copying = True
+                case "pause":
+                    # Sending masks and copying states are no part of decoding.
+                    paused = True
                 case "compiled":
                     trial.compile_ms = body
                 case "fed":
                     trial.fed.append(body)
+                case "resume":
+                    paused = False
                 case "walked":
                     trial.walked.append(body)
                 case "states":

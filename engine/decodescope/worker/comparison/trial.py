@@ -76,15 +76,16 @@ def _work(
         yield from (("walked", token) for token in walk(compiled, vocabulary, task.seed))
     accepted = []
     for tokens in task.sequences:
+        yield "resume", None
         # A fork of a matcher that has done nothing has cold caches.
         matcher = compiled.fork()
         fed = _feed(matcher, tokens, vocabulary, times, masks)
         yield "memory", psutil.Process().memory_info().rss
         times.fill(np.nan)
+        yield "pause", None
         yield "fed", fed
         accepted.append(tokens[: fed.rejected_at])
     if task.time_states:
-        yield "copying", None
         yield from _time_states(compiled.fork(), max(accepted, key=len))
 
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from decodescope.errors import GrammarError
 from decodescope.worker.grammars.protocols import Matcher
-from decodescope.worker.request import NO_TOKEN, Request
+from decodescope.worker.request import ILLEGAL_TOKEN, Request
+from decodescope.worker.samplers.ours import NO_TOKEN
 from decodescope.worker.stopwatch import time_call
 from decodescope.worker.vocabulary import Vocabulary
 
@@ -52,9 +53,7 @@ class Masks:
     def allows(self, request: Request, tokens: list[int]) -> list[bool]:
         """What the request's mask would say of these tokens."""
         assert request.matcher
-        text = [
-            token for token in tokens if token != NO_TOKEN and self._vocabulary.text_pieces[token]
-        ]
+        text = [token for token in tokens if token >= 0 and self._vocabulary.text_pieces[token]]
         try:
             answers, time_us = time_call(request.matcher.allows, text)
         except GrammarError as error:
@@ -69,7 +68,7 @@ class Masks:
     def advance(self, requests: list[Request], tokens: list[int]) -> None:
         for request, token in zip(requests, tokens, strict=True):
             assert request.matcher
-            if request.error or token in self._vocabulary.eos_ids:
+            if request.error or token == ILLEGAL_TOKEN or token in self._vocabulary.eos_ids:
                 continue
             try:
                 self._check_dead_end(request) if token == NO_TOKEN else request.matcher.advance(

@@ -12,6 +12,8 @@ class Capturer:
     def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype
         self._pool = torch.cuda.graph_pool_handle()
+        # The default one stays on the first GPU that was used.
+        self._stream = torch.cuda.Stream()
 
     def __call__(self, step: Step) -> Step:
         expected = step().clone()
@@ -22,7 +24,11 @@ class Capturer:
         finally:
             torch.cuda.set_sync_debug_mode("default")
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool):
+        # torch restores the stream only after a capture that succeeds.
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),
+            torch.cuda.graph(graph, pool=self._pool, stream=self._stream),
+        ):
             logits = step()
 
         def replay() -> torch.Tensor:

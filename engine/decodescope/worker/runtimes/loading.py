@@ -23,6 +23,8 @@ def load_model(spec: RunSpec, device: torch.device, report: Report) -> Model:
     if device.type == "cuda":
         # CUDA events are recorded on the current device.
         torch.cuda.set_device(device)
+        # cuDNN's attention builds a plan for each new length, which would be timed as the model.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     label = "Making random weights" if spec.random_weights else "Loading the model"
     report(label, None)
     source, dtype = locate(spec), str(spec.dtype)

@@ -78,7 +78,12 @@ class StaticRuntime:
         row_counts = [*(count for count in _ROW_COUNTS if count < slots), slots]
         lengths = [*(length for length in _LENGTHS if length < capacity), capacity]
         shapes = [(rows, length) for rows in row_counts for length in lengths]
-        step = torch.compile(self._step, dynamic=True) if compiled else self._step
+        step = self._step
+        if compiled:
+            # Past a few recompiles in one process, torch would silently stop compiling.
+            torch.compiler.reset()
+            torch._dynamo.config.fail_on_recompile_limit_hit = True
+            step = torch.compile(step, dynamic=True)
         # Largest first, so that the smaller graphs can reuse its memory.
         prepared = {
             shape: prepare(partial(step, *shape), done / len(shapes))

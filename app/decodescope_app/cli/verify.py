@@ -1,0 +1,100 @@
+"""decodescope verify"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from decodescope.client import Engine
+from decodescope.errors import DecodescopeError
+from decodescope.samplers import OURS, SAMPLERS, Ties
+from decodescope.session.reader import read_session
+from decodescope.session.writer import check_session_target
+from decodescope.spec import validated
+from decodescope.verification.file import write_verification
+from decodescope.verification.results import Verification, VerifySpec
+from decodescope.verification.rows import Case, built_in_cases, file_case, session_case
+from decodescope.verification.text import ROW_COLUMNS, describe_verification, spell_row
+from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
+from decodescope_app.cli.terminal import AsJson, out, print_facts, print_table, say
+
+_SHOWN_ROWS = 20
+EachRow = Annotated[str | None, Option(help="One value, or one for each row with commas between.")]
+
+
+def verify(
+    sampler: Annotated[str, Option(help=f"{', '.join(SAMPLERS)} or FILE.py:FUNCTION.")] = OURS,
+    logits: Annotated[
+        Path | None, Option(help="A .npy file or a session. Default: built-in rows.")
+    ] = None,
+    probs: Annotated[Path | None, Option(help="A .npy file of probabilities.")] = None,
+    draws: Annotated[int, Option(help="For each row.")] = 500_000,
+    temperature: EachRow = None,
+    top_k: EachRow = None,
+    top_p: EachRow = None,
+    min_p: EachRow = None,
+    seed: int = 0,
+    order: Annotated[
+        str | None, Option(help="transformers, vllm, llama.cpp, or the stages.")
+    ] = None,
+    ties: Annotated[Ties | None, Option(help="Default: the sampler's rule, or either.")] = None,
+    device: Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+    max_tvd: Annotated[float | None, Option(help="Also fail a row past this TVD.")] = None,
+    time_limit: Annotated[float, Option(help="Seconds for all the draws.")] = 60,
+    call_limit: Annotated[float, Option(help="Seconds for one call of a sampler file.")] = 30,
+    memory_limit: Annotated[int, Option(help="Megabytes of logits in one call.")] = 64,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Save it as this .h5 file.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check that a sampler draws from the right distribution. Exits 1 unless it passes."""
+    limits = {
+        "seconds": time_limit,
+        "call_seconds": call_limit,
+        "memory_bytes": memory_limit * 10**6,
+    }
+    rule = {"sampler": sampler, "order": order, "ties": ties, "max_tvd": max_tvd}
+    spec = validated(VerifySpec, {"device": device, "draws": draws, "seed": seed, **rule, **limits})
+    given = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+    settings = {name: text.split(",") for name, text in given.items() if text is not None}
+    cases, source = _cases(logits, probs, settings)
+    if output:
+        check_session_target(output, overwrite)
+    with Engine() as engine, RunProgress() as progress:
+        verification = engine.verify(
+            spec, cases, source, stop=stop_on_signals(), on_update=progress.show
+        )
+    if verification is None:
+        raise stopped("Stopped before anything could be judged.")
+    print_verification(verification, as_json)
+    if output:
+        write_verification(verification, output, overwrite)
+        say(f"Saved {output}")
+    if verification.verdict != "pass":
+        raise Exit(1)
+
+
+def print_verification(verification: Verification, as_json: bool) -> None:
+    if as_json:
+        print(verification.model_dump_json(ensure_ascii=True))
+        return
+    print_facts(describe_verification(verification))
+    if rows := sorted(verification.rows, key=lambda row: not row.failures):
+        out.print()
+        print_table(list(ROW_COLUMNS), map(spell_row, rows[:_SHOWN_ROWS]))
+    if len(rows) > _SHOWN_ROWS:
+        out.print(f"{len(rows) - _SHOWN_ROWS:,} more rows are in --json.")
+
+
+def _cases(
+    logits: Path | None, probs: Path | None, settings: dict[str, list[Any]]
+) -> tuple[list[Case], str]:
+    if logits and probs:
+        raise DecodescopeError("Both --logits and --probs were given. Keep one.")
+    if not (path := logits or probs):
+        return built_in_cases(settings), "the built-in rows"
+    if path.suffix.lower() == ".h5":
+        return [session_case(read_session(path), settings)], f"the logits of {path.name}"
+    return [file_case(path, bool(probs), settings)], f"the rows of {path.name}"

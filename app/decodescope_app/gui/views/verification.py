@@ -1,0 +1,78 @@
+"""The verification of a sampler."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
+
+from decodescope.text import visible
+from decodescope.verification.results import Verification, VerifySpec
+from decodescope.verification.text import ROW_COLUMNS, describe_verification, spell_row
+from decodescope_app.gui.table import Table
+from decodescope_app.gui.theme import Theme
+from decodescope_app.gui.views.verification_plots import Shown, verification_plots
+from decodescope_app.gui.widgets import Card, explained, label, shrinkable, split
+
+_SOURCES = {
+    "built-in": "Built-in rows and settings",
+    "session": "The session's logits",
+    "logits": "A .npy file of logits…",
+    "probabilities": "A .npy file of probabilities…",
+}
+_HINT = (
+    "Verify draws from the sampler in Set-up many times, and checks each row against a float64 "
+    "reference. A session or a file is tried with the settings in Set-up."
+)
+_MOST_ROWS = 1000
+_INDEX = Qt.ItemDataRole.UserRole + 1
+
+
+class VerificationView(QWidget):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+        self._verification: Verification | None = None
+        self.start = QPushButton("Verify")
+        self.source = QComboBox()
+        for source, title in _SOURCES.items():
+            self.source.addItem(title, source)
+        self.draws = explained(QLineEdit(str(VerifySpec().draws)), "For each row, within a minute.")
+        self.draws.setFixedWidth(90)
+        self.facts = shrinkable(label(_HINT, "card", wrap=True))
+        self.facts.setMargin(7)
+        self.rows = Table(ROW_COLUMNS, selectable=True)
+        self.plots = verification_plots(theme)
+        rows = Card("Rows", "Failed rows come first. Click one to plot it.")
+        rows.body.addWidget(self.rows)
+        self.rows.itemClicked.connect(lambda row: self._plot(row.data(0, _INDEX)))
+
+        controls = QHBoxLayout()
+        for widget in (self.start, self.source, self.draws, label("draws")):
+            controls.addWidget(widget)
+        controls.addStretch()
+        across = Qt.Orientation.Horizontal
+        top = split(across, {self.plots[0]: 1400, self.plots[2]: 1000})
+        bottom = split(across, {rows: 1400, self.plots[1]: 1000})
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addLayout(controls)
+        layout.addWidget(self.facts)
+        layout.addWidget(split(Qt.Orientation.Vertical, {top: 1000, bottom: 1000}), 1)
+
+    def show_verification(self, verification: Verification | None) -> None:
+        self._verification = verification
+        self.rows.clear()
+        self.rows.setHeaderHidden(not (verification and verification.rows))
+        if verification:
+            facts = describe_verification(verification).items()
+            self.facts.setText("\n".join(visible(f"{name}: {value}") for name, value in facts))
+            listed = sorted(enumerate(verification.rows), key=lambda each: not each[1].failures)
+            for index, result in listed[:_MOST_ROWS]:
+                row = self.rows.add(spell_row(result))
+                row.setData(0, _INDEX, index)
+                row.setSelected(index == verification.worst_row)
+        self._plot(verification.worst_row if verification else None)
+
+    def _plot(self, index: int | None) -> None:
+        found = self._verification
+        for plot in self.plots:
+            plot.show_frame(
+                Shown(found, found.rows[index]) if found and index is not None else None
+            )

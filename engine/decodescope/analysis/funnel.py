@@ -1,0 +1,131 @@
+"""How the grammar and each stage of the sampler narrow one token's choices."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from decodescope.analysis.candidates import candidates
+from decodescope.analysis.reference import Floats, ranking, stage_counts, weights
+from decodescope.analysis.requests import token_indices
+from decodescope.records import HISTOGRAM_BINS, HISTOGRAM_FLOOR, Table
+from decodescope.samplers import Knobs
+from decodescope.session.memory import Session
+
+_LISTED = 20
+
+
+class Stage(NamedTuple):
+    name: str
+    tokens: int
+    # The model's own probability of the tokens that are left.
+    probability: float
+
+
+class Fate(NamedTuple):
+    token_id: int
+    probability: float
+    final_probability: float
+    removed_by: str | None
+
+
+class Funnel(NamedTuple):
+    # False where only the top candidates and a histogram were kept.
+    exact: bool
+    stages: list[Stage]
+    fates: list[Fate]
+
+
+def kept_tokens(session: Session) -> list[int]:
+    """The tokens whose full logits the session holds, in the order in which it holds them."""
+    tokens = session.tokens
+    found = (
+        np.flatnonzero((tokens["step"] == row["step"]) & (tokens["request"] == row["request"]))
+        for row in session.tables["kept"]
+    )
+    return [int(indices[0]) for indices in found if len(indices)]
+
+
+def kept_logits(session: Session, index: int) -> Table | None:
+    if index not in (kept := kept_tokens(session)):
+        return None
+    size = session.vocabulary_size
+    return session.tables["logits"][kept.index(index) * size :][:size]
+
+
+def sampler_input(session: Session, index: int, row: Table) -> Floats:
+    """A kept row as the sampler's stages got it: masked, and with the repetition penalty."""
+    logits = np.where(row["allowed"], row["logit"].astype(float), -np.inf)
+    request = session.tokens["request"][index]
+    start, length = session.requests[request][["prompt_start", "prompt_length"]].tolist()
+    earlier = (own := token_indices(session, request))[own < index]
+    seen = np.union1d(
+        session.tables["prompts"]["id"][start : start + length], session.tokens["id"][earlier]
+    )
+    penalty = session.info.spec.sampling.repetition_penalty
+    logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
+    return logits
+
+
+def funnel(session: Session, index: int, knobs: Knobs) -> Funnel | None:
+    """Under the sampler's declared rule, as mask-first. None if too little was recorded."""
+    if not len(session.probes) or session.probes["allowed_count"][index] < 0:
+        return None
+    if (row := kept_logits(session, index)) is not None:
+        model = np.exp(row["logit"].astype(float) - row["logit"].max())
+        model /= model.sum()
+        ids, logits = np.arange(len(row)), sampler_input(session, index, row)
+    elif session.info.spec.sampling.repetition_penalty != 1:
+        # The penalty depends on a logit's sign, which a probability does not keep.
+        return None
+    else:
+        ids, model, logits = _from_candidates(session, index)
+
+    order, ranked = ranking(logits)
+    counts = stage_counts(ranked, knobs, session.info.spec.sampling.rule)
+    counts.pop("temperature", None)
+    if session.info.spec.grammar:
+        counts = {"grammar": len(order)} | counts
+    held = model[order].cumsum()
+    stages = [Stage(name, count, min(1, float(held[count - 1]))) for name, count in counts.items()]
+    left = order[: stages[-1].tokens]
+    final = np.zeros(len(ids))
+    final[left] = weights(ranked[: len(left)], knobs.temperature)
+    final /= final.sum()
+    rank = np.full(len(ids), len(ids))
+    rank[order] = np.arange(len(order))
+    listed = {*np.argsort(-model, kind="stable")[: _LISTED // 2], *order[:_LISTED]}
+    fates = [
+        Fate(
+            int(ids[place]),
+            float(model[place]),
+            float(final[place]),
+            next((name for name, count in counts.items() if rank[place] >= count), None),
+        )
+        for place in sorted(listed, key=lambda place: (-model[place], place))
+        if ids[place] >= 0
+    ]
+    return Funnel(row is not None, [Stage("model", session.vocabulary_size, 1), *stages], fates)
+
+
+def _from_candidates(session: Session, index: int) -> tuple[Table, Floats, Floats]:
+    """The listed candidates, then nameless tokens that have the histogram's shape."""
+    listed = candidates(session, index)
+    allowed = np.array([it.grammar_probability is not None for it in listed])
+    known = np.maximum([it.probability for it in listed], 1e-300)
+    centres = 10 ** (
+        (np.arange(HISTOGRAM_BINS) + 0.5) / HISTOGRAM_BINS * -HISTOGRAM_FLOOR + HISTOGRAM_FLOOR
+    )
+    every = np.repeat(centres, session.distribution(index)["allowed_histogram"])[::-1]
+    rest = every[allowed.sum() :]
+    if len(rest):
+        held = np.exp(float(session.probes["allowed_logprob"][index])) - known[allowed].sum()
+        # The ten likeliest allowed tokens are all listed.
+        ceiling = np.sort(known[allowed])[::-1][:10].min()
+        rest = np.minimum(rest * (held / rest.sum() if held > 1e-6 else 1), ceiling)
+    ids = np.concatenate([[it.token_id for it in listed], np.full(len(rest), -1)])
+    model = np.concatenate([known, rest])
+    return (
+        ids,
+        model,
+        np.where(np.pad(allowed, (0, len(rest)), constant_values=True), np.log(model), -np.inf),
+    )

@@ -1,0 +1,84 @@
+"""Our sampler against others, the verifier's own cost, and how often it fails a perfect sampler."""
+
+import time
+
+import numpy as np
+import torch
+
+from benchmarks.common import Row, alternate, ratio
+from decodescope.samplers import OURS, STAGES, Knobs, rule_of, why_missing
+from decodescope.verification.judge import Judge
+from decodescope.verification.results import VerifySpec
+from decodescope.verification.rows import built_in_cases, make_case
+from decodescope.worker.device import synchronise
+from decodescope.worker.samplers.loading import load_sampler
+from decodescope.worker.verify import verify
+from in_process import LocalJob
+
+_SETTINGS = {"top-k 50, top-p 0.9": (Knobs(1, 50, 0.9), 10), "top-p 0.9": (Knobs(top_p=0.9), 3)}
+_RUNS = 20_000
+
+
+def rows(device):
+    rival = "transformers" if device == "cpu" else "flashinfer"
+    for name, (knobs, target) in {} if why_missing(rival) else _SETTINGS.items():
+        for width in (49_152, 128_256):
+            for batch in (1, 64):
+                gain = _against(rival, torch.device(device), knobs, batch, width)
+                least = target if device == "cpu" else 1
+                figure = f"Our sampler against {rival}: {name}, {width // 1000}k, batch {batch}"
+                yield Row(figure, f"at least {least}×", gain.times(), gain.within(low=least))
+    wide = make_case(
+        [""] * 4, 3 * np.random.default_rng(0).normal(size=(4, 49_152)), {"top_p": [0.9]}
+    )
+    for name, cases in (
+        ("the built-in rows", built_in_cases({})),
+        ("four rows of 49k, for 20 s", [wide]),
+    ):
+        job = LocalJob()
+        job.send = lambda *_: None
+        found = verify(VerifySpec(device=device, seconds=20), cases, job)
+        share = found["counting_and_judging_ms"] / found["sampler_ms"]
+        yield Row(
+            f"Counting and judging against sampling: {name}",
+            "under 10%",
+            f"{share:.1%}",
+            share < 0.1,
+        )
+    yield from _false_alarms()
+
+
+def _against(rival, device, knobs, batch, width):
+    logits = 3 * torch.randn(batch, width, device=device)
+    settings = knobs._asdict() | {"generator": torch.Generator(device)}
+
+    def timer(name):
+        sample, calls = load_sampler(name, STAGES, device), 10 if batch == 1 else 1
+
+        def seconds():
+            start = time.perf_counter()
+            for _ in range(calls):
+                sample(logits, **settings)
+            synchronise(device)
+            return time.perf_counter() - start
+
+        return seconds
+
+    return ratio(*alternate(timer(rival), timer(OURS), pairs=9))
+
+
+def _false_alarms():
+    """numpy's multinomial is the perfect sampler. Each run has new rows and a new seed."""
+    failed = 0
+    for seed in range(_RUNS):
+        random = np.random.default_rng(seed)
+        draws, width = random.choice([2000, 50_000, 500_000]), random.choice([5, 50, 5000])
+        failures = []
+        for spread in (0.1, 1, 3, 6):
+            logits = random.normal(0, spread, width).astype(np.float32)
+            p = np.exp(logits.astype(float))
+            judge = Judge(logits, Knobs(), rule_of(OURS), row_count=4)
+            failures += judge.row("", random.multinomial(draws, p / p.sum())).failures
+        failed += bool(failures)
+    figure = "False alarms: four rows of 5 to 5,000 tokens, 2,000 to 500,000 draws"
+    yield Row(figure, "at most 1 in 1,000", f"{failed} in {_RUNS:,} runs", failed <= _RUNS / 1000)

@@ -1,0 +1,49 @@
+import math
+
+import pytest
+import torch
+import transformers
+
+from decodescope.analysis.funnel import funnel, kept_logits
+from decodescope.samplers import Knobs
+
+SAMPLING = {"temperature": 0.8, "top_k": 12, "top_p": 0.8, "min_p": 0.2}
+GRAMMAR = {"format": "regex", "text": "[A-Z0-9]{20}"}
+
+
+def test_each_stage_equals_transformers_under_settings_that_never_ran(run):
+    session = run(grammar=GRAMMAR, sampling=SAMPLING)
+    row = kept_logits(session, 4)
+    logits = torch.tensor(row["logit"].copy())[None]
+    scores = logits.masked_fill(torch.tensor(row["allowed"] == 0), -math.inf)
+    left = {"grammar": scores.isfinite()[0]}
+    scores = transformers.TemperatureLogitsWarper(1.5)(None, scores)
+    for name, warper in (
+        ("top_k", transformers.TopKLogitsWarper(15)),
+        ("top_p", transformers.TopPLogitsWarper(0.9)),
+        ("min_p", transformers.MinPLogitsWarper(0.3)),
+    ):
+        left[name] = (scores := warper(None, scores)).isfinite()[0]
+    found = funnel(session, 4, Knobs(1.5, 15, 0.9, 0.3))
+    assert found.exact and [stage.name for stage in found.stages[1:]] == list(left)
+    for stage in found.stages[1:]:
+        assert stage.tokens == left[stage.name].sum()
+        assert stage.probability == pytest.approx(
+            logits.softmax(-1)[0][left[stage.name]].sum().item(), rel=1e-4
+        )
+    for fate in found.fates:
+        assert fate.removed_by == next((it for it in left if not left[it][fate.token_id]), None)
+        assert fate.final_probability == pytest.approx(
+            scores.softmax(-1)[0, fate.token_id].item(), abs=1e-6
+        )
+
+
+def test_without_full_logits_it_is_close_and_says_so(run):
+    exact, rough = (run(grammar=GRAMMAR, sampling=SAMPLING, keep_logits=it) for it in ([5], []))
+    truth, guess = (funnel(session, 5, Knobs(**SAMPLING)) for session in (exact, rough))
+    assert (truth.exact, guess.exact) == (True, False)
+    assert truth.stages[-1].tokens == exact.probes["kept_count"][5]
+    for sure, near in zip(truth.stages, guess.stages, strict=True):
+        assert abs(near.tokens - sure.tokens) <= 1 and near.probability == pytest.approx(
+            sure.probability, rel=0.15
+        )
