@@ -18,6 +18,7 @@ def rows(device):
     window = Window()
     window.resize(1440, 900)
     window.show()
+    window.draw()
     window.form.fill(spec)
 
     def in_window():

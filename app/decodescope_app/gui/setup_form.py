@@ -207,9 +207,12 @@ class SetupForm(QWidget):
         layout.addSpacing(4)
         layout.addWidget(label("Decoding", "title"))
         layout.addLayout(_fields(numbers | {"Stop strings": self.stop} | running))
-        layout.addLayout(
-            _fields({"Sampler": self.sampler, "Order": self.order, "Keep logits": self.keep_logits})
+        samplers = _fields(
+            {"Sampler": self.sampler, "Order": self.order, "Keep logits": self.keep_logits}
         )
+        for column, share in enumerate((6, 5, 3)):
+            samplers.setColumnStretch(column, share)
+        layout.addLayout(samplers)
 
 
 def _example(name: str) -> RunSpec:

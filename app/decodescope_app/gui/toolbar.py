@@ -1,6 +1,5 @@
 """The window's actions, and the replay controls."""
 
-import qtawesome
 from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QComboBox, QSlider, QToolBar, QToolButton
@@ -57,12 +56,12 @@ class Toolbar(QToolBar):
         self.slider.valueChanged.connect(playhead.seek)
         self.speed.currentIndexChanged.connect(self._set_speed)
         playhead.changed.connect(self._follow_playhead)
+        self._follow_playhead()
 
     def set_theme(self, theme: Theme) -> None:
         self._theme = theme
         for action in self._icons:
             self._draw_icon(action)
-        self._follow_playhead()
 
     def set_running(self, running: bool) -> None:
         self.run.setEnabled(not running)
@@ -86,6 +85,9 @@ class Toolbar(QToolBar):
         return button
 
     def _draw_icon(self, action: QAction) -> None:
+        # Slow to import, and not needed for the first paint.
+        import qtawesome
+
         colour = self._theme.surface if action is self.run else self._theme.text
         action.setIcon(qtawesome.icon(f"mdi6.{self._icons[action]}", color=colour))
 

@@ -88,6 +88,7 @@ class Window(QMainWindow):
     def dashboard(self) -> "Dashboard":
         from decodescope_app.gui.dashboard import Dashboard
 
+        self.toolbar.set_theme(self._theme)
         dashboard = Dashboard(self._theme, self.playhead)
         dashboard.engines.start.clicked.connect(self.compare_engines)
         dashboard.engines.show_comparison(self.comparison)
@@ -193,7 +194,6 @@ class Window(QMainWindow):
         self._theme = theme
         QApplication.setPalette(palette(theme))
         self.setStyleSheet(style_sheet(theme))
-        self.toolbar.set_theme(theme)
 
     def _switch_theme(self) -> None:
         self._settings.setValue("dark", self._theme is LIGHT)

@@ -75,6 +75,8 @@ class Judge:
         everywhere = np.zeros(len(counts))
         everywhere[self.valid] = each
         errors = counts / draws - everywhere
+        # As in the TVD, open tokens have an error only together.
+        errors[self.valid[self._sure :]] = 0
         well_known = everywhere * draws >= _LEAST_FOR_RELATIVE
         strays = np.setdiff1d(np.flatnonzero(counts), self.valid) if outside else self.valid[:0]
 

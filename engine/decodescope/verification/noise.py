@@ -47,7 +47,7 @@ def band(p: Floats, draws: int, chance: float) -> tuple[Floats, Floats]:
                 np.where(past, low, np.minimum(middle + 1, high)),
                 np.where(past, middle, high),
             )
-        return high / draws
+        return np.asarray(high / draws)
 
     return (
         first_count(lambda count: chance_of_at_most(count, draws, p) >= chance),

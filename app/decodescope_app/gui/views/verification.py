@@ -7,7 +7,7 @@ from decodescope.text import visible
 from decodescope.verification.results import Verification, VerifySpec
 from decodescope.verification.text import ROW_COLUMNS, describe_verification, spell_row
 from decodescope_app.gui.table import Table
-from decodescope_app.gui.theme import Theme
+from decodescope_app.gui.theme import STAGE_COLOURS, Theme
 from decodescope_app.gui.views.verification_plots import Shown, verification_plots
 from decodescope_app.gui.widgets import Card, explained, label, shrinkable, split
 
@@ -37,6 +37,8 @@ class VerificationView(QWidget):
         self.draws.setFixedWidth(90)
         self.facts = shrinkable(label(_HINT, "card", wrap=True))
         self.facts.setMargin(7)
+        self.verdict = label(look="figure")
+        self._colours = {"pass": STAGE_COLOURS["sampling"], "fail": theme.error}
         self.rows = Table(ROW_COLUMNS, selectable=True)
         self.plots = verification_plots(theme)
         rows = Card("Rows", "Failed rows come first. Click one to plot it.")
@@ -47,9 +49,10 @@ class VerificationView(QWidget):
         for widget in (self.start, self.source, self.draws, label("draws")):
             controls.addWidget(widget)
         controls.addStretch()
+        controls.addWidget(self.verdict)
         across = Qt.Orientation.Horizontal
-        top = split(across, {self.plots[0]: 1400, self.plots[2]: 1000})
-        bottom = split(across, {rows: 1400, self.plots[1]: 1000})
+        top = split(across, {self.plots[0]: 2000, self.plots[2]: 1000})
+        bottom = split(across, {rows: 2000, self.plots[1]: 1000})
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addLayout(controls)
@@ -61,6 +64,9 @@ class VerificationView(QWidget):
         self.rows.clear()
         self.rows.setHeaderHidden(not (verification and verification.rows))
         if verification:
+            self.verdict.setText(verification.verdict.capitalize())
+            colour = self._colours.get(verification.verdict, STAGE_COLOURS["mask_apply"])
+            self.verdict.setStyleSheet(f"color: {colour}; padding-right: 8px")
             facts = describe_verification(verification).items()
             self.facts.setText("\n".join(visible(f"{name}: {value}") for name, value in facts))
             listed = sorted(enumerate(verification.rows), key=lambda each: not each[1].failures)

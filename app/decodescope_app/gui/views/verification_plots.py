@@ -126,7 +126,9 @@ class ProgressPlot(VerificationPlot):
         self.limit.setData(draws, limits)
         self.line.setData(draws, distances)
         x_range = (draws[0] - 0.1, draws[-1] + 0.1)
-        self.view.setRange(xRange=x_range, yRange=(min(distances.min(), -2), 0), padding=0.04)
+        self.view.setRange(
+            xRange=x_range, yRange=(min(distances.min(), limits.min()), 0), padding=0.04
+        )
         self.set_legend([(self.theme.muted, "Limit"), (_EXPECTED, "TVD")])
         return None
 

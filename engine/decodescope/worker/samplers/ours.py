@@ -1,7 +1,7 @@
 """Our sampler: no sort of a whole vocabulary, and no wait for the device."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ _TINY = torch.finfo(torch.float32).tiny
 # Up to this width a sort is quicker than counting into 2^15 buckets.
 _NARROW = 2048
 _BUCKET_BITS = 15
+_CACHED_VALUES = 2**18
 
 
 class Distribution(NamedTuple):
@@ -30,6 +31,9 @@ class Distribution(NamedTuple):
 
     def pick(self, uniforms: Tensor) -> Tensor:
         """By inverse CDF, one uniform a row. `multinomial` aborts a CUDA context on NaN."""
+        if self.ids is None and (rows := _rows_at_once(self.probabilities)):
+            parts = zip(self.probabilities.split(rows), uniforms.split(rows), strict=True)
+            return torch.cat([Distribution(part).pick(own) for part, own in parts])
         cumulative = _wide(self.probabilities).cumsum(-1)
         totals = cumulative[:, -1:]
         places = torch.searchsorted(cumulative, uniforms[:, None] * totals, right=True)
@@ -54,6 +58,9 @@ def distribution(logits: Tensor, knobs: Knobs, order: tuple[str, ...]) -> Distri
     # Only top-p changes what top-k would keep, so top-k goes first where it can.
     if knobs.top_p == 1 or order.index("top_k") < order.index("top_p"):
         order = ("top_k", *(stage for stage in order if stage != "top_k"))
+    if not 0 < knobs.top_k < width and (rows := _rows_at_once(logits)):
+        parts = (distribution(part, knobs, order).probabilities for part in logits.split(rows))
+        return Distribution(torch.cat(list(parts)))
     for stage in order:
         if stage == "top_k" and 0 < knobs.top_k < width:
             best = top_indices(logits, knobs.top_k)
@@ -70,6 +77,12 @@ def distribution(logits: Tensor, knobs: Knobs, order: tuple[str, ...]) -> Distri
             cut = _past_the_nucleus if ids is None else _past_the_sorted_nucleus
             logits = logits.masked_fill(cut(logits.softmax(-1), knobs.top_p), -math.inf)
     return Distribution(logits.softmax(-1), ids)
+
+
+def _rows_at_once(values: Tensor) -> int | None:
+    """Where a CPU should take a wide batch in parts, so that each pass stays in its cache."""
+    rows = max(1, _CACHED_VALUES // values.shape[-1])
+    return rows if values.is_cpu and values.shape[-1] > _NARROW and len(values) > rows else None
 
 
 def _past_the_sorted_nucleus(probabilities: Tensor, top_p: float) -> Tensor:
@@ -106,6 +119,11 @@ def sample(
 ) -> Tensor:
     if knobs.temperature == 0:
         return greedy(logits)
-    # Two float32 draws, as MPS has no float64, and one alone would never reach the rarest tokens.
-    parts = _wide(torch.rand(2, len(logits), generator=generator, device=logits.device))
-    return distribution(logits, knobs, order).pick(parts[0] + parts[1] * 2.0**-24)
+    options: dict[str, Any] = {"generator": generator, "device": logits.device}
+    if logits.is_mps:
+        # One float32 draw alone would never reach the rarest tokens.
+        parts = _wide(torch.rand(2, len(logits), **options))
+        uniforms = parts[0] + parts[1] * 2.0**-24
+    else:
+        uniforms = torch.rand(len(logits), dtype=torch.float64, **options)
+    return distribution(logits, knobs, order).pick(uniforms)
