@@ -17,7 +17,7 @@ def rows(device):
         for count in (_SHORT, _LONG)
     )
     with Engine() as engine:
-        sides = alternate(lambda: record(engine, long), lambda: record(engine, short), pairs=8)
+        sides = alternate(lambda: record(engine, long), lambda: record(engine, short), pairs=6)
     figure = f"At {_LONG:,} tokens against {_SHORT}"
     for name, measure in (
         ("a step but for its forward pass", _own_ms),

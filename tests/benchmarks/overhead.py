@@ -79,8 +79,9 @@ def rows(device):
         yield from _case(device, LARGE, 1, "full", pairs=10)
         yield from _case(device, LARGE, 32, "full", pairs=6)
     else:
-        yield from _case(device, SMALL, 1, "full", pairs=120)
-        yield from _case(device, SMALL, 32, "timing", pairs=12, prompt="Once", max_tokens=7)
+        yield from _case(device, SMALL, 1, "full", pairs=30, max_tokens=40)
+        yield from _case(device, SMALL, 1, "timing", pairs=30)
+        yield from _case(device, SMALL, 32, "timing", pairs=8, prompt="Once", max_tokens=7)
 
 
 def _case(device, shape, batch_size, detail, pairs, **changes):

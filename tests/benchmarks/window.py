@@ -13,7 +13,7 @@ from decodescope_app.qt import application
 
 def rows(device):
     os.environ["DECODESCOPE_HOME"] = str(SCRATCH)
-    spec = spec_for(device, max_tokens=40 if device == "cpu" else 1000)
+    spec = spec_for(device, max_tokens=100 if device == "cpu" else 1000)
     application(headless=False)
     window = Window()
     window.resize(1440, 900)
@@ -28,7 +28,7 @@ def rows(device):
         return decode_steps(window.playhead.session)
 
     shown, headless = alternate(
-        in_window, lambda: decode_steps(record(window.live.engine, spec)), pairs=40
+        in_window, lambda: decode_steps(record(window.live.engine, spec)), pairs=16
     )
     window.close()
     for stage in (*TIMED_STAGES, "total"):

@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from typer import Exit
 
+from decodescope import samplers
 from decodescope.client import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.grammar_engines import ENGINES, why_missing
@@ -25,6 +26,9 @@ def doctor() -> None:
     except DecodescopeError as error:
         problems["Engine"] = str(error)
     facts |= {name: missing for name in ENGINES if (missing := why_missing(name))}
+    facts |= {
+        name: missing for name in samplers.SAMPLERS if (missing := samplers.why_missing(name))
+    }
     facts |= {name: version(name) for name in ("h5py", "PySide6-Essentials", "pyqtgraph")}
     try:
         check_qt()

@@ -14,9 +14,8 @@ from decodescope_app.gui.run_thread import RunThread, Work
 
 _QUICKEST_MS = 100
 _SLOWEST_MS = 1500
-# The share of one core that drawing gets: with a core to itself, and when it takes the model's.
-_FREE_SHARE = 0.3
-_CROWDED_SHARE = 0.02
+# The share of one core that drawing gets, where it has one to itself.
+_DRAWING_SHARE = 0.3
 
 
 class LiveRun(QObject):
@@ -66,8 +65,11 @@ class LiveRun(QObject):
         assert self._thread
         shown, self._shown = self._shown, self._thread.session
         earlier, self._cpu_seconds = self._cpu_seconds, time.thread_time()
-        affordable_ms = round((self._cpu_seconds - earlier) * 1000 / _drawing_share(self._shown))
-        self._timer.setInterval(min(max(_QUICKEST_MS, affordable_ms), _SLOWEST_MS))
+        affordable_ms = round((self._cpu_seconds - earlier) * 1000 / _DRAWING_SHARE)
+        crowded = self._shown and _uses_every_core(self._shown)
+        self._timer.setInterval(
+            _SLOWEST_MS if crowded else min(max(_QUICKEST_MS, affordable_ms), _SLOWEST_MS)
+        )
         if shown is None and self._shown:
             self.began.emit(self._shown, self._path)
         elif self._shown is not shown:
@@ -88,9 +90,6 @@ class LiveRun(QObject):
         self.ended.emit(thread.error or "")
 
 
-def _drawing_share(latest: Session | None) -> float:
-    if latest is None:
-        return _FREE_SHARE
-    hardware = latest.info.hardware
-    busy_cores = hardware.cpu_threads if latest.info.model.device == "cpu" else 1
-    return _FREE_SHARE if busy_cores < hardware.cpu_cores else _CROWDED_SHARE
+def _uses_every_core(session: Session) -> bool:
+    hardware = session.info.hardware
+    return (hardware.cpu_threads if session.info.model.device == "cpu" else 1) >= hardware.cpu_cores

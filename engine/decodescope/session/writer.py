@@ -85,14 +85,22 @@ class SessionWriter:
     def _append(self, rows: Rows) -> None:
         for table, new in rows.items():
             start = int(self._committed[table][0])
-            self._tables[table].resize(start + len(new), axis=0)
-            self._tables[table][start:] = new
+            self._tables[table].id.set_extent((start + len(new),))
+            _write_at(self._tables[table], start, new)
             self._committed[table] += len(new)
         self._file.flush()
         self._digest.add(rows)
         self._committed["sha256"] = np.frombuffer(self._digest.value(), np.uint8)
-        self._commit_record[:] = self._committed
+        _write_at(self._commit_record, 0, self._committed)
         self._file.flush()
+
+
+def _write_at(dataset: h5py.Dataset, start: int, rows: Table) -> None:
+    """h5py's slicing works out the record's type anew each time, on a core that the model needs."""
+    target = dataset.id.get_space()
+    target.select_hyperslab((start,), rows.shape)
+    source = h5py.h5s.create_simple(rows.shape)
+    dataset.id.write(source, target, np.ascontiguousarray(rows), mtype=dataset.id.get_type())
 
 
 def _json_rows(facts: BaseModel) -> Table:

@@ -12,7 +12,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.spec import RunSpec
 from decodescope.worker.runtimes import gguf_file, random_weights
 from decodescope.worker.runtimes.model import Model
-from decodescope.worker.runtimes.progress import Report, progress_bar_class
+from decodescope.worker.runtimes.progress import Report, reported_bars
 from decodescope.worker.runtimes.sources import explained, load_tokenizer, locate, no_tokenizer
 from decodescope.worker.vocabulary import Vocabulary
 
@@ -36,9 +36,7 @@ def load_model(spec: RunSpec, device: torch.device, report: Report) -> Model:
         notes += (plan.note,)
         report(label, None)
 
-    bar = progress_bar_class(label, report)
-    transformers.logging.set_tqdm_hook(lambda _, args, kwargs: bar(*args, **kwargs))
-    with explained(spec):
+    with explained(spec), reported_bars(label, report) as bar:
         if spec.random_weights:
             module = random_weights.random_model(source, dtype, device)
         else:

@@ -1,7 +1,8 @@
 """Turns the libraries' terminal progress bars into progress messages."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -11,7 +12,20 @@ from decodescope.text import size
 Report = Callable[[str, float | None], None]
 
 
-def progress_bar_class(label: str, report: Report) -> type[Any]:
+@contextmanager
+def reported_bars(label: str, report: Report) -> Iterator[type[Any]]:
+    """Takes over transformers' own bars, and gives the class to pass on for the hub's."""
+    import transformers
+
+    bar = _bar_class(label, report)
+    earlier = transformers.logging.set_tqdm_hook(lambda _, args, kwargs: bar(*args, **kwargs))
+    try:
+        yield bar
+    finally:
+        transformers.logging.set_tqdm_hook(earlier)
+
+
+def _bar_class(label: str, report: Report) -> type[Any]:
     class ReportingBar(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, **options: Any) -> None:
             options.pop("name", None)
