@@ -1,6 +1,7 @@
 """Whether time shows up in the stage that spent it."""
 
 import time
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -17,7 +18,6 @@ from decodescope.worker.runner import Runner
 from decodescope.worker.sampler import Sampler
 from in_process import run_here
 
-_DELAY_MS = 10
 _STAGE_CODE = {
     "forward": (Batch, "forward"),
     "grammar_mask": (Masks, "compute"),
@@ -31,10 +31,13 @@ _STAGE_CODE = {
 def rows(device):
     # A real model's forward pass varies from step to step by more than the error looked for.
     folder = tiny.save(SCRATCH / "tiny")
-    runner, spec = Runner(), spec_for(device, model=folder, random_weights=False, max_tokens=201)
-    on_host = max(_misplaced(runner, spec, it, _spin, _DELAY_MS) for it in _STAGE_CODE)
-    figure = "A delay planted in each stage in turn, on the {}: the worst error"
-    yield Row(figure.format("host"), "within 5%", f"{on_host:.1%}", on_host <= 0.05)
+    runner, spec = Runner(), spec_for(device, model=folder, random_weights=False, max_tokens=121)
+    figure = "A delay {} planted in each stage in turn: the worst error in any stage"
+    for length in (10, 50):
+        worst = max(
+            _misplaced(runner, spec, it, partial(_spin, length), length) for it in _STAGE_CODE
+        )
+        yield Row(figure.format(f"of {length} ms"), "within 5%", f"{worst:.1%}", worst <= 0.05)
     if device == "cuda":
         cycles = 100_000_000
         length = _device_ms(lambda: torch.cuda._sleep(cycles))
@@ -43,13 +46,16 @@ def rows(device):
             for stage in DEVICE_STAGES
         )
         yield Row(
-            figure.format("device"), "within 5%", f"{(worst := max(errors)):.1%}", worst <= 0.05
+            figure.format("on the device"),
+            "within 5%",
+            f"{(worst := max(errors)):.1%}",
+            worst <= 0.05,
         )
         yield _against_the_profiler(runner, spec_for(device, LARGE))
 
 
-def _spin():
-    end = time.perf_counter() + _DELAY_MS / 1000
+def _spin(length_ms):
+    end = time.perf_counter() + length_ms / 1000
     while time.perf_counter() < end:
         pass
 
@@ -71,7 +77,7 @@ def _misplaced(runner, spec, stage, delay, length_ms):
     errors = []
     for each in STAGE_LABELS:
         times = stage_times(steps, each)
-        if each == stage and delay is _spin and spec.device == "cuda":
+        if each == stage and isinstance(delay, partial) and spec.device == "cuda":
             # What the device hides of a host delay shows only on the host's clock.
             times = steps[f"{stage}_wall_ms"]
         gained = np.median(times[slow]) - np.median(times[~slow])
