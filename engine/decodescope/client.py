@@ -80,25 +80,20 @@ class Engine:
             spec = spec.model_copy(update={"model": str(Path(spec.model).absolute())})
         process = self._running_process()
         process.send("run", spec.model_dump(mode="json"))
-        messages = self._messages(process, stop or Event())
+        messages = self._messages(process, stop or Event(), on_update)
         try:
             for message in filter(None, messages):
-                if message.kind == "progress":
-                    on_update(Progress.model_validate(message.body))
-                elif message.kind == "begin":
+                if message.kind == "begin":
                     recording = Recording(RunInfo.model_validate(message.body))
                     recording.append(message.rows)
                     writer = SessionWriter(path, recording.session, overwrite)
                     # The clock starts only now, so making the file does not slow the prefill.
                     process.send("go")
                     return self._record(messages, recording, writer, path, on_update)
-                else:
-                    outcome = Outcome.model_validate(message.body)
         except BaseException:
             self.close()
             raise
-        if outcome.status == "failed":
-            raise DecodescopeError(outcome.message)
+        _raise_if_failed(message)
         return None
 
     def compare(
@@ -112,16 +107,13 @@ class Engine:
         process, result = self._running_process(), None
         process.send("compare", spec.model_dump_json())
         try:
-            for message in filter(None, self._messages(process, stop or Event())):
-                if message.kind == "progress":
-                    on_update(Progress.model_validate(message.body))
-                elif message.kind == "result":
+            for message in filter(None, self._messages(process, stop or Event(), on_update)):
+                if message.kind == "result":
                     result = Comparison.model_validate(message.body)
         except BaseException:
             self.close()
             raise
-        if (outcome := Outcome.model_validate(message.body)).status == "failed":
-            raise DecodescopeError(outcome.message)
+        _raise_if_failed(message)
         return result
 
     def verify(
@@ -144,13 +136,11 @@ class Engine:
         process.send("verify", {"spec": spec.model_dump(), "cases": shapes}, rows)
         found, drawing, heard = None, False, time.monotonic()
         try:
-            for message in self._messages(process, stop or Event()):
+            for message in self._messages(process, stop or Event(), on_update):
                 if message:
                     heard, ending = time.monotonic(), message
                     drawing = {"drawing": True, "judging": False}.get(message.kind, drawing)
                     found = message.body if message.kind == "result" else found
-                    if message.kind == "progress":
-                        on_update(Progress.model_validate(message.body))
                 # A built-in sampler may take minutes to compile its kernels.
                 elif (
                     drawing
@@ -166,8 +156,7 @@ class Engine:
                 raise
             found = {"verdict": "fail", "message": f"The sampler gave no result. {error}"}
             return Verification.model_validate(asked | found)
-        if (outcome := Outcome.model_validate(ending.body)).status == "failed":
-            raise DecodescopeError(outcome.message)
+        _raise_if_failed(ending)
         return found and Verification.model_validate(asked | found)
 
     def _record(
@@ -176,7 +165,7 @@ class Engine:
         recording: Recording,
         writer: SessionWriter,
         path: Path,
-        on_update: Callable[[Progress | Session], None],
+        on_update: Callable[[Session], None],
     ) -> Session:
         outcome = Outcome(status="interrupted")
         next_commit = 0.0
@@ -185,8 +174,6 @@ class Engine:
                 if message and message.kind == "rows":
                     recording.append(message.rows)
                     on_update(recording.session)
-                elif message and message.kind == "progress":
-                    on_update(Progress.model_validate(message.body))
                 elif message and message.kind == "end":
                     outcome = Outcome.model_validate(message.body)
                 if outcome.status == "interrupted" and time.monotonic() >= next_commit:
@@ -202,7 +189,9 @@ class Engine:
         on_update(session)
         return session
 
-    def _messages(self, process: EngineProcess, stop: Event) -> Iterator[Message | None]:
+    def _messages(
+        self, process: EngineProcess, stop: Event, on_progress: Callable[[Progress], None]
+    ) -> Iterator[Message | None]:
         """One run's messages up to its "end", with None now and then while there are none."""
         deadline, broken = None, False
         while True:
@@ -211,6 +200,8 @@ class Engine:
                 deadline = time.monotonic() + STOP_GRACE_SECONDS
             message = process.receive(_POLL_SECONDS)
             ended = message is not None and message.kind == "end"
+            if message and message.kind == "progress":
+                on_progress(Progress.model_validate(message.body))
             if message and message.kind == "broken":
                 message, broken = None, True
             if deadline is not None and message and message.kind == "judging":
@@ -231,3 +222,8 @@ class Engine:
             self.close()
             self._process = EngineProcess()
         return self._process
+
+
+def _raise_if_failed(end: Message) -> None:
+    if (outcome := Outcome.model_validate(end.body)).status == "failed":
+        raise DecodescopeError(outcome.message)

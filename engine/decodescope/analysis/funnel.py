@@ -56,11 +56,8 @@ def sampler_input(session: Session, index: int, row: Table) -> Floats:
     """A kept row as the sampler's stages got it: masked, and with the repetition penalty."""
     logits = np.where(row["allowed"], row["logit"].astype(float), -np.inf)
     request = session.tokens["request"][index]
-    start, length = session.requests[request][["prompt_start", "prompt_length"]].tolist()
     earlier = (own := token_indices(session, request))[own < index]
-    seen = np.union1d(
-        session.tables["prompts"]["id"][start : start + length], session.tokens["id"][earlier]
-    )
+    seen = np.union1d(session.prompt_ids(request), session.tokens["id"][earlier])
     penalty = session.info.spec.sampling.repetition_penalty
     logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
     return logits

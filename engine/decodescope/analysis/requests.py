@@ -61,15 +61,15 @@ def request_reports(session: Session) -> list[RequestReport]:
     results = {int(result["request"]): result for result in session.tables["results"]}
     times = np.column_stack(latencies(session)).tolist()
     return [
-        _report(session, row, ids[index].tolist(), results.get(index), times[index])
-        for index, row in enumerate(session.requests)
+        _report(session, index, ids[index].tolist(), results.get(index), times[index])
+        for index in range(len(session.requests))
     ]
 
 
 def _report(
-    session: Session, row: Table, token_ids: list[int], result: Table | None, times: list[float]
+    session: Session, index: int, token_ids: list[int], result: Table | None, times: list[float]
 ) -> RequestReport:
-    prompt = session.tables["prompts"]["id"][row["prompt_start"] :][: row["prompt_length"]]
+    row = session.requests[index]
     eos_ids = session.info.model.eos_ids
     text = b"".join(session.piece(token) for token in token_ids if token not in eos_ids)
     finish_reason = valid = problem = None
@@ -89,7 +89,7 @@ def _report(
     )
     return RequestReport(
         seed=int(row["seed"]),
-        prompt_ids=prompt.tolist(),
+        prompt_ids=session.prompt_ids(index).tolist(),
         token_ids=token_ids,
         text=text.decode(errors="replace"),
         finish_reason=finish_reason,

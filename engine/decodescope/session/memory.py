@@ -45,6 +45,10 @@ class Session:
     def vocabulary_size(self) -> int:
         return len(self.tables["vocabulary"])
 
+    def prompt_ids(self, request: int) -> Table:
+        row = self.requests[request]
+        return self.tables["prompts"]["id"][row["prompt_start"] :][: row["prompt_length"]]
+
     def piece(self, token_id: int) -> bytes:
         """The bytes that a token stands for, which may be only part of a character."""
         ends = self.tables["vocabulary"]["end"]

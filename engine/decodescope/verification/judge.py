@@ -78,13 +78,13 @@ class Judge:
         # As in the TVD, open tokens have an error only together.
         errors[self.valid[self._sure :]] = 0
         well_known = everywhere * draws >= _LEAST_FOR_RELATIVE
-        strays = np.setdiff1d(np.flatnonzero(counts), self.valid) if outside else self.valid[:0]
+        strays = self._strays(counts) if outside else self.valid[:0]
 
         def named(first: NDArray[np.intp], chances: NDArray[np.float64]) -> list[Deviation]:
             if not any(failures.values()):
                 return []
             clear = np.argsort(chances)[: np.count_nonzero(chances < 0.001)]
-            tokens = [*first[np.argsort(-counts[first])], *self.valid[clear]][:_NAMED]
+            tokens = [*first, *self.valid[clear]][:_NAMED]
             return [
                 Deviation(token_id=int(it), expected=everywhere[it], observed=counts[it] / draws)
                 for it in tokens
@@ -110,8 +110,7 @@ class Judge:
     def histogram(self, counts: NDArray[Any]) -> Histogram:
         """The likeliest valid tokens, and then the most drawn of those outside."""
         draws, shown = int(counts.sum()), self.valid[:_PLOTTED]
-        strays = np.setdiff1d(np.flatnonzero(counts), self.valid)
-        strays = strays[np.argsort(-counts[strays])[:_NAMED]]
+        strays = self._strays(counts)
         expected = self._each(counts)[:_PLOTTED]
         chance = self._chance / (2 * len(self.valid))
         low, high = noise.band(expected, draws, chance)
@@ -123,6 +122,11 @@ class Judge:
             observed=(counts[[*shown, *strays]] / draws).tolist(),
             **{name: [*values.tolist(), *[0.0] * len(strays)] for name, values in columns.items()},
         )
+
+    def _strays(self, counts: NDArray[Any]) -> NDArray[np.intp]:
+        """The few most drawn of the tokens that are not valid."""
+        strays = np.setdiff1d(np.flatnonzero(counts), self.valid)
+        return np.asarray(strays[np.argsort(-counts[strays])[:_NAMED]])
 
     def _pooled(self, counts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
         """Counts and probabilities of each sure token, and then of the open ones together."""

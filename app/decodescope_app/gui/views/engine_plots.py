@@ -5,12 +5,10 @@ import math
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import ArrayLike
-from PySide6.QtCore import Qt
 
 from decodescope.comparison import Comparison
 from decodescope_app.gui.theme import ENGINE_COLOURS, Theme
 from decodescope_app.gui.views.plot import Axis, PlotCard, Spelling, spell_count, spell_time
-from decodescope_app.gui.widgets import Choice
 
 
 class EnginePlot(PlotCard[Comparison]):
@@ -47,7 +45,6 @@ class MaskTimePlot(EnginePlot):
         super().__init__(
             "Mask time by token", "Several texts follow each other.", theme, spell_count
         )
-        self.legend.setAlignment(Qt.AlignmentFlag.AlignLeft)
 
     def draw(self, comparison: Comparison) -> str | None:
         starts = np.cumsum([0, *(len(text.tokens) + 1 for text in comparison.texts)])
@@ -75,15 +72,13 @@ class ScalingPlot(EnginePlot):
             lambda power: spell_count(10**power),
         )
         costs = {"mask_us": "Mask", "fork_us": "Copy"}
-        self.subject = Choice(
+        self.subject = self.add_subjects(
             {
                 f"{cost} {axis}": f"{title} by {axis} size"
                 for axis in ("vocabulary", "grammar")
                 for cost, title in costs.items()
             }
         )
-        self.subject.changed.connect(self.redraw)
-        self.end_heading_with(self.subject)
 
     def draw(self, comparison: Comparison) -> str | None:
         cost, axis = self.subject.value.split()

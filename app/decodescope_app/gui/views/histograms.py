@@ -13,7 +13,6 @@ from decodescope.text import duration
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import GRAMMAR_COLOUR, STAGE_COLOURS, Theme
 from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_power, spell_time
-from decodescope_app.gui.widgets import Choice
 
 _BINS = 40
 _MODEL_COLOUR = STAGE_COLOURS["unaccounted"]
@@ -28,9 +27,7 @@ class Histogram(PlotCard[Frame]):
         y = Axis("left", theme, lambda power: spell_count(10**power), finest=1)
         super().__init__(title, f"{explanation} Counts are on a log scale.", theme, x, y)
         y.setWidth(44)
-        self.subject = Choice(subjects)
-        self.subject.changed.connect(self.redraw)
-        self.end_heading_with(self.subject)
+        self.subject = self.add_subjects(subjects)
         self.body.insertWidget(1, self.legend)
 
     def set_bars(

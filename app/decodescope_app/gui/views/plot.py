@@ -10,7 +10,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QStackedLayout
 
 from decodescope_app.gui.theme import Theme, small_font
-from decodescope_app.gui.widgets import Card, label, shrinkable
+from decodescope_app.gui.widgets import Card, Choice, label, shrinkable
 
 D = TypeVar("D")
 Spelling = Callable[[float], str]
@@ -105,6 +105,13 @@ class PlotCard(Card, Generic[D]):
     def draw(self, frame: D, /) -> str | None:
         """Fill the plot, or return what to say in its place."""
         raise NotImplementedError
+
+    def add_subjects(self, subjects: dict[str, str]) -> Choice:
+        """A list in the heading, of what the plot can show."""
+        choice = Choice(subjects)
+        choice.changed.connect(self.redraw)
+        self.end_heading_with(choice)
+        return choice
 
     def add_bars(self, colour: Any) -> pg.BarGraphItem:
         bars = pg.BarGraphItem(x0=[], x1=[], y0=[], y1=[], brush=colour, pen=pg.mkPen(None))

@@ -8,7 +8,6 @@ import pyqtgraph as pg
 from decodescope.verification.results import RowResult, Verification
 from decodescope_app.gui.theme import STAGE_COLOURS, Theme, tint
 from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_power
-from decodescope_app.gui.widgets import Choice
 
 _GOOD, _BAD = STAGE_COLOURS["sampling"], STAGE_COLOURS["grammar_mask"]
 _EXPECTED = STAGE_COLOURS["forward"]
@@ -45,9 +44,7 @@ class FrequencyPlot(VerificationPlot):
         self.bars = self.add_bars(tint(_EXPECTED, 0.55))
         self.band = self.add_bars(tint(theme.muted, 0.4))
         self.points = self.add_points()
-        self.subject = Choice({"frequency": "Frequency", "difference": "Difference"})
-        self.subject.changed.connect(self.redraw)
-        self.end_heading_with(self.subject)
+        self.subject = self.add_subjects({"frequency": "Frequency", "difference": "Difference"})
 
     def draw(self, shown: Shown) -> str | None:
         if not (histogram := shown.row.histogram):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import transformers
 from tqdm import tqdm
 
 from decodescope.text import size
@@ -15,8 +16,6 @@ Report = Callable[[str, float | None], None]
 @contextmanager
 def reported_bars(label: str, report: Report) -> Iterator[type[Any]]:
     """Takes over transformers' own bars, and gives the class to pass on for the hub's."""
-    import transformers
-
     bar = _bar_class(label, report)
     earlier = transformers.logging.set_tqdm_hook(lambda _, args, kwargs: bar(*args, **kwargs))
     try:
