@@ -1,5 +1,8 @@
 import itertools
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +11,7 @@ import tiny
 from decodescope.client import Engine
 from decodescope.grammar_engines import ENGINES, why_missing
 from decodescope.spec import make_spec
+from decodescope_app.gui.window import Window
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 
@@ -60,3 +64,41 @@ def tiny_spec(tiny_model):
 def run(engine, tiny_spec, tmp_path):
     paths = (tmp_path / f"{number}.h5" for number in itertools.count())
     return lambda **settings: engine.run(tiny_spec(**settings), next(paths))
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the installed command, with no display."""
+    command = Path(sys.executable).with_name("decodescope")
+    hidden = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+    env = {name: value for name, value in os.environ.items() if name not in hidden}
+    return lambda *words: subprocess.run(
+        [command, *map(str, words)], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+
+
+@pytest.fixture
+def new_window(qtbot):
+    def make():
+        window = Window()
+        qtbot.addWidget(window)
+        window.resize(1280, 720)
+        window.show()
+        qtbot.waitExposed(window)
+        return window
+
+    return make
+
+
+@pytest.fixture
+def window(new_window):
+    return new_window()
+
+
+@pytest.fixture
+def live_window(window, engine, tiny_spec):
+    """Set up for a run that outlasts the test, on the shared engine."""
+    own, window.live.engine = window.live.engine, engine
+    window.form.fill(tiny_spec(grammar={"format": "regex", "text": "[a-z]{8000}"}, max_tokens=8000))
+    yield window
+    window.live.engine = own

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from decodescope.info import Hardware, ModelInfo, Outcome, RunInfo, SetupTimes
-from decodescope.records import DTYPES, GRAMMAR_STAGES, make_rows
+from decodescope.records import DTYPES, GRAMMAR_STAGES, WIDE_TABLES, make_rows, rows_by_request
 from decodescope.session.memory import Session
 from decodescope.session.writer import SessionWriter
 from decodescope.spec import Grammar, RunSpec
@@ -41,7 +41,9 @@ def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms
     tables["vocabulary"] = make_rows("vocabulary", len(lengths), end=np.cumsum(lengths))
     tables["vocabulary_bytes"] = make_rows("vocabulary_bytes", len(data), byte=data)
     tables["requests"] = np.zeros(1, DTYPES["requests"])
-    tables["requests"]["compile_ms"] = 0 if grammar else np.nan
+    tables["requests"]["reference_length"] = -1
+    tables["starts"] = np.zeros(len(ends[:1]), DTYPES["starts"])
+    tables["probes"]["wanted_id"] = -1
     if finish:
         length = sum(len(piece) for piece in pieces if piece != EOS)
         tables["results"] = make_rows(
@@ -50,10 +52,15 @@ def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms
             step=len(ends) - 1,
             finish_reason=finish,
             text_length=length,
+            first_id=tokens["id"][0] if pieces else -1,
+            token_count=len(pieces),
             valid=-1,
             problem=b"",
         )
-    return Session(_info(grammar), tables, Outcome(status="finished" if finish else "stopped"))
+    wide = {name: tables.pop(name) for name in WIDE_TABLES}
+    return Session(
+        _info(grammar), tables, wide, Outcome(status="finished" if finish else "stopped")
+    )
 
 
 def save(session, path):
@@ -87,5 +94,47 @@ def _info(grammar):
         ),
         versions={},
         setup=SetupTimes(load_ms=None, runtime_ms=None, grammar_engine_ms=None, warm_up_ms=1),
+        compile_ms=0 if grammar else None,
+        checks=(),
         notes=(),
     )
+
+
+def paper_set(outputs):
+    """Requests that all arrived at 0. Each is its tokens' times, or its (piece, time) pairs."""
+    tokens = sorted(
+        (it[1] if isinstance(it, tuple) else it, request, it[0] if isinstance(it, tuple) else b"a")
+        for request, output in enumerate(outputs)
+        for it in output
+    )
+    times, owners, pieces = map(list, zip(*tokens, strict=True))
+    session = paper_session(pieces, times)
+    tables, rows, count = session.tables, session.tokens, len(outputs)
+    rows["request"] = owners
+    own = rows_by_request(rows, count)
+    firsts = [indices[0] for indices in own if len(indices)]
+    tables["requests"] = tables["requests"].repeat(count)
+    tables["starts"] = np.sort(
+        make_rows(
+            "starts",
+            len(firsts),
+            request=rows["request"][firsts],
+            step=rows["step"][firsts],
+            arrival_ms=0,
+        ),
+        order="step",
+    )
+    results = make_rows(
+        "results",
+        count,
+        request=range(count),
+        step=[rows["step"][it[-1]] if len(it) else -1 for it in own],
+        finish_reason=["eos" if len(it) else "error" for it in own],
+        text_length=[np.count_nonzero(rows["id"][it]) for it in own],
+        first_id=[rows["id"][it[0]] if len(it) else -1 for it in own],
+        token_count=list(map(len, own)),
+        valid=-1,
+        problem=b"",
+    )
+    tables["results"] = np.sort(results, order="step")
+    return session

@@ -56,7 +56,11 @@ def test_tpot_counts_tokens(times, tpot):
 def test_eos_alone_has_no_tpot_and_is_flagged():
     data = json.loads(json.dumps(report(paper_session([EOS])), allow_nan=False))
     (request,) = data["requests"]
-    assert (request["tpot_ms"], request["text"], request["flags"]) == (None, "", ["empty"])
+    assert (request["tpot_ms"], request["text"], request["flags"]) == (
+        None,
+        "",
+        ["empty", "no_tpot"],
+    )
     assert set(data["stages"]["sampling"].values()) == {None}
     assert data["summary"]["tokens_per_second"] is None
     assert [finding["kind"] for finding in data["findings"]] == ["empty"]

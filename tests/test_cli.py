@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import signal
 import subprocess
@@ -16,16 +15,6 @@ from decodescope_app.gui.theme import STAGE_COLOURS
 from paper import EOS, paper_session, save
 
 COMMAND = Path(sys.executable).with_name("decodescope")
-
-
-@pytest.fixture
-def cli(tmp_path):
-    """Runs the installed command, with no display."""
-    hidden = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
-    env = {name: value for name, value in os.environ.items() if name not in hidden}
-    return lambda *words: subprocess.run(
-        [COMMAND, *map(str, words)], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
 
 
 def test_run_report_and_run_again(cli, tiny_model, tmp_path):

@@ -41,8 +41,7 @@ def session():
     session.probes["logprob"] = np.log([1 / 2, 1 / 64, 1 / 64, 1 / 4])
     session.probes["allowed_logprob"] = np.log([1 / 2, 1 / 32, 1, 1 / 4])
     session.probes["allowed_count"] = [1, 5, 9, 1]
-    session.tables["distributions"]["candidate_allowed"][:, 0, 0] = [1, 0, 1, 0]
-    session.tables["distributions"]["candidate_id"][:, 0, 0] = 3
+    session.probes["wanted_id"] = [-1, 3, -1, 3]
     return session
 
 
@@ -69,5 +68,5 @@ def test_nothing_is_claimed_without_the_full_mask(session):
 
 
 def test_the_likeliest_allowed_token_is_never_an_unlucky_draw(session):
-    session.tables["distributions"]["candidate_logprob"][:, 1, 0] = session.probes["logprob"]
+    session.probes["best_allowed_logprob"] = session.probes["logprob"]
     assert distortion(session).odd_by.tolist() == ["", "grammar", "", ""]

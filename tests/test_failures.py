@@ -43,7 +43,6 @@ def after_tokens(count, action):
         ({"sampling": {"top_p": 1.5}}, "top_p is 1.5; it should be less than or equal to 1"),
         ({"sampling": {"temperature": math.nan}}, "temperature is nan"),
         ({"batch_size": 257}, "batch_size is 257"),
-        ({"prompts": ["a", "x" * 5000]}, "Prompt 2 is 5,003 tokens"),
         ({"max_tokens": 0}, "max_tokens is 0"),
         ({"temperature": 0}, "no setting named temperature"),
     ],

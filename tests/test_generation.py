@@ -63,7 +63,7 @@ def test_recorded_facts_equal_a_plain_calculation(run):
     assert re.fullmatch("[a-j]{12}", request.text)
     letters = TOKENIZER.convert_tokens_to_ids([*"abcdefghij", "ca"])
     for index, p in enumerate(model_probabilities(request)[:5]):
-        token, row = session.probes[index], session.tables["distributions"][index]
+        token, row = session.probes[index], session.distribution(index)
         chosen = request.token_ids[index]
         kept = sorted(letters, key=lambda each: -p[each])[:3]
         assert math.exp(token["logprob"]) == pytest.approx(p[chosen], rel=1e-3)
@@ -150,7 +150,7 @@ def test_logits_past_the_vocabulary_are_never_drawn(run, tmp_path, grammar):
 def test_timing_only_leaves_out_the_probe_and_changes_no_token(run):
     full, timing = run(), run(detail="timing")
     assert timing.tokens["id"].tolist() == full.tokens["id"].tolist()
-    assert len(timing.probes) == len(timing.tables["distributions"]) == 0
+    assert len(timing.probes) == len(timing.wide["distributions"]) == 0
 
 
 @pytest.mark.parametrize("runtime", ["static", "eager"])

@@ -2,7 +2,6 @@ import pytest
 
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_grammar, read_run_file
-from decodescope.prompt_files import read_prompts
 from decodescope.spec import MAX_TEXT_LENGTH, make_spec
 
 
@@ -41,25 +40,3 @@ def test_a_bad_run_file_is_named(tmp_path, text):
     (path := tmp_path / "run.yaml").write_text(text)
     with pytest.raises(DecodescopeError, match=r"run\.yaml"):
         read_run_file(path)
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("a.txt", "\ufeffone\r\n\r\n two\u2028\n"),
-        ("a.JSONL", '"one"\n\n{"Prompt": " two\u2028", "id": 2}\n'),
-        ("a.json", '["one", {"prompt": " two\u2028"}]'),
-    ],
-)
-def test_a_set_of_prompts(tmp_path, name, text):
-    (tmp_path / name).write_bytes(text.encode())
-    assert read_prompts(tmp_path / name) == ["one", " two\u2028"]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"), [("\n", "no prompts"), ('"a"\n\n{', "Line 3"), ('{"a": "b"}', "Line 1")]
-)
-def test_a_bad_prompt_is_named_by_its_line(tmp_path, text, message):
-    (tmp_path / "a.jsonl").write_text(text)
-    with pytest.raises(DecodescopeError, match=message):
-        read_prompts(tmp_path / "a.jsonl")

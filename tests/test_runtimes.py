@@ -9,12 +9,12 @@ import torch
 import transformers
 
 import tiny
+from decodescope.worker.prompts.token_table import TokenTable
 from decodescope.worker.runtimes.choice import choose_runtime
 from decodescope.worker.runtimes.eager import EagerRuntime
 from decodescope.worker.runtimes.model import Model
 from decodescope.worker.runtimes.slot_cache import SlotCache
 from decodescope.worker.runtimes.static import StaticRuntime
-from decodescope.worker.vocabulary import Vocabulary
 from in_process import run_here, uncached_logits
 
 SLOTS, CAPACITY = 5, 300
@@ -38,7 +38,7 @@ def make(family="llama", device="cpu"):
     config_class, changes = (STATIC | EAGER_ONLY)[family]
     module = tiny.make_model(config_class, **changes).to(device)
     tokenizer = tiny.make_tokenizer()
-    return Model(module, tokenizer, Vocabulary.of(tokenizer, (tiny.EOS,)), None)
+    return Model(module, tokenizer, TokenTable.of_tokenizer(tokenizer, tiny.EOS), None)
 
 
 def choose(model, wanted="auto"):
@@ -161,7 +161,7 @@ def test_a_model_spread_over_two_gpus(tiny_model):
     first = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], 0)
     places = first | dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], 1)
     module = transformers.AutoModelForCausalLM.from_pretrained(tiny_model, device_map=places)
-    model = Model(module, tiny.make_tokenizer(), make().vocabulary, None)
+    model = Model(module, tiny.make_tokenizer(), make().table, None)
     runtime, notes = choose(model)
     assert runtime.name == "static cache" and "2 GPUs" in notes[0]
     exercise(runtime, model)

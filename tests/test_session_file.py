@@ -21,7 +21,8 @@ def path(tmp_path):
 
 
 def contents(session):
-    return session.info, session.outcome, {k: rows.tobytes() for k, rows in session.tables.items()}
+    tables = {name: rows[:].tobytes() for name, rows in (session.tables | session.wide).items()}
+    return session.info, session.outcome, tables
 
 
 def test_a_run_reads_back_exactly_and_h5py_alone_reads_it(run, tmp_path):

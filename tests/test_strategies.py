@@ -13,6 +13,7 @@ from decodescope.analysis.strategy import strategy_report
 from decodescope.records import Check
 from decodescope.spec import RunSpec, Sampling
 from decodescope.worker.grammars.masks import Masks
+from decodescope.worker.prompts.encoding import Encoded
 from decodescope.worker.request import Request
 from decodescope.worker.sampler import Sampler
 from decodescope.worker.strategies import Revisit, make_strategy
@@ -45,7 +46,9 @@ class Forbids:
 def set_up(name, probabilities, forbidden, **sampling):
     vocabulary = Vocabulary([b"x"] * len(probabilities), frozenset(), ())
     matcher, spec = Forbids(forbidden, len(vocabulary)), RunSpec(sampling=Sampling(**sampling))
-    requests = [Request(n, spec, [0], vocabulary, None, matcher) for n in range(DRAWS)]
+    requests = [
+        Request(n, spec, Encoded(np.zeros(1, int)), vocabulary, None, matcher) for n in range(DRAWS)
+    ]
     masks = Masks(matcher, vocabulary, DRAWS, torch.device("cpu"))
     logits = torch.tensor(probabilities).log().expand(DRAWS, -1)
     return (
@@ -70,7 +73,8 @@ def test_each_draws_from_the_distribution_on_paper(name, forbidden, expected, mi
     counts = strategy(logits, requests, CLOCK).tokens.bincount(minlength=4).tolist()
     for count, p in zip([*counts, matcher.masks], [*expected, miss_rate], strict=True):
         assert abs(count - DRAWS * p) <= 5 * math.sqrt(DRAWS * p * (1 - p))
-    later = Revisit(strategy, [[2]])(logits[:1], requests[:1], CLOCK)
+    requests[0].prompt = requests[0].prompt._replace(forced=np.array([2]))
+    later = Revisit(strategy)(logits[:1], requests[:1], CLOCK)
     assert later.draw.distribution.probabilities[0].tolist() == pytest.approx(expected, abs=1e-6)
     assert later.shift.item() == pytest.approx(shift, abs=1e-6)
 

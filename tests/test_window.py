@@ -10,38 +10,10 @@ from PySide6.QtWidgets import QLabel
 from decodescope.analysis.places import token_places
 from decodescope.analysis.requests import request_reports
 from decodescope.session.reader import read_session
-from decodescope_app.gui.window import Window
 from paper import EOS, paper_session, save
 
 LEFT = Qt.MouseButton.LeftButton
 PATIENCE_MS = 120_000
-
-
-@pytest.fixture
-def new_window(qtbot):
-    def make():
-        window = Window()
-        qtbot.addWidget(window)
-        window.resize(1280, 720)
-        window.show()
-        qtbot.waitExposed(window)
-        return window
-
-    return make
-
-
-@pytest.fixture
-def window(new_window):
-    return new_window()
-
-
-@pytest.fixture
-def live_window(window, engine, tiny_spec):
-    """Set up for a run that outlasts the test, on the shared engine."""
-    own, window.live.engine = window.live.engine, engine
-    window.form.fill(tiny_spec(grammar={"format": "regex", "text": "[a-z]{8000}"}, max_tokens=8000))
-    yield window
-    window.live.engine = own
 
 
 def press(qtbot, window, action):
@@ -86,10 +58,10 @@ def test_plots_fill_during_a_run_and_the_saved_file_shows_the_same(qtbot, live_w
 
 def test_bad_input_is_explained_and_the_window_goes_on(qtbot, live_window):
     window = live_window
-    window.form.numbers["top_p"].setText("7")
+    window.form.decoding.set_text("sampling.top_p", 7)
     press(qtbot, window, window.toolbar.run)
     assert window.banner.isVisible() and "top_p" in window.banner.text()
-    window.form.numbers["top_p"].setText("0.9")
+    window.form.decoding.set_text("sampling.top_p", 0.9)
     for grammar, message in (("", "grammar is empty"), ("a", "")):
         window.form.grammar.text.setPlainText(grammar)
         press(qtbot, window, window.toolbar.run)
@@ -261,7 +233,9 @@ def test_engines_are_compared_from_the_window(qtbot, live_window, tiny_spec):
 
 def test_a_sampler_is_verified_saved_and_exported(qtbot, live_window, new_window, tmp_path):
     window, view = live_window, live_window.dashboard.verification
-    window.form.sampler.setCurrentText(f"{Path(__file__).with_name('faulty_samplers.py')}:no_min_p")
+    window.form.engine.set_text(
+        "sampling.sampler", f"{Path(__file__).with_name('faulty_samplers.py')}:no_min_p"
+    )
     view.draws.setText("5000")
     qtbot.mouseClick(view.start, LEFT)
     qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)

@@ -15,13 +15,14 @@ TEMPLATE = (
 )
 
 
-def make_tokenizer():
-    pieces = [*SPECIALS, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, MERGES)]
+def make_tokenizer(more_specials=()):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    pieces = [*SPECIALS, *alphabet, *map("".join, MERGES), *more_specials]
     core = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, MERGES))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     core.decoder = decoders.ByteLevel()
     core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", BOS)])
-    core.add_special_tokens(SPECIALS)
+    core.add_special_tokens([*SPECIALS, *more_specials])
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=TEMPLATE
     )
@@ -47,9 +48,28 @@ def make_model(config_class=transformers.LlamaConfig, **changes):
     return transformers.AutoModelForCausalLM.from_config(config_class(**settings | changes)).eval()
 
 
-def save(folder, model=None):
+def make_chain(successors, size=None, config_class=transformers.LlamaConfig, **changes):
+    """Follows each token with its successor, whatever came before, and the rest with EOS."""
+    size = size or len(make_tokenizer())
+    model = make_model(config_class, vocab_size=size, hidden_size=288, **changes)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "o_proj" in name or "down_proj" in name or "out_proj" in name:
+                weight.zero_()
+        model.get_input_embeddings().weight.copy_(torch.eye(size, 288))
+        model.lm_head.weight.zero_()
+        for token in range(size):
+            model.lm_head.weight[successors.get(token, EOS), token] = 0.5
+    return model
+
+
+def ids(text):
+    return make_tokenizer().encode(text, add_special_tokens=False)
+
+
+def save(folder, model=None, tokenizer=None):
     (model or make_model()).save_pretrained(folder)
-    make_tokenizer().save_pretrained(folder)
+    (tokenizer or make_tokenizer()).save_pretrained(folder)
     return str(folder)
 
 

@@ -25,7 +25,9 @@ def file_sample(path: Path) -> Sample:
 def session_samples(session: Session) -> list[Sample]:
     """The first few outputs, in the tokens that they were generated as."""
     samples = []
-    for index, request in enumerate(request_reports(session)[:_MOST_REQUESTS]):
+    for index, request in enumerate(
+        request_reports(session, range(len(session.requests))[:_MOST_REQUESTS])
+    ):
         ids = tuple(token for token in request.token_ids if token not in session.info.model.eos_ids)
         text = b"".join(map(session.piece, ids))
         samples.append(Sample(name=f"output {index} of the session", text=text, token_ids=ids))

@@ -12,6 +12,7 @@ from typing import Any, Self
 from decodescope.comparison import Comparison, ComparisonSpec
 from decodescope.errors import DecodescopeError
 from decodescope.info import Outcome, Progress, RunInfo
+from decodescope.inspection import Inspection
 from decodescope.process import EngineProcess
 from decodescope.samplers import is_file
 from decodescope.session.memory import Recording, Session
@@ -84,9 +85,10 @@ class Engine:
         try:
             for message in filter(None, messages):
                 if message.kind == "begin":
-                    recording = Recording(RunInfo.model_validate(message.body))
+                    recording = Recording(RunInfo.model_validate(message.body), path.parent)
                     recording.append(message.rows)
                     writer = SessionWriter(path, recording.session, overwrite)
+                    on_update(recording.session)
                     # The clock starts only now, so making the file does not slow the prefill.
                     process.send("go")
                     return self._record(messages, recording, writer, path, on_update)
@@ -104,17 +106,20 @@ class Engine:
         on_update: Callable[[Progress], None] = lambda update: None,
     ) -> Comparison | None:
         """Compare the grammar engines. None if it was stopped."""
-        process, result = self._running_process(), None
-        process.send("compare", spec.model_dump_json())
-        try:
-            for message in filter(None, self._messages(process, stop or Event(), on_update)):
-                if message.kind == "result":
-                    result = Comparison.model_validate(message.body)
-        except BaseException:
-            self.close()
-            raise
-        _raise_if_failed(message)
-        return result
+        result = self._ask("compare", spec.model_dump_json(), stop, on_update)
+        return result and Comparison.model_validate(result)
+
+    def inspect(
+        self,
+        spec: RunSpec,
+        with_prompts: bool = False,
+        *,
+        stop: Event | None = None,
+        on_update: Callable[[Progress], None] = lambda update: None,
+    ) -> Inspection | None:
+        """Look at the spec's model without its weights. None if it was stopped."""
+        result = self._ask("inspect", [spec.model_dump(mode="json"), with_prompts], stop, on_update)
+        return result and Inspection.model_validate(result)
 
     def verify(
         self,
@@ -158,6 +163,21 @@ class Engine:
             return Verification.model_validate(asked | found)
         _raise_if_failed(ending)
         return found and Verification.model_validate(asked | found)
+
+    def _ask(
+        self, kind: str, body: Any, stop: Event | None, on_update: Callable[[Progress], None]
+    ) -> Any:
+        process, result = self._running_process(), None
+        process.send(kind, body)
+        try:
+            for message in filter(None, self._messages(process, stop or Event(), on_update)):
+                if message.kind == "result":
+                    result = message.body
+        except BaseException:
+            self.close()
+            raise
+        _raise_if_failed(message)
+        return result
 
     def _record(
         self,

@@ -5,6 +5,20 @@ class DecodescopeError(Exception):
     """Its message names the cause and what to do, and is shown as it is."""
 
 
+class UnclearColumnError(DecodescopeError):
+    """A file of prompts does not show which of its columns holds them."""
+
+    def __init__(self, where: str, columns: list[str], wanted: str | None) -> None:
+        self.columns = [name.strip() for name in columns if name.strip()]
+        found = ", ".join(name[:40] for name in self.columns[:20]) or "none"
+        lack = (
+            f"has no column {wanted}" if wanted else "does not show which column holds the prompt"
+        )
+        super().__init__(
+            f"{where} {lack}. Its columns are: {found}. Choose one with --prompt-column."
+        )
+
+
 class GrammarError(DecodescopeError):
     """A grammar was refused, or could not go on."""
 

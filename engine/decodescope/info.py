@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict
 from decodescope.spec import RunSpec
 
 Status = Literal["running", "finished", "stopped", "failed", "interrupted"]
+# The kinds of prompt check that fail their requests.
+UNRUNNABLE = ("too_long", "unusable")
 
 
 class Facts(BaseModel):
@@ -42,6 +44,14 @@ class SetupTimes(Facts):
     warm_up_ms: float
 
 
+class PromptCheck(Facts):
+    """Something wrong with these requests' prompts. The message tells of the first."""
+
+    kind: str
+    requests: tuple[int, ...]
+    message: str
+
+
 class RunInfo(Facts):
     started: datetime
     spec: RunSpec
@@ -52,6 +62,9 @@ class RunInfo(Facts):
     hardware: Hardware
     versions: dict[str, str]
     setup: SetupTimes
+    # The grammar is compiled once, as the first request arrives.
+    compile_ms: float | None
+    checks: tuple[PromptCheck, ...]
     # What a reader must know in order to read the figures rightly.
     notes: tuple[str, ...]
 

@@ -8,7 +8,7 @@ import yaml
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import read_text
-from decodescope.prompt_files import read_prompts
+from decodescope.prompt_sets.reading import read_prompts
 from decodescope.spec import GRAMMAR_FORMATS, MAX_TEXT_LENGTH
 
 
@@ -35,15 +35,18 @@ def read_run_file(path: Path) -> dict[str, Any]:
         raise DecodescopeError(f"The run file {path} has a syntax error: {reason}") from error
     if not isinstance(settings, dict) or not all(isinstance(name, str) for name in settings):
         raise DecodescopeError(f"The run file {path} should hold settings such as `prompt: Hi`.")
-    for group in ("sampling", "grammar"):
+    for group in ("sampling", "grammar", "fim"):
         if settings.get(group) is None:
             settings.pop(group, None)
         elif not isinstance(settings[group], dict):
             raise DecodescopeError(f"In {path}, `{group}` should hold named settings.")
     # Run files get passed around, so one cannot opt in for its reader.
     settings.pop("trust_remote_code", None)
+    column = settings.pop("prompt_column", None)
     if isinstance(settings.get("prompts"), str):
-        settings["prompts"] = read_prompts(path.parent / settings["prompts"])
+        settings["prompts"] = read_prompts(
+            path.parent / settings["prompts"], column and str(column)
+        )
     grammar = settings.get("grammar", {})
     if "file" in grammar:
         grammar |= read_grammar(path.parent / str(grammar.pop("file")))

@@ -25,6 +25,7 @@ STEP_TIMES = (
     "stalled_ms",
     *(f"{cause}_ms" for cause in STALL_CAUSES),
 )
+_BY_CLOCK = {f"{stage}_{clock}_ms" for stage in TIMED_STAGES for clock in ("wall", "cpu", "device")}
 
 # The top candidates by the model, after the grammar, and after the sampler.
 CANDIDATES = (3, 10)
@@ -54,18 +55,22 @@ TABLES: dict[str, dict[str, Column]] = {
     "vocabulary": {"end": Column("<i8", "bytes")},
     "vocabulary_bytes": {"byte": Column("u1")},
     "requests": {
-        "arrival_ms": Column("<f8", "ms"),
-        "compile_ms": Column("<f8", "ms"),
         "seed": Column("<u8"),
         "prompt_start": Column("<i8", "tokens"),
         "prompt_length": Column("<i4", "tokens"),
+        "reference_length": Column("<i4", "tokens"),
     },
+    # A request's prefill. Under a fixed concurrency, its arrival is known only by then.
+    "starts": {"request": Column("<i4"), "step": Column("<i8"), "arrival_ms": Column("<f8", "ms")},
     "prompts": {"id": Column("<i4")},
     "results": {
         "request": Column("<i4"),
         "step": Column("<i8"),
         "finish_reason": Column("S8"),
         "text_length": Column("<i8", "bytes"),
+        # The engine's own account of the output, against which its tokens are audited.
+        "first_id": Column("<i4"),
+        "token_count": Column("<i4", "tokens"),
         "valid": Column("i1"),
         "problem": Column("S512"),
     },
@@ -73,7 +78,7 @@ TABLES: dict[str, dict[str, Column]] = {
         "prefill": Column("u1"),
         "batch": Column("<i4", "requests"),
         "cached_tokens": Column("<i8", "tokens"),
-        **dict.fromkeys(STEP_TIMES, Column("<f8", "ms")),
+        **{name: Column("<f4" if name in _BY_CLOCK else "<f8", "ms") for name in STEP_TIMES},
     },
     "memory": {
         "step": Column("<i8"),
@@ -89,6 +94,13 @@ TABLES: dict[str, dict[str, Column]] = {
         "mask_ms": Column("<f8", "ms"),
         "check": Column("u1"),
     },
+    # A token at which the minimum length kept the model from ending.
+    "suppressions": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "probability": Column("<f4", "probability"),
+        "likeliest": Column("u1"),
+    },
     # One row for each row of `tokens`, or none in a run that recorded timing only.
     "probes": {
         "logprob": Column("<f4", "nats"),
@@ -97,6 +109,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "entropy": Column("<f4", "bits"),
         "allowed_count": Column("<i4", "tokens"),
         "allowed_logprob": Column("<f4", "nats"),
+        "wanted_id": Column("<i4"),
+        "best_allowed_logprob": Column("<f4", "nats"),
         "kept_count": Column("<i4", "tokens"),
         "shift": Column("<f4", "probability"),
         "full_mask_ms": Column("<f8", "ms"),
@@ -111,12 +125,16 @@ TABLES: dict[str, dict[str, Column]] = {
         "allowed_histogram": Column("<i4", "tokens", (HISTOGRAM_BINS,)),
     },
     # The tokens whose full logits are kept. Each has as many rows of `logits` as the vocabulary.
-    "kept": {"request": Column("<i4"), "step": Column("<i8")},
+    "kept": {"token": Column("<i8")},
     "logits": {"logit": Column("<f4"), "allowed": Column("u1")},
+    # The token that each revised row belongs to.
+    "revisions": {"token": Column("<i8")},
 }
 
-# From the untimed pass after a strategy that computes no masks. Row n replaces row n above.
+# From the untimed pass after a strategy that computes no masks. They replace the rows above.
 TABLES |= {f"revised_{table}": TABLES[table] for table in ("probes", "distributions")}
+# These are read from disk when they are needed.
+WIDE_TABLES = ("distributions", "revised_distributions", "logits")
 
 DTYPES = {
     table: np.dtype([(name, column.dtype, column.shape) for name, column in columns.items()])
@@ -130,3 +148,9 @@ def make_rows(table: str, count: int = 1, /, **values: Any) -> Table:
     for name in TABLES[table]:
         rows[name] = values[name]
     return rows
+
+
+def rows_by_request(rows: Table, request_count: int) -> list[NDArray[np.intp]]:
+    """For each request, where its rows are."""
+    ends = np.bincount(rows["request"], minlength=request_count).cumsum()
+    return np.split(np.argsort(rows["request"], kind="stable"), ends[:-1])

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from decodescope.errors import DecodescopeError
 from decodescope.samplers import OURS, Knobs, Rule, check_name, is_file, parse_order, rule_of
@@ -20,7 +20,10 @@ StrategyName = Literal["mask-first", "sample-first", "truncate-first"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 RuntimeName = Literal["auto", "compiled", "static", "eager"]
 Detail = Literal["full", "timing"]
+FimOrder = Literal["PSM", "SPM", "PS", "SP", "joined"]
 Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
+Stops = tuple[Annotated[str, Field(min_length=1)], ...]
+TokenIds = tuple[Annotated[int, Field(ge=0, lt=2**31)], ...]
 
 GRAMMAR_FORMATS: dict[GrammarFormat, str] = {
     "json": "JSON Schema",
@@ -70,6 +73,9 @@ class Sampling(Settings):
     def knobs(self) -> Knobs:
         return Knobs(self.temperature, self.top_k, self.top_p, self.min_p)
 
+    def seed_of(self, request: int) -> int:
+        return (self.seed + request) % 2**64
+
     @property
     def rule(self) -> Rule:
         return rule_of(self.sampler, self.order)
@@ -92,6 +98,79 @@ class Grammar(Settings):
         return "xgrammar" if self.format == "gbnf" else "llguidance"
 
 
+class Turn(Settings):
+    role: str
+    content: Text
+
+
+class Prompt(Settings):
+    """One request: a text, a conversation, token ids, or the code around a gap."""
+
+    text: Text | None = None
+    # Whether the text has been through a chat template already.
+    templated: bool = False
+    messages: tuple[Turn, ...] = ()
+    ids: TokenIds = ()
+    prefix: Text | None = None
+    suffix: Text = ""
+    # The expected output, or only its length in tokens, EOS included.
+    reference: Text | None = None
+    reference_length: int | None = Field(default=None, ge=0, lt=2**31)
+    stop: Stops = ()
+    # Where it stands in its file, and the id that the file gives it.
+    place: str = ""
+    name: str = ""
+
+    @property
+    def excerpt(self) -> str:
+        shown = self.messages[-1].content if self.messages else self.text or self.prefix
+        return f"{len(self.ids):,} token ids" if shown is None and self.ids else shown or ""
+
+
+class Fim(Settings):
+    """Overrides what was found of a model's fill-in-the-middle. A token is its text or its id."""
+
+    prefix_token: str | int | None = None
+    suffix_token: str | int | None = None
+    middle_token: str | int | None = None
+    end_tokens: tuple[str | int, ...] = ()
+    order: FimOrder | None = None
+
+
+class Limits(Settings):
+    """At the 99th percentile."""
+
+    ttft_ms: float | None = Field(default=None, gt=0)
+    tpot_ms: float | None = Field(default=None, gt=0)
+
+
+# MLPerf Inference's, for its server and interactive scenarios.
+LIMIT_PRESETS = {
+    name: Limits(ttft_ms=ttft_ms, tpot_ms=tpot_ms)
+    for name, ttft_ms, tpot_ms in (
+        ("llama2-70b", 2000, 200),
+        ("llama2-70b-interactive", 450, 40),
+        ("mixtral-8x7b", 2000, 200),
+        ("llama3.1-8b", 2000, 100),
+        ("llama3.1-8b-interactive", 500, 30),
+        ("llama3.1-405b", 6000, 175),
+        ("llama3.1-405b-interactive", 4500, 80),
+        ("deepseek-r1", 2000, 80),
+        ("deepseek-r1-interactive", 1500, 15),
+    )
+}
+
+
+def _preset(limits: Any) -> Any:
+    if isinstance(limits, str) and limits.lower() not in LIMIT_PRESETS:
+        raise ValueError(f"should be one of {', '.join(LIMIT_PRESETS)}")
+    return LIMIT_PRESETS[limits.lower()] if isinstance(limits, str) else limits
+
+
+def _bare(prompt: Any) -> Any:
+    return {"text": prompt} if isinstance(prompt, str) else prompt
+
+
 class RunSpec(Settings):
     model: str = Field(default=DEFAULT_MODEL, min_length=1)
     revision: str | None = None
@@ -105,12 +184,22 @@ class RunSpec(Settings):
     # Places in the first request's output whose full logits are kept, beside a few that always are.
     keep_logits: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(), max_length=1000)
     prompt: Text = ""
-    prompts: tuple[Text, ...] = Field(default=(), max_length=MAX_PROMPTS)
+    prompts: tuple[Annotated[Prompt, BeforeValidator(_bare)], ...] = Field(
+        default=(), max_length=MAX_PROMPTS
+    )
+    prefix: Text | None = None
+    suffix: Text | None = None
+    fim: Fim = Fim()
+    # With neither, the requests all arrive at once. The rate is in requests a second.
+    concurrency: int | None = Field(default=None, ge=1, le=MAX_PROMPTS)
+    rate: float | None = Field(default=None, ge=0.001)
+    limits: Annotated[Limits, BeforeValidator(_preset)] = Limits()
     batch_size: int = Field(default=1, ge=1, le=MAX_BATCH_SIZE)
     system: Text = ""
     raw: bool = False
     max_tokens: int = Field(default=256, ge=1, le=10_000_000)
-    stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    min_tokens: int = Field(default=0, ge=0, le=10_000_000)
+    stop: Stops = ()
     sampling: Sampling = Sampling()
     grammar: Grammar | None = None
 
@@ -120,8 +209,13 @@ class RunSpec(Settings):
         return min(self.batch_size, len(self.prompts) or self.batch_size)
 
     @property
-    def first_prompt(self) -> str:
-        return self.prompts[0] if self.prompts else self.prompt
+    def all_prompts(self) -> tuple[Prompt, ...]:
+        """One for each request. A single prompt fills the batch with copies of itself."""
+        if self.prompts:
+            return self.prompts
+        if self.prefix is None and self.suffix is None:
+            return (Prompt(text=self.prompt),) * self.slots
+        return (Prompt(prefix=self.prefix or "", suffix=self.suffix or ""),) * self.slots
 
 
 def validated(kind: type[S], settings: dict[str, Any]) -> S:
@@ -134,10 +228,23 @@ def validated(kind: type[S], settings: dict[str, Any]) -> S:
 
 def make_spec(settings: dict[str, Any]) -> RunSpec:
     spec = validated(RunSpec, settings)
-    if spec.prompt and spec.prompts:
-        raise DecodescopeError("Both a prompt and a set of prompts were given. Keep one.")
-    if "prompt" not in settings and not spec.prompts:
+    kinds = {
+        "a prompt": spec.prompt,
+        "a set of prompts": spec.prompts,
+        "a prefix or suffix": (spec.prefix, spec.suffix) != (None, None),
+    }
+    if len(given := [kind for kind, value in kinds.items() if value]) > 1:
+        raise DecodescopeError(f"Both {given[0]} and {given[1]} were given. Keep one.")
+    if "prompt" not in settings and not given:
         raise DecodescopeError("No prompt was given. Set one and run again.")
+    if spec.concurrency and spec.rate:
+        raise DecodescopeError("Both a concurrency and a rate were given. Keep one.")
+    if spec.min_tokens > spec.max_tokens:
+        raise DecodescopeError(
+            f"The minimum of {spec.min_tokens:,} tokens is over the limit of {spec.max_tokens:,}."
+        )
+    if spec.concurrency and "batch_size" not in settings:
+        spec = spec.model_copy(update={"batch_size": min(spec.concurrency, MAX_BATCH_SIZE)})
     sampler = spec.sampling.sampler
     if spec.sampling.order and sampler != OURS and not is_file(sampler):
         raise DecodescopeError(f"The sampler {sampler} has an order of its own. Clear the order.")

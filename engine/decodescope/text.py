@@ -16,9 +16,19 @@ def visible(text: str, keep: str = "") -> str:
     )
 
 
+def show_spaces(text: str) -> str:
+    """On one line, with every blank showing."""
+    return visible(text).replace(" ", "·").replace("\xa0", "\\xa0")
+
+
 def spell_token(piece: bytes) -> str:
     """One token on one line, with its spaces and any part of a character showing."""
-    return visible(piece.decode(errors="backslashreplace")).replace(" ", "·")
+    return show_spaces(piece.decode(errors="backslashreplace"))
+
+
+def excerpt(text: str, length: int) -> str:
+    """Its start and its end, which is where a prompt's template shows."""
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
 
 
 def figure(value: float | None) -> str:

@@ -42,7 +42,7 @@ def window(
 
 
 def _commands() -> typer.Typer:
-    from decodescope_app.cli import doctor, export, grammar, report, run, verify
+    from decodescope_app.cli import doctor, export, grammar, inspect, report, run, verify
 
     commands = typer.Typer(
         help="A profiler for LLM decoding. With no command, or with SESSION.h5, opens the window.",
@@ -58,6 +58,7 @@ def _commands() -> typer.Typer:
         export.export,
         grammar.grammar,
         verify.verify,
+        inspect.inspect,
         doctor.doctor,
         window,
     ):

@@ -36,12 +36,19 @@ class RunProgress(progress.Progress):
             refresh_per_second=4,
             disable=not err.is_terminal,
         )
+        self._warned = False
         self._task = self.add_task("Starting", total=None)
 
     def show(self, update: Progress | Session) -> None:
         if isinstance(update, Session) and len(update.tables["revised_probes"]):
             return
         if isinstance(update, Session):
+            # While there is still time to stop a long run.
+            for check in (
+                update.info.checks if len(update.requests) > 1 and not self._warned else ()
+            ):
+                say(check.message)
+            self._warned = True
             count, limit = len(update.tokens), update.info.spec.max_tokens
             text = f"Token {count:,} of at most {limit:,}"
             if len(update.requests) > 1:

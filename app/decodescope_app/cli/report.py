@@ -4,22 +4,26 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Exit
 
 from decodescope.analysis.costs import describe_costs
 from decodescope.analysis.distortion import by_place
 from decodescope.analysis.findings import remarks
 from decodescope.analysis.grammar_text import PLACE_COLUMNS, overrides, spell_place
+from decodescope.analysis.limits import judge
 from decodescope.analysis.places import token_places
 from decodescope.analysis.report import report as build_report
 from decodescope.analysis.setup import describe_setup
 from decodescope.analysis.stages import STAGE_LABELS
 from decodescope.analysis.summary import METRICS, spell_summary, summarise
+from decodescope.analysis.workload_text import LATENCIES, describe_workload
 from decodescope.records import TIMED_STAGES
 from decodescope.session.memory import Session
-from decodescope.text import duration, percent, visible
+from decodescope.spec import Limits
+from decodescope.text import duration, excerpt, percent, show_spaces, visible
 from decodescope.verification.file import read_saved
-from decodescope_app.cli.terminal import AsJson, out, print_facts, print_table
+from decodescope_app.cli import options
+from decodescope_app.cli.terminal import AsJson, out, print_facts, print_table, say
 from decodescope_app.cli.verify import print_verification
 
 _SHOWN_OUTPUTS = 3
@@ -27,17 +31,30 @@ _SHOWN_PLACES = 8
 
 
 def report(
-    session: Annotated[Path, Argument(metavar="SESSION.h5")], as_json: AsJson = False
+    session: Annotated[Path, Argument(metavar="SESSION.h5")],
+    limits: options.LimitPreset = None,
+    ttft_limit: options.LimitMs = None,
+    tpot_limit: options.LimitMs = None,
+    as_json: AsJson = False,
 ) -> None:
     """Print a session's output, summary and stage times."""
     if isinstance(saved := read_saved(session), Session):
-        print_report(saved, as_json)
+        chosen = options.chosen_limits(saved.info.spec.limits, limits, ttft_limit, tpot_limit)
+        print_report(saved, as_json, chosen)
+        if limits or ttft_limit or tpot_limit:
+            exit_unless_within(saved, chosen)
     else:
         print_verification(saved, as_json)
 
 
-def print_report(session: Session, as_json: bool) -> None:
-    data = build_report(session)
+def exit_unless_within(session: Session, limits: Limits) -> None:
+    if (judgement := judge(session, limits)) and judgement.verdict != "pass":
+        say(f"The verdict on the limits is: {judgement.verdict}.")
+        raise Exit(1)
+
+
+def print_report(session: Session, as_json: bool, limits: Limits) -> None:
+    data = build_report(session, limits)
     if as_json:
         print(json.dumps(data, allow_nan=False))
         return
@@ -73,6 +90,8 @@ def print_report(session: Session, as_json: bool) -> None:
             if name in TIMED_STAGES
         },
     )
+    if len(session.requests) > 1 or data["limits"]:
+        _print_workload(session, limits, data["latency"])
     if session.info.spec.grammar:
         _print_grammar(session)
     for remark in remarks(session):
@@ -87,6 +106,29 @@ def _print_output(title: str, request: dict[str, Any]) -> None:
         facts.append("passes jsonschema")
     out.print(f"\n{title} ({', '.join(facts)})", style="bold")
     out.print(visible(request["text"], keep="\n\t"), soft_wrap=True)
+
+
+def _print_workload(session: Session, limits: Limits, latency: dict[str, Any]) -> None:
+    columns = ("mean", "p50", "p90", "p99", "max")
+    rows = ((label, latency[name.removesuffix("_ms")]) for name, (label, _) in LATENCIES.items())
+    out.print()
+    print_table(
+        [f"{len(session.requests):,} requests", *columns, "count"],
+        (
+            [label, *(duration(row[f"{it}_ms"]) for it in columns), f"{row['count']:,}"]
+            for label, row in rows
+            if row["count"]
+        ),
+    )
+    out.print()
+    print_facts(describe_workload(session, limits))
+    if short := latency["short_outputs"]:
+        out.print("\nRequests with no TPOT, and their prompts", style="bold")
+        for each in short[:_SHOWN_PLACES]:
+            prompt = excerpt(each["prompt"], 400)
+            out.print(f"{each['request']}: {show_spaces(prompt)}", soft_wrap=True)
+        if (more := len(short) - _SHOWN_PLACES) > 0:
+            out.print(f"{more:,} more are in --json, and in the CSV table of requests.")
 
 
 def _print_stages(title: str, headings: list[str], rows: dict[str, list[str]]) -> None:

@@ -8,7 +8,6 @@ from typer import Option
 from decodescope.client import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_grammar, read_run_file
-from decodescope.prompt_files import read_prompts
 from decodescope.samplers import SAMPLERS, is_file
 from decodescope.session.reader import read_session
 from decodescope.spec import (
@@ -20,8 +19,10 @@ from decodescope.spec import (
     StrategyName,
     make_spec,
 )
+from decodescope_app.cli import options
+from decodescope_app.cli.options import chosen_limits, given, with_prompts
 from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
-from decodescope_app.cli.report import print_report
+from decodescope_app.cli.report import exit_unless_within, print_report
 from decodescope_app.cli.terminal import AsJson, say
 
 
@@ -33,12 +34,10 @@ def run(
     model: Annotated[
         str | None, Option(help=f"A hub id, a folder or a .gguf file. Default: {DEFAULT_MODEL}.")
     ] = None,
-    revision: Annotated[str | None, Option(help="A hub model's branch, tag or commit.")] = None,
+    revision: options.Revision = None,
     device: Annotated[str | None, Option(help="auto (default), cpu, mps, cuda or cuda:N.")] = None,
     dtype: Annotated[Dtype | None, Option(help="auto (default) is the checkpoint's.")] = None,
-    trust_remote_code: Annotated[
-        bool, Option("--trust-remote-code", help="Run Python code that ships with the model.")
-    ] = False,
+    trust_remote_code: options.TrustRemoteCode = False,
     random_weights: Annotated[
         bool | None,
         Option("--random-weights/--real-weights", help="Time the model's shape, from its config."),
@@ -50,13 +49,32 @@ def run(
     detail: Annotated[
         Detail | None, Option(help="timing leaves out the distribution probe. Default: full.")
     ] = None,
-    prompt: Annotated[str | None, Option(help="The user's message.")] = None,
-    prompts: Annotated[Path | None, Option(help="A .txt, .jsonl or .json set of prompts.")] = None,
+    prompt: options.Prompt = None,
+    prompts: options.Prompts = None,
+    prompt_column: options.PromptColumn = None,
+    prefix: options.Prefix = None,
+    suffix: options.Suffix = None,
+    fim_prefix_token: options.FimToken = None,
+    fim_suffix_token: options.FimToken = None,
+    fim_middle_token: options.FimToken = None,
+    fim_end_tokens: options.FimEnds = None,
+    fim_order: options.FimOrderOption = None,
+    concurrency: Annotated[
+        int | None, Option(help="Keep this many requests under way. Default: all arrive at once.")
+    ] = None,
+    rate: Annotated[float | None, Option(help="Poisson arrivals, in requests a second.")] = None,
+    limits: options.LimitPreset = None,
+    ttft_limit: options.LimitMs = None,
+    tpot_limit: options.LimitMs = None,
     batch_size: Annotated[
         int | None, Option(help="Requests at once, 1 (default) to 256. One prompt is copied.")
     ] = None,
-    system: Annotated[str | None, Option(help="A system message.")] = None,
-    raw: Annotated[bool | None, Option("--raw/--chat", help="Skip the chat template.")] = None,
+    system: options.System = None,
+    raw: options.Raw = None,
+    min_tokens: Annotated[
+        int | None,
+        Option("--min-tokens", "--min-new-tokens", help="Suppress EOS for this many tokens."),
+    ] = None,
     max_tokens: Annotated[int | None, Option(help="The token limit. Default: 256.")] = None,
     stop: Annotated[list[str] | None, Option(help="A stop string; may be repeated.")] = None,
     temperature: Annotated[float | None, Option(help="0 is greedy. Default: 1.")] = None,
@@ -92,9 +110,18 @@ def run(
     settings = _read_config(config) if config else {}
     if model is not None and model != settings.get("model", DEFAULT_MODEL):
         settings.pop("revision", None)
-    if prompt is not None or prompts:
-        settings = {name: it for name, it in settings.items() if name not in ("prompt", "prompts")}
-    settings |= _given(
+    settings = with_prompts(settings, prompt, prompts, prompt_column, prefix, suffix)
+    if concurrency is not None or rate is not None:
+        settings |= {"concurrency": concurrency, "rate": rate}
+    settings["limits"] = chosen_limits(settings.get("limits"), limits, ttft_limit, tpot_limit)
+    settings["fim"] = settings.get("fim", {}) | given(
+        prefix_token=fim_prefix_token,
+        suffix_token=fim_suffix_token,
+        middle_token=fim_middle_token,
+        end_tokens=fim_end_tokens,
+        order=fim_order,
+    )
+    settings |= given(
         model=model,
         revision=revision,
         device=device,
@@ -104,16 +131,15 @@ def run(
         runtime=runtime,
         threads=threads,
         detail=detail,
-        prompt=prompt,
-        prompts=prompts and read_prompts(prompts),
         batch_size=batch_size,
         system=system,
         raw=raw,
         max_tokens=max_tokens,
+        min_tokens=min_tokens,
         stop=stop,
         keep_logits=keep_logits and keep_logits.split(","),
     )
-    settings["sampling"] = settings.get("sampling", {}) | _given(
+    settings["sampling"] = settings.get("sampling", {}) | given(
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,
@@ -125,10 +151,10 @@ def run(
     )
     if grammar:
         settings["grammar"] = (settings.get("grammar") or {}) | read_grammar(grammar)
-    options = _given(engine=grammar_engine, strategy=grammar_strategy, max_blanks=max_blanks)
+    choices = given(engine=grammar_engine, strategy=grammar_strategy, max_blanks=max_blanks)
     if settings.get("grammar"):
-        settings["grammar"] |= options
-    elif options:
+        settings["grammar"] |= choices
+    elif choices:
         raise DecodescopeError("A grammar's option was given without one. Add --grammar FILE.")
     spec = make_spec(settings)
     if is_file(named := spec.sampling.sampler) and not sampler:
@@ -146,19 +172,16 @@ def run(
         raise stopped("Stopped before the run began. Nothing was saved.")
     if session.outcome.status == "failed":
         if as_json:
-            print_report(session, as_json)
+            print_report(session, as_json, spec.limits)
         raise DecodescopeError(f"{session.outcome.message} What was recorded is in {output}.")
-    print_report(session, as_json)
+    print_report(session, as_json, spec.limits)
     if session.outcome.status == "stopped":
         raise stopped(f"Stopped. Saved {output}")
     say(f"Saved {output}")
+    exit_unless_within(session, spec.limits)
 
 
 def _read_config(path: Path) -> dict[str, Any]:
     if path.suffix.lower() == ".h5":
         return read_session(path).info.spec_to_repeat().model_dump()
     return read_run_file(path)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}

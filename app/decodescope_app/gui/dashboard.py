@@ -1,22 +1,32 @@
 """The views, laid out. Only those in sight are drawn."""
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QStackedWidget, QTabBar, QVBoxLayout, QWidget
+from typing import Protocol
 
-from decodescope_app.gui.playhead import Playhead
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QTabBar, QWidget
+
+from decodescope_app.gui.playhead import Frame, Playhead
 from decodescope_app.gui.theme import Theme
 from decodescope_app.gui.views.engines import EnginesView
 from decodescope_app.gui.views.grammar import GrammarView
 from decodescope_app.gui.views.histograms import LatencyHistogram, ProbabilityHistogram
 from decodescope_app.gui.views.inspector import Inspector
+from decodescope_app.gui.views.model import ModelView
 from decodescope_app.gui.views.output import OutputView
+from decodescope_app.gui.views.requests import RequestsView
 from decodescope_app.gui.views.step_plots import step_plots
 from decodescope_app.gui.views.summary import SummaryStrip
 from decodescope_app.gui.views.verification import VerificationView
-from decodescope_app.gui.widgets import split
+from decodescope_app.gui.widgets import column, split
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
-TABS = ("Timing", "Grammar", "Engines", "Sampler")
+SESSION_TABS = ("Timing", "Grammar", "Requests")
+_TOOL_TABS = ("Engines", "Sampler", "Model")
+TABS = SESSION_TABS + _TOOL_TABS
+
+
+class View(Protocol):
+    def show_frame(self, frame: Frame | None) -> None: ...
 
 
 class Dashboard(QWidget):
@@ -28,6 +38,8 @@ class Dashboard(QWidget):
         self.latency = LatencyHistogram(theme)
         self.probability = ProbabilityHistogram(theme)
         self.grammar = GrammarView()
+        self.requests = RequestsView(theme)
+        self.model = ModelView()
         self.output = OutputView(theme)
         self.inspector = Inspector(theme)
         self.engines = EnginesView(theme)
@@ -39,6 +51,7 @@ class Dashboard(QWidget):
         for plot in self.plots:
             plot.step_clicked.connect(playhead.select_step)
         self.grammar.token_clicked.connect(playhead.select)
+        self.requests.request_clicked.connect(playhead.select_request)
         self.output.area.token_clicked.connect(playhead.select)
         self.output.request.valueChanged.connect(playhead.select_request)
 
@@ -49,48 +62,48 @@ class Dashboard(QWidget):
     def tab(self) -> str:
         return TABS[self.tabs.currentIndex()]
 
+    @property
+    def shows_the_session(self) -> bool:
+        return self.tab in SESSION_TABS
+
     def draw(self) -> None:
         tab = self.tab
-        self._pages.setCurrentIndex({"Engines": 1, "Sampler": 2}.get(tab, 0))
-        if self._pages.currentIndex():
+        self._pages.setCurrentWidget(self._tools.get(tab, self._session_page))
+        if tab in self._tools:
             return
-        self._middle.setCurrentIndex(tab == "Grammar")
+        self._middle.setCurrentIndex(SESSION_TABS.index(tab))
+        self.inspector.setVisible(tab != "Requests")
         frame = self._playhead.frame()
-        self.summary.show_frame(frame)
-        if tab == "Grammar":
-            self.grammar.show_frame(frame)
-        else:
-            for plot in (*self.plots, self.latency, self.probability):
-                plot.show_frame(frame)
-        self.output.show_frame(frame)
-        self.inspector.show_frame(frame)
+        views: dict[str, tuple[View, ...]] = {
+            "Timing": (*self.plots, self.latency, self.probability, self.inspector),
+            "Grammar": (self.grammar, self.inspector),
+            "Requests": (self.requests,),
+        }
+        for view in (self.summary, *views[tab], self.output):
+            view.show_frame(frame)
 
     def _lay_out(self) -> None:
         histograms = split(_ACROSS, {self.latency: 1000, self.probability: 1000})
         heights: dict[QWidget, int] = dict(zip(self.plots, (1500, 1100, 1300), strict=True))
-        self._middle = _stack(split(_DOWN, {**heights, histograms: 1800}), self.grammar)
+        timing = split(_DOWN, {**heights, histograms: 1800})
+        self._middle = _stack(timing, self.grammar, self.requests)
         columns = split(
             _ACROSS,
             {split(_DOWN, {self._middle: 5700, self.output: 1400}): 2000, self.inspector: 1},
         )
         columns.setStretchFactor(0, 1)
-        self._pages = _stack(
-            _column(QWidget(), self.summary, columns), self.engines, self.verification
+        self._session_page = column(QWidget(), self.summary, columns)
+        self._tools = dict(
+            zip(_TOOL_TABS, (self.engines, self.verification, self.model), strict=True)
         )
-        _column(self, self.tabs, self._pages)
+        self._pages = _stack(self._session_page, *self._tools.values())
+        column(self, self.tabs, self._pages)
 
 
 def _stack(*pages: QWidget) -> QStackedWidget:
     stack = QStackedWidget()
     for page in pages:
+        # A page that is out of sight must not set the window's least size.
+        page.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         stack.addWidget(page)
     return stack
-
-
-def _column(parent: QWidget, top: QWidget, rest: QWidget) -> QWidget:
-    layout = QVBoxLayout(parent)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(5)
-    layout.addWidget(top)
-    layout.addWidget(rest, 1)
-    return parent

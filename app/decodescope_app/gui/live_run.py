@@ -6,10 +6,8 @@ from pathlib import Path
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from decodescope.client import Engine
-from decodescope.comparison import Comparison
 from decodescope.info import Progress
 from decodescope.session.memory import Session
-from decodescope.verification.results import Verification
 from decodescope_app.gui.run_thread import RunThread, Work
 
 _QUICKEST_MS = 100
@@ -21,8 +19,8 @@ _DRAWING_SHARE = 0.3
 class LiveRun(QObject):
     progressed = Signal(Progress)
     began = Signal(Session, Path)
-    compared = Signal(Comparison)
-    verified = Signal(Verification, Path)
+    # What work other than a run gave, and where to save it.
+    produced = Signal(object, Path)
     grew = Signal(Session)
     # With the reason, if the run failed before it had a session to hold one.
     ended = Signal(str)
@@ -83,10 +81,8 @@ class LiveRun(QObject):
         self._pull()
         self._timer.stop()
         thread, self._thread = self._thread, None
-        if isinstance(thread.result, Comparison):
-            self.compared.emit(thread.result)
-        elif isinstance(thread.result, Verification):
-            self.verified.emit(thread.result, self._path)
+        if thread.result and not isinstance(thread.result, Session):
+            self.produced.emit(thread.result, self._path)
         self.ended.emit(thread.error or "")
 
 

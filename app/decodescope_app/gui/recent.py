@@ -79,5 +79,5 @@ def _describe(saved: Session | Verification) -> tuple[str, ...]:
     return (
         f"{info.started.astimezone():%Y-%m-%d %H:%M:%S} · {count}",
         f"{model_name(info).rpartition('/')[2]} · {describe_grammar(info)}",
-        " ".join(info.spec.first_prompt[:120].split()),
+        " ".join(info.spec.all_prompts[0].excerpt[:120].split()),
     )

@@ -1,29 +1,33 @@
 """A session as one PNG page, made of the window's own views."""
 
 import errno
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QImage
-from PySide6.QtWidgets import QApplication, QGridLayout, QHBoxLayout, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QApplication, QHBoxLayout, QVBoxLayout, QWidget
 
 from decodescope.analysis.costs import describe_costs
 from decodescope.analysis.findings import remarks
 from decodescope.analysis.requests import request_reports
 from decodescope.analysis.setup import describe_setup, model_name
+from decodescope.analysis.workload_text import describe_workload
 from decodescope.files import whole_file
 from decodescope.session.memory import Session
-from decodescope.text import visible
+from decodescope.text import excerpt, visible
 from decodescope.verification.results import Verification
 from decodescope.verification.text import describe_verification, sampler_name
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import LIGHT, palette, style_sheet
 from decodescope_app.gui.views.histograms import LatencyHistogram, ProbabilityHistogram
+from decodescope_app.gui.views.plot import PlotCard
+from decodescope_app.gui.views.request_plots import request_plots
 from decodescope_app.gui.views.step_plots import step_plots
 from decodescope_app.gui.views.summary import SummaryStrip
 from decodescope_app.gui.views.verification_plots import Shown, verification_plots
-from decodescope_app.gui.widgets import label, shrinkable
+from decodescope_app.gui.widgets import fact_grid, label, shrinkable
 
 _WIDTH = 1100
 _SCALE = 1.5
@@ -59,7 +63,7 @@ class Page(QWidget):
         self.body.addWidget(
             label(f"decodescope report · {started:%Y-%m-%d %H:%M %Z} · {state}", "muted")
         )
-        self.body.addLayout(_grid(facts))
+        self.body.addLayout(fact_grid(facts))
 
 
 class VerificationPage(Page):
@@ -96,34 +100,27 @@ class RunPage(Page):
         probability.subject.choose("chosen")
         layout.addWidget(summary)
         summary.show_frame(frame)
-        histograms = QHBoxLayout()
-        for view, height in zip(
-            [*plots, latency, probability], (200, 140, 140, 200, 200), strict=True
-        ):
-            (layout if view in plots else histograms).addWidget(view)
-            view.setFixedHeight(height)
-            view.show_frame(frame)
-        layout.addLayout(histograms)
+        for plot, height in zip(plots, (200, 140, 140), strict=True):
+            layout.addWidget(plot)
+            plot.setFixedHeight(height)
+            plot.show_frame(frame)
+        self._add_row([latency, probability], frame)
+        if len(session.requests) > 1:
+            self._add_row(request_plots(LIGHT), frame)
+
+    def _add_row(self, plots: Iterable[PlotCard[Frame]], frame: Frame) -> None:
+        self.body.addLayout(row := QHBoxLayout())
+        for plot in plots:
+            row.addWidget(plot, 1)
+            plot.setFixedHeight(220)
+            plot.show_frame(frame)
 
 
 def _facts(session: Session) -> dict[str, str]:
     facts = describe_setup(session.info) | describe_costs(session)
+    if len(session.requests) > 1:
+        facts |= describe_workload(session, session.info.spec.limits)
     which = " 0" if len(session.requests) > 1 else ""
-    facts[f"Prompt{which}"] = _excerpt(session.info.spec.first_prompt)
-    facts[f"Output{which}"] = _excerpt(request_reports(session)[0].text)
+    facts[f"Prompt{which}"] = excerpt(session.info.spec.all_prompts[0].excerpt, _EXCERPT_LENGTH)
+    facts[f"Output{which}"] = excerpt(request_reports(session, [0])[0].text, _EXCERPT_LENGTH)
     return facts
-
-
-def _grid(facts: dict[str, str]) -> QGridLayout:
-    grid = QGridLayout()
-    grid.setVerticalSpacing(3)
-    grid.setHorizontalSpacing(16)
-    grid.setColumnStretch(1, 1)
-    for row, (name, value) in enumerate(facts.items()):
-        grid.addWidget(label(name, "title"), row, 0, Qt.AlignmentFlag.AlignTop)
-        grid.addWidget(shrinkable(label(visible(value), wrap=True)), row, 1)
-    return grid
-
-
-def _excerpt(text: str) -> str:
-    return text if len(text) <= _EXCERPT_LENGTH else f"{text[:_EXCERPT_LENGTH]}…"

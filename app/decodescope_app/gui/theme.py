@@ -95,6 +95,7 @@ def style_sheet(theme: Theme) -> str:
     }}
     #run:disabled {{ background: {theme.border}; color: {theme.muted}; }}
     #choice {{ border: 0; background: transparent; color: {theme.accent}; font-size: 11px; }}
+    #section {{ border: 0; background: transparent; font-weight: 600; padding: 1px 0; }}
     #choice::menu-indicator {{ width: 0; }}
     QTabWidget::pane {{ border: 0; }}
     QTabBar::tab {{ padding: 5px 12px; color: {theme.muted}; border: 0; }}

@@ -6,6 +6,7 @@ from typing import TypeVar
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import (
     QFrame,
+    QGridLayout,
     QHBoxLayout,
     QLabel,
     QMenu,
@@ -15,6 +16,8 @@ from PySide6.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+
+from decodescope.text import visible
 
 W = TypeVar("W", bound=QWidget)
 
@@ -68,6 +71,28 @@ def split(orientation: Qt.Orientation, sizes: dict[QWidget, int]) -> QSplitter:
         splitter.addWidget(widget)
     splitter.setSizes(list(sizes.values()))
     return splitter
+
+
+def column(parent: QWidget, top: QWidget, rest: QWidget) -> QWidget:
+    """Lays the parent out, with `rest` taking the room that `top` leaves."""
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(5)
+    layout.addWidget(top)
+    layout.addWidget(rest, 1)
+    return parent
+
+
+def fact_grid(facts: dict[str, str]) -> QGridLayout:
+    grid = QGridLayout()
+    grid.setVerticalSpacing(3)
+    grid.setHorizontalSpacing(16)
+    grid.setColumnStretch(1, 1)
+    for row, (name, value) in enumerate(facts.items()):
+        grid.addWidget(label(name, "title"), row, 0, Qt.AlignmentFlag.AlignTop)
+        grid.addWidget(shrinkable(label(visible(value), wrap=True)), row, 1)
+    grid.setRowStretch(len(facts), 1)
+    return grid
 
 
 class Choice(QToolButton):

@@ -23,6 +23,7 @@ from decodescope.analysis.findings import remarks
 from decodescope.comparison import Comparison
 from decodescope.errors import DecodescopeError
 from decodescope.export.tables import TableName
+from decodescope.inspection import Inspection
 from decodescope.session.memory import Session
 from decodescope.spec import RunSpec
 from decodescope.verification.file import read_saved, write_verification
@@ -70,6 +71,7 @@ class Window(QMainWindow):
         self.path: Path | None = None
         self.comparison: Comparison | None = None
         self.verification: Verification | None = None
+        self.inspection: Inspection | None = None
         self._settings = QSettings(str(data_folder() / "window.ini"), QSettings.Format.IniFormat)
         self.playhead = Playhead(self)
         self.live = LiveRun(self)
@@ -94,6 +96,9 @@ class Window(QMainWindow):
         dashboard.engines.show_comparison(self.comparison)
         dashboard.verification.start.clicked.connect(self.verify_sampler)
         dashboard.verification.show_verification(self.verification)
+        dashboard.model.start.clicked.connect(lambda: self.inspect(with_prompts=False))
+        dashboard.model.preview.clicked.connect(lambda: self.inspect(with_prompts=True))
+        dashboard.model.show_inspection(self.inspection)
         dashboard.tabs.currentChanged.connect(self.draw)
         self._results.insertWidget(0, dashboard, 1)
         return dashboard
@@ -113,6 +118,10 @@ class Window(QMainWindow):
     def verify_sampler(self) -> None:
         view, session = self.dashboard.verification, self.playhead.session
         self._launch(lambda spec, _: verifying(self.live.engine, spec, view, session))
+
+    def inspect(self, with_prompts: bool) -> None:
+        self.dashboard.show_tab("Model")
+        self._launch(lambda spec, _: partial(self.live.engine.inspect, spec, with_prompts))
 
     def open(self, path: Path) -> None:
         try:
@@ -186,8 +195,8 @@ class Window(QMainWindow):
         self.live.progressed.connect(self.status.show_progress)
         self.live.began.connect(self._load)
         self.live.grew.connect(self._grow)
-        self.live.compared.connect(self._show_comparison)
-        self.live.verified.connect(self._save_verification)
+        self.live.produced.connect(self._take)
+        self.form.prompt.preview.clicked.connect(lambda: self.inspect(with_prompts=True))
         self.live.ended.connect(self._end)
 
     def _set_theme(self, theme: Theme) -> None:
@@ -223,17 +232,20 @@ class Window(QMainWindow):
     def _exportable(self) -> Session | Verification | None:
         return self.verification if self.dashboard.tab == "Sampler" else self.playhead.session
 
-    def _save_verification(self, verification: Verification, path: Path) -> None:
-        try:
-            write_verification(verification, path)
-        except DecodescopeError as error:
-            self.banner.show_error(str(error))
-        self.show_saved(verification, path)
-
-    def _show_comparison(self, comparison: Comparison) -> None:
-        self.comparison = comparison
-        self.dashboard.engines.show_comparison(comparison)
-        self.status.end_progress("The engines are compared.")
+    def _take(self, result: Verification | Comparison | Inspection, path: Path) -> None:
+        if isinstance(result, Verification):
+            try:
+                write_verification(result, path)
+            except DecodescopeError as error:
+                self.banner.show_error(str(error))
+            self.show_saved(result, path)
+        elif isinstance(result, Comparison):
+            self.comparison = result
+            self.dashboard.engines.show_comparison(result)
+        else:
+            self.inspection = result
+            self.dashboard.model.show_inspection(result)
+        self.status.end_progress("Done.")
 
     def _set_running(self, running: bool) -> None:
         self.toolbar.set_running(running)
@@ -244,7 +256,7 @@ class Window(QMainWindow):
         self.toolbar.export_menu.stem = path.stem
         self.setWindowTitle(f"{path.name} – decodescope")
         self.dashboard.plots[0].fit()
-        if self.dashboard.tab not in ("Timing", "Grammar"):
+        if not self.dashboard.shows_the_session:
             self.dashboard.show_tab("Timing")
         self.playhead.load(session)
         self._describe(session, path)

@@ -18,7 +18,7 @@ def describe_grammar_costs(session: Session) -> dict[str, str]:
     if not session.info.spec.grammar:
         return {}
     took, unhidden = (duration(each.mean_ms) for each in grammar_cost(session).values())
-    cost = f"{duration(session.requests['compile_ms'][0])} to compile, and {took} a step"
+    cost = f"{duration(session.info.compile_ms)} to compile, and {took} a step"
     if took != unhidden:
         cost += f", of which the forward pass hid all but {unhidden}"
     return {"Grammar cost": cost} | describe_grammar_effects(session)

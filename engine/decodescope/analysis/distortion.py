@@ -59,12 +59,7 @@ def distortion(session: Session) -> Distortion:
         )
     bits = np.abs(probes["allowed_logprob"].astype(float)) / math.log(2)
     surprise = -probes["logprob"].astype(float) / math.log(2)
-    wanted, best = np.full(count, -1, np.int32), np.zeros(count, np.float32)
-    for table in ("distributions", "revised_distributions"):
-        rows = session.tables[table]
-        masked = rows["candidate_allowed"][:, 0, 0] == 0
-        wanted[: len(rows)] = np.where(masked, rows["candidate_id"][:, 0, 0], -1)
-        best[: len(rows)] = rows["candidate_logprob"][:, 1, 0]
+    wanted, best = probes["wanted_id"], probes["best_allowed_logprob"]
     # The likeliest allowed token is no bad luck, however unsure the model was.
     likeliest = probes["logprob"] >= best
     by_grammar = np.where(likeliest, wanted >= 0, bits >= surprise - bits)

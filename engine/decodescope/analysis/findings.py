@@ -1,13 +1,16 @@
 """What is wrong with a run, in sentences."""
 
-from collections import defaultdict
 from typing import NamedTuple
 
-from decodescope.analysis.requests import RequestReport, request_reports
+import numpy as np
+
+from decodescope.analysis.latency import finish_reasons
+from decodescope.analysis.requests import RequestReport, flags, request_reports, suppressed
 from decodescope.analysis.stages import decode_steps
+from decodescope.info import UNRUNNABLE
 from decodescope.samplers import is_file
 from decodescope.session.memory import Session
-from decodescope.text import percent
+from decodescope.text import figure, percent
 
 # Past both, stalls have changed TPOT by more than a user would ignore.
 _NOISY_SHARE = 0.1
@@ -21,19 +24,34 @@ class Finding(NamedTuple):
 
 
 def findings(session: Session) -> list[Finding]:
-    requests = request_reports(session)
-    flagged = defaultdict(list)
-    for index, request in enumerate(requests):
-        for flag in request.flags:
-            flagged[flag].append(index)
-    found = []
-    for flag, indices in flagged.items():
-        message = _explain(flag, requests[indices[0]], session)
-        if len(requests) > 1:
-            more = f" and {len(indices) - 1:,} more" if len(indices) > 1 else ""
-            message = f"Request {indices[0]}{more} of {len(requests):,}: {message}"
-        found.append(Finding(flag, indices, message))
+    checks = session.info.checks
+    found = [Finding(check.kind, list(check.requests), check.message) for check in checks]
+    raised = flags(session)
+    # A prompt that could not be run has been told of, and so has an empty output's TPOT.
+    raised["error"][
+        [it for check in checks if check.kind in UNRUNNABLE for it in check.requests]
+    ] = False
+    raised["no_tpot"] &= ~raised["empty"] & (finish_reasons(session) != "error")
+    for flag, values in raised.items():
+        if indices := np.flatnonzero(values).tolist():
+            message = _explain(flag, request_reports(session, indices[:1])[0], session)
+            found.append(Finding(flag, indices, _of_requests(indices, session) + message))
+    if (taken := suppressed(session)) and taken.tokens:
+        message = (
+            f"The minimum length suppressed EOS at {taken.tokens:,} tokens, of which "
+            f"{taken.likeliest:,} had it as the model's first choice. That took "
+            f"{figure(taken.probability_sum)} of probability in all, and at most "
+            f"{percent(taken.probability_max)} at one token. It changes the outputs."
+        )
+        found.append(Finding("suppressed_eos", taken.requests, message))
     return found
+
+
+def _of_requests(indices: list[int], session: Session) -> str:
+    more = f" and {len(indices) - 1:,} more" if len(indices) > 1 else ""
+    return f"Request {indices[0]}{more} of {len(session.requests):,}: " * (
+        len(session.requests) > 1
+    )
 
 
 def _explain(flag: str, request: RequestReport, session: Session) -> str:
@@ -43,6 +61,8 @@ def _explain(flag: str, request: RequestReport, session: Session) -> str:
         return f"The output does not satisfy the grammar: {request.problem}."
     if flag == "empty":
         return "The output is empty. Check the prompt, its chat template and the stop strings."
+    if flag == "no_tpot":
+        return "The output is one token long, so it has no TPOT."
     before = ", before it had ended the grammar" if session.info.spec.grammar else ""
     if request.finish_reason == "context":
         return f"The output was cut off by the model's full context{before}. Shorten the prompt."

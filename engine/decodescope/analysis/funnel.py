@@ -37,29 +37,29 @@ class Funnel(NamedTuple):
 
 def kept_tokens(session: Session) -> list[int]:
     """The tokens whose full logits the session holds, in the order in which it holds them."""
-    tokens = session.tokens
-    found = (
-        np.flatnonzero((tokens["step"] == row["step"]) & (tokens["request"] == row["request"]))
-        for row in session.tables["kept"]
-    )
-    return [int(indices[0]) for indices in found if len(indices)]
+    return [
+        token for token in session.tables["kept"]["token"].tolist() if token < len(session.tokens)
+    ]
 
 
 def kept_logits(session: Session, index: int) -> Table | None:
     if index not in (kept := kept_tokens(session)):
         return None
-    size = session.vocabulary_size
-    return session.tables["logits"][kept.index(index) * size :][:size]
+    start = kept.index(index) * session.vocabulary_size
+    return session.wide["logits"][start : start + session.vocabulary_size]
 
 
 def sampler_input(session: Session, index: int, row: Table) -> Floats:
-    """A kept row as the sampler's stages got it: masked, and with the repetition penalty."""
+    """A kept row as the sampler got it: masked, penalised, and held to a minimum length."""
     logits = np.where(row["allowed"], row["logit"].astype(float), -np.inf)
     request = session.tokens["request"][index]
     earlier = (own := token_indices(session, request))[own < index]
     seen = np.union1d(session.prompt_ids(request), session.tokens["id"][earlier])
     penalty = session.info.spec.sampling.repetition_penalty
     logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
+    ends = list(session.info.model.eos_ids)
+    if len(earlier) < session.info.spec.min_tokens and np.isfinite(np.delete(logits, ends)).any():
+        logits[ends] = -np.inf
     return logits
 
 
@@ -74,14 +74,19 @@ def funnel(session: Session, index: int, knobs: Knobs) -> Funnel | None:
     elif session.info.spec.sampling.repetition_penalty != 1:
         # The penalty depends on a logit's sign, which a probability does not keep.
         return None
+    elif _place(session, index) < session.info.spec.min_tokens:
+        # The suppressed EOS may be anywhere among the nameless tokens.
+        return None
     else:
         ids, model, logits = _from_candidates(session, index)
 
     order, ranked = ranking(logits)
     counts = stage_counts(ranked, knobs, session.info.spec.sampling.rule)
     counts.pop("temperature", None)
-    if session.info.spec.grammar:
-        counts = {"grammar": len(order)} | counts
+    spec = session.info.spec
+    limits = {"grammar": spec.grammar, "minimum length": _place(session, index) < spec.min_tokens}
+    if first := " and ".join(name for name, applies in limits.items() if applies):
+        counts = {first: len(order)} | counts
     held = model[order].cumsum()
     stages = [Stage(name, count, min(1, float(held[count - 1]))) for name, count in counts.items()]
     left = order[: stages[-1].tokens]
@@ -102,6 +107,10 @@ def funnel(session: Session, index: int, knobs: Knobs) -> Funnel | None:
         if ids[place] >= 0
     ]
     return Funnel(row is not None, [Stage("model", session.vocabulary_size, 1), *stages], fates)
+
+
+def _place(session: Session, index: int) -> int:
+    return int(token_indices(session, session.tokens["request"][index]).searchsorted(index))
 
 
 def _from_candidates(session: Session, index: int) -> tuple[Table, Floats, Floats]:

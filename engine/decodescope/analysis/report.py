@@ -1,13 +1,16 @@
 """A session's whole report, as plain data for JSON."""
 
-from dataclasses import asdict
 from typing import Any
+
+import numpy as np
 
 from decodescope.analysis.costs import grammar_cost
 from decodescope.analysis.distortion import by_place, totals
 from decodescope.analysis.findings import findings
+from decodescope.analysis.latency import throughput
+from decodescope.analysis.limits import audits, judge
 from decodescope.analysis.machine import mark_counts, peak_memory
-from decodescope.analysis.requests import request_reports
+from decodescope.analysis.requests import flags, request_reports, suppressed
 from decodescope.analysis.stages import (
     clock_means,
     decode_steps,
@@ -19,16 +22,24 @@ from decodescope.analysis.stages import (
 )
 from decodescope.analysis.strategy import strategy_report
 from decodescope.analysis.summary import summarise
+from decodescope.analysis.workload_text import latency_columns
 from decodescope.session.memory import Session
+from decodescope.spec import Limits
 
 
-def report(session: Session) -> dict[str, Any]:
+def report(session: Session, limits: Limits | None = None) -> dict[str, Any]:
+    """`limits` stand in for those that the run was given."""
     steps, prefill, names = decode_steps(session), prefill_steps(session), stage_names(session)
     return {
         "status": session.outcome.status,
         "message": session.outcome.message or None,
         "summary": summarise(session)._asdict(),
-        "requests": [asdict(request) for request in request_reports(session)],
+        "requests": [vars(request) for request in request_reports(session)],
+        "latency": _latency(session),
+        "throughput": throughput(session)._asdict(),
+        "limits": _limits(session, limits or session.info.spec.limits),
+        "audits": {name: {"passed": not it, "failed": it} for name, it in audits(session).items()},
+        "suppressed_eos": (taken := suppressed(session)) and taken._asdict(),
         "decode_steps": len(steps),
         "step": spread(stage_times(steps, "total"))._asdict(),
         "stages": {
@@ -47,6 +58,24 @@ def report(session: Session) -> dict[str, Any]:
         "findings": [finding._asdict() for finding in findings(session)],
         "run": session.info.model_dump(mode="json"),
     }
+
+
+def _latency(session: Session) -> dict[str, Any]:
+    left_out = np.flatnonzero(flags(session)["no_tpot"]).tolist()
+    return {
+        name.removesuffix("_ms"): spread(times)._asdict() | {"count": int(np.isfinite(times).sum())}
+        for name, times in latency_columns(session).items()
+    } | {
+        "tpot_left_out": len(left_out),
+        "short_outputs": [{"request": it, "prompt": session.prompt_text(it)} for it in left_out],
+    }
+
+
+def _limits(session: Session, limits: Limits) -> dict[str, Any] | None:
+    if not (found := judge(session, limits)):
+        return None
+    checks = {name.removesuffix("_ms"): it._asdict() for name, it in found.checks.items()}
+    return {"verdict": found.verdict, "goodput": found.goodput} | checks
 
 
 def _grammar(session: Session) -> dict[str, Any]:

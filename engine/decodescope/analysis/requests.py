@@ -1,52 +1,54 @@
-"""What each request put out, and how long it waited."""
+"""What each request put out."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from decodescope.analysis.stages import Times
-from decodescope.records import Table
+from decodescope.analysis.latency import finish_reasons, latencies, longest_gaps, output_lengths
+from decodescope.records import Table, rows_by_request
 from decodescope.session.memory import Session
-
-
-class Latencies(NamedTuple):
-    """One value a request; NaN where it has too few tokens."""
-
-    ttft_ms: Times
-    tpot_ms: Times
-    # To the latest token, which is the last one once the request has ended.
-    total_ms: Times
 
 
 @dataclass(frozen=True)
 class RequestReport:
+    # The id that the file of prompts gave it.
+    name: str | None
     seed: int
     prompt_ids: list[int]
     token_ids: list[int]
     text: str
+    reference_length: int | None
     # None for a request that is under way, or whose run ended first.
     finish_reason: str | None
+    arrival_ms: float | None
+    queue_ms: float | None
     compile_ms: float | None
+    prefill_ms: float | None
+    first_sample_ms: float | None
     ttft_ms: float | None
     tpot_ms: float | None
     total_ms: float | None
+    longest_gap_ms: float | None
     # The verdict on a constrained output, and the reason for a bad one or an error.
     valid: bool | None
     problem: str | None
     flags: list[str]
 
 
-def latencies(session: Session) -> Latencies:
-    requests, tokens = session.requests, session.tokens
-    first, last = np.full((2, len(requests)), np.nan)
-    np.fmin.at(first, tokens["request"], tokens["time_ms"])
-    np.fmax.at(last, tokens["request"], tokens["time_ms"])
-    gaps = np.bincount(tokens["request"], minlength=len(requests)) - 1
-    tpot = (last - first) / np.where(gaps > 0, gaps, np.nan)
-    return Latencies(first - requests["arrival_ms"], tpot, last - requests["arrival_ms"])
+class Suppressed(NamedTuple):
+    """What the minimum length did."""
+
+    tokens: int
+    # Those at which EOS was the model's first choice, and their requests.
+    likeliest: int
+    requests: list[int]
+    # The model's probability of EOS, over all of them.
+    probability_sum: float
+    probability_max: float | None
 
 
 def token_indices(session: Session, request: int) -> NDArray[np.intp]:
@@ -54,22 +56,62 @@ def token_indices(session: Session, request: int) -> NDArray[np.intp]:
     return np.flatnonzero(session.tokens["request"] == request)
 
 
-def request_reports(session: Session) -> list[RequestReport]:
-    owners = session.tokens["request"]
-    ends = np.bincount(owners, minlength=len(session.requests)).cumsum()
-    ids = np.split(session.tokens["id"][np.argsort(owners, kind="stable")], ends[:-1])
-    results = {int(result["request"]): result for result in session.tables["results"]}
-    times = np.column_stack(latencies(session)).tolist()
+def flags(session: Session) -> dict[str, NDArray[np.bool_]]:
+    """For each flag, which requests raise it."""
+    results, reasons = session.tables["results"], finish_reasons(session)
+    invalid, textless = np.zeros((2, len(reasons)), bool)
+    invalid[results["request"]] = results["valid"] == 0
+    textless[results["request"]] = results["text_length"] == 0
+    return {
+        "error": reasons == "error",
+        "invalid": invalid,
+        "empty": textless & (reasons != "error"),
+        "cut_off": np.isin(reasons, ("length", "context")),
+        "no_tpot": (reasons != "") & (output_lengths(session) < 2),
+    }
+
+
+def suppressed(session: Session) -> Suppressed | None:
+    if not session.info.spec.min_tokens:
+        return None
+    rows = session.tables["suppressions"]
+    overruled = rows["request"][rows["likeliest"] == 1]
+    return Suppressed(
+        tokens=len(rows),
+        likeliest=len(overruled),
+        requests=np.unique(overruled).tolist(),
+        probability_sum=float(rows["probability"].sum(dtype=float)),
+        probability_max=float(rows["probability"].max()) if len(rows) else None,
+    )
+
+
+def request_reports(session: Session, only: Iterable[int] | None = None) -> list[RequestReport]:
+    count, results = len(session.requests), session.tables["results"]
+    own_tokens, own_results = (rows_by_request(rows, count) for rows in (session.tokens, results))
+    times = latencies(session)._asdict() | {"longest_gap_ms": longest_gaps(session)}
+    raised = flags(session)
     return [
-        _report(session, index, ids[index].tolist(), results.get(index), times[index])
-        for index in range(len(session.requests))
+        _report(
+            session,
+            index,
+            session.tokens["id"][own_tokens[index]].tolist(),
+            next(iter(results[own_results[index]]), None),
+            {name: float(values[index]) for name, values in times.items()},
+            [flag for flag, values in raised.items() if values[index]],
+        )
+        for index in (range(count) if only is None else only)
     ]
 
 
 def _report(
-    session: Session, index: int, token_ids: list[int], result: Table | None, times: list[float]
+    session: Session,
+    index: int,
+    token_ids: list[int],
+    result: Table | None,
+    times: dict[str, float],
+    raised: list[str],
 ) -> RequestReport:
-    row = session.requests[index]
+    row, prompts = session.requests[index], session.info.spec.prompts
     eos_ids = session.info.model.eos_ids
     text = b"".join(session.piece(token) for token in token_ids if token not in eos_ids)
     finish_reason = valid = problem = None
@@ -78,26 +120,16 @@ def _report(
         text = text[: int(result["text_length"])]
         valid = None if result["valid"] < 0 else bool(result["valid"])
         problem = bytes(result["problem"]).decode(errors="ignore") or None
-    flags = {
-        "error": finish_reason == "error",
-        "invalid": valid is False,
-        "empty": finish_reason not in (None, "error") and not text,
-        "cut_off": finish_reason in ("length", "context"),
-    }
-    compile_ms, ttft_ms, tpot_ms, total_ms = (
-        None if math.isnan(time) else time for time in [float(row["compile_ms"]), *times]
-    )
     return RequestReport(
+        name=prompts[index].name or None if prompts else None,
         seed=int(row["seed"]),
         prompt_ids=session.prompt_ids(index).tolist(),
         token_ids=token_ids,
         text=text.decode(errors="replace"),
+        reference_length=None if row["reference_length"] < 0 else int(row["reference_length"]),
         finish_reason=finish_reason,
-        compile_ms=compile_ms,
-        ttft_ms=ttft_ms,
-        tpot_ms=tpot_ms,
-        total_ms=total_ms if finish_reason else None,
+        **{name: None if math.isnan(time) else time for name, time in times.items()},
         valid=valid,
         problem=problem,
-        flags=[flag for flag, raised in flags.items() if raised],
+        flags=raised,
     )

@@ -54,7 +54,15 @@ def _describe_requests(spec: RunSpec) -> str:
     count = len(spec.prompts) or spec.slots
     copies = " copies of one prompt" if count > 1 and not spec.prompts else ""
     at_once = f", {spec.slots} at a time" if count > 1 else ""
-    return f"{count:,}{copies}{at_once}" + ("; timing only" if spec.detail == "timing" else "")
+    arriving = ""
+    if spec.concurrency:
+        arriving = f", at a concurrency of {spec.concurrency:,}"
+    elif spec.rate:
+        arriving = f", arriving at a Poisson rate of {spec.rate:g} a second"
+    infill = "; infill" if spec.all_prompts[0].prefix is not None else ""
+    return f"{count:,}{copies}{at_once}{arriving}{infill}" + (
+        "; timing only" if spec.detail == "timing" else ""
+    )
 
 
 def _describe_sampling(spec: RunSpec) -> str:
@@ -67,6 +75,7 @@ def _describe_sampling(spec: RunSpec) -> str:
         f"min-p {sampling.min_p:g}": drawn and sampling.min_p > 0,
         f"repetition penalty {sampling.repetition_penalty:g}": sampling.repetition_penalty != 1,
         f"seed {sampling.seed}": drawn,
+        f"at least {spec.min_tokens:,} tokens": spec.min_tokens > 0,
         f"at most {spec.max_tokens:,} tokens": True,
         f"stops at {' or '.join(map(repr, spec.stop))}": bool(spec.stop),
         f"by {PureWindowsPath(sampling.sampler).name}": sampling.sampler != OURS,

@@ -28,8 +28,8 @@ def strategy_report(session: Session) -> StrategyReport | None:
     grammar, tokens = session.info.spec.grammar, session.tokens
     if not grammar or grammar.strategy == "mask-first":
         return None
-    revised = session.tables["revised_probes"]
-    if len(revised) < len(tokens):
+    revised = session.probes
+    if np.isnan(revised["full_mask_ms"]).any():
         revised = revised[:0]
     spent, full = spread(tokens["mask_ms"]).mean_ms, spread(revised["full_mask_ms"]).mean_ms
     checked = np.count_nonzero(tokens["check"] != Check.TOO_MANY)

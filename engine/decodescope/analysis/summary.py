@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decodescope.analysis.requests import latencies
+from decodescope.analysis.latency import latencies
 from decodescope.analysis.stages import decode_steps, share, spread, stage_times
 from decodescope.session.memory import Session
 from decodescope.text import duration, figure, percent
@@ -33,7 +33,7 @@ METRICS = {
     ),
     "ttft_ms": Metric(
         "TTFT",
-        "Time to first token: grammar compile + any wait for a slot + the prefill step. "
+        "Time to first token: queue + grammar compile + prefill + first sample. "
         "Of several requests, the median.",
     ),
     "tpot_ms": Metric(

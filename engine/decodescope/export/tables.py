@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from decodescope.analysis.distortion import Place, by_place, distortion
+from decodescope.analysis.latency import Latencies
 from decodescope.analysis.machine import Memory, marks
 from decodescope.analysis.places import token_places
 from decodescope.analysis.requests import request_reports
@@ -55,7 +56,7 @@ def _cell(value: Any) -> Any:
         text = visible(value, keep="\n\t")
         # A spreadsheet would run it as a formula.
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return None if isinstance(value, float) and math.isnan(value) else value
+    return None if isinstance(value, float | np.floating) and math.isnan(value) else value
 
 
 def _tokens(session: Session) -> Columns:
@@ -148,11 +149,11 @@ def _steps(session: Session) -> Columns:
 def _requests(session: Session) -> Columns:
     requests = request_reports(session)
     as_they_are = (
+        "name",
+        "reference_length",
         "finish_reason",
-        "compile_ms",
-        "ttft_ms",
-        "tpot_ms",
-        "total_ms",
+        *Latencies._fields,
+        "longest_gap_ms",
         "valid",
         "problem",
         "text",
@@ -164,6 +165,7 @@ def _requests(session: Session) -> Columns:
         "output_tokens": [len(request.token_ids) for request in requests],
         "flags": [" ".join(request.flags) for request in requests],
         **{name: [getattr(request, name) for request in requests] for name in as_they_are},
+        "prompt": map(session.prompt_text, range(len(requests))),
     }
 
 

@@ -1,7 +1,6 @@
 """A session as a trace for Perfetto."""
 
 import json
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ def export_trace(session: Session, path: Path, overwrite: bool = False) -> None:
 def _events(session: Session) -> Iterator[dict[str, Any]]:
     yield {"ph": "M", "name": "process_name", "args": {"name": "decodescope"}} | _TRACK
     yield {"ph": "M", "name": "thread_name", "args": {"name": "decode loop"}} | _TRACK
-    if not math.isnan(compile_ms := session.requests["compile_ms"][0]):
+    if (compile_ms := session.info.compile_ms) is not None:
         yield _span("grammar_compile", 0, compile_ms)
     for index, step in enumerate(session.steps):
         start = step["start_ms"]

@@ -1,14 +1,18 @@
 """Sessions in memory."""
 
+import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from decodescope.info import Outcome, RunInfo
-from decodescope.records import DTYPES, Rows, Table
+from decodescope.records import DTYPES, TABLES, WIDE_TABLES, Rows, Table
+from decodescope.session.disk_rows import DiskRows, SharedFile
 
-_BY_TOKEN = ("probes", "distributions", "revised_probes", "revised_distributions")
+_BY_STEP = [table for table, columns in TABLES.items() if "step" in columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +21,7 @@ class Session:
 
     info: RunInfo
     tables: Rows
+    wide: Mapping[str, DiskRows | Table]
     outcome: Outcome
 
     @property
@@ -33,12 +38,17 @@ class Session:
 
     @cached_property
     def probes(self) -> Table:
-        live, revised = self.tables["probes"], self.tables["revised_probes"]
-        return np.concatenate([revised, live[len(revised) :]]) if len(revised) else live
+        probes, revised = self.tables["probes"], self.tables["revised_probes"]
+        if len(revised):
+            probes = probes.copy()
+            probes[self.tables["revisions"]["token"]] = revised
+        return probes
 
     def distribution(self, index: int) -> Table:
-        revised = self.tables["revised_distributions"]
-        row: Table = (revised if index < len(revised) else self.tables["distributions"])[index]
+        table = "distributions"
+        for revision in np.flatnonzero(self.tables["revisions"]["token"] == index):
+            table, index = "revised_distributions", int(revision)
+        row: Table = self.wide[table][index : index + 1][0]
         return row
 
     @property
@@ -49,39 +59,62 @@ class Session:
         row = self.requests[request]
         return self.tables["prompts"]["id"][row["prompt_start"] :][: row["prompt_length"]]
 
+    @cached_property
+    def _pieces(self) -> tuple[bytes, Table]:
+        return self.tables["vocabulary_bytes"].tobytes(), self.tables["vocabulary"]["end"]
+
     def piece(self, token_id: int) -> bytes:
         """The bytes that a token stands for, which may be only part of a character."""
-        ends = self.tables["vocabulary"]["end"]
-        start = ends[token_id - 1] if token_id else 0
-        return bytes(self.tables["vocabulary_bytes"]["byte"][start : ends[token_id]])
+        data, ends = self._pieces
+        return data[ends[token_id - 1] if token_id else 0 : ends[token_id]]
+
+    def prompt_text(self, request: int) -> str:
+        """As the model got it, special tokens included."""
+        pieces = map(self.piece, self.prompt_ids(request).tolist())
+        return b"".join(pieces).decode(errors="replace")
 
     def until(self, step_count: int) -> "Session":
         """The session as it stood after this many steps."""
         if step_count >= len(self.steps):
             return self
-        counts = {
-            table: int(np.searchsorted(self.tables[table]["step"], step_count))
-            for table in ("tokens", "results", "memory")
+        earlier = {
+            table: self.tables[table][: self.tables[table]["step"].searchsorted(step_count)]
+            for table in _BY_STEP
         }
-        counts |= {"steps": step_count} | dict.fromkeys(_BY_TOKEN, counts["tokens"])
-        earlier = {table: self.tables[table][:count] for table, count in counts.items()}
+        earlier |= {
+            "steps": self.steps[:step_count],
+            "probes": self.probes[: len(earlier["tokens"])],
+            "revised_probes": self.probes[:0],
+        }
         return replace(self, tables=self.tables | earlier, outcome=Outcome(status="running"))
 
 
 class Recording:
     """Grows a session as rows arrive, without copying it each time."""
 
-    def __init__(self, info: RunInfo) -> None:
-        self._buffers = {table: np.empty(0, dtype) for table, dtype in DTYPES.items()}
-        self.session = Session(info, dict(self._buffers), Outcome(status="running"))
+    def __init__(self, info: RunInfo, folder: Path | None = None) -> None:
+        """The wide tables go to nameless files in `folder`."""
+        self._buffers = {
+            table: np.empty(0, dtype) for table, dtype in DTYPES.items() if table not in WIDE_TABLES
+        }
+        self._wide = {
+            table: DiskRows(SharedFile(tempfile.TemporaryFile(dir=folder)), DTYPES[table])  # noqa: SIM115
+            for table in WIDE_TABLES
+        }
+        self.session = Session(
+            info, dict(self._buffers), dict(self._wide), Outcome(status="running")
+        )
 
     def append(self, rows: Rows) -> None:
         tables = dict(self.session.tables)
         for table, new in rows.items():
+            if table in WIDE_TABLES:
+                self._wide[table] = self._wide[table].extended(new)
+                continue
             start, end = len(tables[table]), len(tables[table]) + len(new)
             if end > len(self._buffers[table]):
                 self._buffers[table] = np.empty(2 * end, DTYPES[table])
                 self._buffers[table][:start] = tables[table]
             self._buffers[table][start:end] = new
             tables[table] = self._buffers[table][:end]
-        self.session = replace(self.session, tables=tables)
+        self.session = replace(self.session, tables=tables, wide=dict(self._wide))

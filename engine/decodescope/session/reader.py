@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import numpy as np
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.info import Outcome, RunInfo
-from decodescope.records import Table
+from decodescope.records import WIDE_TABLES, Table
+from decodescope.session.disk_rows import DiskRows, SharedFile
 from decodescope.session.layout import (
     COMMIT,
     FORMAT_NAME,
@@ -25,6 +27,7 @@ from decodescope.session.memory import Session
 # HDF5's superblock: signature, version, the flags that a writer clears on closing, and file size.
 _SUPERBLOCK = struct.Struct("<8sB2xB16xQ")
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_BLOCK_BYTES = 2**20
 
 
 def read_session(path: Path) -> Session:
@@ -34,16 +37,23 @@ def read_session(path: Path) -> Session:
         committed = plain_dataset(file, "committed", COMMIT)[0]
         if not committed["info"]:
             raise DecodescopeError(f"{path} is empty: its run had not begun.")
-        tables = {table: _read_table(file, table, int(committed[table])) for table in STORED_TABLES}
-        digest = Digest()
-        digest.add(tables)
+        raw, digest = SharedFile(path.open("rb")), Digest()
+        stored = {
+            table: _locate(file, raw, table, int(committed[table])) for table in STORED_TABLES
+        }
+        with ThreadPoolExecutor(2) as pool:
+            loaded = pool.map(lambda table: _load(table, stored[table], digest), stored)
+            tables = {
+                table: rows for table, rows in zip(stored, loaded, strict=True) if rows is not None
+            }
         if digest.value() != committed["sha256"].tobytes():
             raise ValueError("its contents do not match their digest")
+        wide = {table: stored[table] for table in WIDE_TABLES}
         info = RunInfo.model_validate_json(tables.pop("info").tobytes())
         if ending := tables.pop("outcome").tobytes():
-            return Session(info, tables, Outcome.model_validate_json(ending))
+            return Session(info, tables, wide, Outcome.model_validate_json(ending))
         status = Outcome(status="running" if _writer_lives(file) else "interrupted")
-        return Session(info, tables, status)
+        return Session(info, tables, wide, status)
 
 
 def is_being_written(path: Path) -> bool:
@@ -94,12 +104,27 @@ def _writer_lives(file: h5py.File) -> bool:
     return process_mark(pid) == (pid, started)
 
 
-def _read_table(file: h5py.File, table: str, count: int) -> Table:
+def _locate(file: h5py.File, raw: SharedFile, table: str, count: int) -> DiskRows:
     dataset = plain_dataset(file, table, STORED_TABLES[table])
     room = Path(file.filename).stat().st_size // dataset.dtype.itemsize
     if not 0 <= count <= min(room, len(dataset)):
         raise ValueError(f"it cannot hold the {count} rows that it declares for {table}")
-    return np.asarray(dataset[:count])
+    (chunk_rows,), found = dataset.chunks, {}
+    dataset.id.chunk_iter(lambda chunk: found.update({chunk.chunk_offset[0]: chunk.byte_offset}))
+    offsets = [found[start] for start in range(0, count, chunk_rows)]
+    return DiskRows(raw, STORED_TABLES[table], count, chunk_rows, offsets)
+
+
+def _load(table: str, stored: DiskRows, digest: Digest) -> Table | None:
+    """A wide table only passes through the digest."""
+    rows = None if table in WIDE_TABLES else np.empty(len(stored), stored.dtype)
+    step = _BLOCK_BYTES // stored.dtype.itemsize
+    for start in range(0, len(stored), step):
+        digest.add({table: (block := stored[start : start + step])})
+        if rows is not None:
+            # As bytes, since numpy copies records a column at a time.
+            rows[start : start + step].view(np.uint8)[:] = block.view(np.uint8)
+    return rows
 
 
 def plain_dataset(file: h5py.File, name: str, dtype: np.dtype[np.generic]) -> h5py.Dataset:

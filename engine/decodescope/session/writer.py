@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.files import check_target
-from decodescope.records import TABLES, Rows, Table
+from decodescope.records import TABLES, WIDE_TABLES, Rows, Table
 from decodescope.session.layout import (
     COMMIT,
     FORMAT_NAME,
@@ -26,6 +26,7 @@ from decodescope.session.reader import is_being_written
 # HDF5 crashes the process when a write meets a full disk, so stop while there is still room.
 RESERVE_BYTES = 32_000_000
 _CHUNK_BYTES = 32_768
+_WIDE_CHUNK_BYTES = 131_072
 
 
 def check_session_target(path: Path, overwrite: bool) -> None:
@@ -72,14 +73,18 @@ class SessionWriter:
 
     def _create(self, table: str) -> h5py.Dataset:
         dtype = STORED_TABLES[table]
-        chunk = max(1, _CHUNK_BYTES // dtype.itemsize)
+        chunk = (_WIDE_CHUNK_BYTES if table in WIDE_TABLES else _CHUNK_BYTES) // dtype.itemsize
         dataset = self._file.create_dataset(table, (0,), dtype, maxshape=(None,), chunks=(chunk,))
         units = {name: column.unit for name, column in TABLES.get(table, {}).items() if column.unit}
         dataset.attrs["units"] = np.bytes_(json.dumps(units))
         return dataset
 
     def _new_rows(self, session: Session) -> Rows:
-        new = {table: rows[self._committed[table][0] :] for table, rows in session.tables.items()}
+        new = {
+            table: rows[int(self._committed[table][0]) :]
+            for tables in (session.tables, session.wide)
+            for table, rows in tables.items()
+        }
         return {table: rows for table, rows in new.items() if len(rows)}
 
     def _append(self, rows: Rows) -> None:

@@ -21,6 +21,7 @@ from decodescope.spec import RunSpec
 from decodescope.verification.results import VerifySpec
 from decodescope.verification.rows import unpack_cases
 from decodescope.worker.grammars.syntax import check_syntax
+from decodescope.worker.inspection import inspect
 from decodescope.worker.job import Job
 
 if TYPE_CHECKING:
@@ -72,6 +73,9 @@ def _serve(job: Job) -> None:
     if job.request.kind == "verify":
         _verify(job)
         return
+    if job.request.kind == "inspect":
+        _inspect(job)
+        return
     if job.request.kind == "compare":
         _compare(ComparisonSpec.model_validate_json(job.request.body), job)
         return
@@ -93,6 +97,13 @@ def _compare(spec: ComparisonSpec, job: Job) -> None:
     source = spec.model_dump(include={"revision", "trust_remote_code"})
     vocabulary = load_vocabulary(RunSpec(model=spec.tokenizer, **source))
     job.send("result", compare(spec, vocabulary, job).model_dump(mode="json"))
+    job.send("end", Outcome(status="finished").model_dump())
+
+
+def _inspect(job: Job) -> None:
+    job.progress("Reading the model's files")
+    spec, with_prompts = job.request.body
+    job.send("result", inspect(RunSpec.model_validate(spec), with_prompts).model_dump(mode="json"))
     job.send("end", Outcome(status="finished").model_dump())
 
 
@@ -131,7 +142,7 @@ def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job
     with suppress(EOFError):
         while True:
             message = wire.receive(commands)
-            if message.kind in ("run", "compare", "verify", "describe"):
+            if message.kind in ("run", "compare", "verify", "describe", "inspect"):
                 job = Job(message, replies)
                 jobs.put(job)
             elif message.kind == "stop":

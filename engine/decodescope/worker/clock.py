@@ -1,6 +1,7 @@
-"""Times the stages of each step. Steps follow each other with no gap, so no time goes unseen."""
+"""Times the stages of each step. A step starts as the last one ends, so no time goes unseen."""
 
 import math
+from threading import Event
 from time import perf_counter_ns, thread_time_ns
 from typing import NamedTuple, Self
 
@@ -72,6 +73,18 @@ class Clock:
         """The step's one synchronisation."""
         synchronise(self._device)
         self._device_is_busy = False
+
+    def has_reached(self, time_ms: float) -> bool:
+        return time_ms <= self._start_ms
+
+    def idle_until(self, time_ms: float, stop: Event) -> None:
+        """The next step starts after the wait, which belongs to none."""
+        while (
+            now_ms := (perf_counter_ns() - self._origin_ns) / 1e6
+        ) < time_ms and not stop.is_set():
+            stop.wait((time_ms - now_ms) / 1000)
+        self._stalls.take(helpers=False)
+        self._start_step(now_ms)
 
     def __enter__(self) -> None:
         arrived = perf_counter_ns()

@@ -79,8 +79,9 @@ class Probe:
         count, lists = len(ids), (len(ids), *CANDIDATES)
         final = found["final"] if "final" in found else ids == ids[:, :1]
         allowed = found["counts"][:, :HISTOGRAM_BINS]
-        allowed_logprob = np.zeros(count)
+        allowed_logprob, masked_best = np.zeros(count), False
         if "bias" in found:
+            masked_best = found["bias"][:, 1] != 0
             # The best allowed token's probability, over its probability among the allowed.
             best = logprobs[:, 1 + _LISTED]
             allowed_logprob = np.minimum(best - found["among_allowed"][:, 0], 0)
@@ -94,6 +95,8 @@ class Probe:
                 entropy=found["entropy"] / -math.log(2),
                 allowed_count=allowed.sum(-1),
                 allowed_logprob=allowed_logprob,
+                wanted_id=np.where(masked_best, ids[:, 1], -1),
+                best_allowed_logprob=logprobs[:, 1 + _LISTED],
                 kept_count=found.get("kept", 1),
                 shift=found.get("shift", 0),
                 full_mask_ms=math.nan,

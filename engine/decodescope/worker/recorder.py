@@ -14,6 +14,7 @@ from decodescope.worker.probe import Probe
 from decodescope.worker.request import Request
 from decodescope.worker.runtimes import Runtime
 from decodescope.worker.strategies import Choice
+from decodescope.worker.suppression import Suppression
 
 # Asking for memory use costs as much as the rest of a record.
 _MEMORY_EVERY_MS = 250
@@ -28,10 +29,13 @@ class Recorder:
         self._probe: Probe | None = None
         self._keep = {*ALWAYS_KEPT, *spec.keep_logits}
         self._kept: tuple[Tensor, Tensor | None] | None = None
-        self._step = 0
+        self._suppression: Suppression | None = None
+        self._step = self._token = 0
         self._memory_due_ms = -math.inf
 
     def probe(self, logits: Tensor, choice: Choice, requests: list[Request]) -> None:
+        short = any(request.is_too_short_to_end for request in requests)
+        self._suppression = Suppression(logits, requests) if short else None
         if self._spec.detail != "full":
             return
         self._probe = Probe(logits, choice, self._spec.sampling.sampler == OURS)
@@ -68,11 +72,20 @@ class Recorder:
                 time_ms=end_ms,
             ),
         }
+        if prefill:
+            rows["starts"] = make_rows(
+                "starts",
+                request=requests[0].index,
+                step=self._step,
+                arrival_ms=requests[0].arrival_ms,
+            )
+        if self._suppression:
+            rows["suppressions"] = self._suppression.rows(self._step)
         if self._probe:
             rows |= self._probe.rows(served)
         if self._kept and not requests[0].error:
             logits, allowed = self._kept
-            rows["kept"] = make_rows("kept", request=0, step=self._step)
+            rows["kept"] = make_rows("kept", token=self._token)
             rows["logits"] = make_rows(
                 "logits",
                 len(logits),
@@ -97,3 +110,4 @@ class Recorder:
             if request.finish_reason:
                 request.matcher = None
         self._step += 1
+        self._token += len(served)

@@ -8,6 +8,7 @@ from decodescope.records import Check, FinishReason, Table, make_rows
 from decodescope.spec import RunSpec
 from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.grammars.schema import Verdict, judge_output
+from decodescope.worker.prompts.encoding import Encoded
 from decodescope.worker.samplers.ours import NO_TOKEN
 from decodescope.worker.vocabulary import Vocabulary
 
@@ -19,10 +20,11 @@ ILLEGAL_TOKEN = -2
 class Request:
     index: int
     spec: RunSpec
-    prompt_ids: list[int]
+    prompt: Encoded
     vocabulary: Vocabulary
     context_length: int | None
     matcher: Matcher | None = None
+    arrival_ms: float = 0
     token_ids: list[int] = field(default_factory=list)
     # Of the step under way.
     mask_us: float = 0
@@ -32,11 +34,20 @@ class Request:
     error: str = ""
 
     def __post_init__(self) -> None:
-        self.seed = (self.spec.sampling.seed + self.index) % 2**64
+        self.prompt_ids: list[int] = self.prompt.ids.tolist()
         # Its own stream, so that its draws do not depend on which requests share its batch.
-        self.random = np.random.default_rng(self.seed)
+        self.random = np.random.default_rng(self.spec.sampling.seed_of(self.index))
         penalised = self.spec.sampling.repetition_penalty != 1
         self.seen_ids = np.unique(self.prompt_ids) if penalised else np.empty(0, int)
+
+    @property
+    def is_too_short_to_end(self) -> bool:
+        return len(self.token_ids) < self.spec.min_tokens
+
+    @property
+    def forced_token(self) -> int:
+        forced, place = self.prompt.forced, len(self.token_ids)
+        return int(forced[place]) if forced is not None and place < len(forced) else NO_TOKEN
 
     def fail(self, error: str) -> None:
         self.error, self.finish_reason = self.error or error, "error"
@@ -74,6 +85,8 @@ class Request:
             step=step,
             finish_reason=self.finish_reason,
             text_length=len(self.text),
+            first_id=self.token_ids[0] if self.token_ids else -1,
+            token_count=len(self.token_ids),
             valid=-1 if verdict.valid is None else verdict.valid,
             problem=(self.error or verdict.problem).encode(errors="replace"),
         )
@@ -82,7 +95,7 @@ class Request:
         """Whether a stop string ended it. One may begin in an earlier token."""
         old_length = len(self.text)
         self.text += piece
-        stops = [stop.encode() for stop in self.spec.stop]
+        stops = [stop.encode() for stop in self.prompt.stop]
         found = [self.text.find(stop, max(0, old_length - len(stop) + 1)) for stop in stops]
         if starts := [start for start in found if start >= 0]:
             del self.text[min(starts) :]

@@ -1,13 +1,14 @@
 """Takes a run from its spec to its outcome."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 import torch
 
-from decodescope.errors import GrammarError, RefusalError
+from decodescope.errors import DecodescopeError, GrammarError, RefusalError
 from decodescope.info import Outcome, RunInfo, SetupTimes
-from decodescope.records import Rows, make_rows
+from decodescope.records import DTYPES, Rows, Table, make_rows
 from decodescope.spec import RunSpec
 from decodescope.worker import environment
 from decodescope.worker.clock import CLOCK_NAMES
@@ -16,8 +17,7 @@ from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.job import Job
 from decodescope.worker.kept import Kept
-from decodescope.worker.prompt import encode_prompts, uses_chat_template
-from decodescope.worker.request import Request
+from decodescope.worker.prompts.encoding import Encoded, Encoder
 from decodescope.worker.samplers.loading import load_sampler
 from decodescope.worker.serving import Server
 from decodescope.worker.stopwatch import timed
@@ -35,17 +35,22 @@ class Runner:
         device = environment.choose_device(spec.device)
         sample = load_sampler(spec.sampling.sampler, spec.sampling.rule.order, device)
         model, load_ms = self.kept.model(spec, job.progress)
-        prompts = encode_prompts(spec, model.tokenizer, model.info.context_length)
-        longest = max(map(len, prompts))
+        job.progress("Checking the prompts")
+        encoder = Encoder(spec, model.tokenizer, model.table, model.info.context_length)
+        prompts, checks = encoder.encode()
+        if all(prompt.error for prompt in prompts):
+            raise DecodescopeError(prompts[0].error)
+        longest = max(len(prompt.ids) for prompt in prompts if not prompt.error)
+        vocabulary = model.vocabulary
+        if encoder.fim:
+            vocabulary = replace(vocabulary, eos_ids=encoder.fim.end_ids)
         runtime, runtime_notes, runtime_ms = self.kept.runtime(model, spec, longest, job.progress)
-        notes = [*model.notes, *runtime_notes]
-        if not spec.raw and not uses_chat_template(spec, model.tokenizer):
-            notes.append("The model has no chat template, so the prompt was sent as raw text.")
+        notes = [*model.notes, *runtime_notes, *encoder.notes]
         engine = engine_ms = matcher = compile_ms = None
         if grammar:
             engine, engine_ms = self.kept.engine(model, grammar.chosen_engine, job.progress)
             notes += engine.notes(grammar)
-        server = Server(model, runtime, spec, engine, sample)
+        server = Server(model, vocabulary, runtime, spec, engine, sample)
         release_memory()
         job.progress("Warming up")
         _, warm_up_ms = timed(lambda: server.warm_up(prompts, job.stop))
@@ -63,7 +68,7 @@ class Runner:
         info = RunInfo(
             started=datetime.now(UTC),
             spec=spec,
-            model=model.info,
+            model=model.info.model_copy(update={"eos_ids": vocabulary.eos_ids}),
             runtime=runtime.name,
             grammar_engine=grammar.chosen_engine if grammar else None,
             clock=CLOCK_NAMES[model.device.type],
@@ -75,33 +80,67 @@ class Runner:
                 grammar_engine_ms=engine_ms,
                 warm_up_ms=warm_up_ms,
             ),
+            compile_ms=compile_ms,
+            checks=tuple(checks),
             notes=tuple(notes),
         )
-        requests = server.requests(prompts)
         job.progress("Reading the prompt")
-        arrivals = _arrivals(requests, compile_ms)
-        job.send("begin", info.model_dump(mode="json"), model.vocabulary.rows() | arrivals)
+        opening = _opening_rows(server, prompts)
+        job.send("begin", info.model_dump(mode="json"), vocabulary.rows() | opening)
         job.go.wait()
-        # The requests arrived at 0, and have waited for their grammar since.
-        outcome = server.serve(requests, matcher, job.record, job.stop, compile_ms or 0)
-        lazy = grammar and grammar.strategy != "mask-first"
-        if lazy and spec.detail == "full" and outcome.status == "finished":
-            server.revisit(requests, job)
+        lazy = bool(grammar and grammar.strategy != "mask-first" and spec.detail == "full")
+        tally = _Tally(job, keeps_tokens=lazy)
+        # The first request arrived at 0, and has waited for its grammar since.
+        server.serve(prompts, matcher, tally.record, job.stop, compile_ms or 0)
+        outcome = tally.outcome(len(prompts) - len(opening["results"]))
+        if lazy and outcome.status == "finished":
+            server.revisit(prompts, np.concatenate(tally.tokens), job)
         return outcome
 
 
-def _arrivals(requests: list[Request], compile_ms: float | None) -> Rows:
-    lengths = np.array([len(request.prompt_ids) for request in requests])
-    ids = np.concatenate([request.prompt_ids for request in requests])
+class _Tally:
+    """Passes the rows on, and keeps what the end of the run needs of them."""
+
+    def __init__(self, job: Job, keeps_tokens: bool) -> None:
+        self._job, self._keeps_tokens = job, keeps_tokens
+        self.tokens: list[Table] = []
+        self._ended = self._failed = 0
+        self._first_error = ""
+
+    def record(self, rows: Rows) -> None:
+        self._job.record(rows)
+        if self._keeps_tokens:
+            self.tokens.append(rows["tokens"])
+        for result in rows.get("results", ()):
+            self._ended += 1
+            if result["finish_reason"] == b"error":
+                self._failed += 1
+                self._first_error = self._first_error or result["problem"].decode(errors="ignore")
+
+    def outcome(self, request_count: int) -> Outcome:
+        if self._failed == request_count:
+            return Outcome(status="failed", message=self._first_error)
+        return Outcome(status="finished" if self._ended == request_count else "stopped")
+
+
+def _opening_rows(server: Server, prompts: list[Encoded]) -> Rows:
+    """A request whose prompt cannot be run has its result before the first step."""
+    lengths = np.array([len(prompt.ids) for prompt in prompts])
+    ids = np.concatenate([prompt.ids for prompt in prompts])
+    refused = [np.empty(0, DTYPES["results"])]
+    for index, prompt in enumerate(prompts):
+        if prompt.error:
+            (request := server.request(index, prompt)).fail(prompt.error)
+            refused.append(request.result(step=-1))
     return {
         "requests": make_rows(
             "requests",
-            len(requests),
-            arrival_ms=0,
-            compile_ms=compile_ms,
-            seed=np.array([request.seed for request in requests], np.uint64),
+            len(prompts),
+            seed=np.array(list(map(server.spec.sampling.seed_of, range(len(prompts)))), np.uint64),
             prompt_start=lengths.cumsum() - lengths,
             prompt_length=lengths,
+            reference_length=[prompt.reference_length for prompt in prompts],
         ),
         "prompts": make_rows("prompts", len(ids), id=ids),
+        "results": np.concatenate(refused),
     }

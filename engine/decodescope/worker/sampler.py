@@ -1,9 +1,11 @@
-"""A run's sampling stage: the repetition penalty, and then the chosen sampler."""
+"""A run's sampling stage: the minimum length, the repetition penalty, and then the sampler."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from decodescope.samplers import OURS
@@ -42,7 +44,8 @@ class Sampler:
             if self.is_greedy:
                 return Draw(ours.greedy(self._penalised(logits, requests)))
             found = self.distribution(logits, requests)
-            return Draw(self.pick(found, requests), found, self._settings.repetition_penalty == 1)
+            adjusted = self._settings.repetition_penalty != 1 or requests[0].spec.min_tokens > 0
+            return Draw(self.pick(found, requests), found, keeps_order=not adjusted)
 
     def distribution(self, logits: Tensor, requests: list[Request]) -> Distribution:
         return ours.distribution(self._penalised(logits, requests), self._knobs, self._order)
@@ -71,10 +74,19 @@ class Sampler:
 
     def _penalised(self, logits: Tensor, requests: list[Request]) -> Tensor:
         logits, penalty = logits.float(), self._settings.repetition_penalty
+        if any(short := [request.is_too_short_to_end for request in requests]):
+            logits = _without_ends(logits, np.array(short), requests[0].vocabulary.eos_ids)
         if penalty == 1:
             return logits
         seen = [row * logits.shape[-1] + request.seen_ids for row, request in enumerate(requests)]
         return penalise(logits, upload(np.concatenate(seen), logits.device), penalty)
+
+
+def _without_ends(logits: Tensor, rows: NDArray[np.bool_], eos_ids: tuple[int, ...]) -> Tensor:
+    """A row keeps its EOS if a grammar allows nothing else."""
+    rest = logits.index_fill(-1, upload(np.array(eos_ids, np.int64), logits.device), -math.inf)
+    suppressed = upload(rows, logits.device) & (rest.amax(-1) > -math.inf)
+    return torch.where(suppressed[:, None], rest, logits)
 
 
 def penalise(logits: Tensor, places: Tensor, penalty: float) -> Tensor:

@@ -14,7 +14,7 @@ from decodescope.worker.device import download, upload
 from decodescope.worker.grammars.masks import Masks
 from decodescope.worker.request import Request
 from decodescope.worker.sampler import Draw, Sampler
-from decodescope.worker.samplers.ours import NO_TOKEN, Distribution
+from decodescope.worker.samplers.ours import Distribution
 from decodescope.worker.top import top_indices
 
 # Past this many survivors, one full mask is the quicker way to check them.
@@ -80,9 +80,7 @@ class SampleFirst(MaskFirst):
             drawn = self.redraw(own_logits, again, clock)
             clock.wait()
             tokens[rows] = drawn.numpy()
-        draw = Draw(
-            upload(tokens, logits.device),
-        )
+        draw = Draw(upload(tokens, logits.device))
         return Choice(draw, torch.from_numpy(tokens), unmasked=True)
 
     def attempt(self, logits: Tensor, requests: list[Request], clock: Clock) -> NDArray[np.int64]:
@@ -145,12 +143,10 @@ class Revisit:
     """Gives each request the tokens that it had before, now with the full mask."""
 
     strategy: MaskFirst
-    earlier_tokens: list[list[int]]
 
     def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
         bias, masked = self.strategy.mask(logits, requests, clock)
-        coming = (self.earlier_tokens[it.index][len(it.token_ids) :][:1] for it in requests)
-        tokens = torch.tensor([rest[0] if rest else NO_TOKEN for rest in coming])
+        tokens = torch.tensor([request.forced_token for request in requests])
         sampler, final, shift = self.strategy.sampler, None, None
         if sampler.is_ours and not sampler.is_greedy:
             mask_first = sampler.probabilities(masked, requests)

@@ -7,7 +7,7 @@ import pyqtgraph as pg
 from numpy.typing import ArrayLike, NDArray
 from PySide6.QtCore import Qt
 
-from decodescope.analysis.stages import decode_steps, spread, stage_times
+from decodescope.analysis.stages import Times, decode_steps, spread, stage_times
 from decodescope.records import HISTOGRAM_BINS, HISTOGRAM_FLOOR
 from decodescope.text import duration
 from decodescope_app.gui.playhead import Frame
@@ -54,17 +54,35 @@ class Histogram(PlotCard[Frame]):
         return line
 
 
-class LatencyHistogram(Histogram):
+class TimeHistogram(Histogram):
+    def __init__(
+        self, title: str, explanation: str, theme: Theme, subjects: dict[str, str]
+    ) -> None:
+        super().__init__(title, explanation, theme, Axis("bottom", theme, spell_time), subjects)
+        self.bars = self.add_bars(theme.accent)
+        self.markers = [self.add_marker(*it) for it in (("p50", 0.9), ("p90", 0.65), ("p99", 0.4))]
+
+    def show_times(self, times: Times, colour: str, listed: tuple[str, ...]) -> None:
+        counts, edges = np.histogram(times, _BINS, (times.min() * 0.98, times.max() * 1.02 + 1e-6))
+        self.bars.setOpts(brush=colour)
+        self.set_bars(self.bars, edges, counts)
+        margin = (edges[-1] - edges[0]) * 0.06
+        self.set_range(max(0, edges[0] - margin), edges[-1] + margin, counts)
+        found = spread(times)
+        percentiles = {"p50": found.p50_ms, "p90": found.p90_ms, "p99": found.p99_ms}
+        for marker, value in zip(self.markers, percentiles.values(), strict=True):
+            marker.setValue(value)
+        self.set_legend([(None, f"{name} {duration(percentiles[name])}") for name in listed])
+
+
+class LatencyHistogram(TimeHistogram):
     def __init__(self, theme: Theme) -> None:
         super().__init__(
             "Latency",
             "How many decode steps took each time.",
             theme,
-            Axis("bottom", theme, spell_time),
             {"sampling": "Sampling", "grammar": "Grammar", "forward": "Forward", "total": "Step"},
         )
-        self.bars = self.add_bars(theme.accent)
-        self.markers = [self.add_marker(*it) for it in (("p50", 0.9), ("p90", 0.65), ("p99", 0.4))]
 
     def draw(self, frame: Frame) -> str | None:
         stage = self.subject.value
@@ -73,17 +91,8 @@ class LatencyHistogram(Histogram):
             return "This run had no grammar."
         if not len(times):
             return "No decode steps so far."
-        counts, edges = np.histogram(times, _BINS, (times.min() * 0.98, times.max() * 1.02))
         colours = STAGE_COLOURS | {"grammar": GRAMMAR_COLOUR, "total": self.theme.muted}
-        self.bars.setOpts(brush=colours[stage])
-        self.set_bars(self.bars, edges, counts)
-        margin = (edges[-1] - edges[0]) * 0.06
-        self.set_range(max(0, edges[0] - margin), edges[-1] + margin, counts)
-        found = spread(times)
-        percentiles = {"p50": found.p50_ms, "p90": found.p90_ms, "p99": found.p99_ms}
-        for marker, value in zip(self.markers, percentiles.values(), strict=True):
-            marker.setValue(value)
-        self.set_legend([(None, f"{name} {duration(it)}") for name, it in percentiles.items()])
+        self.show_times(times, colours[stage], listed=("p50", "p90", "p99"))
         return None
 
 

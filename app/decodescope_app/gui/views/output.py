@@ -64,7 +64,9 @@ class OutputView(Card):
 
     def _copy(self) -> None:
         if frame := self.area.frame:
-            QApplication.clipboard().setText(request_reports(frame.session)[frame.request].text)
+            QApplication.clipboard().setText(
+                request_reports(frame.session, [frame.request])[0].text
+            )
 
 
 class TokenArea(QAbstractScrollArea):

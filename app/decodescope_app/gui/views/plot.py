@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import pyqtgraph as pg
+from numpy.typing import NDArray
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QStackedLayout
 
@@ -33,6 +35,12 @@ def spell_power(power: float) -> str:
 
 def spell_count(count: float) -> str:
     return f"{count:,.0f}"
+
+
+def tallest(heights: NDArray[np.float64], group: int) -> NDArray[np.int64]:
+    """The index of the highest value in each group, so that a spike never vanishes."""
+    padded = np.pad(heights, (0, -len(heights) % group), constant_values=-np.inf)
+    return np.asarray(padded.reshape(-1, group).argmax(1) + np.arange(0, len(heights), group))
 
 
 class Axis(pg.AxisItem):  # type: ignore[misc]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from numpy.typing import NDArray
 from PySide6.QtCore import Qt, Signal
 
 from decodescope.analysis.machine import marks
@@ -13,7 +12,7 @@ from decodescope.analysis.stages import STAGE_LABELS, stage_names, stage_times
 from decodescope.records import GRAMMAR_STAGES
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import HIDDEN_COLOUR, STAGE_COLOURS, Theme, tint
-from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_time
+from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_time, tallest
 
 _HOW = (
     " Click to select a token, scroll to zoom, drag to pan, double-click to fit. "
@@ -29,12 +28,6 @@ _LABELS = STAGE_LABELS | {
 }
 _COLOURS = STAGE_COLOURS | {"grammar_hidden": HIDDEN_COLOUR}
 _FEWEST_STEPS = 16
-
-
-def tallest(heights: NDArray[np.float64], group: int) -> NDArray[np.int64]:
-    """The index of the highest value in each group, so that a spike never vanishes."""
-    padded = np.pad(heights, (0, -len(heights) % group), constant_values=-np.inf)
-    return np.asarray(padded.reshape(-1, group).argmax(1) + np.arange(0, len(heights), group))
 
 
 class StepPlot(PlotCard[Frame]):

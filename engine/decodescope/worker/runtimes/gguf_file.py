@@ -10,15 +10,11 @@ from decodescope.errors import DecodescopeError, first_line
 from decodescope.text import size
 from decodescope.worker.device import free_memory
 
-# A chat model often ends its turn with a token other than its EOS.
-_END_KEYS = tuple(f"tokenizer.ggml.{name}_token_id" for name in ("eos", "eot", "eom"))
-
 
 class Plan(NamedTuple):
     dtype: str
     label: str
     note: str
-    eos_ids: tuple[int, ...]
 
 
 def plan_loading(path: Path, dtype: str, device: torch.device) -> Plan:
@@ -45,8 +41,5 @@ def plan_loading(path: Path, dtype: str, device: torch.device) -> Plan:
         note=(
             f"This GGUF was dequantised to {dtype} ({size(needed)}) and run by transformers: "
             "its forward times are not llama.cpp's."
-        ),
-        eos_ids=tuple(
-            int(reader.fields[key].contents()) for key in _END_KEYS if key in reader.fields
         ),
     )

@@ -13,8 +13,13 @@ from decodescope.spec import RunSpec
 from decodescope.worker.runtimes import gguf_file, random_weights
 from decodescope.worker.runtimes.model import Model
 from decodescope.worker.runtimes.progress import Report, reported_bars
-from decodescope.worker.runtimes.sources import explained, load_tokenizer, locate, no_tokenizer
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.runtimes.sources import (
+    explained,
+    load_tokenizer,
+    locate,
+    no_tokenizer,
+    with_table,
+)
 
 
 # Weights made in inference mode could not be compiled or tied.
@@ -29,10 +34,9 @@ def load_model(spec: RunSpec, device: torch.device, report: Report) -> Model:
     report(label, None)
     source, dtype = locate(spec), str(spec.dtype)
     notes: tuple[str, ...] = (random_weights.NOTE,) if spec.random_weights else ()
-    more_eos_ids: tuple[int, ...] = ()
     if "gguf_file" in source:
         plan = gguf_file.plan_loading(Path(spec.model).expanduser(), spec.dtype, device)
-        dtype, label, more_eos_ids = plan.dtype, plan.label, plan.eos_ids
+        dtype, label = plan.dtype, plan.label
         notes += (plan.note,)
         report(label, None)
 
@@ -49,10 +53,7 @@ def load_model(spec: RunSpec, device: torch.device, report: Report) -> Model:
             notes += (random_weights.STAND_IN_NOTE,)
     if tokenizer is None:
         raise no_tokenizer(spec)
-    eos = tokenizer.eos_token_id if eos is None else eos
-    eos_ids = [eos] if isinstance(eos, int) else eos or []
-    vocabulary = Vocabulary.of(tokenizer, tuple(dict.fromkeys([*eos_ids, *more_eos_ids])))
-    return Model(module, tokenizer, vocabulary, source.get("revision"), notes)
+    return Model(module, *with_table(tokenizer, source, eos), source.get("revision"), notes)
 
 
 def _load_weights(spec: RunSpec, options: dict[str, Any], device: torch.device) -> Any:

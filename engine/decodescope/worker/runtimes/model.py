@@ -6,10 +6,16 @@ from typing import Any
 import torch
 
 from decodescope.info import ModelInfo
+from decodescope.worker.prompts.token_table import TokenTable
 from decodescope.worker.vocabulary import Vocabulary
 
 # What model families and transformers versions call the state carried between steps.
 CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+
+
+def context_length(config: Any) -> int | None:
+    length = getattr(config.get_text_config(decoder=True), "max_position_embeddings", None) or 0
+    return length if length > 0 else None
 
 
 class Model:
@@ -17,7 +23,7 @@ class Model:
         self,
         module: Any,
         tokenizer: Any,
-        vocabulary: Vocabulary,
+        table: TokenTable,
         revision: str | None,
         notes: tuple[str, ...] = (),
     ) -> None:
@@ -25,19 +31,19 @@ class Model:
         self.tokenizer = tokenizer
         self.device: torch.device = module.device
         self.devices = list(dict.fromkeys(each.device for each in module.parameters()))
-        self.vocabulary = vocabulary
+        self.table = table
+        self.vocabulary = Vocabulary.of(tokenizer, table.eos_ids)
         self.notes = notes
         self.config = module.config.get_text_config(decoder=True)
         self.accepted = inspect.signature(module.forward).parameters
-        context_length = getattr(self.config, "max_position_embeddings", None) or 0
         self.info = ModelInfo(
             revision=revision,
             architecture=type(module).__name__,
             parameters=module.num_parameters(),
             device="+".join(map(str, self.devices)),
             dtype=str(module.dtype).removeprefix("torch."),
-            context_length=context_length if context_length > 0 else None,
-            eos_ids=vocabulary.eos_ids,
+            context_length=context_length(self.config),
+            eos_ids=table.eos_ids,
         )
 
     def __call__(

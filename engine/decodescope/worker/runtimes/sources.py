@@ -1,7 +1,7 @@
 """Finds a model's files and its tokenizer, without its weights."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,11 @@ from safetensors import SafetensorError
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.spec import RunSpec
+from decodescope.worker.prompts.gguf_metadata import architecture_and_context, read_metadata
+from decodescope.worker.prompts.token_table import TokenTable
+from decodescope.worker.runtimes.gguf_tokenizer import mended
 from decodescope.worker.runtimes.hub import resolve_revision
+from decodescope.worker.runtimes.model import context_length
 from decodescope.worker.vocabulary import Vocabulary
 
 
@@ -66,13 +70,45 @@ def no_tokenizer(spec: RunSpec) -> DecodescopeError:
     )
 
 
-def load_vocabulary(spec: RunSpec) -> Vocabulary:
+def with_table(tokenizer: Any, source: dict[str, Any], eos: Any) -> tuple[Any, TokenTable]:
+    """`eos` is what the model's generation settings say. A GGUF file speaks for itself."""
+    if "gguf_file" not in source:
+        return tokenizer, TokenTable.of_tokenizer(tokenizer, eos)
+    table = TokenTable.of_gguf(read_metadata(_gguf_path(source)))
+    return mended(tokenizer, table), table
+
+
+def _gguf_path(source: dict[str, Any]) -> Path:
+    return Path(source["pretrained_model_name_or_path"], source["gguf_file"])
+
+
+def load_without_weights(spec: RunSpec) -> tuple[Any, TokenTable, str | None, int | None]:
+    """The tokenizer and its table; then the architecture and its context, if they are told."""
+    architecture = length = eos = None
     with explained(spec):
-        tokenizer = load_tokenizer(locate(spec, needs="tokenizer_config.json"))
+        source = locate(spec, needs="tokenizer_config.json")
+        if "gguf_file" in source:
+            architecture, length = architecture_and_context(read_metadata(_gguf_path(source)))
+        else:
+            # A tokenizer can come without a config, or with one whose code is not trusted.
+            with suppress(OSError, ValueError):
+                config = transformers.AutoConfig.from_pretrained(**source)
+                architecture, length = config.model_type, context_length(config)
+                eos = transformers.GenerationConfig.from_model_config(config).eos_token_id
+            with suppress(OSError):
+                eos = transformers.GenerationConfig.from_pretrained(
+                    source["pretrained_model_name_or_path"],
+                    revision=source.get("revision") or "main",
+                ).eos_token_id
+        tokenizer = load_tokenizer(source)
     if tokenizer is None:
         raise no_tokenizer(spec)
-    eos = tokenizer.eos_token_id
-    vocabulary = Vocabulary.of(tokenizer, () if eos is None else (eos,))
+    return *with_table(tokenizer, source, eos), architecture, length
+
+
+def load_vocabulary(spec: RunSpec) -> Vocabulary:
+    tokenizer, table, *_ = load_without_weights(spec)
+    vocabulary = Vocabulary.of(tokenizer, table.eos_ids)
     vocabulary.check_has_eos()
     return vocabulary
 

@@ -1,0 +1,69 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from decodescope.errors import DecodescopeError
+from decodescope.prompt_sets.reading import read_prompts
+from decodescope.spec import LIMIT_PRESETS, FimOrder, Limits, RunSpec, validated
+
+Revision = Annotated[str | None, Option(help="A hub model's branch, tag or commit.")]
+TrustRemoteCode = Annotated[
+    bool, Option("--trust-remote-code", help="Run Python code that ships with the model.")
+]
+Prompt = Annotated[str | None, Option(help="The user's message.")]
+Prompts = Annotated[Path | None, Option(help="A .jsonl, .json, .csv, .parquet or .txt set.")]
+PromptColumn = Annotated[str | None, Option(help="The column of --prompts that holds them.")]
+System = Annotated[str | None, Option(help="A system message.")]
+Raw = Annotated[bool | None, Option("--raw/--chat", help="Skip the chat template.")]
+Prefix = Annotated[str | None, Option(help="The code before a gap to fill in.")]
+Suffix = Annotated[str | None, Option(help="The code after it.")]
+FimToken = Annotated[str | None, Option(help="A token's text or id, in place of the one found.")]
+FimEnds = Annotated[
+    list[str] | None, Option("--fim-end-token", help="Also ends an infill; may be repeated.")
+]
+FimOrderOption = Annotated[
+    FimOrder | None, Option(case_sensitive=False, help="Prefix, suffix and middle token, in order.")
+]
+LimitPreset = Annotated[
+    str | None, Option("--limits", help=f"MLPerf's limits for {', '.join(LIMIT_PRESETS)}.")
+]
+LimitMs = Annotated[float | None, Option(help="In ms, at p99. Exit 1 unless the run passes.")]
+
+_PROMPT_KINDS = ("prompt", "prompts", "prefix", "suffix")
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def with_prompts(
+    settings: dict[str, Any],
+    prompt: str | None,
+    prompts: Path | None,
+    column: str | None,
+    prefix: str | None,
+    suffix: str | None,
+) -> dict[str, Any]:
+    """Any that are given replace those of the settings."""
+    if column and not prompts:
+        raise DecodescopeError("--prompt-column was given without a file. Add --prompts FILE.")
+    new = given(
+        prompt=prompt,
+        prompts=prompts and read_prompts(prompts, column),
+        prefix=prefix,
+        suffix=suffix,
+    )
+    replaced = set(_PROMPT_KINDS if new else ())
+    if {"prefix", "suffix"} & set(new):
+        replaced -= {"prefix", "suffix"}
+    return {name: it for name, it in settings.items() if name not in replaced} | new
+
+
+def chosen_limits(
+    earlier: Any, preset: str | None, ttft: float | None, tpot: float | None
+) -> Limits:
+    base = validated(RunSpec, {"limits": preset or earlier or {}}).limits
+    return validated(Limits, base.model_dump() | given(ttft_ms=ttft, tpot_ms=tpot))

@@ -1,0 +1,113 @@
+"""A set of requests: its figures and limits, a table, and plots."""
+
+import numpy as np
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QWidget
+
+from decodescope.analysis.latency import finish_reasons, latencies, longest_gaps, output_lengths
+from decodescope.analysis.requests import flags
+from decodescope.analysis.workload_text import LATENCIES, describe_workload
+from decodescope.errors import DecodescopeError
+from decodescope.info import RunInfo
+from decodescope.session.memory import Session
+from decodescope.text import ABSENT, duration, excerpt, show_spaces
+from decodescope_app.gui import form_fields
+from decodescope_app.gui.limit_fields import LimitFields
+from decodescope_app.gui.long_table import Column, LongTable
+from decodescope_app.gui.playhead import Frame
+from decodescope_app.gui.theme import Theme
+from decodescope_app.gui.views.request_plots import request_plots
+from decodescope_app.gui.widgets import Card, Choice, column, label, shrinkable, split
+
+_TIMES = ("queue_ms", "ttft_ms", "tpot_ms", "total_ms")
+
+
+class RequestsView(QWidget):
+    request_clicked = Signal(int)
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+        self._frame: Frame | None = None
+        self._info: RunInfo | None = None
+        self.facts = shrinkable(label(wrap=True))
+        self.limits = LimitFields(form_fields.LIMITS)
+        self.limits.setFixedWidth(300)
+        self.table = LongTable()
+        self.filter = Choice({"all": "All", "flagged": "Flagged", "no_tpot": "With no TPOT"})
+        self.plots = request_plots(theme)
+        top = QFrame()
+        top.setObjectName("card")
+        row = QHBoxLayout(top)
+        row.setContentsMargins(8, 4, 8, 4)
+        row.addWidget(self.facts, 1)
+        row.addWidget(self.limits, alignment=Qt.AlignmentFlag.AlignTop)
+        listing = Card("Requests", "Click a heading to sort, or a row to see its tokens below.")
+        listing.end_heading_with(self.filter)
+        listing.body.addWidget(self.table)
+        plots = split(
+            Qt.Orientation.Horizontal, dict(zip(self.plots, (1500, 1000, 1000, 1000), strict=True))
+        )
+        column(self, top, split(Qt.Orientation.Vertical, {plots: 1000, listing: 1100}))
+        self.table.item_clicked.connect(self.request_clicked)
+        self.plots[0].request_clicked.connect(self.request_clicked)
+        for changed in (self.filter.changed, self.limits.changed):
+            changed.connect(lambda: self.show_frame(self._frame))
+
+    def show_frame(self, frame: Frame | None) -> None:
+        self._frame = frame
+        for plot in self.plots:
+            plot.show_frame(frame)
+        if not frame:
+            self.facts.setText("Load a set of prompts in Set-up, and press Run.")
+            return
+        session = frame.session
+        if session.info is not self._info:
+            self._info = session.info
+            self.limits.fill(session.info.spec)
+        try:
+            facts = describe_workload(session, self.limits.limits())
+            self.facts.setText("\n".join(f"{name}: {value}." for name, value in facts.items()))
+        except DecodescopeError as error:
+            self.facts.setText(str(error))
+        raised = flags(session)
+        shown = raised | {
+            "all": np.ones(len(session.requests), bool),
+            "flagged": np.any(list(raised.values()), axis=0),
+        }
+        items = np.flatnonzero(shown[self.filter.value])
+        self.table.show_items(_columns(session), items, frame.request)
+
+
+def _columns(session: Session) -> list[Column]:
+    numbers, times, raised = np.arange(len(session.requests)), latencies(session), flags(session)
+    bits = np.sum([values << bit for bit, values in enumerate(raised.values())], axis=0)
+    return [
+        Column("#", "The request's number, in the order of the file.", numbers, width=46),
+        Column("In", "Prompt tokens.", session.requests["prompt_length"], width=46),
+        Column("Out", "Output tokens, EOS included.", output_lengths(session), width=46),
+        Column(
+            "Ref",
+            "Tokens of the reference output.",
+            session.requests["reference_length"],
+            lambda length: ABSENT if length < 0 else str(length),
+            width=46,
+        ),
+        *(Column(*LATENCIES[name], getattr(times, name), duration) for name in _TIMES),
+        Column("Gap", "The longest wait between its tokens.", longest_gaps(session), duration),
+        Column("Ended", "Its finish reason.", finish_reasons(session)),
+        Column(
+            "Flags",
+            "What is wrong with its output.",
+            bits,
+            lambda own: ", ".join(flag for bit, flag in enumerate(raised) if own >> bit & 1),
+            width=100,
+            is_text=True,
+        ),
+        Column(
+            "Prompt",
+            "As the model got it, with spaces made visible.",
+            numbers,
+            lambda request: show_spaces(excerpt(session.prompt_text(request), 600)),
+            is_text=True,
+        ),
+    ]

@@ -1,0 +1,69 @@
+"""A set of requests, in words."""
+
+import numpy as np
+
+from decodescope.analysis.latency import finish_reasons, latencies, throughput, token_gaps
+from decodescope.analysis.limits import LimitCheck, audits, judge
+from decodescope.analysis.requests import flags
+from decodescope.analysis.stages import Times
+from decodescope.session.memory import Session
+from decodescope.spec import Limits
+from decodescope.text import duration, figure
+
+# Each figure's label and formula.
+LATENCIES = {
+    "ttft_ms": ("TTFT", "From the request's arrival to its first token: the next four together."),
+    "queue_ms": ("Queue", "Waiting for a slot, or for the step under way."),
+    "compile_ms": ("Compile", "Waiting for the grammar, which is compiled once."),
+    "prefill_ms": ("Prefill", "Reading the prompt."),
+    "first_sample_ms": (
+        "First sample",
+        "The mask, the sampler and the probe, for the first token.",
+    ),
+    "tpot_ms": ("TPOT", "(last token's time − first token's time) ÷ (tokens − 1)."),
+    "gap_ms": ("Gap", "Between two steps that gave a request tokens."),
+    "total_ms": ("Total", "From the request's arrival to its last token."),
+}
+
+
+def latency_columns(session: Session) -> dict[str, Times]:
+    """The values of each figure in LATENCIES."""
+    found = latencies(session)._asdict() | {"gap_ms": token_gaps(session)[1]}
+    return {name: found[name] for name in LATENCIES}
+
+
+def describe_workload(session: Session, limits: Limits) -> dict[str, str]:
+    reasons, rates = finish_reasons(session), throughput(session)
+    counts = zip(*np.unique(reasons, return_counts=True), strict=True)
+    ended = ", ".join(f"{count:,} {reason or 'unfinished'}" for reason, count in counts)
+    if left_out := int(flags(session)["no_tpot"].sum()):
+        ended += f". TPOT leaves out {left_out:,} with fewer than two tokens"
+    facts = {
+        "Ended by": ended,
+        "Throughput": (
+            f"{figure(rates.requests_per_second)} requests/s, "
+            f"{figure(rates.prompt_tokens_per_second)} prompt tokens/s and "
+            f"{figure(rates.output_tokens_per_second)} output tokens/s, "
+            f"over {duration(rates.duration_ms)}"
+        ),
+        "Audits": ", ".join(
+            f"{name.replace('_', ' ').replace('eos', 'EOS')} "
+            + (f"fails on {len(failing):,}" if failing else "passes")
+            for name, failing in audits(session).items()
+        ),
+    }
+    if judgement := judge(session, limits):
+        for name, check in judgement.checks.items():
+            facts[f"{LATENCIES[name][0]} limit"] = _spell_check(check)
+        facts["Verdict"] = f"{judgement.verdict}; goodput {figure(judgement.goodput)} requests/s"
+    return facts
+
+
+def _spell_check(check: LimitCheck) -> str:
+    text = (
+        f"{check.verdict}: p99 {duration(check.p99_ms)} against {duration(check.limit_ms)}, "
+        f"{check.over:,} of {check.judged:,} over it or failed"
+    )
+    if check.verdict == "too few requests":
+        text += f"; a pass needs a finished run of {check.needed:,}"
+    return text

@@ -1,0 +1,1 @@
+"""Reads the sets of prompts that users bring."""

@@ -1,0 +1,62 @@
+"""Tables too wide to hold in memory. They stay in a file, and are read a few rows at a time."""
+
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import IO, Any
+
+import numpy as np
+
+from decodescope.errors import DecodescopeError
+from decodescope.records import Table
+
+
+class SharedFile:
+    """For several threads. It is closed once no session needs it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._lock = threading.Lock()
+        weakref.finalize(self, file.close)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)
+            data = self._file.read(size)
+        if len(data) < size:
+            raise DecodescopeError("The session's file was cut short while it was open.")
+        return data
+
+    def append(self, data: bytes) -> None:
+        with self._lock:
+            self._file.seek(0, os.SEEK_END)
+            self._file.write(data)
+
+
+@dataclass(frozen=True)
+class DiskRows:
+    file: SharedFile
+    dtype: np.dtype[Any]
+    count: int = 0
+    # The rows lie in chunks of this many, which begin at these bytes.
+    chunk_rows: int = 2**62
+    offsets: Sequence[int] = (0,)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, wanted: slice) -> Table:
+        start, stop, _ = wanted.indices(self.count)
+        parts, size = [], self.dtype.itemsize
+        while start < stop:
+            chunk, within = divmod(start, self.chunk_rows)
+            count = min(stop - start, self.chunk_rows - within)
+            parts.append(self.file.read(self.offsets[chunk] + within * size, count * size))
+            start += count
+        return np.frombuffer(b"".join(parts), self.dtype)
+
+    def extended(self, rows: Table) -> "DiskRows":
+        self.file.append(rows.tobytes())
+        return replace(self, count=self.count + len(rows))
