@@ -34,7 +34,8 @@ def rows(device):
     )
     yield Row(name, "flat", f"{growth - 1:+.1%}", bool(growth < 1.05))
     (first_tokens, first), (last_tokens, last) = samples[len(samples) // 10], samples[-1]
-    grown = f"{(last - first) / 1e6:.0f} MB, {(last - first) / (last_tokens - first_tokens):.0f} bytes a token"
+    each = (last - first) / (last_tokens - first_tokens)
+    grown = f"{(last - first) / 1e6:.0f} MB, {each:.0f} bytes a token"
     yield Row("… the client's growth, which is the records", "", grown, None)
 
     app, window = application(headless=False), Window()

@@ -28,7 +28,7 @@ DECODING = {
     "stop": Field(
         "Stop strings",
         "Strings that end the output, each in double quotes as in JSON.",
-        r'"\n\n", "END"',
+        r'none; for example "\n\n", "END"',
         span=4,
     ),
 }

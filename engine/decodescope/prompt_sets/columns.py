@@ -108,7 +108,8 @@ def _conversation(messages: list[Any]) -> dict[str, Any]:
 
 def _reference(cells: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     if (length := _first(given, _REFERENCE_LENGTHS)) is not None:
-        return {"reference_length": length}
+        # A spreadsheet may set the thousands apart.
+        return {"reference_length": re.sub(r"(?<=\d)[,\s](?=\d{3}\b)", "", str(length))}
     if (ids := _first(given, _REFERENCE_IDS)) is not None:
         return {"reference_length": len(_ids(ids, "tok_ref_output"))}
     return {"reference": _first(cells, _REFERENCES)}

@@ -29,9 +29,8 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
         raise DecodescopeError(f"{path} is over the limit of {MAX_PROMPTS:,} prompts.")
     if not rows:
         raise DecodescopeError(f"{path} holds no prompts.")
-    tabular = [row for _, row in rows if isinstance(row, dict)]
-    if tabular and not any(shows_a_prompt(row, column) for row in tabular):
-        raise UnclearColumnError(str(path), list(tabular[0]), column)
+    if all(isinstance(row, dict) and not shows_a_prompt(row, column) for _, row in rows):
+        raise UnclearColumnError(str(path), list(rows[0][1]), column)
     prompts, problems = [], {}
     for place, row in rows:
         try:
@@ -67,9 +66,10 @@ def _rows(path: Path, column: str | None) -> Iterable[tuple[str, Any]]:
     lines = [(place, line) for place, line in _numbered("line", text.split("\n")) if line.strip()]
     if suffix == ".txt":
         return lines
-    whole = _parse(text) if suffix == ".json" and lines else None
-    # JSON Lines are often named .json.
-    if whole is None or (isinstance(whole, RowError) and isinstance(_parse(lines[0][1]), dict)):
+    # Each of JSON and JSON Lines is often given the other's name.
+    whole = _parse(text)
+    as_lines = suffix != ".json" or not lines or isinstance(_parse(lines[0][1]), dict)
+    if as_lines and (isinstance(whole, RowError) or (suffix != ".json" and len(lines) == 1)):
         return ((place, _parse(line)) for place, line in lines)
     if isinstance(whole, RowError):
         raise DecodescopeError(f"{path} {whole}")

@@ -9,10 +9,11 @@ from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QSpinBox
 from decodescope.analysis.requests import request_reports, token_indices
 from decodescope.analysis.stages import stage_times
 from decodescope.session.memory import Session
+from decodescope.text import excerpt, show_spaces
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import GRAMMAR_COLOUR, STAGE_COLOURS, Theme, fixed_font, tint
 from decodescope_app.gui.views.token_text import TokenText
-from decodescope_app.gui.widgets import Card, Choice, link_button
+from decodescope_app.gui.widgets import Card, Choice, explained, label, link_button, shrinkable
 
 _TINTS = {
     "surprise": ("Tint: unlikely tokens", STAGE_COLOURS["probe"]),
@@ -46,7 +47,9 @@ class OutputView(Card):
         self.request = QSpinBox(prefix="request ")
         self.request.setKeyboardTracking(False)
         self.heading.addWidget(self.request)
-        self.end_heading_with(self.tint)
+        self.prompt = shrinkable(label(look="muted"))
+        self.heading.addWidget(self.prompt, 1)
+        self.heading.addWidget(self.tint)
         self.heading.addWidget(copy)
         self.body.addWidget(self.area, 1)
         self.tint.changed.connect(lambda: self.show_frame(self.area.frame))
@@ -60,6 +63,11 @@ class OutputView(Card):
             self.request.setSuffix(f" of {count:,}")
             if frame and frame.request != self.request.value():
                 self.request.setValue(frame.request)
+        prompt = frame.session.prompt_text(frame.request) if frame else ""
+        self.prompt.setText(
+            prompt and f"after {'…' * (len(prompt) > 70)}{show_spaces(prompt[-70:])}"
+        )
+        explained(self.prompt, show_spaces(excerpt(prompt, 1500)))
         self.area.show_tokens(frame, self.tint.value)
 
     def _copy(self) -> None:

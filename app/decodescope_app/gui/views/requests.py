@@ -10,7 +10,7 @@ from decodescope.analysis.workload_text import LATENCIES, describe_workload
 from decodescope.errors import DecodescopeError
 from decodescope.info import RunInfo
 from decodescope.session.memory import Session
-from decodescope.text import ABSENT, duration, excerpt, show_spaces
+from decodescope.text import ABSENT, duration, excerpt, show_spaces, visible
 from decodescope_app.gui import form_fields
 from decodescope_app.gui.limit_fields import LimitFields
 from decodescope_app.gui.long_table import Column, LongTable
@@ -80,6 +80,7 @@ class RequestsView(QWidget):
 
 def _columns(session: Session) -> list[Column]:
     numbers, times, raised = np.arange(len(session.requests)), latencies(session), flags(session)
+    prompts = session.info.spec.prompts
     bits = np.sum([values << bit for bit, values in enumerate(raised.values())], axis=0)
     return [
         Column("#", "The request's number, in the order of the file.", numbers, width=46),
@@ -94,7 +95,7 @@ def _columns(session: Session) -> list[Column]:
         ),
         *(Column(*LATENCIES[name], getattr(times, name), duration) for name in _TIMES),
         Column("Gap", "The longest wait between its tokens.", longest_gaps(session), duration),
-        Column("Ended", "Its finish reason.", finish_reasons(session)),
+        Column("Ended", "Its finish reason.", finish_reasons(session), is_text=True),
         Column(
             "Flags",
             "What is wrong with its output.",
@@ -105,9 +106,13 @@ def _columns(session: Session) -> list[Column]:
         ),
         Column(
             "Prompt",
-            "As the model got it, with spaces made visible.",
+            "For a request with no TPOT, as the model got it, with spaces made visible.",
             numbers,
-            lambda request: show_spaces(excerpt(session.prompt_text(request), 600)),
+            lambda request: (
+                show_spaces(excerpt(session.prompt_text(request), 600))
+                if raised["no_tpot"][request] or not prompts
+                else visible(prompts[request].excerpt[:600])
+            ),
             is_text=True,
         ),
     ]
