@@ -5,7 +5,14 @@ from datetime import UTC, datetime
 import numpy as np
 
 from decodescope.info import Hardware, ModelInfo, Outcome, RunInfo, SetupTimes
-from decodescope.records import DTYPES, GRAMMAR_STAGES, WIDE_TABLES, make_rows, rows_by_request
+from decodescope.records import (
+    DTYPES,
+    GRAMMAR_STAGES,
+    SPECULATION_STAGES,
+    WIDE_TABLES,
+    make_rows,
+    rows_by_request,
+)
 from decodescope.session.memory import Session
 from decodescope.session.writer import SessionWriter
 from decodescope.spec import Grammar, RunSpec
@@ -26,10 +33,10 @@ def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms
     }
     tables = {name: np.zeros(counts.get(name, 0), dtype) for name, dtype in DTYPES.items()}
     steps, tokens = tables["steps"], tables["tokens"]
-    steps["prefill"][:1] = 1
+    steps["prefill"][:1] = steps["batch"] = 1
     steps["total_ms"] = np.diff(ends, prepend=0)
     steps["start_ms"] = ends - steps["total_ms"]
-    for stage in () if grammar else GRAMMAR_STAGES:
+    for stage in SPECULATION_STAGES + (() if grammar else GRAMMAR_STAGES):
         steps[f"{stage}_ms"] = np.nan
     for name, values in stage_ms.items():
         steps[name] = values
@@ -88,6 +95,7 @@ def _info(grammar):
         ),
         runtime="eager",
         grammar_engine="llguidance" if grammar else None,
+        draft=None,
         clock="host clock",
         hardware=Hardware(
             system="", cpu="", cpu_cores=1, cpu_threads=1, memory_bytes=1, accelerator=None

@@ -155,9 +155,9 @@ def test_a_suspension_is_seen():
 def test_the_loop_marks_the_step_that_collected_garbage(monkeypatch, tiny_spec):
     compute = Masks.compute
 
-    def collecting(self, requests):
-        compute(self, requests)
-        if len(requests[0].token_ids) == 4:
+    def collecting(self, places):
+        compute(self, places)
+        if places[0].position == 4:
             gc.collect()
 
     monkeypatch.setattr(Masks, "compute", collecting)
@@ -171,9 +171,9 @@ def test_a_decode_step_synchronises_once(monkeypatch, tiny_spec):
     """From each decode step's start to its one wait, torch raises at any other."""
     forward, wait = Batch.forward, Clock.wait
 
-    def strict_forward(self):
+    def strict_forward(self, clock):
         torch.cuda.set_sync_debug_mode("error")
-        return forward(self)
+        return forward(self, clock)
 
     def allowed_wait(self):
         torch.cuda.set_sync_debug_mode("default")

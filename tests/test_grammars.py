@@ -10,12 +10,14 @@ import tiny
 from decodescope.errors import GrammarError
 from decodescope.grammar_engines import ENGINES
 from decodescope.inputs import read_grammar
-from decodescope.spec import Grammar
+from decodescope.spec import Grammar, RunSpec
+from decodescope.worker.grammars.cursor import Cursor
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.grammars.masks import Masks
 from decodescope.worker.grammars.schema import judge_output
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.grammars.syntax import check_syntax
+from decodescope.worker.place import Place
 from decodescope.worker.vocabulary import Vocabulary
 from decodescope_assets import EXAMPLES
 
@@ -32,9 +34,14 @@ def start(grammar_format, text, engine_name="auto"):
     return prepare_engine(grammar.chosen_engine, VOCABULARY).compile(grammar)
 
 
+def place_at(matcher):
+    cursor = Cursor(matcher, VOCABULARY, can_roll_back=True)
+    return Place(SimpleNamespace(cursor=cursor, token_ids=[], spec=RunSpec()))
+
+
 def allowed(matcher):
     masks = Masks(matcher, VOCABULARY, 1, torch.device("cpu"))
-    masks.compute([SimpleNamespace(matcher=matcher, mask_us=0)])
+    masks.compute([place_at(matcher)])
     return set(masks.bias(1, len(VOCABULARY))[0].eq(0).nonzero().flatten().tolist())
 
 
@@ -95,7 +102,7 @@ def test_checking_tokens_agrees_with_the_mask_and_changes_nothing(engine_name):
     matcher, every_token = start("json", schema, engine_name), list(range(len(VOCABULARY)))
     masks = Masks(matcher, VOCABULARY, 1, torch.device("cpu"))
     for token in [*TOKENIZER.encode('{"cat": "ok€"}', add_special_tokens=False), None]:
-        answers = masks.allows(SimpleNamespace(matcher=matcher, mask_us=0), every_token)
+        answers = masks.allows(place_at(matcher), every_token)
         assert {it for it in every_token if answers[it]} == allowed(matcher)
         if token:
             matcher.advance(token)

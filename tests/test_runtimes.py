@@ -9,7 +9,9 @@ import torch
 import transformers
 
 import tiny
+from decodescope.errors import DecodescopeError
 from decodescope.worker.prompts.token_table import TokenTable
+from decodescope.worker.runtimes import Needs
 from decodescope.worker.runtimes.choice import choose_runtime
 from decodescope.worker.runtimes.eager import EagerRuntime
 from decodescope.worker.runtimes.model import Model
@@ -17,7 +19,8 @@ from decodescope.worker.runtimes.slot_cache import SlotCache
 from decodescope.worker.runtimes.static import StaticRuntime
 from in_process import run_here, uncached_logits
 
-SLOTS, CAPACITY = 5, 300
+NEEDS = Needs(slots=5, capacity=300)
+DRAFTING = NEEDS._replace(widths=(1, 4))
 STATIC = {
     "llama": (transformers.LlamaConfig, {}),
     "gpt2": (transformers.GPT2Config, {}),
@@ -42,7 +45,7 @@ def make(family="llama", device="cpu"):
 
 
 def choose(model, wanted="auto"):
-    return choose_runtime(model, wanted, SLOTS, CAPACITY, lambda *_: None)
+    return choose_runtime(model, wanted, NEEDS, lambda *_: None)
 
 
 def exercise(runtime, model):
@@ -71,7 +74,7 @@ def exercise(runtime, model):
         if action == "step":
             tokens = [chance.randrange(4, 260) for _ in texts]
             texts = [[*text, token] for text, token in zip(texts, tokens, strict=True)]
-            check(runtime.forward(tokens), texts)
+            check(runtime.forward([[token] for token in tokens]), texts)
         elif action == "drop":
             runtime.release(1)
             texts[1] = texts.pop()
@@ -92,7 +95,7 @@ def test_the_default_runtime(family, device):
 @pytest.mark.parametrize("family", STATIC)
 def test_the_padded_shapes_that_graphs_capture(family):
     model = make(family)
-    runtime = StaticRuntime(model, SLOTS, CAPACITY)
+    runtime = StaticRuntime(model, NEEDS)
     runtime.fix_shapes(lambda step, progress: step)
     exercise(runtime, model)
 
@@ -121,6 +124,37 @@ def test_a_model_with_its_own_kind_of_cache_runs_eagerly_and_says_so(family):
     exercise(runtime, model)
 
 
+@pytest.mark.parametrize("family", STATIC)
+@pytest.mark.parametrize("kind", ["auto", "padded", "eager"])
+def test_drafts_of_any_length_are_read_and_rewound(family, kind, device):
+    model, chance = make(family, device), random.Random(1)
+    runtime, _ = choose_runtime(model, kind.replace("padded", "static"), DRAFTING, lambda *_: None)
+    if kind == "padded":
+        runtime.fix_shapes(lambda step, progress: step)
+    texts = [[chance.randrange(4, 260) for _ in range(length)] for length in (2, 250, 11)]
+    for text in texts:
+        runtime.admit(text, rewindable=True)
+    for _ in range(6):
+        tokens = [[chance.randrange(4, 260) for _ in range(chance.randint(1, 4))] for _ in texts]
+        expected = [
+            uncached_logits(model.module, text + own[: count + 1])
+            for text, own in zip(texts, tokens, strict=True)
+            for count in range(len(own))
+        ]
+        torch.testing.assert_close(
+            runtime.forward(tokens), torch.stack(expected), atol=2e-3, rtol=1e-3
+        )
+        runtime.rewind(wrong := [chance.randrange(len(own)) for own in tokens])
+        for text, own, count in zip(texts, tokens, wrong, strict=True):
+            text += own[: len(own) - count]
+
+
+def test_a_cache_that_cannot_be_rolled_back_is_refused(monkeypatch):
+    monkeypatch.setattr(transformers.DynamicCache, "crop", lambda self, count: None)
+    with pytest.raises(DecodescopeError, match="cannot be rolled back"):
+        choose_runtime(make(), "eager", DRAFTING, lambda *_: None)
+
+
 def test_wrong_logits_fail_the_warm_up_check(monkeypatch, tiny_spec):
     aim = SlotCache.aim
     monkeypatch.setattr(SlotCache, "aim", lambda self, places, n: aim(self, places - 1, n))
@@ -129,19 +163,19 @@ def test_wrong_logits_fail_the_warm_up_check(monkeypatch, tiny_spec):
 
 
 def test_a_cache_that_cannot_fit_is_not_allocated():
-    runtime, notes = choose_runtime(make(), "auto", 256, 2**32, lambda *_: None)
+    runtime, notes = choose_runtime(make(), "auto", Needs(256, 2**32), lambda *_: None)
     assert runtime.name == "eager" and "do not fit in memory" in notes[0]
 
 
 def test_nan_left_by_one_request_does_not_reach_the_next():
     model = make()
     model.module.model.embed_tokens.weight[99] = math.nan
-    runtime = StaticRuntime(model, 2, 32)
+    runtime = StaticRuntime(model, Needs(2, 32))
     runtime.admit([99] * 9)
     runtime.release(0)
     runtime.admit([5])
     runtime.admit([5] * 9)
-    assert runtime.forward([6, 6]).isfinite().all()
+    assert runtime.forward([[6], [6]]).isfinite().all()
 
 
 @pytest.mark.gpu

@@ -12,7 +12,9 @@ from decodescope.analysis.requests import request_reports
 from decodescope.analysis.strategy import strategy_report
 from decodescope.records import Check
 from decodescope.spec import RunSpec, Sampling
+from decodescope.worker.grammars.cursor import Cursor
 from decodescope.worker.grammars.masks import Masks
+from decodescope.worker.place import places_of
 from decodescope.worker.prompts.encoding import Encoded
 from decodescope.worker.request import Request
 from decodescope.worker.sampler import Sampler
@@ -39,6 +41,9 @@ class Forbids:
     def allows(self, tokens):
         return self.allowed[tokens].tolist()
 
+    def rollback(self, count):
+        pass
+
     def is_complete(self):
         return False
 
@@ -47,14 +52,17 @@ def set_up(name, probabilities, forbidden, **sampling):
     vocabulary = Vocabulary([b"x"] * len(probabilities), frozenset(), ())
     matcher, spec = Forbids(forbidden, len(vocabulary)), RunSpec(sampling=Sampling(**sampling))
     requests = [
-        Request(n, spec, Encoded(np.zeros(1, int)), vocabulary, None, matcher) for n in range(DRAWS)
+        Request(
+            n, spec, Encoded(np.zeros(1, int)), vocabulary, None, Cursor(matcher, vocabulary, True)
+        )
+        for n in range(DRAWS)
     ]
     masks = Masks(matcher, vocabulary, DRAWS, torch.device("cpu"))
     logits = torch.tensor(probabilities).log().expand(DRAWS, -1)
     return (
         make_strategy(name, Sampler(spec.sampling, None, torch.device("cpu")), masks),
         logits,
-        requests,
+        places_of(requests),
         matcher,
     )
 
@@ -69,21 +77,21 @@ def set_up(name, probabilities, forbidden, **sampling):
     ],
 )
 def test_each_draws_from_the_distribution_on_paper(name, forbidden, expected, miss_rate, shift):
-    strategy, logits, requests, matcher = set_up(name, [0.4, 0.3, 0.2, 0.1], forbidden, top_k=2)
-    counts = strategy(logits, requests, CLOCK).tokens.bincount(minlength=4).tolist()
+    strategy, logits, places, matcher = set_up(name, [0.4, 0.3, 0.2, 0.1], forbidden, top_k=2)
+    counts = strategy(logits, places, CLOCK).tokens.bincount(minlength=4).tolist()
     for count, p in zip([*counts, matcher.masks], [*expected, miss_rate], strict=True):
         assert abs(count - DRAWS * p) <= 5 * math.sqrt(DRAWS * p * (1 - p))
-    requests[0].prompt = requests[0].prompt._replace(forced=np.array([2]))
-    later = Revisit(strategy)(logits[:1], requests[:1], CLOCK)
+    places[0].request.prompt = Encoded(np.zeros(1, int), forced=np.array([2]))
+    later = Revisit(strategy)(logits[:1], places[:1], CLOCK)
     assert later.draw.distribution.probabilities[0].tolist() == pytest.approx(expected, abs=1e-6)
     assert later.shift.item() == pytest.approx(shift, abs=1e-6)
 
 
 def test_too_many_survivors_are_checked_by_the_full_mask():
     weights = np.linspace(2, 1, 600).tolist()
-    strategy, logits, requests, _ = set_up("truncate-first", weights, range(200), top_k=300)
-    assert set(strategy(logits, requests, CLOCK).tokens.tolist()) == set(range(200, 300))
-    assert {request.check for request in requests} == {Check.TOO_MANY}
+    strategy, logits, places, _ = set_up("truncate-first", weights, range(200), top_k=300)
+    assert set(strategy(logits, places, CLOCK).tokens.tolist()) == set(range(200, 300))
+    assert {place.check for place in places} == {Check.TOO_MANY}
 
 
 @pytest.mark.parametrize("strategy", LAZY)

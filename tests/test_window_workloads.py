@@ -34,6 +34,9 @@ def test_the_form_gives_back_what_it_was_filled_with(window, tiny_spec):
         {"prompt": "", "prefix": "a\r\n", "suffix": "", "fim": fim, "min_tokens": 2},
         {"prompts": [{"ids": [1]}, "b"], "concurrency": 4, "limits": "mixtral-8x7b"},
         {"prompts": ["b"], "rate": 0.5, "batch_size": 3, "stop": ["\n"], "keep_logits": [1, 2]},
+        {"speculation": {"draft": "a/b", "max_draft_len": 0, "relaxed": True, "thinking_end": 5}},
+        {"speculative_config": {"num_nextn_predict_layers": 3, "sa_config": {"threshold": 2}}},
+        {},
     ):
         window.form.fill(spec := tiny_spec(**settings))
         assert window.form.spec() == spec

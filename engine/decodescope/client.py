@@ -76,9 +76,7 @@ class Engine:
         raises and a stop returns None; after it, the session's outcome tells of either.
         """
         check_session_target(path, overwrite)
-        if os.path.exists(spec.model):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-            # The session must name the same model when it is run again from another folder.
-            spec = spec.model_copy(update={"model": str(Path(spec.model).absolute())})
+        spec = _with_absolute_paths(spec)
         process = self._running_process()
         process.send("run", spec.model_dump(mode="json"))
         messages = self._messages(process, stop or Event(), on_update)
@@ -247,3 +245,18 @@ class Engine:
 def _raise_if_failed(end: Message) -> None:
     if (outcome := Outcome.model_validate(end.body)).status == "failed":
         raise DecodescopeError(outcome.message)
+
+
+def _with_absolute_paths(spec: RunSpec) -> RunSpec:
+    """A session must name the same models when it is run again from another folder."""
+
+    def absolute(model: str) -> str:
+        # Path.exists raises on a name that is too long.
+        return str(Path(model).absolute()) if os.path.exists(model) else model  # noqa: PTH110
+
+    changes: dict[str, object] = {"model": absolute(spec.model)}
+    if (speculation := spec.speculation) and speculation.draft not in ("ngram", "mtp"):
+        changes["speculation"] = speculation.model_copy(
+            update={"draft": absolute(speculation.draft)}
+        )
+    return spec.model_copy(update=changes)

@@ -52,12 +52,19 @@ class PromptCheck(Facts):
     message: str
 
 
+class DraftInfo(Facts):
+    length: int
+    # A draft model's.
+    revision: str | None
+
+
 class RunInfo(Facts):
     started: datetime
     spec: RunSpec
     model: ModelInfo
     runtime: str
     grammar_engine: str | None
+    draft: DraftInfo | None
     clock: str
     hardware: Hardware
     versions: dict[str, str]
@@ -70,7 +77,11 @@ class RunInfo(Facts):
 
     def spec_to_repeat(self) -> RunSpec:
         """The spec, held to the revision that ran. A file cannot opt its reader in to code."""
-        changes = {"revision": self.model.revision, "trust_remote_code": False}
+        changes: dict[str, object] = {"revision": self.model.revision, "trust_remote_code": False}
+        if self.draft and (speculation := self.spec.speculation):
+            changes["speculation"] = speculation.model_copy(
+                update={"revision": self.draft.revision}
+            )
         return self.spec.model_copy(update=changes)
 
 

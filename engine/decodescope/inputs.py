@@ -10,6 +10,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.files import read_text
 from decodescope.prompt_sets.reading import read_prompts
 from decodescope.spec import GRAMMAR_FORMATS, MAX_TEXT_LENGTH
+from decodescope.tensorrt import with_speculation
 
 
 def read_grammar(path: Path) -> dict[str, str]:
@@ -35,7 +36,8 @@ def read_run_file(path: Path) -> dict[str, Any]:
         raise DecodescopeError(f"The run file {path} has a syntax error: {reason}") from error
     if not isinstance(settings, dict) or not all(isinstance(name, str) for name in settings):
         raise DecodescopeError(f"The run file {path} should hold settings such as `prompt: Hi`.")
-    for group in ("sampling", "grammar", "fim"):
+    settings = with_speculation(settings)
+    for group in ("sampling", "grammar", "fim", "speculation"):
         if settings.get(group) is None:
             settings.pop(group, None)
         elif not isinstance(settings[group], dict):

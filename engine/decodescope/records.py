@@ -11,9 +11,21 @@ Rows: TypeAlias = dict[str, Table]
 FinishReason = Literal["eos", "stop", "length", "context", "error"]
 
 # In the order in which a step runs them.
-TIMED_STAGES = ("forward", "grammar_mask", "mask_apply", "sampling", "grammar_advance", "probe")
-GRAMMAR_STAGES = ("grammar_mask", "mask_apply", "grammar_advance")
-DEVICE_STAGES = ("forward", "mask_apply", "sampling", "probe")
+TIMED_STAGES = (
+    "draft",
+    "forward",
+    "grammar_mask",
+    "mask_apply",
+    "sampling",
+    "verify",
+    "rollback",
+    "grammar_rollback",
+    "grammar_advance",
+    "probe",
+)
+GRAMMAR_STAGES = ("grammar_mask", "mask_apply", "grammar_rollback", "grammar_advance")
+SPECULATION_STAGES = ("draft", "verify", "rollback", "grammar_rollback")
+DEVICE_STAGES = ("draft", "forward", "mask_apply", "sampling", "verify", "probe")
 STALL_CAUSES = ("descheduled", "gc", "compile")
 # STAGE_ms is what a stage added to its step; the others are the same stage on each clock.
 STEP_TIMES = (
@@ -43,6 +55,22 @@ class Check(IntEnum):
     MISS = 2
     # Too many survivors to check one by one, so the full mask checked them.
     TOO_MANY = 3
+
+
+class Origin(IntEnum):
+    """What became of the draft at a token's place."""
+
+    # There was none.
+    PLAIN = 0
+    ACCEPTED = 1
+    # Accepted only because the rule was relaxed.
+    RELAXED = 2
+    CORRECTED = 3
+    # The grammar had masked the draft.
+    CORRECTED_BY_GRAMMAR = 4
+
+
+ACCEPTED = (Origin.ACCEPTED, Origin.RELAXED)
 
 
 class Column(NamedTuple):
@@ -93,7 +121,19 @@ TABLES: dict[str, dict[str, Column]] = {
         "time_ms": Column("<f8", "ms"),
         "mask_ms": Column("<f8", "ms"),
         "check": Column("u1"),
+        "origin": Column("u1"),
     },
+    # Under speculation, a request's part in a decode step. `drafts` holds each one's in turn.
+    "rounds": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "drafted": Column("<i4", "tokens"),
+        "accepted": Column("<i4", "tokens"),
+        "copied": Column("u1"),
+    },
+    "drafts": {"id": Column("<i4")},
+    # The decode steps of the same tokens without speculation, less the probe and stalls.
+    "plain_steps": {"batch": Column("<i4", "requests"), "time_ms": Column("<f8", "ms")},
     # A token at which the minimum length kept the model from ending.
     "suppressions": {
         "request": Column("<i4"),
@@ -140,6 +180,16 @@ DTYPES = {
     table: np.dtype([(name, column.dtype, column.shape) for name, column in columns.items()])
     for table, columns in TABLES.items()
 }
+
+
+def stages_of_a_run(has_grammar: bool, speculates: bool) -> list[str]:
+    """The others are absent, not zero."""
+    return [
+        stage
+        for stage in TIMED_STAGES
+        if (has_grammar or stage not in GRAMMAR_STAGES)
+        and (speculates or stage not in SPECULATION_STAGES)
+    ]
 
 
 def make_rows(table: str, count: int = 1, /, **values: Any) -> Table:

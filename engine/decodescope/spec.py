@@ -3,15 +3,25 @@
 import re
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from decodescope.errors import DecodescopeError
 from decodescope.samplers import OURS, Knobs, Rule, check_name, is_file, parse_order, rule_of
+from decodescope.tensorrt import with_speculation
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TEXT_LENGTH = 4_000_000
 MAX_BATCH_SIZE = 256
 MAX_PROMPTS = 100_000
+MAX_DRAFT_LENGTH = 32
 
 GrammarFormat = Literal["json", "gbnf", "lark", "regex"]
 EngineName = Literal["llguidance", "xgrammar", "outlines", "llama.cpp"]
@@ -44,6 +54,11 @@ def _known_order(order: str) -> str:
     return order
 
 
+def _plain_drafter(name: str) -> str:
+    return name.lower() if name.lower() in ("ngram", "mtp") else name
+
+
+DraftLength = Annotated[int, Field(ge=0, le=MAX_DRAFT_LENGTH)]
 Device = Annotated[str, AfterValidator(_known_device)]
 Order = Annotated[str, AfterValidator(_known_order)]
 SamplerName = Annotated[str, AfterValidator(check_name)]
@@ -98,6 +113,35 @@ class Grammar(Settings):
         return "xgrammar" if self.format == "gbnf" else "llguidance"
 
 
+class Speculation(Settings):
+    # "ngram", "mtp", or a draft model.
+    draft: Annotated[str, Field(min_length=1), AfterValidator(_plain_drafter)]
+    revision: str | None = None
+    max_draft_len: DraftLength | None = None
+    num_nextn_predict_layers: DraftLength | None = None
+    # The shortest earlier match of the text's end whose continuation is copied as the draft.
+    suffix_threshold: int | None = Field(default=None, ge=1)
+    relaxed: bool = False
+    relaxed_topk: int = Field(default=1, ge=1)
+    relaxed_delta: float = Field(default=0, ge=0, le=1)
+    thinking_start: str | int = "<think>"
+    thinking_end: str | int = "</think>"
+    # Whether the same tokens are timed again without drafts, after the run.
+    baseline: bool = True
+    # Settings of TensorRT-LLM that were given, and mean nothing here.
+    ignored: tuple[str, ...] = ()
+
+    def draft_length(self, checkpoint_heads: int | None) -> int:
+        """An explicit 0 is a length like any other."""
+        usual = 8 if self.draft == "ngram" else 4
+        lengths = (self.max_draft_len, self.num_nextn_predict_layers, checkpoint_heads, usual)
+        return next(length for length in lengths if length is not None)
+
+    @property
+    def least_match(self) -> int | None:
+        return self.suffix_threshold or (2 if self.draft == "ngram" else None)
+
+
 class Turn(Settings):
     role: str
     content: Text
@@ -117,6 +161,8 @@ class Prompt(Settings):
     reference: Text | None = None
     reference_length: int | None = Field(default=None, ge=0, lt=2**31)
     stop: Stops = ()
+    # Tokens to put out in place of those drawn, so that two runs time the same text.
+    forced: TokenIds = ()
     # Where it stands in its file, and the id that the file gives it.
     place: str = ""
     name: str = ""
@@ -202,6 +248,12 @@ class RunSpec(Settings):
     stop: Stops = ()
     sampling: Sampling = Sampling()
     grammar: Grammar | None = None
+    speculation: Speculation | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_tensorrt(cls, settings: Any) -> Any:
+        return with_speculation(settings) if isinstance(settings, dict) else settings
 
     @property
     def slots(self) -> int:

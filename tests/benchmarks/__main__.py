@@ -5,12 +5,34 @@ import sys
 import torch
 import transformers
 
-from benchmarks import clock, growth, masks, overhead, sampler, speed, startup, window, workload
+from benchmarks import (
+    clock,
+    growth,
+    masks,
+    overhead,
+    sampler,
+    speculation,
+    speed,
+    startup,
+    window,
+    workload,
+)
 from decodescope.worker import environment
 
 PARTS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (overhead, window, clock, speed, growth, masks, sampler, workload, startup)
+    for module in (
+        overhead,
+        window,
+        clock,
+        speed,
+        growth,
+        masks,
+        sampler,
+        workload,
+        speculation,
+        startup,
+    )
 }
 
 

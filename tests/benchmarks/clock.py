@@ -9,23 +9,24 @@ import torch
 
 import tiny
 from benchmarks.common import LARGE, SCRATCH, Row, spec_for
-from decodescope.analysis.stages import STAGE_LABELS, decode_steps, stage_times
+from decodescope.analysis.stages import decode_steps, stage_times
 from decodescope.records import DEVICE_STAGES
-from decodescope.worker.batch import Batch
 from decodescope.worker.grammars.masks import Masks
 from decodescope.worker.recorder import Recorder
 from decodescope.worker.runner import Runner
+from decodescope.worker.runtimes.model import Model
 from decodescope.worker.sampler import Sampler
 from in_process import run_here
 
 _STAGE_CODE = {
-    "forward": (Batch, "forward"),
+    "forward": (Model, "__call__"),
     "grammar_mask": (Masks, "compute"),
     "mask_apply": (Masks, "bias"),
     "sampling": (Sampler, "pick"),
     "grammar_advance": (Masks, "advance"),
     "probe": (Recorder, "probe"),
 }
+_ON_DEVICE = [stage for stage in _STAGE_CODE if stage in DEVICE_STAGES]
 
 
 def rows(device):
@@ -43,7 +44,7 @@ def rows(device):
         length = _device_ms(lambda: torch.cuda._sleep(cycles))
         errors = (
             _misplaced(runner, spec, stage, lambda: torch.cuda._sleep(cycles), length)
-            for stage in DEVICE_STAGES
+            for stage in _ON_DEVICE
         )
         yield Row(
             figure.format("on the device"),
@@ -65,17 +66,17 @@ def _misplaced(runner, spec, stage, delay, length_ms):
     owner, name = _STAGE_CODE[stage]
     original, delayed = getattr(owner, name), []
 
-    def slowed(*arguments):
+    def slowed(*arguments, **options):
         delayed.append(len(delayed) % 2 == 0)
         if delayed[-1]:
             delay()
-        return original(*arguments)
+        return original(*arguments, **options)
 
     with patch.object(owner, name, slowed):
         steps = decode_steps(run_here(spec, runner))
     slow = np.array(delayed[-len(steps) :])
     errors = []
-    for each in STAGE_LABELS:
+    for each in [*_STAGE_CODE, "stalled", "unaccounted"]:
         times = stage_times(steps, each)
         if each == stage and isinstance(delay, partial) and spec.device == "cuda":
             # What the device hides of a host delay shows only on the host's clock.
@@ -100,8 +101,8 @@ def _against_the_profiler(runner, spec):
     profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
     record, started = Recorder.record, []
 
-    def recording(self, requests, prefill, times, is_last):
-        record(self, requests, prefill, times, is_last)
+    def recording(self, requests, emitted, prefill, times, is_last):
+        record(self, requests, emitted, prefill, times, is_last)
         if requests[0].spec is spec and (prefill or is_last):
             started.append(profiler.stop() if started else profiler.start())
 
@@ -113,6 +114,6 @@ def _against_the_profiler(runner, spec):
     )
     # A probe's time also holds host work, and in the first step the profiler's start.
     probe_ms = len(steps) * np.nanmedian(steps["probe_device_ms"])
-    ours_ms = probe_ms + sum(stage_times(steps, it).sum() for it in DEVICE_STAGES if it != "probe")
+    ours_ms = probe_ms + sum(stage_times(steps, it).sum() for it in _ON_DEVICE if it != "probe")
     measured = f"{ours_ms * 1000 / kernels_us:.2f}×"
     return Row("The device stages against `torch.profiler`'s kernel times", "", measured, None)

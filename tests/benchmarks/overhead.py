@@ -29,8 +29,11 @@ class NoClock:
     def wait(self):
         synchronise(self._device)
 
+    def has_reached(self, time_ms):
+        return time_ms == 0
+
     def end_step(self):
-        return time.perf_counter()
+        return {"start_ms": time.perf_counter(), "total_ms": 0}
 
 
 class NoRecorder:
@@ -44,10 +47,10 @@ class NoRecorder:
     def probe(self, *_):
         pass
 
-    def record(self, requests, prefill, ended, is_last):
+    def record(self, requests, emitted, prefill, times, is_last):
         if prefill:
             self.ends = []
-        self.ends.append(ended)
+        self.ends.append(times["start_ms"])
 
 
 class SavedJob(Job):

@@ -40,7 +40,8 @@ class RunProgress(progress.Progress):
         self._task = self.add_task("Starting", total=None)
 
     def show(self, update: Progress | Session) -> None:
-        if isinstance(update, Session) and len(update.tables["revised_probes"]):
+        # A pass over the same tokens again tells of its own progress.
+        if isinstance(update, Session) and len(update.tables["results"]) == len(update.requests):
             return
         if isinstance(update, Session):
             # While there is still time to stop a long run.

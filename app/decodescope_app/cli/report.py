@@ -14,6 +14,7 @@ from decodescope.analysis.limits import judge
 from decodescope.analysis.places import token_places
 from decodescope.analysis.report import report as build_report
 from decodescope.analysis.setup import describe_setup
+from decodescope.analysis.speculation_text import describe_speculation
 from decodescope.analysis.stages import STAGE_LABELS
 from decodescope.analysis.summary import METRICS, spell_summary, summarise
 from decodescope.analysis.workload_text import LATENCIES, describe_workload
@@ -92,6 +93,10 @@ def print_report(session: Session, as_json: bool, limits: Limits) -> None:
     )
     if len(session.requests) > 1 or data["limits"]:
         _print_workload(session, limits, data["latency"])
+    if drafts := data["speculation"]:
+        out.print()
+        by_position = ", ".join(map(percent, drafts["per_position"]))
+        print_facts({"By position": by_position or "no drafts"} | describe_speculation(session))
     if session.info.spec.grammar:
         _print_grammar(session)
     for remark in remarks(session):

@@ -103,6 +103,23 @@ def run(
     max_blanks: Annotated[
         int | None, Option(help="The most blanks between two JSON tokens. Default: 20.")
     ] = None,
+    draft: Annotated[
+        str | None, Option(help="The drafter: ngram, mtp, a model, or none to turn it off.")
+    ] = None,
+    max_draft_len: Annotated[int | None, Option(help="Drafts in a round, 0 to 32.")] = None,
+    suffix_threshold: Annotated[
+        int | None, Option(help="Copy the draft from the text after a match of so many tokens.")
+    ] = None,
+    relaxed: Annotated[
+        bool | None, Option("--relaxed/--exact", help="Accept more inside thinking spans.")
+    ] = None,
+    relaxed_topk: Annotated[int | None, Option(help="Among so many likeliest. Default: 1.")] = None,
+    relaxed_delta: Annotated[
+        float | None, Option(help="Within so much probability of the likeliest. Default: 0.")
+    ] = None,
+    baseline: Annotated[
+        bool | None, Option(help="Time the same tokens without drafts afterwards (default).")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing session.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -156,6 +173,20 @@ def run(
         settings["grammar"] |= choices
     elif choices:
         raise DecodescopeError("A grammar's option was given without one. Add --grammar FILE.")
+    drafting = given(
+        max_draft_len=max_draft_len,
+        suffix_threshold=suffix_threshold,
+        relaxed=relaxed,
+        relaxed_topk=relaxed_topk,
+        relaxed_delta=relaxed_delta,
+        baseline=baseline,
+    )
+    earlier = settings.get("speculation") or {}
+    if draft is not None and draft != earlier.get("draft"):
+        drafting |= {"draft": draft, "revision": None}
+    if drafting and not (draft or earlier):
+        raise DecodescopeError("An option of speculation was given without a drafter. Add --draft.")
+    settings["speculation"] = None if draft == "none" else earlier | drafting or None
     spec = make_spec(settings)
     if is_file(named := spec.sampling.sampler) and not sampler:
         raise DecodescopeError(

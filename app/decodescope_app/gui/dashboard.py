@@ -14,13 +14,14 @@ from decodescope_app.gui.views.inspector import Inspector
 from decodescope_app.gui.views.model import ModelView
 from decodescope_app.gui.views.output import OutputView
 from decodescope_app.gui.views.requests import RequestsView
+from decodescope_app.gui.views.speculation import SpeculationView
 from decodescope_app.gui.views.step_plots import step_plots
 from decodescope_app.gui.views.summary import SummaryStrip
 from decodescope_app.gui.views.verification import VerificationView
 from decodescope_app.gui.widgets import column, split
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
-SESSION_TABS = ("Timing", "Grammar", "Requests")
+SESSION_TABS = ("Timing", "Grammar", "Requests", "Speculation")
 _TOOL_TABS = ("Engines", "Sampler", "Model")
 TABS = SESSION_TABS + _TOOL_TABS
 
@@ -39,6 +40,7 @@ class Dashboard(QWidget):
         self.probability = ProbabilityHistogram(theme)
         self.grammar = GrammarView()
         self.requests = RequestsView(theme)
+        self.speculation = SpeculationView(theme)
         self.model = ModelView()
         self.output = OutputView(theme)
         self.inspector = Inspector(theme)
@@ -78,6 +80,7 @@ class Dashboard(QWidget):
             "Timing": (*self.plots, self.latency, self.probability, self.inspector),
             "Grammar": (self.grammar, self.inspector),
             "Requests": (self.requests,),
+            "Speculation": (self.speculation, self.inspector),
         }
         for view in (self.summary, *views[tab], self.output):
             view.show_frame(frame)
@@ -86,7 +89,7 @@ class Dashboard(QWidget):
         histograms = split(_ACROSS, {self.latency: 1000, self.probability: 1000})
         heights: dict[QWidget, int] = dict(zip(self.plots, (1500, 1100, 1300), strict=True))
         timing = split(_DOWN, {**heights, histograms: 1800})
-        self._middle = _stack(timing, self.grammar, self.requests)
+        self._middle = _stack(timing, self.grammar, self.requests, self.speculation)
         columns = split(
             _ACROSS,
             {split(_DOWN, {self._middle: 5700, self.output: 1400}): 2000, self.inspector: 1},

@@ -48,7 +48,10 @@ class Fields(QWidget):
     def set_text(self, name: str, value: object) -> None:
         widget = self.inputs[name]
         text = "" if value is None else str(value)
+        if isinstance(value, bool):
+            text = "yes" if value else "no"
         if isinstance(widget, QComboBox):
+            widget.setCurrentIndex(0)
             widget.setCurrentText(text)
         else:
             widget.setText(text.removesuffix(".0") if isinstance(value, float) else text)

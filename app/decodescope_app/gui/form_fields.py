@@ -92,3 +92,30 @@ FIM = {
     ),
     "fim.end_tokens": Field("More end tokens", "Texts or ids, with spaces between.", span=4),
 }
+SPECULATION = {
+    "speculation.draft": Field(
+        "Drafter",
+        "ngram copies from the text so far, and mtp uses the checkpoint's own heads. "
+        "Or type a smaller model with the same vocabulary.",
+        "none, or a model",
+        ("", "ngram", "mtp"),
+        editable=True,
+        span=3,
+    ),
+    "speculation.max_draft_len": Field("Length", "Drafts in a round, 0 to 32.", "auto"),
+    "speculation.suffix_threshold": Field(
+        "Copy after", "Copy the draft from the text after a match of so many tokens.", "auto"
+    ),
+    "speculation.relaxed": Field(
+        "Relaxed",
+        "Accepts more inside thinking spans, and so changes the output.",
+        choices=("no", "yes"),
+    ),
+    "speculation.relaxed_topk": Field("… top-k", "Among so many likeliest tokens.", "1"),
+    "speculation.relaxed_delta": Field(
+        "… delta", "Within so much probability of the likeliest.", "0"
+    ),
+    "speculation.baseline": Field(
+        "Baseline", "Time the same tokens without drafts afterwards.", choices=("yes", "no")
+    ),
+}

@@ -13,6 +13,7 @@ from decodescope.analysis.costs import describe_costs
 from decodescope.analysis.findings import remarks
 from decodescope.analysis.requests import request_reports
 from decodescope.analysis.setup import describe_setup, model_name
+from decodescope.analysis.speculation_text import describe_speculation
 from decodescope.analysis.workload_text import describe_workload
 from decodescope.files import whole_file
 from decodescope.session.memory import Session
@@ -24,6 +25,7 @@ from decodescope_app.gui.theme import LIGHT, palette, style_sheet
 from decodescope_app.gui.views.histograms import LatencyHistogram, ProbabilityHistogram
 from decodescope_app.gui.views.plot import PlotCard
 from decodescope_app.gui.views.request_plots import request_plots
+from decodescope_app.gui.views.speculation import speculation_plots
 from decodescope_app.gui.views.step_plots import step_plots
 from decodescope_app.gui.views.summary import SummaryStrip
 from decodescope_app.gui.views.verification_plots import Shown, verification_plots
@@ -107,6 +109,8 @@ class RunPage(Page):
         self._add_row([latency, probability], frame)
         if len(session.requests) > 1:
             self._add_row(request_plots(LIGHT), frame)
+        if info.draft:
+            self._add_row(speculation_plots(LIGHT), frame)
 
     def _add_row(self, plots: Iterable[PlotCard[Frame]], frame: Frame) -> None:
         self.body.addLayout(row := QHBoxLayout())
@@ -117,7 +121,7 @@ class RunPage(Page):
 
 
 def _facts(session: Session) -> dict[str, str]:
-    facts = describe_setup(session.info) | describe_costs(session)
+    facts = describe_setup(session.info) | describe_costs(session) | describe_speculation(session)
     if len(session.requests) > 1:
         facts |= describe_workload(session, session.info.spec.limits)
     which = " 0" if len(session.requests) > 1 else ""

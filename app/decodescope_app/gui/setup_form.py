@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import (
     QCheckBox,
     QFileDialog,
@@ -17,7 +18,7 @@ from PySide6.QtWidgets import (
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_run_file
 from decodescope.samplers import OURS, is_file
-from decodescope.spec import RunSpec, make_spec
+from decodescope.spec import RunSpec, Speculation, make_spec
 from decodescope_app.gui import form_fields
 from decodescope_app.gui.fields import Fields, Section, nested
 from decodescope_app.gui.grammar_editor import GrammarEditor
@@ -31,11 +32,14 @@ _EXAMPLES = {
     "a shopping list (GBNF)": "shopping_list.yaml",
     "a query (Lark)": "query.yaml",
     "a date (regex)": "date.yaml",
+    "a text to copy, for drafts": "copying.yaml",
     "a set of questions": "questions.yaml",
 }
 
 
 class SetupForm(QWidget):
+    failed = Signal(str)
+
     def __init__(self) -> None:
         super().__init__()
         self.model = QLineEdit(placeholderText="Hub id, folder or .gguf file")
@@ -52,11 +56,17 @@ class SetupForm(QWidget):
         self.decoding = Fields(form_fields.DECODING)
         self.requests = LimitFields(form_fields.REQUESTS)
         self.engine = Fields(form_fields.ENGINE)
+        self.speculation = Fields(form_fields.SPECULATION)
+        # What a run file or a session set that has no field here.
+        self._more_speculation: Speculation | None = None
         self._sections = [
+            Section("Speculation", self.speculation),
             Section("Requests and limits", self.requests),
             Section("Sampler and runtime", self.engine),
         ]
         self._lay_out()
+        self.prompt.failed.connect(self.failed)
+        self.grammar.failed.connect(self.failed)
         self.model.textChanged.connect(self._forget_the_last_model)
         self.fill(_example("recipe.yaml"))
 
@@ -72,7 +82,23 @@ class SetupForm(QWidget):
             "stop": _stop_strings(typed.get("stop", "")),
             "grammar": self.grammar.settings(),
         }
-        return make_spec(nested((typed | self.prompt.settings()).items()))
+        settings = nested((typed | self.prompt.settings()).items())
+        drafting, more = settings.pop("speculation"), self._more_speculation
+        if more and more.draft == drafting.get("draft"):
+            shown = {name.partition(".")[2] for name in self.speculation.inputs}
+            drafting |= more.model_dump(exclude=shown)
+        return make_spec(settings | {"speculation": drafting if "draft" in drafting else None})
+
+    def load(self, path: Path) -> None:
+        """A run file. One with no prompt, such as TensorRT-LLM's, changes only what it names."""
+        try:
+            settings = read_run_file(path)
+            if not {"prompt", "prompts", "prefix", "suffix"} & set(settings):
+                kept = {"trust_remote_code", "revision"} if "model" in settings else set()
+                settings = self.spec().model_dump(exclude=kept) | settings
+            self.fill(make_spec(settings))
+        except DecodescopeError as error:
+            self.failed.emit(str(error))
 
     def fill(self, spec: RunSpec) -> None:
         self.model.setText(spec.model)
@@ -86,6 +112,8 @@ class SetupForm(QWidget):
             sampler = OURS
         places = ", ".join(map(str, spec.keep_logits))
         self.engine.fill(spec, {"sampling.sampler": sampler, "keep_logits": places})
+        self.speculation.fill(spec)
+        self._more_speculation = spec.speculation
         self._fill_task(spec)
 
     def _fill_task(self, spec: RunSpec) -> None:
@@ -98,6 +126,11 @@ class SetupForm(QWidget):
         for section in self._sections:
             section.reveal_changes()
 
+    def _use_example(self, spec: RunSpec) -> None:
+        if spec.speculation:
+            self.speculation.fill(spec)
+        self._fill_task(spec)
+
     def _forget_the_last_model(self) -> None:
         self.loading.set_text("revision", None)
         self.trust.setChecked(False)
@@ -105,6 +138,11 @@ class SetupForm(QWidget):
     def _choose_folder(self) -> None:
         if name := QFileDialog.getExistingDirectory(self, "Choose a model folder"):
             self.model.setText(str(Path(name)))
+
+    def _choose_run_file(self) -> None:
+        kinds = "Run files (*.yaml *.yml *.json)"
+        if name := QFileDialog.getOpenFileName(self, "Open a run file", "", kinds)[0]:
+            self.load(Path(name))
 
     def _choose_gguf(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Choose a model", "", "GGUF (*.gguf)")[0]:
@@ -114,10 +152,11 @@ class SetupForm(QWidget):
         browse = link_button("Open…", browse_menu := QMenu(self))
         browse_menu.addAction("A model folder…").triggered.connect(self._choose_folder)
         browse_menu.addAction("A GGUF file…").triggered.connect(self._choose_gguf)
+        self.prompt.menu.addAction("A run file…").triggered.connect(self._choose_run_file)
         self.prompt.menu.addSeparator()
         for title, name in _EXAMPLES.items():
             action = self.prompt.menu.addAction(f"Example: {title}")
-            action.triggered.connect(lambda _=False, it=name: self._fill_task(_example(it)))
+            action.triggered.connect(lambda _=False, it=name: self._use_example(_example(it)))
         switches = QHBoxLayout()
         switches.addWidget(self.trust)
         switches.addWidget(self.random_weights)

@@ -1,4 +1,4 @@
-"""Colours and fonts. Stage colours are Okabe and Ito's, which colour-blind users can tell apart."""
+"""Colours and fonts. The main stages have Okabe and Ito's colours, for colour-blind users."""
 
 from typing import NamedTuple
 
@@ -22,10 +22,14 @@ LIGHT = Theme(
 DARK = Theme("#15181d", "#1e2229", "#353b45", "#e3e6eb", "#99a2af", "#5aa7f5", "#e5ac42", "#f37b73")
 
 STAGE_COLOURS = {
+    "draft": "#56c8e9",
     "forward": "#3d8fcb",
     "grammar_mask": "#d55e00",
     "mask_apply": "#e69f00",
     "sampling": "#009e73",
+    "verify": "#8fc06a",
+    "rollback": "#a8763e",
+    "grammar_rollback": "#8c3b12",
     "grammar_advance": "#d9cd2b",
     "probe": "#cc79a7",
     "stalled": "#7b68c8",
@@ -37,6 +41,7 @@ ENGINE_COLOURS = {
     "outlines": "#e69f00",
     "llama.cpp": "#cc79a7",
 }
+ACCEPTED_COLOUR = "#009e73"
 HIDDEN_COLOUR = "#e8b896"
 GRAMMAR_COLOUR = STAGE_COLOURS["grammar_mask"]
 

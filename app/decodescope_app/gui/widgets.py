@@ -134,3 +134,30 @@ class Card(QFrame):
     def end_heading_with(self, widget: QWidget) -> None:
         self.heading.addStretch()
         self.heading.addWidget(widget)
+
+
+class FactsCard(QFrame):
+    """A few named sentences, with a control beside them."""
+
+    def __init__(self, control: QWidget | None = None) -> None:
+        super().__init__()
+        self.setObjectName("card")
+        self._label = shrinkable(label(wrap=True))
+        self._label.setTextFormat(Qt.TextFormat.RichText)
+        self._text = ""
+        row = QHBoxLayout(self)
+        row.setContentsMargins(8, 5, 8, 5)
+        row.addWidget(self._label, 1)
+        if control:
+            row.addWidget(control, alignment=Qt.AlignmentFlag.AlignTop)
+
+    def text(self) -> str:
+        return self._text
+
+    def show_facts(self, facts: dict[str, str], otherwise: str = "") -> None:
+        self._text = "\n".join(f"{name}: {value}" for name, value in facts.items()) or otherwise
+        lines = (
+            f"<b>{html.escape(name)}</b> &nbsp;{html.escape(visible(it))}"
+            for name, it in facts.items()
+        )
+        self._label.setText("<br>".join(lines) or html.escape(visible(otherwise)))

@@ -188,8 +188,7 @@ class Window(QMainWindow):
         self.toolbar.open.triggered.connect(self._ask_to_open)
         self.toolbar.switch_theme.triggered.connect(self._switch_theme)
         self.toolbar.export_menu.chosen.connect(self.export)
-        self.form.grammar.failed.connect(self.banner.show_error)
-        self.form.prompt.failed.connect(self.banner.show_error)
+        self.form.failed.connect(self.banner.show_error)
         self.recent.chosen.connect(self.open)
         self.playhead.changed.connect(self.draw)
         self.live.progressed.connect(self.status.show_progress)
@@ -259,6 +258,8 @@ class Window(QMainWindow):
         if not self.dashboard.shows_the_session:
             self.dashboard.show_tab("Timing")
         self.playhead.load(session)
+        if (tints := self.dashboard.output.tint).value in ("surprise", "drafts"):
+            tints.choose("drafts" if session.info.draft else "surprise")
         self._describe(session, path)
 
     def _grow(self, session: Session) -> None:

@@ -73,8 +73,9 @@ def totals(session: Session) -> Totals | None:
     if not len(found.bits) or np.isnan(found.bits).any():
         return None
     steps = session.steps[session.tokens["step"][found.forced]]
-    # The prefill is needed whatever the first token is; in a batch a token owns one share.
-    saved = np.where(steps["prefill"], 0, steps["forward_ms"] / steps["batch"]).sum()
+    # The prefill is needed whatever the first token is; a step's tokens own a share each.
+    sharing = np.bincount(session.tokens["step"])[session.tokens["step"][found.forced]]
+    saved = np.where(steps["prefill"], 0, steps["forward_ms"] / sharing).sum()
     return Totals(
         bits=float(found.bits.sum()),
         overridden=int((found.wanted >= 0).sum()),

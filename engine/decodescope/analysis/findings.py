@@ -6,8 +6,10 @@ import numpy as np
 
 from decodescope.analysis.latency import finish_reasons
 from decodescope.analysis.requests import RequestReport, flags, request_reports, suppressed
+from decodescope.analysis.speculation import acceptance
 from decodescope.analysis.stages import decode_steps
 from decodescope.info import UNRUNNABLE
+from decodescope.records import Origin
 from decodescope.samplers import is_file
 from decodescope.session.memory import Session
 from decodescope.text import figure, percent
@@ -44,6 +46,13 @@ def findings(session: Session) -> list[Finding]:
             f"{percent(taken.probability_max)} at one token. It changes the outputs."
         )
         found.append(Finding("suppressed_eos", taken.requests, message))
+    if (drafts := acceptance(session)) and drafts.distribution_changed:
+        relaxed = session.tokens["request"][session.tokens["origin"] == Origin.RELAXED]
+        message = (
+            "Relaxed acceptance changed the output's distribution: "
+            f"{drafts.accepted_by_relaxing:,} tokens were accepted only because of it."
+        )
+        found.append(Finding("relaxed", np.unique(relaxed).tolist(), message))
     return found
 
 

@@ -10,10 +10,13 @@ from decodescope.analysis.findings import findings
 from decodescope.analysis.latency import throughput
 from decodescope.analysis.limits import audits, judge
 from decodescope.analysis.machine import mark_counts, peak_memory
+from decodescope.analysis.payoff import payoff
 from decodescope.analysis.requests import flags, request_reports, suppressed
+from decodescope.analysis.speculation import acceptance, by_request
 from decodescope.analysis.stages import (
     clock_means,
     decode_steps,
+    percentiles,
     prefill_steps,
     share,
     spread,
@@ -54,7 +57,7 @@ def report(session: Session, limits: Limits | None = None) -> dict[str, Any]:
         "grammar": _grammar(session) if session.info.spec.grammar else None,
         "marked_steps": mark_counts(session.steps),
         "memory": peak_memory(session)._asdict(),
-        "speculation": None,
+        "speculation": _speculation(session),
         "findings": [finding._asdict() for finding in findings(session)],
         "run": session.info.model_dump(mode="json"),
     }
@@ -76,6 +79,15 @@ def _limits(session: Session, limits: Limits) -> dict[str, Any] | None:
         return None
     checks = {name.removesuffix("_ms"): it._asdict() for name, it in found.checks.items()}
     return {"verdict": found.verdict, "goodput": found.goodput} | checks
+
+
+def _speculation(session: Session) -> dict[str, Any] | None:
+    if not (found := acceptance(session)):
+        return None
+    return found._asdict() | {
+        "per_request": {name: percentiles(it) for name, it in by_request(session).items()},
+        "payoff": (paid := payoff(session)) and paid._asdict(),
+    }
 
 
 def _grammar(session: Session) -> dict[str, Any]:

@@ -10,9 +10,26 @@ from decodescope.text import duration, figure, size
 
 def model_name(info: RunInfo) -> str:
     """A hub id, or a local model's last name: reports get shared, and its path is private."""
-    # A Windows path splits at both kinds of slash.
-    name = info.spec.model if info.model.revision else PureWindowsPath(info.spec.model).name
+    name = _public_name(info.spec.model, info.model.revision)
     return f"{name} (random weights)" if info.spec.random_weights else name
+
+
+def _public_name(model: str, revision: str | None) -> str:
+    # A Windows path splits at both kinds of slash.
+    return model if revision else PureWindowsPath(model).name
+
+
+def _describe_drafter(info: RunInfo) -> dict[str, str]:
+    if not (settings := info.spec.speculation) or not info.draft:
+        return {}
+    nearness = f"top-{settings.relaxed_topk} within {settings.relaxed_delta:g}"
+    parts = {
+        _public_name(settings.draft, info.draft.revision): True,
+        f"draft length {info.draft.length}": True,
+        f"copies after a match of {settings.least_match}": settings.least_match,
+        f"relaxed to {nearness}": settings.relaxed,
+    }
+    return {"Drafter": ", ".join(part for part, applies in parts.items() if applies)}
 
 
 def describe_grammar(info: RunInfo) -> str:
@@ -42,6 +59,7 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
         "Requests": _describe_requests(info.spec),
         "Grammar": describe_grammar(info),
         "Sampling": _describe_sampling(info.spec),
+        **_describe_drafter(info),
         "Hardware": "; ".join(filter(None, [hardware.accelerator, host, hardware.system])),
         "Versions": ", ".join(f"{name} {version}" for name, version in info.versions.items()),
         "Before the run": ", ".join(

@@ -5,16 +5,21 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from decodescope.records import GRAMMAR_STAGES, STEP_TIMES, TIMED_STAGES, Table
+from decodescope.records import GRAMMAR_STAGES, STEP_TIMES, TIMED_STAGES, Table, stages_of_a_run
 from decodescope.session.memory import Session
 
 Times: TypeAlias = NDArray[np.float64]
 
+_PERCENTS = (50, 90, 95, 99)
 STAGE_LABELS = {
+    "draft": "Draft",
     "forward": "Forward",
     "grammar_mask": "Grammar mask",
     "mask_apply": "Mask apply",
     "sampling": "Sampling",
+    "verify": "Verify",
+    "rollback": "Rollback",
+    "grammar_rollback": "Grammar rollback",
     "grammar_advance": "Grammar advance",
     "probe": "Probe",
     "stalled": "Stalled",
@@ -31,9 +36,8 @@ class Spread(NamedTuple):
 
 
 def stage_names(session: Session) -> list[str]:
-    """The stages of this run. Without a grammar, a grammar's are absent, not zero."""
-    has_grammar = session.info.spec.grammar is not None
-    return [stage for stage in STAGE_LABELS if has_grammar or stage not in GRAMMAR_STAGES]
+    spec = session.info.spec
+    return [*stages_of_a_run(bool(spec.grammar), bool(spec.speculation)), "stalled", "unaccounted"]
 
 
 def decode_steps(session: Session) -> Table:
@@ -45,22 +49,35 @@ def prefill_steps(session: Session) -> Table:
 
 
 def stage_times(steps: Table, stage: str) -> Times:
-    """One value a step, for a stage, for "grammar" (its three stages together) or for "total"."""
+    """One value a step, for a stage, for "grammar" (its stages together) or for "total"."""
     if stage == "grammar":
-        return np.asarray(sum(steps[f"{part}_ms"] for part in GRAMMAR_STAGES))
+        # Only speculation rolls a grammar back.
+        always = sum(steps[f"{part}_ms"] for part in GRAMMAR_STAGES if part != "grammar_rollback")
+        return np.asarray(always + np.nan_to_num(steps["grammar_rollback_ms"]))
     if stage == "unaccounted":
         timed = np.nansum([steps[f"{part}_ms"] for part in (*TIMED_STAGES, "stalled")], axis=0)
         return np.asarray(steps["total_ms"] - timed)
     return steps[f"{stage}_ms"]
 
 
-def spread(times: Times) -> Spread:
+def own_time(steps: Table) -> Times:
+    """Each step's time, less what the profiler and the machine's stalls added."""
+    return np.asarray(steps["total_ms"] - steps["probe_ms"] - steps["stalled_ms"])
+
+
+def percentiles(values: Times) -> dict[str, float | None]:
     """A percentile is a value that was measured: the one at index floor(q × n) in order."""
-    ordered = np.sort(times[~np.isnan(times)])
-    if not len(ordered):
-        return Spread(None, None, None, None, None)
-    p50, p90, p99 = (float(ordered[len(ordered) * percent // 100]) for percent in (50, 90, 99))
-    return Spread(float(ordered.mean()), p50, p90, p99, float(ordered[-1]))
+    ordered = np.sort(values[~np.isnan(values)])
+    if not (count := len(ordered)):
+        return dict.fromkeys(["min", "mean", *(f"p{it}" for it in _PERCENTS), "max"])
+    found = {f"p{percent}": ordered[count * percent // 100] for percent in _PERCENTS}
+    found = {"min": ordered[0], "mean": ordered.mean(dtype=float), **found, "max": ordered[-1]}
+    return {name: float(value) for name, value in found.items()}
+
+
+def spread(times: Times) -> Spread:
+    found = percentiles(times)
+    return Spread(*(found[name.removesuffix("_ms")] for name in Spread._fields))
 
 
 def clock_means(steps: Table, stage: str) -> dict[str, float | None]:

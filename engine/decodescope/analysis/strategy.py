@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decodescope.analysis.stages import spread
+from decodescope.analysis.stages import percentiles, spread
 from decodescope.records import Check
 from decodescope.session.memory import Session
 
@@ -33,7 +33,7 @@ def strategy_report(session: Session) -> StrategyReport | None:
         revised = revised[:0]
     spent, full = spread(tokens["mask_ms"]).mean_ms, spread(revised["full_mask_ms"]).mean_ms
     checked = np.count_nonzero(tokens["check"] != Check.TOO_MANY)
-    shift = spread(revised["shift"].astype(float))
+    shift = percentiles(revised["shift"].astype(float))
     misses = int(np.count_nonzero(tokens["check"] == Check.MISS))
     return StrategyReport(
         name=grammar.strategy,
@@ -43,6 +43,6 @@ def strategy_report(session: Session) -> StrategyReport | None:
         mask_ms=spent,
         mask_first_ms=full,
         saved_ms=None if full is None or spent is None else full - spent,
-        shift_mean=shift.mean_ms,
-        shift_max=shift.max_ms,
+        shift_mean=shift["mean"],
+        shift_max=shift["max"],
     )

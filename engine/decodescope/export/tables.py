@@ -13,14 +13,15 @@ from decodescope.analysis.latency import Latencies
 from decodescope.analysis.machine import Memory, marks
 from decodescope.analysis.places import token_places
 from decodescope.analysis.requests import request_reports
+from decodescope.analysis.speculation import by_request
 from decodescope.analysis.stages import STAGE_LABELS, stage_times
 from decodescope.files import whole_file
-from decodescope.records import STEP_TIMES, Check, Table
+from decodescope.records import STEP_TIMES, TABLES, Check, Origin, Table
 from decodescope.session.memory import Session
 from decodescope.text import visible
 from decodescope.verification.results import RowResult, Verification
 
-TableName = Literal["tokens", "steps", "requests", "places"]
+TableName = Literal["tokens", "steps", "requests", "places", "rounds"]
 Columns: TypeAlias = dict[str, Iterable[Any]]
 
 
@@ -72,6 +73,7 @@ def _tokens(session: Session) -> Columns:
         "text": map(_text, pieces),
         "bytes_hex": [_hex(piece) for piece in pieces],
         "time_ms": tokens["time_ms"],
+        "origin": [Origin(origin).name.lower() for origin in tokens["origin"]],
         **_probes(session),
         **_grammar(session),
         **_times(steps),
@@ -165,7 +167,19 @@ def _requests(session: Session) -> Columns:
         "output_tokens": [len(request.token_ids) for request in requests],
         "flags": [" ".join(request.flags) for request in requests],
         **{name: [getattr(request, name) for request in requests] for name in as_they_are},
+        **by_request(session),
         "prompt": map(session.prompt_text, range(len(requests))),
+    }
+
+
+def _rounds(session: Session) -> Columns:
+    rounds = session.tables["rounds"]
+    drafts = np.split(session.tables["drafts"]["id"], rounds["drafted"].cumsum())[:-1]
+    return {
+        **{name: rounds[name] for name in TABLES["rounds"]},
+        "draft_ids": [str(ids.tolist()) for ids in drafts],
+        "draft_text": [_text(b"".join(map(session.piece, ids))) for ids in drafts],
+        **_times(session.steps[rounds["step"]]),
     }
 
 
@@ -183,4 +197,5 @@ CSV_TABLES: dict[TableName, Callable[[Session], Columns]] = {
     "steps": _steps,
     "requests": _requests,
     "places": _places,
+    "rounds": _rounds,
 }

@@ -85,6 +85,7 @@ class Session:
             "steps": self.steps[:step_count],
             "probes": self.probes[: len(earlier["tokens"])],
             "revised_probes": self.probes[:0],
+            "plain_steps": self.tables["plain_steps"][:0],
         }
         return replace(self, tables=self.tables | earlier, outcome=Outcome(status="running"))
 

@@ -1,21 +1,21 @@
-"""What stays between runs: the model, its runtime and its grammar engines."""
+"""What stays between runs: the models, their runtimes, the prediction heads and grammar engines."""
 
 import gc
 from pathlib import Path
+from typing import Any
 
 from decodescope.spec import RunSpec
 from decodescope.worker import environment
 from decodescope.worker.device import release_memory
+from decodescope.worker.drafters.mtp_loading import load_heads
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.grammars.protocols import GrammarEngine
-from decodescope.worker.runtimes import Runtime
+from decodescope.worker.runtimes import Needs, Runtime
 from decodescope.worker.runtimes.choice import choose_runtime
 from decodescope.worker.runtimes.loading import load_model
 from decodescope.worker.runtimes.model import Model
 from decodescope.worker.runtimes.progress import Report
 from decodescope.worker.stopwatch import timed
-
-_CAPACITY_STEP = 256
 
 
 class Kept:
@@ -25,6 +25,7 @@ class Kept:
         self._model: tuple[object, Model] | None = None
         self._runtime: tuple[object, Runtime, list[str]] | None = None
         self._engines: dict[str, GrammarEngine] = {}
+        self._heads: Any = None
 
     def model(self, spec: RunSpec, report: Report) -> tuple[Model, float | None]:
         device = environment.choose_device(spec.device)
@@ -37,19 +38,16 @@ class Kept:
         )
         if self._model and self._model[0] == wanted:
             return self._model[1], None
-        self._model, self._runtime, self._engines = None, None, {}
+        self._model, self._runtime, self._engines, self._heads = None, None, {}, None
         _free_memory()
         model, load_ms = timed(lambda: load_model(spec, device, report))
         self._model = wanted, model
         return model, load_ms
 
     def runtime(
-        self, model: Model, spec: RunSpec, longest_prompt: int, report: Report
+        self, model: Model, spec: RunSpec, needs: Needs, report: Report
     ) -> tuple[Runtime, list[str], float | None]:
-        # Rounded up, so that a slightly longer prompt needs no new graphs.
-        capacity = -(-(longest_prompt + spec.max_tokens) // _CAPACITY_STEP) * _CAPACITY_STEP
-        capacity = min(capacity, model.info.context_length or capacity)
-        wanted = (spec.runtime, spec.slots, capacity)
+        wanted = (spec.runtime, needs)
         if self._runtime and self._runtime[0] == wanted:
             return self._runtime[1], self._runtime[2], None
         self._runtime = None
@@ -65,6 +63,12 @@ class Kept:
         report(f"Preparing {name}", None)
         self._engines[name], engine_ms = timed(lambda: prepare_engine(name, model.vocabulary))
         return self._engines[name], engine_ms
+
+    def heads(self, model: Model, spec: RunSpec, report: Report) -> Any:
+        if self._heads is None:
+            report("Loading the prediction heads", None)
+            self._heads = load_heads(spec, model)
+        return self._heads
 
 
 def _free_memory() -> None:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from decodescope.records import Check, FinishReason, Table, make_rows
+from decodescope.records import FinishReason, Table, make_rows
 from decodescope.spec import RunSpec
-from decodescope.worker.grammars.protocols import Matcher
+from decodescope.worker.grammars.cursor import Cursor
 from decodescope.worker.grammars.schema import Verdict, judge_output
 from decodescope.worker.prompts.encoding import Encoded
 from decodescope.worker.samplers.ours import NO_TOKEN
@@ -23,37 +23,60 @@ class Request:
     prompt: Encoded
     vocabulary: Vocabulary
     context_length: int | None
-    matcher: Matcher | None = None
+    cursor: Cursor | None = None
     arrival_ms: float = 0
     token_ids: list[int] = field(default_factory=list)
-    # Of the step under way.
-    mask_us: float = 0
-    check: Check = Check.NONE
     text: bytearray = field(default_factory=bytearray)
     finish_reason: FinishReason | None = None
     error: str = ""
+    # Of the round under way.
+    drafts: list[int] = field(default_factory=list)
+    drafts_are_copied: bool = False
+    # Whether a thinking span is open, after so many tokens of the prompt and the output.
+    is_thinking: bool = False
+    searched_for_thinking: int = 0
 
     def __post_init__(self) -> None:
         self.prompt_ids: list[int] = self.prompt.ids.tolist()
         # Its own stream, so that its draws do not depend on which requests share its batch.
-        self.random = np.random.default_rng(self.spec.sampling.seed_of(self.index))
+        self._random = np.random.default_rng(self.spec.sampling.seed_of(self.index))
+        self._uniforms = np.empty((0, 4))
         penalised = self.spec.sampling.repetition_penalty != 1
         self.seen_ids = np.unique(self.prompt_ids) if penalised else np.empty(0, int)
+        forced = self.prompt.forced
+        self._limit = (
+            self.spec.max_tokens if forced is None else min(len(forced), self.spec.max_tokens)
+        )
 
     @property
-    def is_too_short_to_end(self) -> bool:
-        return len(self.token_ids) < self.spec.min_tokens
+    def room(self) -> int:
+        """How many more tokens it may have."""
+        fitting = self.context_length and self.context_length - len(self.prompt_ids)
+        return min(self._limit, fitting or self._limit) - len(self.token_ids)
 
-    @property
-    def forced_token(self) -> int:
-        forced, place = self.prompt.forced, len(self.token_ids)
-        return int(forced[place]) if forced is not None and place < len(forced) else NO_TOKEN
+    def tokens_from(self, start: int) -> list[int]:
+        """Of the prompt and the output together."""
+        return self.prompt_ids[start:] + self.token_ids[max(0, start - len(self.prompt_ids)) :]
+
+    def uniforms(self, position: int) -> Table:
+        """A position has the same ones however the rounds fall, so drafts do not move the draws."""
+        if position >= len(self._uniforms):
+            more = self._random.random((position + 16, 4))
+            self._uniforms = np.concatenate([self._uniforms, more])
+        own: Table = self._uniforms[position]
+        return own
+
+    def forced_token(self, position: int) -> int:
+        forced = self.prompt.forced
+        return int(forced[position]) if forced is not None and position < len(forced) else NO_TOKEN
 
     def fail(self, error: str) -> None:
         self.error, self.finish_reason = self.error or error, "error"
 
-    def append(self, token: int) -> None:
-        if token == NO_TOKEN:
+    def append(self, token: int, error: str = "") -> None:
+        if error:
+            self.fail(error)
+        elif token == NO_TOKEN:
             self.fail(
                 f"The model's logits at token {len(self.token_ids)} hold NaN or infinity, or "
                 "rule out every allowed token. Try the dtype float32 or bfloat16."
@@ -72,7 +95,7 @@ class Request:
             self.finish_reason = "eos"
         elif self._add_text(self.vocabulary.pieces[token]):
             self.finish_reason = "stop"
-        elif len(self.token_ids) >= self.spec.max_tokens:
+        elif len(self.token_ids) >= self._limit:
             self.finish_reason = "length"
         elif len(self.prompt_ids) + len(self.token_ids) == self.context_length:
             self.finish_reason = "context"
@@ -103,9 +126,9 @@ class Request:
 
     def _verdict(self) -> Verdict:
         grammar = self.spec.grammar
-        if not grammar or not self.matcher or self.finish_reason not in ("eos", "stop"):
+        if not grammar or not self.cursor or self.finish_reason not in ("eos", "stop"):
             return Verdict(None)
-        if self.finish_reason == "stop" and not self.matcher.is_complete():
+        if self.finish_reason == "stop" and not self.cursor.matcher.is_complete():
             return Verdict(False, "a stop string ended it before the grammar was complete")
         if grammar.format == "json":
             return judge_output(grammar.text, bytes(self.text))

@@ -17,6 +17,7 @@ from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.job import Job
 from decodescope.worker.kept import Kept
+from decodescope.worker.preparation import prepare
 from decodescope.worker.prompts.encoding import Encoded, Encoder
 from decodescope.worker.samplers.loading import load_sampler
 from decodescope.worker.serving import Server
@@ -25,7 +26,7 @@ from decodescope.worker.stopwatch import timed
 
 class Runner:
     def __init__(self) -> None:
-        self.kept = Kept()
+        self.kept, self.kept_draft = Kept(), Kept()
 
     @torch.inference_mode()
     def run(self, spec: RunSpec, job: Job) -> Outcome:
@@ -44,13 +45,16 @@ class Runner:
         vocabulary = model.vocabulary
         if encoder.fim:
             vocabulary = replace(vocabulary, eos_ids=encoder.fim.end_ids)
-        runtime, runtime_notes, runtime_ms = self.kept.runtime(model, spec, longest, job.progress)
-        notes = [*model.notes, *runtime_notes, *encoder.notes]
+        # The short trials of an experiment take turns with and without it.
+        if not spec.speculation and spec.detail == "full":
+            self.kept_draft = Kept()
+        ready = prepare(spec, model, longest, self.kept, self.kept_draft, job.progress)
+        notes = [*model.notes, *ready.notes, *encoder.notes]
         engine = engine_ms = matcher = compile_ms = None
         if grammar:
             engine, engine_ms = self.kept.engine(model, grammar.chosen_engine, job.progress)
             notes += engine.notes(grammar)
-        server = Server(model, vocabulary, runtime, spec, engine, sample)
+        server = Server(model, vocabulary, ready.runtime, spec, engine, sample, ready.drafting)
         release_memory()
         job.progress("Warming up")
         _, warm_up_ms = timed(lambda: server.warm_up(prompts, job.stop))
@@ -69,14 +73,15 @@ class Runner:
             started=datetime.now(UTC),
             spec=spec,
             model=model.info.model_copy(update={"eos_ids": vocabulary.eos_ids}),
-            runtime=runtime.name,
+            runtime=ready.runtime.name,
+            draft=ready.draft_info,
             grammar_engine=grammar.chosen_engine if grammar else None,
             clock=CLOCK_NAMES[model.device.type],
             hardware=environment.hardware(model.device),
             versions=environment.versions(),
             setup=SetupTimes(
                 load_ms=load_ms,
-                runtime_ms=runtime_ms,
+                runtime_ms=ready.runtime_ms,
                 grammar_engine_ms=engine_ms,
                 warm_up_ms=warm_up_ms,
             ),
@@ -89,10 +94,13 @@ class Runner:
         job.send("begin", info.model_dump(mode="json"), vocabulary.rows() | opening)
         job.go.wait()
         lazy = bool(grammar and grammar.strategy != "mask-first" and spec.detail == "full")
-        tally = _Tally(job, keeps_tokens=lazy)
+        baseline = bool(spec.speculation and spec.speculation.baseline)
+        tally = _Tally(job, keeps_tokens=lazy or baseline)
         # The first request arrived at 0, and has waited for its grammar since.
         server.serve(prompts, matcher, tally.record, job.stop, compile_ms or 0)
         outcome = tally.outcome(len(prompts) - len(opening["results"]))
+        if baseline and outcome.status == "finished":
+            server.time_plain_decoding(prompts, np.concatenate(tally.tokens), job)
         if lazy and outcome.status == "finished":
             server.revisit(prompts, np.concatenate(tally.tokens), job)
         return outcome

@@ -12,7 +12,8 @@ from decodescope.samplers import OURS
 from decodescope.spec import Sampling
 from decodescope.worker.clock import Clock
 from decodescope.worker.device import upload
-from decodescope.worker.request import ILLEGAL_TOKEN, Request
+from decodescope.worker.place import Place
+from decodescope.worker.request import ILLEGAL_TOKEN
 from decodescope.worker.samplers import SampleFunction, ours
 from decodescope.worker.samplers.loading import call_sampler
 from decodescope.worker.samplers.ours import NO_TOKEN, Distribution
@@ -27,7 +28,7 @@ class Draw(NamedTuple):
 
 
 class Sampler:
-    """Tensors are [batch, vocabulary], one row a request."""
+    """Tensors are [batch, vocabulary], one row a place."""
 
     def __init__(self, settings: Sampling, function: SampleFunction, device: torch.device) -> None:
         self._settings = settings
@@ -37,48 +38,56 @@ class Sampler:
         self.is_ours = settings.sampler == OURS
         self.is_greedy = settings.temperature == 0
 
-    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Draw:
+    def __call__(self, logits: Tensor, places: list[Place], clock: Clock) -> Draw:
         if not self.is_ours:
-            return Draw(self._guarded(logits, requests, clock))
+            return Draw(self._guarded(logits, places, clock))
         with clock.device("sampling"):
             if self.is_greedy:
-                return Draw(ours.greedy(self._penalised(logits, requests)))
-            found = self.distribution(logits, requests)
-            adjusted = self._settings.repetition_penalty != 1 or requests[0].spec.min_tokens > 0
-            return Draw(self.pick(found, requests), found, keeps_order=not adjusted)
+                return Draw(self.likeliest(logits, places))
+            found = self.distribution(logits, places)
+            adjusted = (
+                self._settings.repetition_penalty != 1 or places[0].request.spec.min_tokens > 0
+            )
+            return Draw(self.pick(found, places), found, keeps_order=not adjusted)
 
-    def distribution(self, logits: Tensor, requests: list[Request]) -> Distribution:
-        return ours.distribution(self._penalised(logits, requests), self._knobs, self._order)
+    def distribution(self, logits: Tensor, places: list[Place]) -> Distribution:
+        return ours.distribution(self.adjusted(logits, places), self._knobs, self._order)
 
-    def probabilities(self, logits: Tensor, requests: list[Request]) -> Tensor:
-        return self.distribution(logits, requests).dense(logits.shape[-1])
+    def probabilities(self, logits: Tensor, places: list[Place]) -> Tensor:
+        return self.distribution(logits, places).dense(logits.shape[-1])
 
-    def pick(self, distribution: Distribution, requests: list[Request]) -> Tensor:
-        uniforms = np.array([request.random.random() for request in requests])
-        return distribution.pick(upload(uniforms, ours.wide_device(self._generator.device)))
+    def likeliest(self, logits: Tensor, places: list[Place]) -> Tensor:
+        return ours.greedy(self.adjusted(logits, places))
 
-    def _guarded(self, logits: Tensor, requests: list[Request], clock: Clock) -> Tensor:
+    def pick(
+        self, distribution: Distribution, places: list[Place], purpose: int | None = None
+    ) -> Tensor:
+        return distribution.pick(self.uniforms(places, purpose))
+
+    def uniforms(self, places: list[Place], purpose: int | None = None) -> Tensor:
+        values = np.array([place.uniform(purpose) for place in places])
+        return upload(values, ours.wide_device(self._generator.device))
+
+    def _guarded(self, logits: Tensor, places: list[Place], clock: Clock) -> Tensor:
         """Another's sampler gets a copy, and is checked, at the profiler's cost and not its own."""
         with clock.device("probe"):
             healthy = logits.amax(-1, keepdim=True).isfinite()
             copy = torch.where(healthy, logits, 0)
         with clock.device("sampling"):
             settings = self._knobs._asdict() | {"generator": self._generator}
-            tokens = call_sampler(self._function, self._penalised(copy, requests), **settings)[
-                :, None
-            ]
+            tokens = call_sampler(self._function, self.adjusted(copy, places), **settings)[:, None]
         with clock.device("probe"):
             inside = tokens.clamp(0, logits.shape[-1] - 1)
             legal = (inside == tokens) & logits.gather(-1, inside).isfinite()
             return torch.where(healthy, torch.where(legal, tokens, ILLEGAL_TOKEN), NO_TOKEN)[:, 0]
 
-    def _penalised(self, logits: Tensor, requests: list[Request]) -> Tensor:
+    def adjusted(self, logits: Tensor, places: list[Place]) -> Tensor:
         logits, penalty = logits.float(), self._settings.repetition_penalty
-        if any(short := [request.is_too_short_to_end for request in requests]):
-            logits = _without_ends(logits, np.array(short), requests[0].vocabulary.eos_ids)
+        if any(short := [place.is_too_early_to_end for place in places]):
+            logits = _without_ends(logits, np.array(short), places[0].request.vocabulary.eos_ids)
         if penalty == 1:
             return logits
-        seen = [row * logits.shape[-1] + request.seen_ids for row, request in enumerate(requests)]
+        seen = [row * logits.shape[-1] + place.seen_ids for row, place in enumerate(places)]
         return penalise(logits, upload(np.concatenate(seen), logits.device), penalty)
 
 
@@ -89,8 +98,8 @@ def _without_ends(logits: Tensor, rows: NDArray[np.bool_], eos_ids: tuple[int, .
     return torch.where(suppressed[:, None], rest, logits)
 
 
-def penalise(logits: Tensor, places: Tensor, penalty: float) -> Tensor:
-    """`places` index the flattened logits."""
-    scores = logits.flatten().gather(0, places)
+def penalise(logits: Tensor, seen: Tensor, penalty: float) -> Tensor:
+    """`seen` indexes the flattened logits."""
+    scores = logits.flatten().gather(0, seen)
     scores = torch.where(scores > 0, scores / penalty, scores * penalty)
-    return logits.flatten().scatter(0, places, scores).view(logits.shape)
+    return logits.flatten().scatter(0, seen, scores).view(logits.shape)

@@ -1,4 +1,4 @@
-"""Passes of the decode loop: the warm-up, the run, and the untimed pass after a lazy strategy."""
+"""Passes of the decode loop: the warm-up, the run, and those that go over its tokens again."""
 
 import gc
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from decodescope.analysis.stages import own_time
 from decodescope.records import Rows, Table, make_rows, rows_by_request
 from decodescope.spec import RunSpec
 from decodescope.worker.arrivals import Arrivals
@@ -25,9 +26,19 @@ from decodescope.worker.runtimes import Runtime
 from decodescope.worker.runtimes.model import Model
 from decodescope.worker.sampler import Sampler
 from decodescope.worker.samplers import SampleFunction
+from decodescope.worker.speculator import Drafting, Speculator
 from decodescope.worker.stalls import Stalls
-from decodescope.worker.strategies import Revisit, Strategy, Unconstrained, make_strategy
+from decodescope.worker.strategies import (
+    Forced,
+    MaskFirst,
+    Revisit,
+    Strategy,
+    Unconstrained,
+    make_strategy,
+)
 from decodescope.worker.vocabulary import Vocabulary
+
+_AT_ONCE = {"rate": None, "concurrency": None}
 
 
 @dataclass
@@ -39,6 +50,7 @@ class Server:
     spec: RunSpec
     engine: GrammarEngine | None
     sample: SampleFunction
+    drafting: Drafting | None
 
     def request(self, index: int, prompt: Encoded) -> Request:
         return Request(index, self.spec, prompt, self.vocabulary, self.model.info.context_length)
@@ -56,10 +68,20 @@ class Server:
         sampler, masks = Sampler(spec.sampling, self.sample, device), None
         strategy: Strategy = Unconstrained(sampler)
         if spec.grammar and matcher:
-            masks = Masks(matcher, self.vocabulary, spec.slots, device)
+            places = spec.slots * (1 + (self.drafting.length if self.drafting else 0))
+            masks = Masks(matcher, self.vocabulary, places, device)
             chosen = make_strategy(spec.grammar.strategy, sampler, masks)
             strategy = Revisit(chosen) if revisiting else chosen
-        batch = Batch(self.runtime, spec.slots, strategy, masks)
+        if not revisiting and any(prompt.forced is not None for prompt in prompts):
+            strategy = Forced(strategy, masks)
+        # Rejection sampling needs the target's whole distribution, and a free choice.
+        knows_it = (
+            sampler.is_ours
+            and not sampler.is_greedy
+            and type(strategy) in (Unconstrained, MaskFirst)
+        )
+        speculator = self.drafting and Speculator(self.drafting, sampler, samples_drafts=knows_it)
+        batch = Batch(self.runtime, spec.slots, strategy, masks, speculator)
         recorder = Recorder(spec, self.runtime, send)
         usable = [index for index, prompt in enumerate(prompts) if not prompt.error]
         arrivals = Arrivals(spec, usable, lambda index: self.request(index, prompts[index]))
@@ -71,13 +93,19 @@ class Server:
         finally:
             gc.unfreeze()
             self.runtime.reset()
+            if self.drafting and self.drafting.drafter:
+                self.drafting.drafter.reset()
 
     def warm_up(self, prompts: list[Encoded], stop: Event) -> None:
         """A few steps of the same loop, so that no one-time cost falls on the measured ones."""
         grammar = self.spec.grammar and WARM_UP_GRAMMAR.model_copy(
             update={"strategy": self.spec.grammar.strategy}
         )
-        short = self._changed(max_tokens=min(3, self.spec.max_tokens), grammar=grammar)
+        short = self._changed(
+            **_AT_ONCE,
+            max_tokens=min(5 if self.drafting else 3, self.spec.max_tokens),
+            grammar=grammar,
+        )
         ids = [prompt.ids for prompt in prompts if not prompt.error]
         if self.model.device.type == "cuda":
             # A GPU loads kernels and takes memory for each new shape, where a CPU is only slow.
@@ -90,15 +118,12 @@ class Server:
     def revisit(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
         """Run the same tokens again, off the clock, for the figures that need the full mask."""
         assert self.engine and self.spec.grammar
-        own_rows = rows_by_request(tokens, len(prompts))
-        again = [
-            prompt._replace(forced=tokens["id"][own])
-            for prompt, own in zip(prompts, own_rows, strict=True)
-        ]
-        coming, done = [iter(own) for own in own_rows], 0
+        coming, done = [iter(own) for own in rows_by_request(tokens, len(prompts))], 0
 
         def send(rows: Rows) -> None:
             nonlocal done
+            if not len(rows["tokens"]):
+                return
             # The requests may share their batches otherwise this time.
             revised = np.array([next(coming[it]) for it in rows["tokens"]["request"]], int)
             rows["probes"]["full_mask_ms"] = rows["tokens"]["mask_ms"]
@@ -112,9 +137,39 @@ class Server:
             job.progress("Computing the full masks, off the clock", done / max(len(tokens), 1))
 
         matcher = self.engine.compile(self.spec.grammar)
-        self._changed().serve(again, matcher, send, job.stop, revisiting=True)
+        again = self._changed(**_AT_ONCE, speculation=None)
+        again.serve(_forcing(prompts, tokens), matcher, send, job.stop, revisiting=True)
+
+    def time_plain_decoding(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
+        """The same tokens and arrivals again, without drafts. A stopped pass leaves no rows."""
+        plain, found, done = self._changed(speculation=None, detail="timing"), [], 0
+        job.progress("Timing the same tokens without drafts", 0)
+        plain.warm_up(prompts, job.stop)
+
+        def send(rows: Rows) -> None:
+            nonlocal done
+            steps = rows["steps"][rows["steps"]["prefill"] == 0]
+            found.append(
+                make_rows("plain_steps", len(steps), batch=steps["batch"], time_ms=own_time(steps))
+            )
+            done += len(rows["tokens"])
+            if "memory" in rows:
+                job.progress("Timing the same tokens without drafts", done / len(tokens))
+
+        grammar = self.spec.grammar
+        matcher = self.engine.compile(grammar) if self.engine and grammar else None
+        plain.serve(_forcing(prompts, tokens), matcher, send, job.stop)
+        if not job.stop.is_set():
+            job.record({"plain_steps": np.concatenate(found)})
 
     def _changed(self, **changes: Any) -> "Server":
-        """With every request arriving at once."""
-        changes |= {"rate": None, "concurrency": None}
-        return replace(self, spec=self.spec.model_copy(update=changes))
+        spec = self.spec.model_copy(update=changes)
+        return replace(self, spec=spec, drafting=self.drafting if spec.speculation else None)
+
+
+def _forcing(prompts: list[Encoded], tokens: Table) -> list[Encoded]:
+    own_rows = rows_by_request(tokens, len(prompts))
+    return [
+        prompt._replace(forced=tokens["id"][own])
+        for prompt, own in zip(prompts, own_rows, strict=True)
+    ]

@@ -12,7 +12,7 @@ from decodescope.records import Check
 from decodescope.worker.clock import Clock
 from decodescope.worker.device import download, upload
 from decodescope.worker.grammars.masks import Masks
-from decodescope.worker.request import Request
+from decodescope.worker.place import Place
 from decodescope.worker.sampler import Draw, Sampler
 from decodescope.worker.samplers.ours import Distribution
 from decodescope.worker.top import top_indices
@@ -31,18 +31,26 @@ class Choice(NamedTuple):
     unmasked: bool = False
     # The total variation distance from the distribution of mask-first.
     shift: Tensor | None = None
+    # On the host: where relaxed acceptance would take the draft.
+    close_enough: Tensor | None = None
+
+    def rows(self, rows: Tensor, tokens: Tensor) -> "Choice":
+        """What the probe needs of these rows, which ended with these tokens."""
+        found = self.draw.distribution
+        draw = Draw(tokens, found and found.rows(rows), self.draw.keeps_order)
+        return Choice(draw, tokens, None if self.bias is None else self.bias[rows], self.unmasked)
 
 
 class Strategy(Protocol):
-    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice: ...
+    def __call__(self, logits: Tensor, places: list[Place], clock: Clock) -> Choice: ...
 
 
 @dataclass
 class Unconstrained:
     sampler: Sampler
 
-    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
-        draw = self.sampler(logits, requests, clock)
+    def __call__(self, logits: Tensor, places: list[Place], clock: Clock) -> Choice:
+        draw = self.sampler(logits, places, clock)
         return Choice(draw, download(draw.tokens))
 
 
@@ -51,14 +59,14 @@ class MaskFirst:
     sampler: Sampler
     masks: Masks
 
-    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
-        bias, masked = self.mask(logits, requests, clock)
-        return Unconstrained(self.sampler)(masked, requests, clock)._replace(bias=bias)
+    def __call__(self, logits: Tensor, places: list[Place], clock: Clock) -> Choice:
+        bias, masked = self.mask(logits, places, clock)
+        return Unconstrained(self.sampler)(masked, places, clock)._replace(bias=bias)
 
-    def mask(self, logits: Tensor, requests: list[Request], clock: Clock) -> tuple[Tensor, Tensor]:
+    def mask(self, logits: Tensor, places: list[Place], clock: Clock) -> tuple[Tensor, Tensor]:
         # On a GPU the forward pass may still be running.
         with clock.host("grammar_mask"):
-            self.masks.compute(requests)
+            self.masks.compute(places)
         with clock.device("mask_apply"):
             bias = self.masks.bias(*logits.shape)
             return bias, logits + bias
@@ -71,10 +79,10 @@ class MaskFirst:
 class SampleFirst(MaskFirst):
     """Draws with no mask and checks that token. Only a miss is masked and drawn again."""
 
-    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
-        tokens = self.attempt(logits, requests, clock)
-        if rows := [row for row, it in enumerate(requests) if it.check != Check.HIT]:
-            again = [requests[row] for row in rows]
+    def __call__(self, logits: Tensor, places: list[Place], clock: Clock) -> Choice:
+        tokens = self.attempt(logits, places, clock)
+        if rows := [row for row, it in enumerate(places) if it.check != Check.HIT]:
+            again = [places[row] for row in rows]
             with clock.device("mask_apply"):
                 own_logits = logits[upload(np.array(rows), logits.device)]
             drawn = self.redraw(own_logits, again, clock)
@@ -83,17 +91,17 @@ class SampleFirst(MaskFirst):
         draw = Draw(upload(tokens, logits.device))
         return Choice(draw, torch.from_numpy(tokens), unmasked=True)
 
-    def attempt(self, logits: Tensor, requests: list[Request], clock: Clock) -> NDArray[np.int64]:
-        """A token for each request, good only where it sets `check` to HIT."""
-        tokens = Unconstrained(self.sampler)(logits, requests, clock).tokens
+    def attempt(self, logits: Tensor, places: list[Place], clock: Clock) -> NDArray[np.int64]:
+        """A token for each place, good only where it sets `check` to HIT."""
+        tokens = Unconstrained(self.sampler)(logits, places, clock).tokens
         clock.wait()
         with clock.host("grammar_mask"):
-            for request, token in zip(requests, tokens.tolist(), strict=True):
-                request.check = Check.HIT if self.masks.allows(request, [token])[0] else Check.MISS
+            for place, token in zip(places, tokens.tolist(), strict=True):
+                place.check = Check.HIT if self.masks.allows(place, [token])[0] else Check.MISS
         return tokens.numpy().copy()
 
-    def redraw(self, logits: Tensor, requests: list[Request], clock: Clock) -> Tensor:
-        return MaskFirst.__call__(self, logits, requests, clock).tokens
+    def redraw(self, logits: Tensor, places: list[Place], clock: Clock) -> Tensor:
+        return MaskFirst.__call__(self, logits, places, clock).tokens
 
     def final(self, free: Tensor, masked: Tensor, bias: Tensor) -> Tensor:
         hits = free * (bias == 0)
@@ -103,34 +111,32 @@ class SampleFirst(MaskFirst):
 class TruncateFirst(SampleFirst):
     """Checks the survivors of top-k, top-p and min-p, and draws among the legal ones."""
 
-    def attempt(self, logits: Tensor, requests: list[Request], clock: Clock) -> NDArray[np.int64]:
+    def attempt(self, logits: Tensor, places: list[Place], clock: Clock) -> NDArray[np.int64]:
         with clock.device("sampling"):
-            free = self.sampler.probabilities(logits, requests)
+            free = self.sampler.probabilities(logits, places)
             best = top_indices(free, min(MOST_CHECKED + 1, free.shape[-1]))
             ids, weights = download(best), download(free.gather(-1, best))
         clock.wait()
         legal = np.zeros(weights.shape, bool)
         with clock.host("grammar_mask"):
             for row, count in enumerate((weights.numpy() > 0).sum(-1)):
-                requests[row].check = Check.TOO_MANY
+                places[row].check = Check.TOO_MANY
                 if count <= MOST_CHECKED:
-                    legal[row, :count] = self.masks.allows(requests[row], ids[row, :count].tolist())
-                    requests[row].check = Check.HIT if legal[row].any() else Check.MISS
+                    legal[row, :count] = self.masks.allows(places[row], ids[row, :count].tolist())
+                    places[row].check = Check.HIT if legal[row].any() else Check.MISS
         with clock.host("sampling"):
             cumulative = np.where(legal, weights.numpy(), 0).cumsum(-1, dtype=float)
-            points = np.array([it.random.random() for it in requests]) * cumulative[:, -1]
-            places = (cumulative > points[:, None]).argmax(-1)
-            return np.asarray(ids.numpy()[np.arange(len(places)), places])
+            points = np.array([it.uniform() for it in places]) * cumulative[:, -1]
+            drawn = (cumulative > points[:, None]).argmax(-1)
+            return np.asarray(ids.numpy()[np.arange(len(drawn)), drawn])
 
-    def redraw(self, logits: Tensor, requests: list[Request], clock: Clock) -> Tensor:
-        if all(request.check == Check.MISS for request in requests):
-            return super().redraw(logits, requests, clock)
-        bias, masked = self.mask(logits, requests, clock)
+    def redraw(self, logits: Tensor, places: list[Place], clock: Clock) -> Tensor:
+        if all(place.check == Check.MISS for place in places):
+            return super().redraw(logits, places, clock)
+        bias, masked = self.mask(logits, places, clock)
         with clock.device("sampling"):
-            free, masked = (self.sampler.probabilities(it, requests) for it in (logits, masked))
-            return download(
-                self.sampler.pick(Distribution(self.final(free, masked, bias)), requests)
-            )
+            free, masked = (self.sampler.probabilities(it, places) for it in (logits, masked))
+            return download(self.sampler.pick(Distribution(self.final(free, masked, bias)), places))
 
     def final(self, free: Tensor, masked: Tensor, bias: Tensor) -> Tensor:
         hits = free * (bias == 0)
@@ -140,20 +146,47 @@ class TruncateFirst(SampleFirst):
 
 @dataclass
 class Revisit:
-    """Gives each request the tokens that it had before, now with the full mask."""
+    """Gives each place the tokens that it had before, now with the full mask."""
 
     strategy: MaskFirst
 
-    def __call__(self, logits: Tensor, requests: list[Request], clock: Clock) -> Choice:
-        bias, masked = self.strategy.mask(logits, requests, clock)
-        tokens = torch.tensor([request.forced_token for request in requests])
+    def __call__(self, logits: Tensor, places: list[Place], clock: Clock) -> Choice:
+        bias, masked = self.strategy.mask(logits, places, clock)
+        tokens = torch.tensor([place.request.forced_token(place.position) for place in places])
         sampler, final, shift = self.strategy.sampler, None, None
         if sampler.is_ours and not sampler.is_greedy:
-            mask_first = sampler.probabilities(masked, requests)
-            final = self.strategy.final(sampler.probabilities(logits, requests), mask_first, bias)
+            mask_first = sampler.probabilities(masked, places)
+            final = self.strategy.final(sampler.probabilities(logits, places), mask_first, bias)
             shift = (final - mask_first).abs().sum(-1) / 2
         draw = Draw(tokens.to(logits.device), None if final is None else Distribution(final))
         return Choice(draw, tokens, bias, shift=shift)
+
+
+@dataclass
+class Forced:
+    """Does all the work of choosing, and then gives each request the token that it must have."""
+
+    strategy: Strategy
+    masks: Masks | None
+
+    def __call__(self, logits: Tensor, places: list[Place], clock: Clock) -> Choice:
+        choice = self.strategy(logits, places, clock)
+        with clock.device("probe"):
+            tokens = np.array([place.request.forced_token(place.position) for place in places])
+            for place, token in zip(places, tokens.tolist(), strict=True):
+                self._check(place, token)
+            draw = choice.draw._replace(tokens=upload(tokens, logits.device))
+        return choice._replace(draw=draw, tokens=torch.from_numpy(tokens))
+
+    def _check(self, place: Place, token: int) -> None:
+        """Advancing by a masked token can abort the process."""
+        spent = place.mask_us
+        if self.masks and not self.masks.allows(place, [token])[0]:
+            place.error = place.error or (
+                f"This grammar engine does not allow token {place.position} of the text that it "
+                "was made to follow. Let the variants run freely."
+            )
+        place.mask_us = spent
 
 
 def make_strategy(name: str, sampler: Sampler, masks: Masks) -> MaskFirst:

@@ -5,33 +5,31 @@ from torch import Tensor
 
 from decodescope.records import Table, make_rows
 from decodescope.worker.device import download, upload
-from decodescope.worker.request import Request
+from decodescope.worker.place import Place
+from decodescope.worker.vocabulary import Vocabulary
 
 
 class Suppression:
-    def __init__(self, logits: Tensor, requests: list[Request]) -> None:
-        # An unfinished grammar has masked EOS already.
-        self._requests = {
-            row: request
-            for row, request in enumerate(requests)
-            if request.is_too_short_to_end
-            and (not request.matcher or request.matcher.is_complete())
-        }
-        eos_ids = upload(np.array(requests[0].vocabulary.eos_ids, np.int64), logits.device)
-        ends = logits.index_select(-1, eos_ids)
+    def __init__(self, logits: Tensor, vocabulary: Vocabulary) -> None:
+        self._eos_ids = vocabulary.eos_ids
+        ends = logits.index_select(-1, upload(np.array(self._eos_ids, np.int64), logits.device))
         self._probability = download((ends.logsumexp(-1) - logits.logsumexp(-1)).exp())
         self._likeliest = download((ends == logits.amax(-1, keepdim=True)).any(-1))
 
-    def rows(self, step: int) -> Table:
-        """Once the tokens are chosen. A grammar that allows only EOS gets it."""
-        rows = [
-            row for row, it in self._requests.items() if it.finish_reason not in ("eos", "error")
-        ]
+    def rows(self, emitted: dict[Place, int], step: int) -> Table:
+        """An unfinished grammar has masked EOS already, and one that allows only EOS gets it."""
+        found = {
+            row: place.request.index
+            for place, row in emitted.items()
+            if place.is_too_early_to_end
+            and place.may_end
+            and place.request.token_ids[place.position] not in self._eos_ids
+        }
         return make_rows(
             "suppressions",
-            len(rows),
-            request=[self._requests[row].index for row in rows],
+            len(found),
+            request=list(found.values()),
             step=step,
-            probability=self._probability.numpy()[rows],
-            likeliest=self._likeliest.numpy()[rows],
+            probability=self._probability.numpy()[list(found)],
+            likeliest=self._likeliest.numpy()[list(found)],
         )

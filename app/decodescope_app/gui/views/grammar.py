@@ -11,7 +11,7 @@ from decodescope.session.memory import Session
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.table import Table
 from decodescope_app.gui.theme import fixed_font
-from decodescope_app.gui.widgets import Card, label, shrinkable, split
+from decodescope_app.gui.widgets import Card, FactsCard, split
 
 _MOST_ROWS = 500
 _TOKEN = Qt.ItemDataRole.UserRole + 1
@@ -29,8 +29,7 @@ class GrammarView(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._shown: tuple[object, ...] = ()
-        self.facts = shrinkable(label(look="card", wrap=True))
-        self.facts.setMargin(7)
+        self.facts = FactsCard()
         self.places = Table(PLACE_COLUMNS, selectable=True)
         self.places.setSortingEnabled(True)
         self.places.sortByColumn(2, Qt.SortOrder.DescendingOrder)
@@ -60,11 +59,12 @@ class GrammarView(QWidget):
         if session and session.info.spec.grammar:
             self._fill(session)
         else:
-            self.facts.setText("Run with a grammar to see where its time goes and what it changes.")
+            self.facts.show_facts(
+                {}, "Run with a grammar to see where its time goes and what it changes."
+            )
 
     def _fill(self, session: Session) -> None:
-        facts = describe_grammar_costs(session)
-        self.facts.setText("\n".join(f"{name}: {value}." for name, value in facts.items()))
+        self.facts.show_facts(describe_grammar_costs(session))
         for place in by_place(session)[:_MOST_ROWS]:
             keys = [*place[:4], place.bits, place.overridden, place.forced]
             row = self.places.add(spell_place(place), keys)

@@ -13,7 +13,7 @@ from decodescope.analysis.grammar_text import ODDITIES
 from decodescope.analysis.machine import MARK_LABELS, marks
 from decodescope.analysis.requests import token_indices
 from decodescope.analysis.stages import STAGE_LABELS, clock_means, stage_names, stage_times
-from decodescope.records import Check
+from decodescope.records import Check, Origin
 from decodescope.session.memory import Session
 from decodescope.text import duration, figure, narrow_percent, percent, size, spell_token
 from decodescope_app.gui.playhead import Frame
@@ -27,6 +27,12 @@ _CANDIDATE_COLUMNS = {
     "Model": "The model's own probability.",
     "Grammar": "Model ÷ the probability that the allowed tokens held.",
     "Final": "The probability of being drawn, after the grammar and the sampler.",
+}
+_ORIGINS = {
+    Origin.ACCEPTED: "accepted",
+    Origin.RELAXED: "accepted as close enough",
+    Origin.CORRECTED: "rejected by the model",
+    Origin.CORRECTED_BY_GRAMMAR: "rejected by the grammar",
 }
 
 
@@ -121,6 +127,8 @@ class Inspector(Card):
         self._id.setText(f"id {token['id']}")
         for name, value, formula in token_facts(session, index) if probed else []:
             self.facts.add([name, value]).setToolTip(0, tooltip(formula))
+        if origin := _ORIGINS.get(token["origin"]):
+            self.facts.add(["Draft", origin])
         self._show_times(session, int(token["step"]))
         self.facts.fit_height()
         self.candidates.setHeaderHidden(not probed)

@@ -2,16 +2,25 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from PySide6.QtCore import QRectF, QSignalBlocker, Qt, Signal
+from PySide6.QtCore import QLineF, QRectF, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QColor, QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QSpinBox
 
 from decodescope.analysis.requests import request_reports, token_indices
+from decodescope.analysis.speculation import rejected_drafts
 from decodescope.analysis.stages import stage_times
+from decodescope.records import Origin, Table
 from decodescope.session.memory import Session
 from decodescope.text import excerpt, show_spaces
 from decodescope_app.gui.playhead import Frame
-from decodescope_app.gui.theme import GRAMMAR_COLOUR, STAGE_COLOURS, Theme, fixed_font, tint
+from decodescope_app.gui.theme import (
+    ACCEPTED_COLOUR,
+    GRAMMAR_COLOUR,
+    STAGE_COLOURS,
+    Theme,
+    fixed_font,
+    tint,
+)
 from decodescope_app.gui.views.token_text import TokenText
 from decodescope_app.gui.widgets import Card, Choice, explained, label, link_button, shrinkable
 
@@ -20,11 +29,21 @@ _TINTS = {
     "masked": ("Tint: probability masked", GRAMMAR_COLOUR),
     "grammar": ("Tint: grammar time", GRAMMAR_COLOUR),
     "sampling": ("Tint: sampling time", STAGE_COLOURS["sampling"]),
+    "drafts": ("Drafts: accepted, rejected, corrected", ACCEPTED_COLOUR),
+}
+_ORIGIN_COLOURS = {
+    Origin.PLAIN: STAGE_COLOURS["unaccounted"],
+    Origin.ACCEPTED: ACCEPTED_COLOUR,
+    Origin.RELAXED: STAGE_COLOURS["probe"],
+    Origin.CORRECTED: STAGE_COLOURS["mask_apply"],
+    Origin.CORRECTED_BY_GRAMMAR: GRAMMAR_COLOUR,
 }
 
 
 def tint_strengths(session: Session, indices: NDArray[np.intp], kind: str) -> NDArray[np.float64]:
     """From 0 to 1, for each of these tokens."""
+    if kind == "drafts":
+        return np.where(session.tokens["origin"][indices] == Origin.PLAIN, 0.1, 0.7)
     if kind in ("grammar", "sampling"):
         times = np.nan_to_num(stage_times(session.steps, kind)[session.tokens["step"][indices]])
         return np.asarray(times / (times.max(initial=0) or 1))
@@ -39,7 +58,9 @@ class OutputView(Card):
         super().__init__(
             "Output",
             "Click a token to inspect it. A tint is 1 − the model's probability of the token, "
-            "1 − the probability that the grammar allowed, or a time against the slowest token's.",
+            "1 − the probability that the grammar allowed, or a time against the slowest token's. "
+            "Of drafts, the accepted are green, or pink if only by the relaxed rule. The rejected "
+            "are struck out, and their correction is yellow, or red if the grammar refused them.",
         )
         self.area = TokenArea(theme)
         self.tint = Choice({kind: title for kind, (title, _) in _TINTS.items()})
@@ -93,19 +114,20 @@ class TokenArea(QAbstractScrollArea):
         self.text = TokenText(0, self._metrics.horizontalAdvance)
         self._indices = np.empty(0, np.intp)
         self._strengths: NDArray[np.float64] = np.empty(0)
-        self._colour = theme.accent
+        self._kind = "surprise"
 
     def show_tokens(self, frame: Frame | None, kind: str) -> None:
         old, self.frame = self.frame, frame
         self._indices = token_indices(frame.session, frame.request) if frame else self._indices[:0]
         if frame:
             self._strengths = tint_strengths(frame.session, self._indices, kind)
-        self._colour = _TINTS[kind][1]
+        old_kind, self._kind = self._kind, kind
         same_text = bool(
             old
             and frame
             and old.session.info is frame.session.info
             and old.request == frame.request
+            and (old_kind == "drafts") == (kind == "drafts")
         )
         moved = not (old and frame and same_text and old.selected == frame.selected)
         self._lay_out(anew=not same_text, reveal=moved)
@@ -133,11 +155,35 @@ class TokenArea(QAbstractScrollArea):
                         return
                     top = row * self.line_height + 1
                     box = QRectF(run.left + 1, top, run.width, self.line_height - 2)
+                    if run.rejected:
+                        self._strike_out(painter, box, run.text)
+                        continue
                     strength = 0.06 + 0.5 * float(self._strengths[run.token])
-                    painter.fillRect(box.adjusted(0, 0, -1, 0), tint(self._colour, strength))
+                    painter.fillRect(
+                        box.adjusted(0, 0, -1, 0), tint(self._colour(run.token), strength)
+                    )
                     painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, run.text)
                     if self._indices[run.token] == self.frame.selected:
                         painter.drawRect(box.adjusted(-1, -1, -1, 0))
+
+    def _colour(self, token: int) -> str:
+        if self._kind != "drafts" or not self.frame:
+            return _TINTS[self._kind][1]
+        return _ORIGIN_COLOURS[self.frame.session.tokens["origin"][self._indices[token]]]
+
+    def _strike_out(self, painter: QPainter, box: QRectF, text: str) -> None:
+        painter.setPen(tint(self._theme.muted, 0.8))
+        painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, text)
+        painter.drawLine(QLineF(box.left(), box.center().y(), box.right(), box.center().y()))
+        painter.setPen(self._theme.text)
+
+    def _rejected(self, frame: Frame) -> dict[int, Table]:
+        tokens, by_step = (
+            frame.session.tokens[self._indices],
+            rejected_drafts(frame.session, frame.request),
+        )
+        corrected = np.flatnonzero(tokens["origin"] >= Origin.CORRECTED).tolist()
+        return {place: by_step[tokens["step"][place]] for place in corrected}
 
     def _text_width(self) -> int:
         # Room is always left for the scroll bar, so that its coming does not rewrap the text.
@@ -151,7 +197,8 @@ class TokenArea(QAbstractScrollArea):
             self.text = TokenText(self._text_width(), self._metrics.horizontalAdvance)
         if self.frame:
             session = self.frame.session
-            self.text.extend(session, session.tokens["id"][self._indices])
+            rejected = self._rejected(self.frame) if self._kind == "drafts" else {}
+            self.text.extend(session, session.tokens["id"][self._indices], rejected)
         count, in_sight = len(self._indices), self._lines_in_sight()
         bar = self.verticalScrollBar()
         bar.setRange(0, max(0, self.text.line_of[count - 1] + 1 - in_sight) if count else 0)

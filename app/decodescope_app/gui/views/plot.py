@@ -46,12 +46,14 @@ def tallest(heights: NDArray[np.float64], group: int) -> NDArray[np.int64]:
 class Axis(pg.AxisItem):  # type: ignore[misc]
     """Ticks at 1, 2 or 5 times a power of ten, and no finer than `finest`."""
 
-    def __init__(self, side: str, theme: Theme, spell: Spelling, finest: float = 0) -> None:
+    def __init__(
+        self, side: str, theme: Theme, spell: Spelling, finest: float = 0, gap: int = 56
+    ) -> None:
         super().__init__(side, pen=theme.border, textPen=theme.muted, tickPen=theme.border)
         self.setStyle(tickFont=small_font(), tickLength=0, hideOverlappingLabels=False)
         self.spell = spell
         self._finest = finest
-        self._gap = 20 if side == "left" else 56
+        self._gap = 20 if side == "left" else gap
 
     def tickSpacing(self, low: float, high: float, pixels: float) -> list[tuple[float, float]]:
         least = max(abs(high - low) * self._gap / max(pixels, 1), self._finest, 1e-9)

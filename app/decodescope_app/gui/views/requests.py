@@ -2,7 +2,7 @@
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
 from decodescope.analysis.latency import finish_reasons, latencies, longest_gaps, output_lengths
 from decodescope.analysis.requests import flags
@@ -17,7 +17,7 @@ from decodescope_app.gui.long_table import Column, LongTable
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import Theme
 from decodescope_app.gui.views.request_plots import request_plots
-from decodescope_app.gui.widgets import Card, Choice, column, label, shrinkable, split
+from decodescope_app.gui.widgets import Card, Choice, FactsCard, column, split
 
 _TIMES = ("queue_ms", "ttft_ms", "tpot_ms", "total_ms")
 
@@ -29,25 +29,19 @@ class RequestsView(QWidget):
         super().__init__()
         self._frame: Frame | None = None
         self._info: RunInfo | None = None
-        self.facts = shrinkable(label(wrap=True))
         self.limits = LimitFields(form_fields.LIMITS)
         self.limits.setFixedWidth(300)
+        self.facts = FactsCard(self.limits)
         self.table = LongTable()
         self.filter = Choice({"all": "All", "flagged": "Flagged", "no_tpot": "With no TPOT"})
         self.plots = request_plots(theme)
-        top = QFrame()
-        top.setObjectName("card")
-        row = QHBoxLayout(top)
-        row.setContentsMargins(8, 4, 8, 4)
-        row.addWidget(self.facts, 1)
-        row.addWidget(self.limits, alignment=Qt.AlignmentFlag.AlignTop)
         listing = Card("Requests", "Click a heading to sort, or a row to see its tokens below.")
         listing.end_heading_with(self.filter)
         listing.body.addWidget(self.table)
         plots = split(
             Qt.Orientation.Horizontal, dict(zip(self.plots, (1500, 1000, 1000, 1000), strict=True))
         )
-        column(self, top, split(Qt.Orientation.Vertical, {plots: 1000, listing: 1100}))
+        column(self, self.facts, split(Qt.Orientation.Vertical, {plots: 1000, listing: 1100}))
         self.table.item_clicked.connect(self.request_clicked)
         self.plots[0].request_clicked.connect(self.request_clicked)
         for changed in (self.filter.changed, self.limits.changed):
@@ -58,17 +52,16 @@ class RequestsView(QWidget):
         for plot in self.plots:
             plot.show_frame(frame)
         if not frame:
-            self.facts.setText("Load a set of prompts in Set-up, and press Run.")
+            self.facts.show_facts({}, "Load a set of prompts in Set-up, and press Run.")
             return
         session = frame.session
         if session.info is not self._info:
             self._info = session.info
             self.limits.fill(session.info.spec)
         try:
-            facts = describe_workload(session, self.limits.limits())
-            self.facts.setText("\n".join(f"{name}: {value}." for name, value in facts.items()))
+            self.facts.show_facts(describe_workload(session, self.limits.limits()))
         except DecodescopeError as error:
-            self.facts.setText(str(error))
+            self.facts.show_facts({}, str(error))
         raised = flags(session)
         shown = raised | {
             "all": np.ones(len(session.requests), bool),

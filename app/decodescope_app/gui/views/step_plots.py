@@ -22,6 +22,7 @@ _HOW = (
 _LABELS = STAGE_LABELS | {
     "grammar_mask": "Mask",
     "mask_apply": "Apply",
+    "grammar_rollback": "Undo",
     "grammar_advance": "Advance",
     "grammar_hidden": "Hidden",
     "unaccounted": "Other",

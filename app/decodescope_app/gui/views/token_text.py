@@ -16,6 +16,8 @@ class Run(NamedTuple):
     text: str
     left: float
     width: float
+    # Drafts that were rejected at the token's place, and are no part of the output.
+    rejected: bool
 
 
 class TokenText:
@@ -29,8 +31,12 @@ class TokenText:
         # A character may be split between tokens; it goes to the one that completes it.
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
-    def extend(self, session: Session, token_ids: Table) -> None:
-        for token_id in token_ids[len(self.line_of) :]:
+    def extend(self, session: Session, token_ids: Table, rejected: dict[int, Table]) -> None:
+        """`rejected` are the drafts to show before some tokens, by their places in the output."""
+        for token_id in token_ids[len(self.line_of) :].tolist():
+            if (drafts := rejected.get(len(self.line_of))) is not None:
+                text = b"".join(map(session.piece, drafts)).decode(errors="replace")
+                self._place(visible(text.replace("\n", "↵"))[:40], rejected=True)
             text = self._decoder.decode(session.piece(token_id)).replace("\t", "    ")
             *ended, rest = visible(text, keep="\n").split("\n")
             for part in ended:
@@ -44,12 +50,12 @@ class TokenText:
         runs = self.lines[line] if 0 <= line < len(self.lines) else []
         return next((run.token for run in runs if run.left <= x < run.left + run.width), None)
 
-    def _place(self, text: str) -> None:
+    def _place(self, text: str, rejected: bool = False) -> None:
         # A token with no text of its own still needs a place to be clicked.
         width = max(self._measure(text), 3)
         if self._left + width > self.width and self._left:
             self._break()
-        self.lines[-1].append(Run(len(self.line_of), text, self._left, width))
+        self.lines[-1].append(Run(len(self.line_of), text, self._left, width, rejected))
         self._left += width
 
     def _break(self) -> None:

@@ -1,14 +1,17 @@
 """A batch's grammar masks, from each request's matcher to a bias for the logits."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from decodescope.errors import GrammarError
+from decodescope.worker.grammars.cursor import Cursor, can_roll_back
 from decodescope.worker.grammars.protocols import Matcher
-from decodescope.worker.request import ILLEGAL_TOKEN, Request
-from decodescope.worker.samplers.ours import NO_TOKEN
+from decodescope.worker.place import Place
+from decodescope.worker.request import Request
 from decodescope.worker.stopwatch import time_call
 from decodescope.worker.vocabulary import Vocabulary
 
@@ -17,12 +20,15 @@ class Masks:
     """An engine's failure fails that request alone."""
 
     def __init__(
-        self, compiled: Matcher, vocabulary: Vocabulary, slots: int, device: torch.device
+        self, compiled: Matcher, vocabulary: Vocabulary, places: int, device: torch.device
     ) -> None:
         self._compiled = compiled
+        self._can_roll_back = can_roll_back(compiled)
         self._vocabulary = vocabulary
         self._pinned = device.type == "cuda"
-        host = torch.zeros(slots, vocabulary.mask_words, dtype=torch.int32, pin_memory=self._pinned)
+        host = torch.zeros(
+            places, vocabulary.mask_words, dtype=torch.int32, pin_memory=self._pinned
+        )
         self._rows = list(host.numpy())
         self._bytes = host.view(torch.uint8)
         self._row_bytes = [row.data for row in self._bytes.numpy()]
@@ -31,57 +37,83 @@ class Masks:
         self._bias_of_byte = torch.where(bits == 1, 0.0, -math.inf).to(device)
 
     def start(self, request: Request) -> None:
-        request.matcher = self._compiled.fork()
+        request.cursor = Cursor(self._compiled.fork(), self._vocabulary, self._can_roll_back)
 
-    def compute(self, requests: list[Request]) -> None:
-        for row, request in enumerate(requests):
-            assert request.matcher
+    def begin(self, requests: list[Request]) -> None:
+        for request in requests:
+            _cursor(request).begin(request.drafts)
+
+    def compute(self, places: list[Place]) -> None:
+        """A place after a refused draft cannot count, and costs the engine nothing."""
+        for row, place in enumerate(places):
+            cursor, complete = _cursor(place.request), True
             try:
-                request.mask_us += time_call(request.matcher.fill_mask, self._rows[row])[1]
+                if cursor.reach(place.depth):
+                    place.mask_us += time_call(cursor.matcher.fill_mask, self._rows[row])[1]
+                    place.may_end = complete = cursor.matcher.is_complete()
             except GrammarError as error:
-                request.fail(str(error))
-            mask, complete = self._row_bytes[row], request.matcher.is_complete()
+                place.error = str(error)
+            mask = self._row_bytes[row]
             for eos in self._vocabulary.eos_ids:
                 byte, bit = divmod(eos, 8)
                 mask[byte] = mask[byte] & ~(1 << bit) | complete << bit
 
     def bias(self, rows: int, width: int) -> Tensor:
-        """0 for an allowed token and -inf for the rest, for the requests last computed."""
+        """0 for an allowed token and -inf for the rest, for the places last computed."""
         masks = self._bytes[:rows].to(self._bias_of_byte.device, non_blocking=self._pinned)
         return self._bias_of_byte.index_select(0, masks.int().view(-1)).view(rows, -1)[:, :width]
 
-    def allows(self, request: Request, tokens: list[int]) -> list[bool]:
-        """What the request's mask would say of these tokens."""
-        assert request.matcher
-        text = [token for token in tokens if token >= 0 and self._vocabulary.text_pieces[token]]
+    def allows(self, place: Place, tokens: list[int]) -> list[bool]:
+        """What the place's mask would say of these tokens."""
+        cursor = _cursor(place.request)
         try:
-            answers, time_us = time_call(request.matcher.allows, text)
+            if not cursor.reach(place.depth):
+                return [True] * len(tokens)
+            answers, time_us = time_call(cursor.allows, tokens)
+            place.may_end = not place.is_too_early_to_end or cursor.matcher.is_complete()
         except GrammarError as error:
-            request.fail(str(error))
+            place.error = str(error)
             return [False] * len(tokens)
-        request.mask_us += time_us
-        allowed = {token for token, answer in zip(text, answers, strict=True) if answer}
-        if set(tokens) & set(self._vocabulary.eos_ids) and request.matcher.is_complete():
-            allowed.update(self._vocabulary.eos_ids)
-        return [token in allowed for token in tokens]
+        place.mask_us += time_us
+        return answers
 
-    def advance(self, requests: list[Request], tokens: list[int]) -> None:
-        for request, token in zip(requests, tokens, strict=True):
-            assert request.matcher
-            if request.error or token == ILLEGAL_TOKEN or token in self._vocabulary.eos_ids:
-                continue
-            try:
-                self._check_dead_end(request) if token == NO_TOKEN else request.matcher.advance(
-                    token
-                )
-            except GrammarError as error:
-                request.fail(str(error))
+    def takes_draft(self, place: Place) -> bool:
+        with _failing(place.request):
+            return _cursor(place.request).takes_draft(place.depth)
+        return False
 
-    def _check_dead_end(self, request: Request) -> None:
-        self.compute([request])
+    def roll_back(self, places: list[Place]) -> None:
+        """To each request's last place that counts."""
+        for place in places:
+            with _failing(place.request):
+                _cursor(place.request).reach(place.depth)
+
+    def advance(self, requests: list[Request]) -> None:
+        """By each one's last token."""
+        for request in requests:
+            if not request.error and request.token_ids[-1] not in self._vocabulary.eos_ids:
+                with _failing(request):
+                    _cursor(request).matcher.advance(request.token_ids[-1])
+
+    def explain_dead_end(self, place: Place) -> None:
+        """For a place that got no token, which may instead be the fault of its logits."""
+        self.compute([place])
         if not int.from_bytes(self._row_bytes[0], "little") % 2 ** len(self._vocabulary):
-            raise GrammarError(
-                f"The grammar reached a dead end at token {len(request.token_ids)}: it is not "
-                "complete, and no token of this model continues it. Check the rules that follow "
-                "the text so far."
+            place.error = place.error or (
+                f"The grammar reached a dead end at token {place.position}: it is not complete, "
+                "and no token of this model continues it. Check the rules that follow the text "
+                "so far."
             )
+
+
+def _cursor(request: Request) -> Cursor:
+    assert request.cursor
+    return request.cursor
+
+
+@contextmanager
+def _failing(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except GrammarError as error:
+        request.fail(str(error))

@@ -82,12 +82,19 @@ class Encoder:
                 "has no TPOT, and often comes of a malformed prompt."
             )
         try:
+            if (most := max(prompt.forced, default=0)) >= len(self._table.texts):
+                raise DecodescopeError(
+                    f"is to be answered with the id {most}, which the model lacks."
+                )
             ids = self._ids(prompt)
             error = self._check(ids)
         except DecodescopeError as refusal:
             ids, error = [], self._problems.setdefault("unusable", str(refusal))
         stop = self._spec.stop + prompt.stop
-        return Encoded(np.array(ids, np.int32), stop, -1 if length is None else length, error)
+        forced = np.array(prompt.forced) if prompt.forced else None
+        return Encoded(
+            np.array(ids, np.int32), stop, -1 if length is None else length, error, forced
+        )
 
     def _check(self, ids: list[int]) -> str:
         if not ids:

@@ -61,7 +61,7 @@ def find_fim(table: TokenTable, given: Fim) -> FimTokens:
     chosen = (given.prefix_token, given.suffix_token, given.middle_token)
     for role, token in zip(ROLES, chosen, strict=True):
         if token is not None:
-            found[role] = _resolve(token, table)
+            found[role] = table.find(token)
             evidence.append(f"You chose {_name(found[role], table)} as the {role} token.")
     order = given.order or order
     needed = ROLES if "MID" in FIM_LAYOUTS[order] else ROLES[:2]
@@ -79,7 +79,7 @@ def find_fim(table: TokenTable, given: Fim) -> FimTokens:
     ends = [
         token for token, text in enumerate(table.texts) if text[-1:] == ">" and _END.fullmatch(text)
     ]
-    ends += [_resolve(token, table) for token in given.end_tokens]
+    ends += [table.find(token) for token in given.end_tokens]
     return FimTokens(
         prefix_id=found["prefix"],
         suffix_id=found["suffix"],
@@ -110,14 +110,6 @@ def _weigh(role: str, found: dict[str, int], table: TokenTable) -> str:
         found[role] = token
         return f"{said}, a special token whose text fits."
     return f"{said}, which is no {role} token, so it was ignored."
-
-
-def _resolve(token: str | int, table: TokenTable) -> int:
-    if str(token).isdecimal() and int(token) < len(table.texts):
-        return int(token)
-    if token not in table.ids:
-        raise DecodescopeError(f"The model has no token {token}. Give a token's text or its id.")
-    return table.ids[str(token)]
 
 
 def _name(token: int, table: TokenTable) -> str:

@@ -31,6 +31,16 @@ class TokenTable:
     def ids(self) -> dict[str, int]:
         return {text: token for token, text in enumerate(self.texts)}
 
+    def find(self, token: str | int) -> int:
+        """The token that a user named, by its id or its text."""
+        if str(token).isdecimal() and int(token) < len(self.texts):
+            return int(token)
+        if token not in self.ids:
+            raise DecodescopeError(
+                f"The model has no token {token}. Give a token's text or its id."
+            )
+        return self.ids[str(token)]
+
     @classmethod
     def of_gguf(cls, metadata: dict[str, Any]) -> "TokenTable":
         own = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}

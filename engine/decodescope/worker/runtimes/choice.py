@@ -3,10 +3,10 @@
 import gc
 import traceback
 
-from decodescope.errors import first_line
+from decodescope.errors import DecodescopeError, first_line
 from decodescope.spec import RuntimeName
-from decodescope.worker.runtimes import Runtime
-from decodescope.worker.runtimes.checks import check_against_eager
+from decodescope.worker.runtimes import Needs, Runtime
+from decodescope.worker.runtimes.checks import check_against_eager, check_rewinding
 from decodescope.worker.runtimes.cuda_graphs import Capturer
 from decodescope.worker.runtimes.eager import EagerRuntime
 from decodescope.worker.runtimes.model import Model
@@ -15,10 +15,12 @@ from decodescope.worker.runtimes.static import StaticRuntime, Step
 
 
 def choose_runtime(
-    model: Model, wanted: RuntimeName, slots: int, capacity: int, report: Report
+    model: Model, wanted: RuntimeName, needs: Needs, report: Report
 ) -> tuple[Runtime, list[str]]:
     """The runtime, with notes for the session."""
-    notes = []
+    notes, slots = [], needs.slots
+    if needs.hidden:
+        model.watch_hidden()
     on_cuda = model.device.type == "cuda"
     captured = on_cuda and len(model.devices) == 1 and wanted in ("auto", "compiled")
     if len(model.devices) > 1:
@@ -32,11 +34,13 @@ def choose_runtime(
     if captured:
         attempts[False, True] = "The model ran eagerly, without CUDA graphs"
     # With no graph to capture and no batch to join, the model's own cache is quicker.
-    if wanted in ("static", "compiled") or (wanted == "auto" and (on_cuda or slots > 1)):
+    if wanted in ("static", "compiled") or (
+        wanted == "auto" and (on_cuda or slots > 1 or needs.rewinds_steps)
+    ):
         attempts[False, False] = "The model ran eagerly with its own cache, not a static one"
     for (compiled, graphs), setback in attempts.items():
         try:
-            return _static(model, slots, capacity, compiled, graphs, report), notes
+            return _static(model, needs, compiled, graphs, report), notes
         except Exception as error:
             # Any model's code may raise anything here; the eager runtime still runs it.
             traceback.print_exc()
@@ -45,13 +49,22 @@ def choose_runtime(
         gc.collect()
     if slots > 1:
         notes.append("Each request had a forward pass of its own, so batching saved no time.")
-    return EagerRuntime(model), notes
+    eager = EagerRuntime(model, needs)
+    try:
+        if max(needs.widths) > 1:
+            check_rewinding(eager, model, needs)
+    except Exception as error:
+        raise DecodescopeError(
+            f"The cache of {model.info.architecture} cannot be rolled back after a rejected draft "
+            f"({first_line(error).rstrip('.')}). Run it without a drafter."
+        ) from error
+    return eager, notes
 
 
 def _static(
-    model: Model, slots: int, capacity: int, compiled: bool, graphs: bool, report: Report
+    model: Model, needs: Needs, compiled: bool, graphs: bool, report: Report
 ) -> StaticRuntime:
-    runtime = StaticRuntime(model, slots, capacity)
+    runtime = StaticRuntime(model, needs)
     capture = Capturer(model.module.dtype) if graphs else None
     tunings = ["torch.compile"] * compiled + ["CUDA graphs"] * graphs
 
@@ -66,5 +79,7 @@ def _static(
         runtime.fix_shapes(prepare, compiled)
         runtime.name = ", ".join([runtime.name, *tunings])
     report("Checking the logits", None)
-    check_against_eager(runtime, model, slots)
+    check_against_eager(runtime, model, needs.slots)
+    if max(needs.widths) > 1:
+        check_rewinding(runtime, model, needs)
     return runtime

@@ -1,5 +1,6 @@
 """Runs any model with its own cache, and so each request by itself."""
 
+import inspect
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from decodescope.worker.device import upload
+from decodescope.worker.runtimes import Needs
 from decodescope.worker.runtimes.model import Model
 
 
@@ -19,22 +21,41 @@ class _Row:
 class EagerRuntime:
     name = "eager"
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, needs: Needs | None = None) -> None:
         self.device = model.device
-        self._model = model
+        self.hidden = torch.empty(0)
+        self._model, self._needs = model, needs or Needs(1, 0)
         self._rows: list[_Row] = []
 
     @property
     def cached_tokens(self) -> int:
         return sum(len(row.ids) for row in self._rows)
 
-    def admit(self, prompt_ids: list[int]) -> torch.Tensor:
-        self._rows.append(_Row())
-        return self._extend(self._rows[-1], prompt_ids)
+    def admit(self, prompt_ids: list[int], rewindable: bool = False) -> torch.Tensor:
+        self._rows.append(row := _Row())
+        logits = self._extend(row, prompt_ids, keep=1)
+        if self._needs.hidden:
+            self.hidden = self._model.hidden
+        for cache in row.cache.values() if rewindable else ():
+            # A sliding window or a recurrent state would otherwise forget what a rewind needs.
+            takes_count = bool(inspect.signature(cache.activate_past_recording).parameters)
+            count = {"recurrent_states_to_keep": max(self._needs.widths) - 1} if takes_count else {}
+            cache.activate_past_recording(**count)
+        return logits
 
-    def forward(self, tokens: list[int]) -> torch.Tensor:
-        pairs = zip(self._rows, tokens, strict=True)
-        return torch.cat([self._extend(row, [token]) for row, token in pairs])
+    def forward(self, tokens: list[list[int]]) -> torch.Tensor:
+        logits, states = [], []
+        for row, own in zip(self._rows, tokens, strict=True):
+            logits.append(self._extend(row, own, keep=len(own)))
+            states += [self._model.hidden] if self._needs.hidden else []
+        self.hidden = torch.cat(states) if states else self.hidden
+        return torch.cat(logits)
+
+    def rewind(self, counts: list[int]) -> None:
+        for row, count in zip(self._rows, counts, strict=True):
+            del row.ids[len(row.ids) - count :]
+            for cache in row.cache.values():
+                cache.crop(-count)
 
     def release(self, row: int) -> None:
         self._rows[row] = self._rows[-1]
@@ -47,12 +68,12 @@ class EagerRuntime:
         held = _tensor_bytes([row.cache for row in self._rows])
         return held, held
 
-    def _extend(self, row: _Row, ids: list[int]) -> torch.Tensor:
+    def _extend(self, row: _Row, ids: list[int], keep: int) -> torch.Tensor:
         # A model that returns no cache must read everything again.
         start = len(row.ids) if row.cache else 0
         row.ids += ids
         inputs = upload(np.array([row.ids[start:], range(start, len(row.ids))]), self.device)
-        logits, row.cache = self._model(inputs[:1], inputs[1:], **row.cache)
+        logits, row.cache = self._model(inputs[:1], inputs[1:], keep, **row.cache)
         return logits.float()
 
 

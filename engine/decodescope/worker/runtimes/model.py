@@ -47,14 +47,29 @@ class Model:
         )
 
     def __call__(
-        self, ids: torch.Tensor, positions: torch.Tensor, **inputs: Any
+        self, ids: torch.Tensor, positions: torch.Tensor, keep: int = 1, **inputs: Any
     ) -> tuple[torch.Tensor, dict[str, Any]]:
-        """The logits after each row's last token, and the cache to pass in next time."""
+        """The logits after each row's last `keep` tokens, and the cache to pass in next time."""
         if "logits_to_keep" in self.accepted:
-            inputs["logits_to_keep"] = 1
+            inputs["logits_to_keep"] = keep
         if "position_ids" in self.accepted:
-            inputs["position_ids"] = positions
+            # Padding and drafts may lie past the context, where learned positions end.
+            last = self.info.context_length
+            inputs["position_ids"] = positions.clamp_max(last - 1) if last else positions
         output = self.module(input_ids=ids, use_cache=True, **inputs)
         cache = {name: value for name, value in output.items() if name in CACHE_NAMES}
         # Logits past the vocabulary are padding that no token stands for.
-        return output.logits[:, -1, : len(self.vocabulary)], cache
+        return output.logits[:, -keep:, : len(self.vocabulary)].flatten(0, 1), cache
+
+    @property
+    def cache_name(self) -> str:
+        return next(name for name in CACHE_NAMES if name in self.accepted)
+
+    def watch_hidden(self) -> None:
+        """From now on `hidden` holds the last layer's states at each token of the last call."""
+        if not hasattr(self, "hidden"):
+            self.hidden = torch.empty(0)
+            self.module.get_decoder().register_forward_hook(self._keep_hidden)
+
+    def _keep_hidden(self, module: Any, inputs: Any, output: Any) -> None:
+        self.hidden = output[0].flatten(0, 1)

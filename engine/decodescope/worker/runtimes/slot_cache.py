@@ -39,8 +39,9 @@ class SlotCache(Cache):
         for tensor in self._tensors:
             tensor.zero_()
 
-    def aim(self, positions: Tensor, length: int) -> None:
+    def aim(self, positions: Tensor, length: int, first_row: int = 0) -> None:
         """Where the next step writes in each row, and how many tokens it reads back."""
+        self._first_row = first_row
         self._rows = torch.arange(len(positions), device=positions.device)[:, None]
         self._positions, self._length = positions, length
 
@@ -53,8 +54,17 @@ class SlotCache(Cache):
         raise NotImplementedError("the model assumes that all rows have one length")
 
     def _write(self, index: int, states: Tensor) -> Tensor:
-        tensor = self._tensors[index]
+        tensor = self._tensors[index][self._first_row :]
         # On a CPU, `scatter_` would convert all of a 16-bit cache to float32 and back.
         rows, positions = self._rows.to(tensor.device), self._positions.to(tensor.device)
         tensor[rows, :, positions] = states.transpose(1, 2).to(tensor.dtype)
         return tensor[: len(states), :, : self._length]
+
+
+def attention_mask(
+    positions: Tensor, places: Tensor, window: int | None, dtype: torch.dtype
+) -> Tensor:
+    """For tokens at `positions` [rows, width], over the cache's `places`."""
+    age = positions[:, None, :, None] - places
+    hidden = (age < 0) | (age >= window) if window else age < 0
+    return torch.zeros_like(age, dtype=dtype).masked_fill(hidden, torch.finfo(dtype).min)

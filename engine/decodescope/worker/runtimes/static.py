@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from itertools import chain, product, starmap
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -10,8 +11,9 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from decodescope.worker.device import upload
-from decodescope.worker.runtimes.model import CACHE_NAMES, Model
-from decodescope.worker.runtimes.slot_cache import SlotCache
+from decodescope.worker.runtimes import Needs
+from decodescope.worker.runtimes.model import Model
+from decodescope.worker.runtimes.slot_cache import SlotCache, attention_mask
 
 # Reads the runtime's inputs, and writes its logits.
 Step: TypeAlias = Callable[[], Tensor]
@@ -20,48 +22,73 @@ _ROW_COUNTS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192)
 _LENGTHS = tuple(2**power for power in range(8, 24))
 
 
+class _Shape(NamedTuple):
+    width: int
+    rows: int
+    length: int
+
+
 class StaticRuntime:
     name = "static cache"
 
-    def __init__(self, model: Model, slots: int, capacity: int) -> None:
+    def __init__(self, model: Model, needs: Needs) -> None:
         self.device = model.device
-        self._model = model
+        self.hidden = torch.empty(0)
+        self._model, self._needs = model, needs
         self._windows = _attention_windows(model)
-        self._cache_name = next(name for name in CACHE_NAMES if name in model.accepted)
         logits, examples = self._read([0])
-        self._cache = SlotCache(examples, slots, capacity)
+        self._cache = SlotCache(examples, needs.slots, needs.capacity)
         self._lengths: list[int] = []
-        # Each row's token, then its position.
-        self._inputs = torch.zeros(2, slots, 1, dtype=torch.long, device=self.device)
-        self._logits = logits.new_zeros(slots, logits.shape[1], dtype=torch.float32)
-        self._places = torch.arange(capacity, device=self.device)
-        self._steps: dict[tuple[int, int], Step] = {}
+        # Each row's tokens, then their positions.
+        shape = (2, needs.slots, max(needs.widths))
+        self._inputs = torch.zeros(shape, dtype=torch.long, device=self.device)
+        most = needs.slots * max(needs.widths)
+        self._logits = logits.new_zeros(most, logits.shape[1], dtype=torch.float32)
+        self._states = model.hidden.new_zeros(most, model.hidden.shape[1]) if needs.hidden else None
+        self._places = torch.arange(needs.capacity, device=self.device)
+        self._steps: dict[_Shape, Step] = {}
 
     @property
     def cached_tokens(self) -> int:
         return sum(self._lengths)
 
-    def admit(self, prompt_ids: list[int]) -> Tensor:
+    def admit(self, prompt_ids: list[int], rewindable: bool = False) -> Tensor:
         logits, states = self._read(prompt_ids)
         self._cache.write_prompt(len(self._lengths), states)
         self._lengths.append(len(prompt_ids))
+        if self._needs.hidden:
+            self.hidden = self._model.hidden
         return logits.float()
 
-    def forward(self, tokens: list[int]) -> Tensor:
-        rows, length = len(tokens), max(self._lengths) + 1
+    def forward(self, tokens: list[list[int]]) -> Tensor:
+        sizes = list(map(len, tokens))
+        shape = self._fitting(max(sizes), len(tokens), max(self._lengths))
         # Padding rows write to the start of free rows, so they need no slot of their own.
         inputs = np.zeros(self._inputs.shape, np.int64)
-        inputs[:, :rows, 0] = tokens, self._lengths
+        inputs[1] = np.arange(inputs.shape[2])
+        inputs[1, : len(tokens)] += np.array(self._lengths)[:, None]
+        real = np.arange(shape.width) < np.array(sizes)[:, None]
+        inputs[0, : len(tokens), : shape.width][real] = list(chain.from_iterable(tokens))
         self._inputs.copy_(upload(inputs, self.device))
-        self._lengths = [each + 1 for each in self._lengths]
-        if not self._steps:
-            return self._step(rows, length)
-        fitting = (step for (r, n), step in self._steps.items() if r >= rows and n >= length)
-        return next(fitting)()[:rows]
+        self._lengths = [length + size for length, size in zip(self._lengths, sizes, strict=True)]
+        logits = self._steps[shape]() if self._steps else self._step(*shape)
+        wanted = slice(real.size) if real.all() else upload(np.flatnonzero(real), self.device)
+        if self._states is not None:
+            self.hidden = self._states[
+                wanted if isinstance(wanted, slice) else wanted.to(self._states.device)
+            ]
+        return logits[wanted]
+
+    def rewind(self, counts: list[int]) -> None:
+        self._lengths = [
+            length - count for length, count in zip(self._lengths, counts, strict=True)
+        ]
 
     def release(self, row: int) -> None:
         last = len(self._lengths) - 1
-        self._cache.move(last, row, max(self._lengths[row], self._lengths[last]))
+        # Drafts and padding were written past each row's end.
+        written = max(self._lengths[row], self._lengths[last]) + 2 * (max(self._needs.widths) - 1)
+        self._cache.move(last, row, written)
         self._lengths[row] = self._lengths[last]
         self._lengths.pop()
 
@@ -74,10 +101,11 @@ class StaticRuntime:
 
     def fix_shapes(self, prepare: Callable[[Step, float], Step], compiled: bool = False) -> None:
         """From now on pad each step to one of a few shapes. `prepare` also gets its progress."""
-        slots, capacity = len(self._logits), len(self._places)
+        slots, capacity = self._needs.slots, self._needs.capacity
         row_counts = [*(count for count in _ROW_COUNTS if count < slots), slots]
-        lengths = [*(length for length in _LENGTHS if length < capacity), capacity]
-        shapes = [(rows, length) for rows in row_counts for length in lengths]
+        # The capacity is a little over a round number where it has room for drafts.
+        lengths = [*(length for length in _LENGTHS if length < 0.75 * capacity), capacity]
+        shapes = list(starmap(_Shape, product(sorted({*self._needs.widths}), row_counts, lengths)))
         step = self._step
         if compiled:
             # Past a few recompiles in one process, torch would silently stop compiling.
@@ -96,25 +124,31 @@ class StaticRuntime:
         """A prompt's logits, with each layer's keys and values."""
         cache: Any = DynamicCache()
         inputs = upload(np.array([ids, range(len(ids))]), self.device)
-        logits, _ = self._model(inputs[:1], inputs[1:], **{self._cache_name: cache})
+        logits, _ = self._model(inputs[:1], inputs[1:], 1, **{self._model.cache_name: cache})
         return logits, [state for layer in cache.layers for state in (layer.keys, layer.values)]
 
-    def _step(self, rows: int, length: int) -> Tensor:
-        ids, positions = self._inputs[0, :rows], self._inputs[1, :rows]
-        self._cache.aim(positions, length)
-        age = (positions - self._places[:length])[:, None, None]
-        dtype = self._model.module.dtype
-        masks = {}
-        for kind, window in self._windows.items():
-            hidden = (age < 0) | (age >= window) if window else age < 0
-            masks[kind] = torch.zeros_like(age, dtype=dtype).masked_fill(
-                hidden, torch.finfo(dtype).min
-            )
-        mask = masks if len(masks) > 1 else masks.popitem()[1]
-        logits, _ = self._model(
-            ids, positions, attention_mask=mask, **{self._cache_name: self._cache}
+    def _fitting(self, width: int, rows: int, longest: int) -> _Shape:
+        if not self._steps:
+            return _Shape(width, rows, longest + width)
+        return next(
+            it
+            for it in self._steps
+            if it.width >= width and it.rows >= rows and it.length >= longest + it.width
         )
-        return self._logits[:rows].copy_(logits)
+
+    def _step(self, width: int, rows: int, length: int) -> Tensor:
+        ids, positions = self._inputs[0, :rows, :width], self._inputs[1, :rows, :width]
+        self._cache.aim(positions, length)
+        masks = {
+            kind: attention_mask(positions, self._places[:length], window, self._model.module.dtype)
+            for kind, window in self._windows.items()
+        }
+        mask = masks if len(masks) > 1 else masks.popitem()[1]
+        cache = {self._model.cache_name: self._cache}
+        logits, _ = self._model(ids, positions, width, attention_mask=mask, **cache)
+        if self._states is not None:
+            self._states[: rows * width] = self._model.hidden
+        return self._logits[: rows * width].copy_(logits)
 
 
 def _attention_windows(model: Model) -> dict[str, int | None]:

@@ -29,6 +29,9 @@ class Distribution(NamedTuple):
         zeros = self.probabilities.new_zeros(len(self.ids), width)
         return zeros.scatter_(-1, self.ids, self.probabilities)
 
+    def rows(self, rows: Tensor) -> "Distribution":
+        return Distribution(self.probabilities[rows], None if self.ids is None else self.ids[rows])
+
     def pick(self, uniforms: Tensor) -> Tensor:
         """By inverse CDF, one uniform a row. `multinomial` aborts a CUDA context on NaN."""
         if self.ids is None and (rows := _rows_at_once(self.probabilities)):

@@ -1,0 +1,75 @@
+"""Whether speculation paid, and which draft length would pay best."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from decodescope.analysis.stages import decode_steps, own_time
+from decodescope.records import Table
+from decodescope.session.memory import Session
+from decodescope.spec import MAX_DRAFT_LENGTH
+
+
+class Payoff(NamedTuple):
+    # A request's time for each token, without the probe and stalls.
+    plain_ms: float
+    speculative_ms: float
+    speedup: float
+    # A round's time, in plain steps.
+    round_cost: float
+    break_even_rate: float | None
+    # The speed-up at the draft lengths 0, 1, 2, …, by a model fitted to this run.
+    predicted: list[float]
+    best_draft_length: int | None
+
+
+def payoff(session: Session) -> Payoff | None:
+    """None until the same tokens have been timed without drafts."""
+    plain, rounds, steps = (
+        session.tables["plain_steps"],
+        session.tables["rounds"],
+        decode_steps(session),
+    )
+    if not len(plain) or not len(rounds) or not session.info.draft:
+        return None
+    plain_ms = float(np.average(plain["time_ms"], weights=plain["batch"]))
+    spent = float(own_time(steps) @ steps["batch"])
+    tokens = np.count_nonzero(session.steps["prefill"][session.tokens["step"]] == 0)
+    if not tokens:
+        return None
+    cost, drafted = spent / len(rounds) / plain_ms, float(rounds["drafted"].mean())
+    predicted = _predict(rounds, session.info.draft.length, cost) if drafted else []
+    return Payoff(
+        plain_ms=plain_ms,
+        speculative_ms=spent / int(tokens),
+        speedup=plain_ms * int(tokens) / spent,
+        round_cost=cost,
+        break_even_rate=max(0, cost - 1) / drafted if drafted else None,
+        predicted=predicted,
+        best_draft_length=int(np.argmax(predicted)) if predicted else None,
+    )
+
+
+def _predict(rounds: Table, length: int, cost: float) -> list[float]:
+    """Each draft adds the same time, and those past `length` are accepted as often as all were.
+
+    It goes only to twice the length that ran, since that is as far as the run is any guide.
+    """
+    made, accepted = (
+        np.array([np.mean(rounds[name] > position) for position in range(length)])
+        for name in ("drafted", "accepted")
+    )
+    judged = np.minimum(rounds["accepted"] + 1, rounds["drafted"]).sum()
+    further = np.arange(1, min(length, MAX_DRAFT_LENGTH - length) + 1)
+    each_costs = max(0, cost - 1) / made.sum()
+    made = np.append(made, np.full(len(further), made[-1]))
+    accepted = np.append(accepted, accepted[-1] * (rounds["accepted"].sum() / judged) ** further)
+    return [1.0, *((1 + accepted.cumsum()) / (1 + each_costs * made.cumsum())).tolist()]
+
+
+def lengths_to_check(session: Session) -> list[int]:
+    """The predicted best, its neighbours, and the length that ran."""
+    assert session.info.draft
+    found, own = payoff(session), session.info.draft.length
+    best = own if not found or found.best_draft_length is None else found.best_draft_length
+    return sorted({own, best - 1, best, best + 1} & set(range(1, MAX_DRAFT_LENGTH + 1)))

@@ -1,0 +1,63 @@
+"""A request's matcher, moved ahead along its drafts and back again."""
+
+from decodescope.worker.grammars.protocols import Matcher
+from decodescope.worker.vocabulary import Vocabulary
+
+
+class Cursor:
+    def __init__(self, matcher: Matcher, vocabulary: Vocabulary, can_roll_back: bool) -> None:
+        self.matcher = matcher
+        self._vocabulary = vocabulary
+        self._can_roll_back = can_roll_back
+        self.begin([])
+
+    def begin(self, drafts: list[int]) -> None:
+        """The matcher stands at the end of the output, which these drafts would follow."""
+        self._drafts, self._depth = drafts, 0
+        self._legal: list[bool] = []
+        self._origin = self.matcher.fork() if drafts and not self._can_roll_back else None
+
+    def reach(self, depth: int) -> bool:
+        """Move to after so many drafts. False if the grammar refuses one, or ends at one."""
+        if depth < self._depth:
+            self._roll_back(depth)
+        while self._depth < depth:
+            draft = self._drafts[self._depth]
+            if not self.takes_draft(self._depth) or draft in self._vocabulary.eos_ids:
+                return False
+            self.matcher.advance(draft)
+            self._depth += 1
+        return True
+
+    def takes_draft(self, depth: int) -> bool:
+        """Of a depth that can be reached."""
+        if depth == len(self._legal):
+            self.reach(depth)
+            self._legal += self.allows([self._drafts[depth]])
+        return self._legal[depth]
+
+    def allows(self, tokens: list[int]) -> list[bool]:
+        """What the mask would say of these tokens."""
+        eos_ids, pieces = self._vocabulary.eos_ids, self._vocabulary.text_pieces
+        text = [token for token in tokens if token >= 0 and pieces[token]]
+        answers = self.matcher.allows(text)
+        allowed = {token for token, answer in zip(text, answers, strict=True) if answer}
+        if set(tokens) & set(eos_ids) and self.matcher.is_complete():
+            allowed.update(eos_ids)
+        return [token in allowed for token in tokens]
+
+    def _roll_back(self, depth: int) -> None:
+        if self._origin:
+            # `reach` takes the drafts again from the start.
+            self.matcher, self._depth = self._origin.fork(), 0
+        else:
+            self.matcher.rollback(self._depth - depth)
+            self._depth = depth
+
+
+def can_roll_back(matcher: Matcher) -> bool:
+    try:
+        matcher.rollback(0)
+    except NotImplementedError:
+        return False
+    return True

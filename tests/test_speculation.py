@@ -1,0 +1,230 @@
+"""The acceptance rules, the settings and the statistics."""
+
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import tiny
+from decodescope.analysis.findings import findings
+from decodescope.analysis.payoff import lengths_to_check, payoff
+from decodescope.analysis.report import report
+from decodescope.analysis.requests import request_reports
+from decodescope.errors import DecodescopeError
+from decodescope.export.tables import export_csv
+from decodescope.info import DraftInfo
+from decodescope.inputs import read_run_file
+from decodescope.records import make_rows
+from decodescope.samplers import OURS, Knobs, rule_of
+from decodescope.spec import RunSpec, Speculation, make_spec
+from decodescope.verification.judge import Judge
+from decodescope.worker import speculator
+from in_process import run_here
+from paper import paper_session
+
+START, A, B, C, D = tiny.ids("SWXYZ")
+
+
+def choosing(folder, probabilities):
+    """After S, and after each of W, X, Y and Z, comes one of those four with these chances."""
+    model = tiny.make_chain({tiny.ids("P")[0]: START})
+    weights = model.lm_head.weight.data
+    weights[:, tiny.ids("P")[0]] *= 10
+    for column in (START, A, B, C, D):
+        weights[:, column] = -5
+        weights[[A, B, C, D], column] = torch.tensor(probabilities).log().clamp_min(-80) / 288**0.5
+    return tiny.save(folder, model)
+
+
+def drawn(tiny_spec, tmp_path, target, draft, device="cpu", **settings):
+    """How often each was put out, over many rounds."""
+    spec = tiny_spec(
+        model=choosing(tmp_path / "target", target),
+        speculation={
+            "draft": choosing(tmp_path / "draft", draft),
+            "max_draft_len": 3,
+            "baseline": False,
+        },
+        **{"prompt": "P", "raw": True, "batch_size": 32, "max_tokens": 160, "detail": "timing"},
+        device=device,
+        **settings,
+    )
+    session = run_here(spec)
+    return np.bincount(session.tokens["id"], minlength=D + 1)[[A, B, C, D]], report(session)[
+        "speculation"
+    ]
+
+
+def failures(target, counts, knobs):
+    with np.errstate(divide="ignore"):
+        judge = Judge(np.log(np.float32(target)), knobs, rule_of(OURS), row_count=1)
+    return judge.row("", counts).failures
+
+
+TARGET, DRAFT = [0.4, 0.3, 0.2, 0.1], [0.1, 0.2, 0.3, 0.4]
+
+
+@pytest.mark.parametrize("knobs", [Knobs(), Knobs(0.7, top_k=3), Knobs(1.5, top_p=0.7, min_p=0.1)])
+def test_sampled_output_passes_the_verifier(tiny_spec, tmp_path, knobs, device):
+    counts, found = drawn(tiny_spec, tmp_path, TARGET, DRAFT, device, sampling=knobs._asdict())
+    assert not failures(TARGET, counts, knobs)
+    if knobs == Knobs():
+        # The sum of the smaller probabilities. Accepting only an equal draw would give 0.2.
+        assert found["per_position"][0] == pytest.approx(0.6, abs=0.04)
+
+
+def test_sampled_output_under_a_grammar_passes_it_too(tiny_spec, tmp_path):
+    counts, found = drawn(
+        tiny_spec, tmp_path, TARGET, DRAFT, grammar={"format": "regex", "text": "S[WXY]{999}"}
+    )
+    assert not failures([0.4, 0.3, 0.2, 0], counts, Knobs()) and found["rejected_by_grammar"] > 0
+
+
+def test_a_wrong_rule_fails_it(tiny_spec, tmp_path, monkeypatch):
+    def redraw_from_the_target(target, proposal, drafts, to_accept, to_redraw):
+        wanted, offered = (it.gather(-1, drafts[:, None])[:, 0] for it in (target, proposal))
+        return torch.where(to_accept * offered < wanted, drafts, torch.multinomial(target, 1)[:, 0])
+
+    monkeypatch.setattr(speculator, "rejection_sample", redraw_from_the_target)
+    assert failures(TARGET, drawn(tiny_spec, tmp_path, TARGET, DRAFT)[0], Knobs())
+
+
+def test_a_draft_chosen_by_argmax_does_not_tilt_the_output(tiny_spec, tmp_path):
+    target, sampling = [0.5, 0.5, 0, 0], {"sampler": "transformers"}
+    counts, found = drawn(tiny_spec, tmp_path, target, [0.6, 0.4, 0, 0], sampling=sampling)
+    assert not failures(target, counts, Knobs())
+    assert found["per_position"][0] == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "topk", "delta", "text"),
+    [
+        ("<P", 2, 0.15, "SXXXW"),
+        ("<P", 1, 0.15, "SWWWW"),
+        ("<P", 2, 0.05, "SWWWW"),
+        ("<>P", 2, 0.15, "SWWWW"),
+    ],
+)
+def test_relaxed_acceptance_holds_only_while_thinking(run, tmp_path, prompt, topk, delta, text):
+    relaxed = {"relaxed": True, "relaxed_topk": topk, "relaxed_delta": delta}
+    relaxed |= {"thinking_start": "<", "thinking_end": ">", "max_draft_len": 3}
+    session = run(
+        model=choosing(tmp_path / "target", TARGET),
+        speculation=relaxed | {"draft": choosing(tmp_path / "draft", [0.1, 0.7, 0.1, 0.1])},
+        **{"prompt": prompt, "raw": True, "max_tokens": 5, "sampling": {"temperature": 0}},
+    )
+    assert request_reports(session)[0].text == text
+    (finding,) = (it for it in findings(session) if it.kind == "relaxed")
+    assert f"distribution: {text.count('X')} tokens" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("block", "length"),
+    [
+        ("{decoding_type: MTP, num_nextn_predict_layers: 3}", 3),
+        ("{decoding_type: MTP, max_draft_len: 0, num_nextn_predict_layers: 3}", 0),
+        ("{decoding_type: mtp, max_draft_len: null}", 2),
+    ],
+)
+def test_the_draft_length_is_the_same_from_a_file_and_from_python(tmp_path, block, length):
+    (path := tmp_path / "a.yaml").write_text(f"prompt: Hi\nspeculative_config: {block}")
+    spec = make_spec(read_run_file(path))
+    assert spec == RunSpec(prompt="Hi", speculative_config=yaml.safe_load(block))
+    assert spec.speculation.draft_length(checkpoint_heads=2) == length
+
+
+def test_both_spellings_and_a_whole_options_file():
+    relaxed = {
+        "use_relaxed_acceptance_for_thinking": True,
+        "relaxed_topk": 10,
+        "relaxed_delta": 0.6,
+    }
+    expected = Speculation(
+        draft="mtp", suffix_threshold=5, relaxed=True, relaxed_topk=10, relaxed_delta=0.6
+    )
+    for suffix in ({"sa_config": {"threshold": 5}}, {"use_sa_spec": True, "sa_spec_threshold": 5}):
+        assert RunSpec(speculative_config=relaxed | suffix).speculation == expected
+    block = {"decoding_type": "Draft_Target", "speculative_model_dir": "a/b"}
+    found = RunSpec(speculative_config=block, kv_cache_config={}).speculation
+    assert (found.draft, found.ignored) == ("a/b", ("kv_cache_config",))
+    for block, message in (
+        ({"decoding_type": "Eagle3"}, "not supported"),
+        ({"max_draft": 1}, "max_draft"),
+    ):
+        with pytest.raises(DecodescopeError, match=message):
+            make_spec({"prompt": "", "speculative_config": block})
+
+
+def test_an_explicit_zero_on_the_command_line_still_gives_statistics(cli, tiny_model, tmp_path):
+    (tmp_path / "a.yaml").write_text("speculative_config: {decoding_type: NGram, max_draft_len: 3}")
+    words = (
+        "--config",
+        "a.yaml",
+        "--model",
+        tiny_model,
+        "--prompt",
+        "aaaa",
+        "--max-tokens",
+        6,
+        "--json",
+    )
+    ran = cli("run", "-o", "a.h5", "--max-draft-len", 0, *words)
+    found = json.loads(ran.stdout)["speculation"]
+    assert (found["draft_length"], found["rounds"], found["drafted"]) == (0, 5, 0)
+    assert (found["acceptance_rate"], found["acceptance_length"], found["per_position"]) == (
+        None,
+        1,
+        [],
+    )
+
+
+def on_paper(plain_ms=()):
+    """Drafts of 4, 1 and 0 tokens, of which 2, 1 and 0 are accepted, in rounds of 15 ms."""
+    session = paper_session([b"a"] * 7, [100, 115, 115, 115, 130, 130, 145])
+    spec = session.info.spec.model_copy(update={"speculation": Speculation(draft="ngram")})
+    info = session.info.model_copy(
+        update={"spec": spec, "draft": DraftInfo(length=4, revision=None)}
+    )
+    session.tables["rounds"] = make_rows(
+        "rounds", 3, request=0, step=[1, 2, 3], drafted=[4, 1, 0], accepted=[2, 1, 0], copied=0
+    )
+    session.tables["drafts"] = make_rows("drafts", 5, id=1)
+    session.tables["plain_steps"] = make_rows(
+        "plain_steps", len(plain_ms), batch=1, time_ms=plain_ms
+    )
+    return replace(session, info=info)
+
+
+def test_statistics_count_the_drafts_really_made(tmp_path):
+    found = report(session := on_paper())["speculation"]
+    assert (found["acceptance_rate"], found["acceptance_length"], found["payoff"]) == (0.6, 2, None)
+    assert found["per_position"] == pytest.approx([2 / 3, 1 / 3, 0, 0])
+    assert (found["histogram"], found["per_request"]["drafted"]["p95"]) == ([1, 1, 1, 0, 0], 5)
+    export_csv(session, "rounds", path := tmp_path / "a.csv")
+    assert [it["draft_text"] for it in csv.DictReader(path.read_text().splitlines())] == [
+        "aaaa",
+        "a",
+        "",
+    ]
+
+
+def test_the_payoff_on_paper():
+    paid = payoff(session := on_paper([10] * 6))
+    assert paid[:5] == pytest.approx((10, 7.5, 4 / 3, 1.5, 0.3))
+    # A draft costs 0.3 of a step. At length 2 a round has 1 draft on average, and gives 2 tokens.
+    assert paid.predicted[:5] == pytest.approx([1, (5 / 3) / 1.2, 2 / 1.3, 2 / 1.4, 4 / 3])
+    assert (paid.best_draft_length, lengths_to_check(session)) == (2, [1, 2, 3, 4])
+
+
+def test_the_baseline_decodes_the_same_tokens_without_drafts(run):
+    grammar = {"format": "regex", "text": "[de]{20}"}
+    session = run(
+        prompts=["a", "b", "c"], batch_size=2, grammar=grammar, speculation={"draft": "ngram"}
+    )
+    assert session.tables["plain_steps"]["batch"].sum() == len(session.tokens) - 3
+    assert payoff(session).speedup > 0 and session.tables["rounds"]["accepted"].sum() > 0
+    assert {"draft", "verify", "rollback", "grammar_rollback"} <= set(report(session)["stages"])
