@@ -50,7 +50,7 @@ def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms
     tables["requests"] = np.zeros(1, DTYPES["requests"])
     tables["requests"]["reference_length"] = -1
     tables["starts"] = np.zeros(len(ends[:1]), DTYPES["starts"])
-    tables["probes"]["wanted_id"] = -1
+    tables["probes"]["wanted_id"], tables["probes"]["best_logprob"] = -1, -1
     if finish:
         length = sum(len(piece) for piece in pieces if piece != EOS)
         tables["results"] = make_rows(

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from decodescope.analysis.findings import findings, remarks
+from decodescope.analysis.findings import findings
 from decodescope.analysis.report import report
 from decodescope.analysis.requests import request_reports
 from decodescope.analysis.setup import describe_setup
@@ -104,9 +104,9 @@ def test_a_stalled_run_says_so():
     session = paper_session(
         [b"a", EOS], [100, 2100], stalled_ms=[0, 1000], descheduled_ms=[0, 1000]
     )
-    assert "stalled for 50.0%" in remarks(session)[0]
+    assert "stalled for 50.0%" in findings(session)[0].message
     assert report(session)["marked_steps"] == {"descheduled": 1, "gc": 0, "compile": 0}
-    assert remarks(paper_session([b"a", EOS], stalled_ms=0.1)) == []
+    assert findings(paper_session([b"a", EOS], stalled_ms=0.1)) == []
 
 
 def test_grammar_cost_is_given_twice():

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -57,3 +58,17 @@ def test_an_export_is_whole_or_absent(tmp_path):
         scratch.write_text("half")
         raise OSError(28, "No space left on device")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_on_cuda_the_host_runs_ahead_of_the_device(tmp_path):
+    session = paper_session(
+        [b"a", EOS], forward_ms=8, forward_wall_ms=1, sampling_ms=1, sampling_wall_ms=2
+    )
+    model = session.info.model.model_copy(update={"device": "cuda:0"})
+    export_trace(
+        replace(session, info=session.info.model_copy(update={"model": model})), tmp_path / "t.json"
+    )
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    tracks = {it["tid"]: it["args"]["name"] for it in events if it["name"] == "thread_name"}
+    spans = {(tracks[it["tid"]], it["ts"], it["dur"]) for it in events if it["name"] == "sampling"}
+    assert {("host", 101_000, 2000), ("device (cuda:0)", 108_000, 1000)} <= spans

@@ -8,7 +8,7 @@ import torch
 
 from decodescope.errors import DecodescopeError
 from decodescope.samplers import ORDERS, SAMPLERS, why_missing
-from decodescope.verification.file import read_saved, write_verification
+from decodescope.saved import read_saved, write_result
 from decodescope.verification.results import VerifySpec
 from decodescope.verification.rows import built_in_cases, file_case, make_case, session_case
 from decodescope.worker.verify import verify
@@ -129,7 +129,7 @@ def test_a_stopped_verification_is_judged_and_saved(engine, tmp_path):
         on_update=on_update,
     )
     assert "as it was stopped" in found.message and found.verdict != "fail"
-    write_verification(found, tmp_path / "v.h5")
+    write_result(found, tmp_path / "v.h5")
     assert read_saved(tmp_path / "v.h5") == found
 
 

@@ -146,7 +146,7 @@ def test_short_sessions_show_in_both_themes_and_export(window, tmp_path, pieces)
     window.toolbar.switch_theme.trigger()
     assert abs(window.grab().toImage().pixelColor(2, 2).lightness() - before) > 100
     assert figures(window)["tokens"] == str(len(pieces))
-    window.export(tmp_path / "a.png", "tokens")
+    window.exports.export(tmp_path / "a.png", "tokens")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -164,7 +164,7 @@ app = application(headless=True)
 from decodescope_app.gui.window import Window
 window = Window()
 window.open(Path(sys.argv[1]))
-window.export(Path(sys.argv[2]), "tokens")
+window.exports.export(Path(sys.argv[2]), "tokens")
 print(window.playhead.length, {"torch", "transformers"} & set(sys.modules))
 """
 
@@ -194,7 +194,7 @@ def test_a_timing_only_session_shows_and_exports(window, run, tmp_path):
     window.open(tmp_path / "0.h5")
     assert "timing only" in window.dashboard.probability.hint.text()
     for name in ("a.png", "a.csv", "a.json"):
-        window.export(tmp_path / name, "tokens")
+        window.exports.export(tmp_path / name, "tokens")
         assert (tmp_path / name).stat().st_size
 
 
@@ -222,7 +222,7 @@ def test_the_grammar_tab_links_each_place_to_its_tokens(window, run, tmp_path):
 def test_engines_are_compared_from_the_window(qtbot, live_window, tiny_spec):
     window, view = live_window, live_window.dashboard.engines
     window.form.fill(tiny_spec(grammar={"format": "regex", "text": "[a-z]{40}"}))
-    window.dashboard.tabs.setCurrentIndex(2)
+    window.dashboard.show_tab("Engines")
     qtbot.mouseClick(view.start, LEFT)
     qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
     status = view.figures.topLevelItem(0)
@@ -243,11 +243,11 @@ def test_a_sampler_is_verified_saved_and_exported(qtbot, live_window, new_window
 
     later = new_window()
     later.recent.list.itemClicked.emit(later.recent.list.item(0))
-    assert later.verification == window.verification and later.dashboard.tab == "Sampler"
+    assert later.tools.results == window.tools.results and later.dashboard.tab == "Sampler"
     assert len(later.dashboard.verification.plots[1].points.getData()[0]) == 16
     assert later.form.spec().sampling.sampler == "decodescope"
     for name in ("v.png", "v.csv"):
-        later.export(tmp_path / name, "tokens")
+        later.exports.export(tmp_path / name, "tokens")
     assert (tmp_path / "v.png").exists() and (tmp_path / "v.csv").read_text().count("\n") == 17
 
 

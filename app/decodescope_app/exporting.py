@@ -1,26 +1,23 @@
-"""Exports a session in the format that a file's name asks for."""
+"""Exports a session or a result in the format that a file's name asks for."""
 
 from pathlib import Path
 
 from decodescope.errors import DecodescopeError
-from decodescope.export.tables import TableName, export_csv, export_verification_csv
+from decodescope.export.columns import TableName
+from decodescope.export.tables import export_csv
 from decodescope.export.trace import export_trace
+from decodescope.saved import Saved
 from decodescope.session.memory import Session
-from decodescope.verification.results import Verification
 
 
-def export(saved: Session | Verification, path: Path, table: TableName, overwrite: bool) -> None:
+def export(saved: Saved, path: Path, table: TableName, overwrite: bool) -> None:
     match path.suffix.lower():
-        case ".csv" if isinstance(saved, Verification):
-            export_verification_csv(saved, path, overwrite)
-        case ".csv" if isinstance(saved, Session):
+        case ".csv":
             export_csv(saved, table, path, overwrite)
-        case ".json":
-            if isinstance(saved, Verification):
-                raise DecodescopeError(
-                    "A verification has no trace. For JSON, use `report --json`."
-                )
+        case ".json" if isinstance(saved, Session):
             export_trace(saved, path, overwrite)
+        case ".json":
+            raise DecodescopeError("Only a run has a trace. For JSON, use `report --json`.")
         case ".png":
             # Only a picture needs Qt and its system libraries.
             from decodescope_app.qt import application

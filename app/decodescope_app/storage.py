@@ -18,13 +18,17 @@ def sessions_folder() -> Path:
     return data_folder() / "sessions"
 
 
-def new_session_path() -> Path:
-    folder = sessions_folder()
+def private_folder(name: str) -> Path:
+    """Sessions and set-ups hold prompts, which other accounts need not see."""
+    folder = data_folder() / name
     try:
-        # Sessions hold prompts, which other accounts need not see.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise DecodescopeError(
             f"Cannot create {folder}: {error.strerror}. Set DECODESCOPE_HOME to another folder."
         ) from error
-    return folder / f"{datetime.now().strftime('%Y-%m-%d_%H-%M-%S.%f')[:-3]}.h5"
+    return folder
+
+
+def new_session_path() -> Path:
+    return private_folder("sessions") / f"{datetime.now().strftime('%Y-%m-%d_%H-%M-%S.%f')[:-3]}.h5"

@@ -1,5 +1,6 @@
 """A comparison of grammar engines: what is asked, and what is found."""
 
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import ConfigDict, Field
@@ -117,6 +118,7 @@ class FedText(Facts):
 
 
 class Comparison(Facts):
+    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     format: GrammarFormat
     tokenizer: str
     vocab_size: int

@@ -17,13 +17,17 @@ from decodescope.errors import DecodescopeError
 from decodescope.records import Rows
 
 
+def engine_command() -> list[str]:
+    # -P: a torch.py in the user's folder must not be imported.
+    return [sys.executable, "-P", "-m", "decodescope.worker"]
+
+
 class EngineProcess:
     def __init__(self) -> None:
         # Libraries chatter on stderr; it is kept only to explain a crash.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_read`)
         self._process = subprocess.Popen(
-            # -P: a torch.py in the user's folder must not be imported.
-            [sys.executable, "-P", "-m", "decodescope.worker"],
+            engine_command(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if os.environ.get("DECODESCOPE_DEBUG") else self._log,

@@ -150,6 +150,7 @@ TABLES: dict[str, dict[str, Column]] = {
         "allowed_count": Column("<i4", "tokens"),
         "allowed_logprob": Column("<f4", "nats"),
         "wanted_id": Column("<i4"),
+        "best_logprob": Column("<f4", "nats"),
         "best_allowed_logprob": Column("<f4", "nats"),
         "kept_count": Column("<i4", "tokens"),
         "shift": Column("<f4", "probability"),

@@ -32,6 +32,8 @@ RuntimeName = Literal["auto", "compiled", "static", "eager"]
 Detail = Literal["full", "timing"]
 FimOrder = Literal["PSM", "SPM", "PS", "SP", "joined"]
 Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
+# Settings by their dotted names, such as "grammar.engine".
+Changes = dict[str, Any]
 Stops = tuple[Annotated[str, Field(min_length=1)], ...]
 TokenIds = tuple[Annotated[int, Field(ge=0, lt=2**31)], ...]
 
@@ -306,6 +308,14 @@ def make_spec(settings: dict[str, Any]) -> RunSpec:
             "Choose that sampler, or another strategy."
         )
     return spec
+
+
+def changed(spec: RunSpec, changes: Changes) -> RunSpec:
+    settings = dict(spec)
+    for name, value in changes.items():
+        group, _, inner = name.partition(".")
+        settings[group] = dict(settings.get(group) or {}) | {inner: value} if inner else value
+    return make_spec(settings)
 
 
 def _explain(error: ValidationError) -> str:

@@ -1,48 +1,26 @@
 import argparse
 import os
 import sys
+from importlib import import_module
 
 import torch
 import transformers
 
-from benchmarks import (
-    clock,
-    growth,
-    masks,
-    overhead,
-    sampler,
-    speculation,
-    speed,
-    startup,
-    window,
-    workload,
-)
+from benchmarks.common import SCRATCH
 from decodescope.worker import environment
 
-PARTS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (
-        overhead,
-        window,
-        clock,
-        speed,
-        growth,
-        masks,
-        sampler,
-        workload,
-        speculation,
-        startup,
-    )
-}
+PARTS = "overhead window clock speed growth masks sampler "
+    "workload speculation comparisons reach startup"
 
 
 def main():
     parser = argparse.ArgumentParser(description="Prints the table for docs/performance.md.")
-    parser.add_argument("parts", nargs="*", help=f"Of {', '.join(PARTS)}. Default: all.")
+    parser.add_argument("parts", nargs="*", help=f"Of {PARTS}. Default: all.")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     options = parser.parse_args()
     if not os.environ.get("DISPLAY") and sys.platform == "linux":
         os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+    os.environ["DECODESCOPE_HOME"] = str(SCRATCH)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device = options.device
@@ -50,8 +28,8 @@ def main():
         device = "cuda" if torch.cuda.is_available() else "cpu"
     print(environment.hardware(environment.choose_device(device)), environment.versions(), sep="\n")
     print("\n| Figure | Target | Measured | Met |\n|---|---|---|---|")
-    for name in options.parts or PARTS:
-        for row in PARTS[name].rows(device):
+    for name in options.parts or PARTS.split():
+        for row in import_module(f"benchmarks.{name}").rows(device):
             met = {True: "yes", False: "**no**", "unclear": "within noise", None: ""}[row.met]
             print(f"| {row.figure} | {row.target} | {row.measured} | {met} |", flush=True)
 

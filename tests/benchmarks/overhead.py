@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.common import LARGE, SCRATCH, SMALL, Row, alternate, mean_step_ms, ratio, spec_for
-from decodescope.analysis.stages import decode_steps, share
+from decodescope.analysis.stages import share
 from decodescope.session.reader import read_session
 from decodescope.worker import runner, serving
 from decodescope.worker.device import synchronise
@@ -100,7 +100,7 @@ def _case(device, shape, batch_size, detail, pairs, **changes):
             lambda: recorded(local, spec, saver), lambda: unrecorded_step_ms(local, spec), pairs
         )
     cost = ratio([mean_step_ms(session) for session in sessions], off)
-    steps = np.concatenate([decode_steps(session) for session in sessions])
+    steps = np.concatenate([it.steps[it.steps["prefill"] == 0] for it in sessions])
     case = f"{shape}, batch {batch_size}, {detail}"
     yield Row(
         f"Recording on against off: {case}", "at most +3%", cost.percent(), cost.within(high=1.03)

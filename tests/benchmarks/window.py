@@ -1,18 +1,15 @@
 """Whether an open window changes the figures."""
 
-import os
-
 from PySide6.QtCore import QEventLoop
 
-from benchmarks.common import SCRATCH, Row, alternate, ratio, record, spec_for
+from benchmarks.common import Row, alternate, ratio, record, spec_for
 from decodescope.analysis.stages import decode_steps, stage_times
-from decodescope.records import TIMED_STAGES
+from decodescope.records import stages_of_a_run
 from decodescope_app.gui.window import Window
 from decodescope_app.qt import application
 
 
 def rows(device):
-    os.environ["DECODESCOPE_HOME"] = str(SCRATCH)
     spec = spec_for(device, max_tokens=100 if device == "cpu" else 1000)
     application(headless=False)
     window = Window()
@@ -31,7 +28,7 @@ def rows(device):
         in_window, lambda: decode_steps(record(window.live.engine, spec)), pairs=16
     )
     window.close()
-    for stage in (*TIMED_STAGES, "total"):
+    for stage in (*stages_of_a_run(has_grammar=True, speculates=False), "total"):
         change = ratio(
             *([stage_times(it, stage).mean() for it in side] for side in (shown, headless))
         )

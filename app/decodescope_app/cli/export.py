@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from decodescope.export.tables import TableName
-from decodescope.verification.file import read_saved
+from decodescope.export.columns import TableName
+from decodescope.saved import read_saved
 from decodescope_app import exporting
 from decodescope_app.cli.terminal import say
 

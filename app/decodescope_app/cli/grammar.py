@@ -19,9 +19,11 @@ from decodescope.comparison import Comparison, ComparisonSpec
 from decodescope.errors import DecodescopeError
 from decodescope.grammar_engines import ENGINES
 from decodescope.inputs import read_grammar
+from decodescope.saved import write_result
 from decodescope.session.reader import read_session
 from decodescope.spec import DEFAULT_MODEL, validated
 from decodescope.text import duration, visible
+from decodescope_app.cli import options
 from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.terminal import AsJson, out, print_table
 from decodescope_app.samples import file_sample, session_samples
@@ -49,9 +51,12 @@ def grammar(
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Run Python code that ships with the tokenizer.")
     ] = False,
+    output: options.Output = None,
+    overwrite: options.Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Feed the same tokens through each grammar engine. No weights are needed."""
+    options.check_output(output, overwrite)
     samples, source = (
         [file_sample(path) for path in text or []],
         {"tokenizer": tokenizer or DEFAULT_MODEL},
@@ -74,16 +79,18 @@ def grammar(
         comparison = client.compare(spec, stop=stop, on_update=progress.show)
     if comparison is None:
         raise stopped("Stopped.")
-    if as_json:
-        print(json.dumps(comparison.model_dump(mode="json")))
-    else:
-        _print(comparison)
+    if output:
+        write_result(comparison, output, overwrite)
+    print_comparison(comparison, as_json)
     if all(result.status != "ok" for result in comparison.engines.values()):
         first = next(iter(comparison.engines.values()))
         raise DecodescopeError(f"No engine got through the grammar. {first.message}")
 
 
-def _print(comparison: Comparison) -> None:
+def print_comparison(comparison: Comparison, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(comparison.model_dump(mode="json")))
+        return
     out.print(visible(describe_comparison(comparison)), end="\n\n")
     columns = [spell_result(result) for result in comparison.engines.values()]
     print_table(["", *comparison.engines], zip(FIGURES, *columns, strict=True))

@@ -42,7 +42,7 @@ def window(
 
 
 def _commands() -> typer.Typer:
-    from decodescope_app.cli import doctor, export, grammar, inspect, report, run, verify
+    from decodescope_app.cli import compare, doctor, export, grammar, inspect, report, run, verify
 
     commands = typer.Typer(
         help="A profiler for LLM decoding. With no command, or with SESSION.h5, opens the window.",
@@ -56,6 +56,8 @@ def _commands() -> typer.Typer:
         run.run,
         report.report,
         export.export,
+        compare.compare,
+        compare.sweep,
         grammar.grammar,
         verify.verify,
         inspect.inspect,

@@ -7,6 +7,7 @@ from typer import Option
 
 from decodescope.errors import DecodescopeError
 from decodescope.prompt_sets.reading import read_prompts
+from decodescope.session.writer import check_session_target
 from decodescope.spec import LIMIT_PRESETS, FimOrder, Limits, RunSpec, validated
 
 Revision = Annotated[str | None, Option(help="A hub model's branch, tag or commit.")]
@@ -31,8 +32,25 @@ LimitPreset = Annotated[
     str | None, Option("--limits", help=f"MLPerf's limits for {', '.join(LIMIT_PRESETS)}.")
 ]
 LimitMs = Annotated[float | None, Option(help="In ms, at p99. Exit 1 unless the run passes.")]
+Output = Annotated[Path | None, Option("--output", "-o", help="Also save the result (.h5).")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
+Repeats = Annotated[
+    int | None,
+    Option(min=1, max=1000, help="Of each set-up. Default: 5 to 60, for about a minute."),
+]
+TrustedSamplers = Annotated[
+    list[str] | None, Option("--sampler", help="A session's sampler file that you agree to run.")
+]
+Threshold = Annotated[
+    float | None, Option(min=0, help="Exit 1 if a stage is slower, by so many percent or more.")
+]
 
 _PROMPT_KINDS = ("prompt", "prompts", "prefix", "suffix")
+
+
+def check_output(output: Path | None, overwrite: bool) -> None:
+    if output:
+        check_session_target(output, overwrite)
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -8,22 +8,25 @@ from typer import Argument, Exit
 
 from decodescope.analysis.costs import describe_costs
 from decodescope.analysis.distortion import by_place
-from decodescope.analysis.findings import remarks
+from decodescope.analysis.findings import findings, notes
 from decodescope.analysis.grammar_text import PLACE_COLUMNS, overrides, spell_place
 from decodescope.analysis.limits import judge
-from decodescope.analysis.places import token_places
 from decodescope.analysis.report import report as build_report
 from decodescope.analysis.setup import describe_setup
 from decodescope.analysis.speculation_text import describe_speculation
 from decodescope.analysis.stages import STAGE_LABELS
 from decodescope.analysis.summary import METRICS, spell_summary, summarise
 from decodescope.analysis.workload_text import LATENCIES, describe_workload
+from decodescope.comparison import Comparison
+from decodescope.experiments.results import Contrast
 from decodescope.records import TIMED_STAGES
+from decodescope.saved import read_saved
 from decodescope.session.memory import Session
 from decodescope.spec import Limits
 from decodescope.text import duration, excerpt, percent, show_spaces, visible
-from decodescope.verification.file import read_saved
 from decodescope_app.cli import options
+from decodescope_app.cli.compare import print_contrast
+from decodescope_app.cli.grammar import print_comparison
 from decodescope_app.cli.terminal import AsJson, out, print_facts, print_table, say
 from decodescope_app.cli.verify import print_verification
 
@@ -38,12 +41,16 @@ def report(
     tpot_limit: options.LimitMs = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a session's output, summary and stage times."""
+    """Print a session's output, figures and findings, or a saved result."""
     if isinstance(saved := read_saved(session), Session):
         chosen = options.chosen_limits(saved.info.spec.limits, limits, ttft_limit, tpot_limit)
         print_report(saved, as_json, chosen)
         if limits or ttft_limit or tpot_limit:
             exit_unless_within(saved, chosen)
+    elif isinstance(saved, Contrast):
+        print_contrast(saved, as_json)
+    elif isinstance(saved, Comparison):
+        print_comparison(saved, as_json)
     else:
         print_verification(saved, as_json)
 
@@ -99,8 +106,13 @@ def print_report(session: Session, as_json: bool, limits: Limits) -> None:
         print_facts({"By position": by_position or "no drafts"} | describe_speculation(session))
     if session.info.spec.grammar:
         _print_grammar(session)
-    for remark in remarks(session):
-        out.print(f"\n{visible(remark)}", style="yellow", soft_wrap=True)
+    for note in notes(session):
+        out.print(f"\n{visible(note)}", soft_wrap=True)
+    out.print("\nFindings" if findings(session) else "\nNo findings.", style="bold")
+    for rank, finding in enumerate(findings(session), 1):
+        tokens = ", ".join(map(str, finding.tokens[:5]))
+        where = f" (Tokens {tokens}{', …' * (len(finding.tokens) > 5)})" if tokens else ""
+        out.print(f"{rank}. {visible(finding.message)}{where}", style="yellow", soft_wrap=True)
 
 
 def _print_output(title: str, request: dict[str, Any]) -> None:
@@ -147,6 +159,4 @@ def _print_grammar(session: Session) -> None:
     print_table(list(PLACE_COLUMNS), map(spell_place, by_place(session)[:_SHOWN_PLACES]))
     if bent := overrides(session, _SHOWN_PLACES):
         out.print()
-        places = token_places(session)
-        rows = ([places[index], *cells] for index, cells in bent.items())
-        print_table(["Most overridden", "got", "wanted", "bits"], rows)
+        print_table(["Most overridden", "got", "wanted", "bits"], bent.values())

@@ -8,13 +8,13 @@ from typer import Exit, Option
 from decodescope.client import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.samplers import OURS, SAMPLERS, Ties
+from decodescope.saved import write_result
 from decodescope.session.reader import read_session
-from decodescope.session.writer import check_session_target
 from decodescope.spec import validated
-from decodescope.verification.file import write_verification
 from decodescope.verification.results import Verification, VerifySpec
 from decodescope.verification.rows import Case, built_in_cases, file_case, session_case
 from decodescope.verification.text import ROW_COLUMNS, describe_verification, spell_row
+from decodescope_app.cli import options
 from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.terminal import AsJson, out, print_facts, print_table, say
 
@@ -43,10 +43,8 @@ def verify(
     time_limit: Annotated[float, Option(help="Seconds for all the draws.")] = 60,
     call_limit: Annotated[float, Option(help="Seconds for one call of a sampler file.")] = 30,
     memory_limit: Annotated[int, Option(help="Megabytes of logits in one call.")] = 64,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="Save it as this .h5 file.")
-    ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
+    output: options.Output = None,
+    overwrite: options.Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Check that a sampler draws from the right distribution. Exits 1 unless it passes."""
@@ -60,8 +58,7 @@ def verify(
     given = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
     settings = {name: text.split(",") for name, text in given.items() if text is not None}
     cases, source = _cases(logits, probs, settings)
-    if output:
-        check_session_target(output, overwrite)
+    options.check_output(output, overwrite)
     with Engine() as engine, RunProgress() as progress:
         verification = engine.verify(
             spec, cases, source, stop=stop_on_signals(), on_update=progress.show
@@ -70,7 +67,7 @@ def verify(
         raise stopped("Stopped before anything could be judged.")
     print_verification(verification, as_json)
     if output:
-        write_verification(verification, output, overwrite)
+        write_result(verification, output, overwrite)
         say(f"Saved {output}")
     if verification.verdict != "pass":
         raise Exit(1)

@@ -1,6 +1,6 @@
 """A sortable table of any length. Only the cells in sight are spelled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,3 +111,9 @@ class LongTable(QTableView):
         for row in np.flatnonzero(self.rows.items == current):
             self.selectRow(int(row))
         self.verticalScrollBar().setValue(scrolled)
+
+    def cells(self) -> tuple[list[str], Iterator[list[str]]]:
+        """The headings and the rows, as they are shown."""
+        columns = self.rows.columns
+        rows = ([it.spell(it.values[item].item()) for it in columns] for item in self.rows.items)
+        return [column.title for column in columns], rows

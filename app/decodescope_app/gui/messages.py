@@ -1,5 +1,7 @@
 """Where the window speaks: the banner above the views, and the status bar."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from PySide6.QtCore import Qt
@@ -7,6 +9,7 @@ from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar
 
 from decodescope.analysis.costs import describe_costs
 from decodescope.analysis.setup import describe_grammar, describe_setup, model_name
+from decodescope.errors import DecodescopeError
 from decodescope.info import Progress
 from decodescope.session.memory import Session
 from decodescope.text import visible
@@ -18,6 +21,13 @@ class Banner(QLabel):
         super().__init__(textFormat=Qt.TextFormat.PlainText, wordWrap=True)
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         shrinkable(self).hide()
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        try:
+            yield
+        except DecodescopeError as error:
+            self.show_error(str(error))
 
     def show_error(self, message: str) -> None:
         self.show_lines([message], failed=True)

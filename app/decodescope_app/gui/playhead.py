@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from decodescope.analysis.navigation import outliers
 from decodescope.analysis.requests import token_indices
-from decodescope.session.memory import Session
+from decodescope.session.memory import Session, rows_before
+from decodescope_app.gui.timeline import Span, Timeline, time_edges
 
 _TICK_MS = 33
 
@@ -15,13 +17,24 @@ _TICK_MS = 33
 class Frame(NamedTuple):
     """What every view draws."""
 
-    # The session up to the playhead.
+    # The session up to the playhead; all of it, so that axes hold still during a replay; and the
+    # part that statistics are of, which is the selected range if there is one.
     session: Session
-    # Steps in the whole session, so that axes hold still during a replay.
-    length: int
+    whole: Session
+    part: Session
+    span: Span | None = None
     # The request whose text is showing, and one of its rows in the table of tokens.
     request: int = 0
     selected: int | None = None
+
+    @classmethod
+    def of(cls, session: Session) -> "Frame":
+        return cls(session, session, session)
+
+    @property
+    def part_tokens(self) -> slice:
+        first = self.part.first_token or 0
+        return slice(first, first + len(self.part.tokens))
 
 
 class Playhead(QObject):
@@ -30,11 +43,14 @@ class Playhead(QObject):
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
         self.session: Session | None = None
+        self.timeline = Timeline(self)
+        self.span: Span | None = None
         self.speed = 1.0
         # Each is None until the user chooses, and then follows the latest.
         self._position: int | None = None
         self._request: int | None = None
         self._selected: int | None = None
+        self._parts: tuple[object, Session, Session] | None = None
         self._time_ms = self._last_tick = 0.0
         self._timer = QTimer(self, interval=_TICK_MS)
         self._timer.timeout.connect(self._tick)
@@ -55,15 +71,20 @@ class Playhead(QObject):
     def frame(self) -> Frame | None:
         if self.session is None:
             return None
-        session = self.session.until(self.position)
+        # The same objects again, since each keeps what has been worked out of it.
+        wanted = (self.session, self.position, self.span)
+        if not self._parts or self._parts[0] != wanted:
+            session = self.session.until(self.position)
+            self._parts = wanted, session, session.between(*self.span) if self.span else session
+        _, session, part = self._parts
         request = _oldest_unfinished(session) if self._request is None else self._request
         selected = self._selected
         if selected is None and len(own := token_indices(session, request)):
             selected = int(own[-1])
-        return Frame(session, self.length, request, selected)
+        return Frame(session, self.session, part, self.span, request, selected)
 
     def load(self, session: Session | None) -> None:
-        self.session, self._request = session, None
+        self.session, self._request, self.span, self.timeline.zoom = session, None, None, None
         self.seek(self.length)
 
     def grow(self, session: Session) -> None:
@@ -85,8 +106,14 @@ class Playhead(QObject):
         self.seek(self.position + count)
 
     def select(self, index: int) -> None:
+        """A token that lies past the playhead, or outside the zoom, is brought into sight."""
         assert self.session
-        self._selected, self._request = index, int(self.session.tokens["request"][index])
+        token = self.session.tokens[index]
+        if token["step"] >= self.position:
+            self._timer.stop()
+            self._position = None
+        self._selected, self._request = index, int(token["request"])
+        self.timeline.reveal(self.session, int(token["step"]))
         self.changed.emit()
 
     def select_step(self, step: int) -> None:
@@ -94,11 +121,24 @@ class Playhead(QObject):
         frame = self.frame()
         assert frame
         tokens = frame.session.tokens
-        if len(indices := np.flatnonzero(tokens["step"] == step)):
-            self.select(int(indices[np.argmax(tokens["request"][indices] == frame.request)]))
+        first, end = rows_before(tokens, step), rows_before(tokens, step + 1)
+        if first < end:
+            self.select(first + int(np.argmax(tokens["request"][first:end] == frame.request)))
+
+    def select_next_outlier(self) -> bool:
+        """After the selected token, and then from the start. False if there is none."""
+        if not (frame := self.frame()) or not len(steps := outliers(frame.session)):
+            return False
+        current = -1 if self._selected is None else frame.session.tokens["step"][self._selected]
+        self.select_step(int(steps[steps.searchsorted(current, "right") % len(steps)]))
+        return True
 
     def select_request(self, request: int) -> None:
         self._selected, self._request = None, request
+        self.changed.emit()
+
+    def select_span(self, span: Span | None) -> None:
+        self.span = span
         self.changed.emit()
 
     def toggle(self) -> None:
@@ -116,8 +156,7 @@ class Playhead(QObject):
         """Show the steps that the run took in this much time, at the replay's speed."""
         assert self.session
         self._time_ms += wall_ms * self.speed
-        ends = self.session.steps["start_ms"] + self.session.steps["total_ms"]
-        position = int(ends.searchsorted(self._time_ms, "right"))
+        position = int(time_edges(self.session).right.searchsorted(self._time_ms, "right"))
         if position == self.length:
             self.seek(position)
         elif position > self.position:

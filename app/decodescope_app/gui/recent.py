@@ -5,10 +5,19 @@ from pathlib import Path
 
 from PySide6.QtCore import QSettings, Qt, QUrl, Signal
 from PySide6.QtGui import QDesktopServices
-from PySide6.QtWidgets import QListWidget, QListWidgetItem, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QApplication,
+    QListWidget,
+    QListWidgetItem,
+    QPushButton,
+    QVBoxLayout,
+    QWidget,
+)
 
 from decodescope.analysis.setup import describe_grammar, model_name
-from decodescope.session.memory import Session
+from decodescope.comparison import Comparison
+from decodescope.experiments.results import Contrast
+from decodescope.saved import Saved
 from decodescope.text import visible
 from decodescope.verification.results import Verification
 from decodescope.verification.text import sampler_name
@@ -21,6 +30,7 @@ _PATH = Qt.ItemDataRole.UserRole
 
 class RecentSessions(QWidget):
     chosen = Signal(Path)
+    compared = Signal(Path)
 
     def __init__(self, settings: QSettings) -> None:
         super().__init__()
@@ -31,7 +41,9 @@ class RecentSessions(QWidget):
         folder = explained(QPushButton("Show the folder"), str(sessions_folder()))
         layout = QVBoxLayout(self)
         layout.setContentsMargins(8, 6, 4, 4)
-        layout.addWidget(label("Every run is saved. Click one to replay it.", "muted"))
+        layout.addWidget(
+            label("Click a run to replay it, or Ctrl+click to compare with it.", "muted", wrap=True)
+        )
         layout.addWidget(self.list)
         layout.addWidget(folder)
         self.list.itemClicked.connect(self._choose)
@@ -39,7 +51,7 @@ class RecentSessions(QWidget):
         folder.clicked.connect(self._show_folder)
         self._show(self._read())
 
-    def add(self, path: Path, saved: Session | Verification) -> None:
+    def add(self, path: Path, saved: Saved) -> None:
         lines = _describe(saved)
         entries = self._read() | {str(path.absolute()): "\n".join(map(visible, lines))}
         entries = dict(list(entries.items())[-_MOST:])
@@ -63,13 +75,24 @@ class RecentSessions(QWidget):
                 item.setSelected(path == current)
 
     def _choose(self, item: QListWidgetItem) -> None:
-        self.chosen.emit(Path(item.data(_PATH)))
+        comparing = QApplication.keyboardModifiers() & Qt.KeyboardModifier.ControlModifier
+        (self.compared if comparing else self.chosen).emit(Path(item.data(_PATH)))
 
     def _show_folder(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(sessions_folder()))
 
 
-def _describe(saved: Session | Verification) -> tuple[str, ...]:
+def _describe(saved: Saved) -> tuple[str, ...]:
+    if isinstance(saved, Contrast):
+        names = ", ".join(variant.name for variant in saved.variants)
+        return (
+            f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · comparison",
+            saved.base.name,
+            names,
+        )
+    if isinstance(saved, Comparison):
+        heading = f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · comparison of engines"
+        return heading, ", ".join(saved.engines)
     if isinstance(saved, Verification):
         heading = f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · verification, {saved.verdict}"
         return heading, sampler_name(saved), saved.source

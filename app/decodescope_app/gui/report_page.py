@@ -1,6 +1,5 @@
-"""A session as one PNG page, made of the window's own views."""
+"""A session or a result as one PNG page, made of the window's own views."""
 
-import errno
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -10,18 +9,25 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QHBoxLayout, QVBoxLayout, QWidget
 
 from decodescope.analysis.costs import describe_costs
-from decodescope.analysis.findings import remarks
+from decodescope.analysis.findings import findings, notes
 from decodescope.analysis.requests import request_reports
 from decodescope.analysis.setup import describe_setup, model_name
 from decodescope.analysis.speculation_text import describe_speculation
 from decodescope.analysis.workload_text import describe_workload
-from decodescope.files import whole_file
+from decodescope.comparison import Comparison
+from decodescope.experiments.results import Contrast
+from decodescope.saved import Saved
 from decodescope.session.memory import Session
 from decodescope.text import excerpt, visible
 from decodescope.verification.results import Verification
 from decodescope.verification.text import describe_verification, sampler_name
+from decodescope_app.gui.pictures import save_png
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import LIGHT, palette, style_sheet
+from decodescope_app.gui.timeline import Timeline
+from decodescope_app.gui.views.contrast import ContrastView
+from decodescope_app.gui.views.engines import EnginesView
+from decodescope_app.gui.views.heat_map import HeatMap
 from decodescope_app.gui.views.histograms import LatencyHistogram, ProbabilityHistogram
 from decodescope_app.gui.views.plot import PlotCard
 from decodescope_app.gui.views.request_plots import request_plots
@@ -36,8 +42,14 @@ _SCALE = 1.5
 _EXCERPT_LENGTH = 400
 
 
-def export_png(saved: Session | Verification, path: Path, overwrite: bool = False) -> None:
-    page = RunPage(saved) if isinstance(saved, Session) else VerificationPage(saved)
+def export_png(saved: Saved, path: Path, overwrite: bool = False) -> None:
+    page: Page
+    if isinstance(saved, Session):
+        page = RunPage(saved)
+    elif isinstance(saved, Verification):
+        page = VerificationPage(saved)
+    else:
+        page = ContrastPage(saved) if isinstance(saved, Contrast) else EnginesPage(saved)
     page.setAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
     page.resize(_WIDTH, page.heightForWidth(_WIDTH))
     page.show()
@@ -48,9 +60,7 @@ def export_png(saved: Session | Verification, path: Path, overwrite: bool = Fals
     page.render(image)
     page.close()
     page.deleteLater()
-    with whole_file(path, overwrite) as scratch:
-        if not image.save(str(scratch), "PNG"):  # type: ignore[call-overload]
-            raise OSError(errno.EIO, "the picture could not be saved")
+    save_png(image, path, overwrite)
 
 
 class Page(QWidget):
@@ -88,21 +98,43 @@ class VerificationPage(Page):
             plot.show_frame(Shown(verification, verification.rows[verification.worst_row]))
 
 
+class ContrastPage(Page):
+    def __init__(self, contrast: Contrast) -> None:
+        title = f"{contrast.base.name} against {', '.join(it.name for it in contrast.variants)}"
+        super().__init__(title, contrast.started, "comparison", contrast.base.setup)
+        self.body.addWidget(view := ContrastView(LIGHT))
+        view.controls.hide()
+        view.show_result(contrast)
+        view.table.fit_height()
+        view.setFixedHeight(view.table.height() + 440)
+
+
+class EnginesPage(Page):
+    def __init__(self, comparison: Comparison) -> None:
+        super().__init__("Grammar engines", comparison.started, "comparison", {})
+        self.body.addWidget(view := EnginesView(LIGHT))
+        view.controls.hide()
+        view.show_result(comparison)
+        view.setFixedHeight(800)
+
+
 class RunPage(Page):
     def __init__(self, session: Session) -> None:
         info = session.info
         super().__init__(model_name(info), info.started, session.outcome.status, _facts(session))
         layout = self.body
-        for remark in remarks(session):
+        ranked = (f"{rank}. {it.message}" for rank, it in enumerate(findings(session), 1))
+        for remark in (*ranked, *notes(session)):
             layout.addWidget(label(visible(remark), "note", wrap=True))
 
-        frame = Frame(session, len(session.steps))
-        summary, plots = SummaryStrip(), step_plots(LIGHT)
+        frame = Frame.of(session)
+        summary, timeline = SummaryStrip(), Timeline(self)
+        plots = [*step_plots(LIGHT, timeline), HeatMap(LIGHT, timeline)]
         latency, probability = LatencyHistogram(LIGHT), ProbabilityHistogram(LIGHT)
         probability.subject.choose("chosen")
         layout.addWidget(summary)
         summary.show_frame(frame)
-        for plot, height in zip(plots, (200, 140, 140), strict=True):
+        for plot, height in zip(plots, (200, 140, 140, 160), strict=True):
             layout.addWidget(plot)
             plot.setFixedHeight(height)
             plot.show_frame(frame)

@@ -57,6 +57,15 @@ class Table(QTreeWidget):
         self.addTopLevelItem(row)
         return row
 
+    def cells(self) -> tuple[list[str], list[list[str]]]:
+        """The headings and the rows, as they are shown."""
+        model, columns = self.model(), range(self.columnCount())
+        rows = [
+            [str(model.index(row, it).data() or "").strip() for it in columns]
+            for row in range(model.rowCount())
+        ]
+        return [self.headerItem().text(it) for it in columns], rows
+
     def fit_height(self) -> None:
         header = 0 if self.isHeaderHidden() else self.header().sizeHint().height()
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)

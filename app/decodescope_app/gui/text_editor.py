@@ -7,6 +7,8 @@ class TextEditor(QPlainTextEdit):
     def __init__(self, hint: str) -> None:
         super().__init__(placeholderText=hint, tabChangesFocus=True)
         self.setMinimumHeight(52)
+        # A dropped file is for the window, and not its name for the text.
+        self.setAcceptDrops(False)
         self._given = self._given_as_shown = ""
 
     def value(self) -> str:

@@ -42,6 +42,7 @@ ENGINE_COLOURS = {
     "llama.cpp": "#cc79a7",
 }
 ACCEPTED_COLOUR = "#009e73"
+SIDE_COLOURS = ("#8b929c", "#3d8fcb", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56c8e9")
 HIDDEN_COLOUR = "#e8b896"
 GRAMMAR_COLOUR = STAGE_COLOURS["grammar_mask"]
 
@@ -91,6 +92,9 @@ def style_sheet(theme: Theme) -> str:
     #figure {{ font-size: 17px; font-weight: 600; }}
     #headline {{ font-size: 20px; font-weight: 600; }}
     #note, #error {{ background: {theme.surface}; border-radius: 3px; padding: 5px 8px; }}
+    #findings {{
+        background: {theme.surface}; border: 0; border-left: 3px solid {theme.warning};
+    }}
     #note {{ border-left: 3px solid {theme.warning}; }}
     #error {{ border-left: 3px solid {theme.error}; color: {theme.error}; }}
     QToolBar {{ border: 0; border-bottom: 1px solid {theme.border}; padding: 4px; spacing: 3px; }}
@@ -103,7 +107,7 @@ def style_sheet(theme: Theme) -> str:
     #section {{ border: 0; background: transparent; font-weight: 600; padding: 1px 0; }}
     #choice::menu-indicator {{ width: 0; }}
     QTabWidget::pane {{ border: 0; }}
-    QTabBar::tab {{ padding: 5px 12px; color: {theme.muted}; border: 0; }}
+    QTabBar::tab {{ padding: 5px 10px; color: {theme.muted}; border: 0; }}
     QTabBar::tab:selected {{ color: {theme.text}; border-bottom: 2px solid {theme.accent}; }}
     QSplitter::handle {{ background: transparent; }}
     QStatusBar::item {{ border: 0; }}

@@ -2,9 +2,8 @@
 
 from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QComboBox, QSlider, QToolBar, QToolButton
+from PySide6.QtWidgets import QComboBox, QMenu, QSlider, QToolBar, QToolButton
 
-from decodescope_app.gui.export_menu import ExportMenu
 from decodescope_app.gui.playhead import Playhead
 from decodescope_app.gui.theme import Theme
 from decodescope_app.gui.widgets import explained, label
@@ -24,8 +23,7 @@ class Toolbar(QToolBar):
         self.addSeparator()
         self.open = self._add("Open", "folder-open-outline", "Ctrl+O", named=True)
         self.export = self._add("Export", "export-variant", named=True)
-        self.export.setEnabled(False)
-        self.export_menu = ExportMenu(self)
+        self.export_menu = QMenu(self)
         self._button(self.export).setMenu(self.export_menu)
         self._button(self.export).setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
         self.addSeparator()
@@ -46,6 +44,7 @@ class Toolbar(QToolBar):
         for widget in (self.slider, self._position, self.speed):
             self.addWidget(widget)
         self.addSeparator()
+        self.keys = self._add("Keys", "keyboard-outline", "?")
         self.switch_theme = self._add("Light or dark theme", "theme-light-dark")
 
         self.rewind.triggered.connect(lambda: playhead.seek(0))

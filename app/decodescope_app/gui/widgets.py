@@ -73,13 +73,27 @@ def split(orientation: Qt.Orientation, sizes: dict[QWidget, int]) -> QSplitter:
     return splitter
 
 
-def column(parent: QWidget, top: QWidget, rest: QWidget) -> QWidget:
-    """Lays the parent out, with `rest` taking the room that `top` leaves."""
+def column(parent: QWidget, top: QWidget, rest: QWidget, *below: QWidget) -> QWidget:
+    """Lays the parent out, with `rest` taking the room that the others leave."""
     layout = QVBoxLayout(parent)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(5)
     layout.addWidget(top)
     layout.addWidget(rest, 1)
+    for widget in below:
+        layout.addWidget(widget)
+    return parent
+
+
+def row_of(*widgets: QWidget | None) -> QWidget:
+    """None stands for the room that is left."""
+    row = QHBoxLayout(parent := QWidget())
+    row.setContentsMargins(0, 0, 0, 0)
+    for widget in widgets:
+        if widget:
+            row.addWidget(widget)
+        else:
+            row.addStretch()
     return parent
 
 

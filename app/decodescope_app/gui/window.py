@@ -2,43 +2,43 @@
 
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QSettings, QSize, Qt, QTimer, Signal
-from PySide6.QtGui import QCloseEvent, QPaintEvent
+from PySide6.QtCore import QSize, Qt, QTimer, Signal
+from PySide6.QtGui import QCloseEvent, QContextMenuEvent, QDragEnterEvent, QDropEvent, QPaintEvent
 from PySide6.QtWidgets import (
     QApplication,
     QFileDialog,
     QMainWindow,
     QScrollArea,
-    QSplitter,
     QTabWidget,
     QVBoxLayout,
     QWidget,
 )
 
-from decodescope.analysis.findings import remarks
-from decodescope.comparison import Comparison
+from decodescope.analysis.findings import Finding, findings, notes
 from decodescope.errors import DecodescopeError
-from decodescope.export.tables import TableName
 from decodescope.inspection import Inspection
+from decodescope.saved import Result, Saved, read_saved, write_result
 from decodescope.session.memory import Session
-from decodescope.spec import RunSpec
-from decodescope.verification.file import read_saved, write_verification
-from decodescope.verification.results import Verification
-from decodescope_app.exporting import export
-from decodescope_app.gui.launchers import comparing, verifying
+from decodescope_app.gui.dropping import use_of
+from decodescope_app.gui.exports import Exports
+from decodescope_app.gui.keys import add_keys
 from decodescope_app.gui.live_run import LiveRun
 from decodescope_app.gui.messages import Banner, StatusBar
 from decodescope_app.gui.playhead import Playhead
+from decodescope_app.gui.preferences import Preferences
 from decodescope_app.gui.recent import RecentSessions
 from decodescope_app.gui.run_thread import Work
 from decodescope_app.gui.setup_form import SetupForm
-from decodescope_app.gui.theme import DARK, LIGHT, Theme, palette, style_sheet
+from decodescope_app.gui.theme import palette, style_sheet
 from decodescope_app.gui.toolbar import Toolbar
-from decodescope_app.storage import data_folder, new_session_path, sessions_folder
+from decodescope_app.gui.tools import Tools
+from decodescope_app.gui.widgets import split
+from decodescope_app.storage import new_session_path, sessions_folder
 
 if TYPE_CHECKING:
     from decodescope_app.gui.dashboard import Dashboard
@@ -68,96 +68,117 @@ class Window(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
         self.setWindowTitle("decodescope")
+        self.setAcceptDrops(True)
+        # A click on anything but a field gives the keys back to the plots.
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.path: Path | None = None
-        self.comparison: Comparison | None = None
-        self.verification: Verification | None = None
-        self.inspection: Inspection | None = None
-        self._settings = QSettings(str(data_folder() / "window.ini"), QSettings.Format.IniFormat)
+        self._preferences = Preferences()
         self.playhead = Playhead(self)
         self.live = LiveRun(self)
         self.toolbar = Toolbar(self.playhead)
         self.form = SetupForm()
-        self.recent = RecentSessions(self._settings)
+        self.recent = RecentSessions(self._preferences)
         self.banner = Banner()
         self.status = StatusBar()
+        self.tools = Tools(self)
+        self.exports = Exports(self)
+        self._findings: list[Finding] = []
         self._lay_out()
-        system_is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
-        self._set_theme(DARK if self._settings.value("dark", system_is_dark, bool) else LIGHT)
+        self._set_theme()
         self._connect()
         self._set_running(False)
+        if last := self._preferences.last_setup():
+            self.form.fill(last)
+        self.setFocus()
 
     @cached_property
     def dashboard(self) -> "Dashboard":
         from decodescope_app.gui.dashboard import Dashboard
 
-        self.toolbar.set_theme(self._theme)
-        dashboard = Dashboard(self._theme, self.playhead)
-        dashboard.engines.start.clicked.connect(self.compare_engines)
-        dashboard.engines.show_comparison(self.comparison)
-        dashboard.verification.start.clicked.connect(self.verify_sampler)
-        dashboard.verification.show_verification(self.verification)
-        dashboard.model.start.clicked.connect(lambda: self.inspect(with_prompts=False))
-        dashboard.model.preview.clicked.connect(lambda: self.inspect(with_prompts=True))
-        dashboard.model.show_inspection(self.inspection)
+        self.toolbar.set_theme(theme := self._preferences.theme())
+        dashboard = Dashboard(theme, self.playhead)
+        self._preferences.restore_dashboard(dashboard)
+        self.tools.attach(dashboard)
+        dashboard.findings.show_findings(self._findings)
         dashboard.tabs.currentChanged.connect(self.draw)
         self._results.insertWidget(0, dashboard, 1)
         return dashboard
 
     def draw(self) -> None:
-        self.dashboard.draw()
-        self.toolbar.export.setEnabled(self._exportable() is not None)
-        self.toolbar.export_menu.offer(verification=self.dashboard.tab == "Sampler")
+        # The wide tables are read only now, from a file that may have been damaged since.
+        with self.banner.catching():
+            self.dashboard.draw()
 
     def run(self) -> None:
-        self._launch(lambda spec, path: partial(self.live.engine.run, spec, path))
+        def prepare(path: Path) -> Work:
+            self._preferences.keep_setup(spec := self.form.spec())
+            return partial(self.live.engine.run, spec, path)
 
-    def compare_engines(self) -> None:
-        view, session = self.dashboard.engines, self.playhead.session
-        self._launch(lambda spec, _: comparing(self.live.engine, spec, view, session))
+        self.launch(prepare)
 
-    def verify_sampler(self) -> None:
-        view, session = self.dashboard.verification, self.playhead.session
-        self._launch(lambda spec, _: verifying(self.live.engine, spec, view, session))
-
-    def inspect(self, with_prompts: bool) -> None:
-        self.dashboard.show_tab("Model")
-        self._launch(lambda spec, _: partial(self.live.engine.inspect, spec, with_prompts))
+    def launch(self, prepare: Callable[[Path], Work | None]) -> None:
+        """`prepare` gets the path at which the result is saved, and may cancel by giving None."""
+        if self.live.busy:
+            self.status.show_text("The engine is busy. Wait for it, or press Stop.")
+            return
+        with self.banner.catching():
+            if work := prepare(path := new_session_path()):
+                self.live.start(work, path)
+                self.banner.hide()
+                self._set_running(True)
 
     def open(self, path: Path) -> None:
-        try:
+        with self.banner.catching():
             self.show_saved(read_saved(path), path)
-        except DecodescopeError as error:
-            self.banner.show_error(str(error))
 
-    def show_saved(self, saved: Session | Verification, path: Path) -> None:
+    def show_saved(self, saved: Saved, path: Path) -> None:
         if isinstance(saved, Session):
             self.form.fill(saved.info.spec_to_repeat())
             self._load(saved, path)
             return
-        self.verification = saved
-        self.dashboard.verification.show_verification(saved)
-        self.dashboard.show_tab("Sampler")
+        self.tools.show(saved)
         self.recent.add(path, saved)
-        self.status.end_progress("")
         self.status.show_text(f"Saved in {path}")
-        self.draw()
 
-    def export(self, path: Path, table: TableName) -> None:
-        shown = self._exportable()
-        assert shown
-        try:
-            # The file dialog has asked about replacing a file.
-            export(shown, path, table, overwrite=True)
-        except DecodescopeError as error:
-            self.banner.show_error(str(error))
-        else:
-            self.status.show_text(f"Wrote {path}")
+    def take_files(self, paths: list[Path]) -> None:
+        """Of two sessions, the first is opened and compared with the second."""
+        uses: dict[str, Callable[[Path], None]] = {
+            "session": self.open,
+            "model": lambda path: self.form.model.setText(str(path)),
+            "grammar": self.form.grammar.load,
+            "run file": self.form.load,
+            "prompts": self.form.prompt.load,
+        }
+        for path in paths:
+            if (use := use_of(path)) == "session" and self.live.busy:
+                self.status.show_text("The engine is busy. Wait for it, or press Stop.")
+                continue
+            uses[use](path)
+            if use == "session":
+                uses[use] = self.tools.compare_with
 
     def paintEvent(self, event: QPaintEvent) -> None:
         self.painted.emit()
 
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        urls = event.mimeData().urls()
+        self.take_files([Path(url.toLocalFile()) for url in urls if url.isLocalFile()])
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        if menu := self.exports.panel_menu(event.pos()):
+            menu.exec(event.globalPos())
+            menu.deleteLater()
+
     def closeEvent(self, event: QCloseEvent) -> None:
         self.live.close()
+        self._preferences.keep_window(self, self._columns)
+        self._preferences.keep_dashboard(self.dashboard)
+        # A form that is half filled in leaves the last one that ran.
+        with suppress(DecodescopeError):
+            self._preferences.keep_setup(self.form.spec())
         super().closeEvent(event)
 
     def _lay_out(self) -> None:
@@ -174,77 +195,52 @@ class Window(QMainWindow):
         self._results.setContentsMargins(0, 0, 6, 0)
         self._results.setSpacing(5)
         self._results.addWidget(self.banner)
-        splitter = QSplitter()
-        splitter.addWidget(self.tabs)
-        splitter.addWidget(results)
-        splitter.setStretchFactor(1, 1)
-        splitter.setSizes([310, 1000])
-        self.setCentralWidget(splitter)
+        self._columns = split(Qt.Orientation.Horizontal, {self.tabs: 320, results: 1000})
+        self._columns.setStretchFactor(1, 1)
+        self.setCentralWidget(self._columns)
         self.resize(self.screen().availableSize().boundedTo(QSize(1440, 900)))
+        self._preferences.restore_window(self, self._columns)
 
     def _connect(self) -> None:
         self.toolbar.run.triggered.connect(self.run)
         self.toolbar.stop.triggered.connect(self.live.stop)
         self.toolbar.open.triggered.connect(self._ask_to_open)
         self.toolbar.switch_theme.triggered.connect(self._switch_theme)
-        self.toolbar.export_menu.chosen.connect(self.export)
         self.form.failed.connect(self.banner.show_error)
+        self.form.prompt.preview.clicked.connect(lambda: self.tools.inspect(with_prompts=True))
         self.recent.chosen.connect(self.open)
+        self.recent.compared.connect(self.tools.compare_with)
         self.playhead.changed.connect(self.draw)
         self.live.progressed.connect(self.status.show_progress)
         self.live.began.connect(self._load)
         self.live.grew.connect(self._grow)
         self.live.produced.connect(self._take)
-        self.form.prompt.preview.clicked.connect(lambda: self.inspect(with_prompts=True))
         self.live.ended.connect(self._end)
+        add_keys(self)
 
-    def _set_theme(self, theme: Theme) -> None:
-        self._theme = theme
-        QApplication.setPalette(palette(theme))
+    def _set_theme(self) -> None:
+        QApplication.setPalette(palette(theme := self._preferences.theme()))
         self.setStyleSheet(style_sheet(theme))
 
     def _switch_theme(self) -> None:
-        self._settings.setValue("dark", self._theme is LIGHT)
         # The views hold no state of the session, so new ones are simpler than repainted ones.
-        tab = self.dashboard.tabs.currentIndex()
+        tab = self.dashboard.tab
+        self._preferences.keep_dashboard(self.dashboard)
+        self._preferences.switch_theme()
         self.dashboard.hide()
         self.dashboard.deleteLater()
         del self.dashboard
-        self._set_theme(DARK if self._theme is LIGHT else LIGHT)
-        self.dashboard.tabs.setCurrentIndex(tab)
+        self._set_theme()
+        self.dashboard.show_tab(tab)
         self.draw()
 
-    def _launch(self, prepare: Callable[[RunSpec, Path], Work | None]) -> None:
-        if self.live.busy:
-            self.status.show_text("The engine is busy. Wait for it, or press Stop.")
-            return
-        try:
-            work = prepare(self.form.spec(), path := new_session_path())
-        except DecodescopeError as error:
-            self.banner.show_error(str(error))
-            return
-        if work:
-            self.live.start(work, path)
-            self.banner.hide()
-            self._set_running(True)
-
-    def _exportable(self) -> Session | Verification | None:
-        return self.verification if self.dashboard.tab == "Sampler" else self.playhead.session
-
-    def _take(self, result: Verification | Comparison | Inspection, path: Path) -> None:
-        if isinstance(result, Verification):
-            try:
-                write_verification(result, path)
-            except DecodescopeError as error:
-                self.banner.show_error(str(error))
-            self.show_saved(result, path)
-        elif isinstance(result, Comparison):
-            self.comparison = result
-            self.dashboard.engines.show_comparison(result)
-        else:
-            self.inspection = result
-            self.dashboard.model.show_inspection(result)
+    def _take(self, result: Result | Inspection, path: Path) -> None:
         self.status.end_progress("Done.")
+        self.tools.show(result)
+        if not isinstance(result, Inspection):
+            with self.banner.catching():
+                write_result(result, path)
+                self.show_saved(result, path)
 
     def _set_running(self, running: bool) -> None:
         self.toolbar.set_running(running)
@@ -252,26 +248,24 @@ class Window(QMainWindow):
 
     def _load(self, session: Session, path: Path) -> None:
         self.path = path
-        self.toolbar.export_menu.stem = path.stem
         self.setWindowTitle(f"{path.name} – decodescope")
-        self.dashboard.plots[0].fit()
-        if not self.dashboard.shows_the_session:
-            self.dashboard.show_tab("Timing")
-        self.playhead.load(session)
-        if (tints := self.dashboard.output.tint).value in ("surprise", "drafts"):
-            tints.choose("drafts" if session.info.draft else "surprise")
+        self.dashboard.begin_session(session)
         self._describe(session, path)
+        self.playhead.load(session)
+        self.dashboard.show_the_session()
 
     def _grow(self, session: Session) -> None:
         assert self.path
-        self.playhead.grow(session)
         if session.outcome.status != "running":
             self._describe(session, self.path)
+        self.playhead.grow(session)
 
     def _describe(self, session: Session, path: Path) -> None:
         self.recent.add(path, session)
         self.status.show_session(session, path)
-        self.banner.show_lines(remarks(session), failed=session.outcome.status == "failed")
+        self.banner.show_lines(notes(session), failed=session.outcome.status == "failed")
+        self._findings = findings(session)
+        self.dashboard.findings.show_findings(self._findings)
 
     def _end(self, error: str) -> None:
         self._set_running(False)

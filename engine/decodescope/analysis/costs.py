@@ -2,9 +2,10 @@
 
 from decodescope.analysis.grammar_text import describe_grammar_effects
 from decodescope.analysis.machine import MARK_LABELS, mark_counts, peak_memory
+from decodescope.analysis.requests import suppressed
 from decodescope.analysis.stages import Spread, decode_steps, spread, stage_times
-from decodescope.session.memory import Session
-from decodescope.text import duration, size
+from decodescope.session.memory import Session, once
+from decodescope.text import duration, figure, percent, size
 
 
 def grammar_cost(session: Session) -> dict[str, Spread]:
@@ -14,6 +15,7 @@ def grammar_cost(session: Session) -> dict[str, Spread]:
     return {"took": spread(unhidden + steps["grammar_hidden_ms"]), "unhidden": spread(unhidden)}
 
 
+@once
 def describe_grammar_costs(session: Session) -> dict[str, str]:
     if not session.info.spec.grammar:
         return {}
@@ -25,7 +27,13 @@ def describe_grammar_costs(session: Session) -> dict[str, str]:
 
 
 def describe_costs(session: Session) -> dict[str, str]:
-    facts = describe_grammar_costs(session)
+    facts = dict(describe_grammar_costs(session))
+    if taken := suppressed(session):
+        facts["Minimum length"] = (
+            f"EOS suppressed at {taken.tokens:,} tokens, and the model's first choice at "
+            f"{taken.likeliest:,}; {figure(taken.probability_sum)} of probability taken in all, "
+            f"and at most {percent(taken.probability_max)} at one token"
+        )
     counts = mark_counts(session.steps)
     marked = ", ".join(f"{n:,} {MARK_LABELS[cause]}" for cause, n in counts.items() if n)
     facts["Marked steps"] = f"{marked or 'none'} of {len(session.steps):,}"

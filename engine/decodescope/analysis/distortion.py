@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.places import token_places
-from decodescope.session.memory import Session
+from decodescope.session.memory import Session, once
 
 # A token is odd if the model gave it less than one chance in ten.
 ODD_BITS = math.log2(10)
+_CAUSES = np.array(["", "grammar", "draw"])
 
 
 class Distortion(NamedTuple):
@@ -48,8 +49,8 @@ class Totals(NamedTuple):
     forced_forward_ms: float
 
 
-def distortion(session: Session) -> Distortion:
-    count, probes = len(session.tokens), session.probes
+def distortion(session: Session, tokens: slice = slice(None)) -> Distortion:
+    count, probes = len(session.tokens[tokens]), session.probes[tokens]
     if not len(probes):
         return Distortion(
             np.full(count, np.nan),
@@ -63,11 +64,12 @@ def distortion(session: Session) -> Distortion:
     # The likeliest allowed token is no bad luck, however unsure the model was.
     likeliest = probes["logprob"] >= best
     by_grammar = np.where(likeliest, wanted >= 0, bits >= surprise - bits)
-    cause = np.select([by_grammar, ~likeliest], ["grammar", "draw"], "")
-    odd_by = np.where((surprise > ODD_BITS) & ~np.isnan(bits), cause, "")
+    cause = np.where(by_grammar, 1, 2 * ~likeliest)
+    odd_by = _CAUSES[cause * ((surprise > ODD_BITS) & ~np.isnan(bits))]
     return Distortion(bits, wanted, odd_by, probes["allowed_count"] == 1)
 
 
+@once
 def totals(session: Session) -> Totals | None:
     found = distortion(session)
     if not len(found.bits) or np.isnan(found.bits).any():
@@ -86,12 +88,13 @@ def totals(session: Session) -> Totals | None:
     )
 
 
-def by_place(session: Session) -> list[Place]:
+def by_place(session: Session, tokens: slice = slice(None)) -> list[Place]:
     """The costliest first."""
+    first = tokens.indices(len(session.tokens))[0]
     members: dict[str, list[int]] = {}
-    for index, place in enumerate(token_places(session)):
+    for index, place in enumerate(token_places(session, tokens)):
         members.setdefault(place, []).append(index)
-    found, times = distortion(session), session.tokens["mask_ms"]
+    found, times = distortion(session, tokens), session.tokens["mask_ms"][tokens]
     whole_ms, places = times.sum(), []
     for place, own in members.items():
         known = not np.isnan(found.bits[own]).any()
@@ -101,11 +104,11 @@ def by_place(session: Session) -> list[Place]:
                 tokens=len(own),
                 mask_ms=float(times[own].sum()),
                 mask_share=float(times[own].sum() / whole_ms) if whole_ms else None,
-                slowest_token=own[times[own].argmax()],
+                slowest_token=first + own[times[own].argmax()],
                 bits=float(found.bits[own].sum()) if known else None,
                 overridden=int((found.wanted[own] >= 0).sum()) if known else None,
                 forced=int(found.forced[own].sum()) if known else None,
-                most_distorted_token=own[found.bits[own].argmax()] if known else None,
+                most_distorted_token=first + own[found.bits[own].argmax()] if known else None,
             )
         )
     return sorted(places, key=lambda place: -place.mask_ms)

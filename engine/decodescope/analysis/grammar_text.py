@@ -1,6 +1,7 @@
 """A run's grammar figures in words, the same in the terminal, the window and the report page."""
 
 from decodescope.analysis.distortion import Place, distortion, totals
+from decodescope.analysis.places import token_places
 from decodescope.analysis.strategy import strategy_report
 from decodescope.session.memory import Session
 from decodescope.text import ABSENT, duration, figure, percent, spell_token
@@ -64,13 +65,12 @@ def describe_grammar_effects(session: Session) -> dict[str, str]:
     return facts
 
 
-def overrides(session: Session, most: int) -> dict[int, list[str]]:
-    """The tokens that the grammar bent most: each one's text, what was wanted, and the bits."""
-    found, spelled = distortion(session), {}
-    for index in sorted((found.wanted >= 0).nonzero()[0], key=lambda it: -found.bits[it])[:most]:
-        texts = (
-            spell_token(session.piece(it))
-            for it in (session.tokens["id"][index], found.wanted[index])
-        )
-        spelled[int(index)] = [*texts, f"{found.bits[index]:.2f}"]
+def overrides(session: Session, most: int, tokens: slice = slice(None)) -> dict[int, list[str]]:
+    """The tokens that the grammar bent most: each one's place, text, wanted token and bits."""
+    found, spelled = distortion(session, tokens), {}
+    first, places = tokens.indices(len(session.tokens))[0], token_places(session, tokens)
+    for at in sorted((found.wanted >= 0).nonzero()[0], key=lambda it: -found.bits[it])[:most]:
+        ids = session.tokens["id"][first + at], found.wanted[at]
+        texts = (spell_token(session.piece(it)) for it in ids)
+        spelled[first + int(at)] = [places[at], *texts, f"{found.bits[at]:.2f}"]
     return spelled

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from decodescope.analysis.stages import Times
 from decodescope.records import GRAMMAR_STAGES
-from decodescope.session.memory import Session
+from decodescope.session.memory import Session, once
 
 _FIRST_SAMPLE = (*GRAMMAR_STAGES, "sampling", "probe")
 
@@ -34,10 +34,12 @@ class Throughput(NamedTuple):
     output_tokens_per_second: float | None = None
 
 
+@once
 def output_lengths(session: Session) -> NDArray[np.intp]:
     return np.bincount(session.tokens["request"], minlength=len(session.requests))
 
 
+@once
 def finish_reasons(session: Session) -> NDArray[np.str_]:
     """Empty for a request that has not ended."""
     reasons, results = np.zeros(len(session.requests), "U8"), session.tables["results"]
@@ -45,6 +47,7 @@ def finish_reasons(session: Session) -> NDArray[np.str_]:
     return reasons
 
 
+@once
 def latencies(session: Session) -> Latencies:
     tokens, starts = session.tokens, session.tables["starts"]
     arrival, began, sample, first, last = np.full((5, len(session.requests)), np.nan)
@@ -70,6 +73,7 @@ def latencies(session: Session) -> Latencies:
     )
 
 
+@once
 def token_gaps(session: Session) -> tuple[NDArray[np.int32], Times]:
     """Each wait between two steps that gave a request tokens, with that request."""
     order = np.argsort(session.tokens["request"], kind="stable")
@@ -78,6 +82,7 @@ def token_gaps(session: Session) -> tuple[NDArray[np.int32], Times]:
     return owners[1:][is_gap], np.diff(times)[is_gap]
 
 
+@once
 def longest_gaps(session: Session) -> Times:
     longest = np.full(len(session.requests), np.nan)
     np.fmax.at(longest, *token_gaps(session))
@@ -85,10 +90,11 @@ def longest_gaps(session: Session) -> Times:
 
 
 def throughput(session: Session) -> Throughput:
-    """From the first arrival to the latest token."""
+    """From the first arrival, or the start of a range, to the latest token."""
     if not len(session.tokens):
         return Throughput()
-    duration_ms = float(session.tokens["time_ms"][-1])
+    start_ms = session.steps["start_ms"][0] if session.first_token else 0
+    duration_ms = float(session.tokens["time_ms"][-1] - start_ms)
     counts = (
         np.count_nonzero(~np.isin(finish_reasons(session), ("", "error"))),
         session.requests["prompt_length"][session.tables["starts"]["request"]].sum(dtype=int),

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from decodescope.analysis.latency import finish_reasons, latencies, output_lengths, throughput
 from decodescope.analysis.stages import Times, spread
-from decodescope.session.memory import Session
+from decodescope.session.memory import Session, once
 from decodescope.spec import Limits
 
 Verdict = Literal["pass", "fail", "too few requests"]
@@ -76,6 +76,7 @@ def requests_needed(over: int) -> int:
     ]
 
 
+@once
 def audits(session: Session) -> dict[str, list[int]]:
     """For each audit, the requests that fail it."""
     results, lengths = session.tables["results"], output_lengths(session)

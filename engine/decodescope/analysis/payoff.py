@@ -6,7 +6,7 @@ import numpy as np
 
 from decodescope.analysis.stages import decode_steps, own_time
 from decodescope.records import Table
-from decodescope.session.memory import Session
+from decodescope.session.memory import Session, once
 from decodescope.spec import MAX_DRAFT_LENGTH
 
 
@@ -23,6 +23,7 @@ class Payoff(NamedTuple):
     best_draft_length: int | None
 
 
+@once
 def payoff(session: Session) -> Payoff | None:
     """None until the same tokens have been timed without drafts."""
     plain, rounds, steps = (

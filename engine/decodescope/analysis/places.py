@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from decodescope.analysis.requests import token_indices
 from decodescope.session.memory import Session
 from decodescope.text import spell_token, visible
 
@@ -82,12 +83,17 @@ def span_places(pieces: list[bytes]) -> Iterator[str]:
             start = index + 1
 
 
-def token_places(session: Session) -> list[str]:
-    """One for each row of the session's tokens."""
-    grammar, tokens = session.info.spec.grammar, session.tokens
-    name = json_places if grammar and grammar.format == "json" else span_places
-    order = np.argsort(tokens["request"], kind="stable")
-    places = np.empty(len(tokens), object)
-    for own in np.split(order, np.flatnonzero(np.diff(tokens["request"][order])) + 1):
-        places[own] = list(name([session.piece(token) for token in tokens["id"][own]]))
+def token_places(session: Session, tokens: slice = slice(None)) -> list[str]:
+    """One for each of these rows of the session's tokens."""
+    grammar, (first, end, _) = session.info.spec.grammar, tokens.indices(len(session.tokens))
+    is_json = bool(grammar and grammar.format == "json")
+    places = np.empty(max(0, end - first), object)
+    for request in np.unique(session.tokens["request"][tokens]).tolist():
+        own = token_indices(session, request)
+        # A JSON path depends on all the text before it.
+        own = own[(own < end) & (is_json | (own >= first))]
+        pieces = [session.piece(token) for token in session.tokens["id"][own].tolist()]
+        named = list(json_places(pieces) if is_json else span_places(pieces))
+        inside = own[own >= first]
+        places[inside - first] = named[len(own) - len(inside) :]
     return list(places)

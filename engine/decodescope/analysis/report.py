@@ -58,7 +58,7 @@ def report(session: Session, limits: Limits | None = None) -> dict[str, Any]:
         "marked_steps": mark_counts(session.steps),
         "memory": peak_memory(session)._asdict(),
         "speculation": _speculation(session),
-        "findings": [finding._asdict() for finding in findings(session)],
+        "findings": [it._asdict() | {"message": it.message} for it in findings(session)],
         "run": session.info.model_dump(mode="json"),
     }
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from decodescope.analysis.latency import finish_reasons, latencies, longest_gaps, output_lengths
 from decodescope.records import Table, rows_by_request
-from decodescope.session.memory import Session
+from decodescope.session.memory import Session, once
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,16 @@ class Suppressed(NamedTuple):
 
 def token_indices(session: Session, request: int) -> NDArray[np.intp]:
     """Where a request's tokens are in the session's table."""
-    return np.flatnonzero(session.tokens["request"] == request)
+    order, ends = _by_request(session)
+    return order[ends[request - 1] if request else 0 : ends[request]]
 
 
+@once
+def _by_request(session: Session) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    return np.argsort(session.tokens["request"], kind="stable"), output_lengths(session).cumsum()
+
+
+@once
 def flags(session: Session) -> dict[str, NDArray[np.bool_]]:
     """For each flag, which requests raise it."""
     results, reasons = session.tables["results"], finish_reasons(session)
@@ -87,14 +94,14 @@ def suppressed(session: Session) -> Suppressed | None:
 
 def request_reports(session: Session, only: Iterable[int] | None = None) -> list[RequestReport]:
     count, results = len(session.requests), session.tables["results"]
-    own_tokens, own_results = (rows_by_request(rows, count) for rows in (session.tokens, results))
+    own_results = rows_by_request(results, count)
     times = latencies(session)._asdict() | {"longest_gap_ms": longest_gaps(session)}
     raised = flags(session)
     return [
         _report(
             session,
             index,
-            session.tokens["id"][own_tokens[index]].tolist(),
+            session.tokens["id"][token_indices(session, index)].tolist(),
             next(iter(results[own_results[index]]), None),
             {name: float(values[index]) for name, values in times.items()},
             [flag for flag, values in raised.items() if values[index]],

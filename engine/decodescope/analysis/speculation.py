@@ -6,7 +6,7 @@ import numpy as np
 
 from decodescope.analysis.stages import Times
 from decodescope.records import Origin, Table
-from decodescope.session.memory import Session
+from decodescope.session.memory import Session, once
 
 
 class Acceptance(NamedTuple):
@@ -28,6 +28,7 @@ class Acceptance(NamedTuple):
     distribution_changed: bool
 
 
+@once
 def acceptance(session: Session) -> Acceptance | None:
     draft, settings = session.info.draft, session.info.spec.speculation
     if not draft or not settings:
@@ -74,11 +75,12 @@ def by_request(session: Session) -> dict[str, Times]:
     }
 
 
-def rejected_drafts(session: Session, request: int) -> dict[int, Table]:
-    """For each step in which it lost drafts: the rejected one, and those that fell with it."""
+def rejected_drafts(session: Session, request: int, steps: Table) -> dict[int, Table]:
+    """For each of these steps in which it lost drafts: the rejected one, and those after it."""
     rounds = session.tables["rounds"]
     ends = rounds["drafted"].cumsum(dtype=int)
     own = np.flatnonzero((rounds["request"] == request) & (rounds["drafted"] > rounds["accepted"]))
+    own = own[np.isin(rounds["step"][own], steps)]
     starts = ends[own] - (rounds["drafted"] - rounds["accepted"])[own]
     ids = session.tables["drafts"]["id"]
     return {

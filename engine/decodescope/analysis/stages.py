@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.records import GRAMMAR_STAGES, STEP_TIMES, TIMED_STAGES, Table, stages_of_a_run
-from decodescope.session.memory import Session
+from decodescope.session.memory import Session, once
 
 Times: TypeAlias = NDArray[np.float64]
 
@@ -40,27 +40,44 @@ def stage_names(session: Session) -> list[str]:
     return [*stages_of_a_run(bool(spec.grammar), bool(spec.speculation)), "stalled", "unaccounted"]
 
 
-def decode_steps(session: Session) -> Table:
-    return session.steps.compress(session.steps["prefill"] == 0)
+class Steps:
+    """Some of a session's steps. A column is gathered when it is first wanted, and then kept."""
+
+    def __init__(self, rows: Table, wanted: NDArray[np.bool_]) -> None:
+        self._rows, self._wanted, self._count = rows, wanted, int(wanted.sum())
+        self._columns: dict[str, Table] = {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, name: str) -> Table:
+        if name not in self._columns:
+            self._columns[name] = self._rows[name][self._wanted]
+        return self._columns[name]
 
 
-def prefill_steps(session: Session) -> Table:
-    return session.steps.compress(session.steps["prefill"] == 1)
+@once
+def decode_steps(session: Session) -> Steps:
+    return Steps(session.steps, session.steps["prefill"] == 0)
 
 
-def stage_times(steps: Table, stage: str) -> Times:
+def prefill_steps(session: Session) -> Steps:
+    return Steps(session.steps, session.steps["prefill"] == 1)
+
+
+def stage_times(steps: Table | Steps, stage: str) -> Times:
     """One value a step, for a stage, for "grammar" (its stages together) or for "total"."""
     if stage == "grammar":
         # Only speculation rolls a grammar back.
         always = sum(steps[f"{part}_ms"] for part in GRAMMAR_STAGES if part != "grammar_rollback")
-        return np.asarray(always + np.nan_to_num(steps["grammar_rollback_ms"]))
+        return np.asarray(always + np.fmax(steps["grammar_rollback_ms"], 0))
     if stage == "unaccounted":
         timed = np.nansum([steps[f"{part}_ms"] for part in (*TIMED_STAGES, "stalled")], axis=0)
         return np.asarray(steps["total_ms"] - timed)
     return steps[f"{stage}_ms"]
 
 
-def own_time(steps: Table) -> Times:
+def own_time(steps: Table | Steps) -> Times:
     """Each step's time, less what the profiler and the machine's stalls added."""
     return np.asarray(steps["total_ms"] - steps["probe_ms"] - steps["stalled_ms"])
 
@@ -80,7 +97,7 @@ def spread(times: Times) -> Spread:
     return Spread(*(found[name.removesuffix("_ms")] for name in Spread._fields))
 
 
-def clock_means(steps: Table, stage: str) -> dict[str, float | None]:
+def clock_means(steps: Table | Steps, stage: str) -> dict[str, float | None]:
     """A stage's mean on the host's wall clock, its thread's CPU clock and the device's."""
     columns = {clock: f"{stage}_{clock}_ms" for clock in ("wall", "cpu", "device")}
     return {
@@ -89,7 +106,7 @@ def clock_means(steps: Table, stage: str) -> dict[str, float | None]:
     }
 
 
-def share(steps: Table, stage: str) -> float | None:
+def share(steps: Table | Steps, stage: str) -> float | None:
     """The part of these steps' time that a stage took."""
     times = stage_times(steps, stage)
     return None if np.isnan(times).all() else float(np.nansum(times) / steps["total_ms"].sum())

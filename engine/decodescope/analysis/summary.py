@@ -6,7 +6,7 @@ import numpy as np
 
 from decodescope.analysis.latency import latencies
 from decodescope.analysis.stages import decode_steps, share, spread, stage_times
-from decodescope.session.memory import Session
+from decodescope.session.memory import Session, once
 from decodescope.text import duration, figure, percent
 
 
@@ -60,6 +60,7 @@ METRICS = {
 }
 
 
+@once
 def summarise(session: Session) -> Summary:
     steps = decode_steps(session)
     decoded = np.count_nonzero(session.steps["prefill"][session.tokens["step"]] == 0)

@@ -35,7 +35,8 @@ def latency_columns(session: Session) -> dict[str, Times]:
 def describe_workload(session: Session, limits: Limits) -> dict[str, str]:
     reasons, rates = finish_reasons(session), throughput(session)
     counts = zip(*np.unique(reasons, return_counts=True), strict=True)
-    ended = ", ".join(f"{count:,} {reason or 'unfinished'}" for reason, count in counts)
+    rest = "unfinished" if session.first_token is None else "not wholly in the range"
+    ended = ", ".join(f"{count:,} {reason or rest}" for reason, count in counts)
     if left_out := int(flags(session)["no_tpot"].sum()):
         ended += f". TPOT leaves out {left_out:,} with fewer than two tokens"
     facts = {

@@ -1,55 +1,46 @@
-"""A session's tables as CSV."""
+"""Tables as CSV files that are safe to open in a spreadsheet."""
 
 import csv
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from decodescope.analysis.distortion import Place, by_place, distortion
-from decodescope.analysis.latency import Latencies
-from decodescope.analysis.machine import Memory, marks
-from decodescope.analysis.places import token_places
-from decodescope.analysis.requests import request_reports
-from decodescope.analysis.speculation import by_request
-from decodescope.analysis.stages import STAGE_LABELS, stage_times
+from decodescope.comparison import Comparison
+from decodescope.experiments.results import Contrast
+from decodescope.export.columns import SESSION_TABLES, Columns, TableName
 from decodescope.files import whole_file
-from decodescope.records import STEP_TIMES, TABLES, Check, Origin, Table
+from decodescope.saved import Saved
 from decodescope.session.memory import Session
 from decodescope.text import visible
-from decodescope.verification.results import RowResult, Verification
-
-TableName = Literal["tokens", "steps", "requests", "places", "rounds"]
-Columns: TypeAlias = dict[str, Iterable[Any]]
+from decodescope.verification.results import Verification
 
 
-def export_csv(session: Session, table: TableName, path: Path, overwrite: bool = False) -> None:
-    _write(CSV_TABLES[table](session), path, overwrite)
+def export_csv(saved: Saved, table: TableName, path: Path, overwrite: bool = False) -> None:
+    """Only a session has several tables."""
+    if isinstance(saved, Session):
+        columns = SESSION_TABLES[table](saved)
+    elif isinstance(saved, Verification):
+        columns = _of_records(
+            [row.model_dump() | {"failures": " ".join(row.failures)} for row in saved.rows]
+        )
+    else:
+        columns = _of_engines(saved) if isinstance(saved, Comparison) else _of_contrast(saved)
+    write_csv(columns, zip(*columns.values(), strict=True), path, overwrite)
 
 
-def export_verification_csv(
-    verification: Verification, path: Path, overwrite: bool = False
+def write_csv(
+    header: Iterable[str], rows: Iterable[Iterable[Any]], path: Path, overwrite: bool
 ) -> None:
-    nested = {"failures", "over_drawn", "under_drawn", "histogram", "progress"}
-    rows = verification.rows
-    columns: Columns = {
-        name: [getattr(row, name) for row in rows]
-        for name in RowResult.model_fields
-        if name not in nested
-    }
-    _write(columns | {"failures": [" ".join(row.failures) for row in rows]}, path, overwrite)
-
-
-def _write(columns: Columns, path: Path, overwrite: bool) -> None:
     with (
         whole_file(path, overwrite) as scratch,
         scratch.open("w", encoding="utf-8", newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(columns)
-        writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
+        writer.writerow(map(_cell, header))
+        writer.writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: Any) -> Any:
@@ -60,142 +51,37 @@ def _cell(value: Any) -> Any:
     return None if isinstance(value, float | np.floating) and math.isnan(value) else value
 
 
-def _tokens(session: Session) -> Columns:
-    tokens = session.tokens
-    steps = session.steps[tokens["step"]]
-    pieces = [session.piece(token) for token in tokens["id"]]
-    return {
-        "index": range(len(tokens)),
-        "request": tokens["request"],
-        "step": tokens["step"],
-        "prefill": steps["prefill"],
-        "token_id": tokens["id"],
-        "text": map(_text, pieces),
-        "bytes_hex": [_hex(piece) for piece in pieces],
-        "time_ms": tokens["time_ms"],
-        "origin": [Origin(origin).name.lower() for origin in tokens["origin"]],
-        **_probes(session),
-        **_grammar(session),
-        **_times(steps),
-    }
-
-
-def _probes(session: Session) -> Columns:
-    probes = session.probes
-    columns = {
-        "probability": np.exp(probes["logprob"].astype(float)),
-        "logprob": probes["logprob"],
-        "final_probability": probes["final_probability"].astype(float),
-        "rank": probes["rank"],
-        "entropy_bits": probes["entropy"],
-        "allowed_count": _known(probes["allowed_count"]),
-        "allowed_probability": np.exp(probes["allowed_logprob"].astype(float)),
-        "kept_count": _known(probes["kept_count"]),
-        "shift": probes["shift"].astype(float),
+def _of_records(records: list[dict[str, Any]]) -> Columns:
+    """Without the fields that hold more than one value."""
+    nested = {
+        name
+        for it in records
+        for name, value in it.items()
+        if isinstance(value, list | tuple | dict)
     }
     return {
-        name: it if len(probes) else [None] * len(session.tokens) for name, it in columns.items()
+        name: [it[name] for it in records] for name in (records or [{}])[0] if name not in nested
     }
 
 
-def _grammar(session: Session) -> Columns:
-    found, tokens = distortion(session), session.tokens
-    columns: Columns = {
-        "place": token_places(session),
-        "mask_ms": tokens["mask_ms"],
-        "check": [Check(check).name.lower() if check else None for check in tokens["check"]],
-        "grammar_bits": found.bits,
-        "wanted_id": _known(found.wanted),
-        "wanted_text": [_text(session.piece(it)) if it >= 0 else None for it in found.wanted],
-        "odd_by": found.odd_by.tolist(),
-    }
-    return (
-        columns if session.info.spec.grammar else {name: [None] * len(tokens) for name in columns}
+def _of_engines(comparison: Comparison) -> Columns:
+    return _of_records(
+        [
+            {"engine": name, "texts_accepted": sum(map(bool, result.accepted))}
+            | result.model_dump(exclude={"blame", "scaling"})
+            for name, result in comparison.engines.items()
+        ]
     )
 
 
-def _places(session: Session) -> Columns:
-    places = by_place(session) if session.info.spec.grammar else []
-    return {name: [getattr(place, name) for place in places] for name in Place._fields}
-
-
-def _known(counts: Table) -> list[int | None]:
-    return [None if count < 0 else count for count in counts.tolist()]
-
-
-def _text(piece: bytes) -> str:
-    return piece.decode(errors="backslashreplace")
-
-
-def _steps(session: Session) -> Columns:
-    steps = session.steps
-    marked = marks(steps)
-    memory = {int(sample["step"]): sample for sample in session.tables["memory"]}
-    return {
-        "step": range(len(steps)),
-        "prefill": steps["prefill"],
-        "tokens": np.bincount(session.tokens["step"], minlength=len(steps)),
-        "batch": steps["batch"],
-        "cached_tokens": steps["cached_tokens"],
-        "start_ms": steps["start_ms"],
-        **_times(steps),
-        **{name: steps[name] for name in STEP_TIMES},
-        "marks": [" ".join(it for it in marked if marked[it][step]) for step in range(len(steps))],
-        **{
-            name: [memory[step][name] if step in memory else None for step in range(len(steps))]
-            for name in Memory._fields
-        },
-    }
-
-
-def _requests(session: Session) -> Columns:
-    requests = request_reports(session)
-    as_they_are = (
-        "name",
-        "reference_length",
-        "finish_reason",
-        *Latencies._fields,
-        "longest_gap_ms",
-        "valid",
-        "problem",
-        "text",
+def _of_contrast(contrast: Contrast) -> Columns:
+    return _of_records(
+        [
+            {"base": contrast.base.name, "variant": variant.name, "stage": stage}
+            | found.model_dump(exclude={"interval"})
+            | dict(zip(("low", "high"), found.interval or (None, None), strict=True))
+            | {"repeats": contrast.repeats, "forced": contrast.forced}
+            for variant in contrast.variants
+            for stage, found in variant.stages.items()
+        ]
     )
-    return {
-        "request": range(len(requests)),
-        "seed": [request.seed for request in requests],
-        "prompt_tokens": [len(request.prompt_ids) for request in requests],
-        "output_tokens": [len(request.token_ids) for request in requests],
-        "flags": [" ".join(request.flags) for request in requests],
-        **{name: [getattr(request, name) for request in requests] for name in as_they_are},
-        **by_request(session),
-        "prompt": map(session.prompt_text, range(len(requests))),
-    }
-
-
-def _rounds(session: Session) -> Columns:
-    rounds = session.tables["rounds"]
-    drafts = np.split(session.tables["drafts"]["id"], rounds["drafted"].cumsum())[:-1]
-    return {
-        **{name: rounds[name] for name in TABLES["rounds"]},
-        "draft_ids": [str(ids.tolist()) for ids in drafts],
-        "draft_text": [_text(b"".join(map(session.piece, ids))) for ids in drafts],
-        **_times(session.steps[rounds["step"]]),
-    }
-
-
-def _times(steps: Table) -> Columns:
-    return {f"{stage}_ms": stage_times(steps, stage) for stage in ["total", *STAGE_LABELS]}
-
-
-def _hex(piece: bytes) -> str:
-    """With 0x, since a spreadsheet would read 0020 or 2e22 as a number."""
-    return f"0x{piece.hex()}"
-
-
-CSV_TABLES: dict[TableName, Callable[[Session], Columns]] = {
-    "tokens": _tokens,
-    "steps": _steps,
-    "requests": _requests,
-    "places": _places,
-    "rounds": _rounds,
-}

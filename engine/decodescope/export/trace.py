@@ -5,49 +5,89 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from decodescope.analysis.latency import latencies
 from decodescope.files import whole_file
-from decodescope.records import TIMED_STAGES
+from decodescope.records import DEVICE_STAGES, TIMED_STAGES
 from decodescope.session.memory import Session
 from decodescope.text import spell_token
 
-_TRACK = {"pid": 1, "tid": 1}
+Event = dict[str, Any]
+# Spans on one track must nest, so work that overlaps goes on separate ones.
+_HOST, _DEVICE, _TOKENS = ({"pid": 1, "tid": tid} for tid in (1, 2, 3))
 
 
 def export_trace(session: Session, path: Path, overwrite: bool = False) -> None:
-    with whole_file(path, overwrite) as scratch:
-        scratch.write_text(json.dumps({"traceEvents": list(_events(session))}))
+    with whole_file(path, overwrite) as scratch, scratch.open("w") as file:
+        file.write('{"traceEvents": [\n')
+        for index, event in enumerate(_events(session)):
+            file.write(",\n" * bool(index) + json.dumps(event))
+        file.write("\n]}")
 
 
-def _events(session: Session) -> Iterator[dict[str, Any]]:
-    yield {"ph": "M", "name": "process_name", "args": {"name": "decodescope"}} | _TRACK
-    yield {"ph": "M", "name": "thread_name", "args": {"name": "decode loop"}} | _TRACK
+def _events(session: Session) -> Iterator[Event]:
+    yield {"ph": "M", "name": "process_name", "args": {"name": "decodescope"}} | _HOST
+    tracks = {"host": _HOST, f"device ({session.info.model.device})": _DEVICE, "tokens": _TOKENS}
+    for name, track in tracks.items():
+        yield {"ph": "M", "name": "thread_name", "args": {"name": name}} | track
     if (compile_ms := session.info.compile_ms) is not None:
-        yield _span("grammar_compile", 0, compile_ms)
+        yield _span("grammar_compile", 0, compile_ms) | _HOST
     for index, step in enumerate(session.steps):
-        start = step["start_ms"]
-        name = "prefill" if step["prefill"] else "step"
-        yield _span(name, start, step["total_ms"]) | {
-            "args": {"step": index, "batch": int(step["batch"])}
-        }
-        # A stage's length is recorded and its start is not, so they are laid end to end.
-        for stage in (*TIMED_STAGES, "stalled"):
-            if (length := step[f"{stage}_ms"]) > 0:
-                yield _span(stage, start, length)
-                start += length
+        yield from _step(index, step, on_cuda=session.info.model.device.startswith("cuda"))
     for token in session.tokens:
-        moment = {"ts": _microseconds(token["time_ms"]), "pid": 1, "tid": 2}
-        name = spell_token(session.piece(token["id"]))
-        yield {"ph": "i", "name": name, "args": {"request": int(token["request"])}} | moment
+        name, moment = spell_token(session.piece(token["id"])), _microseconds(token["time_ms"])
+        yield {
+            "ph": "i",
+            "name": name,
+            "ts": moment,
+            "args": {"request": int(token["request"])},
+        } | _TOKENS
+    times = latencies(session)
+    for request in np.flatnonzero(~np.isnan(times.total_ms)).tolist():
+        own = {"name": "request", "cat": "request", "id": request, "args": {"request": request}}
+        for phase, after in (("b", 0), ("e", times.total_ms[request])):
+            yield (
+                own
+                | {"ph": phase, "ts": _microseconds(times.arrival_ms[request] + after)}
+                | _TOKENS
+            )
     for sample in session.tables["memory"]:
-        moment = {"ts": _microseconds(session.steps["start_ms"][sample["step"]]), "pid": 1}
+        moment = _microseconds(session.steps["start_ms"][sample["step"]])
         for name in ("used_bytes", "cache_bytes"):
-            yield {"ph": "C", "name": name, "args": {"bytes": int(sample[name])}} | moment
-    yield {"ph": "M", "name": "thread_name", "args": {"name": "tokens"}, "pid": 1, "tid": 2}
+            yield {
+                "ph": "C",
+                "name": name,
+                "ts": moment,
+                "pid": 1,
+                "args": {"bytes": int(sample[name])},
+            }
 
 
-def _span(name: str, start_ms: float, length_ms: float) -> dict[str, Any]:
-    start, end = _microseconds(start_ms), _microseconds(start_ms + length_ms)
-    return {"ph": "X", "name": name, "ts": start, "dur": end - start} | _TRACK
+def _step(index: int, step: np.void, on_cuda: bool) -> Iterator[Event]:
+    """A stage's length is recorded and its start is not, so they are laid end to end."""
+    host = device = float(step["start_ms"])
+    end = host + float(step["total_ms"])
+    facts = {"args": {"step": index, "batch": int(step["batch"])}}
+    yield _span("prefill" if step["prefill"] else "step", host, end) | _HOST | facts
+    for stage in (*TIMED_STAGES, "stalled"):
+        added = float(np.nan_to_num(step[f"{stage}_ms"]))
+        # On CUDA the host only launches the device's work, and runs ahead.
+        spent = (
+            float(np.nan_to_num(step[f"{stage}_wall_ms"]))
+            if on_cuda and stage != "stalled"
+            else added
+        )
+        if spent > 0 and host < end:
+            yield _span(stage, host, min(host + spent, end)) | _HOST
+        if added > 0 and stage in DEVICE_STAGES:
+            yield _span(stage, device, device + added) | _DEVICE
+        host, device = host + spent, device + added
+
+
+def _span(name: str, start_ms: float, end_ms: float) -> Event:
+    start, end = _microseconds(start_ms), _microseconds(end_ms)
+    return {"ph": "X", "name": name, "ts": start, "dur": end - start}
 
 
 def _microseconds(milliseconds: float) -> int:

@@ -9,7 +9,6 @@ import psutil
 from decodescope.records import DTYPES, Rows
 
 FORMAT_NAME = "decodescope session"
-VERIFICATION_FORMAT_NAME = "decodescope verification"
 FORMAT_VERSION = 1
 
 # The run's facts and its outcome are JSON, kept as bytes so that they can be appended safely.

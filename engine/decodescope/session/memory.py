@@ -1,10 +1,12 @@
 """Sessions in memory."""
 
 import tempfile
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from decodescope.info import Outcome, RunInfo
 from decodescope.records import DTYPES, TABLES, WIDE_TABLES, Rows, Table
 from decodescope.session.disk_rows import DiskRows, SharedFile
 
+T = TypeVar("T")
 _BY_STEP = [table for table, columns in TABLES.items() if "step" in columns]
 
 
@@ -23,6 +26,12 @@ class Session:
     tables: Rows
     wide: Mapping[str, DiskRows | Table]
     outcome: Outcome
+    # For a range of steps, which has its own numbering: its first token's row in the whole.
+    first_token: int | None = None
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        return {}
 
     @property
     def requests(self) -> Table:
@@ -45,11 +54,19 @@ class Session:
         return probes
 
     def distribution(self, index: int) -> Table:
-        table = "distributions"
-        for revision in np.flatnonzero(self.tables["revisions"]["token"] == index):
-            table, index = "revised_distributions", int(revision)
-        row: Table = self.wide[table][index : index + 1][0]
-        return row
+        index += self.first_token or 0
+        table, row = "distributions", index
+        if index < len(self._revision_of) and self._revision_of[index] >= 0:
+            table, row = "revised_distributions", int(self._revision_of[index])
+        found: Table = self.wide[table][row : row + 1][0]
+        return found
+
+    @cached_property
+    def _revision_of(self) -> Table:
+        tokens = self.tables["revisions"]["token"]
+        rows = np.full(tokens.max(initial=-1) + 1, -1)
+        rows[tokens] = np.arange(len(tokens))
+        return rows
 
     @property
     def vocabulary_size(self) -> int:
@@ -78,7 +95,7 @@ class Session:
         if step_count >= len(self.steps):
             return self
         earlier = {
-            table: self.tables[table][: self.tables[table]["step"].searchsorted(step_count)]
+            table: self.tables[table][: rows_before(self.tables[table], step_count)]
             for table in _BY_STEP
         }
         earlier |= {
@@ -88,6 +105,41 @@ class Session:
             "plain_steps": self.tables["plain_steps"][:0],
         }
         return replace(self, tables=self.tables | earlier, outcome=Outcome(status="running"))
+
+    def between(self, first: int, last: int) -> "Session":
+        """These steps alone, for their statistics. Only a request wholly inside has a result."""
+        earlier = self.until(last + 1)
+        skipped = {table: rows_before(earlier.tables[table], first) for table in _BY_STEP}
+        tables = {table: earlier.tables[table][count:].copy() for table, count in skipped.items()}
+        for rows in tables.values():
+            rows["step"] -= first
+        results = tables["results"]
+        tables |= {
+            "results": results[np.isin(results["request"], tables["starts"]["request"])],
+            "steps": earlier.steps[first:],
+            "probes": earlier.probes[skipped["tokens"] :],
+            "revised_probes": earlier.probes[:0],
+            "plain_steps": earlier.tables["plain_steps"][:0],
+        }
+        return replace(earlier, tables=earlier.tables | tables, first_token=skipped["tokens"])
+
+
+def rows_before(rows: Table, step: int) -> int:
+    # numpy would first copy the whole column.
+    return bisect_left(rows["step"], step)
+
+
+def once(analyse: Callable[[Session], T]) -> Callable[[Session], T]:
+    """Keeps the result with the session, so that a click or a zoom works nothing out again."""
+
+    @wraps(analyse)
+    def remembered(session: Session) -> T:
+        if analyse not in session.memo:
+            session.memo[analyse] = analyse(session)
+        found: T = session.memo[analyse]
+        return found
+
+    return remembered
 
 
 class Recording:

@@ -18,7 +18,6 @@ from decodescope.session.layout import (
     FORMAT_NAME,
     FORMAT_VERSION,
     STORED_TABLES,
-    VERIFICATION_FORMAT_NAME,
     Digest,
     process_mark,
 )
@@ -32,8 +31,8 @@ _BLOCK_BYTES = 2**20
 
 def read_session(path: Path) -> Session:
     with open_file(path) as file:
-        if file.attrs["format"] != FORMAT_NAME.encode():
-            raise DecodescopeError(f"{path} holds a sampler's verification, not a run.")
+        if (name := format_name(file)) != FORMAT_NAME:
+            raise DecodescopeError(f"{path} holds a {name:.60}, not a run.")
         committed = plain_dataset(file, "committed", COMMIT)[0]
         if not committed["info"]:
             raise DecodescopeError(f"{path} is empty: its run had not begun.")
@@ -89,8 +88,13 @@ def open_file(path: Path) -> Iterator[h5py.File]:
         ) from error
 
 
+def format_name(file: h5py.File) -> str:
+    name = file.attrs.get("format")
+    return name.decode(errors="replace") if isinstance(name, bytes) else ""
+
+
 def _check_format(file: h5py.File, path: Path) -> None:
-    if file.attrs.get("format") not in (FORMAT_NAME.encode(), VERIFICATION_FORMAT_NAME.encode()):
+    if not format_name(file).startswith("decodescope "):
         raise DecodescopeError(f"{path} is not a decodescope session.")
     if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
         raise DecodescopeError(

@@ -96,6 +96,7 @@ class Probe:
                 allowed_count=allowed.sum(-1),
                 allowed_logprob=allowed_logprob,
                 wanted_id=np.where(masked_best, ids[:, 1], -1),
+                best_logprob=logprobs[:, 1],
                 best_allowed_logprob=logprobs[:, 1 + _LISTED],
                 kept_count=found.get("kept", 1),
                 shift=found.get("shift", 0),

@@ -4,7 +4,6 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
-    QHBoxLayout,
     QPlainTextEdit,
     QPushButton,
     QVBoxLayout,
@@ -23,7 +22,7 @@ from decodescope.text import visible
 from decodescope_app.gui.table import Table
 from decodescope_app.gui.theme import Theme
 from decodescope_app.gui.views.engine_plots import MaskTimePlot, ScalingPlot
-from decodescope_app.gui.widgets import Card, explained, split, tooltip
+from decodescope_app.gui.widgets import Card, explained, row_of, split, tooltip
 
 _MOST_ROWS = 500
 _SOURCES = {
@@ -60,21 +59,18 @@ class EnginesView(QWidget):
         remarks.body.addWidget(self.remarks)
         self._disputes.body.addWidget(self.disagreements)
 
-        controls = QHBoxLayout()
-        for widget in (self.start, self.source, self.blame, self.scaling):
-            controls.addWidget(widget)
-        controls.addStretch()
+        self.controls = row_of(self.start, self.source, self.blame, self.scaling, None)
         across = Qt.Orientation.Horizontal
         top = split(across, {figures: 1000, remarks: 1000})
         plots = split(across, {self.plots[0]: 1000, self.plots[1]: 1000})
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(controls)
+        layout.addWidget(self.controls)
         layout.addWidget(
             split(Qt.Orientation.Vertical, {top: 2600, plots: 2300, self._disputes: 1500}), 1
         )
 
-    def show_comparison(self, comparison: Comparison | None) -> None:
+    def show_result(self, comparison: Comparison | None) -> None:
         for plot in self.plots:
             plot.show_frame(comparison)
         self.figures.clear()

@@ -6,14 +6,13 @@ from PySide6.QtWidgets import QTreeWidgetItem, QVBoxLayout, QWidget
 from decodescope.analysis.costs import describe_grammar_costs
 from decodescope.analysis.distortion import by_place
 from decodescope.analysis.grammar_text import PLACE_COLUMNS, overrides, spell_place
-from decodescope.analysis.places import token_places
 from decodescope.session.memory import Session
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.table import Table
 from decodescope_app.gui.theme import fixed_font
 from decodescope_app.gui.widgets import Card, FactsCard, split
 
-_MOST_ROWS = 500
+_MOST_ROWS, _MOST_TOKENS = 500, 20_000
 _TOKEN = Qt.ItemDataRole.UserRole + 1
 _OVERRIDE_COLUMNS = {
     "Got": "The token that was put out.",
@@ -28,7 +27,7 @@ class GrammarView(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._shown: tuple[object, ...] = ()
+        self._shown: Session | None = None
         self.facts = FactsCard()
         self.places = Table(PLACE_COLUMNS, selectable=True)
         self.places.setSortingEnabled(True)
@@ -48,33 +47,38 @@ class GrammarView(QWidget):
         layout.addWidget(split(Qt.Orientation.Vertical, {cards[0]: 3000, cards[1]: 2000}), 1)
 
     def show_frame(self, frame: Frame | None) -> None:
-        session = frame.session if frame else None
         # Selecting a token changes nothing here, and must not move the rows under the pointer.
-        shown = (session.info, *map(len, session.tables.values())) if session else ()
-        if shown and shown == self._shown:
+        if frame and frame.part is self._shown:
             return
-        self._shown = shown
+        self._shown = frame.part if frame else None
         self.places.clear()
         self.overrides.clear()
-        if session and session.info.spec.grammar:
-            self._fill(session)
+        if frame and frame.session.info.spec.grammar:
+            self._fill(frame)
         else:
             self.facts.show_facts(
                 {}, "Run with a grammar to see where its time goes and what it changes."
             )
 
-    def _fill(self, session: Session) -> None:
-        self.facts.show_facts(describe_grammar_costs(session))
-        for place in by_place(session)[:_MOST_ROWS]:
+    def _fill(self, frame: Frame) -> None:
+        facts, tokens = describe_grammar_costs(frame.part), frame.part_tokens
+        if tokens.stop - tokens.start > _MOST_TOKENS:
+            tokens = slice(tokens.start, tokens.start + _MOST_TOKENS)
+            facts = facts | {
+                "The tables": f"hold the first {_MOST_TOKENS:,} tokens. Select a range for others"
+            }
+        self.facts.show_facts(facts)
+        for place in by_place(frame.session, tokens)[:_MOST_ROWS]:
             keys = [*place[:4], place.bits, place.overridden, place.forced]
             row = self.places.add(spell_place(place), keys)
             row.setFont(0, fixed_font())
             for column in range(len(keys)):
                 bent = place.most_distorted_token if column > 3 else None
                 row.setData(column, _TOKEN, place.slowest_token if bent is None else bent)
-        places = token_places(session)
-        for index, (got, wanted, bits) in overrides(session, _MOST_ROWS).items():
-            row = self.overrides.add([f"{got[:24]}  ", f"{wanted[:24]}  ", places[index], bits])
+        for index, (where, got, wanted, bits) in overrides(
+            frame.session, _MOST_ROWS, tokens
+        ).items():
+            row = self.overrides.add([f"{got[:24]}  ", f"{wanted[:24]}  ", where, bits])
             for column in range(row.columnCount()):
                 row.setData(column, _TOKEN, index)
                 row.setFont(column, fixed_font())

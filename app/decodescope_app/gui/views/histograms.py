@@ -5,11 +5,12 @@ import math
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import ArrayLike, NDArray
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 
 from decodescope.analysis.stages import Times, decode_steps, spread, stage_times
 from decodescope.records import HISTOGRAM_BINS, HISTOGRAM_FLOOR
-from decodescope.text import duration
+from decodescope.session.memory import Session, once
+from decodescope.text import duration, percent
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import GRAMMAR_COLOUR, STAGE_COLOURS, Theme
 from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_power, spell_time
@@ -21,14 +22,35 @@ _MODEL_COLOUR = STAGE_COLOURS["unaccounted"]
 class Histogram(PlotCard[Frame]):
     """Counts are on a log axis, so that one slow step or likely token shows beside thousands."""
 
+    # The tokens, which they are, and the stage whose time tells most of them.
+    tokens_selected = Signal(object, str, str)
+
     def __init__(
         self, title: str, explanation: str, theme: Theme, x: Axis, subjects: dict[str, str]
     ) -> None:
         y = Axis("left", theme, lambda power: spell_count(10**power), finest=1)
-        super().__init__(title, f"{explanation} Counts are on a log scale.", theme, x, y)
+        super().__init__(
+            title,
+            f"{explanation} Counts are on a log scale. Drag to list what a stretch holds.",
+            theme,
+            x,
+            y,
+        )
         y.setWidth(44)
         self.subject = self.add_subjects(subjects)
         self.body.insertWidget(1, self.legend)
+        self.allow_selecting()
+        self.view.selected.connect(self._select_in_frame)
+        self.view.clicked.connect(lambda: self.show_selection(None))
+        self.subject.changed.connect(lambda: self.show_selection(None))
+
+    def _select_in_frame(self, low: float, high: float) -> None:
+        if self.frame:
+            self.select(self.frame, low, high)
+
+    def select(self, frame: Frame, low: float, high: float) -> None:
+        """The user has dragged over these values."""
+        raise NotImplementedError
 
     def set_bars(
         self, bars: pg.BarGraphItem, edges: NDArray[np.float64], counts: ArrayLike
@@ -84,9 +106,24 @@ class LatencyHistogram(TimeHistogram):
             {"sampling": "Sampling", "grammar": "Grammar", "forward": "Forward", "total": "Step"},
         )
 
+    def select(self, frame: Frame, low: float, high: float) -> None:
+        part, stage = frame.part, self.subject.value
+        times = stage_times(part.steps, stage)
+        inside = (times >= low) & (times <= high) & (part.steps["prefill"] == 0)
+        tokens = np.flatnonzero(inside[part.tokens["step"]]) + frame.part_tokens.start
+        self.tokens_selected.emit(
+            tokens, f"that took from {duration(max(0, low))} to {duration(high)}", stage
+        )
+
+    def show_frame(self, frame: Frame | None) -> None:
+        # Selecting a token changes nothing here.
+        if not (frame and self.frame and frame.part is self.frame.part):
+            self.show_selection(None)
+            super().show_frame(frame)
+
     def draw(self, frame: Frame) -> str | None:
         stage = self.subject.value
-        times = stage_times(decode_steps(frame.session), stage)
+        times = stage_times(decode_steps(frame.part), stage)
         if stage == "grammar" and not frame.session.info.spec.grammar:
             return "This run had no grammar."
         if not len(times):
@@ -111,18 +148,22 @@ class ProbabilityHistogram(Histogram):
         self.allowed_bars = self.add_bars(GRAMMAR_COLOUR)
         self.marker = self.add_marker("chosen")
 
+    def select(self, frame: Frame, low: float, high: float) -> None:
+        powers = (frame.part.probes["logprob"] / math.log(10)).clip(HISTOGRAM_FLOOR, 0)
+        tokens = np.flatnonzero((powers >= low) & (powers <= high)) + frame.part_tokens.start
+        which = f"put out with a probability from {percent(10**low)} to {percent(min(1, 10**high))}"
+        self.tokens_selected.emit(tokens, which, "total")
+
     def draw(self, frame: Frame) -> str | None:
         session = frame.session
-        if not len(session.tokens):
+        if not len(frame.part.tokens):
             return "No tokens so far."
         if not len(session.probes):
             return "This run recorded timing only."
-        powers = session.probes["logprob"].astype(float) / math.log(10)
-        index = len(powers) - 1 if frame.selected is None else frame.selected
+        index = len(session.probes) - 1 if frame.selected is None else frame.selected
         allowed = np.zeros(1)
         if self.subject.value == "chosen":
-            low = min(-2, math.floor(max(powers.min(), HISTOGRAM_FLOOR)))
-            counts, edges = np.histogram(powers.clip(low, 0), _BINS, (low, 0))
+            counts, edges = _chosen_histogram(frame.part)
             legend = [(_MODEL_COLOUR, "Output tokens, by the model's probability")]
         else:
             row = session.distribution(index)
@@ -136,5 +177,12 @@ class ProbabilityHistogram(Histogram):
         self.set_range(edges[0], -edges[0] * 0.02, counts)
         self.set_legend(legend)
         self.marker.setVisible(frame.selected is not None)
-        self.marker.setValue(max(float(powers[index]), edges[0]))
+        self.marker.setValue(max(float(session.probes["logprob"][index]) / math.log(10), edges[0]))
         return None
+
+
+@once
+def _chosen_histogram(session: Session) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    powers = session.probes["logprob"].astype(float) / math.log(10)
+    low = min(-2, math.floor(max(powers.min(), HISTOGRAM_FLOOR)))
+    return np.histogram(powers.clip(low, 0), _BINS, (low, 0))

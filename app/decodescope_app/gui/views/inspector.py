@@ -2,7 +2,8 @@
 
 import math
 
-from PySide6.QtCore import Qt
+from numpy.typing import ArrayLike
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QColor, QFont, QIcon, QPixmap
 from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
@@ -20,6 +21,7 @@ from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.table import Table
 from decodescope_app.gui.theme import STAGE_COLOURS, Theme, fixed_font, tint
 from decodescope_app.gui.views.funnel import FunnelView
+from decodescope_app.gui.views.token_list import TokenList
 from decodescope_app.gui.widgets import Card, label, shrinkable, tooltip
 
 _CANDIDATE_COLUMNS = {
@@ -60,17 +62,17 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
 
 
 def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
-    token, found = session.probes[index], distortion(session)
+    token, found = session.probes[index], distortion(session, slice(index, index + 1))
     count = f"{token['allowed_count']:,} of {session.vocabulary_size:,}"
-    held = f"{percent(math.exp(token['allowed_logprob']))}, {found.bits[index]:.2f} bits"
+    held = f"{percent(math.exp(token['allowed_logprob']))}, {found.bits[0]:.2f} bits"
     facts = [
         ("Allowed tokens", count, "The tokens that the grammar's mask left."),
         ("Their probability", held, "The model's probability of those together, and −log₂ of it."),
     ]
-    if (wanted := found.wanted[index]) >= 0:
+    if (wanted := found.wanted[0]) >= 0:
         text = spell_token(session.piece(wanted))[:20]
         facts.append(("Wanted instead", text, "The model's likeliest token, which was masked."))
-    if cause := found.odd_by[index]:
+    if cause := found.odd_by[0]:
         formula = "Under 10% likely. The cause is whichever gave more of its −log₂ p."
         facts.append(("Odd token", ODDITIES[cause], formula))
     if check := session.tokens["check"][index]:
@@ -81,6 +83,8 @@ def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
 
 
 class Inspector(Card):
+    token_clicked = Signal(int)
+
     def __init__(self, theme: Theme) -> None:
         super().__init__("Token", "The selected token. Click a bar or a word to select another.")
         self.setMinimumWidth(300)
@@ -103,10 +107,19 @@ class Inspector(Card):
         self.tabs = QTabWidget()
         self.tabs.addTab(figures, "Figures")
         self.tabs.addTab(self.funnel, "Funnel")
+        self.list = TokenList()
+        self.tabs.addTab(self.list, "List")
+        self.list.table.item_clicked.connect(
+            lambda it: self.token_clicked.emit(int(self.list.tokens[it]))
+        )
         self.tabs.currentChanged.connect(lambda: self.show_frame(self._frame))
         self.body.addWidget(self.tabs)
         self._frame: Frame | None = None
         self._swatches = {stage: _swatch(colour) for stage, colour in STAGE_COLOURS.items()}
+
+    def show_list(self, session: Session, tokens: ArrayLike, which: str, stage: str) -> None:
+        self.list.show_tokens(session, tokens, which, stage)
+        self.tabs.setCurrentWidget(self.list)
 
     def show_frame(self, frame: Frame | None) -> None:
         self._frame = frame

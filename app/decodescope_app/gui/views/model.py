@@ -1,13 +1,13 @@
 """What a model's files say, and the exact prompt that it would get."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QHBoxLayout, QPlainTextEdit, QPushButton, QScrollArea, QWidget
+from PySide6.QtWidgets import QPlainTextEdit, QPushButton, QScrollArea, QWidget
 
 from decodescope.analysis.inspection_text import describe_model
 from decodescope.inspection import Inspection
 from decodescope.text import show_spaces, visible
 from decodescope_app.gui.theme import fixed_font
-from decodescope_app.gui.widgets import Card, column, explained, fact_grid, label, split
+from decodescope_app.gui.widgets import Card, column, explained, fact_grid, label, row_of, split
 
 _MOST_SHOWN = 200_000
 
@@ -29,16 +29,11 @@ class ModelView(QWidget):
         template.body.addWidget(self.template)
         self._prompt_card.body.addWidget(self.checks)
         self._prompt_card.body.addWidget(self.prompt)
-        controls = QWidget()
-        row = QHBoxLayout(controls)
-        row.setContentsMargins(0, 0, 0, 0)
-        row.addWidget(self.start)
-        row.addWidget(self.preview)
-        row.addStretch()
+        controls = row_of(self.start, self.preview, None)
         texts = split(Qt.Orientation.Horizontal, {self._prompt_card: 1200, template: 1000})
         column(self, controls, split(Qt.Orientation.Vertical, {facts: 1000, texts: 1200}))
 
-    def show_inspection(self, found: Inspection | None) -> None:
+    def show_result(self, found: Inspection | None) -> None:
         page = QWidget()
         hint = {"": "Inspect shows the model's tokens, and whether it can fill in the middle."}
         page.setLayout(fact_grid(describe_model(found) if found else hint))

@@ -1,59 +1,23 @@
-"""The output text, each token tinted. Only the lines in sight are painted."""
+"""One request's output, with its prompt and the controls that move about it."""
 
-import numpy as np
-from numpy.typing import NDArray
-from PySide6.QtCore import QLineF, QRectF, QSignalBlocker, Qt, Signal
-from PySide6.QtGui import QColor, QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
-from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QSpinBox
+from PySide6.QtCore import QSignalBlocker, Signal
+from PySide6.QtWidgets import QApplication, QSpinBox
 
 from decodescope.analysis.requests import request_reports, token_indices
-from decodescope.analysis.speculation import rejected_drafts
-from decodescope.analysis.stages import stage_times
-from decodescope.records import Origin, Table
 from decodescope.session.memory import Session
 from decodescope.text import excerpt, show_spaces
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import (
-    ACCEPTED_COLOUR,
-    GRAMMAR_COLOUR,
-    STAGE_COLOURS,
     Theme,
-    fixed_font,
-    tint,
 )
-from decodescope_app.gui.views.token_text import TokenText
+from decodescope_app.gui.views.search import SearchBox
+from decodescope_app.gui.views.token_area import PAGE_TOKENS, TINTS, TokenArea
 from decodescope_app.gui.widgets import Card, Choice, explained, label, link_button, shrinkable
-
-_TINTS = {
-    "surprise": ("Tint: unlikely tokens", STAGE_COLOURS["probe"]),
-    "masked": ("Tint: probability masked", GRAMMAR_COLOUR),
-    "grammar": ("Tint: grammar time", GRAMMAR_COLOUR),
-    "sampling": ("Tint: sampling time", STAGE_COLOURS["sampling"]),
-    "drafts": ("Drafts: accepted, rejected, corrected", ACCEPTED_COLOUR),
-}
-_ORIGIN_COLOURS = {
-    Origin.PLAIN: STAGE_COLOURS["unaccounted"],
-    Origin.ACCEPTED: ACCEPTED_COLOUR,
-    Origin.RELAXED: STAGE_COLOURS["probe"],
-    Origin.CORRECTED: STAGE_COLOURS["mask_apply"],
-    Origin.CORRECTED_BY_GRAMMAR: GRAMMAR_COLOUR,
-}
-
-
-def tint_strengths(session: Session, indices: NDArray[np.intp], kind: str) -> NDArray[np.float64]:
-    """From 0 to 1, for each of these tokens."""
-    if kind == "drafts":
-        return np.where(session.tokens["origin"][indices] == Origin.PLAIN, 0.1, 0.7)
-    if kind in ("grammar", "sampling"):
-        times = np.nan_to_num(stage_times(session.steps, kind)[session.tokens["step"][indices]])
-        return np.asarray(times / (times.max(initial=0) or 1))
-    if not len(session.probes):
-        return np.zeros(len(indices))
-    logprobs = session.probes["logprob" if kind == "surprise" else "allowed_logprob"]
-    return np.asarray(np.nan_to_num(1 - np.exp(logprobs[indices])))
 
 
 class OutputView(Card):
+    token_clicked = Signal(int)
+
     def __init__(self, theme: Theme) -> None:
         super().__init__(
             "Output",
@@ -63,15 +27,21 @@ class OutputView(Card):
             "are struck out, and their correction is yellow, or red if the grammar refused them.",
         )
         self.area = TokenArea(theme)
-        self.tint = Choice({kind: title for kind, (title, _) in _TINTS.items()})
+        self.tint = Choice({kind: title for kind, (title, _) in TINTS.items()})
         copy = link_button("Copy")
         self.request = QSpinBox(prefix="request ")
         self.request.setKeyboardTracking(False)
         self.heading.addWidget(self.request)
         self.prompt = shrinkable(label(look="muted"))
         self.heading.addWidget(self.prompt, 1)
-        self.heading.addWidget(self.tint)
-        self.heading.addWidget(copy)
+        self.search = SearchBox()
+        self.earlier, self.later = link_button("‹ Earlier"), link_button("Later ›")
+        for widget in (self.search, self.earlier, self.later, self.tint, copy):
+            self.heading.addWidget(widget)
+        self.search.found.connect(self.token_clicked)
+        self.area.token_clicked.connect(self.token_clicked)
+        self.earlier.clicked.connect(lambda: self._turn_to(self.area.page * PAGE_TOKENS - 1))
+        self.later.clicked.connect(lambda: self._turn_to((self.area.page + 1) * PAGE_TOKENS))
         self.body.addWidget(self.area, 1)
         self.tint.changed.connect(lambda: self.show_frame(self.area.frame))
         copy.clicked.connect(self._copy)
@@ -90,120 +60,21 @@ class OutputView(Card):
         )
         explained(self.prompt, show_spaces(excerpt(prompt, 1500)))
         self.area.show_tokens(frame, self.tint.value)
+        self.search.session = frame.session if frame else None
+        length = len(token_indices(frame.session, frame.request)) if frame else 0
+        self.earlier.setVisible(self.area.page > 0)
+        self.later.setVisible(length > (self.area.page + 1) * PAGE_TOKENS)
+
+    def choose_tint_for(self, session: Session) -> None:
+        if self.tint.value in ("surprise", "drafts"):
+            self.tint.choose("drafts" if session.info.draft else "surprise")
+
+    def _turn_to(self, place: int) -> None:
+        if frame := self.area.frame:
+            self.token_clicked.emit(int(token_indices(frame.session, frame.request)[place]))
 
     def _copy(self) -> None:
         if frame := self.area.frame:
             QApplication.clipboard().setText(
                 request_reports(frame.session, [frame.request])[0].text
             )
-
-
-class TokenArea(QAbstractScrollArea):
-    token_clicked = Signal(int)
-
-    def __init__(self, theme: Theme) -> None:
-        super().__init__()
-        self.setFrameShape(QAbstractScrollArea.Shape.NoFrame)
-        self.setMinimumHeight(36)
-        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-        self.frame: Frame | None = None
-        self._theme = theme
-        self._font = fixed_font()
-        self._metrics = QFontMetricsF(self._font)
-        self.line_height = round(self._metrics.height()) + 3
-        self.text = TokenText(0, self._metrics.horizontalAdvance)
-        self._indices = np.empty(0, np.intp)
-        self._strengths: NDArray[np.float64] = np.empty(0)
-        self._kind = "surprise"
-
-    def show_tokens(self, frame: Frame | None, kind: str) -> None:
-        old, self.frame = self.frame, frame
-        self._indices = token_indices(frame.session, frame.request) if frame else self._indices[:0]
-        if frame:
-            self._strengths = tint_strengths(frame.session, self._indices, kind)
-        old_kind, self._kind = self._kind, kind
-        same_text = bool(
-            old
-            and frame
-            and old.session.info is frame.session.info
-            and old.request == frame.request
-            and (old_kind == "drafts") == (kind == "drafts")
-        )
-        moved = not (old and frame and same_text and old.selected == frame.selected)
-        self._lay_out(anew=not same_text, reveal=moved)
-
-    def resizeEvent(self, event: QResizeEvent) -> None:
-        self._lay_out(anew=self._text_width() != self.text.width, reveal=True)
-
-    def mousePressEvent(self, event: QMouseEvent) -> None:
-        line = self.verticalScrollBar().value() + int(event.position().y() // self.line_height)
-        token = self.text.token_at(line, event.position().x() - 1)
-        if token is not None and token < len(self._indices):
-            self.token_clicked.emit(int(self._indices[token]))
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        with QPainter(self.viewport()) as painter:
-            painter.fillRect(event.rect(), QColor(self._theme.surface))
-            painter.setFont(self._font)
-            painter.setPen(self._theme.text)
-            if not self.frame:
-                return
-            first = self.verticalScrollBar().value()
-            for row, runs in enumerate(self.text.lines[first : first + self._lines_in_sight() + 1]):
-                for run in runs:
-                    if run.token >= len(self._indices):
-                        return
-                    top = row * self.line_height + 1
-                    box = QRectF(run.left + 1, top, run.width, self.line_height - 2)
-                    if run.rejected:
-                        self._strike_out(painter, box, run.text)
-                        continue
-                    strength = 0.06 + 0.5 * float(self._strengths[run.token])
-                    painter.fillRect(
-                        box.adjusted(0, 0, -1, 0), tint(self._colour(run.token), strength)
-                    )
-                    painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, run.text)
-                    if self._indices[run.token] == self.frame.selected:
-                        painter.drawRect(box.adjusted(-1, -1, -1, 0))
-
-    def _colour(self, token: int) -> str:
-        if self._kind != "drafts" or not self.frame:
-            return _TINTS[self._kind][1]
-        return _ORIGIN_COLOURS[self.frame.session.tokens["origin"][self._indices[token]]]
-
-    def _strike_out(self, painter: QPainter, box: QRectF, text: str) -> None:
-        painter.setPen(tint(self._theme.muted, 0.8))
-        painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, text)
-        painter.drawLine(QLineF(box.left(), box.center().y(), box.right(), box.center().y()))
-        painter.setPen(self._theme.text)
-
-    def _rejected(self, frame: Frame) -> dict[int, Table]:
-        tokens, by_step = (
-            frame.session.tokens[self._indices],
-            rejected_drafts(frame.session, frame.request),
-        )
-        corrected = np.flatnonzero(tokens["origin"] >= Origin.CORRECTED).tolist()
-        return {place: by_step[tokens["step"][place]] for place in corrected}
-
-    def _text_width(self) -> int:
-        # Room is always left for the scroll bar, so that its coming does not rewrap the text.
-        return self.width() - self.verticalScrollBar().sizeHint().width() - 2
-
-    def _lines_in_sight(self) -> int:
-        return max(1, self.viewport().height() // self.line_height)
-
-    def _lay_out(self, anew: bool, reveal: bool) -> None:
-        if anew:
-            self.text = TokenText(self._text_width(), self._metrics.horizontalAdvance)
-        if self.frame:
-            session = self.frame.session
-            rejected = self._rejected(self.frame) if self._kind == "drafts" else {}
-            self.text.extend(session, session.tokens["id"][self._indices], rejected)
-        count, in_sight = len(self._indices), self._lines_in_sight()
-        bar = self.verticalScrollBar()
-        bar.setRange(0, max(0, self.text.line_of[count - 1] + 1 - in_sight) if count else 0)
-        bar.setPageStep(in_sight)
-        if reveal and self.frame and self.frame.selected is not None:
-            line = self.text.line_of[self._indices.searchsorted(self.frame.selected)]
-            bar.setValue(min(max(bar.value(), line + 1 - in_sight), line))
-        self.viewport().update()

@@ -8,10 +8,11 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedLayout
 
-from decodescope_app.gui.theme import Theme, small_font
+from decodescope.text import visible
+from decodescope_app.gui.theme import Theme, small_font, tint
 from decodescope_app.gui.widgets import Card, Choice, label, shrinkable
 
 D = TypeVar("D")
@@ -52,11 +53,11 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
         super().__init__(side, pen=theme.border, textPen=theme.muted, tickPen=theme.border)
         self.setStyle(tickFont=small_font(), tickLength=0, hideOverlappingLabels=False)
         self.spell = spell
-        self._finest = finest
+        self.finest = finest
         self._gap = 20 if side == "left" else gap
 
     def tickSpacing(self, low: float, high: float, pixels: float) -> list[tuple[float, float]]:
-        least = max(abs(high - low) * self._gap / max(pixels, 1), self._finest, 1e-9)
+        least = max(abs(high - low) * self._gap / max(pixels, 1), self.finest, 1e-9)
         power = 10.0 ** math.floor(math.log10(least))
         return [(next(power * it for it in (1, 2, 5, 10) if power * it >= least), 0)]
 
@@ -68,6 +69,48 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
         return [self.spell(value) for value in values]
 
 
+class View(pg.ViewBox):  # type: ignore[misc]
+    """Only tells what the mouse did, in the plot's own units. Its card sets the range."""
+
+    clicked = Signal(float, float)
+    double_clicked = Signal()
+    selecting = Signal(float, float)
+    selected = Signal(float, float)
+    # A factor, and the x that stays where it is.
+    zoomed = Signal(float, float)
+    # A share of the width.
+    panned = Signal(float)
+
+    def mouseClickEvent(self, event: Any) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            event.accept()
+            place = self.mapToView(event.pos())
+            if event.double():
+                self.double_clicked.emit()
+            else:
+                self.clicked.emit(place.x(), place.y())
+
+    def mouseDragEvent(self, event: Any, axis: int | None = None) -> None:
+        event.accept()
+        if (
+            event.button() != Qt.MouseButton.LeftButton
+            or event.modifiers() & Qt.KeyboardModifier.ShiftModifier
+        ):
+            self.panned.emit((event.lastPos().x() - event.pos().x()) / self.width())
+            return
+        ends = sorted(self.mapToView(it).x() for it in (event.buttonDownPos(), event.pos()))
+        (self.selected if event.isFinish() else self.selecting).emit(*ends)
+
+    def wheelEvent(self, event: Any, axis: int | None = None) -> None:
+        event.accept()
+        if event.orientation() == Qt.Orientation.Horizontal:
+            self.panned.emit(-event.delta() / 1200)
+        else:
+            self.zoomed.emit(
+                0.8 ** (event.delta() / 120), self.mapSceneToView(event.scenePos()).x()
+            )
+
+
 class PlotCard(Card, Generic[D]):
     empty_hint = "Press Run, or open a session."
 
@@ -77,7 +120,10 @@ class PlotCard(Card, Generic[D]):
         self.frame: D | None = None
         self.x_axis, self.y_axis = x, y
         self.plot = pg.PlotWidget(
-            background=theme.surface, axisItems={"bottom": x, "left": y}, enableMenu=False
+            background=theme.surface,
+            viewBox=View(enableMenu=False),
+            axisItems={"bottom": x, "left": y},
+            enableMenu=False,
         )
         self.plot.setMinimumHeight(44)
         # The grid goes behind the bars.
@@ -86,7 +132,6 @@ class PlotCard(Card, Generic[D]):
         self.plot.plotItem.setContentsMargins(0, 3, 12, 0)
         self.view = self.plot.getViewBox()
         self.view.disableAutoRange()
-        self.view.setMouseEnabled(False, False)
         y.setGrid(150)
         y.setWidth(50)
         x.setHeight(17)
@@ -123,6 +168,20 @@ class PlotCard(Card, Generic[D]):
         self.end_heading_with(choice)
         return choice
 
+    def allow_selecting(self) -> None:
+        self._selection = pg.LinearRegionItem(
+            brush=tint(self.theme.accent, 0.18), pen=pg.mkPen(self.theme.accent), movable=False
+        )
+        self._selection.setZValue(5)
+        self.plot.addItem(self._selection)
+        self.show_selection(None)
+        self.view.selecting.connect(lambda *ends: self.show_selection(ends))
+
+    def show_selection(self, ends: tuple[float, ...] | None) -> None:
+        self._selection.setVisible(bool(ends))
+        if ends:
+            self._selection.setRegion(ends)
+
     def add_bars(self, colour: Any) -> pg.BarGraphItem:
         bars = pg.BarGraphItem(x0=[], x1=[], y0=[], y1=[], brush=colour, pen=pg.mkPen(None))
         self.plot.addItem(bars)
@@ -131,7 +190,8 @@ class PlotCard(Card, Generic[D]):
     def set_legend(self, entries: Sequence[tuple[str | None, str]]) -> None:
         """Each entry is a colour, if it has one, and its text."""
         parts = (
-            (f'<span style="color: {colour}">■</span>&nbsp;' if colour else "") + html.escape(text)
+            (f'<span style="color: {colour}">■</span>&nbsp;' if colour else "")
+            + html.escape(visible(text))
             for colour, text in entries
         )
         self.legend.setText("&nbsp; ".join(parts))

@@ -1,14 +1,14 @@
 """The plots of a set of requests."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Signal
 
-from decodescope.analysis.latency import finish_reasons, latencies, output_lengths
+from decodescope.analysis.latency import finish_reasons, latencies, output_lengths, token_gaps
 from decodescope.analysis.workload_text import LATENCIES, latency_columns
+from decodescope.text import duration
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import GRAMMAR_COLOUR, STAGE_COLOURS, Theme, tint
 from decodescope_app.gui.views.histograms import TimeHistogram
@@ -41,7 +41,7 @@ class Waterfall(PlotCard[Frame]):
         self._shown, self._group = np.empty(0, np.int64), 1
         self.view.invertY()
         self.view.sigResized.connect(self.redraw)
-        self.plot.scene().sigMouseClicked.connect(self._click)
+        self.view.clicked.connect(self._click)
 
     def draw(self, frame: Frame) -> str | None:
         if not len(frame.session.tokens):
@@ -65,21 +65,31 @@ class Waterfall(PlotCard[Frame]):
         self.set_legend([(colour, phase) for phase, colour in _PHASES.items() if phase != absent])
         return None
 
-    def _click(self, event: Any) -> None:
-        row = round(self.view.mapSceneToView(event.scenePos()).y()) // self._group
+    def _click(self, _: float, y: float) -> None:
+        row = round(y) // self._group
         if 0 <= row < len(self._shown):
             self.request_clicked.emit(int(self._shown[row]))
 
 
 class RequestHistogram(TimeHistogram):
+    # The requests, and which they are.
+    requests_selected = Signal(object, str)
+
     def __init__(self, title: str, figures: tuple[str, ...], theme: Theme) -> None:
         subjects = {name: LATENCIES[name][0] for name in figures}
         super().__init__(
             title, "\n".join(": ".join(LATENCIES[it]) for it in figures), theme, subjects
         )
 
+    def select(self, frame: Frame, low: float, high: float) -> None:
+        name = self.subject.value
+        times = latency_columns(frame.part)[name]
+        owners = token_gaps(frame.part)[0] if name == "gap_ms" else np.arange(len(times))
+        which = f"{LATENCIES[name][0]} from {duration(low)} to {duration(high)}"
+        self.requests_selected.emit(np.unique(owners[(times >= low) & (times <= high)]), which)
+
     def draw(self, frame: Frame) -> str | None:
-        times = latency_columns(frame.session)[self.subject.value]
+        times = latency_columns(frame.part)[self.subject.value]
         if not len(times := times[~np.isnan(times)]):
             return "No request has this figure."
         self.show_times(times, STAGE_COLOURS["forward"], listed=("p50", "p99"))
@@ -104,10 +114,10 @@ class LengthPlot(PlotCard[Frame]):
             self.plot.addItem(item)
 
     def draw(self, frame: Frame) -> str | None:
-        requests, outputs = frame.session.requests, output_lengths(frame.session)
+        requests, outputs = frame.session.requests, output_lengths(frame.part)
         has_references = bool((requests["reference_length"] >= 0).any())
         against = requests["reference_length" if has_references else "prompt_length"]
-        shown = ~np.isin(finish_reasons(frame.session), ("", "error")) & (against >= 0)
+        shown = ~np.isin(finish_reasons(frame.part), ("", "error")) & (against >= 0)
         if not shown.any():
             return "No output has ended so far."
         x, y = np.unique([against[shown], outputs[shown]], axis=1)

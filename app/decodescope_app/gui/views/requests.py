@@ -1,6 +1,7 @@
 """A set of requests: its figures and limits, a table, and plots."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QWidget
 
@@ -17,7 +18,7 @@ from decodescope_app.gui.long_table import Column, LongTable
 from decodescope_app.gui.playhead import Frame
 from decodescope_app.gui.theme import Theme
 from decodescope_app.gui.views.request_plots import request_plots
-from decodescope_app.gui.widgets import Card, Choice, FactsCard, column, split
+from decodescope_app.gui.widgets import Card, Choice, FactsCard, column, link_button, split
 
 _TIMES = ("queue_ms", "ttft_ms", "tpot_ms", "total_ms")
 
@@ -34,8 +35,12 @@ class RequestsView(QWidget):
         self.facts = FactsCard(self.limits)
         self.table = LongTable()
         self.filter = Choice({"all": "All", "flagged": "Flagged", "no_tpot": "With no TPOT"})
+        self.only = link_button("")
+        self.only.hide()
+        self._only: ArrayLike | None = None
         self.plots = request_plots(theme)
         listing = Card("Requests", "Click a heading to sort, or a row to see its tokens below.")
+        listing.heading.addWidget(self.only)
         listing.end_heading_with(self.filter)
         listing.body.addWidget(self.table)
         plots = split(
@@ -44,8 +49,16 @@ class RequestsView(QWidget):
         column(self, self.facts, split(Qt.Orientation.Vertical, {plots: 1000, listing: 1100}))
         self.table.item_clicked.connect(self.request_clicked)
         self.plots[0].request_clicked.connect(self.request_clicked)
+        self.only.clicked.connect(lambda: self.show_only(None, ""))
+        for histogram in self.plots[1:3]:
+            histogram.requests_selected.connect(self.show_only)
         for changed in (self.filter.changed, self.limits.changed):
             changed.connect(lambda: self.show_frame(self._frame))
+
+    def show_only(self, requests: ArrayLike | None, which: str) -> None:
+        self._only = requests
+        self.only.setText(f"{which} ✕")
+        self.show_frame(self._frame)
 
     def show_frame(self, frame: Frame | None) -> None:
         self._frame = frame
@@ -56,10 +69,10 @@ class RequestsView(QWidget):
             return
         session = frame.session
         if session.info is not self._info:
-            self._info = session.info
+            self._info, self._only = session.info, None
             self.limits.fill(session.info.spec)
         try:
-            self.facts.show_facts(describe_workload(session, self.limits.limits()))
+            self.facts.show_facts(describe_workload(frame.part, self.limits.limits()))
         except DecodescopeError as error:
             self.facts.show_facts({}, str(error))
         raised = flags(session)
@@ -67,7 +80,11 @@ class RequestsView(QWidget):
             "all": np.ones(len(session.requests), bool),
             "flagged": np.any(list(raised.values()), axis=0),
         }
-        items = np.flatnonzero(shown[self.filter.value])
+        items = np.flatnonzero(
+            shown[self.filter.value] & (output_lengths(frame.part) > 0 if frame.span else True)
+        )
+        self.only.setVisible(self._only is not None)
+        items = items if self._only is None else np.intersect1d(items, self._only)
         self.table.show_items(_columns(session), items, frame.request)
 
 

@@ -41,7 +41,7 @@ class PositionPlot(_CountedPlot):
         super().__init__("Accepted by position", explanation, theme, lambda share: f"{share:.0%}")
 
     def draw(self, frame: Frame) -> str | None:
-        if not (found := acceptance(frame.session)) or not found.per_position:
+        if not (found := acceptance(frame.part)) or not found.per_position:
             return "No drafts so far." if found else _NO_DRAFTER
         self.show_bars(found.per_position, first=1, top=1)
         self.set_legend([(None, "Share of rounds, by place in the draft")])
@@ -54,7 +54,7 @@ class AcceptedHistogram(_CountedPlot):
         super().__init__("Accepted lengths", explanation, theme, spell_count, finest=1)
 
     def draw(self, frame: Frame) -> str | None:
-        if not (found := acceptance(frame.session)) or not found.rounds:
+        if not (found := acceptance(frame.part)) or not found.rounds:
             return "No rounds so far." if found else _NO_DRAFTER
         self.show_bars(found.histogram, first=0, top=max(found.histogram))
         self.set_legend([(None, "Rounds, by drafts accepted")])
@@ -75,7 +75,7 @@ class PredictionPlot(_CountedPlot):
         self.plot.addItem(self._measured)
 
     def draw(self, frame: Frame) -> str | None:
-        draft, paid = frame.session.info.draft, payoff(frame.session)
+        draft, paid = frame.part.info.draft, payoff(frame.part)
         if not draft or not paid or not paid.predicted:
             return (
                 "This needs drafts, and the pass without them that follows the run."
@@ -95,14 +95,14 @@ class RoundPlot(PlotCard[Frame]):
         super().__init__("A round's time", explanation, theme, x, y)
         self.body.insertWidget(1, self.legend)
         self.bars = self.add_bars(theme.accent)
-        y.setWidth(104)
+        y.setWidth(112)
         y.setGrid(False)
         self.view.invertY()
 
     def draw(self, frame: Frame) -> str | None:
-        if not frame.session.info.draft or not len(steps := decode_steps(frame.session)):
-            return "No rounds so far." if frame.session.info.draft else _NO_DRAFTER
-        stages = stage_names(frame.session)[:-2]
+        if not frame.part.info.draft or not len(steps := decode_steps(frame.part)):
+            return "No rounds so far." if frame.part.info.draft else _NO_DRAFTER
+        stages = stage_names(frame.part)[:-2]
         means, y = [stage_times(steps, it).mean() for it in stages], np.arange(len(stages))
         brushes = [STAGE_COLOURS[stage] for stage in stages]
         self.bars.setOpts(x0=0, x1=means, y0=y - 0.4, y1=y + 0.4, brushes=brushes)
@@ -134,7 +134,7 @@ class SpeculationView(QWidget):
         column(self, self.facts, split(Qt.Orientation.Vertical, {top: 1000, bottom: 1400}))
 
     def show_frame(self, frame: Frame | None) -> None:
-        facts = describe_speculation(frame.session) if frame else {}
+        facts = describe_speculation(frame.part) if frame else {}
         self.facts.show_facts(facts, "Choose a drafter under Speculation in Set-up, and press Run.")
         self.check.setEnabled(bool(facts))
         for plot in self.plots:

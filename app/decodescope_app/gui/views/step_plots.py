@@ -1,23 +1,20 @@
 """Stage times, one stacked bar a step."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import Qt, Signal
 
 from decodescope.analysis.machine import marks
-from decodescope.analysis.stages import STAGE_LABELS, stage_names, stage_times
+from decodescope.analysis.stages import STAGE_LABELS, Times, stage_names, stage_times
 from decodescope.records import GRAMMAR_STAGES
+from decodescope.session.memory import Session, once
 from decodescope_app.gui.playhead import Frame
-from decodescope_app.gui.theme import HIDDEN_COLOUR, STAGE_COLOURS, Theme, tint
-from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_time, tallest
+from decodescope_app.gui.theme import HIDDEN_COLOUR, STAGE_COLOURS, Theme
+from decodescope_app.gui.timeline import Timeline
+from decodescope_app.gui.views.plot import Axis, spell_time, tallest
+from decodescope_app.gui.views.timeline_plot import TimelinePlot
 
-_HOW = (
-    " Click to select a token, scroll to zoom, drag to pan, double-click to fit. "
-    "Where steps share a bar, it is the slowest one's."
-)
 # Beside the title there is room for one word each.
 _LABELS = STAGE_LABELS | {
     "grammar_mask": "Mask",
@@ -25,127 +22,101 @@ _LABELS = STAGE_LABELS | {
     "grammar_rollback": "Undo",
     "grammar_advance": "Advance",
     "grammar_hidden": "Hidden",
-    "unaccounted": "Other",
 }
 _COLOURS = STAGE_COLOURS | {"grammar_hidden": HIDDEN_COLOUR}
-_FEWEST_STEPS = 16
+_STAGES = {
+    "total": tuple(STAGE_LABELS),
+    "sampling": ("sampling",),
+    "grammar": (*GRAMMAR_STAGES, "grammar_hidden"),
+}
+# With more than this in the legend, it names only the stages that can be seen.
+_LEGEND_LENGTH = 8
 
 
-class StepPlot(PlotCard[Frame]):
-    step_clicked = Signal(int)
+@once
+def _heights(session: Session) -> dict[str, Times]:
+    """Each plot's whole bars, so that a zoom needs only to pick among them."""
+    steps = session.steps
+    # The prefill is no decode step, and would flatten them all.
+    heights = {"total": np.where(steps["prefill"], 0, steps["total_ms"])}
+    heights["sampling"] = steps["sampling_ms"].copy()
+    if session.info.spec.grammar:
+        heights["grammar"] = stage_times(steps, "grammar") + np.fmax(steps["grammar_hidden_ms"], 0)
+    return heights
 
-    def __init__(self, title: str, explanation: str, theme: Theme, stages: tuple[str, ...]) -> None:
-        x, y = Axis("bottom", theme, _spell_step, finest=1), Axis("left", theme, spell_time)
-        super().__init__(title, explanation + _HOW, theme, x, y)
-        self.linked = [self]
-        self._stages = stages
-        # The first and last step of a range that the user chose; None fits the session.
-        self._zoom: tuple[float, float] | None = None
-        self._shown = np.empty(0, np.int64)
-        self._first, self._group = 0, 1
-        self.bars = {stage: self.add_bars(_COLOURS[stage]) for stage in stages}
+
+class StepPlot(TimelinePlot):
+    def __init__(
+        self, title: str, explanation: str, theme: Theme, subject: str, timeline: Timeline
+    ) -> None:
+        explanation += " Where steps share a bar, it is the slowest one's."
+        super().__init__(title, explanation, theme, Axis("left", theme, spell_time), timeline)
+        self._subject = subject
+        # The step that each bar shows, and where each bar ends.
+        self._shown, self._ends = np.empty(0, np.int64), np.empty(0)
+        self.bars = {stage: self.add_bars(_COLOURS[stage]) for stage in _STAGES[subject]}
         self.marks = pg.ScatterPlotItem(symbol="t", size=6, pen=None, brush=_COLOURS["stalled"])
         self.plot.addItem(self.marks)
-        self._cursor = pg.InfiniteLine(pen=pg.mkPen(tint(theme.text, 0.8)))
-        self.plot.addItem(self._cursor)
-        self.legend.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        self.heading.addWidget(self.legend, 1)
-        self.view.setMouseEnabled(True, False)
-        self.view.sigRangeChangedManually.connect(self._follow_zoom)
-        self.view.sigResized.connect(self.redraw)
-        self.plot.scene().sigMouseClicked.connect(self._click)
 
-    def fit(self) -> None:
-        self._set_zoom(None)
+    def step_at(self, x: float) -> int | None:
+        bar = self._ends.searchsorted(x)
+        return int(self._shown[bar]) if bar < len(self._shown) else None
 
     def draw(self, frame: Frame) -> str | None:
         session = frame.session
-        present = stage_names(session)
-        if (session.steps["grammar_hidden_ms"] > 0).any():
-            present.append("grammar_hidden")
-        stages = [stage for stage in self._stages if stage in present]
-        if not stages:
+        if self._subject == "grammar" and not session.info.spec.grammar:
             return "This run had no grammar."
-        self.set_legend([(_COLOURS[it], _LABELS[it]) for it in stages])
-        end = max(frame.length, _FEWEST_STEPS) - 0.5
-        low, high = self._zoom or (-0.5, end)
-        self.view.setLimits(xMin=-0.5, xMax=end, minXRange=4)
-        self._group = math.ceil((high - low) / max(self.view.width() / 2, 1))
-        self._first = max(0, math.floor(low)) // self._group * self._group
+        span = self.timeline.steps_between(frame.whole, *self.timeline.in_sight(frame.whole))
+        first, last = span or (0, -1)
+        group = max(1, math.ceil((last + 1 - first) / max(self.view.width() / 2, 1)))
+        # Groups keep their steps while the view is panned, so that the bars do not shimmer.
+        first, end = first // group * group, min(last + 1, len(session.steps))
+        self._shown = first + tallest(_heights(frame.whole)[self._subject][first:end], group)
+        steps, edges = session.steps[self._shown], self.timeline.edges(frame.whole)
+        starts = np.arange(first, end, group)
+        left, right = edges.left[starts], edges.right[np.minimum(starts + group, end) - 1]
+        self._ends = right
 
-        steps = session.steps[self._first : math.ceil(high) + 1]
+        present = stage_names(session) + ["grammar_hidden"] * bool(
+            (steps["grammar_hidden_ms"] > 0).any()
+        )
+        stages = [stage for stage in self.bars if stage in present]
         times = np.array([stage_times(steps, stage) for stage in stages])
-        if "forward" in stages:
-            # The prefill is no decode step, and would flatten them all.
+        if self._subject == "total":
             times[:, steps["prefill"] == 1] = 0
-        self._shown = tallest(times.sum(0), self._group)
-        tops = times[:, self._shown].cumsum(0)
-        bottoms = tops - times[:, self._shown]
-        left = self._first + np.arange(len(self._shown)) * self._group - 0.5
-        gap = 0.1 if (high - low) * 6 < self.view.width() else 0
-        right = np.minimum(left + self._group, len(session.steps) - 0.5)
-        for stage, bars in self.bars.items():
-            bars.setVisible(stage in stages and len(left) > 0)
-            if bars.isVisible():
-                row = stages.index(stage)
-                bars.setOpts(x0=left + gap, x1=right - gap, y0=bottoms[row], y1=tops[row])
-        self._cursor.setVisible(frame.selected is not None)
-        if frame.selected is not None:
-            self._cursor.setValue(int(session.tokens["step"][frame.selected]))
+        tops = times.cumsum(0)
         top = float(tops.max(initial=0)) or 1.0
-        if "stalled" in stages:
-            marked = np.any(list(marks(steps[self._shown]).values()), axis=0)
+        gap = (right - left) * 0.1 * ((last + 1 - first) * 6 < self.view.width())
+        for stage, bars in self.bars.items():
+            row = stages.index(stage) if stage in stages else None
+            # Painting bars that are thinner than a pixel would only take time.
+            bars.setVisible(row is not None and bool(times[row].max(initial=0) > top / 1000))
+            if row is not None and len(left):
+                bars.setOpts(x0=left + gap, x1=right - gap, y0=tops[row] - times[row], y1=tops[row])
+        largest = np.argsort(-times.max(1, initial=0), kind="stable")[:_LEGEND_LENGTH]
+        self.set_legend([(_COLOURS[stages[it]], _LABELS[stages[it]]) for it in sorted(largest)])
+        if self._subject == "total":
+            marked = np.any(list(marks(steps).values()), axis=0)
             self.marks.setData(x=(left + right)[marked] / 2, y=np.full(marked.sum(), top * 1.07))
             top *= 1.08
-        self.view.setRange(xRange=(low, high), yRange=(0, top * 1.05), padding=0)
+        self.show_range(frame, 0, top * 1.05)
         return None
 
-    def _follow_zoom(self) -> None:
-        low, high = self.view.viewRange()[0]
-        whole = self.frame and high - low >= max(self.frame.length, _FEWEST_STEPS) - 1e-6
-        self._set_zoom(None if whole else (low, high))
 
-    def _set_zoom(self, zoom: tuple[float, float] | None) -> None:
-        for plot in self.linked:
-            plot._zoom = zoom
-            plot.redraw()
-
-    def _click(self, event: Any) -> None:
-        if event.double():
-            self.fit()
-            return
-        step = round(self.view.mapSceneToView(event.scenePos()).x())
-        if 0 <= (bar := (step - self._first) // self._group) < len(self._shown):
-            self.step_clicked.emit(self._first + int(self._shown[bar]))
-
-
-def step_plots(theme: Theme) -> list[StepPlot]:
-    """The three plots, which zoom together."""
-    plots = [
-        StepPlot(
+def step_plots(theme: Theme, timeline: Timeline) -> list[StepPlot]:
+    plots = {
+        "total": (
             "Step time",
             "Each decode step, stacked by stage. A prefill has no bar; a triangle marks a stall.",
-            theme,
-            tuple(STAGE_LABELS),
         ),
-        StepPlot(
+        "sampling": (
             "Sampling latency",
             "From logits to a token id: penalty, temperature, top-k, top-p, min-p and the draw.",
-            theme,
-            ("sampling",),
         ),
-        StepPlot(
+        "grammar": (
             "Grammar overhead",
-            "Computing the mask, applying it to the logits, and advancing the grammar. "
+            "Computing the mask, applying it to the logits, and moving the grammar. "
             "Hidden is mask time that ran beside a GPU's forward pass, and slowed nothing.",
-            theme,
-            (*GRAMMAR_STAGES, "grammar_hidden"),
         ),
-    ]
-    for plot in plots:
-        plot.linked = plots
-    return plots
-
-
-def _spell_step(index: float) -> str:
-    return "step 0" if index == 0 else spell_count(index)
+    }
+    return [StepPlot(*texts, theme, subject, timeline) for subject, texts in plots.items()]

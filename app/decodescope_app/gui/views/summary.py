@@ -22,6 +22,6 @@ class SummaryStrip(QFrame):
             grid.setColumnStretch(column, 1)
 
     def show_frame(self, frame: Frame | None) -> None:
-        spelled = spell_summary(summarise(frame.session)) if frame else {}
+        spelled = spell_summary(summarise(frame.part)) if frame else {}
         for name, widget in self.figures.items():
             widget.setText(spelled.get(name, ABSENT))

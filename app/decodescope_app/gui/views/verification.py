@@ -1,7 +1,7 @@
 """The verification of a sampler."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QVBoxLayout, QWidget
 
 from decodescope.text import visible
 from decodescope.verification.results import Verification, VerifySpec
@@ -9,7 +9,7 @@ from decodescope.verification.text import ROW_COLUMNS, describe_verification, sp
 from decodescope_app.gui.table import Table
 from decodescope_app.gui.theme import STAGE_COLOURS, Theme
 from decodescope_app.gui.views.verification_plots import Shown, verification_plots
-from decodescope_app.gui.widgets import Card, explained, label, shrinkable, split
+from decodescope_app.gui.widgets import Card, explained, label, row_of, shrinkable, split
 
 _SOURCES = {
     "built-in": "Built-in rows and settings",
@@ -45,21 +45,17 @@ class VerificationView(QWidget):
         rows.body.addWidget(self.rows)
         self.rows.itemClicked.connect(lambda row: self._plot(row.data(0, _INDEX)))
 
-        controls = QHBoxLayout()
-        for widget in (self.start, self.source, self.draws, label("draws")):
-            controls.addWidget(widget)
-        controls.addStretch()
-        controls.addWidget(self.verdict)
+        controls = row_of(self.start, self.source, self.draws, label("draws"), None, self.verdict)
         across = Qt.Orientation.Horizontal
         top = split(across, {self.plots[0]: 2000, self.plots[2]: 1000})
         bottom = split(across, {rows: 2000, self.plots[1]: 1000})
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(controls)
+        layout.addWidget(controls)
         layout.addWidget(self.facts)
         layout.addWidget(split(Qt.Orientation.Vertical, {top: 1000, bottom: 1000}), 1)
 
-    def show_verification(self, verification: Verification | None) -> None:
+    def show_result(self, verification: Verification | None) -> None:
         self._verification = verification
         self.rows.clear()
         self.rows.setHeaderHidden(not (verification and verification.rows))

@@ -1,0 +1,83 @@
+"""What the window remembers from one start to the next."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QByteArray, QSettings, Qt
+from PySide6.QtWidgets import QApplication, QMainWindow, QSplitter, QWidget
+
+from decodescope.errors import DecodescopeError
+from decodescope.files import whole_file
+from decodescope.spec import RunSpec
+from decodescope_app.gui.theme import DARK, LIGHT, Theme
+from decodescope_app.storage import data_folder, private_folder
+
+if TYPE_CHECKING:
+    from decodescope_app.gui.dashboard import Dashboard
+
+# A larger set would slow the start, and is in its session anyway.
+_MOST_PROMPTS = 1000
+
+
+class Preferences(QSettings):
+    def __init__(self) -> None:
+        super().__init__(str(data_folder() / "window.ini"), QSettings.Format.IniFormat)
+
+    def theme(self) -> Theme:
+        system_is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
+        return DARK if self.value("dark", system_is_dark, bool) else LIGHT
+
+    def switch_theme(self) -> None:
+        self.setValue("dark", self.theme() is LIGHT)
+
+    def keep_window(self, window: QMainWindow, splitter: QSplitter) -> None:
+        self.setValue("geometry", window.saveGeometry())
+        self.setValue("columns", splitter.saveState())
+
+    def restore_window(self, window: QMainWindow, splitter: QSplitter) -> None:
+        window.restoreGeometry(self._bytes("geometry"))
+        splitter.restoreState(self._bytes("columns"))
+
+    def keep_dashboard(self, dashboard: "Dashboard") -> None:
+        self.setValue("axis", dashboard.axis.value)
+        self.setValue("heat map", dashboard.shows_heat.isChecked())
+        for name, splitter in _splitters(dashboard).items():
+            self.setValue(name, splitter.saveState())
+
+    def restore_dashboard(self, dashboard: "Dashboard") -> None:
+        dashboard.axis.choose("time" if self.value("axis") == "time" else "tokens")
+        dashboard.shows_heat.setChecked(bool(self.value("heat map", False, bool)))
+        for name, splitter in _splitters(dashboard).items():
+            splitter.restoreState(self._bytes(name))
+
+    def keep_setup(self, spec: RunSpec) -> None:
+        if len(spec.prompts) > _MOST_PROMPTS:
+            spec = spec.model_copy(update={"prompts": ()})
+        with whole_file(private_folder("setups") / "last.json", overwrite=True) as scratch:
+            scratch.write_text(
+                spec.model_dump_json(exclude={"trust_remote_code"}), encoding="utf-8"
+            )
+
+    def last_setup(self) -> RunSpec | None:
+        with suppress(OSError, ValueError, DecodescopeError):
+            return RunSpec.model_validate_json(
+                (data_folder() / "setups" / "last.json").read_bytes()
+            )
+        return None
+
+    def _bytes(self, name: str) -> QByteArray:
+        value = self.value(name)
+        return value if isinstance(value, QByteArray) else QByteArray()
+
+
+def _splitters(parent: QWidget) -> dict[str, QSplitter]:
+    """Each under the kinds of what it holds, since their order changes as pages are raised."""
+    return {
+        "splitters/" + "-".join(_kind(it.widget(n)) for n in range(it.count())): it
+        for it in parent.findChildren(QSplitter)
+    }
+
+
+def _kind(widget: QWidget | None) -> str:
+    inner = widget.widget(0) if isinstance(widget, QSplitter) else widget
+    return type(inner).__name__

@@ -1,0 +1,29 @@
+"""One thing that is wrong with a run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from decodescope.spec import Changes
+
+# The most tokens that a finding points to.
+MOST_TOKENS = 1000
+
+
+class Finding(NamedTuple):
+    kind: str
+    # What was measured, in one sentence, and what to try.
+    evidence: str
+    advice: str = ""
+    requests: Sequence[int] = ()
+    # Rows of the table of tokens, the most telling first.
+    tokens: Sequence[int] = ()
+    # Settings that may help, each under a name.
+    variants: dict[str, Changes] | None = None
+    # Whether those are meant to change the text, so that one free run of each shows their effect.
+    changes_text: bool = False
+    # The share of the decode time that is at stake.
+    cost: float = 0
+
+    @property
+    def message(self) -> str:
+        return f"{self.evidence} {self.advice}".strip()

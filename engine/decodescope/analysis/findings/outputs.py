@@ -1,0 +1,128 @@
+"""Findings about the prompts and what was put out."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from decodescope.analysis.findings.finding import MOST_TOKENS, Finding
+from decodescope.analysis.latency import finish_reasons
+from decodescope.analysis.requests import flags, suppressed
+from decodescope.analysis.speculation import acceptance
+from decodescope.info import UNRUNNABLE
+from decodescope.records import Origin
+from decodescope.session.memory import Session
+from decodescope.text import figure, percent, spell_token
+
+_CONFIDENT = 0.8
+
+
+def output_findings(session: Session) -> Iterator[Finding]:
+    checks = session.info.checks
+    yield from (Finding(it.kind, it.message, requests=list(it.requests)) for it in checks)
+    raised = {flag: values.copy() for flag, values in flags(session).items()}
+    # A prompt that could not be run has been told of, and so has an empty output's TPOT.
+    raised["error"][[n for it in checks if it.kind in UNRUNNABLE for n in it.requests]] = False
+    raised["no_tpot"] &= ~raised["empty"] & (finish_reasons(session) != "error")
+    for flag, values in raised.items():
+        if requests := np.flatnonzero(values).tolist():
+            yield _flagged(session, flag, requests)
+    yield from _relaxed(session)
+    yield from _overridden(session)
+    yield from _suppressed(session)
+
+
+def _flagged(session: Session, flag: str, requests: list[int]) -> Finding:
+    results, count = session.tables["results"], len(session.requests)
+    found = _explain(session, flag, results[results["request"] == requests[0]][0])
+    more = f" and {len(requests) - 1:,} more" if len(requests) > 1 else ""
+    which = f"Request {requests[0]}{more} of {count:,}: " if count > 1 else ""
+    last = np.full(count, -1)
+    last[session.tokens["request"]] = np.arange(len(session.tokens))
+    tokens = [token for token in last[requests[:MOST_TOKENS]].tolist() if token >= 0]
+    return found._replace(evidence=which + found.evidence, requests=requests, tokens=tokens)
+
+
+def _explain(session: Session, flag: str, result: np.void) -> Finding:
+    spec, problem = session.info.spec, bytes(result["problem"]).decode(errors="ignore")
+    before = ", before it had ended the grammar" if spec.grammar else ""
+    if flag == "error":
+        return Finding(flag, problem)
+    if flag == "invalid":
+        advice = "Try another grammar engine, or clear the stop strings."
+        return Finding(flag, f"The output does not satisfy the grammar: {problem}.", advice)
+    if flag == "empty":
+        advice = "Check the prompt, its chat template and the stop strings."
+        can_help = result["finish_reason"] == b"eos" and spec.min_tokens < 2 <= spec.max_tokens
+        variants = {"at least 2 tokens": {"min_tokens": 2}} if can_help else None
+        return Finding(flag, "The output is empty.", advice, variants=variants, changes_text=True)
+    if flag == "no_tpot":
+        return Finding(flag, "The output is one token long, so it has no TPOT.")
+    if result["finish_reason"] == b"context":
+        evidence = f"The output was cut off by the model's full context{before}."
+        return Finding(flag, evidence, "Shorten the prompt.")
+    return Finding(
+        flag,
+        f"The output was cut off at its limit of {result['token_count']:,} tokens{before}.",
+        "Raise the limit to see it end.",
+        variants={f"{2 * spec.max_tokens:,} tokens": {"max_tokens": 2 * spec.max_tokens}},
+        changes_text=True,
+    )
+
+
+def _relaxed(session: Session) -> Iterator[Finding]:
+    if (drafts := acceptance(session)) and drafts.distribution_changed:
+        tokens = np.flatnonzero(session.tokens["origin"] == Origin.RELAXED)
+        yield Finding(
+            "relaxed",
+            "Relaxed acceptance changed the output's distribution: "
+            f"{len(tokens):,} tokens were accepted only because of it.",
+            "Turn it off for the target's own output.",
+            np.unique(session.tokens["request"][tokens]).tolist(),
+            tokens[:MOST_TOKENS].tolist(),
+            {"exact acceptance": {"speculation.relaxed": False}},
+            changes_text=True,
+        )
+
+
+def _overridden(session: Session) -> Iterator[Finding]:
+    probes = session.probes
+    tokens = np.flatnonzero(
+        (probes["wanted_id"] >= 0) & (probes["best_logprob"] >= math.log(_CONFIDENT))
+    )
+    if not len(tokens):
+        return
+    tokens = tokens[np.argsort(-probes["best_logprob"][tokens], kind="stable")]
+    worst = probes[tokens[0]]
+    wanted, got = (
+        spell_token(session.piece(it))
+        for it in (worst["wanted_id"], session.tokens["id"][tokens[0]])
+    )
+    yield Finding(
+        "overridden",
+        f"The grammar overrode a confident model at {len(tokens):,} of {len(probes):,} tokens, as "
+        f"where it was {percent(math.exp(worst['best_logprob']))} sure of {wanted} and got {got}.",
+        "Describe the format in the prompt, or let the grammar take what the model writes.",
+        np.unique(session.tokens["request"][tokens]).tolist(),
+        tokens[:MOST_TOKENS].tolist(),
+        {"no grammar": {"grammar": None}},
+        changes_text=True,
+    )
+
+
+def _suppressed(session: Session) -> Iterator[Finding]:
+    """Under greedy decoding only a first choice matters, and else a chance of 1% in all."""
+    taken = suppressed(session)
+    if taken and (
+        taken.likeliest or (session.info.spec.sampling.temperature and taken.probability_sum > 0.01)
+    ):
+        yield Finding(
+            "suppressed_eos",
+            "The minimum length changed the outputs: it suppressed EOS as the model's first choice "
+            f"at {taken.likeliest:,} tokens, and took {figure(taken.probability_sum)} of "
+            "probability in all.",
+            "Check the prompts of those requests.",
+            taken.requests,
+            variants={"no minimum": {"min_tokens": 0}},
+            changes_text=True,
+        )

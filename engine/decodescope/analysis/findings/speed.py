@@ -1,0 +1,175 @@
+"""Findings about where the time went. docs/metrics.md lists their thresholds."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from decodescope.analysis.findings.finding import MOST_TOKENS, Finding
+from decodescope.analysis.payoff import payoff
+from decodescope.analysis.speculation import acceptance
+from decodescope.analysis.stages import Times, decode_steps, stage_times
+from decodescope.records import Origin
+from decodescope.samplers import OURS
+from decodescope.session.memory import Session
+from decodescope.spec import Changes
+from decodescope.text import duration, figure, percent
+
+_LEAST_STEPS = 8
+# A stage is costly past either share, if it also takes that many milliseconds a step.
+_COSTLY = ((0.1, 1.0), (0.4, 0.2))
+_NOISY_SHARE, _NOISY_MS = 0.1, 500
+_FEW, _FEW_HOLD, _FEW_SHARE, _FEW_MS = 0.05, 0.5, 0.02, 10
+_GROWTH, _GROWTH_STEPS, _GROWTH_SHARE, _GROWTH_MS = 2, 64, 0.1, 0.5
+# One pass of each cannot tell a smaller loss from drift.
+_LOSING = 0.9
+
+
+def speed_findings(session: Session) -> Iterator[Finding]:
+    yield from _noise(session)
+    yield from _speculation(session)
+    if len(decode_steps(session)) < _LEAST_STEPS:
+        return
+    yield from _sampler(session)
+    if session.info.spec.grammar:
+        yield from _grammar(session)
+        yield from _few_tokens(session)
+    yield from _growth(session)
+
+
+def _noise(session: Session) -> Iterator[Finding]:
+    steps = decode_steps(session)
+    stalled, total = steps["stalled_ms"].sum(), steps["total_ms"].sum()
+    if stalled > max(_NOISY_MS, _NOISY_SHARE * total):
+        yield Finding(
+            "noise",
+            "The machine was too noisy to tell much: the engine was stalled for "
+            f"{percent(stalled / total)} of the decode time, which TPOT and tokens/s include.",
+            "Close other programs and run again.",
+            tokens=_slowest(session, steps["stalled_ms"]),
+            cost=float(stalled / total),
+        )
+
+
+def _speculation(session: Session) -> Iterator[Finding]:
+    paid, drafts = payoff(session), acceptance(session)
+    if not paid or not drafts or paid.speedup >= _LOSING:
+        return
+    variants: dict[str, Changes] = {"no drafts": {"speculation": None}}
+    if (best := paid.best_draft_length) and best != drafts.draft_length:
+        variants[f"draft length {best}"] = {"speculation.max_draft_len": best}
+    yield Finding(
+        "speculation_loses",
+        f"Speculation ran at {figure(paid.speedup)}× the speed of plain decoding: a round took "
+        f"{figure(paid.round_cost)} plain steps for {figure(drafts.acceptance_length)} tokens.",
+        f"Try a draft length of {best}."
+        if len(variants) > 1
+        else "Turn it off, or try a cheaper drafter.",
+        tokens=np.flatnonzero(session.tokens["origin"] >= Origin.CORRECTED)[:MOST_TOKENS].tolist(),
+        variants=variants,
+        cost=1 - paid.speedup,
+    )
+
+
+def _sampler(session: Session) -> Iterator[Finding]:
+    spec = session.info.spec
+    if not (found := _costly(session, "sampling", "sampler")):
+        return
+    if spec.sampling.sampler != OURS:
+        ours: Changes = {"sampling.sampler": OURS, "sampling.order": None}
+        yield found._replace(advice=f"Try the sampler {OURS}.", variants={f"sampler {OURS}": ours})
+    elif spec.sampling.temperature and not 0 < spec.sampling.top_k <= 200:
+        advice = "Try a top-k, which leaves it fewer tokens, and cuts off the distribution's tail."
+        yield found._replace(advice=advice, variants={"top-k 50": {"sampling.top_k": 50}})
+    else:
+        yield found._replace(advice="Try fewer sampler settings, or a larger batch.")
+
+
+def _grammar(session: Session) -> Iterator[Finding]:
+    if found := _costly(session, "grammar", "grammar"):
+        variants = _other_grammar_settings(session)
+        yield found._replace(advice=f"Try {' or '.join(variants)}.", variants=variants)
+
+
+def _few_tokens(session: Session) -> Iterator[Finding]:
+    times = np.nan_to_num(session.tokens["mask_ms"])
+    count = max(1, int(_FEW * len(times)))
+    tokens = _largest(times, count)
+    held, whole = float(np.partition(times, -count)[-count:].sum()), float(times.sum())
+    cost = held / float(session.steps["total_ms"].sum())
+    # Under the other strategies the few misses are meant to hold it.
+    masks_all = session.info.spec.grammar and session.info.spec.grammar.strategy == "mask-first"
+    if masks_all and held >= max(_FEW_HOLD * whole, _FEW_MS) and cost >= _FEW_SHARE:
+        yield Finding(
+            "slow_masks",
+            f"{count:,} of {len(times):,} tokens hold {percent(held / whole)} of the mask time, "
+            f"and the slowest took {duration(float(times.max()))}.",
+            "Simplify the rule at their places, or try another engine.",
+            tokens=tokens,
+            variants=_other_grammar_settings(session),
+            cost=cost,
+        )
+
+
+def _growth(session: Session) -> Iterator[Finding]:
+    """Among steps of one batch size, so that a filling batch is not taken for it."""
+    steps = decode_steps(session)
+    usual = np.flatnonzero(steps["batch"] == np.bincount(steps["batch"]).argmax())
+    if len(usual) < _GROWTH_STEPS:
+        return
+    usual = usual[:: -(-len(usual) // 20_000)]
+    quarters = np.array_split(usual[steps["cached_tokens"][usual].argsort(kind="stable")], 4)
+    advice = {
+        "grammar": "Remove ambiguous rules, which pile up in a parser, or try another engine.",
+        "sampling": "Try it without the repetition penalty.",
+        "forward": "Attention reads the whole text at each step. Shorten the prompt or the output.",
+    }
+    for stage in advice if session.info.spec.grammar else list(advice)[1:]:
+        medians = [float(np.median(stage_times(steps, stage)[it])) for it in quarters]
+        gain = medians[-1] - medians[0]
+        cost = gain / float(np.median(steps["total_ms"][quarters[-1]]))
+        steady = medians == sorted(medians) and medians[-1] >= _GROWTH * medians[0]
+        if steady and gain >= _GROWTH_MS and cost >= _GROWTH_SHARE:
+            late = np.zeros(len(steps))
+            late[quarters[-1]] = stage_times(steps, stage)[quarters[-1]]
+            yield Finding(
+                "growth",
+                f"The {stage} time grows with position, from {duration(medians[0])} a step in the "
+                f"first quarter to {duration(medians[-1])} in the last.",
+                advice[stage],
+                tokens=_slowest(session, late),
+                variants=_other_grammar_settings(session) if stage == "grammar" else None,
+                cost=cost,
+            )
+
+
+def _costly(session: Session, stage: str, name: str) -> Finding | None:
+    steps = decode_steps(session)
+    times = stage_times(steps, stage)
+    share, mean = float(times.sum() / steps["total_ms"].sum()), float(times.mean())
+    if not any(share >= least_share and mean >= least_ms for least_share, least_ms in _COSTLY):
+        return None
+    evidence = f"The {name} takes {percent(share)} of the decode time, {duration(mean)} a step."
+    return Finding(f"slow_{name}", evidence, tokens=_slowest(session, times), cost=share)
+
+
+def _other_grammar_settings(session: Session) -> dict[str, Changes]:
+    grammar = session.info.spec.grammar
+    assert grammar
+    other = "xgrammar" if grammar.chosen_engine == "llguidance" else "llguidance"
+    variants: dict[str, Changes] = {other: {"grammar.engine": other}}
+    if grammar.strategy == "mask-first":
+        variants["sample-first"] = {"grammar.strategy": "sample-first"}
+    return variants
+
+
+def _slowest(session: Session, times: Times) -> list[int]:
+    """The first token of each of the slowest twentieth of the decode steps."""
+    steps = np.flatnonzero(session.steps["prefill"] == 0)[_largest(times, max(1, len(times) // 20))]
+    tokens = np.ascontiguousarray(session.tokens["step"]).searchsorted(steps)
+    return [token for token in tokens.tolist() if token < len(session.tokens)]
+
+
+def _largest(values: Times, count: int) -> list[int]:
+    count = min(count, MOST_TOKENS)
+    largest = np.argpartition(values, -count)[-count:]
+    return list(largest[np.argsort(-values[largest], kind="stable")].tolist())

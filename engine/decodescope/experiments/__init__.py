@@ -1,0 +1,1 @@
+"""Compares set-ups: two sessions as they were recorded, or variants that take turns."""

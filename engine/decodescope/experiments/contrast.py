@@ -1,0 +1,108 @@
+"""Sets each variant against the base, stage by stage."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from decodescope.analysis.stages import Times
+from decodescope.experiments.intervals import from_repeats, from_single_runs
+from decodescope.experiments.results import Contrast, StageRatio, Variant
+from decodescope.experiments.sides import (
+    describe_side,
+    differences,
+    length_shift,
+    parting,
+    token_times,
+)
+from decodescope.session.memory import Session
+
+# A change in any of these can change the forward pass.
+_OF_THE_FORWARD_PASS = ("model", "revision", "device", "dtype", "runtime", "batch_size", "prompts")
+_OF_THE_FORWARD_PASS_GROUPS = ("hardware", "versions", "speculation", "concurrency", "rate")
+
+
+class Measured(NamedTuple):
+    name: str
+    # Its first run, and each stage's mean in every run.
+    session: Session
+    means: list[dict[str, float]]
+
+
+def compare_sessions(
+    base: Session, other: Session, names: tuple[str, str] = ("A", "B")
+) -> Contrast:
+    sides = [Measured(name, it, []) for name, it in zip(names, (base, other), strict=True)]
+    return contrast(sides, forced=False, notes=[])
+
+
+def contrast(sides: list[Measured], forced: bool, notes: list[str]) -> Contrast:
+    base, *others = sides
+    repeats = max(1, min(len(side.means) for side in sides))
+    if repeats == 1:
+        notes = [
+            *notes,
+            "Each ran once, so the intervals allow for the drift between runs.",
+        ]
+    return Contrast(
+        started=datetime.now(UTC),
+        repeats=repeats,
+        forced=forced,
+        base=describe_side(base.name, base.session),
+        variants=[_variant(base, other, repeats, len(others)) for other in others],
+        notes=notes,
+    )
+
+
+def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) -> Variant:
+    changed = differences(base.session, other.session)
+    judge: Callable[[Times, Times, int], StageRatio] = from_repeats
+    if repeats > 1:
+        first, second = (
+            {stage: np.array([it[stage] for it in side.means[:repeats]]) for stage in side.means[0]}
+            for side in (base, other)
+        )
+    else:
+        first, second = (token_times(side.session, side.name) for side in (base, other))
+        drift = _drift(first["forward"], second["forward"], changed)
+
+        def judge(base_times: Times, times: Times, claims: int) -> StageRatio:
+            return from_single_runs(base_times, times, drift, claims)
+
+    def has_a_ratio(stage: str) -> bool:
+        # A stage that a strategy never needed took no time at all.
+        least = np.min if repeats > 1 else np.max
+        return all(stage in side and least(side[stage]) > 0 for side in (first, second))
+
+    claims = variant_count * sum(map(has_a_ratio, first))
+    stages = {
+        stage: judge(first[stage], second[stage], claims)
+        if has_a_ratio(stage)
+        else StageRatio(base_ms=_mean(first.get(stage)), ms=_mean(second.get(stage)))
+        for stage in first | second
+    }
+    return Variant(
+        **dict(describe_side(other.name, other.session)),
+        stages=stages,
+        differences=changed,
+        parting=parting(base.session, other.session),
+        lengths=length_shift(base.session, other.session),
+    )
+
+
+def _drift(base: Times, other: Times, changed: dict[str, tuple[str, str]]) -> float:
+    """Where both ran the same forward pass, its ratio measures how far the machine drifted."""
+    groups = {name.partition(".")[0] for name in changed}
+    if (
+        groups & {*_OF_THE_FORWARD_PASS, *_OF_THE_FORWARD_PASS_GROUPS}
+        or not base.any()
+        or not other.any()
+    ):
+        return 0
+    return abs(math.log(other.mean() / base.mean())) / 2
+
+
+def _mean(times: Times | None) -> float | None:
+    return None if times is None else float(times.mean())

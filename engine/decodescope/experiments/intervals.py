@@ -1,0 +1,51 @@
+"""Intervals for ratios of times, and what they allow one to claim."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+from decodescope.analysis.stages import Times
+from decodescope.experiments.results import StageRatio, Verdict
+
+# The chance of claiming any difference where there is none, over all stages and variants.
+FALSE_ALARM_RATE = 0.01
+LEAST_EFFECT = 1.05
+# The standard deviation of the log ratio of a stage's times in two fresh runs of one set-up.
+# docs/performance.md gives its measurement.
+DRIFT = 0.15
+_BLOCKS = 8
+
+
+def from_repeats(base: Times, other: Times, claims: int) -> StageRatio:
+    """Each holds one mean a repeat. Neighbours in time share their drift, which so cancels."""
+    logs = np.log(other / base)
+    error = logs.std(ddof=1) / math.sqrt(len(logs))
+    base_ms, ms = (math.exp(np.log(it).mean()) for it in (base, other))
+    return _judged(base_ms, ms, error, len(logs) - 1, claims)
+
+
+def from_single_runs(base: Times, other: Times, drift: float, claims: int) -> StageRatio:
+    """Each holds one time a step. Those cannot show how two runs drift apart, so that is added."""
+    error = math.sqrt(_variance_within(base) + _variance_within(other) + max(DRIFT, drift) ** 2)
+    return _judged(float(base.mean()), float(other.mean()), error, math.inf, claims)
+
+
+def _variance_within(times: Times) -> float:
+    """Of the log of the mean, from stretches of the run, since neighbouring steps are alike."""
+    means = np.array([it.mean() for it in np.array_split(times, min(_BLOCKS, len(times)))])
+    return float(means.var(ddof=1) / len(means) / means.mean() ** 2) if len(means) > 1 else 1.0
+
+
+def _judged(base_ms: float, ms: float, error: float, freedom: float, claims: int) -> StageRatio:
+    ratio = ms / base_ms
+    margin = math.exp(
+        min(20, error * stdtrit(min(freedom, 1e6), 1 - FALSE_ALARM_RATE / claims / 2))
+    )
+    low, high = ratio / margin, ratio * margin
+    verdict: Verdict = "no difference"
+    if low > 1 and ratio >= LEAST_EFFECT:
+        verdict = "slower"
+    elif high < 1 and ratio <= 1 / LEAST_EFFECT:
+        verdict = "faster"
+    return StageRatio(base_ms=base_ms, ms=ms, ratio=ratio, interval=(low, high), verdict=verdict)

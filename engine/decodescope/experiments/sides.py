@@ -1,0 +1,146 @@
+"""What is compared of each session, and how two differ apart from their times."""
+
+import hashlib
+import json
+from pathlib import PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from decodescope.analysis.latency import output_lengths
+from decodescope.analysis.setup import describe_setup, model_name
+from decodescope.analysis.speculation import acceptance
+from decodescope.analysis.stages import Times, decode_steps, own_time, stage_names, stage_times
+from decodescope.errors import DecodescopeError
+from decodescope.experiments.results import LengthShift, Parting, Side
+from decodescope.records import rows_by_request
+from decodescope.session.memory import Session
+from decodescope.text import ABSENT, excerpt, show_spaces, spell_token
+
+_NOT_THE_SETUPS = ("probe", "stalled", "unaccounted")
+_POINTS, _QUANTILES = 1000, 200
+
+
+def token_times(session: Session, name: str) -> dict[str, Times]:
+    """Each stage's time in each decode step, scaled to average a request's time a token."""
+    steps = decode_steps(session)
+    tokens = len(session.tokens) - np.count_nonzero(
+        session.steps["prefill"][session.tokens["step"]]
+    )
+    if not tokens:
+        raise DecodescopeError(f"{name} has no decode steps to compare. It needs a second token.")
+    stages = [stage for stage in stage_names(session) if stage not in _NOT_THE_SETUPS]
+    stages += ["grammar"] if session.info.spec.grammar else []
+    times = {"total": own_time(steps)} | {stage: stage_times(steps, stage) for stage in stages}
+    return {stage: it * steps["batch"] * (len(steps) / tokens) for stage, it in times.items()}
+
+
+def describe_side(name: str, session: Session) -> Side:
+    times, found = token_times(session, name), acceptance(session)
+    count = len(times["total"])
+    starts = np.unique(np.linspace(0, count, _POINTS, endpoint=False).astype(int))
+    shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    return Side(
+        name=name,
+        setup=describe_setup(session.info),
+        series={stage: np.maximum.reduceat(it, starts).tolist() for stage, it in times.items()},
+        quantiles={
+            stage: np.sort(it)[(shares * count).astype(int)].tolist() for stage, it in times.items()
+        },
+        steps=count,
+        acceptance_length=found.acceptance_length if found else None,
+    )
+
+
+def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
+    first, second = _settings(base), _settings(other)
+    return {
+        name: (first.get(name, ABSENT), second.get(name, ABSENT))
+        for name in first | second
+        if first.get(name) != second.get(name)
+    }
+
+
+def _settings(session: Session) -> dict[str, str]:
+    info = session.info
+    ran = info.model.model_dump(include={"revision", "device", "dtype"})
+    prompts = {"prompt", "prompts", "prefix", "suffix", "system", "raw", "fim"}
+    facts = info.spec.model_dump(exclude=prompts | {"threads"}) | ran
+    facts |= {"model": model_name(info), "runtime": info.runtime, "versions": info.versions}
+    facts["hardware"] = info.hardware.model_dump()
+    facts["prompts"] = f"{len(session.requests):,} ({_digest(session.tables['prompts'].tobytes())})"
+    facts["sampling"]["sampler"] = PureWindowsPath(info.spec.sampling.sampler).name
+    if grammar := facts["grammar"]:
+        text = f"{len(grammar['text']):,} characters ({_digest(grammar['text'].encode())})"
+        grammar |= {"engine": info.grammar_engine, "text": text}
+    if info.draft:
+        drafting = facts["speculation"]
+        drafting |= {
+            "draft": PureWindowsPath(drafting["draft"]).name,
+            "max_draft_len": info.draft.length,
+        }
+    flat: dict[str, Any] = {}
+    for name, value in facts.items():
+        flat |= (
+            {f"{name}.{k}": it for k, it in value.items()}
+            if isinstance(value, dict)
+            else {name: value}
+        )
+    return {
+        name: excerpt(value if isinstance(value, str) else json.dumps(value), 80)
+        for name, value in flat.items()
+        if value is not None
+    }
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:6]
+
+
+def same_prompts(base: Session, other: Session) -> bool:
+    return np.array_equal(base.tables["prompts"], other.tables["prompts"]) and np.array_equal(
+        base.requests["prompt_length"], other.requests["prompt_length"]
+    )
+
+
+def same_vocabulary(base: Session, other: Session) -> bool:
+    names = ("vocabulary", "vocabulary_bytes")
+    return all(base.tables[name].tobytes() == other.tables[name].tobytes() for name in names)
+
+
+def parting(base: Session, other: Session) -> Parting | None:
+    """Tokens are compared by their bytes, so that two tokenizers can be."""
+    outputs = [
+        [
+            [it.piece(token) for token in it.tokens["id"][own].tolist()]
+            for own in rows_by_request(it.tokens, len(it.requests))
+        ]
+        for it in (base, other)
+    ]
+    pairs = list(zip(*outputs, strict=False))
+    if not (differing := [request for request, (a, b) in enumerate(pairs) if a != b]):
+        return None
+    first, second = pairs[differing[0]]
+    token = [*(a == b for a, b in zip(first, second, strict=False)), False].index(False)
+    base_text, text = (
+        spell_token(it[token]) if token < len(it) else None for it in (first, second)
+    )
+    return Parting(
+        request=differing[0],
+        token=token,
+        after=show_spaces(b"".join(first[:token]).decode(errors="replace")[-40:]),
+        base_text=base_text,
+        text=text,
+        requests_differing=len(differing),
+    )
+
+
+def length_shift(base: Session, other: Session) -> LengthShift:
+    first, second = output_lengths(base), output_lengths(other)
+    changes = np.abs(second - first) if same_prompts(base, other) else None
+    return LengthShift(
+        base_mean=first.mean(),
+        mean=second.mean(),
+        changed=None if changes is None else int(np.count_nonzero(changes)),
+        mean_absolute_change=None if changes is None else changes.mean(),
+    )

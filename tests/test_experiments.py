@@ -1,0 +1,157 @@
+import csv
+import json
+from threading import Event
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import decodescope
+from decodescope.analysis.requests import request_reports
+from decodescope.errors import DecodescopeError
+from decodescope.experiments import plans
+from decodescope.experiments.contrast import compare_sessions
+from decodescope.experiments.intervals import from_repeats
+from decodescope.experiments.running import run_experiment
+from paper import EOS, paper_session, save
+
+RANDOM = np.random.default_rng(0)
+LETTERS = {"format": "regex", "text": "[d-g]{12}"}
+
+
+def recorded(pieces=(b"a",) * 40, drift=1, sampling=1):
+    stages = {"forward_ms": 20 * drift, "sampling_ms": sampling * drift}
+    stages = {name: it * RANDOM.lognormal(0, 0.02, len(pieces)) for name, it in stages.items()}
+    return paper_session(list(pieces), sum(stages.values()).cumsum().tolist(), **stages)
+
+
+def verdicts(contrast):
+    return {stage: it.verdict for stage, it in contrast.variants[0].stages.items()}
+
+
+def test_the_interval_of_repeats_is_a_paired_t_interval_corrected_for_the_claims():
+    base, other = np.array([10, 20, 30, 15.0]), np.array([12, 23, 37, 18.0])
+    expected = stats.ttest_rel(np.log(other), np.log(base)).confidence_interval(1 - 0.01 / 5)
+    assert from_repeats(base, other, claims=5).interval == pytest.approx(np.exp(expected))
+
+
+def test_repeats_seldom_claim_a_difference_and_find_ten_percent():
+    def judged(effect):
+        drift = RANDOM.lognormal(0, 0.3, 30)
+        base, other = (drift * RANDOM.lognormal(0, 0.05, 30) for _ in range(2))
+        return from_repeats(base, other * effect, claims=4).verdict
+
+    assert sum(judged(1) != "no difference" for _ in range(500)) <= 2
+    assert sum(judged(1.1) == "slower" for _ in range(100)) >= 95
+
+
+def test_a_sure_effect_under_five_percent_is_no_difference():
+    base = RANDOM.lognormal(0, 0.3, 9)
+    assert [from_repeats(base, base * it, 1).verdict for it in (1.04, 1.06, 0.9)] == [
+        "no difference",
+        "slower",
+        "faster",
+    ]
+
+
+def test_two_single_runs_allow_for_drift_that_their_steps_do_not_show():
+    assert set(verdicts(compare_sessions(recorded(), recorded(drift=1.3))).values()) == {
+        "no difference"
+    }
+    found = verdicts(compare_sessions(recorded(), recorded(sampling=3)))
+    assert (found["sampling"], found["forward"]) == ("slower", "no difference")
+
+
+def test_where_outputs_part_and_what_differs():
+    other = paper_session([b"a", b" ", b"c", EOS], grammar=True, forward_ms=1, grammar_mask_ms=1)
+    (variant,) = compare_sessions(recorded([b"a", b" ", b"b"]), other).variants
+    part, lengths = variant.parting, variant.lengths
+    assert (part.token, part.after, part.base_text, part.text) == (2, "a·", "b", "c")
+    assert (lengths.base_mean, lengths.mean, lengths.changed) == (3, 4, 1)
+    assert variant.differences["grammar.engine"] == ("–", "llguidance")
+    assert variant.stages["grammar"].ratio is None and variant.stages["grammar"].ms == 1
+
+
+def test_compare_on_the_command_line(cli, tmp_path):
+    save(recorded(), tmp_path / "a.h5"), save(recorded(sampling=3), tmp_path / "b.h5")
+    ran = cli("compare", "a.h5", "b.h5", "--json", "-o", "c.h5")
+    found = json.loads(ran.stdout)["stages"]["sampling"]
+    assert ran.returncode == 0 and found["ratio"] == pytest.approx(3, rel=0.05)
+    assert found["interval"][0] < found["ratio"] < found["interval"][1]
+    assert cli("compare", "a.h5", "b.h5", "--threshold", 50).returncode == 1
+    assert cli("compare", "b.h5", "a.h5", "--threshold", 50).returncode == 0
+    assert cli("report", "c.h5", "--json").stdout == ran.stdout
+    assert [cli("export", "c.h5", "-o", name).returncode for name in ("c.csv", "c.png")] == [0, 0]
+    rows = csv.DictReader((tmp_path / "c.csv").read_text().splitlines())
+    assert [float(it["ratio"]) for it in rows if it["stage"] == "sampling"] == [found["ratio"]]
+
+
+def test_a_sweep_forces_the_sessions_tokens_and_takes_turns(run, engine, monkeypatch):
+    session = run(prompts=["a", "b"], batch_size=2, grammar=LETTERS)
+    options = ["grammar=none", "--grammar-engine=xgrammar", "sampler=transformers", "draft=ngram"]
+    plan, trials, real = plans.vary(session, plans.parse_variants(options)), [], engine.run
+    monkeypatch.setattr(
+        engine, "run", lambda *it, **more: trials.append(real(*it, **more)) or trials[-1]
+    )
+    found = run_experiment(engine, plan, repeats=2)
+    assert (found.repeats, found.forced, [it.name for it in found.variants]) == (2, True, options)
+    for trial in trials:
+        assert [it.token_ids for it in request_reports(trial)] == [
+            it.token_ids for it in request_reports(session)
+        ]
+    assert [it.info.spec for it in trials] == [*plan.specs.values(), *reversed(plan.specs.values())]
+    assert found.variants[0].stages["grammar"].ms is None
+    assert found.variants[1].differences == {"grammar.engine": ("llguidance", "xgrammar")}
+
+
+def test_a_variant_that_cannot_follow_the_text_is_left_out(run, engine):
+    variants = {"digits": {"grammar.text": "[0-9]+"}, "lazy": {"grammar.strategy": "sample-first"}}
+    found = run_experiment(engine, plans.vary(run(grammar=LETTERS), variants), repeats=1)
+    assert [it.name for it in found.variants] == [
+        "lazy"
+    ] and "does not allow token 0" in found.notes[0]
+
+
+def test_a_stop_keeps_the_whole_repeats(run, engine):
+    stop = Event()
+    plan = plans.vary(run(), {"greedy": {"sampling.temperature": 0}})
+    found = run_experiment(
+        engine, plan, 9, stop=stop, on_update=lambda it: "Repeat 3" in it.text and stop.set()
+    )
+    assert found.repeats == 2
+
+
+def test_draft_lengths_are_checked_against_plain_decoding(run, engine):
+    session = run(grammar=LETTERS, speculation={"draft": "ngram", "max_draft_len": 3})
+    found = run_experiment(engine, plans.draft_lengths(session), repeats=2)
+    assert found.base.name == "no drafts" and "draft length 3" in [it.name for it in found.variants]
+    assert found.base.acceptance_length is None and found.variants[0].acceptance_length >= 1
+
+
+def test_a_sessions_code_runs_only_if_the_user_names_it(run, tmp_path):
+    (path := tmp_path / "mine.py").write_text(
+        "def pick(logits, **_):\n    return logits.argmax(-1)"
+    )
+    session = run(sampling={"sampler": f"{path}:pick"}, trust_remote_code=True)
+    with pytest.raises(DecodescopeError, match="which is code"):
+        plans.vary(session, {})
+    (spec,) = plans.vary(session, {}, trust=plans.Trust((f"{path}:pick",))).specs.values()
+    assert not spec.trust_remote_code
+
+
+def test_the_python_api(engine, tiny_model, tmp_path):
+    settings = {"model": tiny_model, "prompts": ["a", "b"], "max_tokens": 5, "device": "cpu"}
+    ran = decodescope.run(decodescope.RunSpec(**settings), str(tmp_path / "a.h5"), engine=engine)
+    loaded = decodescope.load(tmp_path / "a.h5")
+    assert decodescope.report(loaded) == decodescope.report(ran)
+    for name, length in {
+        "tokens": 10,
+        "steps": 10,
+        "requests": 2,
+        "places": 0,
+        "rounds": 0,
+    }.items():
+        assert {column.shape for column in decodescope.table(loaded, name).values()} == {(length,)}
+    requests = decodescope.table(loaded, "requests")
+    assert requests["ttft_ms"].dtype == float and np.isnan(requests["compile_ms"]).all()
+    assert decodescope.compare(ran, loaded).variants[0].stages["total"].ratio == 1
