@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-gpu benchmark lint setup
+.PHONY: run test test-gpu benchmark lint setup check-wheel viewer
 
 run:
 	@$(PYTHON) packaging/bootstrap.py --window
@@ -16,6 +16,13 @@ test-gpu: setup
 
 benchmark: setup
 	cd tests && ../$(BIN)/python -m benchmarks $(PARTS)
+
+check-wheel: setup
+	$(BIN)/python packaging/check_wheel.py
+
+viewer: setup
+	$(BIN)/pip install -c packaging/tested-versions.txt pyinstaller
+	$(BIN)/pyinstaller --noconfirm packaging/viewer.spec
 
 lint: setup
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if sys.platform == "win32" else "bin")
 TESTED = ROOT / "packaging" / "tested-versions.txt"
 
 
@@ -26,7 +27,7 @@ def install_system_libraries(for_window: bool) -> None:
     missing = system["missing_packages"](for_window)
     if not missing:
         return
-    if os.geteuid() != 0 or not shutil.which("apt-get"):
+    if sys.platform != "linux" or os.geteuid() != 0 or not shutil.which("apt-get"):
         sys.exit(system["explain_missing"](missing))
     os.environ["DEBIAN_FRONTEND"] = "noninteractive"
     run("apt-get", "update", "-qq")
@@ -41,9 +42,9 @@ def install_packages() -> None:
     if stamp.exists() and stamp.read_text() == digest:
         return
     print("Installing the tested versions into .venv. This takes a few minutes, once.", flush=True)
-    if not (VENV / "bin" / "pip").exists():
+    if not any(BIN.glob("pip*")):
         run(sys.executable, "-m", "venv", VENV)
-    run(VENV / "bin" / "python", "-m", "pip", "install", "-c", TESTED, "-e", target)
+    run(BIN / "python", "-m", "pip", "install", "-c", TESTED, "-e", target)
     stamp.write_text(digest)
 
 

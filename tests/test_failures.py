@@ -15,7 +15,9 @@ from decodescope.errors import DecodescopeError
 from decodescope.grammar_engines import ENGINES, why_unusable
 from decodescope.session.memory import Session
 from decodescope.session.reader import read_session
+from decodescope.spec import Grammar
 from decodescope.worker.__main__ import explain
+from decodescope.worker.grammars.syntax import MAX_NESTING, check_syntax
 
 ENDLESS = {"grammar": {"format": "regex", "text": "[a-z]{4000}"}, "max_tokens": 4000}
 
@@ -165,3 +167,21 @@ def test_a_refusal_names_the_engines_that_accept(run):
 def test_a_missing_extra_is_shown_with_its_install_command(monkeypatch):
     monkeypatch.setitem(ENGINES, "outlines", ENGINES["outlines"]._replace(module="not_installed"))
     assert why_unusable("outlines", "json").endswith("pip install outlines-core")
+
+
+@pytest.mark.parametrize(
+    ("kind", "start", "middle", "end", "deep"),
+    [
+        ("json", '{"items":', '{"const": "{{["}', "}", ""),
+        ("gbnf", "(", '"(" [(]', ")", "root ::= "),
+        ("lark", "(", '"("', ")", "start: "),
+        ("regex", "(", r"\([(]", ")", ""),
+    ],
+)
+def test_nesting_has_a_limit(kind, start, middle, end, deep):
+    def check(levels):
+        check_syntax(Grammar(format=kind, text=deep + start * levels + middle + end * levels))
+
+    check(MAX_NESTING - 1)
+    with pytest.raises(DecodescopeError, match="limit of 120 levels"):
+        check(100_000)

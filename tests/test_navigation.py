@@ -9,6 +9,7 @@ from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QApplication, QDialog, QToolButton
 
 from decodescope.inputs import read_run_file
+from decodescope.process import Location
 from decodescope.session.reader import read_session
 from decodescope.spec import make_spec
 from decodescope_app.gui.dropping import use_of
@@ -21,8 +22,8 @@ PATIENCE_MS = 120_000
 
 @pytest.fixture
 def opened(qtbot, window, tmp_path):
-    """4,000 tokens, 10 ms apart. Sampling takes 1 ms, or 2 ms in the second half, with a spike."""
-    times = np.where(np.arange(4000) < 2000, 1.0, 2.0)
+    """4,000 tokens, 10 ms apart. Sampling takes 1 ms, or 2 ms near the end, with a spike."""
+    times = np.where(np.arange(4000) < 3500, 1.0, 2.0)
     times[3217] = 9
     pieces = [b"a"] * 1700 + [b"nee", b"dle"] + [b"a"] * 2297 + [EOS]
     window.open(save(paper_session(pieces, sampling_ms=times), tmp_path / "a.h5"))
@@ -188,6 +189,6 @@ def test_a_set_up_comes_back_from_its_run_file_and_its_command(cli, tiny_spec, t
     )
     save_run_file(spec, tmp_path / "a.yaml")
     assert make_spec(read_run_file(tmp_path / "a.yaml")) == spec
-    assert (command := as_command(spec)).isprintable()
+    assert (command := as_command(spec, Location())).isprintable()
     assert cli(*shlex.split(command)[1:]).returncode == 0
     assert read_session(tmp_path / "run.h5").info.spec == spec

@@ -1,15 +1,20 @@
+import gzip
 import json
+import os
 import random
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
+from decodescope.analysis.report import report
 from decodescope.errors import DecodescopeError
+from decodescope.files import whole_file
 from decodescope.session.reader import read_session
 from decodescope.session.writer import SessionWriter
 from paper import EOS, paper_session, save
@@ -131,3 +136,94 @@ def test_kill_9_keeps_all_but_the_last_second(engine, tiny_spec, tmp_path):
     assert session.outcome.status == "interrupted"
     assert len(session.tokens) >= max(count for when, count in seen if when < seen[-1][0] - 1)
     assert len(session.steps) == len(session.tokens)
+
+
+def test_a_disk_that_fills_stops_the_run_and_leaves_it_readable(
+    engine, tiny_spec, tmp_path, monkeypatch
+):
+    full = shutil.disk_usage(tmp_path)._replace(free=1_000_000)
+
+    def fill(update):
+        if hasattr(update, "tokens") and len(update.tokens) > 1000:
+            monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+
+    spec = tiny_spec(grammar={"format": "regex", "text": "[a-z]{8000}"}, max_tokens=8000)
+    outcome = engine.run(spec, tmp_path / "a.h5", on_update=fill).outcome
+    saved = read_session(tmp_path / "a.h5")
+    assert saved.outcome == outcome and "is full" in outcome.message and len(saved.tokens) > 0
+
+
+def test_of_two_writers_that_race_for_a_name_one_is_refused(tmp_path):
+    with (
+        pytest.raises(DecodescopeError, match="exists"),
+        whole_file(tmp_path / "a.h5", False) as scratch,
+    ):
+        scratch.write_text("second")
+        (tmp_path / "a.h5").write_text("first")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["first"]
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "value"),
+    [
+        ("tokens", "request", 2**31 - 1),
+        ("tokens", "id", -1),
+        ("steps", "batch", 2**30),
+        ("vocabulary", "end", 2**40),
+    ],
+)
+def test_tables_that_do_not_fit_together_are_refused(tmp_path, table, column, value):
+    session = paper_session([b"a", EOS])
+    session.tables[table][column][0] = value
+    with pytest.raises(DecodescopeError, match="damaged"):
+        read_session(save(session, tmp_path / "a.h5"))
+
+
+@pytest.mark.parametrize("trick", ["external", "virtual", "declared size", "large chunk", "pipe"])
+def test_a_file_that_asks_for_other_files_or_for_memory_is_refused(path, tmp_path, trick):
+    other = str(shutil.copy(path, tmp_path / "other.h5"))
+    with h5py.File(path, "r+") as file:
+        tokens, committed = file["tokens"][:], file["committed"][:]
+        del file["committed" if trick == "large chunk" else "tokens"]
+        if trick == "external":
+            file.create_dataset("tokens", tokens.shape, tokens.dtype, external=[(other, 0, 9999)])
+        elif trick == "virtual":
+            layout = h5py.VirtualLayout(tokens.shape, tokens.dtype)
+            layout[:] = h5py.VirtualSource(other, "tokens", tokens.shape)
+            file.create_virtual_dataset("tokens", layout)
+        elif trick == "large chunk":
+            file.create_dataset(
+                "committed", (1,), committed.dtype, maxshape=(None,), chunks=(10**7,)
+            )
+        else:
+            file.create_dataset("tokens", (10**7,), tokens.dtype, chunks=(100,))
+            file["committed"][0, "tokens"] = 10**7
+    if trick == "pipe":
+        path.unlink()
+        os.mkfifo(path)
+    with pytest.raises(DecodescopeError, match=r"damaged|not a plain file"):
+        read_session(path)
+
+
+def test_a_session_of_format_1_opens_whole(tmp_path):
+    """Never make this fixture again: every release must open the one that the first saved."""
+    fixtures = Path(__file__).with_name("fixtures")
+    (path := tmp_path / "a.h5").write_bytes(
+        gzip.decompress((fixtures / "format-1.h5.gz").read_bytes())
+    )
+    session = read_session(path)
+    with h5py.File(path) as file:
+        assert file.attrs["format_version"] == 1
+        stored = json.loads(file["info"][:].tobytes())
+        for name in set(file) - {"info", "outcome", "committed"}:
+            rows = (session.tables | session.wide)[name][:]
+            assert len(rows) > 0
+            for column in file[name].dtype.names:
+                np.testing.assert_array_equal(rows[column], file[name][column])
+    assert session.info.spec.grammar.text == stored["spec"]["grammar"]["text"]
+    data = report(session)
+    expected = json.loads((fixtures / "format-1.json").read_text())
+    assert [
+        [it[name] for name in ("text", "finish_reason", "ttft_ms")] for it in data["requests"]
+    ] == expected["requests"]
+    assert data["speculation"]["accepted"] == expected["accepted"]

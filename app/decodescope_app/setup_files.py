@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from decodescope.files import whole_file
+from decodescope.process import Location
 from decodescope.samplers import is_file
 from decodescope.spec import RunSpec
 from decodescope.text import visible
@@ -26,7 +27,7 @@ def save_run_file(spec: RunSpec, path: Path) -> None:
     _write(_settings(spec), path)
 
 
-def as_command(spec: RunSpec) -> str:
+def as_command(spec: RunSpec, location: Location) -> str:
     """What has no option, or would not paste safely, goes into a run file that it names."""
     settings = _settings(spec)
     options = {name: settings.pop(name) for name in _OPTIONS.split() if _pastes(settings.get(name))}
@@ -34,6 +35,7 @@ def as_command(spec: RunSpec) -> str:
     options |= {name: sampling.pop(name) for name in list(sampling) if _pastes(sampling[name])}
     # The command line takes a sampler file only from itself.
     options |= {"sampler": spec.sampling.sampler} if is_file(spec.sampling.sampler) else {}
+    options |= {name: value for name, value in location._asdict().items() if value}
     words = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     words += ["--trust-remote-code"] * spec.trust_remote_code
     if settings := settings | ({"sampling": sampling} if sampling else {}):

@@ -10,13 +10,13 @@ from threading import Event
 from typing import Any, Self
 
 from decodescope.comparison import Comparison, ComparisonSpec
-from decodescope.errors import DecodescopeError
+from decodescope.errors import DecodescopeError, LinkLostError
 from decodescope.info import Outcome, Progress, RunInfo
 from decodescope.inspection import Inspection
-from decodescope.process import EngineProcess
+from decodescope.process import EngineProcess, Location
 from decodescope.samplers import is_file
 from decodescope.session.memory import Recording, Session
-from decodescope.session.writer import SessionWriter, check_room, check_session_target
+from decodescope.session.writer import SessionWriter, check_session_target
 from decodescope.spec import RunSpec
 from decodescope.verification.results import Verification, VerifySpec
 from decodescope.verification.rows import Case, pack_cases
@@ -33,7 +33,9 @@ _POLL_SECONDS = 0.05
 class Engine:
     """Keeps one engine process, and so one loaded model, between runs. One run at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, ssh: str | None = None, python: str | None = None) -> None:
+        """By default it runs in this Python. `ssh` names another host, and `python` another one."""
+        self.location = Location(ssh, python)
         self._process: EngineProcess | None = None
 
     def __enter__(self) -> Self:
@@ -50,6 +52,11 @@ class Engine:
         if self._process:
             self._process.kill()
             self._process = None
+
+    def move_to(self, location: Location) -> None:
+        if location != self.location:
+            self.close()
+            self.location = location
 
     def describe(self) -> dict[str, Any]:
         """The devices and library versions that the engine process sees."""
@@ -76,7 +83,7 @@ class Engine:
         raises and a stop returns None; after it, the session's outcome tells of either.
         """
         check_session_target(path, overwrite)
-        spec = _with_absolute_paths(spec)
+        spec = spec if self.location.ssh else _with_absolute_paths(spec)
         process = self._running_process()
         process.send("run", spec.model_dump(mode="json"))
         messages = self._messages(process, stop or Event(), on_update)
@@ -89,7 +96,7 @@ class Engine:
                     on_update(recording.session)
                     # The clock starts only now, so making the file does not slow the prefill.
                     process.send("go")
-                    return self._record(messages, recording, writer, path, on_update)
+                    return self._record(messages, recording, writer, on_update)
         except BaseException:
             self.close()
             raise
@@ -182,7 +189,6 @@ class Engine:
         messages: Iterator[Message | None],
         recording: Recording,
         writer: SessionWriter,
-        path: Path,
         on_update: Callable[[Session], None],
     ) -> Session:
         outcome = Outcome(status="interrupted")
@@ -196,14 +202,14 @@ class Engine:
                     outcome = Outcome.model_validate(message.body)
                 if outcome.status == "interrupted" and time.monotonic() >= next_commit:
                     next_commit = time.monotonic() + COMMIT_SECONDS
-                    check_room(path)
                     writer.commit(recording.session)
         except DecodescopeError as error:
             self.close()
-            outcome = Outcome(status="failed", message=str(error))
+            lost = isinstance(error, LinkLostError)
+            outcome = Outcome(status="interrupted" if lost else "failed", message=str(error))
         finally:
             session = replace(recording.session, outcome=outcome)
-            writer.close(session)
+            session = replace(session, outcome=writer.close(session))
         on_update(session)
         return session
 
@@ -238,7 +244,7 @@ class Engine:
     def _running_process(self) -> EngineProcess:
         if self._process is None or not self._process.alive:
             self.close()
-            self._process = EngineProcess()
+            self._process = EngineProcess(self.location)
         return self._process
 
 

@@ -34,6 +34,10 @@ class SamplerError(DecodescopeError):
     """A sampler broke its contract."""
 
 
+class LinkLostError(DecodescopeError):
+    """The link to an engine on another host dropped."""
+
+
 class StoppedError(Exception):
     """The user pressed Stop."""
 

@@ -41,6 +41,9 @@ def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         yield scratch
+        if not overwrite:
+            # Of two programs that want one name, only one can make it.
+            path.touch(exist_ok=False)
         scratch.replace(path)
     except OSError as error:
         raise DecodescopeError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -1,41 +1,82 @@
-"""The engine process, seen from outside."""
+"""The engine process, seen from outside: here, in another Python, or on another host."""
 
 import os
 import queue
+import shlex
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import psutil
 
 from decodescope import wire
-from decodescope.errors import DecodescopeError
+from decodescope.errors import DecodescopeError, LinkLostError
 from decodescope.records import Rows
 
+# -P: a torch.py in the user's folder must not be imported.
+_ARGUMENTS = ("-P", "-m", "decodescope.worker")
+# ssh gives up on a silent link after three of these.
+_SSH = ("ssh", "-T", "-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=3")
+_SSH_FAILED = 255
+_PING_SECONDS = 2
 
-def engine_command() -> list[str]:
-    # -P: a torch.py in the user's folder must not be imported.
-    return [sys.executable, "-P", "-m", "decodescope.worker"]
+
+class Location(NamedTuple):
+    """Where the engine runs. Only the user says so, and never a session or a run file."""
+
+    # What they would type after `ssh`: a host, after any options.
+    ssh: str | None = None
+    python: str | None = None
+
+    def __str__(self) -> str:
+        return " on ".join(filter(None, [self.python or "the Python", self.ssh]))
+
+
+def engine_command(location: Location) -> list[str]:
+    if location.ssh:
+        python = location.python or "python3"
+        # The other host's shell reads the command, and must still expand a leading ~.
+        home = "~/" if python.startswith("~/") else ""
+        words = [home + shlex.quote(python.removeprefix(home)), *_ARGUMENTS, "--remote"]
+        try:
+            return [*_SSH, *shlex.split(location.ssh, posix=os.name == "posix"), " ".join(words)]
+        except ValueError as error:
+            raise DecodescopeError(f"Cannot read the ssh host {location.ssh}: {error}.") from error
+    if not location.python and getattr(sys, "frozen", False):
+        raise DecodescopeError(
+            "This stand-alone viewer has no engine. Install decodescope with pip, and name that "
+            "Python or its host under Engine in Set-up, or with --python or --ssh."
+        )
+    return [os.path.expanduser(location.python or sys.executable), *_ARGUMENTS]  # noqa: PTH111 (Path would drop a ./)
 
 
 class EngineProcess:
-    def __init__(self) -> None:
+    def __init__(self, location: Location) -> None:
+        self._location, command = location, engine_command(location)
         # Libraries chatter on stderr; it is kept only to explain a crash.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_read`)
-        self._process = subprocess.Popen(
-            engine_command(),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=None if os.environ.get("DECODESCOPE_DEBUG") else self._log,
-            # Ctrl+C is for the client, which then stops the run in good order.
-            start_new_session=True,
-        )
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=None if os.environ.get("DECODESCOPE_DEBUG") else self._log,
+                env=_environment(),
+                # Ctrl+C is for the client, which then stops the run in good order.
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._log.close()
+            raise DecodescopeError(f"Cannot start {command[0]}: {error.strerror}.") from error
         self._inbox: queue.SimpleQueue[wire.Message | DecodescopeError] = queue.SimpleQueue()
-        threading.Thread(target=self._read, name="engine reader", daemon=True).start()
+        # Sent by a thread, so that a link that has stalled cannot keep Stop from working.
+        self._outbox: queue.SimpleQueue[tuple[str, Any, Rows | None] | None] = queue.SimpleQueue()
+        for work in (self._read, self._write):
+            threading.Thread(target=work, name="engine link", daemon=True).start()
 
     @property
     def pid(self) -> int:
@@ -46,10 +87,7 @@ class EngineProcess:
         return self._process.poll() is None
 
     def send(self, kind: str, body: Any = None, rows: Rows | None = None) -> None:
-        assert self._process.stdin
-        # A dead process is reported by `receive`, with its cause.
-        with suppress(OSError):
-            wire.send(self._process.stdin, kind, body, rows)
+        self._outbox.put((kind, body, rows))
 
     def receive(self, timeout: float | None = None) -> wire.Message | None:
         """The next message, or None after the timeout. Raises once the process has died."""
@@ -63,36 +101,83 @@ class EngineProcess:
 
     def kill(self) -> None:
         """End it at once; the reader thread waits for it, since freeing a GPU can take seconds."""
-        assert self._process.stdin
         with suppress(psutil.Error):
-            for trial in psutil.Process(self.pid).children() if self.alive else []:
-                trial.kill()
+            for child in psutil.Process(self.pid).children() if self.alive else []:
+                child.kill()
         self._process.kill()
-        with suppress(OSError):
-            self._process.stdin.close()
+
+    def _write(self) -> None:
+        assert self._process.stdin
+        # A dead process is reported by `receive`, with its cause.
+        with suppress(OSError), self._process.stdin as stream:
+            while True:
+                try:
+                    message = self._outbox.get(
+                        timeout=_PING_SECONDS if self._location.ssh else None
+                    )
+                except queue.Empty:
+                    message = ("ping", None, None)
+                if message is None:
+                    return
+                wire.send(stream, *message)
 
     def _read(self) -> None:
         assert self._process.stdout
         with self._log, self._process.stdout as stream:
-            with suppress(EOFError):
+            greeted, problem = False, None
+            try:
+                self._check_version(stream)
+                greeted = True
                 while True:
                     self._inbox.put(wire.receive(stream))
+            except DecodescopeError as error:
+                problem = error
+                self.kill()
+            except EOFError:
+                pass
+            self._outbox.put(None)
             status = self._process.wait()
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 1000))
-            log = self._log.read().decode(errors="replace")
-        self._inbox.put(DecodescopeError(_explain_death(status, log)))
+            lines = self._log.read().decode(errors="replace").strip().splitlines()
+        self._inbox.put(problem or self._explain(status, greeted, "".join(lines[-1:])))
 
+    def _check_version(self, stream: IO[bytes]) -> None:
+        if (theirs := wire.read_greeting(stream)) != (ours := wire.version()):
+            raise DecodescopeError(
+                f"The engine in {self._location} is decodescope {theirs}, and this is {ours}. "
+                "Install the same version in both."
+            )
 
-def _explain_death(status: int, log: str) -> str:
-    if status == -9:
-        return (
-            "The engine process was killed, most often by the system when memory runs out. "
-            "Run again, with a smaller model or dtype if it recurs."
+    def _explain(self, status: int, greeted: bool, last_line: str) -> DecodescopeError:
+        last_words = f" Its last output was: {last_line}" if last_line else ""
+        if (host := self._location.ssh) and (status == _SSH_FAILED or status < 0):
+            if greeted:
+                return LinkLostError(
+                    f"The link to {host} dropped, or the engine there was killed.{last_words}"
+                )
+            return DecodescopeError(
+                f"Cannot reach {host}. Check that `ssh {host}` needs no password.{last_words}"
+            )
+        if not greeted and any(self._location):
+            return DecodescopeError(
+                f"The engine did not start in {self._location}. Check that path, and that "
+                f"decodescope is installed in it.{last_words}"
+            )
+        if status == -9:
+            return DecodescopeError(
+                "The engine process was killed, most often by the system when memory runs out. "
+                "Run again, with a smaller model or dtype if it recurs."
+            )
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return DecodescopeError(
+            f"The engine process died ({cause}). Run again to start a new one; if it recurs, "
+            f"try another grammar engine or device.{last_words}"
         )
-    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    last_lines = log.strip().splitlines()[-1:]
-    last_words = f" Its last output was: {last_lines[0]}" if last_lines else ""
-    return (
-        f"The engine process died ({cause}). Run again to start a new one; if it recurs, "
-        f"try another grammar engine or device.{last_words}"
-    )
+
+
+def _environment() -> dict[str, str]:
+    """A stand-alone build puts its own libraries first, which other programs must not load."""
+    environment = dict(os.environ)
+    if getattr(sys, "frozen", False):
+        environment["LD_LIBRARY_PATH"] = environment.get("LD_LIBRARY_PATH_ORIG", "")
+    return environment

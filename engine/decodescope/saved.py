@@ -44,7 +44,7 @@ def read_saved(path: Path) -> Saved:
     """Whichever the file holds."""
     with open_file(path) as file:
         if kind := _KINDS.get(format_name(file)):
-            dataset = plain_dataset(file, "result", np.dtype(np.uint8))
+            dataset = plain_dataset(file, "result", np.dtype(np.uint8), chunked=False)
             data = dataset[: path.stat().st_size].tobytes()
             if hashlib.sha256(data).hexdigest().encode() != file.attrs["sha256"]:
                 raise ValueError("its contents do not match their digest")

@@ -1,6 +1,7 @@
 """What a run is: everything that the user chooses."""
 
 import re
+import reprlib
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -327,7 +328,7 @@ def _explain(error: ValidationError) -> str:
         where = ".".join(map(str, problem["loc"]))
         return f"There is no setting named {where}. Check its spelling and place."
     rule = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
-    return f"The setting {name} is {problem['input']!r:.60}; it {_as_clause(rule)}."
+    return f"The setting {name} is {reprlib.repr(problem['input']):.60}; it {_as_clause(rule)}."
 
 
 def _as_clause(rule: str) -> str:

@@ -9,8 +9,10 @@ import transformers
 from benchmarks.common import SCRATCH
 from decodescope.worker import environment
 
-PARTS = "overhead window clock speed growth masks sampler "
-    "workload speculation comparisons reach startup"
+PARTS = (
+    "overhead window clock speed growth masks sampler "
+    "workload speculation comparisons reach startup kills"
+)
 
 
 def main():

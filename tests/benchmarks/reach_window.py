@@ -75,7 +75,7 @@ def engine(path):
     session, out = read_session(path), sys.stdout.buffer
     opening = {it: session.tables[it] for it in ("vocabulary", "vocabulary_bytes")}
     opening["requests"] = session.requests.repeat(BATCH)
-    getattr(wire, "greet", lambda _: None)(out)
+    wire.greet(out)
     wire.send(out, "begin", session.info.model_dump(mode="json"), opening)
     wire.receive(sys.stdin.buffer), wire.receive(sys.stdin.buffer)
     start = time.perf_counter()

@@ -37,6 +37,8 @@ def compare(
     trust_remote_code: options.TrustRemoteCode = False,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
+    ssh: options.Ssh = None,
+    python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare two sessions, stage by stage. Each ratio is B over A."""
@@ -48,7 +50,11 @@ def compare(
     sessions = read_session(first), read_session(second)
     if again or repeats:
         trust = plans.Trust(tuple(sampler or ()), trust_remote_code)
-        found = _run(plans.both_again(dict(zip(names, sessions, strict=True)), trust), repeats)
+        found = _run(
+            Engine(ssh, python),
+            plans.both_again(dict(zip(names, sessions, strict=True)), trust),
+            repeats,
+        )
     else:
         found = compare_sessions(*sessions, names)
     _finish(found, output, overwrite, threshold, as_json)
@@ -72,6 +78,8 @@ def sweep(
     trust_remote_code: options.TrustRemoteCode = False,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
+    ssh: options.Ssh = None,
+    python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
     """Force a session's tokens through other settings, with the repeats taking turns."""
@@ -83,7 +91,7 @@ def sweep(
         plan = plans.vary(base, plans.parse_variants(vary), free, trust)
     else:
         plan = plans.draft_lengths(base, trust)
-    _finish(_run(plan, repeats), output, overwrite, threshold, as_json)
+    _finish(_run(Engine(ssh, python), plan, repeats), output, overwrite, threshold, as_json)
 
 
 def print_contrast(contrast: Contrast, as_json: bool) -> None:
@@ -103,10 +111,10 @@ def print_contrast(contrast: Contrast, as_json: bool) -> None:
         print_table(list(COLUMNS), rows)
 
 
-def _run(plan: plans.Plan, repeats: int | None) -> Contrast:
+def _run(engine: Engine, plan: plans.Plan, repeats: int | None) -> Contrast:
     from decodescope.experiments.running import run_experiment
 
-    with Engine() as engine, RunProgress() as progress:
+    with engine, RunProgress() as progress:
         found = run_experiment(
             engine, plan, repeats, stop=stop_on_signals(), on_update=progress.show
         )

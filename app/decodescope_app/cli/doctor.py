@@ -4,31 +4,26 @@ from importlib.metadata import version
 
 from typer import Exit
 
-from decodescope import samplers
 from decodescope.client import Engine
 from decodescope.errors import DecodescopeError
-from decodescope.grammar_engines import ENGINES, why_missing
+from decodescope_app.cli import options
 from decodescope_app.cli.terminal import print_facts
 from decodescope_app.qt import check_qt, display_problem
 from decodescope_app.storage import sessions_folder
 
 
-def doctor() -> None:
+def doctor(ssh: options.Ssh = None, python: options.Python = None) -> None:
     """Check this installation: libraries, devices and Qt."""
     facts: dict[str, str] = {}
     problems: dict[str, str] = {}
     try:
-        with Engine() as engine:
+        with Engine(ssh, python) as engine:
             found = engine.describe()
-        facts |= found["versions"]
+        facts |= found["versions"] | found["missing"]
         facts |= {f"Device {name}": model for name, model in found["devices"].items()}
         facts["Default device"] = next(iter(found["devices"]))
     except DecodescopeError as error:
         problems["Engine"] = str(error)
-    facts |= {name: missing for name in ENGINES if (missing := why_missing(name))}
-    facts |= {
-        name: missing for name in samplers.SAMPLERS if (missing := samplers.why_missing(name))
-    }
     facts |= {name: version(name) for name in ("h5py", "PySide6-Essentials", "pyqtgraph")}
     try:
         check_qt()

@@ -53,6 +53,8 @@ def grammar(
     ] = False,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
+    ssh: options.Ssh = None,
+    python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
     """Feed the same tokens through each grammar engine. No weights are needed."""
@@ -75,7 +77,7 @@ def grammar(
         "trust_remote_code": trust_remote_code,
     }
     spec, stop = validated(ComparisonSpec, settings | source), stop_on_signals()
-    with Engine() as client, RunProgress() as progress:
+    with Engine(ssh, python) as client, RunProgress() as progress:
         comparison = client.compare(spec, stop=stop, on_update=progress.show)
     if comparison is None:
         raise stopped("Stopped.")

@@ -30,6 +30,8 @@ def inspect(
     fim_middle_token: options.FimToken = None,
     fim_end_tokens: options.FimEnds = None,
     fim_order: options.FimOrderOption = None,
+    ssh: options.Ssh = None,
+    python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a model's tokens and chat template, and check prompts for it. Loads no weights."""
@@ -43,7 +45,7 @@ def inspect(
     )
     rest = given(model=model, revision=revision, system=system, raw=raw, fim=fim)
     spec = make_spec((asked or {"prompt": ""}) | rest | {"trust_remote_code": trust_remote_code})
-    with Engine() as engine, RunProgress() as progress:
+    with Engine(ssh, python) as engine, RunProgress() as progress:
         found = engine.inspect(spec, bool(asked), stop=stop_on_signals(), on_update=progress.show)
     if not found:
         raise stopped("Stopped.")

@@ -32,6 +32,16 @@ LimitPreset = Annotated[
     str | None, Option("--limits", help=f"MLPerf's limits for {', '.join(LIMIT_PRESETS)}.")
 ]
 LimitMs = Annotated[float | None, Option(help="In ms, at p99. Exit 1 unless the run passes.")]
+Ssh = Annotated[
+    str | None,
+    Option(envvar="DECODESCOPE_SSH", help="Run the engine on this host, through your own ssh."),
+]
+Python = Annotated[
+    str | None,
+    Option(
+        envvar="DECODESCOPE_PYTHON", help="Run the engine in this Python, here or on that host."
+    ),
+]
 Output = Annotated[Path | None, Option("--output", "-o", help="Also save the result (.h5).")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
 Repeats = Annotated[

@@ -120,7 +120,9 @@ def run(
     baseline: Annotated[
         bool | None, Option(help="Time the same tokens without drafts afterwards (default).")
     ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing session.")] = False,
+    overwrite: options.Overwrite = False,
+    ssh: options.Ssh = None,
+    python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
     """Profile a generation and save it. Options override what --config sets."""
@@ -195,13 +197,13 @@ def run(
         )
 
     stop_event = stop_on_signals()
-    with Engine() as engine, RunProgress() as progress:
+    with Engine(ssh, python) as engine, RunProgress() as progress:
         session = engine.run(
             spec, output, overwrite=overwrite, stop=stop_event, on_update=progress.show
         )
     if session is None:
         raise stopped("Stopped before the run began. Nothing was saved.")
-    if session.outcome.status == "failed":
+    if session.outcome.status in ("failed", "interrupted"):
         if as_json:
             print_report(session, as_json, spec.limits)
         raise DecodescopeError(f"{session.outcome.message} What was recorded is in {output}.")

@@ -45,6 +45,8 @@ def verify(
     memory_limit: Annotated[int, Option(help="Megabytes of logits in one call.")] = 64,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
+    ssh: options.Ssh = None,
+    python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
     """Check that a sampler draws from the right distribution. Exits 1 unless it passes."""
@@ -59,7 +61,7 @@ def verify(
     settings = {name: text.split(",") for name, text in given.items() if text is not None}
     cases, source = _cases(logits, probs, settings)
     options.check_output(output, overwrite)
-    with Engine() as engine, RunProgress() as progress:
+    with Engine(ssh, python) as engine, RunProgress() as progress:
         verification = engine.verify(
             spec, cases, source, stop=stop_on_signals(), on_update=progress.show
         )

@@ -77,7 +77,9 @@ class Exports:
 
     def copy_command(self) -> None:
         with self._window.banner.catching():
-            QApplication.clipboard().setText(as_command(self._window.form.spec()))
+            QApplication.clipboard().setText(
+                as_command(self._window.form.spec(), self._window.form.location())
+            )
             self._window.status.show_text("Copied the command.")
 
     def _shown(self) -> Saved | None:

@@ -119,3 +119,17 @@ SPECULATION = {
         "Baseline", "Time the same tokens without drafts afterwards.", choices=("yes", "no")
     ),
 }
+LOCATION = {
+    "ssh": Field(
+        "Host",
+        "What you would type after ssh. It must log in without a password.",
+        "this computer",
+        span=2,
+    ),
+    "python": Field(
+        "Python",
+        "One that has this version of decodescope, and torch.",
+        "this one, or python3",
+        span=2,
+    ),
+}

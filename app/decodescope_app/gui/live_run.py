@@ -64,7 +64,7 @@ class LiveRun(QObject):
         shown, self._shown = self._shown, self._thread.session
         earlier, self._cpu_seconds = self._cpu_seconds, time.thread_time()
         affordable_ms = round((self._cpu_seconds - earlier) * 1000 / _DRAWING_SHARE)
-        crowded = self._shown and _uses_every_core(self._shown)
+        crowded = self._shown and not self.engine.location.ssh and _uses_every_core(self._shown)
         self._timer.setInterval(
             _SLOWEST_MS if crowded else min(max(_QUICKEST_MS, affordable_ms), _SLOWEST_MS)
         )

@@ -1,5 +1,6 @@
 """What the window remembers from one start to the next."""
 
+import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QSplitter, QWidget
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import whole_file
+from decodescope.process import Location
 from decodescope.spec import RunSpec
 from decodescope_app.gui.theme import DARK, LIGHT, Theme
 from decodescope_app.storage import data_folder, private_folder
@@ -49,6 +51,16 @@ class Preferences(QSettings):
         dashboard.shows_heat.setChecked(bool(self.value("heat map", False, bool)))
         for name, splitter in _splitters(dashboard).items():
             splitter.restoreState(self._bytes(name))
+
+    def keep_location(self, location: Location) -> None:
+        for name, value in location._asdict().items():
+            self.setValue(name, value or "")
+
+    def location(self) -> Location:
+        found = (
+            os.environ.get(f"DECODESCOPE_{it.upper()}") or self.value(it) for it in Location._fields
+        )
+        return Location(*(str(value) if value else None for value in found))
 
     def keep_setup(self, spec: RunSpec) -> None:
         if len(spec.prompts) > _MOST_PROMPTS:

@@ -17,6 +17,7 @@ from PySide6.QtWidgets import (
 
 from decodescope.errors import DecodescopeError
 from decodescope.inputs import read_run_file
+from decodescope.process import Location
 from decodescope.samplers import OURS, is_file
 from decodescope.spec import RunSpec, Speculation, make_spec
 from decodescope_app.gui import form_fields
@@ -64,6 +65,9 @@ class SetupForm(QWidget):
             Section("Requests and limits", self.requests),
             Section("Sampler and runtime", self.engine),
         ]
+        # No part of the spec, so that no session or run file can name a host.
+        self.where = Section("Engine", Fields(form_fields.LOCATION))
+        self.where.reveal_changes()
         self._lay_out()
         self.prompt.failed.connect(self.failed)
         self.grammar.failed.connect(self.failed)
@@ -88,6 +92,14 @@ class SetupForm(QWidget):
             shown = {name.partition(".")[2] for name in self.speculation.inputs}
             drafting |= more.model_dump(exclude=shown)
         return make_spec(settings | {"speculation": drafting if "draft" in drafting else None})
+
+    def location(self) -> Location:
+        return Location(**self.where.fields.texts())
+
+    def set_location(self, location: Location) -> None:
+        for name, value in location._asdict().items():
+            self.where.fields.set_text(name, value)
+        self.where.reveal_changes()
 
     def load(self, path: Path) -> None:
         """A run file. One with no prompt, such as TensorRT-LLM's, changes only what it names."""
@@ -171,7 +183,7 @@ class SetupForm(QWidget):
         layout.addWidget(self.prompt, 4)
         layout.addWidget(self.grammar, 6)
         layout.addWidget(label("Decoding", "title"))
-        for widget in (self.decoding, *self._sections):
+        for widget in (self.decoding, *self._sections, self.where):
             layout.addWidget(widget)
 
 

@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QSize, Qt, QTimer, Signal
-from PySide6.QtGui import QCloseEvent, QContextMenuEvent, QDragEnterEvent, QDropEvent, QPaintEvent
+from PySide6.QtGui import (
+    QCloseEvent,
+    QContextMenuEvent,
+    QDragEnterEvent,
+    QDropEvent,
+    QIcon,
+    QPaintEvent,
+)
 from PySide6.QtWidgets import (
     QApplication,
     QFileDialog,
@@ -39,6 +46,7 @@ from decodescope_app.gui.toolbar import Toolbar
 from decodescope_app.gui.tools import Tools
 from decodescope_app.gui.widgets import split
 from decodescope_app.storage import new_session_path, sessions_folder
+from decodescope_assets import ICON
 
 if TYPE_CHECKING:
     from decodescope_app.gui.dashboard import Dashboard
@@ -46,6 +54,8 @@ if TYPE_CHECKING:
 
 def show_window(app: QApplication, session: Path | None) -> int:
     opened = (read_saved(session), session) if session else None
+    app.setDesktopFileName("decodescope")
+    app.setWindowIcon(QIcon(str(ICON)))
     window = Window()
     # The plots' library is slow to import, so the window paints before they are made.
     fill = (lambda: window.show_saved(*opened)) if opened else window.draw
@@ -89,6 +99,7 @@ class Window(QMainWindow):
         self._set_running(False)
         if last := self._preferences.last_setup():
             self.form.fill(last)
+        self.form.set_location(self._preferences.location())
         self.setFocus()
 
     @cached_property
@@ -123,6 +134,7 @@ class Window(QMainWindow):
             return
         with self.banner.catching():
             if work := prepare(path := new_session_path()):
+                self.live.engine.move_to(self.form.location())
                 self.live.start(work, path)
                 self.banner.hide()
                 self._set_running(True)
@@ -174,6 +186,7 @@ class Window(QMainWindow):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.live.close()
+        self._preferences.keep_location(self.form.location())
         self._preferences.keep_window(self, self._columns)
         self._preferences.keep_dashboard(self.dashboard)
         # A form that is half filled in leaves the last one that ran.

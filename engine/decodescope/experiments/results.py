@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from decodescope.info import Facts
 
 Verdict = Literal["slower", "faster", "no difference"]
@@ -65,5 +67,5 @@ class Contrast(Facts):
     # Whether every side was made to put out the same tokens.
     forced: bool
     base: Side
-    variants: list[Variant]
+    variants: list[Variant] = Field(min_length=1)
     notes: list[str]

@@ -1,10 +1,13 @@
 """Tables too wide to hold in memory. They stay in a file, and are read a few rows at a time."""
 
+import errno
 import os
+import tempfile
 import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -32,7 +35,8 @@ class SharedFile:
     def append(self, data: bytes) -> None:
         with self._lock:
             self._file.seek(0, os.SEEK_END)
-            self._file.write(data)
+            if self._file.write(data) < len(data):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class DiskRows:
     # The rows lie in chunks of this many, which begin at these bytes.
     chunk_rows: int = 2**62
     offsets: Sequence[int] = (0,)
+
+    @classmethod
+    def empty(cls, dtype: np.dtype[Any], folder: Path | None) -> "DiskRows":
+        """In a nameless file."""
+        return cls(SharedFile(tempfile.TemporaryFile(buffering=0, dir=folder)), dtype)
 
     def __len__(self) -> int:
         return self.count
@@ -58,5 +67,10 @@ class DiskRows:
         return np.frombuffer(b"".join(parts), self.dtype)
 
     def extended(self, rows: Table) -> "DiskRows":
-        self.file.append(rows.tobytes())
+        try:
+            self.file.append(rows.tobytes())
+        except OSError as error:
+            raise DecodescopeError(
+                f"Cannot save the run: {error.strerror}. Free some space."
+            ) from error
         return replace(self, count=self.count + len(rows))

@@ -10,6 +10,9 @@ from decodescope.records import DTYPES, Rows
 
 FORMAT_NAME = "decodescope session"
 FORMAT_VERSION = 1
+MAX_TOKENS = 20_000_000
+# Of the tables that are held in memory.
+MAX_BYTES = 8_000_000_000
 
 # The run's facts and its outcome are JSON, kept as bytes so that they can be appended safely.
 STORED_TABLES: dict[str, np.dtype[Any]] = {

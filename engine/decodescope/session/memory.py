@@ -1,6 +1,5 @@
 """Sessions in memory."""
 
-import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -10,9 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from decodescope.errors import DecodescopeError
 from decodescope.info import Outcome, RunInfo
 from decodescope.records import DTYPES, TABLES, WIDE_TABLES, Rows, Table
-from decodescope.session.disk_rows import DiskRows, SharedFile
+from decodescope.session.disk_rows import DiskRows
+from decodescope.session.layout import MAX_TOKENS
 
 T = TypeVar("T")
 _BY_STEP = [table for table, columns in TABLES.items() if "step" in columns]
@@ -150,16 +151,15 @@ class Recording:
         self._buffers = {
             table: np.empty(0, dtype) for table, dtype in DTYPES.items() if table not in WIDE_TABLES
         }
-        self._wide = {
-            table: DiskRows(SharedFile(tempfile.TemporaryFile(dir=folder)), DTYPES[table])  # noqa: SIM115
-            for table in WIDE_TABLES
-        }
+        self._wide = {table: DiskRows.empty(DTYPES[table], folder) for table in WIDE_TABLES}
         self.session = Session(
             info, dict(self._buffers), dict(self._wide), Outcome(status="running")
         )
 
     def append(self, rows: Rows) -> None:
         tables = dict(self.session.tables)
+        if any(len(tables[it]) + len(rows.get(it, ())) > MAX_TOKENS for it in ("tokens", "steps")):
+            raise DecodescopeError(f"The run reached a session's limit of {MAX_TOKENS:,} tokens.")
         for table, new in rows.items():
             if table in WIDE_TABLES:
                 self._wide[table] = self._wide[table].extended(new)

@@ -12,16 +12,20 @@ import numpy as np
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.info import Outcome, RunInfo
 from decodescope.records import WIDE_TABLES, Table
+from decodescope.session.checks import check_session
 from decodescope.session.disk_rows import DiskRows, SharedFile
 from decodescope.session.layout import (
     COMMIT,
     FORMAT_NAME,
     FORMAT_VERSION,
+    MAX_BYTES,
+    MAX_TOKENS,
     STORED_TABLES,
     Digest,
     process_mark,
 )
 from decodescope.session.memory import Session
+from decodescope.text import size
 
 # HDF5's superblock: signature, version, the flags that a writer clears on closing, and file size.
 _SUPERBLOCK = struct.Struct("<8sB2xB16xQ")
@@ -33,9 +37,8 @@ def read_session(path: Path) -> Session:
     with open_file(path) as file:
         if (name := format_name(file)) != FORMAT_NAME:
             raise DecodescopeError(f"{path} holds a {name:.60}, not a run.")
-        committed = plain_dataset(file, "committed", COMMIT)[0]
-        if not committed["info"]:
-            raise DecodescopeError(f"{path} is empty: its run had not begun.")
+        committed = _committed(file)
+        _check_size(committed, path)
         raw, digest = SharedFile(path.open("rb")), Digest()
         stored = {
             table: _locate(file, raw, table, int(committed[table])) for table in STORED_TABLES
@@ -49,18 +52,17 @@ def read_session(path: Path) -> Session:
             raise ValueError("its contents do not match their digest")
         wide = {table: stored[table] for table in WIDE_TABLES}
         info = RunInfo.model_validate_json(tables.pop("info").tobytes())
+        outcome = Outcome(status="running" if _writer_lives(file) else "interrupted")
         if ending := tables.pop("outcome").tobytes():
-            return Session(info, tables, wide, Outcome.model_validate_json(ending))
-        status = Outcome(status="running" if _writer_lives(file) else "interrupted")
-        return Session(info, tables, wide, status)
+            outcome = Outcome.model_validate_json(ending)
+        check_session(session := Session(info, tables, wide, outcome))
+        return session
 
 
 def is_being_written(path: Path) -> bool:
     try:
         with open_file(path) as file:
-            return (
-                _writer_lives(file) and not plain_dataset(file, "committed", COMMIT)[0]["outcome"]
-            )
+            return _writer_lives(file) and not _committed(file)["outcome"]
     except DecodescopeError:
         return False
 
@@ -68,6 +70,9 @@ def is_being_written(path: Path) -> bool:
 @contextmanager
 def open_file(path: Path) -> Iterator[h5py.File]:
     try:
+        # Reading a pipe would wait for ever.
+        if path.exists() and not path.is_file():
+            raise DecodescopeError(f"{path} is not a plain file.")
         with path.open("rb") as raw:
             head = raw.read(_SUPERBLOCK.size).ljust(_SUPERBLOCK.size)
     except OSError as error:
@@ -82,7 +87,15 @@ def open_file(path: Path) -> Iterator[h5py.File]:
         with h5py.File(path, "r", swmr=bool(unclosed), locking=False) as file:
             _check_format(file, path)
             yield file
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, IndexError) as error:
+    except (
+        OSError,
+        KeyError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+        IndexError,
+        OverflowError,
+    ) as error:
         raise DecodescopeError(
             f"{path} is damaged: {first_line(error)}. Use another copy, or run it again."
         ) from error
@@ -108,10 +121,28 @@ def _writer_lives(file: h5py.File) -> bool:
     return process_mark(pid) == (pid, started)
 
 
+def _committed(file: h5py.File) -> np.void:
+    record: np.void = plain_dataset(file, "committed", COMMIT, chunked=False)[0]
+    return record
+
+
+def _check_size(committed: np.void, path: Path) -> None:
+    sizes = {
+        table: max(0, int(committed[table])) * it.itemsize for table, it in STORED_TABLES.items()
+    }
+    if sum(sizes.values()) > path.stat().st_size:
+        raise ValueError("it cannot hold the rows that it declares")
+    held = sum(count for table, count in sizes.items() if table not in WIDE_TABLES)
+    if committed["tokens"] > MAX_TOKENS or held > MAX_BYTES:
+        raise DecodescopeError(
+            f"{path} is over a session's limit of {MAX_TOKENS:,} tokens, "
+            f"or {size(MAX_BYTES)} in memory."
+        )
+
+
 def _locate(file: h5py.File, raw: SharedFile, table: str, count: int) -> DiskRows:
-    dataset = plain_dataset(file, table, STORED_TABLES[table])
-    room = Path(file.filename).stat().st_size // dataset.dtype.itemsize
-    if not 0 <= count <= min(room, len(dataset)):
+    dataset = plain_dataset(file, table, STORED_TABLES[table], chunked=True)
+    if not 0 <= count <= len(dataset):
         raise ValueError(f"it cannot hold the {count} rows that it declares for {table}")
     (chunk_rows,), found = dataset.chunks, {}
     dataset.id.chunk_iter(lambda chunk: found.update({chunk.chunk_offset[0]: chunk.byte_offset}))
@@ -131,7 +162,9 @@ def _load(table: str, stored: DiskRows, digest: Digest) -> Table | None:
     return rows
 
 
-def plain_dataset(file: h5py.File, name: str, dtype: np.dtype[np.generic]) -> h5py.Dataset:
+def plain_dataset(
+    file: h5py.File, name: str, dtype: np.dtype[np.generic], chunked: bool
+) -> h5py.Dataset:
     """A dataset stored plainly in this file. h5py would follow links into other files."""
     if not isinstance(file.get(name, getlink=True), h5py.HardLink):
         raise ValueError(f"{name} is missing")
@@ -143,6 +176,8 @@ def plain_dataset(file: h5py.File, name: str, dtype: np.dtype[np.generic]) -> h5
         or node.id.get_create_plist().get_nfilters()
         or node.dtype != dtype
         or node.ndim != 1
+        # HDF5 would allocate a whole chunk, whatever size the file declares for it.
+        or bool(node.chunks) != chunked
     ):
         raise ValueError(f"{name} is not stored as a session stores it")
     return node

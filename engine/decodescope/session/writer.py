@@ -9,8 +9,9 @@ import h5py
 import numpy as np
 from pydantic import BaseModel
 
-from decodescope.errors import DecodescopeError, first_line
-from decodescope.files import check_target
+from decodescope.errors import DecodescopeError
+from decodescope.files import check_target, whole_file
+from decodescope.info import Outcome
 from decodescope.records import TABLES, WIDE_TABLES, Rows, Table
 from decodescope.session.layout import (
     COMMIT,
@@ -25,6 +26,7 @@ from decodescope.session.reader import is_being_written
 
 # HDF5 crashes the process when a write meets a full disk, so stop while there is still room.
 RESERVE_BYTES = 32_000_000
+_VERSIONS = ("v110", "v110")
 _CHUNK_BYTES = 32_768
 _WIDE_CHUNK_BYTES = 131_072
 
@@ -36,48 +38,58 @@ def check_session_target(path: Path, overwrite: bool) -> None:
     check_room(path)
 
 
-def check_room(path: Path) -> None:
-    if shutil.disk_usage(path.parent).free < RESERVE_BYTES:
+def check_room(path: Path, rows: Rows | None = None) -> None:
+    needed = RESERVE_BYTES + sum(it.nbytes for it in (rows or {}).values())
+    if shutil.disk_usage(path.parent).free < needed:
         raise DecodescopeError(f"The disk that holds {path} is full. Free some space.")
 
 
 class SessionWriter:
     def __init__(self, path: Path, session: Session, overwrite: bool = False) -> None:
+        """The file gets its name only once it can be opened, whenever the process is killed."""
         check_session_target(path, overwrite)
-        try:
-            if overwrite:
-                path.unlink(missing_ok=True)
-            # Mode "x" cannot wipe a file that another run has only just made.
-            self._file = h5py.File(path, "x", libver=("v110", "v110"))
-        except OSError as error:
-            raise DecodescopeError(f"Cannot create {path}: {first_line(error)}") from error
-        self._file.attrs["format"] = np.bytes_(FORMAT_NAME)
-        self._file.attrs["format_version"] = FORMAT_VERSION
-        self._file.attrs["writer"] = process_mark(os.getpid())
-        self._tables = {table: self._create(table) for table in STORED_TABLES}
-        self._committed = np.zeros(1, COMMIT)
-        self._commit_record = self._file.create_dataset("committed", data=self._committed)
-        self._digest = Digest()
+        self._path, self._committed, self._digest = path, np.zeros(1, COMMIT), Digest()
+        check_room(path, rows := {"info": _json_rows(session.info)} | self._new_rows(session))
+        with (
+            whole_file(path, overwrite) as scratch,
+            h5py.File(scratch, "x", libver=_VERSIONS) as file,
+        ):
+            file.attrs["format"] = np.bytes_(FORMAT_NAME)
+            file.attrs["format_version"] = FORMAT_VERSION
+            file.attrs["writer"] = process_mark(os.getpid())
+            file["committed"] = self._committed
+            for table in STORED_TABLES:
+                _create(file, table)
+            self._use(file)
+            self._append(rows)
         # Single-writer mode orders HDF5's own writes so that the file is whole at every moment.
-        self._file.swmr_mode = True
-        self._append({"info": _json_rows(session.info)} | self._new_rows(session))
+        access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+        access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)
+        mode = h5py.h5f.ACC_RDWR | h5py.h5f.ACC_SWMR_WRITE
+        self._use(h5py.File(h5py.h5f.open(os.fsencode(path), mode, access)))
 
     def commit(self, session: Session) -> None:
         """Make the rows that the session has gained safe on disk."""
         if rows := self._new_rows(session):
+            check_room(self._path, rows)
             self._append(rows)
 
-    def close(self, session: Session) -> None:
-        self._append(self._new_rows(session) | {"outcome": _json_rows(session.outcome)})
+    def close(self, session: Session) -> Outcome:
+        """The outcome that was saved. If the last rows do not fit, it says so."""
+        outcome = session.outcome
+        try:
+            self.commit(session)
+        except DecodescopeError as error:
+            outcome = Outcome(status="failed", message=str(error))
+        # Another program may have taken even the reserve. The file then opens as interrupted.
+        if shutil.disk_usage(self._path.parent).free > _WIDE_CHUNK_BYTES:
+            self._append({"outcome": _json_rows(outcome)})
         self._file.close()
+        return outcome
 
-    def _create(self, table: str) -> h5py.Dataset:
-        dtype = STORED_TABLES[table]
-        chunk = (_WIDE_CHUNK_BYTES if table in WIDE_TABLES else _CHUNK_BYTES) // dtype.itemsize
-        dataset = self._file.create_dataset(table, (0,), dtype, maxshape=(None,), chunks=(chunk,))
-        units = {name: column.unit for name, column in TABLES.get(table, {}).items() if column.unit}
-        dataset.attrs["units"] = np.bytes_(json.dumps(units))
-        return dataset
+    def _use(self, file: h5py.File) -> None:
+        self._file, self._commit_record = file, file["committed"]
+        self._tables = {table: file[table] for table in STORED_TABLES}
 
     def _new_rows(self, session: Session) -> Rows:
         new = {
@@ -98,6 +110,14 @@ class SessionWriter:
         self._committed["sha256"] = np.frombuffer(self._digest.value(), np.uint8)
         _write_at(self._commit_record, 0, self._committed)
         self._file.flush()
+
+
+def _create(file: h5py.File, table: str) -> None:
+    dtype = STORED_TABLES[table]
+    chunk = (_WIDE_CHUNK_BYTES if table in WIDE_TABLES else _CHUNK_BYTES) // dtype.itemsize
+    dataset = file.create_dataset(table, (0,), dtype, maxshape=(None,), chunks=(chunk,))
+    units = {name: column.unit for name, column in TABLES.get(table, {}).items() if column.unit}
+    dataset.attrs["units"] = np.bytes_(json.dumps(units))
 
 
 def _write_at(dataset: h5py.Dataset, start: int, rows: Table) -> None:

@@ -1,13 +1,14 @@
 """Serves runs over the standard streams until the client goes away."""
 
-import multiprocessing
 import os
 import queue
+import subprocess
 import sys
 import threading
 import traceback
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from typing import IO, TYPE_CHECKING
 
 from pydantic_core import to_jsonable_python
@@ -20,13 +21,14 @@ from decodescope.info import Outcome
 from decodescope.spec import RunSpec
 from decodescope.verification.results import VerifySpec
 from decodescope.verification.rows import unpack_cases
-from decodescope.worker.grammars.syntax import check_syntax
 from decodescope.worker.inspection import inspect
 from decodescope.worker.job import Job
 
 if TYPE_CHECKING:
     from decodescope.worker.runner import Runner
 
+# What an install for viewing leaves out.
+_NEEDED = ("torch", "transformers", "accelerate", "gguf", "jsonschema", "llguidance", "xgrammar")
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
 
 
@@ -34,6 +36,7 @@ def main() -> None:
     # transformers would otherwise fetch compiled kernels from the hub and run them unasked.
     os.environ.setdefault("USE_HUB_KERNELS", "NO")
     commands, replies = _take_standard_streams()
+    wire.greet(replies)
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(commands, replies, jobs), daemon=True).start()
     while True:
@@ -65,6 +68,11 @@ def explain(error: Exception) -> str:
 
 
 def _serve(job: Job) -> None:
+    if missing := [name for name in _NEEDED if not find_spec(name)]:
+        raise DecodescopeError(
+            f"This Python can replay, compare and export, but not run. Install what it lacks with "
+            f"`pip install {' '.join(missing)}`, or choose another with --python or --ssh."
+        )
     if job.request.kind == "describe":
         from decodescope.worker.environment import describe
 
@@ -84,6 +92,8 @@ def _serve(job: Job) -> None:
         if problem := why_unusable(spec.grammar.chosen_engine, spec.grammar.format):
             raise GrammarError(problem)
         job.progress("Reading the grammar")
+        from decodescope.worker.grammars.syntax import check_syntax
+
         check_syntax(spec.grammar)
     job.progress("Starting the engine")
     job.send("end", _runner().run(spec, job).model_dump())
@@ -126,7 +136,12 @@ def _runner() -> "Runner":
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     """Move the wire out of reach of libraries that print or prompt."""
-    commands, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    lifeline = [sys.executable, "-P", "-m", "decodescope.worker.lifeline", str(os.getpid())]
+    commands = subprocess.Popen(
+        lifeline + sys.argv[1:], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ).stdout
+    assert commands
+    replies = os.fdopen(os.dup(1), "wb")
     if sys.platform == "linux":
         import fcntl
 
@@ -149,9 +164,6 @@ def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job
                 job.stop.set()
             elif message.kind == "go":
                 job.go.set()
-    # The client has gone, and the main thread may be stuck in native code.
-    for child in multiprocessing.active_children():
-        child.kill()
     os._exit(0)
 
 

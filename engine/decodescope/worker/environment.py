@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 import torch
 
-from decodescope import __version__
+from decodescope import __version__, samplers
 from decodescope.errors import DecodescopeError
 from decodescope.grammar_engines import ENGINES, why_missing
 from decodescope.info import Hardware
@@ -86,4 +86,10 @@ def describe() -> dict[str, Any]:
 
     machines = {name: hardware(torch.device(name)) for name in devices()}
     names = {name: machine.accelerator or machine.cpu for name, machine in machines.items()}
-    return {"versions": versions(), "devices": names}
+    missing = {name: why_missing(name) for name in ENGINES}
+    missing |= {name: samplers.why_missing(name) for name in samplers.SAMPLERS}
+    return {
+        "versions": versions(),
+        "devices": names,
+        "missing": {n: it for n, it in missing.items() if it},
+    }

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 import threading
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -40,7 +41,11 @@ class Stalls(ExitStack):
                 self.callback(os.close, self._files[-1])
         self._waits = self._read_waits()
         self._off_cpu = perf_counter_ns() - thread_time_ns()
-        if self._files and threading.current_thread() is threading.main_thread():
+        if (
+            sys.platform == "linux"
+            and self._files
+            and threading.current_thread() is threading.main_thread()
+        ):
             self.callback(
                 signal.signal, signal.SIGCONT, signal.signal(signal.SIGCONT, self._resume)
             )
@@ -64,6 +69,8 @@ class Stalls(ExitStack):
         return lost
 
     def _read_waits(self) -> list[int]:
+        if sys.platform != "linux":
+            return []
         return [int(os.pread(file, 80, 0).split()[1]) for file in self._files]
 
     def _resume(self, *_: object) -> None:

@@ -1,15 +1,32 @@
 """The checks of a grammar that need no engine, and so no wait."""
 
+import re
+from itertools import accumulate
+
 from decodescope.errors import GrammarError
 from decodescope.spec import Grammar
 from decodescope.worker.grammars.gbnf_parser import parse_gbnf
 from decodescope.worker.grammars.rules import prune
 from decodescope.worker.grammars.schema import parse_schema
 
+MAX_NESTING = 120
+# What may hold a bracket that opens nothing: strings, classes of characters, escapes and comments.
+_STRING, _CLASS = r'"(?:[^"\\\n]|\\.)*+"', r"\[(?:[^\]\\\n]|\\.)*+\]"
+_LITERALS = {
+    "json": _STRING,
+    "gbnf": rf"{_STRING}|{_CLASS}|#.*",
+    "lark": rf"{_STRING}|{_CLASS}|\\.|//.*",
+    "regex": rf"{_CLASS}|\\.",
+}
+
 
 def check_syntax(grammar: Grammar) -> None:
     if not (grammar.text if grammar.format == "regex" else grammar.text.strip()):
         raise GrammarError("The grammar is empty. Write one, or run without a grammar.")
+    if _nesting(grammar) > MAX_NESTING:
+        raise GrammarError(
+            f"The grammar is nested over the limit of {MAX_NESTING} levels. Flatten it."
+        )
     try:
         if grammar.format == "json":
             parse_schema(grammar.text)
@@ -17,3 +34,10 @@ def check_syntax(grammar: Grammar) -> None:
             prune(parse_gbnf(grammar.text))
     except RecursionError as error:
         raise GrammarError("The grammar is nested too deeply. Flatten it.") from error
+
+
+def _nesting(grammar: Grammar) -> int:
+    """The engines recurse over it, and some would overflow their stack."""
+    opening, closing = ("[{", "]}") if grammar.format == "json" else ("(", ")")
+    bare = re.sub(_LITERALS[grammar.format], "", grammar.text)
+    return max(accumulate((it in opening) - (it in closing) for it in bare), default=0)

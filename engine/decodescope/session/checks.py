@@ -1,0 +1,73 @@
+"""Whether a session's tables fit together. A digest shows only that they are what was written."""
+
+import numpy as np
+
+from decodescope.records import Check, Origin, Table
+from decodescope.session.memory import Session
+from decodescope.spec import MAX_BATCH_SIZE, MAX_DRAFT_LENGTH
+
+
+def check_session(session: Session) -> None:
+    """Raises ValueError. Analysis sizes its arrays by these numbers, and indexes with them."""
+    tables, wide, draft = session.tables, session.wide, session.info.draft
+    requests, steps, tokens, ids = map(
+        len, (session.requests, session.steps, session.tokens, tables["vocabulary"])
+    )
+    length = draft.length if draft else 0
+    # Each column's least value, and the first that is too large.
+    bounds = {
+        "tokens": {
+            "request": (0, requests),
+            "step": (0, steps),
+            "id": (0, ids),
+            "check": (0, len(Check)),
+            "origin": (0, len(Origin) if draft else 1),
+        },
+        "steps": {"batch": (1, MAX_BATCH_SIZE + 1)},
+        "starts": {"request": (0, requests), "step": (0, steps)},
+        "results": {"request": (0, requests), "step": (-1, steps)},
+        "rounds": {
+            "request": (0, requests),
+            "step": (0, steps),
+            "drafted": (0, length + 1),
+            "accepted": (0, length + 1),
+        },
+        "suppressions": {"request": (0, requests)},
+        "memory": {"step": (0, steps)},
+        "requests": {
+            "prompt_start": (0, len(tables["prompts"]) + 1),
+            "prompt_length": (0, len(tables["prompts"]) + 1),
+        },
+        "prompts": {"id": (0, ids)},
+        "drafts": {"id": (0, ids)},
+        "probes": {"wanted_id": (-1, ids)},
+        "revised_probes": {"wanted_id": (-1, ids)},
+        "revisions": {"token": (0, len(tables["probes"]))},
+        "kept": {"token": (0, tokens)},
+    }
+    for table, columns in bounds.items():
+        for name, (least, end) in columns.items():
+            if not _within(np.ascontiguousarray(tables[table][name]), least, end):
+                raise ValueError(f"{table}.{name} points outside the session")
+    pieces = np.diff(tables["vocabulary"]["end"], prepend=0)
+    checks = session.info.checks
+    agreements = {
+        "requests": requests > 0 and requests == (len(session.info.spec.prompts) or requests),
+        "prompts": session.requests["prompt_length"].sum(dtype=int) <= len(tables["prompts"]),
+        "checks": all(0 <= request < requests for it in checks for request in it.requests),
+        "vocabulary": _within(pieces, 0, 2**16) and pieces.sum() == len(tables["vocabulary_bytes"]),
+        "tokens": bool((np.diff(session.tokens["step"]) >= 0).all()),
+        "probes": len(tables["probes"]) == len(wide["distributions"]) in (0, tokens),
+        "revisions": len(tables["revisions"])
+        == len(tables["revised_probes"])
+        == len(wide["revised_distributions"]),
+        "logits": len(wide["logits"]) == len(tables["kept"]) * ids,
+        "drafts": 0 <= length <= MAX_DRAFT_LENGTH
+        and tables["rounds"]["drafted"].sum() == len(tables["drafts"]),
+    }
+    if wrong := [name for name, agrees in agreements.items() if not agrees]:
+        raise ValueError(f"its {wrong[0]} do not agree with the rest of it")
+
+
+def _within(values: Table, least: int, end: int) -> bool:
+    return not len(values) or bool(least <= values.min() and values.max() < end)
