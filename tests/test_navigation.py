@@ -114,7 +114,7 @@ def test_search_finds_text_across_tokens_and_turns_the_page(qtbot, opened):
     assert (opened.playhead.frame().selected, output.search.count.text()) == (1700, "1 of 1")
     assert "nee" in [run.text for line in output.area.text.lines for run in line]
     output.later.click()
-    assert opened.playhead.frame().selected == 3000
+    assert opened.playhead.frame().selected == 2000
 
 
 def test_the_heat_map_shows_each_tokens_distribution(window, run, tmp_path):

@@ -58,6 +58,18 @@ def test_a_changed_number_is_told(path):
         read_session(path)
 
 
+def test_a_long_sessions_candidates_are_checked_as_they_are_read(path, monkeypatch):
+    with h5py.File(path, "r+") as file:
+        file["distributions"][1, "histogram"] += 1
+    with pytest.raises(DecodescopeError, match="checksum"):
+        read_session(path)
+    monkeypatch.setattr("decodescope.session.reader._CHECKED_AT_ONCE", 0)
+    session = read_session(path)
+    assert session.distribution(0)["histogram"].max() == 1
+    with pytest.raises(DecodescopeError, match="checksum"):
+        session.distribution(1)
+
+
 def test_damage_never_gives_other_numbers(path):
     whole, expected, chance = path.read_bytes(), contents(read_session(path)), random.Random(0)
     filled, refused = np.flatnonzero(np.frombuffer(whole, np.uint8)), 0
@@ -218,7 +230,7 @@ def test_a_session_of_format_1_opens_whole(tmp_path):
         for name in set(file) - {"info", "outcome", "committed"}:
             rows = (session.tables | session.wide)[name][:]
             assert len(rows) > 0
-            for column in file[name].dtype.names:
+            for column in set(file[name].dtype.names) - {"crc32"}:
                 np.testing.assert_array_equal(rows[column], file[name][column])
     assert session.info.spec.grammar.text == stored["spec"]["grammar"]["text"]
     data = report(session)

@@ -1,6 +1,7 @@
 """The window with a million tokens, and live at 20,000 tokens a second."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -13,7 +14,11 @@ TOKENS = 1_000_000
 
 
 def rows(device):
-    found = _measure("saved", _million(SCRATCH / "million.h5"))
+    path = _million(SCRATCH / "million.h5")
+    # Or the disk would still be busy with it.
+    os.sync()
+    runs = [_measure("saved", path) for _ in range(3)]
+    found = {name: np.median([run[name] for run in runs]).item() for name in runs[0]}
     yield Row(
         "A million tokens: opening the session",
         "within 2 s",
@@ -29,7 +34,7 @@ def rows(device):
     yield Row(
         "… the window's peak memory", "under 1 GB", f"{found['memory']:.2f} GB", found["memory"] < 1
     )
-    found = _measure("live", SCRATCH / "million.h5")
+    found = _measure("live", path)
     saved = f"{found['saved']:,} of {found['sent']:,}, at {found['rate']:,.0f} a second"
     yield Row(
         "Live at 20,000 tokens/s: tokens saved", "all", saved, found["saved"] == found["sent"]

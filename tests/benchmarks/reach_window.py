@@ -66,7 +66,7 @@ def live(window, app, path):
         "sent": SECONDS * RATE,
         "saved": count,
         "rate": rate,
-        "p99": p99,
+        "p99": float(p99),
         "longest": waits.max(),
     }
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QEnterEvent
 from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar
 
 from decodescope.analysis.costs import describe_costs
@@ -40,6 +41,20 @@ class Banner(QLabel):
         self.setVisible(bool(lines))
 
 
+class _SetupLabel(QLabel):
+    """Its tooltip is worked out when it is asked for, since a long session's takes a while."""
+
+    def __init__(self) -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        self.setObjectName("muted")
+        self.session: Session | None = None
+
+    def enterEvent(self, event: QEnterEvent) -> None:
+        if self.session:
+            facts = describe_setup(self.session.info) | describe_costs(self.session)
+            self.setToolTip(tooltip("\n".join(f"{name}: {it}" for name, it in facts.items())))
+
+
 class StatusBar(QStatusBar):
     def __init__(self) -> None:
         super().__init__(sizeGripEnabled=False)
@@ -47,7 +62,7 @@ class StatusBar(QStatusBar):
         self.progress = QProgressBar(textVisible=False)
         self.progress.setFixedSize(160, 12)
         self.text = shrinkable(label("Ready. Press Run, or open a session."))
-        self._setup = label(look="muted")
+        self._setup = _SetupLabel()
         self.addWidget(self.progress)
         self.addWidget(self.text, 1)
         self.addPermanentWidget(self._setup)
@@ -82,8 +97,4 @@ class StatusBar(QStatusBar):
             describe_grammar(info),
         )
         self._setup.setText(visible(" · ".join(parts)))
-        facts = (
-            f"{name}: {value}"
-            for name, value in (describe_setup(info) | describe_costs(session)).items()
-        )
-        self._setup.setToolTip(tooltip("\n".join(facts)))
+        self._setup.session = session

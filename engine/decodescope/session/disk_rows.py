@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 import weakref
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,10 @@ import numpy as np
 
 from decodescope.errors import DecodescopeError
 from decodescope.records import Table
+
+_CHECKSUM_BYTES = 4
+# The CRC-32 of any bytes that are followed by their own.
+_RESIDUE = 0x2144DF1C
 
 
 class SharedFile:
@@ -47,6 +52,8 @@ class DiskRows:
     # The rows lie in chunks of this many, which begin at these bytes.
     chunk_rows: int = 2**62
     offsets: Sequence[int] = (0,)
+    # Whether each row is followed by its CRC-32.
+    checked: bool = False
 
     @classmethod
     def empty(cls, dtype: np.dtype[Any], folder: Path | None) -> "DiskRows":
@@ -58,13 +65,14 @@ class DiskRows:
 
     def __getitem__(self, wanted: slice) -> Table:
         start, stop, _ = wanted.indices(self.count)
-        parts, size = [], self.dtype.itemsize
+        parts, size = [], self.dtype.itemsize + _CHECKSUM_BYTES * self.checked
         while start < stop:
             chunk, within = divmod(start, self.chunk_rows)
             count = min(stop - start, self.chunk_rows - within)
             parts.append(self.file.read(self.offsets[chunk] + within * size, count * size))
             start += count
-        return np.frombuffer(b"".join(parts), self.dtype)
+        data = b"".join(parts)
+        return np.frombuffer(_verified(data, size) if self.checked else data, self.dtype)
 
     def extended(self, rows: Table) -> "DiskRows":
         try:
@@ -74,3 +82,13 @@ class DiskRows:
                 f"Cannot save the run: {error.strerror}. Free some space."
             ) from error
         return replace(self, count=self.count + len(rows))
+
+
+def _verified(data: bytes, size: int) -> bytes:
+    rows = [data[start : start + size] for start in range(0, len(data), size)]
+    if any(zlib.crc32(row) != _RESIDUE for row in rows):
+        raise DecodescopeError(
+            "The session is damaged: a token's candidates do not match their checksum. "
+            "Use another copy, or run it again."
+        )
+    return b"".join(row[:-_CHECKSUM_BYTES] for row in rows)

@@ -1,12 +1,13 @@
 """What the writer and the reader of session files agree on; see docs/session-format.md."""
 
 import hashlib
+import zlib
 from typing import Any
 
 import numpy as np
 import psutil
 
-from decodescope.records import DTYPES, Rows
+from decodescope.records import DTYPES, Rows, Table
 
 FORMAT_NAME = "decodescope session"
 FORMAT_VERSION = 1
@@ -19,6 +20,10 @@ STORED_TABLES: dict[str, np.dtype[Any]] = {
     "info": np.dtype("u1"),
     "outcome": np.dtype("u1"),
 } | DTYPES
+# Most of a long session's bytes. Each row has a checksum of its own in place of the digest, so
+# that opening the session need not read them.
+CHECKED_TABLES = ("distributions", "revised_distributions")
+STORED_TABLES |= {it: np.dtype([*DTYPES[it].descr, ("crc32", "<u4")]) for it in CHECKED_TABLES}
 
 # One small record, rewritten after each flush: the rows that are whole, and their digest.
 COMMIT = np.dtype([*((table, "<i8") for table in STORED_TABLES), ("sha256", "u1", (32,))])
@@ -28,14 +33,25 @@ class Digest:
     """SHA-256 over the SHA-256 of each table, so that it can be kept up as rows are appended."""
 
     def __init__(self) -> None:
-        self._tables = {table: hashlib.sha256() for table in STORED_TABLES}
+        self._tables = {
+            table: hashlib.sha256() for table in STORED_TABLES if table not in CHECKED_TABLES
+        }
 
     def add(self, rows: Rows) -> None:
         for table, values in rows.items():
-            self._tables[table].update(values.data)
+            if table in self._tables:
+                self._tables[table].update(values.data)
 
     def value(self) -> bytes:
         return hashlib.sha256(b"".join(each.digest() for each in self._tables.values())).digest()
+
+
+def with_checksums(table: str, rows: Table) -> Table:
+    stored = np.empty(len(rows), STORED_TABLES[table])
+    data = np.ascontiguousarray(rows).view(np.uint8).reshape(len(rows), -1)
+    stored.view(np.uint8).reshape(len(rows), -1)[:, : data.shape[1]] = data
+    stored["crc32"] = [zlib.crc32(row.data) for row in data]
+    return stored
 
 
 def process_mark(pid: int) -> tuple[int, int] | None:

@@ -11,10 +11,11 @@ import numpy as np
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.info import Outcome, RunInfo
-from decodescope.records import WIDE_TABLES, Table
+from decodescope.records import DTYPES, WIDE_TABLES, Table
 from decodescope.session.checks import check_session
 from decodescope.session.disk_rows import DiskRows, SharedFile
 from decodescope.session.layout import (
+    CHECKED_TABLES,
     COMMIT,
     FORMAT_NAME,
     FORMAT_VERSION,
@@ -30,6 +31,7 @@ from decodescope.text import size
 # HDF5's superblock: signature, version, the flags that a writer clears on closing, and file size.
 _SUPERBLOCK = struct.Struct("<8sB2xB16xQ")
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_CHECKED_AT_ONCE = 50_000
 _BLOCK_BYTES = 2**20
 
 
@@ -147,11 +149,14 @@ def _locate(file: h5py.File, raw: SharedFile, table: str, count: int) -> DiskRow
     (chunk_rows,), found = dataset.chunks, {}
     dataset.id.chunk_iter(lambda chunk: found.update({chunk.chunk_offset[0]: chunk.byte_offset}))
     offsets = [found[start] for start in range(0, count, chunk_rows)]
-    return DiskRows(raw, STORED_TABLES[table], count, chunk_rows, offsets)
+    dtype = DTYPES.get(table, STORED_TABLES[table])
+    return DiskRows(raw, dtype, count, chunk_rows, offsets, checked=table in CHECKED_TABLES)
 
 
 def _load(table: str, stored: DiskRows, digest: Digest) -> Table | None:
-    """A wide table only passes through the digest."""
+    """A wide table is only checked. A long one with checksums is left until its rows are read."""
+    if stored.checked and len(stored) > _CHECKED_AT_ONCE:
+        return None
     rows = None if table in WIDE_TABLES else np.empty(len(stored), stored.dtype)
     step = _BLOCK_BYTES // stored.dtype.itemsize
     for start in range(0, len(stored), step):

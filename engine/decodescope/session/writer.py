@@ -14,12 +14,14 @@ from decodescope.files import check_target, whole_file
 from decodescope.info import Outcome
 from decodescope.records import TABLES, WIDE_TABLES, Rows, Table
 from decodescope.session.layout import (
+    CHECKED_TABLES,
     COMMIT,
     FORMAT_NAME,
     FORMAT_VERSION,
     STORED_TABLES,
     Digest,
     process_mark,
+    with_checksums,
 )
 from decodescope.session.memory import Session
 from decodescope.session.reader import is_being_written
@@ -101,6 +103,7 @@ class SessionWriter:
 
     def _append(self, rows: Rows) -> None:
         for table, new in rows.items():
+            new = with_checksums(table, new) if table in CHECKED_TABLES else new
             start = int(self._committed[table][0])
             self._tables[table].id.set_extent((start + len(new),))
             _write_at(self._tables[table], start, new)

@@ -13,7 +13,7 @@ from decodescope_app.gui.timeline import Timeline, token_edges
 from decodescope_app.gui.views.plot import Axis, spell_power
 from decodescope_app.gui.views.timeline_plot import TimelinePlot
 
-_PIXELS_A_COLUMN = 3
+_PIXELS_A_COLUMN = 5
 _LOWEST = -6
 _BIN_PROBABILITIES = 10 ** (
     (1 - (np.arange(HISTOGRAM_BINS) + 0.5) / HISTOGRAM_BINS) * HISTOGRAM_FLOOR
@@ -32,7 +32,7 @@ class HeatMap(TimelinePlot):
             timeline,
         )
         self.image = pg.ImageItem(
-            lut=pg.ColorMap(None, [theme.surface, theme.accent]).getLookupTable()
+            lut=pg.ColorMap(None, [theme.surface, theme.accent]).getLookupTable(nPts=256)
         )
         self.chosen = pg.ScatterPlotItem(size=3, pen=None, brush=_CHOSEN_COLOUR)
         for item in (self.image, self.chosen):
@@ -57,7 +57,7 @@ class HeatMap(TimelinePlot):
             counts[row] = session.distribution(token)["histogram"]
         mass = np.zeros((count, HISTOGRAM_BINS))
         mass[shown] = counts[column_of] * _BIN_PROBABILITIES
-        self.image.setImage(mass**0.4, levels=(0, 1))
+        self.image.setImage(np.ceil(255 * mass.clip(0, 1) ** 0.4).astype(np.uint8), levels=(0, 255))
         self.image.setRect(QRectF(low, HISTOGRAM_FLOOR, high - low, -HISTOGRAM_FLOOR))
         middles = np.bincount(column_of, x[shown]) / np.bincount(column_of)
         powers = session.probes["logprob"][wanted] / math.log(10)

@@ -40,8 +40,9 @@ def spell_count(count: float) -> str:
 
 def tallest(heights: NDArray[np.float64], group: int) -> NDArray[np.int64]:
     """The index of the highest value in each group, so that a spike never vanishes."""
-    padded = np.pad(heights, (0, -len(heights) % group), constant_values=-np.inf)
-    return np.asarray(padded.reshape(-1, group).argmax(1) + np.arange(0, len(heights), group))
+    whole = len(heights) // group * group
+    found = heights[:whole].reshape(-1, group).argmax(1) + np.arange(0, whole, group)
+    return np.append(found, whole + heights[whole:].argmax()) if whole < len(heights) else found
 
 
 class Axis(pg.AxisItem):  # type: ignore[misc]

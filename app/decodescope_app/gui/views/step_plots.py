@@ -52,6 +52,8 @@ class StepPlot(TimelinePlot):
         explanation += " Where steps share a bar, it is the slowest one's."
         super().__init__(title, explanation, theme, Axis("left", theme, spell_time), timeline)
         self._subject = subject
+        self._drawn: object = None
+        self._top = 1.0
         # The step that each bar shows, and where each bar ends.
         self._shown, self._ends = np.empty(0, np.int64), np.empty(0)
         self.bars = {stage: self.add_bars(_COLOURS[stage]) for stage in _STAGES[subject]}
@@ -66,6 +68,16 @@ class StepPlot(TimelinePlot):
         session = frame.session
         if self._subject == "grammar" and not session.info.spec.grammar:
             return "This run had no grammar."
+        # Selecting a token moves only the cursor.
+        wanted = (session, frame.whole, self.timeline.axis, self.timeline.zoom, self.view.width())
+        if wanted != self._drawn:
+            self._drawn, self._top = wanted, self._draw_bars(frame)
+        self.show_range(frame, 0, self._top * 1.05)
+        return None
+
+    def _draw_bars(self, frame: Frame) -> float:
+        """Returns their height."""
+        session = frame.session
         span = self.timeline.steps_between(frame.whole, *self.timeline.in_sight(frame.whole))
         first, last = span or (0, -1)
         group = max(1, math.ceil((last + 1 - first) / max(self.view.width() / 2, 1)))
@@ -99,8 +111,7 @@ class StepPlot(TimelinePlot):
             marked = np.any(list(marks(steps).values()), axis=0)
             self.marks.setData(x=(left + right)[marked] / 2, y=np.full(marked.sum(), top * 1.07))
             top *= 1.08
-        self.show_range(frame, 0, top * 1.05)
-        return None
+        return top
 
 
 def step_plots(theme: Theme, timeline: Timeline) -> list[StepPlot]:

@@ -25,7 +25,7 @@ from decodescope_app.gui.theme import (
 from decodescope_app.gui.views.token_text import TokenText
 
 # Laying out more at once would make a click wait.
-PAGE_TOKENS = 1500
+PAGE_TOKENS = 1000
 TINTS = {
     "surprise": ("Tint: unlikely tokens", STAGE_COLOURS["probe"]),
     "masked": ("Tint: probability masked", GRAMMAR_COLOUR),

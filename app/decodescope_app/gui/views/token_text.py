@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from decodescope.records import Table
@@ -18,6 +19,11 @@ class Run(NamedTuple):
     width: float
     # Drafts that were rejected at the token's place, and are no part of the output.
     rejected: bool
+
+
+@lru_cache(2**16)
+def _lines(text: str) -> list[str]:
+    return visible(text.replace("\t", "    "), keep="\n").split("\n")
 
 
 class TokenText:
@@ -37,8 +43,8 @@ class TokenText:
             if (drafts := rejected.get(len(self.line_of))) is not None:
                 text = b"".join(map(session.piece, drafts)).decode(errors="replace")
                 self._place(visible(text.replace("\n", "↵"))[:40], rejected=True)
-            text = self._decoder.decode(session.piece(token_id)).replace("\t", "    ")
-            *ended, rest = visible(text, keep="\n").split("\n")
+            text = self._decoder.decode(session.piece(token_id))
+            *ended, rest = _lines(text)
             for part in ended:
                 self._place(f"{part}↵")
                 self._break()
