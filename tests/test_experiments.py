@@ -13,6 +13,7 @@ from decodescope.experiments import plans
 from decodescope.experiments.contrast import compare_sessions
 from decodescope.experiments.intervals import from_repeats
 from decodescope.experiments.running import run_experiment
+from decodescope.records import DTYPES, make_rows
 from paper import EOS, paper_session, save
 
 RANDOM = np.random.default_rng(0)
@@ -45,6 +46,15 @@ def test_repeats_seldom_claim_a_difference_and_find_ten_percent():
     assert sum(judged(1.1) == "slower" for _ in range(100)) >= 95
 
 
+def test_a_change_of_speed_within_some_pairs_does_not_hide_an_effect():
+    jumps = np.exp(
+        RANDOM.choice([-0.6, 0, 0.6], 60, p=[0.12, 0.76, 0.12]) + RANDOM.normal(0, 0.03, 60)
+    )
+    found = from_repeats(np.ones(60), 1.1 * jumps, claims=6)
+    assert found.ratio == pytest.approx(np.exp(stats.trim_mean(np.log(1.1 * jumps), 0.25)))
+    assert found.verdict == "slower"
+
+
 def test_a_sure_effect_under_five_percent_is_no_difference():
     base = RANDOM.lognormal(0, 0.3, 9)
     assert [from_repeats(base, base * it, 1).verdict for it in (1.04, 1.06, 0.9)] == [
@@ -58,6 +68,12 @@ def test_two_single_runs_allow_for_drift_that_their_steps_do_not_show():
     assert set(verdicts(compare_sessions(recorded(), recorded(drift=1.3))).values()) == {
         "no difference"
     }
+    sessions = recorded(), recorded(drift=2)
+    for session, pace_ms in zip(sessions, (1, 2), strict=True):
+        session.tables["memory"] = np.zeros(1, DTYPES["memory"])
+        session.tables["memory"]["pace_ms"] = pace_ms
+        session.tables["prompts"] = make_rows("prompts", pace_ms, id=0)
+    assert set(verdicts(compare_sessions(*sessions)).values()) == {"no difference"}
     found = verdicts(compare_sessions(recorded(), recorded(sampling=3)))
     assert (found["sampling"], found["forward"]) == ("slower", "no difference")
 

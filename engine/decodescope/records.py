@@ -113,6 +113,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "used_bytes": Column("<i8", "bytes"),
         "cache_bytes": Column("<i8", "bytes"),
         "cache_reserved_bytes": Column("<i8", "bytes"),
+        # The time of a fixed sum, which shows how quick the host was at that moment.
+        "pace_ms": Column("<f4", "ms"),
     },
     "tokens": {
         "request": Column("<i4"),

@@ -7,7 +7,6 @@ from benchmarks.common import ENDLESS, SCRATCH, Row, spec_for
 from decodescope.client import Engine
 from decodescope.experiments import plans
 from decodescope.experiments.contrast import compare_sessions
-from decodescope.experiments.intervals import DRIFT
 from decodescope.experiments.running import run_experiment
 
 PAIRS = 20
@@ -52,10 +51,10 @@ def rows(device):
     logs = [[np.log(it.ratio) for it in each.variants[0].stages.values()] for each in singles]
     drift = float(np.sqrt(np.mean(np.square(logs))))
     yield Row(
-        "… the drift between those runs",
-        f"at most the {DRIFT} allowed",
-        f"{drift:.3f}",
-        drift <= DRIFT,
+        "… the drift between those runs: the root mean square of the log ratios",
+        "",
+        f"{drift:.2f}",
+        None,
     )
 
     (path := SCRATCH / "samplers.py").write_text(_SAMPLERS)

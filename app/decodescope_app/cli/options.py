@@ -46,7 +46,7 @@ Output = Annotated[Path | None, Option("--output", "-o", help="Also save the res
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
 Repeats = Annotated[
     int | None,
-    Option(min=1, max=1000, help="Of each set-up. Default: 5 to 60, for about a minute."),
+    Option(min=1, max=1000, help="Of each set-up. Default: for a minute, and 5 at least."),
 ]
 TrustedSamplers = Annotated[
     list[str] | None, Option("--sampler", help="A session's sampler file that you agree to run.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decodescope.analysis.stages import Times
+from decodescope.analysis.stages import Times, decode_steps
 from decodescope.experiments.intervals import from_repeats, from_single_runs
 from decodescope.experiments.results import Contrast, StageRatio, Variant
 from decodescope.experiments.sides import (
@@ -20,8 +20,10 @@ from decodescope.experiments.sides import (
 from decodescope.session.memory import Session
 
 # A change in any of these can change the forward pass.
-_OF_THE_FORWARD_PASS = ("model", "revision", "device", "dtype", "runtime", "batch_size", "prompts")
-_OF_THE_FORWARD_PASS_GROUPS = ("hardware", "versions", "speculation", "concurrency", "rate")
+_OF_THE_FORWARD_PASS = {
+    *("model", "revision", "device", "dtype", "runtime", "hardware", "versions"),
+    *("prompts", "batch_size", "concurrency", "rate", "speculation"),
+}
 
 
 class Measured(NamedTuple):
@@ -66,7 +68,7 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
         )
     else:
         first, second = (token_times(side.session, side.name) for side in (base, other))
-        drift = _drift(first["forward"], second["forward"], changed)
+        drift = _drift(base.session, other.session, changed)
 
         def judge(base_times: Times, times: Times, claims: int) -> StageRatio:
             return from_single_runs(base_times, times, drift, claims)
@@ -92,16 +94,19 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
     )
 
 
-def _drift(base: Times, other: Times, changed: dict[str, tuple[str, str]]) -> float:
-    """Where both ran the same forward pass, its ratio measures how far the machine drifted."""
+def _drift(base: Session, other: Session, changed: dict[str, tuple[str, str]]) -> float:
+    """From work that was the same in both: a fixed sum, and the forward pass unless it changed."""
     groups = {name.partition(".")[0] for name in changed}
-    if (
-        groups & {*_OF_THE_FORWARD_PASS, *_OF_THE_FORWARD_PASS_GROUPS}
-        or not base.any()
-        or not other.any()
-    ):
-        return 0
-    return abs(math.log(other.mean() / base.mean())) / 2
+    same_work = []
+    if "hardware" not in groups:
+        same_work.append([it.tables["memory"]["pace_ms"] for it in (base, other)])
+    if not groups & _OF_THE_FORWARD_PASS:
+        same_work.append([decode_steps(it)["forward_ms"] for it in (base, other)])
+    ratios = [
+        second.mean() / first.mean() for first, second in same_work if first.any() and second.any()
+    ]
+    # Taken as two deviations, so that the interval is wider than the drift that was seen.
+    return max((abs(math.log(ratio)) / 2 for ratio in ratios), default=0)
 
 
 def _mean(times: Times | None) -> float | None:

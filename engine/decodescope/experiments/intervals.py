@@ -11,23 +11,33 @@ from decodescope.experiments.results import StageRatio, Verdict
 # The chance of claiming any difference where there is none, over all stages and variants.
 FALSE_ALARM_RATE = 0.01
 LEAST_EFFECT = 1.05
-# The standard deviation of the log ratio of a stage's times in two fresh runs of one set-up.
-# docs/performance.md gives its measurement.
-DRIFT = 0.15
+# The least that is allowed for drift between two runs, as the standard deviation of a log ratio.
+LEAST_DRIFT = 0.15
 _BLOCKS = 8
+_ENOUGH_TO_TRIM = 12
 
 
 def from_repeats(base: Times, other: Times, claims: int) -> StageRatio:
-    """Each holds one mean a repeat. Neighbours in time share their drift, which so cancels."""
+    """Each holds one mean a repeat. Neighbours in time share their drift, which so cancels.
+
+    The machine can change speed between the two of a pair, so the extreme pairs are left out, and
+    the interval is that of a trimmed mean (Tukey and McLaughlin).
+    """
     logs = np.log(other / base)
-    error = logs.std(ddof=1) / math.sqrt(len(logs))
-    base_ms, ms = (math.exp(np.log(it).mean()) for it in (base, other))
-    return _judged(base_ms, ms, error, len(logs) - 1, claims)
+    count, order = len(logs), logs.argsort()
+    cut = count // 4 if count >= _ENOUGH_TO_TRIM else 0
+    kept = order[cut : count - cut]
+    pulled_in = logs.clip(logs[kept[0]], logs[kept[-1]])
+    error = math.sqrt(pulled_in.var() * count / (len(kept) * (len(kept) - 1)))
+    base_ms, ms = (math.exp(np.log(it[kept]).mean()) for it in (base, other))
+    return _judged(base_ms, ms, error, len(kept) - 1, claims)
 
 
 def from_single_runs(base: Times, other: Times, drift: float, claims: int) -> StageRatio:
     """Each holds one time a step. Those cannot show how two runs drift apart, so that is added."""
-    error = math.sqrt(_variance_within(base) + _variance_within(other) + max(DRIFT, drift) ** 2)
+    error = math.sqrt(
+        _variance_within(base) + _variance_within(other) + max(LEAST_DRIFT, drift) ** 2
+    )
     return _judged(float(base.mean()), float(other.mean()), error, math.inf, claims)
 
 

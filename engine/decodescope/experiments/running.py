@@ -17,7 +17,7 @@ from decodescope.session.memory import Session
 from decodescope.spec import RunSpec, changed
 
 # Unless the repeats are given. The end depends on the time alone, and never on the results.
-LEAST_REPEATS, MOST_REPEATS, SECONDS = 5, 60, 60
+LEAST_REPEATS, MOST_REPEATS, SECONDS = 5, 200, 60
 
 
 def run_experiment(

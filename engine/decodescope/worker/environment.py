@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -71,6 +72,7 @@ def hardware(device: torch.device) -> Hardware:
     )
 
 
+@cache
 def versions() -> dict[str, str]:
     found = {"decodescope": __version__, "python": platform.python_version()}
     extras = [facts.package for name, facts in ENGINES.items() if not why_missing(name)]

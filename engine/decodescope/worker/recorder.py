@@ -15,11 +15,12 @@ from decodescope.worker.place import Place
 from decodescope.worker.probe import Probe
 from decodescope.worker.request import Request
 from decodescope.worker.runtimes import Runtime
+from decodescope.worker.stopwatch import timed
 from decodescope.worker.strategies import Choice
 from decodescope.worker.suppression import Suppression
 
 # Asking for memory use costs as much as the rest of a record.
-_MEMORY_EVERY_MS = 250
+_MEMORY_EVERY_MS = 100
 ALWAYS_KEPT = (0, 4, 16, 64)
 
 
@@ -157,6 +158,7 @@ class Recorder:
             used_bytes=used_memory(self._runtime.device),
             cache_bytes=used,
             cache_reserved_bytes=reserved,
+            pace_ms=min(timed(lambda: sum(range(1000)))[1] for _ in range(2)),
         )
         return {"memory": sample}
 

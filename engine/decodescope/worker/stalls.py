@@ -7,6 +7,7 @@ import sys
 import threading
 from collections import Counter
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from pathlib import Path
 from time import perf_counter_ns, thread_time_ns
 from typing import Self
@@ -95,6 +96,12 @@ def _helper_threads(device: torch.device) -> list[int]:
     count = torch.get_num_threads()
     if device.type != "cpu" or not 1 < count <= MOST_WATCHED_THREADS:
         return []
+    return _working_threads(count, frozenset(_run_times()))
+
+
+@lru_cache(1)
+def _working_threads(count: int, threads: frozenset[int]) -> list[int]:
+    """They stay the same until a thread starts or ends, and finding them takes a while."""
     before = _run_times()
     values = torch.zeros(2**21)
     for _ in range(20):
