@@ -92,7 +92,11 @@ def test_steps_tile_the_run_and_stages_fit_inside_them(run):
     for stage in stage_names(session):
         assert (stage_times(steps, stage) >= -1e-9).all(), stage
     for stage in TIMED_STAGES:
-        assert (steps[f"{stage}_wall_ms"] > 0).all() and steps[f"{stage}_cpu_ms"].sum() > 0, stage
+        wall, cpu = steps[f"{stage}_wall_ms"], steps[f"{stage}_cpu_ms"]
+        if stage in ("draft", "verify", "rollback", "grammar_rollback"):
+            assert np.isnan(wall).all() and np.isnan(cpu).all(), stage
+        else:
+            assert (wall > 0).all() and cpu.sum() > 0, stage
 
 
 def test_a_seed_repeats_a_run(run):

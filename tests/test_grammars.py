@@ -156,7 +156,7 @@ ENDLESS = {"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a
         ("gbnf", 'root ::= a\na ::= ("x"', "line 2: a bracket is not closed"),
         ("gbnf", "root ::= missing", "missing is not defined"),
         ("gbnf", 'start ::= "a"', "no root rule"),
-        ("gbnf", "root ::= " + "(" * 5000, "nested too deeply"),
+        ("gbnf", "root ::= " + "(" * 5000, "nested over the limit of 120 levels"),
         ("gbnf", " \n", "empty"),
         ("lark", "start: (", "refused"),
         ("regex", "(a", "refused"),

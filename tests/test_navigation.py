@@ -186,7 +186,7 @@ def test_a_set_up_comes_back_from_its_run_file_and_its_command(cli, tiny_spec, t
     grammar = {"format": "gbnf", "text": 'root ::= "a"\n  | "b"\n', "strategy": "sample-first"}
     spec = tiny_spec(
         prompt=prompt, grammar=grammar, stop=["no"], sampling={"min_p": 1e-7}, raw=True
-    )
+    ).model_copy(update={"concurrency": 2})
     save_run_file(spec, tmp_path / "a.yaml")
     assert make_spec(read_run_file(tmp_path / "a.yaml")) == spec
     assert (command := as_command(spec, Location())).isprintable()

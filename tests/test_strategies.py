@@ -125,5 +125,6 @@ def test_no_full_mask_is_computed_on_the_clock_but_for_a_miss(
     session = run_here(spec)
     assert re.fullmatch("[ -~]{20}", request_reports(session)[0].text)
     found = report(session)["grammar"]
-    assert 0 < sum(request.spec is spec for request in masked) == found["strategy"]["misses"] < 21
+    timed = sum(place.request.spec is spec for place in masked)
+    assert 0 < timed == found["strategy"]["misses"] < 21
     assert found["strategy"]["saved_ms"] is found["distortion"] is None

@@ -60,6 +60,9 @@ def _pastes(value: object) -> bool:
 
 def _settings(spec: RunSpec) -> dict[str, Any]:
     settings = spec.model_dump(mode="json", exclude_defaults=True, exclude={"trust_remote_code"})
+    if spec.concurrency:
+        # Left out, it would follow the concurrency.
+        settings["batch_size"] = spec.batch_size
     has_prompt = {"prompt", "prompts", "prefix", "suffix"} & set(settings)
     return {"model": spec.model} | settings | ({} if has_prompt else {"prompt": ""})
 

@@ -60,13 +60,7 @@ class Engine:
 
     def describe(self) -> dict[str, Any]:
         """The devices and library versions that the engine process sees."""
-        process = self._running_process()
-        process.send("describe")
-        message = process.receive()
-        assert message
-        if message.kind == "end":
-            raise DecodescopeError(Outcome.model_validate(message.body).message)
-        return dict(message.body)
+        return dict(self._ask("describe", None, None, lambda update: None))
 
     def run(
         self,

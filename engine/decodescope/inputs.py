@@ -31,9 +31,15 @@ def read_run_file(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_TEXT_LENGTH)
     try:
         settings = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
+        length = _length_in_full(settings, {})
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         reason = " ".join(str(error).split())
         raise DecodescopeError(f"The run file {path} has a syntax error: {reason}") from error
+    if length > MAX_TEXT_LENGTH:
+        raise DecodescopeError(
+            f"With its aliases written out, {path} is over the limit of "
+            f"{MAX_TEXT_LENGTH:,} characters."
+        )
     if not isinstance(settings, dict) or not all(isinstance(name, str) for name in settings):
         raise DecodescopeError(f"The run file {path} should hold settings such as `prompt: Hi`.")
     settings = with_speculation(settings)
@@ -53,3 +59,13 @@ def read_run_file(path: Path) -> dict[str, Any]:
     if "file" in grammar:
         grammar |= read_grammar(path.parent / str(grammar.pop("file")))
     return settings
+
+
+def _length_in_full(value: Any, known: dict[int, int]) -> int:
+    """A few lines of YAML aliases can stand for gigabytes."""
+    if not isinstance(value, dict | list | tuple):
+        return len(value) if isinstance(value, str | bytes) else 1
+    if id(value) not in known:
+        parts = value.values() if isinstance(value, dict) else value
+        known[id(value)] = 1 + sum(_length_in_full(part, known) for part in parts)
+    return known[id(value)]

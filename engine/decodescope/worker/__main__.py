@@ -7,28 +7,14 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
-from functools import cache
-from importlib.util import find_spec
-from typing import IO, TYPE_CHECKING
-
-from pydantic_core import to_jsonable_python
+from typing import IO
 
 from decodescope import wire
-from decodescope.comparison import ComparisonSpec
-from decodescope.errors import DecodescopeError, GrammarError, StoppedError, first_line
-from decodescope.grammar_engines import why_unusable
+from decodescope.errors import DecodescopeError, StoppedError, first_line
 from decodescope.info import Outcome
-from decodescope.spec import RunSpec
-from decodescope.verification.results import VerifySpec
-from decodescope.verification.rows import unpack_cases
-from decodescope.worker.inspection import inspect
+from decodescope.worker.handlers import JOB_KINDS, serve
 from decodescope.worker.job import Job
 
-if TYPE_CHECKING:
-    from decodescope.worker.runner import Runner
-
-# What an install for viewing leaves out.
-_NEEDED = ("torch", "transformers", "accelerate", "gguf", "jsonschema", "llguidance", "xgrammar")
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
 
 
@@ -42,15 +28,16 @@ def main() -> None:
     while True:
         job = jobs.get()
         try:
-            _serve(job)
+            outcome = serve(job)
         except StoppedError:
-            job.send("end", Outcome(status="stopped").model_dump())
+            outcome = Outcome(status="stopped")
         except Exception as error:
             traceback.print_exc()
             if "CUDA error" in f"{error} {error.__cause__}":
                 # Nothing more can run in this process.
                 job.send("broken")
-            job.send("end", Outcome(status="failed", message=explain(error)).model_dump())
+            outcome = Outcome(status="failed", message=explain(error))
+        job.send("end", outcome.model_dump())
 
 
 def explain(error: Exception) -> str:
@@ -65,73 +52,6 @@ def explain(error: Exception) -> str:
         f"The run failed with {type(error).__name__}: {first_line(error)} "
         "(set DECODESCOPE_DEBUG=1 to see where)."
     )
-
-
-def _serve(job: Job) -> None:
-    if missing := [name for name in _NEEDED if not find_spec(name)]:
-        raise DecodescopeError(
-            f"This Python can replay, compare and export, but not run. Install what it lacks with "
-            f"`pip install {' '.join(missing)}`, or choose another with --python or --ssh."
-        )
-    if job.request.kind == "describe":
-        from decodescope.worker.environment import describe
-
-        job.send("description", describe())
-        return
-    if job.request.kind == "verify":
-        _verify(job)
-        return
-    if job.request.kind == "inspect":
-        _inspect(job)
-        return
-    if job.request.kind == "compare":
-        _compare(ComparisonSpec.model_validate_json(job.request.body), job)
-        return
-    spec = RunSpec.model_validate(job.request.body)
-    if spec.grammar:
-        if problem := why_unusable(spec.grammar.chosen_engine, spec.grammar.format):
-            raise GrammarError(problem)
-        job.progress("Reading the grammar")
-        from decodescope.worker.grammars.syntax import check_syntax
-
-        check_syntax(spec.grammar)
-    job.progress("Starting the engine")
-    job.send("end", _runner().run(spec, job).model_dump())
-
-
-def _compare(spec: ComparisonSpec, job: Job) -> None:
-    job.progress("Loading the tokenizer")
-    from decodescope.worker.comparison.compare import compare
-    from decodescope.worker.runtimes.sources import load_vocabulary
-
-    source = spec.model_dump(include={"revision", "trust_remote_code"})
-    vocabulary = load_vocabulary(RunSpec(model=spec.tokenizer, **source))
-    job.send("result", compare(spec, vocabulary, job).model_dump(mode="json"))
-    job.send("end", Outcome(status="finished").model_dump())
-
-
-def _inspect(job: Job) -> None:
-    job.progress("Reading the model's files")
-    spec, with_prompts = job.request.body
-    job.send("result", inspect(RunSpec.model_validate(spec), with_prompts).model_dump(mode="json"))
-    job.send("end", Outcome(status="finished").model_dump())
-
-
-def _verify(job: Job) -> None:
-    job.progress("Starting the engine")
-    from decodescope.worker.verify import verify
-
-    spec, cases = VerifySpec.model_validate(job.request.body["spec"]), unpack_cases(job.request)
-    job.send("result", to_jsonable_python(verify(spec, cases, job)))
-    job.send("end", Outcome(status="finished").model_dump())
-
-
-@cache
-def _runner() -> "Runner":
-    # Importing torch takes seconds, and a typing error in the grammar need not wait for that.
-    from decodescope.worker.runner import Runner
-
-    return Runner()
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -157,7 +77,7 @@ def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job
     with suppress(EOFError):
         while True:
             message = wire.receive(commands)
-            if message.kind in ("run", "compare", "verify", "describe", "inspect"):
+            if message.kind in JOB_KINDS:
                 job = Job(message, replies)
                 jobs.put(job)
             elif message.kind == "stop":

@@ -100,8 +100,8 @@ def _overridden(session: Session) -> Iterator[Finding]:
     )
     yield Finding(
         "overridden",
-        f"The grammar overrode a confident model at {len(tokens):,} of {len(probes):,} tokens, as "
-        f"where it was {percent(math.exp(worst['best_logprob']))} sure of {wanted} and got {got}.",
+        f"The grammar overrode a confident model at {len(tokens):,} of {len(probes):,} tokens; at "
+        f"one it was {percent(math.exp(worst['best_logprob']))} sure of ‹{wanted}› and got ‹{got}›.",
         "Describe the format in the prompt, or let the grammar take what the model writes.",
         np.unique(session.tokens["request"][tokens]).tolist(),
         tokens[:MOST_TOKENS].tolist(),
