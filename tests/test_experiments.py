@@ -10,9 +10,10 @@ import decodescope
 from decodescope.analysis.requests import request_reports
 from decodescope.errors import DecodescopeError
 from decodescope.experiments import plans
-from decodescope.experiments.contrast import compare_sessions
+from decodescope.experiments.contrast import Measured, compare_sessions, contrast
 from decodescope.experiments.intervals import from_repeats
 from decodescope.experiments.running import run_experiment
+from decodescope.experiments.text import describe_quickest, describe_variant
 from decodescope.records import DTYPES, make_rows
 from paper import EOS, paper_session, save
 
@@ -84,7 +85,7 @@ def test_where_outputs_part_and_what_differs():
     part, lengths = variant.parting, variant.lengths
     assert (part.token, part.after, part.base_text, part.text) == (2, "a·", "b", "c")
     assert (lengths.base_mean, lengths.mean, lengths.changed) == (3, 4, 1)
-    assert variant.differences["grammar.engine"] == ("–", "llguidance")
+    assert variant.differences["grammar.engine"] == ("none", "llguidance")
     assert variant.stages["grammar"].ratio is None and variant.stages["grammar"].ms == 1
 
 
@@ -171,3 +172,14 @@ def test_the_python_api(engine, tiny_model, tmp_path):
     requests = decodescope.table(loaded, "requests")
     assert requests["ttft_ms"].dtype == float and np.isnan(requests["compile_ms"]).all()
     assert decodescope.compare(ran, loaded).variants[0].stages["total"].ratio == 1
+
+
+def test_a_sweep_names_the_quickest_variant_and_what_it_cannot_tell():
+    times = {"base": [10] * 4, "a": [5, 5.1, 5, 5.1], "b": [5.2, 5, 5.2, 5], "c": [6, 15, 7, 14]}
+    sides = [Measured(name, recorded(), [{"total": ms} for ms in it]) for name, it in times.items()]
+    clear, unclear = contrast(sides[:3], True, []), contrast(sides[::3], True, [])
+    assert describe_quickest(clear) == {
+        "Quickest variant": "a, at 0.505× the time a token of base; its interval overlaps that of b"
+    }
+    assert "Not ruled out" not in describe_variant(clear, clear.variants[0])
+    assert "Not ruled out" in describe_variant(unclear, unclear.variants[0])

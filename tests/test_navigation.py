@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QWheelEvent
-from PySide6.QtWidgets import QApplication, QDialog, QToolButton
+from PySide6.QtWidgets import QApplication, QDialog, QSplitter, QToolButton
 
 from decodescope.inputs import read_run_file
 from decodescope.process import Location
 from decodescope.session.reader import read_session
 from decodescope.spec import make_spec
 from decodescope_app.gui.dropping import use_of
+from decodescope_app.gui.preferences import splitters
 from decodescope_app.setup_files import as_command, save_run_file
 from paper import EOS, paper_session, save
 
@@ -192,3 +193,7 @@ def test_a_set_up_comes_back_from_its_run_file_and_its_command(cli, tiny_spec, t
     assert (command := as_command(spec, Location())).isprintable()
     assert cli(*shlex.split(command)[1:]).returncode == 0
     assert read_session(tmp_path / "run.h5").info.spec == spec
+
+
+def test_no_two_splitters_are_remembered_under_one_name(window):
+    assert len(splitters(window.dashboard)) == len(window.dashboard.findChildren(QSplitter))

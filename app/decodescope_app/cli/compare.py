@@ -14,6 +14,7 @@ from decodescope.experiments.text import (
     COLUMNS,
     LABELS,
     describe_method,
+    describe_quickest,
     describe_variant,
     spell_ratio,
 )
@@ -103,6 +104,8 @@ def print_contrast(contrast: Contrast, as_json: bool) -> None:
         print(json.dumps(data | data["variants"][0], allow_nan=False))
         return
     out.print(visible(describe_method(contrast)), soft_wrap=True)
+    if quickest := describe_quickest(contrast):
+        print_facts(quickest)
     for variant in contrast.variants:
         out.print()
         print_facts(describe_variant(contrast, variant))

@@ -55,7 +55,7 @@ class GrammarEditor(QWidget):
 
         row = QHBoxLayout()
         row.setSpacing(3)
-        for choice, share in ((self.format, 13), (self.engine, 9), (self.strategy, 11)):
+        for choice, share in ((self.format, 12), (self.engine, 10), (self.strategy, 11)):
             choice.setMinimumWidth(70)
             row.addWidget(choice, share)
         layout = QVBoxLayout(self)

@@ -47,8 +47,9 @@ def verifying(
 ) -> Work | None:
     source = view.source.currentData()
     settings = {name: [value] for name, value in spec.sampling.knobs._asdict().items()}
-    if source == "built-in":
-        cases, described = built_in_cases({}), "the built-in rows"
+    if source.startswith("built-in"):
+        cases = built_in_cases({} if source == "built-in" else settings)
+        described = "the built-in rows"
     elif source == "session":
         if not session:
             raise DecodescopeError("There is no session. Run one, or choose other rows.")

@@ -43,13 +43,13 @@ class Preferences(QSettings):
     def keep_dashboard(self, dashboard: "Dashboard") -> None:
         self.setValue("axis", dashboard.axis.value)
         self.setValue("heat map", dashboard.shows_heat.isChecked())
-        for name, splitter in _splitters(dashboard).items():
+        for name, splitter in splitters(dashboard).items():
             self.setValue(name, splitter.saveState())
 
     def restore_dashboard(self, dashboard: "Dashboard") -> None:
         dashboard.axis.choose("time" if self.value("axis") == "time" else "tokens")
         dashboard.shows_heat.setChecked(bool(self.value("heat map", False, bool)))
-        for name, splitter in _splitters(dashboard).items():
+        for name, splitter in splitters(dashboard).items():
             splitter.restoreState(self._bytes(name))
 
     def keep_location(self, location: Location) -> None:
@@ -82,12 +82,19 @@ class Preferences(QSettings):
         return value if isinstance(value, QByteArray) else QByteArray()
 
 
-def _splitters(parent: QWidget) -> dict[str, QSplitter]:
-    """Each under the kinds of what it holds, since their order changes as pages are raised."""
-    return {
-        "splitters/" + "-".join(_kind(it.widget(n)) for n in range(it.count())): it
-        for it in parent.findChildren(QSplitter)
-    }
+def splitters(parent: QWidget) -> dict[str, QSplitter]:
+    """Each under its view and what it holds, since their order changes as pages are raised."""
+    found = {}
+    for it in parent.findChildren(QSplitter):
+        kinds = "-".join(_kind(it.widget(n)) for n in range(it.count()))
+        found[f"splitters/{_view_of(it)}-{it.orientation().name}-{kinds}"] = it
+    return found
+
+
+def _view_of(widget: QWidget | None) -> str:
+    while widget and type(widget).__module__.startswith("PySide6"):
+        widget = widget.parentWidget()
+    return type(widget).__name__
 
 
 def _kind(widget: QWidget | None) -> str:

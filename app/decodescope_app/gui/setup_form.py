@@ -33,6 +33,7 @@ _EXAMPLES = {
     "a shopping list (GBNF)": "shopping_list.yaml",
     "a query (Lark)": "query.yaml",
     "a date (regex)": "date.yaml",
+    "any JSON, on a slow engine": "any_json.yaml",
     "a text to copy, for drafts": "copying.yaml",
     "a set of questions": "questions.yaml",
 }
@@ -95,6 +96,11 @@ class SetupForm(QWidget):
 
     def location(self) -> Location:
         return Location(**self.where.fields.texts())
+
+    def reveal_sampler(self) -> QWidget:
+        """Unfolds its field, and returns it."""
+        next(it for it in self._sections if it.fields is self.engine).button.setChecked(True)
+        return self.engine.inputs["sampling.sampler"]
 
     def set_location(self, location: Location) -> None:
         for name, value in location._asdict().items():

@@ -38,6 +38,7 @@ class Tools:
         buttons = {
             dashboard.engines.start: self.compare_engines,
             dashboard.verification.start: self.verify_sampler,
+            dashboard.verification.choose: self._window.show_the_sampler,
             dashboard.model.start: lambda: self.inspect(with_prompts=False),
             dashboard.model.preview: lambda: self.inspect(with_prompts=True),
             dashboard.contrast.choose: self._ask_to_compare,
@@ -118,6 +119,7 @@ class Tools:
         from decodescope.experiments.running import run_experiment
 
         window, form = self._window, self._window.form
+        repeats = repeats or window.dashboard.contrast.repeats.value() or None
         # The tick is for the model that is named beside it, and for no other.
         sessions = [*self._pair.values(), window.playhead.session]
         models = {session.info.spec.model for session in sessions if session}

@@ -152,6 +152,12 @@ class Window(QMainWindow):
         self.recent.add(path, saved)
         self.status.show_text(f"Saved in {path}")
 
+    def show_the_sampler(self) -> None:
+        self.tabs.setCurrentWidget(self._scrolled_form)
+        (field := self.form.reveal_sampler()).setFocus()
+        # Once the form has been laid out again.
+        QTimer.singleShot(50, self, lambda: self._scrolled_form.ensureWidgetVisible(field))
+
     def take_files(self, paths: list[Path]) -> None:
         """Of two sessions, the first is opened and compared with the second."""
         uses: dict[str, Callable[[Path], None]] = {
@@ -197,11 +203,11 @@ class Window(QMainWindow):
     def _lay_out(self) -> None:
         self.addToolBar(self.toolbar)
         self.setStatusBar(self.status)
-        scrolled_form = QScrollArea(widgetResizable=True)
-        scrolled_form.setFrameShape(QScrollArea.Shape.NoFrame)
-        scrolled_form.setWidget(self.form)
+        self._scrolled_form = QScrollArea(widgetResizable=True)
+        self._scrolled_form.setFrameShape(QScrollArea.Shape.NoFrame)
+        self._scrolled_form.setWidget(self.form)
         self.tabs = QTabWidget()
-        self.tabs.addTab(scrolled_form, "Set-up")
+        self.tabs.addTab(self._scrolled_form, "Set-up")
         self.tabs.addTab(self.recent, "Recent sessions")
         results = QWidget()
         self._results = QVBoxLayout(results)

@@ -35,7 +35,7 @@ def _describe_drafter(info: RunInfo) -> dict[str, str]:
 def describe_grammar(info: RunInfo) -> str:
     grammar = info.spec.grammar
     if not grammar:
-        return "none"
+        return "no grammar"
     strategy = "" if grammar.strategy == "mask-first" else f", {grammar.strategy}"
     return f"{GRAMMAR_FORMATS[grammar.format]} on {info.grammar_engine}{strategy}"
 

@@ -20,7 +20,7 @@ def describe_speculation(session: Session) -> dict[str, str]:
     if session.info.spec.grammar:
         facts["Rejected"] += f" and {found.rejected_by_grammar:,} by the grammar"
     if found.copied_rounds:
-        facts["Rejected"] += f"; {found.copied_rounds:,} rounds copied their drafts from the text"
+        facts["Copied"] = f"{found.copied_rounds:,} rounds took their drafts from the text"
     if len(session.requests) > 1:
         lengths = percentiles(by_request(session)["acceptance_length"])
         facts["Over requests"] = (

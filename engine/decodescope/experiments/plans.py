@@ -78,7 +78,7 @@ def vary(
     session: Session, variants: dict[str, Changes], free: bool = False, trust: Trust = NO_TRUST
 ) -> Plan:
     base = _base(session, trust)
-    specs = {"as it ran": base} | {name: changed(base, it) for name, it in variants.items()}
+    specs = {"the session": base} | {name: changed(base, it) for name, it in variants.items()}
     free = free or any(name in _OF_THE_TEXT for changes in variants.values() for name in changes)
     return _plan(session, specs, free)
 

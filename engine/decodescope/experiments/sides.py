@@ -15,7 +15,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.experiments.results import LengthShift, Parting, Side
 from decodescope.records import rows_by_request
 from decodescope.session.memory import Session
-from decodescope.text import ABSENT, excerpt, show_spaces, spell_token
+from decodescope.text import excerpt, show_spaces, spell_token
 
 _NOT_THE_SETUPS = ("probe", "stalled", "unaccounted")
 _POINTS, _QUANTILES = 1000, 200
@@ -55,7 +55,7 @@ def describe_side(name: str, session: Session) -> Side:
 def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
     first, second = _settings(base), _settings(other)
     return {
-        name: (first.get(name, ABSENT), second.get(name, ABSENT))
+        name: (first.get(name, "none"), second.get(name, "none"))
         for name in first | second
         if first.get(name) != second.get(name)
     }
@@ -73,10 +73,10 @@ def _settings(session: Session) -> dict[str, str]:
     if grammar := facts["grammar"]:
         text = f"{len(grammar['text']):,} characters ({_digest(grammar['text'].encode())})"
         grammar |= {"engine": info.grammar_engine, "text": text}
-    if info.draft:
-        drafting = facts["speculation"]
-        drafting |= {
-            "draft": PureWindowsPath(drafting["draft"]).name,
+    if info.draft and (drafting := info.spec.speculation):
+        untimed = {"baseline", "ignored", "num_nextn_predict_layers"}
+        facts["speculation"] = drafting.model_dump(exclude_defaults=True, exclude=untimed) | {
+            "draft": PureWindowsPath(drafting.draft).name,
             "max_draft_len": info.draft.length,
         }
     flat: dict[str, Any] = {}

@@ -14,6 +14,8 @@ COLUMNS = {
     "Verdict": "A difference needs an interval that leaves out 1, and an effect of 5% at least.",
 }
 _LISTED = 8
+# Past this, "no difference" could be taken for more than it says.
+_TOO_WIDE = 1.1
 
 
 def spell_ratio(found: StageRatio) -> list[str]:
@@ -33,6 +35,21 @@ def describe_method(contrast: Contrast) -> str:
     return " ".join([f"{contrast.repeats} repeats, taking turns, {text}.", *contrast.notes])
 
 
+def describe_quickest(contrast: Contrast) -> dict[str, str]:
+    """Of several variants, by the whole step."""
+    steps = {it.name: it.stages["total"] for it in contrast.variants}
+    ranked = sorted(
+        (it.ratio, *it.interval, name) for name, it in steps.items() if it.ratio and it.interval
+    )
+    if len(ranked) < 2:
+        return {}
+    (ratio, _, high, quickest), *others = ranked
+    text = f"{quickest}, at {figure(ratio)}× the time a token of {contrast.base.name}"
+    if close := [name for _, low, _, name in others if low <= high]:
+        text += f"; its interval overlaps that of {' and '.join(close)}"
+    return {"Quickest variant": text}
+
+
 def describe_variant(contrast: Contrast, variant: Variant) -> dict[str, str]:
     claims = [
         f"{LABELS[stage].lower()} is {it.verdict} ({figure(it.ratio)}×)"
@@ -46,6 +63,12 @@ def describe_variant(contrast: Contrast, variant: Variant) -> dict[str, str]:
         "Result": f"{variant.name} against {contrast.base.name}: {result}",
         "What differs": "; ".join(changes[:_LISTED]) + more or "nothing",
     }
+    if (whole := variant.stages["total"]).verdict == "no difference" and whole.interval:
+        low, high = whole.interval
+        if max(1 / low, high) > _TOO_WIDE:
+            facts["Not ruled out"] = (
+                f"a whole step of {figure(low)}× to {figure(high)}×. More repeats would narrow that"
+            )
     if variant.acceptance_length:
         facts["Acceptance length"] = figure(variant.acceptance_length)
     return facts if contrast.forced else facts | _describe_outputs(variant)

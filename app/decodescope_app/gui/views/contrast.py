@@ -2,13 +2,21 @@
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QComboBox, QPushButton, QTreeWidgetItem, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QComboBox,
+    QPushButton,
+    QSpinBox,
+    QTreeWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
 
 from decodescope.experiments.results import Contrast
 from decodescope.experiments.text import (
     COLUMNS,
     LABELS,
     describe_method,
+    describe_quickest,
     describe_variant,
     spell_ratio,
 )
@@ -45,21 +53,29 @@ class ContrastView(QWidget):
             "Options of `decodescope run` and their values, with spaces between.",
         )
         self.variants.addItems(_SWEEPS)
-        self.variants.setMinimumWidth(300)
+        self.variants.setMinimumWidth(260)
         self.sweep = QPushButton("Sweep")
-        self.controls = row_of(self.choose, self.again, None, self.variants, self.sweep)
+        self.repeats = explained(
+            QSpinBox(maximum=1000, suffix=" repeats"),
+            "For every experiment, also Try it. More repeats give narrower intervals.",
+        )
+        self.repeats.setSpecialValueText("A minute of repeats")
+        self.controls = row_of(
+            self.choose, self.again, None, self.repeats, self.variants, self.sweep
+        )
         self.facts = FactsCard()
         self.table = Table({"Set-up": "The variant."} | COLUMNS, wide=1, selectable=True)
         self.plots = contrast_plots(theme)
         ratios = Card("Ratios", "Click a row to plot its stage.")
         ratios.body.addWidget(self.table)
-        plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots, 1000))
+        top = split(Qt.Orientation.Horizontal, {ratios: 2200, self.plots[0]: 1000})
+        plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots[1:], 1000))
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(5)
         layout.addWidget(self.controls)
         layout.addWidget(self.facts)
-        layout.addWidget(split(Qt.Orientation.Vertical, {ratios: 1200, plots: 1000}), 1)
+        layout.addWidget(split(Qt.Orientation.Vertical, {top: 1200, plots: 1000}), 1)
         self.table.itemClicked.connect(self._show_row)
         self.show_result(None)
 
@@ -90,6 +106,8 @@ class ContrastView(QWidget):
         assert self._contrast
         index, stage = row.data(0, _ROW)
         facts = describe_variant(self._contrast, self._contrast.variants[index])
-        self.facts.show_facts(facts | {"Method": describe_method(self._contrast)})
+        self.facts.show_facts(
+            describe_quickest(self._contrast) | facts | {"Method": describe_method(self._contrast)}
+        )
         for plot in self.plots:
             plot.show_frame(Chosen(self._contrast, stage))

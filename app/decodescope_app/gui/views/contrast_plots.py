@@ -13,6 +13,7 @@ from decodescope_app.gui.theme import SIDE_COLOURS, Theme, tint
 from decodescope_app.gui.views.plot import Axis, PlotCard, spell_count, spell_time
 
 _BINS = 30
+_RATIOS = (1, 1.1, 1.25, 2, 4, 10, 20, 100, 1000)
 _EMPTY = "Nothing is compared yet."
 
 
@@ -80,7 +81,7 @@ class HistogramOverlay(_Overlay):
 class RatioPlot(_Overlay):
     def __init__(self, theme: Theme) -> None:
         explanation = "Each variant ÷ the base, with its interval. Left of the line is faster."
-        x = Axis("bottom", theme, lambda power: f"{2**power:.3g}×")
+        x = Axis("bottom", theme, str)
         super().__init__("ratio", explanation, theme, x, Axis("left", theme, lambda _: ""))
         self.y_axis.setWidth(8)
         self.y_axis.setGrid(False)
@@ -102,6 +103,10 @@ class RatioPlot(_Overlay):
                 reach, row = max(reach, *np.abs(ends)), row + 1
         if not row:
             return "Only one side has this stage."
+        # Round ratios, as evenly spaced on this axis as they can be.
+        marks = {max(it for it in _RATIOS if it <= 2 ** (reach * part)) for part in (0.5, 1)}
+        ticks = sorted({1, *marks, *(1 / it for it in marks)})
+        self.x_axis.setTicks([[(math.log2(it), f"{float(f'{it:.3g}'):g}×") for it in ticks]])
         self.view.setRange(xRange=(-reach, reach), yRange=(-0.7, row - 0.3), padding=0.05)
         return None
 

@@ -9,10 +9,19 @@ from decodescope.verification.text import ROW_COLUMNS, describe_verification, sp
 from decodescope_app.gui.table import Table
 from decodescope_app.gui.theme import STAGE_COLOURS, Theme
 from decodescope_app.gui.views.verification_plots import Shown, verification_plots
-from decodescope_app.gui.widgets import Card, explained, label, row_of, shrinkable, split
+from decodescope_app.gui.widgets import (
+    Card,
+    explained,
+    label,
+    link_button,
+    row_of,
+    shrinkable,
+    split,
+)
 
 _SOURCES = {
     "built-in": "Built-in rows and settings",
+    "built-in rows": "Built-in rows, Set-up's settings",
     "session": "The session's logits",
     "logits": "A .npy file of logits…",
     "probabilities": "A .npy file of probabilities…",
@@ -30,6 +39,7 @@ class VerificationView(QWidget):
         super().__init__()
         self._verification: Verification | None = None
         self.start = QPushButton("Verify")
+        self.choose = link_button("Choose the sampler…")
         self.source = QComboBox()
         for source, title in _SOURCES.items():
             self.source.addItem(title, source)
@@ -45,7 +55,9 @@ class VerificationView(QWidget):
         rows.body.addWidget(self.rows)
         self.rows.itemClicked.connect(lambda row: self._plot(row.data(0, _INDEX)))
 
-        controls = row_of(self.start, self.source, self.draws, label("draws"), None, self.verdict)
+        controls = row_of(
+            self.start, self.source, self.draws, label("draws"), self.choose, None, self.verdict
+        )
         across = Qt.Orientation.Horizontal
         top = split(across, {self.plots[0]: 2000, self.plots[2]: 1000})
         bottom = split(across, {rows: 2000, self.plots[1]: 1000})

@@ -94,6 +94,7 @@ def _overridden(session: Session) -> Iterator[Finding]:
         return
     tokens = tokens[np.argsort(-probes["best_logprob"][tokens], kind="stable")]
     worst = probes[tokens[0]]
+    sure = percent(math.exp(worst["best_logprob"]))
     wanted, got = (
         spell_token(session.piece(it))
         for it in (worst["wanted_id"], session.tokens["id"][tokens[0]])
@@ -101,7 +102,7 @@ def _overridden(session: Session) -> Iterator[Finding]:
     yield Finding(
         "overridden",
         f"The grammar overrode a confident model at {len(tokens):,} of {len(probes):,} tokens; at "
-        f"one it was {percent(math.exp(worst['best_logprob']))} sure of ‹{wanted}› and got ‹{got}›.",
+        f"one it was {sure} sure of ‹{wanted}› and got ‹{got}›.",
         "Describe the format in the prompt, or let the grammar take what the model writes.",
         np.unique(session.tokens["request"][tokens]).tolist(),
         tokens[:MOST_TOKENS].tolist(),
