@@ -11,6 +11,7 @@ from decodescope.analysis.comparison_text import engine_remarks
 from decodescope.comparison import ComparisonSpec, Limits, Point, Sample
 from decodescope.errors import StoppedError
 from decodescope.grammar_engines import ENGINES, why_missing
+from decodescope.saved import write_result
 from decodescope.spec import Grammar
 from decodescope.worker.comparison import scaling
 from decodescope.worker.comparison.blame import blame, keyword_places
@@ -174,3 +175,11 @@ def test_peak_memory_leaves_out_the_masks_that_are_kept():
         )
         trial = sandbox.run(task)
     assert trial.peak_bytes < trial.fed[0].masks.nbytes / 4
+
+
+def test_a_saved_comparison_is_reported_and_exported(cli, tmp_path):
+    found = compared(Grammar(format="regex", text="[a-z]+"), "abc", engines=["llguidance"])
+    write_result(found, tmp_path / "a.h5")
+    assert json.loads(cli("report", "a.h5", "--json").stdout) == found.model_dump(mode="json")
+    assert [cli("export", "a.h5", "-o", name).returncode for name in ("a.png", "a.csv")] == [0, 0]
+    assert (tmp_path / "a.csv").read_text().splitlines()[1].startswith("llguidance,1,ok")

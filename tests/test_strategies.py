@@ -128,3 +128,12 @@ def test_no_full_mask_is_computed_on_the_clock_but_for_a_miss(
     timed = sum(place.request.spec is spec for place in masked)
     assert 0 < timed == found["strategy"]["misses"] < 21
     assert found["strategy"]["saved_ms"] is found["distortion"] is None
+
+
+def test_a_stage_that_most_steps_skip_is_averaged_over_all_on_every_clock(run):
+    grammar = {"format": "regex", "text": "[ -~]{20}", "strategy": "sample-first"}
+    session = run(grammar=grammar)
+    wall = session.steps["mask_apply_wall_ms"][1:]
+    assert 0 < np.isnan(wall).sum() < len(wall)
+    found = report(session)["stages"]["mask_apply"]
+    assert found["wall_mean_ms"] == pytest.approx(np.nansum(wall) / len(wall))

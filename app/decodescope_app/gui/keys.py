@@ -65,6 +65,6 @@ def _show_keys(window: "Window") -> None:
     dialog = QDialog(window)
     dialog.setWindowTitle("Keys")
     dialog.setLayout(fact_grid(KEYS))
-    dialog.setMinimumWidth(660)
+    dialog.resize(660, dialog.heightForWidth(660))
     dialog.finished.connect(dialog.deleteLater)
     dialog.show()

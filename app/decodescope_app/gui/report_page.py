@@ -51,7 +51,9 @@ def export_png(saved: Saved, path: Path, overwrite: bool = False) -> None:
     else:
         page = ContrastPage(saved) if isinstance(saved, Contrast) else EnginesPage(saved)
     page.setAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
-    page.resize(_WIDTH, page.heightForWidth(_WIDTH))
+    # Only a page with wrapped text has a height that depends on its width.
+    height = page.heightForWidth(_WIDTH) if page.hasHeightForWidth() else page.sizeHint().height()
+    page.resize(_WIDTH, height)
     page.show()
     # The plots take their sizes, and so their number of bars, from queued events.
     QApplication.sendPostedEvents()

@@ -99,11 +99,15 @@ def spread(times: Times) -> Spread:
 
 def clock_means(steps: Table | Steps, stage: str) -> dict[str, float | None]:
     """A stage's mean on the host's wall clock, its thread's CPU clock and the device's."""
-    columns = {clock: f"{stage}_{clock}_ms" for clock in ("wall", "cpu", "device")}
-    return {
-        f"{clock}_mean_ms": spread(steps[column]).mean_ms if column in STEP_TIMES else None
-        for clock, column in columns.items()
-    }
+    means: dict[str, float | None] = {}
+    for clock in ("wall", "cpu", "device"):
+        column = f"{stage}_{clock}_ms"
+        means[f"{clock}_mean_ms"] = None
+        if column in STEP_TIMES and not np.isnan(steps[column]).all():
+            # A step that did not need the stage counts as zero, as it does in the stage's own mean.
+            skipped = np.isnan(steps[f"{stage}_wall_ms"])
+            means[f"{clock}_mean_ms"] = spread(np.where(skipped, 0, steps[column])).mean_ms
+    return means
 
 
 def share(steps: Table | Steps, stage: str) -> float | None:

@@ -34,12 +34,15 @@ class _Overlay(PlotCard[Chosen]):
     def __init__(self, title: str, explanation: str, theme: Theme, x: Axis, y: Axis) -> None:
         super().__init__(title, explanation, theme, x, y)
         self.body.insertWidget(1, self.legend)
+        self.legend.setWordWrap(True)
         self._name = title
 
     def begin(self, chosen: Chosen) -> None:
         self.plot.clear()
         self.title.setText(f"{LABELS[chosen.stage]}: {self._name}")
-        self.set_legend([(colour, side.name[:28]) for side, colour in chosen.sides()])
+        self.set_legend(
+            [(colour, side.name[:28].replace(" ", "\xa0")) for side, colour in chosen.sides()]
+        )
 
 
 class SeriesOverlay(_Overlay):
