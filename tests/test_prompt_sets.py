@@ -100,6 +100,8 @@ def test_an_ambiguous_file_names_its_columns_and_the_option(read, name, text, co
         ("a.jsonl", '"a"\n\n{\n7', r"Line 3 .* not JSON.* 1 more .*\(line 4\)"),
         ("a.jsonl", '{"prompt": "a"}\n{"id": 2}', "Line 2 .* It has: id"),
         ("a.json", '["a", {"messages": [{"role": "user"}]}]', "Item 2 .* lacks a role, or text"),
+        ("a.jsonl", '[{"role": "usr", "content": "a"}]', "role is user. Its roles are: usr"),
+        ("a.jsonl", '[{"role": "user", "content": " "}]', "has no text in a message"),
         ("a.csv", "id,prompt\n1,a\n\n2,", "Row 4 .* no text in prompt"),
         ("a.csv", "id,prompt\n1,a, b", "Row 2 .* more cells than the header"),
         ("a.csv", 'id,prompt\n1,a\n2,"b\n3,c', "Row 3 .* Check its double quotes"),
@@ -121,3 +123,38 @@ def test_a_pickle_is_refused_with_the_line_that_converts_it(tmp_path):
         read_prompts(path)
     _, _, code, source, target = shlex.split(str(refusal.value).partition("convert it: ")[2])
     assert "read_pickle" in code and (source, target) == (str(path), "my set; 1.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Prompts\n\nid,prompt\n1,a", ["a"]),
+        ("Prompts,\nNo,Prompt\n1,a", ["a"]),
+        ("prompts\nStop, thief\nb", ["Stop, thief", "b"]),
+        ('id,prompt\n1,"Sort:\nid\ttext\tstop\n1\ta\tb"', ["Sort:\nid\ttext\tstop\n1\ta\tb"]),
+    ],
+)
+def test_neither_a_title_nor_a_prompt_is_taken_for_the_header(read, text, expected):
+    assert [prompt.text for prompt in read("a.csv", text)] == expected
+
+
+def test_two_rows_that_could_be_the_header_are_named(read):
+    with pytest.raises(DecodescopeError, match=r"Rows 1 and 3 .* could each be its header"):
+        read("a.csv", "prompt\nHi\nName the fields: name, id, text, and date\nBye, then, friend")
+
+
+def test_a_system_column_is_sent_or_refused(read):
+    turns = [{"role": "user", "content": "Hi"}]
+    for row in ({"prompt": "Hi"}, {"messages": turns}):
+        (prompt,) = read("a.jsonl", json.dumps(row | {"system": "In French."}))
+        assert [(it.role, it.content) for it in prompt.messages] == [
+            ("system", "In French."),
+            ("user", "Hi"),
+        ]
+    with pytest.raises(DecodescopeError, match="has a system column"):
+        read("a.jsonl", json.dumps({"input": "[INST] Hi", "system": "In French."}))
+
+
+def test_ids_that_cannot_be_checked_give_way_to_the_text(read):
+    (prompt,) = read("a.jsonl", json.dumps({"question": "Hi", "tok_input": [5, 6]}))
+    assert (prompt.text, prompt.ids) == ("Hi", ())

@@ -44,6 +44,8 @@ def make_prompt(row: Any, place: str, column: str | None) -> Prompt:
     given = {name: value for name, value in cells.items() if value != ""}
     settings = {"place": place, "name": str(given.get("id", ""))} | _reference(cells, given)
     settings |= _input(chosen, cells[chosen], given)
+    if "system" in given and chosen != "system":
+        settings = _with_system(settings, given["system"])
     if stop := _unpacked(_first(given, ("stop_sequence", "stop"))):
         settings["stop"] = [stop] if isinstance(stop, str) else stop
     try:
@@ -56,7 +58,7 @@ def _choose(names: set[str], column: str | None) -> str | None:
     if column:
         return plain_name(column) if plain_name(column) in names else None
     templated = _TEMPLATED if names & _OF_MLPERF else ()
-    for group in ((*_CERTAIN, *templated), ("tok_input",), _LIKELY):
+    for group in ((*_CERTAIN, *templated), _LIKELY, ("tok_input",)):
         if found := names.intersection(group):
             return found.pop() if len(found) == 1 else None
     return None
@@ -80,10 +82,21 @@ def _input(column: str, value: Any, given: dict[str, Any]) -> dict[str, Any]:
         raise RowError(f"has no text in {column}.")
     if column in _TEMPLATED:
         return {"text": value, "templated": True, "ids": ids}
-    if "system" in given:
-        turns = (("system", given["system"]), ("user", value))
-        return {"messages": [{"role": role, "content": text} for role, text in turns]}
     return {"text": value}
+
+
+def _with_system(settings: dict[str, Any], system: Any) -> dict[str, Any]:
+    text, turn = settings.get("text"), {"role": "system", "content": system}
+    if text and not settings.get("templated"):
+        return settings | {"text": None, "messages": [turn, {"role": "user", "content": text}]}
+    if (turns := settings.get("messages")) and turns[0]["role"] != "system":
+        return settings | {"messages": [turn, *turns]}
+    if (turns and turns[0] == turn) or (text and str(system) in text):
+        return settings
+    raise RowError(
+        "has a system column, which can only go with a column named prompt, or with messages "
+        "that have no system message. Remove it, or rename the prompt's column."
+    )
 
 
 def _conversation(messages: list[Any]) -> dict[str, Any]:
@@ -92,7 +105,9 @@ def _conversation(messages: list[Any]) -> dict[str, Any]:
         items = message.items() if isinstance(message, dict) else ()
         turn = {plain_name(str(name)): value for name, value in items if value is not None}
         if more := sorted(set(turn) - {"role", "content", "name"}):
-            raise RowError(f"has a message with {more[0]}. Only a role and a content can be sent.")
+            raise RowError(
+                f"has a message with the key `{more[0]}`. Name its keys role and content."
+            )
         content = turn.get("content")
         if isinstance(content, list):
             with suppress(TypeError, KeyError):
@@ -100,6 +115,9 @@ def _conversation(messages: list[Any]) -> dict[str, Any]:
         if not isinstance(turn.get("role"), str) or not isinstance(content, str):
             raise RowError("has a message that lacks a role, or text as its content.")
         turns.append({"role": turn["role"].strip().lower(), "content": content})
+    if not any(turn["role"] == "user" and turn["content"].strip() for turn in turns):
+        roles = ", ".join(dict.fromkeys(turn["role"] for turn in turns))[:200]
+        raise RowError(f"has no text in a message whose role is user. Its roles are: {roles}.")
     # A data set's conversation ends with the answer that it expects.
     if len(turns) > 1 and turns[-1]["role"] == "assistant":
         return {"messages": turns[:-1], "reference": turns[-1]["content"]}

@@ -83,6 +83,9 @@ def _numbered(noun: str, rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
 def _parse(text: str) -> Any:
     try:
         return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text else ""
+        return RowError(f"is not JSON: {error.msg}, at {line}column {error.colno}.")
     except (ValueError, RecursionError) as error:
         return RowError(f"is not JSON: {error}.")
 

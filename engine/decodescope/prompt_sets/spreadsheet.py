@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from decodescope.errors import DecodescopeError, UnclearColumnError
-from decodescope.prompt_sets.columns import KNOWN, RowError, plain_name
+from decodescope.prompt_sets.columns import KNOWN, RowError, plain_name, shows_a_prompt
 from decodescope.spec import MAX_TEXT_LENGTH
 
 _SEPARATORS = ",;\t|"
@@ -52,20 +52,12 @@ def spreadsheet_rows(text: str, path: Path, column: str | None) -> Iterator[tupl
 
 
 def _find_header(text: str, path: Path, column: str | None) -> _Header:
-    """The first row that names the most columns, under the separator that shows them."""
     found = []
     for separator in _SEPARATORS:
         with suppress(csv.Error):
             for number, cells in enumerate(islice(_reader(text, separator), _MOST_TITLE_ROWS), 1):
                 found.append(_Header(separator, number, cells))
-
-    def named(header: _Header) -> int:
-        return len(_wanted(column).intersection(map(plain_name, header.cells)))
-
-    best = max(found, key=lambda it: (named(it), -it.row), default=None)
-    if not best or not named(best):
-        widest = max((it.cells for it in found), key=len, default=[])
-        raise UnclearColumnError(str(path), widest, column)
+    best = _likeliest(found, path, column)
     if len(best.cells) > 1:
         return best
     # One column shows no separator, and a spreadsheet leaves the others unquoted in its text.
@@ -74,6 +66,33 @@ def _find_header(text: str, path: Path, column: str | None) -> _Header:
             if all(len(cells) < 2 for cells in _reader(text, separator, strict=True)):
                 return best._replace(separator=separator)
     return best
+
+
+def _likeliest(rows: list[_Header], path: Path, column: str | None) -> _Header:
+    """The first row that names a prompt column, under the separator that shows the most names."""
+
+    def named(header: _Header) -> float:
+        names = _wanted(column).intersection(map(plain_name, header.cells))
+        # Alone, that word may as well be a title.
+        return 0.5 if names == {"prompts"} else len(names)
+
+    showing = [it for it in rows if shows_a_prompt(dict.fromkeys(it.cells, ""), column)]
+    best = max(showing or rows, key=lambda it: (named(it), -it.row), default=None)
+    if not best or not named(best):
+        widest = max((it.cells for it in rows), key=len, default=[])
+        raise UnclearColumnError(str(path), widest, column)
+    first = min(showing, key=lambda it: (it.row, -named(it)), default=best)
+    if first.row == best.row or named(first) > 1:
+        return first
+    between = (
+        it for it in rows if it.separator == best.separator and first.row < it.row < best.row
+    )
+    if named(first) < 1 and not any("".join(it.cells).strip() for it in between):
+        return best
+    raise DecodescopeError(
+        f"Rows {first.row} and {best.row} of {path} could each be its header. Delete the rows "
+        "above the header; or, if there are none, add a column named id."
+    )
 
 
 def _wanted(column: str | None) -> set[str]:
