@@ -113,6 +113,14 @@ def test_a_device_that_waits_for_launches_is_not_said_to_work(machine):
     has(times, forward=10, forward_device=math.nan, sampling=2, sampling_device=math.nan)
 
 
+def test_a_helpers_wait_from_before_a_stage_does_not_wipe_it_out(machine):
+    clock = Clock(CPU, machine)
+    with clock.device("sampling"):
+        machine.work(2)
+        machine.lost["descheduled"] = 5e6
+    has(clock.end_step(), sampling=2, stalled=0, descheduled=5)
+
+
 def test_a_stall_behind_the_device_costs_nothing(machine):
     sampling = {"kernels": 2, "gc": 3}
     times = machine.step("cuda", {"kernels": 10}, {"host": 1, "descheduled": 2}, sampling)

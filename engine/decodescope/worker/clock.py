@@ -114,7 +114,9 @@ class Clock:
             self._lost["descheduled_ms"] += blocked
             stalled += blocked
         # A stall can fall just outside the stage, where the thread's CPU time does not show it.
-        inside = min(stalled, wall if self._on_device or self._paused else max(0, wall - cpu))
+        # Nor does that show spinning for a helper, whose wait may have begun before the stage.
+        used_the_cpu = self._paused or (self._on_device and stalled < wall)
+        inside = min(stalled, wall if used_the_cpu else max(0, wall - cpu))
         self._between_ms += stalled - inside
         self._spans.append(Span(self._stage, self._on_device, wall, cpu, inside, events, queued))
         self._left_ns = perf_counter_ns()
