@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from threading import Event
 
 import numpy as np
@@ -13,9 +14,12 @@ from decodescope.experiments import plans
 from decodescope.experiments.contrast import Measured, compare_sessions, contrast
 from decodescope.experiments.intervals import from_repeats
 from decodescope.experiments.running import run_experiment
+from decodescope.experiments.sides import token_times
 from decodescope.experiments.text import describe_quickest, describe_variant
 from decodescope.records import DTYPES, make_rows
-from paper import EOS, paper_session, save
+from decodescope.spec import changed
+from in_process import run_here
+from paper import EOS, paper_session, paper_set, save
 
 RANDOM = np.random.default_rng(0)
 LETTERS = {"format": "regex", "text": "[d-g]{12}"}
@@ -183,3 +187,72 @@ def test_a_sweep_names_the_quickest_variant_and_what_it_cannot_tell():
     }
     assert "Not ruled out" not in describe_variant(clear, clear.variants[0])
     assert "Not ruled out" in describe_variant(unclear, unclear.variants[0])
+
+
+def with_settings(session, changes):
+    spec = changed(session.info.spec, changes)
+    return replace(session, info=session.info.model_copy(update={"spec": spec}))
+
+
+@pytest.mark.parametrize("option", ["batch-size=4", "concurrency=4"])
+def test_a_sweep_fills_the_batch_that_it_names(run, option):
+    plan = plans.vary(run(grammar=LETTERS), plans.parse_variants([option]))
+    assert plan.forced
+    assert [run_here(it).steps["batch"].max() for it in plan.specs.values()] == [1, 4]
+
+
+def test_a_sweep_keeps_the_concurrency_and_tells_of_empty_slots(run):
+    session = run(prompts=["a", "b", "c"], batch_size=3, concurrency=1, grammar=LETTERS)
+    plan = plans.vary(session, plans.parse_variants(["concurrency=8"]))
+    assert [run_here(it).steps["batch"].max() for it in plan.specs.values()] == [1, 3]
+    assert plan.notes == ["With concurrency=8, the requests filled only 3 of 8 slots."]
+
+
+@pytest.mark.parametrize("option", ["rate=2", "detail=timing"])
+def test_what_a_repeat_cannot_vary_is_refused(option):
+    with pytest.raises(DecodescopeError, match="A repeat"):
+        plans.vary(recorded(), plans.parse_variants([option]))
+
+
+def test_no_text_is_forced_on_settings_that_would_not_write_it():
+    plain = recorded()
+    drafted = with_settings(plain, {"speculation.draft": "ngram"})
+    hotter = {"sampling.temperature": 2}
+    assert plans.vary(plain, {"": hotter}).forced
+    for changes in (hotter, {"speculation.relaxed": True}, {"stop": ["a"]}, {"fim.order": "SPM"}):
+        assert not plans.vary(drafted, {"": changes}).forced
+    assert not plans.both_again({"A": plain, "B": with_settings(plain, {"max_tokens": 6})}).forced
+
+
+@pytest.mark.parametrize("strategy", ["mask-first", "sample-first", "truncate-first"])
+def test_a_forced_trial_makes_the_drafts_that_the_session_made(run, tiny_model, strategy):
+    session = run(
+        grammar={"format": "regex", "text": "[d-g]{3}", "strategy": strategy},
+        sampling={"temperature": 0},
+        max_tokens=30,
+        speculation={"draft": tiny_model, "max_draft_len": 8},
+    )
+    trial = run_here(plans.vary(session, {}).specs["the session"])
+    assert trial.tables["rounds"].tolist() == session.tables["rounds"].tolist()
+    assert trial.tokens["id"].tolist() == session.tokens["id"].tolist()
+
+
+def test_requests_that_did_not_end_are_not_short_outputs():
+    whole = paper_set([[10, 20, 30], [40, 50, 60], [70, 80]])
+    found = compare_sessions(whole, whole.until(5))
+    (variant,) = found.variants
+    assert variant.parting is None and "2 of 3 requests" in found.notes[0]
+    assert (variant.lengths.base_mean, variant.lengths.mean, variant.lengths.changed) == (3, 3, 0)
+    early = compare_sessions(whole, whole.until(2))
+    assert "Lengths" not in describe_variant(early, early.variants[0])
+
+
+def test_two_folders_of_one_name_differ_and_stay_private():
+    sessions = (with_settings(recorded(), {"model": f"/{it}/final"}) for it in ("one", "two"))
+    old, new = compare_sessions(*sessions).variants[0].differences["model"]
+    assert old != new and old.startswith("final") and "/" not in old + new
+
+
+def test_a_rounds_time_is_shared_among_its_own_tokens():
+    session = paper_session([b"a"] * 7, [100, 150, 250, 250, 250, 250, 250])
+    assert token_times(session, "")["total"].tolist() == [50, 20, 20, 20, 20, 20]

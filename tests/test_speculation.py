@@ -11,6 +11,7 @@ import yaml
 
 import tiny
 from decodescope.analysis.findings import findings
+from decodescope.analysis.latency import latencies
 from decodescope.analysis.payoff import lengths_to_check, payoff
 from decodescope.analysis.report import report
 from decodescope.analysis.requests import request_reports
@@ -149,8 +150,8 @@ def test_both_spellings_and_a_whole_options_file():
     for suffix in ({"sa_config": {"threshold": 5}}, {"use_sa_spec": True, "sa_spec_threshold": 5}):
         assert RunSpec(speculative_config=relaxed | suffix).speculation == expected
     block = {"decoding_type": "Draft_Target", "speculative_model_dir": "a/b"}
-    found = RunSpec(speculative_config=block, kv_cache_config={}).speculation
-    assert (found.draft, found.ignored) == ("a/b", ("kv_cache_config",))
+    found = RunSpec(speculative_config=block, kv_cache_config={}, backend="pytorch").speculation
+    assert (found.draft, found.ignored) == ("a/b", ("kv_cache_config", "backend"))
     for block, message in (
         ({"decoding_type": "Eagle3"}, "not supported"),
         ({"max_draft": 1}, "max_draft"),
@@ -218,6 +219,20 @@ def test_the_payoff_on_paper():
     # A draft costs 0.3 of a step. At length 2 a round has 1 draft on average, and gives 2 tokens.
     assert paid.predicted[:5] == pytest.approx([1, (5 / 3) / 1.2, 2 / 1.3, 2 / 1.4, 4 / 3])
     assert (paid.best_draft_length, lengths_to_check(session)) == (2, [1, 2, 3, 4])
+
+
+def test_a_draft_that_ends_the_output_brings_no_further_token():
+    session = on_paper([10] * 6)
+    session.tables["rounds"][-1]["drafted"] = session.tables["rounds"][-1]["accepted"] = 1
+    paid = payoff(session)
+    assert paid.predicted[4] == pytest.approx(paid.speedup) == 4 / 3
+    # Of 6 drafts, 2.5 must be accepted for 4.5 tokens: the worth of three rounds.
+    assert paid.break_even_rate == pytest.approx(2.5 / 6)
+
+
+def test_the_tpot_of_a_range_leaves_out_all_of_its_first_round():
+    assert latencies(on_paper().between(1, 3)).tpot_ms == pytest.approx([30 / 3])
+    assert np.isnan(latencies(on_paper().between(1, 1)).tpot_ms).all()
 
 
 def test_the_baseline_decodes_the_same_tokens_without_drafts(run):

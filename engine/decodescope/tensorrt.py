@@ -32,7 +32,7 @@ def with_speculation(settings: dict[str, Any]) -> dict[str, Any]:
     ignored = [
         name
         for name in settings
-        if name.endswith(("_config", "_backend", "_parallel_size"))
+        if name.endswith(("_config", "backend", "_parallel_size"))
         or name.startswith(_ENGINE_OPTIONS)
     ]
     settings = {name: value for name, value in settings.items() if name not in ignored}

@@ -31,6 +31,10 @@ def excerpt(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def figure(value: float | None) -> str:
     """Three significant digits."""
     if value is None or not math.isfinite(value):

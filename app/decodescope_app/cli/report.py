@@ -23,7 +23,7 @@ from decodescope.records import TIMED_STAGES
 from decodescope.saved import read_saved
 from decodescope.session.memory import Session
 from decodescope.spec import Limits
-from decodescope.text import duration, excerpt, percent, show_spaces, visible
+from decodescope.text import counted, duration, excerpt, percent, show_spaces, visible
 from decodescope_app.cli import options
 from decodescope_app.cli.compare import print_contrast
 from decodescope_app.cli.grammar import print_comparison
@@ -70,7 +70,7 @@ def print_report(session: Session, as_json: bool, limits: Limits) -> None:
     for index, request in enumerate(data["requests"][:_SHOWN_OUTPUTS]):
         _print_output(f"Output {index}" if len(data["requests"]) > 1 else "Output", request)
     if (more := len(data["requests"]) - _SHOWN_OUTPUTS) > 0:
-        out.print(f"\n{more:,} more outputs are in --json, and in the CSV table of requests.")
+        out.print(f"\n--json and the CSV table of requests have {counted(more, 'more output')}.")
     out.print()
     figures = {METRICS[name].label: it for name, it in spell_summary(summarise(session)).items()}
     print_facts(figures | describe_costs(session))
@@ -111,7 +111,8 @@ def print_report(session: Session, as_json: bool, limits: Limits) -> None:
     out.print("\nFindings" if findings(session) else "\nNo findings.", style="bold")
     for rank, finding in enumerate(findings(session), 1):
         tokens = ", ".join(map(str, finding.tokens[:5]))
-        where = f" (Tokens {tokens}{', …' * (len(finding.tokens) > 5)})" if tokens else ""
+        noun = "Token" if len(finding.tokens) == 1 else "Tokens"
+        where = f" ({noun} {tokens}{', …' * (len(finding.tokens) > 5)})" if tokens else ""
         out.print(f"{rank}. {visible(finding.message)}{where}", style="yellow", soft_wrap=True)
 
 

@@ -102,7 +102,7 @@ class VerificationPage(Page):
 
 class ContrastPage(Page):
     def __init__(self, contrast: Contrast) -> None:
-        title = f"{contrast.base.name} against {', '.join(it.name for it in contrast.variants)}"
+        title = f"{', '.join(it.name for it in contrast.variants)} against {contrast.base.name}"
         super().__init__(title, contrast.started, "comparison", contrast.base.setup)
         self.body.addWidget(view := ContrastView(LIGHT))
         view.controls.hide()

@@ -58,7 +58,8 @@ def latencies(session: Session) -> Latencies:
     np.fmin.at(first, owners, times)
     np.fmax.at(last, owners, times)
     sample[np.isnan(first)] = np.nan
-    gaps = output_lengths(session) - 1
+    # A range can begin with a round that gave several tokens.
+    later = np.bincount(owners, times > first[owners], len(session.requests))
     compile_ms = session.info.compile_ms
     compiling = np.maximum((np.nan if compile_ms is None else compile_ms) - arrival, 0)
     return Latencies(
@@ -68,7 +69,7 @@ def latencies(session: Session) -> Latencies:
         prefill_ms=first - began - sample,
         first_sample_ms=sample,
         ttft_ms=first - arrival,
-        tpot_ms=(last - first) / np.where(gaps > 0, gaps, np.nan),
+        tpot_ms=(last - first) / np.where(later > 0, later, np.nan),
         total_ms=np.where(finish_reasons(session) != "", last - arrival, np.nan),
     )
 

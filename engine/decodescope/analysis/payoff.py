@@ -35,37 +35,49 @@ def payoff(session: Session) -> Payoff | None:
         return None
     plain_ms = float(np.average(plain["time_ms"], weights=plain["batch"]))
     spent = float(own_time(steps) @ steps["batch"])
-    tokens = np.count_nonzero(session.steps["prefill"][session.tokens["step"]] == 0)
-    if not tokens:
+    given = _tokens_given(session)
+    if not (tokens := int(given.sum())):
         return None
     cost, drafted = spent / len(rounds) / plain_ms, float(rounds["drafted"].mean())
-    predicted = _predict(rounds, session.info.draft.length, cost) if drafted else []
+    predicted = _predict(rounds, given, session.info.draft.length, cost) if drafted else []
+    undrafted = float(np.mean(given - rounds["accepted"]))
     return Payoff(
         plain_ms=plain_ms,
-        speculative_ms=spent / int(tokens),
-        speedup=plain_ms * int(tokens) / spent,
+        speculative_ms=spent / tokens,
+        speedup=plain_ms * tokens / spent,
         round_cost=cost,
-        break_even_rate=max(0, cost - 1) / drafted if drafted else None,
+        break_even_rate=max(0, cost - undrafted) / drafted if drafted else None,
         predicted=predicted,
         best_draft_length=int(np.argmax(predicted)) if predicted else None,
     )
 
 
-def _predict(rounds: Table, length: int, cost: float) -> list[float]:
+def _tokens_given(session: Session) -> Table:
+    """By each round: one more than it accepted, unless an accepted draft ended the output."""
+    tokens, rounds = (
+        rows["step"].astype(int) * len(session.requests) + rows["request"]
+        for rows in (session.tokens, session.tables["rounds"])
+    )
+    tokens.sort()
+    given: Table = tokens.searchsorted(rounds, "right") - tokens.searchsorted(rounds)
+    return given
+
+
+def _predict(rounds: Table, given: Table, length: int, cost: float) -> list[float]:
     """Each draft adds the same time, and those past `length` are accepted as often as all were.
 
     It goes only to twice the length that ran, since that is as far as the run is any guide.
     """
-    made, accepted = (
-        np.array([np.mean(rounds[name] > position) for position in range(length)])
-        for name in ("drafted", "accepted")
+    made, gained = (
+        np.array([np.mean(counts > position) for position in range(length)])
+        for counts in (rounds["drafted"], given - 1)
     )
     judged = np.minimum(rounds["accepted"] + 1, rounds["drafted"]).sum()
     further = np.arange(1, min(length, MAX_DRAFT_LENGTH - length) + 1)
     each_costs = max(0, cost - 1) / made.sum()
     made = np.append(made, np.full(len(further), made[-1]))
-    accepted = np.append(accepted, accepted[-1] * (rounds["accepted"].sum() / judged) ** further)
-    return [1.0, *((1 + accepted.cumsum()) / (1 + each_costs * made.cumsum())).tolist()]
+    gained = np.append(gained, gained[-1] * (rounds["accepted"].sum() / judged) ** further)
+    return [1.0, *((1 + gained.cumsum()) / (1 + each_costs * made.cumsum())).tolist()]
 
 
 def lengths_to_check(session: Session) -> list[int]:

@@ -5,7 +5,7 @@ from pathlib import PureWindowsPath
 from decodescope.info import RunInfo
 from decodescope.samplers import OURS
 from decodescope.spec import GRAMMAR_FORMATS, RunSpec
-from decodescope.text import duration, figure, size
+from decodescope.text import counted, duration, figure, size
 
 
 def model_name(info: RunInfo) -> str:
@@ -43,7 +43,9 @@ def describe_grammar(info: RunInfo) -> str:
 def describe_setup(info: RunInfo) -> dict[str, str]:
     model, hardware = info.model, info.hardware
     revision = f" at {model.revision[:8]}" if model.revision else ""
-    host = f"{hardware.cpu}, {hardware.cpu_threads} threads, {size(hardware.memory_bytes)}"
+    host = (
+        f"{hardware.cpu}, {counted(hardware.cpu_threads, 'thread')}, {size(hardware.memory_bytes)}"
+    )
     before = {
         "load": info.setup.load_ms,
         "runtime": info.setup.runtime_ms,

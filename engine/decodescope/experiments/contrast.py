@@ -12,6 +12,7 @@ from decodescope.experiments.intervals import from_repeats, from_single_runs
 from decodescope.experiments.results import Contrast, StageRatio, Variant
 from decodescope.experiments.sides import (
     describe_side,
+    describe_unfinished,
     differences,
     length_shift,
     parting,
@@ -21,7 +22,7 @@ from decodescope.session.memory import Session
 
 # A change in any of these can change the forward pass.
 _OF_THE_FORWARD_PASS = {
-    *("model", "revision", "device", "dtype", "runtime", "hardware", "versions"),
+    *("model", "revision", "parameters", "device", "dtype", "runtime", "hardware", "versions"),
     *("prompts", "batch_size", "concurrency", "rate", "speculation"),
 }
 
@@ -43,11 +44,9 @@ def compare_sessions(
 def contrast(sides: list[Measured], forced: bool, notes: list[str]) -> Contrast:
     base, *others = sides
     repeats = max(1, min(len(side.means) for side in sides))
+    notes = notes + [it for side in sides for it in describe_unfinished(side.name, side.session)]
     if repeats == 1:
-        notes = [
-            *notes,
-            "Each ran once, so the intervals allow for the drift between runs.",
-        ]
+        notes.append("Each ran once, so the intervals allow for the drift between runs.")
     return Contrast(
         started=datetime.now(UTC),
         repeats=repeats,

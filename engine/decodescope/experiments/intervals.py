@@ -34,7 +34,7 @@ def from_repeats(base: Times, other: Times, claims: int) -> StageRatio:
 
 
 def from_single_runs(base: Times, other: Times, drift: float, claims: int) -> StageRatio:
-    """Each holds one time a step. Those cannot show how two runs drift apart, so that is added."""
+    """Each holds one time a token. Those cannot show how two runs drift apart, so that is added."""
     error = math.sqrt(
         _variance_within(base) + _variance_within(other) + max(LEAST_DRIFT, drift) ** 2
     )

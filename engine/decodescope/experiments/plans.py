@@ -1,7 +1,8 @@
 """Which set-ups an experiment runs, and on which tokens."""
 
+from itertools import cycle, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from decodescope.analysis.payoff import lengths_to_check
 from decodescope.errors import DecodescopeError
@@ -22,16 +23,10 @@ _OPTIONS = {
     "suffix_threshold": "speculation.suffix_threshold",
 } | {name: f"sampling.{name}" for name in Sampling.model_fields}
 # They change the text itself, which is then no longer the session's.
-_OF_THE_TEXT = (
-    "model",
-    "revision",
-    "prompt",
-    "prompts",
-    "system",
-    "raw",
-    "max_tokens",
-    "min_tokens",
-)
+_OF_THE_TEXT = {
+    *("model", "revision", "prompt", "prompts", "system", "raw"),
+    *("prefix", "suffix", "fim"),
+}
 LEAST_REQUESTS = 8
 
 
@@ -70,6 +65,8 @@ def parse_variants(options: list[str]) -> dict[str, Changes]:
                 changes = {f"grammar.{key}": it for key, it in read_grammar(Path(value)).items()}
             elif plain in ("model", "draft"):
                 changes |= {"revision" if plain == "model" else "speculation.revision": None}
+            elif plain == "concurrency":
+                changes |= {"batch_size": value}
             variants[f"{name}={Path(value).name if plain == 'grammar' else value}"] = changes
     return variants
 
@@ -79,8 +76,13 @@ def vary(
 ) -> Plan:
     base = _base(session, trust)
     specs = {"the session": base} | {name: changed(base, it) for name, it in variants.items()}
-    free = free or any(name in _OF_THE_TEXT for changes in variants.values() for name in changes)
-    return _plan(session, specs, free)
+    varied = {name.partition(".")[0] for changes in variants.values() for name in changes}
+    if "detail" in varied:
+        raise DecodescopeError(
+            "A repeat records timing only, so the detail cannot be varied. The session's "
+            "Profiler figure is what the probe cost."
+        )
+    return _plan(session, specs, free or bool(varied & _OF_THE_TEXT))
 
 
 def draft_lengths(session: Session, trust: Trust = NO_TRUST) -> Plan:
@@ -115,37 +117,57 @@ def _base(session: Session, trust: Trust) -> RunSpec:
 
 def _plan(session: Session, specs: dict[str, RunSpec], free: bool) -> Plan:
     count = max(LEAST_REQUESTS, *(2 * spec.batch_size for spec in specs.values()))
-    notes = []
-    if len(session.requests) > count:
-        notes.append(f"Each trial ran the first {count:,} requests, all arriving at once.")
-    if not free and any(map(_samples_its_drafts, specs.values())):
-        free = True
-        notes.append("Sampled drafts cannot follow a given text, so each repeat drew its own.")
-    trial: dict[str, Any] = {"detail": "timing", "rate": None, "concurrency": None}
-    if not free:
-        own_rows = enumerate(rows_by_request(session.tokens, len(session.requests))[:count])
-        prompts = [
-            Prompt(
-                ids=tuple(session.prompt_ids(n).tolist()),
-                forced=tuple(session.tokens["id"][own].tolist()),
-            )
-            for n, own in own_rows
-            if len(own)
-        ]
-        trial |= {"prompts": prompts, "prompt": "", "system": "", "prefix": None, "suffix": None}
-    trials = {
-        name: changed(
-            spec,
-            {"prompts": spec.prompts[:count]}
-            | trial
-            | ({"speculation.baseline": False} if spec.speculation else {}),
+    if len(rates := {spec.rate for spec in specs.values()}) > 1:
+        raise DecodescopeError(
+            "A repeat is too short to tell arrival rates apart. Run the set at each rate, and "
+            "compare the sessions as they were recorded."
         )
+    notes = ["The requests of a trial arrived all at once."] if any(rates) else []
+    if len(session.requests) > count:
+        notes.append(f"Each trial ran the first {count:,} requests.")
+    notes += [
+        f"With {name}, the requests filled only {spec.slots} of {spec.batch_size} slots."
         for name, spec in specs.items()
-    }
-    return Plan(trials, not free, notes)
+        if spec.slots < spec.batch_size
+    ]
+    if not free and (reason := _why_not_forced(list(specs.values()))):
+        free = True
+        notes.append(f"{reason}, so each repeat drew its own.")
+    forced = [] if free else _forced_prompts(session, count)
+    trials = {name: _trial(spec, forced, count) for name, spec in specs.items()}
+    return Plan(trials, bool(forced), notes)
 
 
-def _samples_its_drafts(spec: RunSpec) -> bool:
-    return bool(
-        spec.speculation and spec.speculation.draft != "ngram" and spec.sampling.temperature
-    )
+def _why_not_forced(specs: list[RunSpec]) -> str | None:
+    if len({(spec.max_tokens, spec.min_tokens, spec.stop) for spec in specs}) > 1:
+        return "The set-ups end a text differently"
+    drafting = [(spec.speculation, spec.sampling) for spec in specs if spec.speculation]
+    if any(it.relaxed or (it.draft != "ngram" and how.temperature) for it, how in drafting):
+        return "Sampled or relaxed drafts cannot follow a given text"
+    samplings = {(spec.sampling.knobs, spec.sampling.repetition_penalty) for spec in specs}
+    if drafting and len(samplings) > 1:
+        return "The sampler's settings decide how much of a text the drafts get right"
+    return None
+
+
+def _forced_prompts(session: Session, count: int) -> list[Prompt]:
+    own_rows = enumerate(rows_by_request(session.tokens, len(session.requests))[:count])
+    return [
+        Prompt(
+            ids=tuple(session.prompt_ids(request).tolist()),
+            forced=tuple(session.tokens["id"][own].tolist()),
+        )
+        for request, own in own_rows
+        if len(own)
+    ]
+
+
+def _trial(spec: RunSpec, forced: list[Prompt], count: int) -> RunSpec:
+    changes: Changes = {"detail": "timing", "rate": None, "prompts": spec.prompts[:count]}
+    if spec.speculation:
+        changes["speculation.baseline"] = False
+    if forced:
+        # Copies fill a batch that is larger than the session's.
+        prompts = list(islice(cycle(forced), max(len(forced), spec.slots)))
+        changes |= {"prompts": prompts, "prompt": "", "system": "", "prefix": None, "suffix": None}
+    return changed(spec, changes)

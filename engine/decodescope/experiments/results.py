@@ -46,7 +46,7 @@ class Side(Facts):
     # For each stage: its time along the run, and 200 evenly spaced quantiles of that.
     series: dict[str, list[float]]
     quantiles: dict[str, list[float]]
-    steps: int
+    tokens: int
     acceptance_length: float | None
 
 
@@ -57,7 +57,8 @@ class Variant(Side):
     # Each setting or fact of the hardware that differs: the base's, then its own.
     differences: dict[str, tuple[str, str]]
     parting: Parting | None
-    lengths: LengthShift
+    # Of the requests that ended; None if none did.
+    lengths: LengthShift | None
 
 
 class Contrast(Facts):

@@ -6,9 +6,10 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from decodescope.analysis.latency import output_lengths
-from decodescope.analysis.setup import describe_setup, model_name
+from decodescope.analysis.latency import finish_reasons, output_lengths
+from decodescope.analysis.setup import describe_setup
 from decodescope.analysis.speculation import acceptance
 from decodescope.analysis.stages import Times, decode_steps, own_time, stage_names, stage_times
 from decodescope.errors import DecodescopeError
@@ -22,17 +23,17 @@ _POINTS, _QUANTILES = 1000, 200
 
 
 def token_times(session: Session, name: str) -> dict[str, Times]:
-    """Each stage's time in each decode step, scaled to average a request's time a token."""
+    """Each stage's time for each decoded token: its step's, over the tokens that a request got."""
     steps = decode_steps(session)
-    tokens = len(session.tokens) - np.count_nonzero(
-        session.steps["prefill"][session.tokens["step"]]
-    )
-    if not tokens:
+    counts = np.bincount(session.tokens["step"], minlength=len(session.steps))
+    counts = counts[session.steps["prefill"] == 0]
+    if not counts.any():
         raise DecodescopeError(f"{name} has no decode steps to compare. It needs a second token.")
     stages = [stage for stage in stage_names(session) if stage not in _NOT_THE_SETUPS]
     stages += ["grammar"] if session.info.spec.grammar else []
     times = {"total": own_time(steps)} | {stage: stage_times(steps, stage) for stage in stages}
-    return {stage: it * steps["batch"] * (len(steps) / tokens) for stage, it in times.items()}
+    share = steps["batch"] / np.maximum(counts, 1)
+    return {stage: (it * share).repeat(counts) for stage, it in times.items()}
 
 
 def describe_side(name: str, session: Session) -> Side:
@@ -47,7 +48,7 @@ def describe_side(name: str, session: Session) -> Side:
         quantiles={
             stage: np.sort(it)[(shares * count).astype(int)].tolist() for stage, it in times.items()
         },
-        steps=count,
+        tokens=count,
         acceptance_length=found.acceptance_length if found else None,
     )
 
@@ -63,20 +64,21 @@ def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
 
 def _settings(session: Session) -> dict[str, str]:
     info = session.info
-    ran = info.model.model_dump(include={"revision", "device", "dtype"})
+    ran = info.model.model_dump(include={"revision", "parameters", "device", "dtype"})
     prompts = {"prompt", "prompts", "prefix", "suffix", "system", "raw", "fim"}
     facts = info.spec.model_dump(exclude=prompts | {"threads"}) | ran
-    facts |= {"model": model_name(info), "runtime": info.runtime, "versions": info.versions}
+    facts |= {"runtime": info.runtime, "versions": info.versions}
+    facts["model"] = _public(info.spec.model, info.model.revision)
     facts["hardware"] = info.hardware.model_dump()
     facts["prompts"] = f"{len(session.requests):,} ({_digest(session.tables['prompts'].tobytes())})"
-    facts["sampling"]["sampler"] = PureWindowsPath(info.spec.sampling.sampler).name
+    facts["sampling"]["sampler"] = _public(info.spec.sampling.sampler)
     if grammar := facts["grammar"]:
         text = f"{len(grammar['text']):,} characters ({_digest(grammar['text'].encode())})"
         grammar |= {"engine": info.grammar_engine, "text": text}
     if info.draft and (drafting := info.spec.speculation):
         untimed = {"baseline", "ignored", "num_nextn_predict_layers"}
         facts["speculation"] = drafting.model_dump(exclude_defaults=True, exclude=untimed) | {
-            "draft": PureWindowsPath(drafting.draft).name,
+            "draft": _public(drafting.draft, info.draft.revision),
             "max_draft_len": info.draft.length,
         }
     flat: dict[str, Any] = {}
@@ -91,6 +93,12 @@ def _settings(session: Session) -> dict[str, str]:
         for name, value in flat.items()
         if value is not None
     }
+
+
+def _public(source: str, revision: str | None = None) -> str:
+    """A path is private, and its last name alone does not tell `a/final` from `b/final`."""
+    name = PureWindowsPath(source).name
+    return source if revision or name == source else f"{name} ({_digest(source.encode())})"
 
 
 def _digest(data: bytes) -> str:
@@ -117,7 +125,11 @@ def parting(base: Session, other: Session) -> Parting | None:
         ]
         for it in (base, other)
     ]
-    pairs = list(zip(*outputs, strict=False))
+    # An output that was cut short is compared only as far as it got.
+    pairs = [
+        (a if b_ended else a[: len(b)], b if a_ended else b[: len(a)])
+        for a, b, a_ended, b_ended in zip(*outputs, _ended(base), _ended(other), strict=False)
+    ]
     if not (differing := [request for request, (a, b) in enumerate(pairs) if a != b]):
         return None
     first, second = pairs[differing[0]]
@@ -135,9 +147,27 @@ def parting(base: Session, other: Session) -> Parting | None:
     )
 
 
-def length_shift(base: Session, other: Session) -> LengthShift:
-    first, second = output_lengths(base), output_lengths(other)
-    changes = np.abs(second - first) if same_prompts(base, other) else None
+def _ended(session: Session) -> NDArray[np.bool_]:
+    return ~np.isin(finish_reasons(session), ("", "error"))
+
+
+def describe_unfinished(name: str, session: Session) -> list[str]:
+    if not (count := np.count_nonzero(~_ended(session))):
+        return []
+    return [
+        f"In {name}, {count:,} of {len(session.requests):,} requests failed or did not end. "
+        "They are compared as far as they got, and left out of the lengths."
+    ]
+
+
+def length_shift(base: Session, other: Session) -> LengthShift | None:
+    paired, kept = same_prompts(base, other), [_ended(base), _ended(other)]
+    if paired:
+        kept = [kept[0] & kept[1]] * 2
+    first, second = output_lengths(base)[kept[0]], output_lengths(other)[kept[1]]
+    if not len(first) or not len(second):
+        return None
+    changes = np.abs(second - first) if paired else None
     return LengthShift(
         base_mean=first.mean(),
         mean=second.mean(),

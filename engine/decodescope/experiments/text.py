@@ -82,6 +82,10 @@ def _describe_outputs(variant: Variant) -> dict[str, str]:
             f'{part.token:,}, after "{part.after}": '
             f"{part.base_text or 'its end'} → {part.text or 'its end'}"
         )
+    if "prompts" in variant.differences:
+        outputs = f"from other prompts, {outputs}"
+    if not lengths:
+        return {"Outputs": outputs}
     shift = f"mean {lengths.base_mean:,.1f} → {lengths.mean:,.1f} tokens"
     if lengths.changed is not None:
         shift += f"; {lengths.changed:,} changed"

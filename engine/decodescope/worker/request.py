@@ -50,9 +50,9 @@ class Request:
 
     @property
     def room(self) -> int:
-        """How many more tokens it may have."""
+        """How many more tokens it may have. A drafter must not learn where a forced text ends."""
         fitting = self.context_length and self.context_length - len(self.prompt_ids)
-        return min(self._limit, fitting or self._limit) - len(self.token_ids)
+        return min(self.spec.max_tokens, fitting or self.spec.max_tokens) - len(self.token_ids)
 
     def tokens_from(self, start: int) -> list[int]:
         """Of the prompt and the output together."""

@@ -14,7 +14,7 @@ from decodescope.worker.device import download, upload
 from decodescope.worker.grammars.masks import Masks
 from decodescope.worker.place import Place
 from decodescope.worker.sampler import Draw, Sampler
-from decodescope.worker.samplers.ours import Distribution
+from decodescope.worker.samplers.ours import NO_TOKEN, Distribution
 from decodescope.worker.top import top_indices
 
 # Past this many survivors, one full mask is the quicker way to check them.
@@ -174,7 +174,9 @@ class Forced:
         with clock.device("probe"):
             tokens = np.array([place.request.forced_token(place.position) for place in places])
             for place, token in zip(places, tokens.tolist(), strict=True):
-                self._check(place, token)
+                # Drafts can run past the end of the text.
+                if token != NO_TOKEN:
+                    self._check(place, token)
             draw = choice.draw._replace(tokens=upload(tokens, logits.device))
         return choice._replace(draw=draw, tokens=torch.from_numpy(tokens))
 

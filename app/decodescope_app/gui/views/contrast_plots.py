@@ -47,24 +47,24 @@ class _Overlay(PlotCard[Chosen]):
 
 class SeriesOverlay(_Overlay):
     def __init__(self, theme: Theme) -> None:
-        explanation = "The time a token in each decode step of each side's first run."
+        explanation = "The time of each decoded token in each side's first run."
         x = Axis("bottom", theme, spell_count, finest=1)
-        super().__init__("along the run", explanation, theme, x, Axis("left", theme, spell_time))
+        super().__init__("token by token", explanation, theme, x, Axis("left", theme, spell_time))
 
     def draw(self, chosen: Chosen) -> str | None:
         self.begin(chosen)
         for side, colour in chosen.sides():
             times = side.series[chosen.stage]
-            self.plot.plot(np.linspace(0, side.steps - 1, len(times)), times, pen=pg.mkPen(colour))
+            self.plot.plot(np.linspace(0, side.tokens - 1, len(times)), times, pen=pg.mkPen(colour))
         top = max(max(side.series[chosen.stage]) for side, _ in chosen.sides())
-        end = max(side.steps for side, _ in chosen.sides())
+        end = max(side.tokens for side, _ in chosen.sides())
         self.view.setRange(xRange=(0, end), yRange=(0, top * 1.05 or 1), padding=0)
         return None
 
 
 class HistogramOverlay(_Overlay):
     def __init__(self, theme: Theme) -> None:
-        explanation = "The share of each side's decode steps that took each time."
+        explanation = "The share of each side's decoded tokens that took each time."
         y = Axis("left", theme, lambda share: f"{share:.0%}")
         super().__init__("histogram", explanation, theme, Axis("bottom", theme, spell_time), y)
 
@@ -108,6 +108,7 @@ class RatioPlot(_Overlay):
             return "Only one side has this stage."
         # Round ratios, as evenly spaced on this axis as they can be.
         marks = {max(it for it in _RATIOS if it <= 2 ** (reach * part)) for part in (0.5, 1)}
+        marks = {it for it in marks if math.log2(it) > reach / 4}
         ticks = sorted({1, *marks, *(1 / it for it in marks)})
         self.x_axis.setTicks([[(math.log2(it), f"{float(f'{it:.3g}'):g}×") for it in ticks]])
         self.view.setRange(xRange=(-reach, reach), yRange=(-0.7, row - 0.3), padding=0.05)

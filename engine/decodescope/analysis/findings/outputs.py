@@ -12,7 +12,7 @@ from decodescope.analysis.speculation import acceptance
 from decodescope.info import UNRUNNABLE
 from decodescope.records import Origin
 from decodescope.session.memory import Session
-from decodescope.text import figure, percent, spell_token
+from decodescope.text import counted, figure, percent, spell_token
 
 _CONFIDENT = 0.8
 
@@ -61,9 +61,10 @@ def _explain(session: Session, flag: str, result: np.void) -> Finding:
     if result["finish_reason"] == b"context":
         evidence = f"The output was cut off by the model's full context{before}."
         return Finding(flag, evidence, "Shorten the prompt.")
+    limit = counted(result["token_count"], "token")
     return Finding(
         flag,
-        f"The output was cut off at its limit of {result['token_count']:,} tokens{before}.",
+        f"The output was cut off at its limit of {limit}{before}.",
         "Raise the limit to see it end.",
         variants={f"{2 * spec.max_tokens:,} tokens": {"max_tokens": 2 * spec.max_tokens}},
         changes_text=True,

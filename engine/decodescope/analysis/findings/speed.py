@@ -60,7 +60,8 @@ def _speculation(session: Session) -> Iterator[Finding]:
     yield Finding(
         "speculation_loses",
         f"Speculation ran at {figure(paid.speedup)}× the speed of plain decoding: a round took "
-        f"{figure(paid.round_cost)} plain steps for {figure(drafts.acceptance_length)} tokens.",
+        f"{figure(paid.round_cost)} plain steps for {figure(paid.speedup * paid.round_cost)} "
+        "tokens.",
         f"Try a draft length of {best}."
         if len(variants) > 1
         else "Turn it off, or try a cheaper drafter.",
