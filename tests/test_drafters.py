@@ -156,7 +156,11 @@ def test_random_heads_draft_as_transformers_own_module_does(tiny_spec, tmp_path,
             states = model(ids[:, :-1], output_hidden_states=True).hidden_states[-1]
             positions = torch.arange(1, ids.shape[1])[None]
             expected, *_ = module(
-                ids[:, 1:], states, None, positions, MtpCache(config=module.config)
+                ids[:, 1:],
+                states,
+                torch.ones_like(positions),
+                positions,
+                MtpCache(config=module.config),
             )
         assert own.tolist() == expected[0].tolist()
 

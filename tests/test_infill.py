@@ -29,7 +29,7 @@ def vocabulary_file(
         *(f"<0x{it:02X}>" for it in range(256)),
     ]
     if model == "gpt2":
-        start[1], rest = "<\uff5cstart\uff5c>", [*pre_tokenizers.ByteLevel.alphabet(), "ok"]
+        start[1], rest = "<\uff5cstart\uff5c>", [*pre_tokenizers.ByteLevel.alphabet(), "ok", "zq"]
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_name(name)
     writer.add_context_length(512)
@@ -37,9 +37,11 @@ def vocabulary_file(
     writer.add_tokenizer_model(model)
     writer.add_token_list(tokens := [*start, *marks, *rest])
     writer.add_token_types([CONTROL] * len(start) + [kind] * len(marks) + [NORMAL] * len(rest))
-    writer.add_token_merges(["o k"]) if model == "gpt2" else writer.add_token_scores(
-        [0.0] * len(tokens)
-    )
+    if model == "gpt2":
+        # transformers 5.17 misreads a list of one.
+        writer.add_token_merges(["o k", "z q"])
+    else:
+        writer.add_token_scores([0.0] * len(tokens))
     writer.add_add_bos_token(adds_bos)
     for key, token in ({"bos": 1, "eos": 2} | keys).items():
         writer.add_uint32(f"tokenizer.ggml.{key}_token_id", token)
