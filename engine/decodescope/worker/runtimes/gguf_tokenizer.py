@@ -10,9 +10,15 @@ from decodescope.worker.prompts.token_table import TokenTable
 
 
 def mended(tokenizer: Any, table: TokenTable) -> Any:
+    backend = tokenizer.backend_tokenizer
+    if "ByteLevel" in str(backend.decoder):
+        # transformers 5.17 puts SentencePiece's decoders first, so the tokens would be misread.
+        backend.decoder = tokenizers.decoders.ByteLevel()
+    return tokenizer if len(tokenizer) <= len(table.texts) else _respelled(tokenizer, table)
+
+
+def _respelled(tokenizer: Any, table: TokenTable) -> Any:
     """transformers misspells some special tokens, and then adds them again past the vocabulary."""
-    if len(tokenizer) <= len(table.texts):
-        return tokenizer
     description = json.loads(tokenizer.backend_tokenizer.to_str())
     marked = table.special_ids | table.added_ids
     model = description["model"]
