@@ -16,12 +16,13 @@ from decodescope.session.reader import read_session
 
 KILLS = 100
 _APP = """
-import pathlib, sys, time
+import os, pathlib, sys, time
 from decodescope.client import Engine
 from decodescope.spec import RunSpec
 def tell(update):
     if hasattr(update, "tokens") or update.text == "Reading the prompt":
-        print(time.time(), len(getattr(update, "tokens", ())), flush=True)
+        # One write, so that a kill leaves no half line.
+        os.write(1, b"%f %d\\n" % (time.time(), len(getattr(update, "tokens", ()))))
 Engine().run(RunSpec.model_validate_json(sys.argv[1]), pathlib.Path(sys.argv[2]), on_update=tell)
 """
 

@@ -1,8 +1,7 @@
 """A set of 15,000 requests: the memory that it takes, and the time to open its Requests view."""
 
 import time
-
-import psutil
+import tracemalloc
 
 import tiny
 from benchmarks.common import SCRATCH, Row
@@ -23,10 +22,13 @@ def rows(device):
 
     def sample(update):
         if isinstance(update, Session) and len(update.steps) % 50 == 0:
-            samples.append((len(update.tokens), psutil.Process().memory_info().rss))
+            samples.append((len(update.tokens), tracemalloc.get_traced_memory()[0]))
 
+    # The resident size would hide growth into memory that earlier parts have freed.
+    tracemalloc.start()
     with Engine() as engine:
         session = engine.run(spec, path, on_update=sample)
+    tracemalloc.stop()
     used = session.tables["memory"]["used_bytes"]
     growth = used[-1] / used[len(used) // 10]
     name = (
