@@ -1,6 +1,8 @@
+import pytest
 from PySide6.QtCore import Qt
 
 import tiny
+from decodescope_app.gui.views.speculation import RoundPlot
 from paper import paper_set, save
 
 PATIENCE_MS = 120_000
@@ -50,3 +52,16 @@ def test_preview_shows_the_exact_infill_prompt(qtbot, live_window, tiny_spec, tm
     qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
     assert window.dashboard.tab == "Model"
     assert window.dashboard.model.prompt.toPlainText() == "<s>{}a·{}b{}".format(*marks)
+
+
+def test_a_rounds_time_is_the_mean_over_rounds_and_not_steps(window, run, tmp_path):
+    grammar = {"format": "regex", "text": "[de]{20}"}
+    session = run(
+        prompts=["a", "b", "c"], batch_size=2, grammar=grammar, speculation={"draft": "ngram"}
+    )
+    window.open(save(session, tmp_path / "drafts.h5"))
+    window.dashboard.show_tab("Speculation")
+    window.draw()
+    steps = session.steps[session.tables["rounds"]["step"]]
+    assert set(steps["batch"]) == {1, 2}
+    assert window.findChild(RoundPlot).bars.opts["x1"][0] == pytest.approx(steps["draft_ms"].mean())

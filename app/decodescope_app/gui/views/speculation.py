@@ -103,12 +103,16 @@ class RoundPlot(PlotCard[Frame]):
         if not frame.part.info.draft or not len(steps := decode_steps(frame.part)):
             return "No rounds so far." if frame.part.info.draft else _NO_DRAFTER
         stages = stage_names(frame.part)[:-2]
-        means, y = [stage_times(steps, it).mean() for it in stages], np.arange(len(stages))
+        # A step is a round for each request in its batch.
+        *means, total = (
+            np.average(stage_times(steps, it), weights=steps["batch"]) for it in (*stages, "total")
+        )
+        y = np.arange(len(stages))
         brushes = [STAGE_COLOURS[stage] for stage in stages]
         self.bars.setOpts(x0=0, x1=means, y0=y - 0.4, y1=y + 0.4, brushes=brushes)
         self.y_axis.setTicks([list(enumerate(STAGE_LABELS[stage] for stage in stages))])
         self.view.setRange(xRange=(0, max(means) * 1.05), yRange=(-0.5, len(y) - 0.5), padding=0)
-        self.set_legend([(None, f"{duration(steps['total_ms'].mean())} in all")])
+        self.set_legend([(None, f"{duration(total)} in all")])
         return None
 
 
