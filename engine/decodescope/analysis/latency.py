@@ -47,6 +47,10 @@ def finish_reasons(session: Session) -> NDArray[np.str_]:
     return reasons
 
 
+def ended_well(session: Session) -> NDArray[np.bool_]:
+    return ~np.isin(finish_reasons(session), ("", "error"))
+
+
 @once
 def latencies(session: Session) -> Latencies:
     tokens, starts = session.tokens, session.tables["starts"]
@@ -97,7 +101,7 @@ def throughput(session: Session) -> Throughput:
     start_ms = session.steps["start_ms"][0] if session.first_token else 0
     duration_ms = float(session.tokens["time_ms"][-1] - start_ms)
     counts = (
-        np.count_nonzero(~np.isin(finish_reasons(session), ("", "error"))),
+        np.count_nonzero(ended_well(session)),
         session.requests["prompt_length"][session.tables["starts"]["request"]].sum(dtype=int),
         len(session.tokens),
     )

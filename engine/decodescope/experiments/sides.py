@@ -6,9 +6,8 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from decodescope.analysis.latency import finish_reasons, output_lengths
+from decodescope.analysis.latency import ended_well, output_lengths
 from decodescope.analysis.setup import describe_setup
 from decodescope.analysis.speculation import acceptance
 from decodescope.analysis.stages import Times, decode_steps, own_time, stage_names, stage_times
@@ -128,7 +127,9 @@ def parting(base: Session, other: Session) -> Parting | None:
     # An output that was cut short is compared only as far as it got.
     pairs = [
         (a if b_ended else a[: len(b)], b if a_ended else b[: len(a)])
-        for a, b, a_ended, b_ended in zip(*outputs, _ended(base), _ended(other), strict=False)
+        for a, b, a_ended, b_ended in zip(
+            *outputs, ended_well(base), ended_well(other), strict=False
+        )
     ]
     if not (differing := [request for request, (a, b) in enumerate(pairs) if a != b]):
         return None
@@ -147,12 +148,8 @@ def parting(base: Session, other: Session) -> Parting | None:
     )
 
 
-def _ended(session: Session) -> NDArray[np.bool_]:
-    return ~np.isin(finish_reasons(session), ("", "error"))
-
-
 def describe_unfinished(name: str, session: Session) -> list[str]:
-    if not (count := np.count_nonzero(~_ended(session))):
+    if not (count := np.count_nonzero(~ended_well(session))):
         return []
     return [
         f"In {name}, {count:,} of {len(session.requests):,} requests failed or did not end. "
@@ -161,7 +158,7 @@ def describe_unfinished(name: str, session: Session) -> list[str]:
 
 
 def length_shift(base: Session, other: Session) -> LengthShift | None:
-    paired, kept = same_prompts(base, other), [_ended(base), _ended(other)]
+    paired, kept = same_prompts(base, other), [ended_well(base), ended_well(other)]
     if paired:
         kept = [kept[0] & kept[1]] * 2
     first, second = output_lengths(base)[kept[0]], output_lengths(other)[kept[1]]

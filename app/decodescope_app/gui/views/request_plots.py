@@ -6,7 +6,7 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Signal
 
-from decodescope.analysis.latency import finish_reasons, latencies, output_lengths, token_gaps
+from decodescope.analysis.latency import ended_well, latencies, output_lengths, token_gaps
 from decodescope.analysis.workload_text import LATENCIES, latency_columns
 from decodescope.text import duration
 from decodescope_app.gui.playhead import Frame
@@ -117,7 +117,7 @@ class LengthPlot(PlotCard[Frame]):
         requests, outputs = frame.session.requests, output_lengths(frame.part)
         has_references = bool((requests["reference_length"] >= 0).any())
         against = requests["reference_length" if has_references else "prompt_length"]
-        shown = ~np.isin(finish_reasons(frame.part), ("", "error")) & (against >= 0)
+        shown = ended_well(frame.part) & (against >= 0)
         if not shown.any():
             return "No output has ended so far."
         x, y = np.unique([against[shown], outputs[shown]], axis=1)

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QWidget
 
 from decodescope.analysis.stages import stage_times
 from decodescope.session.memory import Session
-from decodescope.text import duration, narrow_percent, spell_token
+from decodescope.text import counted, duration, narrow_percent, spell_token
 from decodescope_app.gui.long_table import Column, LongTable
 from decodescope_app.gui.widgets import column, label, shrinkable
 
@@ -29,9 +29,7 @@ class TokenList(QWidget):
     def show_tokens(self, session: Session, tokens: ArrayLike, which: str, stage: str) -> None:
         found = np.asarray(tokens, np.intp)
         more = f", of which the first {_MOST:,} are listed" if len(found) > _MOST else ""
-        self.note.setText(
-            f"{len(found):,} {'token' if len(found) == 1 else 'tokens'} {which}{more}."
-        )
+        self.note.setText(f"{counted(len(found), 'token')} {which}{more}.")
         self.tokens = found = found[:_MOST]
         rows = session.tokens[found]
         logprobs = (
