@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import tiny
-from decodescope.client import Engine
-from decodescope.grammar_engines import ENGINES, why_missing
-from decodescope.spec import make_spec
+from decodescope.backends.local.engine import Engine
+from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
+from decodescope.spec.run_spec import make_spec
 from decodescope_app.gui.window import Window
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
@@ -26,10 +26,10 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=GRAMMAR_ENGINES)
 def engine_name(request):
     """Each grammar engine. One that is missing is skipped, unless the extras were asked for."""
-    if (missing := why_missing(request.param)) and not os.environ.get("DECODESCOPE_EXTRAS"):
+    if (missing := why_engine_missing(request.param)) and not os.environ.get("DECODESCOPE_EXTRAS"):
         pytest.skip(missing)
     return request.param
 

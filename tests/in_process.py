@@ -5,9 +5,9 @@ from threading import Event
 
 import torch
 
-from decodescope.info import RunInfo
-from decodescope.session.memory import Recording
-from decodescope.worker.runner import Runner
+from decodescope.session.info import RunInfo
+from decodescope.session.recording import Recording
+from decodescope.worker.decode.runner import Runner
 
 
 class LocalJob:

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from decodescope.info import Hardware, ModelInfo, Outcome, RunInfo, SetupTimes
-from decodescope.records import (
+from decodescope.session.info import Hardware, LoadedModelInfo, Outcome, RunInfo, SetupTimes
+from decodescope.session.records import (
     DTYPES,
     GRAMMAR_STAGES,
     SPECULATION_STAGES,
@@ -13,9 +13,9 @@ from decodescope.records import (
     make_rows,
     rows_by_request,
 )
-from decodescope.session.memory import Session
+from decodescope.session.session import Session
 from decodescope.session.writer import SessionWriter
-from decodescope.spec import Grammar, RunSpec
+from decodescope.spec.run_spec import Grammar, RunSpec
 
 EOS = b"</s>"
 
@@ -84,7 +84,7 @@ def _info(grammar):
             trust_remote_code=True,
             grammar=Grammar(format="regex", text=".*") if grammar else None,
         ),
-        model=ModelInfo(
+        model=LoadedModelInfo(
             revision=None,
             architecture="Paper",
             parameters=1,

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from decodescope.analysis.findings import findings
-from decodescope.analysis.report import report
-from decodescope.analysis.requests import request_reports
-from decodescope.analysis.setup import describe_setup
-from decodescope.analysis.stages import spread
+from decodescope.analysis.report import session_report
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.analysis.statistics import spread
 from decodescope.analysis.summary import summarise
-from decodescope.text import duration, figure
+from decodescope.formatting import format_duration, format_number
+from decodescope.presentation.setup import describe_setup
 from paper import EOS, paper_session
 
 
@@ -36,7 +36,7 @@ def test_stages_leave_out_the_prefill():
             "probe_share": 1.5 / 30,
         }
     )
-    data = report(session)
+    data = session_report(session)
     assert (data["stages"]["forward"]["mean_ms"], data["prefill"]["forward_ms"]) == (9, 90)
     assert data["stages"]["unaccounted"]["mean_ms"] == pytest.approx((0.75 + 2.75) / 2)
 
@@ -54,7 +54,7 @@ def test_tpot_counts_tokens(times, tpot):
 
 
 def test_eos_alone_has_no_tpot_and_is_flagged():
-    data = json.loads(json.dumps(report(paper_session([EOS])), allow_nan=False))
+    data = json.loads(json.dumps(session_report(paper_session([EOS])), allow_nan=False))
     (request,) = data["requests"]
     assert (request["tpot_ms"], request["text"], request["flags"]) == (
         None,
@@ -67,7 +67,7 @@ def test_eos_alone_has_no_tpot_and_is_flagged():
 
 
 def test_what_was_not_measured_is_absent():
-    data = report(paper_session([], finish=None))
+    data = session_report(paper_session([], finish=None))
     assert "grammar_mask" not in data["stages"]
     assert set(data["summary"].values()) == {0, None}
     assert data["requests"][0]["ttft_ms"] is data["requests"][0]["compile_ms"] is None
@@ -96,8 +96,17 @@ def test_a_local_models_path_is_not_shown():
 
 
 def test_three_significant_digits():
-    assert [figure(it) for it in (1234.5, 99.96, 0.012345, None)] == ["1,230", "100", "0.0123", "–"]
-    assert [duration(it) for it in (0.0421, 0.9996, 1500)] == ["42.1 µs", "1.00 ms", "1.50 s"]
+    assert [format_number(it) for it in (1234.5, 99.96, 0.012345, None)] == [
+        "1,230",
+        "100",
+        "0.0123",
+        "–",
+    ]
+    assert [format_duration(it) for it in (0.0421, 0.9996, 1500)] == [
+        "42.1 µs",
+        "1.00 ms",
+        "1.50 s",
+    ]
 
 
 def test_a_stalled_run_says_so():
@@ -105,11 +114,11 @@ def test_a_stalled_run_says_so():
         [b"a", EOS], [100, 2100], stalled_ms=[0, 1000], descheduled_ms=[0, 1000]
     )
     assert "stalled for 50.0%" in findings(session)[0].message
-    assert report(session)["marked_steps"] == {"descheduled": 1, "gc": 0, "compile": 0}
+    assert session_report(session)["marked_steps"] == {"descheduled": 1, "gc": 0, "compile": 0}
     assert findings(paper_session([b"a", EOS], stalled_ms=0.1)) == []
 
 
 def test_grammar_cost_is_given_twice():
     session = paper_session([b"a", EOS], grammar=True, grammar_mask_ms=1, grammar_hidden_ms=4)
-    cost = report(session)["grammar"]
+    cost = session_report(session)["grammar"]
     assert (cost["took"]["mean_ms"], cost["unhidden"]["mean_ms"]) == (5, 1)

@@ -6,7 +6,7 @@ import pytest
 
 import tiny
 from decodescope.analysis.findings import findings
-from decodescope.analysis.requests import request_reports
+from decodescope.analysis.requests.outputs import request_reports
 
 PROMPTS = ["a", "A longer prompt", "cat", "Short", "The longest prompt of them all", "ok", "Hi"]
 LETTERS = {"format": "regex", "text": "[a-z]{1,12}[0-9]"}

@@ -11,7 +11,7 @@ import pytest
 from PySide6.QtGui import QImage
 
 from decodescope.session.reader import read_session
-from decodescope_app.gui.theme import STAGE_COLOURS
+from decodescope_app.gui.widgets.theme import STAGE_COLOURS
 from paper import EOS, paper_session, save
 
 COMMAND = Path(sys.executable).with_name("decodescope")

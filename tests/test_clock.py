@@ -11,11 +11,11 @@ import time
 import pytest
 import torch
 
-from decodescope.worker import clock as clock_module
-from decodescope.worker.batch import Batch
-from decodescope.worker.clock import Clock
+from decodescope.worker.decode.batch import Batch
 from decodescope.worker.grammars.masks import Masks
-from decodescope.worker.stalls import Stalls
+from decodescope.worker.measure import clock as clock_module
+from decodescope.worker.measure.clock import Clock
+from decodescope.worker.measure.stalls import Stalls
 from in_process import run_here
 
 CPU = torch.device("cpu")
@@ -165,7 +165,7 @@ def test_the_loop_marks_the_step_that_collected_garbage(monkeypatch, tiny_spec):
 
     def collecting(self, places):
         compute(self, places)
-        if places[0].position == 4:
+        if places[0].index == 4:
             gc.collect()
 
     monkeypatch.setattr(Masks, "compute", collecting)

@@ -7,30 +7,31 @@ import numpy as np
 import pytest
 
 import tiny
-from decodescope.analysis.comparison_text import engine_remarks
-from decodescope.comparison import ComparisonSpec, Limits, Point, Sample
 from decodescope.errors import StoppedError
-from decodescope.grammar_engines import ENGINES, why_missing
-from decodescope.saved import write_result
-from decodescope.spec import Grammar
-from decodescope.worker.comparison import scaling
-from decodescope.worker.comparison.blame import blame, keyword_places
-from decodescope.worker.comparison.compare import compare
-from decodescope.worker.comparison.sandbox import Sandbox, Trial
-from decodescope.worker.comparison.trial import Fed, Task
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
+from decodescope.results.kinds import write_result
+from decodescope.spec.run_spec import Grammar
+from decodescope.studies.grammar_bench.result import ScalingPoint
+from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, ResourceLimits, SampleText
+from decodescope.studies.grammar_bench.wording import engine_remarks
+from decodescope.worker.studies.grammar_bench import scaling
+from decodescope.worker.studies.grammar_bench.bench import bench_engines
+from decodescope.worker.studies.grammar_bench.blame import blame, keyword_paths
+from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
+from decodescope.worker.studies.grammar_bench.trial import Fed, Task
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 from in_process import LocalJob
 
 VOCABULARY = Vocabulary.of(tiny.make_tokenizer(), (tiny.EOS,))
-INSTALLED = [name for name in ENGINES if not why_missing(name)]
+INSTALLED = [name for name in GRAMMAR_ENGINES if not why_engine_missing(name)]
 # Its automaton has 2^22 states, all of which outlines builds.
 BLOW_UP = Grammar(format="regex", text="[ab]*a[ab]{21}")
 
 
 def compared(grammar, *texts, **settings):
-    samples = [Sample(name=f"text {n}", text=text.encode()) for n, text in enumerate(texts)]
-    spec = ComparisonSpec(grammar=grammar, tokenizer="tiny", samples=samples, **settings)
-    return compare(spec, VOCABULARY, LocalJob())
+    samples = [SampleText(name=f"text {n}", text=text.encode()) for n, text in enumerate(texts)]
+    spec = GrammarBenchSpec(grammar=grammar, tokenizer="tiny", samples=samples, **settings)
+    return bench_engines(spec, VOCABULARY, LocalJob())
 
 
 def test_every_engine_judges_the_same_texts():
@@ -64,8 +65,8 @@ def test_a_walk_is_seeded_and_in_the_grammar():
 @pytest.mark.parametrize(
     ("limits", "status", "message"),
     [
-        (Limits(seconds=1), "timeout", "limit of 1 s"),
-        (Limits(memory_bytes=20_000_000), "crashed", "memory limit of 20.0 MB"),
+        (ResourceLimits(seconds=1), "timeout", "limit of 1 s"),
+        (ResourceLimits(memory_bytes=20_000_000), "crashed", "memory limit of 20.0 MB"),
     ],
 )
 def test_an_engine_past_a_limit_is_a_result_and_the_others_stand(limits, status, message):
@@ -79,13 +80,13 @@ def test_an_engine_past_a_limit_is_a_result_and_the_others_stand(limits, status,
 
 
 def test_a_hang_in_mid_text_is_reported_with_its_token():
-    if missing := why_missing("llama.cpp"):
+    if missing := why_engine_missing("llama.cpp"):
         pytest.skip(missing)
     grammar = Grammar(
         format="gbnf", text='root ::= e\ne ::= "(" e ")" | "(" e "]" | "(" e "}" | "1"'
     )
     (result,) = compared(
-        grammar, "(" * 60, engines=["llama.cpp"], limits=Limits(seconds=1)
+        grammar, "(" * 60, engines=["llama.cpp"], limits=ResourceLimits(seconds=1)
     ).engines.values()
     assert result.status == "timeout" and 3 < result.stopped_at == len(result.mask_us[0]) < 60
     assert f"at token {result.stopped_at} of text 0, after `(" in result.message
@@ -93,7 +94,7 @@ def test_a_hang_in_mid_text_is_reported_with_its_token():
 
 def test_an_abort_is_a_result_and_stop_ends_a_trial():
     stop = threading.Event()
-    with Sandbox("outlines", VOCABULARY, Limits(), stop) as sandbox:
+    with Sandbox("outlines", VOCABULARY, ResourceLimits(), stop) as sandbox:
         quick = Task(Grammar(format="regex", text="a"))
         assert sandbox.run(quick).status == "ok"
         threading.Timer(0.2, os.kill, [sandbox._process.pid, signal.SIGABRT]).start()
@@ -114,7 +115,7 @@ SCHEMA = {
 
 
 def test_a_property_named_like_a_keyword_is_no_keyword():
-    assert set(keyword_places(SCHEMA)) == {
+    assert set(keyword_paths(SCHEMA)) == {
         ((), "properties"),
         (("properties", "pattern"), "maxLength"),
         (("properties", "name"), "pattern"),
@@ -140,7 +141,9 @@ def test_blame_gives_the_share_and_is_not_fooled_by_a_slow_first_trial():
 
 def test_blame_finds_the_keyword_that_hangs_an_engine():
     grammar = Grammar(format="json", text=json.dumps(SCHEMA))
-    found = compared(grammar, "{", engines=["outlines"], blame=True, limits=Limits(seconds=3))
+    found = compared(
+        grammar, "{", engines=["outlines"], blame=True, limits=ResourceLimits(seconds=3)
+    )
     assert any("`pattern` at `/properties/name` is why" in it for it in engine_remarks(found))
 
 
@@ -155,7 +158,7 @@ def test_scaling_measures_each_size():
 
 def test_a_quadratic_shows_as_the_exponent_2():
     points = [
-        Point(size=n, status="ok", compile_ms=1, mask_us=3 * n, fork_us=n * n / 7)
+        ScalingPoint(size=n, status="ok", compile_ms=1, mask_us=3 * n, fork_us=n * n / 7)
         for n in (10, 99, 1000)
     ]
     curve = scaling._curve(points)
@@ -169,7 +172,7 @@ def test_peak_memory_leaves_out_the_masks_that_are_kept():
         *(bytes([byte]) for byte in range(256)),
     ]
     vocabulary = Vocabulary(pieces, frozenset([0]), (0,))
-    with Sandbox("outlines", vocabulary, Limits(), threading.Event()) as sandbox:
+    with Sandbox("outlines", vocabulary, ResourceLimits(), threading.Event()) as sandbox:
         task = Task(
             Grammar(format="regex", text="a*"), ([pieces.index(b"a")] * 8000,), keep_masks=True
         )

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from decodescope.analysis.distortion import by_place, distortion, totals
-from decodescope.analysis.places import json_places, span_places
+from decodescope.analysis.tokens.distortion import by_place, distortion, distortion_totals
+from decodescope.analysis.tokens.places import json_paths, span_places
 from paper import EOS, paper_session
 
 
@@ -24,7 +24,7 @@ def test_each_token_belongs_to_the_path_at_which_its_mask_was_computed():
         ("]", "/n (structure)"),
         ("}", "/ (structure)"),
     ]
-    places = json_places(piece.encode() for piece, _ in expected)
+    places = json_paths(piece.encode() for piece, _ in expected)
     assert list(places) == [place for _, place in expected]
 
 
@@ -53,7 +53,7 @@ def test_an_odd_token_is_the_grammars_doing_or_an_unlucky_draw(session):
         [-1, 3, -1, 3],
     )
     # Two tokens were forced, but the first needed its prefill anyway.
-    assert totals(session) == pytest.approx((8, 2, 1, 1, 2, 9))
+    assert distortion_totals(session) == pytest.approx((8, 2, 1, 1, 2, 9))
 
 
 def test_places_add_up_their_tokens(session):
@@ -64,7 +64,7 @@ def test_places_add_up_their_tokens(session):
 
 def test_nothing_is_claimed_without_the_full_mask(session):
     session.probes["allowed_logprob"][2] = math.nan
-    assert totals(session) is by_place(session)[0].bits is None
+    assert distortion_totals(session) is by_place(session)[0].bits is None
 
 
 def test_the_likeliest_allowed_token_is_never_an_unlucky_draw(session):

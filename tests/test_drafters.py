@@ -11,14 +11,14 @@ import transformers
 from transformers.cache_utils import MtpCache
 
 import tiny
-from decodescope.analysis.requests import request_reports
-from decodescope.analysis.speculation import acceptance
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.errors import DecodescopeError
-from decodescope.records import Origin
-from decodescope.worker.drafters.suffix import SuffixAutomaton
+from decodescope.session.records import Origin
+from decodescope.worker.decode.runner import Runner
 from decodescope.worker.grammars.xgrammar_engine import XGrammarMatcher
-from decodescope.worker.runner import Runner
-from decodescope.worker.runtimes.static import StaticRuntime
+from decodescope.worker.models.transformers.static import StaticRuntime
+from decodescope.worker.speculation.suffix import SuffixAutomaton
 from in_process import run_here
 from tiny_mtp import FAMILIES, save_with_heads
 
@@ -145,8 +145,8 @@ def test_random_heads_draft_as_transformers_own_module_does(tiny_spec, tmp_path,
     session = run_here(spec, runner := Runner())
     (request,) = request_reports(session)
     assert request.token_ids == tiny.greedy(model, request.prompt_ids, 12)
-    loaded, _ = runner.kept.model(spec, print)
-    module, rounds = runner.kept.heads(loaded, spec, print), session.tables["rounds"]
+    loaded, _ = runner.model_cache.model(spec, print)
+    module, rounds = runner.model_cache.heads(loaded, spec, print), session.tables["rounds"]
     drafts = np.split(session.tables["drafts"]["id"], rounds["drafted"].cumsum())
     for step, own in zip(rounds["step"][:7], drafts, strict=False):
         ids = torch.tensor(
@@ -192,7 +192,7 @@ def test_drafts_under_a_grammar(
     """The output begins with Q, after which the prompt has the drafts."""
     fill, calls = XGrammarMatcher.fill_mask, []
     monkeypatch.setattr(XGrammarMatcher, "fill_mask", lambda *it: calls.append(fill(*it)))
-    monkeypatch.setattr("decodescope.worker.serving.Server.warm_up", lambda *_: None)
+    monkeypatch.setattr("decodescope.worker.decode.passes.Passes.warm_up", lambda *_: None)
     folder = tiny.save(tmp_path / "model", tiny.make_chain({tiny.ids("Q")[0]: tiny.ids("ok")[0]}))
     drafting = {"draft": "ngram", "suffix_threshold": 1, "max_draft_len": 3, "baseline": False}
     settings = {"model": folder, "prompt": f"Q{earlier}.", "raw": True, "sampling": GREEDY}

@@ -8,16 +8,16 @@ import pytest
 from scipy import stats
 
 import decodescope
-from decodescope.analysis.requests import request_reports
+from decodescope.analysis.requests.outputs import request_reports
 from decodescope.errors import DecodescopeError
-from decodescope.experiments import plans
-from decodescope.experiments.contrast import Measured, compare_sessions, contrast
-from decodescope.experiments.intervals import from_repeats
-from decodescope.experiments.running import run_experiment
-from decodescope.experiments.sides import token_times
-from decodescope.experiments.text import describe_quickest, describe_variant
-from decodescope.records import DTYPES, make_rows
-from decodescope.spec import changed
+from decodescope.session.records import DTYPES, make_rows
+from decodescope.spec.run_spec import changed
+from decodescope.studies.experiment import plans
+from decodescope.studies.experiment.intervals import from_repeats
+from decodescope.studies.experiment.ratios import Measured, compare_sessions, judge_sides
+from decodescope.studies.experiment.running import run_experiment
+from decodescope.studies.experiment.sides import token_times
+from decodescope.studies.experiment.wording import describe_quickest, describe_variant
 from in_process import run_here
 from paper import EOS, paper_session, paper_set, save
 
@@ -31,8 +31,8 @@ def recorded(pieces=(b"a",) * 40, drift=1, sampling=1):
     return paper_session(list(pieces), sum(stages.values()).cumsum().tolist(), **stages)
 
 
-def verdicts(contrast):
-    return {stage: it.verdict for stage, it in contrast.variants[0].stages.items()}
+def verdicts(result):
+    return {stage: it.verdict for stage, it in result.variants[0].stages.items()}
 
 
 def test_the_interval_of_repeats_is_a_paired_t_interval_corrected_for_the_claims():
@@ -181,7 +181,7 @@ def test_the_python_api(engine, tiny_model, tmp_path):
 def test_a_sweep_names_the_quickest_variant_and_what_it_cannot_tell():
     times = {"base": [10] * 4, "a": [5, 5.1, 5, 5.1], "b": [5.2, 5, 5.2, 5], "c": [6, 15, 7, 14]}
     sides = [Measured(name, recorded(), [{"total": ms} for ms in it]) for name, it in times.items()]
-    clear, unclear = contrast(sides[:3], True, []), contrast(sides[::3], True, [])
+    clear, unclear = judge_sides(sides[:3], True, []), judge_sides(sides[::3], True, [])
     assert describe_quickest(clear) == {
         "Quickest variant": "a, at 0.505× the time a token of base; its interval overlaps that of b"
     }

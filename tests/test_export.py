@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from decodescope.errors import DecodescopeError
-from decodescope.export.tables import export_csv
+from decodescope.export.csv_file import export_csv
 from decodescope.export.trace import export_trace
 from decodescope.files import whole_file
 from paper import EOS, paper_session

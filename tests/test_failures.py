@@ -12,12 +12,11 @@ import pytest
 
 import tiny
 from decodescope.errors import DecodescopeError
-from decodescope.grammar_engines import ENGINES, why_unusable
-from decodescope.session.memory import Session
+from decodescope.grammar.engines import GRAMMAR_ENGINES, why_unusable
+from decodescope.grammar.syntax import MAX_NESTING, check_syntax
 from decodescope.session.reader import read_session
-from decodescope.spec import Grammar
+from decodescope.session.session import Session
 from decodescope.worker.__main__ import explain
-from decodescope.worker.grammars.syntax import MAX_NESTING, check_syntax
 
 ENDLESS = {"grammar": {"format": "regex", "text": "[a-z]{4000}"}, "max_tokens": 4000}
 
@@ -135,7 +134,7 @@ def test_a_dead_engine_is_reported_and_replaced(engine, tiny_spec, run, tmp_path
 def test_an_unknown_model_is_told_from_an_unreachable_hub(tmp_path, monkeypatch):
     from huggingface_hub import constants
 
-    from decodescope.worker.runtimes.hub import resolve_revision
+    from decodescope.worker.models.hub import resolve_revision
 
     class NotFound(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -165,7 +164,9 @@ def test_a_refusal_names_the_engines_that_accept(run):
 
 
 def test_a_missing_extra_is_shown_with_its_install_command(monkeypatch):
-    monkeypatch.setitem(ENGINES, "outlines", ENGINES["outlines"]._replace(module="not_installed"))
+    monkeypatch.setitem(
+        GRAMMAR_ENGINES, "outlines", GRAMMAR_ENGINES["outlines"]._replace(module="not_installed")
+    )
     assert why_unusable("outlines", "json").endswith("pip install outlines-core")
 
 
@@ -180,7 +181,7 @@ def test_a_missing_extra_is_shown_with_its_install_command(monkeypatch):
 )
 def test_nesting_has_a_limit(kind, start, middle, end, deep):
     def check(levels):
-        check_syntax(Grammar(format=kind, text=deep + start * levels + middle + end * levels))
+        check_syntax(kind, deep + start * levels + middle + end * levels)
 
     check(MAX_NESTING - 1)
     with pytest.raises(DecodescopeError, match="limit of 120 levels"):

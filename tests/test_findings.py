@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from decodescope.analysis.findings import findings
-from decodescope.analysis.navigation import outliers, search
 from decodescope.analysis.summary import summarise
-from decodescope.spec import changed
+from decodescope.analysis.timing.outliers import outliers
+from decodescope.analysis.tokens.search import search
+from decodescope.spec.run_spec import changed
 from paper import EOS, paper_session, paper_set
 from test_speculation import on_paper
 

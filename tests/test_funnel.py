@@ -4,8 +4,8 @@ import pytest
 import torch
 import transformers
 
-from decodescope.analysis.funnel import funnel, kept_logits
-from decodescope.samplers import Knobs
+from decodescope.analysis.tokens.funnel import funnel, saved_logits
+from decodescope.sampling.samplers import SamplingParams
 
 SAMPLING = {"temperature": 0.8, "top_k": 12, "top_p": 0.8, "min_p": 0.2}
 GRAMMAR = {"format": "regex", "text": "[A-Z0-9]{20}"}
@@ -13,7 +13,7 @@ GRAMMAR = {"format": "regex", "text": "[A-Z0-9]{20}"}
 
 def test_each_stage_equals_transformers_under_settings_that_never_ran(run):
     session = run(grammar=GRAMMAR, sampling=SAMPLING)
-    row = kept_logits(session, 4)
+    row = saved_logits(session, 4)
     logits = torch.tensor(row["logit"].copy())[None]
     scores = logits.masked_fill(torch.tensor(row["allowed"] == 0), -math.inf)
     left = {"grammar": scores.isfinite()[0]}
@@ -24,7 +24,7 @@ def test_each_stage_equals_transformers_under_settings_that_never_ran(run):
         ("min_p", transformers.MinPLogitsWarper(0.3)),
     ):
         left[name] = (scores := warper(None, scores)).isfinite()[0]
-    found = funnel(session, 4, Knobs(1.5, 15, 0.9, 0.3))
+    found = funnel(session, 4, SamplingParams(1.5, 15, 0.9, 0.3))
     assert found.exact and [stage.name for stage in found.stages[1:]] == list(left)
     for stage in found.stages[1:]:
         assert stage.tokens == left[stage.name].sum()
@@ -40,7 +40,7 @@ def test_each_stage_equals_transformers_under_settings_that_never_ran(run):
 
 def test_without_full_logits_it_is_close_and_says_so(run):
     exact, rough = (run(grammar=GRAMMAR, sampling=SAMPLING, keep_logits=it) for it in ([5], []))
-    truth, guess = (funnel(session, 5, Knobs(**SAMPLING)) for session in (exact, rough))
+    truth, guess = (funnel(session, 5, SamplingParams(**SAMPLING)) for session in (exact, rough))
     assert (truth.exact, guess.exact) == (True, False)
     assert truth.stages[-1].tokens == exact.probes["kept_count"][5]
     for sure, near in zip(truth.stages, guess.stages, strict=True):

@@ -9,12 +9,12 @@ import torch
 import transformers
 
 import tiny
-from decodescope.analysis.candidates import candidates
-from decodescope.analysis.machine import peak_memory
-from decodescope.analysis.requests import request_reports
-from decodescope.analysis.setup import describe_setup
-from decodescope.analysis.stages import stage_names, stage_times
-from decodescope.records import TIMED_STAGES
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.analysis.timing.machine import peak_memory
+from decodescope.analysis.timing.stages import stage_names, stage_times
+from decodescope.analysis.tokens.candidates import candidates
+from decodescope.presentation.setup import describe_setup
+from decodescope.session.records import TIMED_STAGES
 
 GREEDY = {"temperature": 0}
 TOKENIZER = tiny.make_tokenizer()

@@ -8,17 +8,17 @@ import torch
 
 import tiny
 from decodescope.errors import GrammarError
-from decodescope.grammar_engines import ENGINES
-from decodescope.inputs import read_grammar
-from decodescope.spec import Grammar, RunSpec
+from decodescope.grammar.engines import GRAMMAR_ENGINES
+from decodescope.grammar.formats import read_grammar
+from decodescope.grammar.schema import validate_output
+from decodescope.grammar.syntax import check_syntax
+from decodescope.spec.run_spec import Grammar, RunSpec
+from decodescope.worker.decode.position import Position
 from decodescope.worker.grammars.cursor import Cursor
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.grammars.masks import Masks
-from decodescope.worker.grammars.schema import judge_output
 from decodescope.worker.grammars.sentences import check_has_sentences
-from decodescope.worker.grammars.syntax import check_syntax
-from decodescope.worker.place import Place
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 from decodescope_assets import EXAMPLES
 
 TOKENIZER = tiny.make_tokenizer()
@@ -27,16 +27,16 @@ VOCABULARY = Vocabulary.of(TOKENIZER, (tiny.EOS,))
 
 def start(grammar_format, text, engine_name="auto"):
     grammar = Grammar(format=grammar_format, text=text, engine=engine_name)
-    if grammar_format not in ENGINES[grammar.chosen_engine].formats:
+    if grammar_format not in GRAMMAR_ENGINES[grammar.chosen_engine].formats:
         pytest.skip("the engine does not take this format")
-    check_syntax(grammar)
+    check_syntax(grammar.format, grammar.text)
     check_has_sentences(grammar)
     return prepare_engine(grammar.chosen_engine, VOCABULARY).compile(grammar)
 
 
 def place_at(matcher):
     cursor = Cursor(matcher, VOCABULARY, can_roll_back=True)
-    return Place(SimpleNamespace(cursor=cursor, token_ids=[], spec=RunSpec()))
+    return Position(SimpleNamespace(cursor=cursor, token_ids=[], spec=RunSpec()))
 
 
 def allowed(matcher):
@@ -188,9 +188,9 @@ def test_examples(engine_name, name, text):
 
 def test_jsonschema_judges_what_an_engine_may_ignore():
     schema = '{"type": "array", "uniqueItems": true}'
-    assert judge_output(schema, b"[1, 2]").valid is True
-    assert judge_output(schema, b"[1, 1]").valid is False
-    assert judge_output(schema, b"[1,").valid is False
+    assert validate_output(schema, b"[1, 2]").valid is True
+    assert validate_output(schema, b"[1, 1]").valid is False
+    assert validate_output(schema, b"[1,").valid is False
 
 
 def test_a_fork_goes_on_by_itself(engine_name):

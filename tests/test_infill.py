@@ -5,11 +5,11 @@ import pytest
 from tokenizers import pre_tokenizers
 
 import tiny
-from decodescope.analysis.requests import request_reports
+from decodescope.analysis.requests.outputs import request_reports
 from decodescope.errors import DecodescopeError
-from decodescope.spec import make_spec
-from decodescope.worker.inspection import inspect
-from decodescope.worker.prompts.gguf_metadata import read_metadata
+from decodescope.spec.run_spec import make_spec
+from decodescope.worker.models.gguf_header import read_metadata
+from decodescope.worker.studies.model_info import read_model_info
 
 NORMAL, CONTROL, USER_DEFINED = 1, 3, 4
 STARCODER = ["<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<fim_pad>", "<file_sep>"]
@@ -57,7 +57,7 @@ def look(tmp_path):
 
     def looking(*marks, settings=None, **options):
         tokens = vocabulary_file(path := tmp_path / "my-code-model.gguf", marks, **options)
-        found = inspect(
+        found = read_model_info(
             make_spec({"model": str(path), "prompt": ""} | (settings or {})), bool(settings)
         )
         return found, [it if it < 11 + len(marks) else tokens[it] for it in found.prompt_ids or ()]

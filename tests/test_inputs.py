@@ -1,8 +1,10 @@
 import pytest
 
 from decodescope.errors import DecodescopeError
-from decodescope.inputs import read_grammar, read_run_file
-from decodescope.spec import MAX_TEXT_LENGTH, make_spec
+from decodescope.files import MAX_TEXT_LENGTH
+from decodescope.grammar.formats import read_grammar
+from decodescope.spec.run_file import read_run_file
+from decodescope.spec.run_spec import make_spec
 
 
 @pytest.mark.parametrize("content", [b"a+ ", b"a+ \n", b"\xef\xbb\xbfa+ \r\n"])

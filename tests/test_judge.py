@@ -4,34 +4,34 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from decodescope.analysis.reference import ranking, stage_counts
-from decodescope.samplers import Knobs, rule_of
-from decodescope.verification import noise
-from decodescope.verification.judge import Judge
+from decodescope.sampling.reference import ranking, stage_counts
+from decodescope.sampling.samplers import SamplingParams, rule_of
+from decodescope.studies.sampler_check import noise
+from decodescope.studies.sampler_check.judge import Judge
 
 RANDOM = np.random.default_rng(0)
 FILE = "a.py:f"
 
 
-def judged(logits, counts, knobs=Knobs(), ties=None):  # noqa: B008
-    judge = Judge(np.float32(logits), knobs, rule_of(FILE, ties=ties), row_count=1)
+def judged(logits, counts, params=SamplingParams(), ties=None):  # noqa: B008
+    judge = Judge(np.float32(logits), params, rule_of(FILE, ties=ties), row_count=1)
     return judge.row("", np.array(counts))
 
 
 @pytest.mark.parametrize(
     ("knobs", "order", "left"),
     [
-        (Knobs(top_k=2, top_p=0.5), "transformers", 1),
-        (Knobs(top_k=2, top_p=0.5), "temperature top-p top-k min-p", 2),
-        (Knobs(0.5, top_p=0.8), "transformers", 2),
-        (Knobs(0.5, top_p=0.8), "llama.cpp", 3),
-        (Knobs(top_p=0.75, min_p=0.3), "transformers", 3),
-        (Knobs(top_p=0.75, min_p=0.3), "vllm", 2),
+        (SamplingParams(top_k=2, top_p=0.5), "transformers", 1),
+        (SamplingParams(top_k=2, top_p=0.5), "temperature top-p top-k min-p", 2),
+        (SamplingParams(0.5, top_p=0.8), "transformers", 2),
+        (SamplingParams(0.5, top_p=0.8), "llama.cpp", 3),
+        (SamplingParams(top_p=0.75, min_p=0.3), "transformers", 3),
+        (SamplingParams(top_p=0.75, min_p=0.3), "vllm", 2),
     ],
 )
-def test_the_order_of_stages_matters(knobs, order, left):
+def test_the_order_of_stages_matters(params, order, left):
     ranked = ranking(np.log([0.1, 0.4, 0.2, 0.3]))[1]
-    assert min(stage_counts(ranked, knobs, rule_of(FILE, order)).values()) == left
+    assert min(stage_counts(ranked, params, rule_of(FILE, order)).values()) == left
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_the_order_of_stages_matters(knobs, order, left):
 def test_ties_at_top_k(counts, passes_under):
     rules = ("kept", "exact", "either")
     assert {
-        it for it in rules if not judged([3, 3, 1], counts, Knobs(top_k=1), it).failures
+        it for it in rules if not judged([3, 3, 1], counts, SamplingParams(top_k=1), it).failures
     } == passes_under
 
 
@@ -55,11 +55,13 @@ def test_ties_at_top_k(counts, passes_under):
 )
 def test_rounding_at_a_cut_off_may_go_either_way(kept):
     counts = RANDOM.multinomial(500_000, kept)
-    assert not judged(np.log([0.5, 0.25, 0.125, 0.125]), counts, Knobs(top_p=0.75)).failures
+    assert not judged(
+        np.log([0.5, 0.25, 0.125, 0.125]), counts, SamplingParams(top_p=0.75)
+    ).failures
 
 
 def test_among_open_tokens_none_may_take_more_than_its_share():
-    assert judged(np.zeros(100), [5000] + [0] * 99, Knobs(top_k=10)).failures == ["token"]
+    assert judged(np.zeros(100), [5000] + [0] * 99, SamplingParams(top_k=10)).failures == ["token"]
 
 
 def test_a_perfect_sampler_passes_on_a_flat_row_of_150_000():

@@ -8,13 +8,13 @@ from scipy import stats
 
 import tiny
 from decodescope.analysis.findings import findings
-from decodescope.analysis.latency import latencies
-from decodescope.analysis.limits import audits, judge, requests_needed
-from decodescope.analysis.report import report
-from decodescope.analysis.requests import request_reports, suppressed
-from decodescope.export.tables import export_csv
-from decodescope.spec import Limits
-from decodescope.worker.arrivals import Arrivals
+from decodescope.analysis.report import session_report
+from decodescope.analysis.requests.latency import latencies
+from decodescope.analysis.requests.outputs import request_reports, suppressed
+from decodescope.analysis.requests.slo import audits, check_slo, requests_needed
+from decodescope.export.csv_file import export_csv
+from decodescope.spec.run_spec import SLO
+from decodescope.worker.decode.arrivals import Arrivals
 from paper import EOS, paper_session, paper_set, save
 
 PROMPTS = [f"Prompt {'x' * number}" for number in range(12)]
@@ -22,20 +22,20 @@ LETTERS = {"format": "regex", "text": "[a-z]{2,12}[0-9]"}
 
 
 def test_eos_alone_is_left_out_of_the_percentiles():
-    data = report(paper_session([EOS]))
+    data = session_report(paper_session([EOS]))
     assert data["requests"][0]["tpot_ms"] is data["latency"]["tpot"]["p99_ms"] is None
     assert data["latency"]["tpot_left_out"] == 1
 
 
 def test_short_outputs_are_left_out_and_counted():
-    latency = report(paper_set([[], [50], [100, 120, 140, 160, 180]]))["latency"]
+    latency = session_report(paper_set([[], [50], [100, 120, 140, 160, 180]]))["latency"]
     assert (latency["tpot"]["count"], latency["tpot"]["mean_ms"]) == (1, 20)
     assert (latency["tpot_left_out"], latency["ttft"]["count"]) == (2, 2)
     assert [it["request"] for it in latency["short_outputs"]] == [0, 1]
 
 
 def test_tpot_counts_tokens_and_a_gap_counts_rounds():
-    latency = report(paper_set([[100, 130, 130, 130, 160, 160, 160]]))["latency"]
+    latency = session_report(paper_set([[100, 130, 130, 130, 160, 160, 160]]))["latency"]
     assert (latency["tpot"]["mean_ms"], latency["gap"]["mean_ms"]) == (10, 30)
 
 
@@ -53,7 +53,7 @@ def test_tpot_counts_tokens_and_a_gap_counts_rounds():
 )
 def test_the_verdict_on_a_limit(count, over, verdict):
     session = paper_set([[900, 901]] * over + [[100, 101]] * (count - over))
-    found = judge(session, Limits(ttft_ms=500, tpot_ms=2))
+    found = check_slo(session, SLO(ttft_ms=500, tpot_ms=2))
     assert found.verdict == found.checks["ttft_ms"].verdict == verdict
     assert found.goodput == pytest.approx((count - over) / (0.901 if over else 0.101))
 
@@ -65,11 +65,11 @@ def test_the_requests_needed_are_the_fewest_that_give_99_percent(over):
 
 
 def test_a_failed_request_is_over_the_limit_and_a_stopped_run_cannot_pass():
-    limits = Limits(ttft_ms=500)
-    assert judge(paper_set([[], [100, 101]]), limits).verdict == "fail"
+    limits = SLO(ttft_ms=500)
+    assert check_slo(paper_set([[], [100, 101]]), limits).verdict == "fail"
     session = paper_set([[100, 101]] * 500 + [[200, 300]])
-    assert judge(session, limits).verdict == "pass"
-    assert judge(session.until(2), limits).verdict == "too few requests"
+    assert check_slo(session, limits).verdict == "pass"
+    assert check_slo(session.until(2), limits).verdict == "too few requests"
 
 
 def test_the_three_audits():
@@ -99,7 +99,7 @@ def test_the_figures_agree_with_the_csv_of_tokens(run, tmp_path):
     for table in ("tokens", "requests"):
         export_csv(session, table, path := tmp_path / f"{table}.csv")
         tables[table] = list(csv.DictReader(path.read_text().splitlines()))
-    data, tpots = report(session), []
+    data, tpots = session_report(session), []
     for request, shown in zip(tables["requests"], data["requests"], strict=True):
         times = [
             float(it["time_ms"]) for it in tables["tokens"] if it["request"] == request["request"]

@@ -8,12 +8,12 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QApplication, QDialog, QSplitter, QToolButton
 
-from decodescope.inputs import read_run_file
-from decodescope.process import Location
+from decodescope.backends.local.location import Location
 from decodescope.session.reader import read_session
-from decodescope.spec import make_spec
-from decodescope_app.gui.dropping import use_of
-from decodescope_app.gui.preferences import splitters
+from decodescope.spec.run_file import read_run_file
+from decodescope.spec.run_spec import make_spec
+from decodescope_app.gui.form.dropping import use_of
+from decodescope_app.gui.state.preferences import splitters
 from decodescope_app.setup_files import as_command, save_run_file
 from paper import EOS, paper_session, save
 

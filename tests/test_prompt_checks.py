@@ -3,11 +3,11 @@ import json
 import pytest
 
 import tiny
-from decodescope.analysis.report import report
+from decodescope.analysis.report import session_report
 from decodescope.errors import DecodescopeError
-from decodescope.spec import make_spec
-from decodescope.worker.prompts.encoding import Encoder
-from decodescope.worker.prompts.token_table import TokenTable
+from decodescope.spec.run_spec import make_spec
+from decodescope.worker.tokenization.encoding import Encoder
+from decodescope.worker.tokenization.token_table import TokenTable
 
 INSTRUCT = (
     "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %} [INST] {{ m.content }} [/INST]"
@@ -102,7 +102,7 @@ def test_ids_that_spell_their_text_are_sent_as_they_are():
 
 def test_a_prompt_that_is_too_long_fails_alone(run):
     long = {"text": "x" * tiny.CONTEXT, "place": "row 3"}
-    data = report(run(prompts=["a", long, {"text": "b", "stop": ["\ue000"]}], max_tokens=2))
+    data = session_report(run(prompts=["a", long, {"text": "b", "stop": ["\ue000"]}], max_tokens=2))
     assert [it["finish_reason"] for it in data["requests"]] == ["length", "error", "length"]
     assert data["status"] == "finished" and "row 3" in data["requests"][1]["problem"]
     assert [it["kind"] for it in data["findings"]] == ["too_long", "cut_off"]
@@ -112,7 +112,7 @@ def test_a_prompt_that_is_too_long_fails_alone(run):
 
 def test_each_row_has_its_own_stop_strings(run):
     grammar = {"format": "regex", "text": "xyz"}
-    data = report(run(prompts=[{"text": "a", "stop": ["y"]}, "a"], grammar=grammar))
+    data = session_report(run(prompts=[{"text": "a", "stop": ["y"]}, "a"], grammar=grammar))
     assert [request["text"] for request in data["requests"]] == ["x", "xyz"]
 
 

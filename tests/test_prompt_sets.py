@@ -7,8 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from decodescope.errors import DecodescopeError
-from decodescope.prompt_sets.reading import read_prompts
-from decodescope.spec import MAX_PROMPTS
+from decodescope.spec.prompt_sets.reading import read_prompts
+from decodescope.spec.run_spec import MAX_PROMPTS
 
 TEXTS = ["Hi, you; all", 'Say "é"\ntwice']
 

@@ -12,14 +12,14 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from decodescope import wire
-from decodescope.analysis.reference import ranking, stage_counts
-from decodescope.records import DTYPES
-from decodescope.samplers import Knobs, rule_of
-from decodescope.session.memory import Recording
+from decodescope.backends.local import wire
+from decodescope.sampling.reference import ranking, stage_counts
+from decodescope.sampling.samplers import SamplingParams, rule_of
 from decodescope.session.reader import read_session
+from decodescope.session.recording import Recording
+from decodescope.session.records import DTYPES
 from decodescope.session.writer import SessionWriter
-from decodescope.spec import changed
+from decodescope.spec.run_spec import changed
 from paper import paper_session
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
@@ -97,5 +97,7 @@ def test_the_reference_keeps_what_transformers_keeps(seed, width, temperature, t
     ):
         scores = scores if value == off else warper(value)(None, scores)
     order, ranked = ranking(logits)
-    counts = stage_counts(ranked, Knobs(temperature, top_k, top_p, min_p), rule_of("transformers"))
+    counts = stage_counts(
+        ranked, SamplingParams(temperature, top_k, top_p, min_p), rule_of("transformers")
+    )
     assert set(order[: min(counts.values())]) == set(np.flatnonzero(scores[0].isfinite().numpy()))

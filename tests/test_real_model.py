@@ -5,9 +5,9 @@ import pytest
 import transformers
 
 import tiny
-from decodescope.analysis.requests import request_reports
-from decodescope.inputs import read_run_file
-from decodescope.spec import DEFAULT_MODEL
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.spec.run_file import read_run_file
+from decodescope.spec.run_spec import DEFAULT_MODEL
 from decodescope_assets import EXAMPLES
 
 pytestmark = pytest.mark.real_model

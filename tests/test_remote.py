@@ -13,12 +13,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from decodescope.analysis.requests import request_reports
-from decodescope.client import Engine
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.backends.local.engine import Engine
+from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
-from decodescope.process import Location
-from decodescope.session.memory import Session
 from decodescope.session.reader import read_session
+from decodescope.session.session import Session
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
 ENDLESS = {
@@ -147,7 +147,7 @@ def test_what_is_wrong_with_the_other_side_is_named(host, tmp_path):
 
 def test_an_engine_that_cannot_run_python_does_not_outlive_its_client(tmp_path):
     start = (
-        "from decodescope.client import Engine\n"
+        "from decodescope.backends.local.engine import Engine\n"
         "e = Engine(); e.describe(); print(e.pid, flush=True); input()"
     )
     with subprocess.Popen(

@@ -10,16 +10,16 @@ import transformers
 
 import tiny
 from decodescope.errors import DecodescopeError
-from decodescope.worker.prompts.token_table import TokenTable
-from decodescope.worker.runtimes import Needs
-from decodescope.worker.runtimes.choice import choose_runtime
-from decodescope.worker.runtimes.eager import EagerRuntime
-from decodescope.worker.runtimes.model import Model
-from decodescope.worker.runtimes.slot_cache import SlotCache
-from decodescope.worker.runtimes.static import StaticRuntime
+from decodescope.worker.models.runtime import CacheShape
+from decodescope.worker.models.transformers.eager import EagerRuntime
+from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.models.transformers.runtimes import choose_runtime
+from decodescope.worker.models.transformers.slot_cache import SlotCache
+from decodescope.worker.models.transformers.static import StaticRuntime
+from decodescope.worker.tokenization.token_table import TokenTable
 from in_process import run_here, uncached_logits
 
-NEEDS = Needs(slots=5, capacity=300)
+NEEDS = CacheShape(slots=5, capacity=300)
 DRAFTING = NEEDS._replace(widths=(1, 4))
 STATIC = {
     "llama": (transformers.LlamaConfig, {}),
@@ -163,14 +163,14 @@ def test_wrong_logits_fail_the_warm_up_check(monkeypatch, tiny_spec):
 
 
 def test_a_cache_that_cannot_fit_is_not_allocated():
-    runtime, notes = choose_runtime(make(), "auto", Needs(256, 2**32), lambda *_: None)
+    runtime, notes = choose_runtime(make(), "auto", CacheShape(256, 2**32), lambda *_: None)
     assert runtime.name == "eager" and "do not fit in memory" in notes[0]
 
 
 def test_nan_left_by_one_request_does_not_reach_the_next():
     model = make()
     model.module.model.embed_tokens.weight[99] = math.nan
-    runtime = StaticRuntime(model, Needs(2, 32))
+    runtime = StaticRuntime(model, CacheShape(2, 32))
     runtime.admit([99] * 9)
     runtime.release(0)
     runtime.admit([5])

@@ -8,22 +8,24 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from decodescope.samplers import STAGES, Knobs, why_missing
-from decodescope.worker.sampler import penalise
-from decodescope.worker.samplers import ours
-from decodescope.worker.samplers.ours import NO_TOKEN
-from decodescope.worker.top import top_indices
+from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams, why_sampler_missing
+from decodescope.worker.sampling import ours
+from decodescope.worker.sampling.ours import NO_TOKEN
+from decodescope.worker.sampling.stage import penalise
+from decodescope.worker.sampling.top_k import top_indices
 
 FAULTY = Path(__file__).with_name("faulty_samplers.py")
 
 
 def sample(logits, rows=1, **options):
     generator = torch.Generator().manual_seed(0)
-    return ours.sample(logits.float().expand(rows, -1), Knobs(**options), generator, STAGES)
+    return ours.sample(
+        logits.float().expand(rows, -1), SamplingParams(**options), generator, SAMPLER_STAGES
+    )
 
 
 def probabilities(logits, **options):
-    found = ours.distribution(logits.float().view(1, -1), Knobs(**options), STAGES)
+    found = ours.distribution(logits.float().view(1, -1), SamplingParams(**options), SAMPLER_STAGES)
     return found.dense(logits.shape[-1])
 
 
@@ -105,7 +107,7 @@ def test_a_wide_nucleus_keeps_at_least_the_likeliest_token():
 
 @pytest.mark.parametrize("sampler", ["transformers", "llama.cpp", f"{FAULTY}:in_place"])
 def test_other_samplers_run_under_a_grammar(run, sampler):
-    if missing := why_missing(sampler):
+    if missing := why_sampler_missing(sampler):
         pytest.skip(missing)
     common = {"grammar": {"format": "regex", "text": "[d-j]{12}"}, "batch_size": 2}
     greedy = run(sampling={"temperature": 0}, **common)

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import pytest
 
-from decodescope.analysis.report import report
+from decodescope.analysis.report import session_report
 from decodescope.errors import DecodescopeError
 from decodescope.files import whole_file
 from decodescope.session.reader import read_session
@@ -123,8 +123,8 @@ def test_a_full_disk_is_refused(tmp_path, monkeypatch):
 
 RECORD = """
 import sys, pathlib
-from decodescope.client import Engine
-from decodescope.spec import RunSpec
+from decodescope.backends.local.engine import Engine
+from decodescope.spec.run_spec import RunSpec
 def tell(update):
     if hasattr(update, "tokens"):
         print(len(update.tokens), flush=True)
@@ -233,7 +233,7 @@ def test_a_session_of_format_1_opens_whole(tmp_path):
             for column in set(file[name].dtype.names) - {"crc32"}:
                 np.testing.assert_array_equal(rows[column], file[name][column])
     assert session.info.spec.grammar.text == stored["spec"]["grammar"]["text"]
-    data = report(session)
+    data = session_report(session)
     expected = json.loads((fixtures / "format-1.json").read_text())
     assert [
         [it[name] for name in ("text", "finish_reason", "ttft_ms")] for it in data["requests"]

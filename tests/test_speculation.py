@@ -11,19 +11,19 @@ import yaml
 
 import tiny
 from decodescope.analysis.findings import findings
-from decodescope.analysis.latency import latencies
-from decodescope.analysis.payoff import lengths_to_check, payoff
-from decodescope.analysis.report import report
-from decodescope.analysis.requests import request_reports
+from decodescope.analysis.report import session_report
+from decodescope.analysis.requests.latency import latencies
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.analysis.speculation.payoff import lengths_to_check, payoff
 from decodescope.errors import DecodescopeError
-from decodescope.export.tables import export_csv
-from decodescope.info import DraftInfo
-from decodescope.inputs import read_run_file
-from decodescope.records import make_rows
-from decodescope.samplers import OURS, Knobs, rule_of
-from decodescope.spec import RunSpec, Speculation, make_spec
-from decodescope.verification.judge import Judge
-from decodescope.worker import speculator
+from decodescope.export.csv_file import export_csv
+from decodescope.sampling.samplers import OURS, SamplingParams, rule_of
+from decodescope.session.info import DraftInfo
+from decodescope.session.records import make_rows
+from decodescope.spec.run_file import read_run_file
+from decodescope.spec.run_spec import RunSpec, Speculation, make_spec
+from decodescope.studies.sampler_check.judge import Judge
+from decodescope.worker.speculation import speculator
 from in_process import run_here
 from paper import paper_session
 
@@ -55,25 +55,28 @@ def drawn(tiny_spec, tmp_path, target, draft, device="cpu", **settings):
         **settings,
     )
     session = run_here(spec)
-    return np.bincount(session.tokens["id"], minlength=D + 1)[[A, B, C, D]], report(session)[
-        "speculation"
-    ]
+    return np.bincount(session.tokens["id"], minlength=D + 1)[[A, B, C, D]], session_report(
+        session
+    )["speculation"]
 
 
-def failures(target, counts, knobs):
+def failures(target, counts, params):
     with np.errstate(divide="ignore"):
-        judge = Judge(np.log(np.float32(target)), knobs, rule_of(OURS), row_count=1)
+        judge = Judge(np.log(np.float32(target)), params, rule_of(OURS), row_count=1)
     return judge.row("", counts).failures
 
 
 TARGET, DRAFT = [0.4, 0.3, 0.2, 0.1], [0.1, 0.2, 0.3, 0.4]
 
 
-@pytest.mark.parametrize("knobs", [Knobs(), Knobs(0.7, top_k=3), Knobs(1.5, top_p=0.7, min_p=0.1)])
-def test_sampled_output_passes_the_verifier(tiny_spec, tmp_path, knobs, device):
-    counts, found = drawn(tiny_spec, tmp_path, TARGET, DRAFT, device, sampling=knobs._asdict())
-    assert not failures(TARGET, counts, knobs)
-    if knobs == Knobs():
+@pytest.mark.parametrize(
+    "knobs",
+    [SamplingParams(), SamplingParams(0.7, top_k=3), SamplingParams(1.5, top_p=0.7, min_p=0.1)],
+)
+def test_sampled_output_passes_the_verifier(tiny_spec, tmp_path, params, device):
+    counts, found = drawn(tiny_spec, tmp_path, TARGET, DRAFT, device, sampling=params._asdict())
+    assert not failures(TARGET, counts, params)
+    if params == SamplingParams():
         # The sum of the smaller probabilities. Accepting only an equal draw would give 0.2.
         assert found["per_position"][0] == pytest.approx(0.6, abs=0.04)
 
@@ -82,7 +85,10 @@ def test_sampled_output_under_a_grammar_passes_it_too(tiny_spec, tmp_path):
     counts, found = drawn(
         tiny_spec, tmp_path, TARGET, DRAFT, grammar={"format": "regex", "text": "S[WXY]{999}"}
     )
-    assert not failures([0.4, 0.3, 0.2, 0], counts, Knobs()) and found["rejected_by_grammar"] > 0
+    assert (
+        not failures([0.4, 0.3, 0.2, 0], counts, SamplingParams())
+        and found["rejected_by_grammar"] > 0
+    )
 
 
 def test_a_wrong_rule_fails_it(tiny_spec, tmp_path, monkeypatch):
@@ -91,13 +97,13 @@ def test_a_wrong_rule_fails_it(tiny_spec, tmp_path, monkeypatch):
         return torch.where(to_accept * offered < wanted, drafts, torch.multinomial(target, 1)[:, 0])
 
     monkeypatch.setattr(speculator, "rejection_sample", redraw_from_the_target)
-    assert failures(TARGET, drawn(tiny_spec, tmp_path, TARGET, DRAFT)[0], Knobs())
+    assert failures(TARGET, drawn(tiny_spec, tmp_path, TARGET, DRAFT)[0], SamplingParams())
 
 
 def test_a_draft_chosen_by_argmax_does_not_tilt_the_output(tiny_spec, tmp_path):
     target, sampling = [0.5, 0.5, 0, 0], {"sampler": "transformers"}
     counts, found = drawn(tiny_spec, tmp_path, target, [0.6, 0.4, 0, 0], sampling=sampling)
-    assert not failures(target, counts, Knobs())
+    assert not failures(target, counts, SamplingParams())
     assert found["per_position"][0] == pytest.approx(0.5, abs=0.04)
 
 
@@ -201,7 +207,7 @@ def on_paper(plain_ms=()):
 
 
 def test_statistics_count_the_drafts_really_made(tmp_path):
-    found = report(session := on_paper())["speculation"]
+    found = session_report(session := on_paper())["speculation"]
     assert (found["acceptance_rate"], found["acceptance_length"], found["payoff"]) == (0.6, 2, None)
     assert found["per_position"] == pytest.approx([2 / 3, 1 / 3, 0, 0])
     assert (found["histogram"], found["per_request"]["drafted"]["p95"]) == ([1, 1, 1, 0, 0], 5)
@@ -242,4 +248,6 @@ def test_the_baseline_decodes_the_same_tokens_without_drafts(run):
     )
     assert session.tables["plain_steps"]["batch"].sum() == len(session.tokens) - 3
     assert payoff(session).speedup > 0 and session.tables["rounds"]["accepted"].sum() > 0
-    assert {"draft", "verify", "rollback", "grammar_rollback"} <= set(report(session)["stages"])
+    assert {"draft", "verify", "rollback", "grammar_rollback"} <= set(
+        session_report(session)["stages"]
+    )

@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 import torch
 
-from decodescope.analysis.report import report
-from decodescope.analysis.requests import request_reports
-from decodescope.analysis.strategy import strategy_report
-from decodescope.records import Check
-from decodescope.spec import RunSpec, Sampling
+from decodescope.analysis.report import session_report
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.analysis.tokens.strategy import strategy_report
+from decodescope.session.records import GrammarCheck
+from decodescope.spec.run_spec import RunSpec, Sampling
+from decodescope.worker.decode.position import positions_of
+from decodescope.worker.decode.request import Request
 from decodescope.worker.grammars.cursor import Cursor
 from decodescope.worker.grammars.masks import Masks
-from decodescope.worker.place import places_of
-from decodescope.worker.prompts.encoding import Encoded
-from decodescope.worker.request import Request
-from decodescope.worker.sampler import Sampler
-from decodescope.worker.strategies import Revisit, make_strategy
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.sampling.stage import Sampler
+from decodescope.worker.sampling.strategies import FullMaskReplay, make_strategy
+from decodescope.worker.tokenization.encoding import Encoded
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 from in_process import run_here
 
 LAZY = ["sample-first", "truncate-first"]
@@ -62,7 +62,7 @@ def set_up(name, probabilities, forbidden, **sampling):
     return (
         make_strategy(name, Sampler(spec.sampling, None, torch.device("cpu")), masks),
         logits,
-        places_of(requests),
+        positions_of(requests),
         matcher,
     )
 
@@ -82,7 +82,7 @@ def test_each_draws_from_the_distribution_on_paper(name, forbidden, expected, mi
     for count, p in zip([*counts, matcher.masks], [*expected, miss_rate], strict=True):
         assert abs(count - DRAWS * p) <= 5 * math.sqrt(DRAWS * p * (1 - p))
     places[0].request.prompt = Encoded(np.zeros(1, int), forced=np.array([2]))
-    later = Revisit(strategy)(logits[:1], places[:1], CLOCK)
+    later = FullMaskReplay(strategy)(logits[:1], places[:1], CLOCK)
     assert later.draw.distribution.probabilities[0].tolist() == pytest.approx(expected, abs=1e-6)
     assert later.shift.item() == pytest.approx(shift, abs=1e-6)
 
@@ -91,7 +91,7 @@ def test_too_many_survivors_are_checked_by_the_full_mask():
     weights = np.linspace(2, 1, 600).tolist()
     strategy, logits, places, _ = set_up("truncate-first", weights, range(200), top_k=300)
     assert set(strategy(logits, places, CLOCK).tokens.tolist()) == set(range(200, 300))
-    assert {place.check for place in places} == {Check.TOO_MANY}
+    assert {place.check for place in places} == {GrammarCheck.TOO_MANY}
 
 
 @pytest.mark.parametrize("strategy", LAZY)
@@ -124,7 +124,7 @@ def test_no_full_mask_is_computed_on_the_clock_but_for_a_miss(
     spec = tiny_spec(grammar=grammar, sampling={"top_k": 2}, detail="timing", device=device)
     session = run_here(spec)
     assert re.fullmatch("[ -~]{20}", request_reports(session)[0].text)
-    found = report(session)["grammar"]
+    found = session_report(session)["grammar"]
     timed = sum(place.request.spec is spec for place in masked)
     assert 0 < timed == found["strategy"]["misses"] < 21
     assert found["strategy"]["saved_ms"] is found["distortion"] is None
@@ -135,5 +135,5 @@ def test_a_stage_that_most_steps_skip_is_averaged_over_all_on_every_clock(run):
     session = run(grammar=grammar)
     wall = session.steps["mask_apply_wall_ms"][1:]
     assert 0 < np.isnan(wall).sum() < len(wall)
-    found = report(session)["stages"]["mask_apply"]
+    found = session_report(session)["stages"]["mask_apply"]
     assert found["wall_mean_ms"] == pytest.approx(np.nansum(wall) / len(wall))

@@ -7,11 +7,16 @@ import pytest
 import torch
 
 from decodescope.errors import DecodescopeError
-from decodescope.samplers import ORDERS, SAMPLERS, why_missing
-from decodescope.saved import read_saved, write_result
-from decodescope.verification.results import VerifySpec
-from decodescope.verification.rows import built_in_cases, file_case, make_case, session_case
-from decodescope.worker.verify import verify
+from decodescope.results.kinds import read_saved, write_result
+from decodescope.sampling.samplers import ORDERS, SAMPLERS, why_sampler_missing
+from decodescope.studies.sampler_check.cases import (
+    built_in_cases,
+    file_case,
+    make_case,
+    session_case,
+)
+from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.worker.studies.sampler_check import check_sampler
 from in_process import LocalJob
 
 FAULTY = Path(__file__).with_name("faulty_samplers.py")
@@ -21,17 +26,17 @@ EACH_ROW = {"top_k": [0, 3, 9, 5], "top_p": [0.8, 1, 0.9, 1], "temperature": [1,
 
 def verified(sampler, cases=None, draws=20_000, **options):
     name = sampler if sampler in SAMPLERS else f"{FAULTY}:{sampler}"
-    spec = VerifySpec(
+    spec = SamplerCheckSpec(
         **{"sampler": name, "draws": draws, "device": "cpu", "seconds": 600} | options
     )
     job = LocalJob()
     job.send = lambda *_: None
-    return verify(spec, cases or built_in_cases({}), job)
+    return check_sampler(spec, cases or built_in_cases({}), job)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_every_back_end_passes_under_its_own_rule(sampler, device):
-    if why_missing(sampler) or (sampler == "flashinfer" and device != "cuda"):
+    if why_sampler_missing(sampler) or (sampler == "flashinfer" and device != "cuda"):
         pytest.skip("it cannot run here")
     cases = [*built_in_cases({}), *built_in_cases(EACH_ROW), *built_in_cases({"temperature": [0]})]
     assert verified(sampler, cases, draws=10_000, device=device)["verdict"] == "pass"
@@ -107,7 +112,7 @@ def test_too_few_draws_are_inconclusive_and_a_fixed_limit_is_an_extra_gate():
     ],
 )
 def test_a_sampler_that_breaks_its_contract_fails(engine, sampler, message):
-    spec = VerifySpec(
+    spec = SamplerCheckSpec(
         sampler=f"{FAULTY}:{sampler}", device="cpu", call_seconds=1 if sampler == "hangs" else 30
     )
     found = engine.verify(spec, built_in_cases({}), "rows")
@@ -122,7 +127,7 @@ def test_a_stopped_verification_is_judged_and_saved(engine, tmp_path):
             stop.set()
 
     found = engine.verify(
-        VerifySpec(draws=10**9),
+        SamplerCheckSpec(draws=10**9),
         built_in_cases({"top_k": [3]}),
         "rows",
         stop=stop,
@@ -156,7 +161,7 @@ def test_probabilities_and_one_dimension(tmp_path):
     case = file_case(tmp_path / "a.npy", True, {"top_k": ["2"]})
     assert (
         np.exp(case.logits).tolist() == [pytest.approx([0, 0.25, 0.75])]
-        and case.knobs[0].top_k == 2
+        and case.params[0].top_k == 2
     )
 
 

@@ -7,8 +7,8 @@ import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtWidgets import QLabel
 
-from decodescope.analysis.places import token_places
-from decodescope.analysis.requests import request_reports
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.analysis.tokens.places import token_places
 from decodescope.session.reader import read_session
 from paper import EOS, paper_session, save
 

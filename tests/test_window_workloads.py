@@ -2,7 +2,7 @@ import pytest
 from PySide6.QtCore import Qt
 
 import tiny
-from decodescope_app.gui.views.speculation import RoundPlot
+from decodescope_app.gui.panels.speculation_plots import RoundPlot
 from paper import paper_set, save
 
 PATIENCE_MS = 120_000

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import TableName
-from decodescope.export.tables import export_csv
+from decodescope.export.csv_file import export_csv
 from decodescope.export.trace import export_trace
-from decodescope.saved import Saved
-from decodescope.session.memory import Session
+from decodescope.results.kinds import Saved
+from decodescope.session.session import Session
 
 
-def export(saved: Saved, path: Path, table: TableName, overwrite: bool) -> None:
+def export_result(saved: Saved, path: Path, table: TableName, overwrite: bool) -> None:
     match path.suffix.lower():
         case ".csv":
             export_csv(saved, table, path, overwrite)

@@ -8,11 +8,11 @@ from typing import Any
 
 import yaml
 
+from decodescope.backends.local.location import Location
 from decodescope.files import whole_file
-from decodescope.process import Location
-from decodescope.samplers import is_file
-from decodescope.spec import RunSpec
-from decodescope.text import visible
+from decodescope.formatting import visible
+from decodescope.sampling.samplers import is_sampler_file
+from decodescope.spec.run_spec import RunSpec
 from decodescope_app.storage import private_folder
 
 # The settings that are options of `run` under their own names.
@@ -34,7 +34,7 @@ def as_command(spec: RunSpec, location: Location) -> str:
     sampling = settings.pop("sampling", {})
     options |= {name: sampling.pop(name) for name in list(sampling) if _pastes(sampling[name])}
     # The command line takes a sampler file only from itself.
-    options |= {"sampler": spec.sampling.sampler} if is_file(spec.sampling.sampler) else {}
+    options |= {"sampler": spec.sampling.sampler} if is_sampler_file(spec.sampling.sampler) else {}
     options |= {name: value for name, value in location._asdict().items() if value}
     words = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     words += ["--trust-remote-code"] * spec.trust_remote_code

@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from decodescope.analysis.report import report
-from decodescope.client import Engine
+from decodescope.analysis.report import session_report as report
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
-from decodescope.experiments.contrast import compare_sessions as compare
 from decodescope.export.columns import table
-from decodescope.session.memory import Session
 from decodescope.session.reader import read_session
-from decodescope.spec import RunSpec, make_spec
+from decodescope.session.session import Session
+from decodescope.spec.run_spec import RunSpec, make_spec
+from decodescope.studies.experiment.ratios import compare_sessions as compare
 
 __all__ = [
     "DecodescopeError",

@@ -49,3 +49,6 @@ def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
         raise DecodescopeError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+MAX_TEXT_LENGTH = 4_000_000

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import transformers
 
-from decodescope.analysis.stages import decode_steps
-from decodescope.spec import DEFAULT_MODEL, make_spec
+from decodescope.analysis.timing.stages import decode_steps
+from decodescope.spec.run_spec import DEFAULT_MODEL, make_spec
 
 SCRATCH = Path(tempfile.mkdtemp(prefix="decodescope-benchmark-"))
 atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)

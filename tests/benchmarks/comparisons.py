@@ -4,10 +4,10 @@ import numpy as np
 
 import tiny
 from benchmarks.common import ENDLESS, SCRATCH, Row, spec_for
-from decodescope.client import Engine
-from decodescope.experiments import plans
-from decodescope.experiments.contrast import compare_sessions
-from decodescope.experiments.running import run_experiment
+from decodescope.backends.local.engine import Engine
+from decodescope.studies.experiment import plans
+from decodescope.studies.experiment.ratios import compare_sessions
+from decodescope.studies.experiment.running import run_experiment
 
 PAIRS = 20
 # Both take the same path, and one then waits a tenth as long again.

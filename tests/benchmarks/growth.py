@@ -4,8 +4,8 @@ import numpy as np
 
 import tiny
 from benchmarks.common import SCRATCH, Row, alternate, ratio, record, spec_for
-from decodescope.analysis.stages import decode_steps
-from decodescope.client import Engine
+from decodescope.analysis.timing.stages import decode_steps
+from decodescope.backends.local.engine import Engine
 
 _SHORT, _LONG = 400, 4000
 

@@ -17,8 +17,8 @@ from decodescope.session.reader import read_session
 KILLS = 100
 _APP = """
 import os, pathlib, sys, time
-from decodescope.client import Engine
-from decodescope.spec import RunSpec
+from decodescope.backends.local.engine import Engine
+from decodescope.spec.run_spec import RunSpec
 def tell(update):
     if hasattr(update, "tokens") or update.text == "Reading the prompt":
         # One write, so that a kill leaves no half line.

@@ -9,13 +9,13 @@ import numpy as np
 import xgrammar
 
 from benchmarks.common import Row, alternate, spec_for
-from decodescope.comparison import Limits
-from decodescope.grammar_engines import ENGINES, why_missing
-from decodescope.spec import Grammar
-from decodescope.worker.comparison.sandbox import Sandbox
-from decodescope.worker.comparison.trial import Task
+from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
+from decodescope.spec.run_spec import Grammar
+from decodescope.studies.grammar_bench.spec import ResourceLimits
+from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.grammars.engines import prepare_engine
-from decodescope.worker.kept import Kept
+from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
+from decodescope.worker.studies.grammar_bench.trial import Task
 
 _FIELDS = {"name": {"type": "string"}, "tags": {"type": "array", "items": {"type": "string"}}}
 _GRAMMAR = Grammar(
@@ -28,15 +28,15 @@ _TEXT = json.dumps(
 
 
 def rows(device):
-    vocabulary = Kept().model(spec_for(device), lambda *_: None)[0].vocabulary
+    vocabulary = ModelCache().model(spec_for(device), lambda *_: None)[0].vocabulary
     tokens = vocabulary.longest_matches(_TEXT.encode())
-    for name in (name for name in ENGINES if not why_missing(name)):
+    for name in (name for name in GRAMMAR_ENGINES if not why_engine_missing(name)):
         yield _compare(name, vocabulary, tokens)
 
 
 def _compare(name, vocabulary, tokens):
     engine = prepare_engine(name, vocabulary)
-    with Sandbox(name, vocabulary, Limits(), Event()) as sandbox:
+    with Sandbox(name, vocabulary, ResourceLimits(), Event()) as sandbox:
         sides = alternate(
             lambda: np.median(sandbox.run(Task(_GRAMMAR, (tokens,))).mask_us[:-1]),
             lambda: np.median(_bare(name, engine, engine.compile(_GRAMMAR), tokens, vocabulary)),

@@ -9,9 +9,9 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.common import LARGE, SCRATCH, SMALL, Row, alternate, mean_step_ms, ratio, spec_for
-from decodescope.analysis.stages import share
+from decodescope.analysis.timing.stages import share
 from decodescope.session.reader import read_session
-from decodescope.worker import runner, serving
+from decodescope.worker.decode import passes, runner
 from decodescope.worker.device import synchronise
 from decodescope.worker.job import Job
 from in_process import LocalJob
@@ -72,7 +72,7 @@ def recorded(local, spec, saver):
 
 def unrecorded_step_ms(local, spec):
     recorder = NoRecorder()
-    with patch.multiple(serving, Clock=NoClock, Recorder=recorder):
+    with patch.multiple(passes, Clock=NoClock, Recorder=recorder):
         local.run(spec, LocalJob())
     return np.diff(recorder.ends).mean() * 1000
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PySide6.QtCore import QEventLoop, QTimer
 
-from decodescope import process, wire
+from decodescope.backends.local import process, wire
 from decodescope.session.reader import read_session
 from decodescope_app.gui.window import Window
 from decodescope_app.qt import application

@@ -6,25 +6,34 @@ import numpy as np
 import torch
 
 from benchmarks.common import Row, alternate, ratio
-from decodescope.samplers import OURS, STAGES, Knobs, rule_of, why_missing
-from decodescope.verification.judge import Judge
-from decodescope.verification.results import VerifySpec
-from decodescope.verification.rows import built_in_cases, make_case
+from decodescope.sampling.samplers import (
+    OURS,
+    SAMPLER_STAGES,
+    SamplingParams,
+    rule_of,
+    why_sampler_missing,
+)
+from decodescope.studies.sampler_check.cases import built_in_cases, make_case
+from decodescope.studies.sampler_check.judge import Judge
+from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.device import synchronise
-from decodescope.worker.samplers.loading import load_sampler
-from decodescope.worker.verify import verify
+from decodescope.worker.sampling.loading import load_sampler
+from decodescope.worker.studies.sampler_check import check_sampler
 from in_process import LocalJob
 
-_SETTINGS = {"top-k 50, top-p 0.9": (Knobs(1, 50, 0.9), 10), "top-p 0.9": (Knobs(top_p=0.9), 3)}
+_SETTINGS = {
+    "top-k 50, top-p 0.9": (SamplingParams(1, 50, 0.9), 10),
+    "top-p 0.9": (SamplingParams(top_p=0.9), 3),
+}
 _RUNS = 20_000
 
 
 def rows(device):
     rival = "transformers" if device == "cpu" else "flashinfer"
-    for name, (knobs, target) in {} if why_missing(rival) else _SETTINGS.items():
+    for name, (params, target) in {} if why_sampler_missing(rival) else _SETTINGS.items():
         for width in (49_152, 128_256):
             for batch in (1, 64):
-                gain = _against(rival, torch.device(device), knobs, batch, width)
+                gain = _against(rival, torch.device(device), params, batch, width)
                 least = target if device == "cpu" else 1
                 figure = f"Our sampler against {rival}: {name}, {width // 1000}k, batch {batch}"
                 yield Row(figure, f"at least {least}×", gain.times(), gain.within(low=least))
@@ -37,7 +46,7 @@ def rows(device):
     ):
         job = LocalJob()
         job.send = lambda *_: None
-        found = verify(VerifySpec(device=device, seconds=20), cases, job)
+        found = check_sampler(SamplerCheckSpec(device=device, seconds=20), cases, job)
         share = found["counting_and_judging_ms"] / found["sampler_ms"]
         yield Row(
             f"Counting and judging against sampling: {name}",
@@ -48,12 +57,12 @@ def rows(device):
     yield from _false_alarms()
 
 
-def _against(rival, device, knobs, batch, width):
+def _against(rival, device, params, batch, width):
     logits = 3 * torch.randn(batch, width, device=device)
-    settings = knobs._asdict() | {"generator": torch.Generator(device)}
+    settings = params._asdict() | {"generator": torch.Generator(device)}
 
     def timer(name):
-        sample, calls = load_sampler(name, STAGES, device), 10 if batch == 1 else 1
+        sample, calls = load_sampler(name, SAMPLER_STAGES, device), 10 if batch == 1 else 1
 
         def seconds():
             start = time.perf_counter()
@@ -77,7 +86,7 @@ def _false_alarms():
         for spread in (0.1, 1, 3, 6):
             logits = random.normal(0, spread, width).astype(np.float32)
             p = np.exp(logits.astype(float))
-            judge = Judge(logits, Knobs(), rule_of(OURS), row_count=4)
+            judge = Judge(logits, SamplingParams(), rule_of(OURS), row_count=4)
             failures += judge.row("", random.multinomial(draws, p / p.sum())).failures
         failed += bool(failures)
     figure = "False alarms: four rows of 5 to 5,000 tokens, 2,000 to 500,000 draws"

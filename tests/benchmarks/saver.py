@@ -6,11 +6,11 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from decodescope import wire
-from decodescope.client import Engine
+from decodescope.backends.local import wire
+from decodescope.backends.local.engine import Engine
+from decodescope.backends.local.process import EngineProcess
 from decodescope.errors import DecodescopeError
-from decodescope.process import EngineProcess
-from decodescope.spec import RunSpec
+from decodescope.spec.run_spec import RunSpec
 
 
 class Parent(EngineProcess):

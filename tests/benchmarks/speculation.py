@@ -5,11 +5,11 @@ import time
 import torch
 
 from benchmarks.common import Row, alternate, ratio
-from decodescope.analysis.requests import request_reports
+from decodescope.analysis.requests.outputs import request_reports
 from decodescope.errors import DecodescopeError
-from decodescope.inputs import read_run_file
-from decodescope.spec import DEFAULT_MODEL, make_spec
-from decodescope.worker.runner import Runner
+from decodescope.spec.run_file import read_run_file
+from decodescope.spec.run_spec import DEFAULT_MODEL, make_spec
+from decodescope.worker.decode.runner import Runner
 from decodescope_assets import EXAMPLES
 from in_process import run_here
 

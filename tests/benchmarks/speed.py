@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from benchmarks.common import LARGE, SMALL, Row, alternate, mean_step_ms, ratio, record, spec_for
-from decodescope.client import Engine
-from decodescope.worker.runner import Runner
+from decodescope.backends.local.engine import Engine
+from decodescope.worker.decode.runner import Runner
 from in_process import run_here
 
 

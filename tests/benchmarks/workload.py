@@ -5,9 +5,9 @@ import tracemalloc
 
 import tiny
 from benchmarks.common import SCRATCH, Row
-from decodescope.client import Engine
-from decodescope.session.memory import Session
-from decodescope.spec import make_spec
+from decodescope.backends.local.engine import Engine
+from decodescope.session.session import Session
+from decodescope.spec.run_spec import make_spec
 from decodescope_app.gui.window import Window
 from decodescope_app.qt import application
 

@@ -6,21 +6,21 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from decodescope.client import Engine
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
-from decodescope.experiments import plans
-from decodescope.experiments.results import Contrast
-from decodescope.experiments.text import (
-    COLUMNS,
-    LABELS,
+from decodescope.formatting import visible
+from decodescope.results.kinds import write_result
+from decodescope.session.reader import read_session
+from decodescope.studies.experiment import plans
+from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.experiment.wording import (
+    RATIO_COLUMNS,
+    RATIO_LABELS,
     describe_method,
     describe_quickest,
     describe_variant,
-    spell_ratio,
+    format_ratio,
 )
-from decodescope.saved import write_result
-from decodescope.session.reader import read_session
-from decodescope.text import visible
 from decodescope_app.cli import options
 from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.terminal import AsJson, out, print_facts, print_table, say
@@ -44,7 +44,7 @@ def compare(
 ) -> None:
     """Compare two sessions, stage by stage. Each ratio is B over A."""
     # scipy is slow to import, and the other commands do not need it.
-    from decodescope.experiments.contrast import compare_sessions
+    from decodescope.studies.experiment.ratios import compare_sessions
 
     options.check_output(output, overwrite)
     names = f"A ({first.name})", f"B ({second.name})"
@@ -95,7 +95,7 @@ def sweep(
     _finish(_run(Engine(ssh, python), plan, repeats), output, overwrite, threshold, as_json)
 
 
-def print_contrast(contrast: Contrast, as_json: bool) -> None:
+def print_contrast(contrast: ExperimentResult, as_json: bool) -> None:
     if as_json:
         plots = {"series", "quantiles"}
         data = contrast.model_dump(
@@ -110,12 +110,12 @@ def print_contrast(contrast: Contrast, as_json: bool) -> None:
         out.print()
         print_facts(describe_variant(contrast, variant))
         out.print()
-        rows = ([LABELS[stage], *spell_ratio(it)] for stage, it in variant.stages.items())
-        print_table(list(COLUMNS), rows)
+        rows = ([RATIO_LABELS[stage], *format_ratio(it)] for stage, it in variant.stages.items())
+        print_table(list(RATIO_COLUMNS), rows)
 
 
-def _run(engine: Engine, plan: plans.Plan, repeats: int | None) -> Contrast:
-    from decodescope.experiments.running import run_experiment
+def _run(engine: Engine, plan: plans.Plan, repeats: int | None) -> ExperimentResult:
+    from decodescope.studies.experiment.running import run_experiment
 
     with engine, RunProgress() as progress:
         found = run_experiment(
@@ -127,7 +127,11 @@ def _run(engine: Engine, plan: plans.Plan, repeats: int | None) -> Contrast:
 
 
 def _finish(
-    found: Contrast, output: Path | None, overwrite: bool, threshold: float | None, as_json: bool
+    found: ExperimentResult,
+    output: Path | None,
+    overwrite: bool,
+    threshold: float | None,
+    as_json: bool,
 ) -> None:
     if output:
         write_result(found, output, overwrite)
@@ -135,5 +139,5 @@ def _finish(
     for variant in found.variants if threshold is not None else ():
         for stage, it in variant.stages.items():
             if it.verdict == "slower" and 100 * ((it.ratio or 1) - 1) >= (threshold or 0):
-                say(f"{LABELS[stage]} is slower in {variant.name}, past the threshold.")
+                say(f"{RATIO_LABELS[stage]} is slower in {variant.name}, past the threshold.")
                 raise Exit(1)

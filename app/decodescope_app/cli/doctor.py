@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from typer import Exit
 
-from decodescope.client import Engine
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope_app.cli import options
 from decodescope_app.cli.terminal import print_facts

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from decodescope.export.columns import TableName
-from decodescope.saved import read_saved
+from decodescope.results.kinds import read_saved
 from decodescope_app import exporting
 from decodescope_app.cli.options import Overwrite
 from decodescope_app.cli.terminal import say

@@ -6,27 +6,28 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from decodescope.analysis.comparison_text import (
-    FIGURES,
-    describe_comparison,
-    engine_remarks,
-    microseconds,
-    spell_disagreement,
-    spell_result,
-)
-from decodescope.client import Engine
-from decodescope.comparison import Comparison, ComparisonSpec
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
-from decodescope.grammar_engines import ENGINES
-from decodescope.inputs import read_grammar
-from decodescope.saved import write_result
+from decodescope.formatting import format_duration, visible
+from decodescope.grammar.engines import GRAMMAR_ENGINES
+from decodescope.grammar.formats import read_grammar
+from decodescope.results.kinds import write_result
 from decodescope.session.reader import read_session
-from decodescope.spec import DEFAULT_MODEL, validated
-from decodescope.text import duration, visible
+from decodescope.spec.run_spec import DEFAULT_MODEL, validated
+from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
+from decodescope.studies.grammar_bench.texts import file_sample, session_samples
+from decodescope.studies.grammar_bench.wording import (
+    BENCH_FIGURES,
+    describe_bench,
+    engine_remarks,
+    format_disagreement,
+    format_engine_result,
+    microseconds,
+)
 from decodescope_app.cli import options
 from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.terminal import AsJson, out, print_table
-from decodescope_app.samples import file_sample, session_samples
 
 _SHOWN_DISAGREEMENTS = 5
 
@@ -41,7 +42,7 @@ def grammar(
     session: Annotated[Path | None, Option(help="A session whose output is fed.")] = None,
     seed: Annotated[int, Option(help="Of the walk that is fed when nothing else is.")] = 0,
     engine: Annotated[
-        list[str] | None, Option(help=f"Of {', '.join(ENGINES)}. Default: all.")
+        list[str] | None, Option(help=f"Of {', '.join(GRAMMAR_ENGINES)}. Default: all.")
     ] = None,
     blame: Annotated[bool, Option("--blame", help="Find a schema's costly keywords.")] = False,
     scaling: Annotated[bool, Option("--scaling", help="Time other sizes too.")] = False,
@@ -76,7 +77,7 @@ def grammar(
         "limits": {"seconds": time_limit, "memory_bytes": memory_limit * 1_000_000},
         "trust_remote_code": trust_remote_code,
     }
-    spec, stop = validated(ComparisonSpec, settings | source), stop_on_signals()
+    spec, stop = validated(GrammarBenchSpec, settings | source), stop_on_signals()
     with Engine(ssh, python) as client, RunProgress() as progress:
         comparison = client.compare(spec, stop=stop, on_update=progress.show)
     if comparison is None:
@@ -89,19 +90,19 @@ def grammar(
         raise DecodescopeError(f"No engine got through the grammar. {first.message}")
 
 
-def print_comparison(comparison: Comparison, as_json: bool) -> None:
+def print_comparison(comparison: GrammarBenchResult, as_json: bool) -> None:
     if as_json:
         print(json.dumps(comparison.model_dump(mode="json")))
         return
-    out.print(visible(describe_comparison(comparison)), end="\n\n")
-    columns = [spell_result(result) for result in comparison.engines.values()]
-    print_table(["", *comparison.engines], zip(FIGURES, *columns, strict=True))
+    out.print(visible(describe_bench(comparison)), end="\n\n")
+    columns = [format_engine_result(result) for result in comparison.engines.values()]
+    print_table(["", *comparison.engines], zip(BENCH_FIGURES, *columns, strict=True))
     for axis in ("vocabulary", "grammar"):
         rows = [
             [
                 name,
                 f"{it.size:,}",
-                duration(it.compile_ms),
+                format_duration(it.compile_ms),
                 *map(microseconds, (it.mask_us, it.fork_us)),
             ]
             for name, result in comparison.engines.items()
@@ -116,5 +117,5 @@ def print_comparison(comparison: Comparison, as_json: bool) -> None:
     if sum(bool(result.mask_us) for result in comparison.engines.values()) > 1:
         out.print(f"\nThe masks disagree at {len(comparison.disagreements):,} steps.", style="bold")
     for each in comparison.disagreements[:_SHOWN_DISAGREEMENTS]:
-        line = f"Token {each.token:,}, after `{each.after}`: {spell_disagreement(each)}"
+        line = f"Token {each.token:,}, after `{each.after}`: {format_disagreement(each)}"
         out.print(visible(line), soft_wrap=True)

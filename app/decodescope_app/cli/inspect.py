@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Exit
 
-from decodescope.analysis.inspection_text import describe_model
-from decodescope.client import Engine
-from decodescope.spec import make_spec
-from decodescope.text import visible
+from decodescope.backends.local.engine import Engine
+from decodescope.formatting import visible
+from decodescope.spec.run_spec import make_spec
+from decodescope.studies.model_info.wording import describe_model
 from decodescope_app.cli import options
 from decodescope_app.cli.options import given, with_prompts
 from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from decodescope.errors import DecodescopeError
-from decodescope.prompt_sets.reading import read_prompts
 from decodescope.session.writer import check_session_target
-from decodescope.spec import LIMIT_PRESETS, FimOrder, Limits, RunSpec, validated
+from decodescope.spec.prompt_sets.reading import read_prompts
+from decodescope.spec.run_spec import SLO, SLO_PRESETS, FimOrder, RunSpec, validated
 
 Revision = Annotated[str | None, Option(help="A hub model's branch, tag or commit.")]
 TrustRemoteCode = Annotated[
@@ -29,7 +29,7 @@ FimOrderOption = Annotated[
     FimOrder | None, Option(case_sensitive=False, help="Prefix, suffix and middle token, in order.")
 ]
 LimitPreset = Annotated[
-    str | None, Option("--limits", help=f"MLPerf's limits for {', '.join(LIMIT_PRESETS)}.")
+    str | None, Option("--limits", help=f"MLPerf's limits for {', '.join(SLO_PRESETS)}.")
 ]
 LimitMs = Annotated[float | None, Option(help="In ms, at p99. Exit 1 unless the run passes.")]
 Ssh = Annotated[
@@ -90,8 +90,6 @@ def with_prompts(
     return {name: it for name, it in settings.items() if name not in replaced} | new
 
 
-def chosen_limits(
-    earlier: Any, preset: str | None, ttft: float | None, tpot: float | None
-) -> Limits:
+def chosen_limits(earlier: Any, preset: str | None, ttft: float | None, tpot: float | None) -> SLO:
     base = validated(RunSpec, {"limits": preset or earlier or {}}).limits
-    return validated(Limits, base.model_dump() | given(ttft_ms=ttft, tpot_ms=tpot))
+    return validated(SLO, base.model_dump() | given(ttft_ms=ttft, tpot_ms=tpot))

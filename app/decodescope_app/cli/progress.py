@@ -6,9 +6,9 @@ from threading import Event
 from rich import progress
 from typer import Exit
 
-from decodescope.info import Progress
-from decodescope.session.memory import Session
-from decodescope.text import visible
+from decodescope.formatting import visible
+from decodescope.session.info import Progress
+from decodescope.session.session import Session
 from decodescope_app.cli.terminal import err, say
 
 

@@ -6,24 +6,33 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit
 
-from decodescope.analysis.costs import describe_costs
-from decodescope.analysis.distortion import by_place
-from decodescope.analysis.findings import findings, notes
-from decodescope.analysis.grammar_text import PLACE_COLUMNS, overrides, spell_place
-from decodescope.analysis.limits import judge
-from decodescope.analysis.report import report as build_report
-from decodescope.analysis.setup import describe_setup
-from decodescope.analysis.speculation_text import describe_speculation
-from decodescope.analysis.stages import STAGE_LABELS
-from decodescope.analysis.summary import METRICS, spell_summary, summarise
-from decodescope.analysis.workload_text import LATENCIES, describe_workload
-from decodescope.comparison import Comparison
-from decodescope.experiments.results import Contrast
-from decodescope.records import TIMED_STAGES
-from decodescope.saved import read_saved
-from decodescope.session.memory import Session
-from decodescope.spec import Limits
-from decodescope.text import counted, duration, excerpt, percent, show_spaces, visible
+from decodescope.analysis.findings import findings
+from decodescope.analysis.report import session_report as build_report
+from decodescope.analysis.requests.slo import check_slo
+from decodescope.analysis.summary import summarise
+from decodescope.analysis.timing.stages import STAGE_LABELS
+from decodescope.analysis.tokens.distortion import by_place
+from decodescope.formatting import (
+    counted,
+    excerpt,
+    format_duration,
+    format_percent,
+    show_spaces,
+    visible,
+)
+from decodescope.presentation.costs import describe_costs
+from decodescope.presentation.grammar import PLACE_COLUMNS, format_place, overrides
+from decodescope.presentation.notes import notes
+from decodescope.presentation.setup import describe_setup
+from decodescope.presentation.speculation import describe_speculation
+from decodescope.presentation.summary import METRICS, format_summary
+from decodescope.presentation.workload import LATENCIES, describe_workload
+from decodescope.results.kinds import read_saved
+from decodescope.session.records import TIMED_STAGES
+from decodescope.session.session import Session
+from decodescope.spec.run_spec import SLO
+from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.grammar_bench.result import GrammarBenchResult
 from decodescope_app.cli import options
 from decodescope_app.cli.compare import print_contrast
 from decodescope_app.cli.grammar import print_comparison
@@ -47,21 +56,21 @@ def report(
         print_report(saved, as_json, chosen)
         if limits or ttft_limit or tpot_limit:
             exit_unless_within(saved, chosen)
-    elif isinstance(saved, Contrast):
+    elif isinstance(saved, ExperimentResult):
         print_contrast(saved, as_json)
-    elif isinstance(saved, Comparison):
+    elif isinstance(saved, GrammarBenchResult):
         print_comparison(saved, as_json)
     else:
         print_verification(saved, as_json)
 
 
-def exit_unless_within(session: Session, limits: Limits) -> None:
-    if (judgement := judge(session, limits)) and judgement.verdict != "pass":
+def exit_unless_within(session: Session, limits: SLO) -> None:
+    if (judgement := check_slo(session, limits)) and judgement.verdict != "pass":
         say(f"The verdict on the limits is: {judgement.verdict}.")
         raise Exit(1)
 
 
-def print_report(session: Session, as_json: bool, limits: Limits) -> None:
+def print_report(session: Session, as_json: bool, limits: SLO) -> None:
     data = build_report(session, limits)
     if as_json:
         print(json.dumps(data, allow_nan=False))
@@ -72,7 +81,7 @@ def print_report(session: Session, as_json: bool, limits: Limits) -> None:
     if (more := len(data["requests"]) - _SHOWN_OUTPUTS) > 0:
         out.print(f"\n--json and the CSV table of requests have {counted(more, 'more output')}.")
     out.print()
-    figures = {METRICS[name].label: it for name, it in spell_summary(summarise(session)).items()}
+    figures = {METRICS[name].label: it for name, it in format_summary(summarise(session)).items()}
     print_facts(figures | describe_costs(session))
     out.print()
     stages = data["stages"] | {"total": data["step"]}
@@ -81,9 +90,9 @@ def print_report(session: Session, as_json: bool, limits: Limits) -> None:
         ["mean", "p50", "p99", "max", "share", "in prefill"],
         {
             name: [
-                *(duration(stage[f"{it}_ms"]) for it in ("mean", "p50", "p99", "max")),
-                percent(stage["share"]) if "share" in stage else "",
-                duration(data["prefill"][f"{name}_ms"]),
+                *(format_duration(stage[f"{it}_ms"]) for it in ("mean", "p50", "p99", "max")),
+                format_percent(stage["share"]) if "share" in stage else "",
+                format_duration(data["prefill"][f"{name}_ms"]),
             ]
             for name, stage in stages.items()
         },
@@ -93,7 +102,9 @@ def print_report(session: Session, as_json: bool, limits: Limits) -> None:
         "Mean, by clock",
         ["host wall", "thread CPU", "device"],
         {
-            name: [duration(stage[f"{clock}_mean_ms"]) for clock in ("wall", "cpu", "device")]
+            name: [
+                format_duration(stage[f"{clock}_mean_ms"]) for clock in ("wall", "cpu", "device")
+            ]
             for name, stage in stages.items()
             if name in TIMED_STAGES
         },
@@ -102,7 +113,7 @@ def print_report(session: Session, as_json: bool, limits: Limits) -> None:
         _print_workload(session, limits, data["latency"])
     if drafts := data["speculation"]:
         out.print()
-        by_position = ", ".join(map(percent, drafts["per_position"]))
+        by_position = ", ".join(map(format_percent, drafts["per_position"]))
         print_facts({"By position": by_position or "no drafts"} | describe_speculation(session))
     if session.info.spec.grammar:
         _print_grammar(session)
@@ -126,14 +137,14 @@ def _print_output(title: str, request: dict[str, Any]) -> None:
     out.print(visible(request["text"], keep="\n\t"), soft_wrap=True)
 
 
-def _print_workload(session: Session, limits: Limits, latency: dict[str, Any]) -> None:
+def _print_workload(session: Session, limits: SLO, latency: dict[str, Any]) -> None:
     columns = ("mean", "p50", "p90", "p99", "max")
     rows = ((label, latency[name.removesuffix("_ms")]) for name, (label, _) in LATENCIES.items())
     out.print()
     print_table(
         [f"{len(session.requests):,} requests", *columns, "count"],
         (
-            [label, *(duration(row[f"{it}_ms"]) for it in columns), f"{row['count']:,}"]
+            [label, *(format_duration(row[f"{it}_ms"]) for it in columns), f"{row['count']:,}"]
             for label, row in rows
             if row["count"]
         ),
@@ -157,7 +168,7 @@ def _print_stages(title: str, headings: list[str], rows: dict[str, list[str]]) -
 
 def _print_grammar(session: Session) -> None:
     out.print()
-    print_table(list(PLACE_COLUMNS), map(spell_place, by_place(session)[:_SHOWN_PLACES]))
+    print_table(list(PLACE_COLUMNS), map(format_place, by_place(session)[:_SHOWN_PLACES]))
     if bent := overrides(session, _SHOWN_PLACES):
         out.print()
         print_table(["Most overridden", "got", "wanted", "bits"], bent.values())

@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from decodescope.client import Engine
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
-from decodescope.inputs import read_grammar, read_run_file
-from decodescope.samplers import SAMPLERS, is_file
+from decodescope.grammar.formats import read_grammar
+from decodescope.sampling.samplers import SAMPLERS, is_sampler_file
 from decodescope.session.reader import read_session
-from decodescope.spec import (
+from decodescope.spec.run_file import read_run_file
+from decodescope.spec.run_spec import (
     DEFAULT_MODEL,
     Detail,
     Dtype,
@@ -190,7 +191,7 @@ def run(
         raise DecodescopeError("An option of speculation was given without a drafter. Add --draft.")
     settings["speculation"] = None if draft == "none" else earlier | drafting or None
     spec = make_spec(settings)
-    if is_file(named := spec.sampling.sampler) and not sampler:
+    if is_sampler_file(named := spec.sampling.sampler) and not sampler:
         raise DecodescopeError(
             f"{config} names the sampler {named}, which is code. If you trust it, name it yourself "
             "with --sampler."

@@ -5,15 +5,16 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from decodescope.client import Engine
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
-from decodescope.samplers import OURS, SAMPLERS, Ties
-from decodescope.saved import write_result
+from decodescope.results.kinds import write_result
+from decodescope.sampling.samplers import OURS, SAMPLERS, Ties
 from decodescope.session.reader import read_session
-from decodescope.spec import validated
-from decodescope.verification.results import Verification, VerifySpec
-from decodescope.verification.rows import Case, built_in_cases, file_case, session_case
-from decodescope.verification.text import ROW_COLUMNS, describe_verification, spell_row
+from decodescope.spec.run_spec import validated
+from decodescope.studies.sampler_check.cases import Case, built_in_cases, file_case, session_case
+from decodescope.studies.sampler_check.result import SamplerCheckResult
+from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.wording import ROW_COLUMNS, describe_verification, format_row
 from decodescope_app.cli import options
 from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.terminal import AsJson, out, print_facts, print_table, say
@@ -56,7 +57,9 @@ def verify(
         "memory_bytes": memory_limit * 10**6,
     }
     rule = {"sampler": sampler, "order": order, "ties": ties, "max_tvd": max_tvd}
-    spec = validated(VerifySpec, {"device": device, "draws": draws, "seed": seed, **rule, **limits})
+    spec = validated(
+        SamplerCheckSpec, {"device": device, "draws": draws, "seed": seed, **rule, **limits}
+    )
     given = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
     settings = {name: text.split(",") for name, text in given.items() if text is not None}
     cases, source = _cases(logits, probs, settings)
@@ -75,14 +78,14 @@ def verify(
         raise Exit(1)
 
 
-def print_verification(verification: Verification, as_json: bool) -> None:
+def print_verification(verification: SamplerCheckResult, as_json: bool) -> None:
     if as_json:
         print(verification.model_dump_json(ensure_ascii=True))
         return
     print_facts(describe_verification(verification))
     if rows := sorted(verification.rows, key=lambda row: not row.failures):
         out.print()
-        print_table(list(ROW_COLUMNS), map(spell_row, rows[:_SHOWN_ROWS]))
+        print_table(list(ROW_COLUMNS), map(format_row, rows[:_SHOWN_ROWS]))
     if len(rows) > _SHOWN_ROWS:
         out.print(f"{len(rows) - _SHOWN_ROWS:,} more rows are in --json.")
 

@@ -8,14 +8,14 @@ from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QWidget
 
 from decodescope.export.columns import SESSION_TABLES, TableName
-from decodescope.export.tables import write_csv
-from decodescope.inspection import Inspection
-from decodescope.saved import Saved
-from decodescope.session.memory import Session
-from decodescope_app.exporting import export
-from decodescope_app.gui.long_table import LongTable
-from decodescope_app.gui.pictures import save_png
-from decodescope_app.gui.table import Table
+from decodescope.export.csv_file import write_csv
+from decodescope.results.kinds import Saved
+from decodescope.session.session import Session
+from decodescope.studies.model_info.result import ModelInfo
+from decodescope_app.exporting import export_result
+from decodescope_app.gui.widgets.long_table import LongTable
+from decodescope_app.gui.widgets.pictures import save_png
+from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.setup_files import as_command, save_run_file
 
 if TYPE_CHECKING:
@@ -27,26 +27,26 @@ class Exports:
         self._window = window
         window.toolbar.export_menu.aboutToShow.connect(self._fill_menu)
 
-    def export(self, path: Path, table: TableName = "tokens") -> None:
+    def export_result(self, path: Path, table: TableName = "tokens") -> None:
         """The session, or the result of the tab that is showing."""
         shown = self._shown()
         assert shown
-        self._write(lambda it: export(shown, it, table, overwrite=True), path)
+        self._write(lambda it: export_result(shown, it, table, overwrite=True), path)
 
-    def panel_menu(self, place: QPoint) -> QMenu | None:
-        panel = self._window.childAt(place)
+    def panel_menu(self, point: QPoint) -> QMenu | None:
+        panel = self._window.childAt(point)
         while panel and panel.objectName() not in ("card", "findings"):
             panel = panel.parentWidget()
         if not panel:
             return None
         menu = QMenu(self._window)
         self._add_picture(menu, "this panel", panel)
-        tables: list[Table | LongTable] = [
-            *panel.findChildren(Table),
+        tables: list[TextTable | LongTable] = [
+            *panel.findChildren(TextTable),
             *panel.findChildren(LongTable),
         ]
         visible = [table for table in tables if table.isVisible()]
-        under = [it for it in visible if it.rect().contains(it.mapFrom(self._window, place))]
+        under = [it for it in visible if it.rect().contains(it.mapFrom(self._window, point))]
         if found := under or visible:
             self._add(
                 menu, "Save this table (CSV)", "-table.csv", lambda it: _save_table(found[0], it)
@@ -87,12 +87,14 @@ class Exports:
         if window.dashboard.tab not in window.dashboard.tools:
             return window.playhead.session
         result = window.tools.results.get(window.dashboard.tab)
-        return None if isinstance(result, Inspection) else result
+        return None if isinstance(result, ModelInfo) else result
 
     def _offer(
         self, menu: QMenu, shown: Saved, title: str, ending: str, table: TableName = "tokens"
     ) -> None:
-        self._add(menu, title, ending, lambda path: export(shown, path, table, overwrite=True))
+        self._add(
+            menu, title, ending, lambda path: export_result(shown, path, table, overwrite=True)
+        )
 
     def _add_picture(self, menu: QMenu, name: str, widget: QWidget) -> None:
         copy = menu.addAction(f"Copy {name} as a picture")
@@ -124,6 +126,6 @@ class Exports:
             self._window.status.show_text(f"Wrote {path}")
 
 
-def _save_table(table: Table | LongTable, path: Path) -> None:
+def _save_table(table: TextTable | LongTable, path: Path) -> None:
     headings, rows = table.cells()
     write_csv(headings, rows, path, overwrite=True)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QDialog
 
-from decodescope.session.memory import Session
-from decodescope_app.gui.widgets import fact_grid
+from decodescope.session.session import Session
+from decodescope_app.gui.widgets.basic import fact_grid
 
 if TYPE_CHECKING:
     from decodescope_app.gui.window import Window

@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QFileDialog
 
-from decodescope.client import Engine
-from decodescope.comparison import ComparisonSpec
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
-from decodescope.session.memory import Session
-from decodescope.spec import RunSpec, validated
-from decodescope.verification.results import VerifySpec
-from decodescope.verification.rows import built_in_cases, file_case, session_case
-from decodescope_app.gui.run_thread import Work
-from decodescope_app.samples import file_sample, session_samples
+from decodescope.session.session import Session
+from decodescope.spec.run_spec import RunSpec, validated
+from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
+from decodescope.studies.grammar_bench.texts import file_sample, session_samples
+from decodescope.studies.sampler_check.cases import built_in_cases, file_case, session_case
+from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope_app.gui.state.run_thread import Work
 
 if TYPE_CHECKING:
-    from decodescope_app.gui.views.engines import EnginesView
-    from decodescope_app.gui.views.verification import VerificationView
+    from decodescope_app.gui.tabs.grammar_bench import GrammarBenchTab
+    from decodescope_app.gui.tabs.sampler_check import SamplerCheckTab
 
 
 def comparing(
-    engine: Engine, spec: RunSpec, view: "EnginesView", session: Session | None
+    engine: Engine, spec: RunSpec, view: "GrammarBenchTab", session: Session | None
 ) -> Work | None:
     if not spec.grammar:
         raise DecodescopeError("There is no grammar to compare. Choose one in Set-up.")
@@ -39,14 +39,14 @@ def comparing(
         "blame": view.blame.isChecked(),
         "scaling": view.scaling.isChecked(),
     }
-    return partial(engine.compare, validated(ComparisonSpec, settings))
+    return partial(engine.compare, validated(GrammarBenchSpec, settings))
 
 
 def verifying(
-    engine: Engine, spec: RunSpec, view: "VerificationView", session: Session | None
+    engine: Engine, spec: RunSpec, view: "SamplerCheckTab", session: Session | None
 ) -> Work | None:
     source = view.source.currentData()
-    settings = {name: [value] for name, value in spec.sampling.knobs._asdict().items()}
+    settings = {name: [value] for name, value in spec.sampling.params._asdict().items()}
     if source.startswith("built-in"):
         cases = built_in_cases({} if source == "built-in" else settings)
         described = "the built-in rows"
@@ -61,4 +61,4 @@ def verifying(
         return None
     asked = spec.sampling.model_dump(include={"sampler", "order", "seed"})
     asked |= {"device": spec.device, "draws": view.draws.text().strip()}
-    return partial(engine.verify, validated(VerifySpec, asked), cases, described)
+    return partial(engine.verify, validated(SamplerCheckSpec, asked), cases, described)

@@ -14,14 +14,14 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from decodescope.analysis.setup import describe_grammar, model_name
-from decodescope.comparison import Comparison
-from decodescope.experiments.results import Contrast
-from decodescope.saved import Saved
-from decodescope.text import visible
-from decodescope.verification.results import Verification
-from decodescope.verification.text import sampler_name
-from decodescope_app.gui.widgets import explained, label, tooltip
+from decodescope.formatting import visible
+from decodescope.presentation.setup import describe_grammar, model_name
+from decodescope.results.kinds import Saved
+from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.sampler_check.result import SamplerCheckResult
+from decodescope.studies.sampler_check.wording import sampler_name
+from decodescope_app.gui.widgets.basic import label, tooltip, with_tooltip
 from decodescope_app.storage import sessions_folder
 
 _MOST = 200
@@ -38,7 +38,7 @@ class RecentSessions(QWidget):
         self.list = QListWidget()
         self.list.setSpacing(3)
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        folder = explained(QPushButton("Show the folder"), str(sessions_folder()))
+        folder = with_tooltip(QPushButton("Show the folder"), str(sessions_folder()))
         layout = QVBoxLayout(self)
         layout.setContentsMargins(8, 6, 4, 4)
         layout.addWidget(
@@ -83,17 +83,17 @@ class RecentSessions(QWidget):
 
 
 def _describe(saved: Saved) -> tuple[str, ...]:
-    if isinstance(saved, Contrast):
+    if isinstance(saved, ExperimentResult):
         names = ", ".join(variant.name for variant in saved.variants)
         return (
             f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · comparison",
             saved.base.name,
             names,
         )
-    if isinstance(saved, Comparison):
+    if isinstance(saved, GrammarBenchResult):
         heading = f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · comparison of engines"
         return heading, ", ".join(saved.engines)
-    if isinstance(saved, Verification):
+    if isinstance(saved, SamplerCheckResult):
         heading = f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · verification, {saved.verdict}"
         return heading, sampler_name(saved), saved.source
     info, status = saved.info, saved.outcome.status

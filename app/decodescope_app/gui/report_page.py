@@ -8,34 +8,35 @@ from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QHBoxLayout, QVBoxLayout, QWidget
 
-from decodescope.analysis.costs import describe_costs
-from decodescope.analysis.findings import findings, notes
-from decodescope.analysis.requests import request_reports
-from decodescope.analysis.setup import describe_setup, model_name
-from decodescope.analysis.speculation_text import describe_speculation
-from decodescope.analysis.workload_text import describe_workload
-from decodescope.comparison import Comparison
-from decodescope.experiments.results import Contrast
-from decodescope.saved import Saved
-from decodescope.session.memory import Session
-from decodescope.text import excerpt, visible
-from decodescope.verification.results import Verification
-from decodescope.verification.text import describe_verification, sampler_name
-from decodescope_app.gui.pictures import save_png
-from decodescope_app.gui.playhead import Frame
-from decodescope_app.gui.theme import LIGHT, palette, style_sheet
-from decodescope_app.gui.timeline import Timeline
-from decodescope_app.gui.views.contrast import ContrastView
-from decodescope_app.gui.views.engines import EnginesView
-from decodescope_app.gui.views.heat_map import HeatMap
-from decodescope_app.gui.views.histograms import LatencyHistogram, ProbabilityHistogram
-from decodescope_app.gui.views.plot import PlotCard
-from decodescope_app.gui.views.request_plots import request_plots
-from decodescope_app.gui.views.speculation import speculation_plots
-from decodescope_app.gui.views.step_plots import step_plots
-from decodescope_app.gui.views.summary import SummaryStrip
-from decodescope_app.gui.views.verification_plots import Shown, verification_plots
-from decodescope_app.gui.widgets import fact_grid, label, shrinkable
+from decodescope.analysis.findings import findings
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.formatting import excerpt, visible
+from decodescope.presentation.costs import describe_costs
+from decodescope.presentation.notes import notes
+from decodescope.presentation.setup import describe_setup, model_name
+from decodescope.presentation.speculation import describe_speculation
+from decodescope.presentation.workload import describe_workload
+from decodescope.results.kinds import Saved
+from decodescope.session.session import Session
+from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.sampler_check.result import SamplerCheckResult
+from decodescope.studies.sampler_check.wording import describe_verification, sampler_name
+from decodescope_app.gui.panels.heat_map import HeatMap
+from decodescope_app.gui.panels.histograms import LatencyHistogram, ProbabilityHistogram
+from decodescope_app.gui.panels.request_plots import request_plots
+from decodescope_app.gui.panels.sampler_check_plots import Shown, sampler_check_plots
+from decodescope_app.gui.panels.speculation_plots import speculation_plots
+from decodescope_app.gui.panels.step_plots import step_plots
+from decodescope_app.gui.panels.summary import SummaryStrip
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.state.timeline import Timeline
+from decodescope_app.gui.tabs.experiment import ExperimentTab
+from decodescope_app.gui.tabs.grammar_bench import GrammarBenchTab
+from decodescope_app.gui.widgets.basic import fact_grid, label, shrinkable
+from decodescope_app.gui.widgets.pictures import save_png
+from decodescope_app.gui.widgets.plot import PlotCard
+from decodescope_app.gui.widgets.theme import LIGHT, palette, style_sheet
 
 _WIDTH = 1100
 _SCALE = 1.5
@@ -46,10 +47,10 @@ def export_png(saved: Saved, path: Path, overwrite: bool = False) -> None:
     page: Page
     if isinstance(saved, Session):
         page = RunPage(saved)
-    elif isinstance(saved, Verification):
+    elif isinstance(saved, SamplerCheckResult):
         page = VerificationPage(saved)
     else:
-        page = ContrastPage(saved) if isinstance(saved, Contrast) else EnginesPage(saved)
+        page = ContrastPage(saved) if isinstance(saved, ExperimentResult) else EnginesPage(saved)
     page.setAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
     # Only a page with wrapped text has a height that depends on its width.
     height = page.heightForWidth(_WIDTH) if page.hasHeightForWidth() else page.sizeHint().height()
@@ -81,7 +82,7 @@ class Page(QWidget):
 
 
 class VerificationPage(Page):
-    def __init__(self, verification: Verification) -> None:
+    def __init__(self, verification: SamplerCheckResult) -> None:
         versions = ", ".join(f"{name} {it}" for name, it in verification.versions.items())
         facts = describe_verification(verification) | ({"Versions": versions} if versions else {})
         super().__init__(
@@ -89,7 +90,7 @@ class VerificationPage(Page):
         )
         if verification.worst_row is None:
             return
-        frequencies, rows, progress = plots = verification_plots(LIGHT)
+        frequencies, rows, progress = plots = sampler_check_plots(LIGHT)
         pair = QHBoxLayout()
         self.body.addWidget(frequencies)
         self.body.addLayout(pair)
@@ -101,10 +102,10 @@ class VerificationPage(Page):
 
 
 class ContrastPage(Page):
-    def __init__(self, contrast: Contrast) -> None:
+    def __init__(self, contrast: ExperimentResult) -> None:
         title = f"{', '.join(it.name for it in contrast.variants)} against {contrast.base.name}"
         super().__init__(title, contrast.started, "comparison", contrast.base.setup)
-        self.body.addWidget(view := ContrastView(LIGHT))
+        self.body.addWidget(view := ExperimentTab(LIGHT))
         view.controls.hide()
         view.show_result(contrast)
         view.table.fit_height()
@@ -112,9 +113,9 @@ class ContrastPage(Page):
 
 
 class EnginesPage(Page):
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: GrammarBenchResult) -> None:
         super().__init__("Grammar engines", comparison.started, "comparison", {})
-        self.body.addWidget(view := EnginesView(LIGHT))
+        self.body.addWidget(view := GrammarBenchTab(LIGHT))
         view.controls.hide()
         view.show_result(comparison)
         view.setFixedHeight(800)

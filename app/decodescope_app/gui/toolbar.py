@@ -4,9 +4,9 @@ from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QComboBox, QMenu, QSlider, QToolBar, QToolButton
 
-from decodescope_app.gui.playhead import Playhead
-from decodescope_app.gui.theme import Theme
-from decodescope_app.gui.widgets import explained, label
+from decodescope_app.gui.state.playhead import Playhead
+from decodescope_app.gui.widgets.basic import label, with_tooltip
+from decodescope_app.gui.widgets.theme import Theme
 
 _SPEEDS = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 16)
 
@@ -37,7 +37,7 @@ class Toolbar(QToolBar):
         self._position = label(look="muted")
         self._position.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._position.setMinimumWidth(110)
-        self.speed = explained(QComboBox(), "Replay speed, against the pace of the run.")
+        self.speed = with_tooltip(QComboBox(), "Replay speed, against the pace of the run.")
         for speed in _SPEEDS:
             self.speed.addItem(f"{speed}×", speed)
         self.speed.setCurrentIndex(_SPEEDS.index(1))

@@ -8,29 +8,34 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QFileDialog
 
 from decodescope.analysis.findings import Finding
-from decodescope.comparison import Comparison
 from decodescope.errors import DecodescopeError
-from decodescope.experiments import plans
-from decodescope.experiments.results import Contrast
-from decodescope.inspection import Inspection
-from decodescope.saved import Result
-from decodescope.session.memory import Session
+from decodescope.results.kinds import Result
 from decodescope.session.reader import read_session
-from decodescope.verification.results import Verification
+from decodescope.session.session import Session
+from decodescope.studies.experiment import plans
+from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.model_info.result import ModelInfo
+from decodescope.studies.sampler_check.result import SamplerCheckResult
 from decodescope_app.gui.launchers import comparing, verifying
 from decodescope_app.storage import sessions_folder
 
 if TYPE_CHECKING:
-    from decodescope_app.gui.dashboard import Dashboard
+    from decodescope_app.gui.tabs.dashboard import Dashboard
     from decodescope_app.gui.window import Window
 
-_TABS = {Contrast: "Compare", Comparison: "Engines", Verification: "Sampler", Inspection: "Model"}
+_TABS = {
+    ExperimentResult: "Compare",
+    GrammarBenchResult: "Engines",
+    SamplerCheckResult: "Sampler",
+    ModelInfo: "Model",
+}
 
 
 class Tools:
     def __init__(self, window: "Window") -> None:
         self._window = window
-        self.results: dict[str, Result | Inspection] = {}
+        self.results: dict[str, Result | ModelInfo] = {}
         # The two sessions that the Compare tab is showing, if it is showing two.
         self._pair: dict[str, Session] = {}
 
@@ -53,10 +58,10 @@ class Tools:
         for tab, view in dashboard.tools.items():
             view.show_result(self.results.get(tab))
 
-    def show(self, result: Result | Inspection) -> None:
+    def show(self, result: Result | ModelInfo) -> None:
         tab, dashboard = _TABS[type(result)], self._window.dashboard
         self.results[tab] = result
-        if isinstance(result, Contrast):
+        if isinstance(result, ExperimentResult):
             self._pair = {}
             dashboard.contrast.again.setEnabled(False)
         dashboard.show_tab(tab)
@@ -86,7 +91,7 @@ class Tools:
 
     def compare_with(self, path: Path) -> None:
         # scipy is slow to import, and the first paint does not need it.
-        from decodescope.experiments.contrast import compare_sessions
+        from decodescope.studies.experiment.ratios import compare_sessions
 
         with self._window.banner.catching():
             session, own = self._session(), self._window.path
@@ -116,7 +121,7 @@ class Tools:
     def _experiment(
         self, plan: Callable[[plans.Trust], plans.Plan], repeats: int | None = None
     ) -> None:
-        from decodescope.experiments.running import run_experiment
+        from decodescope.studies.experiment.running import run_experiment
 
         window, form = self._window, self._window.form
         repeats = repeats or window.dashboard.contrast.repeats.value() or None

@@ -26,30 +26,31 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from decodescope.analysis.findings import Finding, findings, notes
+from decodescope.analysis.findings import Finding, findings
 from decodescope.errors import DecodescopeError
-from decodescope.inspection import Inspection
-from decodescope.saved import Result, Saved, read_saved, write_result
-from decodescope.session.memory import Session
-from decodescope_app.gui.dropping import use_of
+from decodescope.presentation.notes import notes
+from decodescope.results.kinds import Result, Saved, read_saved, write_result
+from decodescope.session.session import Session
+from decodescope.studies.model_info.result import ModelInfo
 from decodescope_app.gui.exports import Exports
+from decodescope_app.gui.form.dropping import use_of
+from decodescope_app.gui.form.setup_form import SetupForm
 from decodescope_app.gui.keys import add_keys
-from decodescope_app.gui.live_run import LiveRun
-from decodescope_app.gui.messages import Banner, StatusBar
-from decodescope_app.gui.playhead import Playhead
-from decodescope_app.gui.preferences import Preferences
 from decodescope_app.gui.recent import RecentSessions
-from decodescope_app.gui.run_thread import Work
-from decodescope_app.gui.setup_form import SetupForm
-from decodescope_app.gui.theme import palette, style_sheet
+from decodescope_app.gui.state.live_run import LiveRun
+from decodescope_app.gui.state.playhead import Playhead
+from decodescope_app.gui.state.preferences import Preferences
+from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.toolbar import Toolbar
 from decodescope_app.gui.tools import Tools
-from decodescope_app.gui.widgets import split
+from decodescope_app.gui.widgets.basic import split
+from decodescope_app.gui.widgets.messages import Banner, StatusBar
+from decodescope_app.gui.widgets.theme import palette, style_sheet
 from decodescope_app.storage import new_session_path, sessions_folder
 from decodescope_assets import ICON
 
 if TYPE_CHECKING:
-    from decodescope_app.gui.dashboard import Dashboard
+    from decodescope_app.gui.tabs.dashboard import Dashboard
 
 
 def show_window(app: QApplication, session: Path | None) -> int:
@@ -104,7 +105,7 @@ class Window(QMainWindow):
 
     @cached_property
     def dashboard(self) -> "Dashboard":
-        from decodescope_app.gui.dashboard import Dashboard
+        from decodescope_app.gui.tabs.dashboard import Dashboard
 
         self.toolbar.set_theme(theme := self._preferences.theme())
         dashboard = Dashboard(theme, self.playhead)
@@ -253,10 +254,10 @@ class Window(QMainWindow):
         self.dashboard.show_tab(tab)
         self.draw()
 
-    def _take(self, result: Result | Inspection, path: Path) -> None:
+    def _take(self, result: Result | ModelInfo, path: Path) -> None:
         self.status.end_progress("Done.")
         self.tools.show(result)
-        if not isinstance(result, Inspection):
+        if not isinstance(result, ModelInfo):
             with self.banner.catching():
                 write_result(result, path)
                 self.show_saved(result, path)

@@ -4,33 +4,31 @@ from typing import Any
 
 import numpy as np
 
-from decodescope.analysis.costs import grammar_cost
-from decodescope.analysis.distortion import by_place, totals
 from decodescope.analysis.findings import findings
-from decodescope.analysis.latency import throughput
-from decodescope.analysis.limits import audits, judge
-from decodescope.analysis.machine import mark_counts, peak_memory
-from decodescope.analysis.payoff import payoff
-from decodescope.analysis.requests import flags, request_reports, suppressed
-from decodescope.analysis.speculation import acceptance, by_request
-from decodescope.analysis.stages import (
+from decodescope.analysis.requests.latency import latency_columns, throughput
+from decodescope.analysis.requests.outputs import flags, request_reports, suppressed
+from decodescope.analysis.requests.slo import audits, check_slo
+from decodescope.analysis.speculation.acceptance import acceptance, by_request
+from decodescope.analysis.speculation.payoff import payoff
+from decodescope.analysis.statistics import percentiles, spread
+from decodescope.analysis.summary import summarise
+from decodescope.analysis.timing.machine import mark_counts, peak_memory
+from decodescope.analysis.timing.stages import (
     clock_means,
     decode_steps,
-    percentiles,
+    grammar_cost,
     prefill_steps,
     share,
-    spread,
     stage_names,
     stage_times,
 )
-from decodescope.analysis.strategy import strategy_report
-from decodescope.analysis.summary import summarise
-from decodescope.analysis.workload_text import latency_columns
-from decodescope.session.memory import Session
-from decodescope.spec import Limits
+from decodescope.analysis.tokens.distortion import by_place, distortion_totals
+from decodescope.analysis.tokens.strategy import strategy_report
+from decodescope.session.session import Session
+from decodescope.spec.run_spec import SLO
 
 
-def report(session: Session, limits: Limits | None = None) -> dict[str, Any]:
+def session_report(session: Session, limits: SLO | None = None) -> dict[str, Any]:
     """`limits` stand in for those that the run was given."""
     steps, prefill, names = decode_steps(session), prefill_steps(session), stage_names(session)
     return {
@@ -74,8 +72,8 @@ def _latency(session: Session) -> dict[str, Any]:
     }
 
 
-def _limits(session: Session, limits: Limits) -> dict[str, Any] | None:
-    if not (found := judge(session, limits)):
+def _limits(session: Session, limits: SLO) -> dict[str, Any] | None:
+    if not (found := check_slo(session, limits)):
         return None
     checks = {name.removesuffix("_ms"): it._asdict() for name, it in found.checks.items()}
     return {"verdict": found.verdict, "goodput": found.goodput} | checks
@@ -94,7 +92,7 @@ def _grammar(session: Session) -> dict[str, Any]:
     parts = {
         **grammar_cost(session),
         "strategy": strategy_report(session),
-        "distortion": totals(session),
+        "distortion": distortion_totals(session),
     }
     places = [place._asdict() for place in by_place(session)]
     return {name: part and part._asdict() for name, part in parts.items()} | {"places": places}

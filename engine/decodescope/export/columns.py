@@ -5,16 +5,16 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from decodescope.analysis.distortion import Place, by_place, distortion
-from decodescope.analysis.latency import Latencies
-from decodescope.analysis.machine import Memory, marks
-from decodescope.analysis.places import token_places
-from decodescope.analysis.requests import request_reports
-from decodescope.analysis.speculation import by_request
-from decodescope.analysis.stages import STAGE_LABELS, stage_times
+from decodescope.analysis.requests.latency import Latencies
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.analysis.speculation.acceptance import by_request
+from decodescope.analysis.timing.machine import Memory, marks
+from decodescope.analysis.timing.stages import STAGE_LABELS, stage_times
+from decodescope.analysis.tokens.distortion import PlaceStats, by_place, distortion
+from decodescope.analysis.tokens.places import token_places
 from decodescope.errors import DecodescopeError
-from decodescope.records import STEP_TIMES, TABLES, Check, Origin, Table
-from decodescope.session.memory import Session
+from decodescope.session.records import STEP_TIMES, TABLES, GrammarCheck, Origin, Table
+from decodescope.session.session import Session
 
 TableName = Literal["tokens", "steps", "requests", "places", "rounds"]
 Columns: TypeAlias = dict[str, Iterable[Any]]
@@ -81,7 +81,7 @@ def _grammar(session: Session) -> Columns:
     columns: Columns = {
         "place": token_places(session),
         "mask_ms": tokens["mask_ms"],
-        "check": [Check(check).name.lower() if check else None for check in tokens["check"]],
+        "check": [GrammarCheck(check).name.lower() if check else None for check in tokens["check"]],
         "grammar_bits": found.bits,
         "wanted_id": _known(found.wanted),
         "wanted_text": [_text(session.piece(it)) if it >= 0 else None for it in found.wanted],
@@ -94,7 +94,7 @@ def _grammar(session: Session) -> Columns:
 
 def _places(session: Session) -> Columns:
     places = by_place(session) if session.info.spec.grammar else []
-    return {name: [getattr(place, name) for place in places] for name in Place._fields}
+    return {name: [getattr(place, name) for place in places] for name in PlaceStats._fields}
 
 
 def _known(counts: Table) -> list[int | None]:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from decodescope.analysis.latency import latencies
+from decodescope.analysis.requests.latency import latencies
 from decodescope.files import whole_file
-from decodescope.records import DEVICE_STAGES, TIMED_STAGES
-from decodescope.session.memory import Session
-from decodescope.text import spell_token
+from decodescope.formatting import format_token
+from decodescope.session.records import DEVICE_STAGES, TIMED_STAGES
+from decodescope.session.session import Session
 
-Event = dict[str, Any]
+TraceEvent = dict[str, Any]
 # Spans on one track must nest, so work that overlaps goes on separate ones.
 _HOST, _DEVICE, _TOKENS = ({"pid": 1, "tid": tid} for tid in (1, 2, 3))
 
@@ -26,7 +26,7 @@ def export_trace(session: Session, path: Path, overwrite: bool = False) -> None:
         file.write("\n]}")
 
 
-def _events(session: Session) -> Iterator[Event]:
+def _events(session: Session) -> Iterator[TraceEvent]:
     yield {"ph": "M", "name": "process_name", "args": {"name": "decodescope"}} | _HOST
     tracks = {"host": _HOST, f"device ({session.info.model.device})": _DEVICE, "tokens": _TOKENS}
     for name, track in tracks.items():
@@ -36,7 +36,7 @@ def _events(session: Session) -> Iterator[Event]:
     for index, step in enumerate(session.steps):
         yield from _step(index, step, on_cuda=session.info.model.device.startswith("cuda"))
     for token in session.tokens:
-        name, moment = spell_token(session.piece(token["id"])), _microseconds(token["time_ms"])
+        name, moment = format_token(session.piece(token["id"])), _microseconds(token["time_ms"])
         yield {
             "ph": "i",
             "name": name,
@@ -64,7 +64,7 @@ def _events(session: Session) -> Iterator[Event]:
             }
 
 
-def _step(index: int, step: np.void, on_cuda: bool) -> Iterator[Event]:
+def _step(index: int, step: np.void, on_cuda: bool) -> Iterator[TraceEvent]:
     """A stage's length is recorded and its start is not, so they are laid end to end."""
     host = device = float(step["start_ms"])
     end = host + float(step["total_ms"])
@@ -85,7 +85,7 @@ def _step(index: int, step: np.void, on_cuda: bool) -> Iterator[Event]:
         host, device = host + spent, device + added
 
 
-def _span(name: str, start_ms: float, end_ms: float) -> Event:
+def _span(name: str, start_ms: float, end_ms: float) -> TraceEvent:
     start, end = _microseconds(start_ms), _microseconds(end_ms)
     return {"ph": "X", "name": name, "ts": start, "dur": end - start}
 

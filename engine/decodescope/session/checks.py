@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from decodescope.records import Check, Origin, Table
-from decodescope.session.memory import Session
-from decodescope.spec import MAX_BATCH_SIZE, MAX_DRAFT_LENGTH
+from decodescope.session.records import GrammarCheck, Origin, Table
+from decodescope.session.session import Session
+from decodescope.spec.run_spec import MAX_BATCH_SIZE, MAX_DRAFT_LENGTH
 
 
 def check_session(session: Session) -> None:
@@ -20,7 +20,7 @@ def check_session(session: Session) -> None:
             "request": (0, requests),
             "step": (0, steps),
             "id": (0, ids),
-            "check": (0, len(Check)),
+            "check": (0, len(GrammarCheck)),
             "origin": (0, len(Origin) if draft else 1),
         },
         "steps": {"batch": (1, MAX_BATCH_SIZE + 1)},

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from decodescope.errors import DecodescopeError
-from decodescope.records import Table
+from decodescope.session.records import Table
 
 _CHECKSUM_BYTES = 4
 # The CRC-32 of any bytes that are followed by their own.

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import psutil
 
-from decodescope.records import DTYPES, Rows, Table
+from decodescope.session.records import DTYPES, Rows, Table
 
 FORMAT_NAME = "decodescope session"
 FORMAT_VERSION = 1
-MAX_TOKENS = 20_000_000
+MAX_SESSION_TOKENS = 20_000_000
 # Of the tables that are held in memory.
-MAX_BYTES = 8_000_000_000
+MAX_SESSION_BYTES = 8_000_000_000
 
 # The run's facts and its outcome are JSON, kept as bytes so that they can be appended safely.
 STORED_TABLES: dict[str, np.dtype[Any]] = {

@@ -1,36 +1,30 @@
-"""Opens a session file, which may be someone else's, damaged, or left by a killed run."""
+"""Reads a session from its file."""
 
-import struct
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from decodescope.errors import DecodescopeError, first_line
-from decodescope.info import Outcome, RunInfo
-from decodescope.records import DTYPES, WIDE_TABLES, Table
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import format_bytes
 from decodescope.session.checks import check_session
 from decodescope.session.disk_rows import DiskRows, SharedFile
+from decodescope.session.hdf5 import format_name, open_file, plain_dataset
+from decodescope.session.info import Outcome, RunInfo
 from decodescope.session.layout import (
     CHECKED_TABLES,
     COMMIT,
     FORMAT_NAME,
-    FORMAT_VERSION,
-    MAX_BYTES,
-    MAX_TOKENS,
+    MAX_SESSION_BYTES,
+    MAX_SESSION_TOKENS,
     STORED_TABLES,
     Digest,
     process_mark,
 )
-from decodescope.session.memory import Session
-from decodescope.text import size
+from decodescope.session.records import DTYPES, WIDE_TABLES, Table
+from decodescope.session.session import Session
 
-# HDF5's superblock: signature, version, the flags that a writer clears on closing, and file size.
-_SUPERBLOCK = struct.Struct("<8sB2xB16xQ")
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _CHECKED_AT_ONCE = 50_000
 _BLOCK_BYTES = 2**20
 
@@ -69,55 +63,6 @@ def is_being_written(path: Path) -> bool:
         return False
 
 
-@contextmanager
-def open_file(path: Path) -> Iterator[h5py.File]:
-    try:
-        # Reading a pipe would wait for ever.
-        if path.exists() and not path.is_file():
-            raise DecodescopeError(f"{path} is not a plain file.")
-        with path.open("rb") as raw:
-            head = raw.read(_SUPERBLOCK.size).ljust(_SUPERBLOCK.size)
-    except OSError as error:
-        raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
-    signature, version, unclosed, full_size = _SUPERBLOCK.unpack(head)
-    if signature != _SIGNATURE or version != 3:
-        raise DecodescopeError(f"{path} is not a decodescope session.")
-    try:
-        # An unclosed file opens only in SWMR mode, which hangs or reads zeros past a cut.
-        if path.stat().st_size < full_size:
-            raise ValueError("it is cut short")
-        with h5py.File(path, "r", swmr=bool(unclosed), locking=False) as file:
-            _check_format(file, path)
-            yield file
-    except (
-        OSError,
-        KeyError,
-        ValueError,
-        TypeError,
-        RuntimeError,
-        IndexError,
-        OverflowError,
-    ) as error:
-        raise DecodescopeError(
-            f"{path} is damaged: {first_line(error)}. Use another copy, or run it again."
-        ) from error
-
-
-def format_name(file: h5py.File) -> str:
-    name = file.attrs.get("format")
-    return name.decode(errors="replace") if isinstance(name, bytes) else ""
-
-
-def _check_format(file: h5py.File, path: Path) -> None:
-    if not format_name(file).startswith("decodescope "):
-        raise DecodescopeError(f"{path} is not a decodescope session.")
-    if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
-        raise DecodescopeError(
-            f"{path} has session format {version}, and this decodescope reads up to "
-            f"{FORMAT_VERSION}. Upgrade decodescope."
-        )
-
-
 def _writer_lives(file: h5py.File) -> bool:
     pid, started = map(int, file.attrs["writer"])
     return process_mark(pid) == (pid, started)
@@ -135,10 +80,10 @@ def _check_size(committed: np.void, path: Path) -> None:
     if sum(sizes.values()) > path.stat().st_size:
         raise ValueError("it cannot hold the rows that it declares")
     held = sum(count for table, count in sizes.items() if table not in WIDE_TABLES)
-    if committed["tokens"] > MAX_TOKENS or held > MAX_BYTES:
+    if committed["tokens"] > MAX_SESSION_TOKENS or held > MAX_SESSION_BYTES:
         raise DecodescopeError(
-            f"{path} is over a session's limit of {MAX_TOKENS:,} tokens, "
-            f"or {size(MAX_BYTES)} in memory."
+            f"{path} is over a session's limit of {MAX_SESSION_TOKENS:,} tokens, "
+            f"or {format_bytes(MAX_SESSION_BYTES)} in memory."
         )
 
 
@@ -165,24 +110,3 @@ def _load(table: str, stored: DiskRows, digest: Digest) -> Table | None:
             # As bytes, since numpy copies records a column at a time.
             rows[start : start + step].view(np.uint8)[:] = block.view(np.uint8)
     return rows
-
-
-def plain_dataset(
-    file: h5py.File, name: str, dtype: np.dtype[np.generic], chunked: bool
-) -> h5py.Dataset:
-    """A dataset stored plainly in this file. h5py would follow links into other files."""
-    if not isinstance(file.get(name, getlink=True), h5py.HardLink):
-        raise ValueError(f"{name} is missing")
-    node = file[name]
-    if (
-        not isinstance(node, h5py.Dataset)
-        or node.is_virtual
-        or node.external
-        or node.id.get_create_plist().get_nfilters()
-        or node.dtype != dtype
-        or node.ndim != 1
-        # HDF5 would allocate a whole chunk, whatever size the file declares for it.
-        or bool(node.chunks) != chunked
-    ):
-        raise ValueError(f"{name} is not stored as a session stores it")
-    return node

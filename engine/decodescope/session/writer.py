@@ -11,8 +11,7 @@ from pydantic import BaseModel
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import check_target, whole_file
-from decodescope.info import Outcome
-from decodescope.records import TABLES, WIDE_TABLES, Rows, Table
+from decodescope.session.info import Outcome
 from decodescope.session.layout import (
     CHECKED_TABLES,
     COMMIT,
@@ -23,8 +22,9 @@ from decodescope.session.layout import (
     process_mark,
     with_checksums,
 )
-from decodescope.session.memory import Session
 from decodescope.session.reader import is_being_written
+from decodescope.session.records import TABLES, WIDE_TABLES, Rows, Table
+from decodescope.session.session import Session
 
 # HDF5 crashes the process when a write meets a full disk, so stop while there is still room.
 RESERVE_BYTES = 32_000_000

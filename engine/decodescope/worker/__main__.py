@@ -9,10 +9,10 @@ import traceback
 from contextlib import suppress
 from typing import IO
 
-from decodescope import wire
+from decodescope.backends.local import wire
 from decodescope.errors import DecodescopeError, StoppedError, first_line
-from decodescope.info import Outcome
-from decodescope.worker.handlers import JOB_KINDS, serve
+from decodescope.session.info import Outcome
+from decodescope.worker.handlers import JOB_KINDS, handle
 from decodescope.worker.job import Job
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
@@ -28,7 +28,7 @@ def main() -> None:
     while True:
         job = jobs.get()
         try:
-            outcome = serve(job)
+            outcome = handle(job)
         except StoppedError:
             outcome = Outcome(status="stopped")
         except Exception as error:

@@ -5,16 +5,15 @@ import platform
 import sys
 from functools import cache
 from importlib.metadata import version
-from typing import Any
 
 import psutil
 import torch
 
-from decodescope import __version__, samplers
+from decodescope import __version__
 from decodescope.errors import DecodescopeError
-from decodescope.grammar_engines import ENGINES, why_missing
-from decodescope.info import Hardware
-from decodescope.worker.stalls import MOST_WATCHED_THREADS
+from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
+from decodescope.session.info import Hardware
+from decodescope.worker.measure.stalls import MAX_WATCHED_THREADS
 
 _TORCH_THREADS = torch.get_num_threads()
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
@@ -44,7 +43,7 @@ def choose_device(name: str) -> torch.device:
 def set_threads(wanted: int | None) -> None:
     """By default torch's own number, but leaving the window a core where that costs little."""
     cores = _usable_cores()
-    threads = wanted or min(_TORCH_THREADS, cores - 1 if cores > MOST_WATCHED_THREADS else cores)
+    threads = wanted or min(_TORCH_THREADS, cores - 1 if cores > MAX_WATCHED_THREADS else cores)
     if threads != torch.get_num_threads():
         torch.set_num_threads(threads)
 
@@ -75,23 +74,10 @@ def hardware(device: torch.device) -> Hardware:
 @cache
 def versions() -> dict[str, str]:
     found = {"decodescope": __version__, "python": platform.python_version()}
-    extras = [facts.package for name, facts in ENGINES.items() if not why_missing(name)]
+    extras = [
+        facts.package for name, facts in GRAMMAR_ENGINES.items() if not why_engine_missing(name)
+    ]
     found |= {library: version(library) for library in (*_LIBRARIES, *extras)}
     if torch.version.cuda:
         found["cuda"] = torch.version.cuda
     return found
-
-
-def describe() -> dict[str, Any]:
-    """For `doctor`. It imports the whole engine, since a broken library often shows only then."""
-    import decodescope.worker.runner  # noqa: F401
-
-    machines = {name: hardware(torch.device(name)) for name in devices()}
-    names = {name: machine.accelerator or machine.cpu for name, machine in machines.items()}
-    missing = {name: why_missing(name) for name in ENGINES}
-    missing |= {name: samplers.why_missing(name) for name in samplers.SAMPLERS}
-    return {
-        "versions": versions(),
-        "devices": names,
-        "missing": {n: it for n, it in missing.items() if it},
-    }

@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import to_jsonable_python
 
-from decodescope.comparison import ComparisonSpec
 from decodescope.errors import DecodescopeError, GrammarError
-from decodescope.grammar_engines import why_unusable
-from decodescope.info import Outcome
-from decodescope.spec import RunSpec
-from decodescope.verification.results import VerifySpec
-from decodescope.verification.rows import unpack_cases
-from decodescope.worker.inspection import inspect
+from decodescope.grammar.engines import why_unusable
+from decodescope.session.info import Outcome
+from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
+from decodescope.studies.sampler_check.cases import unpack_cases
+from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.job import Job
+from decodescope.worker.studies.model_info import read_model_info
 
 if TYPE_CHECKING:
-    from decodescope.worker.runner import Runner
+    from decodescope.worker.decode.runner import Runner
 
 # What an install for viewing leaves out.
 _NEEDED = ("torch", "transformers", "accelerate", "gguf", "jsonschema", "llguidance", "xgrammar")
 
 
-def serve(job: Job) -> Outcome:
+def handle(job: Job) -> Outcome:
     if missing := [name for name in _NEEDED if not find_spec(name)]:
         raise DecodescopeError(
             f"This Python can replay, compare and export, but not run. Install what it lacks with "
@@ -42,48 +42,48 @@ def _run(job: Job) -> Outcome:
         if problem := why_unusable(spec.grammar.chosen_engine, spec.grammar.format):
             raise GrammarError(problem)
         job.progress("Reading the grammar")
-        from decodescope.worker.grammars.syntax import check_syntax
+        from decodescope.grammar.syntax import check_syntax
 
-        check_syntax(spec.grammar)
+        check_syntax(spec.grammar.format, spec.grammar.text)
     job.progress("Starting the engine")
     return _runner().run(spec, job)
 
 
 @cache
 def _runner() -> "Runner":
-    from decodescope.worker.runner import Runner
+    from decodescope.worker.decode.runner import Runner
 
     return Runner()
 
 
 def _compare(job: Job) -> object:
     job.progress("Loading the tokenizer")
-    from decodescope.worker.comparison.compare import compare
-    from decodescope.worker.runtimes.sources import load_vocabulary
+    from decodescope.worker.models.transformers.sources import load_vocabulary
+    from decodescope.worker.studies.grammar_bench.bench import bench_engines
 
-    spec = ComparisonSpec.model_validate_json(job.request.body)
+    spec = GrammarBenchSpec.model_validate_json(job.request.body)
     source = spec.model_dump(include={"revision", "trust_remote_code"})
-    return compare(spec, load_vocabulary(RunSpec(model=spec.tokenizer, **source)), job)
+    return bench_engines(spec, load_vocabulary(RunSpec(model=spec.tokenizer, **source)), job)
 
 
 def _describe(job: Job) -> object:
-    from decodescope.worker.environment import describe
+    from decodescope.worker.studies.doctor import describe_installation
 
-    return describe()
+    return describe_installation()
 
 
 def _inspect(job: Job) -> object:
     job.progress("Reading the model's files")
     spec, with_prompts = job.request.body
-    return inspect(RunSpec.model_validate(spec), with_prompts)
+    return read_model_info(RunSpec.model_validate(spec), with_prompts)
 
 
 def _verify(job: Job) -> object:
     job.progress("Starting the engine")
-    from decodescope.worker.verify import verify
+    from decodescope.worker.studies.sampler_check import check_sampler
 
-    spec = VerifySpec.model_validate(job.request.body["spec"])
-    return verify(spec, unpack_cases(job.request), job)
+    spec = SamplerCheckSpec.model_validate(job.request.body["spec"])
+    return check_sampler(spec, unpack_cases(job.request), job)
 
 
 _QUESTIONS = {"compare": _compare, "describe": _describe, "inspect": _inspect, "verify": _verify}

@@ -3,9 +3,9 @@
 import threading
 from typing import IO, Any
 
-from decodescope import wire
-from decodescope.info import Progress
-from decodescope.records import Rows
+from decodescope.backends.local import wire
+from decodescope.session.info import Progress
+from decodescope.session.records import Rows
 
 
 class Job:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from decodescope.spec import Changes
+from decodescope.spec.run_spec import Changes
 
 # The most tokens that a finding points to.
-MOST_TOKENS = 1000
+MAX_FINDING_TOKENS = 1000
 
 
 class Finding(NamedTuple):

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from decodescope.analysis.findings.finding import MOST_TOKENS, Finding
-from decodescope.analysis.latency import finish_reasons
-from decodescope.analysis.requests import flags, suppressed
-from decodescope.analysis.speculation import acceptance
-from decodescope.info import UNRUNNABLE
-from decodescope.records import Origin
-from decodescope.session.memory import Session
-from decodescope.text import counted, figure, percent, spell_token
+from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
+from decodescope.analysis.requests.latency import finish_reasons
+from decodescope.analysis.requests.outputs import flags, suppressed
+from decodescope.analysis.speculation.acceptance import acceptance
+from decodescope.formatting import counted, format_number, format_percent, format_token
+from decodescope.session.info import UNRUNNABLE
+from decodescope.session.records import Origin
+from decodescope.session.session import Session
 
 _CONFIDENT = 0.8
 
@@ -39,7 +39,7 @@ def _flagged(session: Session, flag: str, requests: list[int]) -> Finding:
     which = f"Request {requests[0]}{more} of {count:,}: " if count > 1 else ""
     last = np.full(count, -1)
     last[session.tokens["request"]] = np.arange(len(session.tokens))
-    tokens = [token for token in last[requests[:MOST_TOKENS]].tolist() if token >= 0]
+    tokens = [token for token in last[requests[:MAX_FINDING_TOKENS]].tolist() if token >= 0]
     return found._replace(evidence=which + found.evidence, requests=requests, tokens=tokens)
 
 
@@ -80,7 +80,7 @@ def _relaxed(session: Session) -> Iterator[Finding]:
             f"{len(tokens):,} tokens were accepted only because of it.",
             "Turn it off for the target's own output.",
             np.unique(session.tokens["request"][tokens]).tolist(),
-            tokens[:MOST_TOKENS].tolist(),
+            tokens[:MAX_FINDING_TOKENS].tolist(),
             {"exact acceptance": {"speculation.relaxed": False}},
             changes_text=True,
         )
@@ -95,9 +95,9 @@ def _overridden(session: Session) -> Iterator[Finding]:
         return
     tokens = tokens[np.argsort(-probes["best_logprob"][tokens], kind="stable")]
     worst = probes[tokens[0]]
-    sure = percent(math.exp(worst["best_logprob"]))
+    sure = format_percent(math.exp(worst["best_logprob"]))
     wanted, got = (
-        spell_token(session.piece(it))
+        format_token(session.piece(it))
         for it in (worst["wanted_id"], session.tokens["id"][tokens[0]])
     )
     yield Finding(
@@ -106,7 +106,7 @@ def _overridden(session: Session) -> Iterator[Finding]:
         f"one it was {sure} sure of ‹{wanted}› and got ‹{got}›.",
         "Describe the format in the prompt, or let the grammar take what the model writes.",
         np.unique(session.tokens["request"][tokens]).tolist(),
-        tokens[:MOST_TOKENS].tolist(),
+        tokens[:MAX_FINDING_TOKENS].tolist(),
         {"no grammar": {"grammar": None}},
         changes_text=True,
     )
@@ -121,7 +121,7 @@ def _suppressed(session: Session) -> Iterator[Finding]:
         yield Finding(
             "suppressed_eos",
             "The minimum length changed the outputs: it suppressed EOS as the model's first choice "
-            f"at {taken.likeliest:,} tokens, and took {figure(taken.probability_sum)} of "
+            f"at {taken.likeliest:,} tokens, and took {format_number(taken.probability_sum)} of "
             "probability in all.",
             "Check the prompts of those requests.",
             taken.requests,

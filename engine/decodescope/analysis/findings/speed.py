@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from decodescope.analysis.findings.finding import MOST_TOKENS, Finding
-from decodescope.analysis.payoff import payoff
-from decodescope.analysis.speculation import acceptance
-from decodescope.analysis.stages import Times, decode_steps, stage_times
-from decodescope.records import Origin
-from decodescope.samplers import OURS
-from decodescope.session.memory import Session
-from decodescope.spec import Changes
-from decodescope.text import duration, figure, percent
+from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
+from decodescope.analysis.speculation.acceptance import acceptance
+from decodescope.analysis.speculation.payoff import payoff
+from decodescope.analysis.statistics import Times
+from decodescope.analysis.timing.stages import decode_steps, stage_times
+from decodescope.formatting import format_duration, format_number, format_percent
+from decodescope.sampling.samplers import OURS
+from decodescope.session.records import Origin
+from decodescope.session.session import Session
+from decodescope.spec.run_spec import Changes
 
-_LEAST_STEPS = 8
+_MIN_STEPS = 8
 # A stage is costly past either share, if it also takes that many milliseconds a step.
 _COSTLY = ((0.1, 1.0), (0.4, 0.2))
 _NOISY_SHARE, _NOISY_MS = 0.1, 500
@@ -27,7 +28,7 @@ _LOSING = 0.9
 def speed_findings(session: Session) -> Iterator[Finding]:
     yield from _noise(session)
     yield from _speculation(session)
-    if len(decode_steps(session)) < _LEAST_STEPS:
+    if len(decode_steps(session)) < _MIN_STEPS:
         return
     yield from _sampler(session)
     if session.info.spec.grammar:
@@ -43,7 +44,8 @@ def _noise(session: Session) -> Iterator[Finding]:
         yield Finding(
             "noise",
             "The machine was too noisy to tell much: the engine was stalled for "
-            f"{percent(stalled / total)} of the decode time, which TPOT and tokens/s include.",
+            f"{format_percent(stalled / total)} of the decode time, which TPOT and tokens/s "
+            "include.",
             "Close other programs and run again.",
             tokens=_slowest(session, steps["stalled_ms"]),
             cost=float(stalled / total),
@@ -59,13 +61,17 @@ def _speculation(session: Session) -> Iterator[Finding]:
         variants[f"draft length {best}"] = {"speculation.max_draft_len": best}
     yield Finding(
         "speculation_loses",
-        f"Speculation ran at {figure(paid.speedup)}× the speed of plain decoding: a round took "
-        f"{figure(paid.round_cost)} plain steps for {figure(paid.speedup * paid.round_cost)} "
+        f"Speculation ran at {format_number(paid.speedup)}× the speed of plain decoding: a "
+        "round took "
+        f"{format_number(paid.round_cost)} plain steps for "
+        f"{format_number(paid.speedup * paid.round_cost)} "
         "tokens.",
         f"Try a draft length of {best}."
         if len(variants) > 1
         else "Turn it off, or try a cheaper drafter.",
-        tokens=np.flatnonzero(session.tokens["origin"] >= Origin.CORRECTED)[:MOST_TOKENS].tolist(),
+        tokens=np.flatnonzero(session.tokens["origin"] >= Origin.CORRECTED)[
+            :MAX_FINDING_TOKENS
+        ].tolist(),
         variants=variants,
         cost=1 - paid.speedup,
     )
@@ -102,8 +108,9 @@ def _few_tokens(session: Session) -> Iterator[Finding]:
     if masks_all and held >= max(_FEW_HOLD * whole, _FEW_MS) and cost >= _FEW_SHARE:
         yield Finding(
             "slow_masks",
-            f"{count:,} of {len(times):,} tokens hold {percent(held / whole)} of the mask time, "
-            f"and the slowest took {duration(float(times.max()))}.",
+            f"{count:,} of {len(times):,} tokens hold {format_percent(held / whole)} of the "
+            "mask time, "
+            f"and the slowest took {format_duration(float(times.max()))}.",
             "Simplify the rule at their places, or try another engine.",
             tokens=tokens,
             variants=_other_grammar_settings(session),
@@ -134,8 +141,9 @@ def _growth(session: Session) -> Iterator[Finding]:
             late[quarters[-1]] = stage_times(steps, stage)[quarters[-1]]
             yield Finding(
                 "growth",
-                f"The {stage} time grows with position, from {duration(medians[0])} a step in the "
-                f"first quarter to {duration(medians[-1])} in the last.",
+                f"The {stage} time grows with position, from {format_duration(medians[0])} a "
+                "step in the "
+                f"first quarter to {format_duration(medians[-1])} in the last.",
                 advice[stage],
                 tokens=_slowest(session, late),
                 variants=_other_grammar_settings(session) if stage == "grammar" else None,
@@ -149,7 +157,10 @@ def _costly(session: Session, stage: str, name: str) -> Finding | None:
     share, mean = float(times.sum() / steps["total_ms"].sum()), float(times.mean())
     if not any(share >= least_share and mean >= least_ms for least_share, least_ms in _COSTLY):
         return None
-    evidence = f"The {name} takes {percent(share)} of the decode time, {duration(mean)} a step."
+    evidence = (
+        f"The {name} takes {format_percent(share)} of the decode time, {format_duration(mean)} a "
+        "step."
+    )
     return Finding(f"slow_{name}", evidence, tokens=_slowest(session, times), cost=share)
 
 
@@ -171,6 +182,6 @@ def _slowest(session: Session, times: Times) -> list[int]:
 
 
 def _largest(values: Times, count: int) -> list[int]:
-    count = min(count, MOST_TOKENS)
+    count = min(count, MAX_FINDING_TOKENS)
     largest = np.argpartition(values, -count)[-count:]
     return list(largest[np.argsort(-values[largest], kind="stable")].tolist())

@@ -1,7 +1,7 @@
 """A request's matcher, moved ahead along its drafts and back again."""
 
 from decodescope.worker.grammars.protocols import Matcher
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
 class Cursor:

@@ -2,9 +2,9 @@
 
 from importlib import import_module
 
-from decodescope.spec import Grammar
+from decodescope.spec.run_spec import Grammar
 from decodescope.worker.grammars.protocols import GrammarEngine
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 # Not the user's grammar, whose first use must meet cold caches. Every engine takes a schema.
 WARM_UP_GRAMMAR = Grammar(format="json", text='{"type": "string"}')

@@ -15,15 +15,15 @@ from llama_cpp.llama_grammar import SchemaConverter
 from numpy.typing import NDArray
 
 from decodescope.errors import RefusalError, first_line
-from decodescope.spec import Grammar
-from decodescope.worker.grammars import gbnf_writer
+from decodescope.grammar import gbnf_writer
+from decodescope.spec.run_spec import Grammar
 from decodescope.worker.grammars.llama_cpp_vocabulary import EOS, LlamaCppVocabulary
 from decodescope.worker.grammars.protocols import Mask, Matcher
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 # An abort would otherwise start a debugger.
 os.environ.setdefault("GGML_NO_BACKTRACE", "1")
-_MOST_REPETITIONS = 2000
+_MAX_REPETITIONS = 2000
 _ERROR_LEVEL = 4
 _errors: list[str] = []
 
@@ -131,8 +131,8 @@ def _stderr_of(work: Callable[[], object]) -> str:
 def _from_gbnf(grammar: Grammar) -> str:
     source = gbnf_writer.normalise(grammar.text, r"\x{:02x}")
     # Past its limit, llama.cpp would silently take the repetition as unbounded.
-    if any(int(most) > _MOST_REPETITIONS for most in re.findall(r"\{\d+,(\d+)\}", source)):
-        raise RefusalError("llama.cpp", f"it cannot count past {_MOST_REPETITIONS:,} repetitions")
+    if any(int(most) > _MAX_REPETITIONS for most in re.findall(r"\{\d+,(\d+)\}", source)):
+        raise RefusalError("llama.cpp", f"it cannot count past {_MAX_REPETITIONS:,} repetitions")
     return source
 
 

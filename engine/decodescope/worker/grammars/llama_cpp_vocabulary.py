@@ -9,7 +9,7 @@ import llama_cpp
 import numpy as np
 
 from decodescope.errors import GrammarError
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 EOS, NEVER = 0, 1
 # How byte-level BPE spells each byte: as itself where it is printable.

@@ -5,10 +5,10 @@ import re
 import llguidance
 
 from decodescope.errors import GrammarError, RefusalError
-from decodescope.spec import Grammar
-from decodescope.worker.grammars import gbnf_writer
+from decodescope.grammar import gbnf_writer
+from decodescope.spec.run_spec import Grammar
 from decodescope.worker.grammars.protocols import Mask, Matcher
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
 class LLGuidanceMatcher(Matcher):
@@ -111,9 +111,9 @@ def make_tokenizer(vocabulary: Vocabulary) -> llguidance.LLTokenizer:
 
 def _source(grammar: Grammar) -> str:
     if grammar.format == "json":
-        blanks = rf"[\x20\x0A\x0D\x09]{{1,{grammar.max_blanks}}}"
+        whitespace = rf"[\x20\x0A\x0D\x09]{{1,{grammar.max_blanks}}}"
         return llguidance.LLMatcher.grammar_from_json_schema(
-            grammar.text, defaults={"whitespace_pattern": blanks}
+            grammar.text, defaults={"whitespace_pattern": whitespace}
         )
     if grammar.format == "gbnf":
         # Its converter mangles \u escapes.

@@ -8,26 +8,26 @@ import torch
 from torch import Tensor
 
 from decodescope.errors import GrammarError
+from decodescope.worker.decode.position import Position
+from decodescope.worker.decode.request import Request
 from decodescope.worker.grammars.cursor import Cursor, can_roll_back
 from decodescope.worker.grammars.protocols import Matcher
-from decodescope.worker.place import Place
-from decodescope.worker.request import Request
-from decodescope.worker.stopwatch import time_call
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.measure.stopwatch import time_call
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
 class Masks:
     """An engine's failure fails that request alone."""
 
     def __init__(
-        self, compiled: Matcher, vocabulary: Vocabulary, places: int, device: torch.device
+        self, compiled: Matcher, vocabulary: Vocabulary, positions: int, device: torch.device
     ) -> None:
         self._compiled = compiled
         self._can_roll_back = can_roll_back(compiled)
         self._vocabulary = vocabulary
         self._pinned = device.type == "cuda"
         host = torch.zeros(
-            places, vocabulary.mask_words, dtype=torch.int32, pin_memory=self._pinned
+            positions, vocabulary.mask_words, dtype=torch.int32, pin_memory=self._pinned
         )
         self._rows = list(host.numpy())
         self._bytes = host.view(torch.uint8)
@@ -43,50 +43,50 @@ class Masks:
         for request in requests:
             _cursor(request).begin(request.drafts)
 
-    def compute(self, places: list[Place]) -> None:
-        """A place after a refused draft cannot count, and costs the engine nothing."""
-        for row, place in enumerate(places):
-            cursor, complete = _cursor(place.request), True
+    def compute(self, positions: list[Position]) -> None:
+        """A position after a refused draft cannot count, and costs the engine nothing."""
+        for row, position in enumerate(positions):
+            cursor, complete = _cursor(position.request), True
             try:
-                if cursor.reach(place.depth):
-                    place.mask_us += time_call(cursor.matcher.fill_mask, self._rows[row])[1]
-                    place.may_end = complete = cursor.matcher.is_complete()
+                if cursor.reach(position.depth):
+                    position.mask_us += time_call(cursor.matcher.fill_mask, self._rows[row])[1]
+                    position.may_end = complete = cursor.matcher.is_complete()
             except GrammarError as error:
-                place.error = str(error)
+                position.error = str(error)
             mask = self._row_bytes[row]
             for eos in self._vocabulary.eos_ids:
                 byte, bit = divmod(eos, 8)
                 mask[byte] = mask[byte] & ~(1 << bit) | complete << bit
 
     def bias(self, rows: int, width: int) -> Tensor:
-        """0 for an allowed token and -inf for the rest, for the places last computed."""
+        """0 for an allowed token and -inf for the rest, for the positions last computed."""
         masks = self._bytes[:rows].to(self._bias_of_byte.device, non_blocking=self._pinned)
         return self._bias_of_byte.index_select(0, masks.int().view(-1)).view(rows, -1)[:, :width]
 
-    def allows(self, place: Place, tokens: list[int]) -> list[bool]:
-        """What the place's mask would say of these tokens."""
-        cursor = _cursor(place.request)
+    def allows(self, position: Position, tokens: list[int]) -> list[bool]:
+        """What the position's mask would say of these tokens."""
+        cursor = _cursor(position.request)
         try:
-            if not cursor.reach(place.depth):
+            if not cursor.reach(position.depth):
                 return [True] * len(tokens)
             answers, time_us = time_call(cursor.allows, tokens)
-            place.may_end = not place.is_too_early_to_end or cursor.matcher.is_complete()
+            position.may_end = not position.is_too_early_to_end or cursor.matcher.is_complete()
         except GrammarError as error:
-            place.error = str(error)
+            position.error = str(error)
             return [False] * len(tokens)
-        place.mask_us += time_us
+        position.mask_us += time_us
         return answers
 
-    def takes_draft(self, place: Place) -> bool:
-        with _failing(place.request):
-            return _cursor(place.request).takes_draft(place.depth)
+    def takes_draft(self, position: Position) -> bool:
+        with _failing(position.request):
+            return _cursor(position.request).takes_draft(position.depth)
         return False
 
-    def roll_back(self, places: list[Place]) -> None:
-        """To each request's last place that counts."""
-        for place in places:
-            with _failing(place.request):
-                _cursor(place.request).reach(place.depth)
+    def roll_back(self, positions: list[Position]) -> None:
+        """To each request's last position that counts."""
+        for position in positions:
+            with _failing(position.request):
+                _cursor(position.request).reach(position.depth)
 
     def advance(self, requests: list[Request]) -> None:
         """By each one's last token."""
@@ -95,12 +95,12 @@ class Masks:
                 with _failing(request):
                     _cursor(request).matcher.advance(request.token_ids[-1])
 
-    def explain_dead_end(self, place: Place) -> None:
-        """For a place that got no token, which may instead be the fault of its logits."""
-        self.compute([place])
+    def explain_dead_end(self, position: Position) -> None:
+        """For a position that got no token, which may instead be the fault of its logits."""
+        self.compute([position])
         if not int.from_bytes(self._row_bytes[0], "little") % 2 ** len(self._vocabulary):
-            place.error = place.error or (
-                f"The grammar reached a dead end at token {place.position}: it is not complete, "
+            position.error = position.error or (
+                f"The grammar reached a dead end at token {position.index}: it is not complete, "
                 "and no token of this model continues it. Check the rules that follow the text "
                 "so far."
             )

@@ -2,8 +2,8 @@
 
 import re
 
-from decodescope.spec import Grammar
-from decodescope.worker.grammars.rules import Choice, Item, Reference, Rules, prune
+from decodescope.grammar.rules import Alternatives, Item, Reference, Rules, prune
+from decodescope.spec.run_spec import Grammar
 from decodescope.worker.grammars.xgrammar_engine import translate
 
 _RULE = re.compile(r"^([\w.-]+)(?:\[.*?\])? ::= (.*)$", re.MULTILINE)
@@ -31,5 +31,5 @@ def _skeleton(printed: str) -> Rules:
             [Reference(needed) for needed in _REQUIRED_NAME.findall(part) if needed in bodies]
             for part in without_lookahead.split("|")
         ]
-        rules[name] = Choice(alternatives)
+        rules[name] = Alternatives(alternatives)
     return rules

@@ -5,10 +5,10 @@ import re
 import xgrammar
 
 from decodescope.errors import GrammarError, RefusalError, first_line
-from decodescope.spec import Grammar
-from decodescope.worker.grammars import gbnf_writer
+from decodescope.grammar import gbnf_writer
+from decodescope.spec.run_spec import Grammar
 from decodescope.worker.grammars.protocols import Mask, Matcher
-from decodescope.worker.vocabulary import Vocabulary
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 _REGEX_DOT = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|(\.)", re.DOTALL)
 

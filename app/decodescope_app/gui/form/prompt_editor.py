@@ -1,0 +1,123 @@
+"""The prompt: a message, the code around a gap, or a set read from a file."""
+
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QInputDialog, QMenu, QVBoxLayout, QWidget
+
+from decodescope.errors import DecodescopeError, UnclearColumnError
+from decodescope.formatting import visible
+from decodescope.spec.prompt_sets.reading import SUFFIXES, read_prompts
+from decodescope.spec.run_spec import Prompt, RunSpec
+from decodescope_app.gui.form import form_fields
+from decodescope_app.gui.form.fields import Fields, Section
+from decodescope_app.gui.widgets.basic import (
+    DropDown,
+    heading,
+    label,
+    link_button,
+    shrinkable,
+    with_tooltip,
+)
+from decodescope_app.gui.widgets.text_editor import TextEditor
+
+
+class PromptEditor(QWidget):
+    failed = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kind = DropDown({"message": "Message", "infill": "Infill", "set": "Set"})
+        self.system = TextEditor("System message (optional)")
+        self.system.setFixedHeight(28)
+        self.text = TextEditor("The user's message")
+        self.prefix = TextEditor("The code before the gap")
+        self.suffix = TextEditor("The code after it")
+        self.fim = Section("FIM tokens and order", Fields(form_fields.FIM))
+        self.raw = with_tooltip(QCheckBox("Raw"), "Skip the chat template.")
+        self.preview = with_tooltip(link_button("Preview"), "See the exact prompt, and check it.")
+        self._prompts: tuple[Prompt, ...] = ()
+        self._listing = shrinkable(label(look="card"))
+        self._listing.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self._listing.setMargin(4)
+        self.menu = QMenu(self)
+        self.menu.addAction("A file of prompts…").triggered.connect(self._browse)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 4, 0, 4)
+        layout.setSpacing(4)
+        top = heading("Prompt", self.raw, self.kind, self.preview, link_button("Load ▾", self.menu))
+        top.setSpacing(0)
+        layout.addLayout(top)
+        for widget in (self.system, self.text, self.prefix, self.suffix, self._listing, self.fim):
+            layout.addWidget(widget)
+        self.kind.changed.connect(self._show)
+
+    def settings(self) -> dict[str, Any]:
+        """By their dotted names."""
+        if self.kind.value == "set" and not self._prompts:
+            raise DecodescopeError("There is no set of prompts. Choose a file under Load.")
+        by_kind: dict[str, dict[str, Any]] = {
+            "message": {"prompt": self.text.value()},
+            "infill": {"prefix": self.prefix.value(), "suffix": self.suffix.value()},
+            "set": {"prompts": self._prompts},
+        }
+        common: dict[str, Any] = {"system": self.system.value(), "raw": self.raw.isChecked()}
+        if self._is_infill:
+            common = self.fim.fields.texts()
+            common["fim.end_tokens"] = common.get("fim.end_tokens", "").split()
+        return common | by_kind[self.kind.value]
+
+    def fill(self, spec: RunSpec) -> None:
+        self.system.set_value(spec.system)
+        self.text.set_value(spec.prompt)
+        self.prefix.set_value(spec.prefix or "")
+        self.suffix.set_value(spec.suffix or "")
+        self.raw.setChecked(spec.raw)
+        self.fim.fields.fill(spec, {"fim.end_tokens": " ".join(map(str, spec.fim.end_tokens))})
+        self.fim.reveal_changes()
+        self._prompts = spec.prompts
+        single = "message" if spec.all_prompts[0].prefix is None else "infill"
+        self.kind.choose("set" if spec.prompts else single)
+
+    def load(self, path: Path, column: str | None = None) -> None:
+        try:
+            self._prompts = tuple(read_prompts(path, column))
+        except UnclearColumnError as error:
+            question = "Which column holds the prompts?"
+            chosen, agreed = QInputDialog.getItem(
+                self, path.name, question, error.columns, 0, False
+            )
+            if agreed:
+                self.load(path, chosen)
+        except DecodescopeError as error:
+            self.failed.emit(str(error))
+        else:
+            self.kind.choose("set")
+
+    @property
+    def _is_infill(self) -> bool:
+        first = self._prompts[:1] if self.kind.value == "set" else ()
+        return self.kind.value == "infill" or any(it.prefix is not None for it in first)
+
+    def _show(self) -> None:
+        kind, infill = self.kind.value, self._is_infill
+        shown = {
+            self.system: not infill,
+            self.raw: not infill,
+            self.text: kind == "message",
+            self.prefix: kind == "infill",
+            self.suffix: kind == "infill",
+            self._listing: kind == "set",
+            self.fim: infill,
+        }
+        for widget, is_shown in shown.items():
+            widget.setVisible(is_shown)
+        first = (visible(prompt.excerpt[:80]) for prompt in self._prompts[:2])
+        listing = "\n".join([f"{len(self._prompts):,} prompts, beginning with:", *first])
+        self._listing.setText(listing if self._prompts else "Choose a file under Load.")
+
+    def _browse(self) -> None:
+        kinds = f"Prompts ({' '.join(f'*{it}' for it in SUFFIXES)});;All files (*)"
+        if name := QFileDialog.getOpenFileName(self, "Open a set of prompts", "", kinds)[0]:
+            self.load(Path(name))

@@ -1,0 +1,123 @@
+"""The plots of a comparison of set-ups."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+
+from decodescope.studies.experiment.result import ExperimentResult, Side
+from decodescope.studies.experiment.wording import RATIO_LABELS
+from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count, format_time_tick
+from decodescope_app.gui.widgets.theme import SIDE_COLOURS, Theme, tint
+
+_BINS = 30
+_RATIOS = (1, 1.1, 1.25, 2, 4, 10, 20, 100, 1000)
+_EMPTY = "Nothing is compared yet."
+
+
+class Chosen(NamedTuple):
+    result: ExperimentResult
+    stage: str
+
+    def sides(self) -> list[tuple[Side, str]]:
+        """Those that have the stage, each with its colour."""
+        sides = [self.result.base, *self.result.variants]
+        coloured = ((it, SIDE_COLOURS[n % len(SIDE_COLOURS)]) for n, it in enumerate(sides))
+        return [(side, colour) for side, colour in coloured if self.stage in side.series]
+
+
+class _Overlay(PlotCard[Chosen]):
+    empty_hint = _EMPTY
+
+    def __init__(self, title: str, explanation: str, theme: Theme, x: Axis, y: Axis) -> None:
+        super().__init__(title, explanation, theme, x, y)
+        self.body.insertWidget(1, self.legend)
+        self.legend.setWordWrap(True)
+        self._name = title
+
+    def begin(self, chosen: Chosen) -> None:
+        self.plot.clear()
+        self.title.setText(f"{RATIO_LABELS[chosen.stage]}: {self._name}")
+        self.set_legend(
+            [(colour, side.name[:28].replace(" ", "\xa0")) for side, colour in chosen.sides()]
+        )
+
+
+class SeriesOverlay(_Overlay):
+    def __init__(self, theme: Theme) -> None:
+        explanation = "The time of each decoded token in each side's first run."
+        x = Axis("bottom", theme, format_count, finest=1)
+        super().__init__(
+            "token by token", explanation, theme, x, Axis("left", theme, format_time_tick)
+        )
+
+    def draw(self, chosen: Chosen) -> str | None:
+        self.begin(chosen)
+        for side, colour in chosen.sides():
+            times = side.series[chosen.stage]
+            self.plot.plot(np.linspace(0, side.tokens - 1, len(times)), times, pen=pg.mkPen(colour))
+        top = max(max(side.series[chosen.stage]) for side, _ in chosen.sides())
+        end = max(side.tokens for side, _ in chosen.sides())
+        self.view.setRange(xRange=(0, end), yRange=(0, top * 1.05 or 1), padding=0)
+        return None
+
+
+class HistogramOverlay(_Overlay):
+    def __init__(self, theme: Theme) -> None:
+        explanation = "The share of each side's decoded tokens that took each time."
+        y = Axis("left", theme, lambda share: f"{share:.0%}")
+        super().__init__(
+            "histogram", explanation, theme, Axis("bottom", theme, format_time_tick), y
+        )
+
+    def draw(self, chosen: Chosen) -> str | None:
+        self.begin(chosen)
+        every = np.concatenate([side.quantiles[chosen.stage] for side, _ in chosen.sides()])
+        edges, top = np.linspace(every.min() * 0.98, every.max() * 1.02 + 1e-6, _BINS + 1), 0
+        for side, colour in chosen.sides():
+            times = side.quantiles[chosen.stage]
+            shares = np.histogram(times, edges)[0] / len(times)
+            self.add_bars(tint(colour, 0.55)).setOpts(x0=edges[:-1], x1=edges[1:], y0=0, y1=shares)
+            top = max(top, shares.max())
+        self.view.setRange(xRange=(edges[0], edges[-1]), yRange=(0, top * 1.05), padding=0)
+        return None
+
+
+class RatioPlot(_Overlay):
+    def __init__(self, theme: Theme) -> None:
+        explanation = "Each variant ÷ the base, with its interval. Left of the line is faster."
+        x = Axis("bottom", theme, str)
+        super().__init__("ratio", explanation, theme, x, Axis("left", theme, lambda _: ""))
+        self.y_axis.setWidth(8)
+        self.y_axis.setGrid(False)
+        self.view.invertY()
+
+    def draw(self, chosen: Chosen) -> str | None:
+        self.begin(chosen)
+        colours, reach, row = {side.name: colour for side, colour in chosen.sides()}, 0.25, 0
+        self.plot.addItem(
+            pg.InfiniteLine(0, pen=pg.mkPen(self.theme.text, style=Qt.PenStyle.DashLine))
+        )
+        for variant in chosen.result.variants:
+            if (found := variant.stages.get(chosen.stage)) and found.ratio and found.interval:
+                ends, colour = np.log2(found.interval), colours[variant.name]
+                self.plot.plot(ends, [row, row], pen=pg.mkPen(colour, width=3))
+                self.plot.plot(
+                    [math.log2(found.ratio)], [row], symbol="o", symbolBrush=colour, symbolPen=None
+                )
+                reach, row = max(reach, *np.abs(ends)), row + 1
+        if not row:
+            return "Only one side has this stage."
+        # Round ratios, as evenly spaced on this axis as they can be.
+        marks = {max(it for it in _RATIOS if it <= 2 ** (reach * part)) for part in (0.5, 1)}
+        marks = {it for it in marks if math.log2(it) > reach / 4}
+        ticks = sorted({1, *marks, *(1 / it for it in marks)})
+        self.x_axis.setTicks([[(math.log2(it), f"{float(f'{it:.3g}'):g}×") for it in ticks]])
+        self.view.setRange(xRange=(-reach, reach), yRange=(-0.7, row - 0.3), padding=0.05)
+        return None
+
+
+def experiment_plots(theme: Theme) -> tuple[RatioPlot, SeriesOverlay, HistogramOverlay]:
+    return RatioPlot(theme), SeriesOverlay(theme), HistogramOverlay(theme)

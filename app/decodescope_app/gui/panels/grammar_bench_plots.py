@@ -1,0 +1,105 @@
+"""Engines' costs on log axes, one line an engine."""
+
+import math
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import ArrayLike
+
+from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope_app.gui.widgets.plot import (
+    Axis,
+    PlotCard,
+    TickFormat,
+    format_count,
+    format_time_tick,
+)
+from decodescope_app.gui.widgets.theme import ENGINE_COLOURS, Theme
+
+
+class EnginePlot(PlotCard[GrammarBenchResult]):
+    empty_hint = "Press Compare."
+
+    def __init__(self, title: str, explanation: str, theme: Theme, format_x: TickFormat) -> None:
+        y = Axis("left", theme, lambda power: format_time_tick(10**power / 1000), finest=1)
+        super().__init__(title, explanation, theme, Axis("bottom", theme, format_x, finest=1), y)
+        self.body.insertWidget(1, self.legend)
+        self.lines = {
+            name: self.plot.plot(pen=pg.mkPen(colour), symbolPen=None, symbolBrush=colour)
+            for name, colour in ENGINE_COLOURS.items()
+        }
+
+    def set_lines(self, lines: dict[str, tuple[ArrayLike, ArrayLike]], symbol: str | None) -> None:
+        """Each engine's x values, and its times in microseconds."""
+        for name, line in self.lines.items():
+            x, times = lines.get(name, ([], []))
+            line.setData(x, np.log10(np.maximum(times, 0.01)), symbol=symbol, symbolSize=6)
+        xs, ys = (
+            np.concatenate([self.lines[name].getOriginalDataset()[axis] for name in lines])
+            for axis in (0, 1)
+        )
+        margin = max(np.ptp(xs) * 0.03, 0.1)
+        y_range = (math.floor(ys.min()), math.floor(ys.max()) + 1)
+        self.view.setRange(
+            xRange=(xs.min() - margin, xs.max() + margin), yRange=y_range, padding=0.02
+        )
+        self.set_legend([(ENGINE_COLOURS[name], name) for name in lines])
+
+
+class MaskTimePlot(EnginePlot):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(
+            "Mask time by token", "Several texts follow each other.", theme, format_count
+        )
+
+    def draw(self, bench: GrammarBenchResult) -> str | None:
+        starts = np.cumsum([0, *(len(text.tokens) + 1 for text in bench.texts)])
+        lines: dict[str, tuple[ArrayLike, ArrayLike]] = {}
+        for name, result in bench.engines.items():
+            if result.mask_us:
+                places = [
+                    start + np.arange(len(it))
+                    for start, it in zip(starts, result.mask_us, strict=False)
+                ]
+                lines[name] = np.concatenate(places), np.concatenate(result.mask_us)
+        if not lines:
+            return "No engine computed a mask."
+        self.set_lines(lines, "o" if starts[-1] < 20 else None)
+        return None
+
+
+class ScalingPlot(EnginePlot):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(
+            "Scaling",
+            "Both axes are logarithmic, so a quadratic is twice as steep as a linear cost. The "
+            "grammar that grows is a choice among that many words.",
+            theme,
+            lambda power: format_count(10**power),
+        )
+        costs = {"mask_us": "Mask", "fork_us": "Copy"}
+        self.subject = self.add_subjects(
+            {
+                f"{cost} {axis}": f"{title} by {axis} size"
+                for axis in ("vocabulary", "grammar")
+                for cost, title in costs.items()
+            }
+        )
+
+    def draw(self, bench: GrammarBenchResult) -> str | None:
+        cost, axis = self.subject.value.split()
+        lines: dict[str, tuple[ArrayLike, ArrayLike]] = {}
+        for name, result in bench.engines.items():
+            points = result.scaling[axis].points if result.scaling else []
+            if known := [point for point in points if getattr(point, cost) is not None]:
+                lines[name] = (
+                    np.log10([it.size for it in known]),
+                    [getattr(it, cost) for it in known],
+                )
+        if not lines:
+            return "Tick Scaling, and compare again."
+        # Sizes span less than two powers of ten, so the ticks are the sizes themselves.
+        sizes = sorted({float(x) for xs, _ in lines.values() for x in np.ravel(xs)})
+        self.x_axis.setTicks([[(x, format_count(10**x)) for x in sizes]])
+        self.set_lines(lines, "o")
+        return None

@@ -1,0 +1,128 @@
+"""How the grammar and each sampler stage narrowed the selected token's choices."""
+
+from typing import Any
+
+from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QGridLayout, QSlider, QVBoxLayout, QWidget
+
+from decodescope.analysis.requests.outputs import token_indices
+from decodescope.analysis.tokens.funnel import Funnel, funnel, tokens_with_logits
+from decodescope.formatting import format_narrow_percent, format_percent, format_token
+from decodescope.sampling.samplers import SamplingParams
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.widgets.basic import label, link_button, shrinkable
+from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.widgets.theme import Theme, fixed_font, tint
+
+# Each slider's name, its steps in one unit, and its range in steps.
+_SLIDERS = {
+    "temperature": ("Temperature", 100, 0, 300),
+    "top_k": ("Top-k", 1, 0, 200),
+    "top_p": ("Top-p", 100, 1, 100),
+    "min_p": ("Min-p", 100, 0, 100),
+}
+_STAGE_COLUMNS = {
+    "After": "In the order that the sampler declares, with the grammar's mask first.",
+    "Tokens": "The tokens that are left.",
+    "Probability": "The model's own probability of those together.",
+}
+_FATE_COLUMNS = {
+    "Candidate": "The likeliest by the model, and the likeliest that the grammar allowed.",
+    "Model": "The model's own probability.",
+    "Final": "The probability of being drawn, or the stage that removed it.",
+}
+
+
+class FunnelView(QWidget):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+        self._theme = theme
+        self._frame: Frame | None = None
+        # What the user has moved. The rest is as in the run.
+        self._moved: dict[str, Any] = {}
+        self.note = shrinkable(label(look="muted", wrap=True))
+        self.stages, self.fates = TextTable(_STAGE_COLUMNS), TextTable(_FATE_COLUMNS)
+        self.sliders = {name: QSlider(Qt.Orientation.Horizontal) for name in _SLIDERS}
+        self._values = {name: label() for name in _SLIDERS}
+        self.reset = link_button("Back to the run's settings")
+        grid = QGridLayout()
+        grid.setVerticalSpacing(1)
+        grid.setColumnMinimumWidth(2, 36)
+        for row, (name, (title, _, least, most)) in enumerate(_SLIDERS.items()):
+            self.sliders[name].setRange(least, most)
+            self.sliders[name].valueChanged.connect(lambda steps, it=name: self._move(it, steps))
+            for column, widget in enumerate([label(title), self.sliders[name], self._values[name]]):
+                grid.addWidget(widget, row, column)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        layout.addWidget(self.note)
+        layout.addWidget(self.stages)
+        layout.addLayout(grid)
+        layout.addWidget(self.reset, alignment=Qt.AlignmentFlag.AlignRight)
+        layout.addWidget(self.fates, 1)
+        self.reset.clicked.connect(self._reset)
+
+    def show_frame(self, frame: Frame | None) -> None:
+        if not (frame and self._frame and frame.session.info is self._frame.session.info):
+            self._moved = {}
+        self._frame = frame
+        self.stages.clear()
+        self.fates.clear()
+        self.reset.setVisible(bool(self._moved))
+        if not frame or frame.selected is None:
+            self.note.setText("Select a token.")
+            return
+        params = SamplingParams(**frame.session.info.spec.sampling.params._asdict() | self._moved)
+        for name, value in params._asdict().items():
+            with QSignalBlocker(self.sliders[name]):
+                self.sliders[name].setValue(round(value * _SLIDERS[name][1]))
+            self._values[name].setText(f"{value:g}")
+        found = funnel(frame.session, frame.selected, params)
+        self.note.setText(_exactness(found, frame))
+        if found:
+            self._fill(found, frame)
+
+    def _fill(self, found: Funnel, frame: Frame) -> None:
+        about = "" if found.exact else "≈ "
+        for stage in found.stages:
+            mark = "" if stage.name in ("model", "grammar") else about
+            cells = [f"{mark}{stage.tokens:,}", f"{mark}{format_percent(stage.probability)}"]
+            self.stages.add([stage.name.replace("_", "-"), *cells])
+        self.stages.fit_height()
+        for fate in found.fates:
+            text = format_token(frame.session.piece(fate.token_id))
+            final = (fate.removed_by or format_narrow_percent(fate.final_probability)).replace(
+                "_", "-"
+            )
+            row = self.fates.add([text, format_narrow_percent(fate.probability), f"  {final}"])
+            font = fixed_font()
+            font.setStrikeOut(bool(fate.removed_by))
+            row.setFont(0, font)
+            row.setBackground(2, tint(self._theme.accent, 0.7 * fate.final_probability))
+            for column in range(3) if fate.removed_by else ():
+                row.setForeground(column, QColor(self._theme.muted))
+
+    def _move(self, name: str, steps: int) -> None:
+        self._moved[name] = steps if name == "top_k" else steps / _SLIDERS[name][1]
+        self.show_frame(self._frame)
+
+    def _reset(self) -> None:
+        self._moved = {}
+        self.show_frame(self._frame)
+
+
+def _exactness(found: Funnel | None, frame: Frame) -> str:
+    if found and found.exact:
+        return "Exact: this token's full logits were kept."
+    first_request = token_indices(frame.session, 0)
+    places = first_request.searchsorted(tokens_with_logits(frame.session))
+    kept = (
+        f" Full logits were kept at tokens {', '.join(map(str, places[:8]))}."
+        if len(places)
+        else ""
+    )
+    if found:
+        return f"Approximate: only the top candidates and a histogram were kept here.{kept}"
+    return f"Too little was recorded here.{kept}"

@@ -1,0 +1,222 @@
+"""Everything recorded about the selected token."""
+
+import math
+
+from numpy.typing import ArrayLike
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QColor, QFont, QIcon, QPixmap
+from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
+
+from decodescope.analysis.requests.outputs import token_indices
+from decodescope.analysis.timing.machine import marks
+from decodescope.analysis.timing.stages import STAGE_LABELS, clock_means, stage_names, stage_times
+from decodescope.analysis.tokens.candidates import Candidate, candidates
+from decodescope.analysis.tokens.distortion import distortion
+from decodescope.formatting import (
+    format_bytes,
+    format_duration,
+    format_narrow_percent,
+    format_number,
+    format_percent,
+    format_token,
+)
+from decodescope.presentation.costs import MARK_LABELS
+from decodescope.presentation.grammar import ODDITIES
+from decodescope.session import records
+from decodescope.session.records import GrammarCheck, Origin
+from decodescope.session.session import Session
+from decodescope_app.gui.panels.inspector.funnel import FunnelView
+from decodescope_app.gui.panels.inspector.token_list import TokenList
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.widgets.basic import Card, label, shrinkable, tooltip
+from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme, fixed_font, tint
+
+_CANDIDATE_COLUMNS = {
+    "Candidate": "The ten likeliest at each stage. One that the grammar masked is struck out.",
+    "Model": "The model's own probability.",
+    "Grammar": "Model ÷ the probability that the allowed tokens held.",
+    "Final": "The probability of being drawn, after the grammar and the sampler.",
+}
+_ORIGINS = {
+    Origin.ACCEPTED: "accepted",
+    Origin.RELAXED: "accepted as close enough",
+    Origin.CORRECTED: "rejected by the model",
+    Origin.CORRECTED_BY_GRAMMAR: "rejected by the grammar",
+}
+
+
+def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
+    """Each fact's name, value and formula."""
+    token = session.probes[index]
+    facts = [
+        (
+            "Probability",
+            format_percent(math.exp(token["logprob"])),
+            "softmax(the model's raw logits).",
+        ),
+        ("Rank", f"{token['rank']:,}", "1 + the number of tokens that the model found likelier."),
+        (
+            "Entropy",
+            f"{format_number(token['entropy'])} bits",
+            "−Σ p log₂ p, of the model's probabilities.",
+        ),
+    ]
+    if token["allowed_count"] < 0:
+        return [*facts, ("Grammar", "not known yet", "The full masks are computed after the run.")]
+    if session.info.spec.grammar:
+        facts += _grammar_facts(session, index)
+    if token["kept_count"] >= 0:
+        facts.append(
+            ("Kept by the sampler", f"{token['kept_count']:,}", "Tokens that could be drawn.")
+        )
+    return facts
+
+
+def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
+    token, found = session.probes[index], distortion(session, slice(index, index + 1))
+    count = f"{token['allowed_count']:,} of {session.vocabulary_size:,}"
+    held = f"{format_percent(math.exp(token['allowed_logprob']))}, {found.bits[0]:.2f} bits"
+    facts = [
+        ("Allowed tokens", count, "The tokens that the grammar's mask left."),
+        ("Their probability", held, "The model's probability of those together, and −log₂ of it."),
+    ]
+    if (wanted := found.wanted[0]) >= 0:
+        text = format_token(session.piece(wanted))[:20]
+        facts.append(("Wanted instead", text, "The model's likeliest token, which was masked."))
+    if cause := found.odd_by[0]:
+        formula = "Under 10% likely. The cause is whichever gave more of its −log₂ p."
+        facts.append(("Odd token", ODDITIES[cause], formula))
+    if check := session.tokens["check"][index]:
+        outcome = GrammarCheck(check).name.lower().replace("_", " ")
+        moved = f"{outcome}, moved {format_narrow_percent(token['shift'])}"
+        facts.append(("Strategy", moved, "The total variation distance from mask-first."))
+    return facts
+
+
+class Inspector(Card):
+    token_clicked = Signal(int)
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__("Token", "The selected token. Click a bar or a word to select another.")
+        self.setMinimumWidth(300)
+        self._theme = theme
+        self.piece = shrinkable(label("Select a token to inspect it."))
+        self.piece.setFont(fixed_font())
+        self.piece.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self._id = label(look="muted")
+        self.heading.addWidget(self.piece, 1)
+        self.heading.addWidget(self._id)
+        self.facts = TextTable({"Figure": "", "Value": ""})
+        self.facts.setHeaderHidden(True)
+        self.candidates = TextTable(_CANDIDATE_COLUMNS)
+        self.funnel = FunnelView(theme)
+        figures = QWidget()
+        layout = QVBoxLayout(figures)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.facts)
+        layout.addWidget(self.candidates, 1)
+        self.tabs = QTabWidget()
+        self.tabs.addTab(figures, "Figures")
+        self.tabs.addTab(self.funnel, "Funnel")
+        self.list = TokenList()
+        self.tabs.addTab(self.list, "List")
+        self.list.table.item_clicked.connect(
+            lambda it: self.token_clicked.emit(int(self.list.tokens[it]))
+        )
+        self.tabs.currentChanged.connect(lambda: self.show_frame(self._frame))
+        self.body.addWidget(self.tabs)
+        self._frame: Frame | None = None
+        self._swatches = {stage: _swatch(colour) for stage, colour in STAGE_COLOURS.items()}
+
+    def show_list(self, session: Session, tokens: ArrayLike, which: str, stage: str) -> None:
+        self.list.show_tokens(session, tokens, which, stage)
+        self.tabs.setCurrentWidget(self.list)
+
+    def show_frame(self, frame: Frame | None) -> None:
+        self._frame = frame
+        if self.tabs.currentWidget() is self.funnel:
+            self.funnel.show_frame(frame)
+        self.facts.clear()
+        self.candidates.clear()
+        if not frame or frame.selected is None:
+            self.title.setText("Token")
+            self.piece.setText("none selected")
+            self._id.clear()
+            self.candidates.setHeaderHidden(True)
+            return
+        session, index = frame.session, frame.selected
+        token, probed = session.tokens[index], len(session.probes) > 0
+        self.title.setText(f"Token {token_indices(session, frame.request).searchsorted(index):,}")
+        self.piece.setText(format_token(session.piece(token["id"])))
+        self._id.setText(f"id {token['id']}")
+        for name, value, formula in token_facts(session, index) if probed else []:
+            self.facts.add([name, value]).setToolTip(0, tooltip(formula))
+        if origin := _ORIGINS.get(token["origin"]):
+            self.facts.add(["Draft", origin])
+        self._show_times(session, int(token["step"]))
+        self.facts.fit_height()
+        self.candidates.setHeaderHidden(not probed)
+        self.candidates.setColumnHidden(2, session.info.spec.grammar is None)
+        for candidate in candidates(session, index) if probed else []:
+            self._add_candidate(candidate, format_token(session.piece(candidate.token_id)))
+
+    def _show_times(self, session: Session, index: int) -> None:
+        step = session.steps[index : index + 1]
+        name = "Prefill step" if step["prefill"][0] else "Decode step"
+        if len(session.requests) > 1:
+            name += f", batch {step['batch'][0]}"
+        row = self.facts.add([name, format_duration(step["total_ms"][0])])
+        bold = QFont()
+        bold.setBold(True)
+        for column in (0, 1):
+            row.setFont(column, bold)
+        for stage in stage_names(session):
+            row = self.facts.add(
+                [STAGE_LABELS[stage], format_duration(stage_times(step, stage)[0])]
+            )
+            row.setIcon(0, self._swatches[stage])
+            row.setToolTip(1, tooltip(_by_clock(step, stage)))
+        if (hidden := step["grammar_hidden_ms"][0]) > 0:
+            self.facts.add(["Mask time hidden", format_duration(hidden)])
+        for cause, marked in marks(step).items():
+            if marked[0]:
+                name = f"▾ {MARK_LABELS[cause].capitalize()}"
+                self.facts.add([name, format_duration(step[f"{cause}_ms"][0])])
+        self.facts.add(["KV cache", f"{step['cached_tokens'][0]:,} tokens"])
+        memory = session.tables["memory"]
+        for sample in memory[memory["step"] <= index][-1:]:
+            row = self.facts.add(["Memory", format_bytes(sample["used_bytes"])])
+            cache = (
+                f"{format_bytes(sample['cache_bytes'])} of "
+                f"{format_bytes(sample['cache_reserved_bytes'])}"
+            )
+            row.setToolTip(1, tooltip(f"At step {sample['step']:,}. KV cache: {cache}."))
+
+    def _add_candidate(self, candidate: Candidate, text: str) -> None:
+        shares = (candidate.probability, candidate.grammar_probability, candidate.final_probability)
+        row = self.candidates.add([text, *map(format_narrow_percent, shares)])
+        row.setToolTip(0, tooltip(f"{text}\nid {candidate.token_id}"))
+        font = fixed_font()
+        font.setStrikeOut(candidate.grammar_probability is None)
+        row.setFont(0, font)
+        for column, share in enumerate((None, *shares)):
+            if share:
+                row.setToolTip(column, format_number(share))
+            if candidate.chosen:
+                row.setBackground(column, tint(self._theme.accent, 0.22))
+            elif candidate.final_probability == 0:
+                row.setForeground(column, QColor(self._theme.muted))
+
+
+def _by_clock(step: records.Table, stage: str) -> str:
+    clocks = zip(
+        ("Host wall", "Thread CPU", "Device"), clock_means(step, stage).values(), strict=True
+    )
+    return "\n".join(f"{name}: {format_duration(time)}" for name, time in clocks)
+
+
+def _swatch(colour: str) -> QIcon:
+    pixmap = QPixmap(9, 9)
+    pixmap.fill(QColor(colour))
+    return QIcon(pixmap)

@@ -1,0 +1,59 @@
+"""A list of tokens: those of a finding, or of a stretch of a histogram."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PySide6.QtWidgets import QWidget
+
+from decodescope.analysis.timing.stages import stage_times
+from decodescope.formatting import counted, format_duration, format_narrow_percent, format_token
+from decodescope.session.session import Session
+from decodescope_app.gui.widgets.basic import column, label, shrinkable
+from decodescope_app.gui.widgets.long_table import LongTable, TableColumn
+
+_HINT = "Drag over a histogram, or press Show beside a finding, to list those tokens."
+_MOST = 100_000
+
+
+class TokenList(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.note = shrinkable(label(_HINT, "muted", wrap=True))
+        self.table = LongTable()
+        self.tokens = np.empty(0, np.intp)
+        column(self, self.note, self.table)
+
+    def clear(self) -> None:
+        self.note.setText(_HINT)
+        self.table.show_items([], self.tokens[:0], None)
+
+    def show_tokens(self, session: Session, tokens: ArrayLike, which: str, stage: str) -> None:
+        found = np.asarray(tokens, np.intp)
+        more = f", of which the first {_MOST:,} are listed" if len(found) > _MOST else ""
+        self.note.setText(f"{counted(len(found), 'token')} {which}{more}.")
+        self.tokens = found = found[:_MOST]
+        rows = session.tokens[found]
+        logprobs = (
+            session.probes["logprob"][found] if len(session.probes) else np.full(len(found), np.nan)
+        )
+        times = stage_times(session.steps[rows["step"]], stage)
+        columns = [
+            TableColumn("#", "Its row in the table of tokens.", found, width=52),
+            TableColumn(
+                stage.replace("total", "step").title(),
+                "That time of its step.",
+                times,
+                format_duration,
+                68,
+            ),
+            TableColumn(
+                "p", "The model's probability.", np.exp(logprobs), format_narrow_percent, 56
+            ),
+            TableColumn(
+                "Token",
+                "Its text.",
+                rows["id"],
+                lambda it: format_token(session.piece(it)),
+                is_text=True,
+            ),
+        ]
+        self.table.show_items(columns, np.arange(len(found)), None)

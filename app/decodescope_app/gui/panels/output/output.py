@@ -1,0 +1,87 @@
+"""One request's output, with its prompt and the controls that move about it."""
+
+from PySide6.QtCore import QSignalBlocker, Signal
+from PySide6.QtWidgets import QApplication, QSpinBox
+
+from decodescope.analysis.requests.outputs import request_reports, token_indices
+from decodescope.formatting import excerpt, show_spaces
+from decodescope.session.session import Session
+from decodescope_app.gui.panels.output.search import SearchBox
+from decodescope_app.gui.panels.output.token_area import PAGE_TOKENS, TINTS, TokenArea
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.widgets.basic import (
+    Card,
+    DropDown,
+    label,
+    link_button,
+    shrinkable,
+    with_tooltip,
+)
+from decodescope_app.gui.widgets.theme import (
+    Theme,
+)
+
+
+class OutputView(Card):
+    token_clicked = Signal(int)
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(
+            "Output",
+            "Click a token to inspect it. A tint is 1 − the model's probability of the token, "
+            "1 − the probability that the grammar allowed, or a time against the slowest token's. "
+            "Of drafts, the accepted are green, or pink if only by the relaxed rule. The rejected "
+            "are struck out, and their correction is yellow, or red if the grammar refused them.",
+        )
+        self.area = TokenArea(theme)
+        self.tint = DropDown({kind: title for kind, (title, _) in TINTS.items()})
+        copy = link_button("Copy")
+        self.request = QSpinBox(prefix="request ")
+        self.request.setKeyboardTracking(False)
+        self.heading.addWidget(self.request)
+        self.prompt = shrinkable(label(look="muted"))
+        self.heading.addWidget(self.prompt, 1)
+        self.search = SearchBox()
+        self.earlier, self.later = link_button("‹ Earlier"), link_button("Later ›")
+        for widget in (self.search, self.earlier, self.later, self.tint, copy):
+            self.heading.addWidget(widget)
+        self.search.found.connect(self.token_clicked)
+        self.area.token_clicked.connect(self.token_clicked)
+        self.earlier.clicked.connect(lambda: self._turn_to(self.area.page * PAGE_TOKENS - 1))
+        self.later.clicked.connect(lambda: self._turn_to((self.area.page + 1) * PAGE_TOKENS))
+        self.body.addWidget(self.area, 1)
+        self.tint.changed.connect(lambda: self.show_frame(self.area.frame))
+        copy.clicked.connect(self._copy)
+
+    def show_frame(self, frame: Frame | None) -> None:
+        count = len(frame.session.requests) if frame else 1
+        self.request.setVisible(count > 1)
+        with QSignalBlocker(self.request):
+            self.request.setMaximum(count - 1)
+            self.request.setSuffix(f" of {count:,}")
+            if frame and frame.request != self.request.value():
+                self.request.setValue(frame.request)
+        prompt = frame.session.prompt_text(frame.request) if frame else ""
+        self.prompt.setText(
+            prompt and f"after {'…' * (len(prompt) > 70)}{show_spaces(prompt[-70:])}"
+        )
+        with_tooltip(self.prompt, show_spaces(excerpt(prompt, 1500)))
+        self.area.show_tokens(frame, self.tint.value)
+        self.search.session = frame.session if frame else None
+        length = len(token_indices(frame.session, frame.request)) if frame else 0
+        self.earlier.setVisible(self.area.page > 0)
+        self.later.setVisible(length > (self.area.page + 1) * PAGE_TOKENS)
+
+    def choose_tint_for(self, session: Session) -> None:
+        if self.tint.value in ("surprise", "drafts"):
+            self.tint.choose("drafts" if session.info.draft else "surprise")
+
+    def _turn_to(self, position: int) -> None:
+        if frame := self.area.frame:
+            self.token_clicked.emit(int(token_indices(frame.session, frame.request)[position]))
+
+    def _copy(self) -> None:
+        if frame := self.area.frame:
+            QApplication.clipboard().setText(
+                request_reports(frame.session, [frame.request])[0].text
+            )

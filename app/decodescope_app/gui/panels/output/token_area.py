@@ -1,0 +1,170 @@
+"""A page of a request's text, each token tinted. Only the lines in sight are painted."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtCore import QLineF, QRectF, Qt, Signal
+from PySide6.QtGui import QColor, QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
+from PySide6.QtWidgets import QAbstractScrollArea
+
+from decodescope.analysis.requests.outputs import token_indices
+from decodescope.analysis.speculation.acceptance import rejected_drafts
+from decodescope.analysis.timing.stages import stage_times
+from decodescope.session.records import Origin, Table
+from decodescope.session.session import Session
+from decodescope_app.gui.panels.output.token_text import TokenText
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.widgets.theme import (
+    ACCEPTED_COLOUR,
+    GRAMMAR_COLOUR,
+    STAGE_COLOURS,
+    Theme,
+    fixed_font,
+    tint,
+)
+
+# Laying out more at once would make a click wait.
+PAGE_TOKENS = 1000
+TINTS = {
+    "surprise": ("Tint: unlikely tokens", STAGE_COLOURS["probe"]),
+    "masked": ("Tint: probability masked", GRAMMAR_COLOUR),
+    "grammar": ("Tint: grammar time", GRAMMAR_COLOUR),
+    "sampling": ("Tint: sampling time", STAGE_COLOURS["sampling"]),
+    "drafts": ("Drafts: accepted, rejected, corrected", ACCEPTED_COLOUR),
+}
+_ORIGIN_COLOURS = {
+    Origin.PLAIN: STAGE_COLOURS["unaccounted"],
+    Origin.ACCEPTED: ACCEPTED_COLOUR,
+    Origin.RELAXED: STAGE_COLOURS["probe"],
+    Origin.CORRECTED: STAGE_COLOURS["mask_apply"],
+    Origin.CORRECTED_BY_GRAMMAR: GRAMMAR_COLOUR,
+}
+
+
+def tint_strengths(session: Session, indices: NDArray[np.intp], kind: str) -> NDArray[np.float64]:
+    """From 0 to 1, for each of these tokens."""
+    if kind == "drafts":
+        return np.where(session.tokens["origin"][indices] == Origin.PLAIN, 0.1, 0.7)
+    if kind in ("grammar", "sampling"):
+        times = np.nan_to_num(stage_times(session.steps[session.tokens["step"][indices]], kind))
+        return np.asarray(times / (times.max(initial=0) or 1))
+    if not len(session.probes):
+        return np.zeros(len(indices))
+    logprobs = session.probes["logprob" if kind == "surprise" else "allowed_logprob"]
+    return np.asarray(np.nan_to_num(1 - np.exp(logprobs[indices])))
+
+
+class TokenArea(QAbstractScrollArea):
+    token_clicked = Signal(int)
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+        self.setFrameShape(QAbstractScrollArea.Shape.NoFrame)
+        self.setMinimumHeight(36)
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.frame: Frame | None = None
+        self._theme = theme
+        self._font = fixed_font()
+        self._metrics = QFontMetricsF(self._font)
+        self._measure = cache(self._metrics.horizontalAdvance)
+        self.line_height = round(self._metrics.height()) + 3
+        self.text = TokenText(0, self._measure)
+        self._indices = np.empty(0, np.intp)
+        self._strengths: NDArray[np.float64] = np.empty(0)
+        self.page = 0
+        self._kind = "surprise"
+
+    def show_tokens(self, frame: Frame | None, kind: str) -> None:
+        old, self.frame = self.frame, frame
+        old_page, self._indices = self.page, self._indices[:0]
+        if frame:
+            own = token_indices(frame.session, frame.request)
+            self.page = int(own.searchsorted(frame.selected or 0)) // PAGE_TOKENS
+            self._indices = own[self.page * PAGE_TOKENS :][:PAGE_TOKENS]
+            self._strengths = tint_strengths(frame.session, self._indices, kind)
+        old_kind, self._kind = self._kind, kind
+        same_text = bool(
+            old
+            and frame
+            and old.session.info is frame.session.info
+            and old_page == self.page
+            and old.request == frame.request
+            and (old_kind == "drafts") == (kind == "drafts")
+        )
+        moved = not (old and frame and same_text and old.selected == frame.selected)
+        self._lay_out(anew=not same_text, reveal=moved)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._lay_out(anew=self._text_width() != self.text.width, reveal=True)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        line = self.verticalScrollBar().value() + int(event.position().y() // self.line_height)
+        token = self.text.token_at(line, event.position().x() - 1)
+        if token is not None and token < len(self._indices):
+            self.token_clicked.emit(int(self._indices[token]))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self.viewport()) as painter:
+            painter.fillRect(event.rect(), QColor(self._theme.surface))
+            painter.setFont(self._font)
+            painter.setPen(self._theme.text)
+            if not self.frame:
+                return
+            first = self.verticalScrollBar().value()
+            for row, runs in enumerate(self.text.lines[first : first + self._lines_in_sight() + 1]):
+                for run in runs:
+                    if run.token >= len(self._indices):
+                        return
+                    top = row * self.line_height + 1
+                    box = QRectF(run.left + 1, top, run.width, self.line_height - 2)
+                    if run.rejected:
+                        self._strike_out(painter, box, run.text)
+                        continue
+                    strength = 0.06 + 0.5 * float(self._strengths[run.token])
+                    painter.fillRect(
+                        box.adjusted(0, 0, -1, 0), tint(self._colour(run.token), strength)
+                    )
+                    painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, run.text)
+                    if self._indices[run.token] == self.frame.selected:
+                        painter.drawRect(box.adjusted(-1, -1, -1, 0))
+
+    def _colour(self, token: int) -> str:
+        if self._kind != "drafts" or not self.frame:
+            return TINTS[self._kind][1]
+        return _ORIGIN_COLOURS[self.frame.session.tokens["origin"][self._indices[token]]]
+
+    def _strike_out(self, painter: QPainter, box: QRectF, text: str) -> None:
+        painter.setPen(tint(self._theme.muted, 0.8))
+        painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, text)
+        painter.drawLine(QLineF(box.left(), box.center().y(), box.right(), box.center().y()))
+        painter.setPen(self._theme.text)
+
+    def _rejected(self, frame: Frame) -> dict[int, Table]:
+        tokens = frame.session.tokens[self._indices]
+        by_step = rejected_drafts(frame.session, frame.request, tokens["step"])
+        corrected = np.flatnonzero(tokens["origin"] >= Origin.CORRECTED).tolist()
+        return {position: by_step[tokens["step"][position]] for position in corrected}
+
+    def _text_width(self) -> int:
+        # Room is always left for the scroll bar, so that its coming does not rewrap the text.
+        return self.width() - self.verticalScrollBar().sizeHint().width() - 2
+
+    def _lines_in_sight(self) -> int:
+        return max(1, self.viewport().height() // self.line_height)
+
+    def _lay_out(self, anew: bool, reveal: bool) -> None:
+        if anew:
+            self.text = TokenText(self._text_width(), self._measure)
+        if self.frame:
+            session = self.frame.session
+            rejected = self._rejected(self.frame) if self._kind == "drafts" else {}
+            self.text.extend(session, session.tokens["id"][self._indices], rejected)
+        count, in_sight = len(self._indices), self._lines_in_sight()
+        bar = self.verticalScrollBar()
+        bar.setRange(0, max(0, self.text.line_of[count - 1] + 1 - in_sight) if count else 0)
+        bar.setPageStep(in_sight)
+        if reveal and self.frame and self.frame.selected is not None:
+            line = self.text.line_of[self._indices.searchsorted(self.frame.selected)]
+            bar.setValue(min(max(bar.value(), line + 1 - in_sight), line))
+        self.viewport().update()

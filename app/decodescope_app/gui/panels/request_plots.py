@@ -1,0 +1,149 @@
+"""The plots of a set of requests."""
+
+import math
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import Signal
+
+from decodescope.analysis.requests.latency import (
+    ended_well,
+    inter_token_latencies,
+    latencies,
+    latency_columns,
+    output_lengths,
+)
+from decodescope.formatting import format_duration
+from decodescope.presentation.workload import LATENCIES
+from decodescope_app.gui.panels.histograms import TimeHistogram
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count, format_time_tick, tallest
+from decodescope_app.gui.widgets.theme import GRAMMAR_COLOUR, STAGE_COLOURS, Theme, tint
+
+_PHASES = {
+    "Queue": STAGE_COLOURS["unaccounted"],
+    "Compile": GRAMMAR_COLOUR,
+    "Prefill": STAGE_COLOURS["mask_apply"],
+    "Decode": STAGE_COLOURS["forward"],
+}
+
+
+class Waterfall(PlotCard[Frame]):
+    request_clicked = Signal(int)
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(
+            "Waterfall",
+            "Each request, from its arrival to its last token. Where requests share a row, it is "
+            "the slowest one's. Click a row to see its tokens.",
+            theme,
+            Axis("bottom", theme, format_time_tick),
+            Axis("left", theme, format_count, finest=1),
+        )
+        self.body.insertWidget(1, self.legend)
+        self.bars = {phase: self.add_bars(colour) for phase, colour in _PHASES.items()}
+        self._cursor = pg.InfiniteLine(angle=0, pen=pg.mkPen(tint(theme.text, 0.8)))
+        self.plot.addItem(self._cursor)
+        self._shown, self._group = np.empty(0, np.int64), 1
+        self.view.invertY()
+        self.view.sigResized.connect(self.redraw)
+        self.view.clicked.connect(self._click)
+
+    def draw(self, frame: Frame) -> str | None:
+        if not len(frame.session.tokens):
+            return "No tokens so far."
+        times, count = latencies(frame.session), len(frame.session.requests)
+        decoding = times.tpot_ms * (output_lengths(frame.session) - 1)
+        prefill = times.prefill_ms + times.first_sample_ms
+        parts = [times.arrival_ms, times.queue_ms, times.compile_ms, prefill, decoding]
+        edges = np.nan_to_num(parts).cumsum(0)
+        self._group = math.ceil(count / max(self.view.height(), 1))
+        self._shown = tallest(edges[-1] - edges[0], self._group)
+        top = np.arange(len(self._shown)) * self._group - 0.5
+        gap = 0.1 if count * 5 < self.view.height() else 0
+        edges = edges[:, self._shown]
+        for start, end, bars in zip(edges, edges[1:], self.bars.values(), strict=False):
+            bars.setOpts(x0=start, x1=end, y0=top + gap, y1=top + self._group - gap)
+        self._cursor.setValue(frame.request)
+        self._cursor.setVisible(count > 1)
+        self.view.setRange(xRange=(0, edges.max() * 1.02), yRange=(-0.5, count - 0.5), padding=0)
+        absent = "Compile" if frame.session.info.compile_ms is None else ""
+        self.set_legend([(colour, phase) for phase, colour in _PHASES.items() if phase != absent])
+        return None
+
+    def _click(self, _: float, y: float) -> None:
+        row = round(y) // self._group
+        if 0 <= row < len(self._shown):
+            self.request_clicked.emit(int(self._shown[row]))
+
+
+class RequestHistogram(TimeHistogram):
+    # The requests, and which they are.
+    requests_selected = Signal(object, str)
+
+    def __init__(self, title: str, figures: tuple[str, ...], theme: Theme) -> None:
+        subjects = {name: LATENCIES[name][0] for name in figures}
+        super().__init__(
+            title, "\n".join(": ".join(LATENCIES[it]) for it in figures), theme, subjects
+        )
+
+    def select(self, frame: Frame, low: float, high: float) -> None:
+        name = self.subject.value
+        times = latency_columns(frame.part)[name]
+        owners = inter_token_latencies(frame.part)[0] if name == "gap_ms" else np.arange(len(times))
+        which = f"{LATENCIES[name][0]} from {format_duration(low)} to {format_duration(high)}"
+        self.requests_selected.emit(np.unique(owners[(times >= low) & (times <= high)]), which)
+
+    def draw(self, frame: Frame) -> str | None:
+        times = latency_columns(frame.part)[self.subject.value]
+        if not len(times := times[~np.isnan(times)]):
+            return "No request has this figure."
+        self.show_times(times, STAGE_COLOURS["forward"], listed=("p50", "p99"))
+        return None
+
+
+class LengthPlot(PlotCard[Frame]):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(
+            "Output lengths",
+            "The tokens of each finished output, against those of its reference; on the line they "
+            "are equal. Without references, against those of its prompt.",
+            theme,
+            Axis("bottom", theme, format_count, finest=1),
+            Axis("left", theme, format_count, finest=1),
+        )
+        self.body.insertWidget(1, self.legend)
+        self.y_axis.setWidth(36)
+        self.points = pg.ScatterPlotItem(size=5, pen=None, brush=tint(theme.accent, 0.6))
+        self._equal = pg.InfiniteLine(angle=45, pen=pg.mkPen(theme.muted))
+        for item in (self._equal, self.points):
+            self.plot.addItem(item)
+
+    def draw(self, frame: Frame) -> str | None:
+        requests, outputs = frame.session.requests, output_lengths(frame.part)
+        has_references = bool((requests["reference_length"] >= 0).any())
+        against = requests["reference_length" if has_references else "prompt_length"]
+        shown = ended_well(frame.part) & (against >= 0)
+        if not shown.any():
+            return "No output has ended so far."
+        x, y = np.unique([against[shown], outputs[shown]], axis=1)
+        self.points.setData(x=x, y=y)
+        self._equal.setVisible(has_references)
+        self.view.setRange(
+            xRange=(0, x.max() * 1.05 + 1), yRange=(0, y.max() * 1.08 + 1), padding=0
+        )
+        other = "reference" if has_references else "prompt"
+        means = f"Mean {outputs[shown].mean():,.1f}, by {other} ({against[shown].mean():,.1f})"
+        self.set_legend([(None, means)])
+        return None
+
+
+def request_plots(theme: Theme) -> tuple[Waterfall, RequestHistogram, RequestHistogram, LengthPlot]:
+    return (
+        Waterfall(theme),
+        RequestHistogram(
+            "First token", ("ttft_ms", "queue_ms", "prefill_ms", "first_sample_ms"), theme
+        ),
+        RequestHistogram("Later tokens", ("tpot_ms", "gap_ms", "total_ms"), theme),
+        LengthPlot(theme),
+    )

@@ -1,0 +1,125 @@
+"""The plots of speculation."""
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+
+from decodescope.analysis.speculation.acceptance import acceptance
+from decodescope.analysis.speculation.payoff import payoff
+from decodescope.analysis.timing.stages import STAGE_LABELS, decode_steps, stage_names, stage_times
+from decodescope.formatting import format_duration
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.widgets.plot import (
+    Axis,
+    PlotCard,
+    TickFormat,
+    format_count,
+    format_time_tick,
+)
+from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, STAGE_COLOURS, Theme
+
+_NO_DRAFTER = "This run had no drafter."
+
+
+class _CountedPlot(PlotCard[Frame]):
+    """One bar for each whole number."""
+
+    def __init__(
+        self, title: str, explanation: str, theme: Theme, y: TickFormat, finest: float = 0
+    ) -> None:
+        x_axis = Axis("bottom", theme, format_count, finest=1, gap=24)
+        super().__init__(title, explanation, theme, x_axis, Axis("left", theme, y, finest))
+        self.body.insertWidget(1, self.legend)
+        self.bars = self.add_bars(ACCEPTED_COLOUR)
+
+    def show_bars(self, heights: list[float] | list[int], first: int, top: float) -> None:
+        x = np.arange(len(heights)) + first
+        self.bars.setOpts(x0=x - 0.4, x1=x + 0.4, y0=0, y1=heights)
+        self.view.setRange(xRange=(first - 0.6, x[-1] + 0.6), yRange=(0, top * 1.05), padding=0)
+
+
+class PositionPlot(_CountedPlot):
+    def __init__(self, theme: Theme) -> None:
+        explanation = "The share of all rounds that accepted their first, second, third … draft."
+        super().__init__("Accepted by position", explanation, theme, lambda share: f"{share:.0%}")
+
+    def draw(self, frame: Frame) -> str | None:
+        if not (found := acceptance(frame.part)) or not found.per_position:
+            return "No drafts so far." if found else _NO_DRAFTER
+        self.show_bars(found.per_position, first=1, top=1)
+        self.set_legend([(None, "Share of rounds, by place in the draft")])
+        return None
+
+
+class AcceptedHistogram(_CountedPlot):
+    def __init__(self, theme: Theme) -> None:
+        explanation = "How many rounds accepted each number of drafts. One with no draft accepts 0."
+        super().__init__("Accepted lengths", explanation, theme, format_count, finest=1)
+
+    def draw(self, frame: Frame) -> str | None:
+        if not (found := acceptance(frame.part)) or not found.rounds:
+            return "No rounds so far." if found else _NO_DRAFTER
+        self.show_bars(found.histogram, first=0, top=max(found.histogram))
+        self.set_legend([(None, "Rounds, by drafts accepted")])
+        return None
+
+
+class PredictionPlot(_CountedPlot):
+    def __init__(self, theme: Theme) -> None:
+        explanation = (
+            "Supposes that each draft adds the same time. Check draft lengths measures it."
+        )
+        super().__init__("Predicted speed-up", explanation, theme, lambda it: f"{it:g}×")
+        self.bars.setOpts(brush=STAGE_COLOURS["unaccounted"])
+        self._measured = pg.ScatterPlotItem(size=9, pen=None, brush=theme.accent)
+        self.plot.addItem(
+            pg.InfiniteLine(1, angle=0, pen=pg.mkPen(theme.text, style=Qt.PenStyle.DashLine))
+        )
+        self.plot.addItem(self._measured)
+
+    def draw(self, frame: Frame) -> str | None:
+        draft, paid = frame.part.info.draft, payoff(frame.part)
+        if not draft or not paid or not paid.predicted:
+            return (
+                "This needs drafts, and the pass without them that follows the run."
+                if draft
+                else _NO_DRAFTER
+            )
+        self.show_bars(paid.predicted, first=0, top=max(*paid.predicted, paid.speedup) * 1.05)
+        self._measured.setData(x=[draft.length], y=[paid.speedup])
+        self.set_legend([(None, "By draft length"), (self.theme.accent, "Measured")])
+        return None
+
+
+class RoundPlot(PlotCard[Frame]):
+    def __init__(self, theme: Theme) -> None:
+        explanation = "The mean time of each stage in a round."
+        x, y = Axis("bottom", theme, format_time_tick), Axis("left", theme, str)
+        super().__init__("A round's time", explanation, theme, x, y)
+        self.body.insertWidget(1, self.legend)
+        self.bars = self.add_bars(theme.accent)
+        y.setWidth(112)
+        y.setGrid(False)
+        self.view.invertY()
+
+    def draw(self, frame: Frame) -> str | None:
+        if not frame.part.info.draft or not len(steps := decode_steps(frame.part)):
+            return "No rounds so far." if frame.part.info.draft else _NO_DRAFTER
+        stages = stage_names(frame.part)[:-2]
+        # A step is a round for each request in its batch.
+        *means, total = (
+            np.average(stage_times(steps, it), weights=steps["batch"]) for it in (*stages, "total")
+        )
+        y = np.arange(len(stages))
+        brushes = [STAGE_COLOURS[stage] for stage in stages]
+        self.bars.setOpts(x0=0, x1=means, y0=y - 0.4, y1=y + 0.4, brushes=brushes)
+        self.y_axis.setTicks([list(enumerate(STAGE_LABELS[stage] for stage in stages))])
+        self.view.setRange(xRange=(0, max(means) * 1.05), yRange=(-0.5, len(y) - 0.5), padding=0)
+        self.set_legend([(None, f"{format_duration(total)} in all")])
+        return None
+
+
+def speculation_plots(
+    theme: Theme,
+) -> tuple[PositionPlot, AcceptedHistogram, RoundPlot, PredictionPlot]:
+    return PositionPlot(theme), AcceptedHistogram(theme), RoundPlot(theme), PredictionPlot(theme)

@@ -1,0 +1,45 @@
+"""The worker thread that launches the engine's work."""
+
+import traceback
+from collections.abc import Callable
+from threading import Event
+from typing import TypeAlias
+
+from PySide6.QtCore import QThread
+
+from decodescope.errors import DecodescopeError, first_line
+from decodescope.session.info import Progress
+from decodescope.session.session import Session
+
+# Called with `stop` and `on_update`, as the client's methods are.
+Work: TypeAlias = Callable[..., object]
+
+
+class RunThread(QThread):
+    """The window reads the latest state when it has time, so that a fast run builds no backlog."""
+
+    def __init__(self, work: Work) -> None:
+        super().__init__()
+        self.stop = Event()
+        self.progress: Progress | None = Progress(text="Starting the engine")
+        self.session: Session | None = None
+        self.result: object = None
+        self.error: str | None = None
+        self._work = work
+
+    def run(self) -> None:
+        try:
+            self.result = self._work(stop=self.stop, on_update=self._keep)
+        except DecodescopeError as error:
+            self.error = str(error)
+        except Exception as error:
+            traceback.print_exc()
+            self.error = f"The run failed with {type(error).__name__}: {first_line(error)}"
+
+    def _keep(self, update: Progress | Session) -> None:
+        if isinstance(update, Progress):
+            self.progress = update
+        elif self.session is None or update.outcome.status != "running":
+            self.progress, self.session = None, update
+        else:
+            self.session = update

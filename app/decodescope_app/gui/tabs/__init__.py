@@ -1,0 +1,1 @@
+"""The tabs, one file each, and the dashboard that holds them."""

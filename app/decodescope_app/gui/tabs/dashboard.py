@@ -1,0 +1,203 @@
+"""The views, laid out. Only those in sight are drawn."""
+
+from typing import Any, Protocol
+
+from numpy.typing import ArrayLike
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QCheckBox, QSizePolicy, QStackedWidget, QTabBar, QWidget
+
+from decodescope.analysis.findings import Finding
+from decodescope.session.session import Session
+from decodescope_app.gui.panels.findings import FindingsView
+from decodescope_app.gui.panels.heat_map import HeatMap
+from decodescope_app.gui.panels.histograms import LatencyHistogram, ProbabilityHistogram
+from decodescope_app.gui.panels.inspector.inspector import Inspector
+from decodescope_app.gui.panels.output.output import OutputView
+from decodescope_app.gui.panels.step_plots import step_plots
+from decodescope_app.gui.panels.summary import SummaryStrip
+from decodescope_app.gui.state.playhead import Frame, Playhead
+from decodescope_app.gui.tabs.experiment import ExperimentTab
+from decodescope_app.gui.tabs.grammar import GrammarTab
+from decodescope_app.gui.tabs.grammar_bench import GrammarBenchTab
+from decodescope_app.gui.tabs.model_info import ModelInfoTab
+from decodescope_app.gui.tabs.requests import RequestsTab
+from decodescope_app.gui.tabs.sampler_check import SamplerCheckTab
+from decodescope_app.gui.tabs.speculation import SpeculationTab
+from decodescope_app.gui.widgets.basic import (
+    DropDown,
+    column,
+    link_button,
+    row_of,
+    split,
+    with_tooltip,
+)
+from decodescope_app.gui.widgets.theme import Theme
+
+_ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
+SESSION_TABS = ("Timing", "Grammar", "Requests", "Speculation")
+TABS = (*SESSION_TABS, "Compare", "Engines", "Sampler", "Model")
+_STAGE_OF_FINDING = {"slow_sampler": "sampling", "slow_grammar": "grammar", "slow_masks": "grammar"}
+
+
+class View(Protocol):
+    def show_frame(self, frame: Frame | None) -> None: ...
+
+
+class Dashboard(QWidget):
+    def __init__(self, theme: Theme, playhead: Playhead) -> None:
+        super().__init__()
+        self._playhead = playhead
+        self.summary = SummaryStrip()
+        self.plots = step_plots(theme, playhead.timeline)
+        self.heat_map = HeatMap(theme, playhead.timeline)
+        self.latency = LatencyHistogram(theme)
+        self.probability = ProbabilityHistogram(theme)
+        self.grammar = GrammarTab()
+        self.requests = RequestsTab(theme)
+        self.speculation = SpeculationTab(theme)
+        self.output = OutputView(theme)
+        self.inspector = Inspector(theme)
+        self.findings = FindingsView()
+        self.contrast = ExperimentTab(theme)
+        self.engines = GrammarBenchTab(theme)
+        self.verification = SamplerCheckTab(theme)
+        self.model = ModelInfoTab()
+        # Each shows a result of its own, and not the session.
+        self.tools: dict[str, Any] = {
+            "Compare": self.contrast,
+            "Engines": self.engines,
+            "Sampler": self.verification,
+            "Model": self.model,
+        }
+        self.tabs = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
+        for title in TABS:
+            self.tabs.addTab(title)
+        self.span = with_tooltip(
+            link_button(""), "Every statistic is of this range. Click to clear it."
+        )
+        self.axis = DropDown({"tokens": "By token", "time": "By time"})
+        self.axis.choose(playhead.timeline.axis)
+        self.shows_heat = QCheckBox("Heat map")
+        self._lay_out()
+        self._connect()
+
+    @property
+    def tab(self) -> str:
+        return TABS[self.tabs.currentIndex()]
+
+    @property
+    def page(self) -> QWidget:
+        page: QWidget = self.tools.get(self.tab, self._session_page)
+        return page
+
+    def show_tab(self, title: str) -> None:
+        self.tabs.setCurrentIndex(TABS.index(title))
+
+    def show_the_session(self) -> None:
+        if self.tab not in SESSION_TABS:
+            self.show_tab("Timing")
+
+    def begin_session(self, session: Session) -> None:
+        self.inspector.list.clear()
+        self.output.choose_tint_for(session)
+
+    def zoom_centre(self) -> float | None:
+        """Where the pointer is, if it is over a plot, or else the selected token."""
+        plots = [plot for plot in (*self.plots, self.heat_map) if plot.isVisible()]
+        return next(
+            (it.pointer_x() for it in plots if it.plot.underMouse()), self.plots[0].cursor_x()
+        )
+
+    def draw(self) -> None:
+        tab, frame = self.tab, self._playhead.frame()
+        self._pages.setCurrentWidget(self.page)
+        for control in (self.axis, self.shows_heat):
+            control.setVisible(tab == "Timing")
+        self.span.setVisible(bool(frame and frame.span) and tab in SESSION_TABS)
+        if tab not in SESSION_TABS:
+            return
+        if frame and frame.span:
+            tokens = frame.part_tokens
+            self.span.setText(
+                f"Tokens {tokens.start:,} to {max(tokens.start, tokens.stop - 1):,} ✕"
+            )
+        self._middle.setCurrentIndex(SESSION_TABS.index(tab))
+        self.inspector.setVisible(tab != "Requests")
+        self.findings.setVisible(bool(self.findings.findings))
+        self.draw_the_timeline()
+        views: dict[str, tuple[View, ...]] = {
+            "Timing": (self.latency, self.probability, self.inspector),
+            "Grammar": (self.grammar, self.inspector),
+            "Requests": (self.requests,),
+            "Speculation": (self.speculation, self.inspector),
+        }
+        for view in (self.summary, *views[tab], self.output):
+            view.show_frame(frame)
+
+    def draw_the_timeline(self) -> None:
+        if self.tab == "Timing":
+            frame, heat = self._playhead.frame(), self.shows_heat.isChecked()
+            self.heat_map.setVisible(heat)
+            for plot in (*self.plots, *[self.heat_map] * heat):
+                plot.show_frame(frame)
+
+    def list_tokens(self, tokens: ArrayLike, which: str, stage: str) -> None:
+        assert self._playhead.session
+        self.inspector.show_list(self._playhead.session, tokens, which, stage)
+
+    def _show_finding(self, finding: Finding) -> None:
+        if not finding.tokens:
+            self.show_tab("Requests")
+            self.requests.show_only(finding.requests, "Of the finding")
+            self._playhead.select_request(finding.requests[0])
+            return
+        stage = _STAGE_OF_FINDING.get(finding.kind, "total")
+        self.show_tab("Grammar" if finding.kind in ("slow_masks", "overridden") else "Timing")
+        self._playhead.select(finding.tokens[0])
+        self.list_tokens(finding.tokens, "of this finding", stage)
+
+    def _connect(self) -> None:
+        playhead = self._playhead
+        for plot in (*self.plots, self.heat_map):
+            plot.step_clicked.connect(playhead.select_step)
+            plot.span_selected.connect(playhead.select_span)
+        for histogram in (self.latency, self.probability):
+            histogram.tokens_selected.connect(self.list_tokens)
+        for clicked in (
+            self.grammar.token_clicked,
+            self.output.token_clicked,
+            self.inspector.token_clicked,
+        ):
+            clicked.connect(playhead.select)
+        self.requests.request_clicked.connect(playhead.select_request)
+        self.output.request.valueChanged.connect(playhead.select_request)
+        self.findings.shown.connect(self._show_finding)
+        self.span.clicked.connect(lambda: playhead.select_span(None))
+        self.axis.changed.connect(
+            lambda: playhead.timeline.set_axis(playhead.session, self.axis.value)
+        )
+        self.shows_heat.toggled.connect(self.draw_the_timeline)
+        playhead.timeline.changed.connect(self.draw_the_timeline)
+
+    def _lay_out(self) -> None:
+        histograms = split(_ACROSS, {self.latency: 1000, self.probability: 1000})
+        heights: dict[QWidget, int] = dict(zip(self.plots, (1500, 1100, 1300), strict=True))
+        timing = split(_DOWN, {**heights, self.heat_map: 1500, histograms: 1800})
+        self._middle = _stack(timing, self.grammar, self.requests, self.speculation)
+        columns = split(
+            _ACROSS,
+            {split(_DOWN, {self._middle: 5700, self.output: 1400}): 2000, self.inspector: 1},
+        )
+        columns.setStretchFactor(0, 1)
+        self._session_page = column(QWidget(), self.summary, columns, self.findings)
+        self._pages = _stack(self._session_page, *self.tools.values())
+        column(self, row_of(self.tabs, None, self.span, self.axis, self.shows_heat), self._pages)
+
+
+def _stack(*pages: QWidget) -> QStackedWidget:
+    stack = QStackedWidget()
+    for page in pages:
+        # A page that is out of sight must not set the window's least size.
+        page.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        stack.addWidget(page)
+    return stack

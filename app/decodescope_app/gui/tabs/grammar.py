@@ -1,0 +1,87 @@
+"""Where in the output a grammar spent its time, and what it changed."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QTreeWidgetItem, QVBoxLayout, QWidget
+
+from decodescope.analysis.tokens.distortion import by_place
+from decodescope.presentation.costs import describe_grammar_costs
+from decodescope.presentation.grammar import PLACE_COLUMNS, format_place, overrides
+from decodescope.session.session import Session
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.widgets.basic import Card, FactsCard, split
+from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.widgets.theme import fixed_font
+
+_MAX_ROWS, _MAX_TOKENS = 500, 20_000
+_TOKEN = Qt.ItemDataRole.UserRole + 1
+_OVERRIDE_COLUMNS = {
+    "Got": "The token that was put out.",
+    "Wanted": "The model's likeliest token, which the grammar masked.",
+    "Place": PLACE_COLUMNS["Place"],
+    "Bits": "−log₂ of the probability that the grammar allowed.",
+}
+
+
+class GrammarTab(QWidget):
+    token_clicked = Signal(int)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: Session | None = None
+        self.facts = FactsCard()
+        self.places = TextTable(PLACE_COLUMNS, selectable=True)
+        self.places.setSortingEnabled(True)
+        self.places.sortByColumn(2, Qt.SortOrder.DescendingOrder)
+        self.overrides = TextTable(_OVERRIDE_COLUMNS, wide=2, selectable=True)
+        cards = [
+            Card("By place", "Click a time for the slowest token, or the bits for the most bent."),
+            Card("What the model wanted instead", "Where the grammar masked its first choice."),
+        ]
+        for card, table in zip(cards, (self.places, self.overrides), strict=True):
+            card.body.addWidget(table)
+            table.itemClicked.connect(self._click)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(5)
+        layout.addWidget(self.facts)
+        layout.addWidget(split(Qt.Orientation.Vertical, {cards[0]: 3000, cards[1]: 2000}), 1)
+
+    def show_frame(self, frame: Frame | None) -> None:
+        # Selecting a token changes nothing here, and must not move the rows under the pointer.
+        if frame and frame.part is self._shown:
+            return
+        self._shown = frame.part if frame else None
+        self.places.clear()
+        self.overrides.clear()
+        if frame and frame.session.info.spec.grammar:
+            self._fill(frame)
+        else:
+            self.facts.show_facts(
+                {}, "Run with a grammar to see where its time goes and what it changes."
+            )
+
+    def _fill(self, frame: Frame) -> None:
+        facts, tokens = describe_grammar_costs(frame.part), frame.part_tokens
+        if tokens.stop - tokens.start > _MAX_TOKENS:
+            tokens = slice(tokens.start, tokens.start + _MAX_TOKENS)
+            facts = facts | {
+                "The tables": f"hold the first {_MAX_TOKENS:,} tokens. Select a range for others"
+            }
+        self.facts.show_facts(facts)
+        for place in by_place(frame.session, tokens)[:_MAX_ROWS]:
+            keys = [*place[:4], place.bits, place.overridden, place.forced]
+            row = self.places.add(format_place(place), keys)
+            row.setFont(0, fixed_font())
+            for column in range(len(keys)):
+                bent = place.most_distorted_token if column > 3 else None
+                row.setData(column, _TOKEN, place.slowest_token if bent is None else bent)
+        for index, (where, got, wanted, bits) in overrides(
+            frame.session, _MAX_ROWS, tokens
+        ).items():
+            row = self.overrides.add([f"{got[:24]}  ", f"{wanted[:24]}  ", where, bits])
+            for column in range(row.columnCount()):
+                row.setData(column, _TOKEN, index)
+                row.setFont(column, fixed_font())
+
+    def _click(self, row: QTreeWidgetItem, column: int) -> None:
+        self.token_clicked.emit(row.data(column, _TOKEN))

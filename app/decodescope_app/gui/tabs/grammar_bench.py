@@ -1,0 +1,98 @@
+"""The comparison of grammar engines."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QPlainTextEdit,
+    QPushButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from decodescope.formatting import visible
+from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.grammar_bench.wording import (
+    BENCH_FIGURES,
+    describe_bench,
+    engine_remarks,
+    format_disagreement,
+    format_engine_result,
+)
+from decodescope_app.gui.panels.grammar_bench_plots import MaskTimePlot, ScalingPlot
+from decodescope_app.gui.widgets.basic import Card, row_of, split, tooltip, with_tooltip
+from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.widgets.theme import Theme
+
+_MAX_ROWS = 500
+_SOURCES = {
+    "session": "The session's output",
+    "walk": "A walk of the grammar",
+    "files": "Text files…",
+}
+_HINT = (
+    "Compare feeds the same tokens through every engine, with the grammar and the tokenizer in "
+    "Set-up. It needs no weights."
+)
+
+
+class GrammarBenchTab(QWidget):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+        self.start = QPushButton("Compare")
+        self.source = with_tooltip(
+            QComboBox(), "The tokens to feed. With no session, a walk is fed."
+        )
+        for source, title in _SOURCES.items():
+            self.source.addItem(title, source)
+        self.blame = with_tooltip(
+            QCheckBox("Blame"), "Drop each keyword of a schema, and time it again."
+        )
+        self.scaling = with_tooltip(
+            QCheckBox("Scaling"), "Time other vocabulary and grammar sizes."
+        )
+        self.figures = TextTable({"": ""})
+        self.remarks = QPlainTextEdit(readOnly=True, placeholderText=_HINT)
+        self.remarks.setFrameShape(QPlainTextEdit.Shape.NoFrame)
+        self.plots = MaskTimePlot(theme), ScalingPlot(theme)
+        self.disagreements = TextTable({"Token": "", "After": "", "Allowed by": ""}, wide=2)
+        figures = Card("Figures", "Hover over a figure's name for its meaning.")
+        remarks = Card("Results", "Refusals, limits, rejected texts and costly keywords.")
+        self._disputes = Card("Where the masks disagree", "How many tokens, and the first few.")
+        figures.body.addWidget(self.figures)
+        remarks.body.addWidget(self.remarks)
+        self._disputes.body.addWidget(self.disagreements)
+
+        self.controls = row_of(self.start, self.source, self.blame, self.scaling, None)
+        across = Qt.Orientation.Horizontal
+        top = split(across, {figures: 1000, remarks: 1000})
+        plots = split(across, {self.plots[0]: 1000, self.plots[1]: 1000})
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.controls)
+        layout.addWidget(
+            split(Qt.Orientation.Vertical, {top: 2600, plots: 2300, self._disputes: 1500}), 1
+        )
+
+    def show_result(self, bench: GrammarBenchResult | None) -> None:
+        for plot in self.plots:
+            plot.show_frame(bench)
+        self.figures.clear()
+        self.disagreements.clear()
+        for table in (self.figures, self.disagreements):
+            table.setHeaderHidden(not bench)
+        if not bench:
+            return
+        self.figures.set_columns(dict.fromkeys(["", *bench.engines], ""))
+        columns = [format_engine_result(result) for result in bench.engines.values()]
+        for name, *cells in zip(BENCH_FIGURES, *columns, strict=True):
+            row = self.figures.add([name, *(f"   {cell}" for cell in cells)])
+            row.setToolTip(0, tooltip(BENCH_FIGURES[name]))
+        lines = [*engine_remarks(bench), describe_bench(bench)]
+        self.remarks.setPlainText("\n".join(f"• {visible(line)}" for line in lines))
+        self._disputes.title.setText(f"The masks disagree at {len(bench.disagreements):,} steps")
+        for each in bench.disagreements[:_MAX_ROWS]:
+            text = f"{each.text}:" if len(bench.texts) > 1 else ""
+            self.disagreements.add(
+                [f"{text}{each.token}", f"{each.after[-24:]}  ", format_disagreement(each)]
+            )

@@ -1,0 +1,69 @@
+"""What a model's files say, and the exact prompt that it would get."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QPlainTextEdit, QPushButton, QScrollArea, QWidget
+
+from decodescope.formatting import show_spaces, visible
+from decodescope.studies.model_info.result import ModelInfo
+from decodescope.studies.model_info.wording import describe_model
+from decodescope_app.gui.widgets.basic import (
+    Card,
+    column,
+    fact_grid,
+    label,
+    row_of,
+    split,
+    with_tooltip,
+)
+from decodescope_app.gui.widgets.theme import fixed_font
+
+_MAX_SHOWN = 200_000
+
+
+class ModelInfoTab(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.start = with_tooltip(
+            QPushButton("Inspect"), "Read the model in Set-up, without weights."
+        )
+        self.preview = with_tooltip(QPushButton("Preview the prompt"), "Also check every prompt.")
+        self.facts = QScrollArea(widgetResizable=True)
+        self.facts.setFrameShape(QScrollArea.Shape.NoFrame)
+        self.template = _text_box("Press Inspect.")
+        self.prompt = _text_box("Press Preview the prompt.")
+        self.checks = label(look="note", wrap=True)
+        facts = Card("Model", "From its metadata and its vocabulary, never from its name.")
+        template = Card("Chat template", "As the model's files have it.")
+        self._prompt_card = Card("Exact prompt", "Of a set, the first. A dot is a space.")
+        facts.body.addWidget(self.facts)
+        template.body.addWidget(self.template)
+        self._prompt_card.body.addWidget(self.checks)
+        self._prompt_card.body.addWidget(self.prompt)
+        controls = row_of(self.start, self.preview, None)
+        texts = split(Qt.Orientation.Horizontal, {self._prompt_card: 1200, template: 1000})
+        column(self, controls, split(Qt.Orientation.Vertical, {facts: 1000, texts: 1200}))
+
+    def show_result(self, found: ModelInfo | None) -> None:
+        page = QWidget()
+        hint = {"": "Inspect shows the model's tokens, and whether it can fill in the middle."}
+        page.setLayout(fact_grid(describe_model(found) if found else hint))
+        self.facts.setWidget(page)
+        page.setAutoFillBackground(False)
+        self.facts.viewport().setAutoFillBackground(False)
+        self.checks.setVisible(bool(found and found.prompt_ids is not None))
+        if not found:
+            return
+        self.template.setPlainText(visible(found.chat_template or "none", keep="\n\t"))
+        lines = (found.prompt_text or "")[:_MAX_SHOWN].split("\n")
+        self.prompt.setPlainText("↵\n".join(map(show_spaces, lines)))
+        count = "" if found.prompt_ids is None else f", {len(found.prompt_ids):,} tokens"
+        self._prompt_card.title.setText(f"Exact prompt{count}")
+        problems = "\n".join(visible(check.message) for check in found.checks)
+        self.checks.setText(problems or "The checks found nothing wrong.")
+
+
+def _text_box(hint: str) -> QPlainTextEdit:
+    box = QPlainTextEdit(readOnly=True, placeholderText=hint)
+    box.setFrameShape(QPlainTextEdit.Shape.NoFrame)
+    box.setFont(fixed_font())
+    return box

@@ -1,0 +1,135 @@
+"""A set of requests: its figures and limits, a table, and plots."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QWidget
+
+from decodescope.analysis.requests.latency import (
+    finish_reasons,
+    latencies,
+    longest_itl,
+    output_lengths,
+)
+from decodescope.analysis.requests.outputs import flags
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import ABSENT, excerpt, format_duration, show_spaces, visible
+from decodescope.presentation.workload import LATENCIES, describe_workload
+from decodescope.session.info import RunInfo
+from decodescope.session.session import Session
+from decodescope_app.gui.form import form_fields
+from decodescope_app.gui.form.limit_fields import LimitFields
+from decodescope_app.gui.panels.request_plots import request_plots
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.widgets.basic import Card, DropDown, FactsCard, column, link_button, split
+from decodescope_app.gui.widgets.long_table import LongTable, TableColumn
+from decodescope_app.gui.widgets.theme import Theme
+
+_TIMES = ("queue_ms", "ttft_ms", "tpot_ms", "total_ms")
+
+
+class RequestsTab(QWidget):
+    request_clicked = Signal(int)
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+        self._frame: Frame | None = None
+        self._info: RunInfo | None = None
+        self.limits = LimitFields(form_fields.LIMITS)
+        self.limits.setFixedWidth(300)
+        self.facts = FactsCard(self.limits)
+        self.table = LongTable()
+        self.filter = DropDown({"all": "All", "flagged": "Flagged", "no_tpot": "With no TPOT"})
+        self.only = link_button("")
+        self.only.hide()
+        self._only: ArrayLike | None = None
+        self.plots = request_plots(theme)
+        listing = Card("Requests", "Click a heading to sort, or a row to see its tokens below.")
+        listing.heading.addWidget(self.only)
+        listing.end_heading_with(self.filter)
+        listing.body.addWidget(self.table)
+        plots = split(
+            Qt.Orientation.Horizontal, dict(zip(self.plots, (1500, 1000, 1000, 1000), strict=True))
+        )
+        column(self, self.facts, split(Qt.Orientation.Vertical, {plots: 1000, listing: 1100}))
+        self.table.item_clicked.connect(self.request_clicked)
+        self.plots[0].request_clicked.connect(self.request_clicked)
+        self.only.clicked.connect(lambda: self.show_only(None, ""))
+        for histogram in self.plots[1:3]:
+            histogram.requests_selected.connect(self.show_only)
+        for changed in (self.filter.changed, self.limits.changed):
+            changed.connect(lambda: self.show_frame(self._frame))
+
+    def show_only(self, requests: ArrayLike | None, which: str) -> None:
+        self._only = requests
+        self.only.setText(f"{which} ✕")
+        self.show_frame(self._frame)
+
+    def show_frame(self, frame: Frame | None) -> None:
+        self._frame = frame
+        for plot in self.plots:
+            plot.show_frame(frame)
+        if not frame:
+            self.facts.show_facts({}, "Load a set of prompts in Set-up, and press Run.")
+            return
+        session = frame.session
+        if session.info is not self._info:
+            self._info, self._only = session.info, None
+            self.limits.fill(session.info.spec)
+        try:
+            self.facts.show_facts(describe_workload(frame.part, self.limits.limits()))
+        except DecodescopeError as error:
+            self.facts.show_facts({}, str(error))
+        raised = flags(session)
+        shown = raised | {
+            "all": np.ones(len(session.requests), bool),
+            "flagged": np.any(list(raised.values()), axis=0),
+        }
+        items = np.flatnonzero(
+            shown[self.filter.value] & (output_lengths(frame.part) > 0 if frame.span else True)
+        )
+        self.only.setVisible(self._only is not None)
+        items = items if self._only is None else np.intersect1d(items, self._only)
+        self.table.show_items(_columns(session), items, frame.request)
+
+
+def _columns(session: Session) -> list[TableColumn]:
+    numbers, times, raised = np.arange(len(session.requests)), latencies(session), flags(session)
+    prompts = session.info.spec.prompts
+    bits = np.sum([values << bit for bit, values in enumerate(raised.values())], axis=0)
+    return [
+        TableColumn("#", "The request's number, in the order of the file.", numbers, width=46),
+        TableColumn("In", "Prompt tokens.", session.requests["prompt_length"], width=46),
+        TableColumn("Out", "Output tokens, EOS included.", output_lengths(session), width=46),
+        TableColumn(
+            "Ref",
+            "Tokens of the reference output.",
+            session.requests["reference_length"],
+            lambda length: ABSENT if length < 0 else str(length),
+            width=46,
+        ),
+        *(TableColumn(*LATENCIES[name], getattr(times, name), format_duration) for name in _TIMES),
+        TableColumn(
+            "Gap", "The longest wait between its tokens.", longest_itl(session), format_duration
+        ),
+        TableColumn("Ended", "Its finish reason.", finish_reasons(session), is_text=True),
+        TableColumn(
+            "Flags",
+            "What is wrong with its output.",
+            bits,
+            lambda own: ", ".join(flag for bit, flag in enumerate(raised) if own >> bit & 1),
+            width=100,
+            is_text=True,
+        ),
+        TableColumn(
+            "Prompt",
+            "For a request with no TPOT, as the model got it, with spaces made visible.",
+            numbers,
+            lambda request: (
+                show_spaces(excerpt(session.prompt_text(request), 600))
+                if raised["no_tpot"][request] or not prompts
+                else visible(prompts[request].excerpt[:600])
+            ),
+            is_text=True,
+        ),
+    ]

@@ -1,0 +1,33 @@
+"""Whether speculation paid, and why."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QPushButton, QWidget
+
+from decodescope.presentation.speculation import describe_speculation
+from decodescope_app.gui.panels.speculation_plots import speculation_plots
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.widgets.basic import FactsCard, column, split, with_tooltip
+from decodescope_app.gui.widgets.theme import Theme
+
+
+class SpeculationTab(QWidget):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+        self.check = with_tooltip(
+            QPushButton("Check draft lengths"),
+            "Time plain decoding, the predicted best length and its neighbours, taking turns.",
+        )
+        self.facts = FactsCard(self.check)
+        self.plots = speculation_plots(theme)
+        across = Qt.Orientation.Horizontal
+        top, bottom = (
+            split(across, dict.fromkeys(it, 1000)) for it in (self.plots[:2], self.plots[2:])
+        )
+        column(self, self.facts, split(Qt.Orientation.Vertical, {top: 1000, bottom: 1400}))
+
+    def show_frame(self, frame: Frame | None) -> None:
+        facts = describe_speculation(frame.part) if frame else {}
+        self.facts.show_facts(facts, "Choose a drafter under Speculation in Set-up, and press Run.")
+        self.check.setEnabled(bool(facts))
+        for plot in self.plots:
+            plot.show_frame(frame)

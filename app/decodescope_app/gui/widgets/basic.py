@@ -1,0 +1,177 @@
+"""Small widgets that several views share."""
+
+import html
+from typing import TypeVar
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import (
+    QFrame,
+    QGridLayout,
+    QHBoxLayout,
+    QLabel,
+    QMenu,
+    QSizePolicy,
+    QSplitter,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from decodescope.formatting import visible
+
+W = TypeVar("W", bound=QWidget)
+
+
+def label(text: str = "", look: str = "", wrap: bool = False) -> QLabel:
+    """A label whose text is never read as HTML. `look` is a name in the theme's style sheet."""
+    widget = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+    widget.setObjectName(look)
+    if wrap:
+        widget.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    return widget
+
+
+def shrinkable(widget: QLabel) -> QLabel:
+    """Long text is cut off, and does not widen the window."""
+    widget.setSizePolicy(QSizePolicy.Policy.Ignored, widget.sizePolicy().verticalPolicy())
+    return widget
+
+
+def tooltip(text: str) -> str:
+    """Tooltips are HTML, in which a token such as <s> would vanish."""
+    return f"<qt>{html.escape(text).replace(chr(10), '<br>')}</qt>"
+
+
+def with_tooltip(widget: W, explanation: str) -> W:
+    widget.setToolTip(tooltip(explanation))
+    return widget
+
+
+def link_button(text: str, menu: QMenu | None = None) -> QToolButton:
+    """A button small enough for a heading."""
+    button = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+    button.setObjectName("choice")
+    button.setText(text)
+    if menu:
+        button.setMenu(menu)
+    return button
+
+
+def heading(title: str, *controls: QWidget) -> QHBoxLayout:
+    row = QHBoxLayout()
+    row.addWidget(label(title, "title"), 1)
+    for control in controls:
+        row.addWidget(control)
+    return row
+
+
+def split(orientation: Qt.Orientation, sizes: dict[QWidget, int]) -> QSplitter:
+    splitter = QSplitter(orientation, handleWidth=5)
+    for widget in sizes:
+        splitter.addWidget(widget)
+    splitter.setSizes(list(sizes.values()))
+    return splitter
+
+
+def column(parent: QWidget, top: QWidget, rest: QWidget, *below: QWidget) -> QWidget:
+    """Lays the parent out, with `rest` taking the room that the others leave."""
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(5)
+    layout.addWidget(top)
+    layout.addWidget(rest, 1)
+    for widget in below:
+        layout.addWidget(widget)
+    return parent
+
+
+def row_of(*widgets: QWidget | None) -> QWidget:
+    """None stands for the room that is left."""
+    row = QHBoxLayout(parent := QWidget())
+    row.setContentsMargins(0, 0, 0, 0)
+    for widget in widgets:
+        if widget:
+            row.addWidget(widget)
+        else:
+            row.addStretch()
+    return parent
+
+
+def fact_grid(facts: dict[str, str]) -> QGridLayout:
+    grid = QGridLayout()
+    grid.setVerticalSpacing(3)
+    grid.setHorizontalSpacing(16)
+    grid.setColumnStretch(1, 1)
+    for row, (name, value) in enumerate(facts.items()):
+        grid.addWidget(label(name, "title"), row, 0, Qt.AlignmentFlag.AlignTop)
+        grid.addWidget(shrinkable(label(visible(value), wrap=True)), row, 1)
+    grid.setRowStretch(len(facts), 1)
+    return grid
+
+
+class DropDown(QToolButton):
+    """A drop-down list small enough for a card's heading."""
+
+    changed = Signal()
+
+    def __init__(self, options: dict[str, str]) -> None:
+        super().__init__(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.setObjectName("choice")
+        self._options = options
+        menu = QMenu(self)
+        for value, text in options.items():
+            menu.addAction(text).triggered.connect(lambda _=False, it=value: self.choose(it))
+        self.setMenu(menu)
+        self.choose(next(iter(options)))
+
+    def choose(self, value: str) -> None:
+        self.value = value
+        self.setText(f"{self._options[value]} ▾")
+        self.changed.emit()
+
+
+class Card(QFrame):
+    """A titled panel."""
+
+    def __init__(self, title: str, explanation: str) -> None:
+        super().__init__()
+        self.setObjectName("card")
+        self.title = with_tooltip(label(title, "title"), explanation)
+        self.heading = QHBoxLayout()
+        self.heading.setSpacing(8)
+        self.heading.addWidget(self.title)
+        self.body = QVBoxLayout(self)
+        self.body.setContentsMargins(8, 4, 8, 3)
+        self.body.setSpacing(2)
+        self.body.addLayout(self.heading)
+
+    def end_heading_with(self, widget: QWidget) -> None:
+        self.heading.addStretch()
+        self.heading.addWidget(widget)
+
+
+class FactsCard(QFrame):
+    """A few named sentences, with a control beside them."""
+
+    def __init__(self, control: QWidget | None = None) -> None:
+        super().__init__()
+        self.setObjectName("card")
+        self._label = shrinkable(label(wrap=True))
+        self._label.setTextFormat(Qt.TextFormat.RichText)
+        self._text = ""
+        row = QHBoxLayout(self)
+        row.setContentsMargins(8, 5, 8, 5)
+        row.addWidget(self._label, 1)
+        if control:
+            row.addWidget(control, alignment=Qt.AlignmentFlag.AlignTop)
+
+    def text(self) -> str:
+        return self._text
+
+    def show_facts(self, facts: dict[str, str], otherwise: str = "") -> None:
+        self._text = "\n".join(f"{name}: {value}" for name, value in facts.items()) or otherwise
+        lines = (
+            f"<b>{html.escape(name)}</b> &nbsp;{html.escape(visible(it))}"
+            for name, it in facts.items()
+        )
+        self._label.setText("<br>".join(lines) or html.escape(visible(otherwise)))

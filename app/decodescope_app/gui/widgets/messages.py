@@ -1,0 +1,100 @@
+"""Where the window speaks: the banner above the views, and the status bar."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QEnterEvent
+from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar
+
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import visible
+from decodescope.presentation.costs import describe_costs
+from decodescope.presentation.setup import describe_grammar, describe_setup, model_name
+from decodescope.session.info import Progress
+from decodescope.session.session import Session
+from decodescope_app.gui.widgets.basic import label, shrinkable, tooltip
+
+
+class Banner(QLabel):
+    def __init__(self) -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText, wordWrap=True)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        shrinkable(self).hide()
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        try:
+            yield
+        except DecodescopeError as error:
+            self.show_error(str(error))
+
+    def show_error(self, message: str) -> None:
+        self.show_lines([message], failed=True)
+
+    def show_lines(self, lines: list[str], failed: bool) -> None:
+        self.setText("\n".join(map(visible, lines)))
+        self.setObjectName("error" if failed else "note")
+        # Qt looks at the name again only when asked to restyle.
+        self.setStyleSheet("/**/")
+        self.setVisible(bool(lines))
+
+
+class _SetupLabel(QLabel):
+    """Its tooltip is worked out when it is asked for, since a long session's takes a while."""
+
+    def __init__(self) -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        self.setObjectName("muted")
+        self.session: Session | None = None
+
+    def enterEvent(self, event: QEnterEvent) -> None:
+        if self.session:
+            facts = describe_setup(self.session.info) | describe_costs(self.session)
+            self.setToolTip(tooltip("\n".join(f"{name}: {it}" for name, it in facts.items())))
+
+
+class StatusBar(QStatusBar):
+    def __init__(self) -> None:
+        super().__init__(sizeGripEnabled=False)
+        self.setContentsMargins(6, 0, 6, 0)
+        self.progress = QProgressBar(textVisible=False)
+        self.progress.setFixedSize(160, 12)
+        self.text = shrinkable(label("Ready. Press Run, or open a session."))
+        self._setup = _SetupLabel()
+        self.addWidget(self.progress)
+        self.addWidget(self.text, 1)
+        self.addPermanentWidget(self._setup)
+        self.progress.hide()
+
+    def show_text(self, text: str) -> None:
+        self.text.setText(visible(text))
+
+    def show_progress(self, progress: Progress) -> None:
+        self.show_text(f"{progress.text}…")
+        self.progress.setMaximum(0 if progress.fraction is None else 1000)
+        self.progress.setValue(round(1000 * (progress.fraction or 0)))
+        self.progress.show()
+
+    def end_progress(self, text: str) -> None:
+        """Say why set-up work ended, if some was still showing."""
+        if not self.progress.isHidden():
+            self.progress.hide()
+            self.show_text(text)
+
+    def show_session(self, session: Session, path: Path) -> None:
+        info, status = session.info, session.outcome.status
+        self.progress.hide()
+        self.show_text(
+            f"{status.title()}. {'Saving to' if status == 'running' else 'Saved in'} {path}"
+        )
+        device = info.hardware.accelerator or info.model.device
+        parts = (
+            model_name(info)[-60:],
+            f"{device}, {info.model.dtype}",
+            info.runtime,
+            describe_grammar(info),
+        )
+        self._setup.setText(visible(" · ".join(parts)))
+        self._setup.session = session

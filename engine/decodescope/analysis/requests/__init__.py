@@ -1,0 +1,1 @@
+"""What each request waited for and put out."""

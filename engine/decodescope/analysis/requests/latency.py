@@ -1,0 +1,115 @@
+"""How long each request waited, and what the set of them achieved."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decodescope.analysis.statistics import Times
+from decodescope.session.records import GRAMMAR_STAGES
+from decodescope.session.session import Session, cached
+
+_FIRST_SAMPLE = (*GRAMMAR_STAGES, "sampling", "probe")
+
+
+class Latencies(NamedTuple):
+    """One value a request; NaN where it has too few tokens."""
+
+    arrival_ms: Times
+    # These four add up to TTFT.
+    queue_ms: Times
+    compile_ms: Times
+    prefill_ms: Times
+    first_sample_ms: Times
+    ttft_ms: Times
+    tpot_ms: Times
+    # NaN until the request has ended.
+    total_ms: Times
+
+
+class Throughput(NamedTuple):
+    duration_ms: float | None = None
+    requests_per_second: float | None = None
+    prompt_tokens_per_second: float | None = None
+    output_tokens_per_second: float | None = None
+
+
+@cached
+def output_lengths(session: Session) -> NDArray[np.intp]:
+    return np.bincount(session.tokens["request"], minlength=len(session.requests))
+
+
+@cached
+def finish_reasons(session: Session) -> NDArray[np.str_]:
+    """Empty for a request that has not ended."""
+    reasons, results = np.zeros(len(session.requests), "U8"), session.tables["results"]
+    reasons[results["request"]] = results["finish_reason"]
+    return reasons
+
+
+def ended_well(session: Session) -> NDArray[np.bool_]:
+    return ~np.isin(finish_reasons(session), ("", "error"))
+
+
+@cached
+def latencies(session: Session) -> Latencies:
+    tokens, starts = session.tokens, session.tables["starts"]
+    arrival, began, sample, first, last = np.full((5, len(session.requests)), np.nan)
+    prefills, started = session.steps[starts["step"]], starts["request"]
+    arrival[started], began[started] = starts["arrival_ms"], prefills["start_ms"]
+    sample[started] = np.nansum([prefills[f"{stage}_ms"] for stage in _FIRST_SAMPLE], axis=0)
+    owners, times = np.ascontiguousarray(tokens["request"]), np.ascontiguousarray(tokens["time_ms"])
+    np.fmin.at(first, owners, times)
+    np.fmax.at(last, owners, times)
+    sample[np.isnan(first)] = np.nan
+    # A range can begin with a round that gave several tokens.
+    later = np.bincount(owners, times > first[owners], len(session.requests))
+    compile_ms = session.info.compile_ms
+    compiling = np.maximum((np.nan if compile_ms is None else compile_ms) - arrival, 0)
+    return Latencies(
+        arrival_ms=arrival,
+        queue_ms=began - arrival - np.nan_to_num(compiling),
+        compile_ms=compiling,
+        prefill_ms=first - began - sample,
+        first_sample_ms=sample,
+        ttft_ms=first - arrival,
+        tpot_ms=(last - first) / np.where(later > 0, later, np.nan),
+        total_ms=np.where(finish_reasons(session) != "", last - arrival, np.nan),
+    )
+
+
+@cached
+def inter_token_latencies(session: Session) -> tuple[NDArray[np.int32], Times]:
+    """Each wait between two steps that gave a request tokens, with that request."""
+    order = np.argsort(session.tokens["request"], kind="stable")
+    owners, steps, times = (session.tokens[name][order] for name in ("request", "step", "time_ms"))
+    is_gap = (np.diff(owners) == 0) & (np.diff(steps) > 0)
+    return owners[1:][is_gap], np.diff(times)[is_gap]
+
+
+@cached
+def longest_itl(session: Session) -> Times:
+    longest = np.full(len(session.requests), np.nan)
+    np.fmax.at(longest, *inter_token_latencies(session))
+    return longest
+
+
+def throughput(session: Session) -> Throughput:
+    """From the first arrival, or the start of a range, to the latest token."""
+    if not len(session.tokens):
+        return Throughput()
+    start_ms = session.steps["start_ms"][0] if session.first_token else 0
+    duration_ms = float(session.tokens["time_ms"][-1] - start_ms)
+    counts = (
+        np.count_nonzero(ended_well(session)),
+        session.requests["prompt_length"][session.tables["starts"]["request"]].sum(dtype=int),
+        len(session.tokens),
+    )
+    return Throughput(duration_ms, *(float(1000 * count / duration_ms) for count in counts))
+
+
+def latency_columns(session: Session) -> dict[str, Times]:
+    """Every value of each latency: one a request, or for the ITL one a wait."""
+    columns = latencies(session)._asdict()
+    del columns["arrival_ms"]
+    return columns | {"gap_ms": inter_token_latencies(session)[1]}

@@ -1,0 +1,147 @@
+"""What each request put out."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decodescope.analysis.requests.latency import (
+    finish_reasons,
+    latencies,
+    longest_itl,
+    output_lengths,
+)
+from decodescope.session.records import Table, rows_by_request
+from decodescope.session.session import Session, cached
+
+
+@dataclass(frozen=True)
+class RequestReport:
+    # The id that the file of prompts gave it.
+    name: str | None
+    seed: int
+    prompt_ids: list[int]
+    token_ids: list[int]
+    text: str
+    reference_length: int | None
+    # None for a request that is under way, or whose run ended first.
+    finish_reason: str | None
+    arrival_ms: float | None
+    queue_ms: float | None
+    compile_ms: float | None
+    prefill_ms: float | None
+    first_sample_ms: float | None
+    ttft_ms: float | None
+    tpot_ms: float | None
+    total_ms: float | None
+    longest_gap_ms: float | None
+    # The verdict on a constrained output, and the reason for a bad one or an error.
+    valid: bool | None
+    problem: str | None
+    flags: list[str]
+
+
+class Suppressed(NamedTuple):
+    """What the minimum length did."""
+
+    tokens: int
+    # Those at which EOS was the model's first choice, and their requests.
+    likeliest: int
+    requests: list[int]
+    # The model's probability of EOS, over all of them.
+    probability_sum: float
+    probability_max: float | None
+
+
+def token_indices(session: Session, request: int) -> NDArray[np.intp]:
+    """Where a request's tokens are in the session's table."""
+    order, ends = _by_request(session)
+    return order[ends[request - 1] if request else 0 : ends[request]]
+
+
+@cached
+def _by_request(session: Session) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    return np.argsort(session.tokens["request"], kind="stable"), output_lengths(session).cumsum()
+
+
+@cached
+def flags(session: Session) -> dict[str, NDArray[np.bool_]]:
+    """For each flag, which requests raise it."""
+    results, reasons = session.tables["results"], finish_reasons(session)
+    invalid, textless = np.zeros((2, len(reasons)), bool)
+    invalid[results["request"]] = results["valid"] == 0
+    textless[results["request"]] = results["text_length"] == 0
+    return {
+        "error": reasons == "error",
+        "invalid": invalid,
+        "empty": textless & (reasons != "error"),
+        "cut_off": np.isin(reasons, ("length", "context")),
+        "no_tpot": (reasons != "") & (output_lengths(session) < 2),
+    }
+
+
+def suppressed(session: Session) -> Suppressed | None:
+    if not session.info.spec.min_tokens:
+        return None
+    rows = session.tables["suppressions"]
+    overruled = rows["request"][rows["likeliest"] == 1]
+    return Suppressed(
+        tokens=len(rows),
+        likeliest=len(overruled),
+        requests=np.unique(overruled).tolist(),
+        probability_sum=float(rows["probability"].sum(dtype=float)),
+        probability_max=float(rows["probability"].max()) if len(rows) else None,
+    )
+
+
+def request_reports(session: Session, only: Iterable[int] | None = None) -> list[RequestReport]:
+    count, results = len(session.requests), session.tables["results"]
+    own_results = rows_by_request(results, count)
+    times = latencies(session)._asdict() | {"longest_gap_ms": longest_itl(session)}
+    raised = flags(session)
+    return [
+        _report(
+            session,
+            index,
+            session.tokens["id"][token_indices(session, index)].tolist(),
+            next(iter(results[own_results[index]]), None),
+            {name: float(values[index]) for name, values in times.items()},
+            [flag for flag, values in raised.items() if values[index]],
+        )
+        for index in (range(count) if only is None else only)
+    ]
+
+
+def _report(
+    session: Session,
+    index: int,
+    token_ids: list[int],
+    result: Table | None,
+    times: dict[str, float],
+    raised: list[str],
+) -> RequestReport:
+    row, prompts = session.requests[index], session.info.spec.prompts
+    eos_ids = session.info.model.eos_ids
+    text = b"".join(session.piece(token) for token in token_ids if token not in eos_ids)
+    finish_reason = valid = problem = None
+    if result is not None:
+        finish_reason = bytes(result["finish_reason"]).decode()
+        text = text[: int(result["text_length"])]
+        valid = None if result["valid"] < 0 else bool(result["valid"])
+        problem = bytes(result["problem"]).decode(errors="ignore") or None
+    return RequestReport(
+        name=prompts[index].name or None if prompts else None,
+        seed=int(row["seed"]),
+        prompt_ids=session.prompt_ids(index).tolist(),
+        token_ids=token_ids,
+        text=text.decode(errors="replace"),
+        reference_length=None if row["reference_length"] < 0 else int(row["reference_length"]),
+        finish_reason=finish_reason,
+        **{name: None if math.isnan(time) else time for name, time in times.items()},
+        valid=valid,
+        problem=problem,
+        flags=raised,
+    )

@@ -1,0 +1,1 @@
+"""What the drafts achieved, and whether they paid."""

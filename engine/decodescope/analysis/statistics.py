@@ -1,0 +1,32 @@
+"""Means and percentiles of measured values."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Times: TypeAlias = NDArray[np.float64]
+_PERCENTS = (50, 90, 95, 99)
+
+
+class Spread(NamedTuple):
+    mean_ms: float | None
+    p50_ms: float | None
+    p90_ms: float | None
+    p99_ms: float | None
+    max_ms: float | None
+
+
+def percentiles(values: Times) -> dict[str, float | None]:
+    """A percentile is a value that was measured: the one at index floor(q × n) in order."""
+    ordered = np.sort(values[~np.isnan(values)])
+    if not (count := len(ordered)):
+        return dict.fromkeys(["min", "mean", *(f"p{it}" for it in _PERCENTS), "max"])
+    found = {f"p{percent}": ordered[count * percent // 100] for percent in _PERCENTS}
+    found = {"min": ordered[0], "mean": ordered.mean(dtype=float), **found, "max": ordered[-1]}
+    return {name: float(value) for name, value in found.items()}
+
+
+def spread(times: Times) -> Spread:
+    found = percentiles(times)
+    return Spread(*(found[name.removesuffix("_ms")] for name in Spread._fields))

@@ -1,0 +1,1 @@
+"""What the grammar and the sampler did at each token."""

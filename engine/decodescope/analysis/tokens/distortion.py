@@ -1,0 +1,114 @@
+"""What a grammar did to the output, and where it spent its time."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decodescope.analysis.tokens.places import token_places
+from decodescope.session.session import Session, cached
+
+# A token is odd if the model gave it less than one chance in ten.
+ODD_BITS = math.log2(10)
+_CAUSES = np.array(["", "grammar", "draw"])
+
+
+class Distortion(NamedTuple):
+    """One value a token. NaN, -1 or "" where the full mask is not known."""
+
+    # −log₂ of the probability that the grammar allowed.
+    bits: NDArray[np.float64]
+    # The model's likeliest token, where the grammar masked it.
+    wanted: NDArray[np.int32]
+    # For an odd token, "grammar" or "draw": whichever accounts for more of its surprise.
+    odd_by: NDArray[np.str_]
+    # Whether the grammar allowed this token alone.
+    forced: NDArray[np.bool_]
+
+
+class PlaceStats(NamedTuple):
+    place: str
+    tokens: int
+    mask_ms: float
+    mask_share: float | None
+    slowest_token: int
+    # None unless the full mask is known for all of its tokens.
+    bits: float | None
+    overridden: int | None
+    forced: int | None
+    most_distorted_token: int | None
+
+
+class DistortionTotals(NamedTuple):
+    bits: float
+    overridden: int
+    odd_by_grammar: int
+    odd_by_draw: int
+    forced: int
+    forced_forward_ms: float
+
+
+def distortion(session: Session, tokens: slice = slice(None)) -> Distortion:
+    count, probes = len(session.tokens[tokens]), session.probes[tokens]
+    if not len(probes):
+        return Distortion(
+            np.full(count, np.nan),
+            np.full(count, -1, np.int32),
+            np.full(count, ""),
+            np.zeros(count, bool),
+        )
+    bits = np.abs(probes["allowed_logprob"].astype(float)) / math.log(2)
+    surprise = -probes["logprob"].astype(float) / math.log(2)
+    wanted, best = probes["wanted_id"], probes["best_allowed_logprob"]
+    # The likeliest allowed token is no bad luck, however unsure the model was.
+    likeliest = probes["logprob"] >= best
+    by_grammar = np.where(likeliest, wanted >= 0, bits >= surprise - bits)
+    cause = np.where(by_grammar, 1, 2 * ~likeliest)
+    odd_by = _CAUSES[cause * ((surprise > ODD_BITS) & ~np.isnan(bits))]
+    return Distortion(bits, wanted, odd_by, probes["allowed_count"] == 1)
+
+
+@cached
+def distortion_totals(session: Session) -> DistortionTotals | None:
+    found = distortion(session)
+    if not len(found.bits) or np.isnan(found.bits).any():
+        return None
+    steps = session.steps[session.tokens["step"][found.forced]]
+    # The prefill is needed whatever the first token is; a step's tokens own a share each.
+    sharing = np.bincount(session.tokens["step"])[session.tokens["step"][found.forced]]
+    saved = np.where(steps["prefill"], 0, steps["forward_ms"] / sharing).sum()
+    return DistortionTotals(
+        bits=float(found.bits.sum()),
+        overridden=int((found.wanted >= 0).sum()),
+        odd_by_grammar=int((found.odd_by == "grammar").sum()),
+        odd_by_draw=int((found.odd_by == "draw").sum()),
+        forced=int(found.forced.sum()),
+        forced_forward_ms=float(saved),
+    )
+
+
+def by_place(session: Session, tokens: slice = slice(None)) -> list[PlaceStats]:
+    """The costliest first."""
+    first = tokens.indices(len(session.tokens))[0]
+    members: dict[str, list[int]] = {}
+    for index, place in enumerate(token_places(session, tokens)):
+        members.setdefault(place, []).append(index)
+    found, times = distortion(session, tokens), session.tokens["mask_ms"][tokens]
+    whole_ms, places = times.sum(), []
+    for place, own in members.items():
+        known = not np.isnan(found.bits[own]).any()
+        places.append(
+            PlaceStats(
+                place,
+                tokens=len(own),
+                mask_ms=float(times[own].sum()),
+                mask_share=float(times[own].sum() / whole_ms) if whole_ms else None,
+                slowest_token=first + own[times[own].argmax()],
+                bits=float(found.bits[own].sum()) if known else None,
+                overridden=int((found.wanted[own] >= 0).sum()) if known else None,
+                forced=int(found.forced[own].sum()) if known else None,
+                most_distorted_token=first + own[found.bits[own].argmax()] if known else None,
+            )
+        )
+    return sorted(places, key=lambda place: -place.mask_ms)

@@ -1,0 +1,1 @@
+"""What is known of grammars without an engine: formats, syntax and the GBNF tree."""

@@ -1,0 +1,57 @@
+"""Rewrites GBNF in the plain subset that the engines read alike, keeping its shape and cost."""
+
+from decodescope.grammar.gbnf_parser import parse_gbnf
+from decodescope.grammar.rules import (
+    ROOT,
+    Alternatives,
+    Characters,
+    Item,
+    Reference,
+    Repeat,
+    Terminal,
+    prune,
+)
+
+_SIGNS = {(0, None): "*", (1, None): "+", (0, 1): "?"}
+
+
+def normalise(text: str, escape: str) -> str:
+    """`escape` formats a code point below 256 in the engine's dialect."""
+    rules = prune(parse_gbnf(text))
+    # Engines reserve some names, and fold case and dashes in others. llguidance's start rule
+    # cannot be referred to, so the root is an ordinary rule under a new one.
+    names = {name: f"r{index}" for index, name in enumerate(rules)}
+
+    def spell(code_point: int) -> str:
+        character = chr(code_point)
+        if 0xD800 <= code_point <= 0xDFFF:
+            # No text holds a surrogate, but a range may end on one.
+            return chr(0xD7FF if code_point < 0xDC00 else 0xE000)
+        return character if character.isalnum() or code_point > 255 else escape.format(code_point)
+
+    def write(item: Item) -> str:
+        match item:
+            case Terminal(value):
+                return '"' + "".join(spell(ord(character)) for character in value) + '"'
+            case Characters(ranges, negated):
+                spans = (spell(a) if a == b else f"{spell(a)}-{spell(b)}" for a, b in ranges)
+                return f"[{'^' * negated}{''.join(spans)}]"
+            case Reference(name):
+                return names[name]
+            case Repeat(inner, least, most):
+                sign = _SIGNS.get((least, most), f"{{{least},{'' if most is None else most}}}")
+                # llguidance drops the brackets around a lone item, and then cannot read `x?*`.
+                return f'({write(inner)} ""){sign}' if _is_repeat(inner) else write(inner) + sign
+            case Alternatives(alternatives):
+                sequences = (" ".join(map(write, items)) or '""' for items in alternatives)
+                return f"({' | '.join(sequences)})"
+
+    lines = [f"{names[name]} ::= {write(rule)}" for name, rule in rules.items()]
+    return "\n".join([f"{ROOT} ::= {names[ROOT]}", *lines, ""])
+
+
+def _is_repeat(item: Item) -> bool:
+    match item:
+        case Alternatives([[only]]):
+            return _is_repeat(only)
+    return isinstance(item, Repeat)

@@ -1,0 +1,1 @@
+"""A session's sentences and tables, shared by the terminal, the window and the reports."""

@@ -1,0 +1,44 @@
+"""What a run cost beside its stages: the grammar twice over, stalls and memory."""
+
+from decodescope.analysis.requests.outputs import suppressed
+from decodescope.analysis.timing.machine import mark_counts, peak_memory
+from decodescope.analysis.timing.stages import grammar_cost
+from decodescope.formatting import format_bytes, format_duration, format_number, format_percent
+from decodescope.presentation.grammar import describe_grammar_effects
+from decodescope.session.session import Session, cached
+
+
+@cached
+def describe_grammar_costs(session: Session) -> dict[str, str]:
+    if not session.info.spec.grammar:
+        return {}
+    took, unhidden = (format_duration(each.mean_ms) for each in grammar_cost(session).values())
+    cost = f"{format_duration(session.info.compile_ms)} to compile, and {took} a step"
+    if took != unhidden:
+        cost += f", of which the forward pass hid all but {unhidden}"
+    return {"Grammar cost": cost} | describe_grammar_effects(session)
+
+
+def describe_costs(session: Session) -> dict[str, str]:
+    facts = dict(describe_grammar_costs(session))
+    if taken := suppressed(session):
+        facts["Minimum length"] = (
+            f"EOS suppressed at {taken.tokens:,} tokens, and the model's first choice at "
+            f"{taken.likeliest:,}; {format_number(taken.probability_sum)} of probability "
+            "taken in all, "
+            f"and at most {format_percent(taken.probability_max)} at one token"
+        )
+    counts = mark_counts(session.steps)
+    marked = ", ".join(f"{n:,} {MARK_LABELS[cause]}" for cause, n in counts.items() if n)
+    facts["Marked steps"] = f"{marked or 'none'} of {len(session.steps):,}"
+    used, cache, reserved = peak_memory(session)
+    if used is not None and cache is not None and reserved is not None:
+        where = "on the host" if session.info.model.device == "cpu" else "on the GPU"
+        facts["Peak memory"] = (
+            f"{format_bytes(used)} {where}; KV cache {format_bytes(cache)} of "
+            f"{format_bytes(reserved)}"
+        )
+    return facts
+
+
+MARK_LABELS = {"descheduled": "descheduled", "gc": "collected garbage", "compile": "compiled"}

@@ -1,0 +1,82 @@
+"""A run's grammar figures in words, the same in the terminal, the window and the report page."""
+
+from decodescope.analysis.tokens.distortion import PlaceStats, distortion, distortion_totals
+from decodescope.analysis.tokens.places import token_places
+from decodescope.analysis.tokens.strategy import strategy_report
+from decodescope.formatting import (
+    ABSENT,
+    format_duration,
+    format_number,
+    format_percent,
+    format_token,
+)
+from decodescope.session.session import Session
+
+PLACE_COLUMNS = {
+    "Place": "The JSON path being written, or a span of the text.",
+    "Tokens": "The tokens chosen there.",
+    "Mask time": "The engine's time on those tokens' masks or checks.",
+    "Share": "Of all the mask time.",
+    "Bits": "The sum of −log₂ (the probability that the grammar allowed). 0 is no distortion.",
+    "Overridden": "Tokens at which the grammar masked the model's likeliest token.",
+    "Forced": "Tokens that were the only one allowed.",
+}
+ODDITIES = {"grammar": "forced by the grammar", "draw": "an unlucky draw"}
+
+
+def format_place(place: PlaceStats) -> list[str]:
+    counts = (ABSENT if it is None else f"{it:,}" for it in (place.overridden, place.forced))
+    bits = ABSENT if place.bits is None else f"{place.bits:.2f}"
+    return [
+        place.place,
+        f"{place.tokens:,}",
+        format_duration(place.mask_ms),
+        format_percent(place.mask_share),
+        bits,
+        *counts,
+    ]
+
+
+def describe_grammar_effects(session: Session) -> dict[str, str]:
+    facts: dict[str, str] = {}
+    if not session.info.spec.grammar or not (count := len(session.tokens)):
+        return facts
+    if strategy := strategy_report(session):
+        wide = strategy.full_masks - strategy.misses
+        text = f"{strategy.name} missed at {strategy.misses:,} of {count - wide:,} tokens"
+        text += f" ({format_percent(strategy.miss_rate)})"
+        if wide:
+            text += f"; {wide:,} more had too many survivors, and got the full mask"
+        facts["Strategy"] = text
+        if strategy.saved_ms is not None:
+            facts["Against mask-first"] = (
+                f"{format_duration(strategy.mask_ms)} a token instead of "
+                f"{format_duration(strategy.mask_first_ms)}; the distribution moved by "
+                f"{format_percent(strategy.shift_mean)} on average, "
+                f"and {format_percent(strategy.shift_max)} at most"
+            )
+    if whole := distortion_totals(session):
+        facts["Distortion"] = (
+            f"{format_number(whole.bits)} bits; the model's first choice was masked at "
+            f"{whole.overridden:,} of {count:,} tokens"
+        )
+        facts["Odd tokens"] = (
+            f"{whole.odd_by_grammar:,} forced by the grammar, "
+            f"{whole.odd_by_draw:,} by an unlucky draw"
+        )
+        facts["Fully forced"] = (
+            f"{whole.forced:,} tokens, whose forward passes took "
+            f"{format_duration(whole.forced_forward_ms)}"
+        )
+    return facts
+
+
+def overrides(session: Session, most: int, tokens: slice = slice(None)) -> dict[int, list[str]]:
+    """The tokens that the grammar bent most: each one's place, text, wanted token and bits."""
+    found, spelled = distortion(session, tokens), {}
+    first, places = tokens.indices(len(session.tokens))[0], token_places(session, tokens)
+    for at in sorted((found.wanted >= 0).nonzero()[0], key=lambda it: -found.bits[it])[:most]:
+        ids = session.tokens["id"][first + at], found.wanted[at]
+        texts = (format_token(session.piece(it)) for it in ids)
+        spelled[first + int(at)] = [places[at], *texts, f"{found.bits[at]:.2f}"]
+    return spelled

@@ -1,0 +1,209 @@
+"""What a run yields: append-only tables, the same on the wire, in memory and in the file."""
+
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Table: TypeAlias = NDArray[Any]
+Rows: TypeAlias = dict[str, Table]
+FinishReason = Literal["eos", "stop", "length", "context", "error"]
+
+# In the order in which a step runs them.
+TIMED_STAGES = (
+    "draft",
+    "forward",
+    "grammar_mask",
+    "mask_apply",
+    "sampling",
+    "verify",
+    "rollback",
+    "grammar_rollback",
+    "grammar_advance",
+    "probe",
+)
+GRAMMAR_STAGES = ("grammar_mask", "mask_apply", "grammar_rollback", "grammar_advance")
+SPECULATION_STAGES = ("draft", "verify", "rollback", "grammar_rollback")
+DEVICE_STAGES = ("draft", "forward", "mask_apply", "sampling", "verify", "probe")
+STALL_CAUSES = ("descheduled", "gc", "compile")
+# STAGE_ms is what a stage added to its step; the others are the same stage on each clock.
+STEP_TIMES = (
+    "start_ms",
+    "total_ms",
+    *(f"{stage}{clock}_ms" for stage in TIMED_STAGES for clock in ("", "_wall", "_cpu")),
+    *(f"{stage}_device_ms" for stage in DEVICE_STAGES),
+    "grammar_hidden_ms",
+    "stalled_ms",
+    *(f"{cause}_ms" for cause in STALL_CAUSES),
+)
+_BY_CLOCK = {f"{stage}_{clock}_ms" for stage in TIMED_STAGES for clock in ("wall", "cpu", "device")}
+
+# The top candidates by the model, after the grammar, and after the sampler.
+CANDIDATES = (3, 10)
+# Equal bins of log10(probability) up to 0; the first also holds everything less likely.
+HISTOGRAM_BINS = 64
+HISTOGRAM_FLOOR = -16.0
+
+
+class GrammarCheck(IntEnum):
+    """How a token got past the grammar."""
+
+    # Under mask-first, or with no grammar.
+    NONE = 0
+    HIT = 1
+    MISS = 2
+    # Too many survivors to check one by one, so the full mask checked them.
+    TOO_MANY = 3
+
+
+class Origin(IntEnum):
+    """What became of the draft at a token's place."""
+
+    # There was none.
+    PLAIN = 0
+    ACCEPTED = 1
+    # Accepted only because the rule was relaxed.
+    RELAXED = 2
+    CORRECTED = 3
+    # The grammar had masked the draft.
+    CORRECTED_BY_GRAMMAR = 4
+
+
+ACCEPTED = (Origin.ACCEPTED, Origin.RELAXED)
+
+
+class Column(NamedTuple):
+    dtype: str
+    unit: str = ""
+    shape: tuple[int, ...] = ()
+
+
+TABLES: dict[str, dict[str, Column]] = {
+    "vocabulary": {"end": Column("<i8", "bytes")},
+    "vocabulary_bytes": {"byte": Column("u1")},
+    "requests": {
+        "seed": Column("<u8"),
+        "prompt_start": Column("<i8", "tokens"),
+        "prompt_length": Column("<i4", "tokens"),
+        "reference_length": Column("<i4", "tokens"),
+    },
+    # A request's prefill. Under a fixed concurrency, its arrival is known only by then.
+    "starts": {"request": Column("<i4"), "step": Column("<i8"), "arrival_ms": Column("<f8", "ms")},
+    "prompts": {"id": Column("<i4")},
+    "results": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "finish_reason": Column("S8"),
+        "text_length": Column("<i8", "bytes"),
+        # The engine's own account of the output, against which its tokens are audited.
+        "first_id": Column("<i4"),
+        "token_count": Column("<i4", "tokens"),
+        "valid": Column("i1"),
+        "problem": Column("S512"),
+    },
+    "steps": {
+        "prefill": Column("u1"),
+        "batch": Column("<i4", "requests"),
+        "cached_tokens": Column("<i8", "tokens"),
+        **{name: Column("<f4" if name in _BY_CLOCK else "<f8", "ms") for name in STEP_TIMES},
+    },
+    "memory": {
+        "step": Column("<i8"),
+        "used_bytes": Column("<i8", "bytes"),
+        "cache_bytes": Column("<i8", "bytes"),
+        "cache_reserved_bytes": Column("<i8", "bytes"),
+        # The time of a fixed sum, which shows how quick the host was at that moment.
+        "pace_ms": Column("<f4", "ms"),
+    },
+    "tokens": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "id": Column("<i4"),
+        "time_ms": Column("<f8", "ms"),
+        "mask_ms": Column("<f8", "ms"),
+        "check": Column("u1"),
+        "origin": Column("u1"),
+    },
+    # Under speculation, a request's part in a decode step. `drafts` holds each one's in turn.
+    "rounds": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "drafted": Column("<i4", "tokens"),
+        "accepted": Column("<i4", "tokens"),
+        "copied": Column("u1"),
+    },
+    "drafts": {"id": Column("<i4")},
+    # The decode steps of the same tokens without speculation, less the probe and stalls.
+    "plain_steps": {"batch": Column("<i4", "requests"), "time_ms": Column("<f8", "ms")},
+    # A token at which the minimum length kept the model from ending.
+    "suppressions": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "probability": Column("<f4", "probability"),
+        "likeliest": Column("u1"),
+    },
+    # One row for each row of `tokens`, or none in a run that recorded timing only.
+    "probes": {
+        "logprob": Column("<f4", "nats"),
+        "final_probability": Column("<f4", "probability"),
+        "rank": Column("<i4"),
+        "entropy": Column("<f4", "bits"),
+        "allowed_count": Column("<i4", "tokens"),
+        "allowed_logprob": Column("<f4", "nats"),
+        "wanted_id": Column("<i4"),
+        "best_logprob": Column("<f4", "nats"),
+        "best_allowed_logprob": Column("<f4", "nats"),
+        "kept_count": Column("<i4", "tokens"),
+        "shift": Column("<f4", "probability"),
+        "full_mask_ms": Column("<f8", "ms"),
+    },
+    # The rest of each probe, apart because it is wide and read one token at a time.
+    "distributions": {
+        "candidate_id": Column("<i4", "", CANDIDATES),
+        "candidate_logprob": Column("<f4", "nats", CANDIDATES),
+        "candidate_allowed": Column("u1", "", CANDIDATES),
+        "candidate_final_probability": Column("<f4", "probability", CANDIDATES),
+        "histogram": Column("<i4", "tokens", (HISTOGRAM_BINS,)),
+        "allowed_histogram": Column("<i4", "tokens", (HISTOGRAM_BINS,)),
+    },
+    # The tokens whose full logits are kept. Each has as many rows of `logits` as the vocabulary.
+    "kept": {"token": Column("<i8")},
+    "logits": {"logit": Column("<f4"), "allowed": Column("u1")},
+    # The token that each revised row belongs to.
+    "revisions": {"token": Column("<i8")},
+}
+
+# From the untimed pass after a strategy that computes no masks. They replace the rows above.
+TABLES |= {f"revised_{table}": TABLES[table] for table in ("probes", "distributions")}
+# These are read from disk when they are needed.
+WIDE_TABLES = ("distributions", "revised_distributions", "logits")
+
+DTYPES = {
+    table: np.dtype([(name, column.dtype, column.shape) for name, column in columns.items()])
+    for table, columns in TABLES.items()
+}
+
+
+def stages_of_a_run(has_grammar: bool, speculates: bool) -> list[str]:
+    """The others are absent, not zero."""
+    return [
+        stage
+        for stage in TIMED_STAGES
+        if (has_grammar or stage not in GRAMMAR_STAGES)
+        and (speculates or stage not in SPECULATION_STAGES)
+    ]
+
+
+def make_rows(table: str, count: int = 1, /, **values: Any) -> Table:
+    """Rows of a table. Every column must be given, so that none is silently zero."""
+    rows = np.empty(count, DTYPES[table])
+    for name in TABLES[table]:
+        rows[name] = values[name]
+    return rows
+
+
+def rows_by_request(rows: Table, request_count: int) -> list[NDArray[np.intp]]:
+    """For each request, where its rows are."""
+    ends = np.bincount(rows["request"], minlength=request_count).cumsum()
+    return np.split(np.argsort(rows["request"], kind="stable"), ends[:-1])

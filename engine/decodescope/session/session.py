@@ -1,0 +1,140 @@
+"""Sessions in memory."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from decodescope.session.disk_rows import DiskRows
+from decodescope.session.info import Outcome, RunInfo
+from decodescope.session.records import TABLES, Rows, Table
+
+T = TypeVar("T")
+_BY_STEP = [table for table, columns in TABLES.items() if "step" in columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Session:
+    """A run up to some moment. It never changes, so any thread may read it."""
+
+    info: RunInfo
+    tables: Rows
+    wide: Mapping[str, DiskRows | Table]
+    outcome: Outcome
+    # For a range of steps, which has its own numbering: its first token's row in the whole.
+    first_token: int | None = None
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        return {}
+
+    @property
+    def requests(self) -> Table:
+        return self.tables["requests"]
+
+    @property
+    def steps(self) -> Table:
+        return self.tables["steps"]
+
+    @property
+    def tokens(self) -> Table:
+        return self.tables["tokens"]
+
+    @cached_property
+    def probes(self) -> Table:
+        probes, revised = self.tables["probes"], self.tables["revised_probes"]
+        if len(revised):
+            probes = probes.copy()
+            probes[self.tables["revisions"]["token"]] = revised
+        return probes
+
+    def distribution(self, index: int) -> Table:
+        index += self.first_token or 0
+        table, row = "distributions", index
+        if index < len(self._revision_of) and self._revision_of[index] >= 0:
+            table, row = "revised_distributions", int(self._revision_of[index])
+        found: Table = self.wide[table][row : row + 1][0]
+        return found
+
+    @cached_property
+    def _revision_of(self) -> Table:
+        tokens = self.tables["revisions"]["token"]
+        rows = np.full(tokens.max(initial=-1) + 1, -1)
+        rows[tokens] = np.arange(len(tokens))
+        return rows
+
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self.tables["vocabulary"])
+
+    def prompt_ids(self, request: int) -> Table:
+        row = self.requests[request]
+        return self.tables["prompts"]["id"][row["prompt_start"] :][: row["prompt_length"]]
+
+    @cached_property
+    def _pieces(self) -> tuple[bytes, Table]:
+        return self.tables["vocabulary_bytes"].tobytes(), self.tables["vocabulary"]["end"]
+
+    def piece(self, token_id: int) -> bytes:
+        """The bytes that a token stands for, which may be only part of a character."""
+        data, ends = self._pieces
+        return data[ends[token_id - 1] if token_id else 0 : ends[token_id]]
+
+    def prompt_text(self, request: int) -> str:
+        """As the model got it, special tokens included."""
+        pieces = map(self.piece, self.prompt_ids(request).tolist())
+        return b"".join(pieces).decode(errors="replace")
+
+    def until(self, step_count: int) -> "Session":
+        """The session as it stood after this many steps."""
+        if step_count >= len(self.steps):
+            return self
+        earlier = {
+            table: self.tables[table][: rows_before(self.tables[table], step_count)]
+            for table in _BY_STEP
+        }
+        earlier |= {
+            "steps": self.steps[:step_count],
+            "probes": self.probes[: len(earlier["tokens"])],
+            "revised_probes": self.probes[:0],
+            "plain_steps": self.tables["plain_steps"][:0],
+        }
+        return replace(self, tables=self.tables | earlier, outcome=Outcome(status="running"))
+
+    def between(self, first: int, last: int) -> "Session":
+        """These steps alone, for their statistics. Only a request wholly inside has a result."""
+        earlier = self.until(last + 1)
+        skipped = {table: rows_before(earlier.tables[table], first) for table in _BY_STEP}
+        tables = {table: earlier.tables[table][count:].copy() for table, count in skipped.items()}
+        for rows in tables.values():
+            rows["step"] -= first
+        results = tables["results"]
+        tables |= {
+            "results": results[np.isin(results["request"], tables["starts"]["request"])],
+            "steps": earlier.steps[first:],
+            "probes": earlier.probes[skipped["tokens"] :],
+            "revised_probes": earlier.probes[:0],
+            "plain_steps": earlier.tables["plain_steps"][:0],
+        }
+        return replace(earlier, tables=earlier.tables | tables, first_token=skipped["tokens"])
+
+
+def rows_before(rows: Table, step: int) -> int:
+    # numpy would first copy the whole column.
+    return bisect_left(rows["step"], step)
+
+
+def cached(analyse: Callable[[Session], T]) -> Callable[[Session], T]:
+    """Keeps the result with the session, so that a click or a zoom works nothing out again."""
+
+    @wraps(analyse)
+    def remembered(session: Session) -> T:
+        if analyse not in session.memo:
+            session.memo[analyse] = analyse(session)
+        found: T = session.memo[analyse]
+        return found
+
+    return remembered

@@ -1,0 +1,1 @@
+"""What a run is: its settings, and the files that they come from."""

@@ -1,0 +1,115 @@
+"""From a file to its prompts."""
+
+import json
+import shlex
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
+from decodescope.files import read_text
+from decodescope.spec.prompt_sets.columns import RowError, make_prompt, shows_a_prompt
+from decodescope.spec.prompt_sets.spreadsheet import spreadsheet_rows
+from decodescope.spec.run_spec import MAX_PROMPTS, Prompt
+
+MAX_FILE_LENGTH = 500_000_000
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".txt")
+_LISTED_ROWS = 5
+_CONVERSION = (
+    "import sys, pandas; pandas.read_pickle(sys.argv[1])"
+    ".to_json(sys.argv[2], orient='records', lines=True)"
+)
+
+
+def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
+    """`column` names the one that holds the prompts, where the file leaves that unclear."""
+    rows = list(islice(_rows(path, column), MAX_PROMPTS + 1))
+    if len(rows) > MAX_PROMPTS:
+        raise DecodescopeError(f"{path} is over the limit of {MAX_PROMPTS:,} prompts.")
+    if not rows:
+        raise DecodescopeError(f"{path} holds no prompts.")
+    if all(isinstance(row, dict) and not shows_a_prompt(row, column) for _, row in rows):
+        raise UnclearColumnError(str(path), list(rows[0][1]), column)
+    prompts, problems = [], {}
+    for place, row in rows:
+        try:
+            prompts.append(make_prompt(row, place, column))
+        except RowError as error:
+            problems[place] = str(error)
+    if problems:
+        first, *others = problems
+        listed = ", ".join(others[:_LISTED_ROWS]) + (", …" if len(others) > _LISTED_ROWS else "")
+        more = f" {len(others):,} more cannot be read ({listed})." if others else ""
+        raise DecodescopeError(f"{first.capitalize()} of {path} {problems[first]}{more}")
+    return prompts
+
+
+def _rows(path: Path, column: str | None) -> Iterable[tuple[str, Any]]:
+    """Each row with its place. One that cannot be parsed is its RowError."""
+    suffixes = [suffix.lower() for suffix in path.suffixes]
+    if {".pkl", ".pickle"} & set(suffixes):
+        names = shlex.join([str(path), f"{path.name.partition('.')[0]}.jsonl"])
+        raise DecodescopeError(
+            f"{path} is a pickle, and loading one runs code. If you trust it, convert it: "
+            f'python -c "{_CONVERSION}" {names}'
+        )
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise DecodescopeError(
+            f"Cannot tell the format of {path}. Save it as one of {', '.join(SUFFIXES)}."
+        )
+    if suffix == ".parquet":
+        return _numbered("row", _parquet_rows(path))
+    text = read_text(path, MAX_FILE_LENGTH)
+    if suffix in (".csv", ".tsv"):
+        return spreadsheet_rows(text, path, column)
+    lines = [(place, line) for place, line in _numbered("line", text.split("\n")) if line.strip()]
+    if suffix == ".txt":
+        return lines
+    # Each of JSON and JSON Lines is often given the other's name.
+    whole = _parse(text)
+    as_lines = suffix != ".json" or not lines or isinstance(_parse(lines[0][1]), dict)
+    if as_lines and (isinstance(whole, RowError) or (suffix != ".json" and len(lines) == 1)):
+        return ((place, _parse(line)) for place, line in lines)
+    if isinstance(whole, RowError):
+        raise DecodescopeError(f"{path} {whole}")
+    return _numbered("item", _items(whole))
+
+
+def _numbered(noun: str, rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"{noun} {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text else ""
+        return RowError(f"is not JSON: {error.msg}, at {line}column {error.colno}.")
+    except (ValueError, RecursionError) as error:
+        return RowError(f"is not JSON: {error}.")
+
+
+def _items(whole: Any) -> list[Any]:
+    if isinstance(whole, dict):
+        for name, value in whole.items():
+            if name.lower() in ("prompts", "data", "rows") and isinstance(value, list):
+                return value
+    return whole if isinstance(whole, list) else [whole]
+
+
+def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
+    # Slow to import, and only this format needs it.
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as raw:
+            file = pyarrow.parquet.ParquetFile(raw)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            if sum(group.total_byte_size for group in groups) > MAX_FILE_LENGTH:
+                raise DecodescopeError(f"{path} is over the limit of {MAX_FILE_LENGTH:,} bytes.")
+            for batch in file.iter_batches(1024):
+                yield from batch.to_pylist()
+    except (OSError, pyarrow.ArrowException) as error:
+        raise DecodescopeError(f"Cannot read {path} as Parquet: {first_line(error)}") from error

@@ -1,0 +1,72 @@
+"""What a comparison of set-ups finds."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from decodescope.session.info import Facts
+
+RatioVerdict = Literal["slower", "faster", "no difference"]
+
+
+class StageRatio(Facts):
+    """A request's time for each token. The rest is None for a stage that only one side has."""
+
+    base_ms: float | None
+    ms: float | None
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    verdict: RatioVerdict | None = None
+
+
+class Divergence(Facts):
+    """The first request whose outputs differ, at the first token that does."""
+
+    request: int
+    token: int
+    after: str
+    # None for the one that had ended.
+    base_text: str | None
+    text: str | None
+    requests_differing: int
+
+
+class LengthShift(Facts):
+    base_mean: float
+    mean: float
+    # Over requests that have the same prompt on both sides; None if the prompts differ.
+    changed: int | None
+    mean_absolute_change: float | None
+
+
+class Side(Facts):
+    name: str
+    setup: dict[str, str]
+    # For each stage: its time along the run, and 200 evenly spaced quantiles of that.
+    series: dict[str, list[float]]
+    quantiles: dict[str, list[float]]
+    tokens: int
+    acceptance_length: float | None
+
+
+class Variant(Side):
+    """A side, against the base."""
+
+    stages: dict[str, StageRatio]
+    # Each setting or fact of the hardware that differs: the base's, then its own.
+    differences: dict[str, tuple[str, str]]
+    parting: Divergence | None
+    # Of the requests that ended; None if none did.
+    lengths: LengthShift | None
+
+
+class ExperimentResult(Facts):
+    started: datetime
+    # How often each side ran, taking turns; 1 for two sessions.
+    repeats: int
+    # Whether every side was made to put out the same tokens.
+    forced: bool
+    base: Side
+    variants: list[Variant] = Field(min_length=1)
+    notes: list[str]

@@ -1,0 +1,174 @@
+"""What is compared of each session, and how two differ apart from their times."""
+
+import hashlib
+import json
+from pathlib import PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from decodescope.analysis.requests.latency import ended_well, output_lengths
+from decodescope.analysis.speculation.acceptance import acceptance
+from decodescope.analysis.statistics import Times
+from decodescope.analysis.timing.stages import decode_steps, own_time, stage_names, stage_times
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import excerpt, format_token, show_spaces
+from decodescope.presentation.setup import describe_setup
+from decodescope.session.records import rows_by_request
+from decodescope.session.session import Session
+from decodescope.studies.experiment.result import Divergence, LengthShift, Side
+
+_NOT_THE_SETUPS = ("probe", "stalled", "unaccounted")
+_POINTS, _QUANTILES = 1000, 200
+
+
+def token_times(session: Session, name: str) -> dict[str, Times]:
+    """Each stage's time for each decoded token: its step's, over the tokens that a request got."""
+    steps = decode_steps(session)
+    counts = np.bincount(session.tokens["step"], minlength=len(session.steps))
+    counts = counts[session.steps["prefill"] == 0]
+    if not counts.any():
+        raise DecodescopeError(f"{name} has no decode steps to compare. It needs a second token.")
+    stages = [stage for stage in stage_names(session) if stage not in _NOT_THE_SETUPS]
+    stages += ["grammar"] if session.info.spec.grammar else []
+    times = {"total": own_time(steps)} | {stage: stage_times(steps, stage) for stage in stages}
+    share = steps["batch"] / np.maximum(counts, 1)
+    return {stage: (it * share).repeat(counts) for stage, it in times.items()}
+
+
+def describe_side(name: str, session: Session) -> Side:
+    times, found = token_times(session, name), acceptance(session)
+    count = len(times["total"])
+    starts = np.unique(np.linspace(0, count, _POINTS, endpoint=False).astype(int))
+    shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    return Side(
+        name=name,
+        setup=describe_setup(session.info),
+        series={stage: np.maximum.reduceat(it, starts).tolist() for stage, it in times.items()},
+        quantiles={
+            stage: np.sort(it)[(shares * count).astype(int)].tolist() for stage, it in times.items()
+        },
+        tokens=count,
+        acceptance_length=found.acceptance_length if found else None,
+    )
+
+
+def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
+    first, second = _settings(base), _settings(other)
+    return {
+        name: (first.get(name, "none"), second.get(name, "none"))
+        for name in first | second
+        if first.get(name) != second.get(name)
+    }
+
+
+def _settings(session: Session) -> dict[str, str]:
+    info = session.info
+    ran = info.model.model_dump(include={"revision", "parameters", "device", "dtype"})
+    prompts = {"prompt", "prompts", "prefix", "suffix", "system", "raw", "fim"}
+    facts = info.spec.model_dump(exclude=prompts | {"threads"}) | ran
+    facts |= {"runtime": info.runtime, "versions": info.versions}
+    facts["model"] = _public(info.spec.model, info.model.revision)
+    facts["hardware"] = info.hardware.model_dump()
+    facts["prompts"] = f"{len(session.requests):,} ({_digest(session.tables['prompts'].tobytes())})"
+    facts["sampling"]["sampler"] = _public(info.spec.sampling.sampler)
+    if grammar := facts["grammar"]:
+        text = f"{len(grammar['text']):,} characters ({_digest(grammar['text'].encode())})"
+        grammar |= {"engine": info.grammar_engine, "text": text}
+    if info.draft and (drafting := info.spec.speculation):
+        untimed = {"baseline", "ignored", "num_nextn_predict_layers"}
+        facts["speculation"] = drafting.model_dump(exclude_defaults=True, exclude=untimed) | {
+            "draft": _public(drafting.draft, info.draft.revision),
+            "max_draft_len": info.draft.length,
+        }
+    flat: dict[str, Any] = {}
+    for name, value in facts.items():
+        flat |= (
+            {f"{name}.{k}": it for k, it in value.items()}
+            if isinstance(value, dict)
+            else {name: value}
+        )
+    return {
+        name: excerpt(value if isinstance(value, str) else json.dumps(value), 80)
+        for name, value in flat.items()
+        if value is not None
+    }
+
+
+def _public(source: str, revision: str | None = None) -> str:
+    """A path is private, and its last name alone does not tell `a/final` from `b/final`."""
+    name = PureWindowsPath(source).name
+    return source if revision or name == source else f"{name} ({_digest(source.encode())})"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:6]
+
+
+def same_prompts(base: Session, other: Session) -> bool:
+    return np.array_equal(base.tables["prompts"], other.tables["prompts"]) and np.array_equal(
+        base.requests["prompt_length"], other.requests["prompt_length"]
+    )
+
+
+def same_vocabulary(base: Session, other: Session) -> bool:
+    names = ("vocabulary", "vocabulary_bytes")
+    return all(base.tables[name].tobytes() == other.tables[name].tobytes() for name in names)
+
+
+def first_divergence(base: Session, other: Session) -> Divergence | None:
+    """Tokens are compared by their bytes, so that two tokenizers can be."""
+    outputs = [
+        [
+            [it.piece(token) for token in it.tokens["id"][own].tolist()]
+            for own in rows_by_request(it.tokens, len(it.requests))
+        ]
+        for it in (base, other)
+    ]
+    # An output that was cut short is compared only as far as it got.
+    pairs = [
+        (a if b_ended else a[: len(b)], b if a_ended else b[: len(a)])
+        for a, b, a_ended, b_ended in zip(
+            *outputs, ended_well(base), ended_well(other), strict=False
+        )
+    ]
+    if not (differing := [request for request, (a, b) in enumerate(pairs) if a != b]):
+        return None
+    first, second = pairs[differing[0]]
+    token = [*(a == b for a, b in zip(first, second, strict=False)), False].index(False)
+    base_text, text = (
+        format_token(it[token]) if token < len(it) else None for it in (first, second)
+    )
+    return Divergence(
+        request=differing[0],
+        token=token,
+        after=show_spaces(b"".join(first[:token]).decode(errors="replace")[-40:]),
+        base_text=base_text,
+        text=text,
+        requests_differing=len(differing),
+    )
+
+
+def describe_unfinished(name: str, session: Session) -> list[str]:
+    if not (count := np.count_nonzero(~ended_well(session))):
+        return []
+    return [
+        f"In {name}, {count:,} of {len(session.requests):,} requests failed or did not end. "
+        "They are compared as far as they got, and left out of the lengths."
+    ]
+
+
+def length_shift(base: Session, other: Session) -> LengthShift | None:
+    paired, kept = same_prompts(base, other), [ended_well(base), ended_well(other)]
+    if paired:
+        kept = [kept[0] & kept[1]] * 2
+    first, second = output_lengths(base)[kept[0]], output_lengths(other)[kept[1]]
+    if not len(first) or not len(second):
+        return None
+    changes = np.abs(second - first) if paired else None
+    return LengthShift(
+        base_mean=first.mean(),
+        mean=second.mean(),
+        changed=None if changes is None else int(np.count_nonzero(changes)),
+        mean_absolute_change=None if changes is None else changes.mean(),
+    )

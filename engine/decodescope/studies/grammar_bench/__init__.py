@@ -1,0 +1,1 @@
+"""The grammar engines, timed on the same tokens with no model."""

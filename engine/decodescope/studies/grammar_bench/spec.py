@@ -1,0 +1,39 @@
+"""What a benchmark of the grammar engines is asked to do."""
+
+from pydantic import ConfigDict, Field
+
+from decodescope.grammar.engines import EngineName
+from decodescope.spec.run_spec import Grammar, Settings
+
+MAX_FED_TOKENS = 20_000
+
+
+class ResourceLimits(Settings):
+    """For each engine, over its compile and all its masks."""
+
+    seconds: float = Field(default=20, gt=0)
+    memory_bytes: int = Field(default=2_000_000_000, gt=0)
+
+
+class SampleText(Settings):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    name: str
+    text: bytes
+    # A session's own tokens. They are used if they spell the text in this tokenizer too.
+    token_ids: tuple[int, ...] = ()
+
+
+class GrammarBenchSpec(Settings):
+    grammar: Grammar
+    tokenizer: str = Field(min_length=1)
+    revision: str | None = None
+    trust_remote_code: bool = False
+    # With none, a seeded walk of the grammar.
+    samples: tuple[SampleText, ...] = ()
+    seed: int = Field(default=0, ge=0)
+    # With none, all.
+    engines: tuple[EngineName, ...] = ()
+    blame: bool = False
+    scaling: bool = False
+    limits: ResourceLimits = ResourceLimits()

@@ -1,0 +1,34 @@
+"""The texts that a comparison of engines is fed."""
+
+from pathlib import Path
+
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.errors import DecodescopeError
+from decodescope.session.session import Session
+from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, SampleText
+
+_MAX_BYTES = 20 * MAX_FED_TOKENS
+_MAX_REQUESTS = 8
+
+
+def file_sample(path: Path) -> SampleText:
+    try:
+        with path.open("rb") as file:
+            text = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(text) > _MAX_BYTES:
+        raise DecodescopeError(f"{path} is over the limit of {_MAX_BYTES:,} bytes.")
+    return SampleText(name=path.name, text=text)
+
+
+def session_samples(session: Session) -> list[SampleText]:
+    """The first few outputs, in the tokens that they were generated as."""
+    samples = []
+    for index, request in enumerate(
+        request_reports(session, range(len(session.requests))[:_MAX_REQUESTS])
+    ):
+        ids = tuple(token for token in request.token_ids if token not in session.info.model.eos_ids)
+        text = b"".join(map(session.piece, ids))
+        samples.append(SampleText(name=f"output {index} of the session", text=text, token_ids=ids))
+    return samples

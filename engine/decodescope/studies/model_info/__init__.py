@@ -1,0 +1,1 @@
+"""What a model's files say, and the prompts that it would get."""

@@ -1,0 +1,46 @@
+"""What can be told of a model and its prompts without its weights."""
+
+from decodescope.session.info import Facts, PromptCheck
+from decodescope.spec.run_spec import FimOrder
+
+# What each order sends, after any BOS.
+FIM_LAYOUTS: dict[FimOrder, tuple[str, ...]] = {
+    "PSM": ("PRE", "prefix", "SUF", "suffix", "MID"),
+    "SPM": ("SUF", "suffix", "PRE", "prefix", "MID"),
+    "PS": ("PRE", "prefix", "SUF", "suffix"),
+    "SP": ("SUF", "suffix", "PRE", "prefix"),
+    "joined": ("PRE", "SUF", "suffix", "MID", "prefix"),
+}
+FIM_CAVEAT = "Holding these tokens does not prove that the model was trained to fill in the middle."
+
+
+class FimTokens(Facts):
+    prefix_id: int
+    suffix_id: int
+    middle_id: int | None
+    order: FimOrder
+    # The BOS that goes first, if one does.
+    bos_id: int | None
+    # Those that end an infill, EOS included.
+    end_ids: tuple[int, ...]
+    evidence: tuple[str, ...]
+
+
+class ModelInfo(Facts):
+    architecture: str | None
+    context_length: int | None
+    vocab_size: int
+    bos_id: int | None
+    adds_bos: bool
+    eos_ids: tuple[int, ...]
+    # The text of every special token, and of every other that is named here.
+    token_texts: dict[int, str]
+    special_ids: tuple[int, ...]
+    chat_template: str | None
+    fim: FimTokens | None
+    # Why `fim` is None.
+    no_fim: str | None
+    # The first prompt as the model would get it, if prompts were given, and what is wrong with any.
+    prompt_ids: tuple[int, ...] | None = None
+    prompt_text: str | None = None
+    checks: tuple[PromptCheck, ...] = ()

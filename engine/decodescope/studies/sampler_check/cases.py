@@ -1,0 +1,130 @@
+"""The rows of logits on which a sampler is tried."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decodescope.analysis.tokens.funnel import sampler_input, saved_logits, tokens_with_logits
+from decodescope.backends.local.wire import Message
+from decodescope.errors import DecodescopeError, first_line
+from decodescope.sampling.samplers import SamplingParams
+from decodescope.session.records import Rows, make_rows
+from decodescope.session.session import Session
+from decodescope.spec.run_spec import Sampling, validated
+
+MAX_ROWS = 10_000
+MAX_VALUES = 2**27
+# Each is a batch of its own, so that a sampler that takes only scalars can be tried too.
+_SUITE = (
+    SamplingParams(0.7, top_k=5),
+    SamplingParams(1.3, top_p=0.8),
+    SamplingParams(0.9, min_p=0.15),
+    SamplingParams(0.6, top_k=12, top_p=0.9, min_p=0.05),
+)
+
+
+class Case(NamedTuple):
+    """One batch."""
+
+    names: list[str]
+    logits: NDArray[np.float32]
+    params: list[SamplingParams]
+
+
+def make_case(names: list[str], logits: NDArray[Any], settings: dict[str, list[Any]]) -> Case:
+    """Each setting has one value, or one for each row."""
+    for name, values in settings.items():
+        if len(values) not in (1, len(logits)):
+            raise DecodescopeError(
+                f"There are {len(logits):,} rows and {len(values):,} values of {name}. "
+                "Give one value, or one for each row."
+            )
+    chosen = (
+        {name: it[row % len(it)] for name, it in settings.items()} for row in range(len(logits))
+    )
+    return Case(names, logits.astype(np.float32), [validated(Sampling, it).params for it in chosen])
+
+
+def pack_cases(cases: list[Case]) -> tuple[list[Any], Rows]:
+    """For the wire: all but the logits as JSON, and those as rows."""
+    values = np.concatenate([case.logits.ravel() for case in cases])
+    shapes = [(case.names, case.logits.shape[1], case.params) for case in cases]
+    return shapes, {"logits": make_rows("logits", len(values), logit=values, allowed=1)}
+
+
+def unpack_cases(message: Message) -> list[Case]:
+    values, cases = np.ascontiguousarray(message.rows["logits"]["logit"]), []
+    for names, width, params in message.body["cases"]:
+        own, values = np.split(values, [len(names) * width])
+        cases.append(
+            Case(names, own.reshape(-1, width), [SamplingParams(*each) for each in params])
+        )
+    return cases
+
+
+def built_in_cases(settings: dict[str, list[Any]]) -> list[Case]:
+    place = np.arange(20.0)
+    rows = {
+        "peaked": 2 - 1.7 * np.log1p(place),
+        "flat": -0.013 * place,
+        "tied": np.repeat([3.0, 2.0, 1.5, 0.0, -1.0], 4),
+        "masked": np.where(place % 3 == 1, -np.inf, -0.31 * place),
+    }
+    # Shuffled, since a sampler may be right only where ids and ranks agree.
+    logits = np.random.default_rng(0).permuted(np.array(list(rows.values())), axis=1)
+    suite = [{name: [value] for name, value in params._asdict().items()} for params in _SUITE]
+    return [make_case(list(rows), logits, each) for each in ([settings] if settings else suite)]
+
+
+def session_case(session: Session, settings: dict[str, list[Any]]) -> Case:
+    """The steps whose logits it kept, by default under its own settings."""
+    kept = {index: saved_logits(session, index) for index in tokens_with_logits(session)}
+    logits = [sampler_input(session, index, row) for index, row in kept.items() if row is not None]
+    if not logits:
+        raise DecodescopeError("The session kept no logits. Run it again with the detail full.")
+    own = {name: [value] for name, value in session.info.spec.sampling.params._asdict().items()}
+    names = [f"step {session.tokens['step'][index]}" for index in kept]
+    return make_case(names, np.array(logits), own | settings)
+
+
+def file_case(path: Path, are_probabilities: bool, settings: dict[str, list[Any]]) -> Case:
+    try:
+        # Mapped, so that a file past the limits is refused unread.
+        values = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise DecodescopeError(
+            f"{path} is not an array of numbers ({first_line(error)}). Save it with numpy.save."
+        ) from error
+    if values.ndim not in (1, 2) or values.dtype.kind not in "fiu":
+        raise DecodescopeError(
+            f"{path} should hold numbers shaped [rows, vocabulary], "
+            f"not {values.dtype} {values.shape}."
+        )
+    rows: NDArray[Any] = np.atleast_2d(values)
+    if not rows.size:
+        raise DecodescopeError(f"{path} is an empty batch. Give it at least one row.")
+    if len(rows) > MAX_ROWS or rows.size > MAX_VALUES:
+        raise DecodescopeError(
+            f"{path} has {len(rows):,} rows of {rows.shape[1]:,}. The limits are {MAX_ROWS:,} rows "
+            f"and {MAX_VALUES:,} values."
+        )
+    with np.errstate(over="ignore", divide="ignore"):
+        _refuse(np.isnan(rows).any(1), path, "holds NaN")
+        if are_probabilities:
+            _refuse(
+                (rows < 0).any(1), path, "holds a negative probability; for logits use --logits"
+            )
+            rows = np.log(rows.astype(np.promote_types(rows.dtype, np.float32)))
+        rows = rows.astype(np.float32)
+    _refuse((rows == np.inf).any(1), path, "holds infinity")
+    _refuse((rows == -np.inf).all(1), path, "has an empty mask: no token can be drawn")
+    return make_case([f"row {row}" for row in range(len(rows))], rows, settings)
+
+
+def _refuse(bad_rows: Any, path: Path, problem: str) -> None:
+    if bad_rows.any():
+        raise DecodescopeError(f"Row {bad_rows.argmax():,} of {path} {problem}.")

@@ -1,0 +1,79 @@
+"""What a check of a sampler finds."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from decodescope.sampling.samplers import SamplingParams
+from decodescope.session.info import Facts
+from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+
+SamplerVerdict = Literal["pass", "fail", "inconclusive"]
+
+
+class Deviation(Facts):
+    token_id: int
+    expected: float
+    observed: float
+
+
+class DrawHistogram(Facts):
+    """The likeliest tokens, with the range in which a perfect sampler's frequencies would lie."""
+
+    token_ids: list[int]
+    expected: list[float]
+    observed: list[float]
+    low: list[float]
+    high: list[float]
+
+
+class Checkpoint(Facts):
+    draws: int
+    tvd: float
+    tvd_limit: float
+
+
+class RowResult(Facts):
+    name: str
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    draws: int
+    valid_tokens: int
+    outside_support: int
+    tvd: float
+    tvd_limit: float
+    p_value: float
+    max_absolute_error: float
+    max_relative_error: float | None
+    detectable_tvd: float
+    # The checks that it failed: support, tvd, fit, token or max_tvd.
+    failures: list[str]
+    over_drawn: list[Deviation]
+    under_drawn: list[Deviation]
+    histogram: DrawHistogram | None = None
+    progress: list[Checkpoint] = Field(default_factory=list)
+
+    @property
+    def params(self) -> SamplingParams:
+        return SamplingParams(self.temperature, self.top_k, self.top_p, self.min_p)
+
+
+class SamplerCheckResult(Facts):
+    verdict: SamplerVerdict
+    message: str
+    cause: str | None = None
+    rule: str
+    max_tvd: float | None = None
+    worst_row: int | None = None
+    detectable_tvd: float | None = None
+    started: datetime
+    source: str
+    spec: SamplerCheckSpec
+    device: str | None = None
+    versions: dict[str, str] = Field(default_factory=dict)
+    sampler_ms: float | None = None
+    counting_and_judging_ms: float | None = None
+    rows: list[RowResult] = Field(default_factory=list)

@@ -1,0 +1,65 @@
+"""A verification in words, the same in the terminal, the window and the report page."""
+
+from pathlib import PureWindowsPath
+
+from decodescope.formatting import ABSENT, format_number, format_percent
+from decodescope.sampling.samplers import SamplingParams
+from decodescope.studies.sampler_check.result import Deviation, RowResult, SamplerCheckResult
+
+ROW_COLUMNS = {
+    "Row": "The row, and its settings.",
+    "Valid": "The tokens that may be drawn.",
+    "Outside": "Draws of any other token.",
+    "TVD": "Half the summed absolute difference between observed and expected frequencies.",
+    "Limit": "The TVD that a perfect sampler would stay under, on this row with this many draws.",
+    "Abs.": "The largest difference at one token.",
+    "Rel.": "The largest difference ÷ probability, of tokens expected 50 times or more.",
+    "Failed": "support: a draw outside. tvd: past the limit. fit: chi-square. token: one count.",
+}
+_NAMED_TOKENS = 3
+
+
+def sampler_name(verification: SamplerCheckResult) -> str:
+    """Without a file's folder, since reports get shared."""
+    return PureWindowsPath(verification.spec.sampler).name
+
+
+def format_params(params: SamplingParams) -> str:
+    letters = zip(("T", "k", "p", "min-p"), params, SamplingParams(), strict=True)
+    return " ".join(f"{name}={value:g}" for name, value, off in letters if value != off)
+
+
+def format_row(row: RowResult) -> list[str]:
+    return [
+        f"{row.name} {format_params(row.params)}".strip(),
+        f"{row.valid_tokens:,}",
+        f"{row.outside_support:,}",
+        *map(format_number, (row.tvd, row.tvd_limit, row.max_absolute_error)),
+        format_percent(row.max_relative_error),
+        " ".join(row.failures) or ABSENT,
+    ]
+
+
+def describe_verification(verification: SamplerCheckResult) -> dict[str, str]:
+    facts = {"Verdict": f"{verification.verdict.upper()}. {verification.message}"}
+    if verification.cause:
+        facts["Likely cause"] = verification.cause
+    if verification.worst_row is not None:
+        worst = verification.rows[verification.worst_row]
+        facts["Worst row"] = (
+            f"{format_row(worst)[0]}: TVD {format_number(worst.tvd)}, limit "
+            f"{format_number(worst.tvd_limit)}"
+        )
+        for name, tokens in (("Over-drawn", worst.over_drawn), ("Under-drawn", worst.under_drawn)):
+            if tokens:
+                facts[name] = "; ".join(map(_format_deviation, tokens[:_NAMED_TOKENS]))
+    device = f" on {verification.device}" if verification.device else ""
+    facts["Sampler"] = f"{sampler_name(verification)}{device}, with {verification.source}"
+    return facts | {"Judged by": verification.rule}
+
+
+def _format_deviation(token: Deviation) -> str:
+    return (
+        f"token {token.token_id} at {format_percent(token.observed)} for "
+        f"{format_percent(token.expected)}"
+    )

@@ -1,0 +1,112 @@
+"""The requests being decoded, each in one row of the runtime."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from decodescope.session.records import Origin
+from decodescope.worker.decode.position import Position
+from decodescope.worker.decode.request import Request
+from decodescope.worker.grammars.masks import Masks
+from decodescope.worker.measure.clock import Clock
+from decodescope.worker.models.runtime import Runtime
+from decodescope.worker.sampling.ours import NO_TOKEN
+from decodescope.worker.sampling.strategies import Selection, Strategy
+from decodescope.worker.speculation.speculator import Speculator
+
+
+@dataclass
+class Batch:
+    runtime: Runtime
+    slots: int
+    choose: Strategy
+    masks: Masks | None
+    speculator: Speculator | None
+    requests: list[Request] = field(default_factory=list)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.requests) == self.slots
+
+    @property
+    def has_unfinished(self) -> bool:
+        return any(not request.finish_reason for request in self.requests)
+
+    def admit(self, request: Request, clock: Clock) -> Tensor:
+        self.requests.append(request)
+        with clock.device("forward"):
+            logits = self.runtime.admit(request.prompt_ids, rewindable=bool(self.speculator))
+        if self.speculator:
+            with clock.device("draft"):
+                self.speculator.admit(request)
+        if self.masks:
+            with clock.host("grammar_advance"):
+                self.masks.start(request)
+        return logits
+
+    def forward(self, clock: Clock) -> Tensor:
+        """The logits after each request's last token, and after each of its drafts."""
+        if self.speculator:
+            with clock.device("draft"):
+                self.speculator.draft(self.requests)
+        with clock.device("forward"):
+            logits = self.runtime.forward([[it.token_ids[-1], *it.drafts] for it in self.requests])
+        if self.masks and self.speculator:
+            with clock.host("grammar_rollback"):
+                self.masks.begin(self.requests)
+        return logits
+
+    def emit(self, positions: list[Position], selection: Selection) -> list[int]:
+        """Give each request its tokens, up to the first that is no draft. Returns their rows."""
+        rows, is_open = [], False
+        for row, (position, token) in enumerate(
+            zip(positions, selection.tokens.tolist(), strict=True)
+        ):
+            request, draft = position.request, position.draft
+            if position.depth and (not is_open or request.finish_reason):
+                continue
+            if self.masks and token == NO_TOKEN:
+                self.masks.explain_dead_end(position)
+            if draft is not None and token >= 0 and not position.error:
+                position.origin = self._judge(position, token, selection, row)
+                token = draft if position.origin == Origin.RELAXED else token
+            request.append(token, position.error)
+            is_open = token == draft
+            if not request.error:
+                rows.append(row)
+        return rows
+
+    def settle(self, emitted: list[Position], prefill: bool, clock: Clock) -> None:
+        """Forget the drafts that were not accepted, and give each grammar its new token."""
+        last = {position.request.index: position for position in emitted}
+        if self.speculator and not prefill:
+            counts = [last[it.index].depth + 1 if it.index in last else 1 for it in self.requests]
+            with clock.host("rollback"):
+                fed = (len(request.drafts) + 1 for request in self.requests)
+                self.runtime.rewind([all_ - kept for all_, kept in zip(fed, counts, strict=True)])
+                self.speculator.settle(self.requests, counts)
+            if self.masks:
+                with clock.host("grammar_rollback"):
+                    self.masks.roll_back(list(last.values()))
+        if self.masks:
+            with clock.host("grammar_advance"):
+                self.masks.advance([position.request for position in last.values()])
+
+    def drop_finished(self, clock: Clock) -> None:
+        for row in reversed(range(len(self.requests))):
+            if self.requests[row].finish_reason:
+                with clock.device("forward"):
+                    self.runtime.release(row)
+                if self.speculator:
+                    with clock.device("draft"):
+                        self.speculator.release(row)
+                self.requests[row] = self.requests[-1]
+                self.requests.pop()
+
+    def _judge(self, position: Position, token: int, selection: Selection, row: int) -> Origin:
+        if token == position.draft:
+            return Origin.ACCEPTED
+        if self.masks and not self.masks.takes_draft(position):
+            return Origin.CORRECTED_BY_GRAMMAR
+        close = selection.close_enough is not None and selection.close_enough[row]
+        return Origin.RELAXED if close else Origin.CORRECTED

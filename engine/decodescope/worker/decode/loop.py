@@ -1,0 +1,55 @@
+"""The decode loop."""
+
+from contextlib import nullcontext
+from threading import Event
+
+from decodescope.worker.decode.arrivals import Arrivals
+from decodescope.worker.decode.batch import Batch
+from decodescope.worker.decode.position import positions_of
+from decodescope.worker.measure.clock import Clock
+from decodescope.worker.measure.recorder import Recorder
+
+
+def decode(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, stop: Event) -> None:
+    """Serve the requests until all have ended or `stop` is set.
+
+    A step is the prefill of a waiting request, if a slot is free, or else a round for each. A round
+    gives one token, and as many more as it accepts of the request's drafts.
+    """
+    while (arrivals or batch.has_unfinished) and not stop.is_set():
+        if not batch.has_unfinished and not clock.has_reached(arrivals.next_ms):
+            clock.idle_until(arrivals.next_ms, stop)
+            continue
+        batch.drop_finished(clock)
+        prefill = clock.has_reached(arrivals.next_ms) and not batch.is_full
+        logits = batch.admit(arrivals.take(), clock) if prefill else batch.forward(clock)
+        requests = batch.requests[-1:] if prefill else batch.requests
+        positions = positions_of(requests)
+        selection = batch.choose(logits, positions, clock)
+
+        drafted = len(positions) > len(requests)
+        if drafted and batch.speculator:
+            with clock.device("verify"):
+                selection = batch.speculator.verify(logits, selection, positions)
+        else:
+            # Launched now, a GPU's probe hides behind the forward pass.
+            with clock.device("probe"):
+                recorder.probe(logits, selection, positions)
+        clock.wait()
+
+        with clock.host("verify") if drafted else nullcontext():
+            rows = batch.emit(positions, selection)
+        emitted = [positions[row] for row in rows]
+        if drafted:
+            # Only now is it known which positions count.
+            with clock.device("probe"):
+                recorder.probe_rows(logits, selection, emitted, rows)
+            clock.wait()
+        batch.settle(emitted, prefill, clock)
+
+        times = clock.end_step()
+        arrivals.end(requests, times["start_ms"] + times["total_ms"])
+        # A step cannot hold the cost of sending its own time, so the next one does.
+        with clock.host("probe"):
+            is_last = not (arrivals or batch.has_unfinished)
+            recorder.record(requests, emitted, prefill, times, is_last)

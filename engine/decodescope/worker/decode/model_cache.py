@@ -1,0 +1,85 @@
+"""What stays between runs: the models, their runtimes, the prediction heads and grammar engines."""
+
+import gc
+from pathlib import Path
+from typing import Any
+
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker import environment
+from decodescope.worker.device import release_memory
+from decodescope.worker.grammars.engines import prepare_engine
+from decodescope.worker.grammars.protocols import GrammarEngine
+from decodescope.worker.measure.stopwatch import timed
+from decodescope.worker.models.progress import OnProgress
+from decodescope.worker.models.runtime import CacheShape, Runtime
+from decodescope.worker.models.transformers.loading import load_model
+from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.models.transformers.runtimes import choose_runtime
+from decodescope.worker.speculation.mtp_loading import load_heads
+
+
+class ModelCache:
+    """Each method also gives the time that it took, or None if an earlier run had done the work."""
+
+    def __init__(self) -> None:
+        self._model: tuple[object, Model] | None = None
+        self._runtime: tuple[object, Runtime, list[str]] | None = None
+        self._engines: dict[str, GrammarEngine] = {}
+        self._heads: Any = None
+
+    def model(self, spec: RunSpec, report: OnProgress) -> tuple[Model, float | None]:
+        device = environment.choose_device(spec.device)
+        wanted = (
+            spec.model_dump(
+                include={"model", "revision", "dtype", "trust_remote_code", "random_weights"}
+            ),
+            device,
+            _modification_times(Path(spec.model).expanduser()),
+        )
+        if self._model and self._model[0] == wanted:
+            return self._model[1], None
+        self._model, self._runtime, self._engines, self._heads = None, None, {}, None
+        _free_memory()
+        model, load_ms = timed(lambda: load_model(spec, device, report))
+        self._model = wanted, model
+        return model, load_ms
+
+    def runtime(
+        self, model: Model, spec: RunSpec, shape: CacheShape, report: OnProgress
+    ) -> tuple[Runtime, list[str], float | None]:
+        wanted = (spec.runtime, shape)
+        if self._runtime and self._runtime[0] == wanted:
+            return self._runtime[1], self._runtime[2], None
+        self._runtime = None
+        _free_memory()
+        (runtime, notes), runtime_ms = timed(lambda: choose_runtime(model, *wanted, report))
+        self._runtime = wanted, runtime, notes
+        return runtime, notes, runtime_ms
+
+    def engine(
+        self, model: Model, name: str, report: OnProgress
+    ) -> tuple[GrammarEngine, float | None]:
+        model.vocabulary.check_has_eos()
+        if name in self._engines:
+            return self._engines[name], None
+        report(f"Preparing {name}", None)
+        self._engines[name], engine_ms = timed(lambda: prepare_engine(name, model.vocabulary))
+        return self._engines[name], engine_ms
+
+    def heads(self, model: Model, spec: RunSpec, report: OnProgress) -> Any:
+        if self._heads is None:
+            report("Loading the prediction heads", None)
+            self._heads = load_heads(spec, model)
+        return self._heads
+
+
+def _free_memory() -> None:
+    """Two models, or two caches, may not fit at once."""
+    gc.collect()
+    release_memory()
+
+
+def _modification_times(path: Path) -> list[tuple[str, int]]:
+    """Of a local model's files, so that one saved again is loaded again."""
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    return [(file.name, file.stat().st_mtime_ns) for file in files if file.is_file()]

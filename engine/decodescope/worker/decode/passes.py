@@ -1,0 +1,175 @@
+"""Passes of the decode loop: the warm-up, the run, and those that go over its tokens again."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from decodescope.analysis.timing.stages import own_time
+from decodescope.session.records import Rows, Table, make_rows, rows_by_request
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.decode.arrivals import Arrivals
+from decodescope.worker.decode.batch import Batch
+from decodescope.worker.decode.loop import decode
+from decodescope.worker.decode.request import Request
+from decodescope.worker.grammars.engines import WARM_UP_GRAMMAR
+from decodescope.worker.grammars.masks import Masks
+from decodescope.worker.grammars.protocols import GrammarEngine, Matcher
+from decodescope.worker.job import Job
+from decodescope.worker.measure.clock import Clock
+from decodescope.worker.measure.recorder import Recorder
+from decodescope.worker.measure.stalls import Stalls
+from decodescope.worker.models.runtime import Runtime
+from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.sampling.function import SampleFunction
+from decodescope.worker.sampling.stage import Sampler
+from decodescope.worker.sampling.strategies import (
+    Forced,
+    FullMaskReplay,
+    MaskFirst,
+    Strategy,
+    Unconstrained,
+    make_strategy,
+)
+from decodescope.worker.speculation.speculator import Drafting, Speculator
+from decodescope.worker.tokenization.encoding import Encoded
+from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+_AT_ONCE = {"rate": None, "concurrency": None}
+
+
+@dataclass
+class Passes:
+    model: Model
+    # The model's, with the tokens that end an output in this run.
+    vocabulary: Vocabulary
+    runtime: Runtime
+    spec: RunSpec
+    engine: GrammarEngine | None
+    sample: SampleFunction
+    drafting: Drafting | None
+
+    def request(self, index: int, prompt: Encoded) -> Request:
+        return Request(index, self.spec, prompt, self.vocabulary, self.model.info.context_length)
+
+    def run(
+        self,
+        prompts: list[Encoded],
+        matcher: Matcher | None,
+        send: Callable[[Rows], None],
+        stop: Event,
+        start_ms: float = 0,
+        replaying: bool = False,
+    ) -> None:
+        spec, device = self.spec, self.model.device
+        sampler, masks = Sampler(spec.sampling, self.sample, device), None
+        strategy: Strategy = Unconstrained(sampler)
+        if spec.grammar and matcher:
+            positions = spec.slots * (1 + (self.drafting.length if self.drafting else 0))
+            masks = Masks(matcher, self.vocabulary, positions, device)
+            chosen = make_strategy(spec.grammar.strategy, sampler, masks)
+            strategy = FullMaskReplay(chosen) if replaying else chosen
+        if not replaying and any(prompt.forced is not None for prompt in prompts):
+            strategy = Forced(strategy, masks)
+        # Rejection sampling needs the target's whole distribution, and a free choice.
+        knows_it = (
+            sampler.is_ours
+            and not sampler.is_greedy
+            and type(strategy) in (Unconstrained, MaskFirst)
+        )
+        speculator = self.drafting and Speculator(self.drafting, sampler, samples_drafts=knows_it)
+        batch = Batch(self.runtime, spec.slots, strategy, masks, speculator)
+        recorder = Recorder(spec, self.runtime, send)
+        usable = [index for index, prompt in enumerate(prompts) if not prompt.error]
+        arrivals = Arrivals(spec, usable, lambda index: self.request(index, prompts[index]))
+        # Among the libraries' many objects, a collection in mid-run would outlast a step.
+        gc.freeze()
+        try:
+            with Stalls(device) as stalls:
+                decode(batch, arrivals, Clock(device, stalls, start_ms), recorder, stop)
+        finally:
+            gc.unfreeze()
+            self.runtime.reset()
+            if self.drafting and self.drafting.drafter:
+                self.drafting.drafter.reset()
+
+    def warm_up(self, prompts: list[Encoded], stop: Event) -> None:
+        """A few steps of the same loop, so that no one-time cost falls on the measured ones."""
+        grammar = self.spec.grammar and WARM_UP_GRAMMAR.model_copy(
+            update={"strategy": self.spec.grammar.strategy}
+        )
+        short = self._changed(
+            **_AT_ONCE,
+            max_tokens=min(5 if self.drafting else 3, self.spec.max_tokens),
+            grammar=grammar,
+        )
+        ids = [prompt.ids for prompt in prompts if not prompt.error]
+        if self.model.device.type == "cuda":
+            # A GPU loads kernels and takes memory for each new shape, where a CPU is only slow.
+            ids = [max(ids, key=len), *ids[: self.spec.slots]]
+        else:
+            ids = [ids[0][:4]] * min(self.spec.slots, 2)
+        matcher = self.engine.compile(WARM_UP_GRAMMAR) if self.engine else None
+        short.run(list(map(Encoded, ids)), matcher, lambda rows: None, stop)
+
+    def fill_in_masks(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
+        """Run the same tokens again, off the clock, for the figures that need the full mask."""
+        assert self.engine and self.spec.grammar
+        coming, done = [iter(own) for own in rows_by_request(tokens, len(prompts))], 0
+
+        def send(rows: Rows) -> None:
+            nonlocal done
+            if not len(rows["tokens"]):
+                return
+            # The requests may share their batches otherwise this time.
+            revised = np.array([next(coming[it]) for it in rows["tokens"]["request"]], int)
+            rows["probes"]["full_mask_ms"] = rows["tokens"]["mask_ms"]
+            found = {f"revised_{table}": rows[table] for table in ("probes", "distributions")}
+            found["revisions"] = make_rows("revisions", len(revised), token=revised)
+            if "kept" in rows:
+                rows["kept"]["token"] = revised[rows["kept"]["token"] - done]
+                found |= {table: rows[table] for table in ("kept", "logits")}
+            job.record(found)
+            done += len(revised)
+            job.progress("Computing the full masks, off the clock", done / max(len(tokens), 1))
+
+        matcher = self.engine.compile(self.spec.grammar)
+        again = self._changed(**_AT_ONCE, speculation=None)
+        again.run(_forcing(prompts, tokens), matcher, send, job.stop, replaying=True)
+
+    def time_plain_decoding(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
+        """The same tokens and arrivals again, without drafts. A stopped pass leaves no rows."""
+        plain, found, done = self._changed(speculation=None, detail="timing"), [], 0
+        job.progress("Timing the same tokens without drafts", 0)
+        plain.warm_up(prompts, job.stop)
+
+        def send(rows: Rows) -> None:
+            nonlocal done
+            steps = rows["steps"][rows["steps"]["prefill"] == 0]
+            found.append(
+                make_rows("plain_steps", len(steps), batch=steps["batch"], time_ms=own_time(steps))
+            )
+            done += len(rows["tokens"])
+            if "memory" in rows:
+                job.progress("Timing the same tokens without drafts", done / len(tokens))
+
+        grammar = self.spec.grammar
+        matcher = self.engine.compile(grammar) if self.engine and grammar else None
+        plain.run(_forcing(prompts, tokens), matcher, send, job.stop)
+        if not job.stop.is_set():
+            job.record({"plain_steps": np.concatenate(found)})
+
+    def _changed(self, **changes: Any) -> "Passes":
+        spec = self.spec.model_copy(update=changes)
+        return replace(self, spec=spec, drafting=self.drafting if spec.speculation else None)
+
+
+def _forcing(prompts: list[Encoded], tokens: Table) -> list[Encoded]:
+    own_rows = rows_by_request(tokens, len(prompts))
+    return [
+        prompt._replace(forced=tokens["id"][own])
+        for prompt, own in zip(prompts, own_rows, strict=True)
+    ]

@@ -1,0 +1,154 @@
+"""Takes a run from its spec to its outcome."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+import torch
+
+from decodescope.errors import DecodescopeError, GrammarError, RefusalError
+from decodescope.session.info import Outcome, RunInfo, SetupTimes
+from decodescope.session.records import DTYPES, Rows, Table, make_rows
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker import environment
+from decodescope.worker.decode.model_cache import ModelCache
+from decodescope.worker.decode.passes import Passes
+from decodescope.worker.decode.preparation import prepare
+from decodescope.worker.device import release_memory
+from decodescope.worker.grammars.sentences import check_has_sentences
+from decodescope.worker.job import Job
+from decodescope.worker.measure.clock import CLOCK_NAMES
+from decodescope.worker.measure.stopwatch import timed
+from decodescope.worker.sampling.loading import load_sampler
+from decodescope.worker.studies.grammar_bench.bench import who_else_accepts
+from decodescope.worker.tokenization.encoding import Encoded, Encoder
+
+
+class Runner:
+    def __init__(self) -> None:
+        self.model_cache, self.draft_cache = ModelCache(), ModelCache()
+
+    @torch.inference_mode()
+    def run(self, spec: RunSpec, job: Job) -> Outcome:
+        if grammar := spec.grammar:
+            check_has_sentences(grammar)
+        environment.set_threads(spec.threads)
+        device = environment.choose_device(spec.device)
+        sample = load_sampler(spec.sampling.sampler, spec.sampling.rule.order, device)
+        model, load_ms = self.model_cache.model(spec, job.progress)
+        job.progress("Checking the prompts")
+        encoder = Encoder(spec, model.tokenizer, model.table, model.info.context_length)
+        prompts, checks = encoder.encode()
+        if all(prompt.error for prompt in prompts):
+            raise DecodescopeError(prompts[0].error)
+        longest = max(len(prompt.ids) for prompt in prompts if not prompt.error)
+        vocabulary = model.vocabulary
+        if encoder.fim:
+            vocabulary = replace(vocabulary, eos_ids=encoder.fim.end_ids)
+        # The short trials of an experiment take turns with and without it.
+        if not spec.speculation and spec.detail == "full":
+            self.draft_cache = ModelCache()
+        ready = prepare(spec, model, longest, self.model_cache, self.draft_cache, job.progress)
+        notes = [*model.notes, *ready.notes, *encoder.notes]
+        engine = engine_ms = matcher = compile_ms = None
+        if grammar:
+            engine, engine_ms = self.model_cache.engine(model, grammar.chosen_engine, job.progress)
+            notes += engine.notes(grammar)
+        passes = Passes(model, vocabulary, ready.runtime, spec, engine, sample, ready.drafting)
+        release_memory()
+        job.progress("Warming up")
+        _, warm_up_ms = timed(lambda: passes.warm_up(prompts, job.stop))
+        if grammar and engine:
+            job.progress("Compiling the grammar")
+            try:
+                matcher, compile_ms = timed(lambda: engine.compile(grammar))
+            except RefusalError as refusal:
+                job.progress("The grammar was refused. Trying the other engines")
+                others = who_else_accepts(grammar, model.vocabulary, job.stop)
+                raise GrammarError(f"{refusal} {others}") from refusal
+        if job.stop.is_set():
+            return Outcome(status="stopped")
+
+        info = RunInfo(
+            started=datetime.now(UTC),
+            spec=spec,
+            model=model.info.model_copy(update={"eos_ids": vocabulary.eos_ids}),
+            runtime=ready.runtime.name,
+            draft=ready.draft_info,
+            grammar_engine=grammar.chosen_engine if grammar else None,
+            clock=CLOCK_NAMES[model.device.type],
+            hardware=environment.hardware(model.device),
+            versions=environment.versions(),
+            setup=SetupTimes(
+                load_ms=load_ms,
+                runtime_ms=ready.runtime_ms,
+                grammar_engine_ms=engine_ms,
+                warm_up_ms=warm_up_ms,
+            ),
+            compile_ms=compile_ms,
+            checks=tuple(checks),
+            notes=tuple(notes),
+        )
+        job.progress("Reading the prompt")
+        opening = _opening_rows(passes, prompts)
+        job.send("begin", info.model_dump(mode="json"), vocabulary.rows() | opening)
+        job.go.wait()
+        lazy = bool(grammar and grammar.strategy != "mask-first" and spec.detail == "full")
+        baseline = bool(spec.speculation and spec.speculation.baseline)
+        tally = _Tally(job, keeps_tokens=lazy or baseline)
+        # The first request arrived at 0, and has waited for its grammar since.
+        passes.run(prompts, matcher, tally.record, job.stop, compile_ms or 0)
+        outcome = tally.outcome(len(prompts) - len(opening["results"]))
+        if baseline and outcome.status == "finished":
+            passes.time_plain_decoding(prompts, np.concatenate(tally.tokens), job)
+        if lazy and outcome.status == "finished":
+            passes.fill_in_masks(prompts, np.concatenate(tally.tokens), job)
+        return outcome
+
+
+class _Tally:
+    """Passes the rows on, and keeps what the end of the run needs of them."""
+
+    def __init__(self, job: Job, keeps_tokens: bool) -> None:
+        self._job, self._keeps_tokens = job, keeps_tokens
+        self.tokens: list[Table] = []
+        self._ended = self._failed = 0
+        self._first_error = ""
+
+    def record(self, rows: Rows) -> None:
+        self._job.record(rows)
+        if self._keeps_tokens:
+            self.tokens.append(rows["tokens"])
+        for result in rows.get("results", ()):
+            self._ended += 1
+            if result["finish_reason"] == b"error":
+                self._failed += 1
+                self._first_error = self._first_error or result["problem"].decode(errors="ignore")
+
+    def outcome(self, request_count: int) -> Outcome:
+        if self._failed == request_count:
+            return Outcome(status="failed", message=self._first_error)
+        return Outcome(status="finished" if self._ended == request_count else "stopped")
+
+
+def _opening_rows(passes: Passes, prompts: list[Encoded]) -> Rows:
+    """A request whose prompt cannot be run has its result before the first step."""
+    lengths = np.array([len(prompt.ids) for prompt in prompts])
+    ids = np.concatenate([prompt.ids for prompt in prompts])
+    refused = [np.empty(0, DTYPES["results"])]
+    for index, prompt in enumerate(prompts):
+        if prompt.error:
+            (request := passes.request(index, prompt)).fail(prompt.error)
+            refused.append(request.result(step=-1))
+    return {
+        "requests": make_rows(
+            "requests",
+            len(prompts),
+            seed=np.array(list(map(passes.spec.sampling.seed_of, range(len(prompts)))), np.uint64),
+            prompt_start=lengths.cumsum() - lengths,
+            prompt_length=lengths,
+            reference_length=[prompt.reference_length for prompt in prompts],
+        ),
+        "prompts": make_rows("prompts", len(ids), id=ids),
+        "results": np.concatenate(refused),
+    }

@@ -1,0 +1,1 @@
+"""The clock, the probe and the recorder."""

@@ -1,0 +1,128 @@
+"""What the profiler itself computes about each token's distribution."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from decodescope.session.records import CANDIDATES, HISTOGRAM_BINS, HISTOGRAM_FLOOR, Rows, make_rows
+from decodescope.worker.device import download
+from decodescope.worker.sampling.strategies import Selection
+from decodescope.worker.sampling.top_k import top_indices
+
+_BINS_PER_NAT = HISTOGRAM_BINS / (-HISTOGRAM_FLOOR * math.log(10))
+_LISTED = CANDIDATES[1]
+_NEEDS_THE_DISTRIBUTION = {
+    ("probes", "kept_count"): -1,
+    ("probes", "final_probability"): math.nan,
+    ("probes", "shift"): math.nan,
+    ("distributions", "candidate_final_probability"): math.nan,
+}
+_NEEDS_THE_MASK = _NEEDS_THE_DISTRIBUTION | {
+    ("probes", "allowed_count"): -1,
+    ("probes", "allowed_logprob"): math.nan,
+    ("distributions", "allowed_histogram"): 0,
+}
+
+
+class Probe:
+    """Reduces on the device, so that only a few numbers a row come back, and nothing waits."""
+
+    def __init__(self, logits: Tensor, selection: Selection, sampler_is_ours: bool) -> None:
+        bias, draw = selection.bias, selection.draw
+        self._absent = {} if sampler_is_ours else _NEEDS_THE_DISTRIBUTION
+        if selection.unmasked:
+            self._absent = _NEEDS_THE_MASK
+        chosen = draw.tokens.clamp_min(0)[:, None]
+        logprobs = logits.log_softmax(-1)
+        masked = logprobs if bias is None else logprobs + bias
+        by_model = top_indices(logprobs, _LISTED)
+        by_grammar = by_model if bias is None else top_indices(masked, _LISTED)
+        final = draw.distribution.dense(logits.shape[-1]) if draw.distribution else None
+        by_sampler = (
+            by_grammar if final is None or draw.keeps_order else top_indices(final, _LISTED)
+        )
+        ids = torch.cat([chosen, by_model, by_grammar, by_sampler], -1)
+
+        # NaN would index outside the histogram, and 0 * -inf would be NaN.
+        finite = logprobs.nan_to_num(nan=-1e4, neginf=-1e4)
+        entropy = torch.linalg.vecdot(logprobs.exp(), finite)
+        bins = finite.mul_(_BINS_PER_NAT).add_(HISTOGRAM_BINS).clamp_(0, HISTOGRAM_BINS - 1)
+        if bias is not None:
+            # Masked tokens are counted in a second set of bins.
+            bins.floor_().sub_(bias.clamp_min(-HISTOGRAM_BINS))
+        found = {
+            "ids": ids,
+            "logprobs": logprobs.gather(-1, ids),
+            "entropy": entropy,
+            # Arithmetic is several times quicker than comparing and counting on a CPU.
+            "likelier": (logits - logits.gather(-1, chosen)).clamp_min_(0).sign_().sum(-1),
+            "counts": _count(bins, 2 * HISTOGRAM_BINS),
+        }
+        if bias is not None:
+            found["bias"] = bias.gather(-1, ids)
+            found["among_allowed"] = masked.log_softmax(-1).gather(-1, by_grammar[:, :1])
+        if final is not None:
+            found["final"] = final.gather(-1, ids)
+            found["kept"] = final.sign().sum(-1)
+        if selection.shift is not None:
+            found["shift"] = selection.shift
+        self._found = {name: download(values) for name, values in found.items()}
+
+    def rows(self, served: list[int]) -> Rows:
+        """Once the device has finished. A row that got no token may hold NaN."""
+        found = {name: values.numpy() for name, values in self._found.items()}
+        if len(served) < len(found["ids"]):
+            found = {name: values[served] for name, values in found.items()}
+        ids, logprobs = found["ids"], found["logprobs"]
+        count, lists = len(ids), (len(ids), *CANDIDATES)
+        final = found["final"] if "final" in found else ids == ids[:, :1]
+        allowed = found["counts"][:, :HISTOGRAM_BINS]
+        allowed_logprob, masked_best = np.zeros(count), False
+        if "bias" in found:
+            masked_best = found["bias"][:, 1] != 0
+            # The best allowed token's probability, over its probability among the allowed.
+            best = logprobs[:, 1 + _LISTED]
+            allowed_logprob = np.minimum(best - found["among_allowed"][:, 0], 0)
+        rows = {
+            "probes": make_rows(
+                "probes",
+                count,
+                logprob=logprobs[:, 0],
+                final_probability=final[:, 0],
+                rank=found["likelier"] + 1,
+                entropy=found["entropy"] / -math.log(2),
+                allowed_count=allowed.sum(-1),
+                allowed_logprob=allowed_logprob,
+                wanted_id=np.where(masked_best, ids[:, 1], -1),
+                best_logprob=logprobs[:, 1],
+                best_allowed_logprob=logprobs[:, 1 + _LISTED],
+                kept_count=found.get("kept", 1),
+                shift=found.get("shift", 0),
+                full_mask_ms=math.nan,
+            ),
+            "distributions": make_rows(
+                "distributions",
+                count,
+                candidate_id=ids[:, 1:].reshape(lists),
+                candidate_logprob=logprobs[:, 1:].reshape(lists),
+                candidate_allowed=found["bias"][:, 1:].reshape(lists) == 0
+                if "bias" in found
+                else 1,
+                candidate_final_probability=final[:, 1:].reshape(lists),
+                histogram=allowed + found["counts"][:, HISTOGRAM_BINS:],
+                allowed_histogram=allowed,
+            ),
+        }
+        for (table, column), value in self._absent.items():
+            rows[table][column] = value
+        return rows
+
+
+def _count(bins: Tensor, bin_count: int) -> Tensor:
+    if bins.is_cpu:
+        return torch.stack([row.bincount(minlength=bin_count) for row in bins.byte()])
+    # Here `bincount` would wait for the device.
+    counts = torch.zeros(len(bins), bin_count, dtype=torch.int32, device=bins.device)
+    return counts.scatter_add_(-1, bins.long(), counts.new_ones(1, 1).expand_as(bins))

@@ -1,0 +1,179 @@
+"""Turns each step into rows, and sends them on."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+
+from decodescope.sampling.samplers import OURS
+from decodescope.session.records import ACCEPTED, Rows, make_rows, stages_of_a_run
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.decode.position import Position
+from decodescope.worker.decode.request import Request
+from decodescope.worker.device import download, upload, used_memory
+from decodescope.worker.measure.probe import Probe
+from decodescope.worker.measure.stopwatch import timed
+from decodescope.worker.measure.suppression import Suppression
+from decodescope.worker.models.runtime import Runtime
+from decodescope.worker.sampling.strategies import Selection
+
+# Asking for memory use costs as much as the rest of a record.
+_MEMORY_EVERY_MS = 100
+ALWAYS_SAVED = (0, 4, 16, 64)
+
+
+class Recorder:
+    def __init__(self, spec: RunSpec, runtime: Runtime, send: Callable[[Rows], None]) -> None:
+        self._spec = spec
+        self._runtime = runtime
+        self._send = send
+        self._stages = stages_of_a_run(bool(spec.grammar), bool(spec.speculation))
+        self._logit_positions = {*ALWAYS_SAVED, *spec.keep_logits}
+        # Of the step under way: the row of each position that was probed, and what was found.
+        self._probed: dict[Position, int] = {}
+        self._probe: Probe | None = None
+        self._suppression: Suppression | None = None
+        self._saved_logits: dict[Position, tuple[Tensor, Tensor | None]] = {}
+        self._step = self._token = 0
+        self._memory_due_ms = -math.inf
+
+    def probe(self, logits: Tensor, selection: Selection, positions: list[Position]) -> None:
+        self._probed = {position: row for row, position in enumerate(positions)}
+        early = any(position.is_too_early_to_end for position in positions)
+        self._suppression = Suppression(logits, positions[0].request.vocabulary) if early else None
+        if self._spec.detail != "full":
+            return
+        self._probe = Probe(logits, selection, self._spec.sampling.sampler == OURS)
+        self._saved_logits = {
+            position: (
+                download(logits[row]),
+                None if selection.bias is None else download(selection.bias[row] == 0),
+            )
+            for row, position in enumerate(positions)
+            if position.request.index == 0
+            and position.index in self._logit_positions
+            and not selection.unmasked
+        }
+
+    def probe_rows(
+        self, logits: Tensor, selection: Selection, positions: list[Position], rows: list[int]
+    ) -> None:
+        """For the positions that have been given their tokens, which are these rows."""
+        self._suppression = None
+        if rows and (self._spec.detail == "full" or self._spec.min_tokens):
+            chosen, tokens = upload(np.array([rows, _tokens(positions)]), logits.device)
+            self.probe(logits[chosen], selection.rows(chosen, tokens), positions)
+
+    def record(
+        self,
+        requests: list[Request],
+        emitted: list[Position],
+        prefill: bool,
+        times: dict[str, float],
+        is_last: bool,
+    ) -> None:
+        end_ms = times["start_ms"] + times["total_ms"]
+        # A stage that this step did not need took no time.
+        times |= {f"{it}_ms": 0 for it in self._stages if math.isnan(times[f"{it}_ms"])}
+        rows = {
+            "steps": make_rows(
+                "steps",
+                prefill=prefill,
+                batch=len(requests),
+                cached_tokens=self._runtime.cached_tokens,
+                **times,
+            ),
+            "tokens": make_rows(
+                "tokens",
+                len(emitted),
+                request=[position.request.index for position in emitted],
+                id=_tokens(emitted),
+                mask_ms=[it.mask_us / 1000 for it in emitted] if self._spec.grammar else math.nan,
+                check=[position.check for position in emitted],
+                origin=[position.origin for position in emitted],
+                step=self._step,
+                time_ms=end_ms,
+            ),
+        }
+        if prefill:
+            (request,) = requests
+            rows["starts"] = make_rows(
+                "starts", request=request.index, step=self._step, arrival_ms=request.arrival_ms
+            )
+        elif self._spec.speculation:
+            rows |= self._rounds(requests, emitted)
+        if emitted:
+            rows |= self._probed_rows(emitted)
+        if results := [it.result(self._step) for it in requests if it.finish_reason]:
+            rows["results"] = np.concatenate(results)
+        if is_last or end_ms >= self._memory_due_ms:
+            self._memory_due_ms = end_ms + _MEMORY_EVERY_MS
+            rows |= self._memory()
+        self._send(rows)
+        self._step += 1
+        self._token += len(emitted)
+
+    def _rounds(self, requests: list[Request], emitted: list[Position]) -> Rows:
+        accepted = Counter(
+            position.request.index for position in emitted if position.origin in ACCEPTED
+        )
+        drafts = [token for request in requests for token in request.drafts]
+        return {
+            "rounds": make_rows(
+                "rounds",
+                len(requests),
+                request=[request.index for request in requests],
+                step=self._step,
+                drafted=[len(request.drafts) for request in requests],
+                accepted=[accepted[request.index] for request in requests],
+                copied=[request.drafts_are_copied for request in requests],
+            ),
+            "drafts": make_rows("drafts", len(drafts), id=drafts),
+        }
+
+    def _probed_rows(self, emitted: list[Position]) -> Rows:
+        rows = (
+            self._probe.rows([self._probed[position] for position in emitted])
+            if self._probe
+            else {}
+        )
+        if self._suppression:
+            own = {position: self._probed[position] for position in emitted}
+            rows["suppressions"] = self._suppression.rows(own, self._step)
+        kept = {
+            at: self._saved_logits[position]
+            for at, position in enumerate(emitted)
+            if position in self._saved_logits
+        }
+        if kept:
+            rows["kept"] = make_rows("kept", len(kept), token=np.add(list(kept), self._token))
+            rows["logits"] = np.concatenate(
+                [
+                    make_rows(
+                        "logits",
+                        len(it),
+                        logit=it.numpy(),
+                        allowed=1 if mask is None else mask.numpy(),
+                    )
+                    for it, mask in kept.values()
+                ]
+            )
+        return rows
+
+    def _memory(self) -> Rows:
+        used, reserved = self._runtime.cache_bytes()
+        sample = make_rows(
+            "memory",
+            step=self._step,
+            used_bytes=used_memory(self._runtime.device),
+            cache_bytes=used,
+            cache_reserved_bytes=reserved,
+            pace_ms=min(timed(lambda: sum(range(1000)))[1] for _ in range(2)),
+        )
+        return {"memory": sample}
+
+
+def _tokens(emitted: list[Position]) -> list[int]:
+    return [position.request.token_ids[position.index] for position in emitted]

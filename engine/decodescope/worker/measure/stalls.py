@@ -1,0 +1,120 @@
+"""Measures the time in which the loop could not run, so that no stage is blamed for it."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections import Counter
+from contextlib import ExitStack, suppress
+from functools import lru_cache
+from pathlib import Path
+from time import perf_counter_ns, thread_time_ns
+from typing import Self
+
+import torch
+from torch._dynamo.callback import callback_handler
+
+_TASKS = Path("/proc/self/task")
+# With more threads than this, a core is left free, and reading each one would cost too much.
+MAX_WATCHED_THREADS = 4
+
+
+class Stalls(ExitStack):
+    """While entered, `take` gives the nanoseconds lost to each cause since it was last called."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._files: list[int] = []
+        self._device = device
+        self._paused: Counter[str] = Counter()
+        self._began: dict[str, int] = {}
+
+    @property
+    def sees_scheduler(self) -> bool:
+        return bool(self._files)
+
+    def __enter__(self) -> Self:
+        # Only Linux tells how long a thread waited for a core.
+        with suppress(OSError):
+            for thread in [threading.get_native_id(), *_helper_threads(self._device)]:
+                self._files.append(os.open(_TASKS / f"{thread}/schedstat", os.O_RDONLY))
+                self.callback(os.close, self._files[-1])
+        self._waits = self._read_waits()
+        self._off_cpu = perf_counter_ns() - thread_time_ns()
+        if (
+            sys.platform == "linux"
+            and self._files
+            and threading.current_thread() is threading.main_thread()
+        ):
+            self.callback(
+                signal.signal, signal.SIGCONT, signal.signal(signal.SIGCONT, self._resume)
+            )
+        gc.callbacks.append(self._collection)
+        self.callback(gc.callbacks.remove, self._collection)
+        start = callback_handler.register_start_callback(lambda _: self._begin("compile"))
+        end = callback_handler.register_end_callback(lambda _: self._end("compile"))
+        self.callback(callback_handler.remove_start_callback, start)
+        self.callback(callback_handler.remove_end_callback, end)
+        return self
+
+    def take(self, helpers: bool) -> dict[str, int]:
+        """`helpers` is whether the work since then needed torch's other threads."""
+        earlier, self._waits = self._waits, self._read_waits()
+        self._off_cpu = perf_counter_ns() - thread_time_ns()
+        if earlier == self._waits and not self._paused:
+            return {}
+        lost, self._paused = self._paused, Counter()
+        waits = [now - then for now, then in zip(self._waits, earlier, strict=True)]
+        lost["descheduled"] += max(waits if helpers else waits[:1], default=0)
+        return lost
+
+    def _read_waits(self) -> list[int]:
+        if sys.platform != "linux":
+            return []
+        return [int(os.pread(file, 80, 0).split()[1]) for file in self._files]
+
+    def _resume(self, *_: object) -> None:
+        """The scheduler does not count the time that a process was suspended."""
+        self._paused["descheduled"] += perf_counter_ns() - thread_time_ns() - self._off_cpu
+
+    def _collection(self, phase: str, _: object) -> None:
+        # A compiler's garbage is part of its own pause.
+        if "compile" not in self._began:
+            (self._begin if phase == "start" else self._end)("gc")
+
+    def _begin(self, cause: str) -> None:
+        self._began[cause] = perf_counter_ns()
+
+    def _end(self, cause: str) -> None:
+        if began := self._began.pop(cause, None):
+            self._paused[cause] += perf_counter_ns() - began
+
+
+def _helper_threads(device: torch.device) -> list[int]:
+    """torch's other threads, which hold up an operator when they wait. They show by working."""
+    count = torch.get_num_threads()
+    if device.type != "cpu" or not 1 < count <= MAX_WATCHED_THREADS:
+        return []
+    return _working_threads(count, frozenset(_run_times()))
+
+
+@lru_cache(1)
+def _working_threads(count: int, threads: frozenset[int]) -> list[int]:
+    """They stay the same until a thread starts or ends, and finding them takes a while."""
+    before = _run_times()
+    values = torch.zeros(2**21)
+    for _ in range(20):
+        values.cos_()
+    worked = _run_times() - before
+    del worked[threading.get_native_id()]
+    return [thread for thread, _ in worked.most_common(count - 1)]
+
+
+def _run_times() -> Counter[int]:
+    times: Counter[int] = Counter()
+    for task in _TASKS.iterdir():
+        # A thread may end while it is being read.
+        with suppress(OSError):
+            times[int(task.name)] = int((task / "schedstat").read_text().split()[0])
+    return times

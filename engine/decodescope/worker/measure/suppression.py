@@ -1,0 +1,35 @@
+"""Measures what the minimum length takes from the model."""
+
+import numpy as np
+from torch import Tensor
+
+from decodescope.session.records import Table, make_rows
+from decodescope.worker.decode.position import Position
+from decodescope.worker.device import download, upload
+from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+
+class Suppression:
+    def __init__(self, logits: Tensor, vocabulary: Vocabulary) -> None:
+        self._eos_ids = vocabulary.eos_ids
+        ends = logits.index_select(-1, upload(np.array(self._eos_ids, np.int64), logits.device))
+        self._probability = download((ends.logsumexp(-1) - logits.logsumexp(-1)).exp())
+        self._likeliest = download((ends == logits.amax(-1, keepdim=True)).any(-1))
+
+    def rows(self, emitted: dict[Position, int], step: int) -> Table:
+        """An unfinished grammar has masked EOS already, and one that allows only EOS gets it."""
+        found = {
+            row: position.request.index
+            for position, row in emitted.items()
+            if position.is_too_early_to_end
+            and position.may_end
+            and position.request.token_ids[position.index] not in self._eos_ids
+        }
+        return make_rows(
+            "suppressions",
+            len(found),
+            request=list(found.values()),
+            step=step,
+            probability=self._probability.numpy()[list(found)],
+            likeliest=self._likeliest.numpy()[list(found)],
+        )

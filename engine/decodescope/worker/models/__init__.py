@@ -1,0 +1,1 @@
+"""Finds and runs models. `runtime.py` is what the decode loop needs of one."""

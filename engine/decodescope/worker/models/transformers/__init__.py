@@ -1,0 +1,1 @@
+"""Loads transformers models, and runs them eagerly or over a static cache."""

@@ -1,0 +1,86 @@
+"""Runs any model with its own cache, and so each request by itself."""
+
+import inspect
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from decodescope.worker.device import upload
+from decodescope.worker.models.runtime import CacheShape
+from decodescope.worker.models.transformers.model import Model
+
+
+@dataclass
+class _Row:
+    ids: list[int] = field(default_factory=list)
+    cache: dict[str, Any] = field(default_factory=dict)
+
+
+class EagerRuntime:
+    name = "eager"
+
+    def __init__(self, model: Model, shape: CacheShape | None = None) -> None:
+        self.device = model.device
+        self.hidden = torch.empty(0)
+        self._model, self._shape = model, shape or CacheShape(1, 0)
+        self._rows: list[_Row] = []
+
+    @property
+    def cached_tokens(self) -> int:
+        return sum(len(row.ids) for row in self._rows)
+
+    def admit(self, prompt_ids: list[int], rewindable: bool = False) -> torch.Tensor:
+        self._rows.append(row := _Row())
+        logits = self._extend(row, prompt_ids, keep=1)
+        if self._shape.hidden:
+            self.hidden = self._model.hidden
+        for cache in row.cache.values() if rewindable else ():
+            # A sliding window or a recurrent state would otherwise forget what a rewind needs.
+            takes_count = bool(inspect.signature(cache.activate_past_recording).parameters)
+            count = {"recurrent_states_to_keep": max(self._shape.widths) - 1} if takes_count else {}
+            cache.activate_past_recording(**count)
+        return logits
+
+    def forward(self, tokens: list[list[int]]) -> torch.Tensor:
+        logits, states = [], []
+        for row, own in zip(self._rows, tokens, strict=True):
+            logits.append(self._extend(row, own, keep=len(own)))
+            states += [self._model.hidden] if self._shape.hidden else []
+        self.hidden = torch.cat(states) if states else self.hidden
+        return torch.cat(logits)
+
+    def rewind(self, counts: list[int]) -> None:
+        for row, count in zip(self._rows, counts, strict=True):
+            del row.ids[len(row.ids) - count :]
+            for cache in row.cache.values():
+                cache.crop(-count)
+
+    def release(self, row: int) -> None:
+        self._rows[row] = self._rows[-1]
+        self._rows.pop()
+
+    def reset(self) -> None:
+        self._rows = []
+
+    def cache_bytes(self) -> tuple[int, int]:
+        held = _tensor_bytes([row.cache for row in self._rows])
+        return held, held
+
+    def _extend(self, row: _Row, ids: list[int], keep: int) -> torch.Tensor:
+        # A model that returns no cache must read everything again.
+        start = len(row.ids) if row.cache else 0
+        row.ids += ids
+        inputs = upload(np.array([row.ids[start:], range(start, len(row.ids))]), self.device)
+        logits, row.cache = self._model(inputs[:1], inputs[1:], keep, **row.cache)
+        return logits.float()
+
+
+def _tensor_bytes(held: object, depth: int = 7) -> int:
+    """Each family keeps its cache's tensors in a structure of its own."""
+    if isinstance(held, torch.Tensor):
+        return held.nbytes
+    if not isinstance(held, list | tuple):
+        held = (held if isinstance(held, dict) else getattr(held, "__dict__", {})).values()
+    return sum(_tensor_bytes(part, depth - 1) for part in held) if depth else 0

@@ -1,0 +1,135 @@
+"""Finds a model's files and its tokenizer, without its weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import transformers
+from safetensors import SafetensorError
+
+from decodescope.errors import DecodescopeError, first_line
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.models.gguf_header import architecture_and_context, read_metadata
+from decodescope.worker.models.hub import resolve_revision
+from decodescope.worker.models.transformers.gguf_tokenizer import mended
+from decodescope.worker.models.transformers.model import context_length
+from decodescope.worker.tokenization.token_table import TokenTable
+from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+
+def locate(spec: RunSpec, needs: str = "config.json") -> dict[str, Any]:
+    """The arguments with which transformers finds the model."""
+    path, more = Path(spec.model).expanduser(), {}
+    name = str(path)
+    if path.suffix.lower() == ".gguf" and path.is_file():
+        name, more = str(path.parent), {"gguf_file": path.name}
+    elif path.suffix.lower() == ".json" and path.is_file():
+        if not spec.random_weights:
+            raise DecodescopeError(
+                f"{spec.model} is only a config. Give its folder, or ask for random weights."
+            )
+    elif not path.exists() and not _looks_like_path(spec.model):
+        name, more = spec.model, {"revision": resolve_revision(spec.model, spec.revision)}
+    elif not any((path / name).is_file() for name in ("config.json", needs)):
+        problem = f"is not a .gguf file or a folder with a {needs}"
+        raise DecodescopeError(
+            f"The model {spec.model} {problem if path.exists() else 'does not exist'}. "
+            "Give a hub id, a transformers model folder or a .gguf file."
+        )
+    return {
+        "pretrained_model_name_or_path": name,
+        "trust_remote_code": spec.trust_remote_code,
+    } | more
+
+
+def _looks_like_path(model: str) -> bool:
+    suffixes = (".gguf", ".json")
+    return model.startswith((".", "~", "/")) or "\\" in model or model.lower().endswith(suffixes)
+
+
+def load_tokenizer(source: dict[str, Any]) -> Any:
+    """None where there is none. transformers then raises, or makes up an empty one."""
+    path = Path(source["pretrained_model_name_or_path"])
+    if path.is_file():
+        if path.name != "config.json":
+            return None
+        source = source | {"pretrained_model_name_or_path": str(path.parent)}
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(**source)
+    except ValueError as error:
+        if "instantiate the backend tokenizer" in str(error):
+            return None
+        raise
+    return tokenizer if len(tokenizer) > len(tokenizer.added_tokens_decoder) else None
+
+
+def no_tokenizer(spec: RunSpec) -> DecodescopeError:
+    return DecodescopeError(
+        f"{spec.model} has no tokenizer that can be read. Put its tokenizer files beside it."
+    )
+
+
+def with_table(tokenizer: Any, source: dict[str, Any], eos: Any) -> tuple[Any, TokenTable]:
+    """`eos` is what the model's generation settings say. A GGUF file speaks for itself."""
+    if "gguf_file" not in source:
+        return tokenizer, TokenTable.of_tokenizer(tokenizer, eos)
+    table = TokenTable.of_gguf(read_metadata(_gguf_path(source)))
+    return mended(tokenizer, table), table
+
+
+def _gguf_path(source: dict[str, Any]) -> Path:
+    return Path(source["pretrained_model_name_or_path"], source["gguf_file"])
+
+
+def load_without_weights(spec: RunSpec) -> tuple[Any, TokenTable, str | None, int | None]:
+    """The tokenizer and its table; then the architecture and its context, if they are told."""
+    architecture = length = eos = None
+    with loading_errors(spec):
+        source = locate(spec, needs="tokenizer_config.json")
+        if "gguf_file" in source:
+            architecture, length = architecture_and_context(read_metadata(_gguf_path(source)))
+        else:
+            # A tokenizer can come without a config, or with one whose code is not trusted.
+            with suppress(OSError, ValueError):
+                config = transformers.AutoConfig.from_pretrained(**source)
+                architecture, length = config.model_type, context_length(config)
+                eos = transformers.GenerationConfig.from_model_config(config).eos_token_id
+            with suppress(OSError):
+                eos = transformers.GenerationConfig.from_pretrained(
+                    source["pretrained_model_name_or_path"],
+                    revision=source.get("revision") or "main",
+                ).eos_token_id
+        tokenizer = load_tokenizer(source)
+    if tokenizer is None:
+        raise no_tokenizer(spec)
+    return *with_table(tokenizer, source, eos), architecture, length
+
+
+def load_vocabulary(spec: RunSpec) -> Vocabulary:
+    tokenizer, table, *_ = load_without_weights(spec)
+    vocabulary = Vocabulary.of(tokenizer, table.eos_ids)
+    vocabulary.check_has_eos()
+    return vocabulary
+
+
+@contextmanager
+def loading_errors(spec: RunSpec) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, ImportError, SafetensorError) as error:
+        raise DecodescopeError(_explain(spec, error)) from error
+
+
+def _explain(spec: RunSpec, error: Exception) -> str:
+    if "trust_remote_code" in str(error) and not spec.trust_remote_code:
+        return (
+            f"{spec.model} ships Python code of its own, which would run with your rights. If you "
+            'trust it, tick "Run its own code" or pass --trust-remote-code.'
+        )
+    if "Unrecognized configuration class" in str(error):
+        return f"{spec.model} is not a causal language model. Choose one that generates text."
+    return (
+        f"Cannot load {spec.model}: {first_line(error).rstrip('.')}. "
+        "Check that the model is complete and that transformers supports it."
+    )

@@ -1,0 +1,1 @@
+"""Drafters, and the rules that accept their drafts."""

@@ -1,0 +1,78 @@
+"""Drafts with a smaller model that has the target's vocabulary."""
+
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+
+from decodescope.errors import DecodescopeError
+from decodescope.worker.decode.request import Request
+from decodescope.worker.device import upload
+from decodescope.worker.models.runtime import Runtime
+from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.speculation.drafter import Pick
+
+
+@dataclass
+class _Row:
+    # The output tokens that its cache holds, and the drafts that it holds after those.
+    known: int = 0
+    ahead: list[int] = field(default_factory=list)
+
+
+class ModelDrafter:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._rows: list[_Row] = []
+
+    def admit(self, request: Request) -> None:
+        self._runtime.admit(request.prompt_ids, rewindable=True)
+        self._rows.append(_Row())
+
+    def draft(self, requests: list[Request], length: int, pick: Pick) -> None:
+        unread = [it.token_ids[row.known :] for it, row in zip(requests, self._rows, strict=True)]
+        logits = self._runtime.forward(unread)
+        self._rows = [_Row(len(request.token_ids)) for request in requests]
+        if len(logits) > len(requests):
+            ends = np.array(list(accumulate(map(len, unread))))
+            logits = logits[upload(ends - 1, logits.device)]
+        for depth in range(length):
+            tokens = pick(logits)
+            if depth + 1 < length:
+                logits = self._runtime.forward([[token] for token in tokens])
+                for row, token in zip(self._rows, tokens, strict=True):
+                    row.ahead.append(token)
+
+    def settle(self, requests: list[Request], counts: list[int]) -> None:
+        wrong = []
+        for request, row in zip(requests, self._rows, strict=True):
+            # The last token stays unread, since the next draft needs its logits.
+            pairs = zip(row.ahead, request.token_ids[row.known : -1], strict=False)
+            right = [*(own == true for own, true in pairs), False].index(False)
+            wrong.append(len(row.ahead) - right)
+            row.known += right
+        self._runtime.rewind(wrong)
+
+    def release(self, row: int) -> None:
+        self._runtime.release(row)
+        self._rows[row] = self._rows[-1]
+        self._rows.pop()
+
+    def reset(self) -> None:
+        self._runtime.reset()
+        self._rows = []
+
+
+def check_vocabulary(draft: Model, target: Model, name: str) -> None:
+    own, wanted = draft.vocabulary.pieces, target.vocabulary.pieces
+    if own == wanted:
+        return
+    difference = f"it has {len(own):,} tokens, and the target has {len(wanted):,}"
+    if len(own) == len(wanted):
+        token = next(token for token, piece in enumerate(own) if piece != wanted[token])
+        texts = draft.table.texts[token], target.table.texts[token]
+        difference = f"its token {token} is {texts[0]}, and the target's is {texts[1]}"
+    raise DecodescopeError(
+        f"The draft model {name} has another vocabulary: {difference}. "
+        "Choose a model of the target's family, or the drafter ngram."
+    )

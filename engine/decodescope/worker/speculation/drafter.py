@@ -1,0 +1,29 @@
+"""What the decode loop needs of a drafter."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
+
+from torch import Tensor
+
+from decodescope.worker.decode.request import Request
+
+# From each row's logits to its next draft, which it also adds to that request's drafts.
+Pick: TypeAlias = Callable[[Tensor], list[int]]
+
+
+class Drafter(Protocol):
+    """Holds one row a request, in the order of the runtime's rows."""
+
+    def admit(self, request: Request) -> None:
+        """The target has just read its prompt."""
+
+    def draft(self, requests: list[Request], length: int, pick: Pick) -> None:
+        """Catch up with each request's output, and call `pick` so many times."""
+
+    def settle(self, requests: list[Request], counts: list[int]) -> None:
+        """The target has checked their drafts, and each has gained so many tokens."""
+
+    def release(self, row: int) -> None:
+        """Forget a row. The last row takes its place."""
+
+    def reset(self) -> None: ...

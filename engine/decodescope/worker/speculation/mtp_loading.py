@@ -1,0 +1,61 @@
+"""Loads a checkpoint's multi-token prediction heads."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors import safe_open
+from transformers.modeling_layers import MtpModel
+
+from decodescope.errors import DecodescopeError, first_line
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.models.transformers.model import Model
+
+_COUNT_NAMES = ("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers")
+
+
+# Weights made in inference mode could not be tied.
+@torch.inference_mode(False)
+def load_heads(spec: RunSpec, model: Model) -> Any:
+    module, config = model.module, model.config
+    folder = Path(spec.model).expanduser()
+    if model.info.revision and not spec.random_weights:
+        folder = Path(
+            hf_hub_download(spec.model, "config.json", revision=model.info.revision)
+        ).parent
+    # Some families' configs count one head whether or not the weights hold it.
+    count = next((getattr(config, it) for it in _COUNT_NAMES if getattr(config, it, None)), 1)
+    layers = range(config.num_hidden_layers, config.num_hidden_layers + count)
+    patterns = [r"(^|\.)mtp[._]", *(rf"model\.layers\.{layer}\." for layer in layers)]
+    names = [] if spec.random_weights else _weight_names(folder)
+    if not (found := [it for it in patterns if any(re.search(it, name) for name in names)]):
+        raise DecodescopeError(
+            f"{spec.model} has no multi-token prediction heads: no such weights were found in "
+            "safetensors files of it. Choose the drafter ngram, or a draft model."
+        )
+    # transformers knows the heads' names and kinds only for the sizes that it has seen.
+    module._keys_to_ignore_on_load_unexpected = set(found)
+    module.config.name_or_path, config.num_mtp_layers = str(folder), count
+    if getattr(config, "layer_types", None) and not getattr(config, "mtp_layer_types", None):
+        config.mtp_layer_types = ["full_attention"] * count
+    try:
+        return MtpModel.from_pretrained(module, device_map={"": model.devices[-1]}).eval()
+    except Exception as error:
+        raise unusable_heads(spec, error) from error
+
+
+def unusable_heads(spec: RunSpec, error: Exception) -> DecodescopeError:
+    return DecodescopeError(
+        f"The prediction heads of {spec.model} cannot be run: {first_line(error).rstrip('.')}. "
+        "Choose the drafter ngram, or a draft model."
+    )
+
+
+def _weight_names(folder: Path) -> list[str]:
+    names = []
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "pt") as file:
+            names += file.keys()
+    return names

@@ -1,0 +1,150 @@
+"""Makes each round's drafts, and holds them to the target's distribution."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from decodescope.spec.run_spec import Speculation
+from decodescope.worker.decode.position import ACCEPT, DRAFT, Position
+from decodescope.worker.decode.request import Request
+from decodescope.worker.device import download, upload
+from decodescope.worker.sampling.stage import Sampler
+from decodescope.worker.sampling.strategies import Selection
+from decodescope.worker.speculation.acceptance import is_close_enough, rejection_sample
+from decodescope.worker.speculation.drafter import Drafter
+from decodescope.worker.speculation.suffix import SuffixAutomaton
+
+
+class Drafting(NamedTuple):
+    """What a run has prepared for speculation."""
+
+    settings: Speculation
+    length: int
+    # None where suffix matching drafts alone.
+    drafter: Drafter | None
+    # The tokens that begin and end a thinking span, if acceptance is relaxed there.
+    thinking: tuple[int, int] | None
+
+
+class Speculator:
+    """A draft is accepted when the token chosen at its position equals it.
+
+    That is rejection sampling for a draft that was certain. For one that was sampled, `verify`
+    first replaces the chosen token by the outcome of rejection sampling.
+    """
+
+    def __init__(self, drafting: Drafting, sampler: Sampler, samples_drafts: bool) -> None:
+        self._settings, self._length, self._drafter, self._thinking = drafting
+        self._sampler, self._samples_drafts = sampler, samples_drafts
+        self._texts: list[SuffixAutomaton] = []
+        # What each row's drafts were sampled from, depth by depth.
+        self._proposals: list[Tensor] = []
+
+    def admit(self, request: Request) -> None:
+        self._texts.append(SuffixAutomaton())
+        if self._settings.min_ngram:
+            self._texts[-1].extend(request.prompt_ids)
+        if self._drafter:
+            self._drafter.admit(request)
+
+    def release(self, row: int) -> None:
+        self._texts[row] = self._texts[-1]
+        self._texts.pop()
+        if self._drafter:
+            self._drafter.release(row)
+
+    def draft(self, requests: list[Request]) -> None:
+        # A round gives one token more than it accepts.
+        lengths = [min(self._length, request.room - 1) for request in requests]
+        copies = list(map(self._copy, requests, self._texts, lengths))
+        self._proposals = []
+        for request in requests:
+            request.drafts = []
+        if self._drafter:
+            wanted = max(
+                0 if copy else length for copy, length in zip(copies, lengths, strict=True)
+            )
+            self._drafter.draft(requests, wanted, lambda logits: self._pick(logits, requests))
+        for request, copy, length in zip(requests, copies, lengths, strict=True):
+            drafts, request.drafts_are_copied = copy or request.drafts[:length], bool(copy)
+            ends = (at + 1 for at, it in enumerate(drafts) if it in request.vocabulary.eos_ids)
+            request.drafts = drafts[: next(ends, length)]
+
+    def verify(self, logits: Tensor, selection: Selection, positions: list[Position]) -> Selection:
+        if not any(position.draft is not None for position in positions):
+            return selection
+        if self._proposals:
+            selection = self._resample(selection, positions)
+        if self._thinking and (
+            rows := [n for n, it in enumerate(positions) if self._is_thinking(it)]
+        ):
+            masked = logits if selection.bias is None else logits + selection.bias
+            drafts = upload(
+                np.array([position.draft or 0 for position in positions]), logits.device
+            )
+            close = is_close_enough(
+                self._sampler.adjusted(masked, positions), drafts, self._settings
+            )
+            thinking = upload(np.isin(range(len(positions)), rows), logits.device)
+            selection = selection._replace(close_enough=download(close & thinking))
+        return selection
+
+    def settle(self, requests: list[Request], counts: list[int]) -> None:
+        if self._drafter:
+            self._drafter.settle(requests, counts)
+
+    def _copy(self, request: Request, text: SuffixAutomaton, length: int) -> list[int]:
+        if not (least := self._settings.min_ngram):
+            return []
+        text.extend(request.tokens_from(len(text.tokens)))
+        return text.continuation(length) if text.match_length >= least else []
+
+    def _pick(self, logits: Tensor, requests: list[Request]) -> list[int]:
+        positions = [Position(request, len(request.drafts)) for request in requests]
+        if self._samples_drafts:
+            proposal = self._sampler.distribution(logits, positions)
+            self._proposals.append(proposal.dense(logits.shape[-1]))
+            drawn = self._sampler.pick(proposal, positions, DRAFT)
+        else:
+            drawn = self._sampler.likeliest(logits, positions)
+        # Logits that hold NaN give no token, and any will do for a draft.
+        tokens: list[int] = drawn.clamp_min(0).tolist()
+        for request, token in zip(requests, tokens, strict=True):
+            request.drafts.append(token)
+        return tokens
+
+    def _resample(self, selection: Selection, positions: list[Position]) -> Selection:
+        batch_rows = np.cumsum([position.depth == 0 for position in positions]) - 1
+        found = [
+            (row, position.depth, batch_rows[row], position.draft)
+            for row, position in enumerate(positions)
+            if position.draft is not None and not position.request.drafts_are_copied
+        ]
+        if not found:
+            return selection
+        draw, sampled = selection.draw, [positions[row] for row, *_ in found]
+        assert draw.distribution
+        rows, depths, owners, drafts = upload(np.array(found).T, draw.tokens.device)
+        proposal = torch.stack(self._proposals)[depths, owners]
+        tokens = rejection_sample(
+            draw.distribution.rows(rows).dense(proposal.shape[-1]),
+            proposal,
+            drafts,
+            self._sampler.uniforms(sampled, ACCEPT),
+            self._sampler.uniforms(sampled),
+        )
+        tokens = draw.tokens.index_put((rows,), torch.where(tokens < 0, draw.tokens[rows], tokens))
+        return selection._replace(draw=draw._replace(tokens=tokens), tokens=download(tokens))
+
+    def _is_thinking(self, position: Position) -> bool:
+        assert self._thinking
+        request, (start, _) = position.request, self._thinking
+        if position.depth == 0:
+            unread = request.tokens_from(request.searched_for_thinking)
+            request.searched_for_thinking += len(unread)
+            marks = [token for token in unread if token in self._thinking]
+            request.is_thinking = marks[-1] == start if marks else request.is_thinking
+        marks = [token for token in request.drafts[: position.depth] if token in self._thinking]
+        return position.draft is not None and (marks[-1] == start if marks else request.is_thinking)

@@ -1,0 +1,25 @@
+"""What this installation can run."""
+
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
+from decodescope.sampling.samplers import SAMPLERS, why_sampler_missing
+from decodescope.worker.environment import devices, hardware, versions
+
+
+def describe_installation() -> dict[str, Any]:
+    # A broken library often shows only when the whole engine is imported.
+    import_module("decodescope.worker.decode.runner")
+
+    machines = {name: hardware(torch.device(name)) for name in devices()}
+    names = {name: machine.accelerator or machine.cpu for name, machine in machines.items()}
+    missing = {name: why_engine_missing(name) for name in GRAMMAR_ENGINES}
+    missing |= {name: why_sampler_missing(name) for name in SAMPLERS}
+    return {
+        "versions": versions(),
+        "devices": names,
+        "missing": {n: it for n, it in missing.items() if it},
+    }

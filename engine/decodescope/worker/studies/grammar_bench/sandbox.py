@@ -1,0 +1,149 @@
+"""Runs one engine's trials in a process of their own, and cuts it off at the limits."""
+
+import multiprocessing
+import signal
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any, Self
+
+import numpy as np
+import psutil
+
+from decodescope.errors import StoppedError
+from decodescope.formatting import format_bytes
+from decodescope.studies.grammar_bench.result import TrialStatus
+from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, ResourceLimits
+from decodescope.worker.studies.grammar_bench.trial import Fed, Task, run_trials
+from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+_POLL_SECONDS = 0.02
+_START_SECONDS = 180
+
+
+@dataclass
+class Trial:
+    status: TrialStatus = "ok"
+    message: str = ""
+    compile_ms: float | None = None
+    fed: list[Fed] = field(default_factory=list)
+    # The masks of a sequence that was not finished.
+    unfinished_us: list[float] = field(default_factory=list)
+    states: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    walked: list[int] = field(default_factory=list)
+    peak_bytes: int | None = None
+
+    @property
+    def mask_us(self) -> list[float]:
+        return [time for fed in self.fed for time in fed.mask_us.tolist()] + self.unfinished_us
+
+
+class Sandbox:
+    def __init__(
+        self, name: str, vocabulary: Vocabulary, limits: ResourceLimits, stop: Event
+    ) -> None:
+        self.name = name
+        self._vocabulary = vocabulary
+        self._limits = limits
+        self._stop = stop
+        self._process: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """The next trial starts a new process."""
+        if self._process:
+            self._process.kill()
+            self._process.join()
+            self._pipe.close()
+            self._process = None
+
+    def run(self, task: Task, seconds: float | None = None) -> Trial:
+        if not self._process and (start := self._start()).status != "ok":
+            self.close()
+            return start
+        self._pipe.send(task)
+        trial = self._watch(seconds or self._limits.seconds)
+        if trial.status != "ok" and 0 < len(trial.fed) == len(task.sequences):
+            trial.status = "ok"
+            trial.message += " That was after the last mask, while its state was being copied."
+        elif trial.status != "ok" and trial.compile_ms is not None:
+            times = np.frombuffer(self._shared)
+            trial.unfinished_us = times[~np.isnan(times)].tolist()
+        return trial
+
+    def _start(self) -> Trial:
+        # Forking a process that has threads, as torch's does, can deadlock.
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._shared: Any = context.RawArray("d", MAX_FED_TOKENS + 1)
+        self._process = context.Process(
+            target=run_trials, args=(self.name, theirs, self._shared), daemon=True
+        )
+        self._process.start()
+        theirs.close()
+        # A process that has died is reported by `_watch`.
+        with suppress(OSError):
+            self._pipe.send(self._vocabulary)
+        return self._watch(_START_SECONDS)
+
+    def _watch(self, seconds: float) -> Trial:
+        trial, baseline, used, paused = Trial(), None, 0, False
+        process, deadline = psutil.Process(self._process.pid), time.monotonic() + seconds
+        body: Any
+        while True:
+            if self._stop.is_set():
+                raise StoppedError
+            try:
+                kind, body = self._pipe.recv() if self._pipe.poll(_POLL_SECONDS) else ("", None)
+                if not kind:
+                    kind, body = "memory", process.memory_info().rss
+            except (EOFError, OSError, psutil.Error):
+                self._process.join()
+                status = self._process.exitcode
+                cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+                return self._cut_off(trial, "crashed", f"crashed ({cause})")
+            match kind:
+                case "done":
+                    return trial
+                case "refused":
+                    trial.status, trial.message = "refused", body
+                    return trial
+                case "baseline":
+                    baseline = body
+                case "memory" if baseline:
+                    used = body - baseline
+                    if not paused:
+                        trial.peak_bytes = max(used, trial.peak_bytes or 0)
+                case "pause":
+                    # Sending masks and copying states are no part of decoding.
+                    paused = True
+                case "compiled":
+                    trial.compile_ms = body
+                case "fed":
+                    trial.fed.append(body)
+                case "resume":
+                    paused = False
+                case "walked":
+                    trial.walked.append(body)
+                case "states":
+                    for name, times in body.items():
+                        trial.states[name] += times
+            if used > self._limits.memory_bytes:
+                limit = format_bytes(self._limits.memory_bytes)
+                return self._cut_off(
+                    trial, "crashed", f"was cut off at the memory limit of {limit}"
+                )
+            if time.monotonic() > deadline:
+                return self._cut_off(trial, "timeout", f"was cut off at the limit of {seconds:g} s")
+
+    def _cut_off(self, trial: Trial, status: TrialStatus, what: str) -> Trial:
+        self.close()
+        trial.status, trial.message = status, f"{self.name} {what}."
+        return trial

@@ -1,0 +1,62 @@
+"""Looks at a model, and at the prompts that it would get, without loading its weights."""
+
+from pathlib import Path
+
+from decodescope.errors import DecodescopeError
+from decodescope.spec.run_spec import Fim, RunSpec
+from decodescope.studies.model_info.result import ModelInfo
+from decodescope.worker.models.gguf_header import architecture_and_context, read_metadata
+from decodescope.worker.tokenization.fim import find_fim
+from decodescope.worker.tokenization.token_table import TokenTable
+
+
+def read_model_info(spec: RunSpec, with_prompts: bool) -> ModelInfo:
+    path = Path(spec.model).expanduser()
+    if path.suffix.lower() == ".gguf" and not with_prompts:
+        # Importing transformers would take far longer than all the rest.
+        metadata = read_metadata(path)
+        return _describe(
+            TokenTable.of_gguf(metadata), *architecture_and_context(metadata), spec.fim
+        )
+
+    from decodescope.worker.models.transformers.sources import load_without_weights
+    from decodescope.worker.tokenization.encoding import Encoder
+    from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+    tokenizer, table, architecture, context_length = load_without_weights(spec)
+    found = _describe(table, architecture, context_length, spec.fim)
+    if not with_prompts:
+        return found
+    prompts, checks = Encoder(spec, tokenizer, table, context_length).encode()
+    ids, pieces = tuple(prompts[0].ids.tolist()), Vocabulary.of(tokenizer, ()).pieces
+    text = b"".join(pieces[token] for token in ids).decode(errors="replace")
+    return found.model_copy(
+        update={"prompt_ids": ids, "prompt_text": text, "checks": tuple(checks)}
+    )
+
+
+def _describe(
+    table: TokenTable, architecture: str | None, context_length: int | None, overrides: Fim
+) -> ModelInfo:
+    fim = no_fim = None
+    named = {*table.special_ids, *table.eos_ids, table.bos_id}
+    try:
+        fim = find_fim(table, overrides)
+        named |= {fim.prefix_id, fim.suffix_id, fim.middle_id, *fim.end_ids}
+    except DecodescopeError as error:
+        if overrides != Fim():
+            raise
+        no_fim = str(error)
+    return ModelInfo(
+        architecture=architecture,
+        context_length=context_length,
+        vocab_size=len(table.texts),
+        bos_id=table.bos_id,
+        adds_bos=table.adds_bos,
+        eos_ids=table.eos_ids,
+        token_texts={token: table.texts[token] for token in named if token is not None},
+        special_ids=tuple(sorted(table.special_ids)),
+        chat_template=table.chat_template,
+        fim=fim,
+        no_fim=no_fim,
+    )

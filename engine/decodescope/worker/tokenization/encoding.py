@@ -1,0 +1,182 @@
+"""From the user's prompts to token ids, noting what is wrong with them."""
+
+import re
+from collections import defaultdict
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from decodescope.errors import DecodescopeError
+from decodescope.session.info import PromptCheck
+from decodescope.session.records import Table
+from decodescope.spec.run_spec import Prompt, RunSpec
+from decodescope.studies.model_info.result import FimTokens
+from decodescope.worker.tokenization.fim import find_fim
+from decodescope.worker.tokenization.infill import InfillEncoder
+from decodescope.worker.tokenization.template import Template
+from decodescope.worker.tokenization.token_table import TokenTable
+
+_CHAT_MARKER = re.compile(
+    r"\[INST\]|<[|\uff5c](im_start|start_header_id|user|User)[|\uff5c]>|<start_of_turn>"
+)
+
+
+class Encoded(NamedTuple):
+    ids: Table
+    stop: tuple[str, ...] = ()
+    # In tokens, EOS included; −1 without a reference.
+    reference_length: int = -1
+    # Why it cannot be run.
+    error: str = ""
+    # Tokens to put out, in place of those drawn.
+    forced: Table | None = None
+
+
+class Encoder:
+    """A prompt that cannot be run fails alone. Each message goes on from the prompt's name."""
+
+    def __init__(
+        self, spec: RunSpec, tokenizer: Any, table: TokenTable, context_length: int | None
+    ) -> None:
+        self._spec, self._tokenizer, self._table = spec, tokenizer, table
+        self._context_length = context_length
+        self._template = Template(tokenizer) if table.chat_template else None
+        self._problems: dict[str, str] = {}
+        self.notes: list[str] = []
+        self.fim: FimTokens | None = None
+        infills = [prompt.prefix is not None for prompt in spec.all_prompts]
+        if any(infills):
+            self.fim = find_fim(table, spec.fim)
+            if not all(infills):
+                raise DecodescopeError("The set mixes infills with other prompts. Run them apart.")
+
+    def encode(self) -> tuple[list[Encoded], list[PromptCheck]]:
+        prompts, copies = self._spec.all_prompts, 1 if self._spec.prompts else self._spec.slots
+        encoded: list[Encoded] = []
+        affected: dict[str, list[int]] = defaultdict(list)
+        messages: dict[str, str] = {}
+        for index, prompt in enumerate(prompts[::copies]):
+            name = _name(prompt, index) if self._spec.prompts else "The prompt"
+            self._problems = {}
+            one = self._encode(prompt)
+            encoded += [one._replace(error=one.error and f"{name} {one.error}")] * copies
+            for kind, problem in self._problems.items():
+                affected[kind] += range(index, index + copies)
+                messages.setdefault(kind, f"{name} {problem}")
+        checks = []
+        for kind, requests in affected.items():
+            more = f" So it is with {len(requests) - 1:,} more." if len(requests) > copies else ""
+            checks.append(
+                PromptCheck(kind=kind, requests=tuple(requests), message=messages[kind] + more)
+            )
+        return encoded, checks
+
+    def _encode(self, prompt: Prompt) -> Encoded:
+        length = prompt.reference_length
+        if length is None and prompt.reference is not None:
+            length = len(self._tokenizer.encode(prompt.reference, add_special_tokens=False)) + 1
+        if length is not None and length < 2:
+            self._problems["short_reference"] = (
+                f"has a reference output of length {length}, EOS included. An output as short "
+                "has no TPOT, and often comes of a malformed prompt."
+            )
+        try:
+            if (most := max(prompt.forced, default=0)) >= len(self._table.texts):
+                raise DecodescopeError(
+                    f"is to be answered with the id {most}, which the model lacks."
+                )
+            ids = self._ids(prompt)
+            error = self._check(ids)
+        except DecodescopeError as refusal:
+            ids, error = [], self._problems.setdefault("unusable", str(refusal))
+        stop = self._spec.stop + prompt.stop
+        forced = np.array(prompt.forced) if prompt.forced else None
+        return Encoded(
+            np.array(ids, np.int32), stop, -1 if length is None else length, error, forced
+        )
+
+    def _check(self, ids: list[int]) -> str:
+        if not ids:
+            raise DecodescopeError("is empty. Give the model something to continue.")
+        if ids[:2] == [self._table.bos_id] * 2:
+            self._problems["doubled_bos"] = (
+                f"begins with {self._table.texts[ids[0]]} twice, which changes the output. "
+                "Take one out."
+            )
+        if self._context_length is None or len(ids) < self._context_length:
+            return ""
+        return self._problems.setdefault(
+            "too_long",
+            f"is {len(ids):,} tokens long, and the model's context holds "
+            f"{self._context_length:,}, output included. Shorten the prompt.",
+        )
+
+    def _ids(self, prompt: Prompt) -> list[int]:
+        spec = self._spec
+        is_raw = prompt.templated or spec.raw or not self._template
+        if spec.system and (is_raw or prompt.ids or self.fim):
+            raise DecodescopeError(
+                "is raw text, and a system message needs a chat template. "
+                "Clear the system message, or put it in the prompt."
+            )
+        if prompt.prefix is not None:
+            return self._infill(prompt.prefix, prompt.suffix)
+        if prompt.messages:
+            return self._chat([turn.model_dump() for turn in prompt.messages])
+        if prompt.text is None:
+            if max(prompt.ids, default=0) >= len(self._table.texts):
+                raise DecodescopeError(
+                    f"holds the id {max(prompt.ids)}, and the model has {len(self._table.texts):,} "
+                    "tokens. Use the model that the ids were made for."
+                )
+            return list(prompt.ids)
+        if is_raw:
+            return self._raw(prompt.text, prompt)
+        if _CHAT_MARKER.search(prompt.text) or self._has_bos(prompt.text):
+            self._problems["templated_twice"] = (
+                "looks templated already, and went through the chat template again. "
+                "Send it as raw text."
+            )
+        return self._chat([{"role": "user", "content": prompt.text}])
+
+    @cached_property
+    def _infill(self) -> InfillEncoder:
+        assert self.fim
+        return InfillEncoder(self._tokenizer, self._table, self.fim)
+
+    def _chat(self, messages: list[dict[str, str]]) -> list[int]:
+        if not self._template:
+            raise DecodescopeError("is a conversation, and the model has no chat template.")
+        if self._spec.system and messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": self._spec.system}, *messages]
+        text = self._template.apply(messages)
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def _raw(self, text: str, prompt: Prompt) -> list[int]:
+        if not (prompt.templated or self._spec.raw or self.notes):
+            self.notes.append("The model has no chat template, so the prompt was sent as raw text.")
+        meant_as_chat = prompt.templated or _CHAT_MARKER.search(text)
+        if self._template and meant_as_chat and (difference := self._template.departure(text)):
+            self._problems["template"] = f"departs from the model's chat template: {difference}."
+        # Text that was templated elsewhere already begins with its BOS.
+        ids = list(self._tokenizer.encode(text, add_special_tokens=not self._has_bos(text)))
+        if not prompt.ids:
+            return ids
+        if max(prompt.ids) < len(self._table.texts) and self._words(prompt.ids) == self._words(ids):
+            return list(prompt.ids)
+        self._problems["other_tokenizer"] = (
+            "has token ids that do not spell its text with this model's tokenizer, "
+            "so the text was sent."
+        )
+        return ids
+
+    def _has_bos(self, text: str) -> bool:
+        return bool(self._tokenizer.bos_token and text.startswith(self._tokenizer.bos_token))
+
+    def _words(self, ids: tuple[int, ...] | list[int]) -> str:
+        return "".join(self._tokenizer.decode(list(ids), skip_special_tokens=True).split())
+
+
+def _name(prompt: Prompt, index: int) -> str:
+    return f"The prompt of request {index}" + (f" ({prompt.place})" if prompt.place else "")

@@ -1,0 +1,116 @@
+"""Finds a model's fill-in-the-middle tokens, from its metadata and its vocabulary alone."""
+
+import re
+from typing import NamedTuple
+
+from decodescope.errors import DecodescopeError
+from decodescope.spec.run_spec import Fim, FimOrder
+from decodescope.studies.model_info.result import FIM_CAVEAT, FIM_LAYOUTS, FimTokens
+from decodescope.worker.tokenization.token_table import ROLES, TokenTable
+
+
+class FimConvention(NamedTuple):
+    users: str
+    texts: tuple[str, ...]
+    order: FimOrder = "PSM"
+    needs_bos: bool = False
+
+
+def _spelled(pattern: str, words: tuple[str, ...] = ROLES) -> tuple[str, ...]:
+    return tuple(map(pattern.format, words))
+
+
+_SHORT, _UPPER = ("PRE", "SUF", "MID"), ("PREFIX", "SUFFIX", "MIDDLE")
+CONVENTIONS = (
+    FimConvention("Qwen and CodeGemma", _spelled("<|fim_{}|>")),
+    FimConvention("StarCoder, Granite, Refact and CodeQwen", _spelled("<fim_{}>")),
+    FimConvention("SantaCoder", _spelled("<fim-{}>")),
+    FimConvention(
+        "DeepSeek", _spelled("<\uff5cfim▁{}\uff5c>", ("begin", "hole", "end")), needs_bos=True
+    ),
+    FimConvention("CodeLlama", _spelled("▁<{}>", _SHORT), needs_bos=True),
+    FimConvention("CodeLlama", _spelled("<{}>", _SHORT), needs_bos=True),
+    FimConvention("Codestral", _spelled("[{}]", _UPPER), "SP", needs_bos=True),
+    FimConvention("Seed-Coder", _spelled("<[fim-{}]>"), "SPM"),
+    FimConvention("GLM", _spelled("<|code_{}|>")),
+    FimConvention("PLaMo", _spelled("<|plamo:fim_{}|>")),
+    FimConvention("some models", _spelled("<|{}|>")),
+)
+# What follows a finished middle in training: padding, the next file or repository, the end.
+_END = re.compile(
+    r"▁?<(\[|\||\|plamo:)?(fim[_-](pad|repo)|repo_?name|file_sep(arator)?|endoftext|EOT|REPO)[\]|]?>"
+)
+
+
+def find_fim(table: TokenTable, given: Fim) -> FimTokens:
+    """Raises, naming what is missing, if the model cannot be asked to infill."""
+    spelling = max(CONVENTIONS, key=lambda it: _support(it, table))
+    found = {
+        role: table.ids[text]
+        for role, text in zip(ROLES, spelling.texts, strict=True)
+        if text in table.ids
+    }
+    evidence = []
+    if found:
+        held = ", ".join(_name(token, table) for token in found.values())
+        evidence.append(f"The vocabulary holds {held}, as spelled by {spelling.users}.")
+    order, needs_bos = (spelling.order, spelling.needs_bos) if found else ("PSM", False)
+    evidence += [_weigh(role, found, table) for role in ROLES if role in table.declared]
+    if not table.declared:
+        evidence.append("The metadata names no FIM token.")
+    chosen = (given.prefix_token, given.suffix_token, given.middle_token)
+    for role, token in zip(ROLES, chosen, strict=True):
+        if token is not None:
+            found[role] = table.find(token)
+            evidence.append(f"You chose {_name(found[role], table)} as the {role} token.")
+    order = given.order or order
+    needed = ROLES if "MID" in FIM_LAYOUTS[order] else ROLES[:2]
+    if missing := [role for role in needed if role not in found]:
+        raise DecodescopeError(
+            f"The model cannot fill in the middle: it has no {' or '.join(missing)} token. "
+            f"{' '.join(evidence)} Choose a code model, or name the tokens yourself."
+        )
+    if len({found[role] for role in needed}) < len(needed):
+        raise DecodescopeError("Two roles of fill-in-the-middle have one token. Choose again.")
+    source = (
+        "you chose it" if given.order else "the files do not say, so it is the usual one for them"
+    )
+    evidence += [f"The order is {order}: {source}.", FIM_CAVEAT]
+    ends = [
+        token for token, text in enumerate(table.texts) if text[-1:] == ">" and _END.fullmatch(text)
+    ]
+    ends += [table.find(token) for token in given.end_tokens]
+    return FimTokens(
+        prefix_id=found["prefix"],
+        suffix_id=found["suffix"],
+        middle_id=found.get("middle"),
+        order=order,
+        bos_id=table.bos_id if needs_bos or table.adds_bos else None,
+        end_ids=tuple(dict.fromkeys([*table.eos_ids, *table.declared_ends, *ends])),
+        evidence=tuple(evidence),
+    )
+
+
+def _support(spelling: FimConvention, table: TokenTable) -> tuple[int, int]:
+    """How many of its tokens the vocabulary holds, and how many the metadata names."""
+    held = {table.ids[text] for text in spelling.texts if text in table.ids}
+    return len(held), len(held & {token for _, token in table.declared.values()})
+
+
+def _weigh(role: str, found: dict[str, int], table: TokenTable) -> str:
+    """Converters have given one model's ids to another, so the text at the id must bear it out."""
+    key, token = table.declared[role]
+    if not 0 <= token < len(table.texts):
+        return f"{key} is {token}, outside the vocabulary, so it was ignored."
+    said = f"{key} names {_name(token, table)}"
+    if found.get(role) == token:
+        return f"{said}, which agrees."
+    marked = token in table.special_ids | table.added_ids
+    if role not in found and marked and role[:3] in table.texts[token].lower():
+        found[role] = token
+        return f"{said}, a special token whose text fits."
+    return f"{said}, which is no {role} token, so it was ignored."
+
+
+def _name(token: int, table: TokenTable) -> str:
+    return f"{table.texts[token]} ({token})"

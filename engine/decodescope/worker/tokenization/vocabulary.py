@@ -1,0 +1,90 @@
+"""A model's tokens as bytes. Light to import, since each grammar trial's process needs it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from decodescope.errors import DecodescopeError
+from decodescope.session.records import Rows, make_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    pieces: list[bytes]
+    special_ids: frozenset[int]
+    eos_ids: tuple[int, ...]
+    # The tokenizer in the `tokenizers` library's JSON, where it has one.
+    description: str | None = None
+
+    @classmethod
+    def of(cls, tokenizer: Any, eos_ids: tuple[int, ...]) -> "Vocabulary":
+        import xgrammar
+
+        size = max(tokenizer.get_vocab().values()) + 1
+        eos_ids = tuple(token for token in eos_ids if 0 <= token < size)
+        # xgrammar undoes each tokenizer family's spelling of bytes. It insists on a stop token.
+        decoded = xgrammar.TokenizerInfo.from_huggingface(
+            tokenizer, vocab_size=size, stop_token_ids=list(eos_ids) or [0]
+        )
+        pieces = list(decoded.decoded_vocab)
+        special_ids = {token for token, it in tokenizer.added_tokens_decoder.items() if it.special}
+        special_ids.update(tokenizer.all_special_ids)
+        for token in special_ids:
+            pieces[token] = tokenizer.convert_ids_to_tokens(token).encode()
+        description = None
+        if backend := getattr(tokenizer, "backend_tokenizer", None):
+            backend.no_padding()
+            backend.no_truncation()
+            description = backend.to_str()
+        return cls(pieces, frozenset(special_ids), eos_ids, description)
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    @property
+    def mask_words(self) -> int:
+        return (len(self) + 31) // 32
+
+    def check_has_eos(self) -> None:
+        if not self.eos_ids:
+            raise DecodescopeError(
+                "The model has no end-of-sequence token, so it could never end a grammar. "
+                "Set eos_token_id in its generation_config.json, or use no grammar."
+            )
+
+    @cached_property
+    def text_pieces(self) -> list[bytes]:
+        """With nothing for a special token, which engines would match by its spelling."""
+        not_text = self.special_ids.union(self.eos_ids)
+        return [b"" if token in not_text else piece for token, piece in enumerate(self.pieces)]
+
+    @cached_property
+    def _by_piece(self) -> dict[bytes, int]:
+        return {piece: token for token, piece in enumerate(self.text_pieces) if piece}
+
+    def longest_matches(self, text: bytes) -> list[int]:
+        """Tokens that spell the text, as far as any do."""
+        tokens, start = [], 0
+        while start < len(text):
+            prefixes = (text[start : start + length] for length in range(32, 0, -1))
+            if not (piece := next((it for it in prefixes if it in self._by_piece), None)):
+                break
+            tokens.append(self._by_piece[piece])
+            start += len(piece)
+        return tokens
+
+    def shrunk(self, size: int) -> "Vocabulary":
+        """An EOS, every single byte, and the first of the rest, which BPE made most frequent."""
+        kept = sorted(self._by_piece, key=lambda piece: len(piece) > 1)[: size - 1]
+        return Vocabulary([b"</s>", *kept], frozenset([0]), (0,))
+
+    def rows(self) -> Rows:
+        """The whole vocabulary goes into the session, so that replay needs no tokenizer."""
+        data = np.frombuffer(b"".join(self.pieces), np.uint8)
+        ends = np.cumsum([len(piece) for piece in self.pieces])
+        return {
+            "vocabulary": make_rows("vocabulary", len(ends), end=ends),
+            "vocabulary_bytes": make_rows("vocabulary_bytes", len(data), byte=data),
+        }
