@@ -10,8 +10,8 @@ from decodescope.session.records import (
     GRAMMAR_STAGES,
     SPECULATION_STAGES,
     WIDE_TABLES,
+    RowsByRequest,
     make_rows,
-    rows_by_request,
 )
 from decodescope.session.session import Session
 from decodescope.session.writer import SessionWriter
@@ -119,7 +119,7 @@ def paper_set(outputs):
     session = paper_session(pieces, times)
     tables, rows, count = session.tables, session.tokens, len(outputs)
     rows["request"] = owners
-    own = rows_by_request(rows, count)
+    own = list(RowsByRequest(rows, count))
     firsts = [indices[0] for indices in own if len(indices)]
     tables["requests"] = tables["requests"].repeat(count)
     tables["starts"] = np.sort(

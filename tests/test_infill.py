@@ -8,7 +8,7 @@ import tiny
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.errors import DecodescopeError
 from decodescope.spec.run_spec import make_spec
-from decodescope.worker.models.gguf_header import read_metadata
+from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.studies.model_info import read_model_info
 
 NORMAL, CONTROL, USER_DEFINED = 1, 3, 4
@@ -133,13 +133,21 @@ def test_a_missing_token_is_named(look):
 
 def test_the_metadata_reader_agrees_with_the_gguf_package(tmp_path):
     tiny.save_gguf(path := tmp_path / "a.gguf", tiny.make_model())
-    fields, found = gguf.GGUFReader(path).fields, read_metadata(path)
+    fields, found = (
+        (reader := gguf.GGUFReader(path)).fields,
+        (header := read_gguf_header(path)).metadata,
+    )
     expected = {key: it.contents() for key, it in fields.items() if not key.startswith("GGUF.")}
     assert {key: list(it) if isinstance(it, tuple) else it for key, it in found.items()} == expected
+    assert header.tensors == [
+        (tensor.n_elements, tensor.tensor_type, tensor.data_offset - reader.data_offset)
+        for tensor in reader.tensors
+    ]
+    assert header.weight_bytes == path.stat().st_size - reader.data_offset
     for length in (0, 30, 1500):
         (cut := tmp_path / "cut.gguf").write_bytes(path.read_bytes()[:length])
         with pytest.raises(DecodescopeError, match="not a whole"):
-            read_metadata(cut)
+            read_gguf_header(cut)
 
 
 def test_an_infill_stops_at_the_file_separator(run, tmp_path, device):
@@ -161,3 +169,10 @@ def test_an_infill_stops_at_the_file_separator(run, tmp_path, device):
 def test_a_model_without_the_tokens_is_refused(run):
     with pytest.raises(DecodescopeError, match="no prefix or suffix or middle token"):
         run(prompt="", prefix="x")
+
+
+def test_a_gguf_cut_short_in_its_weights_is_refused(run, tmp_path):
+    tiny.save_gguf(path := tmp_path / "a.gguf", tiny.make_model())
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(DecodescopeError, match="not a whole GGUF"):
+        run(model=str(path))

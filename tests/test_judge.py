@@ -93,7 +93,7 @@ def test_an_error_of_the_stated_size_is_caught_nine_times_in_ten():
     assert 0.83 < np.mean(caught) < 0.97
 
 
-def test_the_noise_band_equals_the_binomials_interval():
-    p = np.array([1e-6, 0.01, 0.5, 0.9999, 1])
-    expected = np.divide(stats.binom.interval(1 - 2e-5, 10_000, p), 10_000)
-    assert np.array(noise.band(p, 10_000, 1e-5)) == pytest.approx(expected)
+def test_the_noise_band_equals_the_one_on_paper():
+    """Of ten fair coins, 1 in 1,024 throws has no heads, and 11 have one at most."""
+    low, high = noise.band(np.array([0, 0.5, 1]), 10, chance=0.005)
+    assert (low.tolist(), high.tolist()) == ([0, 0.1, 1], [0, 0.9, 1])

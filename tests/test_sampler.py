@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams, why_sampler_missing
 from decodescope.worker.sampling import ours
 from decodescope.worker.sampling.ours import NO_TOKEN
-from decodescope.worker.sampling.stage import penalise
+from decodescope.worker.sampling.stage import penalise_seen
 from decodescope.worker.sampling.top_k import top_indices
 
 FAULTY = Path(__file__).with_name("faulty_samplers.py")
@@ -86,7 +86,7 @@ def test_distribution_equals_that_of_transformers(seed, width, temperature, top_
 
 
 def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once():
-    penalised = penalise(torch.tensor([[2.0, -2, 2]]), torch.tensor([0, 1, 0]), 2)
+    penalised = penalise_seen(torch.tensor([[2.0, -2, 2]]), torch.tensor([0, 1, 0]), 2)
     assert penalised.tolist() == [[1, -4, 2]]
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 ABSENT = "–"
 
@@ -72,3 +73,10 @@ def format_bytes(byte_count: float) -> str:
     if byte_count >= 999.5e6:
         return f"{format_number(byte_count / 1e9)} GB"
     return f"{format_number(byte_count / 1e6)} MB"
+
+
+def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
+    for index, (own, other) in enumerate(zip(first, second, strict=False)):
+        if own != other:
+            return index
+    return min(len(first), len(second))

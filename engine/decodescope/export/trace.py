@@ -22,7 +22,7 @@ def export_trace(session: Session, path: Path, overwrite: bool = False) -> None:
     with whole_file(path, overwrite) as scratch, scratch.open("w") as file:
         file.write('{"traceEvents": [\n')
         for index, event in enumerate(_events(session)):
-            file.write(",\n" * bool(index) + json.dumps(event))
+            file.write((",\n" if index else "") + json.dumps(event))
         file.write("\n]}")
 
 

@@ -35,7 +35,7 @@ def normalise(text: str, escape: str) -> str:
                 return '"' + "".join(spell(ord(character)) for character in value) + '"'
             case Characters(ranges, negated):
                 spans = (spell(a) if a == b else f"{spell(a)}-{spell(b)}" for a, b in ranges)
-                return f"[{'^' * negated}{''.join(spans)}]"
+                return f"[{'^' if negated else ''}{''.join(spans)}]"
             case Reference(name):
                 return names[name]
             case Repeat(inner, least, most):

@@ -17,11 +17,11 @@ PLACE_COLUMNS = {
     "Tokens": "The tokens chosen there.",
     "Mask time": "The engine's time on those tokens' masks or checks.",
     "Share": "Of all the mask time.",
-    "Bits": "The sum of −log₂ (the probability that the grammar allowed). 0 is no distortion.",
+    "Distortion (bits)": "The sum of −log₂ (the probability that the grammar allowed).",
     "Overridden": "Tokens at which the grammar masked the model's likeliest token.",
     "Forced": "Tokens that were the only one allowed.",
 }
-ODDITIES = {"grammar": "forced by the grammar", "draw": "an unlucky draw"}
+UNLIKELY_CAUSES = {"grammar": "forced by the grammar", "draw": "an unlucky draw"}
 
 
 def format_place(place: PlaceStats) -> list[str]:
@@ -60,7 +60,7 @@ def describe_grammar_effects(session: Session) -> dict[str, str]:
             f"{format_number(whole.bits)} bits; the model's first choice was masked at "
             f"{whole.overridden:,} of {count:,} tokens"
         )
-        facts["Odd tokens"] = (
+        facts["Unlikely tokens"] = (
             f"{whole.odd_by_grammar:,} forced by the grammar, "
             f"{whole.odd_by_draw:,} by an unlucky draw"
         )

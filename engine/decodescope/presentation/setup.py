@@ -6,16 +6,16 @@ from decodescope.formatting import counted, format_bytes, format_duration, forma
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.sampling.samplers import OURS
 from decodescope.session.info import RunInfo
-from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.run_spec import RunSpec, Sampling
 
 
 def model_name(info: RunInfo) -> str:
     """A hub id, or a local model's last name: reports get shared, and its path is private."""
-    name = _public_name(info.spec.model, info.model.revision)
+    name = public_name(info.spec.model, info.model.revision)
     return f"{name} (random weights)" if info.spec.random_weights else name
 
 
-def _public_name(model: str, revision: str | None) -> str:
+def public_name(model: str, revision: str | None) -> str:
     # A Windows path splits at both kinds of slash.
     return model if revision else PureWindowsPath(model).name
 
@@ -23,14 +23,12 @@ def _public_name(model: str, revision: str | None) -> str:
 def _describe_drafter(info: RunInfo) -> dict[str, str]:
     if not (settings := info.spec.speculation) or not info.draft:
         return {}
-    nearness = f"top-{settings.relaxed_topk} within {settings.relaxed_delta:g}"
-    parts = {
-        _public_name(settings.draft, info.draft.revision): True,
-        f"draft length {info.draft.length}": True,
-        f"copies after a match of {settings.min_ngram}": settings.min_ngram,
-        f"relaxed to {nearness}": settings.relaxed,
-    }
-    return {"Drafter": ", ".join(part for part, applies in parts.items() if applies)}
+    parts = [public_name(settings.draft, info.draft.revision), f"draft length {info.draft.length}"]
+    if settings.min_ngram:
+        parts.append(f"copies after a match of {settings.min_ngram}")
+    if settings.relaxed:
+        parts.append(f"relaxed to top-{settings.relaxed_topk} within {settings.relaxed_delta:g}")
+    return {"Drafter": ", ".join(parts)}
 
 
 def describe_grammar(info: RunInfo) -> str:
@@ -89,19 +87,29 @@ def _describe_requests(spec: RunSpec) -> str:
 
 def _describe_sampling(spec: RunSpec) -> str:
     sampling = spec.sampling
-    drawn = sampling.temperature > 0
-    parts = {
-        f"temperature {sampling.temperature:g}" if drawn else "greedy": True,
-        f"top-k {sampling.top_k}": drawn and sampling.top_k > 0,
-        f"top-p {sampling.top_p:g}": drawn and sampling.top_p < 1,
-        f"min-p {sampling.min_p:g}": drawn and sampling.min_p > 0,
-        f"repetition penalty {sampling.repetition_penalty:g}": sampling.repetition_penalty != 1,
-        f"seed {sampling.seed}": drawn,
-        f"at least {spec.min_tokens:,} tokens": spec.min_tokens > 0,
-        f"at most {spec.max_tokens:,} tokens": True,
-        f"stops at {' or '.join(map(repr, spec.stop))}": bool(spec.stop),
-        f"by {PureWindowsPath(sampling.sampler).name}": sampling.sampler != OURS,
-        f"in the order {sampling.order}": bool(sampling.order),
-        "raw prompt": spec.raw,
-    }
-    return ", ".join(part for part, applies in parts.items() if applies)
+    parts = _describe_draw(sampling) if sampling.temperature else ["greedy"]
+    if sampling.repetition_penalty != 1:
+        parts.append(f"repetition penalty {sampling.repetition_penalty:g}")
+    if spec.min_tokens:
+        parts.append(f"at least {spec.min_tokens:,} tokens")
+    parts.append(f"at most {spec.max_tokens:,} tokens")
+    if spec.stop:
+        parts.append(f"stops at {' or '.join(map(repr, spec.stop))}")
+    if sampling.sampler != OURS:
+        parts.append(f"by {public_name(sampling.sampler, None)}")
+    if sampling.order:
+        parts.append(f"in the order {sampling.order}")
+    if spec.raw:
+        parts.append("raw prompt")
+    return ", ".join(parts)
+
+
+def _describe_draw(sampling: Sampling) -> list[str]:
+    parts = [f"temperature {sampling.temperature:g}"]
+    if sampling.top_k:
+        parts.append(f"top-k {sampling.top_k}")
+    if sampling.top_p < 1:
+        parts.append(f"top-p {sampling.top_p:g}")
+    if sampling.min_p:
+        parts.append(f"min-p {sampling.min_p:g}")
+    return [*parts, f"seed {sampling.seed}"]

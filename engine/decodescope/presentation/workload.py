@@ -23,7 +23,10 @@ LATENCIES = {
         "The mask, the sampler and the probe, for the first token.",
     ),
     "tpot_ms": ("TPOT", "(last token's time − first token's time) ÷ (tokens − 1)."),
-    "gap_ms": ("Gap", "Between two steps that gave a request tokens."),
+    "gap_ms": (
+        "ITL",
+        "Inter-token latency: the time between two steps that gave a request tokens.",
+    ),
     "total_ms": ("Total", "From the request's arrival to its last token."),
 }
 

@@ -43,7 +43,7 @@ def stage_counts(
     """
 
     def with_ties(count: int, near: bool) -> int:
-        floor = ranked[count - 1] - near * rounding(ranked, count - 1)
+        floor = ranked[count - 1] - (rounding(ranked, count - 1) if near else 0)
         return int(np.searchsorted(-ranked, -floor, "right"))
 
     if params.temperature == 0:

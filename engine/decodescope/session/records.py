@@ -1,5 +1,6 @@
 """What a run yields: append-only tables, the same on the wire, in memory and in the file."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -203,7 +204,16 @@ def make_rows(table: str, count: int = 1, /, **values: Any) -> Table:
     return rows
 
 
-def rows_by_request(rows: Table, request_count: int) -> list[NDArray[np.intp]]:
-    """For each request, where its rows are."""
-    ends = np.bincount(rows["request"], minlength=request_count).cumsum()
-    return np.split(np.argsort(rows["request"], kind="stable"), ends[:-1])
+class RowsByRequest:
+    """Where each request's rows are in a table, in their own order."""
+
+    def __init__(self, rows: Table, request_count: int) -> None:
+        # All the rows, one request after another, and where each request's end among them.
+        self.order: NDArray[np.intp] = np.argsort(rows["request"], kind="stable")
+        self.ends = np.bincount(rows["request"], minlength=request_count).cumsum()
+
+    def __getitem__(self, request: int) -> NDArray[np.intp]:
+        return self.order[self.ends[request - 1] if request else 0 : self.ends[request]]
+
+    def __iter__(self) -> Iterator[NDArray[np.intp]]:
+        return (self[request] for request in range(len(self.ends)))

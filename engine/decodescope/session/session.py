@@ -10,7 +10,7 @@ import numpy as np
 
 from decodescope.session.disk_rows import DiskRows
 from decodescope.session.info import Outcome, RunInfo
-from decodescope.session.records import TABLES, Rows, Table
+from decodescope.session.records import TABLES, Rows, RowsByRequest, Table
 
 T = TypeVar("T")
 _BY_STEP = [table for table, columns in TABLES.items() if "step" in columns]
@@ -42,6 +42,13 @@ class Session:
     @property
     def tokens(self) -> Table:
         return self.tables["tokens"]
+
+    @cached_property
+    def tokens_by_request(self) -> RowsByRequest:
+        return RowsByRequest(self.tokens, len(self.requests))
+
+    def output_ids(self, request: int) -> Table:
+        return self.tokens["id"][self.tokens_by_request[request]]
 
     @cached_property
     def probes(self) -> Table:

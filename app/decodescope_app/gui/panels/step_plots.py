@@ -90,16 +90,17 @@ class StepPlot(TimelinePlot):
         left, right = edges.left[starts], edges.right[np.minimum(starts + group, end) - 1]
         self._ends = right
 
-        present = stage_names(session) + ["grammar_hidden"] * bool(
-            (steps["grammar_hidden_ms"] > 0).any()
-        )
+        present = stage_names(session)
+        if (steps["grammar_hidden_ms"] > 0).any():
+            present.append("grammar_hidden")
         stages = [stage for stage in self.bars if stage in present]
         times = np.array([stage_times(steps, stage) for stage in stages])
         if self._subject == "total":
             times[:, steps["prefill"] == 1] = 0
         tops = times.cumsum(0)
         top = float(tops.max(initial=0)) or 1.0
-        gap = (right - left) * 0.1 * ((last + 1 - first) * 6 < self.view.width())
+        has_room_for_gaps = (last + 1 - first) * 6 < self.view.width()
+        gap = (right - left) * 0.1 if has_room_for_gaps else 0
         for stage, bars in self.bars.items():
             row = stages.index(stage) if stage in stages else None
             # Painting bars that are thinner than a pixel would only take time.

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from decodescope.analysis.requests.outputs import token_indices
 from decodescope.analysis.timing.outliers import outliers
 from decodescope.session.session import Session, rows_before
 from decodescope_app.gui.state.timeline import StepRange, Timeline, time_edges
@@ -79,7 +78,7 @@ class Playhead(QObject):
         _, session, part = self._parts
         request = _oldest_unfinished(session) if self._request is None else self._request
         selected = self._selected
-        if selected is None and len(own := token_indices(session, request)):
+        if selected is None and len(own := session.tokens_by_request[request]):
             selected = int(own[-1])
         return Frame(session, self.session, part, self.span, request, selected)
 
@@ -99,7 +98,7 @@ class Playhead(QObject):
     def step(self, count: int) -> None:
         """Move among the request's tokens if the user has picked one, or else move the position."""
         if (frame := self.frame()) and self._selected is not None:
-            own = token_indices(frame.session, frame.request)
+            own = frame.session.tokens_by_request[frame.request]
             if (position := max(0, int(own.searchsorted(self._selected)) + count)) < len(own):
                 self.select(int(own[position]))
                 return

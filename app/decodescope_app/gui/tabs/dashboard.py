@@ -138,8 +138,10 @@ class Dashboard(QWidget):
         if self.tab == "Timing":
             frame, heat = self._playhead.frame(), self.shows_heat.isChecked()
             self.heat_map.setVisible(heat)
-            for plot in (*self.plots, *[self.heat_map] * heat):
+            for plot in self.plots:
                 plot.show_frame(frame)
+            if heat:
+                self.heat_map.show_frame(frame)
 
     def list_tokens(self, tokens: ArrayLike, which: str, stage: str) -> None:
         assert self._playhead.session

@@ -18,7 +18,7 @@ _OVERRIDE_COLUMNS = {
     "Got": "The token that was put out.",
     "Wanted": "The model's likeliest token, which the grammar masked.",
     "Place": PLACE_COLUMNS["Place"],
-    "Bits": "−log₂ of the probability that the grammar allowed.",
+    "Distortion (bits)": "−log₂ of the probability that the grammar allowed.",
 }
 
 

@@ -110,7 +110,7 @@ def _columns(session: Session) -> list[TableColumn]:
         ),
         *(TableColumn(*LATENCIES[name], getattr(times, name), format_duration) for name in _TIMES),
         TableColumn(
-            "Gap", "The longest wait between its tokens.", longest_itl(session), format_duration
+            "Max ITL", "The longest wait between its tokens.", longest_itl(session), format_duration
         ),
         TableColumn("Ended", "Its finish reason.", finish_reasons(session), is_text=True),
         TableColumn(

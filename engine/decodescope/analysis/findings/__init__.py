@@ -13,7 +13,13 @@ _MILD = ("overridden", "cut_off", "no_tpot", "suppressed_eos", "short_reference"
 @cached
 def findings(session: Session) -> list[Finding]:
     """Wrong outputs come first, then what costs time by how much, and then the rest."""
-    found = [*output_findings(session), *speed_findings(session)]
-    return sorted(
-        found, key=lambda it: (it.kind in _MILD, bool(it.cost), it.kind != "noise", -it.cost)
-    )
+    return sorted([*output_findings(session), *speed_findings(session)], key=_rank)
+
+
+def _rank(finding: Finding) -> tuple[int, float]:
+    if finding.kind in _MILD:
+        return 3, 0
+    if not finding.cost:
+        return 0, 0
+    # Noise puts every other timing in doubt.
+    return 1 if finding.kind == "noise" else 2, -finding.cost

@@ -1,5 +1,6 @@
 """Findings about where the time went. docs/metrics.md lists their thresholds."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -21,6 +22,7 @@ _COSTLY = ((0.1, 1.0), (0.4, 0.2))
 _NOISY_SHARE, _NOISY_MS = 0.1, 500
 _FEW, _FEW_HOLD, _FEW_SHARE, _FEW_MS = 0.05, 0.5, 0.02, 10
 _GROWTH, _GROWTH_STEPS, _GROWTH_SHARE, _GROWTH_MS = 2, 64, 0.1, 0.5
+_GROWTH_SAMPLE = 20_000
 # One pass of each cannot tell a smaller loss from drift.
 _LOSING = 0.9
 
@@ -124,14 +126,16 @@ def _growth(session: Session) -> Iterator[Finding]:
     usual = np.flatnonzero(steps["batch"] == np.bincount(steps["batch"]).argmax())
     if len(usual) < _GROWTH_STEPS:
         return
-    usual = usual[:: -(-len(usual) // 20_000)]
+    usual = usual[:: math.ceil(len(usual) / _GROWTH_SAMPLE)]
     quarters = np.array_split(usual[steps["cached_tokens"][usual].argsort(kind="stable")], 4)
     advice = {
         "grammar": "Remove ambiguous rules, which pile up in a parser, or try another engine.",
         "sampling": "Try it without the repetition penalty.",
         "forward": "Attention reads the whole text at each step. Shorten the prompt or the output.",
     }
-    for stage in advice if session.info.spec.grammar else list(advice)[1:]:
+    if not session.info.spec.grammar:
+        del advice["grammar"]
+    for stage in advice:
         medians = [float(np.median(stage_times(steps, stage)[it])) for it in quarters]
         gain = medians[-1] - medians[0]
         cost = gain / float(np.median(steps["total_ms"][quarters[-1]]))

@@ -81,7 +81,7 @@ def latencies(session: Session) -> Latencies:
 @cached
 def inter_token_latencies(session: Session) -> tuple[NDArray[np.int32], Times]:
     """Each wait between two steps that gave a request tokens, with that request."""
-    order = np.argsort(session.tokens["request"], kind="stable")
+    order = session.tokens_by_request.order
     owners, steps, times = (session.tokens[name][order] for name in ("request", "step", "time_ms"))
     is_gap = (np.diff(owners) == 0) & (np.diff(steps) > 0)
     return owners[1:][is_gap], np.diff(times)[is_gap]

@@ -14,7 +14,7 @@ from decodescope.analysis.requests.latency import (
     longest_itl,
     output_lengths,
 )
-from decodescope.session.records import Table, rows_by_request
+from decodescope.session.records import RowsByRequest, Table
 from decodescope.session.session import Session, cached
 
 
@@ -56,17 +56,6 @@ class Suppressed(NamedTuple):
     probability_max: float | None
 
 
-def token_indices(session: Session, request: int) -> NDArray[np.intp]:
-    """Where a request's tokens are in the session's table."""
-    order, ends = _by_request(session)
-    return order[ends[request - 1] if request else 0 : ends[request]]
-
-
-@cached
-def _by_request(session: Session) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    return np.argsort(session.tokens["request"], kind="stable"), output_lengths(session).cumsum()
-
-
 @cached
 def flags(session: Session) -> dict[str, NDArray[np.bool_]]:
     """For each flag, which requests raise it."""
@@ -99,14 +88,14 @@ def suppressed(session: Session) -> Suppressed | None:
 
 def request_reports(session: Session, only: Iterable[int] | None = None) -> list[RequestReport]:
     count, results = len(session.requests), session.tables["results"]
-    own_results = rows_by_request(results, count)
+    own_results = RowsByRequest(results, count)
     times = latencies(session)._asdict() | {"longest_gap_ms": longest_itl(session)}
     raised = flags(session)
     return [
         _report(
             session,
             index,
-            session.tokens["id"][token_indices(session, index)].tolist(),
+            session.output_ids(index).tolist(),
             next(iter(results[own_results[index]]), None),
             {name: float(values[index]) for name, values in times.items()},
             [flag for flag, values in raised.items() if values[index]],
@@ -133,7 +122,7 @@ def _report(
         valid = None if result["valid"] < 0 else bool(result["valid"])
         problem = bytes(result["problem"]).decode(errors="ignore") or None
     return RequestReport(
-        name=prompts[index].name or None if prompts else None,
+        name=(prompts[index].name or None) if prompts else None,
         seed=int(row["seed"]),
         prompt_ids=session.prompt_ids(index).tolist(),
         token_ids=token_ids,

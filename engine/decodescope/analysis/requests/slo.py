@@ -86,8 +86,8 @@ def audits(session: Session) -> dict[str, list[int]]:
     """For each audit, the requests that fail it."""
     results, lengths = session.tables["results"], output_lengths(session)
     ended = results["request"]
-    ids = np.append(session.tokens["id"][np.argsort(session.tokens["request"], kind="stable")], -1)
-    stops, counts = lengths.cumsum()[ended], lengths[ended]
+    ids = np.append(session.tokens["id"][session.tokens_by_request.order], -1)
+    stops, counts = session.tokens_by_request.ends[ended], lengths[ended]
     is_eos = np.isin(ids, session.info.model.eos_ids)
     failing = {
         "first_token": np.where(counts > 0, ids[stops - counts], -1) != results["first_id"],

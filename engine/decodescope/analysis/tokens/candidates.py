@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from decodescope.session.records import Table
 from decodescope.session.session import Session
 
 
@@ -18,24 +19,38 @@ class Candidate(NamedTuple):
 
 def candidates(session: Session, index: int) -> list[Candidate]:
     """The likeliest by the model, after the grammar and after the sampler, in the model's order."""
-    token, row = session.probes[index], session.distribution(index)
+    probe, row = session.probes[index], session.distribution(index)
     chosen = int(session.tokens["id"][index])
-    found = {chosen: (token["logprob"], True, token["final_probability"])}
-    columns = ("id", "logprob", "allowed", "final_probability")
-    for stage, lists in enumerate(zip(*(row[f"candidate_{it}"] for it in columns), strict=True)):
-        for token_id, logprob, allowed, final in zip(*lists, strict=True):
-            # A list is padded with arbitrary tokens where its stage left too few.
-            if (True, allowed, final > 0)[stage]:
-                found[int(token_id)] = (logprob, allowed, final)
+    by_model, by_grammar, by_sampler = (_entries(row, number) for number in range(3))
+    # A list is padded with arbitrary tokens where its stage left too few.
+    by_grammar = [entry for entry in by_grammar if entry.allowed]
+    by_sampler = [entry for entry in by_sampler if entry.final_probability > 0]
+    own = _Entry(chosen, probe["logprob"], True, probe["final_probability"])
+    entries = {entry.token_id: entry for entry in (own, *by_model, *by_grammar, *by_sampler)}
     return [
         Candidate(
             token_id,
             probability=math.exp(logprob),
             grammar_probability=(
-                math.exp(min(logprob - token["allowed_logprob"], 0)) if allowed else None
+                math.exp(min(logprob - probe["allowed_logprob"], 0)) if allowed else None
             ),
             final_probability=float(final),
             chosen=token_id == chosen,
         )
-        for token_id, (logprob, allowed, final) in sorted(found.items(), key=lambda it: -it[1][0])
+        for token_id, logprob, allowed, final in sorted(
+            entries.values(), key=lambda entry: -entry.logprob
+        )
     ]
+
+
+class _Entry(NamedTuple):
+    token_id: int
+    logprob: float
+    allowed: bool
+    final_probability: float
+
+
+def _entries(row: Table, number: int) -> list[_Entry]:
+    """One of a distribution's three lists."""
+    columns = ("id", "logprob", "allowed", "final_probability")
+    return list(map(_Entry, *(row[f"candidate_{name}"][number].tolist() for name in columns)))

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from decodescope.analysis.tokens.places import token_places
 from decodescope.session.session import Session, cached
 
-# A token is odd if the model gave it less than one chance in ten.
-ODD_BITS = math.log2(10)
-_CAUSES = np.array(["", "grammar", "draw"])
+# A token is unlikely if the model gave it less than one chance in ten.
+UNLIKELY_BITS = math.log2(10)
 
 
 class Distortion(NamedTuple):
@@ -21,7 +20,7 @@ class Distortion(NamedTuple):
     bits: NDArray[np.float64]
     # The model's likeliest token, where the grammar masked it.
     wanted: NDArray[np.int32]
-    # For an odd token, "grammar" or "draw": whichever accounts for more of its surprise.
+    # For an unlikely token, "grammar" or "draw": whichever accounts for more of its surprise.
     odd_by: NDArray[np.str_]
     # Whether the grammar allowed this token alone.
     forced: NDArray[np.bool_]
@@ -64,8 +63,8 @@ def distortion(session: Session, tokens: slice = slice(None)) -> Distortion:
     # The likeliest allowed token is no bad luck, however unsure the model was.
     likeliest = probes["logprob"] >= best
     by_grammar = np.where(likeliest, wanted >= 0, bits >= surprise - bits)
-    cause = np.where(by_grammar, 1, 2 * ~likeliest)
-    odd_by = _CAUSES[cause * ((surprise > ODD_BITS) & ~np.isnan(bits))]
+    unlikely = (surprise > UNLIKELY_BITS) & ~np.isnan(bits)
+    odd_by = np.select([unlikely & by_grammar, unlikely & ~likeliest], ["grammar", "draw"], "")
     return Distortion(bits, wanted, odd_by, probes["allowed_count"] == 1)
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decodescope.analysis.requests.outputs import token_indices
 from decodescope.analysis.tokens.candidates import candidates
+from decodescope.sampling.penalty import penalised
 from decodescope.sampling.reference import Floats, ranking, stage_counts, weights
 from decodescope.sampling.samplers import SamplingParams
 from decodescope.session.records import HISTOGRAM_BINS, HISTOGRAM_FLOOR, Table
@@ -53,10 +53,9 @@ def sampler_input(session: Session, index: int, row: Table) -> Floats:
     """A kept row as the sampler got it: masked, penalised, and held to a minimum length."""
     logits = np.where(row["allowed"], row["logit"].astype(float), -np.inf)
     request = session.tokens["request"][index]
-    earlier = (own := token_indices(session, request))[own < index]
+    earlier = (own := session.tokens_by_request[request])[own < index]
     seen = np.union1d(session.prompt_ids(request), session.tokens["id"][earlier])
-    penalty = session.info.spec.sampling.repetition_penalty
-    logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
+    logits[seen] = penalised(logits[seen], session.info.spec.sampling.repetition_penalty)
     ends = list(session.info.model.eos_ids)
     if len(earlier) < session.info.spec.min_tokens and np.isfinite(np.delete(logits, ends)).any():
         logits[ends] = -np.inf
@@ -117,7 +116,7 @@ def funnel(session: Session, index: int, params: SamplingParams) -> Funnel | Non
 
 
 def _position(session: Session, index: int) -> int:
-    return int(token_indices(session, session.tokens["request"][index]).searchsorted(index))
+    return int(session.tokens_by_request[session.tokens["request"][index]].searchsorted(index))
 
 
 def _from_candidates(session: Session, index: int) -> tuple[Table, Floats, Floats]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from decodescope.analysis.requests.outputs import token_indices
 from decodescope.formatting import format_token, visible
 from decodescope.session.session import Session
 
@@ -89,7 +88,7 @@ def token_places(session: Session, tokens: slice = slice(None)) -> list[str]:
     is_json = bool(grammar and grammar.format == "json")
     places = np.empty(max(0, end - first), object)
     for request in np.unique(session.tokens["request"][tokens]).tolist():
-        own = token_indices(session, request)
+        own = session.tokens_by_request[request]
         # A JSON path depends on all the text before it.
         own = own[(own < end) & (is_json | (own >= first))]
         pieces = [session.piece(token) for token in session.tokens["id"][own].tolist()]

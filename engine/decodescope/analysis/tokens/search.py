@@ -27,7 +27,7 @@ def search(session: Session, text: str) -> list[int]:
 @cached
 def _outputs(session: Session) -> tuple[NDArray[np.intp], NDArray[np.int64], bytes]:
     """The tokens in the order of their requests, where each begins, and all their text."""
-    order = np.argsort(session.tokens["request"], kind="stable")
+    order = session.tokens_by_request.order
     ids, ends = session.tokens["id"][order], session.tables["vocabulary"]["end"]
     lengths = np.diff(ends, prepend=0)[ids]
     starts = lengths.cumsum() - lengths

@@ -8,7 +8,6 @@ from decodescope.analysis.speculation.payoff import lengths_to_check
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.formats import read_grammar
 from decodescope.sampling.samplers import is_sampler_file
-from decodescope.session.records import rows_by_request
 from decodescope.session.session import Session
 from decodescope.spec.run_spec import Changes, Prompt, RunSpec, Sampling, changed
 from decodescope.studies.experiment.sides import same_prompts, same_vocabulary
@@ -151,7 +150,7 @@ def _why_not_forced(specs: list[RunSpec]) -> str | None:
 
 
 def _forced_prompts(session: Session, count: int) -> list[Prompt]:
-    own_rows = enumerate(rows_by_request(session.tokens, len(session.requests))[:count])
+    own_rows = enumerate(islice(session.tokens_by_request, count))
     return [
         Prompt(
             ids=tuple(session.prompt_ids(request).tolist()),

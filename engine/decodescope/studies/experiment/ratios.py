@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ def judge_sides(sides: list[Measured], forced: bool, notes: list[str]) -> Experi
 
 def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) -> Variant:
     changed = differences(base.session, other.session)
-    judge: Callable[[Times, Times, int], StageRatio] = from_repeats
+    judge: Callable[..., StageRatio] = from_repeats
     if repeats > 1:
         first, second = (
             {stage: np.array([it[stage] for it in side.means[:repeats]]) for stage in side.means[0]}
@@ -68,10 +69,7 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
         )
     else:
         first, second = (token_times(side.session, side.name) for side in (base, other))
-        drift = _drift(base.session, other.session, changed)
-
-        def judge(base_times: Times, times: Times, claims: int) -> StageRatio:
-            return from_single_runs(base_times, times, drift, claims)
+        judge = partial(from_single_runs, drift=_drift(base.session, other.session, changed))
 
     def has_a_ratio(stage: str) -> bool:
         # A stage that a strategy never needed took no time at all.
@@ -80,7 +78,7 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
 
     claims = variant_count * sum(map(has_a_ratio, first))
     stages = {
-        stage: judge(first[stage], second[stage], claims)
+        stage: judge(first[stage], second[stage], claims=claims)
         if has_a_ratio(stage)
         else StageRatio(base_ms=_mean(first.get(stage)), ms=_mean(second.get(stage)))
         for stage in first | second

@@ -36,12 +36,11 @@ def run_experiment(
         if done >= 1:
             break
         # Each order and its reverse, so that a steady drift cancels.
-        for name in names[:: -1 if repeat % 2 else 1]:
+        for name in names[::-1] if repeat % 2 else names.copy():
             on_update(Progress(text=f"Repeat {repeat + 1}: {name}", fraction=done))
             try:
-                if not (
-                    session := _trial(engine, plan.specs[name], 0 if plan.forced else repeat, stop)
-                ):
+                session = _trial(engine, plan.specs[name], 0 if plan.forced else repeat, stop)
+                if not session:
                     return (
                         judge_sides(_in_order(sides, names), plan.forced, notes) if repeat else None
                     )

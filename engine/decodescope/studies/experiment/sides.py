@@ -12,9 +12,8 @@ from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.stages import decode_steps, own_time, stage_names, stage_times
 from decodescope.errors import DecodescopeError
-from decodescope.formatting import excerpt, format_token, show_spaces
+from decodescope.formatting import common_prefix_length, excerpt, format_token, show_spaces
 from decodescope.presentation.setup import describe_setup
-from decodescope.session.records import rows_by_request
 from decodescope.session.session import Session
 from decodescope.studies.experiment.result import Divergence, LengthShift, Side
 
@@ -118,35 +117,33 @@ def same_vocabulary(base: Session, other: Session) -> bool:
 
 def first_divergence(base: Session, other: Session) -> Divergence | None:
     """Tokens are compared by their bytes, so that two tokenizers can be."""
-    outputs = [
-        [
-            [it.piece(token) for token in it.tokens["id"][own].tolist()]
-            for own in rows_by_request(it.tokens, len(it.requests))
-        ]
-        for it in (base, other)
-    ]
-    # An output that was cut short is compared only as far as it got.
-    pairs = [
-        (a if b_ended else a[: len(b)], b if a_ended else b[: len(a)])
-        for a, b, a_ended, b_ended in zip(
-            *outputs, ended_well(base), ended_well(other), strict=False
-        )
-    ]
-    if not (differing := [request for request, (a, b) in enumerate(pairs) if a != b]):
+    base_ended, other_ended = ended_well(base), ended_well(other)
+    differing = {}
+    for request in range(min(len(base.requests), len(other.requests))):
+        first, second = _pieces(base, request), _pieces(other, request)
+        # An output that was cut short is compared only as far as it got.
+        if not other_ended[request]:
+            first = first[: len(second)]
+        if not base_ended[request]:
+            second = second[: len(first)]
+        if first != second:
+            differing[request] = first, second
+    if not differing:
         return None
-    first, second = pairs[differing[0]]
-    token = [*(a == b for a, b in zip(first, second, strict=False)), False].index(False)
-    base_text, text = (
-        format_token(it[token]) if token < len(it) else None for it in (first, second)
-    )
+    request, (first, second) = next(iter(differing.items()))
+    token = common_prefix_length(first, second)
     return Divergence(
-        request=differing[0],
+        request=request,
         token=token,
         after=show_spaces(b"".join(first[:token]).decode(errors="replace")[-40:]),
-        base_text=base_text,
-        text=text,
+        base_text=format_token(first[token]) if token < len(first) else None,
+        text=format_token(second[token]) if token < len(second) else None,
         requests_differing=len(differing),
     )
+
+
+def _pieces(session: Session, request: int) -> list[bytes]:
+    return [session.piece(token) for token in session.output_ids(request).tolist()]
 
 
 def describe_unfinished(name: str, session: Session) -> list[str]:

@@ -19,9 +19,10 @@ def describe_model(found: ModelInfo) -> dict[str, str]:
         "Architecture": found.architecture or ABSENT,
         "Context": f"{found.context_length:,} tokens" if found.context_length else ABSENT,
         "Vocabulary": f"{found.vocab_size:,} tokens",
-        "BOS": named([found.bos_id]) + ", added to raw text" * found.adds_bos,
+        "BOS": named([found.bos_id]) + (", added to raw text" if found.adds_bos else ""),
         "End tokens": named(found.eos_ids),
-        "Special tokens": named(found.special_ids[:_LISTED]) + f" and {more:,} more" * (more > 0),
+        "Special tokens": named(found.special_ids[:_LISTED])
+        + (f" and {more:,} more" if more > 0 else ""),
     }
     if not (fim := found.fim):
         return facts | {"FIM": str(found.no_fim)}

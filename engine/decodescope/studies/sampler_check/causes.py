@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import brentq
 
 from decodescope.sampling.samplers import ORDERS, SAMPLER_STAGES, SamplerRule, SamplingParams
 from decodescope.studies.sampler_check.judge import Judge
@@ -90,7 +91,7 @@ def _temperature_factor(rows: list[Counted]) -> float:
         return total
 
     low, high = 0.02, 50.0
-    for _ in range(30):
-        middle = (low * high) ** 0.5
-        low, high = (low, middle) if slope(middle) > 0 else (middle, high)
-    return float(middle)
+    # The slope rises with the factor, and may have its root outside that range.
+    if slope(low) >= 0:
+        return low
+    return high if slope(high) <= 0 else float(brentq(slope, low, high))

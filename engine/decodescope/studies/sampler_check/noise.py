@@ -1,12 +1,11 @@
 """How far a perfect sampler's counts stray by chance."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
+from scipy import special, stats
 
 from decodescope.sampling.reference import Floats
 
@@ -38,23 +37,8 @@ def chance_of_at_most(counts: NDArray[Any], draws: int, p: Floats) -> Floats:
 
 def band(p: Floats, draws: int, chance: float) -> tuple[Floats, Floats]:
     """The frequencies that a token passes, either way, only by this chance."""
-
-    def first_count(is_past: Callable[[Floats], NDArray[np.bool_]]) -> Floats:
-        low, high = np.zeros(len(p)), np.full(len(p), float(draws))
-        for _ in range(draws.bit_length()):
-            past = is_past(middle := (low + high) // 2)
-            low, high = (
-                np.where(past, low, np.minimum(middle + 1, high)),
-                np.where(past, middle, high),
-            )
-        return np.asarray(high / draws)
-
-    return (
-        first_count(lambda count: chance_of_at_most(count, draws, p) >= chance),
-        first_count(
-            lambda count: chance_of_at_least(np.minimum(count + 1, draws), draws, p) < chance
-        ),
-    )
+    counts = stats.binom(draws, np.minimum(p, 1))
+    return counts.ppf(chance) / draws, counts.isf(chance) / draws
 
 
 def fine_bins(means: Floats) -> NDArray[np.intp]:

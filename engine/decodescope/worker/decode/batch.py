@@ -83,7 +83,7 @@ class Batch:
             counts = [last[it.index].depth + 1 if it.index in last else 1 for it in self.requests]
             with clock.host("rollback"):
                 fed = (len(request.drafts) + 1 for request in self.requests)
-                self.runtime.rewind([all_ - kept for all_, kept in zip(fed, counts, strict=True)])
+                self.runtime.rewind([read - count for read, count in zip(fed, counts, strict=True)])
                 self.speculator.settle(self.requests, counts)
             if self.masks:
                 with clock.host("grammar_rollback"):

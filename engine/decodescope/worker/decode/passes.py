@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from decodescope.analysis.timing.stages import own_time
-from decodescope.session.records import Rows, Table, make_rows, rows_by_request
+from decodescope.session.records import Rows, RowsByRequest, Table, make_rows
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.decode.arrivals import Arrivals
 from decodescope.worker.decode.batch import Batch
@@ -75,12 +75,12 @@ class Passes:
         if not replaying and any(prompt.forced is not None for prompt in prompts):
             strategy = Forced(strategy, masks)
         # Rejection sampling needs the target's whole distribution, and a free choice.
-        knows_it = (
+        samples_drafts = (
             sampler.is_ours
             and not sampler.is_greedy
             and type(strategy) in (Unconstrained, MaskFirst)
         )
-        speculator = self.drafting and Speculator(self.drafting, sampler, samples_drafts=knows_it)
+        speculator = Speculator(self.drafting, sampler, samples_drafts) if self.drafting else None
         batch = Batch(self.runtime, spec.slots, strategy, masks, speculator)
         recorder = Recorder(spec, self.runtime, send)
         usable = [index for index, prompt in enumerate(prompts) if not prompt.error]
@@ -118,7 +118,7 @@ class Passes:
     def fill_in_masks(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
         """Run the same tokens again, off the clock, for the figures that need the full mask."""
         assert self.engine and self.spec.grammar
-        coming, done = [iter(own) for own in rows_by_request(tokens, len(prompts))], 0
+        coming, done = [iter(own) for own in RowsByRequest(tokens, len(prompts))], 0
 
         def send(rows: Rows) -> None:
             nonlocal done
@@ -168,7 +168,7 @@ class Passes:
 
 
 def _forcing(prompts: list[Encoded], tokens: Table) -> list[Encoded]:
-    own_rows = rows_by_request(tokens, len(prompts))
+    own_rows = RowsByRequest(tokens, len(prompts))
     return [
         prompt._replace(forced=tokens["id"][own])
         for prompt, own in zip(prompts, own_rows, strict=True)

@@ -1,5 +1,6 @@
 """Gets a run's runtime and drafter ready, or refuses them with the reason."""
 
+import math
 from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
@@ -35,7 +36,7 @@ def prepare(
     draft_cache: ModelCache,
     report: OnProgress,
 ) -> Prepared:
-    capacity = -(-(longest_prompt + spec.max_tokens) // _CAPACITY_STEP) * _CAPACITY_STEP
+    capacity = math.ceil((longest_prompt + spec.max_tokens) / _CAPACITY_STEP) * _CAPACITY_STEP
     shape = CacheShape(spec.slots, min(capacity, model.info.context_length or capacity))
     if not (settings := spec.speculation):
         return Prepared(*model_cache.runtime(model, spec, shape, report))

@@ -41,8 +41,8 @@ class Request:
         # Its own stream, so that its draws do not depend on which requests share its batch.
         self._random = np.random.default_rng(self.spec.sampling.seed_of(self.index))
         self._uniforms = np.empty((0, 4))
-        penalised = self.spec.sampling.repetition_penalty != 1
-        self.seen_ids = np.unique(self.prompt_ids) if penalised else np.empty(0, int)
+        has_penalty = self.spec.sampling.repetition_penalty != 1
+        self.seen_ids = np.unique(self.prompt_ids) if has_penalty else np.empty(0, int)
         forced = self.prompt.forced
         self._limit = (
             self.spec.max_tokens if forced is None else min(len(forced), self.spec.max_tokens)

@@ -178,7 +178,8 @@ def _cost(span: StageSpan) -> tuple[float, float, float | None]:
     # A stall is known to have cost time only where the device was waiting for the host.
     held_up = not span.queued and span.wall >= _HOST_BOUND * elapsed
     on_device = elapsed if only_kernels else math.nan
-    return elapsed, min(span.stalled, elapsed) * held_up, on_device if span.on_device else None
+    stall = min(span.stalled, elapsed) if held_up else 0.0
+    return elapsed, stall, on_device if span.on_device else None
 
 
 def _hidden(span: StageSpan, cost: float) -> float | None:

@@ -1,13 +1,15 @@
-"""Reads a GGUF file's metadata. The `gguf` package takes seconds to do so for any vocabulary."""
+"""Reads a GGUF file's header. The `gguf` package takes seconds to do so for any vocabulary."""
 
+import math
 import mmap
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from decodescope.errors import DecodescopeError
 
 _STRING, _ARRAY = 8, 9
+# GGUF's types of number, as `struct` spells them.
 _NUMBERS = {
     0: "B",
     1: "b",
@@ -23,24 +25,62 @@ _NUMBERS = {
 }
 
 
-def read_metadata(path: Path) -> dict[str, Any]:
+class GgufTensor(NamedTuple):
+    elements: int
+    ggml_type: int
+    # From the start of the weights.
+    offset: int
+
+
+class GgufHeader(NamedTuple):
+    metadata: dict[str, Any]
+    tensors: list[GgufTensor]
+    # The bytes that the file holds after its header.
+    weight_bytes: int
+
+    @property
+    def architecture(self) -> str | None:
+        return self.metadata.get("general.architecture")
+
+    @property
+    def context_length(self) -> int | None:
+        return self.metadata.get(f"{self.architecture}.context_length")
+
+
+def read_gguf_header(path: Path) -> GgufHeader:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            magic, version, _, count = _unpack(data, "4sIQQ")
-            if magic != b"GGUF" or version not in (2, 3):
-                raise ValueError
-            return {_value(data, _STRING): _value(data, *_unpack(data, "I")) for _ in range(count)}
+            return _header(data)
     except OSError as error:
         raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, KeyError, OverflowError, RecursionError, struct.error) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        ArithmeticError,
+        RecursionError,
+        struct.error,
+    ) as error:
         raise DecodescopeError(
             f"{path} is not a whole little-endian GGUF file of version 2 or 3. Download it again."
         ) from error
 
 
-def architecture_and_context(metadata: dict[str, Any]) -> tuple[str | None, int | None]:
-    architecture = metadata.get("general.architecture")
-    return architecture, metadata.get(f"{architecture}.context_length")
+def _header(data: mmap.mmap) -> GgufHeader:
+    magic, version, tensor_count, key_count = _unpack(data, "4sIQQ")
+    if magic != b"GGUF" or version not in (2, 3):
+        raise ValueError
+    metadata = {_value(data, _STRING): _value(data, *_unpack(data, "I")) for _ in range(key_count)}
+    tensors = [_tensor(data) for _ in range(tensor_count)]
+    padding = -data.tell() % metadata.get("general.alignment", 32)
+    return GgufHeader(metadata, tensors, len(data) - data.tell() - padding)
+
+
+def _tensor(data: mmap.mmap) -> GgufTensor:
+    _value(data, _STRING)
+    (dimensions,) = _unpack(data, "I")
+    *shape, ggml_type, offset = _unpack(data, f"{dimensions}QIQ")
+    return GgufTensor(math.prod(shape), ggml_type, offset)
 
 
 def _unpack(data: mmap.mmap, layout: str) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from decodescope.sampling.penalty import penalised
 from decodescope.sampling.samplers import OURS
 from decodescope.spec.run_spec import Sampling
 from decodescope.worker.decode.position import Position
@@ -93,7 +94,7 @@ class Sampler:
         seen = [
             row * logits.shape[-1] + position.seen_ids for row, position in enumerate(positions)
         ]
-        return penalise(logits, upload(np.concatenate(seen), logits.device), penalty)
+        return penalise_seen(logits, upload(np.concatenate(seen), logits.device), penalty)
 
 
 def _without_ends(logits: Tensor, rows: NDArray[np.bool_], eos_ids: tuple[int, ...]) -> Tensor:
@@ -103,8 +104,7 @@ def _without_ends(logits: Tensor, rows: NDArray[np.bool_], eos_ids: tuple[int, .
     return torch.where(suppressed[:, None], rest, logits)
 
 
-def penalise(logits: Tensor, seen: Tensor, penalty: float) -> Tensor:
+def penalise_seen(logits: Tensor, seen: Tensor, penalty: float) -> Tensor:
     """`seen` indexes the flattened logits."""
-    scores = logits.flatten().gather(0, seen)
-    scores = torch.where(scores > 0, scores / penalty, scores * penalty)
+    scores = penalised(logits.flatten().gather(0, seen), penalty)
     return logits.flatten().scatter(0, seen, scores).view(logits.shape)

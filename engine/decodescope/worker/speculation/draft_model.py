@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from decodescope.errors import DecodescopeError
+from decodescope.formatting import common_prefix_length
 from decodescope.worker.decode.request import Request
 from decodescope.worker.device import upload
 from decodescope.worker.models.runtime import Runtime
@@ -47,8 +48,7 @@ class ModelDrafter:
         wrong = []
         for request, row in zip(requests, self._rows, strict=True):
             # The last token stays unread, since the next draft needs its logits.
-            pairs = zip(row.ahead, request.token_ids[row.known : -1], strict=False)
-            right = [*(own == true for own, true in pairs), False].index(False)
+            right = common_prefix_length(row.ahead, request.token_ids[row.known : -1])
             wrong.append(len(row.ahead) - right)
             row.known += right
         self._runtime.rewind(wrong)

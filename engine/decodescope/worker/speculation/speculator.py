@@ -68,7 +68,8 @@ class Speculator:
             )
             self._drafter.draft(requests, wanted, lambda logits: self._pick(logits, requests))
         for request, copy, length in zip(requests, copies, lengths, strict=True):
-            drafts, request.drafts_are_copied = copy or request.drafts[:length], bool(copy)
+            request.drafts_are_copied = bool(copy)
+            drafts = copy or request.drafts[:length]
             ends = (at + 1 for at, it in enumerate(drafts) if it in request.vocabulary.eos_ids)
             request.drafts = drafts[: next(ends, length)]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from decodescope.errors import DecodescopeError
 from decodescope.spec.run_spec import Fim, RunSpec
 from decodescope.studies.model_info.result import ModelInfo
-from decodescope.worker.models.gguf_header import architecture_and_context, read_metadata
+from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.tokenization.fim import find_fim
 from decodescope.worker.tokenization.token_table import TokenTable
 
@@ -14,9 +14,12 @@ def read_model_info(spec: RunSpec, with_prompts: bool) -> ModelInfo:
     path = Path(spec.model).expanduser()
     if path.suffix.lower() == ".gguf" and not with_prompts:
         # Importing transformers would take far longer than all the rest.
-        metadata = read_metadata(path)
+        header = read_gguf_header(path)
         return _describe(
-            TokenTable.of_gguf(metadata), *architecture_and_context(metadata), spec.fim
+            TokenTable.of_gguf(header.metadata),
+            header.architecture,
+            header.context_length,
+            spec.fim,
         )
 
     from decodescope.worker.models.transformers.sources import load_without_weights

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from decodescope.errors import DecodescopeError, first_line
-from decodescope.formatting import show_spaces
+from decodescope.formatting import common_prefix_length, show_spaces
 
 _GAP = "\ue000"
 _MAX_EXCHANGES = 16
@@ -54,7 +54,9 @@ class Template:
             # Words after the template's end are the start of the answer, given on purpose.
             if text == expected or (text.startswith(expected) and text[len(expected) :].strip()):
                 return None
-            closest = max(closest or expected, expected, key=lambda it: _shared(it, text))
+            closest = max(
+                closest or expected, expected, key=lambda it: common_prefix_length(it, text)
+            )
         if closest:
             return _difference(text, closest)
         head, _, tail = self._without_bos(self.apply([_turn("user", _GAP)])).partition(_GAP)
@@ -71,7 +73,9 @@ class Template:
         return text
 
     def _make_frame(self, system: bool, exchanges: int) -> _Frame | None:
-        roles = ["system"] * system + ["user", "assistant"] * exchanges + ["user"]
+        roles = ["user", "assistant"] * exchanges + ["user"]
+        if system:
+            roles.insert(0, "system")
         try:
             text = self._without_bos(self.apply([_turn(role, _GAP) for role in roles]))
         except DecodescopeError:
@@ -105,14 +109,7 @@ def _loosely(stretch: str) -> str:
     return lead + r"\s*".join(map(re.escape, marks)) + rf" *\s{{0,{after}}}"
 
 
-def _shared(first: str, second: str) -> int:
-    differing = (
-        at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1]
-    )
-    return next(differing, min(len(first), len(second)))
-
-
 def _difference(text: str, expected: str) -> str:
-    at = _shared(text, expected)
+    at = common_prefix_length(text, expected)
     found, wanted = (show_spaces(it[max(0, at - _BEFORE) : at + _AFTER]) for it in (text, expected))
     return f'it has "{found}" where the template has "{wanted}"'

@@ -6,7 +6,6 @@ from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QGridLayout, QSlider, QVBoxLayout, QWidget
 
-from decodescope.analysis.requests.outputs import token_indices
 from decodescope.analysis.tokens.funnel import Funnel, funnel, tokens_with_logits
 from decodescope.formatting import format_narrow_percent, format_percent, format_token
 from decodescope.sampling.samplers import SamplingParams
@@ -116,7 +115,7 @@ class FunnelView(QWidget):
 def _exactness(found: Funnel | None, frame: Frame) -> str:
     if found and found.exact:
         return "Exact: this token's full logits were kept."
-    first_request = token_indices(frame.session, 0)
+    first_request = frame.session.tokens_by_request[0]
     places = first_request.searchsorted(tokens_with_logits(frame.session))
     kept = (
         f" Full logits were kept at tokens {', '.join(map(str, places[:8]))}."

@@ -7,7 +7,6 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QColor, QFont, QIcon, QPixmap
 from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
-from decodescope.analysis.requests.outputs import token_indices
 from decodescope.analysis.timing.machine import marks
 from decodescope.analysis.timing.stages import STAGE_LABELS, clock_means, stage_names, stage_times
 from decodescope.analysis.tokens.candidates import Candidate, candidates
@@ -21,7 +20,7 @@ from decodescope.formatting import (
     format_token,
 )
 from decodescope.presentation.costs import MARK_LABELS
-from decodescope.presentation.grammar import ODDITIES
+from decodescope.presentation.grammar import UNLIKELY_CAUSES
 from decodescope.session import records
 from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
@@ -79,14 +78,18 @@ def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
     held = f"{format_percent(math.exp(token['allowed_logprob']))}, {found.bits[0]:.2f} bits"
     facts = [
         ("Allowed tokens", count, "The tokens that the grammar's mask left."),
-        ("Their probability", held, "The model's probability of those together, and −log₂ of it."),
+        (
+            "Allowed probability",
+            held,
+            "The model's probability of those together, and −log₂ of it.",
+        ),
     ]
     if (wanted := found.wanted[0]) >= 0:
         text = format_token(session.piece(wanted))[:20]
         facts.append(("Wanted instead", text, "The model's likeliest token, which was masked."))
     if cause := found.odd_by[0]:
         formula = "Under 10% likely. The cause is whichever gave more of its −log₂ p."
-        facts.append(("Odd token", ODDITIES[cause], formula))
+        facts.append(("Unlikely token", UNLIKELY_CAUSES[cause], formula))
     if check := session.tokens["check"][index]:
         outcome = GrammarCheck(check).name.lower().replace("_", " ")
         moved = f"{outcome}, moved {format_narrow_percent(token['shift'])}"
@@ -147,7 +150,9 @@ class Inspector(Card):
             return
         session, index = frame.session, frame.selected
         token, probed = session.tokens[index], len(session.probes) > 0
-        self.title.setText(f"Token {token_indices(session, frame.request).searchsorted(index):,}")
+        self.title.setText(
+            f"Token {session.tokens_by_request[frame.request].searchsorted(index):,}"
+        )
         self.piece.setText(format_token(session.piece(token["id"])))
         self._id.setText(f"id {token['id']}")
         for name, value, formula in token_facts(session, index) if probed else []:

@@ -3,7 +3,7 @@
 from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QApplication, QSpinBox
 
-from decodescope.analysis.requests.outputs import request_reports, token_indices
+from decodescope.analysis.requests.outputs import request_reports
 from decodescope.formatting import excerpt, show_spaces
 from decodescope.session.session import Session
 from decodescope_app.gui.panels.output.search import SearchBox
@@ -62,13 +62,12 @@ class OutputView(Card):
             if frame and frame.request != self.request.value():
                 self.request.setValue(frame.request)
         prompt = frame.session.prompt_text(frame.request) if frame else ""
-        self.prompt.setText(
-            prompt and f"after {'…' * (len(prompt) > 70)}{show_spaces(prompt[-70:])}"
-        )
+        ending = prompt if len(prompt) <= 70 else f"…{prompt[-70:]}"
+        self.prompt.setText(f"after {show_spaces(ending)}" if prompt else "")
         with_tooltip(self.prompt, show_spaces(excerpt(prompt, 1500)))
         self.area.show_tokens(frame, self.tint.value)
         self.search.session = frame.session if frame else None
-        length = len(token_indices(frame.session, frame.request)) if frame else 0
+        length = len(frame.session.tokens_by_request[frame.request]) if frame else 0
         self.earlier.setVisible(self.area.page > 0)
         self.later.setVisible(length > (self.area.page + 1) * PAGE_TOKENS)
 
@@ -78,7 +77,7 @@ class OutputView(Card):
 
     def _turn_to(self, position: int) -> None:
         if frame := self.area.frame:
-            self.token_clicked.emit(int(token_indices(frame.session, frame.request)[position]))
+            self.token_clicked.emit(int(frame.session.tokens_by_request[frame.request][position]))
 
     def _copy(self) -> None:
         if frame := self.area.frame:

@@ -8,7 +8,6 @@ from PySide6.QtCore import QLineF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QAbstractScrollArea
 
-from decodescope.analysis.requests.outputs import token_indices
 from decodescope.analysis.speculation.acceptance import rejected_drafts
 from decodescope.analysis.timing.stages import stage_times
 from decodescope.session.records import Origin, Table
@@ -79,7 +78,7 @@ class TokenArea(QAbstractScrollArea):
         old, self.frame = self.frame, frame
         old_page, self._indices = self.page, self._indices[:0]
         if frame:
-            own = token_indices(frame.session, frame.request)
+            own = frame.session.tokens_by_request[frame.request]
             self.page = int(own.searchsorted(frame.selected or 0)) // PAGE_TOKENS
             self._indices = own[self.page * PAGE_TOKENS :][:PAGE_TOKENS]
             self._strengths = tint_strengths(frame.session, self._indices, kind)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import gguf
 import torch
 
-from decodescope.errors import DecodescopeError, first_line
+from decodescope.errors import DecodescopeError
 from decodescope.formatting import format_bytes
 from decodescope.worker.device import free_memory
+from decodescope.worker.models.gguf_header import GgufTensor, read_gguf_header
 
 
 class LoadPlan(NamedTuple):
@@ -18,17 +19,14 @@ class LoadPlan(NamedTuple):
 
 
 def plan_dequantising(path: Path, dtype: str, device: torch.device) -> LoadPlan:
-    try:
-        reader = gguf.GGUFReader(path)
-    except (OSError, ValueError, IndexError, KeyError) as error:
-        raise DecodescopeError(
-            f"{path} is not a whole GGUF file ({first_line(error)}). Download it again."
-        ) from error
-    if not reader.tensors:
+    header = read_gguf_header(path)
+    if not header.tensors:
         raise DecodescopeError(f"{path} holds a vocabulary but no weights. Give a full model.")
+    if max(_end_of(tensor, path) for tensor in header.tensors) > header.weight_bytes:
+        raise DecodescopeError(f"{path} is not a whole GGUF file. Download it again.")
     if dtype == "auto":
         dtype = "float32" if device.type == "cpu" else "bfloat16"
-    needed = sum(int(each.n_elements) for each in reader.tensors) * getattr(torch, dtype).itemsize
+    needed = sum(tensor.elements for tensor in header.tensors) * getattr(torch, dtype).itemsize
     free = free_memory(device)
     if needed > free:
         raise DecodescopeError(
@@ -48,3 +46,15 @@ def plan_dequantising(path: Path, dtype: str, device: torch.device) -> LoadPlan:
             "its forward times are not llama.cpp's."
         ),
     )
+
+
+def _end_of(tensor: GgufTensor, path: Path) -> int:
+    try:
+        block_elements, block_bytes = gguf.GGML_QUANT_SIZES[
+            gguf.GGMLQuantizationType(tensor.ggml_type)
+        ]
+    except ValueError as error:
+        raise DecodescopeError(
+            f"{path} has a quantisation that the gguf package does not know. Upgrade that package."
+        ) from error
+    return tensor.offset + tensor.elements // block_elements * block_bytes

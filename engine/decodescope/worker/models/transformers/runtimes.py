@@ -66,7 +66,9 @@ def _static(
 ) -> StaticRuntime:
     runtime = StaticRuntime(model, shape)
     capture = Capturer(model.module.dtype) if graphs else None
-    tunings = ["torch.compile"] * compiled + ["CUDA graphs"] * graphs
+    tunings = ["torch.compile"] if compiled else []
+    if graphs:
+        tunings.append("CUDA graphs")
 
     def prepare(step: Step, progress: float) -> Step:
         report(f"Preparing {' and '.join(tunings)}", progress)

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.spec.run_spec import RunSpec
-from decodescope.worker.models.gguf_header import architecture_and_context, read_metadata
+from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.hub import resolve_revision
 from decodescope.worker.models.transformers.gguf_tokenizer import mended
 from decodescope.worker.models.transformers.model import context_length
@@ -74,7 +74,7 @@ def with_table(tokenizer: Any, source: dict[str, Any], eos: Any) -> tuple[Any, T
     """`eos` is what the model's generation settings say. A GGUF file speaks for itself."""
     if "gguf_file" not in source:
         return tokenizer, TokenTable.of_tokenizer(tokenizer, eos)
-    table = TokenTable.of_gguf(read_metadata(_gguf_path(source)))
+    table = TokenTable.of_gguf(read_gguf_header(_gguf_path(source)).metadata)
     return mended(tokenizer, table), table
 
 
@@ -88,7 +88,8 @@ def load_without_weights(spec: RunSpec) -> tuple[Any, TokenTable, str | None, in
     with loading_errors(spec):
         source = locate(spec, needs="tokenizer_config.json")
         if "gguf_file" in source:
-            architecture, length = architecture_and_context(read_metadata(_gguf_path(source)))
+            header = read_gguf_header(_gguf_path(source))
+            architecture, length = header.architecture, header.context_length
         else:
             # A tokenizer can come without a config, or with one whose code is not trusted.
             with suppress(OSError, ValueError):

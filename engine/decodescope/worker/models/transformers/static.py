@@ -169,7 +169,8 @@ def _attention_windows(model: Model) -> dict[str, int | None]:
         raise NotImplementedError("its rotary embedding changes with the length of the text")
     window = getattr(config, "sliding_window", None)
     known = {"full_attention": None, "sliding_attention": window}
-    kinds = getattr(config, "layer_types", None) or [list(known)[bool(window)]]
+    only_kind = "sliding_attention" if window else "full_attention"
+    kinds = getattr(config, "layer_types", None) or [only_kind]
     if other := set(kinds) - set(known):
         raise NotImplementedError(f"it has {other.pop()} layers")
     return {kind: known[kind] for kind in kinds}

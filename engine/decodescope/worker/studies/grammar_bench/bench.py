@@ -7,7 +7,7 @@ from threading import Event
 
 import numpy as np
 
-from decodescope.analysis.statistics import spread
+from decodescope.analysis.statistics import percentiles
 from decodescope.errors import GrammarError
 from decodescope.formatting import format_token
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_unusable
@@ -84,7 +84,8 @@ def who_else_accepts(grammar: Grammar, vocabulary: Vocabulary, stop: Event) -> s
     for name in GRAMMAR_ENGINES:
         if name != grammar.chosen_engine and not why_unusable(name, grammar.format):
             with Sandbox(name, vocabulary, _QUICK_LOOK, stop) as sandbox:
-                accepting += [name] * (sandbox.run(Task(grammar)).status == "ok")
+                if sandbox.run(Task(grammar)).status == "ok":
+                    accepting.append(name)
     if not accepting:
         return (
             f"No other installed engine compiles it within {_QUICK_LOOK.seconds:g} s, so mend it."
@@ -139,9 +140,10 @@ def _result(
         )
     elif status in ("timeout", "crashed"):
         message += " It was still compiling."
-    masks = spread(np.array(trial.mask_us))
+    masks = percentiles(np.array(trial.mask_us))
     states = {
-        name: spread(np.array(trial.states[name])).p50_ms for name in ("check", "fork", "rollback")
+        name: percentiles(np.array(trial.states[name]))["p50"]
+        for name in ("check", "fork", "rollback")
     }
     unfed = [None] * (len(fed) - len(trial.fed))
     return EngineResult(
@@ -151,10 +153,10 @@ def _result(
         rejected_at=[*(it.rejected_at for it in trial.fed), *unfed],
         stopped_at=stopped_at,
         compile_ms=trial.compile_ms,
-        mask_mean_us=masks.mean_ms,
-        mask_p50_us=masks.p50_ms,
-        mask_p99_us=masks.p99_ms,
-        mask_max_us=masks.max_ms,
+        mask_mean_us=masks["mean"],
+        mask_p50_us=masks["p50"],
+        mask_p99_us=masks["p99"],
+        mask_max_us=masks["max"],
         growth=_growth(trial),
         check_us=states["check"],
         fork_us=states["fork"],

@@ -24,10 +24,6 @@ def sequences(
 ) -> list[TokenSequence]:
     tokenizer = make_tokenizer(vocabulary)
 
-    def spell(tokens: list[int]) -> bytes:
-        pieces = vocabulary.text_pieces
-        return b"".join(pieces[token] for token in tokens if 0 <= token < len(pieces))
-
     def encode(sample: SampleText) -> TokenSequence:
         # A tokenizer may normalise the text, or read a special token in it.
         for tokens in (
@@ -35,13 +31,26 @@ def sequences(
             tokenizer.tokenize_bytes(sample.text),
             vocabulary.longest_matches(sample.text),
         ):
-            if spell(tokens) == sample.text and all(spell([token]) for token in tokens):
+            all_are_text = all(_text_of([token], vocabulary) for token in tokens)
+            if all_are_text and _text_of(tokens, vocabulary) == sample.text:
                 return TokenSequence(sample.name, tokens)
         raise DecodescopeError(f"{sample.name} holds a byte that no token of this model spells.")
 
-    samples = list(spec.samples)
-    # A walk may find a very short sentence, such as {}.
-    for seed in () if samples else range(spec.seed, spec.seed + _MAX_WALKS):
+    samples = spec.samples or _walks(spec, vocabulary, walkers)
+    found = [encode(sample) for sample in samples]
+    if (count := sum(len(sequence.tokens) for sequence in found)) > MAX_FED_TOKENS:
+        raise DecodescopeError(
+            f"The texts are {count:,} tokens long. The limit is {MAX_FED_TOKENS:,}."
+        )
+    return found
+
+
+def _walks(
+    spec: GrammarBenchSpec, vocabulary: Vocabulary, walkers: list[Sandbox]
+) -> list[SampleText]:
+    """Several, since one may find a very short sentence, such as {}."""
+    samples: list[SampleText] = []
+    for seed in range(spec.seed, spec.seed + _MAX_WALKS):
         walked: list[int] = []
         while walkers:
             trial = walkers[0].run(Task(spec.grammar, seed=seed), _WALK_SECONDS)
@@ -49,12 +58,14 @@ def sequences(
             if trial.status == "ok":
                 break
             walkers = walkers[1:]
-        samples.append(SampleText(name=f"a walk with seed {seed}", text=spell(walked)))
+        samples.append(
+            SampleText(name=f"a walk with seed {seed}", text=_text_of(walked, vocabulary))
+        )
         if not walkers or sum(len(sample.text) for sample in samples) >= _ENOUGH_BYTES:
             break
-    found = [encode(sample) for sample in samples]
-    if (count := sum(len(sequence.tokens) for sequence in found)) > MAX_FED_TOKENS:
-        raise DecodescopeError(
-            f"The texts are {count:,} tokens long. The limit is {MAX_FED_TOKENS:,}."
-        )
-    return found
+    return samples
+
+
+def _text_of(tokens: list[int], vocabulary: Vocabulary) -> bytes:
+    pieces = vocabulary.text_pieces
+    return b"".join(pieces[token] for token in tokens if 0 <= token < len(pieces))

@@ -25,9 +25,13 @@ def walk(matcher: Matcher, vocabulary: Vocabulary, seed: int) -> Iterator[int]:
             return
         matcher.fill_mask(mask)
         allowed = np.unpackbits(mask.view(np.uint8), count=len(pieces), bitorder="little") == 1
-        kinds = [punctuation] * (random.random() < _PUNCTUATION_CHANCE) + [readable, text]
-        choices = next((found for it in kinds if len(found := np.flatnonzero(allowed & it))), None)
-        if choices is None:
+        preferred = [readable, text]
+        if random.random() < _PUNCTUATION_CHANCE:
+            preferred.insert(0, punctuation)
+        for kind in preferred:
+            if len(choices := np.flatnonzero(allowed & kind)):
+                break
+        else:
             return
         yield (token := int(random.choice(choices)))
         matcher.advance(token)
