@@ -1,7 +1,7 @@
 # PyInstaller's recipe for a stand-alone viewer, in dist/decodescope. Build it with `make viewer`.
 from pathlib import Path
 
-from PyInstaller.utils.hooks import collect_data_files, copy_metadata
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
 root = Path(SPECPATH).parent
 analysis = Analysis(
@@ -13,6 +13,8 @@ analysis = Analysis(
         # `doctor` lists their versions.
         *(it for name in ("h5py", "PySide6-Essentials", "pyqtgraph") for it in copy_metadata(name)),
     ],
+    # These are imported by their names.
+    hiddenimports=[*collect_submodules("decodescope_app.gui.tabs")],
     excludes=["decodescope.worker", "torch", "transformers", "pandas", "tkinter", "mypy", "pytest"],
 )
 program = EXE(PYZ(analysis.pure), analysis.scripts, exclude_binaries=True, name="decodescope")

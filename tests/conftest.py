@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QApplication, QLineEdit
 
 import tiny
 from decodescope.backends.local.engine import Engine
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
-from decodescope.spec.run_spec import make_spec
+from decodescope.spec.resolving import make_spec
 from decodescope_app.gui.window import Window
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
@@ -93,6 +95,26 @@ def new_window(qtbot):
 @pytest.fixture
 def window(new_window):
     return new_window()
+
+
+@pytest.fixture
+def export_from_menu(qtbot):
+    """Picks an entry of a window's Export menu, and gives its dialog a path."""
+
+    def export(window, entry, path):
+        def answer():
+            dialog = QApplication.activeModalWidget()
+            dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
+            dialog.accept()
+
+        (menu := window.toolbar.export_menu).aboutToShow.emit()
+        (action,) = (action for action in menu.actions() if action.text().startswith(entry))
+        QTimer.singleShot(0, answer)
+        action.trigger()
+        assert window.status.text.text() == f"Wrote {path}"
+        return path
+
+    return export
 
 
 @pytest.fixture

@@ -1,21 +1,25 @@
 """Sessions with chosen numbers, whose figures can be worked out on paper."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 
-from decodescope.session.info import Hardware, LoadedModelInfo, Outcome, RunInfo, SetupTimes
-from decodescope.session.records import (
-    DTYPES,
-    GRAMMAR_STAGES,
-    SPECULATION_STAGES,
-    WIDE_TABLES,
-    RowsByRequest,
-    make_rows,
+from decodescope.session.info import (
+    DraftInfo,
+    Hardware,
+    LoadedModelInfo,
+    Outcome,
+    RunInfo,
+    SetupTimes,
 )
+from decodescope.session.records import DTYPES, WIDE_TABLES, RowsByRequest, make_rows
 from decodescope.session.session import Session
+from decodescope.session.stages import GRAMMAR_STAGES, SPECULATION_STAGES
 from decodescope.session.writer import SessionWriter
-from decodescope.spec.run_spec import Grammar, RunSpec
+from decodescope.spec.grammar import Grammar
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.speculation import Speculation
 
 EOS = b"</s>"
 
@@ -146,3 +150,20 @@ def paper_set(outputs):
     )
     tables["results"] = np.sort(results, order="step")
     return session
+
+
+def paper_speculation(plain_ms=()):
+    """Drafts of 4, 1 and 0 tokens, of which 2, 1 and 0 are accepted, in rounds of 15 ms."""
+    session = paper_session([b"a"] * 7, [100, 115, 115, 115, 130, 130, 145])
+    spec = session.info.spec.model_copy(update={"speculation": Speculation(draft="ngram")})
+    info = session.info.model_copy(
+        update={"spec": spec, "draft": DraftInfo(length=4, revision=None)}
+    )
+    session.tables["rounds"] = make_rows(
+        "rounds", 3, request=0, step=[1, 2, 3], drafted=[4, 1, 0], accepted=[2, 1, 0], copied=0
+    )
+    session.tables["drafts"] = make_rows("drafts", 5, id=1)
+    session.tables["plain_steps"] = make_rows(
+        "plain_steps", len(plain_ms), batch=1, time_ms=plain_ms
+    )
+    return replace(session, info=info)

@@ -1,5 +1,7 @@
 """A tiny random model with a byte-level tokenizer, so that any text can be spelled."""
 
+import json
+
 import gguf
 import torch
 import transformers
@@ -114,3 +116,31 @@ def greedy(model, prompt_ids, count, **options):
         ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=count, **options
     )
     return output[0, len(prompt_ids) :].tolist()
+
+
+def save_with_code(folder, mark):
+    """A model with Python code of its own, which makes the file `mark` when it runs."""
+    save(folder)
+    (folder / "own.py").write_text(
+        f"import transformers\nopen({str(mark)!r}, 'w').close()\n"
+        "class Config(transformers.LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(transformers.LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    config = json.loads((folder / "config.json").read_text())
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (folder / "config.json").write_text(
+        json.dumps(config | {"model_type": "own", "auto_map": classes})
+    )
+    return str(folder)
+
+
+def save_choosing(folder, probabilities):
+    """After S, and after each of W, X, Y and Z, comes one of those four with these chances."""
+    start, *letters = ids("SWXYZ")
+    model = make_chain({ids("P")[0]: start})
+    weights = model.lm_head.weight.data
+    weights[:, ids("P")[0]] *= 10
+    for column in (start, *letters):
+        weights[:, column] = -5
+        weights[letters, column] = torch.tensor(probabilities).log().clamp_min(-80) / 288**0.5
+    return save(folder, model)

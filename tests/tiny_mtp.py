@@ -38,21 +38,33 @@ FAMILIES = {
 }
 
 
-def save_with_heads(folder, family, successors=None, heads=1):
-    """It follows any `successors`, with heads that are always right. Without, all is random."""
+def damped_model(family):
+    """Its next token depends mostly on the last one, and a little on those before."""
+    config_class, changes = FAMILIES[family]
+    model = tiny.make_model(config_class, **changes)
+    for name, weight in model.named_parameters():
+        if "o_proj" in name or "down_proj" in name:
+            weight.data *= 0.01
+    return model
+
+
+def save_with_heads(folder, family, successors=None, heads=1, damped=False):
+    """Its heads are always right if it follows `successors`, often if it is damped, else random."""
     config_class, changes = FAMILIES[family]
     is_qwen = family.startswith("qwen")
     changes = changes if is_qwen else changes | {"num_nextn_predict_layers": heads}
     if successors:
         model = tiny.make_chain(successors, config_class=config_class, **changes)
     else:
-        model = tiny.make_model(config_class, **changes)
+        model = damped_model(family) if damped else tiny.make_model(config_class, **changes)
     tiny.save(folder, model)
     weights, size = load_file(path := Path(folder, "model.safetensors")), model.config.hidden_size
     last = "model.layers.1."
     block = {name.removeprefix(last): it for name, it in weights.items() if name.startswith(last)}
     # A head that passes the token's embedding on predicts what the model would.
-    mixing = torch.eye(size, 2 * size) if successors else torch.randn(size, 2 * size) * 0.3
+    mixing = (
+        torch.eye(size, 2 * size) if successors or damped else torch.randn(size, 2 * size) * 0.3
+    )
     norm = weights["model.norm.weight"]
     for head in range(heads):
         start = "mtp.layers.0." if is_qwen else f"model.layers.{2 + head}."

@@ -11,15 +11,10 @@ import yaml
 from decodescope.backends.local.location import Location
 from decodescope.files import whole_file
 from decodescope.formatting import visible
-from decodescope.sampling.samplers import is_sampler_file
 from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import SETTINGS, Declared, flattened, nested
 from decodescope_app.storage import private_folder
 
-# The settings that are options of `run` under their own names.
-_OPTIONS = (
-    "model revision device dtype runtime threads detail prompt system prefix suffix batch_size "
-    "concurrency rate min_tokens max_tokens"
-)
 _LONGEST_OPTION = 500
 
 
@@ -29,40 +24,42 @@ def save_run_file(spec: RunSpec, path: Path) -> None:
 
 def as_command(spec: RunSpec, location: Location) -> str:
     """What has no option, or would not paste safely, goes into a run file that it names."""
-    settings = _settings(spec)
-    options = {name: settings.pop(name) for name in _OPTIONS.split() if _pastes(settings.get(name))}
-    sampling = settings.pop("sampling", {})
-    options |= {name: sampling.pop(name) for name in list(sampling) if _pastes(sampling[name])}
-    # The command line takes a sampler file only from itself.
-    options |= {"sampler": spec.sampling.sampler} if is_sampler_file(spec.sampling.sampler) else {}
-    options |= {name: value for name, value in location._asdict().items() if value}
-    words = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    words += ["--trust-remote-code"] * spec.trust_remote_code
-    if settings := settings | ({"sampling": sampling} if sampling else {}):
-        name = hashlib.sha256(repr(settings).encode(errors="replace")).hexdigest()[:12]
-        _write(settings, path := private_folder("setups") / f"{name}.yaml")
+    words, rest = [], {}
+    for key, value in flattened(_settings(spec)).items():
+        own = _words(SETTINGS[key], value) if key in SETTINGS else None
+        # The command line takes a sampler file only from itself.
+        if own and (all(map(_pastes, own)) or key == "sampling.sampler"):
+            words += own
+        else:
+            rest[key] = value
+    words += [f"--{name}={value}" for name, value in location._asdict().items() if value]
+    if spec.trust_remote_code:
+        words.append("--trust-remote-code")
+    if rest:
+        name = hashlib.sha256(repr(rest).encode(errors="replace")).hexdigest()[:12]
+        _write(nested(rest), path := private_folder("setups") / f"{name}.yaml")
         words.append(f"--config={path}")
     quote = shlex.quote if sys.platform != "win32" else '"{}"'.format
     return " ".join(["decodescope run -o run.h5", *map(quote, words)])
 
 
-def _pastes(value: object) -> bool:
+def _words(declared: Declared, value: Any) -> list[str] | None:
+    if declared.setting.from_file:
+        return None
+    if declared.value_type is bool:
+        on, _, off = declared.options[0].partition("/")
+        return [on if value else off]
+    return [f"{declared.option}={one}" for one in (value if declared.is_list else [value])]
+
+
+def _pastes(word: str) -> bool:
     # Windows' shells have no quoting that is safe in all of them.
     unsafe = set('"%$`!^\\') if sys.platform == "win32" else set()
-    text = str(value)
-    return (
-        value is not None
-        and len(text) <= _LONGEST_OPTION
-        and visible(text) == text
-        and not unsafe & set(text)
-    )
+    return len(word) <= _LONGEST_OPTION and visible(word) == word and not unsafe & set(word)
 
 
 def _settings(spec: RunSpec) -> dict[str, Any]:
     settings = spec.model_dump(mode="json", exclude_defaults=True, exclude={"trust_remote_code"})
-    if spec.concurrency:
-        # Left out, it would follow the concurrency.
-        settings["batch_size"] = spec.batch_size
     has_prompt = {"prompt", "prompts", "prefix", "suffix"} & set(settings)
     return {"model": spec.model} | settings | ({} if has_prompt else {"prompt": ""})
 

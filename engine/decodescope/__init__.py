@@ -1,12 +1,13 @@
 """Record, store and analyse LLM decoding. Nothing here needs Qt; see docs/python.md."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-_API = (
+__all__ = [
     "DecodescopeError",
     "Engine",
+    "ExperimentResult",
     "RunSpec",
     "Session",
     "compare",
@@ -14,11 +15,28 @@ _API = (
     "report",
     "run",
     "table",
-)
+]
 
+if TYPE_CHECKING:
+    from decodescope.api import (
+        DecodescopeError,
+        Engine,
+        ExperimentResult,
+        RunSpec,
+        Session,
+        compare,
+        load,
+        report,
+        run,
+        table,
+    )
+else:
 
-def __getattr__(name: str) -> Any:
-    # Late, so that the engine process and the window do not wait for imports that they do not need.
-    if name not in _API:
-        raise AttributeError(f"module 'decodescope' has no attribute {name!r}")
-    return getattr(import_module("decodescope.api"), name)
+    def __getattr__(name: str) -> object:
+        # Late, so that the engine process and the window do not wait for imports they do not need.
+        if name not in __all__:
+            raise AttributeError(f"module 'decodescope' has no attribute {name!r}")
+        return getattr(import_module("decodescope.api"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

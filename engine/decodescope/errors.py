@@ -10,12 +10,12 @@ class UnclearColumnError(DecodescopeError):
 
     def __init__(self, where: str, columns: list[str], wanted: str | None) -> None:
         self.columns = [name.strip() for name in columns if name.strip()]
-        found = ", ".join(name[:40] for name in self.columns[:20]) or "none"
+        listed = ", ".join(name[:40] for name in self.columns[:20]) or "none"
         lack = (
             f"has no column {wanted}" if wanted else "does not show which column holds the prompt"
         )
         super().__init__(
-            f"{where} {lack}. Its columns are: {found}. Choose one with --prompt-column."
+            f"{where} {lack}. Its columns are: {listed}. Choose one with --prompt-column."
         )
 
 

@@ -10,11 +10,11 @@ import torch
 import tiny
 from benchmarks.common import LARGE, SCRATCH, Row, spec_for
 from decodescope.analysis.timing.stages import decode_steps, stage_times
-from decodescope.session.records import DEVICE_STAGES
+from decodescope.session.stages import DEVICE_STAGES
 from decodescope.worker.decode.runner import Runner
-from decodescope.worker.grammars.masks import Masks
 from decodescope.worker.measure.recorder import Recorder
 from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.stage import Sampler
 from in_process import run_here
 

@@ -5,6 +5,7 @@ import numpy as np
 import tiny
 from benchmarks.common import ENDLESS, SCRATCH, Row, spec_for
 from decodescope.backends.local.engine import Engine
+from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.ratios import compare_sessions
 from decodescope.studies.experiment.running import run_experiment
@@ -72,7 +73,7 @@ def rows(device):
             grammar=ENDLESS,
             sampling={"sampler": f"{path}:usual"},
         )
-        session, trust = engine.run(usual, SCRATCH / "usual.h5"), plans.Trust((f"{path}:usual",))
+        session, trust = engine.run(usual, SCRATCH / "usual.h5"), Trust((f"{path}:usual",))
         plan = plans.vary(session, {"slowed": {"sampling.sampler": f"{path}:slowed"}}, trust=trust)
         contrast = run_experiment(engine, plan)
     found = contrast.variants[0].stages["sampling"]

@@ -58,7 +58,7 @@ def live(window, app, path):
     window.live.ended.connect(loop.quit)
     window.run()
     loop.exec()
-    waits, count = np.diff(ticks) * 1000, len(read_session(window.path).tokens)
+    waits, count = np.diff(ticks) * 1000, len(read_session(window.workbench.path).tokens)
     # An event that comes at a random moment is likelier to meet a long wait.
     p99 = np.percentile(waits, 99, weights=waits, method="inverted_cdf")
     rate = count / (ticks[-1] - ticks[0])

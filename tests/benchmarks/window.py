@@ -4,7 +4,7 @@ from PySide6.QtCore import QEventLoop
 
 from benchmarks.common import Row, alternate, ratio, record, spec_for
 from decodescope.analysis.timing.stages import decode_steps, stage_times
-from decodescope.session.records import stages_of_a_run
+from decodescope.session.stages import stages_of_a_run
 from decodescope_app.gui.window import Window
 from decodescope_app.qt import application
 

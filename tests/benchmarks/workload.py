@@ -7,7 +7,7 @@ import tiny
 from benchmarks.common import SCRATCH, Row
 from decodescope.backends.local.engine import Engine
 from decodescope.session.session import Session
-from decodescope.spec.run_spec import make_spec
+from decodescope.spec.resolving import make_spec
 from decodescope_app.gui.window import Window
 from decodescope_app.qt import application
 

@@ -6,8 +6,9 @@ from typer import Exit
 
 from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
-from decodescope_app.cli import options
-from decodescope_app.cli.terminal import print_facts
+from decodescope.presentation.blocks import FactList
+from decodescope_app.cli.shared import options
+from decodescope_app.cli.shared.terminal import print_blocks
 from decodescope_app.qt import check_qt, display_problem
 from decodescope_app.storage import sessions_folder
 
@@ -18,10 +19,10 @@ def doctor(ssh: options.Ssh = None, python: options.Python = None) -> None:
     problems: dict[str, str] = {}
     try:
         with Engine(ssh, python) as engine:
-            found = engine.describe()
-        facts |= found["versions"] | found["missing"]
-        facts |= {f"Device {name}": model for name, model in found["devices"].items()}
-        facts["Default device"] = next(iter(found["devices"]))
+            installed = engine.ask("doctor")
+        facts |= installed["versions"] | installed["missing"]
+        facts |= {f"Device {name}": model for name, model in installed["devices"].items()}
+        facts["Default device"] = next(iter(installed["devices"]))
     except DecodescopeError as error:
         problems["Engine"] = str(error)
     facts |= {name: version(name) for name in ("h5py", "PySide6-Essentials", "pyqtgraph")}
@@ -33,6 +34,7 @@ def doctor(ssh: options.Ssh = None, python: options.Python = None) -> None:
     except DecodescopeError as error:
         problems["Qt"] = str(error)
     facts["Window sessions"] = str(sessions_folder())
-    print_facts(facts | {f"PROBLEM: {name}": problem for name, problem in problems.items()})
+    facts |= {f"PROBLEM: {name}": problem for name, problem in problems.items()}
+    print_blocks([FactList(facts)])
     if problems:
         raise Exit(1)

@@ -5,19 +5,47 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from decodescope.export.columns import TableName
-from decodescope.results.kinds import read_saved
-from decodescope_app import exporting
-from decodescope_app.cli.options import Overwrite
-from decodescope_app.cli.terminal import say
+from decodescope.errors import DecodescopeError
+from decodescope.export.columns import SESSION_TABLES
+from decodescope.export.csv_file import write_columns
+from decodescope.results.kinds import kind_of, read_result
+from decodescope_app.cli.shared.options import Overwrite
+from decodescope_app.cli.shared.terminal import say
 
 
 def export(
     session: Annotated[Path, Argument(metavar="SESSION.h5")],
     output: Annotated[Path, Option("--output", "-o", help="A .png, .csv or .json file.")],
-    table: Annotated[TableName, Option(help="The table for a .csv file.")] = "tokens",
+    table: Annotated[
+        str | None,
+        Option(help=f"For a session as .csv: {', '.join(SESSION_TABLES)}. Default: the first."),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a session as a PNG page, a CSV table or a Perfetto trace."""
-    exporting.export(read_saved(session), output, table, overwrite)
+    export_result(read_result(session), output, table, overwrite)
     say(f"Wrote {output}")
+
+
+def export_result(
+    result: object, path: Path, table: str | None = None, overwrite: bool = False
+) -> None:
+    kind, suffix = kind_of(result), path.suffix.lower()
+    if suffix not in (".csv", ".json", ".png"):
+        raise DecodescopeError(f"Cannot tell the format of {path}. Name it .png, .csv or .json.")
+    if table and suffix != ".csv":
+        raise DecodescopeError("--table applies only to a .csv file. Leave it out.")
+    if suffix == ".csv":
+        write_columns(kind.columns(result, table), path, overwrite)
+    elif suffix == ".png":
+        # Only a picture needs Qt and its system libraries.
+        from decodescope_app.qt import application
+
+        application(headless=True)
+        from decodescope_app.gui.tabs.catalog import module_of
+
+        module_of(kind).report_page(result).save(path, overwrite)
+    elif write_trace := kind.trace_writer():
+        write_trace(result, path, overwrite)
+    else:
+        raise DecodescopeError("Only a run has a trace. For JSON, use `report --json`.")

@@ -23,7 +23,7 @@ def main() -> None:
         message = str(error)
     except typer.TyperException as error:
         message = f"{error.format_message().rstrip('.')}. See `decodescope --help`."
-    from decodescope_app.cli.terminal import say
+    from decodescope_app.cli.shared.terminal import say
 
     say(message)
     sys.exit(2)
@@ -42,7 +42,17 @@ def window(
 
 
 def _commands() -> typer.Typer:
-    from decodescope_app.cli import compare, doctor, export, grammar, inspect, report, run, verify
+    from decodescope_app.cli import (
+        compare,
+        doctor,
+        export,
+        grammar,
+        inspect,
+        report,
+        run,
+        sweep,
+        verify,
+    )
 
     commands = typer.Typer(
         help="A profiler for LLM decoding. With no command, or with SESSION.h5, opens the window.",
@@ -57,7 +67,7 @@ def _commands() -> typer.Typer:
         report.report,
         export.export,
         compare.compare,
-        compare.sweep,
+        sweep.sweep,
         grammar.grammar,
         verify.verify,
         inspect.inspect,

@@ -10,16 +10,14 @@ from decodescope.errors import DecodescopeError
 from decodescope.results.kinds import write_result
 from decodescope.sampling.samplers import OURS, SAMPLERS, Ties
 from decodescope.session.reader import read_session
-from decodescope.spec.run_spec import validated
+from decodescope.spec.declaration import validated
 from decodescope.studies.sampler_check.cases import Case, built_in_cases, file_case, session_case
-from decodescope.studies.sampler_check.result import SamplerCheckResult
+from decodescope.studies.sampler_check.running import run_sampler_check
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
-from decodescope.studies.sampler_check.wording import ROW_COLUMNS, describe_verification, format_row
-from decodescope_app.cli import options
-from decodescope_app.cli.progress import RunProgress, stop_on_signals, stopped
-from decodescope_app.cli.terminal import AsJson, out, print_facts, print_table, say
+from decodescope_app.cli.shared import options
+from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
+from decodescope_app.cli.shared.terminal import AsJson, print_result, say
 
-_SHOWN_ROWS = 20
 EachRow = Annotated[str | None, Option(help="One value, or one for each row with commas between.")]
 
 
@@ -65,29 +63,17 @@ def verify(
     cases, source = _cases(logits, probs, settings)
     options.check_output(output, overwrite)
     with Engine(ssh, python) as engine, RunProgress() as progress:
-        verification = engine.verify(
-            spec, cases, source, stop=stop_on_signals(), on_update=progress.show
+        verification = run_sampler_check(
+            engine, spec, cases, source, stop=stop_on_signals(), on_update=progress.show
         )
     if verification is None:
         raise stopped("Stopped before anything could be judged.")
-    print_verification(verification, as_json)
+    print_result(verification, as_json)
     if output:
         write_result(verification, output, overwrite)
         say(f"Saved {output}")
     if verification.verdict != "pass":
         raise Exit(1)
-
-
-def print_verification(verification: SamplerCheckResult, as_json: bool) -> None:
-    if as_json:
-        print(verification.model_dump_json(ensure_ascii=True))
-        return
-    print_facts(describe_verification(verification))
-    if rows := sorted(verification.rows, key=lambda row: not row.failures):
-        out.print()
-        print_table(list(ROW_COLUMNS), map(format_row, rows[:_SHOWN_ROWS]))
-    if len(rows) > _SHOWN_ROWS:
-        out.print(f"{len(rows) - _SHOWN_ROWS:,} more rows are in --json.")
 
 
 def _cases(

@@ -1,37 +1,57 @@
 """The Export menu, and each panel's own menu."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QWidget
 
-from decodescope.export.columns import SESSION_TABLES, TableName
-from decodescope.export.csv_file import write_csv
-from decodescope.results.kinds import Saved
-from decodescope.session.session import Session
-from decodescope.studies.model_info.result import ModelInfo
-from decodescope_app.exporting import export_result
+from decodescope.export.csv_file import write_columns, write_csv
+from decodescope.results.kinds import kind_of
+from decodescope_app.gui.tabs.catalog import module_of
 from decodescope_app.gui.widgets.long_table import LongTable
 from decodescope_app.gui.widgets.pictures import save_png
 from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.workbench import Workbench
 from decodescope_app.setup_files import as_command, save_run_file
-
-if TYPE_CHECKING:
-    from decodescope_app.gui.window import Window
 
 
 class Exports:
-    def __init__(self, window: "Window") -> None:
-        self._window = window
-        window.toolbar.export_menu.aboutToShow.connect(self._fill_menu)
+    def __init__(self, window: QWidget, workbench: Workbench) -> None:
+        self._window, self._workbench = window, workbench
 
-    def export_result(self, path: Path, table: TableName = "tokens") -> None:
-        """The session, or the result of the tab that is showing."""
-        shown = self._shown()
-        assert shown
-        self._write(lambda it: export_result(shown, it, table, overwrite=True), path)
+    def fill_menu(self, menu: QMenu, result: object | None, view: QWidget) -> None:
+        """For the session or result that is showing, and the view that shows it."""
+        menu.clear()
+        if result:
+            kind = kind_of(result)
+            self._add(menu, "Report page (PNG)", ".png", partial(_save_page, result))
+            for table in kind.tables():
+                self._add(
+                    menu,
+                    f"{table.title()} (CSV)",
+                    f"-{table}.csv",
+                    partial(_save_columns, result, table),
+                )
+            if write_trace := kind.trace_writer():
+                self._add(
+                    menu,
+                    "Perfetto trace (JSON)",
+                    ".json",
+                    lambda path: write_trace(result, path, True),
+                )
+            menu.addSeparator()
+        self._add_picture(menu, "this view", view)
+        menu.addSeparator()
+        form = self._workbench.form
+        self._add(
+            menu,
+            "Save the set-up as a run file",
+            ".yaml",
+            lambda path: save_run_file(form.spec(), path),
+        )
+        menu.addAction("Copy the set-up as a command").triggered.connect(self._copy_command)
 
     def panel_menu(self, point: QPoint) -> QMenu | None:
         panel = self._window.childAt(point)
@@ -46,55 +66,24 @@ class Exports:
             *panel.findChildren(LongTable),
         ]
         visible = [table for table in tables if table.isVisible()]
-        under = [it for it in visible if it.rect().contains(it.mapFrom(self._window, point))]
-        if found := under or visible:
+        under = [
+            table for table in visible if table.rect().contains(table.mapFrom(self._window, point))
+        ]
+        if candidates := under or visible:
             self._add(
-                menu, "Save this table (CSV)", "-table.csv", lambda it: _save_table(found[0], it)
+                menu,
+                "Save this table (CSV)",
+                "-table.csv",
+                lambda path: _save_table(candidates[0], path),
             )
         return menu
 
-    def _fill_menu(self) -> None:
-        (menu := self._window.toolbar.export_menu).clear()
-        if shown := self._shown():
-            self._offer(menu, shown, "Report page (PNG)", ".png")
-            if isinstance(shown, Session):
-                for table in SESSION_TABLES:
-                    self._offer(menu, shown, f"{table.title()} (CSV)", f"-{table}.csv", table)
-                self._offer(menu, shown, "Perfetto trace (JSON)", ".json")
-            else:
-                self._offer(menu, shown, "Table (CSV)", ".csv")
-            menu.addSeparator()
-        self._add_picture(menu, "this view", self._window.dashboard.page)
-        menu.addSeparator()
-        form = self._window.form
-        self._add(
-            menu,
-            "Save the set-up as a run file",
-            ".yaml",
-            lambda path: save_run_file(form.spec(), path),
-        )
-        menu.addAction("Copy the set-up as a command").triggered.connect(self.copy_command)
-
-    def copy_command(self) -> None:
-        with self._window.banner.catching():
+    def _copy_command(self) -> None:
+        with self._workbench.banner.catching():
             QApplication.clipboard().setText(
-                as_command(self._window.form.spec(), self._window.form.location())
+                as_command(self._workbench.form.spec(), self._workbench.form.location())
             )
-            self._window.status.show_text("Copied the command.")
-
-    def _shown(self) -> Saved | None:
-        window = self._window
-        if window.dashboard.tab not in window.dashboard.tools:
-            return window.playhead.session
-        result = window.tools.results.get(window.dashboard.tab)
-        return None if isinstance(result, ModelInfo) else result
-
-    def _offer(
-        self, menu: QMenu, shown: Saved, title: str, ending: str, table: TableName = "tokens"
-    ) -> None:
-        self._add(
-            menu, title, ending, lambda path: export_result(shown, path, table, overwrite=True)
-        )
+            self._workbench.status.show_text("Copied the command.")
 
     def _add_picture(self, menu: QMenu, name: str, widget: QWidget) -> None:
         copy = menu.addAction(f"Copy {name} as a picture")
@@ -110,7 +99,7 @@ class Exports:
         menu.addAction(f"{title}…").triggered.connect(lambda: self._ask(title, ending, write))
 
     def _ask(self, title: str, ending: str, write: Callable[[Path], None]) -> None:
-        suffix, path = ending.rpartition(".")[2], self._window.path
+        suffix, path = ending.rpartition(".")[2], self._workbench.path
         dialog = QFileDialog(self._window, title, "", f"{suffix.upper()} (*.{suffix})")
         # This mode asks before a file is replaced.
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
@@ -121,9 +110,17 @@ class Exports:
         dialog.deleteLater()
 
     def _write(self, write: Callable[[Path], None], path: Path) -> None:
-        with self._window.banner.catching():
+        with self._workbench.banner.catching():
             write(path)
-            self._window.status.show_text(f"Wrote {path}")
+            self._workbench.status.show_text(f"Wrote {path}")
+
+
+def _save_page(result: object, path: Path) -> None:
+    module_of(kind_of(result)).report_page(result).save(path, overwrite=True)
+
+
+def _save_columns(result: object, table: str, path: Path) -> None:
+    write_columns(kind_of(result).columns(result, table), path, overwrite=True)
 
 
 def _save_table(table: TextTable | LongTable, path: Path) -> None:

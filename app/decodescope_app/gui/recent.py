@@ -15,12 +15,7 @@ from PySide6.QtWidgets import (
 )
 
 from decodescope.formatting import visible
-from decodescope.presentation.setup import describe_grammar, model_name
-from decodescope.results.kinds import Saved
-from decodescope.studies.experiment.result import ExperimentResult
-from decodescope.studies.grammar_bench.result import GrammarBenchResult
-from decodescope.studies.sampler_check.result import SamplerCheckResult
-from decodescope.studies.sampler_check.wording import sampler_name
+from decodescope.results.kinds import kind_of
 from decodescope_app.gui.widgets.basic import label, tooltip, with_tooltip
 from decodescope_app.storage import sessions_folder
 
@@ -51,8 +46,9 @@ class RecentSessions(QWidget):
         folder.clicked.connect(self._show_folder)
         self._show(self._read())
 
-    def add(self, path: Path, saved: Saved) -> None:
-        lines = _describe(saved)
+    def add(self, path: Path, result: object) -> None:
+        started, state, details = kind_of(result).headline(result)
+        lines = [f"{started.astimezone():%Y-%m-%d %H:%M:%S} · {state}", *details]
         entries = self._read() | {str(path.absolute()): "\n".join(map(visible, lines))}
         entries = dict(list(entries.items())[-_MOST:])
         self._settings.setValue("recent", json.dumps(entries))
@@ -80,27 +76,3 @@ class RecentSessions(QWidget):
 
     def _show_folder(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(sessions_folder()))
-
-
-def _describe(saved: Saved) -> tuple[str, ...]:
-    if isinstance(saved, ExperimentResult):
-        names = ", ".join(variant.name for variant in saved.variants)
-        return (
-            f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · comparison",
-            saved.base.name,
-            names,
-        )
-    if isinstance(saved, GrammarBenchResult):
-        heading = f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · comparison of engines"
-        return heading, ", ".join(saved.engines)
-    if isinstance(saved, SamplerCheckResult):
-        heading = f"{saved.started.astimezone():%Y-%m-%d %H:%M:%S} · verification, {saved.verdict}"
-        return heading, sampler_name(saved), saved.source
-    info, status = saved.info, saved.outcome.status
-    # A run that is killed keeps the entry that it was given at its start.
-    count = "unfinished" if status == "running" else f"{len(saved.tokens):,} tokens, {status}"
-    return (
-        f"{info.started.astimezone():%Y-%m-%d %H:%M:%S} · {count}",
-        f"{model_name(info).rpartition('/')[2]} · {describe_grammar(info)}",
-        " ".join(info.spec.all_prompts[0].excerpt[:120].split()),
-    )

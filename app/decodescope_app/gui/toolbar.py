@@ -2,12 +2,29 @@
 
 from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QComboBox, QMenu, QSlider, QToolBar, QToolButton
+from PySide6.QtWidgets import QComboBox, QDialog, QMenu, QSlider, QToolBar, QToolButton, QWidget
 
 from decodescope_app.gui.state.playhead import Playhead
-from decodescope_app.gui.widgets.basic import label, with_tooltip
+from decodescope_app.gui.widgets.basic import fact_grid, label, with_tooltip
 from decodescope_app.gui.widgets.theme import Theme
 
+_KEYS = {
+    "W, S, the wheel": "Zoom in, zoom out",
+    "A, D, Shift+drag": "Move left, move right",
+    "Drag": "On a plot, select a range for every statistic; on a histogram, list those tokens",
+    "F": "Fit the selected range, or else the whole run",
+    "Double click": "Clear the range and the zoom",
+    "T": "Switch the axis between tokens and time",
+    ", and .": "One step back or on; one token, if you have selected one",
+    "N": "Go to the next outlier",
+    "Space": "Play or pause",
+    "Home, End": "Go to the start, the end",
+    "Ctrl+F": "Search the outputs",
+    "Ctrl+Return, Esc": "Run, stop",
+    "Ctrl+O": "Open a session",
+    "Right click": "Copy or save a panel as a picture, or its table as CSV",
+    "?": "Show these keys",
+}
 _SPEEDS = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 16)
 
 
@@ -47,6 +64,7 @@ class Toolbar(QToolBar):
         self.keys = self._add("Keys", "keyboard-outline", "?")
         self.switch_theme = self._add("Light or dark theme", "theme-light-dark")
 
+        self.keys.triggered.connect(lambda: _show_keys(self.window()))
         self.rewind.triggered.connect(lambda: playhead.seek(0))
         self.back.triggered.connect(lambda: playhead.step(-1))
         self.play.triggered.connect(playhead.toggle)
@@ -105,3 +123,12 @@ class Toolbar(QToolBar):
         if self._icons[self.play] != icon:
             self._icons[self.play] = icon
             self._draw_icon(self.play)
+
+
+def _show_keys(window: QWidget) -> None:
+    dialog = QDialog(window)
+    dialog.setWindowTitle("Keys")
+    dialog.setLayout(fact_grid(_KEYS))
+    dialog.resize(660, dialog.heightForWidth(660))
+    dialog.finished.connect(dialog.deleteLater)
+    dialog.show()

@@ -18,7 +18,6 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import (
     QApplication,
-    QFileDialog,
     QMainWindow,
     QScrollArea,
     QTabWidget,
@@ -29,24 +28,17 @@ from PySide6.QtWidgets import (
 from decodescope.analysis.findings import Finding, findings
 from decodescope.errors import DecodescopeError
 from decodescope.presentation.notes import notes
-from decodescope.results.kinds import Result, Saved, read_saved, write_result
+from decodescope.results.kinds import read_result, write_result
 from decodescope.session.session import Session
-from decodescope.studies.model_info.result import ModelInfo
 from decodescope_app.gui.exports import Exports
 from decodescope_app.gui.form.dropping import use_of
-from decodescope_app.gui.form.setup_form import SetupForm
-from decodescope_app.gui.keys import add_keys
 from decodescope_app.gui.recent import RecentSessions
-from decodescope_app.gui.state.live_run import LiveRun
-from decodescope_app.gui.state.playhead import Playhead
 from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.toolbar import Toolbar
-from decodescope_app.gui.tools import Tools
 from decodescope_app.gui.widgets.basic import split
-from decodescope_app.gui.widgets.messages import Banner, StatusBar
 from decodescope_app.gui.widgets.theme import palette, style_sheet
-from decodescope_app.storage import new_session_path, sessions_folder
+from decodescope_app.gui.workbench import Workbench
 from decodescope_assets import ICON
 
 if TYPE_CHECKING:
@@ -54,7 +46,7 @@ if TYPE_CHECKING:
 
 
 def show_window(app: QApplication, session: Path | None) -> int:
-    opened = (read_saved(session), session) if session else None
+    opened = (read_result(session), session) if session else None
     app.setDesktopFileName("decodescope")
     app.setWindowIcon(QIcon(str(ICON)))
     window = Window()
@@ -82,17 +74,13 @@ class Window(QMainWindow):
         self.setAcceptDrops(True)
         # A click on anything but a field gives the keys back to the plots.
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-        self.path: Path | None = None
         self._preferences = Preferences()
-        self.playhead = Playhead(self)
-        self.live = LiveRun(self)
+        self.workbench = workbench = Workbench(self)
+        self.playhead, self.live, self.form = workbench.playhead, workbench.live, workbench.form
+        self.banner, self.status = workbench.banner, workbench.status
         self.toolbar = Toolbar(self.playhead)
-        self.form = SetupForm()
         self.recent = RecentSessions(self._preferences)
-        self.banner = Banner()
-        self.status = StatusBar()
-        self.tools = Tools(self)
-        self.exports = Exports(self)
+        self.exports = Exports(self, workbench)
         self._findings: list[Finding] = []
         self._lay_out()
         self._set_theme()
@@ -105,12 +93,13 @@ class Window(QMainWindow):
 
     @cached_property
     def dashboard(self) -> "Dashboard":
+        from decodescope_app.gui.keys import add_keys
         from decodescope_app.gui.tabs.dashboard import Dashboard
 
         self.toolbar.set_theme(theme := self._preferences.theme())
-        dashboard = Dashboard(theme, self.playhead)
-        self._preferences.restore_dashboard(dashboard)
-        self.tools.attach(dashboard)
+        dashboard = Dashboard(theme, self.workbench)
+        dashboard.restore(self._preferences)
+        add_keys(self.workbench, dashboard)
         dashboard.findings.show_findings(self._findings)
         dashboard.tabs.currentChanged.connect(self.draw)
         self._results.insertWidget(0, dashboard, 1)
@@ -126,34 +115,22 @@ class Window(QMainWindow):
             self._preferences.keep_setup(spec := self.form.spec())
             return partial(self.live.engine.run, spec, path)
 
-        self.launch(prepare)
-
-    def launch(self, prepare: Callable[[Path], Work | None]) -> None:
-        """`prepare` gets the path at which the result is saved, and may cancel by giving None."""
-        if self.live.busy:
-            self.status.show_text("The engine is busy. Wait for it, or press Stop.")
-            return
-        with self.banner.catching():
-            if work := prepare(path := new_session_path()):
-                self.live.engine.move_to(self.form.location())
-                self.live.start(work, path)
-                self.banner.hide()
-                self._set_running(True)
+        self.workbench.launch(prepare)
 
     def open(self, path: Path) -> None:
         with self.banner.catching():
-            self.show_saved(read_saved(path), path)
+            self.show_saved(read_result(path), path)
 
-    def show_saved(self, saved: Saved, path: Path) -> None:
+    def show_saved(self, saved: object, path: Path) -> None:
         if isinstance(saved, Session):
             self.form.fill(saved.info.spec_to_repeat())
             self._load(saved, path)
             return
-        self.tools.show(saved)
+        self.dashboard.show_result(saved)
         self.recent.add(path, saved)
         self.status.show_text(f"Saved in {path}")
 
-    def show_the_sampler(self) -> None:
+    def _show_the_sampler(self) -> None:
         self.tabs.setCurrentWidget(self._scrolled_form)
         (field := self.form.reveal_sampler()).setFocus()
         # Once the form has been laid out again.
@@ -169,12 +146,11 @@ class Window(QMainWindow):
             "prompts": self.form.prompt.load,
         }
         for path in paths:
-            if (use := use_of(path)) == "session" and self.live.busy:
-                self.status.show_text("The engine is busy. Wait for it, or press Stop.")
+            if (use := use_of(path)) == "session" and not self.workbench.is_free():
                 continue
             uses[use](path)
             if use == "session":
-                uses[use] = self.tools.compare_with
+                uses[use] = self._compare_with
 
     def paintEvent(self, event: QPaintEvent) -> None:
         self.painted.emit()
@@ -195,7 +171,7 @@ class Window(QMainWindow):
         self.live.close()
         self._preferences.keep_location(self.form.location())
         self._preferences.keep_window(self, self._columns)
-        self._preferences.keep_dashboard(self.dashboard)
+        self.dashboard.remember(self._preferences)
         # A form that is half filled in leaves the last one that ran.
         with suppress(DecodescopeError):
             self._preferences.keep_setup(self.form.spec())
@@ -227,16 +203,27 @@ class Window(QMainWindow):
         self.toolbar.open.triggered.connect(self._ask_to_open)
         self.toolbar.switch_theme.triggered.connect(self._switch_theme)
         self.form.failed.connect(self.banner.show_error)
-        self.form.prompt.preview.clicked.connect(lambda: self.tools.inspect(with_prompts=True))
+        self.form.prompt.preview.clicked.connect(lambda: self.dashboard.preview_prompt())
         self.recent.chosen.connect(self.open)
-        self.recent.compared.connect(self.tools.compare_with)
+        self.recent.compared.connect(self._compare_with)
         self.playhead.changed.connect(self.draw)
         self.live.progressed.connect(self.status.show_progress)
         self.live.began.connect(self._load)
         self.live.grew.connect(self._grow)
         self.live.produced.connect(self._take)
         self.live.ended.connect(self._end)
-        add_keys(self)
+        self.workbench.launched.connect(lambda: self._set_running(True))
+        self.workbench.sampler_wanted.connect(self._show_the_sampler)
+        self.workbench.result_ready.connect(lambda result: self.dashboard.show_result(result))
+        self.toolbar.export_menu.aboutToShow.connect(self._fill_export_menu)
+
+    def _fill_export_menu(self) -> None:
+        self.exports.fill_menu(
+            self.toolbar.export_menu, self.dashboard.exportable, self.dashboard.page
+        )
+
+    def _compare_with(self, path: Path) -> None:
+        self.dashboard.compare_with(path)
 
     def _set_theme(self) -> None:
         QApplication.setPalette(palette(theme := self._preferences.theme()))
@@ -245,7 +232,7 @@ class Window(QMainWindow):
     def _switch_theme(self) -> None:
         # The views hold no state of the session, so new ones are simpler than repainted ones.
         tab = self.dashboard.tab
-        self._preferences.keep_dashboard(self.dashboard)
+        self.dashboard.remember(self._preferences)
         self._preferences.switch_theme()
         self.dashboard.hide()
         self.dashboard.deleteLater()
@@ -254,10 +241,10 @@ class Window(QMainWindow):
         self.dashboard.show_tab(tab)
         self.draw()
 
-    def _take(self, result: Result | ModelInfo, path: Path) -> None:
+    def _take(self, result: object, path: Path) -> None:
         self.status.end_progress("Done.")
-        self.tools.show(result)
-        if not isinstance(result, ModelInfo):
+        self.dashboard.show_result(result)
+        if self.dashboard.exportable:
             with self.banner.catching():
                 write_result(result, path)
                 self.show_saved(result, path)
@@ -267,7 +254,7 @@ class Window(QMainWindow):
         self.recent.list.setEnabled(not running)
 
     def _load(self, session: Session, path: Path) -> None:
-        self.path = path
+        self.workbench.path = path
         self.setWindowTitle(f"{path.name} – decodescope")
         self.dashboard.begin_session(session)
         self._describe(session, path)
@@ -275,9 +262,9 @@ class Window(QMainWindow):
         self.dashboard.show_the_session()
 
     def _grow(self, session: Session) -> None:
-        assert self.path
+        assert self.workbench.path
         if session.outcome.status != "running":
-            self._describe(session, self.path)
+            self._describe(session, self.workbench.path)
         self.playhead.grow(session)
 
     def _describe(self, session: Session, path: Path) -> None:
@@ -294,6 +281,5 @@ class Window(QMainWindow):
             self.banner.show_error(error)
 
     def _ask_to_open(self) -> None:
-        folder = str(self.path.parent if self.path else sessions_folder())
-        if name := QFileDialog.getOpenFileName(self, "Open", folder, "Sessions (*.h5)")[0]:
-            self.open(Path(name))
+        if path := self.workbench.ask_for_session("Open"):
+            self.open(path)

@@ -25,7 +25,7 @@ from decodescope.analysis.timing.stages import (
 from decodescope.analysis.tokens.distortion import by_place, distortion_totals
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.session.session import Session
-from decodescope.spec.run_spec import SLO
+from decodescope.spec.slo import SLO
 
 
 def session_report(session: Session, limits: SLO | None = None) -> dict[str, Any]:
@@ -39,7 +39,10 @@ def session_report(session: Session, limits: SLO | None = None) -> dict[str, Any
         "latency": _latency(session),
         "throughput": throughput(session)._asdict(),
         "limits": _limits(session, limits or session.info.spec.limits),
-        "audits": {name: {"passed": not it, "failed": it} for name, it in audits(session).items()},
+        "audits": {
+            name: {"passed": not failed, "failed": failed}
+            for name, failed in audits(session).items()
+        },
         "suppressed_eos": (taken := suppressed(session)) and taken._asdict(),
         "decode_steps": len(steps),
         "step": spread(stage_times(steps, "total"))._asdict(),
@@ -56,7 +59,9 @@ def session_report(session: Session, limits: SLO | None = None) -> dict[str, Any
         "marked_steps": mark_counts(session.steps),
         "memory": peak_memory(session)._asdict(),
         "speculation": _speculation(session),
-        "findings": [it._asdict() | {"message": it.message} for it in findings(session)],
+        "findings": [
+            finding._asdict() | {"message": finding.message} for finding in findings(session)
+        ],
         "run": session.info.model_dump(mode="json"),
     }
 
@@ -68,22 +73,24 @@ def _latency(session: Session) -> dict[str, Any]:
         for name, times in latency_columns(session).items()
     } | {
         "tpot_left_out": len(left_out),
-        "short_outputs": [{"request": it, "prompt": session.prompt_text(it)} for it in left_out],
+        "short_outputs": [
+            {"request": request, "prompt": session.prompt_text(request)} for request in left_out
+        ],
     }
 
 
 def _limits(session: Session, limits: SLO) -> dict[str, Any] | None:
-    if not (found := check_slo(session, limits)):
+    if not (result := check_slo(session, limits)):
         return None
-    checks = {name.removesuffix("_ms"): it._asdict() for name, it in found.checks.items()}
-    return {"verdict": found.verdict, "goodput": found.goodput} | checks
+    checks = {name.removesuffix("_ms"): check._asdict() for name, check in result.checks.items()}
+    return {"verdict": result.verdict, "goodput": result.goodput} | checks
 
 
 def _speculation(session: Session) -> dict[str, Any] | None:
-    if not (found := acceptance(session)):
+    if not (drafts := acceptance(session)):
         return None
-    return found._asdict() | {
-        "per_request": {name: percentiles(it) for name, it in by_request(session).items()},
+    return drafts._asdict() | {
+        "per_request": {name: percentiles(values) for name, values in by_request(session).items()},
         "payoff": (paid := payoff(session)) and paid._asdict(),
     }
 

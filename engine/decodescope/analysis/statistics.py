@@ -21,12 +21,17 @@ def percentiles(values: Times) -> dict[str, float | None]:
     """A percentile is a value that was measured: the one at index floor(q × n) in order."""
     ordered = np.sort(values[~np.isnan(values)])
     if not (count := len(ordered)):
-        return dict.fromkeys(["min", "mean", *(f"p{it}" for it in _PERCENTS), "max"])
-    found = {f"p{percent}": ordered[count * percent // 100] for percent in _PERCENTS}
-    found = {"min": ordered[0], "mean": ordered.mean(dtype=float), **found, "max": ordered[-1]}
-    return {name: float(value) for name, value in found.items()}
+        return dict.fromkeys(["min", "mean", *(f"p{percent}" for percent in _PERCENTS), "max"])
+    statistics = {f"p{percent}": ordered[count * percent // 100] for percent in _PERCENTS}
+    statistics = {
+        "min": ordered[0],
+        "mean": ordered.mean(dtype=float),
+        **statistics,
+        "max": ordered[-1],
+    }
+    return {name: float(value) for name, value in statistics.items()}
 
 
 def spread(times: Times) -> Spread:
-    found = percentiles(times)
-    return Spread(*(found[name.removesuffix("_ms")] for name in Spread._fields))
+    statistics = percentiles(times)
+    return Spread(*(statistics[name.removesuffix("_ms")] for name in Spread._fields))

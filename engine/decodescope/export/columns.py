@@ -1,7 +1,7 @@
 """A session's tables as named columns."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,24 +9,18 @@ from decodescope.analysis.requests.latency import Latencies
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.speculation.acceptance import by_request
 from decodescope.analysis.timing.machine import Memory, marks
-from decodescope.analysis.timing.stages import STAGE_LABELS, stage_times
+from decodescope.analysis.timing.stages import stage_times
 from decodescope.analysis.tokens.distortion import PlaceStats, by_place, distortion
 from decodescope.analysis.tokens.places import token_places
-from decodescope.errors import DecodescopeError
 from decodescope.session.records import STEP_TIMES, TABLES, GrammarCheck, Origin, Table
 from decodescope.session.session import Session
+from decodescope.session.stages import STAGE_LABELS
 
-TableName = Literal["tokens", "steps", "requests", "places", "rounds"]
 Columns: TypeAlias = dict[str, Iterable[Any]]
 
 
-def table(session: Session, name: TableName) -> dict[str, Table]:
-    """One array a column, as `pandas.DataFrame` takes. An absent number is NaN."""
-    if name not in SESSION_TABLES:
-        raise DecodescopeError(
-            f"There is no table {name}. Choose from: {', '.join(SESSION_TABLES)}."
-        )
-    return {column: _array(values) for column, values in SESSION_TABLES[name](session).items()}
+def as_arrays(columns: Columns) -> dict[str, Table]:
+    return {name: _array(values) for name, values in columns.items()}
 
 
 def _array(values: Iterable[Any]) -> Table:
@@ -47,7 +41,7 @@ def _tokens(session: Session) -> Columns:
         "request": tokens["request"],
         "step": tokens["step"],
         "prefill": steps["prefill"],
-        "token_id": tokens["id"],
+        "token_id": tokens["id"] if session.info.observed.token_ids else [None] * len(tokens),
         "text": map(_text, pieces),
         "bytes_hex": [_hex(piece) for piece in pieces],
         "time_ms": tokens["time_ms"],
@@ -72,20 +66,23 @@ def _probes(session: Session) -> Columns:
         "shift": probes["shift"].astype(float),
     }
     return {
-        name: it if len(probes) else [None] * len(session.tokens) for name, it in columns.items()
+        name: values if len(probes) else [None] * len(session.tokens)
+        for name, values in columns.items()
     }
 
 
 def _grammar(session: Session) -> Columns:
-    found, tokens = distortion(session), session.tokens
+    effect, tokens = distortion(session), session.tokens
     columns: Columns = {
         "place": token_places(session),
         "mask_ms": tokens["mask_ms"],
         "check": [GrammarCheck(check).name.lower() if check else None for check in tokens["check"]],
-        "grammar_bits": found.bits,
-        "wanted_id": _known(found.wanted),
-        "wanted_text": [_text(session.piece(it)) if it >= 0 else None for it in found.wanted],
-        "odd_by": found.odd_by.tolist(),
+        "grammar_bits": effect.bits,
+        "wanted_id": _known(effect.wanted),
+        "wanted_text": [
+            _text(session.piece(token)) if token >= 0 else None for token in effect.wanted
+        ],
+        "odd_by": effect.odd_by.tolist(),
     }
     return (
         columns if session.info.spec.grammar else {name: [None] * len(tokens) for name in columns}
@@ -114,11 +111,13 @@ def _steps(session: Session) -> Columns:
         "prefill": steps["prefill"],
         "tokens": np.bincount(session.tokens["step"], minlength=len(steps)),
         "batch": steps["batch"],
-        "cached_tokens": steps["cached_tokens"],
+        "cached_tokens": _known(steps["cached_tokens"]),
         "start_ms": steps["start_ms"],
         **_times(steps),
         **{name: steps[name] for name in STEP_TIMES},
-        "marks": [" ".join(it for it in marked if marked[it][step]) for step in range(len(steps))],
+        "marks": [
+            " ".join(cause for cause in marked if marked[cause][step]) for step in range(len(steps))
+        ],
         **{
             name: [memory[step][name] if step in memory else None for step in range(len(steps))]
             for name in Memory._fields
@@ -141,8 +140,8 @@ def _requests(session: Session) -> Columns:
     return {
         "request": range(len(requests)),
         "seed": [request.seed for request in requests],
-        "prompt_tokens": [len(request.prompt_ids) for request in requests],
-        "output_tokens": [len(request.token_ids) for request in requests],
+        "prompt_tokens": [request.prompt_tokens for request in requests],
+        "output_tokens": [request.output_tokens for request in requests],
         "flags": [" ".join(request.flags) for request in requests],
         **{name: [getattr(request, name) for request in requests] for name in as_they_are},
         **by_request(session),
@@ -170,10 +169,25 @@ def _hex(piece: bytes) -> str:
     return f"0x{piece.hex()}"
 
 
-SESSION_TABLES: dict[TableName, Callable[[Session], Columns]] = {
+SESSION_TABLES: dict[str, Callable[[Session], Columns]] = {
     "tokens": _tokens,
     "steps": _steps,
     "requests": _requests,
     "places": _places,
     "rounds": _rounds,
 }
+
+
+def columns_of_records(records: list[dict[str, Any]]) -> Columns:
+    """Without the fields that hold more than one value."""
+    nested = {
+        name
+        for record in records
+        for name, value in record.items()
+        if isinstance(value, list | tuple | dict)
+    }
+    return {
+        name: [record[name] for record in records]
+        for name in (records or [{}])[0]
+        if name not in nested
+    }

@@ -10,8 +10,8 @@ import numpy as np
 from decodescope.analysis.requests.latency import latencies
 from decodescope.files import whole_file
 from decodescope.formatting import format_token
-from decodescope.session.records import DEVICE_STAGES, TIMED_STAGES
 from decodescope.session.session import Session
+from decodescope.session.stages import DEVICE_STAGES, TIMED_STAGES
 
 TraceEvent = dict[str, Any]
 # Spans on one track must nest, so work that overlaps goes on separate ones.

@@ -15,10 +15,10 @@ GRAMMAR_FORMATS: dict[GrammarFormat, str] = {
 }
 
 
-def read_grammar(path: Path) -> dict[str, str]:
-    """The `format` and `text` settings of the grammar in a file."""
-    grammar_format = path.suffix.lower().removeprefix(".")
-    if grammar_format not in GRAMMAR_FORMATS:
+def read_grammar(path: Path, grammar_format: str | None = None) -> dict[str, str]:
+    """The `format` and `text` settings of a file. By default its name tells the format."""
+    grammar_format = grammar_format or path.suffix.lower().removeprefix(".")
+    if grammar_format not in list(GRAMMAR_FORMATS):
         raise DecodescopeError(
             f"Cannot tell what kind of grammar {path} is. Name it .json, .gbnf, .lark or .regex."
         )

@@ -80,7 +80,9 @@ def _finishes(item: Item, finishing: set[str]) -> bool:
         case Repeat(inner, least, _):
             return least == 0 or _finishes(inner, finishing)
         case Alternatives(alternatives):
-            return any(all(_finishes(it, finishing) for it in items) for items in alternatives)
+            return any(
+                all(_finishes(inner, finishing) for inner in items) for items in alternatives
+            )
 
 
 def _pruned(choice: Alternatives, finishing: set[str]) -> Alternatives:

@@ -40,4 +40,6 @@ def _nesting(grammar_format: GrammarFormat, text: str) -> int:
     """The engines recurse over it, and some would overflow their stack."""
     opening, closing = ("[{", "]}") if grammar_format == "json" else ("(", ")")
     bare = re.sub(_LITERALS[grammar_format], "", text)
-    return max(accumulate((it in opening) - (it in closing) for it in bare), default=0)
+    return max(
+        accumulate((character in opening) - (character in closing) for character in bare), default=0
+    )

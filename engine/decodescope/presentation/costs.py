@@ -3,15 +3,34 @@
 from decodescope.analysis.requests.outputs import suppressed
 from decodescope.analysis.timing.machine import mark_counts, peak_memory
 from decodescope.analysis.timing.stages import grammar_cost
-from decodescope.formatting import format_bytes, format_duration, format_number, format_percent
+from decodescope.formatting import (
+    counted,
+    format_bytes,
+    format_duration,
+    format_number,
+    format_percent,
+)
 from decodescope.presentation.grammar import describe_grammar_effects
 from decodescope.session.session import Session, cached
+
+MARK_LABELS = {
+    "descheduled": "Waiting for a core",
+    "gc": "Garbage collection",
+    "compile": "torch.compile",
+}
+_STALL_SENTENCES = {
+    "descheduled": "The decode loop waited for a core",
+    "gc": "Python's garbage collector ran",
+    "compile": "torch.compile ran",
+}
 
 
 @cached
 def describe_grammar_costs(session: Session) -> dict[str, str]:
     if not session.info.spec.grammar:
         return {}
+    if not session.info.observed.stage_times:
+        return describe_grammar_effects(session)
     took, unhidden = (format_duration(each.mean_ms) for each in grammar_cost(session).values())
     cost = f"{format_duration(session.info.compile_ms)} to compile, and {took} a step"
     if took != unhidden:
@@ -28,9 +47,8 @@ def describe_costs(session: Session) -> dict[str, str]:
             "taken in all, "
             f"and at most {format_percent(taken.probability_max)} at one token"
         )
-    counts = mark_counts(session.steps)
-    marked = ", ".join(f"{n:,} {MARK_LABELS[cause]}" for cause, n in counts.items() if n)
-    facts["Marked steps"] = f"{marked or 'none'} of {len(session.steps):,}"
+    if session.info.observed.stage_times:
+        facts["Stalls"] = _describe_stalls(session)
     used, cache, reserved = peak_memory(session)
     if used is not None and cache is not None and reserved is not None:
         where = "on the host" if session.info.model.device == "cpu" else "on the GPU"
@@ -41,4 +59,11 @@ def describe_costs(session: Session) -> dict[str, str]:
     return facts
 
 
-MARK_LABELS = {"descheduled": "descheduled", "gc": "collected garbage", "compile": "compiled"}
+def _describe_stalls(session: Session) -> str:
+    steps = counted(len(session.steps), "step")
+    stalls = [
+        f"{_STALL_SENTENCES[cause]} in {count:,} of {steps}."
+        for cause, count in mark_counts(session.steps).items()
+        if count
+    ]
+    return " ".join(stalls) or f"None in {steps}."

@@ -25,7 +25,9 @@ UNLIKELY_CAUSES = {"grammar": "forced by the grammar", "draw": "an unlucky draw"
 
 
 def format_place(place: PlaceStats) -> list[str]:
-    counts = (ABSENT if it is None else f"{it:,}" for it in (place.overridden, place.forced))
+    counts = (
+        ABSENT if count is None else f"{count:,}" for count in (place.overridden, place.forced)
+    )
     bits = ABSENT if place.bits is None else f"{place.bits:.2f}"
     return [
         place.place,
@@ -73,10 +75,12 @@ def describe_grammar_effects(session: Session) -> dict[str, str]:
 
 def overrides(session: Session, most: int, tokens: slice = slice(None)) -> dict[int, list[str]]:
     """The tokens that the grammar bent most: each one's place, text, wanted token and bits."""
-    found, spelled = distortion(session, tokens), {}
+    effect, spelled = distortion(session, tokens), {}
     first, places = tokens.indices(len(session.tokens))[0], token_places(session, tokens)
-    for at in sorted((found.wanted >= 0).nonzero()[0], key=lambda it: -found.bits[it])[:most]:
-        ids = session.tokens["id"][first + at], found.wanted[at]
-        texts = (format_token(session.piece(it)) for it in ids)
-        spelled[first + int(at)] = [places[at], *texts, f"{found.bits[at]:.2f}"]
+    for at in sorted((effect.wanted >= 0).nonzero()[0], key=lambda token: -effect.bits[token])[
+        :most
+    ]:
+        ids = session.tokens["id"][first + at], effect.wanted[at]
+        texts = (format_token(session.piece(token)) for token in ids)
+        spelled[first + int(at)] = [places[at], *texts, f"{effect.bits[at]:.2f}"]
     return spelled

@@ -6,9 +6,9 @@ from decodescope.session.session import Session
 
 def notes(session: Session) -> list[str]:
     """What else a reader must know, in order to read the figures rightly."""
-    found = [session.outcome.message, *session.info.notes]
-    if session.outcome.status == "interrupted" and not found[0]:
-        found[0] = "The program that recorded this run ended first. This is what it had saved."
+    remarks = [session.outcome.message, *session.info.notes]
+    if session.outcome.status == "interrupted" and not remarks[0]:
+        remarks[0] = "The program that recorded this run ended first. This is what it had saved."
     if is_sampler_file(session.info.spec.sampling.sampler):
-        found.append("The sampler was a Python file. To run it again, name it yourself.")
-    return [note for note in found if note]
+        remarks.append("The sampler was a Python file. To run it again, name it yourself.")
+    return [note for note in remarks if note]

@@ -6,7 +6,8 @@ from decodescope.formatting import counted, format_bytes, format_duration, forma
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.sampling.samplers import OURS
 from decodescope.session.info import RunInfo
-from decodescope.spec.run_spec import RunSpec, Sampling
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.sampling import Sampling
 
 
 def model_name(info: RunInfo) -> str:
@@ -63,11 +64,15 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
         "Sampling": _describe_sampling(info.spec),
         **_describe_drafter(info),
         "Hardware": "; ".join(filter(None, [hardware.accelerator, host, hardware.system])),
-        "Versions": ", ".join(f"{name} {version}" for name, version in info.versions.items()),
+        "Versions": format_versions(info.versions),
         "Before the run": ", ".join(
             f"{name} {format_duration(time)}" for name, time in before.items() if time is not None
         ),
     }
+
+
+def format_versions(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
 def _describe_requests(spec: RunSpec) -> str:
@@ -79,7 +84,7 @@ def _describe_requests(spec: RunSpec) -> str:
         arriving = f", at a concurrency of {spec.concurrency:,}"
     elif spec.rate:
         arriving = f", arriving at a Poisson rate of {spec.rate:g} a second"
-    infill = "; infill" if spec.all_prompts[0].prefix is not None else ""
+    infill = "; infill" if spec.is_infill else ""
     return f"{count:,}{copies}{at_once}{arriving}{infill}" + (
         "; timing only" if spec.detail == "timing" else ""
     )

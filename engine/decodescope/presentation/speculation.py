@@ -8,21 +8,21 @@ from decodescope.session.session import Session
 
 
 def describe_speculation(session: Session) -> dict[str, str]:
-    if not (found := acceptance(session)):
+    if not (drafts := acceptance(session)):
         return {}
     facts = {
         "Accepted": (
-            f"{found.accepted:,} of {found.drafted:,} drafts "
-            f"({format_percent(found.acceptance_rate)}) in "
-            f"{found.rounds:,} rounds, an acceptance length of "
-            f"{format_number(found.acceptance_length)}"
+            f"{drafts.accepted:,} of {drafts.drafted:,} drafts "
+            f"({format_percent(drafts.acceptance_rate)}) in "
+            f"{drafts.rounds:,} rounds, an acceptance length of "
+            f"{format_number(drafts.acceptance_length)}"
         ),
-        "Rejected": f"{found.rejected_by_model:,} by the model",
+        "Rejected": f"{drafts.rejected_by_model:,} by the model",
     }
     if session.info.spec.grammar:
-        facts["Rejected"] += f" and {found.rejected_by_grammar:,} by the grammar"
-    if found.copied_rounds:
-        facts["Copied"] = f"{found.copied_rounds:,} rounds took their drafts from the text"
+        facts["Rejected"] += f" and {drafts.rejected_by_grammar:,} by the grammar"
+    if drafts.copied_rounds:
+        facts["Copied"] = f"{drafts.copied_rounds:,} rounds took their drafts from the text"
     if len(session.requests) > 1:
         lengths = percentiles(by_request(session)["acceptance_length"])
         facts["Over requests"] = (

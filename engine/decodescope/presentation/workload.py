@@ -10,7 +10,7 @@ from decodescope.analysis.requests.outputs import flags
 from decodescope.analysis.requests.slo import LimitCheck, audits, check_slo
 from decodescope.formatting import format_duration, format_number
 from decodescope.session.session import Session
-from decodescope.spec.run_spec import SLO
+from decodescope.spec.slo import SLO
 
 # Each figure's label and formula.
 LATENCIES = {

@@ -1,53 +1,44 @@
-"""Results other than a run, in an HDF5 file: their JSON, with a digest."""
+"""Every kind of result, and the one that an object or a file is of."""
 
-import hashlib
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
-import h5py
-import numpy as np
+from decodescope.errors import DecodescopeError
+from decodescope.results.experiment import ExperimentKind
+from decodescope.results.grammar_bench import GrammarBenchKind
+from decodescope.results.kind import ResultKind
+from decodescope.results.sampler_check import SamplerCheckKind
+from decodescope.results.session import SessionKind
+from decodescope.session.hdf5 import format_name, open_file
 
-from decodescope.files import whole_file
-from decodescope.session.hdf5 import format_name, open_file, plain_dataset
-from decodescope.session.layout import FORMAT_VERSION
-from decodescope.session.reader import read_session
-from decodescope.session.session import Session
-from decodescope.session.writer import check_session_target
-from decodescope.studies.experiment.result import ExperimentResult
-from decodescope.studies.grammar_bench.result import GrammarBenchResult
-from decodescope.studies.sampler_check.result import SamplerCheckResult
-
-Result: TypeAlias = SamplerCheckResult | GrammarBenchResult | ExperimentResult
-Saved: TypeAlias = Session | Result
-
-_KINDS: dict[str, type[Result]] = {
-    "decodescope verification": SamplerCheckResult,
-    "decodescope comparison of engines": GrammarBenchResult,
-    "decodescope comparison of set-ups": ExperimentResult,
-}
+SESSION = SessionKind()
+# In the order of their tabs in the window.
+STUDY_KINDS: tuple[ResultKind[Any], ...] = (
+    ExperimentKind(),
+    GrammarBenchKind(),
+    SamplerCheckKind(),
+)
+KINDS = (SESSION, *STUDY_KINDS)
 
 
-def write_result(result: Result, path: Path, overwrite: bool = False) -> None:
-    check_session_target(path, overwrite)
-    name = next(name for name, kind in _KINDS.items() if isinstance(result, kind))
-    data = result.model_dump_json().encode()
-    with (
-        whole_file(path, overwrite) as scratch,
-        h5py.File(scratch, "x", libver=("v110", "v110")) as file,
-    ):
-        file.attrs["format"] = np.bytes_(name)
-        file.attrs["format_version"] = FORMAT_VERSION
-        file.attrs["sha256"] = np.bytes_(hashlib.sha256(data).hexdigest())
-        file["result"] = np.frombuffer(data, np.uint8)
+def kind_of(result: object) -> ResultKind[Any]:
+    kinds = {kind.result_type: kind for kind in KINDS}
+    if type(result) not in kinds:
+        raise TypeError(f"Expected a session or a result, not {type(result).__name__}.")
+    return kinds[type(result)]
 
 
-def read_saved(path: Path) -> Saved:
+def read_result(path: Path) -> Any:
     """Whichever the file holds."""
     with open_file(path) as file:
-        if kind := _KINDS.get(format_name(file)):
-            dataset = plain_dataset(file, "result", np.dtype(np.uint8), chunked=False)
-            data = dataset[: path.stat().st_size].tobytes()
-            if hashlib.sha256(data).hexdigest().encode() != file.attrs["sha256"]:
-                raise ValueError("its contents do not match their digest")
-            return kind.model_validate_json(data)
-    return read_session(path)
+        name = format_name(file)
+    kinds = {kind.format_name: kind for kind in KINDS}
+    if name not in kinds:
+        raise DecodescopeError(
+            f"{path} holds a {name:.60}, which this decodescope does not know. Upgrade decodescope."
+        )
+    return kinds[name].read(path)
+
+
+def write_result(result: object, path: Path, overwrite: bool = False) -> None:
+    kind_of(result).write(result, path, overwrite)

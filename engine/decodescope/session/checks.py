@@ -4,7 +4,8 @@ import numpy as np
 
 from decodescope.session.records import GrammarCheck, Origin, Table
 from decodescope.session.session import Session
-from decodescope.spec.run_spec import MAX_BATCH_SIZE, MAX_DRAFT_LENGTH
+from decodescope.spec.run_spec import MAX_BATCH_SIZE
+from decodescope.spec.speculation import MAX_DRAFT_LENGTH
 
 
 def check_session(session: Session) -> None:
@@ -36,7 +37,7 @@ def check_session(session: Session) -> None:
         "memory": {"step": (0, steps)},
         "requests": {
             "prompt_start": (0, len(tables["prompts"]) + 1),
-            "prompt_length": (0, len(tables["prompts"]) + 1),
+            "prompt_length": (0, 2**31),
         },
         "prompts": {"id": (0, ids)},
         "drafts": {"id": (0, ids)},
@@ -53,8 +54,9 @@ def check_session(session: Session) -> None:
     checks = session.info.checks
     agreements = {
         "requests": requests > 0 and requests == (len(session.info.spec.prompts) or requests),
-        "prompts": session.requests["prompt_length"].sum(dtype=int) <= len(tables["prompts"]),
-        "checks": all(0 <= request < requests for it in checks for request in it.requests),
+        "prompts": not session.info.observed.token_ids
+        or session.requests["prompt_length"].sum(dtype=int) <= len(tables["prompts"]),
+        "checks": all(0 <= request < requests for check in checks for request in check.requests),
         "vocabulary": _within(pieces, 0, 2**16) and pieces.sum() == len(tables["vocabulary_bytes"]),
         "tokens": bool((np.diff(session.tokens["step"]) >= 0).all()),
         "probes": len(tables["probes"]) == len(wide["distributions"]) in (0, tokens),

@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 
 from decodescope.errors import DecodescopeError
-from decodescope.session.records import Table
+from decodescope.session.layout import has_checksums, with_todays_columns
+from decodescope.session.records import DTYPES, Table
 
-_CHECKSUM_BYTES = 4
 # The CRC-32 of any bytes that are followed by their own.
 _RESIDUE = 0x2144DF1C
 
@@ -47,32 +47,39 @@ class SharedFile:
 @dataclass(frozen=True)
 class DiskRows:
     file: SharedFile
-    dtype: np.dtype[Any]
+    table: str
+    # As the file has it, which may be with more or fewer columns than the table has today.
+    stored_dtype: np.dtype[Any]
     count: int = 0
     # The rows lie in chunks of this many, which begin at these bytes.
     chunk_rows: int = 2**62
     offsets: Sequence[int] = (0,)
-    # Whether each row is followed by its CRC-32.
-    checked: bool = False
 
     @classmethod
-    def empty(cls, dtype: np.dtype[Any], folder: Path | None) -> "DiskRows":
+    def empty(cls, table: str, folder: Path | None) -> "DiskRows":
         """In a nameless file."""
-        return cls(SharedFile(tempfile.TemporaryFile(buffering=0, dir=folder)), dtype)
+        return cls(
+            SharedFile(tempfile.TemporaryFile(buffering=0, dir=folder)), table, DTYPES[table]
+        )
 
     def __len__(self) -> int:
         return self.count
 
     def __getitem__(self, wanted: slice) -> Table:
+        return with_todays_columns(self.table, self.as_stored(wanted))
+
+    def as_stored(self, wanted: slice) -> Table:
         start, stop, _ = wanted.indices(self.count)
-        parts, size = [], self.dtype.itemsize + _CHECKSUM_BYTES * self.checked
+        parts, size = [], self.stored_dtype.itemsize
         while start < stop:
             chunk, within = divmod(start, self.chunk_rows)
             count = min(stop - start, self.chunk_rows - within)
             parts.append(self.file.read(self.offsets[chunk] + within * size, count * size))
             start += count
         data = b"".join(parts)
-        return np.frombuffer(_verified(data, size) if self.checked else data, self.dtype)
+        if has_checksums(self.stored_dtype):
+            _check_rows(data, size)
+        return np.frombuffer(data, self.stored_dtype)
 
     def extended(self, rows: Table) -> "DiskRows":
         try:
@@ -84,11 +91,11 @@ class DiskRows:
         return replace(self, count=self.count + len(rows))
 
 
-def _verified(data: bytes, size: int) -> bytes:
-    rows = [data[start : start + size] for start in range(0, len(data), size)]
-    if any(zlib.crc32(row) != _RESIDUE for row in rows):
+def _check_rows(data: bytes, size: int) -> None:
+    if any(
+        zlib.crc32(data[start : start + size]) != _RESIDUE for start in range(0, len(data), size)
+    ):
         raise DecodescopeError(
             "The session is damaged: a token's candidates do not match their checksum. "
             "Use another copy, or run it again."
         )
-    return b"".join(row[:-_CHECKSUM_BYTES] for row in rows)

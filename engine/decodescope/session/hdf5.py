@@ -1,4 +1,4 @@
-"""Opens an HDF5 file of ours, which may be someone else's, damaged, or left by a killed run."""
+"""Creates and opens our HDF5 files, which may be someone else's, damaged or left unclosed."""
 
 import struct
 from collections.abc import Iterator
@@ -50,6 +50,14 @@ def open_file(path: Path) -> Iterator[h5py.File]:
         ) from error
 
 
+def create_file(path: Path, name: str) -> h5py.File:
+    """In a layout that HDF5 1.10 reads, and whose own structures have checksums."""
+    file = h5py.File(path, "x", libver=("v110", "v110"))
+    file.attrs["format"] = np.bytes_(name)
+    file.attrs["format_version"] = FORMAT_VERSION
+    return file
+
+
 def format_name(file: h5py.File) -> str:
     name = file.attrs.get("format")
     return name.decode(errors="replace") if isinstance(name, bytes) else ""
@@ -65,11 +73,9 @@ def _check_format(file: h5py.File, path: Path) -> None:
         )
 
 
-def plain_dataset(
-    file: h5py.File, name: str, dtype: np.dtype[np.generic], chunked: bool
-) -> h5py.Dataset:
+def plain_dataset(file: h5py.File, name: str, chunked: bool) -> h5py.Dataset:
     """A dataset stored plainly in this file. h5py would follow links into other files."""
-    if not isinstance(file.get(name, getlink=True), h5py.HardLink):
+    if not name.isidentifier() or not isinstance(file.get(name, getlink=True), h5py.HardLink):
         raise ValueError(f"{name} is missing")
     node = file[name]
     if (
@@ -77,7 +83,9 @@ def plain_dataset(
         or node.is_virtual
         or node.external
         or node.id.get_create_plist().get_nfilters()
-        or node.dtype != dtype
+        # Values of varying length lie elsewhere in the file.
+        or node.dtype.hasobject
+        or node.dtype.itemsize != node.id.get_type().get_size()
         or node.ndim != 1
         # HDF5 would allocate a whole chunk, whatever size the file declares for it.
         or bool(node.chunks) != chunked

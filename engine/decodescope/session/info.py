@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from decodescope.spec.declaration import Changes
+from decodescope.spec.resolving import with_values, without_idle_settings
 from decodescope.spec.run_spec import RunSpec
 
 RunStatus = Literal["running", "finished", "stopped", "failed", "interrupted"]
@@ -12,11 +14,11 @@ RunStatus = Literal["running", "finished", "stopped", "failed", "interrupted"]
 UNRUNNABLE = ("too_long", "unusable")
 
 
-class Facts(BaseModel):
+class FrozenModel(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class LoadedModelInfo(Facts):
+class LoadedModelInfo(FrozenModel):
     revision: str | None
     architecture: str
     parameters: int
@@ -26,7 +28,7 @@ class LoadedModelInfo(Facts):
     eos_ids: tuple[int, ...]
 
 
-class Hardware(Facts):
+class Hardware(FrozenModel):
     system: str
     cpu: str
     cpu_cores: int
@@ -35,7 +37,7 @@ class Hardware(Facts):
     accelerator: str | None
 
 
-class SetupTimes(Facts):
+class SetupTimes(FrozenModel):
     """Work before the request arrives. None where an earlier run had done it, or none was due."""
 
     load_ms: float | None
@@ -44,7 +46,7 @@ class SetupTimes(Facts):
     warm_up_ms: float
 
 
-class PromptCheck(Facts):
+class PromptCheck(FrozenModel):
     """Something wrong with these requests' prompts. The message tells of the first."""
 
     kind: str
@@ -52,13 +54,22 @@ class PromptCheck(Facts):
     message: str
 
 
-class DraftInfo(Facts):
+class DraftInfo(FrozenModel):
     length: int
     # A draft model's.
     revision: str | None
 
 
-class RunInfo(Facts):
+class Observed(FrozenModel):
+    """What the back end could see. Distributions and drafts show by their own tables."""
+
+    stage_times: bool = True
+    # Without them, the vocabulary is the session's own list of the pieces of text that arrived,
+    # and a prompt has only its length.
+    token_ids: bool = True
+
+
+class RunInfo(FrozenModel):
     started: datetime
     spec: RunSpec
     model: LoadedModelInfo
@@ -66,6 +77,7 @@ class RunInfo(Facts):
     grammar_engine: str | None
     draft: DraftInfo | None
     clock: str
+    observed: Observed = Observed()
     hardware: Hardware
     versions: dict[str, str]
     setup: SetupTimes
@@ -77,20 +89,23 @@ class RunInfo(Facts):
 
     def spec_to_repeat(self) -> RunSpec:
         """The spec, held to the revision that ran. A file cannot opt its reader in to code."""
-        changes: dict[str, object] = {"revision": self.model.revision, "trust_remote_code": False}
-        if self.draft and (speculation := self.spec.speculation):
-            changes["speculation"] = speculation.model_copy(
-                update={"revision": self.draft.revision}
-            )
-        return self.spec.model_copy(update=changes)
+        values: Changes = {"revision": self.model.revision, "trust_remote_code": False}
+        if self.spec.batch_size == self.spec.automatic_batch_size:
+            values["batch_size"] = None
+        if self.draft and self.spec.speculation:
+            values |= {
+                "speculation.revision": self.draft.revision,
+                "speculation.trust_remote_code": None,
+            }
+        return without_idle_settings(with_values(self.spec, values))
 
 
-class Outcome(Facts):
+class Outcome(FrozenModel):
     status: RunStatus
     message: str = ""
 
 
-class Progress(Facts):
+class Progress(FrozenModel):
     """Set-up work under way. `fraction` is None where its length is unknown."""
 
     text: str

@@ -21,7 +21,7 @@ class Recording:
         self._buffers = {
             table: np.empty(0, dtype) for table, dtype in DTYPES.items() if table not in WIDE_TABLES
         }
-        self._wide = {table: DiskRows.empty(DTYPES[table], folder) for table in WIDE_TABLES}
+        self._wide = {table: DiskRows.empty(table, folder) for table in WIDE_TABLES}
         self.session = Session(
             info, dict(self._buffers), dict(self._wide), Outcome(status="running")
         )
@@ -29,8 +29,8 @@ class Recording:
     def append(self, rows: Rows) -> None:
         tables = dict(self.session.tables)
         if any(
-            len(tables[it]) + len(rows.get(it, ())) > MAX_SESSION_TOKENS
-            for it in ("tokens", "steps")
+            len(tables[table]) + len(rows.get(table, ())) > MAX_SESSION_TOKENS
+            for table in ("tokens", "steps")
         ):
             raise DecodescopeError(
                 f"The run reached a session's limit of {MAX_SESSION_TOKENS:,} tokens."

@@ -7,27 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from decodescope.session.stages import DEVICE_STAGES, STALL_CAUSES, TIMED_STAGES
+
 Table: TypeAlias = NDArray[Any]
 Rows: TypeAlias = dict[str, Table]
 FinishReason = Literal["eos", "stop", "length", "context", "error"]
 
-# In the order in which a step runs them.
-TIMED_STAGES = (
-    "draft",
-    "forward",
-    "grammar_mask",
-    "mask_apply",
-    "sampling",
-    "verify",
-    "rollback",
-    "grammar_rollback",
-    "grammar_advance",
-    "probe",
-)
-GRAMMAR_STAGES = ("grammar_mask", "mask_apply", "grammar_rollback", "grammar_advance")
-SPECULATION_STAGES = ("draft", "verify", "rollback", "grammar_rollback")
-DEVICE_STAGES = ("draft", "forward", "mask_apply", "sampling", "verify", "probe")
-STALL_CAUSES = ("descheduled", "gc", "compile")
 # STAGE_ms is what a stage added to its step; the others are the same stage on each clock.
 STEP_TIMES = (
     "start_ms",
@@ -74,10 +59,18 @@ class Origin(IntEnum):
 ACCEPTED = (Origin.ACCEPTED, Origin.RELAXED)
 
 
+_ABSENT: dict[str, float | bytes] = {"f": np.nan, "i": -1, "u": 0, "S": b""}
+
+
 class Column(NamedTuple):
     dtype: str
     unit: str = ""
     shape: tuple[int, ...] = ()
+
+    @property
+    def absent(self) -> float | bytes:
+        """What it holds where nothing was recorded."""
+        return _ABSENT[np.dtype(self.dtype).kind]
 
 
 TABLES: dict[str, dict[str, Column]] = {
@@ -186,22 +179,18 @@ DTYPES = {
 }
 
 
-def stages_of_a_run(has_grammar: bool, speculates: bool) -> list[str]:
-    """The others are absent, not zero."""
-    return [
-        stage
-        for stage in TIMED_STAGES
-        if (has_grammar or stage not in GRAMMAR_STAGES)
-        and (speculates or stage not in SPECULATION_STAGES)
-    ]
-
-
 def make_rows(table: str, count: int = 1, /, **values: Any) -> Table:
     """Rows of a table. Every column must be given, so that none is silently zero."""
     rows = np.empty(count, DTYPES[table])
     for name in TABLES[table]:
         rows[name] = values[name]
     return rows
+
+
+def partial_rows(table: str, count: int = 1, /, **values: Any) -> Table:
+    """Rows in which every column that is not given is absent."""
+    absent = {name: column.absent for name, column in TABLES[table].items()}
+    return make_rows(table, count, **absent | values)
 
 
 class RowsByRequest:

@@ -63,8 +63,8 @@ class Session:
         table, row = "distributions", index
         if index < len(self._revision_of) and self._revision_of[index] >= 0:
             table, row = "revised_distributions", int(self._revision_of[index])
-        found: Table = self.wide[table][row : row + 1][0]
-        return found
+        distribution: Table = self.wide[table][row : row + 1][0]
+        return distribution
 
     @cached_property
     def _revision_of(self) -> Table:
@@ -141,7 +141,7 @@ def cached(analyse: Callable[[Session], T]) -> Callable[[Session], T]:
     def remembered(session: Session) -> T:
         if analyse not in session.memo:
             session.memo[analyse] = analyse(session)
-        found: T = session.memo[analyse]
-        return found
+        result: T = session.memo[analyse]
+        return result
 
     return remembered

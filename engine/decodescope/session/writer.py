@@ -11,12 +11,12 @@ from pydantic import BaseModel
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import check_target, whole_file
+from decodescope.session.hdf5 import create_file
 from decodescope.session.info import Outcome
 from decodescope.session.layout import (
     CHECKED_TABLES,
     COMMIT,
     FORMAT_NAME,
-    FORMAT_VERSION,
     STORED_TABLES,
     Digest,
     process_mark,
@@ -28,7 +28,6 @@ from decodescope.session.session import Session
 
 # HDF5 crashes the process when a write meets a full disk, so stop while there is still room.
 RESERVE_BYTES = 32_000_000
-_VERSIONS = ("v110", "v110")
 _CHUNK_BYTES = 32_768
 _WIDE_CHUNK_BYTES = 131_072
 
@@ -41,7 +40,7 @@ def check_session_target(path: Path, overwrite: bool) -> None:
 
 
 def check_room(path: Path, rows: Rows | None = None) -> None:
-    needed = RESERVE_BYTES + sum(it.nbytes for it in (rows or {}).values())
+    needed = RESERVE_BYTES + sum(values.nbytes for values in (rows or {}).values())
     if shutil.disk_usage(path.parent).free < needed:
         raise DecodescopeError(f"The disk that holds {path} is full. Free some space.")
 
@@ -50,14 +49,13 @@ class SessionWriter:
     def __init__(self, path: Path, session: Session, overwrite: bool = False) -> None:
         """The file gets its name only once it can be opened, whenever the process is killed."""
         check_session_target(path, overwrite)
-        self._path, self._committed, self._digest = path, np.zeros(1, COMMIT), Digest()
+        self._path, self._committed = path, np.zeros(1, COMMIT)
+        self._digest = Digest(STORED_TABLES)
         check_room(path, rows := {"info": _json_rows(session.info)} | self._new_rows(session))
         with (
             whole_file(path, overwrite) as scratch,
-            h5py.File(scratch, "x", libver=_VERSIONS) as file,
+            create_file(scratch, FORMAT_NAME) as file,
         ):
-            file.attrs["format"] = np.bytes_(FORMAT_NAME)
-            file.attrs["format_version"] = FORMAT_VERSION
             file.attrs["writer"] = process_mark(os.getpid())
             file["committed"] = self._committed
             for table in STORED_TABLES:

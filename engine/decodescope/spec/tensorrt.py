@@ -14,6 +14,12 @@ _RENAMED = {
     "begin_thinking_phase_token": "thinking_start",
     "end_thinking_phase_token": "thinking_end",
 }
+_OF_RELAXING = (
+    "relaxed_topk",
+    "relaxed_delta",
+    "begin_thinking_phase_token",
+    "end_thinking_phase_token",
+)
 _SUFFIX_THRESHOLD = 4
 # They tune that engine's own workings. A session names those that its file held.
 _NOT_APPLICABLE = (
@@ -44,12 +50,21 @@ def with_speculation(settings: dict[str, Any]) -> dict[str, Any]:
         )
     block = {str(name): value for name, value in block.items() if value is not None}
     ours = {"draft": _drafter(block), "suffix_threshold": _threshold(block)}
+    ignored = [*_take_overruled(block), *ignored]
     ours |= {new: block.pop(old) for old, new in _RENAMED.items() if old in block}
     if unknown := [name for name in block if name not in _NOT_APPLICABLE.split()]:
         raise DecodescopeError(
             f"There is no setting named speculative_config.{unknown[0]}. Check its spelling."
         )
     return settings | {"speculation": ours | {"ignored": [*block, *ignored]}}
+
+
+def _take_overruled(block: dict[str, Any]) -> list[str]:
+    """Takes out the keys that TensorRT-LLM itself does not use, given the others."""
+    overruled = [] if block.get("use_relaxed_acceptance_for_thinking") else list(_OF_RELAXING)
+    if "max_draft_len" in block and block["max_draft_len"] != block.get("num_nextn_predict_layers"):
+        overruled.append("num_nextn_predict_layers")
+    return [name for name in overruled if block.pop(name, None) is not None]
 
 
 def _drafter(block: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from decodescope import __version__
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
 from decodescope.session.info import Hardware
-from decodescope.worker.measure.stalls import MAX_WATCHED_THREADS
+from decodescope.worker.timing.stalls import MAX_WATCHED_THREADS
 
 _TORCH_THREADS = torch.get_num_threads()
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
@@ -21,12 +21,12 @@ _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
 
 def devices() -> list[str]:
     """The usable devices, best first."""
-    found = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if not torch.cuda.is_available():
-        found = []
+        gpus = []
     if torch.backends.mps.is_available():
-        found.append("mps")
-    return [*found, "cpu"]
+        gpus.append("mps")
+    return [*gpus, "cpu"]
 
 
 def choose_device(name: str) -> torch.device:
@@ -73,11 +73,11 @@ def hardware(device: torch.device) -> Hardware:
 
 @cache
 def versions() -> dict[str, str]:
-    found = {"decodescope": __version__, "python": platform.python_version()}
+    known = {"decodescope": __version__, "python": platform.python_version()}
     extras = [
         facts.package for name, facts in GRAMMAR_ENGINES.items() if not why_engine_missing(name)
     ]
-    found |= {library: version(library) for library in (*_LIBRARIES, *extras)}
+    known |= {library: version(library) for library in (*_LIBRARIES, *extras)}
     if torch.version.cuda:
-        found["cuda"] = torch.version.cuda
-    return found
+        known["cuda"] = torch.version.cuda
+    return known

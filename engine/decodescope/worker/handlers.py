@@ -31,7 +31,7 @@ def handle(job: Job) -> Outcome:
         )
     if job.request.kind == "run":
         return _run(job)
-    job.send("result", to_jsonable_python(_QUESTIONS[job.request.kind](job)))
+    job.send("result", to_jsonable_python(_STUDIES[job.request.kind](job)))
     return Outcome(status="finished")
 
 
@@ -56,7 +56,7 @@ def _runner() -> "Runner":
     return Runner()
 
 
-def _compare(job: Job) -> object:
+def _grammar_bench(job: Job) -> object:
     job.progress("Loading the tokenizer")
     from decodescope.worker.models.transformers.sources import load_vocabulary
     from decodescope.worker.studies.grammar_bench.bench import bench_engines
@@ -66,19 +66,19 @@ def _compare(job: Job) -> object:
     return bench_engines(spec, load_vocabulary(RunSpec(model=spec.tokenizer, **source)), job)
 
 
-def _describe(job: Job) -> object:
+def _doctor(job: Job) -> object:
     from decodescope.worker.studies.doctor import describe_installation
 
     return describe_installation()
 
 
-def _inspect(job: Job) -> object:
+def _model_info(job: Job) -> object:
     job.progress("Reading the model's files")
     spec, with_prompts = job.request.body
     return read_model_info(RunSpec.model_validate(spec), with_prompts)
 
 
-def _verify(job: Job) -> object:
+def _sampler_check(job: Job) -> object:
     job.progress("Starting the engine")
     from decodescope.worker.studies.sampler_check import check_sampler
 
@@ -86,5 +86,10 @@ def _verify(job: Job) -> object:
     return check_sampler(spec, unpack_cases(job.request), job)
 
 
-_QUESTIONS = {"compare": _compare, "describe": _describe, "inspect": _inspect, "verify": _verify}
-JOB_KINDS = ("run", *_QUESTIONS)
+_STUDIES = {
+    "doctor": _doctor,
+    "grammar_bench": _grammar_bench,
+    "model_info": _model_info,
+    "sampler_check": _sampler_check,
+}
+JOB_KINDS = ("run", *_STUDIES)

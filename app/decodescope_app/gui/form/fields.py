@@ -1,73 +1,98 @@
-"""Groups of form fields, each tied to a setting by its dotted name."""
+"""Groups of form fields, each made from a setting's declaration."""
 
-from collections.abc import Iterable
-from functools import reduce
-from typing import Any, NamedTuple
+import json
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QGridLayout, QLineEdit, QToolButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QGridLayout,
+    QLineEdit,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
 
+from decodescope.errors import DecodescopeError
+from decodescope.spec.declaration import Changes, FormSection
 from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import GROUPS, SETTINGS, Declared, value_of
 from decodescope_app.gui.widgets.basic import label, with_tooltip
 
-_COLUMNS = 4
+Input: TypeAlias = QLineEdit | QComboBox | QCheckBox
 
 
-class Field(NamedTuple):
-    """Numbers are typed as text: a spin box would silently round or clamp what the user meant."""
-
-    title: str
-    explanation: str
-    # What it means when it is left blank.
-    blank: str = ""
-    choices: tuple[str, ...] = ()
-    editable: bool = False
-    span: int = 1
+def declared_in(*sections: FormSection) -> list[Declared]:
+    return [
+        declared
+        for section in sections
+        for declared in SETTINGS.values()
+        if declared.setting.section == section
+    ]
 
 
 class Fields(QWidget):
-    def __init__(self, fields: dict[str, Field], columns: int = _COLUMNS) -> None:
-        super().__init__()
-        self.inputs = {name: _make_input(field) for name, field in fields.items()}
-        self.grid = QGridLayout(self)
-        self.grid.setContentsMargins(0, 0, 0, 0)
-        self.grid.setVerticalSpacing(1)
-        cell = 0
-        for name, field in fields.items():
-            row, column = divmod(cell, columns)
-            self.grid.addWidget(label(field.title, "muted"), 2 * row, column, 1, field.span)
-            self.grid.addWidget(self.inputs[name], 2 * row + 1, column, 1, field.span)
-            cell += field.span
-        for column in range(columns):
-            self.grid.setColumnStretch(column, 1)
+    """Numbers are typed as text: a spin box would silently round or clamp what the user meant."""
 
-    def text(self, name: str) -> str:
-        widget = self.inputs[name]
+    def __init__(self, settings: list[Declared], columns: int = 4) -> None:
+        super().__init__()
+        self._declared = {declared.key: declared for declared in settings}
+        self.inputs = {declared.key: _make_input(declared) for declared in settings}
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setVerticalSpacing(1)
+        row = column = 0
+        for key, setting, _ in settings:
+            if column + setting.width > columns:
+                row, column = row + 2, 0
+            if not isinstance(self.inputs[key], QCheckBox):
+                title = ", ".join(filter(None, [setting.label, setting.unit]))
+                grid.addWidget(label(title, "muted"), row, column, 1, setting.width)
+            grid.addWidget(self.inputs[key], row + 1, column, 1, setting.width)
+            column += setting.width
+        for column in range(columns):
+            grid.setColumnStretch(column, 1)
+
+    def text(self, key: str) -> str:
+        widget = self.inputs[key]
+        if isinstance(widget, QCheckBox):
+            return str(widget.isChecked())
         return (widget.currentText() if isinstance(widget, QComboBox) else widget.text()).strip()
 
-    def set_text(self, name: str, value: object) -> None:
-        widget = self.inputs[name]
-        text = "" if value is None else str(value)
-        if isinstance(value, bool):
-            text = "yes" if value else "no"
-        if isinstance(widget, QComboBox):
+    def texts(self) -> dict[str, str]:
+        return {key: self.text(key) for key in self.inputs}
+
+    def values(self) -> Changes:
+        """Of those that are filled in, and not greyed out."""
+        return {
+            key: _parsed(self._declared[key], text)
+            for key, text in self.texts().items()
+            if text and self.inputs[key].isEnabled()
+        }
+
+    def set_value(self, key: str, value: object) -> None:
+        widget = self.inputs[key]
+        if isinstance(widget, QCheckBox):
+            widget.setChecked(bool(value))
+        elif isinstance(widget, QComboBox):
             widget.setCurrentIndex(0)
-            widget.setCurrentText(text)
+            widget.setCurrentText(_as_text(value))
         else:
-            widget.setText(text.removesuffix(".0") if isinstance(value, float) else text)
+            widget.setText(_as_text(value))
             widget.setCursorPosition(0)
 
-    def texts(self) -> dict[str, Any]:
-        """Those that are filled in."""
-        return {name: text for name in self.inputs if (text := self.text(name))}
+    def fill(self, spec: RunSpec) -> None:
+        for key in self.inputs:
+            self.set_value(key, value_of(spec, key))
 
-    def fill(self, spec: RunSpec, changes: dict[str, Any] | None = None) -> None:
-        """`changes` are shown in place of the spec's own values."""
-        for name in self.inputs:
-            own: object = spec
-            for part in name.split("."):
-                own = getattr(own, part, None)
-            self.set_text(name, (changes or {}).get(name, own))
+    def on_change(self, key: str, react: Callable[[], None]) -> None:
+        widget = self.inputs[key]
+        if isinstance(widget, QComboBox):
+            widget.currentTextChanged.connect(lambda: react())
+        elif isinstance(widget, QLineEdit):
+            widget.textChanged.connect(lambda: react())
 
 
 class Section(QWidget):
@@ -100,22 +125,46 @@ class Section(QWidget):
         self.fields.setVisible(shown)
 
 
-def nested(values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Settings, from their dotted names."""
-    settings: dict[str, Any] = {}
-    for name, value in values:
-        *groups, last = name.split(".")
-        reduce(lambda it, group: it.setdefault(group, {}), groups, settings)[last] = value
-    return settings
-
-
-def _make_input(field: Field) -> QLineEdit | QComboBox:
-    widget: QLineEdit | QComboBox = QLineEdit(placeholderText=field.blank)
-    if field.choices:
-        widget = QComboBox(editable=field.editable)
-        widget.addItems(field.choices)
+def _make_input(declared: Declared) -> Input:
+    setting = declared.setting
+    widget: Input
+    if declared.value_type is bool:
+        widget = QCheckBox(setting.label)
+    elif offered := declared.choices or setting.suggestions:
+        widget = QComboBox(editable=not declared.choices and declared.key not in GROUPS)
+        widget.addItems(offered if declared.default in offered else ("", *offered))
         if editor := widget.lineEdit():
-            editor.setPlaceholderText(field.blank)
-    widget.setAccessibleName(field.title)
+            editor.setPlaceholderText(setting.unset)
+    else:
+        widget = QLineEdit(
+            placeholderText=_example(declared) if declared.is_list else setting.unset
+        )
+    widget.setAccessibleName(setting.label)
     widget.setMinimumWidth(50)
-    return with_tooltip(widget, field.explanation)
+    return with_tooltip(widget, declared.explanation)
+
+
+def _example(declared: Declared) -> str:
+    return "5, 17" if declared.value_type is int else r'none; for example "\n\n", "END"'
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return json.dumps(value, ensure_ascii=False)[1:-1]
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+def _parsed(declared: Declared, text: str) -> Any:
+    if declared.value_type is bool:
+        return text == "True"
+    if not declared.is_list:
+        return text
+    try:
+        return json.loads(f"[{text}]")
+    except ValueError as error:
+        raise DecodescopeError(
+            f"{declared.setting.label} should be a list with commas between, and any text in "
+            "double quotes."
+        ) from error

@@ -8,10 +8,12 @@ from PySide6.QtWidgets import QCheckBox, QFileDialog, QInputDialog, QMenu, QVBox
 
 from decodescope.errors import DecodescopeError, UnclearColumnError
 from decodescope.formatting import visible
+from decodescope.spec.declaration import Changes
 from decodescope.spec.prompt_sets.reading import SUFFIXES, read_prompts
-from decodescope.spec.run_spec import Prompt, RunSpec
-from decodescope_app.gui.form import form_fields
-from decodescope_app.gui.form.fields import Fields, Section
+from decodescope.spec.prompts import Prompt
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import SETTINGS
+from decodescope_app.gui.form.fields import Fields, Section, declared_in
 from decodescope_app.gui.widgets.basic import (
     DropDown,
     heading,
@@ -34,8 +36,10 @@ class PromptEditor(QWidget):
         self.text = TextEditor("The user's message")
         self.prefix = TextEditor("The code before the gap")
         self.suffix = TextEditor("The code after it")
-        self.fim = Section("FIM tokens and order", Fields(form_fields.FIM))
-        self.raw = with_tooltip(QCheckBox("Raw"), "Skip the chat template.")
+        self.fim = Section("FIM tokens and order", Fields(declared_in("infill")))
+        self.raw = with_tooltip(
+            QCheckBox(SETTINGS["raw"].setting.label), SETTINGS["raw"].explanation
+        )
         self.preview = with_tooltip(link_button("Preview"), "See the exact prompt, and check it.")
         self._prompts: tuple[Prompt, ...] = ()
         self._listing = shrinkable(label(look="card"))
@@ -53,8 +57,7 @@ class PromptEditor(QWidget):
             layout.addWidget(widget)
         self.kind.changed.connect(self._show)
 
-    def settings(self) -> dict[str, Any]:
-        """By their dotted names."""
+    def values(self) -> Changes:
         if self.kind.value == "set" and not self._prompts:
             raise DecodescopeError("There is no set of prompts. Choose a file under Load.")
         by_kind: dict[str, dict[str, Any]] = {
@@ -64,8 +67,7 @@ class PromptEditor(QWidget):
         }
         common: dict[str, Any] = {"system": self.system.value(), "raw": self.raw.isChecked()}
         if self._is_infill:
-            common = self.fim.fields.texts()
-            common["fim.end_tokens"] = common.get("fim.end_tokens", "").split()
+            common = self.fim.fields.values()
         return common | by_kind[self.kind.value]
 
     def fill(self, spec: RunSpec) -> None:
@@ -74,10 +76,10 @@ class PromptEditor(QWidget):
         self.prefix.set_value(spec.prefix or "")
         self.suffix.set_value(spec.suffix or "")
         self.raw.setChecked(spec.raw)
-        self.fim.fields.fill(spec, {"fim.end_tokens": " ".join(map(str, spec.fim.end_tokens))})
+        self.fim.fields.fill(spec)
         self.fim.reveal_changes()
         self._prompts = spec.prompts
-        single = "message" if spec.all_prompts[0].prefix is None else "infill"
+        single = "infill" if spec.is_infill else "message"
         self.kind.choose("set" if spec.prompts else single)
 
     def load(self, path: Path, column: str | None = None) -> None:
@@ -98,7 +100,7 @@ class PromptEditor(QWidget):
     @property
     def _is_infill(self) -> bool:
         first = self._prompts[:1] if self.kind.value == "set" else ()
-        return self.kind.value == "infill" or any(it.prefix is not None for it in first)
+        return self.kind.value == "infill" or any(prompt.prefix is not None for prompt in first)
 
     def _show(self) -> None:
         kind, infill = self.kind.value, self._is_infill
@@ -118,6 +120,6 @@ class PromptEditor(QWidget):
         self._listing.setText(listing if self._prompts else "Choose a file under Load.")
 
     def _browse(self) -> None:
-        kinds = f"Prompts ({' '.join(f'*{it}' for it in SUFFIXES)});;All files (*)"
+        kinds = f"Prompts ({' '.join(f'*{suffix}' for suffix in SUFFIXES)});;All files (*)"
         if name := QFileDialog.getOpenFileName(self, "Open a set of prompts", "", kinds)[0]:
             self.load(Path(name))

@@ -1,14 +1,11 @@
 """The form that describes a run."""
 
-import json
 from pathlib import Path
-from typing import Any
 
+from pydantic.fields import FieldInfo
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import (
-    QCheckBox,
     QFileDialog,
-    QHBoxLayout,
     QLineEdit,
     QMenu,
     QVBoxLayout,
@@ -18,14 +15,17 @@ from PySide6.QtWidgets import (
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, is_sampler_file
+from decodescope.spec.declaration import Changes, Setting
+from decodescope.spec.resolving import changed, make_spec, with_values
 from decodescope.spec.run_file import read_run_file
-from decodescope.spec.run_spec import RunSpec, Speculation, make_spec
-from decodescope_app.gui.form import form_fields
-from decodescope_app.gui.form.fields import Fields, Section, nested
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import SETTINGS, Declared, flattened, nested
+from decodescope.spec.trust import Trust
+from decodescope_app.gui.form.fields import Fields, Section, declared_in
 from decodescope_app.gui.form.grammar_editor import GrammarEditor
 from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.form.prompt_editor import PromptEditor
-from decodescope_app.gui.widgets.basic import heading, label, link_button, with_tooltip
+from decodescope_app.gui.widgets.basic import heading, label, link_button
 from decodescope_assets import EXAMPLES
 
 _EXAMPLES = {
@@ -39,119 +39,141 @@ _EXAMPLES = {
 }
 
 
+# No part of the spec, so that no session or run file can name a host.
+_LOCATION = {
+    "ssh": Setting(
+        "Host",
+        "What you would type after ssh. It must log in without a password.",
+        width=2,
+        unset="this computer",
+    ),
+    "python": Setting(
+        "Python",
+        "One that has this version of decodescope, and torch.",
+        width=2,
+        unset="this one, or python3",
+    ),
+}
+
+
 class SetupForm(QWidget):
     failed = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
-        self.model = QLineEdit(placeholderText="Hub id, folder or .gguf file")
-        self.loading = Fields(form_fields.MODEL, columns=3)
-        self.trust = with_tooltip(
-            QCheckBox("Run its own code"),
-            "Python code that ships with a model runs with your rights.",
-        )
-        self.random_weights = with_tooltip(
-            QCheckBox("Random weights"), "Time the model's shape from its config, with no download."
-        )
+        self.model = QLineEdit(placeholderText=SETTINGS["model"].explanation)
+        self.loading = Fields(declared_in("model"))
         self.prompt = PromptEditor()
         self.grammar = GrammarEditor()
-        self.decoding = Fields(form_fields.DECODING)
-        self.requests = LimitFields(form_fields.REQUESTS)
-        self.engine = Fields(form_fields.ENGINE)
-        self.speculation = Fields(form_fields.SPECULATION)
-        # What a run file or a session set that has no field here.
-        self._more_speculation: Speculation | None = None
+        self.decoding = Fields(declared_in("decoding"))
+        self.speculation = Fields(declared_in("speculation"))
+        self.requests = LimitFields(declared_in("requests", "limits"))
+        self.runtime = Fields(declared_in("runtime"))
         self._sections = [
             Section("Speculation", self.speculation),
             Section("Requests and limits", self.requests),
-            Section("Sampler and runtime", self.engine),
+            Section("Sampler and runtime", self.runtime),
         ]
-        # No part of the spec, so that no session or run file can name a host.
-        self.where = Section("Engine", Fields(form_fields.LOCATION))
+        # The keys of TensorRT-LLM that a file held, for the session to name.
+        self._ignored: tuple[str, ...] = ()
+        text = FieldInfo.from_annotation(str)
+        self.where = Section(
+            "Engine", Fields([Declared(key, setting, text) for key, setting in _LOCATION.items()])
+        )
         self.where.reveal_changes()
         self._lay_out()
         self.prompt.failed.connect(self.failed)
         self.grammar.failed.connect(self.failed)
         self.model.textChanged.connect(self._forget_the_last_model)
+        self.speculation.on_change("speculation.draft", self._forget_the_last_drafter)
+        self._forget_the_last_drafter()
         self.fill(_example("recipe.yaml"))
 
     def spec(self) -> RunSpec:
-        typed = self.loading.texts() | self.decoding.texts()
+        values: Changes = {"model": self.model.text().strip()}
+        for part in (self.loading, self.prompt, self.grammar, self.decoding):
+            values |= part.values()
         for section in self._sections:
-            typed |= section.fields.texts()
-        typed |= {
-            "model": self.model.text().strip(),
-            "trust_remote_code": self.trust.isChecked(),
-            "random_weights": self.random_weights.isChecked(),
-            "keep_logits": typed.get("keep_logits", "").replace(",", " ").split(),
-            "stop": _stop_strings(typed.get("stop", "")),
-            "grammar": self.grammar.settings(),
-        }
-        settings = nested((typed | self.prompt.settings()).items())
-        drafting, more = settings.pop("speculation"), self._more_speculation
-        if more and more.draft == drafting.get("draft"):
-            shown = {name.partition(".")[2] for name in self.speculation.inputs}
-            drafting |= more.model_dump(exclude=shown)
-        return make_spec(settings | {"speculation": drafting if "draft" in drafting else None})
+            values |= section.fields.values()
+        if self._ignored:
+            values["speculation.ignored"] = self._ignored
+        return make_spec(nested(values))
+
+    def trust(self) -> Trust:
+        """The tick is for the models that are named in the form, and for no other."""
+        models = [self.model.text().strip(), self.speculation.text("speculation.draft")]
+        is_ticked = self.loading.values()["trust_remote_code"]
+        return Trust([self.runtime.text("sampling.sampler")], models if is_ticked else ())
 
     def location(self) -> Location:
-        return Location(**self.where.fields.texts())
+        return Location(**self.where.fields.values())
 
     def reveal_sampler(self) -> QWidget:
         """Unfolds its field, and returns it."""
-        next(it for it in self._sections if it.fields is self.engine).button.setChecked(True)
-        return self.engine.inputs["sampling.sampler"]
+        self._sections[-1].button.setChecked(True)
+        return self.runtime.inputs["sampling.sampler"]
 
     def set_location(self, location: Location) -> None:
         for name, value in location._asdict().items():
-            self.where.fields.set_text(name, value)
+            self.where.fields.set_value(name, value)
         self.where.reveal_changes()
 
     def load(self, path: Path) -> None:
         """A run file. One with no prompt, such as TensorRT-LLM's, changes only what it names."""
         try:
             settings = read_run_file(path)
-            if not {"prompt", "prompts", "prefix", "suffix"} & set(settings):
-                kept = {"trust_remote_code", "revision"} if "model" in settings else set()
-                settings = self.spec().model_dump(exclude=kept) | settings
-            self.fill(make_spec(settings))
+            if {"prompt", "prompts", "prefix", "suffix"} & set(settings):
+                spec = make_spec(settings)
+            else:
+                # One drafter's settings are not mixed with another's.
+                drafter = (
+                    {"speculation": None} if "draft" in (settings.get("speculation") or ()) else {}
+                )
+                spec = changed(self.spec(), drafter | flattened(settings))
+            # The user has not yet seen the models that it names.
+            self.fill(self.trust()._replace(models=()).applied_to(spec))
         except DecodescopeError as error:
             self.failed.emit(str(error))
 
     def fill(self, spec: RunSpec) -> None:
-        self.model.setText(spec.model)
-        self.model.setCursorPosition(0)
-        self.loading.fill(spec)
-        self.trust.setChecked(spec.trust_remote_code)
-        self.random_weights.setChecked(spec.random_weights)
         # A file is code, and runs only if the user has typed its name.
         sampler = spec.sampling.sampler
-        if is_sampler_file(sampler) and sampler != self.engine.text("sampling.sampler"):
-            sampler = OURS
-        places = ", ".join(map(str, spec.keep_logits))
-        self.engine.fill(spec, {"sampling.sampler": sampler, "keep_logits": places})
-        self.speculation.fill(spec)
-        self._more_speculation = spec.speculation
+        if is_sampler_file(sampler) and sampler not in self.trust().samplers:
+            spec = with_values(spec, {"sampling.sampler": OURS})
+        self.model.setText(spec.model)
+        self.model.setCursorPosition(0)
+        self._fill_drafter(spec)
+        self.loading.fill(spec)
+        self.runtime.fill(spec)
         self._fill_task(spec)
+
+    def _fill_drafter(self, spec: RunSpec) -> None:
+        self.speculation.fill(spec)
+        self._ignored = spec.speculation.ignored if spec.speculation else ()
 
     def _fill_task(self, spec: RunSpec) -> None:
         """What is asked of the model, apart from which model it is and how it runs."""
-        self.prompt.fill(spec)
-        self.grammar.fill(spec.grammar)
-        self.decoding.fill(spec, {"stop": json.dumps(spec.stop, ensure_ascii=False)[1:-1]})
-        is_default = spec.batch_size == (spec.concurrency or 1)
-        self.requests.fill(spec, {"batch_size": None} if is_default else {})
+        for part in (self.prompt, self.grammar, self.decoding, self.requests):
+            part.fill(spec)
         for section in self._sections:
             section.reveal_changes()
 
     def _use_example(self, spec: RunSpec) -> None:
         if spec.speculation:
-            self.speculation.fill(spec)
+            self._fill_drafter(spec)
         self._fill_task(spec)
 
     def _forget_the_last_model(self) -> None:
-        self.loading.set_text("revision", None)
-        self.trust.setChecked(False)
+        self.loading.set_value("revision", None)
+        self.loading.set_value("trust_remote_code", False)
+
+    def _forget_the_last_drafter(self) -> None:
+        self._ignored = ()
+        self.speculation.set_value("speculation.revision", None)
+        self.loading.set_value("trust_remote_code", False)
+        has_drafter = self.speculation.text("speculation.draft").lower() not in ("", "none")
+        for key, widget in self.speculation.inputs.items():
+            widget.setEnabled(has_drafter or key == "speculation.draft")
 
     def _choose_folder(self) -> None:
         if name := QFileDialog.getExistingDirectory(self, "Choose a model folder"):
@@ -174,10 +196,7 @@ class SetupForm(QWidget):
         self.prompt.menu.addSeparator()
         for title, name in _EXAMPLES.items():
             action = self.prompt.menu.addAction(f"Example: {title}")
-            action.triggered.connect(lambda _=False, it=name: self._use_example(_example(it)))
-        switches = QHBoxLayout()
-        switches.addWidget(self.trust)
-        switches.addWidget(self.random_weights)
+            action.triggered.connect(lambda _=False, file=name: self._use_example(_example(file)))
 
         layout = QVBoxLayout(self)
         layout.setContentsMargins(8, 6, 4, 4)
@@ -185,7 +204,6 @@ class SetupForm(QWidget):
         layout.addLayout(heading("Model", browse))
         layout.addWidget(self.model)
         layout.addWidget(self.loading)
-        layout.addLayout(switches)
         layout.addWidget(self.prompt, 4)
         layout.addWidget(self.grammar, 6)
         layout.addWidget(label("Decoding", "title"))
@@ -195,12 +213,3 @@ class SetupForm(QWidget):
 
 def _example(name: str) -> RunSpec:
     return make_spec(read_run_file(EXAMPLES / name))
-
-
-def _stop_strings(text: str) -> Any:
-    try:
-        return json.loads(f"[{text}]")
-    except ValueError as error:
-        raise DecodescopeError(
-            r'Put each stop string in double quotes, with commas between: "\n\n", "END"'
-        ) from error

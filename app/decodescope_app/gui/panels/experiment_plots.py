@@ -24,7 +24,7 @@ class Chosen(NamedTuple):
     def sides(self) -> list[tuple[Side, str]]:
         """Those that have the stage, each with its colour."""
         sides = [self.result.base, *self.result.variants]
-        coloured = ((it, SIDE_COLOURS[n % len(SIDE_COLOURS)]) for n, it in enumerate(sides))
+        coloured = ((side, SIDE_COLOURS[n % len(SIDE_COLOURS)]) for n, side in enumerate(sides))
         return [(side, colour) for side, colour in coloured if self.stage in side.series]
 
 
@@ -101,20 +101,22 @@ class RatioPlot(_Overlay):
             pg.InfiniteLine(0, pen=pg.mkPen(self.theme.text, style=Qt.PenStyle.DashLine))
         )
         for variant in chosen.result.variants:
-            if (found := variant.stages.get(chosen.stage)) and found.ratio and found.interval:
-                ends, colour = np.log2(found.interval), colours[variant.name]
+            if (ratio := variant.stages.get(chosen.stage)) and ratio.ratio and ratio.interval:
+                ends, colour = np.log2(ratio.interval), colours[variant.name]
                 self.plot.plot(ends, [row, row], pen=pg.mkPen(colour, width=3))
                 self.plot.plot(
-                    [math.log2(found.ratio)], [row], symbol="o", symbolBrush=colour, symbolPen=None
+                    [math.log2(ratio.ratio)], [row], symbol="o", symbolBrush=colour, symbolPen=None
                 )
                 reach, row = max(reach, *np.abs(ends)), row + 1
         if not row:
             return "Only one side has this stage."
         # Round ratios, as evenly spaced on this axis as they can be.
-        marks = {max(it for it in _RATIOS if it <= 2 ** (reach * part)) for part in (0.5, 1)}
-        marks = {it for it in marks if math.log2(it) > reach / 4}
-        ticks = sorted({1, *marks, *(1 / it for it in marks)})
-        self.x_axis.setTicks([[(math.log2(it), f"{float(f'{it:.3g}'):g}×") for it in ticks]])
+        marks = {
+            max(ratio for ratio in _RATIOS if ratio <= 2 ** (reach * part)) for part in (0.5, 1)
+        }
+        marks = {mark for mark in marks if math.log2(mark) > reach / 4}
+        ticks = sorted({1, *marks, *(1 / mark for mark in marks)})
+        self.x_axis.setTicks([[(math.log2(tick), f"{float(f'{tick:.3g}'):g}×") for tick in ticks]])
         self.view.setRange(xRange=(-reach, reach), yRange=(-0.7, row - 0.3), padding=0.05)
         return None
 

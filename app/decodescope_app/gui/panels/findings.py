@@ -47,12 +47,12 @@ class FindingsView(QScrollArea):
             grid.addWidget(shrinkable(label(visible(finding.message), wrap=True)), row, 1, top)
             if finding.tokens or finding.requests:
                 show = with_tooltip(link_button("Show"), "List the tokens concerned.")
-                show.clicked.connect(lambda _=False, it=finding: self.shown.emit(it))
+                show.clicked.connect(lambda _=False, own=finding: self.shown.emit(own))
                 grid.addWidget(show, row, 2, top)
             if finding.variants:
                 hint = f"Run it with {' and with '.join(finding.variants)}, and compare."
                 attempt = with_tooltip(link_button("Try it"), hint)
-                attempt.clicked.connect(lambda _=False, it=finding: self.tried.emit(it))
+                attempt.clicked.connect(lambda _=False, own=finding: self.tried.emit(own))
                 grid.addWidget(attempt, row, 3, top)
         self.setWidget(page)
         page.setAutoFillBackground(False)

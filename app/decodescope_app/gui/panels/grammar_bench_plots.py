@@ -57,11 +57,11 @@ class MaskTimePlot(EnginePlot):
         lines: dict[str, tuple[ArrayLike, ArrayLike]] = {}
         for name, result in bench.engines.items():
             if result.mask_us:
-                places = [
-                    start + np.arange(len(it))
-                    for start, it in zip(starts, result.mask_us, strict=False)
+                positions = [
+                    start + np.arange(len(times))
+                    for start, times in zip(starts, result.mask_us, strict=False)
                 ]
-                lines[name] = np.concatenate(places), np.concatenate(result.mask_us)
+                lines[name] = np.concatenate(positions), np.concatenate(result.mask_us)
         if not lines:
             return "No engine computed a mask."
         self.set_lines(lines, "o" if starts[-1] < 20 else None)
@@ -93,8 +93,8 @@ class ScalingPlot(EnginePlot):
             points = result.scaling[axis].points if result.scaling else []
             if known := [point for point in points if getattr(point, cost) is not None]:
                 lines[name] = (
-                    np.log10([it.size for it in known]),
-                    [getattr(it, cost) for it in known],
+                    np.log10([point.size for point in known]),
+                    [getattr(point, cost) for point in known],
                 )
         if not lines:
             return "Tick Scaling, and compare again."

@@ -14,6 +14,7 @@ from decodescope.session.records import HISTOGRAM_BINS, HISTOGRAM_FLOOR
 from decodescope.session.session import Session, cached
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.plot import (
+    NO_STAGE_TIMES,
     Axis,
     PlotCard,
     format_count,
@@ -91,7 +92,9 @@ class TimeHistogram(HistogramPlot):
             title, explanation, theme, Axis("bottom", theme, format_time_tick), subjects
         )
         self.bars = self.add_bars(theme.accent)
-        self.markers = [self.add_marker(*it) for it in (("p50", 0.9), ("p90", 0.65), ("p99", 0.4))]
+        self.markers = [
+            self.add_marker(*marker) for marker in (("p50", 0.9), ("p90", 0.65), ("p99", 0.4))
+        ]
 
     def show_times(self, times: Times, colour: str, listed: tuple[str, ...]) -> None:
         counts, edges = np.histogram(times, _BINS, (times.min() * 0.98, times.max() * 1.02 + 1e-6))
@@ -99,8 +102,8 @@ class TimeHistogram(HistogramPlot):
         self.set_bars(self.bars, edges, counts)
         margin = (edges[-1] - edges[0]) * 0.06
         self.set_range(max(0, edges[0] - margin), edges[-1] + margin, counts)
-        found = spread(times)
-        percentiles = {"p50": found.p50_ms, "p90": found.p90_ms, "p99": found.p99_ms}
+        statistics = spread(times)
+        percentiles = {"p50": statistics.p50_ms, "p90": statistics.p90_ms, "p99": statistics.p99_ms}
         for marker, value in zip(self.markers, percentiles.values(), strict=True):
             marker.setValue(value)
         self.set_legend([(None, f"{name} {format_duration(percentiles[name])}") for name in listed])
@@ -137,6 +140,8 @@ class LatencyHistogram(TimeHistogram):
         times = stage_times(decode_steps(frame.part), stage)
         if stage == "grammar" and not frame.session.info.spec.grammar:
             return "This run had no grammar."
+        if stage != "total" and not frame.session.info.observed.stage_times:
+            return NO_STAGE_TIMES
         if not len(times):
             return "No decode steps so far."
         colours = STAGE_COLOURS | {"grammar": GRAMMAR_COLOUR, "total": self.theme.muted}

@@ -54,7 +54,7 @@ class Waterfall(PlotCard[Frame]):
             return "No tokens so far."
         times, count = latencies(frame.session), len(frame.session.requests)
         decoding = times.tpot_ms * (output_lengths(frame.session) - 1)
-        prefill = times.prefill_ms + times.first_sample_ms
+        prefill = times.ttft_ms - np.nansum([times.queue_ms, times.compile_ms], axis=0)
         parts = [times.arrival_ms, times.queue_ms, times.compile_ms, prefill, decoding]
         edges = np.nan_to_num(parts).cumsum(0)
         self._group = math.ceil(count / max(self.view.height(), 1))
@@ -84,7 +84,7 @@ class RequestHistogram(TimeHistogram):
     def __init__(self, title: str, figures: tuple[str, ...], theme: Theme) -> None:
         subjects = {name: LATENCIES[name][0] for name in figures}
         super().__init__(
-            title, "\n".join(": ".join(LATENCIES[it]) for it in figures), theme, subjects
+            title, "\n".join(": ".join(LATENCIES[name]) for name in figures), theme, subjects
         )
 
     def select(self, frame: Frame, low: float, high: float) -> None:

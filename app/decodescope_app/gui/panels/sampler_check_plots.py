@@ -59,7 +59,9 @@ class FrequencyPlot(SamplerCheckPlot):
         self.band.setOpts(x0=ranks - 0.5, x1=ranks + 0.5, y0=low, y1=high)
         inside = (low - 1e-12 <= observed) & (observed <= high + 1e-12)
         self.points.setData(
-            x=ranks, y=observed, brush=[pg.mkBrush(_GOOD if it else _BAD) for it in inside]
+            x=ranks,
+            y=observed,
+            brush=[pg.mkBrush(_GOOD if is_inside else _BAD) for is_inside in inside],
         )
         heights = (min(0, values.min()), max(values.max(), 1e-6))
         self.view.setRange(xRange=(0.5, len(ranks) + 0.5), yRange=heights, padding=0.04)
@@ -88,12 +90,12 @@ class RowsPlot(SamplerCheckPlot):
 
     def draw(self, shown: Shown) -> str | None:
         rows = shown.verification.rows
-        places = np.arange(len(rows))
+        indices = np.arange(len(rows))
         distances, limits = np.array([(row.tvd, row.tvd_limit) for row in rows]).T
-        self.limits.setOpts(x0=places - 0.45, x1=places + 0.45, y0=0 * limits, y1=limits)
+        self.limits.setOpts(x0=indices - 0.45, x1=indices + 0.45, y0=0 * limits, y1=limits)
         brushes = pg.mkBrush(_GOOD), pg.mkBrush(_BAD)
         self.points.setData(
-            x=places, y=distances, brush=[brushes[bool(row.failures)] for row in rows]
+            x=indices, y=distances, brush=[brushes[bool(row.failures)] for row in rows]
         )
         top = max(distances.max(), limits.max())
         self.view.setRange(xRange=(-0.5, len(rows) - 0.5), yRange=(0, top), padding=0.04)
@@ -116,7 +118,7 @@ class ProgressPlot(SamplerCheckPlot):
     def draw(self, shown: Shown) -> str | None:
         if not shown.row.progress:
             return _NO_DETAIL
-        points = [(it.draws, it.tvd, it.tvd_limit) for it in shown.row.progress]
+        points = [(point.draws, point.tvd, point.tvd_limit) for point in shown.row.progress]
         if not any(distance for _, distance, _ in points):
             return "The TVD was 0 throughout."
         draws, distances, limits = np.log10(np.maximum(points, 1e-7)).T

@@ -6,10 +6,12 @@ from PySide6.QtCore import Qt
 
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.analysis.speculation.payoff import payoff
-from decodescope.analysis.timing.stages import STAGE_LABELS, decode_steps, stage_names, stage_times
+from decodescope.analysis.timing.stages import decode_steps, stage_names, stage_times
 from decodescope.formatting import format_duration
+from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.plot import (
+    NO_STAGE_TIMES,
     Axis,
     PlotCard,
     TickFormat,
@@ -44,9 +46,9 @@ class PositionPlot(_CountedPlot):
         super().__init__("Accepted by position", explanation, theme, lambda share: f"{share:.0%}")
 
     def draw(self, frame: Frame) -> str | None:
-        if not (found := acceptance(frame.part)) or not found.per_position:
-            return "No drafts so far." if found else _NO_DRAFTER
-        self.show_bars(found.per_position, first=1, top=1)
+        if not (drafts := acceptance(frame.part)) or not drafts.per_position:
+            return "No drafts so far." if drafts else _NO_DRAFTER
+        self.show_bars(drafts.per_position, first=1, top=1)
         self.set_legend([(None, "Share of rounds, by place in the draft")])
         return None
 
@@ -57,9 +59,9 @@ class AcceptedHistogram(_CountedPlot):
         super().__init__("Accepted lengths", explanation, theme, format_count, finest=1)
 
     def draw(self, frame: Frame) -> str | None:
-        if not (found := acceptance(frame.part)) or not found.rounds:
-            return "No rounds so far." if found else _NO_DRAFTER
-        self.show_bars(found.histogram, first=0, top=max(found.histogram))
+        if not (drafts := acceptance(frame.part)) or not drafts.rounds:
+            return "No rounds so far." if drafts else _NO_DRAFTER
+        self.show_bars(drafts.histogram, first=0, top=max(drafts.histogram))
         self.set_legend([(None, "Rounds, by drafts accepted")])
         return None
 
@@ -69,7 +71,7 @@ class PredictionPlot(_CountedPlot):
         explanation = (
             "Supposes that each draft adds the same time. Check draft lengths measures it."
         )
-        super().__init__("Predicted speed-up", explanation, theme, lambda it: f"{it:g}×")
+        super().__init__("Predicted speed-up", explanation, theme, lambda factor: f"{factor:g}×")
         self.bars.setOpts(brush=STAGE_COLOURS["unaccounted"])
         self._measured = pg.ScatterPlotItem(size=9, pen=None, brush=theme.accent)
         self.plot.addItem(
@@ -105,10 +107,12 @@ class RoundPlot(PlotCard[Frame]):
     def draw(self, frame: Frame) -> str | None:
         if not frame.part.info.draft or not len(steps := decode_steps(frame.part)):
             return "No rounds so far." if frame.part.info.draft else _NO_DRAFTER
-        stages = stage_names(frame.part)[:-2]
+        if not (stages := [name for name in stage_names(frame.part) if name in TIMED_STAGES]):
+            return NO_STAGE_TIMES
         # A step is a round for each request in its batch.
         *means, total = (
-            np.average(stage_times(steps, it), weights=steps["batch"]) for it in (*stages, "total")
+            np.average(stage_times(steps, stage), weights=steps["batch"])
+            for stage in (*stages, "total")
         )
         y = np.arange(len(stages))
         brushes = [STAGE_COLOURS[stage] for stage in stages]

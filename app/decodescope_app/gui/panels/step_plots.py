@@ -7,26 +7,21 @@ import pyqtgraph as pg
 
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.machine import marks
-from decodescope.analysis.timing.stages import STAGE_LABELS, stage_names, stage_times
-from decodescope.session.records import GRAMMAR_STAGES
+from decodescope.analysis.timing.stages import stage_names, stage_times
 from decodescope.session.session import Session, cached
+from decodescope.session.stages import GRAMMAR_STAGES, STEP_PARTS
 from decodescope_app.gui.panels.timeline_plot import TimelinePlot
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.timeline import Timeline
-from decodescope_app.gui.widgets.plot import Axis, format_time_tick, tallest
+from decodescope_app.gui.widgets.plot import NO_STAGE_TIMES, Axis, format_time_tick, tallest
 from decodescope_app.gui.widgets.theme import HIDDEN_COLOUR, STAGE_COLOURS, Theme
 
 # Beside the title there is room for one word each.
-_LABELS = STAGE_LABELS | {
-    "grammar_mask": "Mask",
-    "mask_apply": "Apply",
-    "grammar_rollback": "Undo",
-    "grammar_advance": "Advance",
-    "grammar_hidden": "Hidden",
-}
-_COLOURS = STAGE_COLOURS | {"grammar_hidden": HIDDEN_COLOUR}
+_LABELS = {name: stage.short_label or stage.label for name, stage in STEP_PARTS.items()}
+_LABELS |= {"grammar_hidden": "Hidden", "total": "Whole step"}
+_COLOURS = STAGE_COLOURS | {"grammar_hidden": HIDDEN_COLOUR, "total": STAGE_COLOURS["unaccounted"]}
 _STAGES = {
-    "total": tuple(STAGE_LABELS),
+    "total": (*STEP_PARTS, "total"),
     "sampling": ("sampling",),
     "grammar": (*GRAMMAR_STAGES, "grammar_hidden"),
 }
@@ -69,6 +64,8 @@ class StepPlot(TimelinePlot):
         session = frame.session
         if self._subject == "grammar" and not session.info.spec.grammar:
             return "This run had no grammar."
+        if self._subject != "total" and not session.info.observed.stage_times:
+            return NO_STAGE_TIMES
         # Selecting a token moves only the cursor.
         wanted = (session, frame.whole, self.timeline.axis, self.timeline.zoom, self.view.width())
         if wanted != self._drawn:
@@ -90,7 +87,7 @@ class StepPlot(TimelinePlot):
         left, right = edges.left[starts], edges.right[np.minimum(starts + group, end) - 1]
         self._ends = right
 
-        present = stage_names(session)
+        present = stage_names(session) or ["total"]
         if (steps["grammar_hidden_ms"] > 0).any():
             present.append("grammar_hidden")
         stages = [stage for stage in self.bars if stage in present]
@@ -108,7 +105,9 @@ class StepPlot(TimelinePlot):
             if row is not None and len(left):
                 bars.setOpts(x0=left + gap, x1=right - gap, y0=tops[row] - times[row], y1=tops[row])
         largest = np.argsort(-times.max(1, initial=0), kind="stable")[:_LEGEND_LENGTH]
-        self.set_legend([(_COLOURS[stages[it]], _LABELS[stages[it]]) for it in sorted(largest)])
+        self.set_legend(
+            [(_COLOURS[stages[index]], _LABELS[stages[index]]) for index in sorted(largest)]
+        )
         if self._subject == "total":
             marked = np.any(list(marks(steps).values()), axis=0)
             self.marks.setData(x=(left + right)[marked] / 2, y=np.full(marked.sum(), top * 1.07))

@@ -2,10 +2,9 @@
 
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QByteArray, QSettings, Qt
-from PySide6.QtWidgets import QApplication, QMainWindow, QSplitter, QWidget
+from PySide6.QtWidgets import QApplication, QMainWindow, QSplitter
 
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
@@ -13,9 +12,6 @@ from decodescope.files import whole_file
 from decodescope.spec.run_spec import RunSpec
 from decodescope_app.gui.widgets.theme import DARK, LIGHT, Theme
 from decodescope_app.storage import data_folder, private_folder
-
-if TYPE_CHECKING:
-    from decodescope_app.gui.tabs.dashboard import Dashboard
 
 # A larger set would slow the start, and is in its session anyway.
 _MAX_PROMPTS = 1000
@@ -37,30 +33,19 @@ class Preferences(QSettings):
         self.setValue("columns", splitter.saveState())
 
     def restore_window(self, window: QMainWindow, splitter: QSplitter) -> None:
-        window.restoreGeometry(self._bytes("geometry"))
-        splitter.restoreState(self._bytes("columns"))
-
-    def keep_dashboard(self, dashboard: "Dashboard") -> None:
-        self.setValue("axis", dashboard.axis.value)
-        self.setValue("heat map", dashboard.shows_heat.isChecked())
-        for name, splitter in splitters(dashboard).items():
-            self.setValue(name, splitter.saveState())
-
-    def restore_dashboard(self, dashboard: "Dashboard") -> None:
-        dashboard.axis.choose("time" if self.value("axis") == "time" else "tokens")
-        dashboard.shows_heat.setChecked(bool(self.value("heat map", False, bool)))
-        for name, splitter in splitters(dashboard).items():
-            splitter.restoreState(self._bytes(name))
+        window.restoreGeometry(self.bytes_of("geometry"))
+        splitter.restoreState(self.bytes_of("columns"))
 
     def keep_location(self, location: Location) -> None:
         for name, value in location._asdict().items():
             self.setValue(name, value or "")
 
     def location(self) -> Location:
-        found = (
-            os.environ.get(f"DECODESCOPE_{it.upper()}") or self.value(it) for it in Location._fields
+        values = (
+            os.environ.get(f"DECODESCOPE_{name.upper()}") or self.value(name)
+            for name in Location._fields
         )
-        return Location(*(str(value) if value else None for value in found))
+        return Location(*(str(value) if value else None for value in values))
 
     def keep_setup(self, spec: RunSpec) -> None:
         if len(spec.prompts) > _MAX_PROMPTS:
@@ -77,26 +62,6 @@ class Preferences(QSettings):
             )
         return None
 
-    def _bytes(self, name: str) -> QByteArray:
+    def bytes_of(self, name: str) -> QByteArray:
         value = self.value(name)
         return value if isinstance(value, QByteArray) else QByteArray()
-
-
-def splitters(parent: QWidget) -> dict[str, QSplitter]:
-    """Each under its view and what it holds, since their order changes as pages are raised."""
-    found = {}
-    for it in parent.findChildren(QSplitter):
-        kinds = "-".join(_kind(it.widget(n)) for n in range(it.count()))
-        found[f"splitters/{_view_of(it)}-{it.orientation().name}-{kinds}"] = it
-    return found
-
-
-def _view_of(widget: QWidget | None) -> str:
-    while widget and type(widget).__module__.startswith("PySide6"):
-        widget = widget.parentWidget()
-    return type(widget).__name__
-
-
-def _kind(widget: QWidget | None) -> str:
-    inner = widget.widget(0) if isinstance(widget, QSplitter) else widget
-    return type(inner).__name__

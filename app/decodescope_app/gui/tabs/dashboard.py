@@ -1,12 +1,14 @@
 """The views, laid out. Only those in sight are drawn."""
 
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Protocol, TypeVar, cast
 
 from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QSizePolicy, QStackedWidget, QTabBar, QWidget
 
 from decodescope.analysis.findings import Finding
+from decodescope.results.kinds import STUDY_KINDS
 from decodescope.session.session import Session
 from decodescope_app.gui.panels.findings import FindingsView
 from decodescope_app.gui.panels.heat_map import HeatMap
@@ -15,14 +17,15 @@ from decodescope_app.gui.panels.inspector.inspector import Inspector
 from decodescope_app.gui.panels.output.output import OutputView
 from decodescope_app.gui.panels.step_plots import step_plots
 from decodescope_app.gui.panels.summary import SummaryStrip
-from decodescope_app.gui.state.playhead import Frame, Playhead
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.state.preferences import Preferences
+from decodescope_app.gui.tabs.catalog import module_of
 from decodescope_app.gui.tabs.experiment import ExperimentTab
 from decodescope_app.gui.tabs.grammar import GrammarTab
-from decodescope_app.gui.tabs.grammar_bench import GrammarBenchTab
 from decodescope_app.gui.tabs.model_info import ModelInfoTab
 from decodescope_app.gui.tabs.requests import RequestsTab
-from decodescope_app.gui.tabs.sampler_check import SamplerCheckTab
 from decodescope_app.gui.tabs.speculation import SpeculationTab
+from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     DropDown,
     column,
@@ -31,11 +34,15 @@ from decodescope_app.gui.widgets.basic import (
     split,
     with_tooltip,
 )
+from decodescope_app.gui.widgets.splitters import splitters
 from decodescope_app.gui.widgets.theme import Theme
+from decodescope_app.gui.workbench import Workbench
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
 SESSION_TABS = ("Timing", "Grammar", "Requests", "Speculation")
-TABS = (*SESSION_TABS, "Compare", "Engines", "Sampler", "Model")
+_TOOL_TABS: list[type[ToolTab]] = [*(module_of(kind).TAB for kind in STUDY_KINDS), ModelInfoTab]
+TABS = (*SESSION_TABS, *(tab.title for tab in _TOOL_TABS))
+T = TypeVar("T", bound=ToolTab)
 _STAGE_OF_FINDING = {"slow_sampler": "sampling", "slow_grammar": "grammar", "slow_masks": "grammar"}
 
 
@@ -44,9 +51,10 @@ class View(Protocol):
 
 
 class Dashboard(QWidget):
-    def __init__(self, theme: Theme, playhead: Playhead) -> None:
+    def __init__(self, theme: Theme, workbench: Workbench) -> None:
         super().__init__()
-        self._playhead = playhead
+        self._workbench = workbench
+        self._playhead = playhead = workbench.playhead
         self.summary = SummaryStrip()
         self.plots = step_plots(theme, playhead.timeline)
         self.heat_map = HeatMap(theme, playhead.timeline)
@@ -58,17 +66,7 @@ class Dashboard(QWidget):
         self.output = OutputView(theme)
         self.inspector = Inspector(theme)
         self.findings = FindingsView()
-        self.contrast = ExperimentTab(theme)
-        self.engines = GrammarBenchTab(theme)
-        self.verification = SamplerCheckTab(theme)
-        self.model = ModelInfoTab()
-        # Each shows a result of its own, and not the session.
-        self.tools: dict[str, Any] = {
-            "Compare": self.contrast,
-            "Engines": self.engines,
-            "Sampler": self.verification,
-            "Model": self.model,
-        }
+        self.tools = {tab.title: tab(theme) for tab in _TOOL_TABS}
         self.tabs = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
         for title in TABS:
             self.tabs.addTab(title)
@@ -90,6 +88,39 @@ class Dashboard(QWidget):
         page: QWidget = self.tools.get(self.tab, self._session_page)
         return page
 
+    @property
+    def exportable(self) -> object | None:
+        """The session, or the saved kind of result that the tab is showing."""
+        if self.tab in SESSION_TABS:
+            return self._playhead.session
+        return None if self.tab == ModelInfoTab.title else self._workbench.results.get(self.tab)
+
+    def tool(self, kind: type[T]) -> T:
+        return cast(T, self.tools[kind.title])
+
+    def show_result(self, result: object) -> None:
+        tab = next(tab for tab in self.tools.values() if tab.result_type is type(result))
+        self.show_tab(tab.title)
+        tab.take_result(result)
+
+    def compare_with(self, path: Path) -> None:
+        self.tool(ExperimentTab).compare_with(path)
+
+    def preview_prompt(self) -> None:
+        self.tool(ModelInfoTab).inspect(with_prompts=True)
+
+    def remember(self, preferences: Preferences) -> None:
+        preferences.setValue("axis", self.axis.value)
+        preferences.setValue("heat map", self.shows_heat.isChecked())
+        for name, splitter in splitters(self).items():
+            preferences.setValue(name, splitter.saveState())
+
+    def restore(self, preferences: Preferences) -> None:
+        self.axis.choose("time" if preferences.value("axis") == "time" else "tokens")
+        self.shows_heat.setChecked(bool(preferences.value("heat map", False, bool)))
+        for name, splitter in splitters(self).items():
+            splitter.restoreState(preferences.bytes_of(name))
+
     def show_tab(self, title: str) -> None:
         self.tabs.setCurrentIndex(TABS.index(title))
 
@@ -105,7 +136,7 @@ class Dashboard(QWidget):
         """Where the pointer is, if it is over a plot, or else the selected token."""
         plots = [plot for plot in (*self.plots, self.heat_map) if plot.isVisible()]
         return next(
-            (it.pointer_x() for it in plots if it.plot.underMouse()), self.plots[0].cursor_x()
+            (plot.pointer_x() for plot in plots if plot.plot.underMouse()), self.plots[0].cursor_x()
         )
 
     def draw(self) -> None:
@@ -174,6 +205,11 @@ class Dashboard(QWidget):
         self.requests.request_clicked.connect(playhead.select_request)
         self.output.request.valueChanged.connect(playhead.select_request)
         self.findings.shown.connect(self._show_finding)
+        self.findings.tried.connect(self.tool(ExperimentTab).try_finding)
+        self.speculation.check.clicked.connect(self.tool(ExperimentTab).check_draft_lengths)
+        for title, tab in self.tools.items():
+            tab.attach(self._workbench)
+            tab.show_result(self._workbench.results.get(title))
         self.span.clicked.connect(lambda: playhead.select_span(None))
         self.axis.changed.connect(
             lambda: playhead.timeline.set_axis(playhead.session, self.axis.value)

@@ -1,5 +1,9 @@
 """The comparison of two sessions, or of a session's variants."""
 
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import (
@@ -8,10 +12,14 @@ from PySide6.QtWidgets import (
     QSpinBox,
     QTreeWidgetItem,
     QVBoxLayout,
-    QWidget,
 )
 
+from decodescope.analysis.findings.finding import Finding
 from decodescope.formatting import visible
+from decodescope.session.reader import read_session
+from decodescope.session.session import Session
+from decodescope.spec.trust import Trust
+from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.wording import (
     RATIO_COLUMNS,
@@ -22,9 +30,13 @@ from decodescope.studies.experiment.wording import (
     format_ratio,
 )
 from decodescope_app.gui.panels.experiment_plots import Chosen, experiment_plots
+from decodescope_app.gui.state.run_thread import Work
+from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import Card, FactsCard, row_of, split, with_tooltip
+from decodescope_app.gui.widgets.page import Page
 from decodescope_app.gui.widgets.text_table import TextTable
-from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, Theme
+from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, LIGHT, Theme
+from decodescope_app.gui.workbench import Workbench
 
 _ROW = Qt.ItemDataRole.UserRole + 1
 _SWEEPS = (
@@ -41,9 +53,12 @@ _HINT = (
 )
 
 
-class ExperimentTab(QWidget):
+class ExperimentTab(ToolTab):
+    title = "Compare"
+    result_type = ExperimentResult
+
     def __init__(self, theme: Theme) -> None:
-        super().__init__()
+        super().__init__(theme)
         self._result: ExperimentResult | None = None
         self._colours = {"slower": theme.error, "faster": ACCEPTED_COLOUR}
         self.choose = QPushButton("Compare with a session…")
@@ -80,6 +95,66 @@ class ExperimentTab(QWidget):
         self.table.itemClicked.connect(self._show_row)
         self.show_result(None)
 
+    def attach(self, workbench: Workbench) -> None:
+        super().attach(workbench)
+        self.choose.clicked.connect(self._ask_to_compare)
+        self.again.clicked.connect(self._run_both_again)
+        self.sweep.clicked.connect(self._sweep)
+        self.again.setEnabled(bool(workbench.compared))
+
+    def compare_with(self, path: Path) -> None:
+        # scipy is slow to import, and the first paint does not need it.
+        from decodescope.studies.experiment.ratios import compare_sessions
+
+        workbench = self.workbench
+        with workbench.banner.catching():
+            sessions = workbench.session(), read_session(path)
+            names = f"A ({workbench.path.name if workbench.path else ''})", f"B ({path.name})"
+            workbench.result_ready.emit(compare_sessions(*sessions, names))
+            workbench.compared = dict(zip(names, sessions, strict=True))
+            self.again.setEnabled(True)
+
+    def try_finding(self, finding: Finding) -> None:
+        variants, free = finding.variants or {}, finding.changes_text
+        self._launch(
+            lambda session, trust: plans.vary(session, variants, free, trust), 1 if free else None
+        )
+
+    def check_draft_lengths(self) -> None:
+        self._launch(lambda session, trust: plans.draft_lengths(session, trust=trust))
+
+    def _sweep(self) -> None:
+        options = self.variants.currentText().split() or [""]
+        self._launch(
+            lambda session, trust: plans.vary(session, plans.parse_variants(options), trust=trust)
+        )
+
+    def _run_both_again(self) -> None:
+        self._launch(lambda _, trust: plans.both_again(self.workbench.compared, trust))
+
+    def _launch(
+        self, make_plan: Callable[[Session, Trust], plans.Plan], repeats: int | None = None
+    ) -> None:
+        from decodescope.studies.experiment.running import run_experiment
+
+        def prepare(_: Path) -> Work:
+            plan = make_plan(workbench.session(), workbench.form.trust())
+            return partial(
+                run_experiment, workbench.live.engine, plan, repeats or self.repeats.value() or None
+            )
+
+        workbench = self.workbench
+        workbench.launch(prepare)
+
+    def _ask_to_compare(self) -> None:
+        if path := self.workbench.ask_for_session("Compare with"):
+            self.compare_with(path)
+
+    def take_result(self, result: ExperimentResult) -> None:
+        self.workbench.compared = {}
+        self.again.setEnabled(False)
+        super().take_result(result)
+
     def show_result(self, result: ExperimentResult | None) -> None:
         self._result = result
         self.table.clear()
@@ -93,13 +168,13 @@ class ExperimentTab(QWidget):
         # A stage's variants stand together, with the whole step first.
         for stage in RATIO_LABELS:
             for index, variant in enumerate(result.variants):
-                if found := variant.stages.get(stage):
-                    cells = [f"   {cell}" for cell in format_ratio(found)]
+                if ratio := variant.stages.get(stage):
+                    cells = [f"   {cell}" for cell in format_ratio(ratio)]
                     row = self.table.add(
                         [f"{visible(variant.name)}  ", RATIO_LABELS[stage], *cells]
                     )
                     row.setData(0, _ROW, (index, stage))
-                    if colour := self._colours.get(found.verdict or ""):
+                    if colour := self._colours.get(ratio.verdict or ""):
                         row.setForeground(len(cells) + 1, QColor(colour))
                     rows.append((not colour, len(rows), row))
         self.table.setCurrentItem(first_claim := min(rows)[2])
@@ -114,3 +189,17 @@ class ExperimentTab(QWidget):
         )
         for plot in self.plots:
             plot.show_frame(Chosen(self._result, stage))
+
+
+TAB = ExperimentTab
+
+
+def report_page(result: ExperimentResult) -> Page:
+    title = f"{', '.join(variant.name for variant in result.variants)} against {result.base.name}"
+    page = Page(title, result.started, "comparison", result.base.setup)
+    page.body.addWidget(tab := ExperimentTab(LIGHT))
+    tab.controls.hide()
+    tab.show_result(result)
+    tab.table.fit_height()
+    tab.setFixedHeight(tab.table.height() + 440)
+    return page

@@ -1,17 +1,25 @@
 """The comparison of grammar engines."""
 
+from functools import partial
+from pathlib import Path
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
+    QFileDialog,
     QPlainTextEdit,
     QPushButton,
     QVBoxLayout,
-    QWidget,
 )
 
+from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
+from decodescope.spec.declaration import validated
 from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.grammar_bench.running import run_grammar_bench
+from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
+from decodescope.studies.grammar_bench.texts import file_sample, session_samples
 from decodescope.studies.grammar_bench.wording import (
     BENCH_FIGURES,
     describe_bench,
@@ -20,9 +28,13 @@ from decodescope.studies.grammar_bench.wording import (
     format_engine_result,
 )
 from decodescope_app.gui.panels.grammar_bench_plots import MaskTimePlot, ScalingPlot
+from decodescope_app.gui.state.run_thread import Work
+from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import Card, row_of, split, tooltip, with_tooltip
+from decodescope_app.gui.widgets.page import Page
 from decodescope_app.gui.widgets.text_table import TextTable
-from decodescope_app.gui.widgets.theme import Theme
+from decodescope_app.gui.widgets.theme import LIGHT, Theme
+from decodescope_app.gui.workbench import Workbench
 
 _MAX_ROWS = 500
 _SOURCES = {
@@ -36,9 +48,12 @@ _HINT = (
 )
 
 
-class GrammarBenchTab(QWidget):
+class GrammarBenchTab(ToolTab):
+    title = "Engines"
+    result_type = GrammarBenchResult
+
     def __init__(self, theme: Theme) -> None:
-        super().__init__()
+        super().__init__(theme)
         self.start = QPushButton("Compare")
         self.source = with_tooltip(
             QComboBox(), "The tokens to feed. With no session, a walk is fed."
@@ -74,6 +89,31 @@ class GrammarBenchTab(QWidget):
             split(Qt.Orientation.Vertical, {top: 2600, plots: 2300, self._disputes: 1500}), 1
         )
 
+    def attach(self, workbench: Workbench) -> None:
+        super().attach(workbench)
+        self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work()))
+
+    def _work(self) -> Work | None:
+        spec, session = self.workbench.form.spec(), self.workbench.playhead.session
+        if not spec.grammar:
+            raise DecodescopeError("There is no grammar to compare. Choose one in Set-up.")
+        source = self.source.currentData()
+        samples = session_samples(session) if session and source == "session" else []
+        if source == "files":
+            names, _ = QFileDialog.getOpenFileNames(self, "Texts to feed")
+            if not (samples := [file_sample(Path(name)) for name in names]):
+                return None
+        settings = spec.model_dump(include={"grammar", "revision", "trust_remote_code"}) | {
+            "tokenizer": spec.model,
+            "seed": spec.sampling.seed,
+            "samples": samples,
+            "blame": self.blame.isChecked(),
+            "scaling": self.scaling.isChecked(),
+        }
+        return partial(
+            run_grammar_bench, self.workbench.live.engine, validated(GrammarBenchSpec, settings)
+        )
+
     def show_result(self, bench: GrammarBenchResult | None) -> None:
         for plot in self.plots:
             plot.show_frame(bench)
@@ -96,3 +136,15 @@ class GrammarBenchTab(QWidget):
             self.disagreements.add(
                 [f"{text}{each.token}", f"{each.after[-24:]}  ", format_disagreement(each)]
             )
+
+
+TAB = GrammarBenchTab
+
+
+def report_page(bench: GrammarBenchResult) -> Page:
+    page = Page("Grammar engines", bench.started, "comparison", {})
+    page.body.addWidget(tab := GrammarBenchTab(LIGHT))
+    tab.controls.hide()
+    tab.show_result(bench)
+    tab.setFixedHeight(800)
+    return page

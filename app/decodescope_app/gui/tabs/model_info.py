@@ -1,11 +1,15 @@
 """What a model's files say, and the exact prompt that it would get."""
 
+from functools import partial
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPlainTextEdit, QPushButton, QScrollArea, QWidget
 
 from decodescope.formatting import show_spaces, visible
 from decodescope.studies.model_info.result import ModelInfo
+from decodescope.studies.model_info.running import inspect_model
 from decodescope.studies.model_info.wording import describe_model
+from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     Card,
     column,
@@ -15,14 +19,18 @@ from decodescope_app.gui.widgets.basic import (
     split,
     with_tooltip,
 )
-from decodescope_app.gui.widgets.theme import fixed_font
+from decodescope_app.gui.widgets.theme import Theme, fixed_font
+from decodescope_app.gui.workbench import Workbench
 
 _MAX_SHOWN = 200_000
 
 
-class ModelInfoTab(QWidget):
-    def __init__(self) -> None:
-        super().__init__()
+class ModelInfoTab(ToolTab):
+    title = "Model"
+    result_type = ModelInfo
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(theme)
         self.start = with_tooltip(
             QPushButton("Inspect"), "Read the model in Set-up, without weights."
         )
@@ -43,22 +51,31 @@ class ModelInfoTab(QWidget):
         texts = split(Qt.Orientation.Horizontal, {self._prompt_card: 1200, template: 1000})
         column(self, controls, split(Qt.Orientation.Vertical, {facts: 1000, texts: 1200}))
 
-    def show_result(self, found: ModelInfo | None) -> None:
+    def attach(self, workbench: Workbench) -> None:
+        super().attach(workbench)
+        self.start.clicked.connect(lambda: self.inspect(with_prompts=False))
+        self.preview.clicked.connect(lambda: self.inspect(with_prompts=True))
+
+    def inspect(self, with_prompts: bool) -> None:
+        engine, form = self.workbench.live.engine, self.workbench.form
+        self.workbench.launch(lambda _: partial(inspect_model, engine, form.spec(), with_prompts))
+
+    def show_result(self, model: ModelInfo | None) -> None:
         page = QWidget()
         hint = {"": "Inspect shows the model's tokens, and whether it can fill in the middle."}
-        page.setLayout(fact_grid(describe_model(found) if found else hint))
+        page.setLayout(fact_grid(describe_model(model) if model else hint))
         self.facts.setWidget(page)
         page.setAutoFillBackground(False)
         self.facts.viewport().setAutoFillBackground(False)
-        self.checks.setVisible(bool(found and found.prompt_ids is not None))
-        if not found:
+        self.checks.setVisible(bool(model and model.prompt_ids is not None))
+        if not model:
             return
-        self.template.setPlainText(visible(found.chat_template or "none", keep="\n\t"))
-        lines = (found.prompt_text or "")[:_MAX_SHOWN].split("\n")
+        self.template.setPlainText(visible(model.chat_template or "none", keep="\n\t"))
+        lines = (model.prompt_text or "")[:_MAX_SHOWN].split("\n")
         self.prompt.setPlainText("↵\n".join(map(show_spaces, lines)))
-        count = "" if found.prompt_ids is None else f", {len(found.prompt_ids):,} tokens"
+        count = "" if model.prompt_ids is None else f", {len(model.prompt_ids):,} tokens"
         self._prompt_card.title.setText(f"Exact prompt{count}")
-        problems = "\n".join(visible(check.message) for check in found.checks)
+        problems = "\n".join(visible(check.message) for check in model.checks)
         self.checks.setText(problems or "The checks found nothing wrong.")
 
 

@@ -17,7 +17,7 @@ from decodescope.formatting import ABSENT, excerpt, format_duration, show_spaces
 from decodescope.presentation.workload import LATENCIES, describe_workload
 from decodescope.session.info import RunInfo
 from decodescope.session.session import Session
-from decodescope_app.gui.form import form_fields
+from decodescope_app.gui.form.fields import declared_in
 from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.panels.request_plots import request_plots
 from decodescope_app.gui.state.playhead import Frame
@@ -35,7 +35,7 @@ class RequestsTab(QWidget):
         super().__init__()
         self._frame: Frame | None = None
         self._info: RunInfo | None = None
-        self.limits = LimitFields(form_fields.LIMITS)
+        self.limits = LimitFields(declared_in("limits"))
         self.limits.setFixedWidth(300)
         self.facts = FactsCard(self.limits)
         self.table = LongTable()
@@ -77,7 +77,7 @@ class RequestsTab(QWidget):
             self._info, self._only = session.info, None
             self.limits.fill(session.info.spec)
         try:
-            self.facts.show_facts(describe_workload(frame.part, self.limits.limits()))
+            self.facts.show_facts(describe_workload(frame.part, self.limits.slo()))
         except DecodescopeError as error:
             self.facts.show_facts({}, str(error))
         raised = flags(session)

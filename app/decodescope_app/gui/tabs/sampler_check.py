@@ -1,13 +1,27 @@
 """The verification of a sampler."""
 
+from functools import partial
+from pathlib import Path
+
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QPushButton, QVBoxLayout
 
 from decodescope.formatting import visible
+from decodescope.presentation.setup import format_versions
+from decodescope.spec.declaration import validated
+from decodescope.studies.sampler_check.cases import built_in_cases, file_case, session_case
 from decodescope.studies.sampler_check.result import SamplerCheckResult
+from decodescope.studies.sampler_check.running import run_sampler_check
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
-from decodescope.studies.sampler_check.wording import ROW_COLUMNS, describe_verification, format_row
+from decodescope.studies.sampler_check.wording import (
+    ROW_COLUMNS,
+    describe_verification,
+    format_row,
+    sampler_name,
+)
 from decodescope_app.gui.panels.sampler_check_plots import Shown, sampler_check_plots
+from decodescope_app.gui.state.run_thread import Work
+from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     Card,
     label,
@@ -17,8 +31,10 @@ from decodescope_app.gui.widgets.basic import (
     split,
     with_tooltip,
 )
+from decodescope_app.gui.widgets.page import Page
 from decodescope_app.gui.widgets.text_table import TextTable
-from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme
+from decodescope_app.gui.widgets.theme import LIGHT, STAGE_COLOURS, Theme
+from decodescope_app.gui.workbench import Workbench
 
 _SOURCES = {
     "built-in": "Built-in rows and settings",
@@ -35,9 +51,12 @@ _MAX_ROWS = 1000
 _INDEX = Qt.ItemDataRole.UserRole + 1
 
 
-class SamplerCheckTab(QWidget):
+class SamplerCheckTab(ToolTab):
+    title = "Sampler"
+    result_type = SamplerCheckResult
+
     def __init__(self, theme: Theme) -> None:
-        super().__init__()
+        super().__init__(theme)
         self._verification: SamplerCheckResult | None = None
         self.start = QPushButton("Verify")
         self.choose = link_button("Choose the sampler…")
@@ -70,6 +89,32 @@ class SamplerCheckTab(QWidget):
         layout.addWidget(self.facts)
         layout.addWidget(split(Qt.Orientation.Vertical, {top: 1000, bottom: 1000}), 1)
 
+    def attach(self, workbench: Workbench) -> None:
+        super().attach(workbench)
+        self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work()))
+        self.choose.clicked.connect(workbench.sampler_wanted)
+
+    def _work(self) -> Work | None:
+        spec, source = self.workbench.form.spec(), self.source.currentData()
+        settings = {name: [value] for name, value in spec.sampling.params._asdict().items()}
+        if source.startswith("built-in"):
+            cases = built_in_cases({} if source == "built-in" else settings)
+            described = "the built-in rows"
+        elif source == "session":
+            cases = [session_case(self.workbench.session(), settings)]
+            described = "the session's logits"
+        elif name := QFileDialog.getOpenFileName(self, "Rows to verify on", "", "Arrays (*.npy)")[
+            0
+        ]:
+            cases = [file_case(Path(name), source == "probabilities", settings)]
+            described = f"the rows of {Path(name).name}"
+        else:
+            return None
+        asked = spec.sampling.model_dump(include={"sampler", "order", "seed"})
+        asked |= {"device": spec.device, "draws": self.draws.text().strip()}
+        check = validated(SamplerCheckSpec, asked)
+        return partial(run_sampler_check, self.workbench.live.engine, check, cases, described)
+
     def show_result(self, verification: SamplerCheckResult | None) -> None:
         self._verification = verification
         self.rows.clear()
@@ -88,8 +133,24 @@ class SamplerCheckTab(QWidget):
         self._plot(verification.worst_row if verification else None)
 
     def _plot(self, index: int | None) -> None:
-        found = self._verification
+        result = self._verification
         for plot in self.plots:
             plot.show_frame(
-                Shown(found, found.rows[index]) if found and index is not None else None
+                Shown(result, result.rows[index]) if result and index is not None else None
             )
+
+
+TAB = SamplerCheckTab
+
+
+def report_page(result: SamplerCheckResult) -> Page:
+    facts = describe_verification(result)
+    if result.versions:
+        facts["Versions"] = format_versions(result.versions)
+    page = Page(sampler_name(result), result.started, result.verdict, facts)
+    if result.worst_row is not None:
+        shown = Shown(result, result.rows[result.worst_row])
+        frequencies, *others = sampler_check_plots(LIGHT)
+        page.add_plots([frequencies], shown, 260)
+        page.add_plots(others, shown, 260)
+    return page

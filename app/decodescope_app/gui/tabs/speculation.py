@@ -21,7 +21,7 @@ class SpeculationTab(QWidget):
         self.plots = speculation_plots(theme)
         across = Qt.Orientation.Horizontal
         top, bottom = (
-            split(across, dict.fromkeys(it, 1000)) for it in (self.plots[:2], self.plots[2:])
+            split(across, dict.fromkeys(pair, 1000)) for pair in (self.plots[:2], self.plots[2:])
         )
         column(self, self.facts, split(Qt.Orientation.Vertical, {top: 1000, bottom: 1400}))
 

@@ -120,7 +120,7 @@ class DropDown(QToolButton):
         self._options = options
         menu = QMenu(self)
         for value, text in options.items():
-            menu.addAction(text).triggered.connect(lambda _=False, it=value: self.choose(it))
+            menu.addAction(text).triggered.connect(lambda _=False, own=value: self.choose(own))
         self.setMenu(menu)
         self.choose(next(iter(options)))
 
@@ -171,7 +171,7 @@ class FactsCard(QFrame):
     def show_facts(self, facts: dict[str, str], otherwise: str = "") -> None:
         self._text = "\n".join(f"{name}: {value}" for name, value in facts.items()) or otherwise
         lines = (
-            f"<b>{html.escape(name)}</b> &nbsp;{html.escape(visible(it))}"
-            for name, it in facts.items()
+            f"<b>{html.escape(name)}</b> &nbsp;{html.escape(visible(text))}"
+            for name, text in facts.items()
         )
         self._label.setText("<br>".join(lines) or html.escape(visible(otherwise)))

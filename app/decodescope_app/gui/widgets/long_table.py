@@ -51,12 +51,12 @@ class _Model(QAbstractTableModel):
         if orientation == Qt.Orientation.Vertical:
             return None
         column = self.columns[section]
-        found: dict[int, Any] = {
+        by_role: dict[int, Any] = {
             _Role.DisplayRole: column.title,
             _Role.ToolTipRole: tooltip(column.explanation),
             _Role.TextAlignmentRole: Qt.AlignmentFlag.AlignLeft if column.is_text else RIGHT,
         }
-        return found.get(role)
+        return by_role.get(role)
 
     def sort(self, column: int, order: Qt.SortOrder = Qt.SortOrder.AscendingOrder) -> None:
         if not 0 <= column < len(self.columns):
@@ -116,6 +116,7 @@ class LongTable(QTableView):
         """The headings and the rows, as they are shown."""
         columns = self.rows.columns
         rows = (
-            [it.format_value(it.values[item].item()) for it in columns] for item in self.rows.items
+            [column.format_value(column.values[item].item()) for column in columns]
+            for item in self.rows.items
         )
         return [column.title for column in columns], rows

@@ -52,7 +52,7 @@ class _SetupLabel(QLabel):
     def enterEvent(self, event: QEnterEvent) -> None:
         if self.session:
             facts = describe_setup(self.session.info) | describe_costs(self.session)
-            self.setToolTip(tooltip("\n".join(f"{name}: {it}" for name, it in facts.items())))
+            self.setToolTip(tooltip("\n".join(f"{name}: {text}" for name, text in facts.items())))
 
 
 class StatusBar(QStatusBar):

@@ -17,6 +17,7 @@ from decodescope_app.gui.widgets.theme import Theme, small_font, tint
 
 D = TypeVar("D")
 TickFormat = Callable[[float], str]
+NO_STAGE_TIMES = "This back end does not time the stages of a step."
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -41,8 +42,8 @@ def format_count(count: float) -> str:
 def tallest(heights: NDArray[np.float64], group: int) -> NDArray[np.int64]:
     """The index of the highest value in each group, so that a spike never vanishes."""
     whole = len(heights) // group * group
-    found = heights[:whole].reshape(-1, group).argmax(1) + np.arange(0, whole, group)
-    return np.append(found, whole + heights[whole:].argmax()) if whole < len(heights) else found
+    peaks = heights[:whole].reshape(-1, group).argmax(1) + np.arange(0, whole, group)
+    return np.append(peaks, whole + heights[whole:].argmax()) if whole < len(heights) else peaks
 
 
 class Axis(pg.AxisItem):  # type: ignore[misc]
@@ -60,7 +61,7 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
     def tickSpacing(self, low: float, high: float, pixels: float) -> list[tuple[float, float]]:
         least = max(abs(high - low) * self._gap / max(pixels, 1), self.finest, 1e-9)
         power = 10.0 ** math.floor(math.log10(least))
-        return [(next(power * it for it in (1, 2, 5, 10) if power * it >= least), 0)]
+        return [(next(power * step for step in (1, 2, 5, 10) if power * step >= least), 0)]
 
     def boundingRect(self) -> Any:
         # pyqtgraph drops a label that overhangs its axis, as the one at zero does.
@@ -99,7 +100,7 @@ class MouseView(pg.ViewBox):  # type: ignore[misc]
         ):
             self.panned.emit((event.lastPos().x() - event.pos().x()) / self.width())
             return
-        ends = sorted(self.mapToView(it).x() for it in (event.buttonDownPos(), event.pos()))
+        ends = sorted(self.mapToView(end).x() for end in (event.buttonDownPos(), event.pos()))
         (self.selected if event.isFinish() else self.selecting).emit(*ends)
 
     def wheelEvent(self, event: Any, axis: int | None = None) -> None:

@@ -61,10 +61,10 @@ class TextTable(QTreeWidget):
         """The headings and the rows, as they are shown."""
         model, columns = self.model(), range(self.columnCount())
         rows = [
-            [str(model.index(row, it).data() or "").strip() for it in columns]
+            [str(model.index(row, column).data() or "").strip() for column in columns]
             for row in range(model.rowCount())
         ]
-        return [self.headerItem().text(it) for it in columns], rows
+        return [self.headerItem().text(column) for column in columns], rows
 
     def fit_height(self) -> None:
         header = 0 if self.isHeaderHidden() else self.header().sizeHint().height()

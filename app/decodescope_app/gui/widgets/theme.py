@@ -1,8 +1,10 @@
-"""Colours and fonts. The main stages have Okabe and Ito's colours, for colour-blind users."""
+"""Colours and fonts."""
 
 from typing import NamedTuple
 
 from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
+
+from decodescope.session.stages import STEP_PARTS
 
 
 class Theme(NamedTuple):
@@ -21,20 +23,7 @@ LIGHT = Theme(
 )
 DARK = Theme("#15181d", "#1e2229", "#353b45", "#e3e6eb", "#99a2af", "#5aa7f5", "#e5ac42", "#f37b73")
 
-STAGE_COLOURS = {
-    "draft": "#56c8e9",
-    "forward": "#3d8fcb",
-    "grammar_mask": "#d55e00",
-    "mask_apply": "#e69f00",
-    "sampling": "#009e73",
-    "verify": "#8fc06a",
-    "rollback": "#a8763e",
-    "grammar_rollback": "#8c3b12",
-    "grammar_advance": "#d9cd2b",
-    "probe": "#cc79a7",
-    "stalled": "#7b68c8",
-    "unaccounted": "#8b929c",
-}
+STAGE_COLOURS = {name: stage.colour for name, stage in STEP_PARTS.items()}
 ENGINE_COLOURS = {
     "llguidance": "#009e73",
     "xgrammar": "#3d8fcb",

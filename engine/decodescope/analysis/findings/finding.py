@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from decodescope.spec.run_spec import Changes
+from decodescope.spec.declaration import Changes
 
 # The most tokens that a finding points to.
 MAX_FINDING_TOKENS = 1000

@@ -19,10 +19,14 @@ _CONFIDENT = 0.8
 
 def output_findings(session: Session) -> Iterator[Finding]:
     checks = session.info.checks
-    yield from (Finding(it.kind, it.message, requests=list(it.requests)) for it in checks)
+    yield from (
+        Finding(check.kind, check.message, requests=list(check.requests)) for check in checks
+    )
     raised = {flag: values.copy() for flag, values in flags(session).items()}
     # A prompt that could not be run has been told of, and so has an empty output's TPOT.
-    raised["error"][[n for it in checks if it.kind in UNRUNNABLE for n in it.requests]] = False
+    raised["error"][[n for check in checks if check.kind in UNRUNNABLE for n in check.requests]] = (
+        False
+    )
     raised["no_tpot"] &= ~raised["empty"] & (finish_reasons(session) != "error")
     for flag, values in raised.items():
         if requests := np.flatnonzero(values).tolist():
@@ -34,13 +38,13 @@ def output_findings(session: Session) -> Iterator[Finding]:
 
 def _flagged(session: Session, flag: str, requests: list[int]) -> Finding:
     results, count = session.tables["results"], len(session.requests)
-    found = _explain(session, flag, results[results["request"] == requests[0]][0])
+    finding = _explain(session, flag, results[results["request"] == requests[0]][0])
     more = f" and {len(requests) - 1:,} more" if len(requests) > 1 else ""
     which = f"Request {requests[0]}{more} of {count:,}: " if count > 1 else ""
     last = np.full(count, -1)
     last[session.tokens["request"]] = np.arange(len(session.tokens))
     tokens = [token for token in last[requests[:MAX_FINDING_TOKENS]].tolist() if token >= 0]
-    return found._replace(evidence=which + found.evidence, requests=requests, tokens=tokens)
+    return finding._replace(evidence=which + finding.evidence, requests=requests, tokens=tokens)
 
 
 def _explain(session: Session, flag: str, result: np.void) -> Finding:
@@ -97,13 +101,14 @@ def _overridden(session: Session) -> Iterator[Finding]:
     worst = probes[tokens[0]]
     sure = format_percent(math.exp(worst["best_logprob"]))
     wanted, got = (
-        format_token(session.piece(it))
-        for it in (worst["wanted_id"], session.tokens["id"][tokens[0]])
+        format_token(session.piece(token))
+        for token in (worst["wanted_id"], session.tokens["id"][tokens[0]])
     )
     yield Finding(
         "overridden",
-        f"The grammar overrode a confident model at {len(tokens):,} of {len(probes):,} tokens; at "
-        f"one it was {sure} sure of ‹{wanted}› and got ‹{got}›.",
+        f"The grammar overrode a confident model at {len(tokens):,} of {len(probes):,} tokens. At "
+        f"one, the model wanted `{wanted}` ({sure}), but the grammar does not allow it there, "
+        f"so it got `{got}`.",
         "Describe the format in the prompt, or let the grammar take what the model writes.",
         np.unique(session.tokens["request"][tokens]).tolist(),
         tokens[:MAX_FINDING_TOKENS].tolist(),

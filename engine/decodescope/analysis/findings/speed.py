@@ -14,7 +14,7 @@ from decodescope.formatting import format_duration, format_number, format_percen
 from decodescope.sampling.samplers import OURS
 from decodescope.session.records import Origin
 from decodescope.session.session import Session
-from decodescope.spec.run_spec import Changes
+from decodescope.spec.declaration import Changes
 
 _MIN_STEPS = 8
 # A stage is costly past either share, if it also takes that many milliseconds a step.
@@ -28,8 +28,10 @@ _LOSING = 0.9
 
 
 def speed_findings(session: Session) -> Iterator[Finding]:
-    yield from _noise(session)
     yield from _speculation(session)
+    if not session.info.observed.stage_times:
+        return
+    yield from _noise(session)
     if len(decode_steps(session)) < _MIN_STEPS:
         return
     yield from _sampler(session)
@@ -81,22 +83,24 @@ def _speculation(session: Session) -> Iterator[Finding]:
 
 def _sampler(session: Session) -> Iterator[Finding]:
     spec = session.info.spec
-    if not (found := _costly(session, "sampling", "sampler")):
+    if not (finding := _costly(session, "sampling", "sampler")):
         return
     if spec.sampling.sampler != OURS:
         ours: Changes = {"sampling.sampler": OURS, "sampling.order": None}
-        yield found._replace(advice=f"Try the sampler {OURS}.", variants={f"sampler {OURS}": ours})
+        yield finding._replace(
+            advice=f"Try the sampler {OURS}.", variants={f"sampler {OURS}": ours}
+        )
     elif spec.sampling.temperature and not 0 < spec.sampling.top_k <= 200:
         advice = "Try a top-k, which leaves it fewer tokens, and cuts off the distribution's tail."
-        yield found._replace(advice=advice, variants={"top-k 50": {"sampling.top_k": 50}})
+        yield finding._replace(advice=advice, variants={"top-k 50": {"sampling.top_k": 50}})
     else:
-        yield found._replace(advice="Try fewer sampler settings, or a larger batch.")
+        yield finding._replace(advice="Try fewer sampler settings, or a larger batch.")
 
 
 def _grammar(session: Session) -> Iterator[Finding]:
-    if found := _costly(session, "grammar", "grammar"):
+    if finding := _costly(session, "grammar", "grammar"):
         variants = _other_grammar_settings(session)
-        yield found._replace(advice=f"Try {' or '.join(variants)}.", variants=variants)
+        yield finding._replace(advice=f"Try {' or '.join(variants)}.", variants=variants)
 
 
 def _few_tokens(session: Session) -> Iterator[Finding]:
@@ -136,7 +140,7 @@ def _growth(session: Session) -> Iterator[Finding]:
     if not session.info.spec.grammar:
         del advice["grammar"]
     for stage in advice:
-        medians = [float(np.median(stage_times(steps, stage)[it])) for it in quarters]
+        medians = [float(np.median(stage_times(steps, stage)[quarter])) for quarter in quarters]
         gain = medians[-1] - medians[0]
         cost = gain / float(np.median(steps["total_ms"][quarters[-1]]))
         steady = medians == sorted(medians) and medians[-1] >= _GROWTH * medians[0]

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.statistics import Times
-from decodescope.session.records import GRAMMAR_STAGES
 from decodescope.session.session import Session, cached
+from decodescope.session.stages import GRAMMAR_STAGES
 
 _FIRST_SAMPLE = (*GRAMMAR_STAGES, "sampling", "probe")
 
@@ -57,7 +57,8 @@ def latencies(session: Session) -> Latencies:
     arrival, began, sample, first, last = np.full((5, len(session.requests)), np.nan)
     prefills, started = session.steps[starts["step"]], starts["request"]
     arrival[started], began[started] = starts["arrival_ms"], prefills["start_ms"]
-    sample[started] = np.nansum([prefills[f"{stage}_ms"] for stage in _FIRST_SAMPLE], axis=0)
+    if session.info.observed.stage_times:
+        sample[started] = np.nansum([prefills[f"{stage}_ms"] for stage in _FIRST_SAMPLE], axis=0)
     owners, times = np.ascontiguousarray(tokens["request"]), np.ascontiguousarray(tokens["time_ms"])
     np.fmin.at(first, owners, times)
     np.fmax.at(last, owners, times)

@@ -23,8 +23,11 @@ class RequestReport:
     # The id that the file of prompts gave it.
     name: str | None
     seed: int
-    prompt_ids: list[int]
-    token_ids: list[int]
+    # None where the back end shows no ids.
+    prompt_ids: list[int] | None
+    token_ids: list[int] | None
+    prompt_tokens: int
+    output_tokens: int
     text: str
     reference_length: int | None
     # None for a request that is under way, or whose run ended first.
@@ -113,7 +116,7 @@ def _report(
     raised: list[str],
 ) -> RequestReport:
     row, prompts = session.requests[index], session.info.spec.prompts
-    eos_ids = session.info.model.eos_ids
+    eos_ids, has_ids = session.info.model.eos_ids, session.info.observed.token_ids
     text = b"".join(session.piece(token) for token in token_ids if token not in eos_ids)
     finish_reason = valid = problem = None
     if result is not None:
@@ -124,8 +127,10 @@ def _report(
     return RequestReport(
         name=(prompts[index].name or None) if prompts else None,
         seed=int(row["seed"]),
-        prompt_ids=session.prompt_ids(index).tolist(),
-        token_ids=token_ids,
+        prompt_ids=session.prompt_ids(index).tolist() if has_ids else None,
+        token_ids=token_ids if has_ids else None,
+        prompt_tokens=int(row["prompt_length"]),
+        output_tokens=len(token_ids),
         text=text.decode(errors="replace"),
         reference_length=None if row["reference_length"] < 0 else int(row["reference_length"]),
         finish_reason=finish_reason,

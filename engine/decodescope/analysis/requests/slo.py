@@ -14,7 +14,7 @@ from decodescope.analysis.requests.latency import (
 )
 from decodescope.analysis.statistics import Times, spread
 from decodescope.session.session import Session, cached
-from decodescope.spec.run_spec import SLO
+from decodescope.spec.slo import SLO
 
 SLOVerdict = Literal["pass", "fail", "too few requests"]
 # The limits are for the 99th percentile, and a pass must be 99% sure.
@@ -42,13 +42,13 @@ class SLOResult(NamedTuple):
 def check_slo(session: Session, limits: SLO) -> SLOResult | None:
     if not (given := limits.model_dump(exclude_none=True)):
         return None
-    found, reasons = latencies(session)._asdict(), finish_reasons(session)
+    times, reasons = latencies(session)._asdict(), finish_reasons(session)
     failed, whole = reasons == "error", bool((reasons != "").all())
-    checks = {name: _check(found[name], failed, limit, whole) for name, limit in given.items()}
+    checks = {name: _check(times[name], failed, limit, whole) for name, limit in given.items()}
     verdicts = {check.verdict for check in checks.values()}
     if any(audits(session).values()):
         verdicts.add("fail")
-    slow = np.any([found[name] > limit for name, limit in given.items()], axis=0)
+    slow = np.any([times[name] > limit for name, limit in given.items()], axis=0)
     good = np.count_nonzero((reasons != "") & ~failed & ~slow)
     duration_ms = throughput(session).duration_ms
     worst: tuple[SLOVerdict, ...] = ("fail", "too few requests", "pass")

@@ -7,7 +7,7 @@ import numpy as np
 from decodescope.analysis.timing.stages import decode_steps, own_time
 from decodescope.session.records import Table
 from decodescope.session.session import Session, cached
-from decodescope.spec.run_spec import MAX_DRAFT_LENGTH
+from decodescope.spec.speculation import MAX_DRAFT_LENGTH
 
 
 class Payoff(NamedTuple):
@@ -83,6 +83,6 @@ def _predict(rounds: Table, given: Table, length: int, cost: float) -> list[floa
 def lengths_to_check(session: Session) -> list[int]:
     """The predicted best, its neighbours, and the length that ran."""
     assert session.info.draft
-    found, own = payoff(session), session.info.draft.length
-    best = own if not found or found.best_draft_length is None else found.best_draft_length
+    paid, own = payoff(session), session.info.draft.length
+    best = own if not paid or paid.best_draft_length is None else paid.best_draft_length
     return sorted({own, best - 1, best, best + 1} & set(range(1, MAX_DRAFT_LENGTH + 1)))

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from decodescope.session.records import STALL_CAUSES, Table
+from decodescope.session.records import Table
 from decodescope.session.session import Session
+from decodescope.session.stages import STALL_CAUSES
 
 # Nearly every step waits some microseconds for a core.
 _MIN_WAIT_MS = 0.1

@@ -14,8 +14,10 @@ def outliers(session: Session) -> NDArray[np.intp]:
     """The decode steps that stand out in their whole time, their sampling or their grammar."""
     steps = decode_steps(session)
     stands_out = np.zeros(len(steps), bool)
-    for stage in ("total", "sampling", "grammar") if len(steps) else ():
-        median = np.median(times := stage_times(steps, stage))
+    for stage in ("total", "sampling", "grammar"):
+        if np.isnan(times := stage_times(steps, stage)).all():
+            continue
+        median = np.median(times)
         deviation = np.median(np.abs(times - median))
         stands_out |= times > max(median + _DEVIATIONS * deviation, _TIMES_THE_MEDIAN * median)
     return np.flatnonzero(session.steps["prefill"] == 0)[stands_out]

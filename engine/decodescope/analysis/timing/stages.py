@@ -4,34 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.statistics import Spread, Times, spread
-from decodescope.session.records import (
-    GRAMMAR_STAGES,
-    STEP_TIMES,
-    TIMED_STAGES,
-    Table,
-    stages_of_a_run,
-)
+from decodescope.session.records import STEP_TIMES, Table
 from decodescope.session.session import Session, cached
-
-STAGE_LABELS = {
-    "draft": "Draft",
-    "forward": "Forward",
-    "grammar_mask": "Grammar mask",
-    "mask_apply": "Mask apply",
-    "sampling": "Sampling",
-    "verify": "Verify",
-    "rollback": "Rollback",
-    "grammar_rollback": "Grammar rollback",
-    "grammar_advance": "Grammar advance",
-    "probe": "Probe",
-    "stalled": "Stalled",
-    "unaccounted": "Unaccounted",
-}
+from decodescope.session.stages import GRAMMAR_STAGES, TIMED_STAGES, stages_of_a_run
 
 
 def stage_names(session: Session) -> list[str]:
+    """The parts of a step that were timed, and then the stalls and the unaccounted."""
+    if not session.info.observed.stage_times:
+        return []
     spec = session.info.spec
-    return [*stages_of_a_run(bool(spec.grammar), bool(spec.speculation)), "stalled", "unaccounted"]
+    stages = stages_of_a_run(bool(spec.grammar), bool(spec.speculation))
+    # A session that was saved before a stage existed has no times for it.
+    timed = [name for name in stages if not np.isnan(session.steps[:1][f"{name}_ms"]).any()]
+    return [*timed, "stalled", "unaccounted"]
 
 
 class Steps:
@@ -62,18 +48,21 @@ def prefill_steps(session: Session) -> Steps:
 def stage_times(steps: Table | Steps, stage: str) -> Times:
     """One value a step, for a stage, for "grammar" (its stages together) or for "total"."""
     if stage == "grammar":
-        # Only speculation rolls a grammar back.
-        always = sum(steps[f"{part}_ms"] for part in GRAMMAR_STAGES if part != "grammar_rollback")
-        return np.asarray(always + np.fmax(steps["grammar_rollback_ms"], 0))
+        # Every grammar has a mask, and a run may lack any of its other stages.
+        others = (part for part in GRAMMAR_STAGES if part != "grammar_mask")
+        rest = sum(np.fmax(steps[f"{part}_ms"], 0) for part in others)
+        return np.asarray(steps["grammar_mask_ms"] + rest)
     if stage == "unaccounted":
-        timed = np.nansum([steps[f"{part}_ms"] for part in (*TIMED_STAGES, "stalled")], axis=0)
-        return np.asarray(steps["total_ms"] - timed)
+        timed = np.nansum([steps[f"{part}_ms"] for part in TIMED_STAGES], axis=0)
+        # A back end with no stage times has no stalls either, which leaves this absent too.
+        return np.asarray(steps["total_ms"] - timed - steps["stalled_ms"])
     return steps[f"{stage}_ms"]
 
 
 def own_time(steps: Table | Steps) -> Times:
     """Each step's time, less what the profiler and the machine's stalls added."""
-    return np.asarray(steps["total_ms"] - steps["probe_ms"] - steps["stalled_ms"])
+    added = np.fmax(steps["probe_ms"], 0) + np.fmax(steps["stalled_ms"], 0)
+    return np.asarray(steps["total_ms"] - added)
 
 
 def clock_means(steps: Table | Steps, stage: str) -> dict[str, float | None]:

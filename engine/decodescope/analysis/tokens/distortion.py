@@ -70,19 +70,19 @@ def distortion(session: Session, tokens: slice = slice(None)) -> Distortion:
 
 @cached
 def distortion_totals(session: Session) -> DistortionTotals | None:
-    found = distortion(session)
-    if not len(found.bits) or np.isnan(found.bits).any():
+    effect = distortion(session)
+    if not len(effect.bits) or np.isnan(effect.bits).any():
         return None
-    steps = session.steps[session.tokens["step"][found.forced]]
+    steps = session.steps[session.tokens["step"][effect.forced]]
     # The prefill is needed whatever the first token is; a step's tokens own a share each.
-    sharing = np.bincount(session.tokens["step"])[session.tokens["step"][found.forced]]
+    sharing = np.bincount(session.tokens["step"])[session.tokens["step"][effect.forced]]
     saved = np.where(steps["prefill"], 0, steps["forward_ms"] / sharing).sum()
     return DistortionTotals(
-        bits=float(found.bits.sum()),
-        overridden=int((found.wanted >= 0).sum()),
-        odd_by_grammar=int((found.odd_by == "grammar").sum()),
-        odd_by_draw=int((found.odd_by == "draw").sum()),
-        forced=int(found.forced.sum()),
+        bits=float(effect.bits.sum()),
+        overridden=int((effect.wanted >= 0).sum()),
+        odd_by_grammar=int((effect.odd_by == "grammar").sum()),
+        odd_by_draw=int((effect.odd_by == "draw").sum()),
+        forced=int(effect.forced.sum()),
         forced_forward_ms=float(saved),
     )
 
@@ -93,10 +93,10 @@ def by_place(session: Session, tokens: slice = slice(None)) -> list[PlaceStats]:
     members: dict[str, list[int]] = {}
     for index, place in enumerate(token_places(session, tokens)):
         members.setdefault(place, []).append(index)
-    found, times = distortion(session, tokens), session.tokens["mask_ms"][tokens]
+    effect, times = distortion(session, tokens), session.tokens["mask_ms"][tokens]
     whole_ms, places = times.sum(), []
     for place, own in members.items():
-        known = not np.isnan(found.bits[own]).any()
+        known = not np.isnan(effect.bits[own]).any()
         places.append(
             PlaceStats(
                 place,
@@ -104,10 +104,10 @@ def by_place(session: Session, tokens: slice = slice(None)) -> list[PlaceStats]:
                 mask_ms=float(times[own].sum()),
                 mask_share=float(times[own].sum() / whole_ms) if whole_ms else None,
                 slowest_token=first + own[times[own].argmax()],
-                bits=float(found.bits[own].sum()) if known else None,
-                overridden=int((found.wanted[own] >= 0).sum()) if known else None,
-                forced=int(found.forced[own].sum()) if known else None,
-                most_distorted_token=first + own[found.bits[own].argmax()] if known else None,
+                bits=float(effect.bits[own].sum()) if known else None,
+                overridden=int((effect.wanted[own] >= 0).sum()) if known else None,
+                forced=int(effect.forced[own].sum()) if known else None,
+                most_distorted_token=first + own[effect.bits[own].argmax()] if known else None,
             )
         )
     return sorted(places, key=lambda place: -place.mask_ms)

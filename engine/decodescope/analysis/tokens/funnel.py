@@ -43,9 +43,9 @@ def tokens_with_logits(session: Session) -> list[int]:
 
 
 def saved_logits(session: Session, index: int) -> Table | None:
-    if index not in (kept := tokens_with_logits(session)):
+    if index not in (saved := tokens_with_logits(session)):
         return None
-    start = kept.index(index) * session.vocabulary_size
+    start = saved.index(index) * session.vocabulary_size
     return session.wide["logits"][start : start + session.vocabulary_size]
 
 
@@ -122,8 +122,8 @@ def _position(session: Session, index: int) -> int:
 def _from_candidates(session: Session, index: int) -> tuple[Table, Floats, Floats]:
     """The listed candidates, then nameless tokens that have the histogram's shape."""
     listed = candidates(session, index)
-    allowed = np.array([it.grammar_probability is not None for it in listed])
-    known = np.maximum([it.probability for it in listed], 1e-300)
+    allowed = np.array([candidate.grammar_probability is not None for candidate in listed])
+    known = np.maximum([candidate.probability for candidate in listed], 1e-300)
     centres = 10 ** (
         (np.arange(HISTOGRAM_BINS) + 0.5) / HISTOGRAM_BINS * -HISTOGRAM_FLOOR + HISTOGRAM_FLOOR
     )
@@ -134,7 +134,7 @@ def _from_candidates(session: Session, index: int) -> tuple[Table, Floats, Float
         # The ten likeliest allowed tokens are all listed.
         ceiling = np.sort(known[allowed])[::-1][:10].min()
         rest = np.minimum(rest * (held / rest.sum() if held > 1e-6 else 1), ceiling)
-    ids = np.concatenate([[it.token_id for it in listed], np.full(len(rest), -1)])
+    ids = np.concatenate([[candidate.token_id for candidate in listed], np.full(len(rest), -1)])
     model = np.concatenate([known, rest])
     return (
         ids,

@@ -12,13 +12,14 @@ def search(session: Session, text: str) -> list[int]:
     """The token in which each match begins, request by request. ASCII letters match in any case."""
     order, starts, whole = _outputs(session)
     wanted = text.encode(errors="replace").lower()
-    found: list[int] = []
+    matches: list[int] = []
     at = whole.find(wanted) if wanted else -1
-    while at >= 0 and len(found) < _MAX_MATCHES:
-        found.append(at)
+    while at >= 0 and len(matches) < _MAX_MATCHES:
+        matches.append(at)
         at = whole.find(wanted, at + len(wanted))
     first, last = (
-        order[starts.searchsorted(np.add(found, it), "right") - 1] for it in (0, len(wanted) - 1)
+        order[starts.searchsorted(np.add(matches, offset), "right") - 1]
+        for offset in (0, len(wanted) - 1)
     )
     owners = session.tokens["request"]
     return list(dict.fromkeys(first[owners[first] == owners[last]].tolist()))

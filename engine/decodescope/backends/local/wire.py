@@ -3,15 +3,15 @@
 import hashlib
 import json
 import struct
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, get_args, get_origin
 
 import numpy as np
+from pydantic import BaseModel
 
 from decodescope import __version__
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import RunInfo
 from decodescope.session.records import DTYPES, Rows
-from decodescope.spec.run_spec import RunSpec
 
 _LENGTH = struct.Struct("<I")
 _GREETING = b"decodescope engine "
@@ -25,13 +25,20 @@ class Message(NamedTuple):
 
 def version() -> str:
     """With a mark of the tables and settings, since builds between releases share a number."""
-    layout = repr(
-        (
-            [(name, it.descr) for name, it in DTYPES.items()],
-            [*RunSpec.model_fields, *RunInfo.model_fields],
-        )
-    )
+    layout = repr(([(name, dtype.descr) for name, dtype in DTYPES.items()], _layout_of(RunInfo)))
     return f"{__version__} ({hashlib.sha256(layout.encode()).hexdigest()[:8]})"
+
+
+def _layout_of(annotation: Any) -> Any:
+    """Every field's name, default and choices, however deep. It is the same on any Python."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [
+            (name, repr(field.default), _layout_of(field.annotation))
+            for name, field in annotation.model_fields.items()
+        ]
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return [layout for part in get_args(annotation) if (layout := _layout_of(part))]
 
 
 def greet(stream: IO[bytes]) -> None:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from decodescope.errors import DecodescopeError
-from decodescope.spec.run_spec import Prompt, validated
+from decodescope.spec.declaration import validated
+from decodescope.spec.prompts import Prompt
 
 # MLPerf's, whose text has been through a chat template.
 _TEMPLATED = ("input", "text_input")
@@ -30,7 +31,9 @@ def plain_name(name: str) -> str:
 
 
 def shows_a_prompt(row: dict[str, Any], column: str | None) -> bool:
-    return bool(_choose({plain_name(name) for name, it in row.items() if it is not None}, column))
+    return bool(
+        _choose({plain_name(name) for name, value in row.items() if value is not None}, column)
+    )
 
 
 def make_prompt(row: Any, place: str, column: str | None) -> Prompt:
@@ -59,8 +62,8 @@ def _choose(names: set[str], column: str | None) -> str | None:
         return plain_name(column) if plain_name(column) in names else None
     templated = _TEMPLATED if names & _OF_MLPERF else ()
     for group in ((*_CERTAIN, *templated), _LIKELY, ("tok_input",)):
-        if found := names.intersection(group):
-            return found.pop() if len(found) == 1 else None
+        if present := names.intersection(group):
+            return present.pop() if len(present) == 1 else None
     return None
 
 
@@ -152,6 +155,6 @@ def _unpacked(value: Any) -> Any:
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 items = parse(value.strip())
-                if isinstance(items, list) and all(isinstance(it, str | dict) for it in items):
+                if isinstance(items, list) and all(isinstance(item, str | dict) for item in items):
                     return items
     return value

@@ -11,7 +11,7 @@ from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
 from decodescope.files import read_text
 from decodescope.spec.prompt_sets.columns import RowError, make_prompt, shows_a_prompt
 from decodescope.spec.prompt_sets.spreadsheet import spreadsheet_rows
-from decodescope.spec.run_spec import MAX_PROMPTS, Prompt
+from decodescope.spec.prompts import MAX_PROMPTS, Prompt
 
 MAX_FILE_LENGTH = 500_000_000
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".txt")

@@ -52,12 +52,12 @@ def spreadsheet_rows(text: str, path: Path, column: str | None) -> Iterator[tupl
 
 
 def _find_header(text: str, path: Path, column: str | None) -> _Header:
-    found = []
+    rows = []
     for separator in _SEPARATORS:
         with suppress(csv.Error):
             for number, cells in enumerate(islice(_reader(text, separator), _MAX_TITLE_ROWS), 1):
-                found.append(_Header(separator, number, cells))
-    best = _likeliest(found, path, column)
+                rows.append(_Header(separator, number, cells))
+    best = _likeliest(rows, path, column)
     if len(best.cells) > 1:
         return best
     # One column shows no separator, and a spreadsheet leaves the others unquoted in its text.
@@ -76,18 +76,18 @@ def _likeliest(rows: list[_Header], path: Path, column: str | None) -> _Header:
         # Alone, that word may as well be a title.
         return 0.5 if names == {"prompts"} else len(names)
 
-    showing = [it for it in rows if shows_a_prompt(dict.fromkeys(it.cells, ""), column)]
-    best = max(showing or rows, key=lambda it: (named(it), -it.row), default=None)
+    showing = [row for row in rows if shows_a_prompt(dict.fromkeys(row.cells, ""), column)]
+    best = max(showing or rows, key=lambda row: (named(row), -row.row), default=None)
     if not best or not named(best):
-        widest = max((it.cells for it in rows), key=len, default=[])
+        widest = max((row.cells for row in rows), key=len, default=[])
         raise UnclearColumnError(str(path), widest, column)
-    first = min(showing, key=lambda it: (it.row, -named(it)), default=best)
+    first = min(showing, key=lambda row: (row.row, -named(row)), default=best)
     if first.row == best.row or named(first) > 1:
         return first
     between = (
-        it for it in rows if it.separator == best.separator and first.row < it.row < best.row
+        row for row in rows if row.separator == best.separator and first.row < row.row < best.row
     )
-    if named(first) < 1 and not any("".join(it.cells).strip() for it in between):
+    if named(first) < 1 and not any("".join(row.cells).strip() for row in between):
         return best
     raise DecodescopeError(
         f"Rows {first.row} and {best.row} of {path} could each be its header. Delete the rows "

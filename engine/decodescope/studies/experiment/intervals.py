@@ -26,11 +26,11 @@ def from_repeats(base: Times, other: Times, claims: int) -> StageRatio:
     logs = np.log(other / base)
     count, order = len(logs), logs.argsort()
     cut = count // 4 if count >= _ENOUGH_TO_TRIM else 0
-    kept = order[cut : count - cut]
-    pulled_in = logs.clip(logs[kept[0]], logs[kept[-1]])
-    error = math.sqrt(pulled_in.var() * count / (len(kept) * (len(kept) - 1)))
-    base_ms, ms = (math.exp(np.log(it[kept]).mean()) for it in (base, other))
-    return _judged(base_ms, ms, error, len(kept) - 1, claims)
+    middle = order[cut : count - cut]
+    pulled_in = logs.clip(logs[middle[0]], logs[middle[-1]])
+    error = math.sqrt(pulled_in.var() * count / (len(middle) * (len(middle) - 1)))
+    base_ms, ms = (math.exp(np.log(times[middle]).mean()) for times in (base, other))
+    return _judged(base_ms, ms, error, len(middle) - 1, claims)
 
 
 def from_single_runs(base: Times, other: Times, drift: float, claims: int) -> StageRatio:
@@ -41,7 +41,7 @@ def from_single_runs(base: Times, other: Times, drift: float, claims: int) -> St
 
 def _variance_within(times: Times) -> float:
     """Of the log of the mean, from stretches of the run, since neighbouring steps are alike."""
-    means = np.array([it.mean() for it in np.array_split(times, min(_BLOCKS, len(times)))])
+    means = np.array([block.mean() for block in np.array_split(times, min(_BLOCKS, len(times)))])
     return float(means.var(ddof=1) / len(means) / means.mean() ** 2) if len(means) > 1 else 1.0
 
 

@@ -1,39 +1,36 @@
 """Which set-ups an experiment runs, and on which tokens."""
 
+from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from decodescope.analysis.speculation.payoff import lengths_to_check
 from decodescope.errors import DecodescopeError
-from decodescope.grammar.formats import read_grammar
-from decodescope.sampling.samplers import is_sampler_file
 from decodescope.session.session import Session
-from decodescope.spec.run_spec import Changes, Prompt, RunSpec, Sampling, changed
+from decodescope.spec.declaration import Changes
+from decodescope.spec.prompts import Prompt
+from decodescope.spec.resolving import changed, with_values
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import SETTINGS, key_named
+from decodescope.spec.trust import Trust
 from decodescope.studies.experiment.sides import same_prompts, same_vocabulary
 
-# The names of `run`'s options, where they are not those of the settings.
-_OPTIONS = {
-    "grammar_engine": "grammar.engine",
-    "grammar_strategy": "grammar.strategy",
-    "max_blanks": "grammar.max_blanks",
-    "draft": "speculation.draft",
-    "max_draft_len": "speculation.max_draft_len",
-    "suffix_threshold": "speculation.suffix_threshold",
-} | {name: f"sampling.{name}" for name in Sampling.model_fields}
-# They change the text itself, which is then no longer the session's.
-_OF_THE_TEXT = {
-    *("model", "revision", "prompt", "prompts", "system", "raw"),
-    *("prefix", "suffix", "fim"),
-}
 MIN_REQUESTS = 8
-
-
-class Trust(NamedTuple):
-    """The code that the user has agreed to run. A session cannot agree for them."""
-
-    samplers: tuple[str, ...] = ()
-    remote_code: bool = False
+_NO_RATES = (
+    "A repeat is too short to tell arrival rates apart. Run the set at each rate, and compare the "
+    "sessions as they were recorded."
+)
+_TIMING_ONLY = "A repeat records timing only. The session's Profiler figure is what the probe cost."
+_NO_LIMITS = "A repeat is not judged by limits. Give them to `decodescope report`."
+# The settings that a repeat sets for itself, each with the reason.
+_NOT_IN_A_REPEAT = {
+    "rate": _NO_RATES,
+    "detail": _TIMING_ONLY,
+    "keep_logits": _TIMING_ONLY,
+    "speculation.baseline": "A repeat times no baseline. Vary draft=none for one.",
+    **dict.fromkeys(("limits", "limits.ttft_ms", "limits.tpot_ms"), _NO_LIMITS),
+}
 
 
 NO_TRUST = Trust()
@@ -55,93 +52,108 @@ def parse_variants(options: list[str]) -> dict[str, Changes]:
             raise DecodescopeError(
                 f"{option} should be a setting and its values, as in top-k=5,50."
             )
-        plain = name.removeprefix("--").lower().replace("-", "_")
-        for value in (it.strip() for it in values.split(",")):
-            changes: Changes = {_OPTIONS.get(plain, plain): value}
-            if plain in ("grammar", "draft") and value.lower() == "none":
-                changes = {plain.replace("draft", "speculation"): None}
-            elif plain == "grammar":
-                changes = {f"grammar.{key}": it for key, it in read_grammar(Path(value)).items()}
-            elif plain in ("model", "draft"):
-                changes |= {"revision" if plain == "model" else "speculation.revision": None}
-            elif plain == "concurrency":
-                changes |= {"batch_size": value}
-            variants[f"{name}={Path(value).name if plain == 'grammar' else value}"] = changes
+        key = key_named(name)
+        if key.endswith("trust_remote_code"):
+            raise DecodescopeError(f"{name} cannot be varied. Give it as an option of its own.")
+        is_file = key in SETTINGS and SETTINGS[key].setting.from_file
+        for value in map(str.strip, values.split(",")):
+            # A result gets shared, so it names a file without its folder where that is enough.
+            label = f"{name}={Path(value).name if is_file else value}"
+            variants[f"{name}={value}" if label in variants else label] = {key: value}
     return variants
 
 
 def vary(
     session: Session, variants: dict[str, Changes], free: bool = False, trust: Trust = NO_TRUST
 ) -> Plan:
-    base = _base(session, trust)
-    specs = {"the session": base} | {name: changed(base, it) for name, it in variants.items()}
-    varied = {name.partition(".")[0] for changes in variants.values() for name in changes}
-    if "detail" in varied:
-        raise DecodescopeError(
-            "A repeat records timing only, so the detail cannot be varied. The session's "
-            "Profiler figure is what the probe cost."
-        )
-    return _plan(session, specs, free or bool(varied & _OF_THE_TEXT))
+    for name, changes in variants.items():
+        if reasons := [_NOT_IN_A_REPEAT[key] for key in changes if key in _NOT_IN_A_REPEAT]:
+            raise DecodescopeError(f"{name} cannot be varied. {reasons[0]}")
+    base = _base(session)
+    specs, notes = {"the session": base}, []
+    for name, changes in variants.items():
+        spec = changed(base, changes)
+        if "batch_size" in changes and spec.concurrency and spec.concurrency < spec.slots:
+            notes.append(
+                f"With {name}, the concurrency was raised to {spec.slots} to fill the batch."
+            )
+            spec = with_values(spec, {"concurrency": spec.slots})
+        specs[name] = spec
+    varied = {key for changes in variants.values() for key in changes}
+    has_other_text = any(SETTINGS[key].setting.chooses for key in varied & set(SETTINGS))
+    # A sampler file that the user has typed as a variant is one that they have named.
+    named = [changes.get("sampling.sampler", "") for changes in variants.values()]
+    trust = trust._replace(samplers=[*trust.samplers, *named])
+    return _plan(session, specs, free or has_other_text, trust, notes)
 
 
-def draft_lengths(session: Session, trust: Trust = NO_TRUST) -> Plan:
+def draft_lengths(session: Session, free: bool = False, trust: Trust = NO_TRUST) -> Plan:
     """Plain decoding is the base, so that each ratio tells whether that length pays."""
     if not session.info.draft:
         raise DecodescopeError(
             "The session had no drafter, so there are no draft lengths to check."
         )
-    base = _base(session, trust)
+    base = _base(session)
     specs = {
         f"draft length {length}": changed(base, {"speculation.max_draft_len": length})
         for length in lengths_to_check(session)
     }
-    return _plan(session, {"no drafts": changed(base, {"speculation": None})} | specs, free=False)
+    return _plan(session, {"no drafts": changed(base, {"speculation": None})} | specs, free, trust)
 
 
 def both_again(sessions: dict[str, Session], trust: Trust = NO_TRUST) -> Plan:
     first, second = sessions.values()
     free = not (same_vocabulary(first, second) and same_prompts(first, second))
-    return _plan(first, {name: _base(it, trust) for name, it in sessions.items()}, free)
+    return _plan(first, {name: _base(session) for name, session in sessions.items()}, free, trust)
 
 
-def _base(session: Session, trust: Trust) -> RunSpec:
+def _base(session: Session) -> RunSpec:
     spec = session.info.spec_to_repeat()
-    if is_sampler_file(sampler := spec.sampling.sampler) and sampler not in trust.samplers:
-        raise DecodescopeError(
-            f"The session names the sampler {sampler}, which is code. If you trust it, name it "
-            "yourself: with --sampler, or in Set-up."
-        )
-    return changed(spec, {"trust_remote_code": trust.remote_code})
+    if spec.rate and not spec.batch_size:
+        # A trial's requests arrive at once, and would fill a batch that the rate never did.
+        return with_values(spec, {"batch_size": int(session.steps["batch"].max(initial=1))})
+    return spec
 
 
-def _plan(session: Session, specs: dict[str, RunSpec], free: bool) -> Plan:
-    count = max(MIN_REQUESTS, *(2 * spec.batch_size for spec in specs.values()))
+def _plan(
+    session: Session,
+    specs: dict[str, RunSpec],
+    free: bool,
+    trust: Trust,
+    remarks: Sequence[str] = (),
+) -> Plan:
+    sizes = {name: spec.batch_size or spec.automatic_batch_size for name, spec in specs.items()}
+    count = max(MIN_REQUESTS, 2 * max(sizes.values()))
     if len(rates := {spec.rate for spec in specs.values()}) > 1:
-        raise DecodescopeError(
-            "A repeat is too short to tell arrival rates apart. Run the set at each rate, and "
-            "compare the sessions as they were recorded."
-        )
-    notes = ["The requests of a trial arrived all at once."] if any(rates) else []
+        raise DecodescopeError(_NO_RATES)
+    notes = list(remarks)
+    if any(rates):
+        notes.append("The requests of a trial arrived all at once.")
     if len(session.requests) > count:
         notes.append(f"Each trial ran the first {count:,} requests.")
     notes += [
-        f"With {name}, the requests filled only {spec.slots} of {spec.batch_size} slots."
+        f"With {name}, the requests filled only {spec.slots} of {sizes[name]} slots."
         for name, spec in specs.items()
-        if spec.slots < spec.batch_size
+        if spec.slots < sizes[name]
     ]
-    if not free and (reason := _why_not_forced(list(specs.values()))):
+    if not free and (reason := _why_not_forced(session, list(specs.values()))):
         free = True
         notes.append(f"{reason}, so each repeat drew its own.")
     forced = [] if free else _forced_prompts(session, count)
-    trials = {name: _trial(spec, forced, count) for name, spec in specs.items()}
+    trials = {name: trust.applied_to(_trial(spec, forced, count)) for name, spec in specs.items()}
     return Plan(trials, bool(forced), notes)
 
 
-def _why_not_forced(specs: list[RunSpec]) -> str | None:
+def _why_not_forced(session: Session, specs: list[RunSpec]) -> str | None:
+    if not session.info.observed.token_ids:
+        return "The session has no token ids to force"
     if len({(spec.max_tokens, spec.min_tokens, spec.stop) for spec in specs}) > 1:
         return "The set-ups end a text differently"
     drafting = [(spec.speculation, spec.sampling) for spec in specs if spec.speculation]
-    if any(it.relaxed or (it.draft != "ngram" and how.temperature) for it, how in drafting):
+    if any(
+        drafter.relaxed or (drafter.draft != "ngram" and how.temperature)
+        for drafter, how in drafting
+    ):
         return "Sampled or relaxed drafts cannot follow a given text"
     samplings = {(spec.sampling.params, spec.sampling.repetition_penalty) for spec in specs}
     if drafting and len(samplings) > 1:
@@ -162,11 +174,13 @@ def _forced_prompts(session: Session, count: int) -> list[Prompt]:
 
 
 def _trial(spec: RunSpec, forced: list[Prompt], count: int) -> RunSpec:
-    changes: Changes = {"detail": "timing", "rate": None, "prompts": spec.prompts[:count]}
+    changes: Changes = {"detail": "timing", "rate": None}
+    if spec.prompts:
+        changes["prompts"] = spec.prompts[:count]
     if spec.speculation:
         changes["speculation.baseline"] = False
     if forced:
         # Copies fill a batch that is larger than the session's.
         prompts = list(islice(cycle(forced), max(len(forced), spec.slots)))
-        changes |= {"prompts": prompts, "prompt": "", "system": "", "prefix": None, "suffix": None}
+        changes |= {"prompts": prompts, "system": ""}
     return changed(spec, changes)

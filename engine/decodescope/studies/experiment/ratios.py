@@ -22,10 +22,10 @@ from decodescope.studies.experiment.sides import (
     token_times,
 )
 
-# A change in any of these can change the forward pass.
-_OF_THE_FORWARD_PASS = {
-    *("model", "revision", "parameters", "device", "dtype", "runtime", "hardware", "versions"),
-    *("prompts", "batch_size", "concurrency", "rate", "speculation"),
+# A change in anything else can change the forward pass.
+_APART_FROM_THE_FORWARD_PASS = {
+    *("sampling", "grammar", "max_tokens", "min_tokens", "stop"),
+    *("detail", "keep_logits", "limits", "trust_remote_code"),
 }
 
 
@@ -39,14 +39,18 @@ class Measured(NamedTuple):
 def compare_sessions(
     base: Session, other: Session, names: tuple[str, str] = ("A", "B")
 ) -> ExperimentResult:
-    sides = [Measured(name, it, []) for name, it in zip(names, (base, other), strict=True)]
+    sides = [
+        Measured(name, session, []) for name, session in zip(names, (base, other), strict=True)
+    ]
     return judge_sides(sides, forced=False, notes=[])
 
 
 def judge_sides(sides: list[Measured], forced: bool, notes: list[str]) -> ExperimentResult:
     base, *others = sides
     repeats = max(1, min(len(side.means) for side in sides))
-    notes = notes + [it for side in sides for it in describe_unfinished(side.name, side.session)]
+    notes = notes + [
+        note for side in sides for note in describe_unfinished(side.name, side.session)
+    ]
     if repeats == 1:
         notes.append("Each ran once, so the intervals allow for the drift between runs.")
     return ExperimentResult(
@@ -64,7 +68,10 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
     judge: Callable[..., StageRatio] = from_repeats
     if repeats > 1:
         first, second = (
-            {stage: np.array([it[stage] for it in side.means[:repeats]]) for stage in side.means[0]}
+            {
+                stage: np.array([means[stage] for means in side.means[:repeats]])
+                for stage in side.means[0]
+            }
             for side in (base, other)
         )
     else:
@@ -97,11 +104,13 @@ def _drift(base: Session, other: Session, changed: dict[str, tuple[str, str]]) -
     groups = {name.partition(".")[0] for name in changed}
     same_work = []
     if "hardware" not in groups:
-        same_work.append([it.tables["memory"]["pace_ms"] for it in (base, other)])
-    if not groups & _OF_THE_FORWARD_PASS:
-        same_work.append([decode_steps(it)["forward_ms"] for it in (base, other)])
+        same_work.append([session.tables["memory"]["pace_ms"] for session in (base, other)])
+    if groups <= _APART_FROM_THE_FORWARD_PASS and base.info.observed.stage_times:
+        same_work.append([decode_steps(session)["forward_ms"] for session in (base, other)])
     ratios = [
-        second.mean() / first.mean() for first, second in same_work if first.any() and second.any()
+        second.mean() / first.mean()
+        for first, second in same_work
+        if (first > 0).any() and (second > 0).any()
     ]
     # Taken as two deviations, so that the interval is wider than the drift that was seen.
     return max((abs(math.log(ratio)) / 2 for ratio in ratios), default=0)

@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from decodescope.session.info import Facts
+from decodescope.session.info import FrozenModel
 
 RatioVerdict = Literal["slower", "faster", "no difference"]
 
 
-class StageRatio(Facts):
+class StageRatio(FrozenModel):
     """A request's time for each token. The rest is None for a stage that only one side has."""
 
     base_ms: float | None
@@ -20,7 +20,7 @@ class StageRatio(Facts):
     verdict: RatioVerdict | None = None
 
 
-class Divergence(Facts):
+class Divergence(FrozenModel):
     """The first request whose outputs differ, at the first token that does."""
 
     request: int
@@ -32,7 +32,7 @@ class Divergence(Facts):
     requests_differing: int
 
 
-class LengthShift(Facts):
+class LengthShift(FrozenModel):
     base_mean: float
     mean: float
     # Over requests that have the same prompt on both sides; None if the prompts differ.
@@ -40,7 +40,7 @@ class LengthShift(Facts):
     mean_absolute_change: float | None
 
 
-class Side(Facts):
+class Side(FrozenModel):
     name: str
     setup: dict[str, str]
     # For each stage: its time along the run, and 200 evenly spaced quantiles of that.
@@ -61,7 +61,7 @@ class Variant(Side):
     lengths: LengthShift | None
 
 
-class ExperimentResult(Facts):
+class ExperimentResult(FrozenModel):
     started: datetime
     # How often each side ran, taking turns; 1 for two sessions.
     repeats: int

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from threading import Event
 
-from decodescope.backends.local.engine import Engine
+from decodescope.backends.backend import Backend
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
-from decodescope.spec.run_spec import RunSpec, changed
+from decodescope.spec.resolving import changed
+from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.experiment.plans import Plan
 from decodescope.studies.experiment.ratios import Measured, judge_sides
 from decodescope.studies.experiment.result import ExperimentResult
@@ -21,7 +22,7 @@ MIN_REPEATS, MAX_REPEATS, SECONDS = 5, 200, 60
 
 
 def run_experiment(
-    engine: Engine,
+    backend: Backend,
     plan: Plan,
     repeats: int | None = None,
     *,
@@ -39,13 +40,14 @@ def run_experiment(
         for name in names[::-1] if repeat % 2 else names.copy():
             on_update(Progress(text=f"Repeat {repeat + 1}: {name}", fraction=done))
             try:
-                session = _trial(engine, plan.specs[name], 0 if plan.forced else repeat, stop)
+                session = _trial(backend, plan.specs[name], 0 if plan.forced else repeat, stop)
                 if not session:
                     return (
                         judge_sides(_in_order(sides, names), plan.forced, notes) if repeat else None
                     )
                 means = {
-                    stage: float(it.mean()) for stage, it in token_times(session, name).items()
+                    stage: float(times.mean())
+                    for stage, times in token_times(session, name).items()
                 }
             except DecodescopeError as error:
                 if name == names[0] or len(names) == 2:
@@ -65,11 +67,11 @@ def _in_order(sides: dict[str, Measured], names: list[str]) -> list[Measured]:
     return [sides[name] for name in names]
 
 
-def _trial(engine: Engine, spec: RunSpec, repeat: int, stop: Event | None) -> Session | None:
+def _trial(backend: Backend, spec: RunSpec, repeat: int, stop: Event | None) -> Session | None:
     """Free runs draw other texts in each repeat, so that the interval covers those too."""
     seed = spec.sampling.seed_of(repeat * len(spec.all_prompts))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        session = engine.run(
+        session = backend.run(
             changed(spec, {"sampling.seed": seed}), Path(folder, "trial.h5"), stop=stop
         )
     if not session or session.outcome.status == "stopped":

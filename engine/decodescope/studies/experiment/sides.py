@@ -15,6 +15,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.formatting import common_prefix_length, excerpt, format_token, show_spaces
 from decodescope.presentation.setup import describe_setup
 from decodescope.session.session import Session
+from decodescope.spec.settings import PROMPT_FIELDS
 from decodescope.studies.experiment.result import Divergence, LengthShift, Side
 
 _NOT_THE_SETUPS = ("probe", "stalled", "unaccounted")
@@ -29,26 +30,30 @@ def token_times(session: Session, name: str) -> dict[str, Times]:
     if not counts.any():
         raise DecodescopeError(f"{name} has no decode steps to compare. It needs a second token.")
     stages = [stage for stage in stage_names(session) if stage not in _NOT_THE_SETUPS]
-    stages += ["grammar"] if session.info.spec.grammar else []
+    if "grammar_mask" in stages:
+        stages.append("grammar")
     times = {"total": own_time(steps)} | {stage: stage_times(steps, stage) for stage in stages}
     share = steps["batch"] / np.maximum(counts, 1)
-    return {stage: (it * share).repeat(counts) for stage, it in times.items()}
+    return {stage: (step_times * share).repeat(counts) for stage, step_times in times.items()}
 
 
 def describe_side(name: str, session: Session) -> Side:
-    times, found = token_times(session, name), acceptance(session)
+    times, drafts = token_times(session, name), acceptance(session)
     count = len(times["total"])
     starts = np.unique(np.linspace(0, count, _POINTS, endpoint=False).astype(int))
     shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     return Side(
         name=name,
         setup=describe_setup(session.info),
-        series={stage: np.maximum.reduceat(it, starts).tolist() for stage, it in times.items()},
+        series={
+            stage: np.maximum.reduceat(values, starts).tolist() for stage, values in times.items()
+        },
         quantiles={
-            stage: np.sort(it)[(shares * count).astype(int)].tolist() for stage, it in times.items()
+            stage: np.sort(values)[(shares * count).astype(int)].tolist()
+            for stage, values in times.items()
         },
         tokens=count,
-        acceptance_length=found.acceptance_length if found else None,
+        acceptance_length=drafts.acceptance_length if drafts else None,
     )
 
 
@@ -64,18 +69,22 @@ def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
 def _settings(session: Session) -> dict[str, str]:
     info = session.info
     ran = info.model.model_dump(include={"revision", "parameters", "device", "dtype"})
-    prompts = {"prompt", "prompts", "prefix", "suffix", "system", "raw", "fim"}
-    facts = info.spec.model_dump(exclude=prompts | {"threads"}) | ran
+    facts = info.spec.model_dump(exclude=PROMPT_FIELDS | {"threads"}) | ran
     facts |= {"runtime": info.runtime, "versions": info.versions}
     facts["model"] = _public(info.spec.model, info.model.revision)
     facts["hardware"] = info.hardware.model_dump()
-    facts["prompts"] = f"{len(session.requests):,} ({_digest(session.tables['prompts'].tobytes())})"
+    sent = (
+        session.tables["prompts"].tobytes()
+        if info.observed.token_ids
+        else _prompts_as_given(session)
+    )
+    facts["prompts"] = f"{len(session.requests):,} ({_digest(sent)})"
     facts["sampling"]["sampler"] = _public(info.spec.sampling.sampler)
     if grammar := facts["grammar"]:
         text = f"{len(grammar['text']):,} characters ({_digest(grammar['text'].encode())})"
         grammar |= {"engine": info.grammar_engine, "text": text}
     if info.draft and (drafting := info.spec.speculation):
-        untimed = {"baseline", "ignored", "num_nextn_predict_layers"}
+        untimed = {"baseline", "ignored", "num_nextn_predict_layers", "trust_remote_code"}
         facts["speculation"] = drafting.model_dump(exclude_defaults=True, exclude=untimed) | {
             "draft": _public(drafting.draft, info.draft.revision),
             "max_draft_len": info.draft.length,
@@ -83,7 +92,7 @@ def _settings(session: Session) -> dict[str, str]:
     flat: dict[str, Any] = {}
     for name, value in facts.items():
         flat |= (
-            {f"{name}.{k}": it for k, it in value.items()}
+            {f"{name}.{k}": inner for k, inner in value.items()}
             if isinstance(value, dict)
             else {name: value}
         )
@@ -105,6 +114,8 @@ def _digest(data: bytes) -> str:
 
 
 def same_prompts(base: Session, other: Session) -> bool:
+    if not (base.info.observed.token_ids and other.info.observed.token_ids):
+        return _prompts_as_given(base) == _prompts_as_given(other)
     return np.array_equal(base.tables["prompts"], other.tables["prompts"]) and np.array_equal(
         base.requests["prompt_length"], other.requests["prompt_length"]
     )
@@ -156,10 +167,10 @@ def describe_unfinished(name: str, session: Session) -> list[str]:
 
 
 def length_shift(base: Session, other: Session) -> LengthShift | None:
-    paired, kept = same_prompts(base, other), [ended_well(base), ended_well(other)]
+    paired, ended = same_prompts(base, other), [ended_well(base), ended_well(other)]
     if paired:
-        kept = [kept[0] & kept[1]] * 2
-    first, second = output_lengths(base)[kept[0]], output_lengths(other)[kept[1]]
+        ended = [ended[0] & ended[1]] * 2
+    first, second = output_lengths(base)[ended[0]], output_lengths(other)[ended[1]]
     if not len(first) or not len(second):
         return None
     changes = np.abs(second - first) if paired else None
@@ -169,3 +180,7 @@ def length_shift(base: Session, other: Session) -> LengthShift | None:
         changed=None if changes is None else int(np.count_nonzero(changes)),
         mean_absolute_change=None if changes is None else changes.mean(),
     )
+
+
+def _prompts_as_given(session: Session) -> bytes:
+    return session.info.spec.model_dump_json(include=PROMPT_FIELDS).encode()

@@ -1,8 +1,8 @@
 """A comparison of set-ups in words, the same in the terminal, the window and the report page."""
 
-from decodescope.analysis.timing.stages import STAGE_LABELS
 from decodescope.formatting import ABSENT, format_duration, format_number
-from decodescope.studies.experiment.result import ExperimentResult, StageRatio, Variant
+from decodescope.session.stages import STAGE_LABELS
+from decodescope.studies.experiment.result import Divergence, ExperimentResult, StageRatio, Variant
 
 RATIO_LABELS = {"total": "Whole step", "grammar": "Grammar in all"} | STAGE_LABELS
 RATIO_COLUMNS = {
@@ -18,16 +18,16 @@ _LISTED = 8
 _TOO_WIDE = 1.1
 
 
-def format_ratio(found: StageRatio) -> list[str]:
+def format_ratio(ratio: StageRatio) -> list[str]:
     """One cell for each of COLUMNS after the first."""
-    times = [format_duration(found.base_ms), format_duration(found.ms)]
-    if found.ratio is None or found.interval is None:
+    times = [format_duration(ratio.base_ms), format_duration(ratio.ms)]
+    if ratio.ratio is None or ratio.interval is None:
         return [*times, ABSENT, ABSENT, "in one only"]
-    low, high = found.interval
+    low, high = ratio.interval
     interval = (
         f"{format_number(low)} to {format_number(high)}" if high < 1000 * low else "very wide"
     )
-    return [*times, f"{format_number(found.ratio)}×", interval, str(found.verdict)]
+    return [*times, f"{format_number(ratio.ratio)}×", interval, str(ratio.verdict)]
 
 
 def describe_method(result: ExperimentResult) -> str:
@@ -39,9 +39,11 @@ def describe_method(result: ExperimentResult) -> str:
 
 def describe_quickest(result: ExperimentResult) -> dict[str, str]:
     """Of several variants, by the whole step."""
-    steps = {it.name: it.stages["total"] for it in result.variants}
+    steps = {variant.name: variant.stages["total"] for variant in result.variants}
     ranked = sorted(
-        (it.ratio, *it.interval, name) for name, it in steps.items() if it.ratio and it.interval
+        (step.ratio, *step.interval, name)
+        for name, step in steps.items()
+        if step.ratio and step.interval
     )
     if len(ranked) < 2:
         return {}
@@ -54,15 +56,15 @@ def describe_quickest(result: ExperimentResult) -> dict[str, str]:
 
 def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, str]:
     claims = [
-        f"{RATIO_LABELS[stage].lower()} is {it.verdict} ({format_number(it.ratio)}×)"
-        for stage, it in variant.stages.items()
-        if it.verdict in ("slower", "faster")
+        f"{RATIO_LABELS[stage].lower()} is {ratio.verdict} ({format_number(ratio.ratio)}×)"
+        for stage, ratio in variant.stages.items()
+        if ratio.verdict in ("slower", "faster")
     ]
     changes = [f"{name} {old} → {new}" for name, (old, new) in variant.differences.items()]
     more = f"; and {len(changes) - _LISTED} more" if len(changes) > _LISTED else ""
-    result = ", ".join(claims) or "no difference"
+    verdicts = ", ".join(claims) or "no difference"
     facts = {
-        "Result": f"{variant.name} against {result.base.name}: {result}",
+        "Result": f"{variant.name} against {result.base.name}: {verdicts}",
         "What differs": "; ".join(changes[:_LISTED]) + more or "nothing",
     }
     if (whole := variant.stages["total"]).verdict == "no difference" and whole.interval:
@@ -78,18 +80,28 @@ def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, st
 
 
 def _describe_outputs(variant: Variant) -> dict[str, str]:
-    lengths, outputs = variant.lengths, "the same tokens"
-    if part := variant.parting:
-        outputs = (
-            f"{part.requests_differing:,} differ; request {part.request} parts at token "
-            f'{part.token:,}, after "{part.after}": '
-            f"{part.base_text or 'its end'} → {part.text or 'its end'}"
-        )
+    outputs = (
+        _describe_divergence(variant.parting) if variant.parting else "They are the same tokens."
+    )
     if "prompts" in variant.differences:
-        outputs = f"from other prompts, {outputs}"
-    if not lengths:
+        outputs += " The prompts were not the same."
+    if not (lengths := variant.lengths):
         return {"Outputs": outputs}
     shift = f"mean {lengths.base_mean:,.1f} → {lengths.mean:,.1f} tokens"
     if lengths.changed is not None:
         shift += f"; {lengths.changed:,} changed"
     return {"Outputs": outputs, "Lengths": shift}
+
+
+def _describe_divergence(first: Divergence) -> str:
+    where = f"token {first.token:,}, after `{first.after}`" if first.token else "the first token"
+    base, variant = (f"`{text}`" if text else "the end" for text in (first.base_text, first.text))
+    others = (
+        f" {first.requests_differing:,} requests differ in all."
+        if first.requests_differing > 1
+        else ""
+    )
+    return (
+        f"Request {first.request} differs from {where}: {base} in the base, {variant} in the "
+        f"variant.{others}"
+    )

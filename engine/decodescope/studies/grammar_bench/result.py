@@ -6,13 +6,13 @@ from typing import Literal
 from pydantic import Field
 
 from decodescope.grammar.formats import GrammarFormat
-from decodescope.session.info import Facts
+from decodescope.session.info import FrozenModel
 from decodescope.studies.grammar_bench.spec import ResourceLimits
 
 TrialStatus = Literal["ok", "refused", "timeout", "crashed"]
 
 
-class Culprit(Facts):
+class Culprit(FrozenModel):
     keyword: str
     path: str
     # "compile" or "mask" time; or "limit", where the engine finishes only without the keyword.
@@ -22,13 +22,13 @@ class Culprit(Facts):
     message: str
 
 
-class Blame(Facts):
+class Blame(FrozenModel):
     culprits: list[Culprit]
     tried: int
     keywords: int
 
 
-class ScalingPoint(Facts):
+class ScalingPoint(FrozenModel):
     size: int
     status: TrialStatus
     compile_ms: float | None
@@ -36,14 +36,14 @@ class ScalingPoint(Facts):
     fork_us: float | None
 
 
-class ScalingCurve(Facts):
+class ScalingCurve(FrozenModel):
     points: list[ScalingPoint]
     # 0 is flat, 1 linear and 2 quadratic.
     mask_exponent: float | None
     fork_exponent: float | None
 
 
-class EngineResult(Facts):
+class EngineResult(FrozenModel):
     status: TrialStatus
     message: str
     # One for each text; None for one that the engine did not get through.
@@ -65,7 +65,7 @@ class EngineResult(Facts):
     scaling: dict[str, ScalingCurve] | None = None
 
 
-class MaskSplit(Facts):
+class MaskSplit(FrozenModel):
     allowed_by: list[str]
     forbidden_by: list[str]
     count: int
@@ -74,19 +74,19 @@ class MaskSplit(Facts):
     tokens: list[str]
 
 
-class Disagreement(Facts):
+class Disagreement(FrozenModel):
     text: int
     token: int
     after: str
     splits: list[MaskSplit]
 
 
-class FedText(Facts):
+class FedText(FrozenModel):
     name: str
     tokens: list[str]
 
 
-class GrammarBenchResult(Facts):
+class GrammarBenchResult(FrozenModel):
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     format: GrammarFormat
     tokenizer: str

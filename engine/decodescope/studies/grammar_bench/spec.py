@@ -1,9 +1,13 @@
 """What a benchmark of the grammar engines is asked to do."""
 
-from pydantic import ConfigDict, Field
+from typing import Self
 
+from pydantic import ConfigDict, Field, model_validator
+
+from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import EngineName
-from decodescope.spec.run_spec import Grammar, Settings
+from decodescope.spec.declaration import Settings
+from decodescope.spec.grammar import Grammar
 
 MAX_FED_TOKENS = 20_000
 
@@ -37,3 +41,9 @@ class GrammarBenchSpec(Settings):
     blame: bool = False
     scaling: bool = False
     limits: ResourceLimits = ResourceLimits()
+
+    @model_validator(mode="after")
+    def _check_blame(self) -> Self:
+        if self.blame and self.grammar.format != "json":
+            raise DecodescopeError("Blame applies only to a JSON Schema. Leave it out.")
+        return self

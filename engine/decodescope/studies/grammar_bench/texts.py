@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from decodescope.analysis.requests.outputs import request_reports
 from decodescope.errors import DecodescopeError
 from decodescope.session.session import Session
 from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, SampleText
@@ -25,10 +24,11 @@ def file_sample(path: Path) -> SampleText:
 def session_samples(session: Session) -> list[SampleText]:
     """The first few outputs, in the tokens that they were generated as."""
     samples = []
-    for index, request in enumerate(
-        request_reports(session, range(len(session.requests))[:_MAX_REQUESTS])
-    ):
-        ids = tuple(token for token in request.token_ids if token not in session.info.model.eos_ids)
+    for request in range(min(len(session.requests), _MAX_REQUESTS)):
+        output = session.output_ids(request).tolist()
+        ids = tuple(token for token in output if token not in session.info.model.eos_ids)
         text = b"".join(map(session.piece, ids))
-        samples.append(SampleText(name=f"output {index} of the session", text=text, token_ids=ids))
+        samples.append(
+            SampleText(name=f"output {request} of the session", text=text, token_ids=ids)
+        )
     return samples

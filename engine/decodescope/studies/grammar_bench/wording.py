@@ -25,7 +25,7 @@ BENCH_FIGURES = {
 }
 
 
-def microseconds(time_us: float | None) -> str:
+def format_microseconds(time_us: float | None) -> str:
     return format_duration(None if time_us is None else time_us / 1000)
 
 
@@ -36,10 +36,10 @@ def format_engine_result(result: EngineResult) -> list[str]:
         result.status,
         f"{sum(judged)} of {len(judged)}" if judged else ABSENT,
         format_duration(result.compile_ms),
-        microseconds(result.mask_mean_us),
-        *map(microseconds, (result.mask_p50_us, result.mask_p99_us, result.mask_max_us)),
+        format_microseconds(result.mask_mean_us),
+        *map(format_microseconds, (result.mask_p50_us, result.mask_p99_us, result.mask_max_us)),
         ABSENT if result.growth is None else f"{format_number(result.growth)}×",
-        *map(microseconds, (result.check_us, result.fork_us, result.rollback_us)),
+        *map(format_microseconds, (result.check_us, result.fork_us, result.rollback_us)),
         ABSENT if result.peak_memory_bytes is None else format_bytes(result.peak_memory_bytes),
     ]
 
@@ -47,9 +47,13 @@ def format_engine_result(result: EngineResult) -> list[str]:
 def describe_bench(bench: GrammarBenchResult) -> str:
     limits, texts = bench.limits, bench.texts
     source = texts[0].name if len(texts) == 1 else f"{len(texts)} texts"
-    whitespace = f", up to {bench.max_blanks} blanks between tokens" if bench.max_blanks else ""
+    whitespace = (
+        f", up to {bench.max_blanks} whitespace characters between tokens"
+        if bench.max_blanks
+        else ""
+    )
     return (
-        f"{GRAMMAR_FORMATS[bench.format]}{whitespace}; {sum(len(it.tokens) for it in texts):,} "
+        f"{GRAMMAR_FORMATS[bench.format]}{whitespace}; {sum(len(text.tokens) for text in texts):,} "
         f"tokens from {source}; a vocabulary of {bench.vocab_size:,}; each engine limited to "
         f"{limits.seconds:g} s and {format_bytes(limits.memory_bytes)}."
     )
@@ -70,9 +74,9 @@ def engine_remarks(bench: GrammarBenchResult) -> list[str]:
         if blame := result.blame:
             remarks += [f"{name}: {culprit.message}" for culprit in blame.culprits]
             if not blame.culprits or blame.tried < blame.keywords:
-                found = "" if blame.culprits else ", and no single one is costly"
+                verdict = "" if blame.culprits else ", and no single one is costly"
                 remarks.append(
-                    f"{name}: {blame.tried} of {blame.keywords} keywords were tried{found}."
+                    f"{name}: {blame.tried} of {blame.keywords} keywords were tried{verdict}."
                 )
         for axis, curve in (result.scaling or {}).items():
             growth += filter(None, [_format_growth(name, axis, curve)])

@@ -1,7 +1,7 @@
 """What can be told of a model and its prompts without its weights."""
 
-from decodescope.session.info import Facts, PromptCheck
-from decodescope.spec.run_spec import FimOrder
+from decodescope.session.info import FrozenModel, PromptCheck
+from decodescope.spec.prompts import FimOrder
 
 # What each order sends, after any BOS.
 FIM_LAYOUTS: dict[FimOrder, tuple[str, ...]] = {
@@ -14,7 +14,7 @@ FIM_LAYOUTS: dict[FimOrder, tuple[str, ...]] = {
 FIM_CAVEAT = "Holding these tokens does not prove that the model was trained to fill in the middle."
 
 
-class FimTokens(Facts):
+class FimTokens(FrozenModel):
     prefix_id: int
     suffix_id: int
     middle_id: int | None
@@ -26,7 +26,7 @@ class FimTokens(Facts):
     evidence: tuple[str, ...]
 
 
-class ModelInfo(Facts):
+class ModelInfo(FrozenModel):
     architecture: str | None
     context_length: int | None
     vocab_size: int

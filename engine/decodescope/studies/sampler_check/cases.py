@@ -12,7 +12,8 @@ from decodescope.errors import DecodescopeError, first_line
 from decodescope.sampling.samplers import SamplingParams
 from decodescope.session.records import Rows, make_rows
 from decodescope.session.session import Session
-from decodescope.spec.run_spec import Sampling, validated
+from decodescope.spec.declaration import validated
+from decodescope.spec.sampling import Sampling
 
 MAX_ROWS = 10_000
 MAX_VALUES = 2**27
@@ -42,9 +43,12 @@ def make_case(names: list[str], logits: NDArray[Any], settings: dict[str, list[A
                 "Give one value, or one for each row."
             )
     chosen = (
-        {name: it[row % len(it)] for name, it in settings.items()} for row in range(len(logits))
+        {name: values[row % len(values)] for name, values in settings.items()}
+        for row in range(len(logits))
     )
-    return Case(names, logits.astype(np.float32), [validated(Sampling, it).params for it in chosen])
+    return Case(
+        names, logits.astype(np.float32), [validated(Sampling, own).params for own in chosen]
+    )
 
 
 def pack_cases(cases: list[Case]) -> tuple[list[Any], Rows]:
@@ -65,12 +69,12 @@ def unpack_cases(message: Message) -> list[Case]:
 
 
 def built_in_cases(settings: dict[str, list[Any]]) -> list[Case]:
-    place = np.arange(20.0)
+    rank = np.arange(20.0)
     rows = {
-        "peaked": 2 - 1.7 * np.log1p(place),
-        "flat": -0.013 * place,
+        "peaked": 2 - 1.7 * np.log1p(rank),
+        "flat": -0.013 * rank,
         "tied": np.repeat([3.0, 2.0, 1.5, 0.0, -1.0], 4),
-        "masked": np.where(place % 3 == 1, -np.inf, -0.31 * place),
+        "masked": np.where(rank % 3 == 1, -np.inf, -0.31 * rank),
     }
     # Shuffled, since a sampler may be right only where ids and ranks agree.
     logits = np.random.default_rng(0).permuted(np.array(list(rows.values())), axis=1)
@@ -80,12 +84,12 @@ def built_in_cases(settings: dict[str, list[Any]]) -> list[Case]:
 
 def session_case(session: Session, settings: dict[str, list[Any]]) -> Case:
     """The steps whose logits it kept, by default under its own settings."""
-    kept = {index: saved_logits(session, index) for index in tokens_with_logits(session)}
-    logits = [sampler_input(session, index, row) for index, row in kept.items() if row is not None]
+    saved = {index: saved_logits(session, index) for index in tokens_with_logits(session)}
+    logits = [sampler_input(session, index, row) for index, row in saved.items() if row is not None]
     if not logits:
         raise DecodescopeError("The session kept no logits. Run it again with the detail full.")
     own = {name: [value] for name, value in session.info.spec.sampling.params._asdict().items()}
-    names = [f"step {session.tokens['step'][index]}" for index in kept]
+    names = [f"step {session.tokens['step'][index]}" for index in saved]
     return make_case(names, np.array(logits), own | settings)
 
 

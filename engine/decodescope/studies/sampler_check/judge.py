@@ -67,7 +67,7 @@ class Judge:
         means = expected * observed.sum()
         fine = noise.fine_bins(means)
         fit = min(
-            noise.chi_square_p(observed, means, it) for it in (fine, noise.coarse_bins(means))
+            noise.chi_square_p(observed, means, bins) for bins in (fine, noise.coarse_bins(means))
         )
         own, each = counts[self.valid], self._each(counts)
         high, low = self._token_chances(own, each, draws)
@@ -93,8 +93,10 @@ class Judge:
             clear = np.argsort(chances)[: np.count_nonzero(chances < 0.001)]
             tokens = [*first, *self.valid[clear]][:_NAMED]
             return [
-                Deviation(token_id=int(it), expected=everywhere[it], observed=counts[it] / draws)
-                for it in tokens
+                Deviation(
+                    token_id=int(token), expected=everywhere[token], observed=counts[token] / draws
+                )
+                for token in tokens
             ]
 
         return RowResult(

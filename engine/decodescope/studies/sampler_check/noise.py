@@ -38,7 +38,7 @@ def chance_of_at_most(counts: NDArray[Any], draws: int, p: Floats) -> Floats:
 def band(p: Floats, draws: int, chance: float) -> tuple[Floats, Floats]:
     """The frequencies that a token passes, either way, only by this chance."""
     counts = stats.binom(draws, np.minimum(p, 1))
-    return counts.ppf(chance) / draws, counts.isf(chance) / draws
+    return np.asarray(counts.ppf(chance) / draws), np.asarray(counts.isf(chance) / draws)
 
 
 def fine_bins(means: Floats) -> NDArray[np.intp]:

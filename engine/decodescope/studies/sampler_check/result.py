@@ -6,19 +6,19 @@ from typing import Literal
 from pydantic import Field
 
 from decodescope.sampling.samplers import SamplingParams
-from decodescope.session.info import Facts
+from decodescope.session.info import FrozenModel
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 
 SamplerVerdict = Literal["pass", "fail", "inconclusive"]
 
 
-class Deviation(Facts):
+class Deviation(FrozenModel):
     token_id: int
     expected: float
     observed: float
 
 
-class DrawHistogram(Facts):
+class DrawHistogram(FrozenModel):
     """The likeliest tokens, with the range in which a perfect sampler's frequencies would lie."""
 
     token_ids: list[int]
@@ -28,13 +28,13 @@ class DrawHistogram(Facts):
     high: list[float]
 
 
-class Checkpoint(Facts):
+class Checkpoint(FrozenModel):
     draws: int
     tvd: float
     tvd_limit: float
 
 
-class RowResult(Facts):
+class RowResult(FrozenModel):
     name: str
     temperature: float
     top_k: int
@@ -61,7 +61,7 @@ class RowResult(Facts):
         return SamplingParams(self.temperature, self.top_k, self.top_p, self.min_p)
 
 
-class SamplerCheckResult(Facts):
+class SamplerCheckResult(FrozenModel):
     verdict: SamplerVerdict
     message: str
     cause: str | None = None

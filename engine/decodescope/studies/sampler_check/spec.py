@@ -3,7 +3,9 @@
 from pydantic import Field
 
 from decodescope.sampling.samplers import OURS, SamplerRule, Ties, rule_of
-from decodescope.spec.run_spec import Device, Order, SamplerName, Settings
+from decodescope.spec.declaration import Settings
+from decodescope.spec.run_spec import Device
+from decodescope.spec.sampling import Order, SamplerName
 
 
 class SamplerCheckSpec(Settings):

@@ -26,24 +26,25 @@ class Tally(NamedTuple):
 
 def conclude(spec: SamplerCheckSpec, tallies: list[Tally], why_short: str) -> dict[str, Any]:
     """The fields of a Verification that follow from the counts."""
-    places = [(tally, row) for tally in tallies for row in range(len(tally.counts))]
+    cells = [(tally, row) for tally in tallies for row in range(len(tally.counts))]
 
     def counted(index: int) -> Counted:
-        tally, row = places[index]
+        tally, row = cells[index]
         return Counted(tally.case.logits[row], tally.case.params[row], tally.counts[row])
 
     def judge(index: int) -> Judge:
-        return Judge(*counted(index)[:2], spec.rule, len(places))
+        return Judge(*counted(index)[:2], spec.rule, len(cells))
 
     rows = [
         judge(index).row(tally.case.names[row], tally.counts[row], spec.max_tvd)
-        for index, (tally, row) in enumerate(places)
+        for index, (tally, row) in enumerate(cells)
     ]
     by_gravity = sorted(
-        range(len(rows)), key=lambda it: (not rows[it].failures, -rows[it].tvd / rows[it].tvd_limit)
+        range(len(rows)),
+        key=lambda index: (not rows[index].failures, -rows[index].tvd / rows[index].tvd_limit),
     )
     for index in by_gravity[:_DETAILED_ROWS]:
-        (tally, row), own = places[index], judge(index)
+        (tally, row), own = cells[index], judge(index)
         moments = [counts[row] for counts in [*tally.earlier, tally.counts] if row < len(counts)]
         plots = {
             "histogram": own.histogram(tally.counts[row]),
@@ -53,12 +54,12 @@ def conclude(spec: SamplerCheckSpec, tallies: list[Tally], why_short: str) -> di
 
     failed, detectable = (
         sum(bool(row.failures) for row in rows),
-        max(it.detectable_tvd for it in rows),
+        max(row.detectable_tvd for row in rows),
     )
     cause = None
     if any(set(row.failures) - {"max_tvd"} for row in rows):
         cause = likely_cause(
-            [counted(it) for it in by_gravity[:_DIAGNOSED_ROWS]], spec.rule, len(rows)
+            [counted(index) for index in by_gravity[:_DIAGNOSED_ROWS]], spec.rule, len(rows)
         )
     return {
         "verdict": "fail" if failed else "pass" if detectable <= CONCLUSIVE_TVD else "inconclusive",

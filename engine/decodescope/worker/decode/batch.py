@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from decodescope.session.records import Origin
-from decodescope.worker.decode.position import Position
-from decodescope.worker.decode.request import Request
-from decodescope.worker.grammars.masks import Masks
-from decodescope.worker.measure.clock import Clock
 from decodescope.worker.models.runtime import Runtime
-from decodescope.worker.sampling.ours import NO_TOKEN
+from decodescope.worker.requests.position import Position
+from decodescope.worker.requests.request import NO_TOKEN, Request
+from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.strategies import Selection, Strategy
 from decodescope.worker.speculation.speculator import Speculator
+from decodescope.worker.timing.clock import Clock
 
 
 @dataclass
@@ -50,7 +49,9 @@ class Batch:
             with clock.device("draft"):
                 self.speculator.draft(self.requests)
         with clock.device("forward"):
-            logits = self.runtime.forward([[it.token_ids[-1], *it.drafts] for it in self.requests])
+            logits = self.runtime.forward(
+                [[request.token_ids[-1], *request.drafts] for request in self.requests]
+            )
         if self.masks and self.speculator:
             with clock.host("grammar_rollback"):
                 self.masks.begin(self.requests)
@@ -80,7 +81,10 @@ class Batch:
         """Forget the drafts that were not accepted, and give each grammar its new token."""
         last = {position.request.index: position for position in emitted}
         if self.speculator and not prefill:
-            counts = [last[it.index].depth + 1 if it.index in last else 1 for it in self.requests]
+            counts = [
+                last[request.index].depth + 1 if request.index in last else 1
+                for request in self.requests
+            ]
             with clock.host("rollback"):
                 fed = (len(request.drafts) + 1 for request in self.requests)
                 self.runtime.rewind([read - count for read, count in zip(fed, counts, strict=True)])

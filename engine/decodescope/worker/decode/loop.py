@@ -3,11 +3,11 @@
 from contextlib import nullcontext
 from threading import Event
 
-from decodescope.worker.decode.arrivals import Arrivals
 from decodescope.worker.decode.batch import Batch
-from decodescope.worker.decode.position import positions_of
-from decodescope.worker.measure.clock import Clock
 from decodescope.worker.measure.recorder import Recorder
+from decodescope.worker.requests.arrivals import Arrivals
+from decodescope.worker.requests.position import positions_of
+from decodescope.worker.timing.clock import Clock
 
 
 def decode(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, stop: Event) -> None:

@@ -9,13 +9,13 @@ from decodescope.worker import environment
 from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.grammars.protocols import GrammarEngine
-from decodescope.worker.measure.stopwatch import timed
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.runtime import CacheShape, Runtime
 from decodescope.worker.models.transformers.loading import load_model
 from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.models.transformers.runtimes import choose_runtime
 from decodescope.worker.speculation.mtp_loading import load_heads
+from decodescope.worker.timing.stopwatch import timed
 
 
 class ModelCache:
@@ -26,6 +26,11 @@ class ModelCache:
         self._runtime: tuple[object, Runtime, list[str]] | None = None
         self._engines: dict[str, GrammarEngine] = {}
         self._heads: Any = None
+
+    @property
+    def reserved_bytes(self) -> int:
+        """Held by the last runtime's cache, which the next would replace."""
+        return self._runtime[1].cache_bytes()[1] if self._runtime else 0
 
     def model(self, spec: RunSpec, report: OnProgress) -> tuple[Model, float | None]:
         device = environment.choose_device(spec.device)

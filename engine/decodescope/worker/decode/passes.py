@@ -11,20 +11,18 @@ import numpy as np
 from decodescope.analysis.timing.stages import own_time
 from decodescope.session.records import Rows, RowsByRequest, Table, make_rows
 from decodescope.spec.run_spec import RunSpec
-from decodescope.worker.decode.arrivals import Arrivals
 from decodescope.worker.decode.batch import Batch
 from decodescope.worker.decode.loop import decode
-from decodescope.worker.decode.request import Request
 from decodescope.worker.grammars.engines import WARM_UP_GRAMMAR
-from decodescope.worker.grammars.masks import Masks
 from decodescope.worker.grammars.protocols import GrammarEngine, Matcher
 from decodescope.worker.job import Job
-from decodescope.worker.measure.clock import Clock
 from decodescope.worker.measure.recorder import Recorder
-from decodescope.worker.measure.stalls import Stalls
 from decodescope.worker.models.runtime import Runtime
 from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.requests.arrivals import Arrivals
+from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.function import SampleFunction
+from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.stage import Sampler
 from decodescope.worker.sampling.strategies import (
     Forced,
@@ -35,6 +33,8 @@ from decodescope.worker.sampling.strategies import (
     make_strategy,
 )
 from decodescope.worker.speculation.speculator import Drafting, Speculator
+from decodescope.worker.timing.clock import Clock
+from decodescope.worker.timing.stalls import Stalls
 from decodescope.worker.tokenization.encoding import Encoded
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -125,14 +125,16 @@ class Passes:
             if not len(rows["tokens"]):
                 return
             # The requests may share their batches otherwise this time.
-            revised = np.array([next(coming[it]) for it in rows["tokens"]["request"]], int)
+            revised = np.array(
+                [next(coming[request]) for request in rows["tokens"]["request"]], int
+            )
             rows["probes"]["full_mask_ms"] = rows["tokens"]["mask_ms"]
-            found = {f"revised_{table}": rows[table] for table in ("probes", "distributions")}
-            found["revisions"] = make_rows("revisions", len(revised), token=revised)
+            revisions = {f"revised_{table}": rows[table] for table in ("probes", "distributions")}
+            revisions["revisions"] = make_rows("revisions", len(revised), token=revised)
             if "kept" in rows:
                 rows["kept"]["token"] = revised[rows["kept"]["token"] - done]
-                found |= {table: rows[table] for table in ("kept", "logits")}
-            job.record(found)
+                revisions |= {table: rows[table] for table in ("kept", "logits")}
+            job.record(revisions)
             done += len(revised)
             job.progress("Computing the full masks, off the clock", done / max(len(tokens), 1))
 
@@ -142,14 +144,14 @@ class Passes:
 
     def time_plain_decoding(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
         """The same tokens and arrivals again, without drafts. A stopped pass leaves no rows."""
-        plain, found, done = self._changed(speculation=None, detail="timing"), [], 0
+        plain, plain_steps, done = self._changed(speculation=None, detail="timing"), [], 0
         job.progress("Timing the same tokens without drafts", 0)
         plain.warm_up(prompts, job.stop)
 
         def send(rows: Rows) -> None:
             nonlocal done
             steps = rows["steps"][rows["steps"]["prefill"] == 0]
-            found.append(
+            plain_steps.append(
                 make_rows("plain_steps", len(steps), batch=steps["batch"], time_ms=own_time(steps))
             )
             done += len(rows["tokens"])
@@ -160,7 +162,7 @@ class Passes:
         matcher = self.engine.compile(grammar) if self.engine and grammar else None
         plain.run(_forcing(prompts, tokens), matcher, send, job.stop)
         if not job.stop.is_set():
-            job.record({"plain_steps": np.concatenate(found)})
+            job.record({"plain_steps": np.concatenate(plain_steps)})
 
     def _changed(self, **changes: Any) -> "Passes":
         spec = self.spec.model_copy(update=changes)

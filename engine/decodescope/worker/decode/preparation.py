@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import DraftInfo
-from decodescope.spec.run_spec import RunSpec, Speculation
+from decodescope.spec.resolving import with_values
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.speculation import Speculation
 from decodescope.worker.decode.model_cache import ModelCache
+from decodescope.worker.device import free_memory
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.runtime import CacheShape, Runtime
+from decodescope.worker.models.transformers.eager import EagerRuntime
 from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.speculation.draft_model import ModelDrafter, check_vocabulary
 from decodescope.worker.speculation.drafter import Drafter
@@ -18,6 +22,8 @@ from decodescope.worker.speculation.speculator import Drafting
 
 # Rounded up to this, a slightly longer prompt needs no new graphs.
 _CAPACITY_STEP = 256
+# Of the free memory, for a cache whose size the user did not choose.
+_SHARE_FOR_A_RATE = 0.3
 
 
 class Prepared(NamedTuple):
@@ -36,8 +42,7 @@ def prepare(
     draft_cache: ModelCache,
     report: OnProgress,
 ) -> Prepared:
-    capacity = math.ceil((longest_prompt + spec.max_tokens) / _CAPACITY_STEP) * _CAPACITY_STEP
-    shape = CacheShape(spec.slots, min(capacity, model.info.context_length or capacity))
+    shape = CacheShape(spec.slots, _capacity(spec, model, longest_prompt))
     if not (settings := spec.speculation):
         return Prepared(*model_cache.runtime(model, spec, shape, report))
 
@@ -48,10 +53,10 @@ def prepare(
     shape = shape._replace(capacity=shape.capacity + 2 * (length + 1), widths=(1, length + 1))
     drafter: Drafter | None = None
     notes, revision = [], None
-    if settings.draft not in ("mtp", "ngram"):
-        draft_spec = spec.model_copy(
-            update={"model": settings.draft, "revision": settings.revision}
-        )
+    if settings.has_draft_model:
+        draft_spec = with_values(spec, {"model": settings.draft, "revision": settings.revision})
+        if settings.trust_remote_code is not None:
+            draft_spec = with_values(draft_spec, {"trust_remote_code": settings.trust_remote_code})
         small, _ = draft_cache.model(draft_spec, report)
         check_vocabulary(small, model, settings.draft)
         own = shape._replace(widths=(1, 2, length + 1), rewinds_steps=True)
@@ -75,6 +80,41 @@ def prepare(
     drafting = Drafting(settings, length, drafter if length else None, thinking)
     info = DraftInfo(length=length, revision=revision)
     return Prepared(runtime, setbacks + notes, runtime_ms, drafting, info)
+
+
+def with_batch_size(
+    spec: RunSpec, model: Model, longest_prompt: int, model_cache: ModelCache
+) -> tuple[RunSpec, list[str]]:
+    """The spec with the batch size that will run, and a note if memory lowered it."""
+    if spec.batch_size:
+        return spec, []
+    batch_size, notes = spec.automatic_batch_size, []
+    if spec.rate:
+        free = free_memory(model.device) + model_cache.reserved_bytes
+        fitting = (
+            _SHARE_FOR_A_RATE * free / _row_bytes(model, _capacity(spec, model, longest_prompt))
+        )
+        if fitting < spec.slots:
+            # A power of two, so that a little more or less free memory changes nothing.
+            batch_size = 2 ** int(math.log2(max(1, fitting)))
+            notes.append(
+                f"Memory limited the batch to {batch_size}, so requests may have queued for a slot."
+            )
+    return with_values(spec, {"batch_size": batch_size}), notes
+
+
+def _capacity(spec: RunSpec, model: Model, longest_prompt: int) -> int:
+    capacity = math.ceil((longest_prompt + spec.max_tokens) / _CAPACITY_STEP) * _CAPACITY_STEP
+    return min(capacity, model.info.context_length or capacity)
+
+
+def _row_bytes(model: Model, capacity: int) -> int:
+    """Of one request's full cache. A recurrent state has a size that does not grow."""
+    runtime = EagerRuntime(model)
+    runtime.admit([0])
+    first, _ = runtime.cache_bytes()
+    runtime.forward([[0]])
+    return max(1, first + (runtime.cache_bytes()[0] - first) * capacity)
 
 
 def _thinking_tokens(settings: Speculation, model: Model) -> tuple[int, int]:

@@ -13,14 +13,14 @@ from decodescope.spec.run_spec import RunSpec
 from decodescope.worker import environment
 from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.decode.passes import Passes
-from decodescope.worker.decode.preparation import prepare
+from decodescope.worker.decode.preparation import prepare, with_batch_size
 from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.job import Job
-from decodescope.worker.measure.clock import CLOCK_NAMES
-from decodescope.worker.measure.stopwatch import timed
 from decodescope.worker.sampling.loading import load_sampler
 from decodescope.worker.studies.grammar_bench.bench import who_else_accepts
+from decodescope.worker.timing.clock import CLOCK_NAMES
+from decodescope.worker.timing.stopwatch import timed
 from decodescope.worker.tokenization.encoding import Encoded, Encoder
 
 
@@ -42,6 +42,7 @@ class Runner:
         if all(prompt.error for prompt in prompts):
             raise DecodescopeError(prompts[0].error)
         longest = max(len(prompt.ids) for prompt in prompts if not prompt.error)
+        spec, batch_notes = with_batch_size(spec, model, longest, self.model_cache)
         vocabulary = model.vocabulary
         if encoder.fim:
             vocabulary = replace(vocabulary, eos_ids=encoder.fim.end_ids)
@@ -49,7 +50,7 @@ class Runner:
         if not spec.speculation and spec.detail == "full":
             self.draft_cache = ModelCache()
         ready = prepare(spec, model, longest, self.model_cache, self.draft_cache, job.progress)
-        notes = [*model.notes, *ready.notes, *encoder.notes]
+        notes = [*model.notes, *batch_notes, *ready.notes, *encoder.notes]
         engine = engine_ms = matcher = compile_ms = None
         if grammar:
             engine, engine_ms = self.model_cache.engine(model, grammar.chosen_engine, job.progress)

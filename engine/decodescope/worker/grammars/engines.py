@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from decodescope.errors import RefusalError, first_line
 from decodescope.grammar import gbnf_writer
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 from decodescope.worker.grammars.llama_cpp_vocabulary import EOS, LlamaCppVocabulary
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.tokenization.vocabulary import Vocabulary

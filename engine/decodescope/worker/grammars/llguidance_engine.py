@@ -6,7 +6,7 @@ import llguidance
 
 from decodescope.errors import GrammarError, RefusalError
 from decodescope.grammar import gbnf_writer
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -56,8 +56,8 @@ def _reason(matcher: llguidance.LLMatcher, with_line: bool = False) -> str:
     """Its error without the excerpt and parser state that follow."""
     lines = matcher.get_error().strip().splitlines()
     reason = " ".join([lines[0], *(line[7:] for line in lines if line.startswith("error: "))])
-    place = r"line \1: " if with_line else ""
-    return re.sub(r"^(?:at )?(\d+)\(\d+\): ?", place, reason)[:400].rstrip(".")
+    line = r"line \1: " if with_line else ""
+    return re.sub(r"^(?:at )?(\d+)\(\d+\): ?", line, reason)[:400].rstrip(".")
 
 
 class LLGuidanceEngine:

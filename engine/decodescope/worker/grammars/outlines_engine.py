@@ -7,7 +7,7 @@ import outlines_core
 from outlines_core.json_schema import build_regex_from_schema
 
 from decodescope.errors import GrammarError, RefusalError, first_line
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 

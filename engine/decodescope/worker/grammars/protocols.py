@@ -5,7 +5,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 
 # One bit a token, lowest bit first.
 Mask: TypeAlias = NDArray[np.int32]

@@ -3,7 +3,7 @@
 import re
 
 from decodescope.grammar.rules import Alternatives, Item, Reference, Rules, prune
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 from decodescope.worker.grammars.xgrammar_engine import translate
 
 _RULE = re.compile(r"^([\w.-]+)(?:\[.*?\])? ::= (.*)$", re.MULTILINE)

@@ -6,7 +6,7 @@ import xgrammar
 
 from decodescope.errors import GrammarError, RefusalError, first_line
 from decodescope.grammar import gbnf_writer
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -76,5 +76,5 @@ def translate(grammar: Grammar) -> xgrammar.Grammar:
     if grammar.format == "lark":
         return xgrammar.Grammar.from_lark(grammar.text)
     # Its dot would match a newline.
-    pattern = _REGEX_DOT.sub(lambda found: r"[^\n]" if found[1] else found[0], grammar.text)
+    pattern = _REGEX_DOT.sub(lambda match: r"[^\n]" if match[1] else match[0], grammar.text)
     return xgrammar.Grammar.from_regex(pattern)

@@ -1,1 +1,1 @@
-"""The clock, the probe and the recorder."""
+"""What is recorded of each step: the probe, and the rows that are sent on."""

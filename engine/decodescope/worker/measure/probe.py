@@ -52,7 +52,7 @@ class Probe:
         if bias is not None:
             # Masked tokens are counted in a second set of bins.
             bins.floor_().sub_(bias.clamp_min(-HISTOGRAM_BINS))
-        found = {
+        reduced = {
             "ids": ids,
             "logprobs": logprobs.gather(-1, ids),
             "entropy": entropy,
@@ -61,45 +61,45 @@ class Probe:
             "counts": _count(bins, 2 * HISTOGRAM_BINS),
         }
         if bias is not None:
-            found["bias"] = bias.gather(-1, ids)
-            found["among_allowed"] = masked.log_softmax(-1).gather(-1, by_grammar[:, :1])
+            reduced["bias"] = bias.gather(-1, ids)
+            reduced["among_allowed"] = masked.log_softmax(-1).gather(-1, by_grammar[:, :1])
         if final is not None:
-            found["final"] = final.gather(-1, ids)
-            found["kept"] = final.sign().sum(-1)
+            reduced["final"] = final.gather(-1, ids)
+            reduced["kept"] = final.sign().sum(-1)
         if selection.shift is not None:
-            found["shift"] = selection.shift
-        self._found = {name: download(values) for name, values in found.items()}
+            reduced["shift"] = selection.shift
+        self._reduced = {name: download(values) for name, values in reduced.items()}
 
     def rows(self, served: list[int]) -> Rows:
         """Once the device has finished. A row that got no token may hold NaN."""
-        found = {name: values.numpy() for name, values in self._found.items()}
-        if len(served) < len(found["ids"]):
-            found = {name: values[served] for name, values in found.items()}
-        ids, logprobs = found["ids"], found["logprobs"]
+        reduced = {name: values.numpy() for name, values in self._reduced.items()}
+        if len(served) < len(reduced["ids"]):
+            reduced = {name: values[served] for name, values in reduced.items()}
+        ids, logprobs = reduced["ids"], reduced["logprobs"]
         count, lists = len(ids), (len(ids), *CANDIDATES)
-        final = found["final"] if "final" in found else ids == ids[:, :1]
-        allowed = found["counts"][:, :HISTOGRAM_BINS]
+        final = reduced["final"] if "final" in reduced else ids == ids[:, :1]
+        allowed = reduced["counts"][:, :HISTOGRAM_BINS]
         allowed_logprob, masked_best = np.zeros(count), False
-        if "bias" in found:
-            masked_best = found["bias"][:, 1] != 0
+        if "bias" in reduced:
+            masked_best = reduced["bias"][:, 1] != 0
             # The best allowed token's probability, over its probability among the allowed.
             best = logprobs[:, 1 + _LISTED]
-            allowed_logprob = np.minimum(best - found["among_allowed"][:, 0], 0)
+            allowed_logprob = np.minimum(best - reduced["among_allowed"][:, 0], 0)
         rows = {
             "probes": make_rows(
                 "probes",
                 count,
                 logprob=logprobs[:, 0],
                 final_probability=final[:, 0],
-                rank=found["likelier"] + 1,
-                entropy=found["entropy"] / -math.log(2),
+                rank=reduced["likelier"] + 1,
+                entropy=reduced["entropy"] / -math.log(2),
                 allowed_count=allowed.sum(-1),
                 allowed_logprob=allowed_logprob,
                 wanted_id=np.where(masked_best, ids[:, 1], -1),
                 best_logprob=logprobs[:, 1],
                 best_allowed_logprob=logprobs[:, 1 + _LISTED],
-                kept_count=found.get("kept", 1),
-                shift=found.get("shift", 0),
+                kept_count=reduced.get("kept", 1),
+                shift=reduced.get("shift", 0),
                 full_mask_ms=math.nan,
             ),
             "distributions": make_rows(
@@ -107,11 +107,11 @@ class Probe:
                 count,
                 candidate_id=ids[:, 1:].reshape(lists),
                 candidate_logprob=logprobs[:, 1:].reshape(lists),
-                candidate_allowed=found["bias"][:, 1:].reshape(lists) == 0
-                if "bias" in found
+                candidate_allowed=reduced["bias"][:, 1:].reshape(lists) == 0
+                if "bias" in reduced
                 else 1,
                 candidate_final_probability=final[:, 1:].reshape(lists),
-                histogram=allowed + found["counts"][:, HISTOGRAM_BINS:],
+                histogram=allowed + reduced["counts"][:, HISTOGRAM_BINS:],
                 allowed_histogram=allowed,
             ),
         }

@@ -8,16 +8,17 @@ import numpy as np
 from torch import Tensor
 
 from decodescope.sampling.samplers import OURS
-from decodescope.session.records import ACCEPTED, Rows, make_rows, stages_of_a_run
+from decodescope.session.records import ACCEPTED, Rows, make_rows
+from decodescope.session.stages import stages_of_a_run
 from decodescope.spec.run_spec import RunSpec
-from decodescope.worker.decode.position import Position
-from decodescope.worker.decode.request import Request
 from decodescope.worker.device import download, upload, used_memory
 from decodescope.worker.measure.probe import Probe
-from decodescope.worker.measure.stopwatch import timed
 from decodescope.worker.measure.suppression import Suppression
 from decodescope.worker.models.runtime import Runtime
+from decodescope.worker.requests.position import Position
+from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.strategies import Selection
+from decodescope.worker.timing.stopwatch import timed
 
 # Asking for memory use costs as much as the rest of a record.
 _MEMORY_EVERY_MS = 100
@@ -76,7 +77,7 @@ class Recorder:
     ) -> None:
         end_ms = times["start_ms"] + times["total_ms"]
         # A stage that this step did not need took no time.
-        times |= {f"{it}_ms": 0 for it in self._stages if math.isnan(times[f"{it}_ms"])}
+        times |= {f"{stage}_ms": 0 for stage in self._stages if math.isnan(times[f"{stage}_ms"])}
         rows = {
             "steps": make_rows(
                 "steps",
@@ -90,7 +91,9 @@ class Recorder:
                 len(emitted),
                 request=[position.request.index for position in emitted],
                 id=_tokens(emitted),
-                mask_ms=[it.mask_us / 1000 for it in emitted] if self._spec.grammar else math.nan,
+                mask_ms=[position.mask_us / 1000 for position in emitted]
+                if self._spec.grammar
+                else math.nan,
                 check=[position.check for position in emitted],
                 origin=[position.origin for position in emitted],
                 step=self._step,
@@ -106,7 +109,7 @@ class Recorder:
             rows |= self._rounds(requests, emitted)
         if emitted:
             rows |= self._probed_rows(emitted)
-        if results := [it.result(self._step) for it in requests if it.finish_reason]:
+        if results := [request.result(self._step) for request in requests if request.finish_reason]:
             rows["results"] = np.concatenate(results)
         if is_last or end_ms >= self._memory_due_ms:
             self._memory_due_ms = end_ms + _MEMORY_EVERY_MS
@@ -142,22 +145,22 @@ class Recorder:
         if self._suppression:
             own = {position: self._probed[position] for position in emitted}
             rows["suppressions"] = self._suppression.rows(own, self._step)
-        kept = {
+        saved = {
             at: self._saved_logits[position]
             for at, position in enumerate(emitted)
             if position in self._saved_logits
         }
-        if kept:
-            rows["kept"] = make_rows("kept", len(kept), token=np.add(list(kept), self._token))
+        if saved:
+            rows["kept"] = make_rows("kept", len(saved), token=np.add(list(saved), self._token))
             rows["logits"] = np.concatenate(
                 [
                     make_rows(
                         "logits",
-                        len(it),
-                        logit=it.numpy(),
+                        len(logits),
+                        logit=logits.numpy(),
                         allowed=1 if mask is None else mask.numpy(),
                     )
-                    for it, mask in kept.values()
+                    for logits, mask in saved.values()
                 ]
             )
         return rows

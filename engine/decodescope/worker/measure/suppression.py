@@ -4,8 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from decodescope.session.records import Table, make_rows
-from decodescope.worker.decode.position import Position
 from decodescope.worker.device import download, upload
+from decodescope.worker.requests.position import Position
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
@@ -18,7 +18,7 @@ class Suppression:
 
     def rows(self, emitted: dict[Position, int], step: int) -> Table:
         """An unfinished grammar has masked EOS already, and one that allows only EOS gets it."""
-        found = {
+        requests = {
             row: position.request.index
             for position, row in emitted.items()
             if position.is_too_early_to_end
@@ -27,9 +27,9 @@ class Suppression:
         }
         return make_rows(
             "suppressions",
-            len(found),
-            request=list(found.values()),
+            len(requests),
+            request=list(requests.values()),
             step=step,
-            probability=self._probability.numpy()[list(found)],
-            likeliest=self._likeliest.numpy()[list(found)],
+            probability=self._probability.numpy()[list(requests)],
+            likeliest=self._likeliest.numpy()[list(requests)],
         )

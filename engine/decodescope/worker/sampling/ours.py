@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from decodescope.sampling.samplers import SamplingParams
+from decodescope.worker.requests.request import NO_TOKEN
 from decodescope.worker.sampling.top_k import top_indices
 
-# For a row whose logits hold NaN or leave nothing to draw.
-NO_TOKEN = -1
 _TINY = torch.finfo(torch.float32).tiny
 # Up to this width a sort is quicker than counting into 2^15 buckets.
 _NARROW = 2048
@@ -41,7 +40,7 @@ class Distribution(NamedTuple):
         totals = cumulative[:, -1:]
         columns = torch.searchsorted(cumulative, uniforms[:, None] * totals, right=True)
         columns.clamp_max_(cumulative.shape[-1] - 1)
-        columns, valid = (it.to(self.probabilities.device) for it in (columns, totals > 0))
+        columns, valid = (values.to(self.probabilities.device) for values in (columns, totals > 0))
         tokens = columns if self.ids is None else self.ids.gather(-1, columns)
         return torch.where(valid, tokens, NO_TOKEN)[:, 0]
 

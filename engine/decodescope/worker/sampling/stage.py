@@ -10,15 +10,15 @@ from torch import Tensor
 
 from decodescope.sampling.penalty import penalised
 from decodescope.sampling.samplers import OURS
-from decodescope.spec.run_spec import Sampling
-from decodescope.worker.decode.position import Position
-from decodescope.worker.decode.request import ILLEGAL_TOKEN
+from decodescope.spec.sampling import Sampling
 from decodescope.worker.device import upload
-from decodescope.worker.measure.clock import Clock
+from decodescope.worker.requests.position import Position
+from decodescope.worker.requests.request import ILLEGAL_TOKEN, NO_TOKEN
 from decodescope.worker.sampling import ours
 from decodescope.worker.sampling.function import SampleFunction
 from decodescope.worker.sampling.loading import call_sampler
-from decodescope.worker.sampling.ours import NO_TOKEN, Distribution
+from decodescope.worker.sampling.ours import Distribution
+from decodescope.worker.timing.clock import Clock
 
 
 class Draw(NamedTuple):
@@ -46,11 +46,11 @@ class Sampler:
         with clock.device("sampling"):
             if self.is_greedy:
                 return Draw(self.likeliest(logits, positions))
-            found = self.distribution(logits, positions)
+            distribution = self.distribution(logits, positions)
             adjusted = (
                 self._settings.repetition_penalty != 1 or positions[0].request.spec.min_tokens > 0
             )
-            return Draw(self.pick(found, positions), found, keeps_order=not adjusted)
+            return Draw(self.pick(distribution, positions), distribution, keeps_order=not adjusted)
 
     def distribution(self, logits: Tensor, positions: list[Position]) -> Distribution:
         return ours.distribution(self.adjusted(logits, positions), self._params, self._order)

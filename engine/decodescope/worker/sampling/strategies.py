@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from decodescope.session.records import GrammarCheck
-from decodescope.worker.decode.position import Position
 from decodescope.worker.device import download, upload
-from decodescope.worker.grammars.masks import Masks
-from decodescope.worker.measure.clock import Clock
-from decodescope.worker.sampling.ours import NO_TOKEN, Distribution
+from decodescope.worker.requests.position import Position
+from decodescope.worker.requests.request import NO_TOKEN
+from decodescope.worker.sampling.masks import Masks
+from decodescope.worker.sampling.ours import Distribution
 from decodescope.worker.sampling.stage import Draw, Sampler
 from decodescope.worker.sampling.top_k import top_indices
+from decodescope.worker.timing.clock import Clock
 
 # Past this many survivors, one full mask is the quicker way to check them.
 MAX_CHECKED = 256
@@ -36,8 +37,8 @@ class Selection(NamedTuple):
 
     def rows(self, rows: Tensor, tokens: Tensor) -> "Selection":
         """What the probe needs of these rows, which ended with these tokens."""
-        found = self.draw.distribution
-        draw = Draw(tokens, found and found.rows(rows), self.draw.keeps_order)
+        distribution = self.draw.distribution
+        draw = Draw(tokens, distribution and distribution.rows(rows), self.draw.keeps_order)
         return Selection(
             draw, tokens, None if self.bias is None else self.bias[rows], self.unmasked
         )
@@ -85,7 +86,9 @@ class SampleFirst(MaskFirst):
 
     def __call__(self, logits: Tensor, positions: list[Position], clock: Clock) -> Selection:
         tokens = self.attempt(logits, positions, clock)
-        if rows := [row for row, it in enumerate(positions) if it.check != GrammarCheck.HIT]:
+        if rows := [
+            row for row, position in enumerate(positions) if position.check != GrammarCheck.HIT
+        ]:
             again = [positions[row] for row in rows]
             with clock.device("mask_apply"):
                 own_logits = logits[upload(np.array(rows), logits.device)]
@@ -138,7 +141,7 @@ class TruncateFirst(SampleFirst):
                     )
         with clock.host("sampling"):
             cumulative = np.where(legal, weights.numpy(), 0).cumsum(-1, dtype=float)
-            points = np.array([it.uniform() for it in positions]) * cumulative[:, -1]
+            points = np.array([position.uniform() for position in positions]) * cumulative[:, -1]
             drawn = (cumulative > points[:, None]).argmax(-1)
             return np.asarray(ids.numpy()[np.arange(len(drawn)), drawn])
 
@@ -147,7 +150,9 @@ class TruncateFirst(SampleFirst):
             return super().redraw(logits, positions, clock)
         bias, masked = self.mask(logits, positions, clock)
         with clock.device("sampling"):
-            free, masked = (self.sampler.probabilities(it, positions) for it in (logits, masked))
+            free, masked = (
+                self.sampler.probabilities(scores, positions) for scores in (logits, masked)
+            )
             return download(
                 self.sampler.pick(Distribution(self.final(free, masked, bias)), positions)
             )

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from decodescope.spec.run_spec import Speculation
+from decodescope.spec.speculation import Speculation
 from decodescope.worker.sampling.ours import Distribution
 
 
@@ -11,7 +11,9 @@ def rejection_sample(
     target: Tensor, proposal: Tensor, drafts: Tensor, to_accept: Tensor, to_redraw: Tensor
 ) -> Tensor:
     """Tokens that follow `target`, given drafts that were drawn from `proposal`."""
-    wanted, offered = (it.gather(-1, drafts[:, None])[:, 0] for it in (target, proposal))
+    wanted, offered = (
+        probabilities.gather(-1, drafts[:, None])[:, 0] for probabilities in (target, proposal)
+    )
     accepted = to_accept * offered.to(to_accept.device) < wanted.to(to_accept.device)
     corrections = Distribution((target - proposal).clamp_min_(0)).pick(to_redraw)
     return torch.where(accepted.to(drafts.device), drafts, corrections)

@@ -7,10 +7,10 @@ import numpy as np
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import common_prefix_length
-from decodescope.worker.decode.request import Request
 from decodescope.worker.device import upload
 from decodescope.worker.models.runtime import Runtime
 from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.requests.request import Request
 from decodescope.worker.speculation.drafter import Pick
 
 
@@ -31,7 +31,10 @@ class ModelDrafter:
         self._rows.append(_Row())
 
     def draft(self, requests: list[Request], length: int, pick: Pick) -> None:
-        unread = [it.token_ids[row.known :] for it, row in zip(requests, self._rows, strict=True)]
+        unread = [
+            request.token_ids[row.known :]
+            for request, row in zip(requests, self._rows, strict=True)
+        ]
         logits = self._runtime.forward(unread)
         self._rows = [_Row(len(request.token_ids)) for request in requests]
         if len(logits) > len(requests):

@@ -5,7 +5,7 @@ from typing import Protocol, TypeAlias
 
 from torch import Tensor
 
-from decodescope.worker.decode.request import Request
+from decodescope.worker.requests.request import Request
 
 # From each row's logits to its next draft, which it also adds to that request's drafts.
 Pick: TypeAlias = Callable[[Tensor], list[int]]

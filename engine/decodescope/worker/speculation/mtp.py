@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
-from decodescope.worker.decode.request import Request
 from decodescope.worker.device import upload
 from decodescope.worker.models.runtime import Runtime
 from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.models.transformers.slot_cache import SlotCache, attention_mask
+from decodescope.worker.requests.request import Request
 from decodescope.worker.speculation.drafter import Pick
 
 # A mask is as large as this times the text's length.
@@ -67,7 +67,9 @@ class MtpDrafter:
     def draft(self, requests: list[Request], length: int, pick: Pick) -> None:
         count, rows = len(self._heads.layers), self._rows
         starts, sizes = [row.start for row in rows], [len(row.states) for row in rows]
-        texts = [it.tokens_from(row.start + 1) for it, row in zip(requests, rows, strict=True)]
+        texts = [
+            request.tokens_from(row.start + 1) for request, row in zip(requests, rows, strict=True)
+        ]
         states = pad_sequence([row.states for row in rows], batch_first=True)
         ends = upload(np.array([range(len(rows)), np.subtract(sizes, 1)]), self._device)
         for depth in range(max(length, count)):

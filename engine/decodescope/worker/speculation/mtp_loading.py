@@ -26,17 +26,21 @@ def load_heads(spec: RunSpec, model: Model) -> Any:
             hf_hub_download(spec.model, "config.json", revision=model.info.revision)
         ).parent
     # Some families' configs count one head whether or not the weights hold it.
-    count = next((getattr(config, it) for it in _COUNT_NAMES if getattr(config, it, None)), 1)
+    count = next((getattr(config, name) for name in _COUNT_NAMES if getattr(config, name, None)), 1)
     layers = range(config.num_hidden_layers, config.num_hidden_layers + count)
     patterns = [r"(^|\.)mtp[._]", *(rf"model\.layers\.{layer}\." for layer in layers)]
     names = [] if spec.random_weights else _weight_names(folder)
-    if not (found := [it for it in patterns if any(re.search(it, name) for name in names)]):
+    if not (
+        present := [
+            pattern for pattern in patterns if any(re.search(pattern, name) for name in names)
+        ]
+    ):
         raise DecodescopeError(
             f"{spec.model} has no multi-token prediction heads: no such weights were found in "
             "safetensors files of it. Choose the drafter ngram, or a draft model."
         )
     # transformers knows the heads' names and kinds only for the sizes that it has seen.
-    module._keys_to_ignore_on_load_unexpected = set(found)
+    module._keys_to_ignore_on_load_unexpected = set(present)
     module.config.name_or_path, config.num_mtp_layers = str(folder), count
     if getattr(config, "layer_types", None) and not getattr(config, "mtp_layer_types", None):
         config.mtp_layer_types = ["full_attention"] * count

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from decodescope.spec.run_spec import Speculation
-from decodescope.worker.decode.position import ACCEPT, DRAFT, Position
-from decodescope.worker.decode.request import Request
+from decodescope.spec.speculation import Speculation
 from decodescope.worker.device import download, upload
+from decodescope.worker.requests.position import ACCEPT, DRAFT, Position
+from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.stage import Sampler
 from decodescope.worker.sampling.strategies import Selection
 from decodescope.worker.speculation.acceptance import is_close_enough, rejection_sample
@@ -70,7 +70,9 @@ class Speculator:
         for request, copy, length in zip(requests, copies, lengths, strict=True):
             request.drafts_are_copied = bool(copy)
             drafts = copy or request.drafts[:length]
-            ends = (at + 1 for at, it in enumerate(drafts) if it in request.vocabulary.eos_ids)
+            ends = (
+                at + 1 for at, token in enumerate(drafts) if token in request.vocabulary.eos_ids
+            )
             request.drafts = drafts[: next(ends, length)]
 
     def verify(self, logits: Tensor, selection: Selection, positions: list[Position]) -> Selection:
@@ -79,7 +81,7 @@ class Speculator:
         if self._proposals:
             selection = self._resample(selection, positions)
         if self._thinking and (
-            rows := [n for n, it in enumerate(positions) if self._is_thinking(it)]
+            rows := [n for n, position in enumerate(positions) if self._is_thinking(position)]
         ):
             masked = logits if selection.bias is None else logits + selection.bias
             drafts = upload(
@@ -118,16 +120,16 @@ class Speculator:
 
     def _resample(self, selection: Selection, positions: list[Position]) -> Selection:
         batch_rows = np.cumsum([position.depth == 0 for position in positions]) - 1
-        found = [
+        entries = [
             (row, position.depth, batch_rows[row], position.draft)
             for row, position in enumerate(positions)
             if position.draft is not None and not position.request.drafts_are_copied
         ]
-        if not found:
+        if not entries:
             return selection
-        draw, sampled = selection.draw, [positions[row] for row, *_ in found]
+        draw, sampled = selection.draw, [positions[row] for row, *_ in entries]
         assert draw.distribution
-        rows, depths, owners, drafts = upload(np.array(found).T, draw.tokens.device)
+        rows, depths, owners, drafts = upload(np.array(entries).T, draw.tokens.device)
         proposal = torch.stack(self._proposals)[depths, owners]
         tokens = rejection_sample(
             draw.distribution.rows(rows).dense(proposal.shape[-1]),

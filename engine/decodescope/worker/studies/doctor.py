@@ -21,5 +21,5 @@ def describe_installation() -> dict[str, Any]:
     return {
         "versions": versions(),
         "devices": names,
-        "missing": {n: it for n, it in missing.items() if it},
+        "missing": {n: reason for n, reason in missing.items() if reason},
     }

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from decodescope.errors import DecodescopeError
-from decodescope.spec.run_spec import Fim, RunSpec
+from decodescope.spec.prompts import Fim
+from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.result import ModelInfo
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.tokenization.fim import find_fim
@@ -27,15 +28,13 @@ def read_model_info(spec: RunSpec, with_prompts: bool) -> ModelInfo:
     from decodescope.worker.tokenization.vocabulary import Vocabulary
 
     tokenizer, table, architecture, context_length = load_without_weights(spec)
-    found = _describe(table, architecture, context_length, spec.fim)
+    info = _describe(table, architecture, context_length, spec.fim)
     if not with_prompts:
-        return found
+        return info
     prompts, checks = Encoder(spec, tokenizer, table, context_length).encode()
     ids, pieces = tuple(prompts[0].ids.tolist()), Vocabulary.of(tokenizer, ()).pieces
     text = b"".join(pieces[token] for token in ids).decode(errors="replace")
-    return found.model_copy(
-        update={"prompt_ids": ids, "prompt_text": text, "checks": tuple(checks)}
-    )
+    return info.model_copy(update={"prompt_ids": ids, "prompt_text": text, "checks": tuple(checks)})
 
 
 def _describe(

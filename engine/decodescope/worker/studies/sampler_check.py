@@ -14,8 +14,8 @@ from decodescope.studies.sampler_check.verdict import Tally, conclude
 from decodescope.worker import environment
 from decodescope.worker.device import synchronise
 from decodescope.worker.job import Job
-from decodescope.worker.measure.stopwatch import timed
 from decodescope.worker.sampling.loading import call_sampler, load_sampler
+from decodescope.worker.timing.stopwatch import timed
 
 # Calls grow until they take this long, so that Stop and the time limit stay close at hand.
 _CALL_SECONDS = 0.04
@@ -27,7 +27,7 @@ _MAX_REMEMBERED_COUNTS = 2**20
 def check_sampler(spec: SamplerCheckSpec, cases: list[Case], job: Job) -> dict[str, Any]:
     """The fields of a Verification that the engine finds."""
     device = environment.choose_device(spec.device)
-    found: dict[str, Any] = {"device": str(device), "versions": environment.versions()}
+    facts: dict[str, Any] = {"device": str(device), "versions": environment.versions()}
     job.send("drawing")
     drawer, tallies = _Drawer(spec, device, job), []
     try:
@@ -37,7 +37,7 @@ def check_sampler(spec: SamplerCheckSpec, cases: list[Case], job: Job) -> dict[s
         if device.type == "cuda":
             # A kernel that failed leaves nothing able to run in this process.
             job.send("broken")
-        return found | {"verdict": "fail", "message": str(error)}
+        return facts | {"verdict": "fail", "message": str(error)}
     job.send("judging")
     job.progress("Judging the counts")
     why_short = "it was stopped" if job.stop.is_set() else f"its {spec.seconds:g} s ran out"
@@ -46,7 +46,7 @@ def check_sampler(spec: SamplerCheckSpec, cases: list[Case], job: Job) -> dict[s
         "sampler_ms": drawer.sampler_ms,
         "counting_and_judging_ms": drawer.counting_ms + judging_ms,
     }
-    return found | conclusion | costs
+    return facts | conclusion | costs
 
 
 class _Drawer:
@@ -89,8 +89,8 @@ class _Drawer:
         # Every input is new, since a sampler may change it in place.
         batch = logits.repeat(repeats, 1)
         own = {
-            name: it.repeat(repeats) if isinstance(it, Tensor) else it
-            for name, it in settings.items()
+            name: value.repeat(repeats) if isinstance(value, Tensor) else value
+            for name, value in settings.items()
         }
         synchronise(self._device)
         start = time.perf_counter()

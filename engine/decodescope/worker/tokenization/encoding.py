@@ -10,7 +10,8 @@ import numpy as np
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import PromptCheck
 from decodescope.session.records import Table
-from decodescope.spec.run_spec import Prompt, RunSpec
+from decodescope.spec.prompts import Prompt
+from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.result import FimTokens
 from decodescope.worker.tokenization.fim import find_fim
 from decodescope.worker.tokenization.infill import InfillEncoder
@@ -66,7 +67,9 @@ class Encoder:
                 messages.setdefault(kind, f"{name} {problem}")
         checks = []
         for kind, requests in affected.items():
-            more = f" So it is with {len(requests) - 1:,} more." if len(requests) > copies else ""
+            more = (
+                f" The same holds for {len(requests) - 1:,} more." if len(requests) > copies else ""
+            )
             checks.append(
                 PromptCheck(kind=kind, requests=tuple(requests), message=messages[kind] + more)
             )
@@ -114,7 +117,9 @@ class Encoder:
 
     def _ids(self, prompt: Prompt) -> list[int]:
         spec = self._spec
-        is_raw = prompt.templated or spec.raw or not self._template
+        if spec.chat and not self._template:
+            raise DecodescopeError("is to go through a chat template, and the model has none.")
+        is_raw = (prompt.templated and not spec.chat) or spec.raw or not self._template
         if spec.system and (is_raw or prompt.ids or self.fim):
             raise DecodescopeError(
                 "is raw text, and a system message needs a chat template. "

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
-from decodescope.spec.run_spec import Fim, FimOrder
+from decodescope.spec.prompts import Fim, FimOrder
 from decodescope.studies.model_info.result import FIM_CAVEAT, FIM_LAYOUTS, FimTokens
 from decodescope.worker.tokenization.token_table import ROLES, TokenTable
 
@@ -44,33 +44,33 @@ _END = re.compile(
 
 def find_fim(table: TokenTable, given: Fim) -> FimTokens:
     """Raises, naming what is missing, if the model cannot be asked to infill."""
-    spelling = max(CONVENTIONS, key=lambda it: _support(it, table))
-    found = {
+    spelling = max(CONVENTIONS, key=lambda convention: _support(convention, table))
+    tokens = {
         role: table.ids[text]
         for role, text in zip(ROLES, spelling.texts, strict=True)
         if text in table.ids
     }
     evidence = []
-    if found:
-        held = ", ".join(_name(token, table) for token in found.values())
+    if tokens:
+        held = ", ".join(_name(token, table) for token in tokens.values())
         evidence.append(f"The vocabulary holds {held}, as spelled by {spelling.users}.")
-    order, needs_bos = (spelling.order, spelling.needs_bos) if found else ("PSM", False)
-    evidence += [_weigh(role, found, table) for role in ROLES if role in table.declared]
+    order, needs_bos = (spelling.order, spelling.needs_bos) if tokens else ("PSM", False)
+    evidence += [_weigh(role, tokens, table) for role in ROLES if role in table.declared]
     if not table.declared:
         evidence.append("The metadata names no FIM token.")
     chosen = (given.prefix_token, given.suffix_token, given.middle_token)
     for role, token in zip(ROLES, chosen, strict=True):
         if token is not None:
-            found[role] = table.find(token)
-            evidence.append(f"You chose {_name(found[role], table)} as the {role} token.")
+            tokens[role] = table.find(token)
+            evidence.append(f"You chose {_name(tokens[role], table)} as the {role} token.")
     order = given.order or order
     needed = ROLES if "MID" in FIM_LAYOUTS[order] else ROLES[:2]
-    if missing := [role for role in needed if role not in found]:
+    if missing := [role for role in needed if role not in tokens]:
         raise DecodescopeError(
             f"The model cannot fill in the middle: it has no {' or '.join(missing)} token. "
             f"{' '.join(evidence)} Choose a code model, or name the tokens yourself."
         )
-    if len({found[role] for role in needed}) < len(needed):
+    if len({tokens[role] for role in needed}) < len(needed):
         raise DecodescopeError("Two roles of fill-in-the-middle have one token. Choose again.")
     source = (
         "you chose it" if given.order else "the files do not say, so it is the usual one for them"
@@ -81,9 +81,9 @@ def find_fim(table: TokenTable, given: Fim) -> FimTokens:
     ]
     ends += [table.find(token) for token in given.end_tokens]
     return FimTokens(
-        prefix_id=found["prefix"],
-        suffix_id=found["suffix"],
-        middle_id=found.get("middle"),
+        prefix_id=tokens["prefix"],
+        suffix_id=tokens["suffix"],
+        middle_id=tokens.get("middle"),
         order=order,
         bos_id=table.bos_id if needs_bos or table.adds_bos else None,
         end_ids=tuple(dict.fromkeys([*table.eos_ids, *table.declared_ends, *ends])),
@@ -97,17 +97,17 @@ def _support(spelling: FimConvention, table: TokenTable) -> tuple[int, int]:
     return len(held), len(held & {token for _, token in table.declared.values()})
 
 
-def _weigh(role: str, found: dict[str, int], table: TokenTable) -> str:
+def _weigh(role: str, tokens: dict[str, int], table: TokenTable) -> str:
     """Converters have given one model's ids to another, so the text at the id must bear it out."""
     key, token = table.declared[role]
     if not 0 <= token < len(table.texts):
         return f"{key} is {token}, outside the vocabulary, so it was ignored."
     said = f"{key} names {_name(token, table)}"
-    if found.get(role) == token:
+    if tokens.get(role) == token:
         return f"{said}, which agrees."
     marked = token in table.special_ids | table.added_ids
-    if role not in found and marked and role[:3] in table.texts[token].lower():
-        found[role] = token
+    if role not in tokens and marked and role[:3] in table.texts[token].lower():
+        tokens[role] = token
         return f"{said}, a special token whose text fits."
     return f"{said}, which is no {role} token, so it was ignored."
 

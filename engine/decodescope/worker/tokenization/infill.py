@@ -21,9 +21,9 @@ class InfillEncoder:
         self._tokenizer = copy.deepcopy(tokenizer)
         self._tokenizer.add_tokens(
             [
-                AddedToken(table.texts[it], special=True, normalized=False)
-                for it in reserved
-                if it is not None
+                AddedToken(table.texts[token], special=True, normalized=False)
+                for token in reserved
+                if token is not None
             ],
             special_tokens=True,
         )

@@ -55,7 +55,9 @@ class Template:
             if text == expected or (text.startswith(expected) and text[len(expected) :].strip()):
                 return None
             closest = max(
-                closest or expected, expected, key=lambda it: common_prefix_length(it, text)
+                closest or expected,
+                expected,
+                key=lambda rendered: common_prefix_length(rendered, text),
             )
         if closest:
             return _difference(text, closest)
@@ -85,14 +87,14 @@ class Template:
         return _Frame(roles, [re.compile(_loosely(stretch)) for stretch in stretches])
 
     def _messages(self, text: str, frame: _Frame | None) -> list[dict[str, str]] | None:
-        if not frame or not (found := frame.patterns[0].match(text)):
+        if not frame or not (match := frame.patterns[0].match(text)):
             return None
         messages = []
         for role, pattern in zip(frame.roles, frame.patterns[1:], strict=True):
-            start = found.end()
-            if not (found := pattern.search(text, start)):
+            start = match.end()
+            if not (match := pattern.search(text, start)):
                 return None
-            messages.append(_turn(role, text[start : found.start()].strip(" ")))
+            messages.append(_turn(role, text[start : match.start()].strip(" ")))
         return messages
 
 
@@ -101,7 +103,7 @@ def _turn(role: str, content: str) -> dict[str, str]:
 
 
 def _loosely(stretch: str) -> str:
-    """Matches it with other blanks, and takes in as many of those around it as it has itself."""
+    """Matches it with other whitespace, and takes in as much of that around it as it has itself."""
     if not (marks := "".join(stretch.split())):
         return re.escape(stretch)
     before, after = len(stretch) - len(stretch.lstrip()), len(stretch) - len(stretch.rstrip())
@@ -111,5 +113,7 @@ def _loosely(stretch: str) -> str:
 
 def _difference(text: str, expected: str) -> str:
     at = common_prefix_length(text, expected)
-    found, wanted = (show_spaces(it[max(0, at - _BEFORE) : at + _AFTER]) for it in (text, expected))
-    return f'it has "{found}" where the template has "{wanted}"'
+    actual, wanted = (
+        show_spaces(whole[max(0, at - _BEFORE) : at + _AFTER]) for whole in (text, expected)
+    )
+    return f'it has "{actual}" where the template has "{wanted}"'

@@ -50,11 +50,13 @@ class TokenTable:
             )
 
         def named(*names: str) -> tuple[int, ...]:
-            found = (own.get(f"{name}_token_id", -1) for name in names)
-            return tuple(token for token in found if 0 <= token < len(texts))
+            ids = (own.get(f"{name}_token_id", -1) for name in names)
+            return tuple(token for token in ids if 0 <= token < len(texts))
 
         kinds, template = own.get("token_type", ()), own.get("tokenizer.chat_template")
-        turn_ends = [texts.index(it) for it in _TURN_ENDS if it in (template or "") and it in texts]
+        turn_ends = [
+            texts.index(text) for text in _TURN_ENDS if text in (template or "") and text in texts
+        ]
         declared = {
             role: (f"tokenizer.ggml.{key}", own[key])
             for role in ROLES
@@ -81,7 +83,7 @@ class TokenTable:
         for text, token in ids.items():
             texts[token] = text
         added = tokenizer.added_tokens_decoder
-        special = {token for token, it in added.items() if it.special}
+        special = {token for token, entry in added.items() if entry.special}
         eos = tokenizer.eos_token_id if eos is None else eos
         config = {
             name: str(value) for name, value in tokenizer.init_kwargs.items() if "_token" in name
@@ -94,7 +96,9 @@ class TokenTable:
             bos_id=tokenizer.bos_token_id,
             adds_bos=tokenizer.encode("a")[:1] == [tokenizer.bos_token_id],
             eos_ids=tuple(
-                it for it in ([eos] if isinstance(eos, int) else eos or []) if 0 <= it < len(texts)
+                token
+                for token in ([eos] if isinstance(eos, int) else eos or [])
+                if 0 <= token < len(texts)
             ),
             chat_template=template.get("default") if isinstance(template, dict) else template,
             declared={

@@ -29,7 +29,9 @@ class Vocabulary:
             tokenizer, vocab_size=size, stop_token_ids=list(eos_ids) or [0]
         )
         pieces = list(decoded.decoded_vocab)
-        special_ids = {token for token, it in tokenizer.added_tokens_decoder.items() if it.special}
+        special_ids = {
+            token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special
+        }
         special_ids.update(tokenizer.all_special_ids)
         for token in special_ids:
             pieces[token] = tokenizer.convert_ids_to_tokens(token).encode()
@@ -69,7 +71,9 @@ class Vocabulary:
         tokens, start = [], 0
         while start < len(text):
             prefixes = (text[start : start + length] for length in range(32, 0, -1))
-            if not (piece := next((it for it in prefixes if it in self._by_piece), None)):
+            if not (
+                piece := next((prefix for prefix in prefixes if prefix in self._by_piece), None)
+            ):
                 break
             tokens.append(self._by_piece[piece])
             start += len(piece)

@@ -50,7 +50,7 @@ class FunnelView(QWidget):
         grid.setColumnMinimumWidth(2, 36)
         for row, (name, (title, _, least, most)) in enumerate(_SLIDERS.items()):
             self.sliders[name].setRange(least, most)
-            self.sliders[name].valueChanged.connect(lambda steps, it=name: self._move(it, steps))
+            self.sliders[name].valueChanged.connect(lambda steps, key=name: self._move(key, steps))
             for column, widget in enumerate([label(title), self.sliders[name], self._values[name]]):
                 grid.addWidget(widget, row, column)
         layout = QVBoxLayout(self)
@@ -78,19 +78,19 @@ class FunnelView(QWidget):
             with QSignalBlocker(self.sliders[name]):
                 self.sliders[name].setValue(round(value * _SLIDERS[name][1]))
             self._values[name].setText(f"{value:g}")
-        found = funnel(frame.session, frame.selected, params)
-        self.note.setText(_exactness(found, frame))
-        if found:
-            self._fill(found, frame)
+        narrowing = funnel(frame.session, frame.selected, params)
+        self.note.setText(_exactness(narrowing, frame))
+        if narrowing:
+            self._fill(narrowing, frame)
 
-    def _fill(self, found: Funnel, frame: Frame) -> None:
-        about = "" if found.exact else "≈ "
-        for stage in found.stages:
+    def _fill(self, narrowing: Funnel, frame: Frame) -> None:
+        about = "" if narrowing.exact else "≈ "
+        for stage in narrowing.stages:
             mark = "" if stage.name in ("model", "grammar") else about
             cells = [f"{mark}{stage.tokens:,}", f"{mark}{format_percent(stage.probability)}"]
             self.stages.add([stage.name.replace("_", "-"), *cells])
         self.stages.fit_height()
-        for fate in found.fates:
+        for fate in narrowing.fates:
             text = format_token(frame.session.piece(fate.token_id))
             final = (fate.removed_by or format_narrow_percent(fate.final_probability)).replace(
                 "_", "-"
@@ -112,16 +112,16 @@ class FunnelView(QWidget):
         self.show_frame(self._frame)
 
 
-def _exactness(found: Funnel | None, frame: Frame) -> str:
-    if found and found.exact:
+def _exactness(narrowing: Funnel | None, frame: Frame) -> str:
+    if narrowing and narrowing.exact:
         return "Exact: this token's full logits were kept."
     first_request = frame.session.tokens_by_request[0]
-    places = first_request.searchsorted(tokens_with_logits(frame.session))
-    kept = (
-        f" Full logits were kept at tokens {', '.join(map(str, places[:8]))}."
-        if len(places)
+    positions = first_request.searchsorted(tokens_with_logits(frame.session))
+    saved = (
+        f" Full logits were kept at tokens {', '.join(map(str, positions[:8]))}."
+        if len(positions)
         else ""
     )
-    if found:
-        return f"Approximate: only the top candidates and a histogram were kept here.{kept}"
-    return f"Too little was recorded here.{kept}"
+    if narrowing:
+        return f"Approximate: only the top candidates and a histogram were kept here.{saved}"
+    return f"Too little was recorded here.{saved}"

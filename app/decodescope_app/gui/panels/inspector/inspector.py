@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QFont, QIcon, QPixmap
 from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
 from decodescope.analysis.timing.machine import marks
-from decodescope.analysis.timing.stages import STAGE_LABELS, clock_means, stage_names, stage_times
+from decodescope.analysis.timing.stages import clock_means, stage_names, stage_times
 from decodescope.analysis.tokens.candidates import Candidate, candidates
 from decodescope.analysis.tokens.distortion import distortion
 from decodescope.formatting import (
@@ -24,6 +24,7 @@ from decodescope.presentation.grammar import UNLIKELY_CAUSES
 from decodescope.session import records
 from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
+from decodescope.session.stages import STAGE_LABELS
 from decodescope_app.gui.panels.inspector.funnel import FunnelView
 from decodescope_app.gui.panels.inspector.token_list import TokenList
 from decodescope_app.gui.state.playhead import Frame
@@ -73,9 +74,9 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
 
 
 def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
-    token, found = session.probes[index], distortion(session, slice(index, index + 1))
+    token, effect = session.probes[index], distortion(session, slice(index, index + 1))
     count = f"{token['allowed_count']:,} of {session.vocabulary_size:,}"
-    held = f"{format_percent(math.exp(token['allowed_logprob']))}, {found.bits[0]:.2f} bits"
+    held = f"{format_percent(math.exp(token['allowed_logprob']))}, {effect.bits[0]:.2f} bits"
     facts = [
         ("Allowed tokens", count, "The tokens that the grammar's mask left."),
         (
@@ -84,10 +85,10 @@ def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
             "The model's probability of those together, and −log₂ of it.",
         ),
     ]
-    if (wanted := found.wanted[0]) >= 0:
+    if (wanted := effect.wanted[0]) >= 0:
         text = format_token(session.piece(wanted))[:20]
         facts.append(("Wanted instead", text, "The model's likeliest token, which was masked."))
-    if cause := found.odd_by[0]:
+    if cause := effect.odd_by[0]:
         formula = "Under 10% likely. The cause is whichever gave more of its −log₂ p."
         facts.append(("Unlikely token", UNLIKELY_CAUSES[cause], formula))
     if check := session.tokens["check"][index]:
@@ -125,7 +126,7 @@ class Inspector(Card):
         self.list = TokenList()
         self.tabs.addTab(self.list, "List")
         self.list.table.item_clicked.connect(
-            lambda it: self.token_clicked.emit(int(self.list.tokens[it]))
+            lambda row: self.token_clicked.emit(int(self.list.tokens[row]))
         )
         self.tabs.currentChanged.connect(lambda: self.show_frame(self._frame))
         self.body.addWidget(self.tabs)
@@ -154,7 +155,7 @@ class Inspector(Card):
             f"Token {session.tokens_by_request[frame.request].searchsorted(index):,}"
         )
         self.piece.setText(format_token(session.piece(token["id"])))
-        self._id.setText(f"id {token['id']}")
+        self._id.setText(f"id {token['id']}" if session.info.observed.token_ids else "")
         for name, value, formula in token_facts(session, index) if probed else []:
             self.facts.add([name, value]).setToolTip(0, tooltip(formula))
         if origin := _ORIGINS.get(token["origin"]):
@@ -186,9 +187,10 @@ class Inspector(Card):
             self.facts.add(["Mask time hidden", format_duration(hidden)])
         for cause, marked in marks(step).items():
             if marked[0]:
-                name = f"▾ {MARK_LABELS[cause].capitalize()}"
+                name = f"▾ {MARK_LABELS[cause]}"
                 self.facts.add([name, format_duration(step[f"{cause}_ms"][0])])
-        self.facts.add(["KV cache", f"{step['cached_tokens'][0]:,} tokens"])
+        if (cached_tokens := step["cached_tokens"][0]) >= 0:
+            self.facts.add(["KV cache", f"{cached_tokens:,} tokens"])
         memory = session.tables["memory"]
         for sample in memory[memory["step"] <= index][-1:]:
             row = self.facts.add(["Memory", format_bytes(sample["used_bytes"])])

@@ -27,17 +27,19 @@ class TokenList(QWidget):
         self.table.show_items([], self.tokens[:0], None)
 
     def show_tokens(self, session: Session, tokens: ArrayLike, which: str, stage: str) -> None:
-        found = np.asarray(tokens, np.intp)
-        more = f", of which the first {_MOST:,} are listed" if len(found) > _MOST else ""
-        self.note.setText(f"{counted(len(found), 'token')} {which}{more}.")
-        self.tokens = found = found[:_MOST]
-        rows = session.tokens[found]
+        indices = np.asarray(tokens, np.intp)
+        more = f", of which the first {_MOST:,} are listed" if len(indices) > _MOST else ""
+        self.note.setText(f"{counted(len(indices), 'token')} {which}{more}.")
+        self.tokens = indices = indices[:_MOST]
+        rows = session.tokens[indices]
         logprobs = (
-            session.probes["logprob"][found] if len(session.probes) else np.full(len(found), np.nan)
+            session.probes["logprob"][indices]
+            if len(session.probes)
+            else np.full(len(indices), np.nan)
         )
         times = stage_times(session.steps[rows["step"]], stage)
         columns = [
-            TableColumn("#", "Its row in the table of tokens.", found, width=52),
+            TableColumn("#", "Its row in the table of tokens.", indices, width=52),
             TableColumn(
                 stage.replace("total", "step").title(),
                 "That time of its step.",
@@ -52,8 +54,8 @@ class TokenList(QWidget):
                 "Token",
                 "Its text.",
                 rows["id"],
-                lambda it: format_token(session.piece(it)),
+                lambda token: format_token(session.piece(token)),
                 is_text=True,
             ),
         ]
-        self.table.show_items(columns, np.arange(len(found)), None)
+        self.table.show_items(columns, np.arange(len(indices)), None)

@@ -45,7 +45,7 @@ class OutputView(Card):
         self.earlier, self.later = link_button("‹ Earlier"), link_button("Later ›")
         for widget in (self.search, self.earlier, self.later, self.tint, copy):
             self.heading.addWidget(widget)
-        self.search.found.connect(self.token_clicked)
+        self.search.token_found.connect(self.token_clicked)
         self.area.token_clicked.connect(self.token_clicked)
         self.earlier.clicked.connect(lambda: self._turn_to(self.area.page * PAGE_TOKENS - 1))
         self.later.clicked.connect(lambda: self._turn_to((self.area.page + 1) * PAGE_TOKENS))

@@ -10,7 +10,7 @@ from decodescope_app.gui.widgets.basic import label
 
 
 class SearchBox(QWidget):
-    found = Signal(int)
+    token_found = Signal(int)
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class SearchBox(QWidget):
         self._match = match % max(1, len(tokens))
         self.count.setText(f"{self._match + 1:,} of {len(tokens):,}" if tokens else "no match")
         if tokens:
-            self.found.emit(tokens[self._match])
+            self.token_found.emit(tokens[self._match])
 
     def _leave(self) -> None:
         self.window().setFocus()

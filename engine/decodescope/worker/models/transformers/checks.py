@@ -16,9 +16,9 @@ class MismatchError(Exception):
     pass
 
 
-def check_logits(found: Tensor, expected: Tensor, dtype: torch.dtype) -> None:
-    found, expected = (rows - rows.mean(-1, keepdim=True) for rows in (found, expected))
-    error = float(((found - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
+def check_logits(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> None:
+    actual, expected = (rows - rows.mean(-1, keepdim=True) for rows in (actual, expected))
+    error = float(((actual - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
     if not error <= _TOLERANCE.get(dtype, 0):
         raise MismatchError(f"its logits were {error:.1%} off the eager step's")
 
@@ -27,7 +27,7 @@ def check_against_eager(runtime: Runtime, model: Model, slots: int) -> None:
     """Rows of different lengths, one of which moves into another's place."""
     ids = model.tokenizer.encode(_TEXT)
     prompts = [ids[:3], ids[:6]][:slots]
-    found = []
+    results = []
     for each in (runtime, EagerRuntime(model)):
         for prompt in prompts:
             each.admit(prompt)
@@ -36,8 +36,8 @@ def check_against_eager(runtime: Runtime, model: Model, slots: int) -> None:
             each.release(0)
         logits.append(each.forward([[ids[len(prompts[-1]) + 1]]]).clone())
         each.reset()
-        found.append(torch.cat(logits))
-    check_logits(found[0], found[1], model.module.dtype)
+        results.append(torch.cat(logits))
+    check_logits(results[0], results[1], model.module.dtype)
 
 
 def check_rewinding(runtime: Runtime, model: Model, shape: CacheShape) -> None:
@@ -49,6 +49,6 @@ def check_rewinding(runtime: Runtime, model: Model, shape: CacheShape) -> None:
         runtime.forward([part])
     runtime.rewind([len(tokens) - 1])
     plain.admit(ids[:5])
-    found, expected = runtime.forward([ids[8:9]]).clone(), plain.forward([ids[8:9]])
+    actual, expected = runtime.forward([ids[8:9]]).clone(), plain.forward([ids[8:9]])
     runtime.reset()
-    check_logits(found, expected, model.module.dtype)
+    check_logits(actual, expected, model.module.dtype)

@@ -32,9 +32,9 @@ def _respelled(tokenizer: Any, table: TokenTable) -> Any:
     core.add_tokens(
         [
             tokenizers.AddedToken(
-                table.texts[it], special=it in table.special_ids, normalized=False
+                table.texts[token], special=token in table.special_ids, normalized=False
             )
-            for it in sorted(marked)
+            for token in sorted(marked)
         ]
     )
     bos = None if table.bos_id is None else table.texts[table.bos_id]

@@ -28,7 +28,11 @@ def random_model(source: dict[str, Any], dtype: str, device: torch.device) -> An
 
 def stand_in_tokenizer(size: int) -> Any:
     """EOS, the 256 bytes, and then made-up words."""
-    words = ("".join(it) for length in count(2) for it in product(ascii_lowercase, repeat=length))
+    words = (
+        "".join(letters)
+        for length in count(2)
+        for letters in product(ascii_lowercase, repeat=length)
+    )
     pieces = ["</s>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
     pieces += islice(words, max(0, size - len(pieces)))
     if size < len(pieces):

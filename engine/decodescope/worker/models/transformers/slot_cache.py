@@ -19,10 +19,17 @@ class SlotCache(Cache):
         self.token_bytes = sum(example.nbytes for example in examples)
         self.reserved_bytes = self.token_bytes * slots * capacity
         for device in {example.device for example in examples}:
-            needed = sum(it.nbytes for it in examples if it.device == device) * slots * capacity
+            needed = (
+                sum(example.nbytes for example in examples if example.device == device)
+                * slots
+                * capacity
+            )
             if needed > _SHARE_OF_FREE_MEMORY * free_memory(device):
                 raise MemoryError(f"{slots} rows of {capacity:,} tokens do not fit in memory")
-        self._tensors = [it.new_zeros(slots, it.shape[1], capacity, it.shape[3]) for it in examples]
+        self._tensors = [
+            example.new_zeros(slots, example.shape[1], capacity, example.shape[3])
+            for example in examples
+        ]
 
     def write_prompt(self, row: int, states: list[Tensor]) -> None:
         for tensor, state in zip(self._tensors, states, strict=True):

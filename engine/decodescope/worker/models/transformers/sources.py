@@ -37,6 +37,11 @@ def locate(spec: RunSpec, needs: str = "config.json") -> dict[str, Any]:
             f"The model {spec.model} {problem if path.exists() else 'does not exist'}. "
             "Give a hub id, a transformers model folder or a .gguf file."
         )
+    if spec.revision and "revision" not in more:
+        raise DecodescopeError(
+            f"The model {spec.model} is local, so it has no revision {spec.revision}. Leave "
+            "that out."
+        )
     return {
         "pretrained_model_name_or_path": name,
         "trust_remote_code": spec.trust_remote_code,
@@ -126,7 +131,8 @@ def _explain(spec: RunSpec, error: Exception) -> str:
     if "trust_remote_code" in str(error) and not spec.trust_remote_code:
         return (
             f"{spec.model} ships Python code of its own, which would run with your rights. If you "
-            'trust it, tick "Run its own code" or pass --trust-remote-code.'
+            'trust it, tick "Run its own code", or pass --trust-remote-code and name it on the '
+            f"command line{f', with its revision {spec.revision}' if spec.revision else ''}."
         )
     if "Unrecognized configuration class" in str(error):
         return f"{spec.model} is not a causal language model. Choose one that generates text."

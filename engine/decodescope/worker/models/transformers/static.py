@@ -137,9 +137,9 @@ class StaticRuntime:
         if not self._steps:
             return _Shape(width, rows, longest + width)
         return next(
-            it
-            for it in self._steps
-            if it.width >= width and it.rows >= rows and it.length >= longest + it.width
+            shape
+            for shape in self._steps
+            if shape.width >= width and shape.rows >= rows and shape.length >= longest + shape.width
         )
 
     def _step(self, width: int, rows: int, length: int) -> Tensor:

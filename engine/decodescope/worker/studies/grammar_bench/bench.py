@@ -12,7 +12,7 @@ from decodescope.errors import GrammarError
 from decodescope.formatting import format_token
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_unusable
 from decodescope.grammar.syntax import check_syntax
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 from decodescope.studies.grammar_bench.result import EngineResult, FedText, GrammarBenchResult
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, ResourceLimits
 from decodescope.worker.job import Job
@@ -43,7 +43,9 @@ def bench_engines(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> G
         }
         job.progress("Preparing the tokens")
         fed = sequences(spec, vocabulary, list(sandboxes.values()))
-        task = Task(grammar, tuple(it.tokens for it in fed), keep_masks=True, time_states=True)
+        task = Task(
+            grammar, tuple(sequence.tokens for sequence in fed), keep_masks=True, time_states=True
+        )
         extras: dict[str, dict[str, object]] = {name: {} for name in names}
         for done, (name, sandbox) in enumerate(sandboxes.items()):
             job.progress(f"Timing {name}", done / len(sandboxes))
@@ -114,17 +116,17 @@ def _experiments(
     vocabulary: Vocabulary,
     job: Job,
 ) -> dict[str, object]:
-    found: dict[str, object] = {}
-    if spec.blame and spec.grammar.format == "json":
-        found["blame"] = blame(sandbox, task, trial, spec.limits.seconds, job.progress)
+    results: dict[str, object] = {}
+    if spec.blame:
+        results["blame"] = blame(sandbox, task, trial, spec.limits.seconds, job.progress)
     if spec.scaling:
         job.progress(f"Timing {sandbox.name} at other sizes")
         text = b"".join(vocabulary.pieces[token] for token in task.sequences[0])
-        found["scaling"] = {
+        results["scaling"] = {
             "grammar": scaling.over_grammar(sandbox, spec.grammar, vocabulary),
             "vocabulary": scaling.over_vocabulary(open_sandbox, spec.grammar, text, vocabulary),
         }
-    return found
+    return results
 
 
 def _result(
@@ -134,7 +136,9 @@ def _result(
     if status != "ok" and trial.compile_ms is not None:
         stopped_at = len(trial.unfinished_us)
         name, tokens = fed[len(trial.fed)]
-        before = format_token(b"".join(vocabulary.pieces[it] for it in tokens[:stopped_at][-8:]))
+        before = format_token(
+            b"".join(vocabulary.pieces[token] for token in tokens[:stopped_at][-8:])
+        )
         message += f" That was at token {stopped_at:,} of {name}" + (
             f", after `{before}`." if before else "."
         )
@@ -149,8 +153,10 @@ def _result(
     return EngineResult(
         status=status,
         message=message,
-        accepted=[*(it.rejected_at is None for it in trial.fed), *unfed] if spec.samples else [],
-        rejected_at=[*(it.rejected_at for it in trial.fed), *unfed],
+        accepted=[*(text.rejected_at is None for text in trial.fed), *unfed]
+        if spec.samples
+        else [],
+        rejected_at=[*(text.rejected_at for text in trial.fed), *unfed],
         stopped_at=stopped_at,
         compile_ms=trial.compile_ms,
         mask_mean_us=masks["mean"],
@@ -162,7 +168,10 @@ def _result(
         fork_us=states["fork"],
         rollback_us=states["rollback"],
         peak_memory_bytes=trial.peak_bytes,
-        mask_us=[*(it.mask_us.tolist() for it in trial.fed), *filter(None, [trial.unfinished_us])],
+        mask_us=[
+            *(text.mask_us.tolist() for text in trial.fed),
+            *filter(None, [trial.unfinished_us]),
+        ],
     )
 
 

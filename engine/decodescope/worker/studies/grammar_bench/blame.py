@@ -70,9 +70,12 @@ def blame(sandbox: Sandbox, task: Task, first: Trial, seconds: float, report: On
         if time.monotonic() > deadline:
             break
         tried += 1
-        pointer = "/" + "/".join(str(it).replace("~", "~0").replace("/", "~1") for it in path)
+        pointer = "/" + "/".join(str(part).replace("~", "~0").replace("/", "~1") for part in path)
         # A container is blamed only where nothing inside it is.
-        if any(f"{it.path}/".startswith(f"{pointer.rstrip('/')}/{keyword}/") for it in culprits):
+        if any(
+            f"{culprit.path}/".startswith(f"{pointer.rstrip('/')}/{keyword}/")
+            for culprit in culprits
+        ):
             continue
         report(f"{sandbox.name}: without {keyword} at {pointer}", tried / len(keywords))
         text = json.dumps(relaxed(schema, path, keyword))
@@ -87,7 +90,7 @@ def blame(sandbox: Sandbox, task: Task, first: Trial, seconds: float, report: On
                 if _savings(whole, without):
                     whole = _least(whole, _costs(sandbox.run(task, seconds)))
                     without = _least(without, _costs(sandbox.run(variant, seconds)))
-            culprits += (_costly(keyword, pointer, *it) for it in _savings(whole, without))
+            culprits += (_costly(keyword, pointer, *saving) for saving in _savings(whole, without))
     culprits.sort(key=lambda culprit: -(culprit.saved_ms or 0))
     return Blame(culprits=culprits, tried=tried, keywords=len(keywords))
 

@@ -15,23 +15,23 @@ _CONTEXT_TOKENS = 6
 def disagreements(
     trials: dict[str, Trial], sequences: list[TokenSequence], vocabulary: Vocabulary
 ) -> list[Disagreement]:
-    found = []
+    steps = []
     for index, (_, tokens) in enumerate(sequences):
         fed = {
             name: trial.fed[index].masks for name, trial in trials.items() if index < len(trial.fed)
         }
         for position in range(len(tokens) + 1):
             masks = {
-                name: it[position]
-                for name, it in fed.items()
-                if it is not None and position < len(it)
+                name: rows[position]
+                for name, rows in fed.items()
+                if rows is not None and position < len(rows)
             }
             if len(masks) < 2 or not (splits := _splits(masks, vocabulary)):
                 continue
             before = tokens[max(0, position - _CONTEXT_TOKENS) : position]
             after = format_token(b"".join(vocabulary.pieces[token] for token in before))
-            found.append(Disagreement(text=index, token=position, after=after, splits=splits))
-    return found
+            steps.append(Disagreement(text=index, token=position, after=after, splits=splits))
+    return steps
 
 
 def _splits(masks: dict[str, np.ndarray], vocabulary: Vocabulary) -> list[MaskSplit]:
@@ -42,7 +42,7 @@ def _splits(masks: dict[str, np.ndarray], vocabulary: Vocabulary) -> list[MaskSp
     splits = []
     for vote in range(1, 2 ** len(masks) - 1):
         if len(tokens := np.flatnonzero(votes == vote)):
-            allowed_by = [name for place, name in enumerate(masks) if vote >> place & 1]
+            allowed_by = [name for bit, name in enumerate(masks) if vote >> bit & 1]
             examples = tokens[:_EXAMPLES].tolist()
             splits.append(
                 MaskSplit(

@@ -7,7 +7,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 from decodescope.studies.grammar_bench.result import ScalingCurve, ScalingPoint
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
 from decodescope.worker.studies.grammar_bench.trial import Task
@@ -74,7 +74,7 @@ def _point(size: int, trial: Trial) -> ScalingPoint:
 def _curve(points: list[ScalingPoint]) -> ScalingCurve:
     def exponent(cost: str) -> float | None:
         """The slope on log axes over the largest three sizes, where fixed costs matter least."""
-        known = [(it.size, value) for it in points if (value := getattr(it, cost))][-3:]
+        known = [(point.size, value) for point in points if (value := getattr(point, cost))][-3:]
         if len(known) < 3:
             return None
         sizes, costs = np.log(known).T

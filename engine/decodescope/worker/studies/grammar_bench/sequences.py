@@ -37,12 +37,12 @@ def sequences(
         raise DecodescopeError(f"{sample.name} holds a byte that no token of this model spells.")
 
     samples = spec.samples or _walks(spec, vocabulary, walkers)
-    found = [encode(sample) for sample in samples]
-    if (count := sum(len(sequence.tokens) for sequence in found)) > MAX_FED_TOKENS:
+    encoded = [encode(sample) for sample in samples]
+    if (count := sum(len(sequence.tokens) for sequence in encoded)) > MAX_FED_TOKENS:
         raise DecodescopeError(
             f"The texts are {count:,} tokens long. The limit is {MAX_FED_TOKENS:,}."
         )
-    return found
+    return encoded
 
 
 def _walks(

@@ -11,16 +11,16 @@ import psutil
 from numpy.typing import NDArray
 
 from decodescope.errors import GrammarError
-from decodescope.spec.run_spec import Grammar
+from decodescope.spec.grammar import Grammar
 from decodescope.worker.grammars.engines import WARM_UP_GRAMMAR, prepare_engine
 from decodescope.worker.grammars.protocols import GrammarEngine, Matcher
-from decodescope.worker.measure.stopwatch import time_call, timed
 from decodescope.worker.studies.grammar_bench.walk import walk
+from decodescope.worker.timing.stopwatch import time_call, timed
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 TrialMessage: TypeAlias = tuple[str, Any]
 # Copying a state can take seconds, so it is tried at only so many places, and for only so long.
-_STATE_PLACES = 40
+_STATE_POSITIONS = 40
 _STATE_SECONDS = 1.5
 
 
@@ -108,28 +108,28 @@ def _feed(
         elif token is not None or not complete[-1]:
             rejected_at = position
             break
-    kept = None
+    own_masks = None
     if masks is not None:
-        kept = masks[: len(complete)].view(np.uint8)
+        own_masks = masks[: len(complete)].view(np.uint8)
         for eos in vocabulary.eos_ids:
             byte, bit = divmod(eos, 8)
-            kept[:, byte] = kept[:, byte] & (255 ^ 1 << bit) | np.array(complete) << bit
-    return Fed(rejected_at, times[: len(complete)].copy(), kept)
+            own_masks[:, byte] = own_masks[:, byte] & (255 ^ 1 << bit) | np.array(complete) << bit
+    return Fed(rejected_at, times[: len(complete)].copy(), own_masks)
 
 
 def _time_states(matcher: Matcher, tokens: list[int]) -> Iterator[TrialMessage]:
     """The one-token check at each place; at some, a copy of the state and a rollback too."""
-    every, spent_us = max(1, len(tokens) // _STATE_PLACES), 0.0
-    found: dict[str, list[float]] = {"check": [], "fork": [], "rollback": []}
+    every, spent_us = max(1, len(tokens) // _STATE_POSITIONS), 0.0
+    times: dict[str, list[float]] = {"check": [], "fork": [], "rollback": []}
     for position, token in enumerate(tokens):
-        found["check"].append(time_call(matcher.allows, [token])[1])
+        times["check"].append(time_call(matcher.allows, [token])[1])
         matcher.advance(token)
         if position % every == 0:
             fork, fork_us = time_call(type(matcher).fork, matcher)
-            found["fork"].append(fork_us)
+            times["fork"].append(fork_us)
             with suppress(NotImplementedError):
-                found["rollback"].append(time_call(fork.rollback, 1)[1])
+                times["rollback"].append(time_call(fork.rollback, 1)[1])
             spent_us += fork_us
-        if (spent_us := spent_us + found["check"][-1]) > _STATE_SECONDS * 1e6:
+        if (spent_us := spent_us + times["check"][-1]) > _STATE_SECONDS * 1e6:
             break
-    yield "states", found
+    yield "states", times

@@ -1,0 +1,43 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from decodescope.session.writer import check_session_target
+
+TrustRemoteCode = Annotated[
+    bool,
+    Option("--trust-remote-code", help="Run the Python code that ships with a session's model."),
+]
+Ssh = Annotated[
+    str | None,
+    Option(envvar="DECODESCOPE_SSH", help="Run the engine on this host, through your own ssh."),
+]
+Python = Annotated[
+    str | None,
+    Option(
+        envvar="DECODESCOPE_PYTHON", help="Run the engine in this Python, here or on that host."
+    ),
+]
+Output = Annotated[Path | None, Option("--output", "-o", help="Also save the result (.h5).")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
+Repeats = Annotated[
+    int | None,
+    Option(min=1, max=1000, help="Of each set-up. Default: for a minute, and 5 at least."),
+]
+TrustedSamplers = Annotated[
+    list[str] | None, Option("--sampler", help="A session's sampler file that you agree to run.")
+]
+TrustedDrafts = Annotated[
+    list[str] | None, Option("--draft", help="A session's draft model whose code may run too.")
+]
+Threshold = Annotated[
+    float | None, Option(min=0, help="Exit 1 if a stage is slower, by so many percent or more.")
+]
+
+
+def check_output(output: Path | None, overwrite: bool) -> None:
+    if output:
+        check_session_target(output, overwrite)

@@ -1,0 +1,61 @@
+"""Work under way: its progress bar, and stopping it."""
+
+import signal
+from threading import Event
+
+from rich import progress
+from typer import Exit
+
+from decodescope.formatting import visible
+from decodescope.session.info import Progress
+from decodescope.session.session import Session
+from decodescope_app.cli.shared.terminal import err, say
+
+
+def stop_on_signals() -> Event:
+    stop = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def stopped(message: str) -> Exit:
+    say(message)
+    return Exit(130)
+
+
+class RunProgress(progress.Progress):
+    def __init__(self) -> None:
+        super().__init__(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+            console=err,
+            transient=True,
+            # Drawing takes a core from a model that runs on the CPU.
+            refresh_per_second=4,
+            disable=not err.is_terminal,
+        )
+        self._warned = False
+        self._task = self.add_task("Starting", total=None)
+
+    def show(self, update: Progress | Session) -> None:
+        # A pass over the same tokens again tells of its own progress.
+        if isinstance(update, Session) and len(update.tables["results"]) == len(update.requests):
+            return
+        if isinstance(update, Session):
+            # While there is still time to stop a long run.
+            for check in (
+                update.info.checks if len(update.requests) > 1 and not self._warned else ()
+            ):
+                say(check.message)
+            self._warned = True
+            count, limit = len(update.tokens), update.info.spec.max_tokens
+            text = f"Token {count:,} of at most {limit:,}"
+            if len(update.requests) > 1:
+                count, limit = len(update.tables["results"]), len(update.requests)
+                text = f"{count:,} of {limit:,} requests done, {len(update.tokens):,} tokens"
+            update = Progress(text=text, fraction=count / limit)
+        # `update` cannot take a total back to None, which is what makes the bar pulse.
+        self.tasks[0].total = None if update.fraction is None else 1.001
+        self.update(self._task, description=visible(update.text), completed=update.fraction)

@@ -1,0 +1,77 @@
+"""Gives a command an option for each of some settings, from their declarations."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Annotated, Any, Literal, TypeAlias
+
+from typer import Option
+
+from decodescope.spec.settings import SETTINGS, Declared
+
+Command: TypeAlias = Callable[..., None]
+
+
+def with_settings(keys: Iterable[str]) -> Callable[[Command], Command]:
+    """The options take the place of the command's parameter `changes`, which gets those given."""
+    settings = {key.replace(".", "__"): SETTINGS[key] for key in keys}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def call(**arguments: Any) -> None:
+            values = ((declared, arguments.pop(name)) for name, declared in settings.items())
+            changes = {
+                declared.key: _value(declared, value)
+                for declared, value in values
+                if value is not None
+            }
+            command(changes=changes, **arguments)
+
+        parameters = []
+        for parameter in inspect.signature(command).parameters.values():
+            if parameter.name == "changes":
+                parameters += [_parameter(name, declared) for name, declared in settings.items()]
+            else:
+                parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+        # typer reads both.
+        vars(call)["__signature__"] = inspect.Signature(parameters)
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return call
+
+    return decorate
+
+
+def _parameter(name: str, declared: Declared) -> inspect.Parameter:
+    kind: Any = Literal[declared.choices] if declared.choices else declared.value_type
+    if declared.is_list:
+        kind = list[str]
+    option = Option(
+        *declared.options,
+        help=_help(declared),
+        metavar="FILE" if declared.setting.from_file else None,
+        case_sensitive=False,
+    )
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _help(declared: Declared) -> str:
+    setting, default = declared.setting, declared.default
+    sentences = [declared.explanation]
+    if setting.unit:
+        sentences.append(f"In {setting.unit}.")
+    if declared.is_list:
+        sentences.append("May be repeated.")
+    if default is True:
+        sentences.append("Default: on.")
+    elif setting.unset or (type(default) in (str, int, float) and default != ""):
+        sentences.append(f"Default: {setting.unset or str(default).removesuffix('.0')}.")
+    return " ".join(sentences)
+
+
+def _value(declared: Declared, value: Any) -> Any:
+    if declared.is_list and declared.value_type is int:
+        return [number for numbers in value for number in numbers.split(",")]
+    return value

@@ -1,0 +1,57 @@
+"""decodescope sweep"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from decodescope.backends.local.engine import Engine
+from decodescope.errors import DecodescopeError
+from decodescope.session.reader import read_session
+from decodescope.spec.trust import Trust
+from decodescope.studies.experiment import plans
+from decodescope_app.cli.shared import options
+from decodescope_app.cli.shared.experiments import finish_experiment, run_plan
+from decodescope_app.cli.shared.terminal import AsJson
+
+
+def sweep(
+    session: Annotated[Path, Argument(metavar="SESSION.h5")],
+    vary: Annotated[
+        list[str] | None,
+        Option(help="An option of `run` and its values, as in grammar-engine=xgrammar,outlines."),
+    ] = None,
+    draft_lengths: Annotated[
+        bool, Option("--draft-lengths", help="Check the predicted best length and its neighbours.")
+    ] = False,
+    free: Annotated[bool, Option("--free", help="Let each variant write its own text.")] = False,
+    repeats: options.Repeats = None,
+    threshold: options.Threshold = None,
+    sampler: options.TrustedSamplers = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+    draft: options.TrustedDrafts = None,
+    output: options.Output = None,
+    overwrite: options.Overwrite = False,
+    ssh: options.Ssh = None,
+    python: options.Python = None,
+    as_json: AsJson = False,
+) -> None:
+    """Force a session's tokens through other settings, with the repeats taking turns."""
+    if bool(vary) == draft_lengths:
+        raise DecodescopeError("Give either --vary NAME=VALUES or --draft-lengths.")
+    options.check_output(output, overwrite)
+    base, variants = read_session(session), plans.parse_variants(vary or [])
+    typed = [
+        changes[key]
+        for changes in variants.values()
+        for key in ("model", "speculation.draft")
+        if key in changes
+    ]
+    models = [base.info.spec.model, *typed, *(draft or ())]
+    trust = Trust(sampler or (), models if trust_remote_code else ())
+    plan = (
+        plans.vary(base, variants, free, trust) if vary else plans.draft_lengths(base, free, trust)
+    )
+    finish_experiment(
+        run_plan(Engine(ssh, python), plan, repeats), output, overwrite, threshold, as_json
+    )

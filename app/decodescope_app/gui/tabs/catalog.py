@@ -1,0 +1,11 @@
+"""Finds how the window shows a kind of result."""
+
+from importlib import import_module
+from typing import Any
+
+from decodescope.results.kind import ResultKind
+
+
+def module_of(kind: ResultKind[Any]) -> Any:
+    """The one here that has the kind's name. It has `report_page`, and for a study its `TAB`."""
+    return import_module(f"{__package__}.{kind.name}")

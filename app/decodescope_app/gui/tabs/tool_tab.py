@@ -1,0 +1,28 @@
+"""What a tab is that shows a result of its own, and not the session."""
+
+from typing import Any, ClassVar
+
+from PySide6.QtWidgets import QWidget
+
+from decodescope_app.gui.widgets.theme import Theme
+from decodescope_app.gui.workbench import Workbench
+
+
+class ToolTab(QWidget):
+    title: ClassVar[str]
+    result_type: ClassVar[type]
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+
+    def attach(self, workbench: Workbench) -> None:
+        """Gives its controls their work. On a report page it has none."""
+        self.workbench = workbench
+
+    def take_result(self, result: Any) -> None:
+        self.workbench.results[self.title] = result
+        self.show_result(result)
+
+    def show_result(self, result: Any) -> None:
+        """None clears it."""
+        raise NotImplementedError

@@ -1,0 +1,120 @@
+"""What every back end is: it takes a spec and yields records, which are saved the same way."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from threading import Event
+from typing import ClassVar, NamedTuple, Self, TypeAlias
+
+from decodescope.errors import DecodescopeError, LinkLostError
+from decodescope.session.info import Outcome, Progress, RunInfo
+from decodescope.session.recording import Recording
+from decodescope.session.records import Rows
+from decodescope.session.session import Session
+from decodescope.session.writer import SessionWriter, check_session_target
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import check_honoured
+
+COMMIT_SECONDS = 0.6
+
+
+class Begin(NamedTuple):
+    """The run is ready. Its clock starts when the next record is asked for."""
+
+    # This also says what the back end can observe.
+    info: RunInfo
+    # The requests, and whatever else is known before the first step.
+    rows: Rows
+
+
+# None says only that nothing has arrived for a while, so that what did can be saved.
+Record: TypeAlias = Progress | Begin | Rows | Outcome | None
+
+
+class Backend(ABC):
+    """One run at a time. Close it, or use `with`."""
+
+    # As the settings' declarations name it.
+    name: ClassVar[str]
+
+    @abstractmethod
+    def records(self, spec: RunSpec, stop: Event) -> Generator[Record]:
+        """Progress, then Begin and rows if the run gets so far, and last its Outcome.
+
+        It ends soon after `stop` is set. If it is closed early, it gives up the run.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of what is kept between runs."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(
+        self,
+        spec: RunSpec,
+        path: Path,
+        *,
+        overwrite: bool = False,
+        stop: Event | None = None,
+        on_update: Callable[[Progress | Session], None] = lambda update: None,
+    ) -> Session | None:
+        """Run to the end, saving to `path`.
+
+        The file is made once the run is ready. Before that a failure raises and a stop returns
+        None; after it, the session's outcome tells of either.
+        """
+        check_honoured(spec, self.name)
+        check_session_target(path, overwrite)
+        with closing(self.records(spec, stop or Event())) as records:
+            for record in records:
+                match record:
+                    case Progress():
+                        on_update(record)
+                    case Begin(info, rows):
+                        recording = Recording(info, path.parent)
+                        recording.append(rows)
+                        writer = SessionWriter(path, recording.session, overwrite)
+                        on_update(recording.session)
+                        return _save(records, recording, writer, on_update)
+                    case Outcome(status="failed"):
+                        raise DecodescopeError(record.message)
+        return None
+
+
+def _save(
+    records: Iterator[Record],
+    recording: Recording,
+    writer: SessionWriter,
+    on_update: Callable[[Progress | Session], None],
+) -> Session:
+    outcome, next_commit = Outcome(status="interrupted"), 0.0
+    try:
+        for record in records:
+            match record:
+                case Outcome():
+                    outcome = record
+                    break
+                case Progress():
+                    on_update(record)
+                case dict():
+                    recording.append(record)
+                    on_update(recording.session)
+            if time.monotonic() >= next_commit:
+                next_commit = time.monotonic() + COMMIT_SECONDS
+                writer.commit(recording.session)
+    except DecodescopeError as error:
+        lost = isinstance(error, LinkLostError)
+        outcome = Outcome(status="interrupted" if lost else "failed", message=str(error))
+    finally:
+        session = replace(recording.session, outcome=outcome)
+        session = replace(session, outcome=writer.close(session))
+    on_update(session)
+    return session

@@ -1,0 +1,27 @@
+"""What a report is made of, before it is laid out for a terminal or a page."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+
+class FactList(NamedTuple):
+    # Each fact's name and its sentence.
+    facts: dict[str, str]
+
+
+class Grid(NamedTuple):
+    """The first column names each row, and the rest hold figures."""
+
+    headings: list[str]
+    rows: Sequence[Sequence[str]]
+
+
+class Passage(NamedTuple):
+    lines: Sequence[str] = ()
+    title: str = ""
+    is_warning: bool = False
+    # Whether the lines are a model's text, whose own line breaks and tabs are shown as they are.
+    is_verbatim: bool = False
+
+
+Block: TypeAlias = FactList | Grid | Passage

@@ -1,0 +1,131 @@
+"""A session's report, as the terminal prints it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from decodescope.analysis.findings import findings
+from decodescope.analysis.findings.finding import Finding
+from decodescope.analysis.report import session_report
+from decodescope.analysis.summary import summarise
+from decodescope.analysis.tokens.distortion import by_place
+from decodescope.formatting import counted, excerpt, format_duration, format_percent, show_spaces
+from decodescope.presentation.blocks import Block, FactList, Grid, Passage
+from decodescope.presentation.costs import describe_costs
+from decodescope.presentation.grammar import PLACE_COLUMNS, format_place, overrides
+from decodescope.presentation.notes import notes
+from decodescope.presentation.setup import describe_setup
+from decodescope.presentation.speculation import describe_speculation
+from decodescope.presentation.summary import METRICS, format_summary
+from decodescope.presentation.workload import LATENCIES, describe_workload
+from decodescope.session.session import Session
+from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
+from decodescope.spec.slo import SLO
+
+_SHOWN_OUTPUTS = 3
+_SHOWN_ROWS = 8
+_SHOWN_TOKENS = 5
+
+
+def session_blocks(session: Session, slo: SLO | None = None) -> Iterator[Block]:
+    """`slo` stands in for the limits that the run was given."""
+    slo = slo or session.info.spec.limits
+    data = session_report(session, slo)
+    yield FactList({"Status": data["status"]} | describe_setup(session.info))
+    yield from _outputs(data["requests"])
+    headlines = format_summary(summarise(session))
+    yield FactList(
+        {METRICS[name].label: text for name, text in headlines.items()} | describe_costs(session)
+    )
+    yield from _stages(data)
+    if len(session.requests) > 1 or data["limits"]:
+        yield from _workload(session, slo, data["latency"])
+    if drafts := data["speculation"]:
+        by_position = ", ".join(map(format_percent, drafts["per_position"]))
+        yield FactList({"By position": by_position or "no drafts"} | describe_speculation(session))
+    if session.info.spec.grammar:
+        yield Grid(list(PLACE_COLUMNS), list(map(format_place, by_place(session)[:_SHOWN_ROWS])))
+        if overridden := overrides(session, _SHOWN_ROWS):
+            yield Grid(["Most overridden", "got", "wanted", "bits"], list(overridden.values()))
+    yield from (Passage([note]) for note in notes(session))
+    ranked = [
+        f"{rank}. {_with_tokens(finding)}" for rank, finding in enumerate(findings(session), 1)
+    ]
+    yield Passage(ranked, "Findings" if ranked else "No findings.", is_warning=True)
+
+
+def _outputs(requests: list[dict[str, Any]]) -> Iterator[Block]:
+    for index, request in enumerate(requests[:_SHOWN_OUTPUTS]):
+        facts = [f"after a prompt of {request['prompt_tokens']:,} tokens"]
+        if request["finish_reason"]:
+            facts.append(f"ended by {request['finish_reason']}")
+        if request["valid"]:
+            facts.append("passes jsonschema")
+        name = f"Output {index}" if len(requests) > 1 else "Output"
+        yield Passage([request["text"]], f"{name} ({', '.join(facts)})", is_verbatim=True)
+    if (more := len(requests) - _SHOWN_OUTPUTS) > 0:
+        yield Passage(
+            [f"--json and the CSV table of requests have {counted(more, 'more output')}."]
+        )
+
+
+def _stages(data: dict[str, Any]) -> Iterator[Block]:
+    stages = data["stages"] | {"total": data["step"]}
+    labels = STAGE_LABELS | {"total": "Whole step"}
+    statistics = ["mean", "p50", "p99", "max"]
+    yield Grid(
+        [f"{data['decode_steps']:,} decode steps", *statistics, "share", "in prefill"],
+        [
+            [
+                labels[name],
+                *(format_duration(stage[f"{statistic}_ms"]) for statistic in statistics),
+                format_percent(stage["share"]) if "share" in stage else "",
+                format_duration(data["prefill"][f"{name}_ms"]),
+            ]
+            for name, stage in stages.items()
+        ],
+    )
+    by_clock = [
+        [
+            labels[name],
+            *(format_duration(stage[f"{clock}_mean_ms"]) for clock in ("wall", "cpu", "device")),
+        ]
+        for name, stage in stages.items()
+        if name in TIMED_STAGES
+    ]
+    if by_clock:
+        yield Grid(["Mean, by clock", "host wall", "thread CPU", "device"], by_clock)
+
+
+def _workload(session: Session, slo: SLO, latency: dict[str, Any]) -> Iterator[Block]:
+    statistics = ["mean", "p50", "p90", "p99", "max"]
+    rows = {label: latency[name.removesuffix("_ms")] for name, (label, _) in LATENCIES.items()}
+    yield Grid(
+        [counted(len(session.requests), "request"), *statistics, "count"],
+        [
+            [
+                label,
+                *(format_duration(row[f"{name}_ms"]) for name in statistics),
+                f"{row['count']:,}",
+            ]
+            for label, row in rows.items()
+            if row["count"]
+        ],
+    )
+    yield FactList(describe_workload(session, slo))
+    if short := latency["short_outputs"]:
+        lines = [
+            f"{output['request']}: {show_spaces(excerpt(output['prompt'], 400))}"
+            for output in short[:_SHOWN_ROWS]
+        ]
+        if (more := len(short) - _SHOWN_ROWS) > 0:
+            lines.append(f"{more:,} more are in --json, and in the CSV table of requests.")
+        yield Passage(lines, "Requests with no TPOT, and their prompts")
+
+
+def _with_tokens(finding: Finding) -> str:
+    if not finding.tokens:
+        return finding.message
+    listed = [str(token) for token in finding.tokens[:_SHOWN_TOKENS]]
+    if len(finding.tokens) > _SHOWN_TOKENS:
+        listed.append("…")
+    return f"{finding.message} ({'Token' if len(listed) == 1 else 'Tokens'} {', '.join(listed)})"

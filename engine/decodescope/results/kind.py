@@ -1,0 +1,93 @@
+"""What every kind of result says of itself: how it is saved, summarised and tabulated."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from pydantic import BaseModel
+
+from decodescope.errors import DecodescopeError
+from decodescope.export.columns import Columns
+from decodescope.files import whole_file
+from decodescope.presentation.blocks import Block
+from decodescope.session.hdf5 import create_file, open_file, plain_dataset
+from decodescope.session.writer import check_session_target
+
+R = TypeVar("R")
+M = TypeVar("M", bound=BaseModel)
+
+
+class Headline(NamedTuple):
+    """A result in a list of them."""
+
+    started: datetime
+    state: str
+    details: list[str]
+
+
+class ResultKind(ABC, Generic[R]):
+    # Also that of its file among the window's tabs.
+    name: str
+    # The `format` attribute of its files. Once released, it never changes.
+    format_name: str
+    result_type: type[R]
+
+    @abstractmethod
+    def read(self, path: Path) -> R: ...
+
+    @abstractmethod
+    def write(self, result: R, path: Path, overwrite: bool) -> None: ...
+
+    @abstractmethod
+    def headline(self, result: R) -> Headline: ...
+
+    @abstractmethod
+    def blocks(self, result: R) -> Iterator[Block]:
+        """Its report, for people."""
+
+    @abstractmethod
+    def as_json(self, result: R) -> dict[str, Any]:
+        """Its report, for programs."""
+
+    @abstractmethod
+    def tables(self) -> Mapping[str, Callable[[R], Columns]]:
+        """What it can be exported as, by name. The first is the default."""
+
+    def columns(self, result: R, table: str | None) -> Columns:
+        tables = self.tables()
+        if table is not None and table not in tables:
+            raise DecodescopeError(f"There is no table {table}. Choose from: {', '.join(tables)}.")
+        return tables[table or next(iter(tables))](result)
+
+    def trace_writer(self) -> Callable[[R, Path, bool], None] | None:
+        """For a kind that has a timeline."""
+        return None
+
+
+class JsonKind(ResultKind[M]):
+    """One that is a pydantic model, and is saved as its JSON with a digest.
+
+    A field that is added later needs a default, so that earlier files still open.
+    """
+
+    def read(self, path: Path) -> M:
+        with open_file(path) as file:
+            dataset = plain_dataset(file, "result", chunked=False)
+            data = dataset[: path.stat().st_size // dataset.dtype.itemsize].tobytes()
+            if hashlib.sha256(data).hexdigest().encode() != file.attrs["sha256"]:
+                raise ValueError("its contents do not match their digest")
+            return self.result_type.model_validate_json(data)
+
+    def write(self, result: M, path: Path, overwrite: bool) -> None:
+        check_session_target(path, overwrite)
+        data = result.model_dump_json().encode()
+        with whole_file(path, overwrite) as scratch, create_file(scratch, self.format_name) as file:
+            file.attrs["sha256"] = np.bytes_(hashlib.sha256(data).hexdigest())
+            file["result"] = np.frombuffer(data, np.uint8)
+
+    def as_json(self, result: M) -> dict[str, Any]:
+        return result.model_dump(mode="json")

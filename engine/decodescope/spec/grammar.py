@@ -1,0 +1,60 @@
+"""The settings of the grammar."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from decodescope.grammar.engines import EngineName
+from decodescope.grammar.formats import GrammarFormat
+from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Settings, UserText
+
+StrategyName = Literal["mask-first", "sample-first", "truncate-first"]
+
+
+class Grammar(Settings):
+    format: GrammarFormat
+    text: UserText
+    engine: Annotated[
+        Literal["auto", EngineName],
+        Setting(
+            "Engine",
+            "The grammar engine. auto is xgrammar for GBNF, and llguidance for the rest.",
+            "grammar",
+            options=("--grammar-engine",),
+            backends=LOCAL_ONLY,
+        ),
+    ] = "auto"
+    strategy: Annotated[
+        StrategyName,
+        Setting(
+            "Strategy",
+            "mask-first masks every token. sample-first checks the drawn token, and truncate-first "
+            "the survivors of top-k, top-p and min-p; both mask only on a miss.",
+            "grammar",
+            options=("--grammar-strategy",),
+            backends=LOCAL_ONLY,
+        ),
+    ] = "mask-first"
+    # Unbounded, a small model can put out whitespace until the token limit.
+    max_blanks: Annotated[
+        int,
+        Field(ge=1, le=1000),
+        Setting(
+            "Max whitespace",
+            "The most whitespace characters between two JSON tokens.",
+            "grammar",
+            backends=LOCAL_ONLY,
+        ),
+        Requires(
+            lambda grammar: grammar.format == "json",
+            "applies only to a JSON Schema. Leave it at its default.",
+        ),
+    ] = 20
+
+    @property
+    def chosen_engine(self) -> str:
+        if self.engine != "auto":
+            return self.engine
+        # llguidance's greedy lexer changes what some GBNF means, and xgrammar silently ignores
+        # schema keywords that llguidance either enforces or refuses.
+        return "xgrammar" if self.format == "gbnf" else "llguidance"

@@ -1,0 +1,172 @@
+"""From what the user gave, in whichever way, to a spec in which every setting has an effect."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from decodescope.errors import DecodescopeError
+from decodescope.grammar.formats import read_grammar
+from decodescope.sampling.samplers import OURS
+from decodescope.spec.declaration import Changes, Requires, validated
+from decodescope.spec.prompt_sets.reading import read_prompts
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import (
+    FIELDS,
+    GROUPS,
+    SETTINGS,
+    Declared,
+    flattened,
+    is_set,
+    nested,
+    value_of,
+)
+from decodescope.spec.tensorrt import with_speculation
+
+# For each group that a run can be without: the key that makes it, and how a user gives that.
+_OPTIONAL_GROUPS = {
+    "grammar": ("text", "a grammar. Add --grammar FILE"),
+    "speculation": ("draft", "a drafter. Add --draft"),
+}
+
+
+def make_spec(settings: Mapping[str, Any], changes: Changes | None = None) -> RunSpec:
+    """`changes` are the options that override a run file's `settings`. The user gave both."""
+    return _resolve(settings, changes or {}, inherited=False)
+
+
+def changed(spec: RunSpec, changes: Changes) -> RunSpec:
+    """Another run like an earlier one. Of that one's settings, those that lose their effect go."""
+    if changes.get("concurrency") or changes.get("rate"):
+        changes = {"batch_size": None} | changes
+    return _resolve(dict(spec), changes, inherited=True)
+
+
+def without_idle_settings(spec: RunSpec) -> RunSpec:
+    while idle := next(_idle_settings(spec), None):
+        spec = with_values(spec, {idle[0]: FIELDS[idle[0]].default})
+    return spec
+
+
+def with_values(spec: RunSpec, values: Changes) -> RunSpec:
+    """For values that need no checking."""
+    update = {
+        key: getattr(spec, key).model_copy(update=value) if isinstance(value, dict) else value
+        for key, value in nested(values).items()
+    }
+    return spec.model_copy(update=update)
+
+
+def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> RunSpec:
+    merged = _merged(with_speculation(dict(settings)), changes)
+    if isinstance(file := merged.get("prompts"), Path):
+        column = merged.pop("prompt_column", None)
+        merged["prompts"] = read_prompts(file, None if column is None else str(column))
+    spec = validated(RunSpec, merged)
+    _check_together(spec)
+    if "prompt" not in merged and not spec.prompts and not spec.is_infill:
+        raise DecodescopeError("No prompt was given. Set one and run again.")
+    for key, requirement in _idle_settings(spec):
+        is_changed = any(key in (other, other.partition(".")[0]) for other in changes)
+        if is_changed or not (inherited or requirement.switch in changes):
+            raise DecodescopeError(f"The setting {key} {requirement.refusal}")
+    return without_idle_settings(spec)
+
+
+def _merged(settings: dict[str, Any], changes: Changes) -> dict[str, Any]:
+    flat = flattened({key: _as_plain(key, value) for key, value in settings.items()})
+    if _means_none(flat.get("speculation.draft", "")):
+        del flat["speculation.draft"]
+    changes = _with_files(changes)
+    for key in _replaced(flat, changes):
+        flat.pop(key, None)
+    # A whole group first, so that its own settings override it.
+    for key in sorted(changes, key=lambda key: key not in GROUPS):
+        if key in GROUPS:
+            flat = {old: value for old, value in flat.items() if old.partition(".")[0] != key}
+        flat |= flattened({key: _as_plain(key, changes[key])})
+    for key, value in flat.items():
+        if key in SETTINGS and SETTINGS[key].is_list and isinstance(value, str | int):
+            flat[key] = [value]
+    return _in_groups(flat)
+
+
+def _as_plain(key: str, value: Any) -> Any:
+    """A group as a dict, also where it is given as an object or by a preset's name."""
+    if key not in GROUPS or isinstance(value, dict):
+        return value
+    return {} if value is None else dict(getattr(validated(RunSpec, {key: value}), key))
+
+
+def _with_files(changes: Changes) -> Changes:
+    """An option names a grammar or a set by its file, and turns a group off by the word none."""
+    plain: Changes = {}
+    for key, value in changes.items():
+        if key in ("grammar", "speculation.draft") and _means_none(value):
+            plain[key.partition(".")[0]] = None
+        elif key in ("grammar", "grammar.file") and isinstance(value, str | Path):
+            plain |= flattened({"grammar": read_grammar(Path(value))})
+        else:
+            plain[key] = Path(value) if key == "prompts" and isinstance(value, str) else value
+    return plain
+
+
+def _means_none(value: Any) -> bool:
+    return value is None or (isinstance(value, str | Path) and str(value).lower() == "none")
+
+
+def _replaced(earlier: Changes, changes: Changes) -> Iterator[str]:
+    for key, declared in SETTINGS.items():
+        if declared.setting.excludes and _is_turned_on(declared, changes.get(key)):
+            yield from declared.setting.excludes
+        owner = declared.setting.belongs_to
+        if owner in earlier and owner in changes and earlier[owner] != changes[owner]:
+            yield key
+
+
+def _is_turned_on(declared: Declared, value: Any) -> bool:
+    if value is None or declared.value_type is not bool:
+        return value is not None
+    # A sweep gives it as a word.
+    return bool(value_of(validated(RunSpec, {declared.key: value}), declared.key))
+
+
+def _in_groups(flat: Changes) -> dict[str, Any]:
+    for key in flat:
+        if "." in key and key.rpartition(".")[0] not in GROUPS:
+            raise DecodescopeError(
+                f"There is no setting named {key}. Check its spelling and place."
+            )
+    settings = nested(flat)
+    for group, (main_key, remedy) in _OPTIONAL_GROUPS.items():
+        keys = [f"{group}.{name}" for name in settings.get(group, ())]
+        if keys and f"{group}.{main_key}" not in keys and all(key in FIELDS for key in keys):
+            raise DecodescopeError(f"The setting {keys[0]} has no effect without {remedy}.")
+    return settings
+
+
+def _check_together(spec: RunSpec) -> None:
+    for key, declared in SETTINGS.items():
+        for other in declared.setting.excludes:
+            if is_set(spec, key) and is_set(spec, other):
+                raise DecodescopeError(f"Both {key} and {other} were given. Keep one.")
+    if spec.min_tokens > spec.max_tokens:
+        raise DecodescopeError(
+            f"The minimum of {spec.min_tokens:,} tokens is over the limit of {spec.max_tokens:,}."
+        )
+    if spec.grammar and spec.grammar.strategy == "truncate-first" and spec.sampling.sampler != OURS:
+        raise DecodescopeError(
+            f"truncate-first must see the survivors, which only the sampler {OURS} shows. "
+            "Choose that sampler, or another strategy."
+        )
+
+
+def _idle_settings(spec: RunSpec) -> Iterator[tuple[str, Requires]]:
+    """Those that are set, and can have no effect."""
+    for key, field in FIELDS.items():
+        group, _, name = key.rpartition(".")
+        owner = getattr(spec, group) if group else spec
+        if owner is None or getattr(owner, name) == field.default:
+            continue
+        for note in field.metadata:
+            if isinstance(note, Requires) and not note.holds(owner):
+                yield key, note

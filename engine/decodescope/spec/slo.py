@@ -1,0 +1,46 @@
+"""The latency limits that a run is judged by."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from decodescope.spec.declaration import Setting, Settings
+
+
+def _limit(name: str) -> Setting:
+    return Setting(
+        name,
+        f"The limit on {name} at the 99th percentile.",
+        "limits",
+        unit="ms",
+        unset="no limit",
+        options=(f"--{name.lower()}-limit",),
+    )
+
+
+class SLO(Settings):
+    ttft_ms: Annotated[float | None, Field(gt=0), _limit("TTFT")] = None
+    tpot_ms: Annotated[float | None, Field(gt=0), _limit("TPOT")] = None
+
+
+# MLPerf Inference's, for its server and interactive scenarios.
+SLO_PRESETS = {
+    name: SLO(ttft_ms=ttft_ms, tpot_ms=tpot_ms)
+    for name, ttft_ms, tpot_ms in (
+        ("llama2-70b", 2000, 200),
+        ("llama2-70b-interactive", 450, 40),
+        ("mixtral-8x7b", 2000, 200),
+        ("llama3.1-8b", 2000, 100),
+        ("llama3.1-8b-interactive", 500, 30),
+        ("llama3.1-405b", 6000, 175),
+        ("llama3.1-405b-interactive", 4500, 80),
+        ("deepseek-r1", 2000, 80),
+        ("deepseek-r1-interactive", 1500, 15),
+    )
+}
+
+
+def from_preset(limits: Any) -> Any:
+    if isinstance(limits, str) and limits.lower() not in SLO_PRESETS:
+        raise ValueError(f"should be one of {', '.join(SLO_PRESETS)}")
+    return SLO_PRESETS[limits.lower()] if isinstance(limits, str) else limits

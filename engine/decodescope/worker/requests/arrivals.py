@@ -1,0 +1,42 @@
+"""When each request arrives, and which is next."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.requests.request import Request
+
+
+class Arrivals:
+    """First come, first served. A request is made only when its turn comes, to keep memory flat."""
+
+    def __init__(self, spec: RunSpec, indices: list[int], make: Callable[[int], Request]) -> None:
+        self._indices = deque(indices)
+        self._make = make
+        self._closed_loop = spec.concurrency is not None
+        times = np.zeros(min(spec.concurrency or len(indices), len(indices)))
+        if spec.rate:
+            # Its own stream, apart from each request's.
+            random = np.random.default_rng([spec.sampling.seed, 1])
+            times[1:] = random.exponential(1000 / spec.rate, len(times[1:])).cumsum()
+        self._times = deque(times.tolist())
+
+    def __bool__(self) -> bool:
+        return bool(self._indices)
+
+    @property
+    def next_ms(self) -> float:
+        return self._times[0] if self._indices and self._times else math.inf
+
+    def take(self) -> Request:
+        request = self._make(self._indices.popleft())
+        request.arrival_ms = self._times.popleft()
+        return request
+
+    def end(self, requests: list[Request], now_ms: float) -> None:
+        """Under a fixed concurrency, each request that has ended brings the next."""
+        if self._closed_loop:
+            self._times += [now_ms for request in requests if request.finish_reason]

@@ -1,0 +1,136 @@
+"""One request while it is being decoded: its state, and when it ends."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from decodescope.grammar.schema import Validity, validate_output
+from decodescope.session.records import FinishReason, Table, make_rows
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.grammars.cursor import Cursor
+from decodescope.worker.tokenization.encoding import Encoded
+from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+# For a row whose logits hold NaN or leave nothing to draw.
+NO_TOKEN = -1
+# For an id from a sampler that is out of range, or masked.
+ILLEGAL_TOKEN = -2
+
+
+@dataclass
+class Request:
+    index: int
+    spec: RunSpec
+    prompt: Encoded
+    vocabulary: Vocabulary
+    context_length: int | None
+    cursor: Cursor | None = None
+    arrival_ms: float = 0
+    token_ids: list[int] = field(default_factory=list)
+    text: bytearray = field(default_factory=bytearray)
+    finish_reason: FinishReason | None = None
+    error: str = ""
+    # Of the round under way.
+    drafts: list[int] = field(default_factory=list)
+    drafts_are_copied: bool = False
+    # Whether a thinking span is open, after so many tokens of the prompt and the output.
+    is_thinking: bool = False
+    searched_for_thinking: int = 0
+
+    def __post_init__(self) -> None:
+        self.prompt_ids: list[int] = self.prompt.ids.tolist()
+        # Its own stream, so that its draws do not depend on which requests share its batch.
+        self._random = np.random.default_rng(self.spec.sampling.seed_of(self.index))
+        self._uniforms = np.empty((0, 4))
+        has_penalty = self.spec.sampling.repetition_penalty != 1
+        self.seen_ids = np.unique(self.prompt_ids) if has_penalty else np.empty(0, int)
+        forced = self.prompt.forced
+        self._limit = (
+            self.spec.max_tokens if forced is None else min(len(forced), self.spec.max_tokens)
+        )
+
+    @property
+    def room(self) -> int:
+        """How many more tokens it may have. A drafter must not learn where a forced text ends."""
+        fitting = self.context_length and self.context_length - len(self.prompt_ids)
+        return min(self.spec.max_tokens, fitting or self.spec.max_tokens) - len(self.token_ids)
+
+    def tokens_from(self, start: int) -> list[int]:
+        """Of the prompt and the output together."""
+        return self.prompt_ids[start:] + self.token_ids[max(0, start - len(self.prompt_ids)) :]
+
+    def uniforms(self, position: int) -> Table:
+        """A position has the same ones however the rounds fall, so drafts do not move the draws."""
+        if position >= len(self._uniforms):
+            more = self._random.random((position + 16, 4))
+            self._uniforms = np.concatenate([self._uniforms, more])
+        own: Table = self._uniforms[position]
+        return own
+
+    def forced_token(self, position: int) -> int:
+        forced = self.prompt.forced
+        return int(forced[position]) if forced is not None and position < len(forced) else NO_TOKEN
+
+    def fail(self, error: str) -> None:
+        self.error, self.finish_reason = self.error or error, "error"
+
+    def append(self, token: int, error: str = "") -> None:
+        if error:
+            self.fail(error)
+        elif token == NO_TOKEN:
+            self.fail(
+                f"The model's logits at token {len(self.token_ids)} hold NaN or infinity, or "
+                "rule out every allowed token. Try the dtype float32 or bfloat16."
+            )
+        elif token == ILLEGAL_TOKEN:
+            self.fail(
+                f"At token {len(self.token_ids)} the sampler returned an id that is out of range "
+                "or masked. Check it with `decodescope verify`."
+            )
+        if self.error:
+            return
+        self.token_ids.append(token)
+        if len(self.seen_ids) and token not in self.seen_ids:
+            self.seen_ids = np.append(self.seen_ids, token)
+        if token in self.vocabulary.eos_ids:
+            self.finish_reason = "eos"
+        elif self._add_text(self.vocabulary.pieces[token]):
+            self.finish_reason = "stop"
+        elif len(self.token_ids) >= self._limit:
+            self.finish_reason = "length"
+        elif len(self.prompt_ids) + len(self.token_ids) == self.context_length:
+            self.finish_reason = "context"
+
+    def result(self, step: int) -> Table:
+        verdict = self._verdict()
+        return make_rows(
+            "results",
+            request=self.index,
+            step=step,
+            finish_reason=self.finish_reason,
+            text_length=len(self.text),
+            first_id=self.token_ids[0] if self.token_ids else -1,
+            token_count=len(self.token_ids),
+            valid=-1 if verdict.valid is None else verdict.valid,
+            problem=(self.error or verdict.problem).encode(errors="replace"),
+        )
+
+    def _add_text(self, piece: bytes) -> bool:
+        """Whether a stop string ended it. One may begin in an earlier token."""
+        old_length = len(self.text)
+        self.text += piece
+        stops = [stop.encode() for stop in self.prompt.stop]
+        matches = [self.text.find(stop, max(0, old_length - len(stop) + 1)) for stop in stops]
+        if starts := [start for start in matches if start >= 0]:
+            del self.text[min(starts) :]
+        return bool(starts)
+
+    def _verdict(self) -> Validity:
+        grammar = self.spec.grammar
+        if not grammar or not self.cursor or self.finish_reason not in ("eos", "stop"):
+            return Validity(None)
+        if self.finish_reason == "stop" and not self.cursor.matcher.is_complete():
+            return Validity(False, "a stop string ended it before the grammar was complete")
+        if grammar.format == "json":
+            return validate_output(grammar.text, bytes(self.text))
+        return Validity(None)

@@ -1,0 +1,119 @@
+"""A batch's grammar masks, from each request's matcher to a bias for the logits."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from decodescope.errors import GrammarError
+from decodescope.worker.grammars.cursor import Cursor, can_roll_back
+from decodescope.worker.grammars.protocols import Matcher
+from decodescope.worker.requests.position import Position
+from decodescope.worker.requests.request import Request
+from decodescope.worker.timing.stopwatch import time_call
+from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+
+class Masks:
+    """An engine's failure fails that request alone."""
+
+    def __init__(
+        self, compiled: Matcher, vocabulary: Vocabulary, positions: int, device: torch.device
+    ) -> None:
+        self._compiled = compiled
+        self._can_roll_back = can_roll_back(compiled)
+        self._vocabulary = vocabulary
+        self._pinned = device.type == "cuda"
+        host = torch.zeros(
+            positions, vocabulary.mask_words, dtype=torch.int32, pin_memory=self._pinned
+        )
+        self._rows = list(host.numpy())
+        self._bytes = host.view(torch.uint8)
+        self._row_bytes = [row.data for row in self._bytes.numpy()]
+        # Looking up eight biases for each byte of the mask is quicker than unpacking its bits.
+        bits = torch.arange(256)[:, None] >> torch.arange(8) & 1
+        self._bias_of_byte = torch.where(bits == 1, 0.0, -math.inf).to(device)
+
+    def start(self, request: Request) -> None:
+        request.cursor = Cursor(self._compiled.fork(), self._vocabulary, self._can_roll_back)
+
+    def begin(self, requests: list[Request]) -> None:
+        for request in requests:
+            _cursor(request).begin(request.drafts)
+
+    def compute(self, positions: list[Position]) -> None:
+        """A position after a refused draft cannot count, and costs the engine nothing."""
+        for row, position in enumerate(positions):
+            cursor, complete = _cursor(position.request), True
+            try:
+                if cursor.reach(position.depth):
+                    position.mask_us += time_call(cursor.matcher.fill_mask, self._rows[row])[1]
+                    position.may_end = complete = cursor.matcher.is_complete()
+            except GrammarError as error:
+                position.error = str(error)
+            mask = self._row_bytes[row]
+            for eos in self._vocabulary.eos_ids:
+                byte, bit = divmod(eos, 8)
+                mask[byte] = mask[byte] & ~(1 << bit) | complete << bit
+
+    def bias(self, rows: int, width: int) -> Tensor:
+        """0 for an allowed token and -inf for the rest, for the positions last computed."""
+        masks = self._bytes[:rows].to(self._bias_of_byte.device, non_blocking=self._pinned)
+        return self._bias_of_byte.index_select(0, masks.int().view(-1)).view(rows, -1)[:, :width]
+
+    def allows(self, position: Position, tokens: list[int]) -> list[bool]:
+        """What the position's mask would say of these tokens."""
+        cursor = _cursor(position.request)
+        try:
+            if not cursor.reach(position.depth):
+                return [True] * len(tokens)
+            answers, time_us = time_call(cursor.allows, tokens)
+            position.may_end = not position.is_too_early_to_end or cursor.matcher.is_complete()
+        except GrammarError as error:
+            position.error = str(error)
+            return [False] * len(tokens)
+        position.mask_us += time_us
+        return answers
+
+    def takes_draft(self, position: Position) -> bool:
+        with _failing(position.request):
+            return _cursor(position.request).takes_draft(position.depth)
+        return False
+
+    def roll_back(self, positions: list[Position]) -> None:
+        """To each request's last position that counts."""
+        for position in positions:
+            with _failing(position.request):
+                _cursor(position.request).reach(position.depth)
+
+    def advance(self, requests: list[Request]) -> None:
+        """By each one's last token."""
+        for request in requests:
+            if not request.error and request.token_ids[-1] not in self._vocabulary.eos_ids:
+                with _failing(request):
+                    _cursor(request).matcher.advance(request.token_ids[-1])
+
+    def explain_dead_end(self, position: Position) -> None:
+        """For a position that got no token, which may instead be the fault of its logits."""
+        self.compute([position])
+        if not int.from_bytes(self._row_bytes[0], "little") % 2 ** len(self._vocabulary):
+            position.error = position.error or (
+                f"The grammar reached a dead end at token {position.index}: it is not complete, "
+                "and no token of this model continues it. Check the rules that follow the text "
+                "so far."
+            )
+
+
+def _cursor(request: Request) -> Cursor:
+    assert request.cursor
+    return request.cursor
+
+
+@contextmanager
+def _failing(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except GrammarError as error:
+        request.fail(str(error))

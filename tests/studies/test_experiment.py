@@ -1,0 +1,240 @@
+import csv
+import json
+from dataclasses import replace
+from threading import Event
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.errors import DecodescopeError
+from decodescope.session.records import DTYPES, make_rows
+from decodescope.spec.resolving import changed
+from decodescope.spec.trust import Trust
+from decodescope.studies.experiment import plans
+from decodescope.studies.experiment.intervals import from_repeats
+from decodescope.studies.experiment.ratios import Measured, compare_sessions, judge_sides
+from decodescope.studies.experiment.running import run_experiment
+from decodescope.studies.experiment.sides import token_times
+from decodescope.studies.experiment.wording import describe_quickest, describe_variant
+from in_process import run_here
+from paper import EOS, paper_session, paper_set, save
+
+RANDOM = np.random.default_rng(0)
+LETTERS = {"format": "regex", "text": "[d-g]{12}"}
+
+
+def recorded(pieces=(b"a",) * 40, drift=1, sampling=1):
+    stages = {"forward_ms": 20 * drift, "sampling_ms": sampling * drift}
+    stages = {name: it * RANDOM.lognormal(0, 0.02, len(pieces)) for name, it in stages.items()}
+    return paper_session(list(pieces), sum(stages.values()).cumsum().tolist(), **stages)
+
+
+def verdicts(result):
+    return {stage: it.verdict for stage, it in result.variants[0].stages.items()}
+
+
+def test_the_interval_of_repeats_is_a_paired_t_interval_corrected_for_the_claims():
+    base, other = np.array([10, 20, 30, 15.0]), np.array([12, 23, 37, 18.0])
+    expected = stats.ttest_rel(np.log(other), np.log(base)).confidence_interval(1 - 0.01 / 5)
+    assert from_repeats(base, other, claims=5).interval == pytest.approx(np.exp(expected))
+
+
+def test_repeats_seldom_claim_a_difference_and_find_ten_percent():
+    def judged(effect):
+        drift = RANDOM.lognormal(0, 0.3, 30)
+        base, other = (drift * RANDOM.lognormal(0, 0.05, 30) for _ in range(2))
+        return from_repeats(base, other * effect, claims=4).verdict
+
+    assert sum(judged(1) != "no difference" for _ in range(500)) <= 2
+    assert sum(judged(1.1) == "slower" for _ in range(100)) >= 95
+
+
+def test_a_change_of_speed_within_some_pairs_does_not_hide_an_effect():
+    jumps = np.exp(
+        RANDOM.choice([-0.6, 0, 0.6], 60, p=[0.12, 0.76, 0.12]) + RANDOM.normal(0, 0.03, 60)
+    )
+    found = from_repeats(np.ones(60), 1.1 * jumps, claims=6)
+    assert found.ratio == pytest.approx(np.exp(stats.trim_mean(np.log(1.1 * jumps), 0.25)))
+    assert found.verdict == "slower"
+
+
+def test_a_sure_effect_under_five_percent_is_no_difference():
+    base = RANDOM.lognormal(0, 0.3, 9)
+    assert [from_repeats(base, base * it, 1).verdict for it in (1.04, 1.06, 0.9)] == [
+        "no difference",
+        "slower",
+        "faster",
+    ]
+
+
+def test_two_single_runs_allow_for_drift_that_their_steps_do_not_show():
+    assert set(verdicts(compare_sessions(recorded(), recorded(drift=1.3))).values()) == {
+        "no difference"
+    }
+    sessions = recorded(), recorded(drift=2)
+    for session, pace_ms in zip(sessions, (1, 2), strict=True):
+        session.tables["memory"] = np.zeros(1, DTYPES["memory"])
+        session.tables["memory"]["pace_ms"] = pace_ms
+        session.tables["prompts"] = make_rows("prompts", pace_ms, id=0)
+    assert set(verdicts(compare_sessions(*sessions)).values()) == {"no difference"}
+    found = verdicts(compare_sessions(recorded(), recorded(sampling=3)))
+    assert (found["sampling"], found["forward"]) == ("slower", "no difference")
+
+
+def test_where_outputs_part_and_what_differs():
+    other = paper_session([b"a", b" ", b"c", EOS], grammar=True, forward_ms=1, grammar_mask_ms=1)
+    (variant,) = compare_sessions(recorded([b"a", b" ", b"b"]), other).variants
+    part, lengths = variant.parting, variant.lengths
+    assert (part.token, part.after, part.base_text, part.text) == (2, "a·", "b", "c")
+    assert (lengths.base_mean, lengths.mean, lengths.changed) == (3, 4, 1)
+    assert variant.differences["grammar.engine"] == ("none", "llguidance")
+    assert variant.stages["grammar"].ratio is None and variant.stages["grammar"].ms == 1
+
+
+def test_compare_on_the_command_line(cli, tmp_path):
+    save(recorded(), tmp_path / "a.h5"), save(recorded(sampling=3), tmp_path / "b.h5")
+    ran = cli("compare", "a.h5", "b.h5", "--json", "-o", "c.h5")
+    found = json.loads(ran.stdout)["stages"]["sampling"]
+    assert ran.returncode == 0 and found["ratio"] == pytest.approx(3, rel=0.05)
+    assert found["interval"][0] < found["ratio"] < found["interval"][1]
+    assert cli("compare", "a.h5", "b.h5", "--threshold", 50).returncode == 1
+    assert cli("compare", "b.h5", "a.h5", "--threshold", 50).returncode == 0
+    assert cli("report", "c.h5", "--json").stdout == ran.stdout
+    assert [cli("export", "c.h5", "-o", name).returncode for name in ("c.csv", "c.png")] == [0, 0]
+    rows = csv.DictReader((tmp_path / "c.csv").read_text().splitlines())
+    assert [float(it["ratio"]) for it in rows if it["stage"] == "sampling"] == [found["ratio"]]
+
+
+def test_a_sweep_forces_the_sessions_tokens_and_takes_turns(run, engine, monkeypatch):
+    session = run(prompts=["a", "b"], batch_size=2, grammar=LETTERS)
+    options = ["grammar=none", "--grammar-engine=xgrammar", "sampler=transformers", "draft=ngram"]
+    plan, trials, real = plans.vary(session, plans.parse_variants(options)), [], engine.run
+    monkeypatch.setattr(
+        engine, "run", lambda *it, **more: trials.append(real(*it, **more)) or trials[-1]
+    )
+    found = run_experiment(engine, plan, repeats=2)
+    assert (found.repeats, found.forced, [it.name for it in found.variants]) == (2, True, options)
+    for trial in trials:
+        assert [it.token_ids for it in request_reports(trial)] == [
+            it.token_ids for it in request_reports(session)
+        ]
+    assert [it.info.spec for it in trials] == [*plan.specs.values(), *reversed(plan.specs.values())]
+    assert found.variants[0].stages["grammar"].ms is None
+    assert found.variants[1].differences == {"grammar.engine": ("llguidance", "xgrammar")}
+
+
+def test_a_variant_that_cannot_follow_the_text_is_left_out(run, engine):
+    variants = {"digits": {"grammar.text": "[0-9]+"}, "lazy": {"grammar.strategy": "sample-first"}}
+    found = run_experiment(engine, plans.vary(run(grammar=LETTERS), variants), repeats=1)
+    assert [it.name for it in found.variants] == [
+        "lazy"
+    ] and "does not allow token 0" in found.notes[0]
+
+
+def test_a_stop_keeps_the_whole_repeats(run, engine):
+    stop = Event()
+    plan = plans.vary(run(), {"greedy": {"sampling.temperature": 0}})
+    found = run_experiment(
+        engine, plan, 9, stop=stop, on_update=lambda it: "Repeat 3" in it.text and stop.set()
+    )
+    assert found.repeats == 2
+
+
+def test_draft_lengths_are_checked_against_plain_decoding(run, engine):
+    session = run(grammar=LETTERS, speculation={"draft": "ngram", "max_draft_len": 3})
+    found = run_experiment(engine, plans.draft_lengths(session), repeats=2)
+    assert found.base.name == "no drafts" and "draft length 3" in [it.name for it in found.variants]
+    assert found.base.acceptance_length is None and found.variants[0].acceptance_length >= 1
+
+
+def test_a_sessions_code_runs_only_if_the_user_names_it(run, tmp_path):
+    (path := tmp_path / "mine.py").write_text(
+        "def pick(logits, **_):\n    return logits.argmax(-1)"
+    )
+    session = run(sampling={"sampler": f"{path}:pick"}, trust_remote_code=True)
+    with pytest.raises(DecodescopeError, match="which is code"):
+        plans.vary(session, {})
+    (spec,) = plans.vary(session, {}, trust=Trust((f"{path}:pick",))).specs.values()
+    assert not spec.trust_remote_code
+
+
+def test_a_sweep_names_the_quickest_variant_and_what_it_cannot_tell():
+    times = {"base": [10] * 4, "a": [5, 5.1, 5, 5.1], "b": [5.2, 5, 5.2, 5], "c": [6, 15, 7, 14]}
+    sides = [Measured(name, recorded(), [{"total": ms} for ms in it]) for name, it in times.items()]
+    clear, unclear = judge_sides(sides[:3], True, []), judge_sides(sides[::3], True, [])
+    assert describe_quickest(clear) == {
+        "Quickest variant": "a, at 0.505× the time a token of base; its interval overlaps that of b"
+    }
+    assert "Not ruled out" not in describe_variant(clear, clear.variants[0])
+    assert "Not ruled out" in describe_variant(unclear, unclear.variants[0])
+
+
+def with_settings(session, changes):
+    spec = changed(session.info.spec, changes)
+    return replace(session, info=session.info.model_copy(update={"spec": spec}))
+
+
+@pytest.mark.parametrize("option", ["batch-size=4", "concurrency=4"])
+def test_a_sweep_fills_the_batch_that_it_names(run, option):
+    plan = plans.vary(run(grammar=LETTERS), plans.parse_variants([option]))
+    assert plan.forced
+    assert [run_here(it).steps["batch"].max() for it in plan.specs.values()] == [1, 4]
+
+
+def test_a_sweep_keeps_the_concurrency_and_tells_of_empty_slots(run):
+    session = run(prompts=["a", "b", "c"], batch_size=3, concurrency=1, grammar=LETTERS)
+    plan = plans.vary(session, plans.parse_variants(["concurrency=8"]))
+    assert [run_here(it).steps["batch"].max() for it in plan.specs.values()] == [1, 3]
+    assert plan.notes == ["With concurrency=8, the requests filled only 3 of 8 slots."]
+
+
+@pytest.mark.parametrize("option", ["rate=2", "detail=timing"])
+def test_what_a_repeat_cannot_vary_is_refused(option):
+    with pytest.raises(DecodescopeError, match="A repeat"):
+        plans.vary(recorded(), plans.parse_variants([option]))
+
+
+def test_no_text_is_forced_on_settings_that_would_not_write_it():
+    plain = recorded()
+    drafted = with_settings(plain, {"speculation.draft": "ngram"})
+    hotter = {"sampling.temperature": 2}
+    assert plans.vary(plain, {"": hotter}).forced
+    for changes in (hotter, {"speculation.relaxed": True}, {"stop": ["a"]}, {"prefix": "a"}):
+        assert not plans.vary(drafted, {"": changes}).forced
+    assert not plans.both_again({"A": plain, "B": with_settings(plain, {"max_tokens": 6})}).forced
+
+
+@pytest.mark.parametrize("strategy", ["mask-first", "sample-first", "truncate-first"])
+def test_a_forced_trial_makes_the_drafts_that_the_session_made(run, tiny_model, strategy):
+    session = run(
+        grammar={"format": "regex", "text": "[d-g]{3}", "strategy": strategy},
+        sampling={"temperature": 0},
+        max_tokens=30,
+        speculation={"draft": tiny_model, "max_draft_len": 8},
+    )
+    trial = run_here(plans.vary(session, {}).specs["the session"])
+    assert trial.tables["rounds"].tolist() == session.tables["rounds"].tolist()
+    assert trial.tokens["id"].tolist() == session.tokens["id"].tolist()
+
+
+def test_requests_that_did_not_end_are_not_short_outputs():
+    whole = paper_set([[10, 20, 30], [40, 50, 60], [70, 80]])
+    found = compare_sessions(whole, whole.until(5))
+    (variant,) = found.variants
+    assert variant.parting is None and "2 of 3 requests" in found.notes[0]
+    assert (variant.lengths.base_mean, variant.lengths.mean, variant.lengths.changed) == (3, 3, 0)
+    early = compare_sessions(whole, whole.until(2))
+    assert "Lengths" not in describe_variant(early, early.variants[0])
+
+
+def test_two_folders_of_one_name_differ_and_stay_private():
+    sessions = (with_settings(recorded(), {"model": f"/{it}/final"}) for it in ("one", "two"))
+    old, new = compare_sessions(*sessions).variants[0].differences["model"]
+    assert old != new and old.startswith("final") and "/" not in old + new
+
+
+def test_a_rounds_time_is_shared_among_its_own_tokens():
+    session = paper_session([b"a"] * 7, [100, 150, 250, 250, 250, 250, 250])
+    assert token_times(session, "")["total"].tolist() == [50, 20, 20, 20, 20, 20]

@@ -1,0 +1,17 @@
+"""Figures as they are shown."""
+
+from decodescope.formatting import format_duration, format_number
+
+
+def test_three_significant_digits():
+    assert [format_number(it) for it in (1234.5, 99.96, 0.012345, None)] == [
+        "1,230",
+        "100",
+        "0.0123",
+        "–",
+    ]
+    assert [format_duration(it) for it in (0.0421, 0.9996, 1500)] == [
+        "42.1 µs",
+        "1.00 ms",
+        "1.50 s",
+    ]
