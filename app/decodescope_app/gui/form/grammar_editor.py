@@ -16,7 +16,7 @@ from decodescope.grammar.formats import GRAMMAR_FORMATS, read_grammar
 from decodescope.spec.declaration import Changes
 from decodescope.spec.run_spec import RunSpec
 from decodescope_app.gui.form.fields import Fields, declared_in
-from decodescope_app.gui.widgets.basic import heading, label, link_button
+from decodescope_app.gui.widgets.basic import heading, label, link_button, with_tooltip
 from decodescope_app.gui.widgets.text_editor import TextEditor
 from decodescope_app.gui.widgets.theme import fixed_font
 
@@ -35,7 +35,7 @@ class GrammarEditor(QWidget):
         self.text = TextEditor("Type a grammar, or open a file.")
         self.text.setFont(fixed_font())
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
-        self._cursor = label(look="muted")
+        self._cursor = with_tooltip(label(look="muted"), "The cursor's line and column.")
         browse = link_button("Open…")
 
         layout = QVBoxLayout(self)
@@ -89,4 +89,4 @@ class GrammarEditor(QWidget):
 
     def _show_cursor(self) -> None:
         cursor = self.text.textCursor()
-        self._cursor.setText(f"line {cursor.blockNumber() + 1}, column {cursor.columnNumber() + 1}")
+        self._cursor.setText(f"{cursor.blockNumber() + 1}:{cursor.columnNumber() + 1}")
