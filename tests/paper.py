@@ -75,7 +75,7 @@ def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms
 
 
 def save(session, path):
-    SessionWriter(path, session).close(session)
+    SessionWriter(path, session).close(session.outcome)
     return path
 
 

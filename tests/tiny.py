@@ -15,9 +15,16 @@ TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|user|>{{ m.content }}{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
+AGENT_TEMPLATE = (
+    "{% for tool in tools or [] %}[{{ tool.function | tojson }}]{% endfor %}"
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}"
+    "{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>"
+    "{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}"
+)
 
 
-def make_tokenizer(more_specials=()):
+def make_tokenizer(more_specials=(), template=TEMPLATE):
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     pieces = [*SPECIALS, *alphabet, *map("".join, MERGES), *more_specials]
     core = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, MERGES))
@@ -26,7 +33,7 @@ def make_tokenizer(more_specials=()):
     core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", BOS)])
     core.add_special_tokens([*SPECIALS, *more_specials])
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=TEMPLATE
+        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=template
     )
 
 

@@ -1,18 +1,27 @@
 """Rules for every file that decodescope reads as text, or writes."""
 
+import gzip
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from decodescope.errors import DecodescopeError
 
+MAX_TEXT_LENGTH = 4_000_000
+# Of a set of prompts.
+MAX_FILE_LENGTH = 500_000_000
+
 
 def read_text(path: Path, limit: int) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(path, "rt", encoding="utf-8-sig") as file:
             text = file.read(limit + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DecodescopeError(f"{path} is not a whole gzip file: {error}.") from error
     except OSError as error:
         raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -49,6 +58,3 @@ def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
         raise DecodescopeError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         scratch.unlink(missing_ok=True)
-
-
-MAX_TEXT_LENGTH = 4_000_000

@@ -80,3 +80,8 @@ def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> i
         if own != other:
             return index
     return min(len(first), len(second))
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return (", ".join(excerpt(name, 60) for name in names[:most]) or "none") + more

@@ -10,8 +10,8 @@ import numpy as np
 import transformers
 
 from decodescope.analysis.timing.stages import decode_steps
+from decodescope.spec.model import DEFAULT_MODEL
 from decodescope.spec.resolving import make_spec
-from decodescope.spec.run_spec import DEFAULT_MODEL
 
 SCRATCH = Path(tempfile.mkdtemp(prefix="decodescope-benchmark-"))
 atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)

@@ -7,9 +7,9 @@ import torch
 from benchmarks.common import Row, alternate, ratio
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.errors import DecodescopeError
+from decodescope.spec.model import DEFAULT_MODEL
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_file import read_run_file
-from decodescope.spec.run_spec import DEFAULT_MODEL
 from decodescope.worker.decode.runner import Runner
 from decodescope_assets import EXAMPLES
 from in_process import run_here

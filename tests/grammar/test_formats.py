@@ -4,7 +4,7 @@ import pytest
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH
-from decodescope.grammar.formats import read_grammar
+from decodescope.grammar.reading import read_grammar
 
 
 @pytest.mark.parametrize("content", [b"a+ ", b"a+ \n", b"\xef\xbb\xbfa+ \r\n"])

@@ -3,8 +3,8 @@
 import pytest
 
 from decodescope.errors import DecodescopeError
-from decodescope.grammar.schema import validate_output
 from decodescope.grammar.syntax import MAX_NESTING, check_syntax
+from decodescope.grammar.validity import validate_output
 
 
 @pytest.mark.parametrize(

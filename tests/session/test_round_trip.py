@@ -1,7 +1,6 @@
 """A session reads back exactly, whatever it holds."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +37,7 @@ def test_a_session_reads_back_exactly_however_its_commits_fall(pieces, batches, 
             recording.append({name: tables[name][start : start + size] for name in by_token})
             writer.commit(recording.session)
             start += size
-        writer.close(replace(recording.session, outcome=whole.outcome))
+        writer.close(whole.outcome)
         found = read_session(path)
         assert (found.info, found.outcome) == (info, whole.outcome)
         for name, rows in tables.items():

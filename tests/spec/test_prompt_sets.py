@@ -83,7 +83,7 @@ def test_a_conversation_gives_its_last_answer_as_the_reference(read):
     ("name", "text", "columns"),
     [
         ("a.csv", "left,right\na,b", "left, right"),
-        ("a.csv", "instruction,input,right\na,c,b", "instruction, input, right"),
+        ("a.csv", "question,input,right\na,c,b", "question, input, right"),
         ("a.jsonl", '{"text": "a", "question": "c", "Right": "b"}', "text, question, Right"),
     ],
 )
@@ -108,7 +108,9 @@ def test_an_ambiguous_file_names_its_columns_and_the_option(read, name, text, co
         ("a.csv", 'tok_input\n"[1, 2, ..., 9]"', "Row 2 .* list of token ids"),
         ("a.csv", "prompt,Prompt\na,b", "two columns named prompt"),
         ("a.parquet", "prompt\na", "as Parquet"),
-        ("a.xlsx", "", "Save it as one of"),
+        ("a.xlsx", "", "as a workbook"),
+        ("a.docx", "", "Save it as one of"),
+        ("a.jsonl.gz", '"a"', "not a whole gzip file"),
         pytest.param("a.txt", "a\n" * (MAX_PROMPTS + 1), "over the limit of 100,000", id="long"),
     ],
 )

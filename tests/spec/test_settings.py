@@ -15,7 +15,7 @@ from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.tokens.funnel import tokens_with_logits
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
-from decodescope.grammar.formats import read_grammar
+from decodescope.grammar.reading import read_grammar
 from decodescope.spec.declaration import Requires
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.resolving import changed, make_spec
@@ -82,6 +82,8 @@ EFFECTS = {
     "prompt_column": ("note", {"prompts": "{folder}/two.csv"}, prompt),
     "system": ("Be brief", {}, prompt),
     "raw": (True, {}, prompt),
+    "tools": ("{folder}/tools.json", {"model": "{folder}/agent"}, prompt),
+    "template_args": (["enable_thinking=false"], {"model": "{folder}/agent"}, prompt),
     "chat": (True, {"prompts": "{folder}/templated.csv"}, prompt),
     "prefix": ("c", INFILL, prompt),
     "suffix": ("c", INFILL, prompt),
@@ -159,6 +161,8 @@ IDLE = [
     ("raw", True, {"prompts": "{folder}/messages.jsonl"}),
     ("system", "Be brief", {"prompts": "{folder}/messages.jsonl"}),
     ("chat", True, INFILL),
+    ("tools", "{folder}/tools.json", {"raw": True}),
+    ("template_args", ["enable_thinking=false"], {"raw": True}),
     ("fim.order", "SPM", {}),
     ("grammar.engine", "xgrammar", {}),
     ("grammar.max_blanks", 1, LETTERS),
@@ -195,6 +199,7 @@ def folder(tmp_path_factory):
     tokenizer = tiny.make_tokenizer(MARKS)
     tiny.save(folder / "plain")
     tiny.save(folder / "coder", tiny.make_model(vocab_size=len(tokenizer)), tokenizer)
+    tiny.save(folder / "agent", tokenizer=tiny.make_tokenizer(template=tiny.AGENT_TEMPLATE))
     tiny.save_with_code(folder / "own", folder / "ran")
     tiny.save_choosing(folder / "target", [0.4, 0.3, 0.2, 0.1])
     tiny.save_choosing(folder / "draft", [0.1, 0.7, 0.1, 0.1])
@@ -205,6 +210,7 @@ def folder(tmp_path_factory):
         "templated.csv": "input,output\nName a colour.,Blue",
         "messages.jsonl": json.dumps({"messages": turns}),
         "letters.regex": "[de]{12}",
+        "tools.json": '[{"name": "get_tide", "parameters": {"type": "object"}}]',
         "list.json": '{"const": [1, 2]}',
     }.items():
         (folder / name).write_text(content)
@@ -283,6 +289,8 @@ def by_form(changes, window):
             form.prompt.raw.setChecked(value)
         elif key == "prompts":
             form.prompt.load(Path(value), changes.get("prompt_column"))
+        elif key == "tools":
+            form.prompt.load_tools(Path(value))
         elif key == "grammar":
             form.grammar.load(Path(value))
         elif key == "limits":
@@ -370,7 +378,7 @@ def test_where_it_can_have_no_effect_it_is_refused(window, given):
         with pytest.raises(DecodescopeError, match=name):
             changed(
                 make_spec({}, given(others)),
-                {key: value} | {"batch_size": others.get("batch_size")},
+                {key: changes[key]} | {"batch_size": others.get("batch_size")},
             )
 
 

@@ -8,11 +8,13 @@ from typer import Argument, Option
 from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import GRAMMAR_ENGINES
+from decodescope.grammar.formats import GRAMMAR_FILES
 from decodescope.results.kinds import write_result
 from decodescope.session.reader import read_session
 from decodescope.spec.declaration import Changes, validated
+from decodescope.spec.model import DEFAULT_MODEL
 from decodescope.spec.resolving import changed
-from decodescope.spec.run_spec import DEFAULT_MODEL, RunSpec
+from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.grammar_bench.running import run_grammar_bench
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.studies.grammar_bench.texts import file_sample, session_samples
@@ -24,7 +26,7 @@ from decodescope_app.cli.shared.terminal import AsJson, print_result
 
 @with_settings(["grammar.max_blanks"])
 def grammar(
-    file: Annotated[Path, Argument(metavar="FILE", help="A .json, .gbnf, .lark or .regex file.")],
+    file: Annotated[Path, Argument(metavar="FILE", help=GRAMMAR_FILES)],
     tokenizer: Annotated[
         str | None,
         Option(help=f"A hub id, folder or .gguf file. Default: the session's, or {DEFAULT_MODEL}."),

@@ -54,6 +54,8 @@ def _blocks(info: ModelInfo, is_set: bool) -> Iterator[Block]:
         return
     title = f"The {'first prompt' if is_set else 'prompt'}, {len(info.prompt_ids):,} tokens"
     yield Passage([info.prompt_text or ""], title, is_verbatim=True)
+    if info.notes:
+        yield Passage(list(info.notes))
     yield from (Passage([check.message], is_warning=True) for check in info.checks)
     if not info.checks:
         yield Passage(["The checks found nothing wrong."])

@@ -1,5 +1,6 @@
 """The `decodescope` command."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,9 @@ from decodescope.errors import DecodescopeError
 
 def main() -> None:
     arguments = sys.argv[1:]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a code page that lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # The window is the default, and does not wait for the other commands' imports.
         if not arguments or arguments[0].lower().endswith(".h5"):

@@ -12,8 +12,9 @@ from decodescope.spec.declaration import Changes
 from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.settings import SETTINGS, value_of
+from decodescope.spec.settings import SETTINGS, value_of, with_values
 from decodescope.spec.trust import Trust
+from decodescope.studies.model_info.running import inspect_model, recommended_settings
 from decodescope_app.cli.report import exit_unless_within
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
@@ -29,6 +30,16 @@ def run(
     ] = None,
     *,
     changes: Changes,
+    recommended: Annotated[
+        bool,
+        Option(
+            "--recommended",
+            help=(
+                "Takes the sampler settings that the model's files recommend. Options override "
+                "them."
+            ),
+        ),
+    ] = False,
     overwrite: options.Overwrite = False,
     ssh: options.Ssh = None,
     python: options.Python = None,
@@ -37,6 +48,11 @@ def run(
     """Profile a generation and save it. Options override what --config sets."""
     spec, stop = spec_from(config, changes), stop_on_signals()
     with Engine(ssh, python) as engine, RunProgress() as progress:
+        if recommended and (info := inspect_model(engine, spec, with_prompts=False, stop=stop)):
+            settings = recommended_settings(info)
+            spec = with_values(
+                spec, {key: settings[key] for key in settings.keys() - changes.keys()}
+            )
         session = engine.run(spec, output, overwrite=overwrite, stop=stop, on_update=progress.show)
     if session is None:
         raise stopped("Stopped before the run began. Nothing was saved.")

@@ -144,6 +144,7 @@ class Window(QMainWindow):
             "grammar": self.form.grammar.load,
             "run file": self.form.load,
             "prompts": self.form.prompt.load,
+            "tools": self.form.prompt.load_tools,
         }
         for path in paths:
             if (use := use_of(path)) == "session" and not self.workbench.is_free():
@@ -203,6 +204,7 @@ class Window(QMainWindow):
         self.toolbar.open.triggered.connect(self._ask_to_open)
         self.toolbar.switch_theme.triggered.connect(self._switch_theme)
         self.form.failed.connect(self.banner.show_error)
+        self.form.recommended.clicked.connect(lambda: self.dashboard.take_recommended())
         self.form.prompt.preview.clicked.connect(lambda: self.dashboard.preview_prompt())
         self.recent.chosen.connect(self.open)
         self.recent.compared.connect(self._compare_with)

@@ -14,7 +14,8 @@ from decodescope.session.info import Outcome, Progress, RunInfo
 from decodescope.session.recording import Recording
 from decodescope.session.records import Rows
 from decodescope.session.session import Session
-from decodescope.session.writer import SessionWriter, check_session_target
+from decodescope.session.target import claimed
+from decodescope.session.writer import SessionWriter
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import check_honoured
 
@@ -72,8 +73,7 @@ class Backend(ABC):
         None; after it, the session's outcome tells of either.
         """
         check_honoured(spec, self.name)
-        check_session_target(path, overwrite)
-        with closing(self.records(spec, stop or Event())) as records:
+        with claimed(path, overwrite), closing(self.records(spec, stop or Event())) as records:
             for record in records:
                 match record:
                     case Progress():
@@ -96,6 +96,8 @@ def _save(
     on_update: Callable[[Progress | Session], None],
 ) -> Session:
     outcome, next_commit = Outcome(status="interrupted"), 0.0
+    # The session as it is on disk, and then as it stood after each later record.
+    states = [recording.session]
     try:
         for record in records:
             match record:
@@ -106,15 +108,28 @@ def _save(
                     on_update(record)
                 case dict():
                     recording.append(record)
+                    states.append(recording.session)
                     on_update(recording.session)
             if time.monotonic() >= next_commit:
                 next_commit = time.monotonic() + COMMIT_SECONDS
                 writer.commit(recording.session)
+                states = [recording.session]
     except DecodescopeError as error:
         lost = isinstance(error, LinkLostError)
         outcome = Outcome(status="interrupted" if lost else "failed", message=str(error))
     finally:
-        session = replace(recording.session, outcome=outcome)
-        session = replace(session, outcome=writer.close(session))
+        session = _finish(writer, states, outcome)
     on_update(session)
     return session
+
+
+def _finish(writer: SessionWriter, states: list[Session], outcome: Outcome) -> Session:
+    """Saves the latest state that there is room for, and returns that one."""
+    for session in reversed(states):
+        try:
+            writer.commit(session)
+            break
+        except DecodescopeError as error:
+            outcome = Outcome(status="failed", message=str(error))
+    writer.close(outcome)
+    return replace(session, outcome=outcome)

@@ -33,6 +33,9 @@ def _events(session: Session) -> Iterator[TraceEvent]:
         yield {"ph": "M", "name": "thread_name", "args": {"name": name}} | track
     if (compile_ms := session.info.compile_ms) is not None:
         yield _span("grammar_compile", 0, compile_ms) | _HOST
+    for start in (starts := session.tables["starts"])[~np.isnan(starts["compile_ms"])]:
+        began_ms = session.steps["start_ms"][start["step"]] - start["compile_ms"]
+        yield _span("grammar_compile", began_ms, start["compile_ms"]) | _HOST
     for index, step in enumerate(session.steps):
         yield from _step(index, step, on_cuda=session.info.model.device.startswith("cuda"))
     for token in session.tokens:

@@ -1,5 +1,6 @@
 """Context-free rules, and which of them can ever finish."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -48,19 +49,14 @@ class Alternatives:
 
 Item: TypeAlias = Terminal | Characters | Reference | Repeat | Alternatives
 Rules: TypeAlias = dict[str, Alternatives]
+# A rule by its name, or a group in brackets by its id.
+_Choice: TypeAlias = str | int
+_NEVER = -1
 
 
 def prune(rules: Rules) -> Rules:
     """Drop what can never finish: engines would let a model walk in and run for ever."""
-    finishing: set[str] = set()
-    # Rules are mostly written top down, so going bottom up needs few rounds.
-    waiting = list(reversed(rules))
-    while True:
-        finishing.update(name for name in waiting if _finishes(rules[name], finishing))
-        still_waiting = [name for name in waiting if name not in finishing]
-        if len(still_waiting) == len(waiting):
-            break
-        waiting = still_waiting
+    finishing = _finishing(rules)
     if ROOT not in finishing:
         raise GrammarError(
             "The grammar has no sentences: no finite text matches it, so no output could ever "
@@ -69,23 +65,66 @@ def prune(rules: Rules) -> Rules:
     return {name: _pruned(rule, finishing) for name, rule in rules.items() if name in finishing}
 
 
-def _finishes(item: Item, finishing: set[str]) -> bool:
+@dataclass
+class _Sequence:
+    choice: _Choice
+    # How many of its items are not yet known to finish.
+    unproved: int
+
+
+def _finishing(rules: Rules) -> set[_Choice]:
+    """In linear time: a choice finishes once any of its sequences has no unproved item left."""
+    users: dict[_Choice, list[_Sequence]] = defaultdict(list)
+    proved: list[_Choice] = []
+    unread: list[tuple[_Choice, Alternatives]] = list(rules.items())
+    while unread:
+        choice, body = unread.pop()
+        for items in body.alternatives:
+            needs = [need for item in items if (need := _need(item)) is not None]
+            sequence = _Sequence(choice, len(needs))
+            for need in needs:
+                users[need].append(sequence)
+            if not needs:
+                proved.append(choice)
+            unread += [
+                (id(group), group)
+                for group in map(_repeated, items)
+                if isinstance(group, Alternatives)
+            ]
+    finishing = set()
+    while proved:
+        finishing.add(choice := proved.pop())
+        for sequence in users.pop(choice, ()):
+            sequence.unproved -= 1
+            if not sequence.unproved:
+                proved.append(sequence.choice)
+    return finishing
+
+
+def _repeated(item: Item) -> Item:
+    return _repeated(item.item) if isinstance(item, Repeat) else item
+
+
+def _need(item: Item) -> _Choice | None:
+    """The choice that must finish for the item to, if there is one."""
     match item:
         case Terminal():
-            return True
+            return None
         case Characters():
-            return not item.is_empty()
+            return _NEVER if item.is_empty() else None
         case Reference(name):
-            return name in finishing
+            return name
         case Repeat(inner, least, _):
-            return least == 0 or _finishes(inner, finishing)
-        case Alternatives(alternatives):
-            return any(
-                all(_finishes(inner, finishing) for inner in items) for items in alternatives
-            )
+            return _need(inner) if least else None
+        case Alternatives():
+            return id(item)
 
 
-def _pruned(choice: Alternatives, finishing: set[str]) -> Alternatives:
+def _finishes(item: Item, finishing: set[_Choice]) -> bool:
+    return (need := _need(item)) is None or need in finishing
+
+
+def _pruned(choice: Alternatives, finishing: set[_Choice]) -> Alternatives:
     def keep(item: Item) -> Item:
         if isinstance(item, Alternatives):
             return _pruned(item, finishing)

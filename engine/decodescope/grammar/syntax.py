@@ -1,13 +1,17 @@
 """The checks of a grammar that need no engine, and so no wait."""
 
+import json
 import re
 from itertools import accumulate
+from typing import Any
 
 from decodescope.errors import GrammarError
+from decodescope.formatting import excerpt, listed
 from decodescope.grammar.formats import GrammarFormat
 from decodescope.grammar.gbnf_parser import parse_gbnf
+from decodescope.grammar.reading import schemas_to_choose
 from decodescope.grammar.rules import prune
-from decodescope.grammar.schema import parse_schema
+from decodescope.grammar.schema import is_schema, outside_references, parse_schema
 
 MAX_NESTING = 120
 # What may hold a bracket that opens nothing: strings, classes of characters, escapes and comments.
@@ -29,11 +33,38 @@ def check_syntax(grammar_format: GrammarFormat, text: str) -> None:
         )
     try:
         if grammar_format == "json":
-            parse_schema(text)
+            _check_schema(text)
         elif grammar_format == "gbnf":
             prune(parse_gbnf(text))
     except RecursionError as error:
         raise GrammarError("The grammar is nested too deeply. Flatten it.") from error
+
+
+def _check_schema(text: str) -> None:
+    if not is_schema(schema := parse_schema(text)):
+        raise GrammarError(_why_no_schema(schema, schemas_to_choose(text)))
+    if references := outside_references(schema):
+        raise GrammarError(
+            f"The schema refers to {excerpt(references[0], 200)}, which is neither in it nor "
+            "a file beside it. Nothing is fetched, so save that schema beside this one, and "
+            "refer to it by its file name."
+        )
+
+
+def _why_no_schema(document: Any, names: list[str]) -> str:
+    keys = list(document) if isinstance(document, dict) else []
+    is_openapi = "openapi" in keys or "swagger" in keys
+    verdict = (
+        "This is an OpenAPI document, not a JSON Schema"
+        if is_openapi
+        else "This is not a JSON Schema"
+    )
+    if names:
+        return f"{verdict}. It holds these schemas: {listed(names)}. Choose one as FILE:NAME."
+    if "type" in keys:
+        return f"{verdict}: JSON has no type {excerpt(json.dumps(document['type']), 60)}."
+    cause = f": none of its keys ({listed(keys, 8)}) constrains a value" if keys else ""
+    return f'{verdict}{cause}. A schema is an object such as {{"type": "string"}}.'
 
 
 def _nesting(grammar_format: GrammarFormat, text: str) -> int:

@@ -1,5 +1,6 @@
 """What a run cost beside its stages: the grammar twice over, stalls and memory."""
 
+from decodescope.analysis.requests.latency import total_compile_ms
 from decodescope.analysis.requests.outputs import suppressed
 from decodescope.analysis.timing.machine import mark_counts, peak_memory
 from decodescope.analysis.timing.stages import grammar_cost
@@ -32,7 +33,7 @@ def describe_grammar_costs(session: Session) -> dict[str, str]:
     if not session.info.observed.stage_times:
         return describe_grammar_effects(session)
     took, unhidden = (format_duration(each.mean_ms) for each in grammar_cost(session).values())
-    cost = f"{format_duration(session.info.compile_ms)} to compile, and {took} a step"
+    cost = f"{format_duration(total_compile_ms(session))} to compile, and {took} a step"
     if took != unhidden:
         cost += f", of which the forward pass hid all but {unhidden}"
     return {"Grammar cost": cost} | describe_grammar_effects(session)

@@ -1,13 +1,16 @@
 """How a run was set up, in words."""
 
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import PureWindowsPath
 
-from decodescope.formatting import counted, format_bytes, format_duration, format_number
+from decodescope.formatting import counted, format_bytes, format_duration, format_number, listed
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.sampling.samplers import OURS
 from decodescope.session.info import RunInfo
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.sampling import Sampling
+from decodescope.spec.settings import SETTINGS, value_of
 
 
 def model_name(info: RunInfo) -> str:
@@ -37,7 +40,34 @@ def describe_grammar(info: RunInfo) -> str:
     if not grammar:
         return "no grammar"
     strategy = "" if grammar.strategy == "mask-first" else f", {grammar.strategy}"
-    return f"{GRAMMAR_FORMATS[grammar.format]} on {info.grammar_engine}{strategy}"
+    kinds = [] if grammar.per_prompt else [GRAMMAR_FORMATS[grammar.format]]
+    if own := _own_counts(info.spec)["grammar.text"]:
+        kinds.append(f"a grammar of its own in {counted(own, 'prompt')}")
+    return f"{', or '.join(kinds)} on {info.grammar_engine}{strategy}"
+
+
+def _own_counts(spec: RunSpec) -> Counter[str]:
+    return Counter(key for prompt in spec.prompts for key in prompt.settings)
+
+
+def _describe_own_settings(spec: RunSpec) -> dict[str, str]:
+    """They hold in place of those above."""
+    parts = [
+        f"{SETTINGS[key].option.removeprefix('--')} in {count:,}"
+        for key, count in _own_counts(spec).items()
+        if key in SETTINGS
+    ]
+    text = f"{', '.join(parts)} of {counted(len(spec.prompts), 'prompt')}, in place of the run's"
+    return {"Own settings": text} if parts else {}
+
+
+def _describe_template(spec: RunSpec) -> dict[str, str]:
+    names = [tool["function"]["name"] for tool in spec.tools]
+    facts = {
+        "Tools": names and listed(names),
+        "Template": spec.template_args and listed(spec.template_args),
+    }
+    return {name: str(text) for name, text in facts.items() if text}
 
 
 def describe_setup(info: RunInfo) -> dict[str, str]:
@@ -50,6 +80,7 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
     before = {
         "load": info.setup.load_ms,
         "runtime": info.setup.runtime_ms,
+        "grammar checks": info.setup.grammar_check_ms,
         "grammar engine": info.setup.grammar_engine_ms,
         "warm-up": info.setup.warm_up_ms,
     }
@@ -62,6 +93,9 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
         "Requests": _describe_requests(info.spec),
         "Grammar": describe_grammar(info),
         "Sampling": _describe_sampling(info.spec),
+        **_describe_recommended(info),
+        **_describe_own_settings(info.spec),
+        **_describe_template(info.spec),
         **_describe_drafter(info),
         "Hardware": "; ".join(filter(None, [hardware.accelerator, host, hardware.system])),
         "Versions": format_versions(info.versions),
@@ -118,3 +152,22 @@ def _describe_draw(sampling: Sampling) -> list[str]:
     if sampling.min_p:
         parts.append(f"min-p {sampling.min_p:g}")
     return [*parts, f"seed {sampling.seed}"]
+
+
+def format_recommended(settings: Mapping[str, float]) -> str:
+    return ", ".join(
+        f"{SETTINGS[key].option.removeprefix('--') if key in SETTINGS else key} {value:g}"
+        for key, value in settings.items()
+    )
+
+
+def _describe_recommended(info: RunInfo) -> dict[str, str]:
+    """Only where the run did otherwise."""
+    settings = info.model.recommended
+    if all(
+        key not in SETTINGS or value_of(info.spec, key) == value for key, value in settings.items()
+    ):
+        return {}
+    return {
+        "Recommended": f"{format_recommended(settings)}, by the model's files; see --recommended"
+    }

@@ -16,7 +16,7 @@ from decodescope.spec.slo import SLO
 LATENCIES = {
     "ttft_ms": ("TTFT", "From the request's arrival to its first token: the next four together."),
     "queue_ms": ("Queue", "Waiting for a slot, or for the step under way."),
-    "compile_ms": ("Compile", "Waiting for the grammar, which is compiled once."),
+    "compile_ms": ("Compile", "Waiting for its grammar. Each grammar is compiled once."),
     "prefill_ms": ("Prefill", "Reading the prompt."),
     "first_sample_ms": (
         "First sample",

@@ -15,7 +15,8 @@ from decodescope.export.columns import Columns
 from decodescope.files import whole_file
 from decodescope.presentation.blocks import Block
 from decodescope.session.hdf5 import create_file, open_file, plain_dataset
-from decodescope.session.writer import check_session_target
+from decodescope.session.target import check_room, check_session_target
+from decodescope.session.writer import HEADER_BYTES
 
 R = TypeVar("R")
 M = TypeVar("M", bound=BaseModel)
@@ -85,6 +86,7 @@ class JsonKind(ResultKind[M]):
     def write(self, result: M, path: Path, overwrite: bool) -> None:
         check_session_target(path, overwrite)
         data = result.model_dump_json().encode()
+        check_room(path, 0, HEADER_BYTES + len(data))
         with whole_file(path, overwrite) as scratch, create_file(scratch, self.format_name) as file:
             file.attrs["sha256"] = np.bytes_(hashlib.sha256(data).hexdigest())
             file["result"] = np.frombuffer(data, np.uint8)

@@ -26,7 +26,7 @@ class SessionKind(ResultKind[Session]):
         return read_session(path)
 
     def write(self, result: Session, path: Path, overwrite: bool) -> None:
-        SessionWriter(path, result, overwrite).close(result)
+        SessionWriter(path, result, overwrite).close(result.outcome)
 
     def headline(self, result: Session) -> Headline:
         info, status = result.info, result.outcome.status

@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from decodescope.spec.declaration import Changes
-from decodescope.spec.resolving import with_values, without_idle_settings
+from decodescope.spec.resolving import without_idle_settings
 from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import with_values
 
 RunStatus = Literal["running", "finished", "stopped", "failed", "interrupted"]
 # The kinds of prompt check that fail their requests.
@@ -26,6 +27,8 @@ class LoadedModelInfo(FrozenModel):
     dtype: str
     context_length: int | None
     eos_ids: tuple[int, ...]
+    # The sampler settings that its files recommend, by their dotted keys.
+    recommended: dict[str, int | float] = Field(default_factory=dict)
 
 
 class Hardware(FrozenModel):
@@ -44,6 +47,8 @@ class SetupTimes(FrozenModel):
     runtime_ms: float | None
     grammar_engine_ms: float | None
     warm_up_ms: float
+    # Our own checks of the grammars.
+    grammar_check_ms: float | None = None
 
 
 class PromptCheck(FrozenModel):
@@ -81,7 +86,8 @@ class RunInfo(FrozenModel):
     hardware: Hardware
     versions: dict[str, str]
     setup: SetupTimes
-    # The grammar is compiled once, as the first request arrives.
+    # The run's grammar is compiled once, as the first request arrives. A prompt's own has its time
+    # in the table of starts.
     compile_ms: float | None
     checks: tuple[PromptCheck, ...]
     # What a reader must know in order to read the figures rightly.

@@ -83,7 +83,13 @@ TABLES: dict[str, dict[str, Column]] = {
         "reference_length": Column("<i4", "tokens"),
     },
     # A request's prefill. Under a fixed concurrency, its arrival is known only by then.
-    "starts": {"request": Column("<i4"), "step": Column("<i8"), "arrival_ms": Column("<f8", "ms")},
+    "starts": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "arrival_ms": Column("<f8", "ms"),
+        # Of the prompt's own grammar, just before that step. Absent if there was none to compile.
+        "compile_ms": Column("<f8", "ms"),
+    },
     "prompts": {"id": Column("<i4")},
     "results": {
         "request": Column("<i4"),

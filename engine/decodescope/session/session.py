@@ -11,6 +11,8 @@ import numpy as np
 from decodescope.session.disk_rows import DiskRows
 from decodescope.session.info import Outcome, RunInfo
 from decodescope.session.records import TABLES, Rows, RowsByRequest, Table
+from decodescope.spec.own_settings import request_spec
+from decodescope.spec.run_spec import RunSpec
 
 T = TypeVar("T")
 _BY_STEP = [table for table, columns in TABLES.items() if "step" in columns]
@@ -49,6 +51,10 @@ class Session:
 
     def output_ids(self, request: int) -> Table:
         return self.tokens["id"][self.tokens_by_request[request]]
+
+    def spec_at(self, token: int) -> RunSpec:
+        """The settings under which the token in this row was chosen."""
+        return request_spec(self.info.spec, int(self.tokens["request"][token]))
 
     @cached_property
     def probes(self) -> Table:

@@ -1,8 +1,9 @@
 """Writes a session as the run goes, so that a killed process leaves a readable file."""
 
 import json
+import math
 import os
-import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -10,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from decodescope.errors import DecodescopeError
-from decodescope.files import check_target, whole_file
+from decodescope.files import whole_file
 from decodescope.session.hdf5 import create_file
 from decodescope.session.info import Outcome
 from decodescope.session.layout import (
@@ -22,27 +23,16 @@ from decodescope.session.layout import (
     process_mark,
     with_checksums,
 )
-from decodescope.session.reader import is_being_written
 from decodescope.session.records import TABLES, WIDE_TABLES, Rows, Table
 from decodescope.session.session import Session
+from decodescope.session.target import check_room, check_session_target
 
-# HDF5 crashes the process when a write meets a full disk, so stop while there is still room.
-RESERVE_BYTES = 32_000_000
 _CHUNK_BYTES = 32_768
 _WIDE_CHUNK_BYTES = 131_072
-
-
-def check_session_target(path: Path, overwrite: bool) -> None:
-    check_target(path, overwrite)
-    if is_being_written(path):
-        raise DecodescopeError(f"Another run is writing {path}. Choose another name.")
-    check_room(path)
-
-
-def check_room(path: Path, rows: Rows | None = None) -> None:
-    needed = RESERVE_BYTES + sum(values.nbytes for values in (rows or {}).values())
-    if shutil.disk_usage(path.parent).free < needed:
-        raise DecodescopeError(f"The disk that holds {path} is full. Free some space.")
+_OUTCOME_CHUNK_BYTES = 2048
+# For what HDF5 itself adds: a new file's headers, and the index of a table that grows.
+HEADER_BYTES = 65_536
+_INDEX_BYTES = 16_384
 
 
 class SessionWriter:
@@ -51,7 +41,8 @@ class SessionWriter:
         check_session_target(path, overwrite)
         self._path, self._committed = path, np.zeros(1, COMMIT)
         self._digest = Digest(STORED_TABLES)
-        check_room(path, rows := {"info": _json_rows(session.info)} | self._new_rows(session))
+        rows = {"info": _json_rows(session.info)} | self._new_rows(session)
+        check_room(path, 0, HEADER_BYTES + self._growth(rows))
         with (
             whole_file(path, overwrite) as scratch,
             create_file(scratch, FORMAT_NAME) as file,
@@ -71,21 +62,27 @@ class SessionWriter:
     def commit(self, session: Session) -> None:
         """Make the rows that the session has gained safe on disk."""
         if rows := self._new_rows(session):
-            check_room(self._path, rows)
+            check_room(self._path, self._file.id.get_filesize(), self._growth(rows))
             self._append(rows)
 
-    def close(self, session: Session) -> Outcome:
-        """The outcome that was saved. If the last rows do not fit, it says so."""
-        outcome = session.outcome
-        try:
-            self.commit(session)
-        except DecodescopeError as error:
-            outcome = Outcome(status="failed", message=str(error))
-        # Another program may have taken even the reserve. The file then opens as interrupted.
-        if shutil.disk_usage(self._path.parent).free > _WIDE_CHUNK_BYTES:
-            self._append({"outcome": _json_rows(outcome)})
+    def close(self, outcome: Outcome) -> None:
+        # Another program may have taken the room for it. The file then opens as interrupted.
+        with suppress(DecodescopeError):
+            rows = {"outcome": _json_rows(outcome)}
+            check_room(self._path, self._file.id.get_filesize(), self._growth(rows), reserve=0)
+            self._append(rows)
         self._file.close()
-        return outcome
+
+    def _growth(self, rows: Rows) -> int:
+        """At most how many bytes these rows add to the file, with room left for the outcome."""
+        growth = 0
+        for table, count in (
+            {"outcome": 1} | {table: len(new) for table, new in rows.items()}
+        ).items():
+            chunk, held = _chunk_rows(table), int(self._committed[table][0])
+            if chunks := math.ceil((held + count) / chunk) - math.ceil(held / chunk):
+                growth += chunks * (chunk * STORED_TABLES[table].itemsize + 32) + _INDEX_BYTES
+        return growth
 
     def _use(self, file: h5py.File) -> None:
         self._file, self._commit_record = file, file["committed"]
@@ -113,9 +110,15 @@ class SessionWriter:
         self._file.flush()
 
 
+def _chunk_rows(table: str) -> int:
+    if table == "outcome":
+        return _OUTCOME_CHUNK_BYTES
+    size = _WIDE_CHUNK_BYTES if table in WIDE_TABLES else _CHUNK_BYTES
+    return size // STORED_TABLES[table].itemsize
+
+
 def _create(file: h5py.File, table: str) -> None:
-    dtype = STORED_TABLES[table]
-    chunk = (_WIDE_CHUNK_BYTES if table in WIDE_TABLES else _CHUNK_BYTES) // dtype.itemsize
+    dtype, chunk = STORED_TABLES[table], _chunk_rows(table)
     dataset = file.create_dataset(table, (0,), dtype, maxshape=(None,), chunks=(chunk,))
     units = {name: column.unit for name, column in TABLES.get(table, {}).items() if column.unit}
     dataset.attrs["units"] = np.bytes_(json.dumps(units))

@@ -17,7 +17,15 @@ from decodescope.files import MAX_TEXT_LENGTH
 # Settings by their dotted keys, such as "grammar.engine".
 Changes: TypeAlias = dict[str, Any]
 FormSection = Literal[
-    "model", "infill", "grammar", "decoding", "speculation", "requests", "limits", "runtime"
+    "model",
+    "infill",
+    "template",
+    "grammar",
+    "decoding",
+    "speculation",
+    "requests",
+    "limits",
+    "runtime",
 ]
 UserText = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
 # Its text or its id.
@@ -39,6 +47,8 @@ class Setting:
     unit: str = ""
     # What it means when it is not set, if its default does not say.
     unset: str = ""
+    # Of a list, as it is typed in the form.
+    example: str = ""
     # Values to offer, where others are allowed too.
     suggestions: tuple[str, ...] = ()
     # Its options, if they are not named after its key. The flag that turns it off has a slash.
@@ -51,6 +61,8 @@ class Setting:
     belongs_to: str | None = None
     # Under another model or prompt, a session's tokens are no longer the answer.
     chooses: Literal["model", "prompt"] | None = None
+    # Whether a prompt in a set can have its own.
+    per_request: bool = False
     # The back ends that honour it, if not all do.
     backends: tuple[str, ...] | None = None
 
@@ -84,6 +96,7 @@ def validated(kind: type[S], settings: dict[str, Any]) -> S:
 def _explain(error: ValidationError) -> str:
     problem = min(error.errors(), key=lambda each: each["type"] == "missing")
     name = next(part for part in reversed(problem["loc"]) if isinstance(part, str))
+    name = name.rpartition(".")[2]
     if problem["type"] == "missing":
         return f"No {name} was given. Set one and run again."
     if problem["type"] == "extra_forbidden":

@@ -14,6 +14,8 @@ StrategyName = Literal["mask-first", "sample-first", "truncate-first"]
 class Grammar(Settings):
     format: GrammarFormat
     text: UserText
+    # The run has no grammar of its own. It has these settings for those that its prompts bring.
+    per_prompt: bool = False
     engine: Annotated[
         Literal["auto", EngineName],
         Setting(
@@ -46,7 +48,7 @@ class Grammar(Settings):
             backends=LOCAL_ONLY,
         ),
         Requires(
-            lambda grammar: grammar.format == "json",
+            lambda grammar: grammar.format == "json" or grammar.per_prompt,
             "applies only to a JSON Schema. Leave it at its default.",
         ),
     ] = 20

@@ -1,12 +1,15 @@
-"""One request's prompt, and the settings of an infill."""
+"""One request's prompt, and the settings that make a run's prompts."""
 
-from typing import Annotated, Literal
+import json
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from decodescope.spec.declaration import Setting, Settings, TokenName, UserText
+from decodescope.grammar.tools import as_openai_tool
+from decodescope.spec.declaration import Changes, Requires, Setting, Settings, TokenName, UserText
 
 MAX_PROMPTS = 100_000
+_WORDS = {"true": "true", "false": "false", "none": "null", "null": "null"}
 FimOrder = Literal["PSM", "SPM", "PS", "SP", "joined"]
 Stops = tuple[Annotated[str, Field(min_length=1)], ...]
 TokenIds = tuple[Annotated[int, Field(ge=0, lt=2**31)], ...]
@@ -15,6 +18,11 @@ TokenIds = tuple[Annotated[int, Field(ge=0, lt=2**31)], ...]
 class Turn(Settings):
     role: str
     content: UserText
+    # As chat templates take them, with each call's arguments as an object.
+    tool_calls: tuple[dict[str, Any], ...] = ()
+    tool_call_id: str | None = None
+    name: str | None = None
+    reasoning_content: UserText | None = None
 
 
 class Prompt(Settings):
@@ -33,6 +41,10 @@ class Prompt(Settings):
     stop: Stops = ()
     # Tokens to put out in place of those drawn, so that two runs time the same text.
     forced: TokenIds = ()
+    # Those that it has in place of the run's, by their dotted keys.
+    settings: Changes = Field(default_factory=dict)
+    # The columns of its file that had no use, each named by the first prompt that has it.
+    unused: tuple[str, ...] = ()
     # Where it stands in its file, and the id that the file gives it.
     place: str = ""
     name: str = ""
@@ -78,7 +90,190 @@ class Fim(Settings):
             "The text or id of a token that also ends an infill.",
             "infill",
             width=4,
+            example='"<file_sep>"',
             options=("--fim-end-token",),
             chooses="prompt",
         ),
     ] = ()
+
+
+def _bare(prompt: Any) -> Any:
+    return {"text": prompt} if isinstance(prompt, str) else prompt
+
+
+def _has_no_conversation(spec: "PromptSettings") -> bool:
+    return not any(prompt.messages for prompt in spec.prompts)
+
+
+def _lacks_a_system_message(spec: "PromptSettings") -> bool:
+    return not all(
+        prompt.messages and prompt.messages[0].role == "system" for prompt in spec.distinct_prompts
+    )
+
+
+def _is_a_chat(spec: "PromptSettings") -> bool:
+    return not spec.raw and any(
+        prompt.messages or prompt.text is not None for prompt in spec.distinct_prompts
+    )
+
+
+def _as_assignments(arguments: Any) -> Any:
+    if not isinstance(arguments, dict):
+        return arguments
+    return [f"{name}={json.dumps(value, default=str)}" for name, value in arguments.items()]
+
+
+def _assignment(text: str) -> str:
+    name, equals, _ = text.partition("=")
+    if not equals or not name.strip().isidentifier():
+        raise ValueError("should be KEY=VALUE, as in enable_thinking=false")
+    return text
+
+
+def _literal(text: str) -> Any:
+    """To a template, the text "False" would be true."""
+    word = text.strip().lower()
+    try:
+        return json.loads(_WORDS.get(word, text))
+    except ValueError:
+        return text
+
+
+_FOR_THE_TEMPLATE = Requires(
+    _is_a_chat, "needs the chat template, which these prompts skip. Leave it out.", switch="raw"
+)
+
+
+class PromptSettings(Settings):
+    prompt: Annotated[
+        UserText,
+        Setting(
+            "Prompt",
+            "The user's message.",
+            excludes=("prompts", "prefix", "suffix"),
+            chooses="prompt",
+        ),
+    ] = ""
+    prompts: Annotated[
+        tuple[Annotated[Prompt, BeforeValidator(_bare)], ...],
+        Field(max_length=MAX_PROMPTS),
+        Setting(
+            "Set",
+            "A .jsonl, .json, .csv, .tsv, .xlsx, .parquet or .txt file of prompts.",
+            from_file=True,
+            excludes=("prompt", "prefix", "suffix"),
+            chooses="prompt",
+        ),
+    ] = ()
+    # It is used up when the file is read.
+    prompt_column: Annotated[
+        str | None,
+        Field(exclude=True),
+        Setting(
+            "Prompt column",
+            "The column that holds the prompts, if the file does not show it.",
+            belongs_to="prompts",
+            chooses="prompt",
+        ),
+        Requires(
+            lambda spec: False,
+            "applies only to a file of prompts. Name one with --prompts.",
+            switch="prompt",
+        ),
+    ] = None
+    system: Annotated[
+        UserText,
+        Setting(
+            "System",
+            "A system message, for each prompt that has none of its own.",
+            chooses="prompt",
+        ),
+        Requires(
+            _lacks_a_system_message,
+            "has no effect, since every prompt has a system message of its own. Leave it out.",
+        ),
+    ] = ""
+    raw: Annotated[
+        bool,
+        Setting(
+            "Raw",
+            "Skips the chat template.",
+            excludes=("chat",),
+            chooses="prompt",
+            per_request=True,
+        ),
+        Requires(
+            _has_no_conversation,
+            "cannot apply to conversations, which need the chat template. Leave it out.",
+        ),
+    ] = False
+    prefix: Annotated[
+        UserText | None,
+        Setting(
+            "Prefix",
+            "The code before a gap to fill in.",
+            excludes=("prompt", "prompts"),
+            chooses="prompt",
+        ),
+    ] = None
+    suffix: Annotated[
+        UserText | None,
+        Setting(
+            "Suffix", "The code after the gap.", excludes=("prompt", "prompts"), chooses="prompt"
+        ),
+    ] = None
+    fim: Annotated[
+        Fim,
+        Requires(
+            lambda spec: spec.is_infill,
+            "applies only to an infill. Give a prefix and a suffix, or leave it out.",
+            switch="prompt",
+        ),
+    ] = Fim()
+
+    tools: Annotated[
+        tuple[Annotated[dict[str, Any], AfterValidator(as_openai_tool)], ...],
+        Setting(
+            "Tools",
+            "A JSON or YAML file of tool definitions, in OpenAI's, Anthropic's or MCP's "
+            "form, for the chat template.",
+            from_file=True,
+            chooses="prompt",
+            per_request=True,
+        ),
+        _FOR_THE_TEMPLATE,
+    ] = ()
+    template_args: Annotated[
+        tuple[Annotated[UserText, AfterValidator(_assignment)], ...],
+        BeforeValidator(_as_assignments),
+        Setting(
+            "Template arguments",
+            "KEY=VALUE for the chat template, as in enable_thinking=false.",
+            "template",
+            width=4,
+            example='"enable_thinking=false"',
+            options=("--template-arg",),
+            chooses="prompt",
+            per_request=True,
+        ),
+        _FOR_THE_TEMPLATE,
+    ] = ()
+
+    @property
+    def template_values(self) -> dict[str, Any]:
+        """Each is read as JSON, or else as text."""
+        pairs = (argument.partition("=") for argument in self.template_args)
+        return {name.strip(): _literal(value) for name, _, value in pairs}
+
+    @property
+    def is_infill(self) -> bool:
+        return self.distinct_prompts[0].prefix is not None
+
+    @property
+    def distinct_prompts(self) -> tuple[Prompt, ...]:
+        """The set, or the single prompt."""
+        if self.prompts:
+            return self.prompts
+        if self.prefix is None and self.suffix is None:
+            return (Prompt(text=self.prompt),)
+        return (Prompt(prefix=self.prefix or "", suffix=self.suffix or ""),)

@@ -1,14 +1,17 @@
 """From what the user gave, in whichever way, to a spec in which every setting has an effect."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from decodescope.errors import DecodescopeError
-from decodescope.grammar.formats import read_grammar
+from decodescope.grammar.reading import plain_grammar, read_grammar
+from decodescope.grammar.tools import read_tools
 from decodescope.sampling.samplers import OURS
 from decodescope.spec.declaration import Changes, Requires, validated
+from decodescope.spec.own_settings import OWN_KEYS, checked_own, without_own
 from decodescope.spec.prompt_sets.reading import read_prompts
+from decodescope.spec.prompts import Prompt
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import (
     FIELDS,
@@ -19,6 +22,7 @@ from decodescope.spec.settings import (
     is_set,
     nested,
     value_of,
+    with_values,
 )
 from decodescope.spec.tensorrt import with_speculation
 
@@ -47,29 +51,60 @@ def without_idle_settings(spec: RunSpec) -> RunSpec:
     return spec
 
 
-def with_values(spec: RunSpec, values: Changes) -> RunSpec:
-    """For values that need no checking."""
-    update = {
-        key: getattr(spec, key).model_copy(update=value) if isinstance(value, dict) else value
-        for key, value in nested(values).items()
-    }
-    return spec.model_copy(update=update)
-
-
 def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> RunSpec:
-    merged = _merged(with_speculation(dict(settings)), changes)
-    if isinstance(file := merged.get("prompts"), Path):
-        column = merged.pop("prompt_column", None)
-        merged["prompts"] = read_prompts(file, None if column is None else str(column))
-    spec = validated(RunSpec, merged)
+    flat = _merged(with_speculation(dict(settings)), changes)
+    _read_files(flat)
+    if flat.get("prompts"):
+        # To run again with another value, or with no grammar, is meant for every request.
+        overruled = {key for key in changes if key in OWN_KEYS} if inherited else set()
+        if "grammar" in changes and (inherited or _means_none(changes["grammar"])):
+            overruled.add("grammar")
+        flat["prompts"] = _checked_prompts(
+            flat["prompts"], () if "prompts" in changes and inherited else overruled
+        )
+    spec = validated(RunSpec, _in_groups(_with_plain_grammar(flat)))
     _check_together(spec)
-    if "prompt" not in merged and not spec.prompts and not spec.is_infill:
+    if "prompt" not in flat and not spec.prompts and not spec.is_infill:
         raise DecodescopeError("No prompt was given. Set one and run again.")
     for key, requirement in _idle_settings(spec):
         is_changed = any(key in (other, other.partition(".")[0]) for other in changes)
         if is_changed or not (inherited or requirement.switch in changes):
             raise DecodescopeError(f"The setting {key} {requirement.refusal}")
     return without_idle_settings(spec)
+
+
+def _read_files(flat: Changes) -> None:
+    if isinstance(file := flat.get("prompts"), Path):
+        column = flat.pop("prompt_column", None)
+        flat["prompts"] = read_prompts(file, None if column is None else str(column))
+    if isinstance(file := flat.get("tools"), str | Path):
+        flat["tools"] = () if _means_none(file) else read_tools(Path(file))
+
+
+def _checked_prompts(prompts: Any, overruled: Collection[str]) -> list[Prompt]:
+    checked = [
+        prompt.model_copy(update={"settings": checked_own(prompt.settings)})
+        if prompt.settings
+        else prompt
+        for prompt in validated(RunSpec, {"prompts": prompts}).prompts
+    ]
+    return without_own(checked, overruled) if overruled else checked
+
+
+def _with_plain_grammar(flat: Changes) -> Changes:
+    """Without a wrapper; or, if only the prompts have grammars, with the settings for those."""
+    own_formats = (prompt.settings.get("grammar.format") for prompt in flat.get("prompts") or ())
+    own_format = next(filter(None, own_formats), None)
+    if flat.get("grammar.per_prompt"):
+        dropped = (
+            "grammar." if not own_format else ("grammar.format", "grammar.text", "grammar.per")
+        )
+        flat = {key: value for key, value in flat.items() if not key.startswith(dropped)}
+    if flat.get("grammar.format") == "json" and isinstance(text := flat.get("grammar.text"), str):
+        return flat | flattened({"grammar": plain_grammar("json", text)})
+    if own_format and "grammar.text" not in flat:
+        return flat | {"grammar.format": own_format, "grammar.text": "", "grammar.per_prompt": True}
+    return flat
 
 
 def _merged(settings: dict[str, Any], changes: Changes) -> dict[str, Any]:
@@ -87,7 +122,7 @@ def _merged(settings: dict[str, Any], changes: Changes) -> dict[str, Any]:
     for key, value in flat.items():
         if key in SETTINGS and SETTINGS[key].is_list and isinstance(value, str | int):
             flat[key] = [value]
-    return _in_groups(flat)
+    return flat
 
 
 def _as_plain(key: str, value: Any) -> Any:
@@ -104,7 +139,7 @@ def _with_files(changes: Changes) -> Changes:
         if key in ("grammar", "speculation.draft") and _means_none(value):
             plain[key.partition(".")[0]] = None
         elif key in ("grammar", "grammar.file") and isinstance(value, str | Path):
-            plain |= flattened({"grammar": read_grammar(Path(value))})
+            plain |= flattened({"grammar": read_grammar(Path(value)) | {"per_prompt": False}})
         else:
             plain[key] = Path(value) if key == "prompts" and isinstance(value, str) else value
     return plain
@@ -157,6 +192,13 @@ def _check_together(spec: RunSpec) -> None:
         raise DecodescopeError(
             f"truncate-first must see the survivors, which only the sampler {OURS} shows. "
             "Choose that sampler, or another strategy."
+        )
+    if spec.sampling.sampler != OURS and any(
+        "sampling.seed" in one.settings for one in spec.prompts
+    ):
+        raise DecodescopeError(
+            f"Some prompts have seeds of their own, which only the sampler {OURS} can follow. "
+            "Choose that sampler, or take the seeds out."
         )
 
 

@@ -37,32 +37,47 @@ class Sampling(Settings):
     temperature: Annotated[
         float,
         Field(ge=0, le=100),
-        Setting("Temperature", "Divides the logits. 0 is greedy.", "decoding"),
+        Setting("Temperature", "Divides the logits. 0 is greedy.", "decoding", per_request=True),
     ] = 1.0
     top_k: Annotated[
         int,
         Field(ge=0, lt=2**31),
-        Setting("Top-k", "Keeps the k likeliest tokens. 0 is off.", "decoding"),
+        Setting("Top-k", "Keeps the k likeliest tokens. 0 is off.", "decoding", per_request=True),
     ] = 0
     top_p: Annotated[
         float,
         Field(gt=0, le=1),
-        Setting("Top-p", "Keeps the likeliest tokens that together reach p. 1 is off.", "decoding"),
+        Setting(
+            "Top-p",
+            "Keeps the likeliest tokens that together reach p. 1 is off.",
+            "decoding",
+            per_request=True,
+        ),
     ] = 1.0
     min_p: Annotated[
         float,
         Field(ge=0, le=1),
-        Setting("Min-p", "Keeps tokens at least p times the likeliest. 0 is off.", "decoding"),
+        Setting(
+            "Min-p",
+            "Keeps tokens at least p times the likeliest. 0 is off.",
+            "decoding",
+            per_request=True,
+        ),
     ] = 0.0
     repetition_penalty: Annotated[
         float,
         Field(ge=0.01, le=100),
-        Setting("Repetition", "Penalises the prompt's and output's tokens. 1 is off.", "decoding"),
+        Setting(
+            "Repetition",
+            "Penalises the prompt's and output's tokens. 1 is off.",
+            "decoding",
+            per_request=True,
+        ),
     ] = 1.0
     seed: Annotated[
         int,
         Field(ge=0, lt=2**64),
-        Setting("Seed", "The same seed and settings repeat a run.", "decoding"),
+        Setting("Seed", "The same seed and settings repeat a run.", "decoding", per_request=True),
     ] = 0
     sampler: Annotated[
         SamplerName,

@@ -148,3 +148,12 @@ def nested(changes: Changes) -> dict[str, Any]:
         group, _, name = key.rpartition(".")
         (settings.setdefault(group, {}) if group else settings)[name] = value
     return settings
+
+
+def with_values(spec: RunSpec, values: Changes) -> RunSpec:
+    """For values that need no checking."""
+    update = {
+        key: getattr(spec, key).model_copy(update=value) if isinstance(value, dict) else value
+        for key, value in nested(values).items()
+    }
+    return spec.model_copy(update=update)

@@ -134,7 +134,7 @@ class Speculation(Settings):
     ] = "</think>"
     # Whether the draft model's own code may run. None follows the target's; see `Trust`.
     trust_remote_code: bool | None = None
-    # Settings of TensorRT-LLM that were given, and mean nothing here.
+    # Keys of TensorRT-LLM's block that were given, and mean nothing here.
     ignored: tuple[str, ...] = ()
 
     @property

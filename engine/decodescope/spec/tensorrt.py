@@ -1,5 +1,6 @@
-"""Reads TensorRT-LLM's `speculative_config` block, in its older and its newer spelling."""
+"""Reads TensorRT-LLM's options, with `speculative_config` in its older and its newer spelling."""
 
+import re
 from typing import Any
 
 from decodescope.errors import DecodescopeError
@@ -22,27 +23,43 @@ _OF_RELAXING = (
 )
 _SUFFIX_THRESHOLD = 4
 # They tune that engine's own workings. A session names those that its file held.
-_NOT_APPLICABLE = (
-    "max_matching_ngram_size is_keep_all is_use_oldest is_public_pool use_mtp_vanilla "
-    "mtp_eagle_one_model max_concurrency"
+_OF_THE_BLOCK = re.compile(
+    """
+    max_(matching_ngram_size|concurrency|total_draft_tokens)|is_(keep_all|use_oldest|public_pool)
+    |use_(mtp_vanilla|rejection_sampling|dynamic_tree)|mtp_eagle_one_model|moe_(backend|tactic)
+    |draft_(len_schedule|lm_head_dtype|moe_dtype)|acceptance_(window|length_threshold)
+    |acceptance_rate_(window_size|threshold)|allow_advanced_sampling|advanced_sampling_mode
+    |enable_(penalty|global_pool)|global_pool_size|spec_dec_variant|dynamic_tree_max_topK|load_format
+    """,
+    re.VERBOSE,
 )
-_ENGINE_OPTIONS = ("enable_", "disable_", "print_", "max_num_", "max_seq_", "max_batch_", "stream_")
+_OF_THE_ENGINE = re.compile(
+    r"""
+    (kv_cache|cuda_graph|cp|peft_cache|scheduler|cache_transceiver|attention_dp|moe|nvfp4_gemm
+        |torch_compile|decoding|kv_connector|sparse_attention|ray_placement|sleep|lora|build|quant
+        |layer_wise_benchmarks|calib|pytorch_backend|extended_runtime_perf_knob)_config
+    |(tensor|pipeline|context|moe_cluster|moe_tensor|moe_expert)_parallel_size
+    |(attn_|moe_|guided_decoding_)?backend|(enable|disable|print|batch_wait|ray_worker|use_cute)_\w+
+    |max_(batch_size|input_len|seq_len|beam_width|num_tokens|stats_len)|stream_interval
+    |tokenizer(_mode|_revision)?|skip_tokenizer_init|custom_tokenizer|postprocess_tokenizer_dir
+    |gpus_per_node|pp_partition|load_format|checkpoint_(loader|format)|kv_cache_dtype|use_cuda_graph
+    |(iter|request)_stats_max_iterations|return_perf_metrics|perf_metrics_max_requests
+    |gather_generation_logits|num_postprocess_workers|reasoning_parser|mm_encoder_only
+    |garbage_collection_gen0_threshold|sampler_(type|force_async_worker)|force_dynamic_quantization
+    |allreduce_strategy|orchestrator_type|otlp_traces_endpoint|env_overrides|model_kwargs
+    |batched_logits_processor|fail_fast_on_attention_window_too_large|autotuner_enabled
+    """,
+    re.VERBOSE,
+)
 
 
 def with_speculation(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings, with any such block turned into our own `speculation`."""
-    if "speculative_config" not in settings:
-        return settings
-    settings = dict(settings)
-    block = settings.pop("speculative_config")
-    ignored = [
-        name
-        for name in settings
-        if name.endswith(("_config", "backend", "_parallel_size"))
-        or name.startswith(_ENGINE_OPTIONS)
-    ]
+    """With any such block turned into our own `speculation`, and that engine's keys set aside."""
+    ignored = [name for name in settings if is_tensorrt_key(str(name))]
     settings = {name: value for name, value in settings.items() if name not in ignored}
-    if block is None:
+    if ignored:
+        settings["ignored"] = ignored
+    if (block := settings.pop("speculative_config", None)) is None:
         return settings
     if not isinstance(block, dict) or settings.get("speculation"):
         raise DecodescopeError(
@@ -50,13 +67,17 @@ def with_speculation(settings: dict[str, Any]) -> dict[str, Any]:
         )
     block = {str(name): value for name, value in block.items() if value is not None}
     ours = {"draft": _drafter(block), "suffix_threshold": _threshold(block)}
-    ignored = [*_take_overruled(block), *ignored]
+    overruled = _take_overruled(block)
     ours |= {new: block.pop(old) for old, new in _RENAMED.items() if old in block}
-    if unknown := [name for name in block if name not in _NOT_APPLICABLE.split()]:
+    if unknown := [name for name in block if not _OF_THE_BLOCK.fullmatch(name)]:
         raise DecodescopeError(
             f"There is no setting named speculative_config.{unknown[0]}. Check its spelling."
         )
-    return settings | {"speculation": ours | {"ignored": [*block, *ignored]}}
+    return settings | {"speculation": ours | {"ignored": [*block, *overruled]}}
+
+
+def is_tensorrt_key(name: str) -> bool:
+    return bool(_OF_THE_ENGINE.fullmatch(name))
 
 
 def _take_overruled(block: dict[str, Any]) -> list[str]:
@@ -87,4 +108,5 @@ def _threshold(block: dict[str, Any]) -> Any:
         return older if used else None
     if not isinstance(newer, dict):
         raise DecodescopeError("`sa_config` should hold named settings, such as `threshold: 4`.")
+    block |= {name: value for name, value in newer.items() if name != "threshold"}
     return newer.get("threshold", _SUFFIX_THRESHOLD)

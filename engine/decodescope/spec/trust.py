@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import is_sampler_file
-from decodescope.spec.resolving import with_values
 from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import with_values
 
 
 class Trust(NamedTuple):

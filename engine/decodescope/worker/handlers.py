@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import to_jsonable_python
 
-from decodescope.errors import DecodescopeError, GrammarError
-from decodescope.grammar.engines import why_unusable
+from decodescope.errors import DecodescopeError
 from decodescope.session.info import Outcome
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.studies.sampler_check.cases import unpack_cases
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.worker.grammars.checking import check_quickly
 from decodescope.worker.job import Job
 from decodescope.worker.studies.model_info import read_model_info
+from decodescope.worker.timing.stopwatch import timed
 
 if TYPE_CHECKING:
     from decodescope.worker.decode.runner import Runner
@@ -36,17 +37,12 @@ def handle(job: Job) -> Outcome:
 
 
 def _run(job: Job) -> Outcome:
-    spec = RunSpec.model_validate(job.request.body)
-    # A typing error in the grammar need not wait for the model's libraries.
-    if spec.grammar:
-        if problem := why_unusable(spec.grammar.chosen_engine, spec.grammar.format):
-            raise GrammarError(problem)
+    spec, check_ms = RunSpec.model_validate(job.request.body), 0.0
+    if (grammar := spec.grammar) and not grammar.per_prompt:
         job.progress("Reading the grammar")
-        from decodescope.grammar.syntax import check_syntax
-
-        check_syntax(spec.grammar.format, spec.grammar.text)
+        _, check_ms = timed(lambda: check_quickly(grammar))
     job.progress("Starting the engine")
-    return _runner().run(spec, job)
+    return _runner().run(spec, job, check_ms)
 
 
 @cache

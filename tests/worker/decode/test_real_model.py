@@ -6,8 +6,8 @@ import transformers
 
 import tiny
 from decodescope.analysis.requests.outputs import request_reports
+from decodescope.spec.model import DEFAULT_MODEL
 from decodescope.spec.run_file import read_run_file
-from decodescope.spec.run_spec import DEFAULT_MODEL
 from decodescope_assets import EXAMPLES
 
 pytestmark = pytest.mark.real_model

@@ -9,7 +9,7 @@ import torch
 import tiny
 from decodescope.errors import GrammarError
 from decodescope.grammar.engines import GRAMMAR_ENGINES
-from decodescope.grammar.formats import read_grammar
+from decodescope.grammar.reading import read_grammar
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.grammar import Grammar
 from decodescope.spec.run_spec import RunSpec

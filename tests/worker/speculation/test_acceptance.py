@@ -145,8 +145,8 @@ def test_both_spellings_and_a_whole_options_file():
     for suffix in ({"sa_config": {"threshold": 5}}, {"use_sa_spec": True, "sa_spec_threshold": 5}):
         assert RunSpec(speculative_config=relaxed | suffix).speculation == expected
     block = {"decoding_type": "Draft_Target", "speculative_model_dir": "a/b"}
-    found = RunSpec(speculative_config=block, kv_cache_config={}, backend="pytorch").speculation
-    assert (found.draft, found.ignored) == ("a/b", ("kv_cache_config", "backend"))
+    found = RunSpec(speculative_config=block, kv_cache_config={}, backend="pytorch")
+    assert (found.speculation.draft, found.ignored) == ("a/b", ("kv_cache_config", "backend"))
     for block, message in (
         ({"decoding_type": "Eagle3"}, "not supported"),
         ({"max_draft": 1}, "max_draft"),

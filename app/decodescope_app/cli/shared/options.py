@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from decodescope.session.writer import check_session_target
+from decodescope.session.target import check_session_target
 
 TrustRemoteCode = Annotated[
     bool,

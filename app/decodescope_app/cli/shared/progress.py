@@ -9,6 +9,7 @@ from typer import Exit
 from decodescope.formatting import visible
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
+from decodescope.spec.own_settings import request_spec
 from decodescope_app.cli.shared.terminal import err, say
 
 
@@ -50,7 +51,7 @@ class RunProgress(progress.Progress):
             ):
                 say(check.message)
             self._warned = True
-            count, limit = len(update.tokens), update.info.spec.max_tokens
+            count, limit = len(update.tokens), request_spec(update.info.spec, 0).max_tokens
             text = f"Token {count:,} of at most {limit:,}"
             if len(update.requests) > 1:
                 count, limit = len(update.tables["results"]), len(update.requests)

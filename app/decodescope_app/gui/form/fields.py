@@ -137,15 +137,11 @@ def _make_input(declared: Declared) -> Input:
             editor.setPlaceholderText(setting.unset)
     else:
         widget = QLineEdit(
-            placeholderText=_example(declared) if declared.is_list else setting.unset
+            placeholderText=f"such as {setting.example}" if setting.example else setting.unset
         )
     widget.setAccessibleName(setting.label)
     widget.setMinimumWidth(50)
     return with_tooltip(widget, declared.explanation)
-
-
-def _example(declared: Declared) -> str:
-    return "5, 17" if declared.value_type is int else r'none; for example "\n\n", "END"'
 
 
 def _as_text(value: object) -> str:

@@ -7,7 +7,8 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QInputDialog, QMenu, QVBoxLayout, QWidget
 
 from decodescope.errors import DecodescopeError, UnclearColumnError
-from decodescope.formatting import visible
+from decodescope.formatting import counted, excerpt, listed, visible
+from decodescope.grammar.tools import read_tools
 from decodescope.spec.declaration import Changes
 from decodescope.spec.prompt_sets.reading import SUFFIXES, read_prompts
 from decodescope.spec.prompts import Prompt
@@ -27,6 +28,8 @@ from decodescope_app.gui.widgets.text_editor import TextEditor
 
 class PromptEditor(QWidget):
     failed = Signal(str)
+    # Whether any of the prompts has a grammar of its own.
+    has_grammars = Signal(bool)
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,6 +40,9 @@ class PromptEditor(QWidget):
         self.prefix = TextEditor("The code before the gap")
         self.suffix = TextEditor("The code after it")
         self.fim = Section("FIM tokens and order", Fields(declared_in("infill")))
+        self.template = Section("Template arguments", Fields(declared_in("template")))
+        self._tools: tuple[dict[str, Any], ...] = ()
+        self.tools = with_tooltip(link_button(""), "Click to send no tools.")
         self.raw = with_tooltip(
             QCheckBox(SETTINGS["raw"].setting.label), SETTINGS["raw"].explanation
         )
@@ -47,6 +53,7 @@ class PromptEditor(QWidget):
         self._listing.setMargin(4)
         self.menu = QMenu(self)
         self.menu.addAction("A file of prompts…").triggered.connect(self._browse)
+        self.menu.addAction("A file of tools…").triggered.connect(self._browse_tools)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 4, 0, 4)
         layout.setSpacing(4)
@@ -55,6 +62,9 @@ class PromptEditor(QWidget):
         layout.addLayout(top)
         for widget in (self.system, self.text, self.prefix, self.suffix, self._listing, self.fim):
             layout.addWidget(widget)
+        layout.addWidget(self.tools, alignment=Qt.AlignmentFlag.AlignLeft)
+        layout.addWidget(self.template)
+        self.tools.clicked.connect(lambda: self._set_tools(()))
         self.kind.changed.connect(self._show)
 
     def values(self) -> Changes:
@@ -66,6 +76,7 @@ class PromptEditor(QWidget):
             "set": {"prompts": self._prompts},
         }
         common: dict[str, Any] = {"system": self.system.value(), "raw": self.raw.isChecked()}
+        common |= self.template.fields.values() | {"tools": self._tools}
         if self._is_infill:
             common = self.fim.fields.values()
         return common | by_kind[self.kind.value]
@@ -76,9 +87,10 @@ class PromptEditor(QWidget):
         self.prefix.set_value(spec.prefix or "")
         self.suffix.set_value(spec.suffix or "")
         self.raw.setChecked(spec.raw)
-        self.fim.fields.fill(spec)
-        self.fim.reveal_changes()
-        self._prompts = spec.prompts
+        for section in (self.fim, self.template):
+            section.fields.fill(spec)
+            section.reveal_changes()
+        self._prompts, self._tools = spec.prompts, spec.tools
         single = "infill" if spec.is_infill else "message"
         self.kind.choose("set" if spec.prompts else single)
 
@@ -97,6 +109,16 @@ class PromptEditor(QWidget):
         else:
             self.kind.choose("set")
 
+    def load_tools(self, path: Path) -> None:
+        try:
+            self._set_tools(tuple(read_tools(path)))
+        except DecodescopeError as error:
+            self.failed.emit(str(error))
+
+    def _set_tools(self, tools: tuple[dict[str, Any], ...]) -> None:
+        self._tools = tools
+        self._show()
+
     @property
     def _is_infill(self) -> bool:
         first = self._prompts[:1] if self.kind.value == "set" else ()
@@ -112,12 +134,26 @@ class PromptEditor(QWidget):
             self.suffix: kind == "infill",
             self._listing: kind == "set",
             self.fim: infill,
+            self.template: not infill,
+            self.tools: bool(self._tools) and not infill,
         }
         for widget, is_shown in shown.items():
             widget.setVisible(is_shown)
         first = (visible(prompt.excerpt[:80]) for prompt in self._prompts[:2])
-        listing = "\n".join([f"{len(self._prompts):,} prompts, beginning with:", *first])
-        self._listing.setText(listing if self._prompts else "Choose a file under Load.")
+        lines = [f"{counted(len(self._prompts), 'prompt')}, beginning with:", *first]
+        if unused := [name for prompt in self._prompts for name in prompt.unused]:
+            lines.append(visible(f"Not used: {listed(unused)}"))
+        self._listing.setText("\n".join(lines) if self._prompts else "Choose a file under Load.")
+        names = excerpt(listed([tool["function"]["name"] for tool in self._tools], 3), 36)
+        # A button would take an ampersand for a shortcut.
+        self.tools.setText(visible(f"✕ Tools: {names}").replace("&", "&&"))
+        own = any("grammar.text" in prompt.settings for prompt in self._prompts)
+        self.has_grammars.emit(kind == "set" and own)
+
+    def _browse_tools(self) -> None:
+        kinds = "Tools (*.json *.yaml *.yml)"
+        if name := QFileDialog.getOpenFileName(self, "Open a file of tools", "", kinds)[0]:
+            self.load_tools(Path(name))
 
     def _browse(self) -> None:
         kinds = f"Prompts ({' '.join(f'*{suffix}' for suffix in SUFFIXES)});;All files (*)"

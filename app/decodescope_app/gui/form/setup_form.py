@@ -16,16 +16,16 @@ from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, is_sampler_file
 from decodescope.spec.declaration import Changes, Setting
-from decodescope.spec.resolving import changed, make_spec, with_values
+from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.settings import SETTINGS, Declared, flattened, nested
+from decodescope.spec.settings import SETTINGS, Declared, flattened, nested, with_values
 from decodescope.spec.trust import Trust
 from decodescope_app.gui.form.fields import Fields, Section, declared_in
 from decodescope_app.gui.form.grammar_editor import GrammarEditor
 from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.form.prompt_editor import PromptEditor
-from decodescope_app.gui.widgets.basic import heading, label, link_button
+from decodescope_app.gui.widgets.basic import heading, link_button, with_tooltip
 from decodescope_assets import EXAMPLES
 
 _EXAMPLES = {
@@ -66,6 +66,10 @@ class SetupForm(QWidget):
         self.prompt = PromptEditor()
         self.grammar = GrammarEditor()
         self.decoding = Fields(declared_in("decoding"))
+        self.recommended = with_tooltip(
+            link_button("Recommended"),
+            "Take the sampler settings that the model's files recommend.",
+        )
         self.speculation = Fields(declared_in("speculation"))
         self.requests = LimitFields(declared_in("requests", "limits"))
         self.runtime = Fields(declared_in("runtime"))
@@ -75,7 +79,7 @@ class SetupForm(QWidget):
             Section("Sampler and runtime", self.runtime),
         ]
         # The keys of TensorRT-LLM that a file held, for the session to name.
-        self._ignored: tuple[str, ...] = ()
+        self._ignored: Changes = {}
         text = FieldInfo.from_annotation(str)
         self.where = Section(
             "Engine", Fields([Declared(key, setting, text) for key, setting in _LOCATION.items()])
@@ -84,6 +88,7 @@ class SetupForm(QWidget):
         self._lay_out()
         self.prompt.failed.connect(self.failed)
         self.grammar.failed.connect(self.failed)
+        self.prompt.has_grammars.connect(self.grammar.allow_for_prompts)
         self.model.textChanged.connect(self._forget_the_last_model)
         self.speculation.on_change("speculation.draft", self._forget_the_last_drafter)
         self._forget_the_last_drafter()
@@ -95,8 +100,7 @@ class SetupForm(QWidget):
             values |= part.values()
         for section in self._sections:
             values |= section.fields.values()
-        if self._ignored:
-            values["speculation.ignored"] = self._ignored
+        values |= {key: names for key, names in self._ignored.items() if names}
         return make_spec(nested(values))
 
     def trust(self) -> Trust:
@@ -149,7 +153,8 @@ class SetupForm(QWidget):
 
     def _fill_drafter(self, spec: RunSpec) -> None:
         self.speculation.fill(spec)
-        self._ignored = spec.speculation.ignored if spec.speculation else ()
+        of_the_block = spec.speculation.ignored if spec.speculation else ()
+        self._ignored = {"ignored": spec.ignored, "speculation.ignored": of_the_block}
 
     def _fill_task(self, spec: RunSpec) -> None:
         """What is asked of the model, apart from which model it is and how it runs."""
@@ -168,7 +173,7 @@ class SetupForm(QWidget):
         self.loading.set_value("trust_remote_code", False)
 
     def _forget_the_last_drafter(self) -> None:
-        self._ignored = ()
+        self._ignored = {}
         self.speculation.set_value("speculation.revision", None)
         self.loading.set_value("trust_remote_code", False)
         has_drafter = self.speculation.text("speculation.draft").lower() not in ("", "none")
@@ -206,7 +211,7 @@ class SetupForm(QWidget):
         layout.addWidget(self.loading)
         layout.addWidget(self.prompt, 4)
         layout.addWidget(self.grammar, 6)
-        layout.addWidget(label("Decoding", "title"))
+        layout.addLayout(heading("Decoding", self.recommended))
         for widget in (self.decoding, *self._sections, self.where):
             layout.addWidget(widget)
 

@@ -12,6 +12,7 @@ from decodescope.analysis.requests.latency import (
     latencies,
     latency_columns,
     output_lengths,
+    total_compile_ms,
 )
 from decodescope.formatting import format_duration
 from decodescope.presentation.workload import LATENCIES
@@ -67,7 +68,7 @@ class Waterfall(PlotCard[Frame]):
         self._cursor.setValue(frame.request)
         self._cursor.setVisible(count > 1)
         self.view.setRange(xRange=(0, edges.max() * 1.02), yRange=(-0.5, count - 0.5), padding=0)
-        absent = "Compile" if frame.session.info.compile_ms is None else ""
+        absent = "Compile" if total_compile_ms(frame.session) is None else ""
         self.set_legend([(colour, phase) for phase, colour in _PHASES.items() if phase != absent])
         return None
 

@@ -109,6 +109,9 @@ class Dashboard(QWidget):
     def preview_prompt(self) -> None:
         self.tool(ModelInfoTab).inspect(with_prompts=True)
 
+    def take_recommended(self) -> None:
+        self.tool(ModelInfoTab).inspect(with_prompts=False, takes_recommended=True)
+
     def remember(self, preferences: Preferences) -> None:
         preferences.setValue("axis", self.axis.value)
         preferences.setValue("heat map", self.shows_heat.isChecked())

@@ -13,6 +13,7 @@ from decodescope.formatting import counted, format_number, format_percent, forma
 from decodescope.session.info import UNRUNNABLE
 from decodescope.session.records import Origin
 from decodescope.session.session import Session
+from decodescope.spec.own_settings import request_spec, values_of
 
 _CONFIDENT = 0.8
 
@@ -48,7 +49,8 @@ def _flagged(session: Session, flag: str, requests: list[int]) -> Finding:
 
 
 def _explain(session: Session, flag: str, result: np.void) -> Finding:
-    spec, problem = session.info.spec, bytes(result["problem"]).decode(errors="ignore")
+    spec = request_spec(session.info.spec, int(result["request"]))
+    problem = bytes(result["problem"]).decode(errors="ignore")
     before = ", before it had ended the grammar" if spec.grammar else ""
     if flag == "error":
         return Finding(flag, problem)
@@ -120,9 +122,8 @@ def _overridden(session: Session) -> Iterator[Finding]:
 def _suppressed(session: Session) -> Iterator[Finding]:
     """Under greedy decoding only a first choice matters, and else a chance of 1% in all."""
     taken = suppressed(session)
-    if taken and (
-        taken.likeliest or (session.info.spec.sampling.temperature and taken.probability_sum > 0.01)
-    ):
+    is_sampled = any(values_of(session.info.spec, "sampling.temperature"))
+    if taken and (taken.likeliest or (is_sampled and taken.probability_sum > 0.01)):
         yield Finding(
             "suppressed_eos",
             "The minimum length changed the outputs: it suppressed EOS as the model's first choice "

@@ -67,6 +67,8 @@ def latencies(session: Session) -> Latencies:
     later = np.bincount(owners, times > first[owners], len(session.requests))
     compile_ms = session.info.compile_ms
     compiling = np.maximum((np.nan if compile_ms is None else compile_ms) - arrival, 0)
+    if (grammar := session.info.spec.grammar) and (compile_ms is not None or grammar.per_prompt):
+        compiling[started] = np.nansum([compiling[started], starts["compile_ms"]], axis=0)
     return Latencies(
         arrival_ms=arrival,
         queue_ms=began - arrival - np.nan_to_num(compiling),
@@ -114,3 +116,11 @@ def latency_columns(session: Session) -> dict[str, Times]:
     columns = latencies(session)._asdict()
     del columns["arrival_ms"]
     return columns | {"gap_ms": inter_token_latencies(session)[1]}
+
+
+def total_compile_ms(session: Session) -> float | None:
+    """Of the run's grammar and of its prompts' own together. None if none was compiled."""
+    own = session.tables["starts"]["compile_ms"]
+    if session.info.compile_ms is None and np.isnan(own).all():
+        return None
+    return (session.info.compile_ms or 0) + float(np.nansum(own))

@@ -16,6 +16,7 @@ from decodescope.analysis.requests.latency import (
 )
 from decodescope.session.records import RowsByRequest, Table
 from decodescope.session.session import Session, cached
+from decodescope.spec.own_settings import values_of
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def flags(session: Session) -> dict[str, NDArray[np.bool_]]:
 
 
 def suppressed(session: Session) -> Suppressed | None:
-    if not session.info.spec.min_tokens:
+    if not any(values_of(session.info.spec, "min_tokens")):
         return None
     rows = session.tables["suppressions"]
     overruled = rows["request"][rows["likeliest"] == 1]

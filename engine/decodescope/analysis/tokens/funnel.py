@@ -52,12 +52,12 @@ def saved_logits(session: Session, index: int) -> Table | None:
 def sampler_input(session: Session, index: int, row: Table) -> Floats:
     """A kept row as the sampler got it: masked, penalised, and held to a minimum length."""
     logits = np.where(row["allowed"], row["logit"].astype(float), -np.inf)
-    request = session.tokens["request"][index]
+    request, spec = session.tokens["request"][index], session.spec_at(index)
     earlier = (own := session.tokens_by_request[request])[own < index]
     seen = np.union1d(session.prompt_ids(request), session.tokens["id"][earlier])
-    logits[seen] = penalised(logits[seen], session.info.spec.sampling.repetition_penalty)
+    logits[seen] = penalised(logits[seen], spec.sampling.repetition_penalty)
     ends = list(session.info.model.eos_ids)
-    if len(earlier) < session.info.spec.min_tokens and np.isfinite(np.delete(logits, ends)).any():
+    if len(earlier) < spec.min_tokens and np.isfinite(np.delete(logits, ends)).any():
         logits[ends] = -np.inf
     return logits
 
@@ -66,23 +66,23 @@ def funnel(session: Session, index: int, params: SamplingParams) -> Funnel | Non
     """Under the sampler's declared rule, as mask-first. None if too little was recorded."""
     if not len(session.probes) or session.probes["allowed_count"][index] < 0:
         return None
+    spec = session.spec_at(index)
     if (row := saved_logits(session, index)) is not None:
         model = np.exp(row["logit"].astype(float) - row["logit"].max())
         model /= model.sum()
         ids, logits = np.arange(len(row)), sampler_input(session, index, row)
-    elif session.info.spec.sampling.repetition_penalty != 1:
+    elif spec.sampling.repetition_penalty != 1:
         # The penalty depends on a logit's sign, which a probability does not keep.
         return None
-    elif _position(session, index) < session.info.spec.min_tokens:
+    elif _position(session, index) < spec.min_tokens:
         # The suppressed EOS may be anywhere among the nameless tokens.
         return None
     else:
         ids, model, logits = _from_candidates(session, index)
 
     order, ranked = ranking(logits)
-    counts = stage_counts(ranked, params, session.info.spec.sampling.rule)
+    counts = stage_counts(ranked, params, spec.sampling.rule)
     counts.pop("temperature", None)
-    spec = session.info.spec
     limits = {
         "grammar": spec.grammar,
         "minimum length": _position(session, index) < spec.min_tokens,

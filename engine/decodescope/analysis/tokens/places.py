@@ -7,6 +7,7 @@ import numpy as np
 
 from decodescope.formatting import format_token, visible
 from decodescope.session.session import Session
+from decodescope.spec.own_settings import request_spec
 
 _SPAN_TOKENS = 6
 _SCALAR = re.compile(rb"[\w.+-]")
@@ -84,11 +85,15 @@ def span_places(pieces: list[bytes]) -> Iterator[str]:
 
 def token_places(session: Session, tokens: slice = slice(None)) -> list[str]:
     """One for each of these rows of the session's tokens."""
-    grammar, (first, end, _) = session.info.spec.grammar, tokens.indices(len(session.tokens))
-    is_json = bool(grammar and grammar.format == "json")
+    first, end, _ = tokens.indices(len(session.tokens))
     places = np.empty(max(0, end - first), object)
     for request in np.unique(session.tokens["request"][tokens]).tolist():
         own = session.tokens_by_request[request]
+        grammar = request_spec(session.info.spec, request).grammar
+        if session.info.spec.grammar and not grammar:
+            places[own[(first <= own) & (own < end)] - first] = "(no grammar)"
+            continue
+        is_json = bool(grammar and grammar.format == "json")
         # A JSON path depends on all the text before it.
         own = own[(own < end) & (is_json | (own >= first))]
         pieces = [session.piece(token) for token in session.tokens["id"][own].tolist()]

@@ -1,143 +1,184 @@
 """From one row's columns to a prompt."""
 
-import ast
-import json
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import validated
+from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
+from decodescope.spec.prompt_sets.row import Row, RowError, is_blank, unpacked
+from decodescope.spec.prompt_sets.row_settings import spelled_number, take_settings
+from decodescope.spec.prompt_sets.shapes import (
+    REFERENCE_IDS,
+    REFERENCE_LENGTHS,
+    REFERENCES,
+    SYSTEM_COLUMNS,
+    Shape,
+    shape_of,
+)
 from decodescope.spec.prompts import Prompt
 
-# MLPerf's, whose text has been through a chat template.
-_TEMPLATED = ("input", "text_input")
-_CERTAIN = ("prompt", "prompts", "messages", "prefix")
-_LIKELY = (*_TEMPLATED, "text", "question", "instruction")
-_REFERENCES = ("ref_output", "reference")
-_REFERENCE_LENGTHS = ("tok_ref_output_len", "tok_output_len", "tok_output_length")
-_REFERENCE_IDS = ("tok_ref_output", "tok_output")
-_OF_MLPERF = {"tok_input", "ref_output", "stop_sequence", *_REFERENCE_LENGTHS, *_REFERENCE_IDS}
-KNOWN = {*_CERTAIN, *_LIKELY, *_REFERENCES, *_OF_MLPERF, "id", "suffix", "stop", "system"}
+_NAMES = ("id", "custom_id", "task_id", "question_id")
 
 
-class RowError(Exception):
-    """Its message goes on from "Row 3 of FILE"."""
+def shows_a_prompt(columns: dict[str, Any], column: str | None) -> bool:
+    return bool(_shape(Row(columns), column))
 
 
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
-
-
-def shows_a_prompt(row: dict[str, Any], column: str | None) -> bool:
-    return bool(
-        _choose({plain_name(name) for name, value in row.items() if value is not None}, column)
-    )
-
-
-def make_prompt(row: Any, place: str, column: str | None) -> Prompt:
-    if isinstance(row, RowError):
-        raise row
-    if not isinstance(row, dict):
-        row, column = {"prompt": row}, None
-    cells = {plain_name(name): value for name, value in row.items() if value is not None}
-    if not (chosen := _choose(set(cells), column)):
-        raise RowError(f"does not show its prompt. It has: {', '.join(cells)[:200] or 'nothing'}.")
-    given = {name: value for name, value in cells.items() if value != ""}
-    settings = {"place": place, "name": str(given.get("id", ""))} | _reference(cells, given)
-    settings |= _input(chosen, cells[chosen], given)
-    if "system" in given and chosen != "system":
-        settings = _with_system(settings, given["system"])
-    if stop := _unpacked(_first(given, ("stop_sequence", "stop"))):
-        settings["stop"] = [stop] if isinstance(stop, str) else stop
+def make_prompt(columns: Any, place: str, column: str | None, named: set[str]) -> Prompt:
+    """`named` holds the unused columns that earlier prompts have told of, and gains this one's."""
+    if isinstance(columns, RowError):
+        raise columns
+    if not isinstance(columns, dict):
+        columns, column = {"prompt": columns}, None
+    if not (shape := _shape(row := Row(columns), column)):
+        raise RowError(
+            f"does not show its prompt. It has: {', '.join(row.cells)[:200] or 'nothing'}."
+        )
+    fields = _with_earlier_turns(_input(shape, row), row)
+    if "reference" not in fields:
+        fields |= _reference(row)
+    if stop := unpacked(row.take("stop_sequence", "stop", "stop_sequences") or _stop(row)):
+        fields["stop"] = stop if isinstance(stop, list) else [stop]
+    name = row.take(*_NAMES)
     try:
-        return validated(Prompt, settings)
+        fields |= {
+            "place": place,
+            "name": "" if name is None else str(name),
+            "settings": take_settings(row),
+        }
+        unused = [name for name in dict.fromkeys(row.unused) if name not in named]
+        named.update(unused)
+        return validated(Prompt, fields | {"unused": unused})
     except DecodescopeError as error:
         raise RowError(f"cannot be used. {error}") from error
 
 
-def _choose(names: set[str], column: str | None) -> str | None:
-    if column:
-        return plain_name(column) if plain_name(column) in names else None
-    templated = _TEMPLATED if names & _OF_MLPERF else ()
-    for group in ((*_CERTAIN, *templated), _LIKELY, ("tok_input",)):
-        if present := names.intersection(group):
-            return present.pop() if len(present) == 1 else None
-    return None
+def _shape(row: Row, column: str | None) -> Shape | None:
+    names = frozenset(row.cells)
+    # Clients send an empty suffix with every request.
+    if "model" in names and not row.cells.get("suffix"):
+        names -= {"suffix"}
+    return shape_of(names, column)
 
 
-def _input(column: str, value: Any, given: dict[str, Any]) -> dict[str, Any]:
-    if column == "prefix":
-        return {"prefix": value, "suffix": given.get("suffix", "")}
-    if column == "tok_input":
-        return {"ids": _ids(value, column)}
-    if column == "messages":
-        value = _unpacked(value)
+def _stop(row: Row) -> Any:
+    """A cell of line breaks alone is blank anywhere else."""
+    return row.cells.get("stop_sequence") or row.cells.get("stop")
+
+
+def _input(shape: Shape, row: Row) -> dict[str, Any]:
+    value = row.cells[shape.column]
+    row.used.add(shape.column)
+    match shape.form:
+        case "infill":
+            row.used.update(shape.after)
+            return {"prefix": value, "suffix": row.cells.get(shape.after[0], "")}
+        case "ids":
+            return {"ids": _ids(value, shape.column)}
+        case "conversation":
+            return read_conversation(unpacked(value), row)
+        case "turns" if (
+            isinstance(turns := unpacked(value), list) and turns and isinstance(turns[0], str)
+        ):
+            # A later turn follows the model's own answer to the first.
+            value = turns[0]
+            row.left_out += ["the turns after the first"] if turns[1:] else []
     if isinstance(value, list) and value:
-        return {"ids": value} if isinstance(value[0], int) else _conversation(value)
-    if column == "messages":
-        raise RowError("should have a list of messages, each with a role and a content.")
-    ids = _ids(given["tok_input"], "tok_input") if "tok_input" in given else []
-    if column in _TEMPLATED and ids and value == "":
-        return {"ids": ids}
+        return {"ids": value} if isinstance(value[0], int) else read_conversation(value, row)
+    if shape.form == "templated":
+        ids = _ids(row.take("tok_input") or [], "tok_input")
+        if ids and value == "":
+            return {"ids": ids}
+        return {"text": _text(value, shape, row), "templated": True, "ids": ids}
+    return {"text": _text(value, shape, row)}
+
+
+def _text(value: Any, shape: Shape, row: Row) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise RowError(f"has no text in {column}.")
-    if column in _TEMPLATED:
-        return {"text": value, "templated": True, "ids": ids}
-    return {"text": value}
+        raise RowError(f"has no text in {shape.column}.")
+    before, after = (
+        [text for name in names if (text := _passage(row, name))]
+        for names in (shape.before, shape.after)
+    )
+    # Some sets keep the context that a finished prompt was made from.
+    before = [text for text in before if text not in value or shape.column == "question"]
+    return "\n\n".join([*before, value, *after])
 
 
-def _with_system(settings: dict[str, Any], system: Any) -> dict[str, Any]:
-    text, turn = settings.get("text"), {"role": "system", "content": system}
-    if text and not settings.get("templated"):
-        return settings | {"text": None, "messages": [turn, {"role": "user", "content": text}]}
-    if (turns := settings.get("messages")) and turns[0]["role"] != "system":
-        return settings | {"messages": [turn, *turns]}
-    if (turns and turns[0] == turn) or (text and str(system) in text):
-        return settings
+def _passage(row: Row, name: str) -> str:
+    """Anything but text, such as the token ids of Ollama's context, is left unused."""
+    value = row.cells.get(name)
+    parts: list[Any] = (
+        value if isinstance(value, list) else [str(value) if type(value) in (int, float) else value]
+    )
+    if not all(isinstance(part, str) for part in parts) or is_blank(row.take(name)):
+        return ""
+    return "\n\n".join(parts)
+
+
+def _with_earlier_turns(fields: dict[str, Any], row: Row) -> dict[str, Any]:
+    """Puts the system and history columns before the prompt."""
+    text, turns = fields.get("text"), fields.get("messages", [])
+    is_message = text and not fields.get("templated")
+    if is_message and row.has("history"):
+        history = [*_history(unpacked(row.take("history"))), {"role": "user", "content": text}]
+        turns, text = read_conversation(history, row)["messages"], None
+        fields = {"messages": turns}
+    # MLPerf's sets keep it beside the text that it is already part of.
+    if not (is_message or turns or row.has("system")) or not (system := row.take(*SYSTEM_COLUMNS)):
+        return fields
+    turn = {"role": "system", "content": text_of(system)}
+    if text and is_message:
+        return {"messages": [turn, {"role": "user", "content": text}]}
+    if turns and turns[0]["role"] != "system":
+        return fields | {"messages": [turn, *turns]}
+    if (turns and turns[0]["content"] == turn["content"]) or (text and turn["content"] in text):
+        return fields
     raise RowError(
         "has a system column, which can only go with a column named prompt, or with messages "
         "that have no system message. Remove it, or rename the prompt's column."
     )
 
 
-def _conversation(messages: list[Any]) -> dict[str, Any]:
+def _history(history: Any) -> list[Any]:
+    """Messages, or pairs of a question and its answer."""
+    if not isinstance(history, list):
+        raise RowError("should have a list of messages, or of pairs of texts, as its history.")
     turns = []
-    for message in messages:
-        items = message.items() if isinstance(message, dict) else ()
-        turn = {plain_name(str(name)): value for name, value in items if value is not None}
-        if more := sorted(set(turn) - {"role", "content", "name"}):
-            raise RowError(
-                f"has a message with the key `{more[0]}`. Name its keys role and content."
-            )
-        content = turn.get("content")
-        if isinstance(content, list):
-            with suppress(TypeError, KeyError):
-                content = "".join(part["text"] for part in content)
-        if not isinstance(turn.get("role"), str) or not isinstance(content, str):
-            raise RowError("has a message that lacks a role, or text as its content.")
-        turns.append({"role": turn["role"].strip().lower(), "content": content})
-    if not any(turn["role"] == "user" and turn["content"].strip() for turn in turns):
-        roles = ", ".join(dict.fromkeys(turn["role"] for turn in turns))[:200]
-        raise RowError(f"has no text in a message whose role is user. Its roles are: {roles}.")
-    # A data set's conversation ends with the answer that it expects.
-    if len(turns) > 1 and turns[-1]["role"] == "assistant":
-        return {"messages": turns[:-1], "reference": turns[-1]["content"]}
-    return {"messages": turns}
+    for item in history:
+        if isinstance(item, list) and len(item) == 2:
+            turns += [
+                {"role": "user", "content": item[0]},
+                {"role": "assistant", "content": item[1]},
+            ]
+        else:
+            turns.append(item)
+    return turns
 
 
-def _reference(cells: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    if (length := _first(given, _REFERENCE_LENGTHS)) is not None:
-        # A spreadsheet may set the thousands apart.
-        return {"reference_length": re.sub(r"(?<=\d)[,\s](?=\d{3}\b)", "", str(length))}
-    if (ids := _first(given, _REFERENCE_IDS)) is not None:
+def _reference(row: Row) -> dict[str, Any]:
+    if (length := row.take(*REFERENCE_LENGTHS)) is not None:
+        row.used.update(("ref_output", *REFERENCE_IDS))
+        return {"reference_length": spelled_number(length)}
+    if (ids := row.take(*REFERENCE_IDS)) is not None:
+        row.used.add("ref_output")
         return {"reference_length": len(_ids(ids, "tok_ref_output"))}
-    return {"reference": _first(cells, _REFERENCES)}
+    for name in REFERENCES:
+        if name not in row.used and (text := _first_answer(row.cells.get(name))):
+            row.used.add(name)
+            return {"reference": text}
+    return {}
 
 
-def _first(cells: dict[str, Any], names: Iterable[str]) -> Any:
-    return next((cells[name] for name in names if name in cells), None)
+def _first_answer(value: Any) -> str | None:
+    """SQuAD and MT-Bench list several."""
+    if isinstance(value, list):
+        return _first_answer(value[0]) if value else None
+    if isinstance(value, dict):
+        return _first_answer(value.get("text"))
+    is_text = type(value) in (str, int, float) and not is_blank(value)
+    return str(value) if is_text else None
 
 
 def _ids(value: Any, column: str) -> list[Any]:
@@ -146,15 +187,4 @@ def _ids(value: Any, column: str) -> list[Any]:
         return re.findall(r"\d+", value)
     if not isinstance(value, list):
         raise RowError(f"should have a list of token ids in {column}.")
-    return value
-
-
-def _unpacked(value: Any) -> Any:
-    """A list that a cell spells as JSON, or as Python prints it."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                items = parse(value.strip())
-                if isinstance(items, list) and all(isinstance(item, str | dict) for item in items):
-                    return items
     return value

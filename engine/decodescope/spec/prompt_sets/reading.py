@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
-from decodescope.files import read_text
-from decodescope.spec.prompt_sets.columns import RowError, make_prompt, shows_a_prompt
-from decodescope.spec.prompt_sets.spreadsheet import spreadsheet_rows
+from decodescope.files import MAX_FILE_LENGTH, read_text
+from decodescope.spec.prompt_sets.columns import make_prompt, shows_a_prompt
+from decodescope.spec.prompt_sets.json_tables import json_rows
+from decodescope.spec.prompt_sets.row import RowError
+from decodescope.spec.prompt_sets.spreadsheet import (
+    begins_with_a_header,
+    spreadsheet_rows,
+    workbook_rows,
+)
 from decodescope.spec.prompts import MAX_PROMPTS, Prompt
 
-MAX_FILE_LENGTH = 500_000_000
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".txt")
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet", ".txt", ".gz")
 _LISTED_ROWS = 5
 _CONVERSION = (
     "import sys, pandas; pandas.read_pickle(sys.argv[1])"
@@ -32,9 +37,10 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
     if all(isinstance(row, dict) and not shows_a_prompt(row, column) for _, row in rows):
         raise UnclearColumnError(str(path), list(rows[0][1]), column)
     prompts, problems = [], {}
+    unused: set[str] = set()
     for place, row in rows:
         try:
-            prompts.append(make_prompt(row, place, column))
+            prompts.append(make_prompt(row, place, column, unused))
         except RowError as error:
             problems[place] = str(error)
     if problems:
@@ -54,14 +60,20 @@ def _rows(path: Path, column: str | None) -> Iterable[tuple[str, Any]]:
             f"{path} is a pickle, and loading one runs code. If you trust it, convert it: "
             f'python -c "{_CONVERSION}" {names}'
         )
-    if (suffix := path.suffix.lower()) not in SUFFIXES:
+    *_, inner, suffix = ["", "", *suffixes]
+    if suffix == ".gz" and inner not in (".xlsx", ".parquet"):
+        suffix = inner
+    if suffix not in SUFFIXES or suffix == ".gz":
         raise DecodescopeError(
-            f"Cannot tell the format of {path}. Save it as one of {', '.join(SUFFIXES)}."
+            f"Cannot tell the format of {path}. Save it as one of {', '.join(SUFFIXES[:-1])}. "
+            "A text file can have .gz after that."
         )
     if suffix == ".parquet":
         return _numbered("row", _parquet_rows(path))
+    if suffix == ".xlsx":
+        return workbook_rows(path, column)
     text = read_text(path, MAX_FILE_LENGTH)
-    if suffix in (".csv", ".tsv"):
+    if suffix in (".csv", ".tsv") or (suffix == ".txt" and (column or begins_with_a_header(text))):
         return spreadsheet_rows(text, path, column)
     lines = [(place, line) for place, line in _numbered("line", text.split("\n")) if line.strip()]
     if suffix == ".txt":
@@ -69,11 +81,16 @@ def _rows(path: Path, column: str | None) -> Iterable[tuple[str, Any]]:
     # Each of JSON and JSON Lines is often given the other's name.
     whole = _parse(text)
     as_lines = suffix != ".json" or not lines or isinstance(_parse(lines[0][1]), dict)
-    if as_lines and (isinstance(whole, RowError) or (suffix != ".json" and len(lines) == 1)):
+    is_one_row = suffix != ".json" and len(lines) == 1 and not _is_a_table(whole, column)
+    if as_lines and (isinstance(whole, RowError) or is_one_row):
         return ((place, _parse(line)) for place, line in lines)
     if isinstance(whole, RowError):
         raise DecodescopeError(f"{path} {whole}")
-    return _numbered("item", _items(whole))
+    return _numbered("item", json_rows(whole, column))
+
+
+def _is_a_table(whole: Any, column: str | None) -> bool:
+    return isinstance(whole, dict) and json_rows(whole, column) != [whole]
 
 
 def _numbered(noun: str, rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
@@ -88,14 +105,6 @@ def _parse(text: str) -> Any:
         return RowError(f"is not JSON: {error.msg}, at {line}column {error.colno}.")
     except (ValueError, RecursionError) as error:
         return RowError(f"is not JSON: {error}.")
-
-
-def _items(whole: Any) -> list[Any]:
-    if isinstance(whole, dict):
-        for name, value in whole.items():
-            if name.lower() in ("prompts", "data", "rows") and isinstance(value, list):
-                return value
-    return whole if isinstance(whole, list) else [whole]
 
 
 def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:

@@ -1,18 +1,27 @@
-"""The rows of a CSV file as a spreadsheet saves it: any separator, and a title above the header."""
+"""The rows of a table as a spreadsheet saves it: any separator, and a title above the header."""
 
 import csv
 import io
+import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from decodescope.errors import DecodescopeError, UnclearColumnError
-from decodescope.files import MAX_TEXT_LENGTH
-from decodescope.spec.prompt_sets.columns import KNOWN, RowError, plain_name, shows_a_prompt
+from python_calamine import CalamineError, CalamineWorkbook
+
+from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
+from decodescope.files import MAX_FILE_LENGTH, MAX_TEXT_LENGTH
+from decodescope.formatting import listed
+from decodescope.spec.prompt_sets.columns import shows_a_prompt
+from decodescope.spec.prompt_sets.row import RowError, plain_name
+from decodescope.spec.prompt_sets.shapes import KNOWN
+from decodescope.spec.prompts import MAX_PROMPTS
 
 _SEPARATORS = ",;\t|"
+# More than a workbook can have, since many may be empty.
+_MAX_ROWS = 1_100_000
 _MAX_TITLE_ROWS = 30
 
 
@@ -25,30 +34,101 @@ class _Header(NamedTuple):
 def spreadsheet_rows(text: str, path: Path, column: str | None) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_LENGTH))
     if not text.strip():
-        return
+        return iter(())
     header = _find_header(text, path, column)
+    padded = all(cell.startswith(" ") for cell in header.cells[1:] or [""])
+    rows: list[list[str]] = []
+    try:
+        rows.extend(
+            islice(_reader(text, header.separator, strict=True, skipinitialspace=padded), _MAX_ROWS)
+        )
+    except csv.Error as error:
+        # Most programs that write tabs quote nothing, so there a quote is text.
+        plain = [line.split("\t") for line in text.split("\n")]
+        widths = {len(cells) for cells in plain[header.row :] if "".join(cells).strip()}
+        if header.separator != "\t" or widths != {len(header.cells)}:
+            raise DecodescopeError(
+                f"Row {len(rows) + 1} of {path} is not CSV: {error}. Check its double quotes."
+            ) from error
+        rows = plain
+    return _below(header, rows, path, column)
+
+
+def workbook_rows(path: Path, column: str | None) -> Iterator[tuple[str, Any]]:
+    """Of the one sheet that has a header of prompts."""
+    tables, unclear = {}, []
+    for name, rows in _sheets(path).items():
+        top = [_Header("", number, cells) for number, cells in enumerate(rows[:_MAX_TITLE_ROWS], 1)]
+        try:
+            tables[name] = _likeliest(top, path, column), rows
+        except UnclearColumnError as error:
+            unclear.append(error)
+    if len(tables) > 1:
+        raise DecodescopeError(
+            f"{path} has prompts on the sheets {listed(list(tables))}. Save one of them as a "
+            "file of its own."
+        )
+    if unclear and not tables:
+        raise unclear[0]
+    for header, rows in tables.values():
+        yield from _below(header, rows, path, column)
+
+
+def begins_with_a_header(text: str) -> bool:
+    """Of a text file, which otherwise has a prompt on each line."""
+    line = text.lstrip()[:1000].partition("\n")[0]
+    for separator in _SEPARATORS:
+        names = [plain_name(cell).strip('"') for cell in line.split(separator)]
+        # A sentence can have such a word between two commas.
+        are_names = separator == "\t" or (" " not in line and all(map(str.isidentifier, names)))
+        if are_names and shows_a_prompt(dict.fromkeys(names, ""), None):
+            return True
+    return False
+
+
+def _sheets(path: Path) -> dict[str, list[list[str]]]:
+    """Those that are not empty, with each cell as text."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_FILE_LENGTH:
+                raise DecodescopeError(f"{path} is over the limit of {MAX_FILE_LENGTH:,} bytes.")
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        sheets = {
+            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=_MAX_ROWS)
+            for name in book.sheet_names
+        }
+    except (OSError, zipfile.BadZipFile, CalamineError) as error:
+        raise DecodescopeError(f"Cannot read {path} as a workbook: {first_line(error)}") from error
+    return {
+        name: [list(map(_as_text, row)) for row in rows] for name, rows in sheets.items() if rows
+    }
+
+
+def _as_text(cell: object) -> str:
+    # A workbook holds every number as a float.
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _below(
+    header: _Header, rows: list[list[str]], path: Path, column: str | None
+) -> Iterator[tuple[str, Any]]:
     names = [cell.strip() for cell in header.cells]
     plain = [plain_name(name) for name in names]
     if twice := [name for name in plain if name in _wanted(column) and plain.count(name) > 1]:
         raise DecodescopeError(f"{path} has two columns named {twice[0]}. Rename one.")
-    padded = all(cell.startswith(" ") for cell in header.cells[1:] or [""])
-    number = 0
-    try:
-        rows = _reader(text, header.separator, strict=True, skipinitialspace=padded)
-        for number, cells in enumerate(rows, 1):
-            filled = [index for index, cell in enumerate(cells) if cell.strip()]
-            if number <= header.row or not filled:
-                continue
-            if filled[-1] >= len(names):
-                problem = "has more cells than the header. Put its text in double quotes."
-                yield f"row {number}", RowError(problem)
-            else:
-                cells += [""] * (len(names) - len(cells))
-                yield f"row {number}", {name: cells[at] for at, name in enumerate(names) if name}
-    except csv.Error as error:
-        raise DecodescopeError(
-            f"Row {number + 1} of {path} is not CSV: {error}. Check its double quotes."
-        ) from error
+    if len(rows) >= _MAX_ROWS:
+        raise DecodescopeError(f"{path} is over the limit of {MAX_PROMPTS:,} prompts.")
+    names = [
+        name if name and plain.index(plain[at]) == at else f"column {at + 1}"
+        for at, name in enumerate(names)
+    ]
+    for number, cells in enumerate(rows[header.row :], header.row + 1):
+        if "".join(cells[len(names) :]).strip():
+            problem = "has more cells than the header. Put its text in double quotes."
+            yield f"row {number}", RowError(problem)
+        elif "".join(cells).strip():
+            yield f"row {number}", dict(zip_longest(names, cells[: len(names)], fillvalue=""))
 
 
 def _find_header(text: str, path: Path, column: str | None) -> _Header:
@@ -65,7 +145,7 @@ def _find_header(text: str, path: Path, column: str | None) -> _Header:
         with suppress(csv.Error):
             if all(len(cells) < 2 for cells in _reader(text, separator, strict=True)):
                 return best._replace(separator=separator)
-    return best
+    return best._replace(separator="\t") if ".tsv" in path.name.lower() else best
 
 
 def _likeliest(rows: list[_Header], path: Path, column: str | None) -> _Header:

@@ -9,10 +9,11 @@ from decodescope.analysis.speculation.payoff import lengths_to_check
 from decodescope.errors import DecodescopeError
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
+from decodescope.spec.own_settings import SAMPLER_KEYS, values_of, without_own
 from decodescope.spec.prompts import Prompt
-from decodescope.spec.resolving import changed, with_values
+from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.settings import SETTINGS, key_named
+from decodescope.spec.settings import PROMPT_FIELDS, SETTINGS, key_named, with_values
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment.sides import same_prompts, same_vocabulary
 
@@ -139,7 +140,7 @@ def _plan(
     if not free and (reason := _why_not_forced(session, list(specs.values()))):
         free = True
         notes.append(f"{reason}, so each repeat drew its own.")
-    forced = [] if free else _forced_prompts(session, count)
+    forced = {} if free else _forced_prompts(session, count)
     trials = {name: trust.applied_to(_trial(spec, forced, count)) for name, spec in specs.items()}
     return Plan(trials, bool(forced), notes)
 
@@ -147,33 +148,38 @@ def _plan(
 def _why_not_forced(session: Session, specs: list[RunSpec]) -> str | None:
     if not session.info.observed.token_ids:
         return "The session has no token ids to force"
-    if len({(spec.max_tokens, spec.min_tokens, spec.stop) for spec in specs}) > 1:
+    if len({(_values(spec, "max_tokens", "min_tokens"), spec.stop) for spec in specs}) > 1:
         return "The set-ups end a text differently"
-    drafting = [(spec.speculation, spec.sampling) for spec in specs if spec.speculation]
+    drafting = [(spec.speculation, spec) for spec in specs if spec.speculation]
     if any(
-        drafter.relaxed or (drafter.draft != "ngram" and how.temperature)
-        for drafter, how in drafting
+        drafter.relaxed
+        or (drafter.draft != "ngram" and any(values_of(spec, "sampling.temperature")))
+        for drafter, spec in drafting
     ):
         return "Sampled or relaxed drafts cannot follow a given text"
-    samplings = {(spec.sampling.params, spec.sampling.repetition_penalty) for spec in specs}
+    samplings = {_values(spec, *SAMPLER_KEYS) for spec in specs}
     if drafting and len(samplings) > 1:
         return "The sampler's settings decide how much of a text the drafts get right"
     return None
 
 
-def _forced_prompts(session: Session, count: int) -> list[Prompt]:
-    own_rows = enumerate(islice(session.tokens_by_request, count))
-    return [
-        Prompt(
+def _values(spec: RunSpec, *keys: str) -> tuple[frozenset[object], ...]:
+    return tuple(frozenset(values_of(spec, key)) for key in keys)
+
+
+def _forced_prompts(session: Session, count: int) -> dict[int, Prompt]:
+    """By request."""
+    return {
+        request: Prompt(
             ids=tuple(session.prompt_ids(request).tolist()),
             forced=tuple(session.tokens["id"][own].tolist()),
         )
-        for request, own in own_rows
+        for request, own in enumerate(islice(session.tokens_by_request, count))
         if len(own)
-    ]
+    }
 
 
-def _trial(spec: RunSpec, forced: list[Prompt], count: int) -> RunSpec:
+def _trial(spec: RunSpec, forced: dict[int, Prompt], count: int) -> RunSpec:
     changes: Changes = {"detail": "timing", "rate": None}
     if spec.prompts:
         changes["prompts"] = spec.prompts[:count]
@@ -181,6 +187,13 @@ def _trial(spec: RunSpec, forced: list[Prompt], count: int) -> RunSpec:
         changes["speculation.baseline"] = False
     if forced:
         # Copies fill a batch that is larger than the session's.
-        prompts = list(islice(cycle(forced), max(len(forced), spec.slots)))
+        own = dict(enumerate(without_own(spec.prompts[:count], PROMPT_FIELDS)))
+        prompts = [
+            prompt.model_copy(update={"settings": own[request].settings})
+            if request in own
+            else prompt
+            for request, prompt in forced.items()
+        ]
+        prompts = list(islice(cycle(prompts), max(len(prompts), spec.slots)))
         changes |= {"prompts": prompts, "system": ""}
     return changed(spec, changes)

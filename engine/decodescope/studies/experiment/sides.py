@@ -15,6 +15,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.formatting import common_prefix_length, excerpt, format_token, show_spaces
 from decodescope.presentation.setup import describe_setup
 from decodescope.session.session import Session
+from decodescope.spec.own_settings import without_own
 from decodescope.spec.settings import PROMPT_FIELDS
 from decodescope.studies.experiment.result import Divergence, LengthShift, Side
 
@@ -69,7 +70,7 @@ def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
 def _settings(session: Session) -> dict[str, str]:
     info = session.info
     ran = info.model.model_dump(include={"revision", "parameters", "device", "dtype"})
-    facts = info.spec.model_dump(exclude=PROMPT_FIELDS | {"threads"}) | ran
+    facts = info.spec.model_dump(exclude=PROMPT_FIELDS | {"threads", "ignored"}) | ran
     facts |= {"runtime": info.runtime, "versions": info.versions}
     facts["model"] = _public(info.spec.model, info.model.revision)
     facts["hardware"] = info.hardware.model_dump()
@@ -79,10 +80,13 @@ def _settings(session: Session) -> dict[str, str]:
         else _prompts_as_given(session)
     )
     facts["prompts"] = f"{len(session.requests):,} ({_digest(sent)})"
+    own = [prompt.settings for prompt in without_own(info.spec.prompts, PROMPT_FIELDS)]
+    if any(own):
+        facts["own settings"] = _digest(json.dumps(own, sort_keys=True).encode())
     facts["sampling"]["sampler"] = _public(info.spec.sampling.sampler)
     if grammar := facts["grammar"]:
         text = f"{len(grammar['text']):,} characters ({_digest(grammar['text'].encode())})"
-        grammar |= {"engine": info.grammar_engine, "text": text}
+        grammar |= {"engine": info.grammar_engine, "text": text, "per_prompt": None}
     if info.draft and (drafting := info.spec.speculation):
         untimed = {"baseline", "ignored", "num_nextn_predict_layers", "trust_remote_code"}
         facts["speculation"] = drafting.model_dump(exclude_defaults=True, exclude=untimed) | {

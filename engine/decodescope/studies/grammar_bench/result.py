@@ -96,3 +96,4 @@ class GrammarBenchResult(FrozenModel):
     texts: list[FedText]
     engines: dict[str, EngineResult]
     disagreements: list[Disagreement]
+    allows_any_json: bool = False

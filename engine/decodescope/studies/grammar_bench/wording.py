@@ -2,6 +2,7 @@
 
 from decodescope.formatting import ABSENT, format_bytes, format_duration, format_number
 from decodescope.grammar.formats import GRAMMAR_FORMATS
+from decodescope.grammar.schema import ALLOWS_ANY_JSON
 from decodescope.studies.grammar_bench.result import (
     Disagreement,
     EngineResult,
@@ -60,7 +61,7 @@ def describe_bench(bench: GrammarBenchResult) -> str:
 
 
 def engine_remarks(bench: GrammarBenchResult) -> list[str]:
-    remarks: list[str] = []
+    remarks = [f"The schema {ALLOWS_ANY_JSON}"] if bench.allows_any_json else []
     growth: list[str] = []
     for name, result in bench.engines.items():
         remarks += filter(None, [result.message])

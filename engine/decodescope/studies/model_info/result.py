@@ -1,5 +1,7 @@
 """What can be told of a model and its prompts without its weights."""
 
+from pydantic import Field
+
 from decodescope.session.info import FrozenModel, PromptCheck
 from decodescope.spec.prompts import FimOrder
 
@@ -40,7 +42,10 @@ class ModelInfo(FrozenModel):
     fim: FimTokens | None
     # Why `fim` is None.
     no_fim: str | None
+    # The sampler settings that its files recommend, by their dotted keys.
+    recommended: dict[str, int | float] = Field(default_factory=dict)
     # The first prompt as the model would get it, if prompts were given, and what is wrong with any.
     prompt_ids: tuple[int, ...] | None = None
     prompt_text: str | None = None
     checks: tuple[PromptCheck, ...] = ()
+    notes: tuple[str, ...] = ()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from decodescope.formatting import ABSENT
+from decodescope.presentation.setup import format_recommended
 from decodescope.studies.model_info.result import FIM_LAYOUTS, ModelInfo
 
 _LISTED = 24
@@ -25,6 +26,8 @@ def describe_model(model: ModelInfo) -> dict[str, str]:
         "Special tokens": named(model.special_ids[:_LISTED])
         + (f" and {more:,} more" if more > 0 else ""),
     }
+    if model.recommended:
+        facts["Recommended"] = format_recommended(model.recommended)
     if not (fim := model.fim):
         return facts | {"FIM": str(model.no_fim)}
     markers = {"PRE": fim.prefix_id, "SUF": fim.suffix_id, "MID": fim.middle_id}

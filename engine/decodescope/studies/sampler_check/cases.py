@@ -13,6 +13,7 @@ from decodescope.sampling.samplers import SamplingParams
 from decodescope.session.records import Rows, make_rows
 from decodescope.session.session import Session
 from decodescope.spec.declaration import validated
+from decodescope.spec.own_settings import request_spec
 from decodescope.spec.sampling import Sampling
 
 MAX_ROWS = 10_000
@@ -88,7 +89,10 @@ def session_case(session: Session, settings: dict[str, list[Any]]) -> Case:
     logits = [sampler_input(session, index, row) for index, row in saved.items() if row is not None]
     if not logits:
         raise DecodescopeError("The session kept no logits. Run it again with the detail full.")
-    own = {name: [value] for name, value in session.info.spec.sampling.params._asdict().items()}
+    own = {
+        name: [value]
+        for name, value in request_spec(session.info.spec, 0).sampling.params._asdict().items()
+    }
     names = [f"step {session.tokens['step'][index]}" for index in saved]
     return make_case(names, np.array(logits), own | settings)
 

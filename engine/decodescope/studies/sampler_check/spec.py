@@ -4,7 +4,7 @@ from pydantic import Field
 
 from decodescope.sampling.samplers import OURS, SamplerRule, Ties, rule_of
 from decodescope.spec.declaration import Settings
-from decodescope.spec.run_spec import Device
+from decodescope.spec.model import Device
 from decodescope.spec.sampling import Order, SamplerName
 
 

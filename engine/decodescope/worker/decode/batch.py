@@ -33,6 +33,8 @@ class Batch:
 
     def admit(self, request: Request, clock: Clock) -> Tensor:
         self.requests.append(request)
+        if self.masks and self.masks.compile(request):
+            clock.restart_step()
         with clock.device("forward"):
             logits = self.runtime.admit(request.prompt_ids, rewindable=bool(self.speculator))
         if self.speculator:

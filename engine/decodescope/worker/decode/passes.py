@@ -10,11 +10,14 @@ import numpy as np
 
 from decodescope.analysis.timing.stages import own_time
 from decodescope.session.records import Rows, RowsByRequest, Table, make_rows
+from decodescope.spec.declaration import Changes
+from decodescope.spec.own_settings import request_seed, with_own
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.decode.batch import Batch
 from decodescope.worker.decode.loop import decode
 from decodescope.worker.grammars.engines import WARM_UP_GRAMMAR
-from decodescope.worker.grammars.protocols import GrammarEngine, Matcher
+from decodescope.worker.grammars.matchers import Matchers
+from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.job import Job
 from decodescope.worker.measure.recorder import Recorder
 from decodescope.worker.models.runtime import Runtime
@@ -39,6 +42,7 @@ from decodescope.worker.tokenization.encoding import Encoded
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 _AT_ONCE = {"rate": None, "concurrency": None}
+_MOST_WARMED = 4
 
 
 @dataclass
@@ -48,28 +52,37 @@ class Passes:
     vocabulary: Vocabulary
     runtime: Runtime
     spec: RunSpec
-    engine: GrammarEngine | None
+    # Those of the run's grammar, and of its prompts' own, by name.
+    engines: dict[str, GrammarEngine]
     sample: SampleFunction
     drafting: Drafting | None
 
     def request(self, index: int, prompt: Encoded) -> Request:
-        return Request(index, self.spec, prompt, self.vocabulary, self.model.info.context_length)
+        spec, seed = with_own(self.spec, prompt.settings), request_seed(self.spec, index)
+        return Request(index, spec, seed, prompt, self.vocabulary, self.model.info.context_length)
+
+    def matchers(self) -> Matchers:
+        """With the run's own grammar compiled afresh."""
+        matchers = Matchers(self.engines)
+        if self.spec.grammar and not self.spec.grammar.per_prompt:
+            matchers.compiled(self.spec.grammar)
+        return matchers
 
     def run(
         self,
         prompts: list[Encoded],
-        matcher: Matcher | None,
+        matchers: Matchers,
         send: Callable[[Rows], None],
         stop: Event,
         start_ms: float = 0,
         replaying: bool = False,
     ) -> None:
         spec, device = self.spec, self.model.device
-        sampler, masks = Sampler(spec.sampling, self.sample, device), None
+        sampler, masks = Sampler(spec, self.sample, device), None
         strategy: Strategy = Unconstrained(sampler)
-        if spec.grammar and matcher:
+        if spec.grammar:
             positions = spec.slots * (1 + (self.drafting.length if self.drafting else 0))
-            masks = Masks(matcher, self.vocabulary, positions, device)
+            masks = Masks(matchers, self.vocabulary, positions, device)
             chosen = make_strategy(spec.grammar.strategy, sampler, masks)
             strategy = FullMaskReplay(chosen) if replaying else chosen
         if not replaying and any(prompt.forced is not None for prompt in prompts):
@@ -99,7 +112,7 @@ class Passes:
     def warm_up(self, prompts: list[Encoded], stop: Event) -> None:
         """A few steps of the same loop, so that no one-time cost falls on the measured ones."""
         grammar = self.spec.grammar and WARM_UP_GRAMMAR.model_copy(
-            update={"strategy": self.spec.grammar.strategy}
+            update={"strategy": self.spec.grammar.strategy, "engine": next(iter(self.engines))}
         )
         short = self._changed(
             **_AT_ONCE,
@@ -112,12 +125,12 @@ class Passes:
             ids = [max(ids, key=len), *ids[: self.spec.slots]]
         else:
             ids = [ids[0][:4]] * min(self.spec.slots, 2)
-        matcher = self.engine.compile(WARM_UP_GRAMMAR) if self.engine else None
-        short.run(list(map(Encoded, ids)), matcher, lambda rows: None, stop)
+        samplings = _own_samplings(prompts)
+        brief = [Encoded(one, settings=own) for own in samplings for one in ids]
+        short.run(brief, short.matchers(), lambda rows: None, stop)
 
     def fill_in_masks(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
         """Run the same tokens again, off the clock, for the figures that need the full mask."""
-        assert self.engine and self.spec.grammar
         coming, done = [iter(own) for own in RowsByRequest(tokens, len(prompts))], 0
 
         def send(rows: Rows) -> None:
@@ -138,9 +151,8 @@ class Passes:
             done += len(revised)
             job.progress("Computing the full masks, off the clock", done / max(len(tokens), 1))
 
-        matcher = self.engine.compile(self.spec.grammar)
         again = self._changed(**_AT_ONCE, speculation=None)
-        again.run(_forcing(prompts, tokens), matcher, send, job.stop, replaying=True)
+        again.run(_forcing(prompts, tokens), self.matchers(), send, job.stop, replaying=True)
 
     def time_plain_decoding(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
         """The same tokens and arrivals again, without drafts. A stopped pass leaves no rows."""
@@ -158,15 +170,22 @@ class Passes:
             if "memory" in rows:
                 job.progress("Timing the same tokens without drafts", done / len(tokens))
 
-        grammar = self.spec.grammar
-        matcher = self.engine.compile(grammar) if self.engine and grammar else None
-        plain.run(_forcing(prompts, tokens), matcher, send, job.stop)
+        plain.run(_forcing(prompts, tokens), self.matchers(), send, job.stop)
         if not job.stop.is_set():
             job.record({"plain_steps": np.concatenate(plain_steps)})
 
     def _changed(self, **changes: Any) -> "Passes":
         spec = self.spec.model_copy(update=changes)
         return replace(self, spec=spec, drafting=self.drafting if spec.speculation else None)
+
+
+def _own_samplings(prompts: list[Encoded]) -> list[Changes]:
+    """The first of the sampler's settings for each set of stages that the requests use."""
+    by_stages: dict[frozenset[tuple[str, bool]], Changes] = {}
+    for prompt in prompts:
+        own = {key: value for key, value in prompt.settings.items() if key.startswith("sampling.")}
+        by_stages.setdefault(frozenset((key, value in (0, 1)) for key, value in own.items()), own)
+    return list(by_stages.values())[:_MOST_WARMED]
 
 
 def _forcing(prompts: list[Encoded], tokens: Table) -> list[Encoded]:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import DraftInfo
-from decodescope.spec.resolving import with_values
+from decodescope.spec.own_settings import values_of
 from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import with_values
 from decodescope.spec.speculation import Speculation
 from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.device import free_memory
@@ -73,10 +74,6 @@ def prepare(
             raise
         except Exception as error:
             raise unusable_heads(spec, error) from error
-    if settings.ignored:
-        notes.append(
-            f"These settings of TensorRT-LLM have no effect here: {', '.join(settings.ignored)}."
-        )
     drafting = Drafting(settings, length, drafter if length else None, thinking)
     info = DraftInfo(length=length, revision=revision)
     return Prepared(runtime, setbacks + notes, runtime_ms, drafting, info)
@@ -104,7 +101,8 @@ def with_batch_size(
 
 
 def _capacity(spec: RunSpec, model: Model, longest_prompt: int) -> int:
-    capacity = math.ceil((longest_prompt + spec.max_tokens) / _CAPACITY_STEP) * _CAPACITY_STEP
+    longest = longest_prompt + max(values_of(spec, "max_tokens"))
+    capacity = math.ceil(longest / _CAPACITY_STEP) * _CAPACITY_STEP
     return min(capacity, model.info.context_length or capacity)
 
 

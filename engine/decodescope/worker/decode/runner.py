@@ -9,14 +9,19 @@ import torch
 from decodescope.errors import DecodescopeError, GrammarError, RefusalError
 from decodescope.session.info import Outcome, RunInfo, SetupTimes
 from decodescope.session.records import DTYPES, Rows, Table, make_rows
+from decodescope.spec.own_settings import request_grammars, request_seed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker import environment
 from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.decode.passes import Passes
 from decodescope.worker.decode.preparation import prepare, with_batch_size
 from decodescope.worker.device import release_memory
+from decodescope.worker.grammars.checking import empty_schema_checks, own_grammar_problems
+from decodescope.worker.grammars.matchers import Matchers
+from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.job import Job
+from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.sampling.loading import load_sampler
 from decodescope.worker.studies.grammar_bench.bench import who_else_accepts
 from decodescope.worker.timing.clock import CLOCK_NAMES
@@ -29,16 +34,16 @@ class Runner:
         self.model_cache, self.draft_cache = ModelCache(), ModelCache()
 
     @torch.inference_mode()
-    def run(self, spec: RunSpec, job: Job) -> Outcome:
-        if grammar := spec.grammar:
-            check_has_sentences(grammar)
+    def run(self, spec: RunSpec, job: Job, syntax_check_ms: float = 0) -> Outcome:
+        grammar = spec.grammar
+        grammar_problems, check_ms = timed(lambda: _check_grammars(spec))
         environment.set_threads(spec.threads)
         device = environment.choose_device(spec.device)
         sample = load_sampler(spec.sampling.sampler, spec.sampling.rule.order, device)
         model, load_ms = self.model_cache.model(spec, job.progress)
         job.progress("Checking the prompts")
         encoder = Encoder(spec, model.tokenizer, model.table, model.info.context_length)
-        prompts, checks = encoder.encode()
+        prompts, checks = encoder.encode(grammar_problems)
         if all(prompt.error for prompt in prompts):
             raise DecodescopeError(prompts[0].error)
         longest = max(len(prompt.ids) for prompt in prompts if not prompt.error)
@@ -50,19 +55,17 @@ class Runner:
         if not spec.speculation and spec.detail == "full":
             self.draft_cache = ModelCache()
         ready = prepare(spec, model, longest, self.model_cache, self.draft_cache, job.progress)
-        notes = [*model.notes, *batch_notes, *ready.notes, *encoder.notes]
-        engine = engine_ms = matcher = compile_ms = None
-        if grammar:
-            engine, engine_ms = self.model_cache.engine(model, grammar.chosen_engine, job.progress)
-            notes += engine.notes(grammar)
-        passes = Passes(model, vocabulary, ready.runtime, spec, engine, sample, ready.drafting)
+        notes = [*model.notes, *batch_notes, *ready.notes, *encoder.notes, *_ignored_notes(spec)]
+        engines, engine_ms, engine_notes = self._engines(spec, model, prompts, job)
+        passes = Passes(model, vocabulary, ready.runtime, spec, engines, sample, ready.drafting)
         release_memory()
         job.progress("Warming up")
         _, warm_up_ms = timed(lambda: passes.warm_up(prompts, job.stop))
-        if grammar and engine:
+        matchers, compile_ms = Matchers(engines), None
+        if grammar and not grammar.per_prompt:
             job.progress("Compiling the grammar")
             try:
-                matcher, compile_ms = timed(lambda: engine.compile(grammar))
+                matchers, compile_ms = timed(passes.matchers)
             except RefusalError as refusal:
                 job.progress("The grammar was refused. Trying the other engines")
                 others = who_else_accepts(grammar, model.vocabulary, job.stop)
@@ -76,7 +79,7 @@ class Runner:
             model=model.info.model_copy(update={"eos_ids": vocabulary.eos_ids}),
             runtime=ready.runtime.name,
             draft=ready.draft_info,
-            grammar_engine=grammar.chosen_engine if grammar else None,
+            grammar_engine=" and ".join(engines) or None,
             clock=CLOCK_NAMES[model.device.type],
             hardware=environment.hardware(model.device),
             versions=environment.versions(),
@@ -85,10 +88,11 @@ class Runner:
                 runtime_ms=ready.runtime_ms,
                 grammar_engine_ms=engine_ms,
                 warm_up_ms=warm_up_ms,
+                grammar_check_ms=syntax_check_ms + check_ms if grammar else None,
             ),
             compile_ms=compile_ms,
-            checks=tuple(checks),
-            notes=tuple(notes),
+            checks=(*checks, *empty_schema_checks(spec)),
+            notes=(*notes, *engine_notes),
         )
         job.progress("Reading the prompt")
         opening = _opening_rows(passes, prompts)
@@ -98,13 +102,44 @@ class Runner:
         baseline = bool(spec.speculation and spec.speculation.baseline)
         tally = _Tally(job, keeps_tokens=lazy or baseline)
         # The first request arrived at 0, and has waited for its grammar since.
-        passes.run(prompts, matcher, tally.record, job.stop, compile_ms or 0)
+        passes.run(prompts, matchers, tally.record, job.stop, compile_ms or 0)
         outcome = tally.outcome(len(prompts) - len(opening["results"]))
         if baseline and outcome.status == "finished":
             passes.time_plain_decoding(prompts, np.concatenate(tally.tokens), job)
         if lazy and outcome.status == "finished":
             passes.fill_in_masks(prompts, np.concatenate(tally.tokens), job)
         return outcome
+
+    def _engines(
+        self, spec: RunSpec, model: Model, prompts: list[Encoded], job: Job
+    ) -> tuple[dict[str, GrammarEngine], float | None, list[str]]:
+        """Those that the grammars need, the time to prepare them, and what they have to tell."""
+        grammars = [
+            grammar
+            for grammar, requests in request_grammars(spec).items()
+            if not all(prompts[request].error for request in requests)
+        ]
+        if spec.grammar and not (spec.grammar.per_prompt and grammars):
+            grammars.insert(0, spec.grammar)
+        engines, times = {}, []
+        notes: dict[str, None] = {}
+        for grammar in grammars:
+            name = grammar.chosen_engine
+            engines[name], engine_ms = self.model_cache.engine(model, name, job.progress)
+            times += [] if engine_ms is None else [engine_ms]
+            notes |= dict.fromkeys(engines[name].notes(grammar))
+        return engines, sum(times) if times else None, list(notes)
+
+
+def _ignored_notes(spec: RunSpec) -> list[str]:
+    names = ", ".join([*(spec.speculation.ignored if spec.speculation else ()), *spec.ignored])
+    return [f"These settings of TensorRT-LLM have no effect here: {names}."] if names else []
+
+
+def _check_grammars(spec: RunSpec) -> dict[int, str]:
+    if spec.grammar and not spec.grammar.per_prompt:
+        check_has_sentences(spec.grammar)
+    return own_grammar_problems(spec)
 
 
 class _Tally:
@@ -145,7 +180,9 @@ def _opening_rows(passes: Passes, prompts: list[Encoded]) -> Rows:
         "requests": make_rows(
             "requests",
             len(prompts),
-            seed=np.array(list(map(passes.spec.sampling.seed_of, range(len(prompts)))), np.uint64),
+            seed=np.array(
+                [request_seed(passes.spec, index) for index in range(len(prompts))], np.uint64
+            ),
             prompt_start=lengths.cumsum() - lengths,
             prompt_length=lengths,
             reference_length=[prompt.reference_length for prompt in prompts],

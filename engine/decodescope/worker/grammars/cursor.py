@@ -1,6 +1,6 @@
 """A request's matcher, moved ahead along its drafts and back again."""
 
-from decodescope.worker.grammars.protocols import Matcher
+from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
@@ -61,3 +61,33 @@ def can_roll_back(matcher: Matcher) -> bool:
     except NotImplementedError:
         return False
     return True
+
+
+class FreeCursor(Cursor):
+    """For a request with no grammar, in a batch where others have one."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__(_AnyText(), vocabulary, can_roll_back=True)
+
+    def allows(self, tokens: list[int]) -> list[bool]:
+        return [token >= 0 for token in tokens]
+
+
+class _AnyText(Matcher):
+    def fill_mask(self, mask: Mask) -> None:
+        mask.fill(-1)
+
+    def allows(self, tokens: list[int]) -> list[bool]:
+        return [True] * len(tokens)
+
+    def advance(self, token: int) -> None:
+        pass
+
+    def is_complete(self) -> bool:
+        return True
+
+    def fork(self) -> Matcher:
+        return self
+
+    def rollback(self, count: int) -> None:
+        pass

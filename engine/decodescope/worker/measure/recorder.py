@@ -63,7 +63,8 @@ class Recorder:
     ) -> None:
         """For the positions that have been given their tokens, which are these rows."""
         self._suppression = None
-        if rows and (self._spec.detail == "full" or self._spec.min_tokens):
+        has_minimum = any(position.request.spec.min_tokens for position in positions)
+        if rows and (self._spec.detail == "full" or has_minimum):
             chosen, tokens = upload(np.array([rows, _tokens(positions)]), logits.device)
             self.probe(logits[chosen], selection.rows(chosen, tokens), positions)
 
@@ -103,7 +104,11 @@ class Recorder:
         if prefill:
             (request,) = requests
             rows["starts"] = make_rows(
-                "starts", request=request.index, step=self._step, arrival_ms=request.arrival_ms
+                "starts",
+                request=request.index,
+                step=self._step,
+                arrival_ms=request.arrival_ms,
+                compile_ms=request.compile_ms,
             )
         elif self._spec.speculation:
             rows |= self._rounds(requests, emitted)

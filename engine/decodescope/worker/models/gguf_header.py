@@ -26,6 +26,7 @@ _NUMBERS = {
 
 
 class GgufTensor(NamedTuple):
+    name: str
     elements: int
     ggml_type: int
     # From the start of the weights.
@@ -77,10 +78,10 @@ def _header(data: mmap.mmap) -> GgufHeader:
 
 
 def _tensor(data: mmap.mmap) -> GgufTensor:
-    _value(data, _STRING)
+    name = _value(data, _STRING)
     (dimensions,) = _unpack(data, "I")
     *shape, ggml_type, offset = _unpack(data, f"{dimensions}QIQ")
-    return GgufTensor(math.prod(shape), ggml_type, offset)
+    return GgufTensor(name, math.prod(shape), ggml_type, offset)
 
 
 def _unpack(data: mmap.mmap, layout: str) -> tuple[Any, ...]:

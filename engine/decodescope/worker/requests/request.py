@@ -1,10 +1,11 @@
 """One request while it is being decoded: its state, and when it ends."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from decodescope.grammar.schema import Validity, validate_output
+from decodescope.grammar.validity import Validity, validate_output
 from decodescope.session.records import FinishReason, Table, make_rows
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.grammars.cursor import Cursor
@@ -20,12 +21,15 @@ ILLEGAL_TOKEN = -2
 @dataclass
 class Request:
     index: int
+    # The run's, with this request's own settings.
     spec: RunSpec
+    seed: int
     prompt: Encoded
     vocabulary: Vocabulary
     context_length: int | None
     cursor: Cursor | None = None
     arrival_ms: float = 0
+    compile_ms: float = math.nan
     token_ids: list[int] = field(default_factory=list)
     text: bytearray = field(default_factory=bytearray)
     finish_reason: FinishReason | None = None
@@ -40,10 +44,11 @@ class Request:
     def __post_init__(self) -> None:
         self.prompt_ids: list[int] = self.prompt.ids.tolist()
         # Its own stream, so that its draws do not depend on which requests share its batch.
-        self._random = np.random.default_rng(self.spec.sampling.seed_of(self.index))
+        self._random = np.random.default_rng(self.seed)
         self._uniforms = np.empty((0, 4))
         has_penalty = self.spec.sampling.repetition_penalty != 1
         self.seen_ids = np.unique(self.prompt_ids) if has_penalty else np.empty(0, int)
+        self.params = self.spec.sampling.params
         forced = self.prompt.forced
         self._limit = (
             self.spec.max_tokens if forced is None else min(len(forced), self.spec.max_tokens)

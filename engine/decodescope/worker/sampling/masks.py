@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from decodescope.errors import GrammarError
-from decodescope.worker.grammars.cursor import Cursor, can_roll_back
-from decodescope.worker.grammars.protocols import Matcher
+from decodescope.worker.grammars.cursor import Cursor, FreeCursor, can_roll_back
+from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.requests.position import Position
 from decodescope.worker.requests.request import Request
-from decodescope.worker.timing.stopwatch import time_call
+from decodescope.worker.timing.stopwatch import time_call, timed
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
@@ -20,10 +20,9 @@ class Masks:
     """An engine's failure fails that request alone."""
 
     def __init__(
-        self, compiled: Matcher, vocabulary: Vocabulary, positions: int, device: torch.device
+        self, matchers: Matchers, vocabulary: Vocabulary, positions: int, device: torch.device
     ) -> None:
-        self._compiled = compiled
-        self._can_roll_back = can_roll_back(compiled)
+        self._matchers = matchers
         self._vocabulary = vocabulary
         self._pinned = device.type == "cuda"
         host = torch.zeros(
@@ -36,8 +35,21 @@ class Masks:
         bits = torch.arange(256)[:, None] >> torch.arange(8) & 1
         self._bias_of_byte = torch.where(bits == 1, 0.0, -math.inf).to(device)
 
+    def compile(self, request: Request) -> bool:
+        """Whether its grammar was new. One that the engine refuses fails it at its first token."""
+        grammar = request.spec.grammar
+        if not grammar or grammar in self._matchers:
+            return False
+        with _failing(request):
+            _, request.compile_ms = timed(lambda: self._matchers.compiled(grammar))
+        return True
+
     def start(self, request: Request) -> None:
-        request.cursor = Cursor(self._compiled.fork(), self._vocabulary, self._can_roll_back)
+        if not request.spec.grammar or request.error:
+            request.cursor = FreeCursor(self._vocabulary)
+            return
+        compiled = self._matchers.compiled(request.spec.grammar)
+        request.cursor = Cursor(compiled.fork(), self._vocabulary, can_roll_back(compiled))
 
     def begin(self, requests: list[Request]) -> None:
         for request in requests:

@@ -1,7 +1,7 @@
 """A run's sampling stage: the minimum length, the repetition penalty, and then the sampler."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,22 +9,24 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from decodescope.sampling.penalty import penalised
-from decodescope.sampling.samplers import OURS
-from decodescope.spec.sampling import Sampling
+from decodescope.sampling.samplers import OURS, SamplingParams
+from decodescope.session.records import Table
+from decodescope.spec.own_settings import values_of
+from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import upload
 from decodescope.worker.requests.position import Position
 from decodescope.worker.requests.request import ILLEGAL_TOKEN, NO_TOKEN
 from decodescope.worker.sampling import ours
 from decodescope.worker.sampling.function import SampleFunction
 from decodescope.worker.sampling.loading import call_sampler
-from decodescope.worker.sampling.ours import Distribution
+from decodescope.worker.sampling.mixed import BatchDistribution, batch_distribution
 from decodescope.worker.timing.clock import Clock
 
 
 class Draw(NamedTuple):
     tokens: Tensor
     # What they were drawn from. None when greedy, and when the sampler does not say.
-    distribution: Distribution | None = None
+    distribution: BatchDistribution | None = None
     # Whether the likeliest tokens before the sampler are also the likeliest after it.
     keeps_order: bool = False
 
@@ -32,13 +34,19 @@ class Draw(NamedTuple):
 class Sampler:
     """Tensors are [batch, vocabulary], one row a position."""
 
-    def __init__(self, settings: Sampling, function: SampleFunction, device: torch.device) -> None:
-        self._settings = settings
-        self._params, self._order = settings.params, settings.rule.order
+    def __init__(self, spec: RunSpec, function: SampleFunction, device: torch.device) -> None:
+        settings = spec.sampling
+        self._order = settings.rule.order
         self._function = function
         self._generator = torch.Generator(device).manual_seed(settings.seed)
         self.is_ours = settings.sampler == OURS
-        self.is_greedy = settings.temperature == 0
+        self.is_greedy = values_of(spec, "sampling.temperature") == {0}
+        self._penalises = values_of(spec, "sampling.repetition_penalty") != {1}
+        self._keeps_order = not (
+            self._penalises
+            or any(values_of(spec, "min_tokens"))
+            or 0 in values_of(spec, "sampling.temperature")
+        )
 
     def __call__(self, logits: Tensor, positions: list[Position], clock: Clock) -> Draw:
         if not self.is_ours:
@@ -47,13 +55,11 @@ class Sampler:
             if self.is_greedy:
                 return Draw(self.likeliest(logits, positions))
             distribution = self.distribution(logits, positions)
-            adjusted = (
-                self._settings.repetition_penalty != 1 or positions[0].request.spec.min_tokens > 0
-            )
-            return Draw(self.pick(distribution, positions), distribution, keeps_order=not adjusted)
+            return Draw(self.pick(distribution, positions), distribution, self._keeps_order)
 
-    def distribution(self, logits: Tensor, positions: list[Position]) -> Distribution:
-        return ours.distribution(self.adjusted(logits, positions), self._params, self._order)
+    def distribution(self, logits: Tensor, positions: list[Position]) -> BatchDistribution:
+        params = [position.request.params for position in positions]
+        return batch_distribution(self.adjusted(logits, positions), params, self._order)
 
     def probabilities(self, logits: Tensor, positions: list[Position]) -> Tensor:
         return self.distribution(logits, positions).dense(logits.shape[-1])
@@ -62,7 +68,7 @@ class Sampler:
         return ours.greedy(self.adjusted(logits, positions))
 
     def pick(
-        self, distribution: Distribution, positions: list[Position], purpose: int | None = None
+        self, distribution: BatchDistribution, positions: list[Position], purpose: int | None = None
     ) -> Tensor:
         return distribution.pick(self.uniforms(positions, purpose))
 
@@ -75,26 +81,37 @@ class Sampler:
         with clock.device("probe"):
             healthy = logits.amax(-1, keepdim=True).isfinite()
             copy = torch.where(healthy, logits, 0)
+            settings = _arguments(positions, logits.device) | {"generator": self._generator}
         with clock.device("sampling"):
-            settings = self._params._asdict() | {"generator": self._generator}
-            tokens = call_sampler(self._function, self.adjusted(copy, positions), **settings)[
-                :, None
-            ]
+            drawn = call_sampler(self._function, self.adjusted(copy, positions), **settings)
         with clock.device("probe"):
+            tokens = drawn[:, None]
             inside = tokens.clamp(0, logits.shape[-1] - 1)
             legal = (inside == tokens) & logits.gather(-1, inside).isfinite()
             return torch.where(healthy, torch.where(legal, tokens, ILLEGAL_TOKEN), NO_TOKEN)[:, 0]
 
     def adjusted(self, logits: Tensor, positions: list[Position]) -> Tensor:
-        logits, penalty = logits.float(), self._settings.repetition_penalty
+        logits = logits.float()
         if any(short := [position.is_too_early_to_end for position in positions]):
             logits = _without_ends(logits, np.array(short), positions[0].request.vocabulary.eos_ids)
-        if penalty == 1:
+        if not self._penalises:
             return logits
-        seen = [
-            row * logits.shape[-1] + position.seen_ids for row, position in enumerate(positions)
-        ]
-        return penalise_seen(logits, upload(np.concatenate(seen), logits.device), penalty)
+        seen: dict[float, list[Table]] = {}
+        for row, position in enumerate(positions):
+            if (penalty := position.request.spec.sampling.repetition_penalty) != 1:
+                seen.setdefault(penalty, []).append(row * logits.shape[-1] + position.seen_ids)
+        for penalty, places in seen.items():
+            logits = penalise_seen(logits, upload(np.concatenate(places), logits.device), penalty)
+        return logits
+
+
+def _arguments(positions: list[Position], device: torch.device) -> dict[str, Any]:
+    """A sampler function gets each setting as a number, or as a tensor where the rows differ."""
+    columns = zip(*(position.request.params for position in positions), strict=True)
+    return {
+        name: values[0] if len(set(values)) == 1 else torch.tensor(values, device=device)
+        for name, values in zip(SamplingParams._fields, columns, strict=True)
+    }
 
 
 def _without_ends(logits: Tensor, rows: NDArray[np.bool_], eos_ids: tuple[int, ...]) -> Tensor:

@@ -12,8 +12,7 @@ from transformers.modeling_layers import MtpModel
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.transformers.model import Model
-
-_COUNT_NAMES = ("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers")
+from decodescope.worker.models.transformers.refusals import HEAD_COUNTS
 
 
 # Weights made in inference mode could not be tied.
@@ -26,7 +25,7 @@ def load_heads(spec: RunSpec, model: Model) -> Any:
             hf_hub_download(spec.model, "config.json", revision=model.info.revision)
         ).parent
     # Some families' configs count one head whether or not the weights hold it.
-    count = next((getattr(config, name) for name in _COUNT_NAMES if getattr(config, name, None)), 1)
+    count = next((getattr(config, name) for name in HEAD_COUNTS if getattr(config, name, None)), 1)
     layers = range(config.num_hidden_layers, config.num_hidden_layers + count)
     patterns = [r"(^|\.)mtp[._]", *(rf"model\.layers\.{layer}\." for layer in layers)]
     names = [] if spec.random_weights else _weight_names(folder)

@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from decodescope.errors import DecodescopeError
+from decodescope.spec.declaration import Changes
 from decodescope.spec.prompts import Fim
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.result import ModelInfo
+from decodescope.worker.grammars.checking import empty_schema_checks, own_grammar_problems
 from decodescope.worker.models.gguf_header import read_gguf_header
+from decodescope.worker.models.recommended import recommended_by_gguf
 from decodescope.worker.tokenization.fim import find_fim
 from decodescope.worker.tokenization.token_table import TokenTable
 
@@ -20,6 +23,7 @@ def read_model_info(spec: RunSpec, with_prompts: bool) -> ModelInfo:
             TokenTable.of_gguf(header.metadata),
             header.architecture,
             header.context_length,
+            recommended_by_gguf(header),
             spec.fim,
         )
 
@@ -27,18 +31,30 @@ def read_model_info(spec: RunSpec, with_prompts: bool) -> ModelInfo:
     from decodescope.worker.tokenization.encoding import Encoder
     from decodescope.worker.tokenization.vocabulary import Vocabulary
 
-    tokenizer, table, architecture, context_length = load_without_weights(spec)
-    info = _describe(table, architecture, context_length, spec.fim)
+    tokenizer, table, architecture, context_length, recommended = load_without_weights(spec)
+    info = _describe(table, architecture, context_length, recommended, spec.fim)
     if not with_prompts:
         return info
-    prompts, checks = Encoder(spec, tokenizer, table, context_length).encode()
+    encoder = Encoder(spec, tokenizer, table, context_length)
+    prompts, checks = encoder.encode(own_grammar_problems(spec))
     ids, pieces = tuple(prompts[0].ids.tolist()), Vocabulary.of(tokenizer, ()).pieces
     text = b"".join(pieces[token] for token in ids).decode(errors="replace")
-    return info.model_copy(update={"prompt_ids": ids, "prompt_text": text, "checks": tuple(checks)})
+    return info.model_copy(
+        update={
+            "prompt_ids": ids,
+            "prompt_text": text,
+            "checks": (*checks, *empty_schema_checks(spec)),
+            "notes": tuple(encoder.notes),
+        }
+    )
 
 
 def _describe(
-    table: TokenTable, architecture: str | None, context_length: int | None, overrides: Fim
+    table: TokenTable,
+    architecture: str | None,
+    context_length: int | None,
+    recommended: Changes,
+    overrides: Fim,
 ) -> ModelInfo:
     fim = no_fim = None
     named = {*table.special_ids, *table.eos_ids, table.bos_id}
@@ -61,4 +77,5 @@ def _describe(
         chat_template=table.chat_template,
         fim=fim,
         no_fim=no_fim,
+        recommended=recommended,
     )

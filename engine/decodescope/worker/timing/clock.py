@@ -80,12 +80,17 @@ class Clock:
 
     def idle_until(self, time_ms: float, stop: Event) -> None:
         """The next step starts after the wait, which belongs to none."""
-        while (
-            now_ms := (perf_counter_ns() - self._origin_ns) / 1e6
-        ) < time_ms and not stop.is_set():
+        while (now_ms := self._now_ms()) < time_ms and not stop.is_set():
             stop.wait((time_ms - now_ms) / 1000)
+        self.restart_step()
+
+    def restart_step(self) -> None:
+        """What has happened since the last step belongs to none."""
         self._stalls.take(helpers=False)
-        self._start_step(now_ms)
+        self._start_step(self._now_ms())
+
+    def _now_ms(self) -> float:
+        return (perf_counter_ns() - self._origin_ns) / 1e6
 
     def __enter__(self) -> None:
         arrived = perf_counter_ns()

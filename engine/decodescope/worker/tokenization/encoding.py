@@ -2,25 +2,32 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from decodescope.errors import DecodescopeError
+from decodescope.formatting import listed
 from decodescope.session.info import PromptCheck
 from decodescope.session.records import Table
-from decodescope.spec.prompts import Prompt
+from decodescope.spec.own_settings import with_own
+from decodescope.spec.prompts import Prompt, Turn
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.result import FimTokens
+from decodescope.worker.tokenization.departure import Departures
 from decodescope.worker.tokenization.fim import find_fim
 from decodescope.worker.tokenization.infill import InfillEncoder
-from decodescope.worker.tokenization.template import Template
+from decodescope.worker.tokenization.rendering_checks import RenderingChecks
+from decodescope.worker.tokenization.template import Chat, ChatMessage, Template, message
 from decodescope.worker.tokenization.token_table import TokenTable
 
 _CHAT_MARKER = re.compile(
     r"\[INST\]|<[|\uff5c](im_start|start_header_id|user|User)[|\uff5c]>|<start_of_turn>"
 )
+_NO_TEMPLATE = "The model has no chat template, so the prompt was sent as raw text."
 
 
 class Encoded(NamedTuple):
@@ -32,6 +39,8 @@ class Encoded(NamedTuple):
     error: str = ""
     # Tokens to put out, in place of those drawn.
     forced: Table | None = None
+    # Those that it has in place of the run's.
+    settings: Mapping[str, Any] = MappingProxyType({})
 
 
 class Encoder:
@@ -44,7 +53,7 @@ class Encoder:
         self._context_length = context_length
         self._template = Template(tokenizer) if table.chat_template else None
         self._problems: dict[str, str] = {}
-        self.notes: list[str] = []
+        self.notes = _notes_on_columns(spec)
         self.fim: FimTokens | None = None
         infills = [prompt.prefix is not None for prompt in spec.all_prompts]
         if any(infills):
@@ -52,7 +61,9 @@ class Encoder:
             if not all(infills):
                 raise DecodescopeError("The set mixes infills with other prompts. Run them apart.")
 
-    def encode(self) -> tuple[list[Encoded], list[PromptCheck]]:
+    def encode(
+        self, grammar_problems: Mapping[int, str] = MappingProxyType({})
+    ) -> tuple[list[Encoded], list[PromptCheck]]:
         prompts, copies = self._spec.all_prompts, 1 if self._spec.prompts else self._spec.slots
         encoded: list[Encoded] = []
         affected: dict[str, list[int]] = defaultdict(list)
@@ -60,7 +71,7 @@ class Encoder:
         for index, prompt in enumerate(prompts[::copies]):
             name = _name(prompt, index) if self._spec.prompts else "The prompt"
             self._problems = {}
-            one = self._encode(prompt)
+            one = self._encode(prompt, grammar_problems.get(index))
             encoded += [one._replace(error=one.error and f"{name} {one.error}")] * copies
             for kind, problem in self._problems.items():
                 affected[kind] += range(index, index + copies)
@@ -75,7 +86,7 @@ class Encoder:
             )
         return encoded, checks
 
-    def _encode(self, prompt: Prompt) -> Encoded:
+    def _encode(self, prompt: Prompt, grammar_problem: str | None) -> Encoded:
         length = prompt.reference_length
         if length is None and prompt.reference is not None:
             length = len(self._tokenizer.encode(prompt.reference, add_special_tokens=False)) + 1
@@ -85,6 +96,8 @@ class Encoder:
                 "has no TPOT, and often comes of a malformed prompt."
             )
         try:
+            if grammar_problem:
+                raise DecodescopeError(grammar_problem)
             if (most := max(prompt.forced, default=0)) >= len(self._table.texts):
                 raise DecodescopeError(
                     f"is to be answered with the id {most}, which the model lacks."
@@ -96,7 +109,12 @@ class Encoder:
         stop = self._spec.stop + prompt.stop
         forced = np.array(prompt.forced) if prompt.forced else None
         return Encoded(
-            np.array(ids, np.int32), stop, -1 if length is None else length, error, forced
+            np.array(ids, np.int32),
+            stop,
+            -1 if length is None else length,
+            error,
+            forced,
+            prompt.settings,
         )
 
     def _check(self, ids: list[int]) -> str:
@@ -116,19 +134,25 @@ class Encoder:
         )
 
     def _ids(self, prompt: Prompt) -> list[int]:
-        spec = self._spec
+        spec = with_own(self._spec, prompt.settings)
         if spec.chat and not self._template:
             raise DecodescopeError("is to go through a chat template, and the model has none.")
-        is_raw = (prompt.templated and not spec.chat) or spec.raw or not self._template
+        is_raw = ((prompt.templated or spec.raw) and not spec.chat) or not self._template
         if spec.system and (is_raw or prompt.ids or self.fim):
             raise DecodescopeError(
                 "is raw text, and a system message needs a chat template. "
                 "Clear the system message, or put it in the prompt."
             )
+        skips_template = not prompt.messages and (is_raw or prompt.text is None)
+        if (spec.tools or spec.template_args) and skips_template:
+            raise DecodescopeError(
+                "is raw text, and tools and template arguments need a chat template. Leave "
+                "them out, or send it as a chat."
+            )
         if prompt.prefix is not None:
             return self._infill(prompt.prefix, prompt.suffix)
         if prompt.messages:
-            return self._chat([turn.model_dump() for turn in prompt.messages])
+            return self._chat(list(map(_as_message, prompt.messages)), spec)
         if prompt.text is None:
             if max(prompt.ids, default=0) >= len(self._table.texts):
                 raise DecodescopeError(
@@ -137,32 +161,44 @@ class Encoder:
                 )
             return list(prompt.ids)
         if is_raw:
-            return self._raw(prompt.text, prompt)
+            return self._raw(prompt.text, prompt, spec)
         if _CHAT_MARKER.search(prompt.text) or self._has_bos(prompt.text):
             self._problems["templated_twice"] = (
                 "looks templated already, and went through the chat template again. "
                 "Send it as raw text."
             )
-        return self._chat([{"role": "user", "content": prompt.text}])
+        return self._chat([message("user", prompt.text)], spec)
 
     @cached_property
     def _infill(self) -> InfillEncoder:
         assert self.fim
         return InfillEncoder(self._tokenizer, self._table, self.fim)
 
-    def _chat(self, messages: list[dict[str, str]]) -> list[int]:
+    @cached_property
+    def _departures(self) -> Departures:
+        assert self._template
+        return Departures(self._template)
+
+    @cached_property
+    def _rendering_checks(self) -> RenderingChecks:
+        assert self._template
+        return RenderingChecks(self._template)
+
+    def _chat(self, messages: list[ChatMessage], spec: RunSpec) -> list[int]:
         if not self._template:
             raise DecodescopeError("is a conversation, and the model has no chat template.")
-        if self._spec.system and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": self._spec.system}, *messages]
-        text = self._template.apply(messages)
+        if spec.system and messages[0]["role"] != "system":
+            messages = [message("system", spec.system), *messages]
+        chat = Chat(messages, spec.tools, spec.template_values)
+        text = self._template.apply(chat)
+        self._problems |= self._rendering_checks.problems(chat, text)
         return list(self._tokenizer.encode(text, add_special_tokens=False))
 
-    def _raw(self, text: str, prompt: Prompt) -> list[int]:
-        if not (prompt.templated or self._spec.raw or self.notes):
-            self.notes.append("The model has no chat template, so the prompt was sent as raw text.")
+    def _raw(self, text: str, prompt: Prompt, spec: RunSpec) -> list[int]:
+        if not (prompt.templated or spec.raw or _NO_TEMPLATE in self.notes):
+            self.notes.append(_NO_TEMPLATE)
         meant_as_chat = prompt.templated or _CHAT_MARKER.search(text)
-        if self._template and meant_as_chat and (difference := self._template.departure(text)):
+        if self._template and meant_as_chat and (difference := self._departures.departure(text)):
             self._problems["template"] = f"departs from the model's chat template: {difference}."
         # Text that was templated elsewhere already begins with its BOS.
         ids = list(self._tokenizer.encode(text, add_special_tokens=not self._has_bos(text)))
@@ -181,6 +217,16 @@ class Encoder:
 
     def _words(self, ids: tuple[int, ...] | list[int]) -> str:
         return "".join(self._tokenizer.decode(list(ids), skip_special_tokens=True).split())
+
+
+def _as_message(turn: Turn) -> ChatMessage:
+    """Templates ask whether a key is there, and expect a list."""
+    return turn.model_dump(mode="json", exclude_defaults=True)
+
+
+def _notes_on_columns(spec: RunSpec) -> list[str]:
+    unused = list(dict.fromkeys(name for prompt in spec.prompts for name in prompt.unused))
+    return [f"In the file of prompts, these were not used: {listed(unused, 40)}."] if unused else []
 
 
 def _name(prompt: Prompt, index: int) -> str:

@@ -73,7 +73,8 @@ class FunnelView(QWidget):
         if not frame or frame.selected is None:
             self.note.setText("Select a token.")
             return
-        params = SamplingParams(**frame.session.info.spec.sampling.params._asdict() | self._moved)
+        own = frame.session.spec_at(frame.selected).sampling.params
+        params = SamplingParams(**own._asdict() | self._moved)
         for name, value in params._asdict().items():
             with QSignalBlocker(self.sliders[name]):
                 self.sliders[name].setValue(round(value * _SLIDERS[name][1]))

@@ -9,7 +9,7 @@ import torch
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import format_bytes
 from decodescope.worker.device import free_memory
-from decodescope.worker.models.gguf_header import GgufTensor, read_gguf_header
+from decodescope.worker.models.gguf_header import GgufHeader, GgufTensor
 
 
 class LoadPlan(NamedTuple):
@@ -18,8 +18,7 @@ class LoadPlan(NamedTuple):
     note: str
 
 
-def plan_dequantising(path: Path, dtype: str, device: torch.device) -> LoadPlan:
-    header = read_gguf_header(path)
+def plan_dequantising(path: Path, header: GgufHeader, dtype: str, device: torch.device) -> LoadPlan:
     if not header.tensors:
         raise DecodescopeError(f"{path} holds a vocabulary but no weights. Give a full model.")
     if max(_end_of(tensor, path) for tensor in header.tensors) > header.weight_bytes:

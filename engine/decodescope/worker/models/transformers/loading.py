@@ -8,12 +8,19 @@ from typing import Any
 import torch
 import transformers
 
-from decodescope.errors import DecodescopeError
 from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.progress import OnProgress, reported_bars
+from decodescope.worker.models.recommended import recommended_by_config, recommended_by_gguf
 from decodescope.worker.models.transformers import random_weights
 from decodescope.worker.models.transformers.dequantising import plan_dequantising
-from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.models.transformers.model import Model, auto_class
+from decodescope.worker.models.transformers.refusals import (
+    check_gguf_rope,
+    check_gguf_weights,
+    check_rope,
+    check_weights,
+)
 from decodescope.worker.models.transformers.sources import (
     load_tokenizer,
     loading_errors,
@@ -35,8 +42,13 @@ def load_model(spec: RunSpec, device: torch.device, report: OnProgress) -> Model
     report(label, None)
     source, dtype = locate(spec), str(spec.dtype)
     notes: tuple[str, ...] = (random_weights.NOTE,) if spec.random_weights else ()
-    if "gguf_file" in source:
-        plan = plan_dequantising(Path(spec.model).expanduser(), spec.dtype, device)
+    path = Path(spec.model).expanduser()
+    header = read_gguf_header(path) if "gguf_file" in source else None
+    recommended = recommended_by_gguf(header) if header else recommended_by_config(spec, source)
+    if header:
+        plan = plan_dequantising(path, header, spec.dtype, device)
+        if not spec.random_weights:
+            check_gguf_rope(spec.model, header)
         dtype, label = plan.dtype, plan.label
         notes += (plan.note,)
         report(label, None)
@@ -45,7 +57,10 @@ def load_model(spec: RunSpec, device: torch.device, report: OnProgress) -> Model
         if spec.random_weights:
             module = random_weights.random_model(source, dtype, device)
         else:
-            module = _load_weights(spec, source | {"dtype": dtype, "tqdm_class": bar}, device)
+            module = _load_weights(spec, source, {"dtype": dtype, "tqdm_class": bar}, device)
+            check_rope(spec.model, module)
+            if header:
+                check_gguf_weights(spec.model, header, module)
         tokenizer = load_tokenizer(source)
         eos = module.generation_config.eos_token_id
         if tokenizer is None and spec.random_weights:
@@ -54,21 +69,23 @@ def load_model(spec: RunSpec, device: torch.device, report: OnProgress) -> Model
             notes += (random_weights.STAND_IN_NOTE,)
     if tokenizer is None:
         raise no_tokenizer(spec)
-    return Model(module, *with_table(tokenizer, source, eos), source.get("revision"), notes)
+    return Model(
+        module, *with_table(tokenizer, source, eos), source.get("revision"), notes, recommended
+    )
 
 
-def _load_weights(spec: RunSpec, options: dict[str, Any], device: torch.device) -> Any:
+def _load_weights(
+    spec: RunSpec, source: dict[str, Any], options: dict[str, Any], device: torch.device
+) -> Any:
+    model_class: Any = transformers.AutoModelForCausalLM
+    if "gguf_file" not in source:
+        model_class = auto_class(transformers.AutoConfig.from_pretrained(**source))
+
     def load(**placement: Any) -> Any:
-        model_class: Any = transformers.AutoModelForCausalLM
         module, loading = model_class.from_pretrained(
-            **options, **placement, output_loading_info=True
+            **source, **options, **placement, output_loading_info=True
         )
-        # transformers fills gaps with random weights.
-        if missing := sorted(loading["missing_keys"]):
-            raise DecodescopeError(
-                f"{spec.model} lacks {len(missing)} weights of a {type(module).__name__}, such as "
-                f"{missing[0]}. Choose a complete causal language model."
-            )
+        check_weights(spec.model, module, loading)
         return module
 
     if spec.device not in ("auto", "cuda") or torch.cuda.device_count() < 2:

@@ -1,11 +1,14 @@
 """A loaded transformers model."""
 
 import inspect
+from functools import cached_property
 from typing import Any
 
 import torch
+import transformers
 
 from decodescope.session.info import LoadedModelInfo
+from decodescope.spec.declaration import Changes
 from decodescope.worker.tokenization.token_table import TokenTable
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -18,6 +21,20 @@ def context_length(config: Any) -> int | None:
     return length if length > 0 else None
 
 
+def auto_class(config: Any) -> Any:
+    """A wrapper for pictures and text is no causal language model by name, but writes as one."""
+    is_wrapper = (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        and not config.is_encoder_decoder
+    )
+    return (
+        transformers.AutoModelForImageTextToText
+        if is_wrapper
+        else transformers.AutoModelForCausalLM
+    )
+
+
 class Model:
     def __init__(
         self,
@@ -26,6 +43,7 @@ class Model:
         table: TokenTable,
         revision: str | None,
         notes: tuple[str, ...] = (),
+        recommended: Changes | None = None,
     ) -> None:
         self.module = module
         self.tokenizer = tokenizer
@@ -44,6 +62,7 @@ class Model:
             dtype=str(module.dtype).removeprefix("torch."),
             context_length=context_length(self.config),
             eos_ids=table.eos_ids,
+            recommended=recommended or {},
         )
 
     def __call__(
@@ -60,6 +79,13 @@ class Model:
         cache = {name: value for name, value in output.items() if name in CACHE_NAMES}
         # Logits past the vocabulary are padding that no token stands for.
         return output.logits[:, -keep:, : len(self.vocabulary)].flatten(0, 1), cache
+
+    @cached_property
+    def long_rope_after(self) -> int | None:
+        """Under LongRoPE, the length past which every position gets other angles."""
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        is_long = rope.get("rope_type") == "longrope"
+        return int(rope["original_max_position_embeddings"]) if is_long else None
 
     @property
     def cache_name(self) -> str:

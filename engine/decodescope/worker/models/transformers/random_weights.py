@@ -8,6 +8,8 @@ import tokenizers
 import torch
 import transformers
 
+from decodescope.worker.models.transformers.model import auto_class
+
 NOTE = "The weights are random: the times are those of this shape, and the text means nothing."
 STAND_IN_NOTE = (
     "The config came with no tokenizer, so a stand-in of the same size was used. It reads a prompt "
@@ -20,7 +22,7 @@ def random_model(source: dict[str, Any], dtype: str, device: torch.device) -> An
     chosen = (config.dtype or torch.float32) if dtype == "auto" else getattr(torch, dtype)
     torch.manual_seed(0)
     with device:
-        model = transformers.AutoModelForCausalLM.from_config(
+        model = auto_class(config).from_config(
             config, dtype=chosen, trust_remote_code=source["trust_remote_code"]
         )
     return model.eval()

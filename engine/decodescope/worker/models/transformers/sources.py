@@ -3,19 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import transformers
 from safetensors import SafetensorError
 
 from decodescope.errors import DecodescopeError, first_line
+from decodescope.spec.declaration import Changes
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.hub import resolve_revision
+from decodescope.worker.models.recommended import recommended_by_config, recommended_by_gguf
 from decodescope.worker.models.transformers.gguf_tokenizer import mended
 from decodescope.worker.models.transformers.model import context_length
 from decodescope.worker.tokenization.token_table import TokenTable
 from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+
+class ModelFiles(NamedTuple):
+    tokenizer: Any
+    table: TokenTable
+    # These two are None if the files do not tell.
+    architecture: str | None
+    context_length: int | None
+    recommended: Changes
 
 
 def locate(spec: RunSpec, needs: str = "config.json") -> dict[str, Any]:
@@ -87,15 +98,16 @@ def _gguf_path(source: dict[str, Any]) -> Path:
     return Path(source["pretrained_model_name_or_path"], source["gguf_file"])
 
 
-def load_without_weights(spec: RunSpec) -> tuple[Any, TokenTable, str | None, int | None]:
-    """The tokenizer and its table; then the architecture and its context, if they are told."""
+def load_without_weights(spec: RunSpec) -> ModelFiles:
     architecture = length = eos = None
     with loading_errors(spec):
         source = locate(spec, needs="tokenizer_config.json")
         if "gguf_file" in source:
             header = read_gguf_header(_gguf_path(source))
             architecture, length = header.architecture, header.context_length
+            recommended = recommended_by_gguf(header)
         else:
+            recommended = recommended_by_config(spec, source)
             # A tokenizer can come without a config, or with one whose code is not trusted.
             with suppress(OSError, ValueError):
                 config = transformers.AutoConfig.from_pretrained(**source)
@@ -109,7 +121,7 @@ def load_without_weights(spec: RunSpec) -> tuple[Any, TokenTable, str | None, in
         tokenizer = load_tokenizer(source)
     if tokenizer is None:
         raise no_tokenizer(spec)
-    return *with_table(tokenizer, source, eos), architecture, length
+    return ModelFiles(*with_table(tokenizer, source, eos), architecture, length, recommended)
 
 
 def load_vocabulary(spec: RunSpec) -> Vocabulary:

@@ -11,6 +11,7 @@ from decodescope.analysis.statistics import percentiles
 from decodescope.errors import GrammarError
 from decodescope.formatting import format_token
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_unusable
+from decodescope.grammar.schema import allows_any_json
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.grammar import Grammar
 from decodescope.studies.grammar_bench.result import EngineResult, FedText, GrammarBenchResult
@@ -76,6 +77,7 @@ def bench_engines(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> G
             for name, tokens in fed
         ],
         engines=results,
+        allows_any_json=allows_any_json(grammar.format, grammar.text),
         disagreements=disagreements({name: trials[name] for name in names}, fed, vocabulary),
     )
 

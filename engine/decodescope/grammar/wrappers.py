@@ -1,0 +1,108 @@
+"""Finds the grammar in what other tools wrap around it: a request, a tool, an API's description."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from decodescope.grammar.formats import GrammarFormat
+from decodescope.grammar.schema import DEFINITIONS, constrains, is_schema
+
+_ANY_OBJECT = {"type": "object"}
+# The keys under which a schema, or another wrapper, may be.
+SCHEMA_KEYS = (
+    *("response_format", "json_schema", "schema", "format", "output_format", "output_config"),
+    *("guided_json", "structured_outputs", "text"),
+)
+_INNER_KEYS = ("json", "body", "params", "extra_body", "sampling_params")
+TOOL_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+GRAMMAR_KEYS = ("grammar", "guided_grammar", "ebnf", "guided_regex", "guided_choice")
+
+
+class Unwrapped(NamedTuple):
+    format: GrammarFormat
+    # A schema, or the text of another kind of grammar.
+    content: Any
+
+    @property
+    def settings(self) -> dict[str, str]:
+        is_json = self.format == "json"
+        text = json.dumps(self.content, indent=2, ensure_ascii=False) if is_json else self.content
+        return {"format": self.format, "text": text}
+
+
+def unwrap(document: Any) -> Unwrapped | None:
+    """None if it holds no grammar, or several to choose from."""
+    if is_schema(document):
+        return Unwrapped("json", document)
+    if not isinstance(document, dict | list):
+        return None
+    if isinstance(document, dict):
+        if document.get("type") == "json_object":
+            return unwrap(document.get("schema") or _ANY_OBJECT)
+        for key in (*SCHEMA_KEYS, *GRAMMAR_KEYS, "regex", "choice", *_INNER_KEYS):
+            if inner := grammar_under(key, document.get(key)):
+                return inner
+    tools = tool_schemas(document)
+    if isinstance(document, dict) and (chosen := _chosen_tool(document)) in tools:
+        return Unwrapped("json", tools[chosen])
+    return Unwrapped("json", *tools.values()) if len(tools) == 1 else None
+
+
+def grammar_under(key: str, value: Any) -> Unwrapped | None:
+    """What one field of a request asks for."""
+    if key in ("choice", "guided_choice") and isinstance(value, list) and value:
+        escaped = (re.sub(r"[\\.^$*+?()[\]{}|]", r"\\\g<0>", str(choice)) for choice in value)
+        return Unwrapped("regex", "|".join(escaped))
+    if not isinstance(value, str):
+        inner = unwrap(value) if isinstance(value, dict) else None
+        # Under a vaguer name, what constrains nothing is more likely data than a schema.
+        is_vague = inner and inner.format == "json" and not constrains(inner.content)
+        return None if is_vague and not key.endswith(("schema", "json", "_format")) else inner
+    if key in ("regex", "guided_regex"):
+        return Unwrapped("regex", value) if value else None
+    if key in GRAMMAR_KEYS:
+        if "::=" in value:
+            return Unwrapped("gbnf", value)
+        return (
+            Unwrapped("lark", value) if re.search(r"^\W*start\s*:", value, re.MULTILINE) else None
+        )
+    if (key, value) == ("format", "json"):
+        return Unwrapped("json", _ANY_OBJECT)
+    try:
+        return grammar_under(key, json.loads(value)) if value.lstrip()[:1] == "{" else None
+    except ValueError:
+        return None
+
+
+def named_schemas(document: Any) -> dict[str, str]:
+    """The schemas in OpenAPI, or in a file of definitions, each with its JSON pointer."""
+    if not isinstance(document, dict):
+        return {}
+    components = document.get("components")
+    holders = {key: document.get(key) for key in DEFINITIONS}
+    holders["components/schemas"] = isinstance(components, dict) and components.get("schemas")
+    return {
+        name: f"/{place}/{name.replace('~', '~0').replace('/', '~1')}"
+        for place, holder in holders.items()
+        if isinstance(holder, dict)
+        for name in holder
+    }
+
+
+def tool_schemas(document: Any) -> dict[str, Any]:
+    """The schema of each tool's arguments, by the tool's name."""
+    if isinstance(document, dict):
+        for key in ("body", "params", "tools", "functions", "function"):
+            if key in document:
+                return tool_schemas(document[key])
+        schemas = (document[key] for key in TOOL_SCHEMA_KEYS if is_schema(document.get(key)))
+        return {str(document.get("name", "")): schema for schema in schemas}
+    listed = document if isinstance(document, list) else ()
+    return {name: schema for tool in listed for name, schema in tool_schemas(tool).items()}
+
+
+def _chosen_tool(request: dict[str, Any]) -> str:
+    choice = request.get("tool_choice") or request.get("function_call")
+    if isinstance(choice, dict):
+        choice = choice.get("function", choice)
+    return str(choice.get("name")) if isinstance(choice, dict) else ""

@@ -1,0 +1,110 @@
+"""The settings that a prompt of a set has in place of the run's."""
+
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import create_model
+
+from decodescope.errors import DecodescopeError
+from decodescope.spec.declaration import Changes, Settings, validated
+from decodescope.spec.grammar import Grammar
+from decodescope.spec.prompts import Prompt
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import FIELDS, SETTINGS, value_of, with_values
+
+OWN_KEYS = (
+    *(key for key, declared in SETTINGS.items() if declared.setting.per_request),
+    *("grammar.format", "grammar.text"),
+)
+# Those that shape the distribution.
+SAMPLER_KEYS = tuple(
+    key for key in OWN_KEYS if key.startswith("sampling.") and key != "sampling.seed"
+)
+
+
+def checked_own(settings: Mapping[str, Any]) -> Changes:
+    """Each is held to its declaration, and gets its type."""
+    if not settings:
+        return {}
+    if others := settings.keys() - OWN_KEYS:
+        raise DecodescopeError(f"A prompt cannot have its own {min(others)}. Set it for the run.")
+    if ("grammar.format" in settings) != ("grammar.text" in settings):
+        raise DecodescopeError("A prompt's own grammar needs both a format and a text.")
+    own = validated(_own_model(), dict(settings))
+    return {key: getattr(own, key) for key in settings}
+
+
+@cache
+def _own_model() -> type[Settings]:
+    fields: dict[str, Any] = {
+        key: (Annotated[FIELDS[key].annotation, None, *FIELDS[key].metadata], None)
+        for key in OWN_KEYS
+    }
+    return create_model("OwnSettings", __base__=Settings, **fields)
+
+
+def with_own(spec: RunSpec, settings: Mapping[str, Any]) -> RunSpec:
+    """The run as one request sees it. Its grammar is None if that request has none."""
+    own = checked_own(settings)
+    if own and not spec.grammar:
+        own = {key: value for key, value in own.items() if not key.startswith("grammar.")}
+    if "grammar.text" in own:
+        own["grammar.per_prompt"] = False
+    elif spec.grammar and spec.grammar.per_prompt:
+        own["grammar"] = None
+    if "template_args" in own:
+        own["template_args"] = spec.template_args + own["template_args"]
+    if "max_tokens" in own or "min_tokens" in own:
+        least = own.get("min_tokens", spec.min_tokens)
+        own["min_tokens"] = min(least, own.get("max_tokens", spec.max_tokens))
+    return with_values(spec, own) if own else spec
+
+
+def request_spec(spec: RunSpec, request: int) -> RunSpec:
+    return with_own(spec, spec.prompts[request].settings) if spec.prompts else spec
+
+
+def request_seed(spec: RunSpec, request: int) -> int:
+    own = spec.prompts[request].settings if request < len(spec.prompts) else {}
+    return int(own.get("sampling.seed", spec.sampling.seed_of(request)))
+
+
+def values_of(spec: RunSpec, key: str) -> set[Any]:
+    """Those that a number has, over the requests."""
+    shared = value_of(spec, key)
+    return {prompt.settings.get(key, shared) for prompt in spec.distinct_prompts}
+
+
+def request_grammars(spec: RunSpec) -> dict[Grammar, list[int]]:
+    """Each grammar that is used, with its requests."""
+    requests: dict[tuple[str, str], list[int]] = {}
+    if not (shared := spec.grammar):
+        return {}
+    for request, prompt in enumerate(spec.all_prompts):
+        if "grammar.text" in (own := prompt.settings):
+            requests.setdefault((own["grammar.format"], own["grammar.text"]), []).append(request)
+        elif not shared.per_prompt:
+            requests.setdefault((shared.format, shared.text), []).append(request)
+    return {
+        shared.model_copy(update={"format": kind, "text": text, "per_prompt": False}): members
+        for (kind, text), members in requests.items()
+    }
+
+
+def without_own(prompts: Collection[Prompt], keys: Collection[str]) -> list[Prompt]:
+    """A group's name stands for all its keys."""
+    return [
+        prompt.model_copy(
+            update={
+                "settings": {
+                    key: value
+                    for key, value in prompt.settings.items()
+                    if key not in keys and key.partition(".")[0] not in keys
+                }
+            }
+        )
+        if prompt.settings
+        else prompt
+        for prompt in prompts
+    ]

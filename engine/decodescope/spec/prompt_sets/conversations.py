@@ -1,0 +1,111 @@
+"""From messages as OpenAI, Anthropic and ShareGPT spell them to the turns that templates take."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from decodescope.spec.prompt_sets.row import Row, RowError, is_blank, plain_name, unpacked
+
+_ROLES = {
+    "human": "user",
+    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "bot", "model"), "assistant"),
+    **dict.fromkeys(("function", "observation"), "tool"),
+}
+_NO_TEXT = "has a message that lacks a role, or text as its content."
+
+
+def read_conversation(messages: Any, row: Row) -> dict[str, Any]:
+    """A prompt's `messages`, and its `reference` if it ends with the answer that it expects."""
+    if not isinstance(messages, list) or not all(isinstance(one, dict) for one in messages):
+        raise RowError("should have a list of messages, each with a role and a content.")
+    turns = [turn for message in messages for turn in _turns(message, row)]
+    if not any(turn["role"] == "user" and turn["content"].strip() for turn in turns):
+        roles = ", ".join(dict.fromkeys(turn["role"] for turn in turns))[:200]
+        raise RowError(f"has no text in a message whose role is user. Its roles are: {roles}.")
+    if turns[-1]["role"] != "assistant":
+        return {"messages": turns}
+    *earlier, answer = turns
+    if answer.get("tool_calls"):
+        # Its length depends on how the model spells a call.
+        row.left_out.append("the tool call that ends a conversation")
+        return {"messages": earlier}
+    return {"messages": earlier, "reference": answer["content"]}
+
+
+def text_of(content: Any) -> str:
+    """Servers put a line break between the parts of a message."""
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        raise RowError(_NO_TEXT)
+    texts = []
+    for part in content:
+        if not isinstance(text := part.get("text") if isinstance(part, dict) else part, str):
+            raise RowError(
+                f"has a message with a part of the type {str(_type(part))[:40]}. Only text "
+                "can be sent, so take that part out."
+            )
+        texts.append(text)
+    return "\n".join(texts)
+
+
+def _turns(spelled: dict[str, Any], row: Row) -> Iterator[dict[str, Any]]:
+    message = Row(spelled)
+    role = message.take("role", "from")
+    if not isinstance(role, str):
+        raise RowError(_NO_TEXT)
+    role = _ROLES.get(plain_name(role), plain_name(role))
+    # Only its absence is a fault, since an answer can be empty.
+    content = message.cells.get("content", message.cells.get("value"))
+    message.take("content", "value")
+    calls = message.take("tool_calls") or (
+        [call] if (call := message.take("function_call")) else []
+    )
+    if role == "function_call":
+        role, calls, content = "assistant", unpacked(content), ""
+    calls = list(calls) if isinstance(calls, list) else [calls]
+    reasoning = message.take("reasoning_content", "reasoning", "thinking")
+    results = []
+    if isinstance(content, list):
+        # Anthropic's calls, results and reasoning are parts of the content.
+        calls += [part for part in content if _type(part) == "tool_use"]
+        results = [part for part in content if _type(part) == "tool_result"]
+        thoughts = [str(part.get("thinking")) for part in content if _type(part) == "thinking"]
+        reasoning = reasoning or "\n".join(thoughts) or None
+        content = [
+            part for part in content if _type(part) not in ("tool_use", "tool_result", "thinking")
+        ]
+    for result in results:
+        text = text_of(result.get("content", ""))
+        yield {"role": "tool", "content": text, "tool_call_id": result.get("tool_use_id")}
+    if role == "tool" and isinstance(content, dict):
+        content = json.dumps(content, ensure_ascii=False)
+    if not (results and is_blank(content)):
+        yield {
+            "role": role,
+            "content": "" if calls and content is None else text_of(content),
+            "tool_calls": list(map(_call, calls)),
+            "tool_call_id": message.take("tool_call_id"),
+            "name": message.take("name", "tool_name"),
+            "reasoning_content": reasoning,
+        }
+    row.left_out += [f"a message's {name}" for name in message.unused]
+
+
+def _type(part: Any) -> Any:
+    return part.get("type") if isinstance(part, dict) else type(part).__name__
+
+
+def _call(call: Any) -> dict[str, Any]:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise RowError("has a tool call with no name.")
+    # An API sends them as a string of JSON, which a template would put in quotes.
+    arguments = unpacked(function.get("arguments") or function.get("input") or {})
+    if not isinstance(arguments, dict):
+        raise RowError(f"has a call of {function['name'][:60]} whose arguments are no JSON object.")
+    own_id = {"id": call["id"]} if call.get("id") else {}
+    return own_id | {
+        "type": "function",
+        "function": {"name": function["name"], "arguments": arguments},
+    }

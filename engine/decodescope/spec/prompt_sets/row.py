@@ -1,0 +1,80 @@
+"""One row of a file, which remembers the columns that were used."""
+
+import ast
+import json
+import re
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+# They hold a request, or some of its settings, and their keys count as the row's own columns.
+ENVELOPES = (
+    *("body", "request", "params", "payload", "row"),
+    *("extra_body", "options", "sampling_params", "parameters"),
+)
+
+
+class RowError(Exception):
+    """Its message goes on from "Row 3 of FILE"."""
+
+
+class Row:
+    def __init__(self, columns: dict[str, Any]) -> None:
+        self.cells: dict[str, Any] = {}
+        self.used: set[str] = set()
+        # What was left out of a column that was used.
+        self.left_out: list[str] = []
+        self._spellings: dict[str, str] = {}
+        self._add(columns)
+
+    def _add(self, columns: dict[str, Any]) -> None:
+        envelopes = []
+        for spelling, value in columns.items():
+            name = plain_name(spelling)
+            if name in ENVELOPES and isinstance(value, dict):
+                envelopes.append(value)
+            # pandas writes NaN for an empty cell.
+            elif value is None or value != value:
+                continue
+            elif name not in self.cells:
+                self.cells[name], self._spellings[name] = value, spelling
+            elif value != self.cells[name]:
+                self.left_out.append(f"a second {name}")
+        for envelope in envelopes:
+            self._add(envelope)
+
+    def has(self, name: str) -> bool:
+        return not is_blank(self.cells.get(name))
+
+    def take(self, *names: str) -> Any:
+        """The first of these cells that is filled, or None."""
+        for name in names:
+            if self.has(name):
+                self.used.add(name)
+                return self.cells[name]
+        return None
+
+    @property
+    def unused(self) -> list[str]:
+        names = (name for name in self.cells if name not in self.used and self.has(name))
+        return [*(self._spellings[name].strip() for name in names), *self.left_out]
+
+
+@lru_cache(1024)
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def is_blank(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str) else value in (None, [], {})
+
+
+def unpacked(value: Any) -> Any:
+    """A list or an object that a cell spells as JSON, or as Python prints it."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                items = json.loads(json.dumps(parse(value.strip())))
+                if all(isinstance(item, str | dict | list) for item in items):
+                    return items
+    return value

@@ -1,0 +1,138 @@
+"""A row's own settings, under the names that servers and load generators give them."""
+
+import re
+from typing import Any
+
+from decodescope.grammar.wrappers import GRAMMAR_KEYS, SCHEMA_KEYS, grammar_under
+from decodescope.spec.declaration import Changes
+from decodescope.spec.own_settings import checked_own
+from decodescope.spec.prompt_sets.row import Row, RowError, unpacked
+from decodescope.spec.run_spec import MAX_TOKENS
+from decodescope.spec.settings import flattened
+
+_NUMBERS = {
+    "max_tokens": (
+        *("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens"),
+        *("n_predict", "num_predict"),
+    ),
+    "min_tokens": ("min_tokens", "min_new_tokens"),
+    "sampling.temperature": ("temperature",),
+    "sampling.top_k": ("top_k",),
+    "sampling.top_p": ("top_p",),
+    "sampling.min_p": ("min_p",),
+    "sampling.repetition_penalty": ("repetition_penalty", "repeat_penalty"),
+    "sampling.seed": ("seed",),
+}
+# A load generator's length is one to reach, and not only a limit.
+_EXACT_LENGTHS = ("output_length", "output_len", "output_tokens")
+# Sampler settings that there is no stage for, each with the value that turns it off.
+_UNSUPPORTED = {
+    **dict.fromkeys(("presence_penalty", "frequency_penalty", "logit_bias", "mirostat"), 0),
+    **dict.fromkeys(("dry_multiplier", "xtc_probability"), 0),
+    "typical_p": 1,
+}
+# A data set has no other use for these names, so what they hold must be a grammar.
+_ALWAYS_A_GRAMMAR = (
+    "response_format",
+    "json_schema",
+    "guided_json",
+    "guided_grammar",
+    "structured_outputs",
+)
+_ONLY_IN_A_REQUEST = {"model", "url", "max_tokens", "max_new_tokens"}
+
+
+def take_settings(row: Row) -> Changes:
+    _refuse_unsupported(row)
+    return checked_own(_numbers(row) | _grammar(row) | _for_the_template(row))
+
+
+def spelled_number(cell: Any) -> Any:
+    """A spreadsheet may set the thousands apart, or have a decimal comma."""
+    if not isinstance(cell, str):
+        return cell
+    if re.fullmatch(r"[1-9]\d{0,2}([,\s]\d{3})+", cell := cell.strip()):
+        return re.sub(r"\D", "", cell)
+    return cell.replace(",", ".")
+
+
+def _numbers(row: Row) -> Changes:
+    settings: Changes = {}
+    for key, names in _NUMBERS.items():
+        # A data set's seed can be the text that a row was made from.
+        is_text = key == "sampling.seed" and re.search("[^\\W\\d]", str(row.cells.get("seed", "")))
+        if not is_text and (value := row.take(*names)) is not None:
+            value = (
+                str(value).replace(",", ".") if key.endswith("penalty") else spelled_number(value)
+            )
+            # To a server, −1 is no limit, or any seed.
+            if value not in (-1, "-1"):
+                settings[key] = value
+            elif key == "sampling.top_k":
+                settings[key] = 0
+    if "max_tokens" not in settings and (length := row.take(*_EXACT_LENGTHS)) is not None:
+        settings["max_tokens"] = settings["min_tokens"] = spelled_number(length)
+    if _is_true(row.take("ignore_eos")):
+        settings["min_tokens"] = MAX_TOKENS
+    if str(row.take("do_sample")).lower() == "false":
+        settings["sampling.temperature"] = 0
+    return settings
+
+
+def _refuse_unsupported(row: Row) -> None:
+    for name in row.cells.keys() & _UNSUPPORTED.keys():
+        off = _UNSUPPORTED[name]
+        if spelled_number(row.take(name)) not in (None, off, f"{off}", f"{off}.0"):
+            raise RowError(
+                f"sets {name}, which the sampler here lacks. Take it out to run without it."
+            )
+
+
+def _grammar(row: Row) -> Changes:
+    is_request = not _ONLY_IN_A_REQUEST.isdisjoint(row.cells)
+    grammars = {}
+    for name in (*SCHEMA_KEYS, *GRAMMAR_KEYS, *(("regex",) if is_request else ())):
+        if name in row.used or not row.has(name):
+            continue
+        value = unpacked(row.cells[name])
+        if grammar := grammar_under(name, value):
+            grammars[name] = grammar
+        elif value == {"type": "text"}:
+            row.used.add(name)
+        elif name in _ALWAYS_A_GRAMMAR:
+            raise RowError(f"has a {name} that holds no schema or grammar that can be read.")
+    row.used.update(grammars)
+    if not grammars:
+        return {}
+    first, *others = grammars.values()
+    if any(other != first for other in others):
+        raise RowError(f"has a grammar in each of {' and '.join(grammars)}. Keep one.")
+    return flattened({"grammar": first.settings})
+
+
+def _for_the_template(row: Row) -> Changes:
+    settings: Changes = {}
+    if tools := unpacked(row.take("tools", "functions")):
+        settings["tools"] = [tools] if isinstance(tools, dict) else tools
+    if row.cells.get("tool_choice") == "auto":
+        row.used.add("tool_choice")
+    if arguments := unpacked(row.take("chat_template_kwargs")):
+        settings["template_args"] = arguments
+    if _is_true(row.take("raw")) or _is_a_completion(row):
+        settings["raw"] = True
+    return settings
+
+
+def _is_a_completion(row: Row) -> bool:
+    """A server applies no chat template to those."""
+    row.take("method")
+    endpoint = str(row.cells.get("url", ""))
+    if is_known := re.search(r"/(completions?|responses|messages)/?$", endpoint):
+        row.used.add("url")
+    if "prompt" not in row.used or row.has("suffix"):
+        return False
+    return bool(is_known) or row.has("n_predict") or (row.has("model") and row.has("max_tokens"))
+
+
+def _is_true(cell: Any) -> bool:
+    return str(cell).strip().lower() in ("true", "1")

@@ -1,0 +1,68 @@
+"""The sampler settings that a model's files recommend."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from decodescope.errors import DecodescopeError
+from decodescope.files import MAX_TEXT_LENGTH, read_text
+from decodescope.spec.declaration import Changes
+from decodescope.spec.own_settings import checked_own
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.models.gguf_header import GgufHeader
+
+# Each as generation_config.json names it, and as GGUF does.
+_NAMES = {
+    "temperature": "temp",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "repetition_penalty": "penalty_repeat",
+}
+
+
+def recommended_by_gguf(header: GgufHeader) -> Changes:
+    values = {name: header.metadata.get(f"general.sampling.{key}") for name, key in _NAMES.items()}
+    # They are stored as float32.
+    return _usable(
+        {
+            name: round(value, 6) if isinstance(value, float) else value
+            for name, value in values.items()
+        }
+    )
+
+
+def recommended_by_config(spec: RunSpec, source: dict[str, Any]) -> Changes:
+    """Refuses a broken file, which transformers would pass over, and lose its end tokens."""
+    from transformers.utils.hub import cached_file
+
+    try:
+        folder, revision = source["pretrained_model_name_or_path"], source.get("revision")
+        file = (
+            None
+            if Path(folder).is_file()
+            else cached_file(folder, "generation_config.json", revision=revision)
+        )
+    except OSError:
+        file = None
+    if not file:
+        return {}
+    try:
+        config = dict(json.loads(read_text(Path(file), MAX_TEXT_LENGTH)))
+    except (ValueError, TypeError) as error:
+        raise DecodescopeError(
+            f"The generation_config.json of {spec.model} is cut off or damaged ({error}), and "
+            "it names the tokens that end an output. Download it again."
+        ) from error
+    if config.get("do_sample") is False:
+        config = {"temperature": 0, "repetition_penalty": config.get("repetition_penalty")}
+    return _usable(config)
+
+
+def _usable(values: dict[str, Any]) -> Changes:
+    settings: Changes = {}
+    for name in _NAMES:
+        with suppress(DecodescopeError):
+            settings |= checked_own({f"sampling.{name}": values.get(name)})
+    return settings
