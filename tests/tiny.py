@@ -37,8 +37,8 @@ def make_tokenizer(more_specials=(), template=TEMPLATE):
     )
 
 
-def make_model(config_class=transformers.LlamaConfig, **changes):
-    settings = {
+def shape():
+    return {
         "vocab_size": len(make_tokenizer()),
         "hidden_size": 32,
         "intermediate_size": 64,
@@ -53,8 +53,11 @@ def make_model(config_class=transformers.LlamaConfig, **changes):
         "pad_token_id": None,
         "tie_word_embeddings": False,
     }
+
+
+def make_model(config_class=transformers.LlamaConfig, **changes):
     torch.manual_seed(0)
-    return transformers.AutoModelForCausalLM.from_config(config_class(**settings | changes)).eval()
+    return transformers.AutoModelForCausalLM.from_config(config_class(**shape() | changes)).eval()
 
 
 def make_chain(successors, size=None, config_class=transformers.LlamaConfig, **changes):
@@ -82,7 +85,7 @@ def save(folder, model=None, tokenizer=None):
     return str(folder)
 
 
-def save_gguf(path, model):
+def save_gguf(path, model, amend=lambda writer: None):
     config, tokenizer = model.config, make_tokenizer()
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_name("tiny")
@@ -109,6 +112,7 @@ def save_gguf(path, model):
             halves = weight.reshape(-1, 2, config.head_dim // 2, config.hidden_size)
             weight = halves.swapaxes(1, 2).reshape(weight.shape)
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
+    amend(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

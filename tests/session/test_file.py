@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from decodescope.analysis.report import session_report
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.files import whole_file
 from decodescope.session.reader import read_session
@@ -233,3 +234,34 @@ def test_a_session_of_format_1_opens_whole(tmp_path):
         [it[name] for name in ("text", "finish_reason", "ttft_ms")] for it in data["requests"]
     ] == expected["requests"]
     assert data["speculation"]["accepted"] == expected["accepted"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on a file's size")
+def test_a_limit_on_the_files_size_stops_the_run_and_keeps_its_tokens(engine, tiny_spec, tmp_path):
+    import resource
+
+    spec = tiny_spec(grammar={"format": "regex", "text": "[a-z]{8000}"}, max_tokens=8000)
+    # The engine process must start before the limit, which it would inherit.
+    engine.run(tiny_spec(), tmp_path / "first.h5")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, before[1]))
+    try:
+        session = engine.run(spec, tmp_path / "a.h5")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    saved = read_session(tmp_path / "a.h5")
+    assert saved.outcome == session.outcome and "File too large" in saved.outcome.message
+    assert len(saved.tokens) == len(session.tokens) > 100
+
+
+def test_a_name_is_taken_from_the_moment_that_a_run_starts(engine, tiny_spec, tmp_path):
+    refusals = []
+
+    def race(update):
+        if not (tmp_path / "a.h5").exists():
+            with pytest.raises(DecodescopeError, match="Another run is writing") as refusal:
+                Engine().run(tiny_spec(), tmp_path / "a.h5", overwrite=True)
+            refusals.append(refusal)
+
+    engine.run(tiny_spec(), tmp_path / "a.h5", overwrite=True, on_update=race)
+    assert refusals and [file.name for file in tmp_path.iterdir()] == ["a.h5"]

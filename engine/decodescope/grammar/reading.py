@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from decodescope.documents import YAML_SUFFIXES, read_document
 from decodescope.errors import DecodescopeError, GrammarError
 from decodescope.files import MAX_TEXT_LENGTH, read_text
 from decodescope.formatting import listed
+from decodescope.grammar.documents import YAML_SUFFIXES, read_document
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.grammar.pydantic_class import class_schema
 from decodescope.grammar.references import part_of, with_references

@@ -7,8 +7,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import unquote
 
-from decodescope.documents import read_document
 from decodescope.errors import GrammarError
+from decodescope.grammar.documents import read_document
 from decodescope.grammar.schema import embedded_names, is_schema, last_name, pointed_at, subschemas
 from decodescope.grammar.wrappers import unwrap
 

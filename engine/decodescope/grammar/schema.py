@@ -55,7 +55,9 @@ def is_schema(document: Any) -> bool:
         return isinstance(document, bool)
     if "type" in document:
         return _is_assertion("type", document["type"])
-    return all(map(_is_keyword, document)) or constrains(document)
+    # Under that key, requests have their schemas.
+    is_request = isinstance(document.get("format"), dict)
+    return (all(map(_is_keyword, document)) and not is_request) or constrains(document)
 
 
 def constrains(schema: Any) -> bool:

@@ -14,6 +14,7 @@ from decodescope.grammar.rules import prune
 from decodescope.grammar.schema import is_schema, outside_references, parse_schema
 
 MAX_NESTING = 120
+_WRAPPERS = ("response_format", "json_schema", "schema", "function", "parameters", "input_schema")
 # What may hold a bracket that opens nothing: strings, classes of characters, escapes and comments.
 _STRING, _CLASS = r'"(?:[^"\\\n]|\\.)*+"', r"\[(?:[^\]\\\n]|\\.)*+\]"
 _LITERALS = {
@@ -52,6 +53,8 @@ def _check_schema(text: str) -> None:
 
 
 def _why_no_schema(document: Any, names: list[str]) -> str:
+    while isinstance(document, dict) and (inner := [key for key in _WRAPPERS if key in document]):
+        document = document[inner[0]]
     keys = list(document) if isinstance(document, dict) else []
     is_openapi = "openapi" in keys or "swagger" in keys
     verdict = (

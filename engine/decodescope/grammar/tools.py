@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from decodescope.documents import read_document
 from decodescope.errors import DecodescopeError
+from decodescope.grammar.documents import read_document
 from decodescope.grammar.wrappers import TOOL_SCHEMA_KEYS
 
 

@@ -32,7 +32,7 @@ _WIDE_CHUNK_BYTES = 131_072
 _OUTCOME_CHUNK_BYTES = 2048
 # For what HDF5 itself adds: a new file's headers, and the index of a table that grows.
 HEADER_BYTES = 65_536
-_INDEX_BYTES = 16_384
+_INDEX_BYTES, _INDEX_BYTES_A_CHUNK = 4096, 16
 
 
 class SessionWriter:
@@ -80,8 +80,10 @@ class SessionWriter:
             {"outcome": 1} | {table: len(new) for table, new in rows.items()}
         ).items():
             chunk, held = _chunk_rows(table), int(self._committed[table][0])
-            if chunks := math.ceil((held + count) / chunk) - math.ceil(held / chunk):
-                growth += chunks * (chunk * STORED_TABLES[table].itemsize + 32) + _INDEX_BYTES
+            before, after = math.ceil(held / chunk), math.ceil((held + count) / chunk)
+            if after > before:
+                growth += (after - before) * chunk * STORED_TABLES[table].itemsize
+                growth += _INDEX_BYTES + after * _INDEX_BYTES_A_CHUNK
         return growth
 
     def _use(self, file: h5py.File) -> None:

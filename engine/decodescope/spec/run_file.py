@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from decodescope.documents import YamlLoader, read_document
 from decodescope.errors import DecodescopeError
+from decodescope.grammar.documents import YamlLoader, read_document
 from decodescope.grammar.reading import names_a_class, read_grammar
 from decodescope.spec.settings import GROUPS, flattened, nested
 from decodescope.spec.tensorrt import with_speculation

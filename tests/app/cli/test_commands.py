@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import subprocess
@@ -117,3 +118,12 @@ def test_a_run_file_cannot_run_a_sampler_file(cli, tmp_path):
     result = cli("run", "-o", "a.h5", "--config", "run.yaml")
     assert result.returncode == 2 and "--sampler" in result.stderr
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_pipe_with_a_windows_code_page_gets_the_report(tmp_path):
+    save(paper_session([EOS]), tmp_path / "a.h5")
+    command = [COMMAND, "report", tmp_path / "a.h5"]
+    ran = subprocess.run(
+        command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True
+    )
+    assert (ran.returncode, ran.stderr) == (0, b"") and b"TTFT" in ran.stdout

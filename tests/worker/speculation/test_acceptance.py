@@ -155,6 +155,20 @@ def test_both_spellings_and_a_whole_options_file():
             make_spec({"prompt": "", "speculative_config": block})
 
 
+def test_tensorrts_other_keys_are_named_and_a_misspelling_is_refused(run):
+    block = {"decoding_type": "NGram", "max_draft_len": 2, "max_total_draft_tokens": 2}
+    assert (
+        "max_total_draft_tokens, moe_config"
+        in run(speculative_config=block, moe_config={}).info.notes[0]
+    )
+    assert (
+        "here: max_input_len, sampler_type"
+        in run(max_input_len=9, sampler_type="auto").info.notes[0]
+    )
+    with pytest.raises(DecodescopeError, match="speculativ_config"):
+        make_spec({"prompt": "", "speculativ_config": block})
+
+
 def test_an_explicit_zero_on_the_command_line_still_gives_statistics(cli, tiny_model, tmp_path):
     (tmp_path / "a.yaml").write_text("speculative_config: {decoding_type: NGram, max_draft_len: 3}")
     words = (

@@ -20,11 +20,11 @@ CHAT_ML = (
 )
 
 
-def encode(*prompts, template=INSTRUCT, **settings):
+def encode(*prompts, template=INSTRUCT, context=200, **settings):
     tokenizer = tiny.make_tokenizer()
     tokenizer.chat_template = template
     table = TokenTable.of_tokenizer(tokenizer, None)
-    return Encoder(make_spec({"prompts": prompts} | settings), tokenizer, table, 200).encode()
+    return Encoder(make_spec({"prompts": prompts} | settings), tokenizer, table, context).encode()
 
 
 def templated(text, **more):
@@ -126,3 +126,77 @@ def test_inspect_checks_a_set_with_no_weights(cli, tmp_path):
     assert (ran.returncode, data["fim"], data["eos_ids"]) == (1, None, [tiny.EOS])
     assert data["prompt_text"] == "<s><|user|>a<|assistant|>"
     assert [(it["kind"], it["requests"]) for it in data["checks"]] == [("template", [1])]
+
+
+TIDE = {"name": "tide", "description": "Its height.", "parameters": {"properties": {"port": {}}}}
+CALL = {"function": {"name": "tide", "arguments": {"port": "Vigo"}}}
+HISTORY = [
+    {"role": "system", "content": "a"},
+    {"role": "user", "content": 'Say "é"'},
+    {"role": "assistant", "content": "", "tool_calls": [CALL]},
+    {"role": "tool", "content": "4 m"},
+]
+
+
+def test_tools_calls_and_arguments_reach_the_template():
+    settings = {"tools": [TIDE], "template_args": ["enable_thinking=False"]}
+    (encoded,), checks = encode(
+        {"messages": HISTORY}, template=tiny.AGENT_TEMPLATE, context=999, **settings
+    )
+    assert checks == [] and tiny.make_tokenizer().decode(encoded.ids) == (
+        f'[{json.dumps(TIDE)}]<|system|>a<|user|>Say "é"<|assistant|>{json.dumps(CALL["function"])}'
+        "<|tool|>4 m<|assistant|><think></think>"
+    )
+    _, (check,) = encode(
+        "Hi", template=tiny.AGENT_TEMPLATE, template_args={"enable_thinkng": False}
+    )
+    assert check.kind == "unusable" and "enable_thinkng" in check.message
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "named"),
+    [
+        ("m.content", "m.content | tojson | trim", None, None),
+        (
+            "in messages",
+            "in messages if m.role != 'system'",
+            "dropped_text",
+            "text of message 1 (system)",
+        ),
+        ("m.content", "m.content[:4]", "dropped_text", "text of message"),
+        ("tools or []", "[]", "dropped_text", "the tool tide"),
+        ("tool.function | tojson", "tool.function.name", "dropped_text", "description of the tool"),
+        ("m.tool_calls", "[]", "dropped_text", "a tool call of message 3"),
+        ("if add_generation_prompt", "if false", "no_assistant_turn", '4·m"'),
+        ("%}<|assistant|>", "%}<|user|>", "no_assistant_turn", '<|user|>"'),
+        ("%}<|assistant|>", "%}<|assistant|></s>", "no_assistant_turn", '</s>"'),
+    ],
+)
+def test_the_rendered_prompt_is_held_to_what_was_given(old, new, kind, named):
+    template = tiny.AGENT_TEMPLATE.replace(old, new)
+    _, checks = encode({"messages": HISTORY}, template=template, tools=[TIDE], context=999)
+    assert [check.kind for check in checks] == ([kind] if kind else [])
+    assert all(named in check.message for check in checks)
+
+
+WITH_DEFAULT = (
+    "{% if messages[0].role != 'system' %}<|im_start|>system\nBe kind.<|im_end|>\n{% endif %}"
+    + CHAT_ML
+)
+ASKED = "<|im_start|>user\nHi<|im_end|>\n"
+OPENED = "<|im_start|>assistant\n"
+
+
+@pytest.mark.parametrize(
+    ("template", "text", "causes"),
+    [
+        (WITH_DEFAULT, ASKED + OPENED, ["lacks the system message"]),
+        (WITH_DEFAULT, ASKED, ["lacks the system message", "before the assistant is to speak"]),
+        (CHAT_ML, f"{ASKED}{OPENED}Yes<|im_end|>\n{ASKED}", ["before the assistant is to speak"]),
+        (CHAT_ML, f"{ASKED}<|im_start|>bot\nYes<|im_end|>\n{ASKED}{OPENED}", ["<|im_start|>bot"]),
+    ],
+)
+def test_the_real_difference_is_named(template, text, causes):
+    _, (check,) = encode(templated(text), template=template)
+    parts = check.message.split("; and ")
+    assert all(cause in part for cause, part in zip(causes, parts, strict=True))

@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from decodescope.documents import YAML_SUFFIXES, read_document
 from decodescope.errors import DecodescopeError
+from decodescope.grammar.documents import YAML_SUFFIXES, read_document
 from decodescope.grammar.schema import is_schema
 from decodescope.grammar.wrappers import tool_schemas
 from decodescope.spec.prompt_sets.columns import shows_a_prompt

@@ -1,13 +1,14 @@
 """From one row's columns to a prompt."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import validated
 from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
 from decodescope.spec.prompt_sets.row import Row, RowError, is_blank, unpacked
-from decodescope.spec.prompt_sets.row_settings import spelled_number, take_settings
+from decodescope.spec.prompt_sets.row_settings import spelled_count, take_settings
 from decodescope.spec.prompt_sets.shapes import (
     REFERENCE_IDS,
     REFERENCE_LENGTHS,
@@ -21,12 +22,28 @@ from decodescope.spec.prompts import Prompt
 _NAMES = ("id", "custom_id", "task_id", "question_id")
 
 
+@dataclass
+class Seen:
+    """What the rows of one file have shown so far."""
+
+    unused: set[str] = field(default_factory=set)
+    first_places: dict[Shape, str] = field(default_factory=dict)
+
+    def incomplete_rows(self) -> dict[str, str]:
+        """By its place, a row whose prompt is only what goes with the prompt in the others."""
+        return {
+            place: f"has no text in {other.column}."
+            for shape, place in self.first_places.items()
+            for other in self.first_places
+            if shape.column in other.after
+        }
+
+
 def shows_a_prompt(columns: dict[str, Any], column: str | None) -> bool:
     return bool(_shape(Row(columns), column))
 
 
-def make_prompt(columns: Any, place: str, column: str | None, named: set[str]) -> Prompt:
-    """`named` holds the unused columns that earlier prompts have told of, and gains this one's."""
+def make_prompt(columns: Any, place: str, column: str | None, seen: Seen) -> Prompt:
     if isinstance(columns, RowError):
         raise columns
     if not isinstance(columns, dict):
@@ -35,6 +52,7 @@ def make_prompt(columns: Any, place: str, column: str | None, named: set[str]) -
         raise RowError(
             f"does not show its prompt. It has: {', '.join(row.cells)[:200] or 'nothing'}."
         )
+    seen.first_places.setdefault(shape, place)
     fields = _with_earlier_turns(_input(shape, row), row)
     if "reference" not in fields:
         fields |= _reference(row)
@@ -47,8 +65,8 @@ def make_prompt(columns: Any, place: str, column: str | None, named: set[str]) -
             "name": "" if name is None else str(name),
             "settings": take_settings(row),
         }
-        unused = [name for name in dict.fromkeys(row.unused) if name not in named]
-        named.update(unused)
+        unused = [name for name in dict.fromkeys(row.unused) if name not in seen.unused]
+        seen.unused.update(unused)
         return validated(Prompt, fields | {"unused": unused})
     except DecodescopeError as error:
         raise RowError(f"cannot be used. {error}") from error
@@ -160,7 +178,7 @@ def _history(history: Any) -> list[Any]:
 def _reference(row: Row) -> dict[str, Any]:
     if (length := row.take(*REFERENCE_LENGTHS)) is not None:
         row.used.update(("ref_output", *REFERENCE_IDS))
-        return {"reference_length": spelled_number(length)}
+        return {"reference_length": spelled_count(length)}
     if (ids := row.take(*REFERENCE_IDS)) is not None:
         row.used.add("ref_output")
         return {"reference_length": len(_ids(ids, "tok_ref_output"))}

@@ -9,7 +9,7 @@ from typing import Any
 
 from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
 from decodescope.files import MAX_FILE_LENGTH, read_text
-from decodescope.spec.prompt_sets.columns import make_prompt, shows_a_prompt
+from decodescope.spec.prompt_sets.columns import Seen, make_prompt, shows_a_prompt
 from decodescope.spec.prompt_sets.json_tables import json_rows
 from decodescope.spec.prompt_sets.row import RowError
 from decodescope.spec.prompt_sets.spreadsheet import (
@@ -37,13 +37,13 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
     if all(isinstance(row, dict) and not shows_a_prompt(row, column) for _, row in rows):
         raise UnclearColumnError(str(path), list(rows[0][1]), column)
     prompts, problems = [], {}
-    unused: set[str] = set()
+    seen = Seen()
     for place, row in rows:
         try:
-            prompts.append(make_prompt(row, place, column, unused))
+            prompts.append(make_prompt(row, place, column, seen))
         except RowError as error:
             problems[place] = str(error)
-    if problems:
+    if problems := problems | seen.incomplete_rows():
         first, *others = problems
         listed = ", ".join(others[:_LISTED_ROWS]) + (", …" if len(others) > _LISTED_ROWS else "")
         more = f" {len(others):,} more cannot be read ({listed})." if others else ""

@@ -8,7 +8,7 @@ from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import checked_own
 from decodescope.spec.prompt_sets.row import Row, RowError, unpacked
 from decodescope.spec.run_spec import MAX_TOKENS
-from decodescope.spec.settings import flattened
+from decodescope.spec.settings import SETTINGS, flattened
 
 _NUMBERS = {
     "max_tokens": (
@@ -47,13 +47,19 @@ def take_settings(row: Row) -> Changes:
     return checked_own(_numbers(row) | _grammar(row) | _for_the_template(row))
 
 
-def spelled_number(cell: Any) -> Any:
-    """A spreadsheet may set the thousands apart, or have a decimal comma."""
+def spelled_count(cell: Any) -> Any:
+    """A spreadsheet may set the thousands apart."""
     if not isinstance(cell, str):
         return cell
-    if re.fullmatch(r"[1-9]\d{0,2}([,\s]\d{3})+", cell := cell.strip()):
-        return re.sub(r"\D", "", cell)
-    return cell.replace(",", ".")
+    if re.fullmatch(r"[1-9]\d{0,2}\.000", cell := cell.strip()):
+        raise RowError(
+            f"has {cell}, in which the point may set thousands apart. Leave the point out."
+        )
+    return re.sub(r"\D", "", cell) if re.fullmatch(r"[1-9]\d{0,2}([,.'\s]\d{3})+", cell) else cell
+
+
+def _spelled_fraction(cell: Any) -> Any:
+    return cell.strip().replace(",", ".") if isinstance(cell, str) else cell
 
 
 def _numbers(row: Row) -> Changes:
@@ -62,16 +68,15 @@ def _numbers(row: Row) -> Changes:
         # A data set's seed can be the text that a row was made from.
         is_text = key == "sampling.seed" and re.search("[^\\W\\d]", str(row.cells.get("seed", "")))
         if not is_text and (value := row.take(*names)) is not None:
-            value = (
-                str(value).replace(",", ".") if key.endswith("penalty") else spelled_number(value)
-            )
+            is_count = SETTINGS[key].value_type is int
+            value = spelled_count(value) if is_count else _spelled_fraction(value)
             # To a server, −1 is no limit, or any seed.
             if value not in (-1, "-1"):
                 settings[key] = value
             elif key == "sampling.top_k":
                 settings[key] = 0
     if "max_tokens" not in settings and (length := row.take(*_EXACT_LENGTHS)) is not None:
-        settings["max_tokens"] = settings["min_tokens"] = spelled_number(length)
+        settings["max_tokens"] = settings["min_tokens"] = spelled_count(length)
     if _is_true(row.take("ignore_eos")):
         settings["min_tokens"] = MAX_TOKENS
     if str(row.take("do_sample")).lower() == "false":
@@ -82,7 +87,7 @@ def _numbers(row: Row) -> Changes:
 def _refuse_unsupported(row: Row) -> None:
     for name in row.cells.keys() & _UNSUPPORTED.keys():
         off = _UNSUPPORTED[name]
-        if spelled_number(row.take(name)) not in (None, off, f"{off}", f"{off}.0"):
+        if _spelled_fraction(row.take(name)) not in (None, off, f"{off}", f"{off}.0"):
             raise RowError(
                 f"sets {name}, which the sampler here lacks. Take it out to run without it."
             )

@@ -95,7 +95,9 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=_MAX_ROWS)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False, nrows=_MAX_ROWS
+            )
             for name in book.sheet_names
         }
     except (OSError, zipfile.BadZipFile, CalamineError) as error:

@@ -95,7 +95,7 @@ class Departures:
 
     def _stray_marker(self, contents: list[str]) -> str | None:
         """A turn that is marked wrongly passes for a part of the message before it."""
-        frame = self._frame(False, 1)
+        frame = self._frame(True, 1) or self._frame(False, 1)
         markers = set(_MARKER.findall("".join(frame.stretches))) if frame else set()
         if len(contents) >= 2 * _MAX_EXCHANGES:
             return None
