@@ -19,6 +19,7 @@ class _Traced(NamedTuple):
     """What a template does to any conversation with these roles."""
 
     dropped: frozenset[int]
+    drops_tools: bool
     wrong_ending: bool
 
 
@@ -39,7 +40,7 @@ class RenderingChecks:
         if shape not in self._traced:
             self._traced[shape] = self._trace(chat)
         traced, problems = self._traced[shape], {}
-        if missing := list(dict.fromkeys(_missing(chat, text, traced.dropped))):
+        if missing := list(dict.fromkeys(_missing(chat, text, traced))):
             problems["dropped_text"] = (
                 "lost text in the model's chat template, which left out "
                 f"{listed(missing, 4)}. Put that text in a user's message, or use a model "
@@ -57,13 +58,16 @@ class RenderingChecks:
         marked = [
             one | {"content": one["content"] and _mark(at)} for at, one in enumerate(chat.messages)
         ]
+        tools = tuple(
+            one | {"function": one["function"] | {"name": _mark("tool")}} for one in chat.tools
+        )
         try:
-            text = self._template.apply(chat := chat._replace(messages=marked))
+            text = self._template.apply(chat := chat._replace(messages=marked, tools=tools))
         except DecodescopeError:
             # It reads the texts themselves.
-            return _Traced(frozenset(), wrong_ending=False)
+            return _Traced(frozenset(), drops_tools=False, wrong_ending=False)
         dropped = frozenset(at for at, one in enumerate(marked) if one["content"] not in text)
-        return _Traced(dropped, self._ends_wrongly(chat, text))
+        return _Traced(dropped, _mark("tool") not in text, self._ends_wrongly(chat, text))
 
     def _ends_wrongly(self, chat: Chat, text: str) -> bool:
         """Judged by how the template itself opens an answer that comes next."""
@@ -96,11 +100,11 @@ def _after_the_last_text(text: str) -> str:
     return text.rpartition("kraM")[2]
 
 
-def _missing(chat: Chat, text: str, dropped: frozenset[int]) -> Iterator[str]:
+def _missing(chat: Chat, text: str, traced: _Traced) -> Iterator[str]:
     rendered = _squeezed(text)
     for at, one in enumerate(chat.messages):
         which = f"message {at + 1} ({excerpt(one['role'], 20)})"
-        if at in dropped:
+        if at in traced.dropped:
             yield f"the text of {which}"
         for part, piece in _pieces(one):
             if not _is_in(piece, rendered):
@@ -109,7 +113,7 @@ def _missing(chat: Chat, text: str, dropped: frozenset[int]) -> Iterator[str]:
         function = tool["function"]
         name, schema = excerpt(function["name"], 30), function.get("parameters")
         parameters = schema.get("properties") or () if isinstance(schema, dict) else ()
-        if not _is_in(function["name"], rendered):
+        if traced.drops_tools or not _is_in(function["name"], rendered):
             yield f"the tool {name}"
         elif not _is_in(str(function.get("description") or ""), rendered):
             yield f"the description of the tool {name}"
