@@ -31,4 +31,4 @@ lint: setup
 	$(BIN)/lint-imports
 
 setup:
-	@$(PYTHON) packaging/bootstrap.py
+	@$(PYTHON) packaging/bootstrap.py --llama-cpp

@@ -19,6 +19,8 @@ def main() -> None:
         sys.exit("decodescope needs Python 3.11 or later. Name one: make run PYTHON=python3.11")
     install_system_libraries(for_window="--window" in sys.argv)
     install_packages()
+    if "--llama-cpp" in sys.argv:
+        install_llama_cpp()
 
 
 def install_system_libraries(for_window: bool) -> None:
@@ -35,8 +37,7 @@ def install_system_libraries(for_window: bool) -> None:
 
 
 def install_packages() -> None:
-    extras = ",".join(filter(None, ["dev", os.environ.get("DECODESCOPE_EXTRAS")]))
-    target = f"{ROOT}[{extras}]"
+    target = f"{ROOT}[dev]"
     recipe = os.fsencode(target) + TESTED.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
     stamp, digest = VENV / "installed", hashlib.sha256(recipe).hexdigest()
     if stamp.exists() and stamp.read_text() == digest:
@@ -46,6 +47,22 @@ def install_packages() -> None:
         run(sys.executable, "-m", "venv", VENV)
     run(BIN / "python", "-m", "pip", "install", "-c", TESTED, "-e", target)
     stamp.write_text(digest)
+
+
+def install_llama_cpp() -> None:
+    """The tests need it. The window builds it only when a GGUF is run."""
+    if not subprocess.run(
+        [BIN / "python", "-c", "import llama_cpp"], capture_output=True
+    ).returncode:
+        return
+    if sys.platform == "linux" and not shutil.which("c++"):
+        if os.geteuid() != 0 or not shutil.which("apt-get"):
+            sys.exit("The tests build llama.cpp, which needs a C++ compiler. Install g++.")
+        run("apt-get", "update", "-qq")
+        run("apt-get", "install", "-y", "-qq", "g++")
+    print("Building llama.cpp. This takes a few minutes, once.", flush=True)
+    build = runpy.run_path(str(ROOT / "engine" / "decodescope" / "llama_cpp_build" / "__init__.py"))
+    run(BIN / "python", "-m", "pip", "install", "-c", TESTED, *build["pip_arguments"]())
 
 
 def run(*command: object) -> None:

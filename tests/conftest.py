@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QApplication, QLineEdit
 
 import tiny
 from decodescope.backends.local.engine import Engine
-from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
+from decodescope.grammar.engines import GRAMMAR_ENGINES
 from decodescope.spec.resolving import make_spec
 from decodescope_app.gui.window import Window
 
@@ -30,9 +30,6 @@ def device(request):
 
 @pytest.fixture(params=GRAMMAR_ENGINES)
 def engine_name(request):
-    """Each grammar engine. One that is missing is skipped, unless the extras were asked for."""
-    if (missing := why_engine_missing(request.param)) and not os.environ.get("DECODESCOPE_EXTRAS"):
-        pytest.skip(missing)
     return request.param
 
 

@@ -11,8 +11,9 @@ import yaml
 from decodescope.backends.local.location import Location
 from decodescope.files import whole_file
 from decodescope.formatting import visible
+from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.settings import SETTINGS, Declared, flattened, nested
+from decodescope.spec.settings import SETTINGS, Declared, flattened, nested, value_of
 from decodescope_app.storage import private_folder
 
 _LONGEST_OPTION = 500
@@ -59,7 +60,18 @@ def _pastes(word: str) -> bool:
 
 
 def _settings(spec: RunSpec) -> dict[str, Any]:
-    settings = spec.model_dump(mode="json", exclude_defaults=True, exclude={"trust_remote_code"})
+    settings = spec.model_dump(
+        mode="json", exclude_defaults=True, exclude={"trust_remote_code", "left_to_stack"}
+    )
+    if spec.like:
+        # What is left out goes to the stack, so even a default that was given is written.
+        settings = {
+            key: value for key, value in flattened(settings).items() if key not in SAMPLER_KEYS
+        }
+        settings = nested(
+            settings
+            | {key: value_of(spec, key) for key in SAMPLER_KEYS if key not in spec.left_to_stack}
+        )
     has_prompt = {"prompt", "prompts", "prefix", "suffix"} & set(settings)
     return {"model": spec.model} | settings | ({} if has_prompt else {"prompt": ""})
 

@@ -5,7 +5,7 @@ import os
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from decodescope.errors import DecodescopeError
@@ -58,3 +58,12 @@ def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
         raise DecodescopeError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def is_gguf(path: Path) -> bool:
+    """Ollama's blobs have no extension."""
+    if path.suffix.lower() == ".gguf" or not path.is_file():
+        return path.is_file()
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+    return False

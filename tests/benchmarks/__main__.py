@@ -10,7 +10,7 @@ from benchmarks.common import SCRATCH
 from decodescope.worker import environment
 
 PARTS = (
-    "overhead window clock speed growth masks sampler "
+    "overhead window clock speed growth masks sampler llama_cpp "
     "workload speculation comparisons reach startup kills"
 )
 
@@ -28,7 +28,11 @@ def main():
     device = options.device
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    print(environment.hardware(environment.choose_device(device)), environment.versions(), sep="\n")
+    print(
+        environment.hardware(environment.accelerator_name(environment.choose_device(device))),
+        environment.versions(),
+        sep="\n",
+    )
     print("\n| Figure | Target | Measured | Met |\n|---|---|---|---|")
     for name in options.parts or PARTS.split():
         for row in import_module(f"benchmarks.{name}").rows(device):

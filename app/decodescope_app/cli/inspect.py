@@ -8,6 +8,7 @@ from typer import Argument, Exit
 from decodescope.backends.local.engine import Engine
 from decodescope.presentation.blocks import Block, FactList, Passage
 from decodescope.spec.declaration import Changes
+from decodescope.spec.model import MODEL_NAMES
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.settings import SETTINGS
 from decodescope.studies.model_info.result import ModelInfo
@@ -23,7 +24,7 @@ _OF_THE_PROMPT = [key for key, declared in SETTINGS.items() if declared.setting.
 
 @with_settings(["revision", "trust_remote_code", *_OF_THE_PROMPT])
 def inspect(
-    model: Annotated[str, Argument(metavar="MODEL", help="A hub id, a folder or a .gguf file.")],
+    model: Annotated[str, Argument(metavar="MODEL", help=MODEL_NAMES)],
     changes: Changes,
     ssh: options.Ssh = None,
     python: options.Python = None,

@@ -50,9 +50,8 @@ def run(
     with Engine(ssh, python) as engine, RunProgress() as progress:
         if recommended and (info := inspect_model(engine, spec, with_prompts=False, stop=stop)):
             settings = recommended_settings(info)
-            spec = with_values(
-                spec, {key: settings[key] for key in settings.keys() - changes.keys()}
-            )
+            taken = {key: settings[key] for key in settings.keys() - changes.keys()}
+            spec = with_values(spec, taken | {"left_to_stack": ()})
         session = engine.run(spec, output, overwrite=overwrite, stop=stop, on_update=progress.show)
     if session is None:
         raise stopped("Stopped before the run began. Nothing was saved.")

@@ -19,6 +19,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import (
     QApplication,
     QMainWindow,
+    QMessageBox,
     QScrollArea,
     QTabWidget,
     QVBoxLayout,
@@ -27,6 +28,7 @@ from PySide6.QtWidgets import (
 
 from decodescope.analysis.findings import Finding, findings
 from decodescope.errors import DecodescopeError
+from decodescope.llama_cpp_build import LLAMA_CPP_MISSING
 from decodescope.presentation.notes import notes
 from decodescope.results.kinds import read_result, write_result
 from decodescope.session.session import Session
@@ -244,6 +246,9 @@ class Window(QMainWindow):
         self.draw()
 
     def _take(self, result: object, path: Path) -> None:
+        if isinstance(result, str):
+            self.status.end_progress(result)
+            return
         self.status.end_progress("Done.")
         self.dashboard.show_result(result)
         if self.dashboard.exportable:
@@ -281,6 +286,24 @@ class Window(QMainWindow):
         self.status.end_progress("Failed." if error else "Stopped.")
         if error:
             self.banner.show_error(error)
+        if error.startswith(LLAMA_CPP_MISSING):
+            self._offer_to_build()
+
+    def _offer_to_build(self) -> None:
+        question = QMessageBox(
+            QMessageBox.Icon.Question,
+            "Build llama.cpp",
+            "This needs llama.cpp, which is not installed. Download and build it now? That "
+            "takes a few minutes.",
+            QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No,
+            self,
+        )
+        question.accepted.connect(
+            lambda: self.workbench.launch(
+                lambda _: partial(self.live.engine.ask, "build_llama_cpp")
+            )
+        )
+        question.open()
 
     def _ask_to_open(self) -> None:
         if path := self.workbench.ask_for_session("Open"):

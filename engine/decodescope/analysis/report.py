@@ -23,6 +23,7 @@ from decodescope.analysis.timing.stages import (
     stage_times,
 )
 from decodescope.analysis.tokens.distortion import by_place, distortion_totals
+from decodescope.analysis.tokens.stack_costs import stack_costs
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.session.session import Session
 from decodescope.spec.slo import SLO
@@ -102,4 +103,7 @@ def _grammar(session: Session) -> dict[str, Any]:
         "distortion": distortion_totals(session),
     }
     places = [place._asdict() for place in by_place(session)]
-    return {name: part and part._asdict() for name, part in parts.items()} | {"places": places}
+    return {name: part and part._asdict() for name, part in parts.items()} | {
+        "places": places,
+        "stacks": [cost._asdict() for cost in stack_costs(session)],
+    }

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
 from decodescope.grammar.formats import GRAMMAR_FORMATS, GrammarFormat
+from decodescope.llama_cpp_build import why_llama_cpp_missing
 
 
 class EngineFacts(NamedTuple):
@@ -24,6 +25,8 @@ def why_engine_missing(name: str) -> str | None:
     facts = GRAMMAR_ENGINES[name]
     if find_spec(facts.module):
         return None
+    if name == "llama.cpp":
+        return why_llama_cpp_missing()
     return f"{name} is not installed. Install it with: pip install {facts.package}"
 
 

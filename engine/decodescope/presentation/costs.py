@@ -4,6 +4,7 @@ from decodescope.analysis.requests.latency import total_compile_ms
 from decodescope.analysis.requests.outputs import suppressed
 from decodescope.analysis.timing.machine import mark_counts, peak_memory
 from decodescope.analysis.timing.stages import grammar_cost
+from decodescope.analysis.tokens.stack_costs import stack_costs
 from decodescope.formatting import (
     counted,
     format_bytes,
@@ -13,6 +14,8 @@ from decodescope.formatting import (
 )
 from decodescope.presentation.grammar import describe_grammar_effects
 from decodescope.session.session import Session, cached
+from decodescope.spec.model import LLAMA_CPP
+from decodescope.stacks.facts import STACKS
 
 MARK_LABELS = {
     "descheduled": "Waiting for a core",
@@ -36,7 +39,25 @@ def describe_grammar_costs(session: Session) -> dict[str, str]:
     cost = f"{format_duration(total_compile_ms(session))} to compile, and {took} a step"
     if took != unhidden:
         cost += f", of which the forward pass hid all but {unhidden}"
-    return {"Grammar cost": cost} | describe_grammar_effects(session)
+    return {"Grammar cost": cost} | _describe_stacks(session) | describe_grammar_effects(session)
+
+
+def _describe_stacks(session: Session) -> dict[str, str]:
+    facts = {}
+    for cost in stack_costs(session):
+        how = f"{cost.engine}, {STACKS[cost.stack].strategy}"
+        if cost.mask_ms is None:
+            facts[f"Under {STACKS[cost.stack].title}"] = (
+                f"not timed: {cost.engine} gave no mask in time, or refused the grammar"
+            )
+            continue
+        text = f"{format_duration(cost.mask_ms)} a token ({how})"
+        if cost.of_forward is not None:
+            text += f", which is {format_percent(cost.of_forward)} of this forward pass"
+        if cost.tokens < len(session.tokens):
+            text += f", over the first {counted(cost.tokens, 'token')}"
+        facts[f"Under {STACKS[cost.stack].title}"] = text
+    return facts
 
 
 def describe_costs(session: Session) -> dict[str, str]:
@@ -52,7 +73,11 @@ def describe_costs(session: Session) -> dict[str, str]:
         facts["Stalls"] = _describe_stalls(session)
     used, cache, reserved = peak_memory(session)
     if used is not None and cache is not None and reserved is not None:
-        where = "on the host" if session.info.model.device == "cpu" else "on the GPU"
+        where = (
+            "on the host"
+            if session.info.model.device == "cpu" or session.info.runtime == LLAMA_CPP
+            else "on the GPU"
+        )
         facts["Peak memory"] = (
             f"{format_bytes(used)} {where}; KV cache {format_bytes(cache)} of "
             f"{format_bytes(reserved)}"

@@ -11,6 +11,7 @@ from decodescope.session.info import RunInfo
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.sampling import Sampling
 from decodescope.spec.settings import SETTINGS, value_of
+from decodescope.stacks.facts import STACKS
 
 
 def model_name(info: RunInfo) -> str:
@@ -90,6 +91,7 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
             f"({model.architecture}, {format_number(model.parameters / 1e6)} M parameters)"
         ),
         "Device": f"{model.device}, {model.dtype}, {info.runtime}, timed by {info.clock}",
+        **({"Like": STACKS[info.spec.like].title} if info.spec.like else {}),
         "Requests": _describe_requests(info.spec),
         "Grammar": describe_grammar(info),
         "Sampling": _describe_sampling(info.spec),
@@ -128,7 +130,8 @@ def _describe_sampling(spec: RunSpec) -> str:
     sampling = spec.sampling
     parts = _describe_draw(sampling) if sampling.temperature else ["greedy"]
     if sampling.repetition_penalty != 1:
-        parts.append(f"repetition penalty {sampling.repetition_penalty:g}")
+        window = f" over the last {sampling.repeat_last_n:,}" if sampling.repeat_last_n else ""
+        parts.append(f"repetition penalty {sampling.repetition_penalty:g}{window}")
     if spec.min_tokens:
         parts.append(f"at least {spec.min_tokens:,} tokens")
     parts.append(f"at most {spec.max_tokens:,} tokens")

@@ -3,11 +3,15 @@
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
+from decodescope.llama_cpp_build import why_llama_cpp_missing
+
 OURS = "decodescope"
 SAMPLER_STAGES = ("temperature", "top_k", "top_p", "min_p")
 ORDERS = {
     "transformers": SAMPLER_STAGES,
     "vllm": ("temperature", "min_p", "top_k", "top_p"),
+    # It applies top-k and top-p to the same distribution.
+    "sglang": ("temperature", "top_p", "top_k", "min_p"),
     "llama.cpp": ("top_k", "top_p", "min_p", "temperature"),
 }
 # At the k-th value: every tied token stays, exactly k stay, or whichever.
@@ -81,4 +85,6 @@ def rule_of(sampler: str, order: str | None = None, ties: Ties | None = None) ->
 def why_sampler_missing(sampler: str) -> str | None:
     if is_sampler_file(sampler) or find_spec(SAMPLERS[sampler].module):
         return None
+    if sampler == "llama.cpp":
+        return why_llama_cpp_missing()
     return f"{sampler} is not installed. Install it with: pip install {SAMPLERS[sampler].package}"

@@ -6,9 +6,12 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from decodescope.spec.declaration import Changes
+from decodescope.spec.like import stack_of, without_stack
+from decodescope.spec.model import LLAMA_CPP
 from decodescope.spec.resolving import without_idle_settings
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
+from decodescope.stacks.facts import StackName
 
 RunStatus = Literal["running", "finished", "stopped", "failed", "interrupted"]
 # The kinds of prompt check that fail their requests.
@@ -93,17 +96,26 @@ class RunInfo(FrozenModel):
     # What a reader must know in order to read the figures rightly.
     notes: tuple[str, ...]
 
+    @property
+    def stack(self) -> StackName | None:
+        """The one that the run was like."""
+        return stack_of(self.spec, self.runtime == LLAMA_CPP)
+
     def spec_to_repeat(self) -> RunSpec:
         """The spec, held to the revision that ran. A file cannot opt its reader in to code."""
         values: Changes = {"revision": self.model.revision, "trust_remote_code": False}
         if self.spec.batch_size == self.spec.automatic_batch_size:
             values["batch_size"] = None
+        is_gguf = self.spec.model.lower().endswith(".gguf")
+        if is_gguf and self.spec.runtime == "auto" and self.runtime != LLAMA_CPP:
+            # In format 1, that was the only way to run one.
+            values["runtime"] = "transformers"
         if self.draft and self.spec.speculation:
             values |= {
                 "speculation.revision": self.draft.revision,
                 "speculation.trust_remote_code": None,
             }
-        return without_idle_settings(with_values(self.spec, values))
+        return without_idle_settings(with_values(without_stack(self.spec, self.stack), values))
 
 
 class Outcome(FrozenModel):

@@ -1,7 +1,8 @@
 """What a run yields: append-only tables, the same on the wire, in memory and in the file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -136,6 +137,8 @@ TABLES: dict[str, dict[str, Column]] = {
     "drafts": {"id": Column("<i4")},
     # The decode steps of the same tokens without speculation, less the probe and stalls.
     "plain_steps": {"batch": Column("<i4", "requests"), "time_ms": Column("<f8", "ms")},
+    # The masks of the first outputs again, by another stack's engine. No time means that it failed.
+    "other_masks": {"engine": Column("S16"), "mask_ms": Column("<f8", "ms")},
     # A token at which the minimum length kept the model from ending.
     "suppressions": {
         "request": Column("<i4"),
@@ -183,6 +186,7 @@ DTYPES = {
     table: np.dtype([(name, column.dtype, column.shape) for name, column in columns.items()])
     for table, columns in TABLES.items()
 }
+_IN_ORDER = {table: itemgetter(*columns) for table, columns in TABLES.items()}
 
 
 def make_rows(table: str, count: int = 1, /, **values: Any) -> Table:
@@ -191,6 +195,11 @@ def make_rows(table: str, count: int = 1, /, **values: Any) -> Table:
     for name in TABLES[table]:
         rows[name] = values[name]
     return rows
+
+
+def rows_of(table: str, records: Iterable[Mapping[str, Any]]) -> Table:
+    """For a few rows, this is several times quicker than `make_rows`."""
+    return np.array(list(map(_IN_ORDER[table], records)), DTYPES[table])
 
 
 def partial_rows(table: str, count: int = 1, /, **values: Any) -> Table:

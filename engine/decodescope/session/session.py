@@ -114,6 +114,7 @@ class Session:
             "probes": self.probes[: len(earlier["tokens"])],
             "revised_probes": self.probes[:0],
             "plain_steps": self.tables["plain_steps"][:0],
+            "other_masks": self.tables["other_masks"][:0],
         }
         return replace(self, tables=self.tables | earlier, outcome=Outcome(status="running"))
 
@@ -131,6 +132,7 @@ class Session:
             "probes": earlier.probes[skipped["tokens"] :],
             "revised_probes": earlier.probes[:0],
             "plain_steps": earlier.tables["plain_steps"][:0],
+            "other_masks": earlier.tables["other_masks"][:0],
         }
         return replace(earlier, tables=earlier.tables | tables, first_token=skipped["tokens"])
 

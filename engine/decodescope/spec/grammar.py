@@ -7,8 +7,9 @@ from pydantic import Field
 from decodescope.grammar.engines import EngineName
 from decodescope.grammar.formats import GrammarFormat
 from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Settings, UserText
+from decodescope.stacks.facts import StackName, engine_of
 
-StrategyName = Literal["mask-first", "sample-first", "truncate-first"]
+StrategyName = Literal["auto", "mask-first", "sample-first", "truncate-first"]
 
 
 class Grammar(Settings):
@@ -16,11 +17,14 @@ class Grammar(Settings):
     text: UserText
     # The run has no grammar of its own. It has these settings for those that its prompts bring.
     per_prompt: bool = False
+    # The stack whose engine `auto` is. The engine process sets it.
+    stack: StackName | None = None
     engine: Annotated[
         Literal["auto", EngineName],
         Setting(
             "Engine",
-            "The grammar engine. auto is xgrammar for GBNF, and llguidance for the rest.",
+            "The grammar engine. auto is the stack's, which for a GGUF is llama.cpp; or else "
+            "xgrammar for GBNF, and llguidance for the rest.",
             "grammar",
             options=("--grammar-engine",),
             backends=LOCAL_ONLY,
@@ -31,18 +35,19 @@ class Grammar(Settings):
         Setting(
             "Strategy",
             "mask-first masks every token. sample-first checks the drawn token, and truncate-first "
-            "the survivors of top-k, top-p and min-p; both mask only on a miss.",
+            "the survivors of top-k, top-p and min-p; both mask only on a miss. auto is the "
+            "stack's, or else mask-first.",
             "grammar",
             options=("--grammar-strategy",),
             backends=LOCAL_ONLY,
         ),
-    ] = "mask-first"
+    ] = "auto"
     # Unbounded, a small model can put out whitespace until the token limit.
     max_blanks: Annotated[
         int,
         Field(ge=1, le=1000),
         Setting(
-            "Max whitespace",
+            "Whitespace",
             "The most whitespace characters between two JSON tokens.",
             "grammar",
             backends=LOCAL_ONLY,
@@ -53,10 +58,23 @@ class Grammar(Settings):
         ),
     ] = 20
 
+    other_stacks: Annotated[
+        Literal["auto", "on", "off"],
+        Setting(
+            "Other stacks",
+            "After the run, times the same masks as Ollama and vLLM would compute them. auto "
+            "is on for llama.cpp's runtime, with the detail full.",
+            "grammar",
+            backends=LOCAL_ONLY,
+        ),
+    ] = "auto"
+
     @property
     def chosen_engine(self) -> str:
         if self.engine != "auto":
             return self.engine
+        if self.stack and (engine := engine_of(self.stack, self.format, self.text)):
+            return engine
         # llguidance's greedy lexer changes what some GBNF means, and xgrammar silently ignores
         # schema keywords that llguidance either enforces or refuses.
         return "xgrammar" if self.format == "gbnf" else "llguidance"

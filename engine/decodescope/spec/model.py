@@ -1,14 +1,18 @@
 """The settings of the model."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from pydantic import AfterValidator, Field
 
 from decodescope.spec.declaration import LOCAL_ONLY, Setting, Settings
 
+LLAMA_CPP: Final = "llama.cpp"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+MODEL_NAMES = (
+    "A hub id, a folder, a GGUF file, owner/repo:Q4_K_M, or a model that Ollama has pulled."
+)
 
 
 def _known_device(device: str) -> str:
@@ -24,7 +28,7 @@ class ModelSettings(Settings):
     model: Annotated[
         str,
         Field(min_length=1),
-        Setting("Model", "A hub id, a folder or a .gguf file.", chooses="model"),
+        Setting("Model", MODEL_NAMES, chooses="model"),
     ] = DEFAULT_MODEL
     device: Annotated[
         Device,

@@ -9,7 +9,7 @@ from decodescope.grammar.reading import plain_grammar, read_grammar
 from decodescope.grammar.tools import read_tools
 from decodescope.sampling.samplers import OURS
 from decodescope.spec.declaration import Changes, Requires, validated
-from decodescope.spec.own_settings import OWN_KEYS, checked_own, without_own
+from decodescope.spec.own_settings import OWN_KEYS, SAMPLER_KEYS, checked_own, without_own
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.prompts import Prompt
 from decodescope.spec.run_spec import RunSpec
@@ -24,7 +24,7 @@ from decodescope.spec.settings import (
     value_of,
     with_values,
 )
-from decodescope.spec.tensorrt import with_speculation
+from decodescope.stacks.tensorrt import with_speculation
 
 # For each group that a run can be without: the key that makes it, and how a user gives that.
 _OPTIONAL_GROUPS = {
@@ -54,6 +54,7 @@ def without_idle_settings(spec: RunSpec) -> RunSpec:
 def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> RunSpec:
     flat = _merged(with_speculation(dict(settings)), changes)
     _read_files(flat)
+    flat["left_to_stack"] = _left_to_stack(flat, changes, inherited) if flat.get("like") else ()
     if flat.get("prompts"):
         # To run again with another value, or with no grammar, is meant for every request.
         overruled = {key for key in changes if key in OWN_KEYS} if inherited else set()
@@ -71,6 +72,17 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
         if is_changed or not (inherited or requirement.switch in changes):
             raise DecodescopeError(f"The setting {key} {requirement.refusal}")
     return without_idle_settings(spec)
+
+
+def _left_to_stack(flat: Changes, changes: Changes, inherited: bool) -> list[str]:
+    if flat.get("left_to_stack"):
+        return [key for key in SAMPLER_KEYS if key in flat["left_to_stack"] and key not in changes]
+    if not inherited:
+        return [key for key in SAMPLER_KEYS if key not in flat]
+    # An earlier run does not say which of its values the user gave.
+    defaults = {key: SETTINGS[key].default for key in SAMPLER_KEYS}
+    untouched = (key for key, default in defaults.items() if flat.get(key, default) == default)
+    return [key for key in untouched if "like" in changes and key not in changes]
 
 
 def _read_files(flat: Changes) -> None:
@@ -129,7 +141,10 @@ def _as_plain(key: str, value: Any) -> Any:
     """A group as a dict, also where it is given as an object or by a preset's name."""
     if key not in GROUPS or isinstance(value, dict):
         return value
-    return {} if value is None else dict(getattr(validated(RunSpec, {key: value}), key))
+    if value is None:
+        return {}
+    group = getattr(validated(RunSpec, {key: value}), key)
+    return {name: inner for name, inner in group if name in group.model_fields_set}
 
 
 def _with_files(changes: Changes) -> Changes:
@@ -138,6 +153,8 @@ def _with_files(changes: Changes) -> Changes:
     for key, value in changes.items():
         if key in ("grammar", "speculation.draft") and _means_none(value):
             plain[key.partition(".")[0]] = None
+        elif key == "like" and _means_none(value):
+            plain[key] = None
         elif key in ("grammar", "grammar.file") and isinstance(value, str | Path):
             plain |= flattened({"grammar": read_grammar(Path(value)) | {"per_prompt": False}})
         else:

@@ -8,7 +8,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.grammar.documents import YamlLoader, read_document
 from decodescope.grammar.reading import names_a_class, read_grammar
 from decodescope.spec.settings import GROUPS, flattened, nested
-from decodescope.spec.tensorrt import with_speculation
+from decodescope.stacks.tensorrt import with_speculation
 
 
 def read_run_file(path: Path) -> dict[str, Any]:

@@ -7,17 +7,23 @@ from pydantic import BeforeValidator, Field, model_validator
 from decodescope.grammar.formats import GRAMMAR_FILES
 from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting
 from decodescope.spec.grammar import Grammar
-from decodescope.spec.model import ModelSettings
+from decodescope.spec.model import LLAMA_CPP, ModelSettings
 from decodescope.spec.prompts import MAX_PROMPTS, Prompt, PromptSettings, Stops
 from decodescope.spec.sampling import Sampling
 from decodescope.spec.slo import SLO, SLO_PRESETS, from_preset
 from decodescope.spec.speculation import Speculation
-from decodescope.spec.tensorrt import with_speculation
+from decodescope.stacks.facts import StackName
+from decodescope.stacks.tensorrt import with_speculation
 
 MAX_BATCH_SIZE = 256
 MAX_TOKENS = 10_000_000
 
-RuntimeName = Literal["auto", "compiled", "static", "eager"]
+RuntimeName = Literal["auto", "llama.cpp", "transformers", "compiled", "static", "eager"]
+CacheType = Literal["f16", "f32", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
+_ON_LLAMA_CPP = Requires(
+    lambda spec: spec.runtime in ("auto", LLAMA_CPP),
+    "applies only to the runtime llama.cpp. Leave it out.",
+)
 
 
 def _is_all_text(spec: "RunSpec") -> bool:
@@ -35,6 +41,19 @@ class RunSpec(PromptSettings, ModelSettings):
             from_file=True,
         ),
     ] = None
+    like: Annotated[
+        StackName | None,
+        Setting(
+            "Like",
+            "Takes this stack's grammar engine, strategy, sampler order and default values, "
+            "wherever you give none.",
+            "model",
+            width=2,
+            backends=LOCAL_ONLY,
+        ),
+    ] = None
+    # Under `like`, the sampler's settings that the user did not give.
+    left_to_stack: tuple[str, ...] = ()
     sampling: Sampling = Sampling()
     max_tokens: Annotated[
         int,
@@ -138,12 +157,40 @@ class RunSpec(PromptSettings, ModelSettings):
         RuntimeName,
         Setting(
             "Runtime",
-            "auto uses CUDA graphs on a GPU, and a static cache for a batch. compiled adds "
+            "auto is llama.cpp for a GGUF, and transformers for the rest. transformers uses "
+            "CUDA graphs on a GPU, and a static cache for a batch. compiled adds "
             "torch.compile, static has no graphs, and eager uses the model's own cache.",
             "runtime",
             backends=LOCAL_ONLY,
         ),
     ] = "auto"
+    gpu_layers: Annotated[
+        int | None,
+        Field(ge=0, le=100_000),
+        Setting(
+            "GPU layers",
+            "How many of a GGUF's layers llama.cpp puts on the GPU.",
+            "runtime",
+            unset="all",
+            backends=LOCAL_ONLY,
+        ),
+        _ON_LLAMA_CPP,
+    ] = None
+    flash_attention: Annotated[
+        Literal["auto", "on", "off"],
+        Setting("Flash attention", "llama.cpp's flash attention.", "runtime", backends=LOCAL_ONLY),
+        _ON_LLAMA_CPP,
+    ] = "auto"
+    kv_cache_type: Annotated[
+        CacheType,
+        Setting(
+            "KV cache",
+            "The type of llama.cpp's cached keys and values.",
+            "runtime",
+            backends=LOCAL_ONLY,
+        ),
+        _ON_LLAMA_CPP,
+    ] = "f16"
     detail: Annotated[
         Literal["full", "timing"],
         Setting(
@@ -156,7 +203,11 @@ class RunSpec(PromptSettings, ModelSettings):
         int | None,
         Field(ge=1, le=1024),
         Setting(
-            "Threads", "The CPU threads for torch.", "runtime", unset="auto", backends=LOCAL_ONLY
+            "Threads",
+            "The CPU threads for the model.",
+            "runtime",
+            unset="auto",
+            backends=LOCAL_ONLY,
         ),
     ] = None
     keep_logits: Annotated[

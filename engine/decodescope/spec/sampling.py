@@ -74,6 +74,20 @@ class Sampling(Settings):
             per_request=True,
         ),
     ] = 1.0
+    repeat_last_n: Annotated[
+        int | None,
+        Field(ge=1, lt=2**31),
+        Setting(
+            "Penalty window",
+            "The repetition penalty sees only so many of the last tokens.",
+            "runtime",
+            unset="the stack's, or all",
+        ),
+        Requires(
+            lambda sampling: sampling.repetition_penalty != 1,
+            "needs a repetition penalty. Leave it out.",
+        ),
+    ] = None
     seed: Annotated[
         int,
         Field(ge=0, lt=2**64),

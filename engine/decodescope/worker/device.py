@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+KERNEL_DEVICES = ("cpu",)
 _PROCESS = psutil.Process()
 
 
@@ -50,3 +52,12 @@ def release_memory() -> None:
     torch.cuda.empty_cache()
     if torch.backends.mps.is_available():
         torch.mps.empty_cache()
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether the kernels take it. On a GPU, torch does their work."""
+    return tensor.device.type in KERNEL_DEVICES
+
+
+def host_rows(logits: Tensor) -> NDArray[np.float32]:
+    return np.ascontiguousarray(logits.numpy())

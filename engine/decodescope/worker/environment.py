@@ -16,7 +16,8 @@ from decodescope.session.info import Hardware
 from decodescope.worker.timing.stalls import MAX_WATCHED_THREADS
 
 _TORCH_THREADS = torch.get_num_threads()
-_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
+_version = cache(version)
+_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "numba")
 
 
 def devices() -> list[str]:
@@ -54,12 +55,13 @@ def _usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def hardware(device: torch.device) -> Hardware:
-    accelerator = None
+def accelerator_name(device: torch.device) -> str | None:
     if device.type == "cuda":
-        accelerator = torch.cuda.get_device_name(device)
-    elif device.type == "mps":
-        accelerator = "Apple GPU"
+        return torch.cuda.get_device_name(device)
+    return "Apple GPU" if device.type == "mps" else None
+
+
+def hardware(accelerator: str | None = None) -> Hardware:
     capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     return Hardware(
         system=f"{platform.system()} {platform.machine()}",
@@ -71,13 +73,12 @@ def hardware(device: torch.device) -> Hardware:
     )
 
 
-@cache
 def versions() -> dict[str, str]:
     known = {"decodescope": __version__, "python": platform.python_version()}
     extras = [
         facts.package for name, facts in GRAMMAR_ENGINES.items() if not why_engine_missing(name)
     ]
-    known |= {library: version(library) for library in (*_LIBRARIES, *extras)}
+    known |= {library: _version(library) for library in (*_LIBRARIES, *extras)}
     if torch.version.cuda:
         known["cuda"] = torch.version.cuda
     return known

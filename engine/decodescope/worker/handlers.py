@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic_core import to_jsonable_python
 
 from decodescope.errors import DecodescopeError
+from decodescope.llama_cpp_build import run_build
 from decodescope.session.info import Outcome
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
@@ -14,6 +15,7 @@ from decodescope.studies.sampler_check.cases import unpack_cases
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.grammars.checking import check_quickly
 from decodescope.worker.job import Job
+from decodescope.worker.models.libraries import files_for_llama_cpp, load_without_weights
 from decodescope.worker.studies.model_info import read_model_info
 from decodescope.worker.timing.stopwatch import timed
 
@@ -21,7 +23,16 @@ if TYPE_CHECKING:
     from decodescope.worker.decode.runner import Runner
 
 # What an install for viewing leaves out.
-_NEEDED = ("torch", "transformers", "accelerate", "gguf", "jsonschema", "llguidance", "xgrammar")
+_NEEDED = (
+    "torch",
+    "transformers",
+    "accelerate",
+    "gguf",
+    "jsonschema",
+    "numba",
+    "llguidance",
+    "xgrammar",
+)
 
 
 def handle(job: Job) -> Outcome:
@@ -41,7 +52,9 @@ def _run(job: Job) -> Outcome:
     if (grammar := spec.grammar) and not grammar.per_prompt:
         job.progress("Reading the grammar")
         _, check_ms = timed(lambda: check_quickly(grammar))
-    job.progress("Starting the engine")
+    # Nor need a missing model, or a missing llama.cpp.
+    files_for_llama_cpp(spec, job.progress)
+    job.progress("Starting the engine. The first time, it compiles its kernels")
     return _runner().run(spec, job, check_ms)
 
 
@@ -54,12 +67,23 @@ def _runner() -> "Runner":
 
 def _grammar_bench(job: Job) -> object:
     job.progress("Loading the tokenizer")
-    from decodescope.worker.models.transformers.sources import load_vocabulary
     from decodescope.worker.studies.grammar_bench.bench import bench_engines
 
     spec = GrammarBenchSpec.model_validate_json(job.request.body)
     source = spec.model_dump(include={"revision", "trust_remote_code"})
-    return bench_engines(spec, load_vocabulary(RunSpec(model=spec.tokenizer, **source)), job)
+    vocabulary = load_without_weights(
+        RunSpec(model=spec.tokenizer, **source), job.progress
+    ).vocabulary
+    vocabulary.check_has_eos()
+    return bench_engines(spec, vocabulary, job)
+
+
+def _build_llama_cpp(job: Job) -> object:
+    if failure := run_build(job.progress):
+        raise DecodescopeError(
+            f"llama.cpp could not be built, which needs a C++ compiler: {failure}"
+        )
+    return "llama.cpp is built. Press Run."
 
 
 def _doctor(job: Job) -> object:
@@ -71,7 +95,7 @@ def _doctor(job: Job) -> object:
 def _model_info(job: Job) -> object:
     job.progress("Reading the model's files")
     spec, with_prompts = job.request.body
-    return read_model_info(RunSpec.model_validate(spec), with_prompts)
+    return read_model_info(RunSpec.model_validate(spec), with_prompts, job.progress)
 
 
 def _sampler_check(job: Job) -> object:
@@ -83,6 +107,7 @@ def _sampler_check(job: Job) -> object:
 
 
 _STUDIES = {
+    "build_llama_cpp": _build_llama_cpp,
     "doctor": _doctor,
     "grammar_bench": _grammar_bench,
     "model_info": _model_info,

@@ -8,10 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams, why_sampler_missing
-from decodescope.worker.requests.request import NO_TOKEN
+from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.sampling import ours
-from decodescope.worker.sampling.stage import penalise_seen
-from decodescope.worker.sampling.top_k import top_indices
 from own_files import FAULTY_SAMPLERS
 
 

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from decodescope.errors import DecodescopeError
+from decodescope.files import is_gguf
 from decodescope.grammar.documents import YAML_SUFFIXES, read_document
 from decodescope.grammar.schema import is_schema
 from decodescope.grammar.wrappers import tool_schemas
 from decodescope.spec.prompt_sets.columns import shows_a_prompt
 from decodescope.spec.settings import FIELDS
-from decodescope.spec.tensorrt import is_tensorrt_key
+from decodescope.stacks.tensorrt import is_tensorrt_key
 
 Use = Literal["session", "model", "grammar", "run file", "prompts", "tools"]
 _BY_SUFFIX: dict[str, Use] = {
@@ -25,7 +26,7 @@ _BY_SUFFIX: dict[str, Use] = {
 
 def use_of(path: Path) -> Use:
     """The reader of prompts explains any file that it cannot read."""
-    if path.is_dir():
+    if path.is_dir() or is_gguf(path):
         return "model"
     if (suffix := path.suffix.lower()) not in (".json", *YAML_SUFFIXES):
         return _BY_SUFFIX.get(suffix, "prompts")

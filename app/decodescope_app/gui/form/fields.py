@@ -17,6 +17,7 @@ from PySide6.QtWidgets import (
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import Changes, FormSection
+from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import GROUPS, SETTINGS, Declared, value_of
 from decodescope_app.gui.widgets.basic import label, with_tooltip
@@ -85,7 +86,7 @@ class Fields(QWidget):
 
     def fill(self, spec: RunSpec) -> None:
         for key in self.inputs:
-            self.set_value(key, value_of(spec, key))
+            self.set_value(key, None if key in spec.left_to_stack else value_of(spec, key))
 
     def on_change(self, key: str, react: Callable[[], None]) -> None:
         widget = self.inputs[key]
@@ -137,7 +138,9 @@ def _make_input(declared: Declared) -> Input:
             editor.setPlaceholderText(setting.unset)
     else:
         widget = QLineEdit(
-            placeholderText=f"such as {setting.example}" if setting.example else setting.unset
+            placeholderText=f"such as {setting.example}"
+            if setting.example
+            else setting.unset or ("auto" if declared.key in SAMPLER_KEYS else "")
         )
     widget.setAccessibleName(setting.label)
     widget.setMinimumWidth(50)

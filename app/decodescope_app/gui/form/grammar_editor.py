@@ -38,7 +38,7 @@ class GrammarEditor(QWidget):
         self.format.addItem("No grammar", None)
         for name, title in GRAMMAR_FORMATS.items():
             self.format.addItem(title, name)
-        self.fields = Fields(declared_in("grammar"), columns=3)
+        self.fields = Fields(declared_in("grammar"), columns=4)
         self.fields.fill(RunSpec())
         self.text = TextEditor("Type a grammar, or open a file.")
         self.text.setFont(fixed_font())

@@ -16,6 +16,7 @@ from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, is_sampler_file
 from decodescope.spec.declaration import Changes, Setting
+from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec
@@ -90,6 +91,7 @@ class SetupForm(QWidget):
         self.grammar.failed.connect(self.failed)
         self.prompt.has_grammars.connect(self.grammar.allow_for_prompts)
         self.model.textChanged.connect(self._forget_the_last_model)
+        self.loading.on_change("like", self._leave_the_sampler_to_the_stack)
         self.speculation.on_change("speculation.draft", self._forget_the_last_drafter)
         self._forget_the_last_drafter()
         self.fill(_example("recipe.yaml"))
@@ -168,6 +170,11 @@ class SetupForm(QWidget):
             self._fill_drafter(spec)
         self._fill_task(spec)
 
+    def _leave_the_sampler_to_the_stack(self) -> None:
+        has_stack = bool(self.loading.text("like"))
+        for key in SAMPLER_KEYS:
+            self.decoding.set_value(key, None if has_stack else SETTINGS[key].default)
+
     def _forget_the_last_model(self) -> None:
         self.loading.set_value("revision", None)
         self.loading.set_value("trust_remote_code", False)
@@ -190,7 +197,9 @@ class SetupForm(QWidget):
             self.load(Path(name))
 
     def _choose_gguf(self) -> None:
-        if name := QFileDialog.getOpenFileName(self, "Choose a model", "", "GGUF (*.gguf)")[0]:
+        if name := QFileDialog.getOpenFileName(
+            self, "Choose a model", "", "GGUF (*.gguf);;All files (*)"
+        )[0]:
             self.model.setText(str(Path(name)))
 
     def _lay_out(self) -> None:

@@ -4,6 +4,7 @@ from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.findings.outputs import output_findings
 from decodescope.analysis.findings.speed import speed_findings
 from decodescope.session.session import Session, cached
+from decodescope.stacks.cures import in_the_words_of
 
 __all__ = ["Finding", "findings"]
 # These make an output differ, but not wrong.
@@ -13,7 +14,15 @@ _MILD = ("overridden", "cut_off", "no_tpot", "suppressed_eos", "short_reference"
 @cached
 def findings(session: Session) -> list[Finding]:
     """Wrong outputs come first, then what costs time by how much, and then the rest."""
-    return sorted([*output_findings(session), *speed_findings(session)], key=_rank)
+    ranked = sorted([*output_findings(session), *speed_findings(session)], key=_rank)
+    if not (stack := session.info.stack):
+        return ranked
+    return [
+        finding._replace(advice=f"{finding.advice} {in_the_words_of(stack, finding.variants)}")
+        if finding.variants
+        else finding
+        for finding in ranked
+    ]
 
 
 def _rank(finding: Finding) -> tuple[int, float]:

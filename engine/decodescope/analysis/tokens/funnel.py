@@ -54,7 +54,8 @@ def sampler_input(session: Session, index: int, row: Table) -> Floats:
     logits = np.where(row["allowed"], row["logit"].astype(float), -np.inf)
     request, spec = session.tokens["request"][index], session.spec_at(index)
     earlier = (own := session.tokens_by_request[request])[own < index]
-    seen = np.union1d(session.prompt_ids(request), session.tokens["id"][earlier])
+    history = np.concatenate([session.prompt_ids(request), session.tokens["id"][earlier]])
+    seen = np.unique(history[-(spec.sampling.repeat_last_n or 0) :])
     logits[seen] = penalised(logits[seen], spec.sampling.repetition_penalty)
     ends = list(session.info.model.eos_ids)
     if len(earlier) < spec.min_tokens and np.isfinite(np.delete(logits, ends)).any():

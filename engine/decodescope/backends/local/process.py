@@ -69,7 +69,7 @@ class EngineProcess:
     def kill(self) -> None:
         """End it at once; the reader thread waits for it, since freeing a GPU can take seconds."""
         with suppress(psutil.Error):
-            for child in psutil.Process(self.pid).children() if self.alive else []:
+            for child in psutil.Process(self.pid).children(recursive=True) if self.alive else []:
                 child.kill()
         self._process.kill()
 

@@ -29,6 +29,7 @@ _NOT_IN_A_REPEAT = {
     "rate": _NO_RATES,
     "detail": _TIMING_ONLY,
     "keep_logits": _TIMING_ONLY,
+    "grammar.other_stacks": "A repeat times no other stack. Vary like for that.",
     "speculation.baseline": "A repeat times no baseline. Vary draft=none for one.",
     **dict.fromkeys(("limits", "limits.ttft_ms", "limits.tpot_ms"), _NO_LIMITS),
 }
@@ -183,6 +184,8 @@ def _trial(spec: RunSpec, forced: dict[int, Prompt], count: int) -> RunSpec:
     changes: Changes = {"detail": "timing", "rate": None}
     if spec.prompts:
         changes["prompts"] = spec.prompts[:count]
+    if spec.grammar:
+        changes["grammar.other_stacks"] = "auto"
     if spec.speculation:
         changes["speculation.baseline"] = False
     if forced:

@@ -24,7 +24,7 @@ from decodescope.studies.experiment.sides import (
 
 # A change in anything else can change the forward pass.
 _APART_FROM_THE_FORWARD_PASS = {
-    *("sampling", "grammar", "max_tokens", "min_tokens", "stop"),
+    *("sampling", "grammar", "max_tokens", "min_tokens", "stop", "like"),
     *("detail", "keep_logits", "limits", "trust_remote_code"),
 }
 

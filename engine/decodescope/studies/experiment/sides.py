@@ -70,7 +70,9 @@ def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
 def _settings(session: Session) -> dict[str, str]:
     info = session.info
     ran = info.model.model_dump(include={"revision", "parameters", "device", "dtype"})
-    facts = info.spec.model_dump(exclude=PROMPT_FIELDS | {"threads", "ignored"}) | ran
+    facts = (
+        info.spec.model_dump(exclude=PROMPT_FIELDS | {"threads", "ignored", "left_to_stack"}) | ran
+    )
     facts |= {"runtime": info.runtime, "versions": info.versions}
     facts["model"] = _public(info.spec.model, info.model.revision)
     facts["hardware"] = info.hardware.model_dump()
@@ -86,7 +88,13 @@ def _settings(session: Session) -> dict[str, str]:
     facts["sampling"]["sampler"] = _public(info.spec.sampling.sampler)
     if grammar := facts["grammar"]:
         text = f"{len(grammar['text']):,} characters ({_digest(grammar['text'].encode())})"
-        grammar |= {"engine": info.grammar_engine, "text": text, "per_prompt": None}
+        grammar |= {
+            "engine": info.grammar_engine,
+            "text": text,
+            "per_prompt": None,
+            "stack": None,
+            "other_stacks": None,
+        }
     if info.draft and (drafting := info.spec.speculation):
         untimed = {"baseline", "ignored", "num_nextn_predict_layers", "trust_remote_code"}
         facts["speculation"] = drafting.model_dump(exclude_defaults=True, exclude=untimed) | {

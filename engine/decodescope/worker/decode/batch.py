@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from decodescope.session.records import Origin
-from decodescope.worker.models.runtime import Runtime
-from decodescope.worker.requests.position import Position
-from decodescope.worker.requests.request import NO_TOKEN, Request
+from decodescope.worker.kernels.sampler import NO_TOKEN
+from decodescope.worker.models.runtime import LaunchingRuntime, Runtime
+from decodescope.worker.requests.position import Position, positions_of
+from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.strategies import Selection, Strategy
 from decodescope.worker.speculation.speculator import Speculator
@@ -21,6 +22,8 @@ class Batch:
     choose: Strategy
     masks: Masks | None
     speculator: Speculator | None
+    # Set if the masks are to be computed while that runtime's GPU works.
+    overlap: LaunchingRuntime | None = None
     requests: list[Request] = field(default_factory=list)
 
     @property
@@ -45,19 +48,27 @@ class Batch:
                 self.masks.start(request)
         return logits
 
-    def forward(self, clock: Clock) -> Tensor:
-        """The logits after each request's last token, and after each of its drafts."""
+    def forward(self, clock: Clock) -> tuple[Tensor, list[Position]]:
+        """The logits after each request's last token and each of its drafts, with those places."""
         if self.speculator:
             with clock.device("draft"):
                 self.speculator.draft(self.requests)
+        tokens = [[request.token_ids[-1], *request.drafts] for request in self.requests]
+        positions = positions_of(self.requests)
         with clock.device("forward"):
-            logits = self.runtime.forward(
-                [[request.token_ids[-1], *request.drafts] for request in self.requests]
-            )
+            logits = self.overlap.launch(tokens) if self.overlap else self.runtime.forward(tokens)
         if self.masks and self.speculator:
             with clock.host("grammar_rollback"):
                 self.masks.begin(self.requests)
-        return logits
+        if isinstance(logits, Tensor):
+            return logits, positions
+        assert self.masks
+        with clock.host("grammar_mask"):
+            self.masks.compute(positions)
+        with clock.device("forward"):
+            values, done_ns = logits.result()
+        clock.hide_mask_until(done_ns)
+        return values, positions
 
     def emit(self, positions: list[Position], selection: Selection) -> list[int]:
         """Give each request its tokens, up to the first that is no draft. Returns their rows."""

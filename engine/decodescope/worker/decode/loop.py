@@ -22,9 +22,12 @@ def decode(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
             continue
         batch.drop_finished(clock)
         prefill = clock.has_reached(arrivals.next_ms) and not batch.is_full
-        logits = batch.admit(arrivals.take(), clock) if prefill else batch.forward(clock)
-        requests = batch.requests[-1:] if prefill else batch.requests
-        positions = positions_of(requests)
+        if prefill:
+            requests = [arrivals.take()]
+            logits, positions = batch.admit(requests[0], clock), positions_of(requests)
+        else:
+            requests = batch.requests
+            logits, positions = batch.forward(clock)
         selection = batch.choose(logits, positions, clock)
 
         drafted = len(positions) > len(requests)

@@ -1,6 +1,7 @@
 """What stays between runs: the models, their runtimes, the prediction heads and grammar engines."""
 
 import gc
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,9 @@ from decodescope.worker import environment
 from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.grammars.protocols import GrammarEngine
+from decodescope.worker.models.libraries import files_for_llama_cpp, load_model
 from decodescope.worker.models.progress import OnProgress
-from decodescope.worker.models.runtime import CacheShape, Runtime
-from decodescope.worker.models.transformers.loading import load_model
-from decodescope.worker.models.transformers.model import Model
-from decodescope.worker.models.transformers.runtimes import choose_runtime
-from decodescope.worker.speculation.mtp_loading import load_heads
+from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
 from decodescope.worker.timing.stopwatch import timed
 
 
@@ -22,7 +20,7 @@ class ModelCache:
     """Each method also gives the time that it took, or None if an earlier run had done the work."""
 
     def __init__(self) -> None:
-        self._model: tuple[object, Model] | None = None
+        self._model: tuple[object, LanguageModel] | None = None
         self._runtime: tuple[object, Runtime, list[str]] | None = None
         self._engines: dict[str, GrammarEngine] = {}
         self._heads: Any = None
@@ -32,37 +30,45 @@ class ModelCache:
         """Held by the last runtime's cache, which the next would replace."""
         return self._runtime[1].cache_bytes()[1] if self._runtime else 0
 
-    def model(self, spec: RunSpec, report: OnProgress) -> tuple[Model, float | None]:
-        device = environment.choose_device(spec.device)
+    def model(self, spec: RunSpec, report: OnProgress) -> tuple[LanguageModel, float | None]:
+        files = files_for_llama_cpp(spec, report)
+        settings = {
+            "model",
+            "revision",
+            "dtype",
+            "trust_remote_code",
+            "random_weights",
+            "gpu_layers",
+        }
         wanted = (
-            spec.model_dump(
-                include={"model", "revision", "dtype", "trust_remote_code", "random_weights"}
-            ),
-            device,
-            _modification_times(Path(spec.model).expanduser()),
+            spec.model_dump(include=settings),
+            (files, spec.device) if files else environment.choose_device(spec.device),
+            _modification_times(files.path if files else Path(spec.model).expanduser()),
         )
         if self._model and self._model[0] == wanted:
             return self._model[1], None
-        self._model, self._runtime, self._engines, self._heads = None, None, {}, None
-        _free_memory()
-        model, load_ms = timed(lambda: load_model(spec, device, report))
+        if self._model:
+            self._model, self._runtime, self._engines, self._heads = None, None, {}, None
+            _free_memory()
+        model, load_ms = timed(lambda: load_model(spec, files, report))
         self._model = wanted, model
         return model, load_ms
 
     def runtime(
-        self, model: Model, spec: RunSpec, shape: CacheShape, report: OnProgress
+        self, model: LanguageModel, spec: RunSpec, shape: CacheShape, report: OnProgress
     ) -> tuple[Runtime, list[str], float | None]:
-        wanted = (spec.runtime, shape)
+        wanted = (spec.runtime, spec.flash_attention, spec.kv_cache_type, spec.threads, shape)
         if self._runtime and self._runtime[0] == wanted:
             return self._runtime[1], self._runtime[2], None
-        self._runtime = None
-        _free_memory()
-        (runtime, notes), runtime_ms = timed(lambda: choose_runtime(model, *wanted, report))
+        if self._runtime:
+            self._runtime = None
+            _free_memory()
+        (runtime, notes), runtime_ms = timed(lambda: model.runtime(spec, shape, report))
         self._runtime = wanted, runtime, notes
         return runtime, notes, runtime_ms
 
     def engine(
-        self, model: Model, name: str, report: OnProgress
+        self, model: LanguageModel, name: str, report: OnProgress
     ) -> tuple[GrammarEngine, float | None]:
         model.vocabulary.check_has_eos()
         if name in self._engines:
@@ -71,10 +77,10 @@ class ModelCache:
         self._engines[name], engine_ms = timed(lambda: prepare_engine(name, model.vocabulary))
         return self._engines[name], engine_ms
 
-    def heads(self, model: Model, spec: RunSpec, report: OnProgress) -> Any:
+    def heads(self, load: Callable[[], Any], report: OnProgress) -> Any:
         if self._heads is None:
             report("Loading the prediction heads", None)
-            self._heads = load_heads(spec, model)
+            self._heads = load()
         return self._heads
 
 

@@ -20,8 +20,7 @@ from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.job import Job
 from decodescope.worker.measure.recorder import Recorder
-from decodescope.worker.models.runtime import Runtime
-from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.models.runtime import LanguageModel, LaunchingRuntime, Runtime
 from decodescope.worker.requests.arrivals import Arrivals
 from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.function import SampleFunction
@@ -47,7 +46,7 @@ _MOST_WARMED = 4
 
 @dataclass
 class Passes:
-    model: Model
+    model: LanguageModel
     # The model's, with the tokens that end an output in this run.
     vocabulary: Vocabulary
     runtime: Runtime
@@ -95,13 +94,20 @@ class Passes:
         )
         speculator = Speculator(self.drafting, sampler, samples_drafts) if self.drafting else None
         batch = Batch(self.runtime, spec.slots, strategy, masks, speculator)
+        masks_first = spec.grammar and spec.grammar.strategy == "mask-first"
+        if (
+            masks_first
+            and isinstance(self.runtime, LaunchingRuntime)
+            and self.runtime.leaves_the_host_free
+        ):
+            batch.overlap = self.runtime
         recorder = Recorder(spec, self.runtime, send)
         usable = [index for index, prompt in enumerate(prompts) if not prompt.error]
         arrivals = Arrivals(spec, usable, lambda index: self.request(index, prompts[index]))
         # Among the libraries' many objects, a collection in mid-run would outlast a step.
         gc.freeze()
         try:
-            with Stalls(device) as stalls:
+            with Stalls(self.runtime.helper_threads()) as stalls:
                 decode(batch, arrivals, Clock(device, stalls, start_ms), recorder, stop)
         finally:
             gc.unfreeze()
@@ -120,7 +126,7 @@ class Passes:
             grammar=grammar,
         )
         ids = [prompt.ids for prompt in prompts if not prompt.error]
-        if self.model.device.type == "cuda":
+        if self.model.accelerator and self.model.device.type != "mps":
             # A GPU loads kernels and takes memory for each new shape, where a CPU is only slow.
             ids = [max(ids, key=len), *ids[: self.spec.slots]]
         else:

@@ -5,20 +5,16 @@ from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import DraftInfo
+from decodescope.spec.model import LLAMA_CPP
 from decodescope.spec.own_settings import values_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
 from decodescope.spec.speculation import Speculation
 from decodescope.worker.decode.model_cache import ModelCache
-from decodescope.worker.device import free_memory
 from decodescope.worker.models.progress import OnProgress
-from decodescope.worker.models.runtime import CacheShape, Runtime
-from decodescope.worker.models.transformers.eager import EagerRuntime
-from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
 from decodescope.worker.speculation.draft_model import ModelDrafter, check_vocabulary
 from decodescope.worker.speculation.drafter import Drafter
-from decodescope.worker.speculation.mtp import MtpDrafter
-from decodescope.worker.speculation.mtp_loading import unusable_heads
 from decodescope.worker.speculation.speculator import Drafting
 
 # Rounded up to this, a slightly longer prompt needs no new graphs.
@@ -37,7 +33,7 @@ class Prepared(NamedTuple):
 
 def prepare(
     spec: RunSpec,
-    model: Model,
+    model: LanguageModel,
     longest_prompt: int,
     model_cache: ModelCache,
     draft_cache: ModelCache,
@@ -48,7 +44,16 @@ def prepare(
         return Prepared(*model_cache.runtime(model, spec, shape, report))
 
     thinking = _thinking_tokens(settings, model) if settings.relaxed else None
-    heads = model_cache.heads(model, spec, report) if settings.draft == "mtp" else None
+    is_llama_cpp, heads = model.vocabulary.llama_cpp_model is not None, None
+    if settings.draft == "mtp":
+        if is_llama_cpp:
+            raise DecodescopeError(
+                "The drafter mtp does not run on llama.cpp. Choose ngram, a draft model, or "
+                "the checkpoint that the GGUF was made from."
+            )
+        from decodescope.worker.speculation import mtp_loading
+
+        heads = model_cache.heads(lambda: mtp_loading.load_heads(spec, model), report)
     length = settings.draft_length(len(heads.layers) if heads else None)
     # A row that is nearly full is still padded to the longest draft.
     shape = shape._replace(capacity=shape.capacity + 2 * (length + 1), widths=(1, length + 1))
@@ -56,6 +61,11 @@ def prepare(
     notes, revision = [], None
     if settings.has_draft_model:
         draft_spec = with_values(spec, {"model": settings.draft, "revision": settings.revision})
+        # Both must run on one library.
+        if spec.runtime == "auto":
+            draft_spec = with_values(
+                draft_spec, {"runtime": LLAMA_CPP if is_llama_cpp else "transformers"}
+            )
         if settings.trust_remote_code is not None:
             draft_spec = with_values(draft_spec, {"trust_remote_code": settings.trust_remote_code})
         small, _ = draft_cache.model(draft_spec, report)
@@ -63,33 +73,32 @@ def prepare(
         own = shape._replace(widths=(1, 2, length + 1), rewinds_steps=True)
         runtime, setbacks, _ = draft_cache.runtime(small, draft_spec, own, report)
         drafter, revision = ModelDrafter(runtime), small.info.revision
-        notes = [f"For the draft model: {note}" for note in setbacks]
+        notes = [
+            f"For the draft model: {note}"
+            for note in (*setbacks, *small.notes)
+            if note not in model.notes
+        ]
     runtime, setbacks, runtime_ms = model_cache.runtime(
         model, spec, shape._replace(hidden=bool(heads)), report
     )
     if heads:
-        try:
-            drafter = MtpDrafter(heads, model, runtime, shape.slots, shape.capacity)
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise unusable_heads(spec, error) from error
+        drafter = mtp_loading.make_drafter(spec, heads, model, runtime, shape)
     drafting = Drafting(settings, length, drafter if length else None, thinking)
     info = DraftInfo(length=length, revision=revision)
     return Prepared(runtime, setbacks + notes, runtime_ms, drafting, info)
 
 
 def with_batch_size(
-    spec: RunSpec, model: Model, longest_prompt: int, model_cache: ModelCache
+    spec: RunSpec, model: LanguageModel, longest_prompt: int, model_cache: ModelCache
 ) -> tuple[RunSpec, list[str]]:
     """The spec with the batch size that will run, and a note if memory lowered it."""
     if spec.batch_size:
         return spec, []
     batch_size, notes = spec.automatic_batch_size, []
     if spec.rate:
-        free = free_memory(model.device) + model_cache.reserved_bytes
-        fitting = (
-            _SHARE_FOR_A_RATE * free / _row_bytes(model, _capacity(spec, model, longest_prompt))
+        capacity = _capacity(spec, model, longest_prompt)
+        fitting = _SHARE_FOR_A_RATE * model.rows_that_fit(
+            spec, capacity, model_cache.reserved_bytes
         )
         if fitting < spec.slots:
             # A power of two, so that a little more or less free memory changes nothing.
@@ -100,22 +109,13 @@ def with_batch_size(
     return with_values(spec, {"batch_size": batch_size}), notes
 
 
-def _capacity(spec: RunSpec, model: Model, longest_prompt: int) -> int:
+def _capacity(spec: RunSpec, model: LanguageModel, longest_prompt: int) -> int:
     longest = longest_prompt + max(values_of(spec, "max_tokens"))
     capacity = math.ceil(longest / _CAPACITY_STEP) * _CAPACITY_STEP
     return min(capacity, model.info.context_length or capacity)
 
 
-def _row_bytes(model: Model, capacity: int) -> int:
-    """Of one request's full cache. A recurrent state has a size that does not grow."""
-    runtime = EagerRuntime(model)
-    runtime.admit([0])
-    first, _ = runtime.cache_bytes()
-    runtime.forward([[0]])
-    return max(1, first + (runtime.cache_bytes()[0] - first) * capacity)
-
-
-def _thinking_tokens(settings: Speculation, model: Model) -> tuple[int, int]:
+def _thinking_tokens(settings: Speculation, model: LanguageModel) -> tuple[int, int]:
     try:
         start, end = map(model.table.find, (settings.thinking_start, settings.thinking_end))
     except DecodescopeError as error:

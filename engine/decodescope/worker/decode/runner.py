@@ -1,18 +1,24 @@
 """Takes a run from its spec to its outcome."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 import torch
 
-from decodescope.errors import DecodescopeError, GrammarError, RefusalError
+from decodescope.errors import DecodescopeError, GrammarError, RefusalError, StoppedError
+from decodescope.grammar.engines import why_unusable
+from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.session.info import Outcome, RunInfo, SetupTimes
 from decodescope.session.records import DTYPES, Rows, Table, make_rows
+from decodescope.spec.like import stack_of, with_stack
 from decodescope.spec.own_settings import request_grammars, request_seed
 from decodescope.spec.run_spec import RunSpec
+from decodescope.stacks.facts import STACKS, engine_of
 from decodescope.worker import environment
 from decodescope.worker.decode.model_cache import ModelCache
+from decodescope.worker.decode.other_stacks import time_other_stacks
 from decodescope.worker.decode.passes import Passes
 from decodescope.worker.decode.preparation import prepare, with_batch_size
 from decodescope.worker.device import release_memory
@@ -21,10 +27,10 @@ from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.job import Job
-from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.models.libraries import files_for_llama_cpp
+from decodescope.worker.models.runtime import LanguageModel
 from decodescope.worker.sampling.loading import load_sampler
 from decodescope.worker.studies.grammar_bench.bench import who_else_accepts
-from decodescope.worker.timing.clock import CLOCK_NAMES
 from decodescope.worker.timing.stopwatch import timed
 from decodescope.worker.tokenization.encoding import Encoded, Encoder
 
@@ -35,12 +41,18 @@ class Runner:
 
     @torch.inference_mode()
     def run(self, spec: RunSpec, job: Job, syntax_check_ms: float = 0) -> Outcome:
-        grammar = spec.grammar
-        grammar_problems, check_ms = timed(lambda: _check_grammars(spec))
+        files = files_for_llama_cpp(spec, job.progress)
+        stack = stack_of(spec, runs_on_llama_cpp=bool(files))
+        grammar_problems, check_ms = timed(lambda: _check_grammars(with_stack(spec, stack, {})))
         environment.set_threads(spec.threads)
-        device = environment.choose_device(spec.device)
-        sample = load_sampler(spec.sampling.sampler, spec.sampling.rule.order, device)
+        device = torch.device("cpu") if files else environment.choose_device(spec.device)
+        order = with_stack(spec, stack, {}).sampling.rule.order
+        sample = load_sampler(spec.sampling.sampler, order, device)
         model, load_ms = self.model_cache.model(spec, job.progress)
+        # Ollama reads no settings from a GGUF itself.
+        ignores_files = stack == "ollama" and (not files or files.ollama_parameters is None)
+        spec = with_stack(spec, stack, {} if ignores_files else model.info.recommended)
+        grammar = spec.grammar
         job.progress("Checking the prompts")
         encoder = Encoder(spec, model.tokenizer, model.table, model.info.context_length)
         prompts, checks = encoder.encode(grammar_problems)
@@ -80,8 +92,8 @@ class Runner:
             runtime=ready.runtime.name,
             draft=ready.draft_info,
             grammar_engine=" and ".join(engines) or None,
-            clock=CLOCK_NAMES[model.device.type],
-            hardware=environment.hardware(model.device),
+            clock=model.clock_name,
+            hardware=environment.hardware(model.accelerator),
             versions=environment.versions(),
             setup=SetupTimes(
                 load_ms=load_ms,
@@ -99,8 +111,12 @@ class Runner:
         job.send("begin", info.model_dump(mode="json"), vocabulary.rows() | opening)
         job.go.wait()
         lazy = bool(grammar and grammar.strategy != "mask-first" and spec.detail == "full")
+        by_default = bool(files) and spec.detail == "full"
+        compares = bool(
+            grammar and {"on": True, "off": False}.get(grammar.other_stacks, by_default)
+        )
         baseline = bool(spec.speculation and spec.speculation.baseline)
-        tally = _Tally(job, keeps_tokens=lazy or baseline)
+        tally = _Tally(job, keeps_tokens=lazy or baseline or compares)
         # The first request arrived at 0, and has waited for its grammar since.
         passes.run(prompts, matchers, tally.record, job.stop, compile_ms or 0)
         outcome = tally.outcome(len(prompts) - len(opening["results"]))
@@ -108,10 +124,13 @@ class Runner:
             passes.time_plain_decoding(prompts, np.concatenate(tally.tokens), job)
         if lazy and outcome.status == "finished":
             passes.fill_in_masks(prompts, np.concatenate(tally.tokens), job)
+        if compares and outcome.status == "finished":
+            with suppress(StoppedError):
+                time_other_stacks(spec, model.vocabulary, np.concatenate(tally.tokens), job)
         return outcome
 
     def _engines(
-        self, spec: RunSpec, model: Model, prompts: list[Encoded], job: Job
+        self, spec: RunSpec, model: LanguageModel, prompts: list[Encoded], job: Job
     ) -> tuple[dict[str, GrammarEngine], float | None, list[str]]:
         """Those that the grammars need, the time to prepare them, and what they have to tell."""
         grammars = [
@@ -128,6 +147,13 @@ class Runner:
             engines[name], engine_ms = self.model_cache.engine(model, name, job.progress)
             times += [] if engine_ms is None else [engine_ms]
             notes |= dict.fromkeys(engines[name].notes(grammar))
+            if (
+                grammar.stack
+                and grammar.engine == "auto"
+                and not engine_of(grammar.stack, grammar.format, grammar.text)
+            ):
+                title, kind = STACKS[grammar.stack].title, GRAMMAR_FORMATS[grammar.format]
+                notes[f"{title} has no engine of its own for {kind}, so {name} ran it."] = None
         return engines, sum(times) if times else None, list(notes)
 
 
@@ -138,6 +164,8 @@ def _ignored_notes(spec: RunSpec) -> list[str]:
 
 def _check_grammars(spec: RunSpec) -> dict[int, str]:
     if spec.grammar and not spec.grammar.per_prompt:
+        if problem := why_unusable(spec.grammar.chosen_engine, spec.grammar.format):
+            raise GrammarError(problem)
         check_has_sentences(spec.grammar)
     return own_grammar_problems(spec)
 

@@ -8,6 +8,7 @@ from decodescope.session.info import PromptCheck
 from decodescope.spec.grammar import Grammar
 from decodescope.spec.own_settings import request_grammars
 from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.grammars.sentences import check_has_sentences
 
 
 def check_quickly(grammar: Grammar) -> None:
@@ -23,8 +24,6 @@ def own_grammar_problems(spec: RunSpec) -> dict[int, str]:
     for grammar, requests in request_grammars(spec).items():
         if grammar == spec.grammar:
             continue
-        from decodescope.worker.grammars.sentences import check_has_sentences
-
         try:
             check_quickly(grammar)
             check_has_sentences(grammar)

@@ -17,24 +17,12 @@ from numpy.typing import NDArray
 from decodescope.errors import RefusalError, first_line
 from decodescope.grammar import gbnf_writer
 from decodescope.spec.grammar import Grammar
-from decodescope.worker.grammars.llama_cpp_vocabulary import EOS, LlamaCppVocabulary
+from decodescope.worker.grammars.llama_cpp_vocabulary import LlamaCppVocabulary
 from decodescope.worker.grammars.protocols import Mask, Matcher
+from decodescope.worker.models.llama_cpp.library import logged
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
-# An abort would otherwise start a debugger.
-os.environ.setdefault("GGML_NO_BACKTRACE", "1")
 _MAX_REPETITIONS = 2000
-_ERROR_LEVEL = 4
-_errors: list[str] = []
-
-
-@llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
-def _log(level: int, text: bytes, _: Any) -> None:
-    if level == _ERROR_LEVEL:
-        _errors.append(text.decode(errors="replace"))
-
-
-llama_cpp.llama_log_set(_log, ctypes.c_void_p())
 
 
 class Candidates:
@@ -68,18 +56,19 @@ class LlamaCppMatcher(Matcher):
 
     def fill_mask(self, mask: Mask) -> None:
         allowed = self._engine.every_token.allowed(self._sampler, len(self._ids))
-        bits = np.packbits(allowed, bitorder="little")
+        bits = np.packbits(allowed & self._engine.vocabulary.is_text, bitorder="little")
         mask.view(np.uint8)[: len(bits)] = bits
 
     def allows(self, tokens: list[int]) -> list[bool]:
         self._engine.some_tokens.ids[: len(tokens)] = self._ids[tokens]
-        return list(self._engine.some_tokens.allowed(self._sampler, len(tokens)).tolist())
+        allowed = self._engine.some_tokens.allowed(self._sampler, len(tokens))
+        return list((allowed & self._engine.vocabulary.is_text[tokens]).tolist())
 
     def advance(self, token: int) -> None:
         llama_cpp.llama_sampler_accept(self._sampler, int(self._ids[token]))
 
     def is_complete(self) -> bool:
-        self._engine.some_tokens.ids[0] = EOS
+        self._engine.some_tokens.ids[0] = self._engine.vocabulary.eos
         return bool(self._engine.some_tokens.allowed(self._sampler, 1)[0])
 
     def rollback(self, count: int) -> None:
@@ -97,16 +86,16 @@ class LlamaCppEngine:
         if sampler := self._start(source):
             return LlamaCppMatcher(self, sampler)
         # It prints some reasons and logs others, so it is asked again with both caught.
-        _errors.clear()
-        printed = _stderr_of(lambda: self._start(source))
-        reason = next(filter(None, [printed.strip(), *_errors]), "it gave no reason")
+        with logged() as log:
+            printed = _stderr_of(lambda: self._start(source))
+        reason = next(filter(None, [printed.strip(), *log.errors]), "it gave no reason")
         if "left recursion" in reason:
             reason = "it cannot take left recursion"
         reason = re.sub(r"^\w+: (error parsing grammar: )?", "", reason.strip().partition("\n")[0])
         raise RefusalError("llama.cpp", reason[:300])
 
     def _start(self, source: str) -> Any:
-        handle: Any = self.vocabulary.handle
+        handle: Any = self.vocabulary.model.vocab
         return llama_cpp.llama_sampler_init_grammar(handle, source.encode(), b"root")
 
     def notes(self, grammar: Grammar) -> list[str]:

@@ -1,14 +1,12 @@
 """Gives llama.cpp any model's tokens, through a GGUF file that holds only a vocabulary."""
 
 import tempfile
-import weakref
 from pathlib import Path
 
-import gguf
-import llama_cpp
 import numpy as np
 
-from decodescope.errors import GrammarError
+from decodescope.errors import DecodescopeError, GrammarError
+from decodescope.worker.models.llama_cpp.tokenizer import ModelHandle
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 EOS, NEVER = 0, 1
@@ -19,26 +17,35 @@ _SPELLING = {byte: 256 + n for n, byte in enumerate(sorted(set(range(256)) - set
 
 class LlamaCppVocabulary:
     def __init__(self, vocabulary: Vocabulary) -> None:
+        # llama.cpp would match a special token by its spelling.
+        self.is_text = np.array(list(map(bool, vocabulary.text_pieces)))
+        self.model: ModelHandle = vocabulary.llama_cpp_model
+        if self.model:
+            # llama.cpp's id for each of the model's tokens.
+            self.ids = np.arange(len(vocabulary), dtype=np.int32)
+            self.eos = vocabulary.eos_ids[0]
+            return
         # llama.cpp wants no piece twice, and never allows one that begins with a zero byte.
         own_ids = {b"\0</s>": EOS, b"\0never": NEVER}
         for piece in filter(None, vocabulary.text_pieces):
             own_ids.setdefault(piece, len(own_ids))
-        # llama.cpp's id for each of the model's tokens.
         self.ids = np.array(
             [own_ids.get(piece, NEVER) for piece in vocabulary.text_pieces], np.int32
         )
+        self.eos = EOS
         with tempfile.TemporaryDirectory() as folder:
             _write(path := Path(folder, "vocabulary.gguf"), list(own_ids))
-            options = llama_cpp.llama_model_default_params()
-            options.vocab_only = True
-            model = llama_cpp.llama_model_load_from_file(bytes(path), options)
-        if not model:
-            raise GrammarError("llama.cpp cannot use this model's tokenizer. Try another engine.")
-        weakref.finalize(self, llama_cpp.llama_model_free, model)
-        self.handle = llama_cpp.llama_model_get_vocab(model)
+            try:
+                self.model = ModelHandle(path)
+            except DecodescopeError as error:
+                raise GrammarError(
+                    "llama.cpp cannot use this model's tokenizer. Try another engine."
+                ) from error
 
 
 def _write(path: Path, pieces: list[bytes]) -> None:
+    import gguf
+
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")

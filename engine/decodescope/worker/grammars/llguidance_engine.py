@@ -93,7 +93,7 @@ class _PlainTokenizer:
         self.tokens = vocabulary.pieces
         self.eos_token_id = vocabulary.eos_ids[0]
         self.special_token_ids = list(vocabulary.special_ids.union(vocabulary.eos_ids))
-        self._encode = vocabulary.longest_matches
+        self._encode = vocabulary.tokenize
 
     def __call__(self, text: bytes) -> list[int]:
         return self._encode(text)

@@ -1,10 +1,9 @@
-"""Refuses a schema, Lark grammar or regex that nothing matches. Engines compile some of those."""
+"""Refuses a schema or a Lark grammar that nothing matches. Engines compile some of those."""
 
 import re
 
 from decodescope.grammar.rules import Alternatives, Item, Reference, Rules, prune
 from decodescope.spec.grammar import Grammar
-from decodescope.worker.grammars.xgrammar_engine import translate
 
 _RULE = re.compile(r"^([\w.-]+)(?:\[.*?\])? ::= (.*)$", re.MULTILINE)
 _TERMINAL = re.compile(r'"(?:\\.|[^"\\])*+"|\[(?:\\.|[^\]\\])*+\]')
@@ -14,6 +13,11 @@ _REQUIRED_NAME = re.compile(r"(?<![\w.-])([A-Za-z_][\w.-]*+)(?!\{0,)")
 def check_has_sentences(grammar: Grammar) -> None:
     if grammar.format == "gbnf":
         return  # Its own parser has seen to this.
+    # Only rules that refer to each other can go on for ever, and xgrammar is slow to import.
+    if grammar.format == "regex" or (grammar.format == "json" and "$ref" not in grammar.text):
+        return
+    from decodescope.worker.grammars.xgrammar_engine import translate
+
     try:
         printed = str(translate(grammar))
     except RuntimeError:

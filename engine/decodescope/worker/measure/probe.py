@@ -3,16 +3,15 @@
 import math
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from decodescope.session.records import CANDIDATES, HISTOGRAM_BINS, HISTOGRAM_FLOOR, Rows, make_rows
-from decodescope.worker.device import download
+from decodescope.session.records import DTYPES, Rows, partial_rows
+from decodescope.worker.device import host_rows, on_host
+from decodescope.worker.kernels.probe import probe
+from decodescope.worker.measure.device_probe import DeviceProbe
+from decodescope.worker.sampling.on_host import HostDistribution
 from decodescope.worker.sampling.strategies import Selection
-from decodescope.worker.sampling.top_k import top_indices
 
-_BINS_PER_NAT = HISTOGRAM_BINS / (-HISTOGRAM_FLOOR * math.log(10))
-_LISTED = CANDIDATES[1]
 _NEEDS_THE_DISTRIBUTION = {
     ("probes", "kept_count"): -1,
     ("probes", "final_probability"): math.nan,
@@ -26,103 +25,53 @@ _NEEDS_THE_MASK = _NEEDS_THE_DISTRIBUTION | {
 }
 
 
-class Probe:
-    """Reduces on the device, so that only a few numbers a row come back, and nothing waits."""
+_BLANK = {table: partial_rows(table).tobytes() for table in ("probes", "distributions")}
+_NO_MASK = np.empty(0, np.uint8)
+_CERTAIN = np.ones(1, np.float32)
 
+
+class Probe:
     def __init__(self, logits: Tensor, selection: Selection, sampler_is_ours: bool) -> None:
-        bias, draw = selection.bias, selection.draw
         self._absent = {} if sampler_is_ours else _NEEDS_THE_DISTRIBUTION
         if selection.unmasked:
             self._absent = _NEEDS_THE_MASK
-        chosen = draw.tokens.clamp_min(0)[:, None]
-        logprobs = logits.log_softmax(-1)
-        masked = logprobs if bias is None else logprobs + bias
-        by_model = top_indices(logprobs, _LISTED)
-        by_grammar = by_model if bias is None else top_indices(masked, _LISTED)
-        final = draw.distribution.dense(logits.shape[-1]) if draw.distribution else None
-        by_sampler = (
-            by_grammar if final is None or draw.keeps_order else top_indices(final, _LISTED)
+        self._probed = (
+            _on_host(logits, selection) if on_host(logits) else DeviceProbe(logits, selection)
         )
-        ids = torch.cat([chosen, by_model, by_grammar, by_sampler], -1)
-
-        # NaN would index outside the histogram, and 0 * -inf would be NaN.
-        finite = logprobs.nan_to_num(nan=-1e4, neginf=-1e4)
-        entropy = torch.linalg.vecdot(logprobs.exp(), finite)
-        bins = finite.mul_(_BINS_PER_NAT).add_(HISTOGRAM_BINS).clamp_(0, HISTOGRAM_BINS - 1)
-        if bias is not None:
-            # Masked tokens are counted in a second set of bins.
-            bins.floor_().sub_(bias.clamp_min(-HISTOGRAM_BINS))
-        reduced = {
-            "ids": ids,
-            "logprobs": logprobs.gather(-1, ids),
-            "entropy": entropy,
-            # Arithmetic is several times quicker than comparing and counting on a CPU.
-            "likelier": (logits - logits.gather(-1, chosen)).clamp_min_(0).sign_().sum(-1),
-            "counts": _count(bins, 2 * HISTOGRAM_BINS),
-        }
-        if bias is not None:
-            reduced["bias"] = bias.gather(-1, ids)
-            reduced["among_allowed"] = masked.log_softmax(-1).gather(-1, by_grammar[:, :1])
-        if final is not None:
-            reduced["final"] = final.gather(-1, ids)
-            reduced["kept"] = final.sign().sum(-1)
-        if selection.shift is not None:
-            reduced["shift"] = selection.shift
-        self._reduced = {name: download(values) for name, values in reduced.items()}
 
     def rows(self, served: list[int]) -> Rows:
-        """Once the device has finished. A row that got no token may hold NaN."""
-        reduced = {name: values.numpy() for name, values in self._reduced.items()}
-        if len(served) < len(reduced["ids"]):
-            reduced = {name: values[served] for name, values in reduced.items()}
-        ids, logprobs = reduced["ids"], reduced["logprobs"]
-        count, lists = len(ids), (len(ids), *CANDIDATES)
-        final = reduced["final"] if "final" in reduced else ids == ids[:, :1]
-        allowed = reduced["counts"][:, :HISTOGRAM_BINS]
-        allowed_logprob, masked_best = np.zeros(count), False
-        if "bias" in reduced:
-            masked_best = reduced["bias"][:, 1] != 0
-            # The best allowed token's probability, over its probability among the allowed.
-            best = logprobs[:, 1 + _LISTED]
-            allowed_logprob = np.minimum(best - reduced["among_allowed"][:, 0], 0)
-        rows = {
-            "probes": make_rows(
-                "probes",
-                count,
-                logprob=logprobs[:, 0],
-                final_probability=final[:, 0],
-                rank=reduced["likelier"] + 1,
-                entropy=reduced["entropy"] / -math.log(2),
-                allowed_count=allowed.sum(-1),
-                allowed_logprob=allowed_logprob,
-                wanted_id=np.where(masked_best, ids[:, 1], -1),
-                best_logprob=logprobs[:, 1],
-                best_allowed_logprob=logprobs[:, 1 + _LISTED],
-                kept_count=reduced.get("kept", 1),
-                shift=reduced.get("shift", 0),
-                full_mask_ms=math.nan,
-            ),
-            "distributions": make_rows(
-                "distributions",
-                count,
-                candidate_id=ids[:, 1:].reshape(lists),
-                candidate_logprob=logprobs[:, 1:].reshape(lists),
-                candidate_allowed=reduced["bias"][:, 1:].reshape(lists) == 0
-                if "bias" in reduced
-                else 1,
-                candidate_final_probability=final[:, 1:].reshape(lists),
-                histogram=allowed + reduced["counts"][:, HISTOGRAM_BINS:],
-                allowed_histogram=allowed,
-            ),
-        }
+        """Once the device has finished."""
+        if isinstance(self._probed, DeviceProbe):
+            rows = self._probed.rows(served)
+        elif len(served) < len((rows := self._probed)["probes"]):
+            rows = {table: values[served] for table, values in rows.items()}
         for (table, column), value in self._absent.items():
             rows[table][column] = value
         return rows
 
 
-def _count(bins: Tensor, bin_count: int) -> Tensor:
-    if bins.is_cpu:
-        return torch.stack([row.bincount(minlength=bin_count) for row in bins.byte()])
-    # Here `bincount` would wait for the device.
-    counts = torch.zeros(len(bins), bin_count, dtype=torch.int32, device=bins.device)
-    return counts.scatter_add_(-1, bins.long(), counts.new_ones(1, 1).expand_as(bins))
+def _on_host(logits: Tensor, selection: Selection) -> Rows:
+    rows, tokens, final = (
+        host_rows(logits),
+        selection.draw.tokens.tolist(),
+        selection.draw.distribution,
+    )
+    probes, distributions = (
+        np.frombuffer(bytearray(blank * len(tokens)), DTYPES[table])
+        for table, blank in _BLANK.items()
+    )
+    masked, allowed = rows, None
+    if selection.masked:
+        masked, allowed = (
+            host_rows(selection.masked.logits),
+            selection.masked.allowed.numpy().view(np.uint8),
+        )
+    if final and not isinstance(final, HostDistribution):
+        final = HostDistribution.of_dense(final.dense(rows.shape[1]))
+    for row, token in enumerate(tokens):
+        drawn_from = final.parts[row] if final else (np.array([token], np.int32), _CERTAIN, 1.0)
+        own_mask = _NO_MASK if allowed is None else allowed[row]
+        probe(rows[row], masked[row], own_mask, token, *drawn_from, probes, distributions, row)
+    if selection.shift is not None:
+        probes["shift"] = selection.shift.numpy()
+    return {"probes": probes, "distributions": distributions}

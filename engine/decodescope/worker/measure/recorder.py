@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from decodescope.sampling.samplers import OURS
-from decodescope.session.records import ACCEPTED, Rows, make_rows
+from decodescope.session.records import ACCEPTED, Rows, make_rows, rows_of
 from decodescope.session.stages import stages_of_a_run
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import download, upload, used_memory
@@ -21,7 +21,7 @@ from decodescope.worker.sampling.strategies import Selection
 from decodescope.worker.timing.stopwatch import timed
 
 # Asking for memory use costs as much as the rest of a record.
-_MEMORY_EVERY_MS = 100
+_MEMORY_EVERY_MS = 250
 ALWAYS_SAVED = (0, 4, 16, 64)
 
 
@@ -30,7 +30,8 @@ class Recorder:
         self._spec = spec
         self._runtime = runtime
         self._send = send
-        self._stages = stages_of_a_run(bool(spec.grammar), bool(spec.speculation))
+        stages = stages_of_a_run(bool(spec.grammar), bool(spec.speculation))
+        self._stage_columns = [f"{stage}_ms" for stage in stages]
         self._logit_positions = {*ALWAYS_SAVED, *spec.keep_logits}
         # Of the step under way: the row of each position that was probed, and what was found.
         self._probed: dict[Position, int] = {}
@@ -50,7 +51,7 @@ class Recorder:
         self._saved_logits = {
             position: (
                 download(logits[row]),
-                None if selection.bias is None else download(selection.bias[row] == 0),
+                download(selection.masked.allowed[row]) if selection.masked else None,
             )
             for row, position in enumerate(positions)
             if position.request.index == 0
@@ -77,30 +78,28 @@ class Recorder:
         is_last: bool,
     ) -> None:
         end_ms = times["start_ms"] + times["total_ms"]
-        # A stage that this step did not need took no time.
-        times |= {f"{stage}_ms": 0 for stage in self._stages if math.isnan(times[f"{stage}_ms"])}
-        rows = {
-            "steps": make_rows(
-                "steps",
-                prefill=prefill,
-                batch=len(requests),
-                cached_tokens=self._runtime.cached_tokens,
-                **times,
-            ),
-            "tokens": make_rows(
-                "tokens",
-                len(emitted),
-                request=[position.request.index for position in emitted],
-                id=_tokens(emitted),
-                mask_ms=[position.mask_us / 1000 for position in emitted]
-                if self._spec.grammar
-                else math.nan,
-                check=[position.check for position in emitted],
-                origin=[position.origin for position in emitted],
-                step=self._step,
-                time_ms=end_ms,
-            ),
+        for column in self._stage_columns:
+            # A stage that this step did not need took no time.
+            if math.isnan(times[column]):
+                times[column] = 0
+        times |= {
+            "prefill": prefill,
+            "batch": len(requests),
+            "cached_tokens": self._runtime.cached_tokens,
         }
+        tokens = [
+            {
+                "request": position.request.index,
+                "step": self._step,
+                "id": position.request.token_ids[position.index],
+                "time_ms": end_ms,
+                "mask_ms": position.mask_us / 1000 if self._spec.grammar else math.nan,
+                "check": position.check,
+                "origin": position.origin,
+            }
+            for position in emitted
+        ]
+        rows = {"steps": rows_of("steps", [times]), "tokens": rows_of("tokens", tokens)}
         if prefill:
             (request,) = requests
             rows["starts"] = make_rows(

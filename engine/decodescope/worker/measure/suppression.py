@@ -1,10 +1,12 @@
 """Measures what the minimum length takes from the model."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from decodescope.session.records import Table, make_rows
-from decodescope.worker.device import download, upload
+from decodescope.worker.device import download, host_rows, on_host, upload
+from decodescope.worker.kernels.probe import end_probability
 from decodescope.worker.requests.position import Position
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -12,7 +14,16 @@ from decodescope.worker.tokenization.vocabulary import Vocabulary
 class Suppression:
     def __init__(self, logits: Tensor, vocabulary: Vocabulary) -> None:
         self._eos_ids = vocabulary.eos_ids
-        ends = logits.index_select(-1, upload(np.array(self._eos_ids, np.int64), logits.device))
+        eos_ids = np.array(self._eos_ids, np.int64)
+        if on_host(logits):
+            figures = zip(
+                *(end_probability(row, eos_ids) for row in host_rows(logits)), strict=True
+            )
+            self._probability, self._likeliest = (
+                torch.from_numpy(np.array(one)) for one in figures
+            )
+            return
+        ends = logits.index_select(-1, upload(eos_ids, logits.device))
         self._probability = download((ends.logsumexp(-1) - logits.logsumexp(-1)).exp())
         self._likeliest = download((ends == logits.amax(-1, keepdim=True)).any(-1))
 

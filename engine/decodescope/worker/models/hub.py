@@ -1,5 +1,7 @@
 """Finds a model on the Hugging Face hub, or says why it cannot."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import errors, hf_hub_download
@@ -9,8 +11,14 @@ from decodescope.errors import DecodescopeError
 
 def resolve_revision(model: str, revision: str | None) -> str:
     """The commit to load. Without a network, that of the copy in the cache."""
-    try:
+    with hub_errors(model, revision):
         return Path(hf_hub_download(model, "config.json", revision=revision)).parent.name
+
+
+@contextmanager
+def hub_errors(model: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
     except errors.HFValidationError as error:
         raise DecodescopeError(
             f"There is no model {model}. Give a hub id (owner/name), a folder or a .gguf file."
@@ -23,7 +31,7 @@ def resolve_revision(model: str, revision: str | None) -> str:
         raise DecodescopeError(f"{model} has no revision {revision}. Check its name.") from error
     except errors.RemoteEntryNotFoundError as error:
         raise DecodescopeError(
-            f"{model} has no config.json. If it holds GGUF files, download one and give its path."
+            f"{model} has no config.json. If it holds GGUF files, name one, as in {model}:Q4_K_M."
         ) from error
     except Exception as error:
         # The hub library wraps some refusals in its "not in the cache" error, and lets some of

@@ -5,9 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import transformers
-from tqdm import tqdm
-
 from decodescope.formatting import format_bytes
 
 OnProgress = Callable[[str, float | None], None]
@@ -16,7 +13,9 @@ OnProgress = Callable[[str, float | None], None]
 @contextmanager
 def reported_bars(label: str, report: OnProgress) -> Iterator[type[Any]]:
     """Takes over transformers' own bars, and gives the class to pass on for the hub's."""
-    bar = _bar_class(label, report)
+    import transformers
+
+    bar = bar_class(label, report)
     earlier = transformers.logging.set_tqdm_hook(lambda _, args, kwargs: bar(*args, **kwargs))
     try:
         yield bar
@@ -24,7 +23,9 @@ def reported_bars(label: str, report: OnProgress) -> Iterator[type[Any]]:
         transformers.logging.set_tqdm_hook(earlier)
 
 
-def _bar_class(label: str, report: OnProgress) -> type[Any]:
+def bar_class(label: str, report: OnProgress) -> type[Any]:
+    from tqdm import tqdm
+
     class ReportingBar(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, **options: Any) -> None:
             options.pop("name", None)

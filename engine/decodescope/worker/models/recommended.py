@@ -10,6 +10,7 @@ from decodescope.files import MAX_TEXT_LENGTH, read_text
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import checked_own
 from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.models.gguf_files import GgufFiles
 from decodescope.worker.models.gguf_header import GgufHeader
 
 # Each as generation_config.json names it, and as GGUF does.
@@ -57,7 +58,7 @@ def recommended_by_config(spec: RunSpec, source: dict[str, Any]) -> Changes:
         ) from error
     if config.get("do_sample") is False:
         config = {"temperature": 0, "repetition_penalty": config.get("repetition_penalty")}
-    return _usable(config)
+    return _usable({"temperature": 1} | config if config.get("do_sample") else config)
 
 
 def _usable(values: dict[str, Any]) -> Changes:
@@ -66,3 +67,10 @@ def _usable(values: dict[str, Any]) -> Changes:
         with suppress(DecodescopeError):
             settings |= checked_own({f"sampling.{name}": values.get(name)})
     return settings
+
+
+def recommended_by_files(files: GgufFiles, header: GgufHeader) -> Changes:
+    """Ollama keeps a model's parameters beside the file, and reads none from it."""
+    if (parameters := files.ollama_parameters) is None:
+        return recommended_by_gguf(header)
+    return _usable(parameters | {"repetition_penalty": parameters.get("repeat_penalty")})

@@ -1,8 +1,15 @@
 """What the decode loop needs of a model."""
 
-from typing import NamedTuple, Protocol
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
+
+from decodescope.session.info import LoadedModelInfo
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.models.progress import OnProgress
+from decodescope.worker.tokenization.token_table import TokenTable
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
 class CacheShape(NamedTuple):
@@ -42,5 +49,46 @@ class Runtime(Protocol):
     def reset(self) -> None:
         """Forget every row."""
 
+    def helper_threads(self) -> list[int]:
+        """The native ids of the other threads that compute, if they are few."""
+
     def cache_bytes(self) -> tuple[int, int]:
         """The bytes of cache in use, and those set aside."""
+
+
+@runtime_checkable
+class LaunchingRuntime(Protocol):
+    """One whose logits come to the host, so that the host must wait for its GPU at each step."""
+
+    # Whether a GPU does all the work of a step.
+    leaves_the_host_free: bool
+
+    def launch(self, tokens: list[list[int]]) -> Future[tuple[torch.Tensor, int]]:
+        """As `forward`, but the logits come later, with the `perf_counter_ns` at which they did."""
+
+
+class LanguageModel(Protocol):
+    """What a run needs of a model, whichever library runs it."""
+
+    tokenizer: Any
+    table: TokenTable
+    vocabulary: Vocabulary
+    info: LoadedModelInfo
+    notes: tuple[str, ...]
+    # Where its logits are.
+    device: torch.device
+
+    @property
+    def accelerator(self) -> str | None:
+        """The GPU that it runs on."""
+
+    @property
+    def clock_name(self) -> str: ...
+
+    def runtime(
+        self, spec: RunSpec, shape: CacheShape, report: OnProgress
+    ) -> tuple[Runtime, list[str]]:
+        """With notes for the session."""
+
+    def rows_that_fit(self, spec: RunSpec, capacity: int, spare_bytes: int) -> float:
+        """In the free memory, and in so many more bytes."""

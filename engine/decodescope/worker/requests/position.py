@@ -38,7 +38,11 @@ class Position:
 
     @property
     def seen_ids(self) -> Table:
-        return np.append(self.request.seen_ids, self.request.drafts[: self.depth]).astype(int)
+        request, drafts = self.request, self.request.drafts[: self.depth]
+        if window := request.spec.sampling.repeat_last_n:
+            start = max(0, len(request.prompt_ids) + len(request.token_ids) - window)
+            return np.array((request.tokens_from(start) + drafts)[-window:], int)
+        return np.append(request.seen_ids, drafts).astype(int)
 
     def uniform(self, purpose: int | None = None) -> float:
         """By default, for its next draw."""

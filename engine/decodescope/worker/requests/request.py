@@ -9,11 +9,10 @@ from decodescope.grammar.validity import Validity, validate_output
 from decodescope.session.records import FinishReason, Table, make_rows
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.grammars.cursor import Cursor
+from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.tokenization.encoding import Encoded
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
-# For a row whose logits hold NaN or leave nothing to draw.
-NO_TOKEN = -1
 # For an id from a sampler that is out of range, or masked.
 ILLEGAL_TOKEN = -2
 

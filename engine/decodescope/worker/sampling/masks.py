@@ -1,19 +1,28 @@
-"""A batch's grammar masks, from each request's matcher to a bias for the logits."""
+"""A batch's grammar masks, from each request's matcher to the masked logits."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from decodescope.errors import GrammarError
+from decodescope.worker.device import host_rows, on_host
 from decodescope.worker.grammars.cursor import Cursor, FreeCursor, can_roll_back
 from decodescope.worker.grammars.matchers import Matchers
+from decodescope.worker.kernels.sampler import apply_masks
 from decodescope.worker.requests.position import Position
 from decodescope.worker.requests.request import Request
 from decodescope.worker.timing.stopwatch import time_call, timed
 from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+
+class Masked(NamedTuple):
+    allowed: Tensor
+    # With −inf for every other token.
+    logits: Tensor
 
 
 class Masks:
@@ -30,10 +39,12 @@ class Masks:
         )
         self._rows = list(host.numpy())
         self._bytes = host.view(torch.uint8)
-        self._row_bytes = [row.data for row in self._bytes.numpy()]
-        # Looking up eight biases for each byte of the mask is quicker than unpacking its bits.
-        bits = torch.arange(256)[:, None] >> torch.arange(8) & 1
-        self._bias_of_byte = torch.where(bits == 1, 0.0, -math.inf).to(device)
+        self._host_bytes = self._bytes.numpy()
+        self._row_bytes = [row.data for row in self._host_bytes]
+        # Looking up eight flags for each byte of the mask is quicker than unpacking its bits.
+        self._flags_of_byte = (torch.arange(256)[:, None] >> torch.arange(8) & 1).bool().to(device)
+        # The positions whose masks are in those rows.
+        self.computed: list[Position] = []
 
     def compile(self, request: Request) -> bool:
         """Whether its grammar was new. One that the engine refuses fails it at its first token."""
@@ -57,6 +68,7 @@ class Masks:
 
     def compute(self, positions: list[Position]) -> None:
         """A position after a refused draft cannot count, and costs the engine nothing."""
+        self.computed = positions
         for row, position in enumerate(positions):
             cursor, complete = _cursor(position.request), True
             try:
@@ -70,10 +82,17 @@ class Masks:
                 byte, bit = divmod(eos, 8)
                 mask[byte] = mask[byte] & ~(1 << bit) | complete << bit
 
-    def bias(self, rows: int, width: int) -> Tensor:
-        """0 for an allowed token and -inf for the rest, for the positions last computed."""
-        masks = self._bytes[:rows].to(self._bias_of_byte.device, non_blocking=self._pinned)
-        return self._bias_of_byte.index_select(0, masks.int().view(-1)).view(rows, -1)[:, :width]
+    def apply(self, logits: Tensor) -> Masked:
+        """For the positions last computed."""
+        rows, width = logits.shape
+        if on_host(logits):
+            flags, masked = apply_masks(host_rows(logits), self._host_bytes)
+            return Masked(torch.from_numpy(flags.view(bool)), torch.from_numpy(masked))
+        masks = self._bytes[:rows].to(logits.device, non_blocking=self._pinned)
+        allowed = self._flags_of_byte.index_select(0, masks.int().view(-1)).view(rows, -1)[
+            :, :width
+        ]
+        return Masked(allowed, logits + torch.where(allowed, 0.0, -math.inf))
 
     def allows(self, position: Position, tokens: list[int]) -> list[bool]:
         """What the position's mask would say of these tokens."""

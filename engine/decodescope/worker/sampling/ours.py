@@ -1,119 +1,67 @@
-"""Our sampler: no sort of a whole vocabulary, and no wait for the device."""
+"""Our sampler, wherever the logits are, and whether or not the rows share their settings."""
 
-import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from decodescope.sampling.samplers import SamplingParams
-from decodescope.worker.requests.request import NO_TOKEN
-from decodescope.worker.sampling.top_k import top_indices
+from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams
+from decodescope.worker.device import host_rows, on_host, upload
+from decodescope.worker.kernels import sampler as kernels
+from decodescope.worker.sampling import on_device
+from decodescope.worker.sampling.on_device import Distribution, wide_device
+from decodescope.worker.sampling.on_host import HostDistribution, kernel_settings
 
-_TINY = torch.finfo(torch.float32).tiny
-# Up to this width a sort is quicker than counting into 2^15 buckets.
-_NARROW = 2048
-_BUCKET_BITS = 15
-_CACHED_VALUES = 2**18
+GREEDY = SamplingParams(temperature=0)
 
 
-class Distribution(NamedTuple):
-    probabilities: Tensor
-    # The token of each column, once top-k has dropped the rest; None while all are there.
-    ids: Tensor | None = None
+class MixedDistribution(NamedTuple):
+    """On a GPU. Each group is drawn from by itself, so that no row depends on another."""
+
+    groups: list[tuple[Tensor, Distribution]]
+    # Where each row of the batch is among the groups' rows, taken one group after another.
+    places: Tensor
+    width: int
 
     def dense(self, width: int) -> Tensor:
-        if self.ids is None:
-            return self.probabilities
-        zeros = self.probabilities.new_zeros(len(self.ids), width)
-        return zeros.scatter_(-1, self.ids, self.probabilities)
+        return torch.cat([own.dense(width) for _, own in self.groups])[self.places]
 
-    def rows(self, rows: Tensor) -> "Distribution":
-        return Distribution(self.probabilities[rows], None if self.ids is None else self.ids[rows])
+    def rows(self, rows: Tensor) -> Distribution:
+        return Distribution(self.dense(self.width)[rows])
 
     def pick(self, uniforms: Tensor) -> Tensor:
-        """By inverse CDF, one uniform a row. `multinomial` aborts a CUDA context on NaN."""
-        if self.ids is None and (rows := _rows_at_once(self.probabilities)):
-            parts = zip(self.probabilities.split(rows), uniforms.split(rows), strict=True)
-            return torch.cat([Distribution(part).pick(own) for part, own in parts])
-        cumulative = _wide(self.probabilities).cumsum(-1)
-        totals = cumulative[:, -1:]
-        columns = torch.searchsorted(cumulative, uniforms[:, None] * totals, right=True)
-        columns.clamp_max_(cumulative.shape[-1] - 1)
-        columns, valid = (values.to(self.probabilities.device) for values in (columns, totals > 0))
-        tokens = columns if self.ids is None else self.ids.gather(-1, columns)
-        return torch.where(valid, tokens, NO_TOKEN)[:, 0]
+        picks = [own.pick(uniforms[rows.to(uniforms.device)]) for rows, own in self.groups]
+        return torch.cat(picks)[self.places]
 
 
-def wide_device(device: torch.device) -> torch.device:
-    """Where float64 sums are made, which MPS lacks. A float32 sum would round the tail away."""
-    return torch.device("cpu") if device.type == "mps" else device
+BatchDistribution: TypeAlias = Distribution | MixedDistribution | HostDistribution
+
+
+def distribution(
+    logits: Tensor, params: list[SamplingParams], order: tuple[str, ...]
+) -> BatchDistribution:
+    """`params` has an entry for each row."""
+    if on_host(logits):
+        return HostDistribution.of(logits, params, order)
+    members: dict[SamplingParams, list[int]] = {}
+    for row, own in enumerate(params):
+        members.setdefault(own, []).append(row)
+    if len(members) == 1:
+        return on_device.distribution(logits, params[0], order)
+    groups = []
+    for own, own_rows in members.items():
+        rows = upload(np.array(own_rows), logits.device)
+        groups.append((rows, on_device.distribution(logits[rows], own, order)))
+    places = upload(np.concatenate(list(members.values())).argsort(), logits.device)
+    return MixedDistribution(groups, places, logits.shape[-1])
 
 
 def greedy(logits: Tensor) -> Tensor:
-    best = top_indices(logits, 1)
-    return torch.where(logits.gather(-1, best).isfinite(), best, NO_TOKEN)[:, 0]
-
-
-def distribution(logits: Tensor, params: SamplingParams, order: tuple[str, ...]) -> Distribution:
-    width, ids = logits.shape[-1], None
-    # Only top-p changes what top-k would keep, so top-k goes first where it can.
-    if params.top_p == 1 or order.index("top_k") < order.index("top_p"):
-        order = ("top_k", *(stage for stage in order if stage != "top_k"))
-    if not 0 < params.top_k < width and (rows := _rows_at_once(logits)):
-        parts = (distribution(part, params, order).probabilities for part in logits.split(rows))
-        return Distribution(torch.cat(list(parts)))
-    for stage in order:
-        if stage == "top_k" and 0 < params.top_k < width:
-            best = top_indices(logits, params.top_k)
-            logits, ids = logits.gather(-1, best), best if ids is None else ids.gather(-1, best)
-        elif stage == "temperature" and params.temperature != 1:
-            # With the top at zero, a tiny temperature cannot overflow.
-            logits = (logits - logits.amax(-1, keepdim=True)).div_(max(params.temperature, _TINY))
-        elif stage == "min_p" and params.min_p > 0:
-            floor = logits.amax(-1, keepdim=True) + math.log(params.min_p)
-            logits = logits.masked_fill(logits < floor, -math.inf)
-        elif stage == "top_p" and params.top_p < 1:
-            if ids is None and width <= _NARROW:
-                logits, ids = logits.sort(descending=True)
-            cut = _past_the_nucleus if ids is None else _past_the_sorted_nucleus
-            logits = logits.masked_fill(cut(logits.softmax(-1), params.top_p), -math.inf)
-    return Distribution(logits.softmax(-1), ids)
-
-
-def _rows_at_once(values: Tensor) -> int | None:
-    """Where a CPU should take a wide batch in parts, so that each pass stays in its cache."""
-    rows = max(1, _CACHED_VALUES // values.shape[-1])
-    return rows if values.is_cpu and values.shape[-1] > _NARROW and len(values) > rows else None
-
-
-def _past_the_sorted_nucleus(probabilities: Tensor, top_p: float) -> Tensor:
-    """The token that crosses top-p stays."""
-    return probabilities.cumsum(-1).sub_(probabilities) >= max(top_p, _TINY)
-
-
-def _past_the_nucleus(probabilities: Tensor, top_p: float) -> Tensor:
-    """Finds the cut-off exactly in two counts, since a positive float's bits sort as it does."""
-    mass = _wide(probabilities)
-    bits = probabilities.view(torch.int32).to(mass.device)
-    buckets = 2**_BUCKET_BITS
-    high = (bits >> _BUCKET_BITS).bitwise_and_(buckets - 1).long()
-
-    def crossing(bucket_of_token: Tensor, mass: Tensor, spare: Tensor) -> tuple[Tensor, Tensor]:
-        """The lowest bucket that cannot all be dropped, and what can still be dropped from it."""
-        held = mass.new_zeros(len(mass), buckets).scatter_add_(-1, bucket_of_token, mass)
-        up_to = held.cumsum(-1)
-        spare = spare.minimum(up_to[:, -1:] * (1 - 1e-12))
-        bucket = torch.searchsorted(up_to, spare, right=True).clamp_max_(buckets - 1)
-        return bucket, spare - up_to.gather(-1, bucket) + held.gather(-1, bucket)
-
-    upper, spare = crossing(high, mass, (1 - top_p) * mass.sum(-1, keepdim=True))
-    lower, _ = crossing((bits & buckets - 1).long(), mass.mul_(high == upper), spare)
-    return (bits < (upper << _BUCKET_BITS | lower).int()).to(probabilities.device)
-
-
-def _wide(values: Tensor) -> Tensor:
-    return values.to(wide_device(values.device)).double()
+    if not on_host(logits):
+        return on_device.greedy(logits)
+    rows, settings = host_rows(logits), kernel_settings(GREEDY, SAMPLER_STAGES)
+    return torch.from_numpy(kernels.sample(rows, settings, np.zeros(len(rows))))
 
 
 def sample(
@@ -124,8 +72,11 @@ def sample(
     options: dict[str, Any] = {"generator": generator, "device": logits.device}
     if logits.is_mps:
         # One float32 draw alone would never reach the rarest tokens.
-        parts = _wide(torch.rand(2, len(logits), **options))
+        parts = torch.rand(2, len(logits), **options).to(wide_device(logits.device)).double()
         uniforms = parts[0] + parts[1] * 2.0**-24
     else:
         uniforms = torch.rand(len(logits), dtype=torch.float64, **options)
-    return distribution(logits, params, order).pick(uniforms)
+    if not on_host(logits):
+        return on_device.distribution(logits, params, order).pick(uniforms)
+    rows, settings = host_rows(logits), kernel_settings(params, order)
+    return torch.from_numpy(kernels.sample(rows, settings, uniforms.numpy()))

@@ -1,25 +1,26 @@
 """A run's sampling stage: the minimum length, the repetition penalty, and then the sampler."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from decodescope.sampling.penalty import penalised
 from decodescope.sampling.samplers import OURS, SamplingParams
 from decodescope.session.records import Table
 from decodescope.spec.own_settings import values_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import upload
+from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position
-from decodescope.worker.requests.request import ILLEGAL_TOKEN, NO_TOKEN
+from decodescope.worker.requests.request import ILLEGAL_TOKEN
 from decodescope.worker.sampling import ours
+from decodescope.worker.sampling.adjusting import adjusted
 from decodescope.worker.sampling.function import SampleFunction
 from decodescope.worker.sampling.loading import call_sampler
-from decodescope.worker.sampling.mixed import BatchDistribution, batch_distribution
+from decodescope.worker.sampling.on_device import wide_device
+from decodescope.worker.sampling.on_host import HostDistribution
+from decodescope.worker.sampling.ours import BatchDistribution
 from decodescope.worker.timing.clock import Clock
 
 
@@ -59,7 +60,7 @@ class Sampler:
 
     def distribution(self, logits: Tensor, positions: list[Position]) -> BatchDistribution:
         params = [position.request.params for position in positions]
-        return batch_distribution(self.adjusted(logits, positions), params, self._order)
+        return ours.distribution(self.adjusted(logits, positions), params, self._order)
 
     def probabilities(self, logits: Tensor, positions: list[Position]) -> Tensor:
         return self.distribution(logits, positions).dense(logits.shape[-1])
@@ -70,11 +71,13 @@ class Sampler:
     def pick(
         self, distribution: BatchDistribution, positions: list[Position], purpose: int | None = None
     ) -> Tensor:
+        if isinstance(distribution, HostDistribution):
+            return distribution.draw([position.uniform(purpose) for position in positions])
         return distribution.pick(self.uniforms(positions, purpose))
 
     def uniforms(self, positions: list[Position], purpose: int | None = None) -> Tensor:
         values = np.array([position.uniform(purpose) for position in positions])
-        return upload(values, ours.wide_device(self._generator.device))
+        return upload(values, wide_device(self._generator.device))
 
     def _guarded(self, logits: Tensor, positions: list[Position], clock: Clock) -> Tensor:
         """Another's sampler gets a copy, and is checked, at the profiler's cost and not its own."""
@@ -91,18 +94,15 @@ class Sampler:
             return torch.where(healthy, torch.where(legal, tokens, ILLEGAL_TOKEN), NO_TOKEN)[:, 0]
 
     def adjusted(self, logits: Tensor, positions: list[Position]) -> Tensor:
-        logits = logits.float()
-        if any(short := [position.is_too_early_to_end for position in positions]):
-            logits = _without_ends(logits, np.array(short), positions[0].request.vocabulary.eos_ids)
-        if not self._penalises:
+        is_short = [position.is_too_early_to_end for position in positions]
+        if not self._penalises and not any(is_short):
             return logits
         seen: dict[float, list[Table]] = {}
         for row, position in enumerate(positions):
             if (penalty := position.request.spec.sampling.repetition_penalty) != 1:
                 seen.setdefault(penalty, []).append(row * logits.shape[-1] + position.seen_ids)
-        for penalty, places in seen.items():
-            logits = penalise_seen(logits, upload(np.concatenate(places), logits.device), penalty)
-        return logits
+        penalties = {penalty: np.concatenate(places) for penalty, places in seen.items()}
+        return adjusted(logits, is_short, positions[0].request.vocabulary.eos_ids, penalties)
 
 
 def _arguments(positions: list[Position], device: torch.device) -> dict[str, Any]:
@@ -112,16 +112,3 @@ def _arguments(positions: list[Position], device: torch.device) -> dict[str, Any
         name: values[0] if len(set(values)) == 1 else torch.tensor(values, device=device)
         for name, values in zip(SamplingParams._fields, columns, strict=True)
     }
-
-
-def _without_ends(logits: Tensor, rows: NDArray[np.bool_], eos_ids: tuple[int, ...]) -> Tensor:
-    """A row keeps its EOS if a grammar allows nothing else."""
-    rest = logits.index_fill(-1, upload(np.array(eos_ids, np.int64), logits.device), -math.inf)
-    suppressed = upload(rows, logits.device) & (rest.amax(-1) > -math.inf)
-    return torch.where(suppressed[:, None], rest, logits)
-
-
-def penalise_seen(logits: Tensor, seen: Tensor, penalty: float) -> Tensor:
-    """`seen` indexes the flattened logits."""
-    scores = penalised(logits.flatten().gather(0, seen), penalty)
-    return logits.flatten().scatter(0, seen, scores).view(logits.shape)

@@ -10,12 +10,11 @@ from torch import Tensor
 
 from decodescope.session.records import GrammarCheck
 from decodescope.worker.device import download, upload
+from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position
-from decodescope.worker.requests.request import NO_TOKEN
-from decodescope.worker.sampling.masks import Masks
-from decodescope.worker.sampling.ours import Distribution
+from decodescope.worker.sampling.masks import Masked, Masks
+from decodescope.worker.sampling.on_device import Distribution
 from decodescope.worker.sampling.stage import Draw, Sampler
-from decodescope.worker.sampling.top_k import top_indices
 from decodescope.worker.timing.clock import Clock
 
 # Past this many survivors, one full mask is the quicker way to check them.
@@ -26,8 +25,7 @@ class Selection(NamedTuple):
     draw: Draw
     # The draw's tokens on the host, there once the device has finished.
     tokens: Tensor
-    # The grammar's mask: 0 where a token is allowed, -inf elsewhere.
-    bias: Tensor | None = None
+    masked: Masked | None = None
     # Whether a grammar had a say without its mask being computed.
     unmasked: bool = False
     # The total variation distance from the distribution of mask-first.
@@ -39,9 +37,8 @@ class Selection(NamedTuple):
         """What the probe needs of these rows, which ended with these tokens."""
         distribution = self.draw.distribution
         draw = Draw(tokens, distribution and distribution.rows(rows), self.draw.keeps_order)
-        return Selection(
-            draw, tokens, None if self.bias is None else self.bias[rows], self.unmasked
-        )
+        masked = self.masked and Masked(*(values[rows] for values in self.masked))
+        return Selection(draw, tokens, masked, self.unmasked)
 
 
 class Strategy(Protocol):
@@ -63,20 +60,19 @@ class MaskFirst:
     masks: Masks
 
     def __call__(self, logits: Tensor, positions: list[Position], clock: Clock) -> Selection:
-        bias, masked = self.mask(logits, positions, clock)
-        return Unconstrained(self.sampler)(masked, positions, clock)._replace(bias=bias)
+        masked = self.mask(logits, positions, clock)
+        draw = self.sampler(masked.logits, positions, clock)
+        return Selection(draw, download(draw.tokens), masked)
 
-    def mask(
-        self, logits: Tensor, positions: list[Position], clock: Clock
-    ) -> tuple[Tensor, Tensor]:
+    def mask(self, logits: Tensor, positions: list[Position], clock: Clock) -> Masked:
         # On a GPU the forward pass may still be running.
-        with clock.host("grammar_mask"):
-            self.masks.compute(positions)
+        if self.masks.computed is not positions:
+            with clock.host("grammar_mask"):
+                self.masks.compute(positions)
         with clock.device("mask_apply"):
-            bias = self.masks.bias(*logits.shape)
-            return bias, logits + bias
+            return self.masks.apply(logits)
 
-    def final(self, free: Tensor, masked: Tensor, bias: Tensor) -> Tensor:
+    def final(self, free: Tensor, masked: Tensor, allowed: Tensor) -> Tensor:
         """What is drawn from, given the sampler's distributions without and with the mask."""
         return masked
 
@@ -86,9 +82,8 @@ class SampleFirst(MaskFirst):
 
     def __call__(self, logits: Tensor, positions: list[Position], clock: Clock) -> Selection:
         tokens = self.attempt(logits, positions, clock)
-        if rows := [
-            row for row, position in enumerate(positions) if position.check != GrammarCheck.HIT
-        ]:
+        rows = [row for row, one in enumerate(positions) if one.check != GrammarCheck.HIT]
+        if rows:
             again = [positions[row] for row in rows]
             with clock.device("mask_apply"):
                 own_logits = logits[upload(np.array(rows), logits.device)]
@@ -114,8 +109,8 @@ class SampleFirst(MaskFirst):
     def redraw(self, logits: Tensor, positions: list[Position], clock: Clock) -> Tensor:
         return MaskFirst.__call__(self, logits, positions, clock).tokens
 
-    def final(self, free: Tensor, masked: Tensor, bias: Tensor) -> Tensor:
-        hits = free * (bias == 0)
+    def final(self, free: Tensor, masked: Tensor, allowed: Tensor) -> Tensor:
+        hits = free * allowed
         return hits + (free - hits).sum(-1, keepdim=True) * masked
 
 
@@ -125,7 +120,7 @@ class TruncateFirst(SampleFirst):
     def attempt(self, logits: Tensor, positions: list[Position], clock: Clock) -> NDArray[np.int64]:
         with clock.device("sampling"):
             free = self.sampler.probabilities(logits, positions)
-            best = top_indices(free, min(MAX_CHECKED + 1, free.shape[-1]))
+            best = free.topk(min(MAX_CHECKED + 1, free.shape[-1])).indices
             ids, weights = download(best), download(free.gather(-1, best))
         clock.wait()
         legal = np.zeros(weights.shape, bool)
@@ -148,17 +143,17 @@ class TruncateFirst(SampleFirst):
     def redraw(self, logits: Tensor, positions: list[Position], clock: Clock) -> Tensor:
         if all(position.check == GrammarCheck.MISS for position in positions):
             return super().redraw(logits, positions, clock)
-        bias, masked = self.mask(logits, positions, clock)
+        allowed, masked = self.mask(logits, positions, clock)
         with clock.device("sampling"):
             free, masked = (
                 self.sampler.probabilities(scores, positions) for scores in (logits, masked)
             )
             return download(
-                self.sampler.pick(Distribution(self.final(free, masked, bias)), positions)
+                self.sampler.pick(Distribution(self.final(free, masked, allowed)), positions)
             )
 
-    def final(self, free: Tensor, masked: Tensor, bias: Tensor) -> Tensor:
-        hits = free * (bias == 0)
+    def final(self, free: Tensor, masked: Tensor, allowed: Tensor) -> Tensor:
+        hits = free * allowed
         held = hits.sum(-1, keepdim=True)
         return torch.where(held > 0, hits / held, masked)
 
@@ -170,17 +165,19 @@ class FullMaskReplay:
     strategy: MaskFirst
 
     def __call__(self, logits: Tensor, positions: list[Position], clock: Clock) -> Selection:
-        bias, masked = self.strategy.mask(logits, positions, clock)
+        masked = self.strategy.mask(logits, positions, clock)
         tokens = torch.tensor(
             [position.request.forced_token(position.index) for position in positions]
         )
         sampler, final, shift = self.strategy.sampler, None, None
         if sampler.is_ours and not sampler.is_greedy:
-            mask_first = sampler.probabilities(masked, positions)
-            final = self.strategy.final(sampler.probabilities(logits, positions), mask_first, bias)
+            mask_first = sampler.probabilities(masked.logits, positions)
+            final = self.strategy.final(
+                sampler.probabilities(logits, positions), mask_first, masked.allowed
+            )
             shift = (final - mask_first).abs().sum(-1) / 2
         draw = Draw(tokens.to(logits.device), None if final is None else Distribution(final))
-        return Selection(draw, tokens, bias, shift=shift)
+        return Selection(draw, tokens, masked, shift=shift)
 
 
 @dataclass

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from decodescope.spec.speculation import Speculation
-from decodescope.worker.sampling.ours import Distribution
+from decodescope.worker.sampling.on_device import Distribution
 
 
 def rejection_sample(

@@ -8,8 +8,7 @@ import numpy as np
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import common_prefix_length
 from decodescope.worker.device import upload
-from decodescope.worker.models.runtime import Runtime
-from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.models.runtime import LanguageModel, Runtime
 from decodescope.worker.requests.request import Request
 from decodescope.worker.speculation.drafter import Pick
 
@@ -66,7 +65,7 @@ class ModelDrafter:
         self._rows = []
 
 
-def check_vocabulary(draft: Model, target: Model, name: str) -> None:
+def check_vocabulary(draft: LanguageModel, target: LanguageModel, name: str) -> None:
     own, wanted = draft.vocabulary.pieces, target.vocabulary.pieces
     if own == wanted:
         return

@@ -11,13 +11,16 @@ from transformers.modeling_layers import MtpModel
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
 from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.models.transformers.refusals import HEAD_COUNTS
+from decodescope.worker.speculation.mtp import MtpDrafter
 
 
 # Weights made in inference mode could not be tied.
 @torch.inference_mode(False)
-def load_heads(spec: RunSpec, model: Model) -> Any:
+def load_heads(spec: RunSpec, model: LanguageModel) -> Any:
+    assert isinstance(model, Model)
     module, config = model.module, model.config
     folder = Path(spec.model).expanduser()
     if model.info.revision and not spec.random_weights:
@@ -45,6 +48,18 @@ def load_heads(spec: RunSpec, model: Model) -> Any:
         config.mtp_layer_types = ["full_attention"] * count
     try:
         return MtpModel.from_pretrained(module, device_map={"": model.devices[-1]}).eval()
+    except Exception as error:
+        raise unusable_heads(spec, error) from error
+
+
+def make_drafter(
+    spec: RunSpec, heads: Any, model: LanguageModel, runtime: Runtime, shape: CacheShape
+) -> MtpDrafter:
+    assert isinstance(model, Model)
+    try:
+        return MtpDrafter(heads, model, runtime, shape.slots, shape.capacity)
+    except MemoryError:
+        raise
     except Exception as error:
         raise unusable_heads(spec, error) from error
 

@@ -83,7 +83,7 @@ class Speculator:
         if self._thinking and (
             rows := [n for n, position in enumerate(positions) if self._is_thinking(position)]
         ):
-            masked = logits if selection.bias is None else logits + selection.bias
+            masked = selection.masked.logits if selection.masked else logits
             drafts = upload(
                 np.array([position.draft or 0 for position in positions]), logits.device
             )

@@ -1,49 +1,44 @@
 """Looks at a model, and at the prompts that it would get, without loading its weights."""
 
-from pathlib import Path
-
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import Changes
 from decodescope.spec.prompts import Fim
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.result import ModelInfo
 from decodescope.worker.grammars.checking import empty_schema_checks, own_grammar_problems
+from decodescope.worker.models.gguf_files import find_gguf
 from decodescope.worker.models.gguf_header import read_gguf_header
-from decodescope.worker.models.recommended import recommended_by_gguf
+from decodescope.worker.models.libraries import load_without_weights
+from decodescope.worker.models.progress import OnProgress
+from decodescope.worker.models.recommended import recommended_by_files
+from decodescope.worker.tokenization.encoding import Encoder
 from decodescope.worker.tokenization.fim import find_fim
 from decodescope.worker.tokenization.token_table import TokenTable
 
 
-def read_model_info(spec: RunSpec, with_prompts: bool) -> ModelInfo:
-    path = Path(spec.model).expanduser()
-    if path.suffix.lower() == ".gguf" and not with_prompts:
-        # Importing transformers would take far longer than all the rest.
-        header = read_gguf_header(path)
-        return _describe(
-            TokenTable.of_gguf(header.metadata),
-            header.architecture,
-            header.context_length,
-            recommended_by_gguf(header),
-            spec.fim,
-        )
+def read_model_info(spec: RunSpec, with_prompts: bool, report: OnProgress) -> ModelInfo:
+    if not with_prompts and (gguf := find_gguf(spec.model, spec.revision, report)):
+        # The header tells all, even of a file that no library would load.
+        header = read_gguf_header(gguf.path)
+        table, recommended = TokenTable.of_gguf(header.metadata), recommended_by_files(gguf, header)
+        return _describe(table, header.architecture, header.context_length, recommended, spec.fim)
 
-    from decodescope.worker.models.transformers.sources import load_without_weights
-    from decodescope.worker.tokenization.encoding import Encoder
-    from decodescope.worker.tokenization.vocabulary import Vocabulary
-
-    tokenizer, table, architecture, context_length, recommended = load_without_weights(spec)
-    info = _describe(table, architecture, context_length, recommended, spec.fim)
+    files = load_without_weights(spec, report)
+    info = _describe(
+        files.table, files.architecture, files.context_length, files.recommended, spec.fim
+    )
     if not with_prompts:
         return info
-    encoder = Encoder(spec, tokenizer, table, context_length)
+    encoder = Encoder(spec, files.tokenizer, files.table, files.context_length)
     prompts, checks = encoder.encode(own_grammar_problems(spec))
-    ids, pieces = tuple(prompts[0].ids.tolist()), Vocabulary.of(tokenizer, ()).pieces
-    text = b"".join(pieces[token] for token in ids).decode(errors="replace")
+    ids = tuple(prompts[0].ids.tolist())
+    text = b"".join(files.vocabulary.pieces[token] for token in ids).decode(errors="replace")
+    checks += empty_schema_checks(spec)
     return info.model_copy(
         update={
             "prompt_ids": ids,
             "prompt_text": text,
-            "checks": (*checks, *empty_schema_checks(spec)),
+            "checks": tuple(checks),
             "notes": tuple(encoder.notes),
         }
     )

@@ -1,6 +1,7 @@
 """Times the stages of each step. A step starts as the last one ends, so no time goes unseen."""
 
 import math
+from functools import cache
 from threading import Event
 from time import perf_counter_ns, thread_time_ns
 from typing import NamedTuple, Self
@@ -14,6 +15,7 @@ from decodescope.worker.timing.stalls import Stalls
 
 CLOCK_NAMES = {"cpu": "host clock", "mps": "host clock, device synchronised", "cuda": "CUDA events"}
 _UNMEASURED = dict.fromkeys(STEP_TIMES, math.nan)
+_NOTHING_LOST = {f"{cause}_ms": 0.0 for cause in STALL_CAUSES}
 # A launch this short against its kernels cannot have left the device idle for long.
 _BRIEF_LAUNCH = 0.05
 _NO_ROOM_FOR_A_STALL_NS = 50_000
@@ -33,6 +35,9 @@ class StageSpan(NamedTuple):
     # On CUDA, the events around it, and whether the device was still busy with earlier work.
     events: tuple[torch.cuda.Event, torch.cuda.Event] | None
     queued: bool
+    began_ns: int = 0
+    # The part during which llama.cpp's GPU was still at work.
+    hidden: float = 0
 
 
 class Clock:
@@ -57,7 +62,7 @@ class Clock:
         self._spans: list[StageSpan] = []
         self._between_ms = 0.0
         self._own_ns = 0
-        self._lost = {f"{cause}_ms": 0.0 for cause in STALL_CAUSES}
+        self._lost = _NOTHING_LOST.copy()
         if not self._stalls.sees_scheduler:
             self._lost["descheduled_ms"] = math.nan
 
@@ -74,6 +79,15 @@ class Clock:
         """The step's one synchronisation."""
         synchronise(self._device)
         self._device_is_busy = False
+
+    def hide_mask_until(self, device_done_ns: int) -> None:
+        """The mask, and then the wait for it, ran beside a forward pass that ended at this time."""
+        span = self._spans[-2]
+        hidden = min(max(0, (device_done_ns - span.began_ns) / 1e6), span.wall)
+        self._spans[-2] = span._replace(
+            hidden=hidden, stalled=min(span.stalled, span.wall - hidden)
+        )
+        self._spans.append(StageSpan("forward", True, hidden, 0, 0, None, False))
 
     def has_reached(self, time_ms: float) -> bool:
         return time_ms <= self._start_ms
@@ -125,7 +139,9 @@ class Clock:
         inside = min(stalled, wall if used_the_cpu else max(0, wall - cpu))
         self._between_ms += stalled - inside
         self._spans.append(
-            StageSpan(self._stage, self._on_device, wall, cpu, inside, events, queued)
+            StageSpan(
+                self._stage, self._on_device, wall, cpu, inside, events, queued, self._wall_ns
+            )
         )
         self._left_ns = perf_counter_ns()
         self._charge(self._left_ns - ended)
@@ -142,15 +158,10 @@ class Clock:
             cost, lost, on_device = _cost(span)
             left -= cost
             stalled += lost
-            for name, value in (
-                (f"{span.stage}_ms", cost - lost),
-                (f"{span.stage}_wall_ms", span.wall),
-                (f"{span.stage}_cpu_ms", span.cpu),
-                (f"{span.stage}_device_ms", on_device),
-                ("grammar_hidden_ms", _hidden(span, cost - lost)),
-            ):
+            values = cost - lost, span.wall, span.cpu, on_device, _hidden(span, cost - lost)
+            for column, value in zip(_columns(span.stage), values, strict=True):
                 if value is not None:
-                    times[name] = times.get(name, 0) + value
+                    times[column] = times.get(column, 0) + value
         # What is left holds the stalls between stages, the clock's own work, and the unaccounted.
         between = min(self._between_ms, max(0, left))
         times["stalled_ms"] = stalled + between
@@ -162,6 +173,9 @@ class Clock:
 
     def _take_stalls(self, helpers: bool) -> float:
         lost = self._stalls.take(helpers)
+        if not lost:
+            self._paused = False
+            return 0
         # Collections and compiles use the CPU, unlike a wait for it.
         self._paused = "gc" in lost or "compile" in lost
         for cause, nanoseconds in lost.items():
@@ -173,10 +187,17 @@ class Clock:
             self._own_ns += own_ns
 
 
+@cache
+def _columns(stage: str) -> tuple[str, ...]:
+    return *(
+        f"{stage}{clock}_ms" for clock in ("", "_wall", "_cpu", "_device")
+    ), "grammar_hidden_ms"
+
+
 def _cost(span: StageSpan) -> tuple[float, float, float | None]:
     """What a span added to its step, the stall within that, and its kernels' time if known."""
     if not span.events:
-        return span.wall, span.stalled, None
+        return span.wall - span.hidden, span.stalled, None
     start, end = span.events
     elapsed: float = start.elapsed_time(end)
     # Otherwise the device may have sat idle between the events, waiting for the host.
@@ -192,7 +213,7 @@ def _hidden(span: StageSpan, cost: float) -> float | None:
     """The part of a grammar's work that cost the step nothing, as the device was busy anyway."""
     if span.stage != "grammar_mask":
         return None
-    return max(0, span.wall - span.stalled - cost) if span.events else 0
+    return max(0, span.wall - span.stalled - cost) if span.events else span.hidden
 
 
 def _record_event() -> torch.cuda.Event:

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +14,6 @@ from time import perf_counter_ns, thread_time_ns
 from typing import Self
 
 import torch
-from torch._dynamo.callback import callback_handler
 
 _TASKS = Path("/proc/self/task")
 # With more threads than this, a core is left free, and reading each one would cost too much.
@@ -23,10 +23,11 @@ MAX_WATCHED_THREADS = 4
 class Stalls(ExitStack):
     """While entered, `take` gives the nanoseconds lost to each cause since it was last called."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, helpers: Sequence[int] = ()) -> None:
+        """`helpers` are the other threads of the model, which hold it up when they wait."""
         super().__init__()
         self._files: list[int] = []
-        self._device = device
+        self._helpers = helpers
         self._paused: Counter[str] = Counter()
         self._began: dict[str, int] = {}
 
@@ -37,7 +38,7 @@ class Stalls(ExitStack):
     def __enter__(self) -> Self:
         # Only Linux tells how long a thread waited for a core.
         with suppress(OSError):
-            for thread in [threading.get_native_id(), *_helper_threads(self._device)]:
+            for thread in [threading.get_native_id(), *self._helpers]:
                 self._files.append(os.open(_TASKS / f"{thread}/schedstat", os.O_RDONLY))
                 self.callback(os.close, self._files[-1])
         self._waits = self._read_waits()
@@ -52,6 +53,11 @@ class Stalls(ExitStack):
             )
         gc.callbacks.append(self._collection)
         self.callback(gc.callbacks.remove, self._collection)
+        # It takes seconds to import, and whatever compiles has done so by the end of the warm-up.
+        if "torch._dynamo" not in sys.modules:
+            return self
+        from torch._dynamo.callback import callback_handler
+
         start = callback_handler.register_start_callback(lambda _: self._begin("compile"))
         end = callback_handler.register_end_callback(lambda _: self._end("compile"))
         self.callback(callback_handler.remove_start_callback, start)
@@ -59,7 +65,7 @@ class Stalls(ExitStack):
         return self
 
     def take(self, helpers: bool) -> dict[str, int]:
-        """`helpers` is whether the work since then needed torch's other threads."""
+        """`helpers` is whether the work since then needed the model's other threads."""
         earlier, self._waits = self._waits, self._read_waits()
         self._off_cpu = perf_counter_ns() - thread_time_ns()
         if earlier == self._waits and not self._paused:
@@ -91,29 +97,36 @@ class Stalls(ExitStack):
             self._paused[cause] += perf_counter_ns() - began
 
 
-def _helper_threads(device: torch.device) -> list[int]:
-    """torch's other threads, which hold up an operator when they wait. They show by working."""
-    count = torch.get_num_threads()
-    if device.type != "cpu" or not 1 < count <= MAX_WATCHED_THREADS:
-        return []
-    return _working_threads(count, frozenset(_run_times()))
+def torch_helpers() -> list[int]:
+    return _torch_helpers(torch.get_num_threads(), frozenset(_run_times()))
 
 
 @lru_cache(1)
-def _working_threads(count: int, threads: frozenset[int]) -> list[int]:
+def _torch_helpers(count: int, threads: frozenset[int]) -> list[int]:
     """They stay the same until a thread starts or ends, and finding them takes a while."""
+
+    def work() -> None:
+        values = torch.zeros(2**21)
+        for _ in range(20):
+            values.cos_()
+
+    return helpers_of(work, count)
+
+
+def helpers_of(work: Callable[[], object], thread_count: int) -> list[int]:
+    """The other threads of a pool show by working."""
+    if not 1 < thread_count <= MAX_WATCHED_THREADS or not _TASKS.exists():
+        return []
     before = _run_times()
-    values = torch.zeros(2**21)
-    for _ in range(20):
-        values.cos_()
+    work()
     worked = _run_times() - before
     del worked[threading.get_native_id()]
-    return [thread for thread, _ in worked.most_common(count - 1)]
+    return [thread for thread, _ in worked.most_common(thread_count - 1)]
 
 
 def _run_times() -> Counter[int]:
     times: Counter[int] = Counter()
-    for task in _TASKS.iterdir():
+    for task in _TASKS.glob("*"):
         # A thread may end while it is being read.
         with suppress(OSError):
             times[int(task.name)] = int((task / "schedstat").read_text().split()[0])

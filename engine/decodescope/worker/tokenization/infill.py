@@ -3,8 +3,6 @@
 import copy
 from typing import Any
 
-from tokenizers import AddedToken
-
 from decodescope.studies.model_info.result import FIM_LAYOUTS, FimTokens
 from decodescope.worker.tokenization.token_table import TokenTable
 
@@ -18,15 +16,15 @@ class InfillEncoder:
         self._markers = {"PRE": fim.prefix_id, "SUF": fim.suffix_id, "MID": fim.middle_id}
         # Only special tokens can be kept out of plain text, and these are often merely added.
         reserved = {*self._markers.values(), *fim.end_ids} & table.added_ids
-        self._tokenizer = copy.deepcopy(tokenizer)
-        self._tokenizer.add_tokens(
-            [
-                AddedToken(table.texts[token], special=True, normalized=False)
-                for token in reserved
-                if token is not None
-            ],
-            special_tokens=True,
-        )
+        self._tokenizer = tokenizer
+        # llama.cpp's tokenizer has made them special itself.
+        if hasattr(tokenizer, "add_tokens"):
+            from tokenizers import AddedToken
+
+            texts = (table.texts[token] for token in reserved if token is not None)
+            added = [AddedToken(text, special=True, normalized=False) for text in texts]
+            self._tokenizer = copy.deepcopy(tokenizer)
+            self._tokenizer.add_tokens(added, special_tokens=True)
         self._adds_a_space = table.texts[self._plain("a")[0]].startswith(("▁", "Ġ"))
 
     def __call__(self, prefix: str, suffix: str) -> list[int]:

@@ -1,5 +1,6 @@
 """A model's tokens as bytes. Light to import, since each grammar trial's process needs it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,8 @@ class Vocabulary:
     eos_ids: tuple[int, ...]
     # The tokenizer in the `tokenizers` library's JSON, where it has one.
     description: str | None = None
+    # The `ModelHandle` that it was read from, if llama.cpp has read it.
+    llama_cpp_model: Any = None
 
     @classmethod
     def of(cls, tokenizer: Any, eos_ids: tuple[int, ...]) -> "Vocabulary":
@@ -78,6 +81,20 @@ class Vocabulary:
             tokens.append(self._by_piece[piece])
             start += len(piece)
         return tokens
+
+    def tokenize(self, text: bytes) -> list[int]:
+        """The model's own split of text in mid-output, where that is known and spells it."""
+        with suppress(UnicodeError):
+            if self.llama_cpp_model and text.decode():
+                # SentencePiece puts a space before a text, which this line break takes.
+                tokens = self.llama_cpp_model.tokenize(b"\n" + text)
+                for own in (
+                    self.llama_cpp_model.tokenize(text),
+                    tokens[len(self.llama_cpp_model.tokenize(b"\n")) :],
+                ):
+                    if b"".join(self.text_pieces[token] for token in own) == text:
+                        return list(own)
+        return self.longest_matches(text)
 
     def shrunk(self, size: int) -> "Vocabulary":
         """An EOS, every single byte, and the first of the rest, which BPE made most frequent."""

@@ -10,6 +10,7 @@ import torch
 from decodescope.worker.device import upload
 from decodescope.worker.models.runtime import CacheShape
 from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.timing.stalls import torch_helpers
 
 
 @dataclass
@@ -61,6 +62,9 @@ class EagerRuntime:
 
     def reset(self) -> None:
         self._rows = []
+
+    def helper_threads(self) -> list[int]:
+        return torch_helpers() if self.device.type == "cpu" else []
 
     def cache_bytes(self) -> tuple[int, int]:
         held = _tensor_bytes([row.cache for row in self._rows])

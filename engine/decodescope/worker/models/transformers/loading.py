@@ -2,18 +2,21 @@
 
 import gc
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.device import free_memory
+from decodescope.worker.environment import accelerator_name
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.progress import OnProgress, reported_bars
 from decodescope.worker.models.recommended import recommended_by_config, recommended_by_gguf
+from decodescope.worker.models.runtime import CacheShape, Runtime
 from decodescope.worker.models.transformers import random_weights
 from decodescope.worker.models.transformers.dequantising import plan_dequantising
+from decodescope.worker.models.transformers.eager import EagerRuntime
 from decodescope.worker.models.transformers.model import Model, auto_class
 from decodescope.worker.models.transformers.refusals import (
     check_gguf_rope,
@@ -21,18 +24,47 @@ from decodescope.worker.models.transformers.refusals import (
     check_rope,
     check_weights,
 )
+from decodescope.worker.models.transformers.runtimes import choose_runtime
 from decodescope.worker.models.transformers.sources import (
+    gguf_path,
     load_tokenizer,
     loading_errors,
     locate,
     no_tokenizer,
     with_table,
 )
+from decodescope.worker.timing.clock import CLOCK_NAMES
+
+
+class TransformersModel(Model):
+    @property
+    def accelerator(self) -> str | None:
+        return accelerator_name(self.device)
+
+    @property
+    def clock_name(self) -> str:
+        return CLOCK_NAMES[self.device.type]
+
+    def runtime(
+        self, spec: RunSpec, shape: CacheShape, report: OnProgress
+    ) -> tuple[Runtime, list[str]]:
+        return choose_runtime(
+            self, "auto" if spec.runtime == "transformers" else spec.runtime, shape, report
+        )
+
+    def rows_that_fit(self, spec: RunSpec, capacity: int, spare_bytes: int) -> float:
+        # A recurrent state has a size that does not grow.
+        runtime = EagerRuntime(self)
+        runtime.admit([0])
+        first, _ = runtime.cache_bytes()
+        runtime.forward([[0]])
+        row_bytes = first + (runtime.cache_bytes()[0] - first) * capacity
+        return (free_memory(self.device) + spare_bytes) / max(1, row_bytes)
 
 
 # Weights made in inference mode could not be compiled or tied.
 @torch.inference_mode(False)
-def load_model(spec: RunSpec, device: torch.device, report: OnProgress) -> Model:
+def load_model(spec: RunSpec, device: torch.device, report: OnProgress) -> TransformersModel:
     if device.type == "cuda":
         # CUDA events are recorded on the current device.
         torch.cuda.set_device(device)
@@ -42,10 +74,10 @@ def load_model(spec: RunSpec, device: torch.device, report: OnProgress) -> Model
     report(label, None)
     source, dtype = locate(spec), str(spec.dtype)
     notes: tuple[str, ...] = (random_weights.NOTE,) if spec.random_weights else ()
-    path = Path(spec.model).expanduser()
-    header = read_gguf_header(path) if "gguf_file" in source else None
+    path = gguf_path(source) if "gguf_file" in source else None
+    header = read_gguf_header(path) if path else None
     recommended = recommended_by_gguf(header) if header else recommended_by_config(spec, source)
-    if header:
+    if path and header:
         plan = plan_dequantising(path, header, spec.dtype, device)
         if not spec.random_weights:
             check_gguf_rope(spec.model, header)
@@ -69,7 +101,7 @@ def load_model(spec: RunSpec, device: torch.device, report: OnProgress) -> Model
             notes += (random_weights.STAND_IN_NOTE,)
     if tokenizer is None:
         raise no_tokenizer(spec)
-    return Model(
+    return TransformersModel(
         module, *with_table(tokenizer, source, eos), source.get("revision"), notes, recommended
     )
 

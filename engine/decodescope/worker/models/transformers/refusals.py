@@ -91,7 +91,7 @@ def check_gguf_rope(name: str, header: GgufHeader) -> None:
     if unused:
         raise DecodescopeError(
             f"{name} scales its RoPE by {unused[0]}, which transformers does not read from a "
-            f"GGUF file, {_WOULD_BE_WRONG}. Choose the model that it was made from."
+            f"GGUF file, {_WOULD_BE_WRONG}. Use the runtime llama.cpp."
         )
 
 
@@ -107,7 +107,7 @@ def check_gguf_weights(name: str, header: GgufHeader, module: Any) -> None:
     if stored > loaded:
         raise DecodescopeError(
             f"{name} holds {stored - loaded:,} weights that transformers did not load, "
-            f"{_WOULD_BE_WRONG}. Choose the model that it was made from."
+            f"{_WOULD_BE_WRONG}. Use the runtime llama.cpp."
         )
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import transformers
 from safetensors import SafetensorError
 
 from decodescope.errors import DecodescopeError, first_line
-from decodescope.spec.declaration import Changes
 from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.models.files import ModelFiles
+from decodescope.worker.models.gguf_files import find_gguf
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.hub import resolve_revision
 from decodescope.worker.models.recommended import recommended_by_config, recommended_by_gguf
@@ -20,22 +21,21 @@ from decodescope.worker.tokenization.token_table import TokenTable
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
-class ModelFiles(NamedTuple):
-    tokenizer: Any
-    table: TokenTable
-    # These two are None if the files do not tell.
-    architecture: str | None
-    context_length: int | None
-    recommended: Changes
-
-
 def locate(spec: RunSpec, needs: str = "config.json") -> dict[str, Any]:
     """The arguments with which transformers finds the model."""
     path, more = Path(spec.model).expanduser(), {}
     name = str(path)
-    if path.suffix.lower() == ".gguf" and path.is_file():
-        name, more = str(path.parent), {"gguf_file": path.name}
-    elif path.suffix.lower() == ".json" and path.is_file():
+    if gguf := find_gguf(spec.model, spec.revision):
+        if len(gguf.paths) > 1:
+            raise DecodescopeError(
+                f"transformers cannot read the split GGUF {spec.model}. Use the runtime llama.cpp."
+            )
+        where = {
+            "pretrained_model_name_or_path": str(gguf.path.parent),
+            "gguf_file": gguf.path.name,
+        }
+        return where | {"trust_remote_code": False}
+    if path.suffix.lower() == ".json" and path.is_file():
         if not spec.random_weights:
             raise DecodescopeError(
                 f"{spec.model} is only a config. Give its folder, or ask for random weights."
@@ -90,20 +90,20 @@ def with_table(tokenizer: Any, source: dict[str, Any], eos: Any) -> tuple[Any, T
     """`eos` is what the model's generation settings say. A GGUF file speaks for itself."""
     if "gguf_file" not in source:
         return tokenizer, TokenTable.of_tokenizer(tokenizer, eos)
-    table = TokenTable.of_gguf(read_gguf_header(_gguf_path(source)).metadata)
+    table = TokenTable.of_gguf(read_gguf_header(gguf_path(source)).metadata)
     return mended(tokenizer, table), table
 
 
-def _gguf_path(source: dict[str, Any]) -> Path:
+def gguf_path(source: dict[str, Any]) -> Path:
     return Path(source["pretrained_model_name_or_path"], source["gguf_file"])
 
 
-def load_without_weights(spec: RunSpec) -> ModelFiles:
+def read_transformers_files(spec: RunSpec) -> ModelFiles:
     architecture = length = eos = None
     with loading_errors(spec):
         source = locate(spec, needs="tokenizer_config.json")
         if "gguf_file" in source:
-            header = read_gguf_header(_gguf_path(source))
+            header = read_gguf_header(gguf_path(source))
             architecture, length = header.architecture, header.context_length
             recommended = recommended_by_gguf(header)
         else:
@@ -121,14 +121,10 @@ def load_without_weights(spec: RunSpec) -> ModelFiles:
         tokenizer = load_tokenizer(source)
     if tokenizer is None:
         raise no_tokenizer(spec)
-    return ModelFiles(*with_table(tokenizer, source, eos), architecture, length, recommended)
-
-
-def load_vocabulary(spec: RunSpec) -> Vocabulary:
-    tokenizer, table, *_ = load_without_weights(spec)
-    vocabulary = Vocabulary.of(tokenizer, table.eos_ids)
-    vocabulary.check_has_eos()
-    return vocabulary
+    tokenizer, table = with_table(tokenizer, source, eos)
+    return ModelFiles(
+        tokenizer, table, Vocabulary.of(tokenizer, table.eos_ids), architecture, length, recommended
+    )
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from decodescope.worker.device import upload
 from decodescope.worker.models.runtime import CacheShape
 from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.models.transformers.slot_cache import SlotCache, attention_mask
+from decodescope.worker.timing.stalls import torch_helpers
 
 # Reads the runtime's inputs, and writes its logits.
 Step: TypeAlias = Callable[[], Tensor]
@@ -99,6 +100,9 @@ class StaticRuntime:
     def reset(self) -> None:
         self._cache.clear()
         self._lengths = []
+
+    def helper_threads(self) -> list[int]:
+        return torch_helpers() if self.device.type == "cpu" else []
 
     def cache_bytes(self) -> tuple[int, int]:
         return self.cached_tokens * self._cache.token_bytes, self._cache.reserved_bytes

@@ -1,0 +1,83 @@
+"""Builds llama-cpp-python for this machine. It needs only the standard library, for `make`."""
+
+import importlib
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+REQUIREMENT = "llama-cpp-python>=0.3.38,<0.4"
+LLAMA_CPP_MISSING = "llama.cpp is not installed."
+# Each back end, with the compiler that shows that it can be built. A Mac gets Metal unasked.
+_GPU_BACK_ENDS = {"CUDA": "nvcc", "HIP": "hipcc", "VULKAN": "glslc"}
+_TOOLKIT_NVCC = Path("/usr/local/cuda/bin/nvcc")
+
+
+def pip_arguments() -> list[str]:
+    # Nearly half of the files are tools and helpers that the bindings never call.
+    defines = {
+        "LLAVA_BUILD": "OFF",
+        "CMAKE_PROJECT_llama.cpp_INCLUDE": Path(__file__)
+        .with_name("library_only.cmake")
+        .as_posix(),
+    }
+    if not shutil.which("nvcc") and _TOOLKIT_NVCC.exists():
+        defines |= {"GGML_CUDA": "ON", "CMAKE_CUDA_COMPILER": str(_TOOLKIT_NVCC)}
+    elif sys.platform != "darwin":
+        buildable = [name for name, compiler in _GPU_BACK_ENDS.items() if shutil.which(compiler)]
+        defines |= {f"GGML_{name}": "ON" for name in buildable[:1]}
+    return [REQUIREMENT, *(f"-Ccmake.define.{name}={value}" for name, value in defines.items())]
+
+
+def build_command() -> list[str]:
+    # pip would otherwise take an earlier build, for whichever back end.
+    again = ["--force-reinstall", "--no-deps"] if find_spec("llama_cpp") else []
+    return [sys.executable, "-m", "pip", "install", "--no-cache-dir", *again, *pip_arguments()]
+
+
+def how_to_build() -> str:
+    command = build_command()
+    spelled = subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
+    lacks_toolkit = shutil.which("nvidia-smi") and "GGML_CUDA" not in spelled
+    first = (
+        "For your NVIDIA GPU, install the CUDA toolkit first, and ask again. "
+        if lacks_toolkit
+        else ""
+    )
+    return f"{first}This builds it in a few minutes: {spelled}"
+
+
+def why_llama_cpp_missing() -> str | None:
+    return None if find_spec("llama_cpp") else f"{LLAMA_CPP_MISSING} {how_to_build()}"
+
+
+def run_build(report: Callable[[str, float | None], None]) -> str | None:
+    """The end of pip's output if it failed."""
+    report("Building llama.cpp", None)
+    last_lines: deque[str] = deque(maxlen=200)
+    with subprocess.Popen(
+        [*build_command(), "--verbose"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as pip:
+        for line in pip.stdout or ():
+            last_lines.append(line.strip())
+            if step := re.match(r"\s*\[(\d+)/(\d+)\]", line):
+                report(
+                    f"Building llama.cpp: file {step[1]} of {step[2]}", int(step[1]) / int(step[2])
+                )
+    importlib.invalidate_caches()
+    if not pip.returncode:
+        return None
+    errors = [
+        line for line in last_lines if re.search("error|not found|no module", line, re.IGNORECASE)
+    ]
+    return " ".join(errors[:3] or list(last_lines)[-1:])[:600]

@@ -1,0 +1,74 @@
+"""A change of our settings, in each stack's own flag or request field."""
+
+from typing import Any
+
+from decodescope.stacks.facts import STACKS, StackName
+
+# By our key, or by our key and its value. A stack that is not listed has no such setting.
+_CURES: dict[str, dict[StackName, str]] = {
+    "grammar.engine=llguidance": {
+        "llama.cpp": "build it with `-DLLAMA_LLGUIDANCE=ON`, and send a JSON Schema "
+        "or a `%llguidance` grammar",
+        "vllm": "start it with `--structured-outputs-config.backend guidance`",
+        "sglang": "start it with `--grammar-backend llguidance`",
+        "transformers": "pass `generate` a logits processor that uses llguidance",
+    },
+    "grammar.engine=xgrammar": {
+        "vllm": "start it with `--structured-outputs-config.backend xgrammar`",
+        "sglang": "start it with `--grammar-backend xgrammar`",
+        "transformers": "pass `generate` xgrammar's `LogitsProcessor`",
+    },
+    "grammar.strategy=sample-first": {"llama.cpp": "change nothing, since it samples first"},
+    "grammar=None": {
+        "llama.cpp": "leave out `grammar`, `json_schema` and `response_format`",
+        "ollama": "leave out `format`",
+        "vllm": "leave out `structured_outputs` and `response_format`",
+        "sglang": "leave out `response_format`, `ebnf` and `regex`",
+        "transformers": "leave out the logits processor",
+    },
+    "sampling.top_k": {
+        "llama.cpp": "pass `--top-k {}`, or send `top_k`",
+        "ollama": "send `options.top_k: {}`",
+        "vllm": "send `top_k: {}`",
+        "sglang": "send `top_k: {}`",
+        "transformers": "pass `top_k={}`",
+    },
+    "max_tokens": {
+        "llama.cpp": "send `n_predict: {}`",
+        "ollama": "send `options.num_predict: {}`",
+        "vllm": "send `max_tokens: {}`",
+        "sglang": "send `max_tokens: {}`",
+        "transformers": "pass `max_new_tokens={}`",
+    },
+    "min_tokens": {
+        "vllm": "send `min_tokens: {}`",
+        "sglang": "send `min_tokens: {}`",
+        "transformers": "pass `min_new_tokens={}`",
+    },
+    "speculation=None": {
+        "llama.cpp": "start it with `--spec-type none`",
+        "vllm": "start it without `--speculative-config`",
+        "sglang": "start it without `--speculative-algorithm`",
+        "transformers": "leave out `assistant_model` and `prompt_lookup_num_tokens`",
+    },
+    "speculation.max_draft_len": {
+        "llama.cpp": "start it with `--spec-draft-n-max {}`",
+        "vllm": "put `num_speculative_tokens: {}` in `--speculative-config`",
+        "sglang": "start it with `--speculative-num-steps {}`",
+        "transformers": "pass `num_assistant_tokens={}`",
+    },
+}
+
+
+def in_the_words_of(stack: StackName, variants: dict[str, dict[str, Any]]) -> str:
+    """`variants` are changes of settings, each under its name."""
+    title, sentences, lacking = STACKS[stack].title, [], []
+    for name, changes in variants.items():
+        key, value = next(iter(changes.items()))
+        if cure := _CURES.get(f"{key}={value}", _CURES.get(key, {})).get(stack):
+            sentences.append(f"For {name} in {title}, {cure.format(value)}.")
+        else:
+            lacking.append(name)
+    if lacking:
+        sentences.append(f"{title} has no setting for {' or '.join(lacking)}.")
+    return " ".join(sentences)

@@ -1,0 +1,1 @@
+"""Runs GGUF models through llama-cpp-python's low-level calls."""
