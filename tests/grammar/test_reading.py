@@ -128,12 +128,12 @@ def test_references_to_other_files_are_copied_in(read):
 
 
 def test_openapi_lists_its_schemas_and_gives_the_one_that_is_named(read):
-    pet = {"type": "array", "items": {"$ref": "#/components/schemas/Tag"}}
+    pet = {"type": "array", "nullable": True, "items": {"$ref": "#/components/schemas/Tag"}}
     api = {"openapi": "3.1.0", "components": {"schemas": {"Pet": pet, "Tag": OK}}}
     with pytest.raises(DecodescopeError, match=r"OpenAPI.* Pet, Tag\. Choose one"):
         read("api.yaml", api_yaml=api)
     assert read("api.yaml:Pet") == {
-        "type": "array",
+        "type": ["array", "null"],
         "items": {"$ref": "#/$defs/Tag"},
         "$defs": {"Tag": OK},
     }
@@ -151,6 +151,8 @@ def test_openapi_lists_its_schemas_and_gives_the_one_that_is_named(read):
         ({"text": {"title": "A"}, "likes": 3}, "not a JSON Schema"),
         ([1, 2], "not a JSON Schema"),
         (ASKING, "not a JSON Schema"),
+        ({"guided_json": OK, "guided_regex": "a"}, "a grammar in each of"),
+        ({"tools": [TOOL, {"name": "g"}], "tool_choice": {"name": "g"}}, "not a JSON Schema"),
         ([TOOL, TOOL | {"name": "g"}], "these schemas: f, g"),
         ({"items": {"$ref": "https://example.com/a.json"}}, "Nothing is fetched"),
         ({"$ref": "missing.json"}, "refers to missing.json"),

@@ -124,6 +124,32 @@ def turns(**contents):
                 },
             },
         ),
+        ({"prompt": "Is it a cat?", "context": "cat"}, {"text": "cat\n\nIs it a cat?"}),
+        ({"model": "m", "input": "Hi", "output_tokens": 0}, {"text": "Hi", "unused": ["model"]}),
+        (
+            {
+                "model": "m",
+                "prompt": "Hi",
+                "max_tokens": 2,
+                "do_sample": 0.0,
+                "stop_sequences": "\n",
+                "stop": "a",
+            },
+            {
+                "text": "Hi",
+                "stop": ["a", "\n"],
+                "settings": {"max_tokens": 2, "sampling.temperature": 0},
+                "unused": ["model"],
+            },
+        ),
+        (
+            {"messages": turns(user="Hi", assistant="{"), "continue_final_message": True},
+            {"messages": HI, "answer_start": "{"},
+        ),
+        (
+            {"prompt": "Be brief", "data": [{"question": "Hi"}]},
+            {"text": "Hi", "unused": ["the file's own prompt"]},
+        ),
         (
             {"question": "Count", "schema": "CREATE TABLE t", "format": "sql", "seed": "A story"},
             {"text": "Count", "unused": ["schema", "format", "seed"]},
@@ -215,6 +241,7 @@ def test_text_files_that_are_tables(read):
         == read("id\task\n1\ta", "a.txt", "ask")
         == [{"text": "a", "name": "1"}]
     )
+    assert read('Prompt\n"Hi", you', "a.txt") == [{"text": '"Hi", you'}]
     assert len(read("Name the fields: id, text, and date\nb", "a.txt")) == 2
 
 
@@ -237,6 +264,12 @@ def test_gzip_and_a_workbook(tmp_path):
             ("1", "2024"),
             ("2", "b"),
         ]
+    for failed in ("#N/A", "=1+1"):
+        sheet["C9"] = failed
+        book.save(tmp_path / "a.xlsx")
+        with pytest.raises(DecodescopeError, match="the cell C9"):
+            read_prompts(tmp_path / "a.xlsx")
+    sheet["C9"] = None
     book.copy_worksheet(sheet)
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(DecodescopeError, match="on the sheets Set, Set Copy"):
@@ -248,6 +281,9 @@ def test_gzip_and_a_workbook(tmp_path):
     [
         ({"temperature": "hot"}, "temperature is 'hot'"),
         ({"max_tokens": "1.000"}, "may set thousands apart"),
+        ({"ignore_eos": "WAHR"}, "true or false"),
+        ({"raw": True}, "need the chat template"),
+        ({"images": ["aGk="]}, "only text can be sent"),
         ({"max_tokens": 0}, "max_tokens is 0"),
         ({"presence_penalty": 0.5}, "sets presence_penalty"),
         ({"response_format": {"type": "json_schema"}}, "response_format that holds no schema"),
@@ -264,3 +300,11 @@ def test_what_cannot_take_effect_is_refused(read, more, message):
 def test_a_row_that_lacks_its_instruction_is_not_read_as_another_shape(read):
     with pytest.raises(DecodescopeError, match=r"Item 1 .* no text in instruction"):
         read([{"instruction": None, "input": "1"}, {"instruction": "Add.", "input": "2"}], "a.json")
+
+
+def test_columns_of_different_lengths_are_refused_and_a_list_of_stops_is_shared(read):
+    assert [one["stop"] for one in read({"prompt": ["a", "b"], "stop": ["x", "y"]}, "a.json")] == [
+        ["x", "y"]
+    ] * 2
+    with pytest.raises(DecodescopeError, match="not as many values of reference"):
+        read({"prompt": ["a", "b"], "reference": ["x"]}, "a.json")

@@ -27,6 +27,7 @@ from decodescope_app.cli.run import spec_from
 from decodescope_app.cli.shared.setting_options import with_settings
 from decodescope_app.gui.form.fields import Fields
 from decodescope_app.setup_files import as_command
+from ggufs import save_gguf
 from in_process import run_here
 from later_build import LaterBuild
 
@@ -34,6 +35,7 @@ MARKS = ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"]
 SET = {"prompts": "{folder}/three.txt"}
 INFILL = {"model": "{folder}/coder", "prefix": "a", "suffix": "b"}
 LETTERS = {"grammar": "{folder}/letters.regex"}
+GGUF = {"model": "{folder}/a.gguf"}
 GREEDY = {"sampling.temperature": 0}
 NGRAM = {"speculation.draft": "ngram", "prompt": "dddede", **LETTERS}
 # Inside < and >, the drafter always says X, which is the target's second choice.
@@ -136,6 +138,19 @@ EFFECTS = {
     "limits.ttft_ms": (5.0, {}, limit("ttft")),
     "limits.tpot_ms": (5.0, {}, limit("tpot")),
     "runtime": ("static", {}, lambda session: session.info.runtime),
+    "like": ("llama.cpp", {}, most_kept),
+    "sampling.repeat_last_n": (1, GREEDY | {"sampling.repetition_penalty": 0.1}, text),
+    "grammar.other_stacks": (
+        "on",
+        {"grammar": "{folder}/letters.gbnf"},
+        lambda session: len(session.tables["other_masks"]),
+    ),
+    "flash_attention": ("off", GGUF, lambda session: session.probes["logprob"].tolist()),
+    "kv_cache_type": (
+        "f32",
+        GGUF,
+        lambda session: session.tables["memory"]["cache_reserved_bytes"][0],
+    ),
     "detail": ("timing", {}, lambda session: len(session.probes)),
     "threads": (3, {"threads": 1}, lambda session: session.info.hardware.cpu_threads),
     "keep_logits": ([2], {}, tokens_with_logits),
@@ -143,6 +158,7 @@ EFFECTS = {
 # These decide whether the engine runs at all, so the engine's answer is their effect.
 ANSWERS = {
     "device": ("cuda:99", {}, "not available"),
+    "gpu_layers": (3, GGUF, "no effect on the device cpu"),
     "revision": ("main", {}, "is local, so it has no revision main"),
     "speculation.revision": (
         "main",
@@ -161,6 +177,11 @@ IDLE = [
     ("raw", True, {"prompts": "{folder}/messages.jsonl"}),
     ("system", "Be brief", {"prompts": "{folder}/messages.jsonl"}),
     ("chat", True, INFILL),
+    ("sampling.repeat_last_n", 3, {}),
+    *(
+        (key, value, {"runtime": "eager"})
+        for key, value in (("gpu_layers", 3), ("flash_attention", "on"), ("kv_cache_type", "f32"))
+    ),
     ("tools", "{folder}/tools.json", {"raw": True}),
     ("template_args", ["enable_thinking=false"], {"raw": True}),
     ("fim.order", "SPM", {}),
@@ -186,6 +207,7 @@ NOT_VARIED = {
     "rate",
     "detail",
     "keep_logits",
+    "grammar.other_stacks",
     "speculation.baseline",
     "limits",
     "limits.ttft_ms",
@@ -200,6 +222,7 @@ def folder(tmp_path_factory):
     tiny.save(folder / "plain")
     tiny.save(folder / "coder", tiny.make_model(vocab_size=len(tokenizer)), tokenizer)
     tiny.save(folder / "agent", tokenizer=tiny.make_tokenizer(template=tiny.AGENT_TEMPLATE))
+    save_gguf(folder / "a.gguf", tiny.make_model())
     tiny.save_with_code(folder / "own", folder / "ran")
     tiny.save_choosing(folder / "target", [0.4, 0.3, 0.2, 0.1])
     tiny.save_choosing(folder / "draft", [0.1, 0.7, 0.1, 0.1])
@@ -211,6 +234,7 @@ def folder(tmp_path_factory):
         "messages.jsonl": json.dumps({"messages": turns}),
         "letters.regex": "[de]{12}",
         "tools.json": '[{"name": "get_tide", "parameters": {"type": "object"}}]',
+        "letters.gbnf": "root ::= [de]{12}",
         "list.json": '{"const": [1, 2]}',
     }.items():
         (folder / name).write_text(content)

@@ -13,6 +13,7 @@ from decodescope.grammar.documents import YAML_SUFFIXES, read_document
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.grammar.pydantic_class import class_schema
 from decodescope.grammar.references import part_of, with_references
+from decodescope.grammar.schema import subschemas
 from decodescope.grammar.wrappers import Unwrapped, named_schemas, tool_schemas, unwrap
 
 GRAMMAR_SUFFIXES = (*(f".{name}" for name in GRAMMAR_FORMATS), *YAML_SUFFIXES, ".py")
@@ -80,7 +81,17 @@ def _named(path: Path, name: str) -> Any:
     document = read_document(path)
     pointers, tools = named_schemas(document), tool_schemas(document)
     if name in pointers:
-        return part_of(path, pointers[name])
+        schema = part_of(path, pointers[name])
+        return _with_nulls(schema) if document.keys() & {"openapi", "swagger"} else schema
     if name in tools:
         return with_references(tools[name], path)
     raise GrammarError(f"{path} has no schema named {name}. It has: {listed([*pointers, *tools])}.")
+
+
+def _with_nulls(schema: Any) -> Any:
+    """OpenAPI 3.0 has a keyword of its own for a type that may be null."""
+    for part in subschemas(schema):
+        if part.get("nullable") is True and isinstance(part.get("type"), str):
+            part["type"] = [part["type"], "null"]
+            del part["nullable"]
+    return schema

@@ -46,9 +46,8 @@ def _check_schema(text: str) -> None:
         raise GrammarError(_why_no_schema(schema, schemas_to_choose(text)))
     if references := outside_references(schema):
         raise GrammarError(
-            f"The schema refers to {excerpt(references[0], 200)}, which is neither in it nor "
-            "a file beside it. Nothing is fetched, so save that schema beside this one, and "
-            "refer to it by its file name."
+            f"The schema refers to {excerpt(references[0], 200)}, which is not part of it. "
+            "Nothing is fetched. Put that schema under $defs; or, for a schema in a file of its own, save it beside that file."
         )
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from decodescope.errors import GrammarError
 from decodescope.grammar.formats import GrammarFormat
 from decodescope.grammar.schema import DEFINITIONS, constrains, is_schema
 
@@ -39,13 +40,23 @@ def unwrap(document: Any) -> Unwrapped | None:
     if isinstance(document, dict):
         if document.get("type") == "json_object":
             return unwrap(document.get("schema") or _ANY_OBJECT)
-        for key in (*SCHEMA_KEYS, *GRAMMAR_KEYS, "regex", "choice", *_INNER_KEYS):
-            if inner := grammar_under(key, document.get(key)):
-                return inner
+        keys = (*SCHEMA_KEYS, *GRAMMAR_KEYS, "regex", "choice", *_INNER_KEYS)
+        if inner := only_grammar({key: grammar_under(key, document.get(key)) for key in keys}):
+            return inner
+        if document.get("response_format") not in (None, {"type": "text"}):
+            return None
     tools = tool_schemas(document)
-    if isinstance(document, dict) and (chosen := _chosen_tool(document)) in tools:
-        return Unwrapped("json", tools[chosen])
+    if isinstance(document, dict) and (chosen := _chosen_tool(document)):
+        return Unwrapped("json", tools[chosen]) if chosen in tools else None
     return Unwrapped("json", *tools.values()) if len(tools) == 1 else None
+
+
+def only_grammar(by_key: dict[str, Unwrapped | None]) -> Unwrapped | None:
+    held = {key: grammar for key, grammar in by_key.items() if grammar}
+    first = next(iter(held.values()), None)
+    if any(other != first for other in held.values()):
+        raise GrammarError(f"There is a grammar in each of {' and '.join(held)}. Keep one.")
+    return first
 
 
 def grammar_under(key: str, value: Any) -> Unwrapped | None:
@@ -92,7 +103,7 @@ def named_schemas(document: Any) -> dict[str, str]:
 def tool_schemas(document: Any) -> dict[str, Any]:
     """The schema of each tool's arguments, by the tool's name."""
     if isinstance(document, dict):
-        for key in ("body", "params", "tools", "functions", "function"):
+        for key in ("body", "params", "result", "tools", "functions", "function"):
             if key in document:
                 return tool_schemas(document[key])
         schemas = (document[key] for key in TOOL_SCHEMA_KEYS if is_schema(document.get(key)))
@@ -105,4 +116,6 @@ def _chosen_tool(request: dict[str, Any]) -> str:
     choice = request.get("tool_choice") or request.get("function_call")
     if isinstance(choice, dict):
         choice = choice.get("function", choice)
-    return str(choice.get("name")) if isinstance(choice, dict) else ""
+    return (
+        str(choice.get("name")) if isinstance(choice, dict) else "none" if choice == "none" else ""
+    )

@@ -32,6 +32,8 @@ class Prompt(Settings):
     # Whether the text has been through a chat template already.
     templated: bool = False
     messages: tuple[Turn, ...] = ()
+    # The first words of the answer to those.
+    answer_start: UserText = ""
     ids: TokenIds = ()
     prefix: UserText | None = None
     suffix: UserText = ""

@@ -12,7 +12,7 @@ from decodescope.spec.declaration import Changes, Requires, validated
 from decodescope.spec.own_settings import OWN_KEYS, SAMPLER_KEYS, checked_own, without_own
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.prompts import Prompt
-from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
 from decodescope.spec.settings import (
     FIELDS,
     GROUPS,
@@ -205,6 +205,13 @@ def _check_together(spec: RunSpec) -> None:
         raise DecodescopeError(
             f"The minimum of {spec.min_tokens:,} tokens is over the limit of {spec.max_tokens:,}."
         )
+    for index, prompt in enumerate(spec.prompts):
+        limit = prompt.settings.get("max_tokens", spec.max_tokens)
+        # The largest minimum stands for ignore_eos, which holds up to any limit.
+        if limit < prompt.settings.get("min_tokens", 0) < MAX_TOKENS:
+            raise DecodescopeError(
+                f"The minimum of request {index} is over its limit of {limit:,} tokens."
+            )
     if spec.grammar and spec.grammar.strategy == "truncate-first" and spec.sampling.sampler != OURS:
         raise DecodescopeError(
             f"truncate-first must see the survivors, which only the sampler {OURS} shows. "

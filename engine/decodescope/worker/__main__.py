@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import IO
 
 from decodescope.backends.local import wire
+from decodescope.backends.local.pacing import PIPE_BYTES
 from decodescope.errors import DecodescopeError, StoppedError, first_line
 from decodescope.session.info import Outcome
 from decodescope.worker.handlers import JOB_KINDS, handle
@@ -67,7 +68,7 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
 
         # A large batch's records would fill the default pipe, and make the loop wait.
         with suppress(OSError):
-            fcntl.fcntl(replies, fcntl.F_SETPIPE_SZ, 2**20)
+            fcntl.fcntl(replies, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return commands, replies

@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-KERNEL_DEVICES = ("cpu",)
+# A test turns this off, to hold the GPU's code to the kernels without a GPU.
+USES_KERNELS = True
 _PROCESS = psutil.Process()
 
 
@@ -56,7 +57,7 @@ def release_memory() -> None:
 
 def on_host(tensor: Tensor) -> bool:
     """Whether the kernels take it. On a GPU, torch does their work."""
-    return tensor.device.type in KERNEL_DEVICES
+    return USES_KERNELS and tensor.is_cpu
 
 
 def host_rows(logits: Tensor) -> NDArray[np.float32]:

@@ -15,6 +15,7 @@ from decodescope.analysis.timing.stages import stage_names, stage_times
 from decodescope.analysis.tokens.candidates import candidates
 from decodescope.presentation.setup import describe_setup
 from decodescope.session.stages import TIMED_STAGES
+from ggufs import save_gguf
 
 GREEDY = {"temperature": 0}
 TOKENIZER = tiny.make_tokenizer()
@@ -49,7 +50,9 @@ def test_greedy_equals_generate(run, penalty):
 
 def test_gguf_runs_and_is_labelled(engine, tiny_spec, tmp_path):
     model, updates = tiny.make_model(), []
-    spec = tiny_spec(model=tiny.save_gguf(tmp_path / "tiny.gguf", model), sampling=GREEDY)
+    spec = tiny_spec(
+        model=save_gguf(tmp_path / "tiny.gguf", model), runtime="transformers", sampling=GREEDY
+    )
     session = engine.run(spec, tmp_path / "a.h5", on_update=updates.append)
     request = only_request(session)
     assert request.token_ids == tiny.greedy(model, request.prompt_ids, 24)

@@ -40,9 +40,9 @@ def place_at(matcher):
 
 
 def allowed(matcher):
-    masks = Masks(matcher, VOCABULARY, 1, torch.device("cpu"))
+    masks = Masks(None, VOCABULARY, 1, torch.device("cpu"))
     masks.compute([place_at(matcher)])
-    return set(masks.bias(1, len(VOCABULARY))[0].eq(0).nonzero().flatten().tolist())
+    return set(masks.apply(torch.zeros(1, len(VOCABULARY))).allowed[0].nonzero().flatten().tolist())
 
 
 def accepts(matcher, text):
@@ -100,7 +100,7 @@ def test_the_built_in_engines_keep_bounds_and_undeclared_properties(engine_name)
 def test_checking_tokens_agrees_with_the_mask_and_changes_nothing(engine_name):
     schema = '{"type": "object", "required": ["cat"], "properties": {"cat": {"type": "string"}}}'
     matcher, every_token = start("json", schema, engine_name), list(range(len(VOCABULARY)))
-    masks = Masks(matcher, VOCABULARY, 1, torch.device("cpu"))
+    masks = Masks(None, VOCABULARY, 1, torch.device("cpu"))
     for token in [*TOKENIZER.encode('{"cat": "ok€"}', add_special_tokens=False), None]:
         answers = masks.allows(place_at(matcher), every_token)
         assert {it for it in every_token if answers[it]} == allowed(matcher)

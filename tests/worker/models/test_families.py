@@ -13,6 +13,7 @@ from decodescope.presentation.setup import describe_setup
 from decodescope.spec.settings import nested
 from decodescope.studies.model_info.running import inspect_model, recommended_settings
 from families import FAMILIES, make_family
+from ggufs import save_gguf
 
 GREEDY = {"sampling": {"temperature": 0}, "raw": True, "max_tokens": 20, "min_tokens": 20}
 
@@ -80,7 +81,7 @@ def test_what_the_loader_did_not_use_is_a_refusal(run, tmp_path, config, tensor,
 )
 def test_so_it_is_in_a_gguf(run, tmp_path, amend, message):
     with pytest.raises(DecodescopeError, match=message):
-        run(model=tiny.save_gguf(tmp_path / "a.gguf", tiny.make_model(), amend))
+        run(model=save_gguf(tmp_path / "a.gguf", tiny.make_model(), amend), runtime="transformers")
 
 
 def test_generation_config_recommends_or_is_refused(run, engine, tiny_spec, tmp_path):

@@ -6,10 +6,11 @@ import pytest
 import tiny
 from decodescope.errors import DecodescopeError
 from decodescope.worker.models.gguf_header import read_gguf_header
+from ggufs import save_gguf
 
 
 def test_the_metadata_reader_agrees_with_the_gguf_package(tmp_path):
-    tiny.save_gguf(path := tmp_path / "a.gguf", tiny.make_model())
+    save_gguf(path := tmp_path / "a.gguf", tiny.make_model())
     fields, found = (
         (reader := gguf.GGUFReader(path)).fields,
         (header := read_gguf_header(path)).metadata,
@@ -17,7 +18,12 @@ def test_the_metadata_reader_agrees_with_the_gguf_package(tmp_path):
     expected = {key: it.contents() for key, it in fields.items() if not key.startswith("GGUF.")}
     assert {key: list(it) if isinstance(it, tuple) else it for key, it in found.items()} == expected
     assert header.tensors == [
-        (tensor.n_elements, tensor.tensor_type, tensor.data_offset - reader.data_offset)
+        (
+            tensor.name,
+            tensor.n_elements,
+            tensor.tensor_type,
+            tensor.data_offset - reader.data_offset,
+        )
         for tensor in reader.tensors
     ]
     assert header.weight_bytes == path.stat().st_size - reader.data_offset
@@ -28,7 +34,9 @@ def test_the_metadata_reader_agrees_with_the_gguf_package(tmp_path):
 
 
 def test_a_gguf_cut_short_in_its_weights_is_refused(run, tmp_path):
-    tiny.save_gguf(path := tmp_path / "a.gguf", tiny.make_model())
+    save_gguf(path := tmp_path / "a.gguf", tiny.make_model())
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(DecodescopeError, match="not a whole GGUF"):
+        run(model=str(path), runtime="transformers")
+    with pytest.raises(DecodescopeError, match="not within the file bounds"):
         run(model=str(path))

@@ -10,7 +10,14 @@ from hypothesis import strategies as st
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams, why_sampler_missing
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.sampling import ours
+from decodescope.worker.sampling.adjusting import adjusted
 from own_files import FAULTY_SAMPLERS
+
+
+@pytest.fixture(params=["kernels", "torch"])
+def side(request, monkeypatch):
+    """torch's versions are for a GPU, and run as well without one."""
+    monkeypatch.setattr("decodescope.worker.device.USES_KERNELS", request.param == "kernels")
 
 
 def sample(logits, rows=1, **options):
@@ -21,7 +28,9 @@ def sample(logits, rows=1, **options):
 
 
 def probabilities(logits, **options):
-    found = ours.distribution(logits.float().view(1, -1), SamplingParams(**options), SAMPLER_STAGES)
+    found = ours.distribution(
+        logits.float().view(1, -1), [SamplingParams(**options)], SAMPLER_STAGES
+    )
     return found.dense(logits.shape[-1])
 
 
@@ -44,7 +53,7 @@ def log(*values):
         (log(0.4, 0.3, 0.2, 0.1), {"top_p": 0.75, "min_p": 0.3}, [4 / 9, 3 / 9, 2 / 9, 0]),
     ],
 )
-def test_draws_follow_the_distribution_worked_out_on_paper(logits, options, expected):
+def test_draws_follow_the_distribution_worked_out_on_paper(side, logits, options, expected):
     draws = 40_000
     assert probabilities(logits, **options)[0].tolist() == pytest.approx(expected, abs=1e-6)
     counts = sample(logits, draws, **options).bincount(minlength=len(expected)).tolist()
@@ -58,7 +67,7 @@ def test_draws_follow_the_distribution_worked_out_on_paper(logits, options, expe
 )
 @pytest.mark.parametrize("logits", [[-math.inf] * 3, [1, math.nan, 2], [1, math.inf, 2]])
 @pytest.mark.parametrize("padding", [0, 5000])
-def test_broken_logits_give_no_token(logits, options, padding):
+def test_broken_logits_give_no_token(side, logits, options, padding):
     assert sample(torch.tensor(logits + [-math.inf] * padding), **options).tolist() == [NO_TOKEN]
 
 
@@ -81,21 +90,12 @@ def test_distribution_equals_that_of_transformers(seed, width, temperature, top_
     torch.testing.assert_close(found, scores.softmax(-1).float())
 
 
-def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once():
-    penalised = penalise_seen(torch.tensor([[2.0, -2, 2]]), torch.tensor([0, 1, 0]), 2)
+def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once(side):
+    penalised = adjusted(torch.tensor([[2.0, -2, 2]]), [False], (), {2: np.array([0, 1, 0])})
     assert penalised.tolist() == [[1, -4, 2]]
 
 
-@pytest.mark.parametrize("width", [100, 4096, 5003])
-def test_top_indices_equal_topk(width):
-    values = torch.randn(4, width, generator=torch.Generator().manual_seed(0))
-    values[0, -1] = values[1, :7] = 9
-    values[2, 3:] = -math.inf
-    assert values.gather(-1, top_indices(values, 10)).equal(values.topk(10).values)
-    assert all(len(set(row)) == 10 for row in top_indices(values, 10).tolist())
-
-
-def test_a_wide_nucleus_keeps_at_least_the_likeliest_token():
+def test_a_wide_nucleus_keeps_at_least_the_likeliest_token(side):
     logits = torch.zeros(5000)
     logits[7] = 1
     assert probabilities(logits, top_p=1e-30).nonzero().tolist() == [[0, 7]]

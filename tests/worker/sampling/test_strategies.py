@@ -54,14 +54,20 @@ def set_up(name, probabilities, forbidden, **sampling):
     matcher, spec = Forbids(forbidden, len(vocabulary)), RunSpec(sampling=Sampling(**sampling))
     requests = [
         Request(
-            n, spec, Encoded(np.zeros(1, int)), vocabulary, None, Cursor(matcher, vocabulary, True)
+            n,
+            spec,
+            n,
+            Encoded(np.zeros(1, int)),
+            vocabulary,
+            None,
+            Cursor(matcher, vocabulary, True),
         )
         for n in range(DRAWS)
     ]
-    masks = Masks(matcher, vocabulary, DRAWS, torch.device("cpu"))
+    masks = Masks(None, vocabulary, DRAWS, torch.device("cpu"))
     logits = torch.tensor(probabilities).log().expand(DRAWS, -1)
     return (
-        make_strategy(name, Sampler(spec.sampling, None, torch.device("cpu")), masks),
+        make_strategy(name, Sampler(spec, None, torch.device("cpu")), masks),
         logits,
         positions_of(requests),
         matcher,
@@ -126,7 +132,7 @@ def test_no_full_mask_is_computed_on_the_clock_but_for_a_miss(
     session = run_here(spec)
     assert re.fullmatch("[ -~]{20}", request_reports(session)[0].text)
     found = session_report(session)["grammar"]
-    timed = sum(place.request.spec.grammar is spec.grammar for place in masked)
+    timed = sum(place.request.spec.grammar.text == spec.grammar.text for place in masked)
     assert 0 < timed == found["strategy"]["misses"] < 21
     assert found["strategy"]["saved_ms"] is found["distortion"] is None
 

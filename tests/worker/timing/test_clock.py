@@ -127,8 +127,30 @@ def test_a_stall_behind_the_device_costs_nothing(machine):
     has(times, sampling=2, grammar_mask=0, grammar_hidden=1, stalled=0, gc=3, total=13)
 
 
+@pytest.mark.parametrize(("gpu_ms", "cost"), [(10, 0), (3, 1), (0, 4)])
+def test_a_mask_beside_llama_cpps_gpu_costs_what_outlasts_it(machine, gpu_ms, cost):
+    clock = Clock(CPU, machine)
+    with clock.device("forward"):
+        machine.work(host=1)
+    done_ms = machine.now + gpu_ms
+    with clock.host("grammar_mask"):
+        machine.work(host=4)
+    with clock.device("forward"):
+        machine.work(sleep=max(0, done_ms - machine.now))
+    clock.hide_mask_until(round(done_ms * 1e6))
+    has(
+        clock.end_step(),
+        forward=1 + gpu_ms,
+        grammar_mask=cost,
+        grammar_hidden=4 - cost,
+        total=1 + gpu_ms + cost,
+    )
+
+
 def test_real_collections_and_compiles_are_seen():
-    with Stalls(CPU) as stalls:
+    # As in a run's warm-up.
+    torch.compile(lambda x: x, backend="eager")(torch.ones(1))
+    with Stalls() as stalls:
         gc.collect()
         assert stalls.take(False)["gc"] > 0
         torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
@@ -142,7 +164,7 @@ def test_a_rival_for_the_core_is_seen():
     os.sched_setaffinity(0, {min(cores)})
     try:
         with (
-            Stalls(CPU) as stalls,
+            Stalls() as stalls,
             subprocess.Popen([sys.executable, "-c", "sum(range(10**7))"]) as rival,
         ):
             while rival.poll() is None:
@@ -154,7 +176,7 @@ def test_a_rival_for_the_core_is_seen():
 
 @linux_only
 def test_a_suspension_is_seen():
-    with Stalls(CPU) as stalls:
+    with Stalls() as stalls:
         time.sleep(0.1)
         os.kill(os.getpid(), signal.SIGCONT)
         assert stalls.take(False)["descheduled"] > 9e7

@@ -200,3 +200,10 @@ def test_the_real_difference_is_named(template, text, causes):
     _, (check,) = encode(templated(text), template=template)
     parts = check.message.split("; and ")
     assert all(cause in part for cause, part in zip(causes, parts, strict=True))
+
+
+def test_the_start_of_an_answer_follows_the_assistants_turn():
+    (encoded,), checks = encode(
+        {"messages": [{"role": "user", "content": "Hi"}], "answer_start": "{"}
+    )
+    assert checks == [] and tiny.make_tokenizer().decode(encoded.ids) == "<s> [INST] Hi [/INST]{"

@@ -22,7 +22,7 @@ from decodescope.spec.run_spec import RunSpec
 STOP_GRACE_SECONDS = 0.6
 # A stopped check of a sampler still judges the draws that it has made.
 _JUDGING_SECONDS = 10
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.1
 
 
 class Engine(Backend):

@@ -1,5 +1,6 @@
 """The engine process, seen from outside: here, in another Python, or on another host."""
 
+import io
 import os
 import queue
 import signal
@@ -14,6 +15,7 @@ import psutil
 
 from decodescope.backends.local import wire
 from decodescope.backends.local.location import Location, engine_command
+from decodescope.backends.local.pacing import PIPE_BYTES, PacedPipe
 from decodescope.errors import DecodescopeError, LinkLostError
 from decodescope.session.records import Rows
 
@@ -90,13 +92,17 @@ class EngineProcess:
 
     def _read(self) -> None:
         assert self._process.stdout
-        with self._log, self._process.stdout as stream:
+        pipe = PacedPipe(io.FileIO(self._process.stdout.fileno(), closefd=False))
+        is_paced = sys.platform == "linux" and not self._location.ssh
+        with self._log, self._process.stdout, io.BufferedReader(pipe, PIPE_BYTES) as stream:
             greeted, problem = False, None
             try:
                 self._check_version(stream)
                 greeted = True
                 while True:
-                    self._inbox.put(wire.receive(stream))
+                    self._inbox.put(message := wire.receive(stream))
+                    if is_paced:
+                        pipe.saw(message)
             except DecodescopeError as error:
                 problem = error
                 self.kill()

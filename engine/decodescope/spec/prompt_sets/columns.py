@@ -13,12 +13,16 @@ from decodescope.spec.prompt_sets.shapes import (
     REFERENCE_IDS,
     REFERENCE_LENGTHS,
     REFERENCES,
+    STOP_COLUMNS,
     SYSTEM_COLUMNS,
     Shape,
     shape_of,
 )
 from decodescope.spec.prompts import Prompt
 
+_MEDIA = ("image", "images", "image_url", "audio", "video")
+# A shorter text can be part of a prompt by chance.
+_PASSAGE_LENGTH = 60
 _NAMES = ("id", "custom_id", "task_id", "question_id")
 
 
@@ -53,11 +57,14 @@ def make_prompt(columns: Any, place: str, column: str | None, seen: Seen) -> Pro
             f"does not show its prompt. It has: {', '.join(row.cells)[:200] or 'nothing'}."
         )
     seen.first_places.setdefault(shape, place)
+    if medium := next(filter(row.has, _MEDIA), None):
+        raise RowError(
+            f"has a column {medium}, and only text can be sent. Take it out to run without it."
+        )
     fields = _with_earlier_turns(_input(shape, row), row)
     if "reference" not in fields:
         fields |= _reference(row)
-    if stop := unpacked(row.take("stop_sequence", "stop", "stop_sequences") or _stop(row)):
-        fields["stop"] = stop if isinstance(stop, list) else [stop]
+    fields["stop"] = _stops(row)
     name = row.take(*_NAMES)
     try:
         fields |= {
@@ -65,6 +72,10 @@ def make_prompt(columns: Any, place: str, column: str | None, seen: Seen) -> Pro
             "name": "" if name is None else str(name),
             "settings": take_settings(row),
         }
+        if fields["settings"].get("raw") and fields.get("messages"):
+            raise RowError(
+                "is raw, and has messages or a system message, which need the chat template."
+            )
         unused = [name for name in dict.fromkeys(row.unused) if name not in seen.unused]
         seen.unused.update(unused)
         return validated(Prompt, fields | {"unused": unused})
@@ -80,9 +91,11 @@ def _shape(row: Row, column: str | None) -> Shape | None:
     return shape_of(names, column)
 
 
-def _stop(row: Row) -> Any:
-    """A cell of line breaks alone is blank anywhere else."""
-    return row.cells.get("stop_sequence") or row.cells.get("stop")
+def _stops(row: Row) -> list[Any]:
+    """Not through `take`, to which a cell of line breaks alone is blank."""
+    row.used.update(STOP_COLUMNS)
+    cells = (unpacked(row.cells.get(name) or []) for name in STOP_COLUMNS)
+    return [stop for cell in cells for stop in (cell if isinstance(cell, list) else [cell])]
 
 
 def _input(shape: Shape, row: Row) -> dict[str, Any]:
@@ -120,7 +133,7 @@ def _text(value: Any, shape: Shape, row: Row) -> str:
         for names in (shape.before, shape.after)
     )
     # Some sets keep the context that a finished prompt was made from.
-    before = [text for text in before if text not in value or shape.column == "question"]
+    before = [text for text in before if len(text) < _PASSAGE_LENGTH or text not in value]
     return "\n\n".join([*before, value, *after])
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from decodescope.spec.prompt_sets.row import Row, RowError, is_blank, plain_name, unpacked
+from decodescope.spec.prompt_sets.row import Row, RowError, flag, is_blank, plain_name, unpacked
 
 _ROLES = {
     "human": "user",
@@ -29,6 +29,10 @@ def read_conversation(messages: Any, row: Row) -> dict[str, Any]:
         # Its length depends on how the model spells a call.
         row.left_out.append("the tool call that ends a conversation")
         return {"messages": earlier}
+    # A request's last words are for the model to go on from.
+    goes_on = flag(row, "continue_final_message")
+    if goes_on or (goes_on is None and row.has("model") and row.has("max_tokens")):
+        return {"messages": earlier, "answer_start": answer["content"]}
     return {"messages": earlier, "reference": answer["content"]}
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from decodescope.spec.prompt_sets.row import ENVELOPES, plain_name
-from decodescope.spec.prompt_sets.shapes import shape_of
+from decodescope.spec.prompt_sets.row import ENVELOPES, RowError, plain_name
+from decodescope.spec.prompt_sets.shapes import STOP_COLUMNS, shape_of
 
 _LISTS_OF_ROWS = ("prompts", "data", "rows", "requests")
+# Each is one value, though it is a list.
+_LIST_SETTINGS = (*STOP_COLUMNS, "tools", "functions", "guided_choice")
 
 
 def json_rows(whole: Any, column: str | None) -> list[Any]:
@@ -15,7 +17,7 @@ def json_rows(whole: Any, column: str | None) -> list[Any]:
     # pandas' orient="split".
     if isinstance(names := whole.get("columns"), list) and _all(whole.get("data"), list):
         return [dict(zip(map(str, names), cells, strict=False)) for cells in whole["data"]]
-    if _all(list(whole.values()), dict) and not whole.keys() & ENVELOPES:
+    if _all(list(whole.values()), dict) and (not whole.keys() & ENVELOPES or _has_labels(whole)):
         return _from_pandas(whole, column)
     shape = shape_of(frozenset(map(plain_name, whole)), column)
     cells = {plain_name(name): value for name, value in whole.items()}
@@ -28,7 +30,13 @@ def json_rows(whole: Any, column: str | None) -> list[Any]:
     for name, rows in whole.items():
         if name.lower() in _LISTS_OF_ROWS and isinstance(rows, list):
             # What stands beside the list holds for every row.
-            shared = {key: value for key, value in whole.items() if key != name}
+            shared = {
+                f"the file's own {key}"
+                if shape_of(frozenset([plain_name(key)]), column)
+                else key: value
+                for key, value in whole.items()
+                if key != name
+            }
             rows = [row if isinstance(row, dict) else {"prompt": row} for row in rows]
             return [shared | question for row in rows for question in _questions(row)]
     return [whole]
@@ -40,17 +48,19 @@ def _all(values: Any, kind: type) -> bool:
     )
 
 
-def _from_columns(columns: dict[str, Any], count: int) -> list[Any]:
-    """A list of another length, such as of stop strings, holds for every row."""
-    return [
-        {
-            name: cells[row]
-            if isinstance(cells, list) and len(cells) == count and name not in ("stop", "tools")
-            else cells
-            for name, cells in columns.items()
-        }
-        for row in range(count)
-    ]
+def _from_columns(table: dict[str, Any], count: int) -> list[Any]:
+    columns = {
+        name: cells
+        for name, cells in table.items()
+        if isinstance(cells, list) and plain_name(name) not in _LIST_SETTINGS
+    }
+    if ragged := [name for name, cells in columns.items() if len(cells) != count]:
+        return [RowError(f"has {count:,} prompts, and not as many values of {ragged[0]}.")]
+    return [table | {name: cells[row] for name, cells in columns.items()} for row in range(count)]
+
+
+def _has_labels(table: dict[str, dict[str, Any]]) -> bool:
+    return all(label.isdigit() for cells in table.values() for label in cells)
 
 
 def _from_pandas(table: dict[str, dict[str, Any]], column: str | None) -> list[Any]:

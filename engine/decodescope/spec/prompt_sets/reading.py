@@ -73,11 +73,16 @@ def _rows(path: Path, column: str | None) -> Iterable[tuple[str, Any]]:
     if suffix == ".xlsx":
         return workbook_rows(path, column)
     text = read_text(path, MAX_FILE_LENGTH)
-    if suffix in (".csv", ".tsv") or (suffix == ".txt" and (column or begins_with_a_header(text))):
+    if suffix in (".csv", ".tsv"):
         return spreadsheet_rows(text, path, column)
     lines = [(place, line) for place, line in _numbered("line", text.split("\n")) if line.strip()]
     if suffix == ".txt":
-        return lines
+        header = lines[0][1].strip() if lines else ""
+        if shows_a_prompt({header: ""}, column):
+            return ((place, {header: line}) for place, line in lines[1:])
+        return (
+            spreadsheet_rows(text, path, column) if column or begins_with_a_header(text) else lines
+        )
     # Each of JSON and JSON Lines is often given the other's name.
     whole = _parse(text)
     as_lines = suffix != ".json" or not lines or isinstance(_parse(lines[0][1]), dict)
@@ -119,6 +124,14 @@ def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
             if sum(group.total_byte_size for group in groups) > MAX_FILE_LENGTH:
                 raise DecodescopeError(f"{path} is over the limit of {MAX_FILE_LENGTH:,} bytes.")
             for batch in file.iter_batches(1024):
-                yield from batch.to_pylist()
+                yield from map(_without_padding, batch.to_pylist())
     except (OSError, pyarrow.ArrowException) as error:
         raise DecodescopeError(f"Cannot read {path} as Parquet: {first_line(error)}") from error
+
+
+def _without_padding(value: Any) -> Any:
+    """In a column of objects, Parquet gives each the keys of all the others too, as nulls."""
+    if isinstance(value, dict):
+        return {key: _without_padding(inner) for key, inner in value.items() if inner is not None}
+    is_nested = isinstance(value, list) and value and isinstance(value[0], dict)
+    return list(map(_without_padding, value)) if is_nested else value

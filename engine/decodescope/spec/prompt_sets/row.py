@@ -7,11 +7,14 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 # They hold a request, or some of its settings, and their keys count as the row's own columns.
 ENVELOPES = (
     *("body", "request", "params", "payload", "row"),
     *("extra_body", "options", "sampling_params", "parameters"),
 )
+_BOOL = TypeAdapter(bool)
 
 
 class RowError(Exception):
@@ -77,4 +80,18 @@ def unpacked(value: Any) -> Any:
                 items = json.loads(json.dumps(parse(value.strip())))
                 if all(isinstance(item, str | dict | list) for item in items):
                     return items
+    return value
+
+
+def flag(row: Row, name: str) -> bool | None:
+    """A column named raw may as well hold a data set's text, and is then left unused."""
+    if not row.has(name):
+        return None
+    try:
+        value = _BOOL.validate_python(str(row.cells[name]).strip().removesuffix(".0"))
+    except ValidationError as error:
+        if name == "raw" and len(str(row.cells[name])) > 10:
+            return None
+        raise RowError(f"should have true or false as its {name}.") from error
+    row.used.add(name)
     return value

@@ -3,10 +3,16 @@
 import re
 from typing import Any
 
-from decodescope.grammar.wrappers import GRAMMAR_KEYS, SCHEMA_KEYS, grammar_under
+from decodescope.grammar.wrappers import (
+    GRAMMAR_KEYS,
+    SCHEMA_KEYS,
+    Unwrapped,
+    grammar_under,
+    only_grammar,
+)
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import checked_own
-from decodescope.spec.prompt_sets.row import Row, RowError, unpacked
+from decodescope.spec.prompt_sets.row import Row, RowError, flag, is_blank, unpacked
 from decodescope.spec.run_spec import MAX_TOKENS
 from decodescope.spec.settings import SETTINGS, flattened
 
@@ -66,28 +72,36 @@ def _numbers(row: Row) -> Changes:
     settings: Changes = {}
     for key, names in _NUMBERS.items():
         # A data set's seed can be the text that a row was made from.
-        is_text = key == "sampling.seed" and re.search("[^\\W\\d]", str(row.cells.get("seed", "")))
+        is_text = key == "sampling.seed" and re.search(r"[^\W\d]", str(row.cells.get("seed", "")))
         if not is_text and (value := row.take(*names)) is not None:
             is_count = SETTINGS[key].value_type is int
             value = spelled_count(value) if is_count else _spelled_fraction(value)
-            # To a server, −1 is no limit, or any seed.
-            if value not in (-1, "-1"):
+            # To a server, a negative count is no limit, or any seed.
+            if not (is_count and re.fullmatch(r"-[12](\.0)?", str(value))):
                 settings[key] = value
             elif key == "sampling.top_k":
                 settings[key] = 0
-    if "max_tokens" not in settings and (length := row.take(*_EXACT_LENGTHS)) is not None:
+    if "max_tokens" not in settings and not _is(length := row.take(*_EXACT_LENGTHS), 0):
         settings["max_tokens"] = settings["min_tokens"] = spelled_count(length)
-    if _is_true(row.take("ignore_eos")):
+    if flag(row, "ignore_eos"):
         settings["min_tokens"] = MAX_TOKENS
-    if str(row.take("do_sample")).lower() == "false":
+    if flag(row, "do_sample") is False:
         settings["sampling.temperature"] = 0
     return settings
 
 
+def _is(cell: Any, number: int) -> bool:
+    """An empty cell is too."""
+    return is_blank(unpacked(cell)) or _spelled_fraction(cell) in (
+        number,
+        f"{number}",
+        f"{number}.0",
+    )
+
+
 def _refuse_unsupported(row: Row) -> None:
     for name in row.cells.keys() & _UNSUPPORTED.keys():
-        off = _UNSUPPORTED[name]
-        if _spelled_fraction(row.take(name)) not in (None, off, f"{off}", f"{off}.0"):
+        if not _is(row.take(name), _UNSUPPORTED[name]):
             raise RowError(
                 f"sets {name}, which the sampler here lacks. Take it out to run without it."
             )
@@ -95,24 +109,20 @@ def _refuse_unsupported(row: Row) -> None:
 
 def _grammar(row: Row) -> Changes:
     is_request = not _ONLY_IN_A_REQUEST.isdisjoint(row.cells)
-    grammars = {}
+    grammars: dict[str, Unwrapped | None] = {}
     for name in (*SCHEMA_KEYS, *GRAMMAR_KEYS, *(("regex",) if is_request else ())):
         if name in row.used or not row.has(name):
             continue
         value = unpacked(row.cells[name])
         if grammar := grammar_under(name, value):
             grammars[name] = grammar
-        elif value == {"type": "text"}:
+        elif value in ("text", {"type": "text"}):
             row.used.add(name)
         elif name in _ALWAYS_A_GRAMMAR:
             raise RowError(f"has a {name} that holds no schema or grammar that can be read.")
     row.used.update(grammars)
-    if not grammars:
-        return {}
-    first, *others = grammars.values()
-    if any(other != first for other in others):
-        raise RowError(f"has a grammar in each of {' and '.join(grammars)}. Keep one.")
-    return flattened({"grammar": first.settings})
+    only = only_grammar(grammars)
+    return flattened({"grammar": only.settings}) if only else {}
 
 
 def _for_the_template(row: Row) -> Changes:
@@ -123,8 +133,10 @@ def _for_the_template(row: Row) -> Changes:
         row.used.add("tool_choice")
     if arguments := unpacked(row.take("chat_template_kwargs")):
         settings["template_args"] = arguments
-    if _is_true(row.take("raw")) or _is_a_completion(row):
+    if _is_a_completion(row):
         settings["raw"] = True
+    if (raw := flag(row, "raw")) is not None:
+        settings["raw"] = raw
     return settings
 
 
@@ -134,10 +146,4 @@ def _is_a_completion(row: Row) -> bool:
     endpoint = str(row.cells.get("url", ""))
     if is_known := re.search(r"/(completions?|responses|messages)/?$", endpoint):
         row.used.add("url")
-    if "prompt" not in row.used or row.has("suffix"):
-        return False
-    return bool(is_known) or row.has("n_predict") or (row.has("model") and row.has("max_tokens"))
-
-
-def _is_true(cell: Any) -> bool:
-    return str(cell).strip().lower() in ("true", "1")
+    return bool(is_known) and "prompt" in row.used and not row.has("suffix")

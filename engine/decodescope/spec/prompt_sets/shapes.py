@@ -29,6 +29,7 @@ REFERENCES = (
 REFERENCE_LENGTHS = ("tok_ref_output_len", "tok_output_len", "tok_output_length")
 REFERENCE_IDS = ("tok_ref_output", "tok_output")
 SYSTEM_COLUMNS = ("system", "system_prompt", "system_message", "instructions")
+STOP_COLUMNS = ("stop", "stop_sequence", "stop_sequences")
 _OF_MLPERF = ("tok_input", "ref_output", "stop_sequence", *REFERENCE_LENGTHS, *REFERENCE_IDS)
 _CONTEXT = ("context",)
 
@@ -66,7 +67,11 @@ _RANKS = (
         # SQuAD, and OpenOrca.
         Shape("question", before=_CONTEXT),
         # A request to OpenAI's Responses API.
-        Shape("input", beside=("instructions", "max_output_tokens", "url"), outranks=("text",)),
+        Shape(
+            "input",
+            beside=("model", "instructions", "max_output_tokens", "url"),
+            outranks=("text",),
+        ),
         Shape("input", "templated"),
         Shape("text_input", "templated"),
         Shape("text", before=_CONTEXT),

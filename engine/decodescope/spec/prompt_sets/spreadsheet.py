@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +24,9 @@ _SEPARATORS = ",;\t|"
 # More than a workbook can have, since many may be empty.
 _MAX_ROWS = 1_100_000
 _MAX_TITLE_ROWS = 30
+_FAILED_CELL = re.compile(
+    rb'<c r="(\w+)"(?:[^>]* t="e"|(?![^>]* t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>|</c>))'
+)
 
 
 class _Header(NamedTuple):
@@ -92,6 +96,7 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_FILE_LENGTH:
                 raise DecodescopeError(f"{path} is over the limit of {MAX_FILE_LENGTH:,} bytes.")
+            _refuse_failed_formulas(archive, path)
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         sheets = {
@@ -105,6 +110,17 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
     return {
         name: [list(map(_as_text, row)) for row in rows] for name, rows in sheets.items() if rows
     }
+
+
+def _refuse_failed_formulas(archive: zipfile.ZipFile, path: Path) -> None:
+    """The library reads such a cell as an empty one."""
+    sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/sheet"))
+    for name in sheets:
+        if failed := _FAILED_CELL.search(archive.read(name)):
+            raise DecodescopeError(
+                f"In {path}, the cell {failed[1].decode()} holds an error, or a formula that "
+                "was never worked out. Mend it in a spreadsheet, and save the file again."
+            )
 
 
 def _as_text(cell: object) -> str:

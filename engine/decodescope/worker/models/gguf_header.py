@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from decodescope.errors import DecodescopeError
 
 _STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
 # GGUF's types of number, as `struct` spells them.
 _NUMBERS = {
     0: "B",
@@ -99,4 +100,13 @@ def _value(data: mmap.mmap, kind: int) -> Any:
     kind, count = _unpack(data, "IQ")
     if kind in _NUMBERS:
         return _unpack(data, f"{count}{_NUMBERS[kind]}")
-    return [_value(data, kind) for _ in range(count)]
+    if kind != _STRING:
+        return [_value(data, kind) for _ in range(count)]
+    # A vocabulary has hundreds of thousands.
+    texts, end, length_at = [], data.tell(), _LENGTH.unpack_from
+    for _ in range(count):
+        start = end + _LENGTH.size
+        end = start + length_at(data, end)[0]
+        texts.append(data[start:end].decode("utf-8", "replace"))
+    data.seek(end)
+    return texts

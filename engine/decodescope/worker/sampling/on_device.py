@@ -10,6 +10,8 @@ from decodescope.sampling.samplers import SamplingParams
 from decodescope.worker.kernels.sampler import NO_TOKEN
 
 _TINY = torch.finfo(torch.float32).tiny
+# Up to this width a sort is quicker, and smaller, than counting into 2^15 buckets.
+_NARROW = 2048
 _BUCKET_BITS = 15
 
 
@@ -79,6 +81,12 @@ def _past_the_sorted_nucleus(probabilities: Tensor, top_p: float) -> Tensor:
 
 def _past_the_nucleus(probabilities: Tensor, top_p: float) -> Tensor:
     """Finds the cut-off exactly in two counts, since a positive float's bits sort as it does."""
+    if probabilities.shape[-1] <= _NARROW:
+        ranked = probabilities.sort(descending=True).values
+        floor = ranked.masked_fill(_past_the_sorted_nucleus(ranked, top_p), 1).amin(
+            -1, keepdim=True
+        )
+        return probabilities < floor
     mass = _wide(probabilities)
     bits = probabilities.view(torch.int32).to(mass.device)
     buckets = 2**_BUCKET_BITS

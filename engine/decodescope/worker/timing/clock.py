@@ -20,6 +20,7 @@ _NOTHING_LOST = {f"{cause}_ms": 0.0 for cause in STALL_CAUSES}
 _BRIEF_LAUNCH = 0.05
 _NO_ROOM_FOR_A_STALL_NS = 50_000
 _BLOCKED_MS = 1
+_TOO_SHORT_FOR_HELPERS_MS = 0.5
 # With a launch this long against its span, the device was following the host.
 _HOST_BOUND = 0.8
 
@@ -124,7 +125,7 @@ class Clock:
         events, queued = None, False
         if self._first_event:
             events, queued = (self._first_event, _record_event()), not self._first_event.query()
-        stalled = self._take_stalls(self._on_device)
+        stalled = self._take_stalls(helpers=self._on_device and wall > _TOO_SHORT_FOR_HELPERS_MS)
         if (
             self._stage == "probe"
             and not self._on_device

@@ -18,6 +18,7 @@ import torch
 _TASKS = Path("/proc/self/task")
 # With more threads than this, a core is left free, and reading each one would cost too much.
 MAX_WATCHED_THREADS = 4
+_NEVER_LEFT_NS = 10_000
 
 
 class Stalls(ExitStack):
@@ -66,8 +67,11 @@ class Stalls(ExitStack):
 
     def take(self, helpers: bool) -> dict[str, int]:
         """`helpers` is whether the work since then needed the model's other threads."""
+        was_off_cpu, self._off_cpu = self._off_cpu, perf_counter_ns() - thread_time_ns()
+        # A thread that has not left its core has not waited for one, and asking is slow.
+        if not (helpers or self._paused) and self._off_cpu - was_off_cpu < _NEVER_LEFT_NS:
+            return {}
         earlier, self._waits = self._waits, self._read_waits()
-        self._off_cpu = perf_counter_ns() - thread_time_ns()
         if earlier == self._waits and not self._paused:
             return {}
         lost, self._paused = self._paused, Counter()

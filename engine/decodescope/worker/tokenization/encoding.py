@@ -152,7 +152,7 @@ class Encoder:
         if prompt.prefix is not None:
             return self._infill(prompt.prefix, prompt.suffix)
         if prompt.messages:
-            return self._chat(list(map(_as_message, prompt.messages)), spec)
+            return self._chat(list(map(_as_message, prompt.messages)), spec, prompt.answer_start)
         if prompt.text is None:
             if max(prompt.ids, default=0) >= len(self._table.texts):
                 raise DecodescopeError(
@@ -184,7 +184,9 @@ class Encoder:
         assert self._template
         return RenderingChecks(self._template)
 
-    def _chat(self, messages: list[ChatMessage], spec: RunSpec) -> list[int]:
+    def _chat(
+        self, messages: list[ChatMessage], spec: RunSpec, answer_start: str = ""
+    ) -> list[int]:
         if not self._template:
             raise DecodescopeError("is a conversation, and the model has no chat template.")
         if spec.system and messages[0]["role"] != "system":
@@ -192,7 +194,7 @@ class Encoder:
         chat = Chat(messages, spec.tools, spec.template_values)
         text = self._template.apply(chat)
         self._problems |= self._rendering_checks.problems(chat, text)
-        return list(self._tokenizer.encode(text, add_special_tokens=False))
+        return list(self._tokenizer.encode(text + answer_start, add_special_tokens=False))
 
     def _raw(self, text: str, prompt: Prompt, spec: RunSpec) -> list[int]:
         if not (prompt.templated or spec.raw or _NO_TEMPLATE in self.notes):

@@ -112,7 +112,8 @@ def _missing(chat: Chat, text: str, traced: _Traced) -> Iterator[str]:
     for tool in chat.tools:
         function = tool["function"]
         name, schema = excerpt(function["name"], 30), function.get("parameters")
-        parameters = schema.get("properties") or () if isinstance(schema, dict) else ()
+        properties = schema.get("properties") if isinstance(schema, dict) else None
+        parameters = properties if isinstance(properties, dict) else {}
         if traced.drops_tools or not _is_in(function["name"], rendered):
             yield f"the tool {name}"
         elif not _is_in(str(function.get("description") or ""), rendered):

@@ -39,6 +39,8 @@ class Template:
                 add_generation_prompt=add_generation_prompt,
                 **chat.arguments,
             )
+            # Half a surrogate pair, as a tool's JSON can hold, fails here.
+            str(text).encode()
         except Exception as error:
             # A template is a small program, and can fail as any does.
             raise DecodescopeError(
