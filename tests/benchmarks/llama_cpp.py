@@ -12,7 +12,6 @@ import transformers
 
 import ggufs
 from benchmarks.common import SCRATCH, Row, alternate, mean_step_ms, ratio, record
-from decodescope.analysis.timing.stages import decode_steps
 from decodescope.backends.local.engine import Engine
 from decodescope.session.records import partial_rows
 from decodescope.spec.resolving import make_spec
@@ -105,7 +104,7 @@ def _against_llama_cpp(engine, path, case):
 
 def _in_the_loop(engine, path):
     steps = np.concatenate(
-        [decode_steps(record(engine, _spec(path, grammar=ENDLESS))) for _ in range(5)]
+        [record(engine, _spec(path, grammar=ENDLESS)).steps[1:] for _ in range(5)]
     )
     spent = 1000 * np.median(steps["probe_ms"] + steps["mask_apply_ms"] + steps["sampling_ms"])
     figure = "The stages `probe`, `mask_apply` and `sampling` together, at 49k tokens"

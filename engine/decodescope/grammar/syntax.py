@@ -47,7 +47,9 @@ def _check_schema(text: str) -> None:
     if references := outside_references(schema):
         raise GrammarError(
             f"The schema refers to {excerpt(references[0], 200)}, which is not part of it. "
-            "Nothing is fetched. Put that schema under $defs; or, for a schema in a file of its own, save it beside that file."
+            "Nothing is fetched. "
+            "Put that schema under $defs; or, for a schema in a file of its own, save it "
+            "beside that file."
         )
 
 
