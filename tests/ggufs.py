@@ -25,7 +25,7 @@ def save_gguf(path, model, amend=lambda writer: None, tokenizer=None, splitting=
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_dimension_count(config.head_dim)
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    _add_tokenizer(writer, tokenizer, splitting)
+    add_tokenizer(writer, tokenizer, splitting)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
         if "q_proj" in name or "k_proj" in name:
@@ -41,7 +41,7 @@ def save_gguf(path, model, amend=lambda writer: None, tokenizer=None, splitting=
     return str(path)
 
 
-def _add_tokenizer(writer, tokenizer, splitting):
+def add_tokenizer(writer, tokenizer, splitting):
     ids, merges = (
         range(len(tokenizer)),
         json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"],

@@ -13,7 +13,7 @@ from decodescope.session.info import (
     RunInfo,
     SetupTimes,
 )
-from decodescope.session.records import DTYPES, WIDE_TABLES, RowsByRequest, make_rows
+from decodescope.session.records import DTYPES, WIDE_TABLES, RowsByRequest, make_rows, partial_rows
 from decodescope.session.session import Session
 from decodescope.session.stages import GRAMMAR_STAGES, SPECULATION_STAGES
 from decodescope.session.writer import SessionWriter
@@ -86,7 +86,7 @@ def _info(grammar):
             model="/private/place/paper",
             prompt="<b>Hi</b>",
             trust_remote_code=True,
-            grammar=Grammar(format="regex", text=".*") if grammar else None,
+            grammar=Grammar(format="regex", text=".*", strategy="mask-first") if grammar else None,
         ),
         model=LoadedModelInfo(
             revision=None,
@@ -127,7 +127,7 @@ def paper_set(outputs):
     firsts = [indices[0] for indices in own if len(indices)]
     tables["requests"] = tables["requests"].repeat(count)
     tables["starts"] = np.sort(
-        make_rows(
+        partial_rows(
             "starts",
             len(firsts),
             request=rows["request"][firsts],

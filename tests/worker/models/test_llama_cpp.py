@@ -159,7 +159,7 @@ def test_a_run_says_what_its_grammar_costs_under_each_stack(run, gguf):
         ({"dtype": "float16"}, "dtype has no effect on llama.cpp"),
         ({"device": "cuda:99"}, "not available to this build of llama.cpp"),
         ({"gpu_layers": 3}, "no effect on the device cpu"),
-        ({"speculation": {"draft": "mtp"}}, "mtp does not run on llama.cpp"),
+        ({"speculation": {"draft": "mtp"}}, "has no multi-token prediction heads"),
         ({"kv_cache_type": "q4_0", "flash_attention": "off"}, "cannot set up the cache: .*flash"),
     ],
 )

@@ -1,9 +1,7 @@
 """What stays between runs: the models, their runtimes, the prediction heads and grammar engines."""
 
 import gc
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker import environment
@@ -13,6 +11,7 @@ from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_model
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
+from decodescope.worker.speculation.heads import Heads, find_heads
 from decodescope.worker.timing.stopwatch import timed
 
 
@@ -23,7 +22,7 @@ class ModelCache:
         self._model: tuple[object, LanguageModel] | None = None
         self._runtime: tuple[object, Runtime, list[str]] | None = None
         self._engines: dict[str, GrammarEngine] = {}
-        self._heads: Any = None
+        self._heads: Heads | None = None
 
     @property
     def reserved_bytes(self) -> int:
@@ -77,10 +76,10 @@ class ModelCache:
         self._engines[name], engine_ms = timed(lambda: prepare_engine(name, model.vocabulary))
         return self._engines[name], engine_ms
 
-    def heads(self, load: Callable[[], Any], report: OnProgress) -> Any:
+    def heads(self, model: LanguageModel, spec: RunSpec, report: OnProgress) -> Heads:
         if self._heads is None:
             report("Loading the prediction heads", None)
-            self._heads = load()
+            self._heads = find_heads(spec, model)
         return self._heads
 
 

@@ -44,17 +44,8 @@ def prepare(
         return Prepared(*model_cache.runtime(model, spec, shape, report))
 
     thinking = _thinking_tokens(settings, model) if settings.relaxed else None
-    is_llama_cpp, heads = model.vocabulary.llama_cpp_model is not None, None
-    if settings.draft == "mtp":
-        if is_llama_cpp:
-            raise DecodescopeError(
-                "The drafter mtp does not run on llama.cpp. Choose ngram, a draft model, or "
-                "the checkpoint that the GGUF was made from."
-            )
-        from decodescope.worker.speculation import mtp_loading
-
-        heads = model_cache.heads(lambda: mtp_loading.load_heads(spec, model), report)
-    length = settings.draft_length(len(heads.layers) if heads else None)
+    heads = model_cache.heads(model, spec, report) if settings.draft == "mtp" else None
+    length = settings.draft_length(heads.head_count if heads else None)
     # A row that is nearly full is still padded to the longest draft.
     shape = shape._replace(capacity=shape.capacity + 2 * (length + 1), widths=(1, length + 1))
     drafter: Drafter | None = None
@@ -63,6 +54,7 @@ def prepare(
         draft_spec = with_values(spec, {"model": settings.draft, "revision": settings.revision})
         # Both must run on one library.
         if spec.runtime == "auto":
+            is_llama_cpp = model.vocabulary.llama_cpp_model is not None
             draft_spec = with_values(
                 draft_spec, {"runtime": LLAMA_CPP if is_llama_cpp else "transformers"}
             )
@@ -82,7 +74,8 @@ def prepare(
         model, spec, shape._replace(hidden=bool(heads)), report
     )
     if heads:
-        drafter = mtp_loading.make_drafter(spec, heads, model, runtime, shape)
+        drafter = heads.make_drafter(runtime, spec, shape)
+        notes += heads.notes
     drafting = Drafting(settings, length, drafter if length else None, thinking)
     info = DraftInfo(length=length, revision=revision)
     return Prepared(runtime, setbacks + notes, runtime_ms, drafting, info)

@@ -53,7 +53,7 @@ def load_heads(spec: RunSpec, model: LanguageModel) -> Any:
 
 
 def make_drafter(
-    spec: RunSpec, heads: Any, model: LanguageModel, runtime: Runtime, shape: CacheShape
+    heads: Any, model: LanguageModel, runtime: Runtime, spec: RunSpec, shape: CacheShape
 ) -> MtpDrafter:
     assert isinstance(model, Model)
     try:

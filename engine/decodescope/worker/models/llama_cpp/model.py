@@ -42,7 +42,14 @@ class LlamaCppModel:
                 f"{spec.model} holds a vocabulary but no weights. Give a full model."
             )
         self._gpus = _chosen_gpus(spec)
-        self._handle = ModelHandle(files.path, _options(spec, self._gpus, report))
+        options = _options(spec, self._gpus, report)
+        options.load_mtp = any(
+            ".nextn." in tensor.name for header in headers for tensor in header.tensors
+        )
+        self._handle = ModelHandle(files.path, options)
+        self.head_count = (
+            llama_cpp.llama_model_n_layer_nextn(self._handle.model) if options.load_mtp else 0
+        )
         model = self._handle.model
         if (
             llama_cpp.llama_model_has_encoder(model)

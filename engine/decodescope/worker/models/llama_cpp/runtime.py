@@ -51,24 +51,27 @@ class _Row:
 class LlamaCppRuntime:
     name = LLAMA_CPP
     device = torch.device("cpu")
-    hidden = torch.empty(0)
 
     def __init__(
         self, handle: ModelHandle, spec: RunSpec, shape: CacheShape, is_all_on_gpu: bool
     ) -> None:
         self.leaves_the_host_free = is_all_on_gpu
+        self.handle, self.hidden = handle, torch.empty(0)
+        self._state_width = llama_cpp.llama_model_n_embd_out(handle.model) if shape.hidden else 0
         self._slots, self._threads = shape.slots, torch.get_num_threads()
         self._width = llama_cpp.llama_vocab_n_tokens(handle.vocab)
         with logged() as log:
             context = llama_cpp.llama_init_from_model(
-                handle.model, _options(spec, shape, self._threads)
+                handle.model, context_options(spec, shape, self._threads)
             )
         if not context:
             raise DecodescopeError(
                 f"llama.cpp cannot set up the cache: {log.reason}. Try a smaller batch or "
                 "token limit, fewer GPU layers, or another type of cache."
             )
-        self._context: Any = context
+        self.context: Any = context
+        if shape.hidden:
+            llama_cpp.llama_set_embeddings_nextn(context, True, False)
         self._memory: Any = llama_cpp.llama_get_memory(context)
         self._most_tokens = llama_cpp.llama_n_batch(context)
         self._batch: Any = llama_cpp.llama_batch_init(self._most_tokens, 0, 1)
@@ -91,12 +94,22 @@ class LlamaCppRuntime:
     def cached_tokens(self) -> int:
         return sum(row.length for row in self._rows)
 
+    @property
+    def newest_sequence(self) -> int:
+        return self._rows[-1].sequence
+
     def admit(self, prompt_ids: list[int], rewindable: bool = False) -> Tensor:
         taken = {row.sequence for row in self._rows}
         self._rows.append(row := _Row(min(set(range(self._slots)) - taken)))
+        states = []
         for start in range(0, len(prompt_ids), self._most_tokens):
             end = start + self._most_tokens
-            self._decode([(row, prompt_ids[start:end])], outputs=int(end >= len(prompt_ids)))
+            count = self._decode(
+                [(row, prompt_ids[start:end])], outputs=int(end >= len(prompt_ids))
+            )
+            states += [self._states(count)] if self._state_width else []
+        if states:
+            self.hidden = torch.cat(states)
         return self._logits(1)
 
     def forward(self, tokens: list[list[int]]) -> Tensor:
@@ -150,6 +163,8 @@ class LlamaCppRuntime:
 
     def _collect(self, count: int, places: list[int] | None) -> Tensor:
         logits = self._logits(count)
+        if self._state_width:
+            self.hidden = self._states(count)[places or slice(None)]
         return logits if places is None else torch.from_numpy(logits.numpy()[places])
 
     def _decode(self, parts: list[tuple[_Row, list[int]]], outputs: int | None = None) -> int:
@@ -164,16 +179,20 @@ class LlamaCppRuntime:
         if outputs:
             is_output[count - 1] = True
         self._batch.n_tokens = count
-        if status := llama_cpp.llama_decode(self._context, self._batch):
+        if status := llama_cpp.llama_decode(self.context, self._batch):
             raise DecodescopeError(
                 f"llama.cpp failed to decode, with the status {status}. Try a smaller batch, "
                 "or fewer GPU layers."
             )
         return count
 
+    def _states(self, count: int) -> Tensor:
+        pointer = llama_cpp.llama_get_embeddings_nextn(self.context)
+        return torch.from_numpy(np.ctypeslib.as_array(pointer, (count, self._state_width)).copy())
+
     def _logits(self, count: int) -> Tensor:
         """A view of llama.cpp's own buffer. Asking for it calls `llama_synchronize`."""
-        pointer: Any = llama_cpp.llama_get_logits(self._context)
+        pointer: Any = llama_cpp.llama_get_logits(self.context)
         if not pointer:
             raise DecodescopeError("The model gives no logits. Choose one that generates text.")
         if (key := (ctypes.addressof(pointer.contents), count)) not in self._views:
@@ -183,7 +202,7 @@ class LlamaCppRuntime:
         return self._views[key]
 
 
-def _options(spec: RunSpec, shape: CacheShape, threads: int) -> Any:
+def context_options(spec: RunSpec, shape: CacheShape, threads: int) -> Any:
     options, widest = llama_cpp.llama_context_default_params(), max(shape.widths)
     options.n_seq_max, options.kv_unified = shape.slots, False
     options.n_ctx = shape.slots * shape.capacity
