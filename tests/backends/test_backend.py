@@ -41,7 +41,7 @@ class TextOnly(Backend):
             yield {
                 "vocabulary": make_rows("vocabulary", end=len(b"".join(PIECES[: step + 1]))),
                 "vocabulary_bytes": make_rows("vocabulary_bytes", len(piece), byte=list(piece)),
-                "starts": make_rows("starts", int(step == 0), request=0, step=0, arrival_ms=0),
+                "starts": partial_rows("starts", int(step == 0), request=0, step=0, arrival_ms=0),
                 "steps": partial_rows(
                     "steps", prefill=step == 0, batch=1, start_ms=start, total_ms=end - start
                 ),

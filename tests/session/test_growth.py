@@ -36,13 +36,13 @@ def later(tmp_path_factory):
     build.insert(records, '        "histogram": Column', '        "tail": Column("<f4"),\n')
     build.insert(
         "worker/measure/recorder.py",
-        "                time_ms=end_ms,",
-        "                chunk=7,\n",
+        '                "time_ms": end_ms,',
+        '                "chunk": 7,\n',
     )
     build.insert(
         "worker/measure/probe.py",
-        "                allowed_histogram=",
-        "                tail=0.5,\n",
+        "    if selection.shift is not None:",
+        '    distributions["tail"] = 0.5\n',
     )
     build.insert(
         "worker/measure/recorder.py",

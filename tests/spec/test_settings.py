@@ -450,7 +450,9 @@ def test_a_rate_gets_enough_slots_as_far_as_memory_allows(tiny_spec, monkeypatch
     assert largest_batch(session) == 8 and not session.info.notes
     assert session.info.spec_to_repeat() == spec
     # A request's cache is 256 tokens of 256 bytes, and three tenths of this hold three of them.
-    monkeypatch.setattr("decodescope.worker.decode.preparation.free_memory", lambda _: 10 * 2**16)
+    monkeypatch.setattr(
+        "decodescope.worker.models.transformers.loading.free_memory", lambda _: 10 * 2**16
+    )
     session = run_here(spec)
     assert largest_batch(session) == session.info.spec.batch_size == 2
     assert "Memory limited the batch to 2" in session.info.notes[0]

@@ -10,6 +10,7 @@ from scipy import stats
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.errors import DecodescopeError
 from decodescope.session.records import DTYPES, make_rows
+from decodescope.spec.like import with_stack
 from decodescope.spec.resolving import changed
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
@@ -120,7 +121,8 @@ def test_a_sweep_forces_the_sessions_tokens_and_takes_turns(run, engine, monkeyp
         assert [it.token_ids for it in request_reports(trial)] == [
             it.token_ids for it in request_reports(session)
         ]
-    assert [it.info.spec for it in trials] == [*plan.specs.values(), *reversed(plan.specs.values())]
+    planned = [with_stack(spec, None, {}) for spec in plan.specs.values()]
+    assert [it.info.spec for it in trials] == [*planned, *reversed(planned)]
     assert found.variants[0].stages["grammar"].ms is None
     assert found.variants[1].differences == {"grammar.engine": ("llguidance", "xgrammar")}
 

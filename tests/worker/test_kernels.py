@@ -70,8 +70,8 @@ def test_the_sampler_keeps_and_draws_what_the_reference_does(row, params, order,
     assert fewest <= count <= most and (not len(ids) or set(ids) == set(tokens[:count]))
     expected = np.zeros(len(masked))
     expected[tokens[:count]] = weights(ranked[:count], params.temperature)
-    assert dense(len(masked), *drawn_from) == pytest.approx(
-        expected / expected.sum(), rel=3e-5, abs=1e-30
+    np.testing.assert_allclose(
+        dense(len(masked), *drawn_from), expected / expected.sum(), rtol=3e-5, atol=1e-30
     )
     token = pick(*drawn_from, uniform)
     place = ids.tolist().index(token) if len(ids) else token

@@ -79,9 +79,10 @@ class Sampling(Settings):
         Field(ge=1, lt=2**31),
         Setting(
             "Penalty window",
-            "The repetition penalty sees only so many of the last tokens.",
+            "The repetition penalty sees only so many of the last tokens. auto is the "
+            "stack's window, or else all.",
             "runtime",
-            unset="the stack's, or all",
+            unset="auto",
         ),
         Requires(
             lambda sampling: sampling.repetition_penalty != 1,

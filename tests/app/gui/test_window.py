@@ -1,11 +1,12 @@
 import json
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QLabel, QMessageBox
 
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.tokens.places import token_places
@@ -287,3 +288,26 @@ def test_a_session_never_puts_a_sampler_file_in_the_form(window, run, tmp_path):
         window.form.spec().sampling.sampler == "decodescope"
         and "Python file" in window.banner.text()
     )
+
+
+def test_a_missing_llama_cpp_is_offered_and_built_with_progress(
+    qtbot, window, tmp_path, monkeypatch
+):
+    """In a Python that lacks it, and whose pip only prints what a build does."""
+    (site := tmp_path / "site/pip").mkdir(parents=True)
+    (site / "__init__.py").touch()
+    (site / "__main__.py").write_text(
+        f"import sys, time; print('  [43/86] c++', flush=True); time.sleep(1)\n"
+        f"open({str(tmp_path / 'asked')!r}, 'w').write(' '.join(sys.argv))"
+    )
+    (site.parent / "sitecustomize.py").write_text("import sys; sys.modules['llama_cpp'] = None")
+    monkeypatch.setenv("PYTHONPATH", str(site.parent), prepend=os.pathsep)
+    (blob := tmp_path / "sha256-0a").write_bytes(b"GGUF")
+    window.take_files([blob])
+    window.run()
+    qtbot.waitUntil(lambda: window.findChild(QMessageBox) is not None, timeout=60_000)
+    assert "pip install" in window.banner.text() and not (tmp_path / "asked").exists()
+    window.findChild(QMessageBox).button(QMessageBox.StandardButton.Yes).click()
+    qtbot.waitUntil(lambda: "file 43 of 86" in window.status.text.text(), timeout=60_000)
+    qtbot.waitUntil(lambda: "is built" in window.status.text.text(), timeout=60_000)
+    assert "llama-cpp-python" in (tmp_path / "asked").read_text()

@@ -152,7 +152,7 @@ ENDLESS = {"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a
         ("json", json.dumps(ENDLESS), "no sentences"),
         ("json", "false", "refused"),
         ("json", '{\n"type": }', "line 2"),
-        ("json", "[]", "must be a JSON object"),
+        ("json", "[]", "not a JSON Schema"),
         ("gbnf", 'root ::= a\na ::= ("x"', "line 2: a bracket is not closed"),
         ("gbnf", "root ::= missing", "missing is not defined"),
         ("gbnf", 'start ::= "a"', "no root rule"),

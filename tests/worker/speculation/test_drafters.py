@@ -18,6 +18,7 @@ from decodescope.session.records import Origin
 from decodescope.worker.decode.runner import Runner
 from decodescope.worker.grammars.xgrammar_engine import XGrammarMatcher
 from decodescope.worker.models.transformers.static import StaticRuntime
+from decodescope.worker.speculation.mtp_loading import load_heads
 from decodescope.worker.speculation.suffix import SuffixAutomaton
 from in_process import run_here
 from tiny_mtp import FAMILIES, damped_model, save_with_heads
@@ -148,7 +149,7 @@ def test_random_heads_draft_as_transformers_own_module_does(tiny_spec, tmp_path,
     (request,) = request_reports(session)
     assert request.token_ids == tiny.greedy(model, request.prompt_ids, 12)
     loaded, _ = runner.model_cache.model(spec, print)
-    module, rounds = runner.model_cache.heads(loaded, spec, print), session.tables["rounds"]
+    module, rounds = load_heads(spec, loaded), session.tables["rounds"]
     drafts = np.split(session.tables["drafts"]["id"], rounds["drafted"].cumsum())
     for step, own in zip(rounds["step"][:7], drafts, strict=False):
         ids = torch.tensor(

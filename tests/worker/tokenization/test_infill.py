@@ -57,7 +57,9 @@ def look(tmp_path):
     def looking(*marks, settings=None, **options):
         tokens = vocabulary_file(path := tmp_path / "my-code-model.gguf", marks, **options)
         found = read_model_info(
-            make_spec({"model": str(path), "prompt": ""} | (settings or {})), bool(settings)
+            make_spec({"model": str(path), "prompt": ""} | (settings or {})),
+            bool(settings),
+            lambda *_: None,
         )
         return found, [it if it < 11 + len(marks) else tokens[it] for it in found.prompt_ids or ()]
 

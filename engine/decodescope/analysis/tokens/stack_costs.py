@@ -17,7 +17,7 @@ class StackCost(NamedTuple):
     # How many tokens were timed, and their mean. That is None if the engine failed.
     tokens: int
     mask_ms: float | None
-    # Over the forward pass's time for each token.
+    # Over the median forward pass's time for each token.
     of_forward: float | None
 
 
@@ -28,7 +28,7 @@ def stack_costs(session: Session) -> list[StackCost]:
         return []
     steps, costs = decode_steps(session), []
     decoded = len(session.tokens) - len(session.tables["starts"])
-    forward_ms = steps["forward_ms"].sum() / decoded if decoded > 0 else None
+    forward_ms = np.median(steps["forward_ms"]) * len(steps) / decoded if decoded > 0 else None
     for stack in COMPARED_STACKS:
         if not (engine := engine_of(stack, grammar.format, grammar.text)):
             continue

@@ -14,6 +14,8 @@ from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
 from decodescope.worker.speculation.heads import Heads, find_heads
 from decodescope.worker.timing.stopwatch import timed
 
+_FEW_PARAMETERS = 10_000_000
+
 
 class ModelCache:
     """Each method also gives the time that it took, or None if an earlier run had done the work."""
@@ -22,6 +24,7 @@ class ModelCache:
         self._model: tuple[object, LanguageModel] | None = None
         self._runtime: tuple[object, Runtime, list[str]] | None = None
         self._engines: dict[str, GrammarEngine] = {}
+        self._may_hold_much = False
         self._heads: Heads | None = None
 
     @property
@@ -46,10 +49,12 @@ class ModelCache:
         )
         if self._model and self._model[0] == wanted:
             return self._model[1], None
-        if self._model:
-            self._model, self._runtime, self._engines, self._heads = None, None, {}, None
-            _free_memory()
+        self._model, self._runtime, self._engines, self._heads = None, None, {}, None
+        self._free_memory()
+        # A load that fails leaves its garbage too.
+        self._may_hold_much = True
         model, load_ms = timed(lambda: load_model(spec, files, report))
+        self._may_hold_much = model.info.parameters > _FEW_PARAMETERS
         self._model = wanted, model
         return model, load_ms
 
@@ -61,7 +66,7 @@ class ModelCache:
             return self._runtime[1], self._runtime[2], None
         if self._runtime:
             self._runtime = None
-            _free_memory()
+            self._free_memory()
         (runtime, notes), runtime_ms = timed(lambda: model.runtime(spec, shape, report))
         self._runtime = wanted, runtime, notes
         return runtime, notes, runtime_ms
@@ -82,11 +87,11 @@ class ModelCache:
             self._heads = find_heads(spec, model)
         return self._heads
 
-
-def _free_memory() -> None:
-    """Two models, or two caches, may not fit at once."""
-    gc.collect()
-    release_memory()
+    def _free_memory(self) -> None:
+        """Two models, or two caches, may not fit at once. A collection takes a while, though."""
+        if self._may_hold_much:
+            gc.collect()
+            release_memory()
 
 
 def _modification_times(path: Path) -> list[tuple[str, int]]:
