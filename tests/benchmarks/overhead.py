@@ -102,9 +102,9 @@ def _case(device, shape, batch_size, detail, pairs, **changes):
     cost = ratio([mean_step_ms(session) for session in sessions], off)
     steps = np.concatenate([it.steps[it.steps["prefill"] == 0] for it in sessions])
     case = f"{shape}, batch {batch_size}, {detail}"
-    yield Row(
-        f"Recording on against off: {case}", "at most +3%", cost.percent(), cost.within(high=1.03)
-    )
+    most = 0.015 if (device, detail) == ("cpu", "full") else 0.03
+    figure, target = f"Recording on against off: {case}", f"at most +{100 * most:g}%"
+    yield Row(figure, target, cost.percent(), cost.within(high=1 + most))
     yield Row(
         "… the probe's share, as the session shows it", "", f"{share(steps, 'probe'):.2%}", None
     )

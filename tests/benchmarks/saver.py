@@ -1,5 +1,6 @@
 """The real client, saving the runs of the process that started it instead of an engine's."""
 
+import io
 import queue
 import sys
 import threading
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from decodescope.backends.local import wire
 from decodescope.backends.local.engine import Engine
+from decodescope.backends.local.pacing import PIPE_BYTES, PacedPipe
 from decodescope.backends.local.process import EngineProcess
 from decodescope.errors import DecodescopeError
 from decodescope.spec.run_spec import RunSpec
@@ -21,12 +23,16 @@ class Parent(EngineProcess):
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self):
+        pipe = PacedPipe(io.FileIO(0, closefd=False))
+        stream = io.BufferedReader(pipe, PIPE_BYTES)
         with suppress(EOFError):
             while True:
-                self._inbox.put(wire.receive(sys.stdin.buffer))
+                self._inbox.put(message := wire.receive(stream))
+                if sys.platform == "linux":
+                    pipe.saw(message)
         self._inbox.put(DecodescopeError())
 
-    def send(self, kind, body=None):
+    def send(self, kind, body=None, rows=None):
         if kind == "go":
             print(end=".", flush=True)
 
@@ -34,6 +40,10 @@ class Parent(EngineProcess):
         pass
 
 
+if sys.platform == "linux":
+    import fcntl
+
+    fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 engine = Engine()
 engine._process = Parent()
 with suppress(DecodescopeError):

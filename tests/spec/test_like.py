@@ -113,3 +113,13 @@ def test_a_cure_is_given_in_the_stacks_own_words(run):
         in_the_words_of("ollama", {"llguidance": {"grammar.engine": "llguidance"}})
         == "Ollama has no setting for llguidance."
     )
+
+
+def test_the_window_of_a_penalty_that_is_left_to_the_stack(run):
+    sampling = run(like="ollama", sampling={"repeat_last_n": 8}).info.spec.sampling
+    assert (sampling.repetition_penalty, sampling.repeat_last_n) == (1.1, 8)
+
+
+def test_a_run_file_can_say_off_without_quotes(tmp_path):
+    (tmp_path / "a.yaml").write_text("prompt: Hi\nflash_attention: off")
+    assert make_spec(read_run_file(tmp_path / "a.yaml")).flash_attention == "off"

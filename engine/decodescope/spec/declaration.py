@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH
@@ -30,6 +30,11 @@ FormSection = Literal[
 UserText = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
 # Its text or its id.
 TokenName = Annotated[str | int, AfterValidator(str)]
+# YAML reads a bare on or off as true or false.
+Switch = Annotated[
+    Literal["auto", "on", "off"],
+    BeforeValidator(lambda value: "on" if value is True else "off" if value is False else value),
+]
 LOCAL_BACKEND = "local"
 LOCAL_ONLY = (LOCAL_BACKEND,)
 
@@ -76,6 +81,8 @@ class Requires:
     refusal: str
     # The option that turns it off on purpose, so that a run file's value is dropped, not refused.
     switch: str | None = None
+    # Whether `holds` is to get the whole spec instead.
+    of_the_run: bool = False
 
 
 class Settings(BaseModel):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from decodescope.grammar.engines import EngineName
 from decodescope.grammar.formats import GrammarFormat
-from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Settings, UserText
+from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Settings, Switch, UserText
 from decodescope.stacks.facts import StackName, engine_of
 
 StrategyName = Literal["auto", "mask-first", "sample-first", "truncate-first"]
@@ -59,7 +59,7 @@ class Grammar(Settings):
     ] = 20
 
     other_stacks: Annotated[
-        Literal["auto", "on", "off"],
+        Switch,
         Setting(
             "Other stacks",
             "After the run, times the same masks as Ollama and vLLM would compute them. auto "

@@ -234,5 +234,5 @@ def _idle_settings(spec: RunSpec) -> Iterator[tuple[str, Requires]]:
         if owner is None or getattr(owner, name) == field.default:
             continue
         for note in field.metadata:
-            if isinstance(note, Requires) and not note.holds(owner):
+            if isinstance(note, Requires) and not note.holds(spec if note.of_the_run else owner):
                 yield key, note

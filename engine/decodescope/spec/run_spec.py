@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from decodescope.grammar.formats import GRAMMAR_FILES
-from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting
+from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Switch
 from decodescope.spec.grammar import Grammar
 from decodescope.spec.model import LLAMA_CPP, ModelSettings
 from decodescope.spec.prompts import MAX_PROMPTS, Prompt, PromptSettings, Stops
@@ -177,7 +177,7 @@ class RunSpec(PromptSettings, ModelSettings):
         _ON_LLAMA_CPP,
     ] = None
     flash_attention: Annotated[
-        Literal["auto", "on", "off"],
+        Switch,
         Setting("Flash attention", "llama.cpp's flash attention.", "runtime", backends=LOCAL_ONLY),
         _ON_LLAMA_CPP,
     ] = "auto"

@@ -1,6 +1,6 @@
 """The settings of the sampler."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
@@ -21,6 +21,12 @@ from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Settings
 def _known_order(order: str) -> str:
     parse_order(order)
     return order
+
+
+def _may_penalise(spec: Any) -> bool:
+    key = "sampling.repetition_penalty"
+    is_elsewhere = key in spec.left_to_stack or any(key in one.settings for one in spec.prompts)
+    return bool(spec.sampling.repetition_penalty != 1 or is_elsewhere)
 
 
 Order = Annotated[str, AfterValidator(_known_order)]
@@ -84,10 +90,7 @@ class Sampling(Settings):
             "runtime",
             unset="auto",
         ),
-        Requires(
-            lambda sampling: sampling.repetition_penalty != 1,
-            "needs a repetition penalty. Leave it out.",
-        ),
+        Requires(_may_penalise, "needs a repetition penalty. Leave it out.", of_the_run=True),
     ] = None
     seed: Annotated[
         int,

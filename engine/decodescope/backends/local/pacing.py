@@ -16,22 +16,27 @@ class PacedPipe(io.RawIOBase):
 
     def __init__(self, pipe: Any) -> None:
         self._pipe = pipe
-        self._may_rest, self._largest_message = False, 0
+        self._rows_since: float | None = None
+        self._largest_message = 0
         self._last_read, self._bytes_per_second = time.monotonic(), 0.0
 
     def readable(self) -> bool:
         return True
 
     def saw(self, message: Message) -> None:
-        self._may_rest = message.kind == "rows"
+        if message.kind != "rows":
+            self._rows_since, self._largest_message = None, 0
+            return
+        self._rows_since = self._rows_since or time.monotonic()
         size = sum(rows.nbytes for rows in message.rows.values())
-        self._largest_message = max(self._largest_message, size) if self._may_rest else 0
+        self._largest_message = max(self._largest_message, size)
 
     def readinto(self, buffer: Any) -> int:
         # A full pipe would make the decode loop wait.
         expected = 2 * self._bytes_per_second * _REST_SECONDS + self._largest_message
-        if self._may_rest and expected < 0.9 * PIPE_BYTES:
-            time.sleep(_REST_SECONDS)
+        if self._rows_since and expected < 0.9 * PIPE_BYTES:
+            # A short run is not kept waiting for longer than it took.
+            time.sleep(min(_REST_SECONDS, time.monotonic() - self._rows_since))
         count: int = self._pipe.readinto(buffer)
         earlier, self._last_read = self._last_read, time.monotonic()
         self._bytes_per_second = count / max(self._last_read - earlier, 1e-6)
