@@ -21,7 +21,7 @@ from in_process import run_here
 _STAGE_CODE = {
     "forward": (Model, "__call__"),
     "grammar_mask": (Masks, "compute"),
-    "mask_apply": (Masks, "bias"),
+    "mask_apply": (Masks, "apply"),
     "sampling": (Sampler, "pick"),
     "grammar_advance": (Masks, "advance"),
     "probe": (Recorder, "probe"),

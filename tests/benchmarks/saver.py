@@ -9,7 +9,7 @@ from pathlib import Path
 
 from decodescope.backends.local import wire
 from decodescope.backends.local.engine import Engine
-from decodescope.backends.local.pacing import PIPE_BYTES, PacedPipe
+from decodescope.backends.local.pacing import PIPE_BYTES, PacedPipe, widen_pipe
 from decodescope.backends.local.process import EngineProcess
 from decodescope.errors import DecodescopeError
 from decodescope.spec.run_spec import RunSpec
@@ -40,10 +40,7 @@ class Parent(EngineProcess):
         pass
 
 
-if sys.platform == "linux":
-    import fcntl
-
-    fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+widen_pipe(0)
 engine = Engine()
 engine._process = Parent()
 with suppress(DecodescopeError):

@@ -21,7 +21,7 @@ def rows(device):
     example = read_run_file(EXAMPLES / "copying.yaml") | {"device": device, "detail": "timing"}
     example["speculation"]["baseline"] = False
     try:
-        Runner().kept.model(make_spec(example | {"model": TARGET}), lambda *_: None)
+        Runner().model_cache.model(make_spec(example | {"model": TARGET}), lambda *_: None)
     except DecodescopeError as error:
         yield Row("Speculation needs real weights", "", str(error), None)
         return
@@ -49,10 +49,10 @@ def _against_assisted(name, settings):
     """Both have the same weights and draft length, and are timed from prompt to last token."""
     spec, local = make_spec(settings), Runner()
     (request,) = request_reports(run_here(spec, local))
-    model, length = local.kept.model(spec, print)[0], spec.speculation.max_draft_len
+    model, length = local.model_cache.model(spec, print)[0], spec.speculation.max_draft_len
     options = {"prompt_lookup_num_tokens": length}
     if name != "ngram":
-        small = local.kept_draft.model(spec.model_copy(update={"model": DEFAULT_MODEL}), print)[0]
+        small = local.draft_cache.model(spec.model_copy(update={"model": DEFAULT_MODEL}), print)[0]
         small.module.generation_config.update(
             num_assistant_tokens=length,
             num_assistant_tokens_schedule="constant",

@@ -30,7 +30,7 @@ def _against_generate(device, shape, target):
     """Both are greedy, with no grammar, and timed from the first token to the last."""
     spec = spec_for(device, shape, sampling={"temperature": 0}, grammar=None)
     local = Runner()
-    model, _ = local.kept.model(spec, lambda *_: None)
+    model, _ = local.model_cache.model(spec, lambda *_: None)
     ids = torch.tensor([model.tokenizer.encode(spec.prompt)], device=model.device)
 
     def generate_ms():

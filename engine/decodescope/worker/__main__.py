@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import IO
 
 from decodescope.backends.local import wire
-from decodescope.backends.local.pacing import PIPE_BYTES
+from decodescope.backends.local.pacing import widen_pipe
 from decodescope.errors import DecodescopeError, StoppedError, first_line
 from decodescope.session.info import Outcome
 from decodescope.worker.handlers import JOB_KINDS, handle
@@ -63,12 +63,8 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     ).stdout
     assert commands
     replies = os.fdopen(os.dup(1), "wb")
-    if sys.platform == "linux":
-        import fcntl
-
-        # A large batch's records would fill the default pipe, and make the loop wait.
-        with suppress(OSError):
-            fcntl.fcntl(replies, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    # A large batch's records would fill the default pipe, and make the loop wait.
+    widen_pipe(replies.fileno())
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return commands, replies

@@ -1,14 +1,27 @@
 """Reads a run's records in batches, since each waking of the client takes a core from the model."""
 
 import io
+import sys
 import time
 from typing import Any
 
 from decodescope.backends.local.wire import Message
 
-# The engine sets its pipe to this size on Linux.
 PIPE_BYTES = 2**20
 _REST_SECONDS = 0.08
+
+
+def widen_pipe(descriptor: int) -> bool:
+    """Whether the pipe now holds `PIPE_BYTES`. Only Linux can do it, and it may refuse."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    except OSError:
+        return False
+    return True
 
 
 class PacedPipe(io.RawIOBase):

@@ -15,7 +15,7 @@ import psutil
 
 from decodescope.backends.local import wire
 from decodescope.backends.local.location import Location, engine_command
-from decodescope.backends.local.pacing import PIPE_BYTES, PacedPipe
+from decodescope.backends.local.pacing import PIPE_BYTES, PacedPipe, widen_pipe
 from decodescope.errors import DecodescopeError, LinkLostError
 from decodescope.session.records import Rows
 
@@ -93,7 +93,8 @@ class EngineProcess:
     def _read(self) -> None:
         assert self._process.stdout
         pipe = PacedPipe(io.FileIO(self._process.stdout.fileno(), closefd=False))
-        is_paced = sys.platform == "linux" and not self._location.ssh
+        # A narrow pipe would fill during each rest, and hold the engine up.
+        is_paced = not self._location.ssh and widen_pipe(self._process.stdout.fileno())
         with self._log, self._process.stdout, io.BufferedReader(pipe, PIPE_BYTES) as stream:
             greeted, problem = False, None
             try:
