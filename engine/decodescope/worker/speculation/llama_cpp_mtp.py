@@ -18,6 +18,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.llama_cpp.library import logged
 from decodescope.worker.models.llama_cpp.runtime import LlamaCppRuntime, context_options
+from decodescope.worker.models.llama_cpp.sequences import SequenceRows
 from decodescope.worker.models.runtime import CacheShape, Runtime
 from decodescope.worker.requests.request import Request
 from decodescope.worker.speculation.drafter import Pick
@@ -33,7 +34,7 @@ class _Row:
     states: States
 
 
-class LlamaCppMtpDrafter:
+class LlamaCppMtpDrafter(SequenceRows[_Row]):
     def __init__(self, target: Runtime, spec: RunSpec, shape: CacheShape) -> None:
         assert isinstance(target, LlamaCppRuntime)
         self._target, model = target, target.handle.model
@@ -49,12 +50,11 @@ class LlamaCppMtpDrafter:
             )
         # For every token: some heads' graphs do not pick out those that have logits.
         llama_cpp.llama_set_embeddings_nextn(self._context, True, False)
-        self._memory: Any = llama_cpp.llama_get_memory(self._context)
+        super().__init__(self._context)
         self._batch: Any = llama_cpp.llama_batch_ext_init(self._context)
         weakref.finalize(self, _free, self._batch, self._context, target).atexit = False
         self._state_width = llama_cpp.llama_model_n_embd_out(model)
         self._width = llama_cpp.llama_vocab_n_tokens(target.handle.vocab)
-        self._rows: list[_Row] = []
 
     def admit(self, request: Request) -> None:
         ids, states = request.prompt_ids, self._target.hidden.numpy()
@@ -92,15 +92,6 @@ class LlamaCppMtpDrafter:
         new_states = self._target.hidden.split([len(request.drafts) + 1 for request in requests])
         for row, states, count in zip(self._rows, new_states, counts, strict=True):
             row.states = states[:count].numpy()
-
-    def release(self, row: int) -> None:
-        llama_cpp.llama_memory_seq_rm(self._memory, self._rows[row].sequence, -1, -1)
-        self._rows[row] = self._rows[-1]
-        self._rows.pop()
-
-    def reset(self) -> None:
-        llama_cpp.llama_memory_clear(self._memory, True)
-        self._rows = []
 
     def _read(self, parts: list[tuple[_Row, int, list[int], States]]) -> list[int]:
         """A part is a row, a position, tokens and their states. Gives each one's last index."""

@@ -18,6 +18,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.spec.model import LLAMA_CPP
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.llama_cpp.library import logged
+from decodescope.worker.models.llama_cpp.sequences import SequenceRows
 from decodescope.worker.models.llama_cpp.tokenizer import ModelHandle
 from decodescope.worker.models.runtime import CacheShape
 from decodescope.worker.timing.stalls import helpers_of
@@ -48,7 +49,7 @@ class _Row:
     length: int = 0
 
 
-class LlamaCppRuntime:
+class LlamaCppRuntime(SequenceRows[_Row]):
     name = LLAMA_CPP
     device = torch.device("cpu")
 
@@ -72,7 +73,7 @@ class LlamaCppRuntime:
         self.context: Any = context
         if shape.hidden:
             llama_cpp.llama_set_embeddings_nextn(context, True, False)
-        self._memory: Any = llama_cpp.llama_get_memory(context)
+        super().__init__(context)
         self._most_tokens = llama_cpp.llama_n_batch(context)
         self._batch: Any = llama_cpp.llama_batch_init(self._most_tokens, 0, 1)
         weakref.finalize(self, _free, self._batch, context, handle).atexit = False
@@ -84,7 +85,6 @@ class LlamaCppRuntime:
             2**20 * sum(map(float, _CACHE_SIZE.findall("".join(log.lines))))
         )
         self._cells = llama_cpp.llama_n_ctx(context)
-        self._rows: list[_Row] = []
         self._views: dict[tuple[int, int], Tensor] = {}
         self._waiter = ThreadPoolExecutor(1)
         self._helpers = [] if is_all_on_gpu else helpers_of(lambda: self.admit([0]), self._threads)
@@ -129,15 +129,6 @@ class LlamaCppRuntime:
                     "llama.cpp cannot roll this model's state back after a rejected draft. "
                     "Run it without a drafter."
                 )
-
-    def release(self, row: int) -> None:
-        llama_cpp.llama_memory_seq_rm(self._memory, self._rows[row].sequence, -1, -1)
-        self._rows[row] = self._rows[-1]
-        self._rows.pop()
-
-    def reset(self) -> None:
-        llama_cpp.llama_memory_clear(self._memory, True)
-        self._rows = []
 
     def helper_threads(self) -> list[int]:
         return self._helpers
