@@ -13,9 +13,7 @@ from pathlib import Path
 
 REQUIREMENT = "llama-cpp-python>=0.3.38,<0.4"
 LLAMA_CPP_MISSING = "llama.cpp is not installed."
-# Each back end, with the compiler that shows that it can be built. A Mac gets Metal unasked.
-_GPU_BACK_ENDS = {"CUDA": "nvcc", "HIP": "hipcc", "VULKAN": "glslc"}
-_TOOLKIT_NVCC = Path("/usr/local/cuda/bin/nvcc")
+_TOOLKIT_NVCC = "/usr/local/cuda/bin/nvcc"
 
 
 def pip_arguments() -> list[str]:
@@ -26,12 +24,26 @@ def pip_arguments() -> list[str]:
         .with_name("library_only.cmake")
         .as_posix(),
     }
-    if not shutil.which("nvcc") and _TOOLKIT_NVCC.exists():
-        defines |= {"GGML_CUDA": "ON", "CMAKE_CUDA_COMPILER": str(_TOOLKIT_NVCC)}
-    elif sys.platform != "darwin":
-        buildable = [name for name, compiler in _GPU_BACK_ENDS.items() if shutil.which(compiler)]
-        defines |= {f"GGML_{name}": "ON" for name in buildable[:1]}
+    defines |= _gpu_defines()
     return [REQUIREMENT, *(f"-Ccmake.define.{name}={value}" for name, value in defines.items())]
+
+
+def _gpu_defines() -> dict[str, str]:
+    """A toolkit alone is not enough: the build asks the GPU for its architecture."""
+    if sys.platform == "darwin":
+        # It gets Metal unasked.
+        return {}
+    if _has_nvidia_gpu() and (nvcc := shutil.which("nvcc") or shutil.which(_TOOLKIT_NVCC)):
+        return {"GGML_CUDA": "ON", "CMAKE_CUDA_COMPILER": Path(nvcc).as_posix()}
+    if shutil.which("hipcc") and (sys.platform != "linux" or Path("/dev/kfd").exists()):
+        return {"GGML_HIP": "ON"}
+    return {"GGML_VULKAN": "ON"} if shutil.which("glslc") else {}
+
+
+def _has_nvidia_gpu() -> bool:
+    if not (tool := shutil.which("nvidia-smi")):
+        return False
+    return subprocess.run([tool, "-L"], capture_output=True).stdout.startswith(b"GPU")
 
 
 def build_command() -> list[str]:
@@ -43,7 +55,7 @@ def build_command() -> list[str]:
 def how_to_build() -> str:
     command = build_command()
     spelled = subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
-    lacks_toolkit = shutil.which("nvidia-smi") and "GGML_CUDA" not in spelled
+    lacks_toolkit = _has_nvidia_gpu() and "GGML_CUDA" not in spelled
     first = (
         "For your NVIDIA GPU, install the CUDA toolkit first, and ask again. "
         if lacks_toolkit

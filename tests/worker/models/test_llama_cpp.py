@@ -6,6 +6,7 @@ import decodescope
 import tiny
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.errors import DecodescopeError
+from decodescope.llama_cpp_build import pip_arguments
 from decodescope.studies.experiment import plans
 from decodescope.studies.model_info.running import inspect_model
 from decodescope.worker.decode.runner import Runner
@@ -170,10 +171,20 @@ def test_what_it_cannot_do_is_refused(run, gguf, more, message):
 
 def test_without_llama_cpp_a_gguf_is_not_dequantised(tiny_spec, gguf, monkeypatch):
     monkeypatch.setattr("decodescope.llama_cpp_build.find_spec", lambda _: None)
-    monkeypatch.setattr("shutil.which", lambda name: name == "nvcc")
-    with pytest.raises(DecodescopeError, match=r"not installed.* pip install .*GGML_CUDA=ON"):
+    with pytest.raises(DecodescopeError, match=r"not installed.* pip install .*llama-cpp-python"):
         run_here(tiny_spec(model=gguf))
     assert run_here(tiny_spec(model=gguf, runtime="transformers")).info.runtime == "eager"
+
+
+@pytest.mark.parametrize(
+    ("listing", "for_cuda"), [("GPU 0: NVIDIA L4", True), ("No devices were found", False)]
+)
+def test_it_is_built_for_cuda_only_beside_a_gpu(tmp_path, monkeypatch, listing, for_cuda):
+    for tool in ("nvcc", "nvidia-smi"):
+        (tmp_path / tool).write_text(f"#!/bin/sh\necho {listing}")
+        (tmp_path / tool).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert ("-Ccmake.define.GGML_CUDA=ON" in pip_arguments()) == for_cuda
 
 
 def test_inspect_uses_its_tokenizer(engine, tiny_spec, gguf):
