@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from decodescope.backends.local.engine import Engine
+from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import as_arrays
 from decodescope.results.kinds import kind_of, read_result
@@ -23,6 +24,7 @@ __all__ = [
     "Engine",
     "ExperimentResult",
     "RunSpec",
+    "Server",
     "Session",
     "compare",
     "load",
@@ -39,10 +41,11 @@ def run(
     path: StrPath,
     *,
     overwrite: bool = False,
-    engine: Engine | None = None,
+    engine: Engine | Server | None = None,
 ) -> Session:
-    """Profile a generation, and save it to `path`. An `engine` keeps the model between runs.
+    """Profile a generation, and save it to `path`.
 
+    An Engine keeps the model between runs, and a Server gets the requests instead.
     Raises DecodescopeError unless the run finished.
     """
     if isinstance(spec, RunSpec):

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.session.reader import read_session
 from decodescope.spec.declaration import Changes
@@ -14,9 +13,10 @@ from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import SETTINGS, value_of, with_values
 from decodescope.spec.trust import Trust
-from decodescope.studies.model_info.running import inspect_model, recommended_settings
+from decodescope.studies.model_info.running import ask_for_recommended
 from decodescope_app.cli.report import exit_unless_within
 from decodescope_app.cli.shared import options
+from decodescope_app.cli.shared.backends import check_server_named, choose_backend
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.setting_options import with_settings
 from decodescope_app.cli.shared.terminal import AsJson, print_result, say
@@ -29,14 +29,16 @@ def run(
         Path | None, Option(help="A YAML or JSON run file, or a session to run again.")
     ] = None,
     *,
+    server: options.ServerUrl = None,
+    api_key_env: options.ApiKeyEnv = None,
     changes: Changes,
     recommended: Annotated[
         bool,
         Option(
             "--recommended",
             help=(
-                "Takes the sampler settings that the model's files recommend. Options override "
-                "them."
+                "Takes the sampler settings that the model's files recommend, or the server's "
+                "defaults. Options override them."
             ),
         ),
     ] = False,
@@ -46,10 +48,9 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Profile a generation and save it. Options override what --config sets."""
-    spec, stop = spec_from(config, changes), stop_on_signals()
-    with Engine(ssh, python) as engine, RunProgress() as progress:
-        if recommended and (info := inspect_model(engine, spec, with_prompts=False, stop=stop)):
-            settings = recommended_settings(info)
+    spec, stop = spec_from(config, changes, server), stop_on_signals()
+    with choose_backend(server, api_key_env, ssh, python) as engine, RunProgress() as progress:
+        if recommended and (settings := ask_for_recommended(engine, spec, stop=stop)):
             taken = {key: settings[key] for key in settings.keys() - changes.keys()}
             spec = with_values(spec, taken | {"left_to_stack": ()})
         session = engine.run(spec, output, overwrite=overwrite, stop=stop, on_update=progress.show)
@@ -66,11 +67,14 @@ def run(
     exit_unless_within(session, spec.limits)
 
 
-def spec_from(config: Path | None, changes: Changes) -> RunSpec:
+def spec_from(config: Path | None, changes: Changes, server: str | None = None) -> RunSpec:
     if not config:
         return make_spec({}, changes)
     if config.suffix.lower() == ".h5":
-        spec = changed(read_session(config).info.spec_to_repeat(), changes)
+        session = read_session(config)
+        if "model" not in changes:
+            check_server_named(session, server)
+        spec = changed(session.info.spec_to_repeat(), changes)
     else:
         spec = make_spec(read_run_file(config), changes)
     return _trust(spec, changes).applied_to(spec)

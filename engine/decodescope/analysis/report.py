@@ -7,6 +7,7 @@ import numpy as np
 from decodescope.analysis.findings import findings
 from decodescope.analysis.requests.latency import latency_columns, throughput
 from decodescope.analysis.requests.outputs import flags, request_reports, suppressed
+from decodescope.analysis.requests.responses import response_latencies, summarise_server
 from decodescope.analysis.requests.slo import audits, check_slo
 from decodescope.analysis.speculation.acceptance import acceptance, by_request
 from decodescope.analysis.speculation.payoff import payoff
@@ -22,7 +23,7 @@ from decodescope.analysis.timing.stages import (
     stage_names,
     stage_times,
 )
-from decodescope.analysis.tokens.distortion import by_place, distortion_totals
+from decodescope.analysis.tokens.distortion import by_place, distortion_totals, known_masks
 from decodescope.analysis.tokens.stack_costs import stack_costs
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.session.session import Session
@@ -60,6 +61,7 @@ def session_report(session: Session, limits: SLO | None = None) -> dict[str, Any
         "marked_steps": mark_counts(session.steps),
         "memory": peak_memory(session)._asdict(),
         "speculation": _speculation(session),
+        "server": (served := summarise_server(session)) and served._asdict(),
         "findings": [
             finding._asdict() | {"message": finding.message} for finding in findings(session)
         ],
@@ -71,7 +73,7 @@ def _latency(session: Session) -> dict[str, Any]:
     left_out = np.flatnonzero(flags(session)["no_tpot"]).tolist()
     return {
         name.removesuffix("_ms"): spread(times)._asdict() | {"count": int(np.isfinite(times).sum())}
-        for name, times in latency_columns(session).items()
+        for name, times in (latency_columns(session) | response_latencies(session)).items()
     } | {
         "tpot_left_out": len(left_out),
         "short_outputs": [
@@ -101,6 +103,7 @@ def _grammar(session: Session) -> dict[str, Any]:
         **grammar_cost(session),
         "strategy": strategy_report(session),
         "distortion": distortion_totals(session),
+        "known_masks": known_masks(session),
     }
     places = [place._asdict() for place in by_place(session)]
     return {name: part and part._asdict() for name, part in parts.items()} | {

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decodescope.analysis.requests.latency import latencies
+from decodescope.analysis.requests.latency import latencies, output_total
 from decodescope.analysis.statistics import spread
-from decodescope.analysis.timing.stages import decode_steps, share, stage_times
+from decodescope.analysis.timing.stages import busy_spans, decode_steps, share, stage_times
 from decodescope.session.session import Session, cached
 
 
 class Summary(NamedTuple):
-    tokens: int
+    tokens: int | None
     tokens_per_second: float | None
     ttft_ms: float | None
     tpot_ms: float | None
@@ -24,12 +24,16 @@ class Summary(NamedTuple):
 @cached
 def summarise(session: Session) -> Summary:
     steps = decode_steps(session)
-    decoded = np.count_nonzero(session.steps["prefill"][session.tokens["step"]] == 0)
+    total, tokens_per_second = output_total(session), None
+    starts, ends = busy_spans(steps)
+    if total is not None and (busy_ms := float((ends - starts).sum())):
+        from_prefills = np.count_nonzero(session.steps["prefill"][session.tokens["step"]])
+        tokens_per_second = float(1000 * (total - from_prefills) / busy_ms)
     waits = latencies(session)
     sampling = spread(stage_times(steps, "sampling"))
     return Summary(
-        tokens=len(session.tokens),
-        tokens_per_second=float(1000 * decoded / steps["total_ms"].sum()) if len(steps) else None,
+        tokens=total,
+        tokens_per_second=tokens_per_second,
         ttft_ms=spread(waits.ttft_ms).p50_ms,
         tpot_ms=spread(waits.tpot_ms).p50_ms,
         sampling_p50_ms=sampling.p50_ms,

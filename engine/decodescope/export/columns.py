@@ -7,9 +7,10 @@ import numpy as np
 
 from decodescope.analysis.requests.latency import Latencies
 from decodescope.analysis.requests.outputs import request_reports
-from decodescope.analysis.speculation.acceptance import by_request
+from decodescope.analysis.requests.responses import Responses
+from decodescope.analysis.speculation.acceptance import by_request, known_rounds
 from decodescope.analysis.timing.machine import Memory, marks
-from decodescope.analysis.timing.stages import stage_times
+from decodescope.analysis.timing.stages import server_times, stage_times
 from decodescope.analysis.tokens.distortion import PlaceStats, by_place, distortion
 from decodescope.analysis.tokens.places import token_places
 from decodescope.session.records import STEP_TIMES, TABLES, GrammarCheck, Origin, Table
@@ -58,7 +59,9 @@ def _probes(session: Session) -> Columns:
         "probability": np.exp(probes["logprob"].astype(float)),
         "logprob": probes["logprob"],
         "final_probability": probes["final_probability"].astype(float),
-        "rank": probes["rank"],
+        "rank": probes["rank"]
+        if session.info.observed.whole_distributions
+        else _known(probes["rank"]),
         "entropy_bits": probes["entropy"],
         "allowed_count": _known(probes["allowed_count"]),
         "allowed_probability": np.exp(probes["allowed_logprob"].astype(float)),
@@ -78,7 +81,10 @@ def _grammar(session: Session) -> Columns:
         "mask_ms": tokens["mask_ms"],
         "check": [GrammarCheck(check).name.lower() if check else None for check in tokens["check"]],
         "grammar_bits": effect.bits,
-        "wanted_id": _known(effect.wanted),
+        "grammar_least_bits": effect.least_bits,
+        "wanted_id": _known(effect.wanted)
+        if session.info.observed.token_ids
+        else [None] * len(tokens),
         "wanted_text": [
             _text(session.piece(token)) if token >= 0 else None for token in effect.wanted
         ],
@@ -113,6 +119,7 @@ def _steps(session: Session) -> Columns:
         "batch": steps["batch"],
         "cached_tokens": _known(steps["cached_tokens"]),
         "start_ms": steps["start_ms"],
+        "server_ms": server_times(session),
         **_times(steps),
         **{name: steps[name] for name in STEP_TIMES},
         "marks": [
@@ -136,6 +143,8 @@ def _requests(session: Session) -> Columns:
         "valid",
         "problem",
         "text",
+        "reasoning",
+        *Responses._fields,
     )
     return {
         "request": range(len(requests)),
@@ -150,11 +159,11 @@ def _requests(session: Session) -> Columns:
 
 
 def _rounds(session: Session) -> Columns:
-    rounds = session.tables["rounds"]
+    rounds = known_rounds(session)
     drafts = np.split(session.tables["drafts"]["id"], rounds["drafted"].cumsum())[:-1]
     return {
         **{name: rounds[name] for name in TABLES["rounds"]},
-        "draft_ids": [str(ids.tolist()) for ids in drafts],
+        "draft_ids": [str(ids.tolist()) if session.info.draft else None for ids in drafts],
         "draft_text": [_text(b"".join(map(session.piece, ids))) for ids in drafts],
         **_times(session.steps[rounds["step"]]),
     }

@@ -29,6 +29,8 @@ def export_trace(session: Session, path: Path, overwrite: bool = False) -> None:
 def _events(session: Session) -> Iterator[TraceEvent]:
     yield {"ph": "M", "name": "process_name", "args": {"name": "decodescope"}} | _HOST
     tracks = {"host": _HOST, f"device ({session.info.model.device})": _DEVICE, "tokens": _TOKENS}
+    if session.info.server:
+        tracks = {"tokens": _TOKENS}
     for name, track in tracks.items():
         yield {"ph": "M", "name": "thread_name", "args": {"name": name}} | track
     if (compile_ms := session.info.compile_ms) is not None:
@@ -36,8 +38,12 @@ def _events(session: Session) -> Iterator[TraceEvent]:
     for start in (starts := session.tables["starts"])[~np.isnan(starts["compile_ms"])]:
         began_ms = session.steps["start_ms"][start["step"]] - start["compile_ms"]
         yield _span("grammar_compile", began_ms, start["compile_ms"]) | _HOST
-    for index, step in enumerate(session.steps):
-        yield from _step(index, step, on_cuda=session.info.model.device.startswith("cuda"))
+    if session.info.server:
+        yield from _served_steps(session)
+    else:
+        on_cuda = str(session.info.model.device).startswith("cuda")
+        for index, step in enumerate(session.steps):
+            yield from _step(index, step, on_cuda)
     for token in session.tokens:
         name, moment = format_token(session.piece(token["id"])), _microseconds(token["time_ms"])
         yield {
@@ -65,6 +71,23 @@ def _events(session: Session) -> Iterator[TraceEvent]:
                 "pid": 1,
                 "args": {"bytes": int(sample[name])},
             }
+
+
+def _served_steps(session: Session) -> Iterator[TraceEvent]:
+    """Each request has a track, since their steps overlap."""
+    owners = np.zeros(len(session.steps), int)
+    owners[session.tokens["step"]] = session.tokens["request"]
+    for request in np.unique(owners).tolist():
+        name = {"name": f"request {request}"}
+        yield {"ph": "M", "name": "thread_name", "args": name, "pid": 1, "tid": 10 + request}
+    for step, request in zip(session.steps, owners.tolist(), strict=True):
+        start, kind = step["start_ms"], "first token" if step["prefill"] else "step"
+        yield _span(kind, start, start + step["total_ms"]) | {"pid": 1, "tid": 10 + request}
+    for sample in session.tables["server_metrics"]:
+        for metric in ("waiting", "running", "kv_usage"):
+            if not np.isnan(value := float(sample[metric])):
+                moment = _microseconds(max(0, sample["time_ms"]))
+                yield {"ph": "C", "name": metric, "ts": moment, "pid": 1, "args": {metric: value}}
 
 
 def _step(index: int, step: np.void, on_cuda: bool) -> Iterator[TraceEvent]:

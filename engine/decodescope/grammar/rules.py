@@ -20,6 +20,9 @@ class Characters:
     ranges: tuple[tuple[int, int], ...]
     negated: bool = False
 
+    def holds(self, code: int) -> bool:
+        return any(low <= code <= high for low, high in self.ranges) != self.negated
+
     def is_empty(self) -> bool:
         if not self.negated:
             return not self.ranges

@@ -13,6 +13,7 @@ from decodescope.formatting import (
     format_percent,
 )
 from decodescope.presentation.grammar import describe_grammar_effects
+from decodescope.presentation.server import describe_known_masks, describe_server
 from decodescope.session.session import Session, cached
 from decodescope.spec.model import LLAMA_CPP
 from decodescope.stacks.facts import STACKS
@@ -34,7 +35,7 @@ def describe_grammar_costs(session: Session) -> dict[str, str]:
     if not session.info.spec.grammar:
         return {}
     if not session.info.observed.stage_times:
-        return describe_grammar_effects(session)
+        return describe_known_masks(session)
     took, unhidden = (format_duration(each.mean_ms) for each in grammar_cost(session).values())
     cost = f"{format_duration(total_compile_ms(session))} to compile, and {took} a step"
     if took != unhidden:
@@ -61,7 +62,7 @@ def _describe_stacks(session: Session) -> dict[str, str]:
 
 
 def describe_costs(session: Session) -> dict[str, str]:
-    facts = dict(describe_grammar_costs(session))
+    facts = describe_grammar_costs(session) | describe_server(session)
     if taken := suppressed(session):
         facts["Minimum length"] = (
             f"EOS suppressed at {taken.tokens:,} tokens, and the model's first choice at "

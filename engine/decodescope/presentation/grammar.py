@@ -24,11 +24,21 @@ PLACE_COLUMNS = {
 UNLIKELY_CAUSES = {"grammar": "forced by the grammar", "draw": "an unlucky draw"}
 
 
+def format_bits(bits: float | None, is_exact: bool) -> str:
+    return ABSENT if bits is None else f"{'' if is_exact else '≥ '}{bits:.2f}"
+
+
+def hidden_place_columns(session: Session) -> list[int]:
+    """Those that a server's run never has."""
+    names = () if session.info.observed.stage_times else ("Mask time", "Share", "Forced")
+    return [list(PLACE_COLUMNS).index(name) for name in names]
+
+
 def format_place(place: PlaceStats) -> list[str]:
     counts = (
         ABSENT if count is None else f"{count:,}" for count in (place.overridden, place.forced)
     )
-    bits = ABSENT if place.bits is None else f"{place.bits:.2f}"
+    bits = format_bits(place.least_bits, is_exact=place.bits is not None)
     return [
         place.place,
         f"{place.tokens:,}",
@@ -77,10 +87,13 @@ def overrides(session: Session, most: int, tokens: slice = slice(None)) -> dict[
     """The tokens that the grammar bent most: each one's place, text, wanted token and bits."""
     effect, spelled = distortion(session, tokens), {}
     first, places = tokens.indices(len(session.tokens))[0], token_places(session, tokens)
-    for at in sorted((effect.wanted >= 0).nonzero()[0], key=lambda token: -effect.bits[token])[
-        :most
-    ]:
+    overridden, is_exact = (effect.wanted >= 0).nonzero()[0], not session.info.server
+    for at in sorted(overridden, key=lambda token: -effect.least_bits[token])[:most]:
         ids = session.tokens["id"][first + at], effect.wanted[at]
         texts = (format_token(session.piece(token)) for token in ids)
-        spelled[first + int(at)] = [places[at], *texts, f"{effect.bits[at]:.2f}"]
+        spelled[first + int(at)] = [
+            places[at],
+            *texts,
+            format_bits(effect.least_bits[at], is_exact),
+        ]
     return spelled

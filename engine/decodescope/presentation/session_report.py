@@ -6,19 +6,25 @@ from typing import Any
 from decodescope.analysis.findings import findings
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.report import session_report
-from decodescope.analysis.summary import summarise
+from decodescope.analysis.requests.responses import reasoning_lengths
 from decodescope.analysis.tokens.distortion import by_place
 from decodescope.formatting import counted, excerpt, format_duration, format_percent, show_spaces
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage
 from decodescope.presentation.costs import describe_costs
-from decodescope.presentation.grammar import PLACE_COLUMNS, format_place, overrides
+from decodescope.presentation.grammar import (
+    PLACE_COLUMNS,
+    format_place,
+    hidden_place_columns,
+    overrides,
+)
 from decodescope.presentation.notes import notes
 from decodescope.presentation.setup import describe_setup
 from decodescope.presentation.speculation import describe_speculation
-from decodescope.presentation.summary import METRICS, format_summary
+from decodescope.presentation.summary import METRICS, headline_figures
 from decodescope.presentation.workload import LATENCIES, describe_workload
 from decodescope.session.session import Session
 from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
+from decodescope.spec.own_settings import request_spec
 from decodescope.spec.slo import SLO
 
 _SHOWN_OUTPUTS = 3
@@ -31,19 +37,26 @@ def session_blocks(session: Session, slo: SLO | None = None) -> Iterator[Block]:
     slo = slo or session.info.spec.limits
     data = session_report(session, slo)
     yield FactList({"Status": data["status"]} | describe_setup(session.info))
-    yield from _outputs(data["requests"])
-    headlines = format_summary(summarise(session))
+    yield from _outputs(session, data["requests"])
+    headlines = headline_figures(session)
     yield FactList(
         {METRICS[name].label: text for name, text in headlines.items()} | describe_costs(session)
     )
-    yield from _stages(data)
-    if len(session.requests) > 1 or data["limits"]:
+    if not session.info.server:
+        yield from _stages(data)
+    if len(session.requests) > 1 or data["limits"] or session.info.server:
         yield from _workload(session, slo, data["latency"])
     if drafts := data["speculation"]:
         by_position = ", ".join(map(format_percent, drafts["per_position"]))
-        yield FactList({"By position": by_position or "no drafts"} | describe_speculation(session))
-    if session.info.spec.grammar:
-        yield Grid(list(PLACE_COLUMNS), list(map(format_place, by_place(session)[:_SHOWN_ROWS])))
+        facts = {"By position": by_position} if by_position else {}
+        yield FactList(facts | describe_speculation(session))
+    if session.info.spec.grammar and (not session.info.server or data["grammar"]["known_masks"]):
+        hidden = hidden_place_columns(session)
+        headings, *rows = (
+            [cell for column, cell in enumerate(row) if column not in hidden]
+            for row in (PLACE_COLUMNS, *map(format_place, by_place(session)[:_SHOWN_ROWS]))
+        )
+        yield Grid(headings, rows)
         if overridden := overrides(session, _SHOWN_ROWS):
             yield Grid(["Most overridden", "got", "wanted", "bits"], list(overridden.values()))
     yield from (Passage([note]) for note in notes(session))
@@ -53,15 +66,22 @@ def session_blocks(session: Session, slo: SLO | None = None) -> Iterator[Block]:
     yield Passage(ranked, "Findings" if ranked else "No findings.", is_warning=True)
 
 
-def _outputs(requests: list[dict[str, Any]]) -> Iterator[Block]:
+def _outputs(session: Session, requests: list[dict[str, Any]]) -> Iterator[Block]:
     for index, request in enumerate(requests[:_SHOWN_OUTPUTS]):
-        facts = [f"after a prompt of {request['prompt_tokens']:,} tokens"]
+        facts = []
+        if request["prompt_tokens"] is not None:
+            facts.append(f"after a prompt of {request['prompt_tokens']:,} tokens")
         if request["finish_reason"]:
             facts.append(f"ended by {request['finish_reason']}")
         if request["valid"]:
-            facts.append("passes jsonschema")
-        name = f"Output {index}" if len(requests) > 1 else "Output"
-        yield Passage([request["text"]], f"{name} ({', '.join(facts)})", is_verbatim=True)
+            grammar = request_spec(session.info.spec, index).grammar
+            is_schema = grammar and grammar.format == "json"
+            facts.append("passes jsonschema" if is_schema else "matches the grammar")
+        number = f" {index}" if len(requests) > 1 else ""
+        if request["reasoning"]:
+            yield Passage([request["reasoning"]], f"Reasoning{number}", is_verbatim=True)
+        title = f"Output{number} ({', '.join(facts) or 'unfinished'})"
+        yield Passage([request["text"]], title, is_verbatim=True)
     if (more := len(requests) - _SHOWN_OUTPUTS) > 0:
         yield Passage(
             [f"--json and the CSV table of requests have {counted(more, 'more output')}."]
@@ -98,7 +118,9 @@ def _stages(data: dict[str, Any]) -> Iterator[Block]:
 
 def _workload(session: Session, slo: SLO, latency: dict[str, Any]) -> Iterator[Block]:
     statistics = ["mean", "p50", "p90", "p99", "max"]
-    rows = {label: latency[name.removesuffix("_ms")] for name, (label, _) in LATENCIES.items()}
+    rows = {label: latency.get(name.removesuffix("_ms")) for name, (label, _) in LATENCIES.items()}
+    if not any(reasoning_lengths(session)):
+        del rows[LATENCIES["first_answer_ms"][0]]
     yield Grid(
         [counted(len(session.requests), "request"), *statistics, "count"],
         [
@@ -108,7 +130,7 @@ def _workload(session: Session, slo: SLO, latency: dict[str, Any]) -> Iterator[B
                 f"{row['count']:,}",
             ]
             for label, row in rows.items()
-            if row["count"]
+            if row and row["count"]
         ],
     )
     yield FactList(describe_workload(session, slo))

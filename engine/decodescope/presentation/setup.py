@@ -17,6 +17,8 @@ from decodescope.stacks.facts import STACKS
 def model_name(info: RunInfo) -> str:
     """A hub id, or a local model's last name: reports get shared, and its path is private."""
     name = public_name(info.spec.model, info.model.revision)
+    if info.server and not PureWindowsPath(info.spec.model).anchor:
+        name = info.spec.model
     return f"{name} (random weights)" if info.spec.random_weights else name
 
 
@@ -44,7 +46,8 @@ def describe_grammar(info: RunInfo) -> str:
     kinds = [] if grammar.per_prompt else [GRAMMAR_FORMATS[grammar.format]]
     if own := _own_counts(info.spec)["grammar.text"]:
         kinds.append(f"a grammar of its own in {counted(own, 'prompt')}")
-    return f"{', or '.join(kinds)} on {info.grammar_engine}{strategy}"
+    engine = f" on {info.grammar_engine}{strategy}" if info.grammar_engine else ""
+    return ", or ".join(kinds) + engine
 
 
 def _own_counts(spec: RunSpec) -> Counter[str]:
@@ -72,33 +75,50 @@ def _describe_template(spec: RunSpec) -> dict[str, str]:
 
 
 def describe_setup(info: RunInfo) -> dict[str, str]:
-    model, hardware = info.model, info.hardware
+    model = info.model
     revision = f" at {model.revision[:8]}" if model.revision else ""
-    host = (
-        f"{hardware.cpu}, {counted(hardware.cpu_threads, 'thread')}, "
-        f"{format_bytes(hardware.memory_bytes)}"
-    )
-    before = {
-        "load": info.setup.load_ms,
-        "runtime": info.setup.runtime_ms,
-        "grammar checks": info.setup.grammar_check_ms,
-        "grammar engine": info.setup.grammar_engine_ms,
-        "warm-up": info.setup.warm_up_ms,
-    }
+    size = model.parameters and f"{format_number(model.parameters / 1e6)} M parameters"
+    about = ", ".join(filter(None, [model.architecture, size, info.server and model.dtype]))
     return {
-        "Model": (
-            f"{model_name(info)}{revision} "
-            f"({model.architecture}, {format_number(model.parameters / 1e6)} M parameters)"
-        ),
-        "Device": f"{model.device}, {model.dtype}, {info.runtime}, timed by {info.clock}",
+        "Model": f"{model_name(info)}{revision}" + (f" ({about})" if about else ""),
+        **_describe_place(info),
         **({"Like": STACKS[info.spec.like].title} if info.spec.like else {}),
-        "Requests": _describe_requests(info.spec),
+        "Requests": _describe_requests(info),
         "Grammar": describe_grammar(info),
         "Sampling": _describe_sampling(info.spec),
         **_describe_recommended(info),
         **_describe_own_settings(info.spec),
         **_describe_template(info.spec),
         **_describe_drafter(info),
+        **_describe_engine(info),
+    }
+
+
+def _describe_place(info: RunInfo) -> dict[str, str]:
+    if not (server := info.server):
+        model = info.model
+        return {"Device": f"{model.device}, {model.dtype}, {info.runtime}, timed by {info.clock}"}
+    name = " ".join(filter(None, [server.title, server.version]))
+    slots = f", with {counted(server.slots, 'slot')}" if server.slots else ""
+    return {"Server": f"{name} at {server.url}{slots}"}
+
+
+def _describe_engine(info: RunInfo) -> dict[str, str]:
+    hardware, setup = info.hardware, info.setup
+    if not hardware or not setup:
+        return {"Versions": format_versions(info.versions)}
+    host = (
+        f"{hardware.cpu}, {counted(hardware.cpu_threads, 'thread')}, "
+        f"{format_bytes(hardware.memory_bytes)}"
+    )
+    before = {
+        "load": setup.load_ms,
+        "runtime": setup.runtime_ms,
+        "grammar checks": setup.grammar_check_ms,
+        "grammar engine": setup.grammar_engine_ms,
+        "warm-up": setup.warm_up_ms,
+    }
+    return {
         "Hardware": "; ".join(filter(None, [hardware.accelerator, host, hardware.system])),
         "Versions": format_versions(info.versions),
         "Before the run": ", ".join(
@@ -111,12 +131,13 @@ def format_versions(versions: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
-def _describe_requests(spec: RunSpec) -> str:
+def _describe_requests(info: RunInfo) -> str:
+    spec = info.spec
     count = len(spec.prompts) or spec.slots
     copies = " copies of one prompt" if count > 1 and not spec.prompts else ""
-    at_once = f", {spec.slots} at a time" if count > 1 else ""
+    at_once = f", {spec.slots} at a time" if count > 1 and not info.server else ""
     arriving = ""
-    if spec.concurrency:
+    if spec.concurrency and (count > 1 or not info.server):
         arriving = f", at a concurrency of {spec.concurrency:,}"
     elif spec.rate:
         arriving = f", arriving at a Poisson rate of {spec.rate:g} a second"
@@ -171,6 +192,5 @@ def _describe_recommended(info: RunInfo) -> dict[str, str]:
         key not in SETTINGS or value_of(info.spec, key) == value for key, value in settings.items()
     ):
         return {}
-    return {
-        "Recommended": f"{format_recommended(settings)}, by the model's files; see --recommended"
-    }
+    whose = "the server's defaults" if info.server else "the model's files"
+    return {"Recommended": f"{format_recommended(settings)}, by {whose}; see --recommended"}

@@ -1,45 +1,63 @@
 """A run's speculation, in words."""
 
-from decodescope.analysis.speculation.acceptance import acceptance, by_request
+from decodescope.analysis.speculation.acceptance import Acceptance, acceptance, by_request
 from decodescope.analysis.speculation.payoff import Payoff, payoff
 from decodescope.analysis.statistics import percentiles
 from decodescope.formatting import format_duration, format_number, format_percent
 from decodescope.session.session import Session
 
+_SOURCES = {
+    "requests": "the server's totals for each request",
+    "metrics": "the server's /metrics during the run, which count its other clients too",
+}
+
 
 def describe_speculation(session: Session) -> dict[str, str]:
     if not (drafts := acceptance(session)):
         return {}
-    facts = {
-        "Accepted": (
-            f"{drafts.accepted:,} of {drafts.drafted:,} drafts "
-            f"({format_percent(drafts.acceptance_rate)}) in "
-            f"{drafts.rounds:,} rounds, an acceptance length of "
-            f"{format_number(drafts.acceptance_length)}"
-        ),
-        "Rejected": f"{drafts.rejected_by_model:,} by the model",
-    }
-    if session.info.spec.grammar:
-        facts["Rejected"] += f" and {drafts.rejected_by_grammar:,} by the grammar"
+    facts = {"Accepted": _describe_accepted(drafts)}
+    if drafts.source != "rounds":
+        facts["Source"] = _SOURCES[drafts.source]
+    if drafts.rejected_by_model is not None:
+        facts["Rejected"] = f"{drafts.rejected_by_model:,} by the model"
+        if session.info.spec.grammar:
+            facts["Rejected"] += f" and {drafts.rejected_by_grammar:,} by the grammar"
     if drafts.copied_rounds:
         facts["Copied"] = f"{drafts.copied_rounds:,} rounds took their drafts from the text"
-    if len(session.requests) > 1:
+    if len(session.requests) > 1 and drafts.source != "metrics":
         lengths = percentiles(by_request(session)["acceptance_length"])
         facts["Over requests"] = (
             f"acceptance length p50 {format_number(lengths['p50'])}, p90 "
             f"{format_number(lengths['p90'])}, "
             f"p99 {format_number(lengths['p99'])}"
         )
-    paid = payoff(session)
-    return facts | (_describe_payoff(paid) if paid else {"Speed-up": "not measured"})
+    is_served = session.info.server is not None
+    if paid := payoff(session):
+        return facts | _describe_payoff(paid, is_served)
+    how = ". Run it on a server that does not speculate too, and compare the two sessions"
+    return facts | {"Speed-up": "not measured" + how * is_served}
 
 
-def _describe_payoff(paid: Payoff) -> dict[str, str]:
+def _describe_accepted(drafts: Acceptance) -> str:
+    parts = []
+    if drafts.accepted is not None:
+        rounds = "" if drafts.rounds is None else f" in {drafts.rounds:,} rounds"
+        share = format_percent(drafts.acceptance_rate)
+        parts.append(f"{drafts.accepted:,} of {drafts.drafted:,} drafts ({share}){rounds}")
+    if drafts.acceptance_length or not parts:
+        parts.append(f"an acceptance length of {format_number(drafts.acceptance_length)}")
+    return ", ".join(parts)
+
+
+def _describe_payoff(paid: Payoff, is_served: bool) -> dict[str, str]:
+    against = (
+        "in the rounds that had no draft" if is_served else "without drafts, from one pass of each"
+    )
     facts = {
         "Speed-up": (
             f"{format_number(paid.speedup)}×: {format_duration(paid.speculative_ms)} a token "
             "against "
-            f"{format_duration(paid.plain_ms)} without drafts, from one pass of each"
+            f"{format_duration(paid.plain_ms)} {against}"
         )
     }
     if paid.break_even_rate is not None and (best := paid.best_draft_length) is not None:

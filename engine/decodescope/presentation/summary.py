@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from decodescope.analysis.summary import Summary
+from decodescope.analysis.requests.responses import summarise_server
+from decodescope.analysis.summary import summarise
 from decodescope.formatting import format_duration, format_number, format_percent
+from decodescope.session.session import Session
 
 
 class Metric(NamedTuple):
@@ -14,11 +16,11 @@ class Metric(NamedTuple):
 METRICS = {
     "tokens": Metric("Tokens", "Tokens generated, an end-of-sequence token included."),
     "tokens_per_second": Metric(
-        "Tokens/s", "Tokens from decode steps ÷ the time of those steps. The prefill is left out."
+        "Tokens/s", "Tokens after each request's first ÷ the time in which any was being decoded."
     ),
     "ttft_ms": Metric(
         "TTFT",
-        "Time to first token: queue + grammar compile + prefill + first sample. "
+        "Time to first token, from the request's arrival. A token of reasoning counts. "
         "Of several requests, the median.",
     ),
     "tpot_ms": Metric(
@@ -42,19 +44,35 @@ METRICS = {
         "The profiler's own probe and recording ÷ the time of the decode steps. "
         "TPOT and tokens/s include it.",
     ),
+    "itl_p99_ms": Metric("ITL p99", "The 99th percentile of the time between two chunks."),
+    "server_prefill_ms": Metric(
+        "Server's prefill",
+        "The time on the prompt by the server's own clock. What TTFT has beyond it is the queue, "
+        "the template and the network. Of several requests, the median.",
+    ),
+    "server_tpot_ms": Metric(
+        "Server's TPOT",
+        "Its own decode time ÷ (tokens − 1). Ollama's leaves out the sampler and the grammar. "
+        "Of several requests, the median.",
+    ),
+    "cached_share": Metric("Cache hits", "The share of prompt tokens that came from its cache."),
 }
+LOCAL_METRICS = ("sampling_p50_ms", "sampling_p99_ms", "grammar_share", "probe_share")
+SERVER_METRICS = ("itl_p99_ms", "server_prefill_ms", "server_tpot_ms", "cached_share")
 
 
-def format_summary(summary: Summary) -> dict[str, str]:
-    """Each figure with its unit, under its name in METRICS."""
-    spelled = {"tokens": f"{summary.tokens:,}"}
-    for name, value in summary._asdict().items():
-        format_value = (
-            format_duration
-            if name.endswith("_ms")
-            else format_percent
-            if name.endswith("_share")
-            else format_number
-        )
-        spelled.setdefault(name, format_value(value))
-    return spelled
+def headline_figures(session: Session) -> dict[str, str]:
+    """Each figure that the run's back end can give, with its unit, under its name in METRICS."""
+    values = summarise(session)._asdict()
+    if served := summarise_server(session):
+        values |= served._asdict()
+    shown = [name for name in METRICS if name not in (LOCAL_METRICS if served else SERVER_METRICS)]
+    return {name: _format(name, values[name]) for name in shown}
+
+
+def _format(name: str, value: float | None) -> str:
+    if name == "tokens" and value is not None:
+        return f"{value:,}"
+    if name.endswith("_ms"):
+        return format_duration(value)
+    return format_percent(value) if name.endswith("_share") else format_number(value)

@@ -14,7 +14,7 @@ from decodescope.spec.slo import SLO
 
 # Each figure's label and formula.
 LATENCIES = {
-    "ttft_ms": ("TTFT", "From the request's arrival to its first token: the next four together."),
+    "ttft_ms": ("TTFT", "From the request's arrival to its first token."),
     "queue_ms": ("Queue", "Waiting for a slot, or for the step under way."),
     "compile_ms": ("Compile", "Waiting for its grammar. Each grammar is compiled once."),
     "prefill_ms": ("Prefill", "Reading the prompt."),
@@ -28,6 +28,11 @@ LATENCIES = {
         "Inter-token latency: the time between two steps that gave a request tokens.",
     ),
     "total_ms": ("Total", "From the request's arrival to its last token."),
+    "first_answer_ms": ("First answer", "From its arrival to the first token after any reasoning."),
+    "server_queue_ms": ("Server's queue", "Its wait in the server, by the server's own clock."),
+    "server_load_ms": ("Model load", "Ollama's time to find or load the model."),
+    "server_prefill_ms": ("Server's prefill", "Reading the prompt, by the server's own clock."),
+    "server_tpot_ms": ("Server's TPOT", "The server's own decode time ÷ (tokens − 1)."),
 }
 
 
@@ -46,12 +51,13 @@ def describe_workload(session: Session, limits: SLO) -> dict[str, str]:
             f"{format_number(rates.output_tokens_per_second)} output tokens/s, "
             f"over {format_duration(rates.duration_ms)}"
         ),
-        "Audits": ", ".join(
+    }
+    if audited := audits(session):
+        facts["Audits"] = ", ".join(
             f"{name.replace('_', ' ').replace('eos', 'EOS')} "
             + (f"fails on {len(failing):,}" if failing else "passes")
-            for name, failing in audits(session).items()
-        ),
-    }
+            for name, failing in audited.items()
+        )
     if judgement := check_slo(session, limits):
         for name, check in judgement.checks.items():
             facts[f"{LATENCIES[name][0]} limit"] = _format_check(check)

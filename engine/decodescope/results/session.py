@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from decodescope.analysis.report import session_report
+from decodescope.analysis.requests.latency import output_total
 from decodescope.export.columns import SESSION_TABLES, Columns
 from decodescope.export.trace import export_trace
 from decodescope.presentation.blocks import Block
@@ -30,10 +31,11 @@ class SessionKind(ResultKind[Session]):
 
     def headline(self, result: Session) -> Headline:
         info, status = result.info, result.outcome.status
+        tokens = "" if (total := output_total(result)) is None else f"{total:,} tokens, "
         return Headline(
             info.started,
             # A run that is killed keeps the entry that it was given at its start.
-            "unfinished" if status == "running" else f"{len(result.tokens):,} tokens, {status}",
+            "unfinished" if status == "running" else f"{tokens}{status}",
             [
                 f"{model_name(info).rpartition('/')[2]} · {describe_grammar(info)}",
                 " ".join(info.spec.all_prompts[0].excerpt[:120].split()),

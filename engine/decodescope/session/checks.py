@@ -7,6 +7,10 @@ from decodescope.session.session import Session
 from decodescope.spec.run_spec import MAX_BATCH_SIZE
 from decodescope.spec.speculation import MAX_DRAFT_LENGTH
 
+MAX_SERVER_DRAFTS = 4096
+# Of a token, or of a chunk of a stream.
+MAX_PIECE_BYTES = 2**20
+
 
 def check_session(session: Session) -> None:
     """Raises ValueError. Analysis sizes its arrays by these numbers, and indexes with them."""
@@ -14,7 +18,9 @@ def check_session(session: Session) -> None:
     requests, steps, tokens, ids = map(
         len, (session.requests, session.steps, session.tokens, tables["vocabulary"])
     )
-    length = draft.length if draft else 0
+    # A server does not tell its draft length beforehand.
+    is_served = session.info.server is not None
+    length = draft.length if draft else MAX_SERVER_DRAFTS * is_served
     # Each column's least value, and the first that is too large.
     bounds = {
         "tokens": {
@@ -22,7 +28,7 @@ def check_session(session: Session) -> None:
             "step": (0, steps),
             "id": (0, ids),
             "check": (0, len(GrammarCheck)),
-            "origin": (0, len(Origin) if draft else 1),
+            "origin": (0, len(Origin) if draft or is_served else 1),
         },
         "steps": {"batch": (1, MAX_BATCH_SIZE + 1)},
         "starts": {"request": (0, requests), "step": (0, steps)},
@@ -37,13 +43,17 @@ def check_session(session: Session) -> None:
         "memory": {"step": (0, steps)},
         "requests": {
             "prompt_start": (0, len(tables["prompts"]) + 1),
-            "prompt_length": (0, 2**31),
+            "prompt_length": (-is_served, 2**31),
         },
         "prompts": {"id": (0, ids)},
         "drafts": {"id": (0, ids)},
         "probes": {"wanted_id": (-1, ids)},
         "revised_probes": {"wanted_id": (-1, ids)},
-        "revisions": {"token": (0, len(tables["probes"]))},
+        "revisions": {"token": (0, tokens if is_served else len(tables["probes"]))},
+        "sends": {"request": (0, requests)},
+        "responses": {"request": (0, requests), "step": (-1, steps)},
+        "server_steps": {"step": (0, steps)},
+        "known_masks": {"token": (0, tokens)},
         "kept": {"token": (0, tokens)},
     }
     for table, columns in bounds.items():
@@ -57,15 +67,16 @@ def check_session(session: Session) -> None:
         "prompts": not session.info.observed.token_ids
         or session.requests["prompt_length"].sum(dtype=int) <= len(tables["prompts"]),
         "checks": all(0 <= request < requests for check in checks for request in check.requests),
-        "vocabulary": _within(pieces, 0, 2**16) and pieces.sum() == len(tables["vocabulary_bytes"]),
+        "vocabulary": _within(pieces, 0, MAX_PIECE_BYTES + 1)
+        and pieces.sum() == len(tables["vocabulary_bytes"]),
         "tokens": bool((np.diff(session.tokens["step"]) >= 0).all()),
         "probes": len(tables["probes"]) == len(wide["distributions"]) in (0, tokens),
         "revisions": len(tables["revisions"])
         == len(tables["revised_probes"])
         == len(wide["revised_distributions"]),
         "logits": len(wide["logits"]) == len(tables["kept"]) * ids,
-        "drafts": 0 <= length <= MAX_DRAFT_LENGTH
-        and tables["rounds"]["drafted"].sum() == len(tables["drafts"]),
+        "drafts": (not draft or 0 <= length <= MAX_DRAFT_LENGTH)
+        and (is_served or tables["rounds"]["drafted"].sum() == len(tables["drafts"])),
     }
     if wrong := [name for name, agrees in agreements.items() if not agrees]:
         raise ValueError(f"its {wrong[0]} do not agree with the rest of it")

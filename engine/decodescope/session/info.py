@@ -11,7 +11,7 @@ from decodescope.spec.model import LLAMA_CPP
 from decodescope.spec.resolving import without_idle_settings
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
-from decodescope.stacks.facts import StackName
+from decodescope.stacks.facts import STACKS, StackName
 
 RunStatus = Literal["running", "finished", "stopped", "failed", "interrupted"]
 # The kinds of prompt check that fail their requests.
@@ -24,10 +24,11 @@ class FrozenModel(BaseModel):
 
 class LoadedModelInfo(FrozenModel):
     revision: str | None
-    architecture: str
-    parameters: int
-    device: str
-    dtype: str
+    # Each is None where a server does not tell it.
+    architecture: str | None
+    parameters: int | None
+    device: str | None
+    dtype: str | None
     context_length: int | None
     eos_ids: tuple[int, ...]
     # The sampler settings that its files recommend, by their dotted keys.
@@ -75,6 +76,24 @@ class Observed(FrozenModel):
     # Without them, the vocabulary is the session's own list of the pieces of text that arrived,
     # and a prompt has only its length.
     token_ids: bool = True
+    # Without them, a row of `tokens` is a chunk of a stream, which may hold several tokens. Only a
+    # request's result then says how many it had.
+    token_counts: bool = True
+    # Without them there are only the likeliest few tokens, and only for some of the output.
+    whole_distributions: bool = True
+
+
+class ServerInfo(FrozenModel):
+    kind: str
+    title: str
+    # Without any password or query.
+    url: str
+    version: str | None = None
+    # How many requests it decodes at once, and whether it drafts tokens, if it tells.
+    slots: int | None = None
+    speculates: bool | None = None
+    # Where in its sampler it takes them. It goes on from "The probabilities are".
+    logprobs: str = ""
 
 
 class RunInfo(FrozenModel):
@@ -86,9 +105,11 @@ class RunInfo(FrozenModel):
     draft: DraftInfo | None
     clock: str
     observed: Observed = Observed()
-    hardware: Hardware
+    # A run has a server, or else the hardware and the set-up times of our own engine.
+    server: ServerInfo | None = None
+    hardware: Hardware | None
     versions: dict[str, str]
-    setup: SetupTimes
+    setup: SetupTimes | None
     # The run's grammar is compiled once, as the first request arrives. A prompt's own has its time
     # in the table of starts.
     compile_ms: float | None
@@ -98,7 +119,9 @@ class RunInfo(FrozenModel):
 
     @property
     def stack(self) -> StackName | None:
-        """The one that the run was like."""
+        """The one that the run was on, or was like."""
+        if self.server:
+            return next((name for name in STACKS if name == self.server.kind), None)
         return stack_of(self.spec, self.runtime == LLAMA_CPP)
 
     def spec_to_repeat(self) -> RunSpec:
@@ -107,7 +130,12 @@ class RunInfo(FrozenModel):
         if self.spec.batch_size == self.spec.automatic_batch_size:
             values["batch_size"] = None
         is_gguf = self.spec.model.lower().endswith(".gguf")
-        if is_gguf and self.spec.runtime == "auto" and self.runtime != LLAMA_CPP:
+        if (
+            is_gguf
+            and self.spec.runtime == "auto"
+            and self.runtime != LLAMA_CPP
+            and not self.server
+        ):
             # In format 1, that was the only way to run one.
             values["runtime"] = "transformers"
         if self.draft and self.spec.speculation:

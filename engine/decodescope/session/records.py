@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.session.stages import DEVICE_STAGES, STALL_CAUSES, TIMED_STAGES
+from decodescope.spec.speculation import MAX_DRAFT_LENGTH
 
 Table: TypeAlias = NDArray[Any]
 Rows: TypeAlias = dict[str, Table]
@@ -25,6 +26,9 @@ STEP_TIMES = (
     *(f"{cause}_ms" for cause in STALL_CAUSES),
 )
 _BY_CLOCK = {f"{stage}_{clock}_ms" for stage in TIMED_STAGES for clock in ("wall", "cpu", "device")}
+
+# The parts of a request that a server may time itself.
+SERVER_TIMES = ("queue", "load", "prefill", "decode")
 
 # The top candidates by the model, after the grammar, and after the sampler.
 CANDIDATES = (3, 10)
@@ -175,9 +179,60 @@ TABLES: dict[str, dict[str, Column]] = {
     "logits": {"logit": Column("<f4"), "allowed": Column("u1")},
     # The token that each revised row belongs to.
     "revisions": {"token": Column("<i8")},
+    # The rest come from a server. There a step is one delivery of tokens to one request, and lasts
+    # from that request's delivery before. So the steps of different requests overlap.
+    "sends": {
+        "request": Column("<i4"),
+        # When it was due, and when it was written to its connection.
+        "arrival_ms": Column("<f8", "ms"),
+        "sent_ms": Column("<f8", "ms"),
+    },
+    # What the server said of a request that has ended, and what its stream showed.
+    "responses": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "ended_ms": Column("<f8", "ms"),
+        "prompt_tokens": Column("<i4", "tokens"),
+        "cached_tokens": Column("<i4", "tokens"),
+        # The events that brought text or tokens.
+        "chunks": Column("<i4"),
+        "reasoning_length": Column("<i8", "bytes"),
+        "first_answer_ms": Column("<f8", "ms"),
+        **{f"server_{name}_ms": Column("<f8", "ms") for name in SERVER_TIMES},
+        "rounds": Column("<i4"),
+        "drafted": Column("<i4", "tokens"),
+        "accepted": Column("<i4", "tokens"),
+        "acceptance_length": Column("<f4", "tokens"),
+        # How many rounds accepted more than 0, 1, 2, … drafts.
+        "by_position": Column("<i4", "", (MAX_DRAFT_LENGTH,)),
+    },
+    # A decode step by the server's own clock.
+    "server_steps": {"step": Column("<i8"), "server_ms": Column("<f4", "ms")},
+    # Its /metrics now and then, which count its other clients too.
+    "server_metrics": {
+        "time_ms": Column("<f8", "ms"),
+        "waiting": Column("<f4", "requests"),
+        "running": Column("<f4", "requests"),
+        "kv_usage": Column("<f4", "share"),
+        "acceptance_length": Column("<f4", "tokens"),
+        # These count from the server's start.
+        "rounds": Column("<f8"),
+        "drafted": Column("<f8", "tokens"),
+        "accepted": Column("<f8", "tokens"),
+        "by_position": Column("<f8", "", (MAX_DRAFT_LENGTH,)),
+    },
+    # What the likeliest few tokens show of the grammar's mask, at the tokens that have them.
+    "known_masks": {
+        "token": Column("<i8"),
+        # Of those that are known to be masked. Others may be too.
+        "masked_probability": Column("<f4", "probability"),
+        # Whether the server's first draw broke the grammar, so that it had to mask and draw again.
+        "rejected": Column("i1"),
+    },
 }
 
-# From the untimed pass after a strategy that computes no masks. They replace the rows above.
+# From an untimed pass: after a strategy that computes no masks, or for a server's logprobs. They
+# replace the rows above, or stand in for them.
 TABLES |= {f"revised_{table}": TABLES[table] for table in ("probes", "distributions")}
 # These are read from disk when they are needed.
 WIDE_TABLES = ("distributions", "revised_distributions", "logits")
@@ -202,10 +257,21 @@ def rows_of(table: str, records: Iterable[Mapping[str, Any]]) -> Table:
     return np.array(list(map(_IN_ORDER[table], records)), DTYPES[table])
 
 
+def _absent_row(table: str) -> Table:
+    """As plain bytes, which numpy copies many times as fast as a record."""
+    absent = {name: column.absent for name, column in TABLES[table].items()}
+    return make_rows(table, **absent).view(f"V{DTYPES[table].itemsize}")
+
+
+_ABSENT_ROWS = {table: _absent_row(table) for table in TABLES}
+
+
 def partial_rows(table: str, count: int = 1, /, **values: Any) -> Table:
     """Rows in which every column that is not given is absent."""
-    absent = {name: column.absent for name, column in TABLES[table].items()}
-    return make_rows(table, count, **absent | values)
+    rows = _ABSENT_ROWS[table].repeat(count).view(DTYPES[table])
+    for name, value in values.items():
+        rows[name] = value
+    return rows
 
 
 class RowsByRequest:

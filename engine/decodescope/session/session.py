@@ -10,7 +10,7 @@ import numpy as np
 
 from decodescope.session.disk_rows import DiskRows
 from decodescope.session.info import Outcome, RunInfo
-from decodescope.session.records import TABLES, Rows, RowsByRequest, Table
+from decodescope.session.records import TABLES, Rows, RowsByRequest, Table, partial_rows
 from decodescope.spec.own_settings import request_spec
 from decodescope.spec.run_spec import RunSpec
 
@@ -33,9 +33,14 @@ class Session:
     def memo(self) -> dict[object, Any]:
         return {}
 
-    @property
+    @cached_property
     def requests(self) -> Table:
-        return self.tables["requests"]
+        requests, responses = self.tables["requests"], self.tables["responses"]
+        if len(responses):
+            # A server tells a prompt's length only as its request ends.
+            requests = requests.copy()
+            requests["prompt_length"][responses["request"]] = responses["prompt_tokens"]
+        return requests
 
     @property
     def steps(self) -> Table:
@@ -60,7 +65,7 @@ class Session:
     def probes(self) -> Table:
         probes, revised = self.tables["probes"], self.tables["revised_probes"]
         if len(revised):
-            probes = probes.copy()
+            probes = probes.copy() if len(probes) else partial_rows("probes", len(self.tokens))
             probes[self.tables["revisions"]["token"]] = revised
         return probes
 
@@ -69,7 +74,8 @@ class Session:
         table, row = "distributions", index
         if index < len(self._revision_of) and self._revision_of[index] >= 0:
             table, row = "revised_distributions", int(self._revision_of[index])
-        distribution: Table = self.wide[table][row : row + 1][0]
+        rows = self.wide[table][row : row + 1]
+        distribution: Table = (rows if len(rows) else partial_rows(table))[0]
         return distribution
 
     @cached_property
@@ -97,7 +103,10 @@ class Session:
         return data[ends[token_id - 1] if token_id else 0 : ends[token_id]]
 
     def prompt_text(self, request: int) -> str:
-        """As the model got it, special tokens included."""
+        """As the model got it, special tokens included. A server's is as the user gave it."""
+        if not self.info.observed.token_ids:
+            spec = self.info.spec
+            return spec.distinct_prompts[request if spec.prompts else 0].excerpt
         pieces = map(self.piece, self.prompt_ids(request).tolist())
         return b"".join(pieces).decode(errors="replace")
 

@@ -35,8 +35,8 @@ Switch = Annotated[
     Literal["auto", "on", "off"],
     BeforeValidator(lambda value: "on" if value is True else "off" if value is False else value),
 ]
-LOCAL_BACKEND = "local"
-LOCAL_ONLY = (LOCAL_BACKEND,)
+LOCAL_BACKEND, SERVER_BACKEND = "local", "server"
+LOCAL_ONLY, SERVER_ONLY = (LOCAL_BACKEND,), (SERVER_BACKEND,)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,11 @@ MODEL_NAMES = (
 )
 
 
+def is_url(name: str) -> bool:
+    """With a scheme, or as a host and a port that no model of Ollama's could be called."""
+    return bool(re.match(r"(?i)\s*(https?://|(localhost|\d+(\.\d+){3}):\d+(/|\s*$))", name))
+
+
 def _known_device(device: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", device):
         raise ValueError("should be auto, cpu, mps, cuda or cuda:N")
@@ -28,7 +33,7 @@ class ModelSettings(Settings):
     model: Annotated[
         str,
         Field(min_length=1),
-        Setting("Model", MODEL_NAMES, chooses="model"),
+        Setting("Model", f"{MODEL_NAMES} With a server, the name that it lists.", chooses="model"),
     ] = DEFAULT_MODEL
     device: Annotated[
         Device,

@@ -5,8 +5,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from decodescope.formatting import listed
 from decodescope.grammar.tools import as_openai_tool
-from decodescope.spec.declaration import Changes, Requires, Setting, Settings, TokenName, UserText
+from decodescope.spec.declaration import (
+    LOCAL_ONLY,
+    Changes,
+    Requires,
+    Setting,
+    Settings,
+    TokenName,
+    UserText,
+)
 
 MAX_PROMPTS = 100_000
 _WORDS = {"true": "true", "false": "false", "none": "null", "null": "null"}
@@ -51,6 +60,10 @@ class Prompt(Settings):
     place: str = ""
     name: str = ""
 
+    def title(self, request: int) -> str:
+        """To begin a sentence with."""
+        return f"The prompt of request {request}" + (f" ({self.place})" if self.place else "")
+
     @property
     def excerpt(self) -> str:
         shown = self.messages[-1].content if self.messages else self.text or self.prefix
@@ -64,6 +77,7 @@ def _fim_token(role: str) -> Setting:
         "infill",
         unset="detected",
         options=(f"--fim-{role}-token",),
+        backends=LOCAL_ONLY,
         chooses="prompt",
     )
 
@@ -82,6 +96,7 @@ class Fim(Settings):
             "infill",
             unset="detected",
             options=("--fim-order",),
+            backends=LOCAL_ONLY,
             chooses="prompt",
         ),
     ] = None
@@ -94,6 +109,7 @@ class Fim(Settings):
             width=4,
             example='"<file_sep>"',
             options=("--fim-end-token",),
+            backends=LOCAL_ONLY,
             chooses="prompt",
         ),
     ] = ()
@@ -266,6 +282,13 @@ class PromptSettings(Settings):
         """Each is read as JSON, or else as text."""
         pairs = (argument.partition("=") for argument in self.template_args)
         return {name.strip(): _literal(value) for name, _, value in pairs}
+
+    @property
+    def notes_on_columns(self) -> list[str]:
+        unused = list(dict.fromkeys(name for prompt in self.prompts for name in prompt.unused))
+        if not unused:
+            return []
+        return [f"In the file of prompts, these were not used: {listed(unused, 40)}."]
 
     @property
     def is_infill(self) -> bool:

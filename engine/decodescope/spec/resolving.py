@@ -1,6 +1,7 @@
 """From what the user gave, in whichever way, to a spec in which every setting has an effect."""
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from decodescope.grammar.reading import plain_grammar, read_grammar
 from decodescope.grammar.tools import read_tools
 from decodescope.sampling.samplers import OURS
 from decodescope.spec.declaration import Changes, Requires, validated
+from decodescope.spec.model import is_url
 from decodescope.spec.own_settings import OWN_KEYS, SAMPLER_KEYS, checked_own, without_own
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.prompts import Prompt
@@ -67,6 +69,10 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
     _check_together(spec)
     if "prompt" not in flat and not spec.prompts and not spec.is_infill:
         raise DecodescopeError("No prompt was given. Set one and run again.")
+    if spec.requests:
+        prompts = tuple(islice(cycle(spec.distinct_prompts), spec.requests))
+        single = {"prompt": "", "prefix": None, "suffix": None, "requests": None}
+        spec = with_values(spec, single | {"prompts": prompts})
     for key, requirement in _idle_settings(spec):
         is_changed = any(key in (other, other.partition(".")[0]) for other in changes)
         if is_changed or not (inherited or requirement.switch in changes):
@@ -197,6 +203,11 @@ def _in_groups(flat: Changes) -> dict[str, Any]:
 
 
 def _check_together(spec: RunSpec) -> None:
+    if is_url(spec.model):
+        raise DecodescopeError(
+            "The model is given as a URL. Name a server with --server, or in the window's Model "
+            "field. A file cannot name one."
+        )
     for key, declared in SETTINGS.items():
         for other in declared.setting.excludes:
             if is_set(spec, key) and is_set(spec, other):

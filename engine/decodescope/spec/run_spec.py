@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from decodescope.grammar.formats import GRAMMAR_FILES
-from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Switch
+from decodescope.spec.declaration import LOCAL_ONLY, SERVER_ONLY, Requires, Setting, Switch
 from decodescope.spec.grammar import Grammar
 from decodescope.spec.model import LLAMA_CPP, ModelSettings
 from decodescope.spec.prompts import MAX_PROMPTS, Prompt, PromptSettings, Stops
@@ -108,7 +108,7 @@ class RunSpec(PromptSettings, ModelSettings):
         Requires(
             lambda spec: spec.prompts or spec.concurrency <= spec.slots,
             "is over the batch size, which is how many copies of a single prompt run. "
-            "Raise that, or give a set of prompts.",
+            "Raise that, or give a set of prompts or --requests.",
         ),
     ] = None
     rate: Annotated[
@@ -125,9 +125,44 @@ class RunSpec(PromptSettings, ModelSettings):
         ),
         Requires(
             lambda spec: len(spec.all_prompts) > 1,
-            "needs more than one request. Give a set of prompts, or a batch size to copy this one.",
+            "needs more than one request. Give a set of prompts, or repeat this with --requests.",
         ),
     ] = None
+    # It is used up when the set of prompts is made.
+    requests: Annotated[
+        int | None,
+        Field(ge=1, le=MAX_PROMPTS, exclude=True),
+        Setting(
+            "Requests",
+            "How many requests to send. The prompts are repeated, or cut short, to make so many.",
+            "requests",
+            width=2,
+            unset="one for each prompt",
+            chooses="prompt",
+        ),
+    ] = None
+    timeout: Annotated[
+        float,
+        Field(gt=0, le=86_400),
+        Setting(
+            "Time-out",
+            "A request fails when the server has sent no token for so long.",
+            "requests",
+            width=2,
+            unit="s",
+            backends=SERVER_ONLY,
+        ),
+    ] = 120
+    keep_cache: Annotated[
+        bool,
+        Setting(
+            "Keep the server's prompt cache",
+            "Lets the server reuse cached prompts. Otherwise every prompt is timed as a new one.",
+            "requests",
+            width=4,
+            backends=SERVER_ONLY,
+        ),
+    ] = False
     chat: Annotated[
         bool,
         Setting(
@@ -234,6 +269,10 @@ class RunSpec(PromptSettings, ModelSettings):
     @classmethod
     def _read_tensorrt(cls, settings: Any) -> Any:
         return with_speculation(settings) if isinstance(settings, dict) else settings
+
+    def skips_template(self, prompt: Prompt) -> bool:
+        """Whether a prompt's text goes to the model as it is."""
+        return (prompt.templated or self.raw) and not self.chat
 
     @property
     def automatic_batch_size(self) -> int:

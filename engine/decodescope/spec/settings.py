@@ -51,6 +51,9 @@ class Declared(NamedTuple):
         only = _types_in(self.field.annotation)[0]
         return get_args(only) if get_origin(only) is Literal else ()
 
+    def is_honoured_by(self, backend: str) -> bool:
+        return self.setting.backends is None or backend in self.setting.backends
+
     @property
     def explanation(self) -> str:
         bounds = {
@@ -124,8 +127,7 @@ def is_set(spec: RunSpec, key: str) -> bool:
 
 def check_honoured(spec: RunSpec, backend: str) -> None:
     for key, declared in SETTINGS.items():
-        backends = declared.setting.backends
-        if backends is not None and backend not in backends and is_set(spec, key):
+        if not declared.is_honoured_by(backend) and is_set(spec, key):
             raise DecodescopeError(
                 f"The setting {key} has no effect on the {backend} back end. Leave it out."
             )

@@ -21,6 +21,19 @@ Python = Annotated[
         envvar="DECODESCOPE_PYTHON", help="Run the engine in this Python, here or on that host."
     ),
 ]
+ServerUrl = Annotated[
+    str | None,
+    Option(
+        "--server",
+        metavar="URL",
+        help="Send the requests to this llama-server, Ollama, vLLM, SGLang, trtllm-serve or other "
+        "OpenAI-compatible server.",
+    ),
+]
+ApiKeyEnv = Annotated[
+    str | None,
+    Option(metavar="VARIABLE", help="The environment variable that holds the server's API key."),
+]
 Output = Annotated[Path | None, Option("--output", "-o", help="Also save the result (.h5).")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
 Repeats = Annotated[

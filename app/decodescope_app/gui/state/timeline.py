@@ -6,6 +6,7 @@ import numpy as np
 from PySide6.QtCore import QObject, Signal
 
 from decodescope.analysis.statistics import Times
+from decodescope.analysis.timing.stages import busy_spans
 from decodescope.session.session import Session, cached
 
 # The first and the last step of a range.
@@ -23,8 +24,7 @@ class Edges(NamedTuple):
 
 @cached
 def time_edges(session: Session) -> Edges:
-    left = session.steps["start_ms"].copy()
-    return Edges(left, left + session.steps["total_ms"])
+    return Edges(*busy_spans(session.steps))
 
 
 @cached

@@ -8,6 +8,7 @@ import numpy as np
 from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
 from decodescope.analysis.requests.latency import finish_reasons
 from decodescope.analysis.requests.outputs import flags, suppressed
+from decodescope.analysis.requests.responses import responses, summarise_server
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.formatting import counted, format_number, format_percent, format_token
 from decodescope.session.info import UNRUNNABLE
@@ -16,6 +17,11 @@ from decodescope.session.session import Session
 from decodescope.spec.own_settings import request_spec, values_of
 
 _CONFIDENT = 0.8
+_MANY_HITS = 0.1
+_IGNORED_BY = {
+    "llama.cpp": "llama-server runs without a GBNF that it cannot parse, so look in its log. In a "
+    "schema, it skips the keywords that it does not know.",
+}
 
 
 def output_findings(session: Session) -> Iterator[Finding]:
@@ -28,6 +34,8 @@ def output_findings(session: Session) -> Iterator[Finding]:
     raised["error"][[n for check in checks if check.kind in UNRUNNABLE for n in check.requests]] = (
         False
     )
+    # Its grammar was not at work, so more tokens would not help.
+    raised["cut_off"] &= ~raised["invalid"]
     raised["no_tpot"] &= ~raised["empty"] & (finish_reasons(session) != "error")
     for flag, values in raised.items():
         if requests := np.flatnonzero(values).tolist():
@@ -35,6 +43,7 @@ def output_findings(session: Session) -> Iterator[Finding]:
     yield from _relaxed(session)
     yield from _overridden(session)
     yield from _suppressed(session)
+    yield from _cache_hits(session)
 
 
 def _flagged(session: Session, flag: str, requests: list[int]) -> Finding:
@@ -54,6 +63,13 @@ def _explain(session: Session, flag: str, result: np.void) -> Finding:
     before = ", before it had ended the grammar" if spec.grammar else ""
     if flag == "error":
         return Finding(flag, problem)
+    if flag == "invalid" and (server := session.info.server):
+        return Finding(
+            "grammar_ignored",
+            f"The server answered as if all were well, but did not hold the output to the grammar: "
+            f"{problem}.",
+            _IGNORED_BY.get(server.kind, "Check that it supports this kind of grammar."),
+        )
     if flag == "invalid":
         advice = "Try another grammar engine, or clear the stop strings."
         return Finding(flag, f"The output does not satisfy the grammar: {problem}.", advice)
@@ -67,7 +83,9 @@ def _explain(session: Session, flag: str, result: np.void) -> Finding:
     if result["finish_reason"] == b"context":
         evidence = f"The output was cut off by the model's full context{before}."
         return Finding(flag, evidence, "Shorten the prompt.")
-    limit = counted(result["token_count"], "token")
+    limit = counted(
+        result["token_count"] if result["token_count"] > 0 else spec.max_tokens, "token"
+    )
     return Finding(
         flag,
         f"The output was cut off at its limit of {limit}{before}.",
@@ -100,7 +118,7 @@ def _overridden(session: Session) -> Iterator[Finding]:
     if not len(tokens):
         return
     tokens = tokens[np.argsort(-probes["best_logprob"][tokens], kind="stable")]
-    worst = probes[tokens[0]]
+    worst, probed = probes[tokens[0]], np.count_nonzero(~np.isnan(probes["logprob"]))
     sure = format_percent(math.exp(worst["best_logprob"]))
     wanted, got = (
         format_token(session.piece(token))
@@ -108,7 +126,7 @@ def _overridden(session: Session) -> Iterator[Finding]:
     )
     yield Finding(
         "overridden",
-        f"The grammar overrode a confident model at {len(tokens):,} of {len(probes):,} tokens. At "
+        f"The grammar overrode a confident model at {len(tokens):,} of {probed:,} tokens. At "
         f"one, the model wanted `{wanted}` ({sure}), but the grammar does not allow it there, "
         f"so it got `{got}`.",
         "Describe the format in the prompt, or let the grammar take what the model writes.",
@@ -133,4 +151,16 @@ def _suppressed(session: Session) -> Iterator[Finding]:
             taken.requests,
             variants={"no minimum": {"min_tokens": 0}},
             changes_text=True,
+        )
+
+
+def _cache_hits(session: Session) -> Iterator[Finding]:
+    served = summarise_server(session)
+    if served and (served.cached_share or 0) > _MANY_HITS and not session.info.spec.keep_cache:
+        yield Finding(
+            "cache_hits",
+            f"The server took {format_percent(served.cached_share)} of the prompt tokens from its "
+            "cache, so TTFT is lower than it would be for new prompts.",
+            "Start it with its prefix cache off to time them as new.",
+            np.flatnonzero(responses(session).cached_tokens > 0).tolist(),
         )

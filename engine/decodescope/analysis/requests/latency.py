@@ -36,7 +36,35 @@ class Throughput(NamedTuple):
 
 @cached
 def output_lengths(session: Session) -> NDArray[np.intp]:
+    """By a server's own count, once it has given one. Until then each chunk counts as a token."""
+    lengths, results = row_counts(session).copy(), session.tables["results"]
+    if session.info.server:
+        counted = results[results["token_count"] >= 0]
+        lengths[counted["request"]] = counted["token_count"]
+    return lengths
+
+
+@cached
+def row_counts(session: Session) -> NDArray[np.intp]:
+    """Each request's rows in the table of tokens."""
     return np.bincount(session.tokens["request"], minlength=len(session.requests))
+
+
+@cached
+def is_counted(session: Session) -> NDArray[np.bool_]:
+    """Whether an output's length is known in tokens, and not only in chunks."""
+    counted = (row_counts(session) == 0) | session.info.observed.token_counts
+    results = session.tables["results"]
+    counted[results["request"]] |= results["token_count"] >= 0
+    return np.asarray(counted)
+
+
+def output_total(session: Session) -> int | None:
+    """None if a server does not count. A request that has not ended well adds its chunks."""
+    counted, has_rows = is_counted(session), row_counts(session) > 0
+    if (ended_well(session) & ~counted).any() or (has_rows.any() and not counted[has_rows].any()):
+        return None
+    return int(output_lengths(session).sum())
 
 
 @cached
@@ -57,7 +85,10 @@ def latencies(session: Session) -> Latencies:
     arrival, began, sample, first, last = np.full((5, len(session.requests)), np.nan)
     prefills, started = session.steps[starts["step"]], starts["request"]
     arrival[started], began[started] = starts["arrival_ms"], prefills["start_ms"]
-    if session.info.observed.stage_times:
+    if not session.info.observed.stage_times:
+        # A server does not show when it began on a request.
+        began[:] = np.nan
+    else:
         sample[started] = np.nansum([prefills[f"{stage}_ms"] for stage in _FIRST_SAMPLE], axis=0)
     owners, times = np.ascontiguousarray(tokens["request"]), np.ascontiguousarray(tokens["time_ms"])
     np.fmin.at(first, owners, times)
@@ -65,9 +96,11 @@ def latencies(session: Session) -> Latencies:
     sample[np.isnan(first)] = np.nan
     # A range can begin with a round that gave several tokens.
     later = np.bincount(owners, times > first[owners], len(session.requests))
-    compile_ms = session.info.compile_ms
+    unplaced = output_lengths(session) - row_counts(session)
+    later = np.where((later > 0) & is_counted(session), later + unplaced, 0)
+    compile_ms, grammar = session.info.compile_ms, session.info.spec.grammar
     compiling = np.maximum((np.nan if compile_ms is None else compile_ms) - arrival, 0)
-    if (grammar := session.info.spec.grammar) and (compile_ms is not None or grammar.per_prompt):
+    if grammar and session.info.grammar_engine and (compile_ms is not None or grammar.per_prompt):
         compiling[started] = np.nansum([compiling[started], starts["compile_ms"]], axis=0)
     return Latencies(
         arrival_ms=arrival,
@@ -97,18 +130,51 @@ def longest_itl(session: Session) -> Times:
     return longest
 
 
+def latencies_without(session: Session, *parts: str) -> Latencies:
+    """TTFT, TPOT and the total, less what these parts of the steps took meanwhile."""
+    times, steps = latencies(session), session.steps
+    lost = np.sum([np.fmax(steps[f"{part}_ms"], 0) for part in parts], axis=0)
+    if not lost.any():
+        return times
+    edges = np.column_stack([steps["start_ms"], steps["start_ms"] + steps["total_ms"]]).ravel()
+    so_far = np.column_stack([lost.cumsum() - lost, lost.cumsum()]).ravel()
+    first, last = times.arrival_ms + times.ttft_ms, times.arrival_ms + last_token_ms(session)
+    by_arrival, by_first, by_last = (
+        np.interp(moment, edges, so_far) for moment in (times.arrival_ms, first, last)
+    )
+    decoding = np.where(last > first, last - first, np.nan)
+    return times._replace(
+        ttft_ms=times.ttft_ms - (by_first - by_arrival),
+        tpot_ms=times.tpot_ms * (1 - (by_last - by_first) / decoding),
+        total_ms=times.total_ms - (by_last - by_arrival),
+    )
+
+
+@cached
+def last_token_ms(session: Session) -> Times:
+    """From each request's arrival to its latest token."""
+    last = np.full(len(session.requests), np.nan)
+    np.fmax.at(last, session.tokens["request"], session.tokens["time_ms"])
+    return last - latencies(session).arrival_ms
+
+
 def throughput(session: Session) -> Throughput:
     """From the first arrival, or the start of a range, to the latest token."""
     if not len(session.tokens):
         return Throughput()
     start_ms = session.steps["start_ms"][0] if session.first_token else 0
     duration_ms = float(session.tokens["time_ms"][-1] - start_ms)
+    started, ended = session.tables["starts"]["request"], ended_well(session)
+    prompts = session.requests["prompt_length"][started]
+    # A server tells a prompt's length as its request ends, if at all.
+    is_told = (prompts >= 0).any() and not (ended[started] & (prompts < 0)).any()
     counts = (
-        np.count_nonzero(ended_well(session)),
-        session.requests["prompt_length"][session.tables["starts"]["request"]].sum(dtype=int),
-        len(session.tokens),
+        np.count_nonzero(ended),
+        prompts.clip(0).sum(dtype=int) if is_told or not len(prompts) else None,
+        output_total(session),
     )
-    return Throughput(duration_ms, *(float(1000 * count / duration_ms) for count in counts))
+    rates = (None if count is None else float(1000 * count / duration_ms) for count in counts)
+    return Throughput(duration_ms, *rates)
 
 
 def latency_columns(session: Session) -> dict[str, Times]:

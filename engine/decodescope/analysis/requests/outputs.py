@@ -3,17 +3,19 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.requests.latency import (
     finish_reasons,
+    is_counted,
     latencies,
     longest_itl,
     output_lengths,
 )
+from decodescope.analysis.requests.responses import reasoning_lengths, responses
 from decodescope.session.records import RowsByRequest, Table
 from decodescope.session.session import Session, cached
 from decodescope.spec.own_settings import values_of
@@ -27,9 +29,12 @@ class RequestReport:
     # None where the back end shows no ids.
     prompt_ids: list[int] | None
     token_ids: list[int] | None
-    prompt_tokens: int
-    output_tokens: int
+    # None where a server did not count them.
+    prompt_tokens: int | None
+    output_tokens: int | None
     text: str
+    # What came before that text, from a server.
+    reasoning: str | None
     reference_length: int | None
     # None for a request that is under way, or whose run ended first.
     finish_reason: str | None
@@ -42,6 +47,13 @@ class RequestReport:
     tpot_ms: float | None
     total_ms: float | None
     longest_gap_ms: float | None
+    first_answer_ms: float | None
+    server_queue_ms: float | None
+    server_load_ms: float | None
+    server_prefill_ms: float | None
+    server_tpot_ms: float | None
+    cached_tokens: int | None
+    chunks: int | None
     # The verdict on a constrained output, and the reason for a bad one or an error.
     valid: bool | None
     problem: str | None
@@ -72,12 +84,12 @@ def flags(session: Session) -> dict[str, NDArray[np.bool_]]:
         "invalid": invalid,
         "empty": textless & (reasons != "error"),
         "cut_off": np.isin(reasons, ("length", "context")),
-        "no_tpot": (reasons != "") & (output_lengths(session) < 2),
+        "no_tpot": (reasons != "") & (output_lengths(session) < 2) & is_counted(session),
     }
 
 
 def suppressed(session: Session) -> Suppressed | None:
-    if not any(values_of(session.info.spec, "min_tokens")):
+    if session.info.server or not any(values_of(session.info.spec, "min_tokens")):
         return None
     rows = session.tables["suppressions"]
     overruled = rows["request"][rows["likeliest"] == 1]
@@ -94,6 +106,7 @@ def request_reports(session: Session, only: Iterable[int] | None = None) -> list
     count, results = len(session.requests), session.tables["results"]
     own_results = RowsByRequest(results, count)
     times = latencies(session)._asdict() | {"longest_gap_ms": longest_itl(session)}
+    times |= responses(session)._asdict()
     raised = flags(session)
     return [
         _report(
@@ -125,17 +138,23 @@ def _report(
         text = text[: int(result["text_length"])]
         valid = None if result["valid"] < 0 else bool(result["valid"])
         problem = bytes(result["problem"]).decode(errors="ignore") or None
+    thought = reasoning_lengths(session)[index]
+    figures: dict[str, Any] = {
+        name: None if math.isnan(value) else value if name.endswith("_ms") else int(value)
+        for name, value in times.items()
+    }
     return RequestReport(
         name=(prompts[index].name or None) if prompts else None,
         seed=int(row["seed"]),
         prompt_ids=session.prompt_ids(index).tolist() if has_ids else None,
         token_ids=token_ids if has_ids else None,
-        prompt_tokens=int(row["prompt_length"]),
-        output_tokens=len(token_ids),
-        text=text.decode(errors="replace"),
+        prompt_tokens=None if row["prompt_length"] < 0 else int(row["prompt_length"]),
+        output_tokens=int(output_lengths(session)[index]) if is_counted(session)[index] else None,
+        text=text[thought:].decode(errors="replace"),
+        reasoning=text[:thought].decode(errors="replace") or None,
         reference_length=None if row["reference_length"] < 0 else int(row["reference_length"]),
         finish_reason=finish_reason,
-        **{name: None if math.isnan(time) else time for name, time in times.items()},
+        **figures,
         valid=valid,
         problem=problem,
         flags=raised,

@@ -83,7 +83,9 @@ def requests_needed(over: int) -> int:
 
 @cached
 def audits(session: Session) -> dict[str, list[int]]:
-    """For each audit, the requests that fail it."""
+    """For each audit, the requests that fail it. They need the tokens' ids."""
+    if not session.info.observed.token_ids:
+        return {}
     results, lengths = session.tables["results"], output_lengths(session)
     ended = results["request"]
     ids = np.append(session.tokens["id"][session.tokens_by_request.order], -1)

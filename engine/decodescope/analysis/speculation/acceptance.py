@@ -1,48 +1,67 @@
 """What the drafts achieved, from those that were really made."""
 
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from decodescope.analysis.requests.responses import response_column
 from decodescope.analysis.statistics import Times
 from decodescope.session.records import Origin, Table
 from decodescope.session.session import Session, cached
 
+_COUNTERS = ("rounds", "drafted", "accepted", "by_position")
+
 
 class Acceptance(NamedTuple):
-    draft_length: int
-    rounds: int
-    drafted: int
-    accepted: int
+    """What a server does not report is None, or an empty list."""
+
+    draft_length: int | None
+    rounds: int | None
+    drafted: int | None
+    accepted: int | None
     acceptance_rate: float | None
     acceptance_length: float | None
     # For each position i, the share of all rounds that accepted more than i drafts.
     per_position: list[float]
     # How many rounds accepted 0, 1, 2, … drafts.
     histogram: list[int]
-    rejected_by_grammar: int
-    rejected_by_model: int
+    rejected_by_grammar: int | None = None
+    rejected_by_model: int | None = None
     # Rounds whose drafts were copied from the text.
-    copied_rounds: int
-    accepted_by_relaxing: int
-    distribution_changed: bool
+    copied_rounds: int | None = None
+    accepted_by_relaxing: int = 0
+    distribution_changed: bool = False
+    # Each round; a server's totals for each request; or its /metrics, of all its clients.
+    source: Literal["rounds", "requests", "metrics"] = "rounds"
 
 
 @cached
 def acceptance(session: Session) -> Acceptance | None:
     draft, settings = session.info.draft, session.info.spec.speculation
     if not draft or not settings:
-        return None
-    rounds = session.tables["rounds"]
-    count, drafted, accepted = (
-        len(rounds),
-        int(rounds["drafted"].sum()),
-        int(rounds["accepted"].sum()),
-    )
-    histogram = np.bincount(rounds["accepted"], minlength=draft.length + 1)
+        return _of_a_server(session) if session.info.server else None
     origins = np.bincount(session.tokens["origin"], minlength=len(Origin)).tolist()
+    return _of_rounds(session.tables["rounds"], draft.length)._replace(
+        rejected_by_grammar=origins[Origin.CORRECTED_BY_GRAMMAR],
+        rejected_by_model=origins[Origin.CORRECTED],
+        copied_rounds=int(session.tables["rounds"]["copied"].sum()),
+        accepted_by_relaxing=origins[Origin.RELAXED],
+        distribution_changed=settings.relaxed,
+    )
+
+
+def known_rounds(session: Session) -> Table:
+    """Every step of llama-server's has a row, but is a round only if it speculates."""
+    rounds, server = session.tables["rounds"], session.info.server
+    return rounds if not server or server.speculates or rounds["drafted"].any() else rounds[:0]
+
+
+def _of_rounds(rounds: Table, length: int) -> Acceptance:
+    count = len(rounds)
+    drafted, accepted = int(rounds["drafted"].sum()), int(rounds["accepted"].sum())
+    histogram = np.bincount(rounds["accepted"], minlength=length + 1)
     return Acceptance(
-        draft_length=draft.length,
+        draft_length=length,
         rounds=count,
         drafted=drafted,
         accepted=accepted,
@@ -50,28 +69,68 @@ def acceptance(session: Session) -> Acceptance | None:
         acceptance_length=1 + accepted / count if count else None,
         per_position=(1 - histogram.cumsum()[:-1] / count).tolist() if count else [],
         histogram=histogram.tolist(),
-        rejected_by_grammar=origins[Origin.CORRECTED_BY_GRAMMAR],
-        rejected_by_model=origins[Origin.CORRECTED],
-        copied_rounds=int(rounds["copied"].sum()),
-        accepted_by_relaxing=origins[Origin.RELAXED],
-        distribution_changed=settings.relaxed,
+    )
+
+
+def _of_a_server(session: Session) -> Acceptance | None:
+    """From the most exact account that it gives."""
+    if len(rounds := known_rounds(session)):
+        return _of_rounds(rounds, int(rounds["drafted"].max()))
+    told, metrics = session.tables["responses"], session.tables["server_metrics"]
+    if (told["drafted"] > 0).any():
+        totals = {
+            name: np.where((told[name] >= 0).any(0), told[name].clip(0).sum(0), np.nan)
+            for name in _COUNTERS
+        }
+        return _of_totals(**totals)._replace(source="requests")
+    drafts = None
+    if len(metrics) and session.first_token is None:
+        totals = {name: metrics[name][-1] - metrics[name][0] for name in _COUNTERS}
+        drafts = _of_totals(**totals)._replace(source="metrics") if totals["drafted"] > 0 else None
+    # Some give only a mean: for each request, or else lately. It is 1 with no speculation.
+    means = told["acceptance_length"] if (told["acceptance_length"] > 1).any() else None
+    lengths = metrics["acceptance_length"][1:] if means is None else means
+    if (drafts and drafts.acceptance_length) or not (lengths > 1).any():
+        return drafts
+    if not drafts:
+        drafts = Acceptance(None, None, None, None, None, None, [], [], source="requests")
+        drafts = drafts._replace(source="metrics") if means is None else drafts
+    return drafts._replace(acceptance_length=float(lengths[lengths >= 1].mean()))
+
+
+def _of_totals(rounds: Any, drafted: Any, accepted: Any, by_position: Table) -> Acceptance:
+    """A total that is not known is NaN."""
+    reached = by_position[~np.isnan(by_position)] if rounds > 0 else by_position[:0]
+    histogram = -np.diff([rounds, *reached, 0]) if len(reached) else reached
+    return Acceptance(
+        draft_length=len(reached) or None,
+        rounds=int(rounds) if rounds > 0 else None,
+        drafted=int(drafted),
+        accepted=int(accepted) if accepted >= 0 else None,
+        acceptance_rate=float(accepted / drafted) if accepted >= 0 else None,
+        acceptance_length=float(1 + accepted / rounds) if rounds > 0 and accepted >= 0 else None,
+        per_position=(reached / rounds).tolist(),
+        histogram=histogram.astype(int).tolist(),
     )
 
 
 def by_request(session: Session) -> dict[str, Times]:
     """One value a request. NaN for one that has had no round, and for a rate with no draft."""
-    table = session.tables["rounds"]
+    table = known_rounds(session)
     rounds, drafted, accepted = (
         np.bincount(table["request"], weights, len(session.requests)).astype(float)
         for weights in (None, table["drafted"], table["accepted"])
     )
+    if not len(table):
+        rounds, drafted, accepted = (response_column(session, name) for name in _COUNTERS[:3])
     drafted[rounds == 0] = accepted[rounds == 0] = rounds[rounds == 0] = np.nan
+    told = response_column(session, "acceptance_length")
     return {
         "rounds": rounds,
         "drafted": drafted,
         "accepted": accepted,
         "acceptance_rate": accepted / np.where(drafted > 0, drafted, np.nan),
-        "acceptance_length": 1 + accepted / rounds,
+        "acceptance_length": np.where(np.isnan(rounds), told, 1 + accepted / rounds),
     }
 
 

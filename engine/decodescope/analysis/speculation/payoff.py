@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from decodescope.analysis.speculation.acceptance import acceptance, known_rounds
 from decodescope.analysis.timing.stages import decode_steps, own_time
 from decodescope.session.records import Table
 from decodescope.session.session import Session, cached
 from decodescope.spec.speculation import MAX_DRAFT_LENGTH
+
+_MIN_PLAIN_ROUNDS = 8
 
 
 class Payoff(NamedTuple):
@@ -25,21 +28,16 @@ class Payoff(NamedTuple):
 
 @cached
 def payoff(session: Session) -> Payoff | None:
-    """None until the same tokens have been timed without drafts."""
-    plain, rounds, steps = (
-        session.tables["plain_steps"],
-        session.tables["rounds"],
-        decode_steps(session),
-    )
-    if not len(plain) or not len(rounds) or not session.info.draft:
+    """None until the time of a step without drafts is known."""
+    rounds, steps, drafts = known_rounds(session), decode_steps(session), acceptance(session)
+    if not len(rounds) or not drafts or not (plain_ms := _plain_step_ms(session)):
         return None
-    plain_ms = float(np.average(plain["time_ms"], weights=plain["batch"]))
     spent = float(own_time(steps) @ steps["batch"])
     given = _tokens_given(session)
     if not (tokens := int(given.sum())):
         return None
     cost, drafted = spent / len(rounds) / plain_ms, float(rounds["drafted"].mean())
-    predicted = _predict(rounds, given, session.info.draft.length, cost) if drafted else []
+    predicted = _predict(rounds, given, drafts.draft_length or 0, cost) if drafted else []
     undrafted = float(np.mean(given - rounds["accepted"]))
     return Payoff(
         plain_ms=plain_ms,
@@ -50,6 +48,19 @@ def payoff(session: Session) -> Payoff | None:
         predicted=predicted,
         best_draft_length=int(np.argmax(predicted)) if predicted else None,
     )
+
+
+def _plain_step_ms(session: Session) -> float | None:
+    """From the same tokens, timed again. A server's comes from its rounds that had no draft."""
+    if len(plain := session.tables["plain_steps"]):
+        return float(np.average(plain["time_ms"], weights=plain["batch"]))
+    rounds = session.tables["rounds"]
+    # Beside other requests, such a round would wait for their drafts.
+    if not session.info.server or session.info.spec.concurrency != 1 or not rounds["drafted"].any():
+        return None
+    is_plain = (rounds["drafted"] == 0) & (_tokens_given(session) == 1)
+    times = session.steps["total_ms"][rounds["step"][is_plain]]
+    return float(times.mean()) if len(times) >= _MIN_PLAIN_ROUNDS else None
 
 
 def _tokens_given(session: Session) -> Table:

@@ -59,10 +59,29 @@ def stage_times(steps: Table | Steps, stage: str) -> Times:
     return steps[f"{stage}_ms"]
 
 
+@cached
+def server_times(session: Session) -> Times:
+    """Each step by the server's own clock, where it gave one."""
+    times, rows = np.full(len(session.steps), np.nan), session.tables["server_steps"]
+    times[rows["step"]] = rows["server_ms"]
+    return times
+
+
 def own_time(steps: Table | Steps) -> Times:
     """Each step's time, less what the profiler and the machine's stalls added."""
     added = np.fmax(steps["probe_ms"], 0) + np.fmax(steps["stalled_ms"], 0)
     return np.asarray(steps["total_ms"] - added)
+
+
+def busy_spans(steps: Table | Steps) -> tuple[Times, Times]:
+    """Where each step begins and ends, if those that overlap are laid one after another.
+
+    Together they cover just the time in which any step was under way.
+    """
+    starts = np.ascontiguousarray(steps["start_ms"])
+    ends = np.maximum.accumulate(starts + steps["total_ms"])
+    earliest = np.minimum.accumulate(starts[::-1])[::-1]
+    return np.maximum(earliest, np.concatenate([earliest[:1], ends[:-1]])), ends
 
 
 def clock_means(steps: Table | Steps, stage: str) -> dict[str, float | None]:

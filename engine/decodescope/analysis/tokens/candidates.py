@@ -22,6 +22,12 @@ def candidates(session: Session, index: int) -> list[Candidate]:
     probe, row = session.probes[index], session.distribution(index)
     chosen = int(session.tokens["id"][index])
     by_model, by_grammar, by_sampler = (_entries(row, number) for number in range(3))
+    if not session.info.observed.whole_distributions:
+        if math.isnan(probe["logprob"]):
+            return []
+        # A server's are one long list.
+        by_model = [one for one in (*by_model, *by_grammar, *by_sampler) if one.token_id >= 0]
+        by_grammar = by_sampler = []
     # A list is padded with arbitrary tokens where its stage left too few.
     by_grammar = [entry for entry in by_grammar if entry.allowed]
     by_sampler = [entry for entry in by_sampler if entry.final_probability > 0]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from decodescope.analysis.requests.responses import reasoning_lengths
 from decodescope.formatting import format_token, visible
 from decodescope.session.session import Session
 from decodescope.spec.own_settings import request_spec
@@ -83,6 +84,12 @@ def span_places(pieces: list[bytes]) -> Iterator[str]:
             start = index + 1
 
 
+def _reasoning_tokens(session: Session, request: int, pieces: list[bytes]) -> int:
+    if not (length := reasoning_lengths(session)[request]):
+        return 0
+    return int(np.cumsum([len(piece) for piece in pieces]).searchsorted(length, "right"))
+
+
 def token_places(session: Session, tokens: slice = slice(None)) -> list[str]:
     """One for each of these rows of the session's tokens."""
     first, end, _ = tokens.indices(len(session.tokens))
@@ -97,7 +104,9 @@ def token_places(session: Session, tokens: slice = slice(None)) -> list[str]:
         # A JSON path depends on all the text before it.
         own = own[(own < end) & (is_json | (own >= first))]
         pieces = [session.piece(token) for token in session.tokens["id"][own].tolist()]
-        named = list(json_paths(pieces) if is_json else span_places(pieces))
+        thought = _reasoning_tokens(session, request, pieces) if is_json else 0
+        named = ["(reasoning)"] * thought
+        named += json_paths(pieces[thought:]) if is_json else span_places(pieces)
         inside = own[own >= first]
         places[inside - first] = named[len(own) - len(inside) :]
     return list(places)

@@ -26,7 +26,7 @@ class StrategyReport(NamedTuple):
 def strategy_report(session: Session) -> StrategyReport | None:
     """None under mask-first, against which the others are measured."""
     grammar, tokens = session.info.spec.grammar, session.tokens
-    if not grammar or grammar.strategy == "mask-first":
+    if not grammar or grammar.strategy == "mask-first" or session.info.server:
         return None
     revised = session.probes
     if np.isnan(revised["full_mask_ms"]).any():

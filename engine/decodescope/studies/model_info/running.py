@@ -1,10 +1,13 @@
 """Has the engine process read a model's files."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from threading import Event
 
+from decodescope.backends.backend import Backend
 from decodescope.backends.local.engine import Engine
-from decodescope.errors import DecodescopeError
+from decodescope.backends.server.server import Server
+from decodescope.errors import DecodescopeError, StoppedError
 from decodescope.session.info import Progress
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import SAMPLER_KEYS
@@ -27,8 +30,30 @@ def inspect_model(
     return ModelInfo.model_validate(result) if result else None
 
 
+def ask_for_recommended(
+    backend: Backend,
+    spec: RunSpec,
+    *,
+    stop: Event | None = None,
+    on_update: Callable[[Progress], None] = lambda update: None,
+) -> Changes | None:
+    """A server's defaults, or what the model's files recommend. None if it was stopped."""
+    if isinstance(backend, Server):
+        with suppress(StoppedError):
+            defaults = backend.connect(spec, stop or Event()).model_info.recommended
+            return _all_filters(defaults, "The server does not tell its default")
+        return None
+    assert isinstance(backend, Engine)
+    info = inspect_model(backend, spec, with_prompts=False, stop=stop, on_update=on_update)
+    return recommended_settings(info) if info else None
+
+
 def recommended_settings(info: ModelInfo) -> Changes:
-    """All of the sampler's filters, so that none stays on that the model does not ask for."""
-    if not info.recommended:
-        raise DecodescopeError("The model's files recommend no sampler settings. Choose your own.")
-    return {key: info.recommended.get(key, SETTINGS[key].default) for key in SAMPLER_KEYS}
+    return _all_filters(info.recommended, "The model's files recommend no")
+
+
+def _all_filters(settings: Changes, lack: str) -> Changes:
+    """So that none stays on that is not asked for."""
+    if not settings:
+        raise DecodescopeError(f"{lack} sampler settings. Choose your own.")
+    return {key: settings.get(key, SETTINGS[key].default) for key in SAMPLER_KEYS}

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 import torch
 
+from decodescope.backends.checks import empty_schema_checks
 from decodescope.errors import DecodescopeError, GrammarError, RefusalError, StoppedError
 from decodescope.grammar.engines import why_unusable
 from decodescope.grammar.formats import GRAMMAR_FORMATS
@@ -22,7 +23,7 @@ from decodescope.worker.decode.other_stacks import time_other_stacks
 from decodescope.worker.decode.passes import Passes
 from decodescope.worker.decode.preparation import prepare, with_batch_size
 from decodescope.worker.device import release_memory
-from decodescope.worker.grammars.checking import empty_schema_checks, own_grammar_problems
+from decodescope.worker.grammars.checking import own_grammar_problems
 from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.grammars.sentences import check_has_sentences

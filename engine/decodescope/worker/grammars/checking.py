@@ -2,9 +2,7 @@
 
 from decodescope.errors import GrammarError
 from decodescope.grammar.engines import why_unusable
-from decodescope.grammar.schema import ALLOWS_ANY_JSON, allows_any_json
 from decodescope.grammar.syntax import check_syntax
-from decodescope.session.info import PromptCheck
 from decodescope.spec.grammar import Grammar
 from decodescope.spec.own_settings import request_grammars
 from decodescope.spec.run_spec import RunSpec
@@ -30,17 +28,3 @@ def own_grammar_problems(spec: RunSpec) -> dict[int, str]:
         except GrammarError as error:
             problems |= dict.fromkeys(requests, f"has a grammar that cannot be used. {error}")
     return problems
-
-
-def empty_schema_checks(spec: RunSpec) -> list[PromptCheck]:
-    requests = sorted(
-        request
-        for grammar, own in request_grammars(spec).items()
-        if allows_any_json(grammar.format, grammar.text)
-        for request in own
-    )
-    if not requests:
-        return []
-    whose = "" if len(requests) == len(spec.all_prompts) else f" of request {requests[0]}"
-    text = f"The schema{whose} {ALLOWS_ANY_JSON}"
-    return [PromptCheck(kind="empty_schema", requests=tuple(requests), message=text)]

@@ -4,8 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-import numpy as np
-
+from decodescope.spec.arrivals import arrival_times
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.requests.request import Request
 
@@ -17,12 +16,7 @@ class Arrivals:
         self._indices = deque(indices)
         self._make = make
         self._closed_loop = spec.concurrency is not None
-        times = np.zeros(min(spec.concurrency or len(indices), len(indices)))
-        if spec.rate:
-            # Its own stream, apart from each request's.
-            random = np.random.default_rng([spec.sampling.seed, 1])
-            times[1:] = random.exponential(1000 / spec.rate, len(times[1:])).cumsum()
-        self._times = deque(times.tolist())
+        self._times = deque(arrival_times(spec, len(indices)))
 
     def __bool__(self) -> bool:
         return bool(self._indices)

@@ -1,11 +1,12 @@
 """Looks at a model, and at the prompts that it would get, without loading its weights."""
 
+from decodescope.backends.checks import empty_schema_checks
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import Changes
 from decodescope.spec.prompts import Fim
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.result import ModelInfo
-from decodescope.worker.grammars.checking import empty_schema_checks, own_grammar_problems
+from decodescope.worker.grammars.checking import own_grammar_problems
 from decodescope.worker.models.gguf_files import find_gguf
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.libraries import load_without_weights

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from decodescope.errors import DecodescopeError
-from decodescope.formatting import listed
 from decodescope.session.info import PromptCheck
 from decodescope.session.records import Table
 from decodescope.spec.own_settings import with_own
@@ -53,7 +52,7 @@ class Encoder:
         self._context_length = context_length
         self._template = Template(tokenizer) if table.chat_template else None
         self._problems: dict[str, str] = {}
-        self.notes = _notes_on_columns(spec)
+        self.notes = spec.notes_on_columns
         self.fim: FimTokens | None = None
         infills = [prompt.prefix is not None for prompt in spec.all_prompts]
         if any(infills):
@@ -69,7 +68,7 @@ class Encoder:
         affected: dict[str, list[int]] = defaultdict(list)
         messages: dict[str, str] = {}
         for index, prompt in enumerate(prompts[::copies]):
-            name = _name(prompt, index) if self._spec.prompts else "The prompt"
+            name = prompt.title(index) if self._spec.prompts else "The prompt"
             self._problems = {}
             one = self._encode(prompt, grammar_problems.get(index))
             encoded += [one._replace(error=one.error and f"{name} {one.error}")] * copies
@@ -137,7 +136,7 @@ class Encoder:
         spec = with_own(self._spec, prompt.settings)
         if spec.chat and not self._template:
             raise DecodescopeError("is to go through a chat template, and the model has none.")
-        is_raw = ((prompt.templated or spec.raw) and not spec.chat) or not self._template
+        is_raw = spec.skips_template(prompt) or not self._template
         if spec.system and (is_raw or prompt.ids or self.fim):
             raise DecodescopeError(
                 "is raw text, and a system message needs a chat template. "
@@ -224,12 +223,3 @@ class Encoder:
 def _as_message(turn: Turn) -> ChatMessage:
     """Templates ask whether a key is there, and expect a list."""
     return turn.model_dump(mode="json", exclude_defaults=True)
-
-
-def _notes_on_columns(spec: RunSpec) -> list[str]:
-    unused = list(dict.fromkeys(name for prompt in spec.prompts for name in prompt.unused))
-    return [f"In the file of prompts, these were not used: {listed(unused, 40)}."] if unused else []
-
-
-def _name(prompt: Prompt, index: int) -> str:
-    return f"The prompt of request {index}" + (f" ({prompt.place})" if prompt.place else "")

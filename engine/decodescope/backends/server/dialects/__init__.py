@@ -1,0 +1,1 @@
+"""How each server is asked, and how it answers. `dialect.py` is the interface."""

@@ -1,0 +1,205 @@
+"""llama.cpp's llama-server. Chats use its OpenAI route, and raw text and infill its own."""
+
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+
+from decodescope.backends.server.dialects.chunk import (
+    Chunk,
+    Count,
+    Duration,
+    Logprob,
+    finish_reason_of,
+)
+from decodescope.backends.server.dialects.dialect import (
+    RAW_LOGPROBS,
+    Ask,
+    ListedModel,
+)
+from decodescope.backends.server.dialects.openai import Event, OpenAI
+from decodescope.backends.server.dialects.request import Request
+from decodescope.errors import DecodescopeError
+from decodescope.sampling.samplers import ORDERS, SamplingParams
+from decodescope.stacks.facts import STACKS
+
+# The server may have been started with any of these on.
+_SHARED_STAGES_OFF = {
+    **dict.fromkeys(("presence_penalty", "frequency_penalty"), 0),
+    "typical_p": 1,
+}
+_OWN_STAGES_OFF = {
+    **dict.fromkeys(("dry_multiplier", "xtc_probability", "mirostat", "dynatemp_range"), 0),
+    "top_n_sigma": -1,
+}
+
+
+# It gives -1 for none.
+SignedCount = Annotated[int, msgspec.Meta(ge=-1, lt=2**30)]
+
+
+class _Timings(msgspec.Struct):
+    cache_n: SignedCount | None = None
+    prompt_n: Count | None = None
+    prompt_ms: Duration | None = None
+    predicted_n: Count | None = None
+    predicted_ms: Duration | None = None
+    draft_n: Count = 0
+    draft_n_accepted: Count = 0
+
+
+class _Event(Event):
+    timings: _Timings | None = None
+    # The rest are of its own routes.
+    content: str | None = None
+    stop: bool = False
+    stop_type: str | None = None
+    completion_probabilities: list[Logprob] | None = None
+
+
+class _Defaults(msgspec.Struct):
+    params: dict[str, Any] = {}
+    n_ctx: int | None = None
+
+
+class _Props(msgspec.Struct):
+    default_generation_settings: _Defaults = msgspec.field(default_factory=_Defaults)
+    total_slots: int | None = None
+    build_info: str | None = None
+    chat_template_caps: dict[str, Any] = {}
+
+
+class _Slot(msgspec.Struct):
+    speculative: bool = False
+
+
+def sampler_fields(request: Request) -> dict[str, Any]:
+    """Under the names that llama.cpp gives them, and Ollama too."""
+    sampling = request.spec.sampling
+    return _SHARED_STAGES_OFF | {
+        **sampling.params._asdict(),
+        "repeat_penalty": sampling.repetition_penalty,
+        "repeat_last_n": sampling.repeat_last_n or STACKS["llama.cpp"].penalty_window,
+        "seed": request.seed,
+    }
+
+
+class LlamaServer(OpenAI):
+    kind = "llama.cpp"
+    title = "llama-server"
+    owner = "llamacpp"
+    grammar_formats = ("json", "gbnf")
+    # One more asks for a random seed.
+    max_seed = 2**32 - 2
+    order = ORDERS["llama.cpp"]
+    logprobs = RAW_LOGPROBS
+    max_logprobs = 200
+    samples_first = counts_as_it_goes = has_ignore_eos = True
+    batches_alike = False
+    shortest_cached = None
+    decoder = msgspec.json.Decoder(_Event)
+    metrics: ClassVar[Mapping[str, str]] = {
+        "waiting": "llamacpp:requests_deferred",
+        "running": "llamacpp:requests_processing",
+    }
+    _props = _Props()
+
+    @classmethod
+    def names_of(cls, model: ListedModel) -> list[str]:
+        path = PureWindowsPath(model.id)
+        return [*super().names_of(model), path.name, path.name.removesuffix(".gguf")]
+
+    def look_around(self, ask: Ask) -> None:
+        self._props = props = ask(f"{self.address.root}/props").parsed(_Props) or _Props()
+        # /props says that it does not speculate even when it does.
+        slots = ask(f"{self.address.root}/slots").parsed(list[_Slot])
+        facts = {
+            "version": props.build_info,
+            "slots": props.total_slots,
+            "speculates": any(slot.speculative for slot in slots) if slots else None,
+        }
+        self.info = self.info.model_copy(update=facts)
+        defaults = props.default_generation_settings
+        self.describe_model(
+            parameters=(self.model.meta or {}).get("n_params"),
+            context_length=defaults.n_ctx,
+            recommended=defaults.params,
+        )
+
+    def caveats(self, request: Request) -> list[str]:
+        if request.spec.tools and self._props.chat_template_caps.get("supports_tools") is False:
+            return ["The server says that its chat template has no place for tools."]
+        return []
+
+    def why_no_logprobs(self, request: Request) -> str | None:
+        return "llama-server gives none together with tools" if request.spec.tools else None
+
+    def check(self, request: Request) -> None:
+        super().check(request)
+        sampling, off = request.spec.sampling, SamplingParams()._asdict()
+        stages = [name for name, value in sampling.params._asdict().items() if value != off[name]]
+        stages += ["penalties"] * (sampling.repetition_penalty != 1)
+        chain = self._props.default_generation_settings.params.get("samplers")
+        if isinstance(chain, list) and (missing := [name for name in stages if name not in chain]):
+            raise DecodescopeError(
+                f"The server was started with --samplers that lack {missing[0]}, so it would "
+                "ignore that setting. Leave it out, or start the server with it."
+            )
+
+    def encode(self, request: Request) -> tuple[str, dict[str, Any]]:
+        if request.is_chat:
+            return super().encode(request)
+        body = self.own_fields(request) | {
+            "model": self.model.id,
+            "stream": True,
+            "n_predict": request.spec.max_tokens,
+            "stop": request.stops,
+            "n_probs": request.top_logprobs,
+        }
+        if request.spec.grammar:
+            body |= self.grammar_fields(request)
+        if request.is_infill:
+            gap = {"input_prefix": request.raw_prompt, "input_suffix": request.prompt.suffix}
+            return f"{self.address.root}/infill", body | gap
+        return f"{self.address.root}/completion", body | {"prompt": request.raw_prompt}
+
+    def prefill_fields(self) -> dict[str, Any]:
+        return {}
+
+    def grammar_fields(self, request: Request) -> dict[str, Any]:
+        grammar = request.spec.grammar
+        assert grammar
+        if grammar.format == "gbnf":
+            return {"grammar": grammar.text}
+        return (
+            super().grammar_fields(request) if request.is_chat else {"json_schema": request.schema}
+        )
+
+    def own_fields(self, request: Request) -> dict[str, Any]:
+        return {
+            **sampler_fields(request),
+            **_OWN_STAGES_OFF,
+            "ignore_eos": request.ignores_eos,
+            "cache_prompt": not request.salt,
+            "timings_per_token": True,
+            "post_sampling_probs": request.after_sampling,
+        }
+
+    def chunk_of(self, event: _Event) -> Chunk:
+        chunk = super().chunk_of(event)
+        if event.content is not None:
+            chunk.text, chunk.logprobs = event.content, event.completion_probabilities
+        if event.stop:
+            chunk.finish_reason, chunk.is_last = finish_reason_of(event.stop_type or "stop"), True
+        if timings := event.timings:
+            chunk.count, chunk.server_ms = timings.predicted_n, timings.predicted_ms
+            chunk.drafted, chunk.accepted = timings.draft_n, timings.draft_n_accepted
+            cached, read = timings.cache_n, timings.prompt_n
+            chunk.figures = {
+                "prompt_tokens": None if read is None else read + max(0, cached or 0),
+                "cached_tokens": cached,
+                "server_prefill_ms": timings.prompt_ms,
+                "server_decode_ms": timings.predicted_ms,
+            }
+        return chunk

@@ -1,0 +1,65 @@
+"""One request, before it is put into a server's own words."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from decodescope.spec.prompts import Prompt, Turn
+from decodescope.spec.run_spec import RunSpec
+
+
+@dataclass(frozen=True)
+class Request:
+    # With the prompt's own settings.
+    spec: RunSpec
+    prompt: Prompt
+    seed: int
+    # No other request has the same. It is empty where the prompt cache is to be used.
+    salt: str = ""
+    # Put before the prompt, for a server whose cache cannot be turned off.
+    unique_prefix: str = ""
+    top_logprobs: int = 0
+    # Whether those are to be of the distribution that the sampler left.
+    after_sampling: bool = False
+
+    @property
+    def is_infill(self) -> bool:
+        return self.prompt.prefix is not None
+
+    @property
+    def is_chat(self) -> bool:
+        is_text = self.prompt.text is not None and not self.spec.skips_template(self.prompt)
+        return not self.is_infill and (is_text or bool(self.prompt.messages))
+
+    @property
+    def raw_prompt(self) -> str | list[int]:
+        """Of an infill, the code before the gap."""
+        text = self.prompt.prefix if self.is_infill else self.prompt.text
+        return list(self.prompt.ids) if text is None else self.unique_prefix + text
+
+    @property
+    def turns(self) -> list[Turn]:
+        turns = list(self.prompt.messages) or [Turn(role="user", content=self.prompt.text or "")]
+        if self.spec.system and turns[0].role != "system":
+            turns.insert(0, Turn(role="system", content=self.spec.system))
+        if self.unique_prefix:
+            content = self.unique_prefix + turns[0].content
+            turns[0] = turns[0].model_copy(update={"content": content})
+        if self.prompt.answer_start:
+            turns.append(Turn(role="assistant", content=self.prompt.answer_start))
+        return turns
+
+    @property
+    def stops(self) -> list[str]:
+        return [*self.spec.stop, *self.prompt.stop]
+
+    @property
+    def ignores_eos(self) -> bool:
+        return self.spec.min_tokens >= self.spec.max_tokens
+
+    @property
+    def schema(self) -> Any:
+        assert self.spec.grammar
+        schema = json.loads(self.spec.grammar.text)
+        # Servers take only an object.
+        return {} if schema is True else schema

@@ -1,0 +1,45 @@
+"""TensorRT-LLM's trtllm-serve. It refuses any field that it does not know."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from decodescope.backends.server.dialects.chunk import Chunk
+from decodescope.backends.server.dialects.gpu_server import GpuServer
+from decodescope.backends.server.dialects.openai import Event, OpenAI
+from decodescope.backends.server.dialects.request import Request
+
+
+class Trtllm(GpuServer):
+    kind = "trtllm"
+    title = "trtllm-serve"
+    owner = "tensorrt_llm"
+    grammar_formats = ("json", "gbnf", "regex")
+    logprobs = "taken before the sampler, and it does not tell whether before the grammar's mask"
+    no_top_k = 0
+    shortest_cached = 0
+    metrics_path = "/prometheus/metrics"
+    metrics: ClassVar[Mapping[str, str]] = {
+        "waiting": "trtllm_num_requests_waiting",
+        "running": "trtllm_num_requests_running",
+        "kv_usage": "trtllm_kv_cache_utilization",
+        "drafted": "trtllm_spec_decode_num_draft_tokens_total",
+        "accepted": "trtllm_spec_decode_num_accepted_tokens_total",
+    }
+
+    def prefill_fields(self) -> dict[str, Any]:
+        return OpenAI.prefill_fields(self)
+
+    def grammar_fields(self, request: Request) -> dict[str, Any]:
+        grammar = request.spec.grammar
+        assert grammar
+        if grammar.format == "json":
+            return super().grammar_fields(request)
+        kind = "regex" if grammar.format == "regex" else "ebnf"
+        return {"response_format": {"type": kind, kind: grammar.text}}
+
+    def chunk_of(self, event: Event) -> Chunk:
+        chunk = super().chunk_of(event)
+        # Without speculation it is 1.
+        if event.choices and (length := event.choices[0].avg_decoded_tokens_per_iter or 1) > 1:
+            chunk.figures = (chunk.figures or {}) | {"acceptance_length": length}
+        return chunk

@@ -1,0 +1,105 @@
+"""A server's URL as users paste it, and the secrets that go with it."""
+
+import base64
+import os
+import re
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from decodescope import __version__
+from decodescope.backends.server.link.messages import Endpoint
+from decodescope.errors import DecodescopeError
+
+_ROUTE = re.compile(r"(/(chat/completions|completions?|models|infill)|/api/(chat|generate|tags))$")
+_SAFE = "/%:@!$&'()*+,;=?"
+# A shorter value in a query is a setting, and hiding it would garble messages.
+_SHORTEST_QUERY_SECRET = 12
+
+
+class Address:
+    """Only the user gives one, and never a session or a run file."""
+
+    def __init__(self, url: str, api_key: str | None = None) -> None:
+        try:
+            parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+            is_tls, host = parts.scheme == "https", (parts.hostname or "").encode("idna").decode()
+            port = parts.port or (443 if is_tls else 80)
+            # A password with a slash in it would pass for a host and a path.
+            is_whole = "@" not in parts.path + parts.query + parts.fragment
+            if parts.scheme not in ("http", "https") or not is_whole or not _is_one_word(host):
+                raise ValueError
+        except ValueError:
+            # Without the URL itself, which may hold a password.
+            raise DecodescopeError(
+                "The server's URL cannot be read. It should look like http://localhost:8080, with "
+                "any /, ?, # or @ in a password percent-encoded."
+            ) from None
+        self.endpoint = Endpoint(host, port, is_tls)
+        self._host = f"[{host}]" if ":" in host else host
+        self._host += f":{port}" if parts.port else ""
+        path = quote(_ROUTE.sub("", parts.path.rstrip("/")), _SAFE)
+        # A server's own routes are beside /v1, and OpenAI's are under it.
+        self.root = path.removesuffix("/v1") if path != "/api" else ""
+        self.api = path if re.search(r"/v\d", path) else f"{self.root}/v1"
+        self._query = parts.query and f"?{quote(parts.query, _SAFE)}"
+        # Fit to save and to show.
+        self.url = f"{parts.scheme}://{self._host}{self.root}"
+        self._authorization = ""
+        self._secrets = [
+            value for _, value in parse_qsl(parts.query) if len(value) >= _SHORTEST_QUERY_SECRET
+        ]
+        if api_key:
+            self._use_key(api_key.strip(), has_password=parts.username is not None)
+        elif parts.username is not None:
+            user, password = unquote(parts.username), unquote(parts.password or "")
+            token = base64.b64encode(f"{user}:{password}".encode()).decode()
+            self._authorization = f"Basic {token}"
+            self._secrets += [token, password or user, parts.password or user]
+
+    def request(self, path: str, body: bytes | None = None) -> bytes:
+        """A POST if it has a body, and else a GET."""
+        lines = [
+            f"{'GET' if body is None else 'POST'} {path}{self._query} HTTP/1.1",
+            f"Host: {self._host}",
+            f"User-Agent: decodescope/{__version__}",
+            "Accept: */*",
+            # A compressor would hold tokens back.
+            "Accept-Encoding: identity",
+            "Connection: close",
+        ]
+        if self._authorization:
+            lines.append(f"Authorization: {self._authorization}")
+        if body is not None:
+            lines += ["Content-Type: application/json", f"Content-Length: {len(body)}"]
+        return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
+
+    def without_secrets(self, text: str) -> str:
+        """A server may repeat a key in its refusal."""
+        for secret in sorted(filter(None, self._secrets), key=len, reverse=True):
+            text = text.replace(secret, "[secret]")
+        return text
+
+    def _use_key(self, key: str, has_password: bool) -> None:
+        if has_password:
+            raise DecodescopeError(
+                "Both an API key and a password in the URL were given. Keep one."
+            )
+        if not _is_one_word(key := key.removeprefix("Bearer ")):
+            raise DecodescopeError(
+                "The API key holds a space, or a character that is not ASCII. Copy it again."
+            )
+        self._authorization = f"Bearer {key}"
+        self._secrets.append(key)
+
+
+def key_in(variable: str) -> str:
+    if not (key := os.environ.get(variable, "").strip()):
+        # Without the name, since users give the key itself by mistake.
+        raise DecodescopeError(
+            "The variable that --api-key-env names is empty or not set. Give it the name of an "
+            "exported variable, and not the key itself."
+        )
+    return key
+
+
+def _is_one_word(text: str) -> bool:
+    return bool(re.fullmatch(r"[!-~]+", text))

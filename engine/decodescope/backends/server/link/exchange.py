@@ -1,0 +1,57 @@
+"""One HTTP request and its response, on a connection of their own.
+
+llama-server closes a connection that it has promised to keep, so a pool would lose requests. No
+redirect is followed, so a key goes only to the host that the user named.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import httptools
+
+from decodescope.backends.server.link.messages import DATA, STATUS, Event
+
+
+class Exchange(asyncio.Protocol):
+    """Bytes are stamped in the event loop's own callback, before anything reads them."""
+
+    def __init__(
+        self, call: int, max_bytes: int, clock: Callable[[], float], log: Callable[[Event], None]
+    ) -> None:
+        self._call, self._max_bytes, self._clock, self._log = call, max_bytes, clock, log
+        self._parser: Any = httptools.HttpResponseParser(self)
+        self._byte_count, self._arrived_ms = 0, 0.0
+        # What went wrong, or "".
+        self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    def data_received(self, data: bytes) -> None:
+        self._arrived_ms = self._clock()
+        self._byte_count += len(data)
+        if self._byte_count > self._max_bytes:
+            self._end(f"The server sent over {self._max_bytes / 1e6:,.0f} MB, and did not end.")
+            return
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._end("The server's answer is not valid HTTP. Check the port, and http or https.")
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._end(f"The connection broke: {error}." if error else "")
+        # The parser refers back to this, and a cycle would wait for the garbage collector.
+        self._parser = None
+
+    def on_headers_complete(self) -> None:
+        self._log((self._call, self._arrived_ms, STATUS, self._parser.get_status_code()))
+
+    def on_body(self, body: bytes) -> None:
+        self._log((self._call, self._arrived_ms, DATA, body))
+
+    def on_message_complete(self) -> None:
+        # After 100 Continue and the like, the real response is still to come.
+        if self._parser.get_status_code() >= 200:
+            self._end("")
+
+    def _end(self, problem: str) -> None:
+        if not self.ended.done():
+            self.ended.set_result(problem)

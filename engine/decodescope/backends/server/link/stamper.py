@@ -1,0 +1,205 @@
+"""The process that sends the calls, and stamps each arrival.
+
+It draws nothing, saves nothing and parses no JSON, so nothing holds up its clock. It ends when its
+standard input does.
+"""
+
+import asyncio
+import gc
+import os
+import queue
+import ssl
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+from decodescope.backends.server.link.exchange import Exchange
+from decodescope.backends.server.link.messages import (
+    END,
+    SENT,
+    Batch,
+    Call,
+    Cancel,
+    Event,
+    Job,
+    framed,
+    receive,
+)
+
+_BATCH_SECONDS = 0.05
+_POLL_SECONDS = 0.5
+_POLL_PATIENCE_SECONDS = 2
+_CONNECT_SECONDS = 10
+# The event loop's timers count whole milliseconds.
+_TIMER_MS = 1
+
+_outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+_tls_context = cache(ssl.create_default_context)
+
+
+class _Run:
+    # How long before a call is due its connection is opened, so that no handshake counts as TTFT.
+    lead_ms = 10.0
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._start = job, time.perf_counter()
+        self._events: list[Event] = []
+        self._open: dict[int, Exchange] = {}
+        self._polls = 0
+        self._task = asyncio.create_task(self._run())
+        self._task.add_done_callback(self._finish)
+        self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._tick)
+
+    def cancel(self, call: int | None) -> None:
+        if call is None:
+            self._task.cancel()
+        elif (exchange := self._open.get(call)) and not exchange.ended.done():
+            exchange.ended.set_result("")
+
+    def _now_ms(self) -> float:
+        return (time.perf_counter() - self._start) * 1000
+
+    def _tick(self) -> None:
+        self._send(is_last=False)
+        self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._tick)
+
+    def _finish(self, task: asyncio.Task[None]) -> None:
+        self._timer.cancel()
+        if not task.cancelled() and (error := task.exception()):
+            sys.excepthook(type(error), error, error.__traceback__)
+            os._exit(1)
+        self._send(is_last=True)
+
+    def _send(self, is_last: bool) -> None:
+        _outbox.put(framed(Batch(self._now_ms(), self._events, is_last)))
+        self._events.clear()
+
+    async def _run(self) -> None:
+        await self._poll()
+        async with asyncio.TaskGroup() as polling:
+            poller = polling.create_task(self._keep_polling())
+            async with asyncio.TaskGroup() as group:
+                await self._launch(group)
+            poller.cancel()
+        await self._poll()
+
+    async def _launch(self, group: asyncio.TaskGroup) -> None:
+        calls = enumerate(self._job.calls)
+        if self._job.concurrency:
+            for _ in range(min(self._job.concurrency, len(self._job.calls))):
+                group.create_task(self._one_after_another(calls))
+            return
+        zero_ms = self._now_ms() + self.lead_ms
+        for number, call in calls:
+            await self._wait_until(zero_ms + call.due_ms - self.lead_ms)
+            group.create_task(self._exchange(number, call, zero_ms + call.due_ms))
+
+    async def _one_after_another(self, calls: Iterator[tuple[int, Call]]) -> None:
+        for number, call in calls:
+            await self._exchange(number, call)
+
+    async def _keep_polling(self) -> None:
+        while self._job.poll:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self._poll()
+
+    async def _poll(self) -> None:
+        if self._job.poll:
+            self._polls += 1
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_PATIENCE_SECONDS):
+                    await self._exchange(-self._polls, self._job.poll)
+
+    async def _wait_until(self, moment_ms: float) -> None:
+        while (wait_ms := moment_ms - self._now_ms()) > _TIMER_MS:
+            await asyncio.sleep(max(wait_ms - _TIMER_MS, _TIMER_MS) / 1000)
+
+    async def _exchange(self, number: int, call: Call, due_ms: float | None = None) -> None:
+        exchange = Exchange(number, call.max_bytes, self._now_ms, self._events.append)
+        try:
+            transport = await self._connect(exchange)
+        except OSError as error:
+            self._events.append((number, self._now_ms(), END, _explain(error)))
+            return
+        try:
+            await self._wait_until(due_ms or 0)
+            self._open[number], sent_ms = exchange, self._now_ms()
+            if not transport.is_closing():
+                transport.write(call.request)
+            # A call that is late counts from when it was due, or delay here would flatter.
+            self._events.append((number, sent_ms, SENT, min(sent_ms, due_ms or sent_ms)))
+            problem = await exchange.ended
+            self._events.append((number, self._now_ms(), END, problem))
+        finally:
+            self._open.pop(number, None)
+            transport.abort()
+
+    async def _connect(self, exchange: Exchange) -> asyncio.Transport:
+        endpoint, began_ms = self._job.endpoint, self._now_ms()
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            transport, _ = await asyncio.get_running_loop().create_connection(
+                lambda: exchange,
+                endpoint.host,
+                endpoint.port,
+                ssl=_tls_context() if endpoint.is_tls else None,
+            )
+        _Run.lead_ms = min(10 + 3 * (self._now_ms() - began_ms), 1000)
+        return transport
+
+
+def _explain(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return f"Cannot connect: no answer within {_CONNECT_SECONDS} s."
+    return f"Cannot connect: {str(error.strerror or error).rstrip('.') or 'it was closed'}."
+
+
+async def _serve() -> None:
+    loop, inbox = asyncio.get_running_loop(), asyncio.Queue[Job | Cancel]()
+
+    def read() -> None:
+        with suppress(EOFError):
+            while True:
+                loop.call_soon_threadsafe(inbox.put_nowait, receive(sys.stdin.buffer, Job | Cancel))
+        os._exit(0)
+
+    def write() -> None:
+        """In a thread, so that a busy client cannot hold up the clock."""
+        with suppress(OSError):
+            while True:
+                sys.stdout.buffer.write(_outbox.get())
+                sys.stdout.buffer.flush()
+        os._exit(0)
+
+    for work in (read, write):
+        threading.Thread(target=work, daemon=True).start()
+    run = None
+    while True:
+        if isinstance(message := await inbox.get(), Job):
+            # A collection would walk all the calls, and make the stamps late meanwhile.
+            gc.freeze()
+            run = _Run(message)
+        elif run:
+            run.cancel(message.call)
+
+
+def main() -> None:
+    if sys.platform == "win32":
+        asyncio.run(_serve())
+        return
+    import resource
+
+    import uvloop
+
+    # Each stream is an open file, and the usual limit is 1,024, or 256 on macOS.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):
+        soft = 10_240 if most == resource.RLIM_INFINITY else most
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, most))
+    uvloop.run(_serve())
+
+
+if __name__ == "__main__":
+    main()

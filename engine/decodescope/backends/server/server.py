@@ -1,0 +1,201 @@
+"""The back end that profiles a running server."""
+
+import secrets
+from collections.abc import Generator
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from threading import Event
+
+from decodescope import __version__
+from decodescope.backends.backend import Backend, Begin, Record
+from decodescope.backends.server.dialects.dialect import Dialect
+from decodescope.backends.server.dialects.recognition import Recognised, choose_model, recognise
+from decodescope.backends.server.distributions import distribution_rows
+from decodescope.backends.server.link.address import Address
+from decodescope.backends.server.link.link import Link
+from decodescope.backends.server.metrics import read_metrics
+from decodescope.backends.server.recorder import EOS_ID, Recorder
+from decodescope.backends.server.requests import Workload, make_workload
+from decodescope.backends.server.stream import Stream
+from decodescope.backends.server.streams import Streams
+from decodescope.errors import DecodescopeError, StoppedError
+from decodescope.session.info import Observed, Outcome, Progress, RunInfo
+from decodescope.session.records import Table, partial_rows
+from decodescope.spec.arrivals import arrival_times
+from decodescope.spec.declaration import SERVER_BACKEND
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import with_values
+
+# So many of the first requests are sent again for their logprobs.
+REPEATED_REQUESTS = 8
+TOP_LOGPROBS = 20
+_OBSERVED = Observed(stage_times=False, token_ids=False, whole_distributions=False)
+
+
+class Server(Backend):
+    """llama-server, Ollama, vLLM, SGLang, trtllm-serve, or any other with OpenAI's API."""
+
+    name = SERVER_BACKEND
+
+    def __init__(self, url: str, api_key: str | None = None) -> None:
+        """Nothing is sent until it is used."""
+        self.link = Link(Address(url, api_key))
+        self.url = self.link.address.url
+        # Those that it listed when it was last asked.
+        self.models: list[str] = []
+
+    def close(self) -> None:
+        self.link.close()
+
+    def recognise(self, stop: Event) -> Recognised:
+        server = recognise(self.link, partial(self.link.ask, stop=stop))
+        self.models = [model.id for model in server.models]
+        return server
+
+    def connect(self, spec: RunSpec, stop: Event) -> Dialect:
+        """With the model that the spec names, or else with the server's only one."""
+        server = self.recognise(stop)
+        name = spec.model if "model" in spec.model_fields_set else None
+        dialect = server.dialect(self.link.address, choose_model(server, self.url, name))
+        dialect.look_around(partial(self.link.ask, stop=stop))
+        return dialect
+
+    def records(self, spec: RunSpec, stop: Event) -> Generator[Record]:
+        yield Progress(text=f"Connecting to {self.url}")
+        try:
+            dialect = self.connect(spec, stop)
+            # Unasked, a set is not thrown at someone's server all at once.
+            concurrency = spec.concurrency or (None if spec.rate else 1)
+            spec = with_values(spec, {"model": dialect.model.id, "concurrency": concurrency})
+            workload = make_workload(spec, dialect)
+            streams = Streams(self.link, dialect, workload.requests)
+            if workload.clears_the_cache:
+                streams.clear_the_cache_between()
+            if clearer := dialect.cache_clearer("" if spec.keep_cache else secrets.token_hex()):
+                yield Progress(text="Waiting for the server to load the model")
+                reply = self.link.ask(*clearer, stop=stop, seconds=spec.timeout)
+                if reply.status != 200:
+                    raise DecodescopeError(f"The model did not load. {self.link.explain(reply)}")
+        except StoppedError:
+            yield Outcome(status="stopped")
+            return
+        recorder = Recorder(len(workload.requests))
+        seeds = [request.seed for request in workload.requests]
+        requests = partial_rows("requests", len(seeds), seed=seeds, prompt_start=0)
+        yield Begin(
+            _info(spec, dialect, workload), recorder.pieces.new_rows() | {"requests": requests}
+        )
+        yield from self._run(spec, dialect, streams, recorder, stop)
+
+    def _run(
+        self, spec: RunSpec, dialect: Dialect, streams: Streams, recorder: Recorder, stop: Event
+    ) -> Generator[Record]:
+        count = len(spec.all_prompts)
+        arrivals = spec.concurrency or arrival_times(spec, count)
+        metrics: list[Table] = []
+        firsts: list[Stream] = []
+        problems: list[str] = []
+        deliver, ended = recorder.deliveries.append, 0
+        for update in streams.follow(arrivals, stop, deliver, polls_metrics=bool(dialect.metrics)):
+            metrics += (
+                read_metrics(reply.body.decode(errors="replace"), dialect.metrics, time_ms)
+                for time_ms, reply in update.polled
+                if reply.status == 200
+            )
+            ended += len(update.ended)
+            problems += (stream.problem for stream in update.ended if stream.problem)
+            firsts += (
+                stream
+                for stream in update.ended
+                if stream.number < REPEATED_REQUESTS and stream.pieces and not stream.problem
+            )
+            yield recorder.rows(update.sent, update.ended, metrics) or None
+        if len(problems) == count:
+            whose = "The request" if count == 1 else f"All {count:,} requests"
+            yield Outcome(status="failed", message=f"{whose} failed. {problems[0]}")
+            return
+        message = ""
+        if spec.detail == "full" and firsts and not stop.is_set():
+            message = yield from self._add_distributions(dialect, firsts, recorder, stop)
+        is_cut_short = ended < count or (stop.is_set() and spec.detail == "full")
+        yield Outcome(status="stopped" if is_cut_short else "finished", message=message)
+
+    def _add_distributions(
+        self, dialect: Dialect, timed: list[Stream], recorder: Recorder, stop: Event
+    ) -> Generator[Record, None, str]:
+        """Logprobs slow a server down, so they are asked for apart. Returns why there are none."""
+        reasons = [dialect.why_no_logprobs(stream.request) for stream in timed]
+        timed = [stream for stream, reason in zip(timed, reasons, strict=True) if not reason]
+        again = yield from self._repeat(dialect, timed, False, stop)
+        sampled = [
+            stream
+            for stream in timed
+            if dialect.samples_first
+            and stream.request.spec.grammar
+            and stream.request.spec.sampling.temperature
+        ]
+        survivors = yield from self._repeat(dialect, sampled, True, stop)
+        attached = 0
+        for stream in timed:
+            if second := again.get(stream.number):
+                rows = distribution_rows(
+                    stream,
+                    second,
+                    survivors.get(stream.number),
+                    recorder.token_rows(stream.number),
+                    recorder.pieces,
+                    dialect,
+                )
+                attached += len(rows["revisions"])
+                yield recorder.pieces.new_rows() | rows
+        if attached or stop.is_set():
+            return ""
+        if problem := next((one.problem for one in again.values() if one.problem), None):
+            return f"There are no probabilities, since the request for them failed. {problem}"
+        if any(stream.logprobs for stream in again.values()):
+            reasons = ["the server wrote another text when it was asked for them"]
+        reason = next(filter(None, reasons), "the server sent no logprobs")
+        return f"There are no probabilities, since {reason}."
+
+    def _repeat(
+        self, dialect: Dialect, timed: list[Stream], after_sampling: bool, stop: Event
+    ) -> Generator[Record, None, dict[int, Stream]]:
+        """By the numbers of the timed requests."""
+        if not timed or stop.is_set():
+            return {}
+        requests = [
+            replace(stream.request, top_logprobs=TOP_LOGPROBS, after_sampling=after_sampling)
+            for stream in timed
+        ]
+        streams, again = Streams(self.link, dialect, requests), {}
+        concurrency = requests[0].spec.concurrency or 1
+        what = "Counting the grammar's rejections" if after_sampling else "Asking for the logprobs"
+        pieces: list[bytes] = []
+        total = sum(len(stream.pieces) for stream in timed)
+        for update in streams.follow(concurrency, stop, lambda one: pieces.extend(one.pieces)):
+            again |= {timed[stream.number].number: stream for stream in update.ended}
+            yield Progress(
+                text=f"{what}, in a pass that is not timed", fraction=min(1, len(pieces) / total)
+            )
+        return again
+
+
+def _info(spec: RunSpec, dialect: Dialect, workload: Workload) -> RunInfo:
+    return RunInfo(
+        started=datetime.now(UTC),
+        spec=spec,
+        model=dialect.model_info.model_copy(update={"eos_ids": (EOS_ID,)}),
+        runtime=dialect.title,
+        grammar_engine=None,
+        draft=None,
+        clock="the arrival of each chunk",
+        observed=_OBSERVED.model_copy(update={"token_counts": dialect.counts_as_it_goes}),
+        server=dialect.info,
+        hardware=None,
+        versions={"decodescope": __version__},
+        setup=None,
+        compile_ms=None,
+        checks=tuple(workload.checks),
+        notes=tuple(workload.notes),
+    )

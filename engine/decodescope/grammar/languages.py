@@ -1,0 +1,136 @@
+"""Judges text by a grammar of any format, where a server and not our own engine applied it.
+
+Servers differ in what they make of a schema, so a text is condemned only if all of them must.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from functools import lru_cache
+from itertools import product
+from typing import Any, ClassVar
+
+from pydantic_core import from_json
+
+from decodescope.errors import GrammarError
+from decodescope.formatting import show_spaces
+from decodescope.grammar.formats import GrammarFormat
+from decodescope.grammar.gbnf_parser import parse_gbnf
+from decodescope.grammar.recogniser import Recogniser
+from decodescope.grammar.validity import Validity, validate_beginning, validate_output
+
+_JSON = r"""
+value ::= object | array | string | number | "true" | "false" | "null"
+object ::= "{" space (member ("," space member)*)? "}"
+member ::= string space ":" space value space
+array ::= "[" space (value space ("," space value space)*)? "]"
+string ::= "\"" ([^"\\\x00-\x1f] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4}))* "\""
+number ::= "-"? ("0" | [1-9] [0-9]*) ("." [0-9]+)? ([eE] [-+]? [0-9]+)?
+space ::= [ \t\n\r]*
+"""
+_ROOT_RULES = {"object": "object", "array": "array", "string": "string", "number": "number"}
+# A chat server may trim an answer's ends.
+_TRIMMED = ("", "\n", " ")
+
+
+class Language(ABC):
+    """A state stands for a text that the grammar allows so far, and None for one that it bars."""
+
+    start: Any
+
+    @abstractmethod
+    def after(self, state: Any, text: str) -> Any: ...
+
+    @abstractmethod
+    def is_complete(self, state: Any) -> bool: ...
+
+    def judge(self, text: str, has_ended: bool) -> Validity:
+        """An output that was cut off can be wrong, but cannot yet be right."""
+        states = [self.after(self.start, before + text) for before in _TRIMMED]
+        if all(state is None for state in states):
+            return Validity(False, self._explain(text))
+        if not has_ended:
+            return Validity(None)
+        endings = (self.after(state, after) for state, after in product(states, _TRIMMED))
+        if any(state is not None and self.is_complete(state) for state in endings):
+            return Validity(True)
+        return Validity(False, "it ends before the grammar is complete")
+
+    def _explain(self, text: str) -> str:
+        state, length = self.start, 0
+        while (state := self.after(state, text[length])) is not None:
+            length += 1
+        before = show_spaces(text[:length][-20:])
+        where = f"after `{before}`" if length else "at the start"
+        return f"`{show_spaces(text[length:][:20])}` cannot stand {where}"
+
+
+class _Gbnf(Language):
+    def __init__(self, text: str) -> None:
+        self._recogniser = Recogniser(parse_gbnf(text))
+        self.start = self._recogniser.start
+
+    def after(self, state: Any, text: str) -> Any:
+        return self._recogniser.after(state, text)
+
+    def is_complete(self, state: Any) -> bool:
+        return bool(state.is_complete)
+
+
+class _Schema(_Gbnf):
+    """Its states know only JSON's syntax and the type of the whole. `judge` knows the rest."""
+
+    def __init__(self, text: str) -> None:
+        self._text, schema = text, json.loads(text)
+        root = _ROOT_RULES.get(str(isinstance(schema, dict) and schema.get("type")), "value")
+        super().__init__(f"root ::= space {root} space {_JSON}")
+
+    def judge(self, text: str, has_ended: bool) -> Validity:
+        if has_ended:
+            return validate_output(self._text, text.encode())
+        if (syntax := super().judge(text, has_ended)).valid is False:
+            return syntax
+        try:
+            return validate_beginning(self._text, from_json(text, allow_partial=True))
+        except ValueError:
+            return Validity(None)
+
+
+class _ByLlguidance(Language):
+    """A regex or a Lark grammar, in the dialect that the servers' engines read."""
+
+    class _Bytes:
+        tokens: ClassVar = [*(bytes([byte]) for byte in range(256)), b"<end>"]
+        eos_token_id, bos_token_id = 256, None
+        special_token_ids: ClassVar = [256]
+
+        def __call__(self, text: bytes) -> list[int]:
+            return list(text)
+
+    def __init__(self, grammar_format: GrammarFormat, text: str) -> None:
+        import llguidance
+
+        tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(self._Bytes()))
+        source = llguidance.grammar_from(grammar_format, text)
+        self.start = llguidance.LLMatcher(tokenizer, source, log_level=0)
+        if self.start.is_error():
+            raise GrammarError(self.start.get_error())
+
+    def after(self, state: Any, text: str) -> Any:
+        if state is None:
+            return None
+        state, data = state.deep_copy(), list(text.encode())
+        return state if state.try_consume_tokens(data) == len(data) else None
+
+    def is_complete(self, state: Any) -> bool:
+        return bool(state.is_accepting())
+
+
+@lru_cache(64)
+def language_of(grammar_format: GrammarFormat, text: str) -> Language | None:
+    """None for a grammar that cannot be read here, though a server may read it."""
+    try:
+        if grammar_format == "json":
+            return _Schema(text)
+        return _Gbnf(text) if grammar_format == "gbnf" else _ByLlguidance(grammar_format, text)
+    except (GrammarError, ValueError, RecursionError):
+        return None
