@@ -3,6 +3,7 @@
 import hashlib
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ def save_run_file(spec: RunSpec, path: Path) -> None:
     _write(_settings(spec), path)
 
 
-def as_command(spec: RunSpec, location: Location) -> str:
+def as_command(spec: RunSpec, location: Location, server_words: Sequence[str] = ()) -> str:
     """What has no option, or would not paste safely, goes into a run file that it names."""
     words, rest = [], {}
     for key, value in flattened(_settings(spec)).items():
@@ -33,7 +34,9 @@ def as_command(spec: RunSpec, location: Location) -> str:
             words += own
         else:
             rest[key] = value
-    words += [f"--{name}={value}" for name, value in location._asdict().items() if value]
+    words += server_words or [
+        f"--{name}={value}" for name, value in location._asdict().items() if value
+    ]
     if spec.trust_remote_code:
         words.append("--trust-remote-code")
     if rest:
@@ -73,7 +76,9 @@ def _settings(spec: RunSpec) -> dict[str, Any]:
             | {key: value_of(spec, key) for key in SAMPLER_KEYS if key not in spec.left_to_stack}
         )
     has_prompt = {"prompt", "prompts", "prefix", "suffix"} & set(settings)
-    return {"model": spec.model} | settings | ({} if has_prompt else {"prompt": ""})
+    # A server's only model has no name here.
+    model = {"model": spec.model} if "model" in spec.model_fields_set else {}
+    return model | settings | ({} if has_prompt else {"prompt": ""})
 
 
 def _write(settings: dict[str, Any], path: Path) -> None:

@@ -1,15 +1,20 @@
 """decodescope compare"""
 
+from itertools import cycle
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from decodescope.backends.local.engine import Engine
+from decodescope.backends.backend import Backend
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import counted
 from decodescope.session.reader import read_session
+from decodescope.session.session import Session
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
 from decodescope_app.cli.shared import options
+from decodescope_app.cli.shared.backends import check_server_named, choose_backend
 from decodescope_app.cli.shared.experiments import finish_experiment, run_plan
 from decodescope_app.cli.shared.terminal import AsJson, say
 
@@ -20,6 +25,11 @@ def compare(
     again: Annotated[
         bool, Option("--again", help="Run both again, taking turns, for narrow intervals.")
     ] = False,
+    server: Annotated[
+        list[str] | None,
+        Option(metavar="URL", help="Where a server's session runs again. For two, give A's first."),
+    ] = None,
+    api_key_env: options.ApiKeyEnv = None,
     repeats: options.Repeats = None,
     threshold: options.Threshold = None,
     sampler: options.TrustedSamplers = None,
@@ -31,7 +41,7 @@ def compare(
     python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare two sessions, stage by stage. Each ratio is B over A."""
+    """Compare two sessions: TTFT, TPOT, throughput and each stage. Each ratio is B over A."""
     # scipy is slow to import, and the other commands do not need it.
     from decodescope.studies.experiment.ratios import compare_sessions
 
@@ -42,12 +52,34 @@ def compare(
         models = [*(side.info.spec.model for side in sessions), *(draft or ())]
         trust = Trust(sampler or (), models if trust_remote_code else ())
         result = run_plan(
-            Engine(ssh, python),
+            _backends(sessions, server or [], api_key_env, ssh, python),
             plans.both_again(dict(zip(names, sessions, strict=True)), trust),
             repeats,
         )
+    elif server or api_key_env:
+        raise DecodescopeError("--server and --api-key-env have no effect without --again.")
     else:
         result = compare_sessions(*sessions, names)
     finish_experiment(result, output, overwrite, threshold, as_json)
     if result.repeats == 1 and not as_json:
         say("Add --again to run both in turns.")
+
+
+def _backends(
+    sessions: tuple[Session, Session],
+    urls: list[str],
+    key_variable: str | None,
+    ssh: str | None,
+    python: str | None,
+) -> list[Backend]:
+    """One for each session."""
+    for session in sessions:
+        check_server_named(session, urls[0] if urls else None)
+    served = [session.info.server.url for session in sessions if session.info.server]
+    if len(urls) not in (len(served), len(set(served))):
+        raise DecodescopeError(
+            f"The sessions ran on {counted(len(set(served)), 'server')}. Name each with --server."
+        )
+    engine = choose_backend(None, None if urls else key_variable, ssh, python)
+    servers = cycle([choose_backend(url, key_variable, None, None) for url in urls])
+    return [next(servers) if session.info.server else engine for session in sessions]

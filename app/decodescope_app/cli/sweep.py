@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.session.reader import read_session
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
 from decodescope_app.cli.shared import options
+from decodescope_app.cli.shared.backends import check_server_named, choose_backend
 from decodescope_app.cli.shared.experiments import finish_experiment, run_plan
 from decodescope_app.cli.shared.terminal import AsJson
 
@@ -25,6 +25,8 @@ def sweep(
         bool, Option("--draft-lengths", help="Check the predicted best length and its neighbours.")
     ] = False,
     free: Annotated[bool, Option("--free", help="Let each variant write its own text.")] = False,
+    server: options.ServerUrl = None,
+    api_key_env: options.ApiKeyEnv = None,
     repeats: options.Repeats = None,
     threshold: options.Threshold = None,
     sampler: options.TrustedSamplers = None,
@@ -41,6 +43,11 @@ def sweep(
         raise DecodescopeError("Give either --vary NAME=VALUES or --draft-lengths.")
     options.check_output(output, overwrite)
     base, variants = read_session(session), plans.parse_variants(vary or [])
+    check_server_named(base, server)
+    if server and not base.info.server:
+        raise DecodescopeError(
+            "The session did not run on a server. Run it there first, with --config."
+        )
     typed = [
         changes[key]
         for changes in variants.values()
@@ -53,5 +60,9 @@ def sweep(
         plans.vary(base, variants, free, trust) if vary else plans.draft_lengths(base, free, trust)
     )
     finish_experiment(
-        run_plan(Engine(ssh, python), plan, repeats), output, overwrite, threshold, as_json
+        run_plan([choose_backend(server, api_key_env, ssh, python)], plan, repeats),
+        output,
+        overwrite,
+        threshold,
+        as_json,
     )

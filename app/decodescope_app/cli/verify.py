@@ -6,15 +6,18 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from decodescope.backends.local.engine import Engine
+from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.results.kinds import write_result
 from decodescope.sampling.samplers import OURS, SAMPLERS, Ties
 from decodescope.session.reader import read_session
 from decodescope.spec.declaration import validated
+from decodescope.spec.sampling import Sampling
 from decodescope.studies.sampler_check.cases import Case, built_in_cases, file_case, session_case
 from decodescope.studies.sampler_check.running import run_sampler_check
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.spec import SERVER_SECONDS, SamplerCheckSpec, ServerCheck
 from decodescope_app.cli.shared import options
+from decodescope_app.cli.shared.backends import choose_backend
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.terminal import AsJson, print_result, say
 
@@ -27,6 +30,13 @@ def verify(
         Path | None, Option(help="A .npy file or a session. Default: built-in rows.")
     ] = None,
     probs: Annotated[Path | None, Option(help="A .npy file of probabilities.")] = None,
+    server: options.ServerUrl = None,
+    api_key_env: options.ApiKeyEnv = None,
+    model: Annotated[str | None, Option(help="The server's model, if it has several.")] = None,
+    prompt: Annotated[str | None, Option(help="The server draws the token after it.")] = None,
+    max_requests: Annotated[
+        int | None, Option(help="To send to the server. Default: 2,000.")
+    ] = None,
     draws: Annotated[int, Option(help="For each row.")] = 500_000,
     temperature: EachRow = None,
     top_k: EachRow = None,
@@ -39,7 +49,9 @@ def verify(
     ties: Annotated[Ties | None, Option(help="Default: the sampler's rule, or either.")] = None,
     device: Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
     max_tvd: Annotated[float | None, Option(help="Also fail a row past this TVD.")] = None,
-    time_limit: Annotated[float, Option(help="Seconds for all the draws.")] = 60,
+    time_limit: Annotated[
+        float | None, Option(help="Seconds for all the draws. Default: 60, or 120 on a server.")
+    ] = None,
     call_limit: Annotated[float, Option(help="Seconds for one call of a sampler file.")] = 30,
     memory_limit: Annotated[int, Option(help="Megabytes of logits in one call.")] = 64,
     output: options.Output = None,
@@ -50,7 +62,7 @@ def verify(
 ) -> None:
     """Check that a sampler draws from the right distribution. Exits 1 unless it passes."""
     limits = {
-        "seconds": time_limit,
+        "seconds": (SERVER_SECONDS if server else 60) if time_limit is None else time_limit,
         "call_seconds": call_limit,
         "memory_bytes": memory_limit * 10**6,
     }
@@ -60,12 +72,27 @@ def verify(
     )
     given = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
     settings = {name: text.split(",") for name, text in given.items() if text is not None}
-    cases, source = _cases(logits, probs, settings)
+    of_a_server = {"model": model, "prompt": prompt, "max_requests": max_requests}
+    of_a_server = {name: value for name, value in of_a_server.items() if value is not None}
     options.check_output(output, overwrite)
-    with Engine(ssh, python) as engine, RunProgress() as progress:
-        verification = run_sampler_check(
-            engine, spec, cases, source, stop=stop_on_signals(), on_update=progress.show
-        )
+    stop = stop_on_signals()
+    with choose_backend(server, api_key_env, ssh, python) as backend, RunProgress() as progress:
+        if isinstance(backend, Server):
+            # scipy is slow to import, and the other commands do not need it.
+            from decodescope.studies.sampler_check.on_a_server import check_server
+
+            check = _server_check(spec, of_a_server, settings, bool(logits or probs))
+            verification = check_server(
+                backend, check, stop=stop, on_update=progress.show, announce=say
+            )
+        else:
+            assert isinstance(backend, Engine)
+            if of_a_server:
+                option = next(iter(of_a_server)).replace("_", "-")
+                raise DecodescopeError(f"--{option} has no effect without --server. Leave it out.")
+            verification = run_sampler_check(
+                backend, spec, *_cases(logits, probs, settings), stop=stop, on_update=progress.show
+            )
     if verification is None:
         raise stopped("Stopped before anything could be judged.")
     print_result(verification, as_json)
@@ -74,6 +101,24 @@ def verify(
         say(f"Saved {output}")
     if verification.verdict != "pass":
         raise Exit(1)
+
+
+def _server_check(
+    spec: SamplerCheckSpec, given: dict[str, Any], settings: dict[str, list[Any]], has_rows: bool
+) -> ServerCheck:
+    local = spec.model_dump(
+        include={"sampler", "device", "call_seconds", "memory_bytes"}, exclude_defaults=True
+    )
+    if has_rows or local:
+        raise DecodescopeError(
+            "A server has its own sampler and logits, so --sampler, --logits, --probs, --device, "
+            "--call-limit and --memory-limit have no effect. Leave them out."
+        )
+    if any(len(values) > 1 for values in settings.values()):
+        raise DecodescopeError("A server is checked with one value of each setting. Give one.")
+    sampling = validated(Sampling, {name: values[0] for name, values in settings.items()})
+    own = sampling.model_dump(include=set(settings))
+    return validated(ServerCheck, given | {"spec": spec, "sampling": own})
 
 
 def _cases(

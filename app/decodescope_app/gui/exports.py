@@ -80,9 +80,11 @@ class Exports:
 
     def _copy_command(self) -> None:
         with self._workbench.banner.catching():
-            QApplication.clipboard().setText(
-                as_command(self._workbench.form.spec(), self._workbench.form.location())
-            )
+            form, words = self._workbench.form, []
+            if form.server.is_in_use:
+                words = [f"--server={form.server.url}"]
+                words += ["--api-key-env=API_KEY"] * bool(form.server.key.text())
+            QApplication.clipboard().setText(as_command(form.spec(), form.location(), words))
             self._workbench.status.show_text("Copied the command.")
 
     def _add_picture(self, menu: QMenu, name: str, widget: QWidget) -> None:

@@ -19,7 +19,6 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import (
     QApplication,
     QMainWindow,
-    QMessageBox,
     QScrollArea,
     QTabWidget,
     QVBoxLayout,
@@ -27,18 +26,21 @@ from PySide6.QtWidgets import (
 )
 
 from decodescope.analysis.findings import Finding, findings
+from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.llama_cpp_build import LLAMA_CPP_MISSING
 from decodescope.presentation.notes import notes
 from decodescope.results.kinds import read_result, write_result
 from decodescope.session.session import Session
+from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.model_info.running import ask_for_recommended
 from decodescope_app.gui.exports import Exports
 from decodescope_app.gui.form.dropping import use_of
 from decodescope_app.gui.recent import RecentSessions
 from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.toolbar import Toolbar
-from decodescope_app.gui.widgets.basic import split
+from decodescope_app.gui.widgets.basic import plain_question, split
 from decodescope_app.gui.widgets.theme import palette, style_sheet
 from decodescope_app.gui.workbench import Workbench
 from decodescope_assets import ICON
@@ -88,7 +90,10 @@ class Window(QMainWindow):
         self._set_theme()
         self._connect()
         self._set_running(False)
-        if last := self._preferences.last_setup():
+        last, server = self._preferences.last_setup(), self._preferences.server()
+        if last and server[0]:
+            self.form.fill_for_server(last, *server)
+        elif last:
             self.form.fill(last)
         self.form.set_location(self._preferences.location())
         self.setFocus()
@@ -114,8 +119,9 @@ class Window(QMainWindow):
 
     def run(self) -> None:
         def prepare(path: Path) -> Work:
-            self._preferences.keep_setup(spec := self.form.spec())
-            return partial(self.live.engine.run, spec, path)
+            spec, backend = self.form.spec(), self.workbench.backend()
+            self._keep_setup(spec)
+            return partial(backend.run, spec, path)
 
         self.workbench.launch(prepare)
 
@@ -125,12 +131,37 @@ class Window(QMainWindow):
 
     def show_saved(self, saved: object, path: Path) -> None:
         if isinstance(saved, Session):
-            self.form.fill(saved.info.spec_to_repeat())
+            spec = saved.info.spec_to_repeat()
+            if server := saved.info.server:
+                self.form.fill_for_server(spec, server.url, spec.model, is_confirmed=False)
+            else:
+                self.form.fill(spec)
             self._load(saved, path)
             return
         self.dashboard.show_result(saved)
         self.recent.add(path, saved)
         self.status.show_text(f"Saved in {path}")
+
+    def _keep_setup(self, spec: RunSpec) -> None:
+        server = self.form.server
+        self._preferences.keep_setup(spec)
+        self._preferences.keep_server(
+            server.url, server.model.currentText(), not server.is_unconfirmed
+        )
+
+    def _take_recommended(self) -> None:
+        workbench = self.workbench
+        workbench.launch(
+            lambda _: partial(ask_for_recommended, workbench.backend(), self.form.spec())
+        )
+
+    def _list_models(self) -> None:
+        def prepare(_: Path) -> Work:
+            server = self.workbench.backend()
+            assert isinstance(server, Server)
+            return lambda stop, on_update: server.describe(stop)
+
+        self.workbench.launch(prepare)
 
     def _show_the_sampler(self) -> None:
         self.tabs.setCurrentWidget(self._scrolled_form)
@@ -177,7 +208,7 @@ class Window(QMainWindow):
         self.dashboard.remember(self._preferences)
         # A form that is half filled in leaves the last one that ran.
         with suppress(DecodescopeError):
-            self._preferences.keep_setup(self.form.spec())
+            self._keep_setup(self.form.spec())
         super().closeEvent(event)
 
     def _lay_out(self) -> None:
@@ -206,7 +237,8 @@ class Window(QMainWindow):
         self.toolbar.open.triggered.connect(self._ask_to_open)
         self.toolbar.switch_theme.triggered.connect(self._switch_theme)
         self.form.failed.connect(self.banner.show_error)
-        self.form.recommended.clicked.connect(lambda: self.dashboard.take_recommended())
+        self.form.recommended.clicked.connect(self._take_recommended)
+        self.form.server.list_models.clicked.connect(self._list_models)
         self.form.prompt.preview.clicked.connect(lambda: self.dashboard.preview_prompt())
         self.recent.chosen.connect(self.open)
         self.recent.compared.connect(self._compare_with)
@@ -250,6 +282,10 @@ class Window(QMainWindow):
             self.status.end_progress(result)
             return
         self.status.end_progress("Done.")
+        if isinstance(result, dict):
+            for key, value in result.items():
+                self.form.decoding.set_value(key, value)
+            return
         self.dashboard.show_result(result)
         if self.dashboard.exportable:
             with self.banner.catching():
@@ -283,6 +319,8 @@ class Window(QMainWindow):
 
     def _end(self, error: str) -> None:
         self._set_running(False)
+        if self.live.server:
+            self.form.server.offer(self.live.server)
         self.status.end_progress("Failed." if error else "Stopped.")
         if error:
             self.banner.show_error(error)
@@ -290,12 +328,10 @@ class Window(QMainWindow):
             self._offer_to_build()
 
     def _offer_to_build(self) -> None:
-        question = QMessageBox(
-            QMessageBox.Icon.Question,
+        question = plain_question(
             "Build llama.cpp",
             "This needs llama.cpp, which is not installed. Download and build it now? That "
             "takes a few minutes.",
-            QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No,
             self,
         )
         question.accepted.connect(

@@ -1,13 +1,16 @@
 """What the tabs work with: the set-up, the open session, and the engine."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QFileDialog
 
-from decodescope.errors import DecodescopeError
+from decodescope.backends.backend import Backend
+from decodescope.backends.local.engine import Engine
+from decodescope.errors import DecodescopeError, StoppedError
 from decodescope.session.session import Session
 from decodescope_app.gui.form.setup_form import SetupForm
 from decodescope_app.gui.state.live_run import LiveRun
@@ -48,11 +51,31 @@ class Workbench(QObject):
             self.status.show_text("The engine is busy. Wait for it, or press Stop.")
         return not self.live.busy
 
+    def backend(self) -> Backend:
+        """The one that Set-up names. Raises StoppedError if the user will not have it used."""
+        if not self.form.server.is_in_use:
+            return self.live.engine
+        if not (server := self.form.server.server()):
+            raise StoppedError
+        if self.live.server:
+            self.live.server.close()
+        self.live.server = server
+        return server
+
+    def engine(self) -> Engine:
+        """For work that reads the model's own files."""
+        if self.form.server.is_in_use:
+            raise DecodescopeError(
+                "This needs the model's own files, which a server does not give. Put its hub id, "
+                "folder or GGUF in the Model field."
+            )
+        return self.live.engine
+
     def launch(self, prepare: Callable[[Path], Work | None]) -> None:
         """`prepare` gets the path at which the result is saved, and may cancel by giving None."""
         if not self.is_free():
             return
-        with self.banner.catching():
+        with self.banner.catching(), suppress(StoppedError):
             if work := prepare(path := new_session_path()):
                 self.live.engine.move_to(self.form.location())
                 self.live.start(work, path)

@@ -25,7 +25,7 @@ def chunk_notes(session: Session) -> list[str]:
     if not (served := summarise_server(session)):
         return []
     ended = ended_well(session)
-    if uncounted := np.count_nonzero(ended & ~is_counted(session)):
+    if uncounted := int((ended & ~is_counted(session)).sum()):
         return [
             f"The server did not count the tokens of {counted(uncounted, 'request')}. A chunk may "
             "hold several, so there is no TPOT. Each bar, and each ITL, is of a chunk."
@@ -45,8 +45,8 @@ def chunk_notes(session: Session) -> list[str]:
 def describe_known_masks(session: Session) -> dict[str, str]:
     facts = {
         "Grammar cost": (
-            "A server does not time its grammar. Measure it with the button in the Grammar tab, or "
-            "with `decodescope sweep SESSION.h5 --server URL --vary grammar=none`"
+            "not yet measured, since a server does not time it. Press Measure its overhead, "
+            "or run `decodescope sweep SESSION.h5 --server URL --vary grammar=none`"
         )
     }
     if not (known := known_masks(session)):

@@ -77,8 +77,10 @@ def _describe_template(spec: RunSpec) -> dict[str, str]:
 def describe_setup(info: RunInfo) -> dict[str, str]:
     model = info.model
     revision = f" at {model.revision[:8]}" if model.revision else ""
-    size = model.parameters and f"{format_number(model.parameters / 1e6)} M parameters"
-    about = ", ".join(filter(None, [model.architecture, size, info.server and model.dtype]))
+    size = f"{format_number(model.parameters / 1e6)} M parameters" if model.parameters else None
+    about = ", ".join(
+        filter(None, [model.architecture, size, model.dtype if info.server else None])
+    )
     return {
         "Model": f"{model_name(info)}{revision}" + (f" ({about})" if about else ""),
         **_describe_place(info),

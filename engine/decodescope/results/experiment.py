@@ -1,6 +1,7 @@
 """A comparison of set-ups, as a kind of result."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from decodescope.export.columns import Columns, columns_of_records
@@ -11,9 +12,10 @@ from decodescope.studies.experiment.wording import (
     RATIO_COLUMNS,
     RATIO_LABELS,
     describe_method,
-    describe_quickest,
+    describe_overall,
     describe_variant,
     format_ratio,
+    shown_ratios,
 )
 
 
@@ -28,13 +30,13 @@ class ExperimentKind(JsonKind[ExperimentResult]):
 
     def blocks(self, result: ExperimentResult) -> Iterator[Block]:
         yield Passage([describe_method(result)])
-        if quickest := describe_quickest(result):
-            yield FactList(quickest)
+        if overall := describe_overall(result):
+            yield FactList(overall)
         for variant in result.variants:
             yield FactList(describe_variant(result, variant))
             rows = [
                 [RATIO_LABELS[stage], *format_ratio(ratio)]
-                for stage, ratio in variant.stages.items()
+                for stage, ratio in shown_ratios(variant).items()
             ]
             yield Grid(list(RATIO_COLUMNS), rows)
 
@@ -46,17 +48,17 @@ class ExperimentKind(JsonKind[ExperimentResult]):
         return {**data, **data["variants"][0]}
 
     def tables(self) -> Mapping[str, Callable[[ExperimentResult], Columns]]:
-        return {"ratios": _ratios}
+        return {"ratios": partial(_ratios, "stage"), "metrics": partial(_ratios, "metric")}
 
 
-def _ratios(result: ExperimentResult) -> Columns:
+def _ratios(figure: str, result: ExperimentResult) -> Columns:
     return columns_of_records(
         [
-            {"base": result.base.name, "variant": variant.name, "stage": stage}
+            {"base": result.base.name, "variant": variant.name, figure: name}
             | ratio.model_dump(exclude={"interval"})
             | dict(zip(("low", "high"), ratio.interval or (None, None), strict=True))
             | {"repeats": result.repeats, "forced": result.forced}
             for variant in result.variants
-            for stage, ratio in variant.stages.items()
+            for name, ratio in (variant.stages if figure == "stage" else variant.metrics).items()
         ]
     )

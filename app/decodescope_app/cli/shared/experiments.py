@@ -4,7 +4,7 @@ from pathlib import Path
 
 from typer import Exit
 
-from decodescope.backends.local.engine import Engine
+from decodescope.backends.backend import Backend
 from decodescope.results.kinds import write_result
 from decodescope.studies.experiment.plans import Plan
 from decodescope.studies.experiment.result import ExperimentResult
@@ -13,13 +13,15 @@ from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, st
 from decodescope_app.cli.shared.terminal import print_result, say
 
 
-def run_plan(engine: Engine, plan: Plan, repeats: int | None) -> ExperimentResult:
+def run_plan(backends: list[Backend], plan: Plan, repeats: int | None) -> ExperimentResult:
+    """There is one back end for all the plan's set-ups, or one for each."""
     # scipy is slow to import, and the other commands do not need it.
     from decodescope.studies.experiment.running import run_experiment
 
-    with engine, RunProgress() as progress:
+    own, stop = dict(zip(plan.specs, backends, strict=False)), stop_on_signals()
+    with backends[0], backends[-1], RunProgress() as progress:
         result = run_experiment(
-            engine, plan, repeats, stop=stop_on_signals(), on_update=progress.show
+            backends[0], plan, repeats, own_backends=own, stop=stop, on_update=progress.show
         )
     if not result:
         raise stopped("Stopped before every set-up had run once.")
@@ -39,7 +41,11 @@ def finish_experiment(
     if threshold is None:
         return
     for variant in result.variants:
-        for stage, ratio in variant.stages.items():
-            if ratio.verdict == "slower" and 100 * ((ratio.ratio or 1) - 1) >= threshold:
-                say(f"{RATIO_LABELS[stage]} is slower in {variant.name}, past the threshold.")
+        for name, ratio in (*variant.metrics.items(), *variant.stages.items()):
+            if ratio.verdict == "slower" and 100 * ((ratio.slowdown or 1) - 1) >= threshold:
+                say(f"{RATIO_LABELS[name]} is worse in {variant.name}, past the threshold.")
                 raise Exit(1)
+    if any(
+        one.verdict == "inconclusive" for own in result.variants for one in own.metrics.values()
+    ):
+        say("Nothing was shown to be past the threshold, but some figures were too noisy to tell.")

@@ -38,7 +38,7 @@ Output = Annotated[Path | None, Option("--output", "-o", help="Also save the res
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
 Repeats = Annotated[
     int | None,
-    Option(min=1, max=1000, help="Of each set-up. Default: for a minute, and 5 at least."),
+    Option(min=1, max=1000, help="Of each set-up. Default: for one to three minutes."),
 ]
 TrustedSamplers = Annotated[
     list[str] | None, Option("--sampler", help="A session's sampler file that you agree to run.")
@@ -47,7 +47,8 @@ TrustedDrafts = Annotated[
     list[str] | None, Option("--draft", help="A session's draft model whose code may run too.")
 ]
 Threshold = Annotated[
-    float | None, Option(min=0, help="Exit 1 if a stage is slower, by so many percent or more.")
+    float | None,
+    Option(min=0, help="Exit 1 if TTFT, TPOT, throughput or a stage is so many percent worse."),
 ]
 
 

@@ -16,7 +16,7 @@ from PySide6.QtWidgets import (
 )
 
 from decodescope.errors import DecodescopeError
-from decodescope.spec.declaration import Changes, FormSection
+from decodescope.spec.declaration import LOCAL_BACKEND, Changes, FormSection
 from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import GROUPS, SETTINGS, Declared, value_of
@@ -41,20 +41,34 @@ class Fields(QWidget):
         super().__init__()
         self._declared = {declared.key: declared for declared in settings}
         self.inputs = {declared.key: _make_input(declared) for declared in settings}
-        grid = QGridLayout(self)
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.setVerticalSpacing(1)
-        row = column = 0
-        for key, setting, _ in settings:
-            if column + setting.width > columns:
-                row, column = row + 2, 0
-            if not isinstance(self.inputs[key], QCheckBox):
-                title = ", ".join(filter(None, [setting.label, setting.unit]))
-                grid.addWidget(label(title, "muted"), row, column, 1, setting.width)
-            grid.addWidget(self.inputs[key], row + 1, column, 1, setting.width)
-            column += setting.width
+        self._titles = {
+            key: label(", ".join(filter(None, [setting.label, setting.unit])), "muted")
+            for key, setting, _ in settings
+            if not isinstance(self.inputs[key], QCheckBox)
+        }
+        self._columns, self._grid = columns, QGridLayout(self)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        self._grid.setVerticalSpacing(1)
         for column in range(columns):
-            grid.setColumnStretch(column, 1)
+            self._grid.setColumnStretch(column, 1)
+        self.shown: list[str] = []
+        self.show_for(LOCAL_BACKEND)
+
+    def show_for(self, backend: str) -> None:
+        """Only the settings that it honours. The others keep their values, which are not used."""
+        self.shown = [
+            key for key, declared in self._declared.items() if declared.is_honoured_by(backend)
+        ]
+        row = column = 0
+        for key, setting, _ in self._declared.values():
+            if key in self.shown and column + setting.width > self._columns:
+                row, column = row + 2, 0
+            for line, widget in enumerate([self._titles.get(key), self.inputs[key]]):
+                if widget:
+                    place = (row + line, column) if key in self.shown else (0, 0)
+                    self._grid.addWidget(widget, *place, 1, setting.width)
+                    widget.setVisible(key in self.shown)
+            column += setting.width * (key in self.shown)
 
     def text(self, key: str) -> str:
         widget = self.inputs[key]
@@ -66,11 +80,11 @@ class Fields(QWidget):
         return {key: self.text(key) for key in self.inputs}
 
     def values(self) -> Changes:
-        """Of those that are filled in, and not greyed out."""
+        """Of those that are shown and filled in, and not greyed out."""
         return {
             key: _parsed(self._declared[key], text)
             for key, text in self.texts().items()
-            if text and self.inputs[key].isEnabled()
+            if text and key in self.shown and self.inputs[key].isEnabled()
         }
 
     def set_value(self, key: str, value: object) -> None:

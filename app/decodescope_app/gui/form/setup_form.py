@@ -15,17 +15,26 @@ from PySide6.QtWidgets import (
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, is_sampler_file
-from decodescope.spec.declaration import Changes, Setting
+from decodescope.spec.declaration import LOCAL_BACKEND, SERVER_BACKEND, Changes, Setting
+from decodescope.spec.model import MODEL_NAMES, is_url
 from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.settings import SETTINGS, Declared, flattened, nested, with_values
+from decodescope.spec.settings import (
+    SETTINGS,
+    Declared,
+    check_honoured,
+    flattened,
+    nested,
+    with_values,
+)
 from decodescope.spec.trust import Trust
 from decodescope_app.gui.form.fields import Fields, Section, declared_in
 from decodescope_app.gui.form.grammar_editor import GrammarEditor
 from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.form.prompt_editor import PromptEditor
+from decodescope_app.gui.form.server_fields import ServerFields
 from decodescope_app.gui.widgets.basic import heading, link_button, with_tooltip
 from decodescope_assets import EXAMPLES
 
@@ -62,14 +71,18 @@ class SetupForm(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.model = QLineEdit(placeholderText=SETTINGS["model"].explanation)
+        self.model = with_tooltip(
+            QLineEdit(placeholderText="A model, or a server's URL"),
+            f"{MODEL_NAMES} Or the URL of a running server, such as http://localhost:8080.",
+        )
+        self.server = ServerFields()
         self.loading = Fields(declared_in("model"))
         self.prompt = PromptEditor()
         self.grammar = GrammarEditor()
         self.decoding = Fields(declared_in("decoding"))
         self.recommended = with_tooltip(
             link_button("Recommended"),
-            "Take the sampler settings that the model's files recommend.",
+            "Take the sampler settings that the model's files recommend, or the server's defaults.",
         )
         self.speculation = Fields(declared_in("speculation"))
         self.requests = LimitFields(declared_in("requests", "limits"))
@@ -91,6 +104,7 @@ class SetupForm(QWidget):
         self.grammar.failed.connect(self.failed)
         self.prompt.has_grammars.connect(self.grammar.allow_for_prompts)
         self.model.textChanged.connect(self._forget_the_last_model)
+        self.model.textChanged.connect(self._show_what_applies)
         self.loading.on_change("like", self._leave_the_sampler_to_the_stack)
         self.speculation.on_change("speculation.draft", self._forget_the_last_drafter)
         self._forget_the_last_drafter()
@@ -98,17 +112,27 @@ class SetupForm(QWidget):
 
     def spec(self) -> RunSpec:
         values: Changes = {"model": self.model.text().strip()}
-        for part in (self.loading, self.prompt, self.grammar, self.decoding):
+        if self.server.is_in_use:
+            values = {"model": name} if (name := self.server.model.currentText().strip()) else {}
+        else:
+            values |= self.speculation.values()
+            values |= {key: names for key, names in self._ignored.items() if names}
+        parts = (
+            self.loading,
+            self.prompt,
+            self.grammar,
+            self.decoding,
+            self.requests,
+            self.runtime,
+        )
+        for part in parts:
             values |= part.values()
-        for section in self._sections:
-            values |= section.fields.values()
-        values |= {key: names for key, names in self._ignored.items() if names}
         return make_spec(nested(values))
 
     def trust(self) -> Trust:
         """The tick is for the models that are named in the form, and for no other."""
         models = [self.model.text().strip(), self.speculation.text("speculation.draft")]
-        is_ticked = self.loading.values()["trust_remote_code"]
+        is_ticked = self.loading.values().get("trust_remote_code")
         return Trust([self.runtime.text("sampling.sampler")], models if is_ticked else ())
 
     def location(self) -> Location:
@@ -137,17 +161,35 @@ class SetupForm(QWidget):
                 )
                 spec = changed(self.spec(), drafter | flattened(settings))
             # The user has not yet seen the models that it names.
-            self.fill(self.trust()._replace(models=()).applied_to(spec))
+            spec = self.trust()._replace(models=()).applied_to(spec)
+            if self.server.is_in_use:
+                check_honoured(spec, SERVER_BACKEND)
+                self._fill_settings(spec)
+                if "model" in settings:
+                    self.server.model.setCurrentText(spec.model)
+            else:
+                self.fill(spec)
         except DecodescopeError as error:
             self.failed.emit(str(error))
 
     def fill(self, spec: RunSpec) -> None:
+        self.model.setText(spec.model)
+        self.model.setCursorPosition(0)
+        self._fill_settings(spec)
+
+    def fill_for_server(self, spec: RunSpec, url: str, model: str, is_confirmed: bool) -> None:
+        """Unless the user has this URL in the form already, they are asked before it is used."""
+        if url != self.server.url:
+            self.model.setText(url)
+            self.server.is_unconfirmed = not is_confirmed
+        self.server.model.setCurrentText(model)
+        self._fill_settings(spec)
+
+    def _fill_settings(self, spec: RunSpec) -> None:
         # A file is code, and runs only if the user has typed its name.
         sampler = spec.sampling.sampler
         if is_sampler_file(sampler) and sampler not in self.trust().samplers:
             spec = with_values(spec, {"sampling.sampler": OURS})
-        self.model.setText(spec.model)
-        self.model.setCursorPosition(0)
         self._fill_drafter(spec)
         self.loading.fill(spec)
         self.runtime.fill(spec)
@@ -174,6 +216,14 @@ class SetupForm(QWidget):
         has_stack = bool(self.loading.text("like"))
         for key in SAMPLER_KEYS:
             self.decoding.set_value(key, None if has_stack else SETTINGS[key].default)
+
+    def _show_what_applies(self, text: str) -> None:
+        self.server.set_url(text.strip() if is_url(text) else "")
+        is_local = not self.server.is_in_use
+        for fields in self.findChildren(Fields):
+            fields.show_for(LOCAL_BACKEND if is_local else SERVER_BACKEND)
+        for widget in (self._sections[0], self.where, self.prompt.preview, self.prompt.fim.button):
+            widget.setVisible(is_local)
 
     def _forget_the_last_model(self) -> None:
         self.loading.set_value("revision", None)
@@ -217,6 +267,7 @@ class SetupForm(QWidget):
         layout.setSpacing(4)
         layout.addLayout(heading("Model", browse))
         layout.addWidget(self.model)
+        layout.addWidget(self.server)
         layout.addWidget(self.loading)
         layout.addWidget(self.prompt, 4)
         layout.addWidget(self.grammar, 6)

@@ -8,7 +8,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
 from decodescope.studies.experiment.result import ExperimentResult, Side
-from decodescope.studies.experiment.wording import RATIO_LABELS
+from decodescope.studies.experiment.wording import METRIC_LABELS, RATIO_LABELS, shown_ratios
 from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count, format_time_tick
 from decodescope_app.gui.widgets.theme import SIDE_COLOURS, Theme, tint
 
@@ -19,7 +19,13 @@ _EMPTY = "Nothing is compared yet."
 
 class Chosen(NamedTuple):
     result: ExperimentResult
-    stage: str
+    # A metric or a stage.
+    figure: str
+
+    @property
+    def stage(self) -> str:
+        """The one whose times go with it."""
+        return "total" if self.figure in METRIC_LABELS else self.figure
 
     def sides(self) -> list[tuple[Side, str]]:
         """Those that have the stage, each with its colour."""
@@ -37,9 +43,9 @@ class _Overlay(PlotCard[Chosen]):
         self.legend.setWordWrap(True)
         self._name = title
 
-    def begin(self, chosen: Chosen) -> None:
+    def begin(self, chosen: Chosen, subject: str | None = None) -> None:
         self.plot.clear()
-        self.title.setText(f"{RATIO_LABELS[chosen.stage]}: {self._name}")
+        self.title.setText(f"{RATIO_LABELS[subject or chosen.stage]}: {self._name}")
         self.set_legend(
             [(colour, side.name[:28].replace(" ", "\xa0")) for side, colour in chosen.sides()]
         )
@@ -87,7 +93,9 @@ class HistogramOverlay(_Overlay):
 
 class RatioPlot(_Overlay):
     def __init__(self, theme: Theme) -> None:
-        explanation = "Each variant ÷ the base, with its interval. Left of the line is faster."
+        explanation = (
+            "Each variant ÷ the base, with its interval. For a time, left of the line is faster."
+        )
         x = Axis("bottom", theme, str)
         super().__init__("ratio", explanation, theme, x, Axis("left", theme, lambda _: ""))
         self.y_axis.setWidth(8)
@@ -95,13 +103,17 @@ class RatioPlot(_Overlay):
         self.view.invertY()
 
     def draw(self, chosen: Chosen) -> str | None:
-        self.begin(chosen)
+        self.begin(chosen, chosen.figure)
         colours, reach, row = {side.name: colour for side, colour in chosen.sides()}, 0.25, 0
         self.plot.addItem(
             pg.InfiniteLine(0, pen=pg.mkPen(self.theme.text, style=Qt.PenStyle.DashLine))
         )
         for variant in chosen.result.variants:
-            if (ratio := variant.stages.get(chosen.stage)) and ratio.ratio and ratio.interval:
+            if (
+                (ratio := shown_ratios(variant).get(chosen.figure))
+                and ratio.ratio
+                and ratio.interval
+            ):
                 ends, colour = np.log2(ratio.interval), colours[variant.name]
                 self.plot.plot(ends, [row, row], pen=pg.mkPen(colour, width=3))
                 self.plot.plot(
@@ -109,7 +121,7 @@ class RatioPlot(_Overlay):
                 )
                 reach, row = max(reach, *np.abs(ends)), row + 1
         if not row:
-            return "Only one side has this stage."
+            return "Only one side has this figure."
         # Round ratios, as evenly spaced on this axis as they can be.
         marks = {
             max(ratio for ratio in _RATIOS if ratio <= 2 ** (reach * part)) for part in (0.5, 1)

@@ -38,6 +38,9 @@ class HeatMap(TimelinePlot):
         for item in (self.image, self.chosen):
             self.plot.addItem(item)
 
+    def applies_to(self, frame: Frame | None) -> bool:
+        return not frame or frame.whole.info.observed.whole_distributions
+
     def draw(self, frame: Frame) -> str | None:
         session = frame.session
         if not len(session.probes):

@@ -178,7 +178,15 @@ class ProbabilityHistogram(HistogramPlot):
         if not len(frame.part.tokens):
             return "No tokens so far."
         if not len(session.probes):
-            return "This run recorded timing only."
+            return (
+                "This run has no probabilities."
+                if session.info.server
+                else "This run recorded timing only."
+            )
+        if self.subject.value == "vocabulary" and not session.info.observed.whole_distributions:
+            return "A server lists only its likeliest tokens. The Token panel shows them."
+        if np.isnan(frame.part.probes["logprob"]).all():
+            return "These tokens have no probabilities."
         index = len(session.probes) - 1 if frame.selected is None else frame.selected
         allowed = np.zeros(1)
         if self.subject.value == "chosen":
@@ -195,13 +203,25 @@ class ProbabilityHistogram(HistogramPlot):
         self.set_bars(self.allowed_bars, edges, allowed)
         self.set_range(edges[0], -edges[0] * 0.02, counts)
         self.set_legend(legend)
-        self.marker.setVisible(frame.selected is not None)
-        self.marker.setValue(max(float(session.probes["logprob"][index]) / math.log(10), edges[0]))
+        power = float(session.probes["logprob"][index]) / math.log(10)
+        self.marker.setVisible(frame.selected is not None and not math.isnan(power))
+        self.marker.setValue(max(edges[0], power))
         return None
 
 
 @cached
 def _chosen_histogram(session: Session) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     powers = session.probes["logprob"].astype(float) / math.log(10)
+    powers = powers[~np.isnan(powers)]
     low = min(-2, math.floor(max(powers.min(), HISTOGRAM_FLOOR)))
     return np.histogram(powers.clip(low, 0), _BINS, (low, 0))
+
+
+def choose_subjects(
+    latency: LatencyHistogram, probability: ProbabilityHistogram, session: Session
+) -> None:
+    """Those that a server's run has."""
+    if not session.info.observed.stage_times:
+        latency.subject.choose("total")
+    if not session.info.observed.whole_distributions:
+        probability.subject.choose("chosen")

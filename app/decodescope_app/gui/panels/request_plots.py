@@ -9,6 +9,8 @@ from PySide6.QtCore import Signal
 from decodescope.analysis.requests.latency import (
     ended_well,
     inter_token_latencies,
+    is_counted,
+    last_token_ms,
     latencies,
     latency_columns,
     output_lengths,
@@ -54,7 +56,7 @@ class Waterfall(PlotCard[Frame]):
         if not len(frame.session.tokens):
             return "No tokens so far."
         times, count = latencies(frame.session), len(frame.session.requests)
-        decoding = times.tpot_ms * (output_lengths(frame.session) - 1)
+        decoding = last_token_ms(frame.session) - times.ttft_ms
         prefill = times.ttft_ms - np.nansum([times.queue_ms, times.compile_ms], axis=0)
         parts = [times.arrival_ms, times.queue_ms, times.compile_ms, prefill, decoding]
         edges = np.nan_to_num(parts).cumsum(0)
@@ -68,8 +70,12 @@ class Waterfall(PlotCard[Frame]):
         self._cursor.setValue(frame.request)
         self._cursor.setVisible(count > 1)
         self.view.setRange(xRange=(0, edges.max() * 1.02), yRange=(-0.5, count - 0.5), padding=0)
-        absent = "Compile" if total_compile_ms(frame.session) is None else ""
-        self.set_legend([(colour, phase) for phase, colour in _PHASES.items() if phase != absent])
+        names = {phase: phase for phase in _PHASES}
+        if total_compile_ms(frame.session) is None:
+            del names["Compile"]
+        if frame.session.info.server:
+            names = {"Prefill": "To the first token", "Decode": "Decode"}
+        self.set_legend([(_PHASES[phase], name) for phase, name in names.items()])
         return None
 
     def _click(self, _: float, y: float) -> None:
@@ -124,7 +130,7 @@ class LengthPlot(PlotCard[Frame]):
         requests, outputs = frame.session.requests, output_lengths(frame.part)
         has_references = bool((requests["reference_length"] >= 0).any())
         against = requests["reference_length" if has_references else "prompt_length"]
-        shown = ended_well(frame.part) & (against >= 0)
+        shown = ended_well(frame.part) & is_counted(frame.part) & (against >= 0)
         if not shown.any():
             return "No output has ended so far."
         x, y = np.unique([against[shown], outputs[shown]], axis=1)

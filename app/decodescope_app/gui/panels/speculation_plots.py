@@ -4,14 +4,13 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
-from decodescope.analysis.speculation.acceptance import acceptance
+from decodescope.analysis.speculation.acceptance import Acceptance, acceptance
 from decodescope.analysis.speculation.payoff import payoff
 from decodescope.analysis.timing.stages import decode_steps, stage_names, stage_times
 from decodescope.formatting import format_duration
 from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.plot import (
-    NO_STAGE_TIMES,
     Axis,
     PlotCard,
     TickFormat,
@@ -20,7 +19,13 @@ from decodescope_app.gui.widgets.plot import (
 )
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, STAGE_COLOURS, Theme
 
-_NO_DRAFTER = "This run had no drafter."
+_NO_DRAFTER = "This run had no drafts."
+
+
+def _why_none(drafts: Acceptance | None) -> str:
+    if not drafts:
+        return _NO_DRAFTER
+    return "No drafts so far." if drafts.source == "rounds" else "The server reports only totals."
 
 
 class _CountedPlot(PlotCard[Frame]):
@@ -47,7 +52,7 @@ class PositionPlot(_CountedPlot):
 
     def draw(self, frame: Frame) -> str | None:
         if not (drafts := acceptance(frame.part)) or not drafts.per_position:
-            return "No drafts so far." if drafts else _NO_DRAFTER
+            return _why_none(drafts)
         self.show_bars(drafts.per_position, first=1, top=1)
         self.set_legend([(None, "Share of rounds, by place in the draft")])
         return None
@@ -59,8 +64,8 @@ class AcceptedHistogram(_CountedPlot):
         super().__init__("Accepted lengths", explanation, theme, format_count, finest=1)
 
     def draw(self, frame: Frame) -> str | None:
-        if not (drafts := acceptance(frame.part)) or not drafts.rounds:
-            return "No rounds so far." if drafts else _NO_DRAFTER
+        if not (drafts := acceptance(frame.part)) or not any(drafts.histogram):
+            return _why_none(drafts)
         self.show_bars(drafts.histogram, first=0, top=max(drafts.histogram))
         self.set_legend([(None, "Rounds, by drafts accepted")])
         return None
@@ -80,15 +85,13 @@ class PredictionPlot(_CountedPlot):
         self.plot.addItem(self._measured)
 
     def draw(self, frame: Frame) -> str | None:
-        draft, paid = frame.part.info.draft, payoff(frame.part)
-        if not draft or not paid or not paid.predicted:
+        drafts, paid = acceptance(frame.part), payoff(frame.part)
+        if not drafts or not paid or not paid.predicted:
             return (
-                "This needs drafts, and the pass without them that follows the run."
-                if draft
-                else _NO_DRAFTER
+                "This needs drafts, and the time of a step without them." if drafts else _NO_DRAFTER
             )
         self.show_bars(paid.predicted, first=0, top=max(*paid.predicted, paid.speedup) * 1.05)
-        self._measured.setData(x=[draft.length], y=[paid.speedup])
+        self._measured.setData(x=[drafts.draft_length], y=[paid.speedup])
         self.set_legend([(None, "By draft length"), (self.theme.accent, "Measured")])
         return None
 
@@ -104,11 +107,13 @@ class RoundPlot(PlotCard[Frame]):
         y.setGrid(False)
         self.view.invertY()
 
+    def applies_to(self, frame: Frame | None) -> bool:
+        return not frame or frame.whole.info.observed.stage_times
+
     def draw(self, frame: Frame) -> str | None:
         if not frame.part.info.draft or not len(steps := decode_steps(frame.part)):
             return "No rounds so far." if frame.part.info.draft else _NO_DRAFTER
-        if not (stages := [name for name in stage_names(frame.part) if name in TIMED_STAGES]):
-            return NO_STAGE_TIMES
+        stages = [name for name in stage_names(frame.part) if name in TIMED_STAGES]
         # A step is a round for each request in its batch.
         *means, total = (
             np.average(stage_times(steps, stage), weights=steps["batch"])

@@ -7,19 +7,20 @@ import pyqtgraph as pg
 
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.machine import marks
-from decodescope.analysis.timing.stages import stage_names, stage_times
+from decodescope.analysis.timing.stages import server_times, stage_names, stage_times
 from decodescope.session.session import Session, cached
 from decodescope.session.stages import GRAMMAR_STAGES, STEP_PARTS
 from decodescope_app.gui.panels.timeline_plot import TimelinePlot
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.timeline import Timeline
-from decodescope_app.gui.widgets.plot import NO_STAGE_TIMES, Axis, format_time_tick, tallest
+from decodescope_app.gui.widgets.plot import Axis, format_time_tick, tallest
 from decodescope_app.gui.widgets.theme import HIDDEN_COLOUR, STAGE_COLOURS, Theme
 
 # Beside the title there is room for one word each.
 _LABELS = {name: stage.short_label or stage.label for name, stage in STEP_PARTS.items()}
-_LABELS |= {"grammar_hidden": "Hidden", "total": "Whole step"}
-_COLOURS = STAGE_COLOURS | {"grammar_hidden": HIDDEN_COLOUR, "total": STAGE_COLOURS["unaccounted"]}
+_LABELS |= {"grammar_hidden": "Hidden", "total": "Since the request's last chunk"}
+_COLOURS = STAGE_COLOURS | {"grammar_hidden": HIDDEN_COLOUR, "total": STAGE_COLOURS["forward"]}
+_SERVER_COLOUR = STAGE_COLOURS["mask_apply"]
 _STAGES = {
     "total": (*STEP_PARTS, "total"),
     "sampling": ("sampling",),
@@ -54,7 +55,12 @@ class StepPlot(TimelinePlot):
         self._shown, self._ends = np.empty(0, np.int64), np.empty(0)
         self.bars = {stage: self.add_bars(_COLOURS[stage]) for stage in _STAGES[subject]}
         self.marks = pg.ScatterPlotItem(symbol="t", size=6, pen=None, brush=_COLOURS["stalled"])
-        self.plot.addItem(self.marks)
+        self.by_the_server = pg.ScatterPlotItem(size=4, pen=None, brush=_SERVER_COLOUR)
+        for item in (self.marks, self.by_the_server):
+            self.plot.addItem(item)
+
+    def applies_to(self, frame: Frame | None) -> bool:
+        return not frame or self._subject == "total" or frame.whole.info.observed.stage_times
 
     def step_at(self, x: float) -> int | None:
         bar = self._ends.searchsorted(x)
@@ -64,8 +70,6 @@ class StepPlot(TimelinePlot):
         session = frame.session
         if self._subject == "grammar" and not session.info.spec.grammar:
             return "This run had no grammar."
-        if self._subject != "total" and not session.info.observed.stage_times:
-            return NO_STAGE_TIMES
         # Selecting a token moves only the cursor.
         wanted = (session, frame.whole, self.timeline.axis, self.timeline.zoom, self.view.width())
         if wanted != self._drawn:
@@ -105,9 +109,11 @@ class StepPlot(TimelinePlot):
             if row is not None and len(left):
                 bars.setOpts(x0=left + gap, x1=right - gap, y0=tops[row] - times[row], y1=tops[row])
         largest = np.argsort(-times.max(1, initial=0), kind="stable")[:_LEGEND_LENGTH]
-        self.set_legend(
-            [(_COLOURS[stages[index]], _LABELS[stages[index]]) for index in sorted(largest)]
-        )
+        legend = [(_COLOURS[stages[index]], _LABELS[stages[index]]) for index in sorted(largest)]
+        told = server_times(frame.whole)[self._shown] if session.info.server else left * np.nan
+        is_told = ~np.isnan(told)
+        self.by_the_server.setData(x=(left + right)[is_told] / 2, y=told[is_told])
+        self.set_legend(legend + [(_SERVER_COLOUR, "By the server's clock")] * bool(is_told.any()))
         if self._subject == "total":
             marked = np.any(list(marks(steps).values()), axis=0)
             self.marks.setData(x=(left + right)[marked] / 2, y=np.full(marked.sum(), top * 1.07))

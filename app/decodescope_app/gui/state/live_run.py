@@ -6,6 +6,7 @@ from pathlib import Path
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from decodescope.backends.local.engine import Engine
+from decodescope.backends.server.server import Server
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope_app.gui.state.run_thread import RunThread, Work
@@ -28,6 +29,8 @@ class LiveRun(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.engine = Engine()
+        # That of the work under way, if it has one.
+        self.server: Server | None = None
         self._thread: RunThread | None = None
         self._shown: Session | None = None
         self._cpu_seconds = 0.0
@@ -58,6 +61,8 @@ class LiveRun(QObject):
         if self._thread:
             self._thread.wait()
         self.engine.close()
+        if self.server:
+            self.server.close()
 
     def _pull(self) -> None:
         assert self._thread
@@ -87,5 +92,6 @@ class LiveRun(QObject):
 
 
 def _uses_every_core(session: Session) -> bool:
-    hardware = session.info.hardware
+    if not (hardware := session.info.hardware):
+        return False
     return (hardware.cpu_threads if session.info.model.device == "cpu" else 1) >= hardware.cpu_cores

@@ -47,6 +47,15 @@ class Preferences(QSettings):
         )
         return Location(*(str(value) if value else None for value in values))
 
+    def keep_server(self, url: str, model: str, is_confirmed: bool) -> None:
+        """An empty URL stands for a run here."""
+        for name, value in {"url": url, "model": model, "confirmed": is_confirmed}.items():
+            self.setValue(f"server/{name}", value)
+
+    def server(self) -> tuple[str, str, bool]:
+        url, model = (str(self.value(f"server/{name}", "")) for name in ("url", "model"))
+        return url, model, bool(self.value("server/confirmed", False, bool))
+
     def keep_setup(self, spec: RunSpec) -> None:
         if len(spec.prompts) > _MAX_PROMPTS:
             spec = spec.model_copy(update={"prompts": ()})

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from PySide6.QtCore import QThread
 
-from decodescope.errors import DecodescopeError, first_line
+from decodescope.errors import DecodescopeError, StoppedError, first_line
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
 
@@ -21,7 +21,7 @@ class RunThread(QThread):
     def __init__(self, work: Work) -> None:
         super().__init__()
         self.stop = Event()
-        self.progress: Progress | None = Progress(text="Starting the engine")
+        self.progress: Progress | None = Progress(text="Starting")
         self.session: Session | None = None
         self.result: object = None
         self.error: str | None = None
@@ -30,6 +30,8 @@ class RunThread(QThread):
     def run(self) -> None:
         try:
             self.result = self._work(stop=self.stop, on_update=self._keep)
+        except StoppedError:
+            pass
         except DecodescopeError as error:
             self.error = str(error)
         except Exception as error:

@@ -12,9 +12,14 @@ from decodescope.results.kinds import STUDY_KINDS
 from decodescope.session.session import Session
 from decodescope_app.gui.panels.findings import FindingsView
 from decodescope_app.gui.panels.heat_map import HeatMap
-from decodescope_app.gui.panels.histograms import LatencyHistogram, ProbabilityHistogram
+from decodescope_app.gui.panels.histograms import (
+    LatencyHistogram,
+    ProbabilityHistogram,
+    choose_subjects,
+)
 from decodescope_app.gui.panels.inspector.inspector import Inspector
 from decodescope_app.gui.panels.output.output import OutputView
+from decodescope_app.gui.panels.server_load import server_load_plots
 from decodescope_app.gui.panels.step_plots import step_plots
 from decodescope_app.gui.panels.summary import SummaryStrip
 from decodescope_app.gui.state.playhead import Frame
@@ -58,6 +63,8 @@ class Dashboard(QWidget):
         self.summary = SummaryStrip()
         self.plots = step_plots(theme, playhead.timeline)
         self.heat_map = HeatMap(theme, playhead.timeline)
+        self.server_plots = server_load_plots(theme, playhead.timeline)
+        self._along_the_run = (*self.plots, *self.server_plots, self.heat_map)
         self.latency = LatencyHistogram(theme)
         self.probability = ProbabilityHistogram(theme)
         self.grammar = GrammarTab()
@@ -109,9 +116,6 @@ class Dashboard(QWidget):
     def preview_prompt(self) -> None:
         self.tool(ModelInfoTab).inspect(with_prompts=True)
 
-    def take_recommended(self) -> None:
-        self.tool(ModelInfoTab).inspect(with_prompts=False, takes_recommended=True)
-
     def remember(self, preferences: Preferences) -> None:
         preferences.setValue("axis", self.axis.value)
         preferences.setValue("heat map", self.shows_heat.isChecked())
@@ -134,10 +138,11 @@ class Dashboard(QWidget):
     def begin_session(self, session: Session) -> None:
         self.inspector.list.clear()
         self.output.choose_tint_for(session)
+        choose_subjects(self.latency, self.probability, session)
 
     def zoom_centre(self) -> float | None:
         """Where the pointer is, if it is over a plot, or else the selected token."""
-        plots = [plot for plot in (*self.plots, self.heat_map) if plot.isVisible()]
+        plots = [plot for plot in self._along_the_run if plot.isVisible()]
         return next(
             (plot.pointer_x() for plot in plots if plot.plot.underMouse()), self.plots[0].cursor_x()
         )
@@ -145,8 +150,8 @@ class Dashboard(QWidget):
     def draw(self) -> None:
         tab, frame = self.tab, self._playhead.frame()
         self._pages.setCurrentWidget(self.page)
-        for control in (self.axis, self.shows_heat):
-            control.setVisible(tab == "Timing")
+        self.axis.setVisible(tab == "Timing")
+        self.shows_heat.setVisible(tab == "Timing" and self.heat_map.applies_to(frame))
         self.span.setVisible(bool(frame and frame.span) and tab in SESSION_TABS)
         if tab not in SESSION_TABS:
             return
@@ -171,11 +176,12 @@ class Dashboard(QWidget):
     def draw_the_timeline(self) -> None:
         if self.tab == "Timing":
             frame, heat = self._playhead.frame(), self.shows_heat.isChecked()
-            self.heat_map.setVisible(heat)
-            for plot in self.plots:
-                plot.show_frame(frame)
-            if heat:
-                self.heat_map.show_frame(frame)
+            for plot in self._along_the_run:
+                plot.setVisible(plot.applies_to(frame) and (heat or plot is not self.heat_map))
+                if plot.isHidden():
+                    plot.frame = None
+                else:
+                    plot.show_frame(frame)
 
     def list_tokens(self, tokens: ArrayLike, which: str, stage: str) -> None:
         assert self._playhead.session
@@ -194,7 +200,7 @@ class Dashboard(QWidget):
 
     def _connect(self) -> None:
         playhead = self._playhead
-        for plot in (*self.plots, self.heat_map):
+        for plot in self._along_the_run:
             plot.step_clicked.connect(playhead.select_step)
             plot.span_selected.connect(playhead.select_span)
         for histogram in (self.latency, self.probability):
@@ -210,6 +216,7 @@ class Dashboard(QWidget):
         self.findings.shown.connect(self._show_finding)
         self.findings.tried.connect(self.tool(ExperimentTab).try_finding)
         self.speculation.check.clicked.connect(self.tool(ExperimentTab).check_draft_lengths)
+        self.grammar.measure.clicked.connect(self.tool(ExperimentTab).measure_grammar_overhead)
         for title, tab in self.tools.items():
             tab.attach(self._workbench)
             tab.show_result(self._workbench.results.get(title))
@@ -223,6 +230,7 @@ class Dashboard(QWidget):
     def _lay_out(self) -> None:
         histograms = split(_ACROSS, {self.latency: 1000, self.probability: 1000})
         heights: dict[QWidget, int] = dict(zip(self.plots, (1500, 1100, 1300), strict=True))
+        heights |= dict.fromkeys(self.server_plots, 900)
         timing = split(_DOWN, {**heights, self.heat_map: 1500, histograms: 1800})
         self._middle = _stack(timing, self.grammar, self.requests, self.speculation)
         columns = split(

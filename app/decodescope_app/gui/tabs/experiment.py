@@ -1,6 +1,6 @@
 """The comparison of two sessions, or of a session's variants."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from PySide6.QtWidgets import (
 )
 
 from decodescope.analysis.findings.finding import Finding
+from decodescope.backends.backend import Backend
+from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
@@ -25,9 +27,10 @@ from decodescope.studies.experiment.wording import (
     RATIO_COLUMNS,
     RATIO_LABELS,
     describe_method,
-    describe_quickest,
+    describe_overall,
     describe_variant,
     format_ratio,
+    shown_ratios,
 )
 from decodescope_app.gui.panels.experiment_plots import Chosen, experiment_plots
 from decodescope_app.gui.state.run_thread import Work
@@ -120,6 +123,10 @@ class ExperimentTab(ToolTab):
             lambda session, trust: plans.vary(session, variants, free, trust), 1 if free else None
         )
 
+    def measure_grammar_overhead(self) -> None:
+        variants = {"no grammar": {"grammar": None}}
+        self._launch(lambda session, trust: plans.vary(session, variants, trust=trust))
+
     def check_draft_lengths(self) -> None:
         self._launch(lambda session, trust: plans.draft_lengths(session, trust=trust))
 
@@ -130,21 +137,37 @@ class ExperimentTab(ToolTab):
         )
 
     def _run_both_again(self) -> None:
-        self._launch(lambda _, trust: plans.both_again(self.workbench.compared, trust))
+        compared = self.workbench.compared
+        self._launch(lambda _, trust: plans.both_again(compared, trust), sessions=compared.values())
 
     def _launch(
-        self, make_plan: Callable[[Session, Trust], plans.Plan], repeats: int | None = None
+        self,
+        make_plan: Callable[[Session, Trust], plans.Plan],
+        repeats: int | None = None,
+        sessions: Collection[Session] = (),
     ) -> None:
         from decodescope.studies.experiment.running import run_experiment
 
         def prepare(_: Path) -> Work:
             plan = make_plan(workbench.session(), workbench.form.trust())
-            return partial(
-                run_experiment, workbench.live.engine, plan, repeats or self.repeats.value() or None
-            )
+            backend = self._backend_of(sessions or [workbench.session()])
+            return partial(run_experiment, backend, plan, repeats or self.repeats.value() or None)
 
         workbench = self.workbench
         workbench.launch(prepare)
+
+    def _backend_of(self, sessions: Collection[Session]) -> Backend:
+        urls = {session.info.server.url if session.info.server else "" for session in sessions}
+        if len(urls) > 1:
+            raise DecodescopeError(
+                "These sessions ran in different places. Run them again with `decodescope compare "
+                "--again`, and name each server with --server."
+            )
+        if not (url := urls.pop()):
+            return self.workbench.live.engine
+        if self.workbench.form.server.url != url:
+            raise DecodescopeError(f"The session ran on {url}. Put that URL in the Model field.")
+        return self.workbench.backend()
 
     def _ask_to_compare(self) -> None:
         if path := self.workbench.ask_for_session("Compare with"):
@@ -165,10 +188,10 @@ class ExperimentTab(ToolTab):
                 plot.show_frame(None)
             return
         rows: list[tuple[bool, int, QTreeWidgetItem]] = []
-        # A stage's variants stand together, with the whole step first.
+        # A stage's variants stand together, with the metrics first.
         for stage in RATIO_LABELS:
             for index, variant in enumerate(result.variants):
-                if ratio := variant.stages.get(stage):
+                if ratio := shown_ratios(variant).get(stage):
                     cells = [f"   {cell}" for cell in format_ratio(ratio)]
                     row = self.table.add(
                         [f"{visible(variant.name)}  ", RATIO_LABELS[stage], *cells]
@@ -185,7 +208,7 @@ class ExperimentTab(ToolTab):
         index, stage = row.data(0, _ROW)
         facts = describe_variant(self._result, self._result.variants[index])
         self.facts.show_facts(
-            describe_quickest(self._result) | facts | {"Method": describe_method(self._result)}
+            describe_overall(self._result) | facts | {"Method": describe_method(self._result)}
         )
         for plot in self.plots:
             plot.show_frame(Chosen(self._result, stage))

@@ -1,14 +1,19 @@
 """Where in the output a grammar spent its time, and what it changed."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QTreeWidgetItem, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QPushButton, QTreeWidgetItem, QVBoxLayout, QWidget
 
 from decodescope.analysis.tokens.distortion import by_place
 from decodescope.presentation.costs import describe_grammar_costs
-from decodescope.presentation.grammar import PLACE_COLUMNS, format_place, overrides
+from decodescope.presentation.grammar import (
+    PLACE_COLUMNS,
+    format_place,
+    hidden_place_columns,
+    overrides,
+)
 from decodescope.session.session import Session
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import Card, FactsCard, split
+from decodescope_app.gui.widgets.basic import Card, FactsCard, split, with_tooltip
 from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.gui.widgets.theme import fixed_font
 
@@ -28,7 +33,11 @@ class GrammarTab(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._shown: Session | None = None
-        self.facts = FactsCard()
+        self.measure = with_tooltip(
+            QPushButton("Measure its overhead"),
+            "Send the same requests with and without the grammar, in turns, for a minute or more.",
+        )
+        self.facts = FactsCard(self.measure)
         self.places = TextTable(PLACE_COLUMNS, selectable=True)
         self.places.setSortingEnabled(True)
         self.places.sortByColumn(2, Qt.SortOrder.DescendingOrder)
@@ -53,6 +62,13 @@ class GrammarTab(QWidget):
         self._shown = frame.part if frame else None
         self.places.clear()
         self.overrides.clear()
+        info = frame.session.info if frame else None
+        self.measure.setVisible(bool(info and info.server and info.spec.grammar))
+        hidden = hidden_place_columns(frame.session) if frame else []
+        for column in range(self.places.columnCount()):
+            self.places.setColumnHidden(column, column in hidden)
+        if self.places.sortColumn() in hidden:
+            self.places.sortByColumn(4, Qt.SortOrder.DescendingOrder)
         if frame and frame.session.info.spec.grammar:
             self._fill(frame)
         else:
@@ -69,11 +85,11 @@ class GrammarTab(QWidget):
             }
         self.facts.show_facts(facts)
         for place in by_place(frame.session, tokens)[:_MAX_ROWS]:
-            keys = [*place[:4], place.bits, place.overridden, place.forced]
+            keys = [*place[:4], place.least_bits, place.overridden, place.forced]
             row = self.places.add(format_place(place), keys)
             row.setFont(0, fixed_font())
             for column in range(len(keys)):
-                bent = place.most_distorted_token if column > 3 else None
+                bent = place.most_distorted_token if column > 3 or place.mask_ms is None else None
                 row.setData(column, _TOKEN, place.slowest_token if bent is None else bent)
         for index, (where, got, wanted, bits) in overrides(
             frame.session, _MAX_ROWS, tokens

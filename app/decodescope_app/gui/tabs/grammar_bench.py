@@ -111,7 +111,7 @@ class GrammarBenchTab(ToolTab):
             "scaling": self.scaling.isChecked(),
         }
         return partial(
-            run_grammar_bench, self.workbench.live.engine, validated(GrammarBenchSpec, settings)
+            run_grammar_bench, self.workbench.engine(), validated(GrammarBenchSpec, settings)
         )
 
     def show_result(self, bench: GrammarBenchResult | None) -> None:

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QPlainTextEdit, QPushButton, QScrollArea, QWidget
 
 from decodescope.formatting import show_spaces, visible
 from decodescope.studies.model_info.result import ModelInfo
-from decodescope.studies.model_info.running import inspect_model, recommended_settings
+from decodescope.studies.model_info.running import inspect_model
 from decodescope.studies.model_info.wording import describe_model
 from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
@@ -35,7 +35,6 @@ class ModelInfoTab(ToolTab):
             QPushButton("Inspect"), "Read the model in Set-up, without weights."
         )
         self.preview = with_tooltip(QPushButton("Preview the prompt"), "Also check every prompt.")
-        self._takes_recommended = False
         self.facts = QScrollArea(widgetResizable=True)
         self.facts.setFrameShape(QScrollArea.Shape.NoFrame)
         self.template = _text_box("Press Inspect.")
@@ -57,17 +56,9 @@ class ModelInfoTab(ToolTab):
         self.start.clicked.connect(lambda: self.inspect(with_prompts=False))
         self.preview.clicked.connect(lambda: self.inspect(with_prompts=True))
 
-    def inspect(self, with_prompts: bool, takes_recommended: bool = False) -> None:
-        self._takes_recommended = takes_recommended
-        engine, form = self.workbench.live.engine, self.workbench.form
-        self.workbench.launch(lambda _: partial(inspect_model, engine, form.spec(), with_prompts))
-
-    def take_result(self, model: ModelInfo) -> None:
-        super().take_result(model)
-        if self._takes_recommended:
-            with self.workbench.banner.catching():
-                for key, value in recommended_settings(model).items():
-                    self.workbench.form.decoding.set_value(key, value)
+    def inspect(self, with_prompts: bool) -> None:
+        engine, form = self.workbench.engine, self.workbench.form
+        self.workbench.launch(lambda _: partial(inspect_model, engine(), form.spec(), with_prompts))
 
     def show_result(self, model: ModelInfo | None) -> None:
         page = QWidget()

@@ -7,15 +7,18 @@ from PySide6.QtWidgets import QWidget
 
 from decodescope.analysis.requests.latency import (
     finish_reasons,
+    is_counted,
     latencies,
     longest_itl,
     output_lengths,
 )
 from decodescope.analysis.requests.outputs import flags
+from decodescope.analysis.requests.responses import reasoning_lengths, response_latencies
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import ABSENT, excerpt, format_duration, show_spaces, visible
 from decodescope.presentation.workload import LATENCIES, describe_workload
 from decodescope.session.info import RunInfo
+from decodescope.session.records import Table
 from decodescope.session.session import Session
 from decodescope_app.gui.form.fields import declared_in
 from decodescope_app.gui.form.limit_fields import LimitFields
@@ -93,22 +96,35 @@ class RequestsTab(QWidget):
         self.table.show_items(_columns(session), items, frame.request)
 
 
+def _count_column(title: str, explanation: str, counts: Table) -> TableColumn:
+    return TableColumn(
+        title, explanation, counts, lambda count: ABSENT if count < 0 else str(count), 46
+    )
+
+
 def _columns(session: Session) -> list[TableColumn]:
     numbers, times, raised = np.arange(len(session.requests)), latencies(session), flags(session)
     prompts = session.info.spec.prompts
+    outputs = np.where(is_counted(session), output_lengths(session), -1)
+    shown = {name: getattr(times, name) for name in _TIMES}
+    if session.info.server:
+        told = response_latencies(session)
+        del shown["queue_ms"], told["server_load_ms"]
+        if not any(reasoning_lengths(session)):
+            del told["first_answer_ms"]
+        shown |= {name: values for name, values in told.items() if np.isfinite(values).any()}
     bits = np.sum([values << bit for bit, values in enumerate(raised.values())], axis=0)
     return [
         TableColumn("#", "The request's number, in the order of the file.", numbers, width=46),
-        TableColumn("In", "Prompt tokens.", session.requests["prompt_length"], width=46),
-        TableColumn("Out", "Output tokens, EOS included.", output_lengths(session), width=46),
-        TableColumn(
-            "Ref",
-            "Tokens of the reference output.",
-            session.requests["reference_length"],
-            lambda length: ABSENT if length < 0 else str(length),
-            width=46,
+        _count_column("In", "Prompt tokens.", session.requests["prompt_length"]),
+        _count_column("Out", "Output tokens, EOS included.", outputs),
+        _count_column(
+            "Ref", "Tokens of the reference output.", session.requests["reference_length"]
         ),
-        *(TableColumn(*LATENCIES[name], getattr(times, name), format_duration) for name in _TIMES),
+        *(
+            TableColumn(*LATENCIES[name], values, format_duration, 62 + 42 * (name not in _TIMES))
+            for name, values in shown.items()
+        ),
         TableColumn(
             "Max ITL", "The longest wait between its tokens.", longest_itl(session), format_duration
         ),

@@ -6,13 +6,16 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QPushButton, QVBoxLayout
 
+from decodescope.backends.server.server import Server
+from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
 from decodescope.presentation.setup import format_versions
 from decodescope.spec.declaration import validated
+from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.sampler_check.cases import built_in_cases, file_case, session_case
 from decodescope.studies.sampler_check.result import SamplerCheckResult
 from decodescope.studies.sampler_check.running import run_sampler_check
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.spec import SERVER_SECONDS, SamplerCheckSpec, ServerCheck
 from decodescope.studies.sampler_check.wording import (
     ROW_COLUMNS,
     describe_verification,
@@ -45,7 +48,8 @@ _SOURCES = {
 }
 _HINT = (
     "Verify draws from the sampler in Set-up many times, and checks each row against a float64 "
-    "reference. A session or a file is tried with the settings in Set-up."
+    "reference. A session or a file is tried with the settings in Set-up. A server gets 2,000 "
+    "requests of one token at most, which also show the order of its stages."
 )
 _MAX_ROWS = 1000
 _INDEX = Qt.ItemDataRole.UserRole + 1
@@ -96,6 +100,8 @@ class SamplerCheckTab(ToolTab):
 
     def _work(self) -> Work | None:
         spec, source = self.workbench.form.spec(), self.source.currentData()
+        if self.workbench.form.server.is_in_use:
+            return self._work_on_a_server(spec, source)
         settings = {name: [value] for name, value in spec.sampling.params._asdict().items()}
         if source.startswith("built-in"):
             cases = built_in_cases({} if source == "built-in" else settings)
@@ -114,6 +120,28 @@ class SamplerCheckTab(ToolTab):
         asked |= {"device": spec.device, "draws": self.draws.text().strip()}
         check = validated(SamplerCheckSpec, asked)
         return partial(run_sampler_check, self.workbench.live.engine, check, cases, described)
+
+    def _work_on_a_server(self, spec: RunSpec, source: str) -> Work:
+        # scipy is slow to import, and the first paint does not need it.
+        from decodescope.studies.sampler_check.on_a_server import check_server
+
+        if not source.startswith("built-in"):
+            raise DecodescopeError("A server draws from its own logits. Choose a built-in source.")
+        # Without a top-k of the user's, the check sets one that it can predict.
+        own = {
+            name: value
+            for name, value in spec.sampling.params._asdict().items()
+            if name != "top_k" or value
+        }
+        limits = {"draws": self.draws.text().strip(), "seconds": SERVER_SECONDS}
+        asked = {
+            "spec": limits | {"seed": spec.sampling.seed},
+            "model": spec.model if "model" in spec.model_fields_set else None,
+            "sampling": {} if source == "built-in" else own,
+        }
+        check, server = validated(ServerCheck, asked), self.workbench.backend()
+        assert isinstance(server, Server)
+        return partial(check_server, server, check)
 
     def show_result(self, verification: SamplerCheckResult | None) -> None:
         self._verification = verification

@@ -2,6 +2,7 @@
 
 from decodescope.analysis.findings import findings
 from decodescope.analysis.requests.outputs import request_reports
+from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.formatting import excerpt, visible
 from decodescope.presentation.costs import describe_costs
 from decodescope.presentation.notes import notes
@@ -10,8 +11,13 @@ from decodescope.presentation.speculation import describe_speculation
 from decodescope.presentation.workload import describe_workload
 from decodescope.session.session import Session
 from decodescope_app.gui.panels.heat_map import HeatMap
-from decodescope_app.gui.panels.histograms import LatencyHistogram, ProbabilityHistogram
+from decodescope_app.gui.panels.histograms import (
+    LatencyHistogram,
+    ProbabilityHistogram,
+    choose_subjects,
+)
 from decodescope_app.gui.panels.request_plots import request_plots
+from decodescope_app.gui.panels.server_load import server_load_plots
 from decodescope_app.gui.panels.speculation_plots import speculation_plots
 from decodescope_app.gui.panels.step_plots import step_plots
 from decodescope_app.gui.panels.summary import SummaryStrip
@@ -33,16 +39,24 @@ def report_page(session: Session) -> Page:
     page.body.addWidget(summary := SummaryStrip())
     summary.show_frame(frame)
     timeline = Timeline(page)
-    along_the_run = [*step_plots(LIGHT, timeline), HeatMap(LIGHT, timeline)]
-    for plot, height in zip(along_the_run, (200, 140, 140, 160), strict=True):
-        page.add_plots([plot], frame, height)
-    probability = ProbabilityHistogram(LIGHT)
+    along_the_run = [
+        *step_plots(LIGHT, timeline),
+        *server_load_plots(LIGHT, timeline),
+        HeatMap(LIGHT, timeline),
+    ]
+    for plot, height in zip(along_the_run, (200, 140, 140, 140, 140, 160), strict=True):
+        if plot.applies_to(frame):
+            page.add_plots([plot], frame, height)
+    latency, probability = LatencyHistogram(LIGHT), ProbabilityHistogram(LIGHT)
+    choose_subjects(latency, probability, session)
     probability.subject.choose("chosen")
-    page.add_plots([LatencyHistogram(LIGHT), probability], frame, 220)
+    page.add_plots([latency, probability], frame, 220)
     if len(session.requests) > 1:
         page.add_plots(request_plots(LIGHT), frame, 220)
-    if info.draft:
-        page.add_plots(speculation_plots(LIGHT), frame, 220)
+    if acceptance(session):
+        page.add_plots(
+            [plot for plot in speculation_plots(LIGHT) if plot.applies_to(frame)], frame, 220
+        )
     return page
 
 

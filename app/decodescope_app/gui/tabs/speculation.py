@@ -27,7 +27,12 @@ class SpeculationTab(QWidget):
 
     def show_frame(self, frame: Frame | None) -> None:
         facts = describe_speculation(frame.part) if frame else {}
-        self.facts.show_facts(facts, "Choose a drafter under Speculation in Set-up, and press Run.")
+        is_served = bool(frame and frame.whole.info.server)
+        hint = "Choose a drafter under Speculation in Set-up, and press Run."
+        self.facts.show_facts(facts, "The server reported no drafts." if is_served else hint)
+        # A server's draft length is fixed when it starts.
+        self.check.setVisible(not is_served)
         self.check.setEnabled(bool(facts))
         for plot in self.plots:
+            plot.setVisible(plot.applies_to(frame))
             plot.show_frame(frame)

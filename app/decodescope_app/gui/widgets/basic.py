@@ -10,6 +10,7 @@ from PySide6.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QMenu,
+    QMessageBox,
     QSizePolicy,
     QSplitter,
     QToolButton,
@@ -55,6 +56,14 @@ def link_button(text: str, menu: QMenu | None = None) -> QToolButton:
     if menu:
         button.setMenu(menu)
     return button
+
+
+def plain_question(title: str, text: str, parent: QWidget) -> QMessageBox:
+    buttons = QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No
+    question = QMessageBox(QMessageBox.Icon.Question, title, visible(text), buttons, parent)
+    question.setTextFormat(Qt.TextFormat.PlainText)
+    question.setDefaultButton(QMessageBox.StandardButton.No)
+    return question
 
 
 def heading(title: str, *controls: QWidget) -> QHBoxLayout:

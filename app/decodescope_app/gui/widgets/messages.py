@@ -89,10 +89,10 @@ class StatusBar(QStatusBar):
         self.show_text(
             f"{status.title()}. {'Saving to' if status == 'running' else 'Saved in'} {path}"
         )
-        device = info.hardware.accelerator or info.model.device
+        device = (info.hardware.accelerator if info.hardware else None) or info.model.device
         parts = (
             model_name(info)[-60:],
-            f"{device}, {info.model.dtype}",
+            info.server.url[:60] if info.server else f"{device}, {info.model.dtype}",
             info.runtime,
             describe_grammar(info),
         )

@@ -146,6 +146,10 @@ class PlotCard(Card, Generic[D]):
         self._pages.addWidget(self.plot)
         self.body.addLayout(self._pages, 1)
 
+    def applies_to(self, frame: D | None, /) -> bool:
+        """If it does not, it gives its room to the others."""
+        return True
+
     def show_frame(self, frame: D | None) -> None:
         self.frame = frame
         self.redraw()

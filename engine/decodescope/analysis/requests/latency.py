@@ -155,7 +155,7 @@ def last_token_ms(session: Session) -> Times:
     """From each request's arrival to its latest token."""
     last = np.full(len(session.requests), np.nan)
     np.fmax.at(last, session.tokens["request"], session.tokens["time_ms"])
-    return last - latencies(session).arrival_ms
+    return np.asarray(last - latencies(session).arrival_ms)
 
 
 def throughput(session: Session) -> Throughput:

@@ -80,7 +80,7 @@ def distribution_rows(
             probe["best_logprob"] = top.logprobs[0]
             probe["wanted_id"] = ids[0] if masked and masked[0] else -1
         # The three lists of a local run hold one long one here.
-        listed = {
+        listed: dict[str, Any] = {
             "id": ids,
             "logprob": top.logprobs,
             "allowed": np.logical_not(masked) if masked else np.ones(len(ids)),

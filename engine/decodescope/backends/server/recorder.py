@@ -170,7 +170,7 @@ class Recorder:
             "reasoning_length": stream.reasoning.length,
             "first_answer_ms": answer_ms and answer_ms - zero_ms,
         }
-        if positions := figures.get("by_position"):
+        if positions := stream.figures.get("by_position"):
             figures["by_position"] = [*positions, *[-1] * MAX_DRAFT_LENGTH][:MAX_DRAFT_LENGTH]
         return figures
 

@@ -20,6 +20,7 @@ from decodescope.backends.server.requests import Workload, make_workload
 from decodescope.backends.server.stream import Stream
 from decodescope.backends.server.streams import Streams
 from decodescope.errors import DecodescopeError, StoppedError
+from decodescope.formatting import listed
 from decodescope.session.info import Observed, Outcome, Progress, RunInfo
 from decodescope.session.records import Table, partial_rows
 from decodescope.spec.arrivals import arrival_times
@@ -52,6 +53,12 @@ class Server(Backend):
         server = recognise(self.link, partial(self.link.ask, stop=stop))
         self.models = [model.id for model in server.models]
         return server
+
+    def describe(self, stop: Event) -> str:
+        server = self.recognise(stop)
+        if server.problem:
+            raise DecodescopeError(f"{self.url} lists no models. {server.problem}")
+        return f"{server.dialect.title}, with these models: {listed(self.models)}."
 
     def connect(self, spec: RunSpec, stop: Event) -> Dialect:
         """With the model that the spec names, or else with the server's only one."""
@@ -168,7 +175,8 @@ class Server(Backend):
             replace(stream.request, top_logprobs=TOP_LOGPROBS, after_sampling=after_sampling)
             for stream in timed
         ]
-        streams, again = Streams(self.link, dialect, requests), {}
+        streams = Streams(self.link, dialect, requests)
+        again: dict[int, Stream] = {}
         concurrency = requests[0].spec.concurrency or 1
         what = "Counting the grammar's rejections" if after_sampling else "Asking for the logprobs"
         pieces: list[bytes] = []

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from decodescope.analysis.speculation.payoff import lengths_to_check
+from decodescope.analysis.tokens.distortion import known_masks
 from decodescope.errors import DecodescopeError
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
@@ -19,8 +20,8 @@ from decodescope.studies.experiment.sides import same_prompts, same_vocabulary
 
 MIN_REQUESTS = 8
 _NO_RATES = (
-    "A repeat is too short to tell arrival rates apart. Run the set at each rate, and compare the "
-    "sessions as they were recorded."
+    "A repeat is too short to tell arrival rates apart. Use `decodescope load --rates`, or compare "
+    "the sessions as they were recorded."
 )
 _TIMING_ONLY = "A repeat records timing only. The session's Profiler figure is what the probe cost."
 _NO_LIMITS = "A repeat is not judged by limits. Give them to `decodescope report`."
@@ -43,6 +44,10 @@ class Plan(NamedTuple):
     specs: dict[str, RunSpec]
     forced: bool
     notes: list[str]
+    # No token can be forced on a server. There each request keeps its seed and is cut to one length
+    # on all sides, and one set-up runs twice, as a control.
+    equal_lengths: bool = False
+    rejection_rate: float | None = None
 
 
 def parse_variants(options: list[str]) -> dict[str, Changes]:
@@ -105,13 +110,14 @@ def draft_lengths(session: Session, free: bool = False, trust: Trust = NO_TRUST)
 
 def both_again(sessions: dict[str, Session], trust: Trust = NO_TRUST) -> Plan:
     first, second = sessions.values()
-    free = not (same_vocabulary(first, second) and same_prompts(first, second))
+    are_served = first.info.server and second.info.server
+    free = not ((are_served or same_vocabulary(first, second)) and same_prompts(first, second))
     return _plan(first, {name: _base(session) for name, session in sessions.items()}, free, trust)
 
 
 def _base(session: Session) -> RunSpec:
     spec = session.info.spec_to_repeat()
-    if spec.rate and not spec.batch_size:
+    if spec.rate and not spec.batch_size and not session.info.server:
         # A trial's requests arrive at once, and would fill a batch that the rate never did.
         return with_values(spec, {"batch_size": int(session.steps["batch"].max(initial=1))})
     return spec
@@ -124,10 +130,14 @@ def _plan(
     trust: Trust,
     remarks: Sequence[str] = (),
 ) -> Plan:
-    sizes = {name: spec.batch_size or spec.automatic_batch_size for name, spec in specs.items()}
-    count = max(MIN_REQUESTS, 2 * max(sizes.values()))
     if len(rates := {spec.rate for spec in specs.values()}) > 1:
         raise DecodescopeError(_NO_RATES)
+    if session.info.server:
+        # The other side of a comparison may run here, and so may run code.
+        specs = {name: trust.applied_to(spec) for name, spec in specs.items()}
+        return _plan_for_a_server(session, specs, free, list(remarks))
+    sizes = {name: spec.batch_size or spec.automatic_batch_size for name, spec in specs.items()}
+    count = max(MIN_REQUESTS, 2 * max(sizes.values()))
     notes = list(remarks)
     if any(rates):
         notes.append("The requests of a trial arrived all at once.")
@@ -146,10 +156,29 @@ def _plan(
     return Plan(trials, bool(forced), notes)
 
 
+def _plan_for_a_server(
+    session: Session, specs: dict[str, RunSpec], free: bool, notes: list[str]
+) -> Plan:
+    count = max(MIN_REQUESTS, *(2 * (spec.concurrency or 1) for spec in specs.values()))
+    if session.info.spec.rate:
+        notes.append("The requests of a trial were sent one at a time.")
+    if len(session.requests) > count:
+        notes.append(f"Each trial ran the first {count:,} requests.")
+    trials = {name: _trial(spec, {}, count) for name, spec in specs.items()}
+    counts = {len(spec.all_prompts) for spec in trials.values()}
+    if free or len(counts) > 1 or _end_differently(list(specs.values())):
+        return Plan(trials, False, notes)
+    known = known_masks(session)
+    rate = known.rejections / known.draws if known and known.rejections is not None else None
+    return Plan(trials, False, notes, equal_lengths=True, rejection_rate=rate)
+
+
+def _end_differently(specs: list[RunSpec]) -> bool:
+    return len({(_values(spec, "max_tokens", "min_tokens"), spec.stop) for spec in specs}) > 1
+
+
 def _why_not_forced(session: Session, specs: list[RunSpec]) -> str | None:
-    if not session.info.observed.token_ids:
-        return "The session has no token ids to force"
-    if len({(_values(spec, "max_tokens", "min_tokens"), spec.stop) for spec in specs}) > 1:
+    if _end_differently(specs):
         return "The set-ups end a text differently"
     drafting = [(spec.speculation, spec) for spec in specs if spec.speculation]
     if any(

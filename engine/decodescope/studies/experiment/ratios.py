@@ -1,9 +1,7 @@
 """Sets each variant against the base, stage by stage."""
 
 import math
-from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +9,13 @@ import numpy as np
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.stages import decode_steps
 from decodescope.session.session import Session
-from decodescope.studies.experiment.intervals import from_repeats, from_single_runs
+from decodescope.studies.experiment.intervals import (
+    block_means,
+    from_repeats,
+    from_single_runs,
+    variance_within,
+)
+from decodescope.studies.experiment.metrics import METRICS, as_metric, metric_means, ttft_variance
 from decodescope.studies.experiment.result import ExperimentResult, StageRatio, Variant
 from decodescope.studies.experiment.sides import (
     describe_side,
@@ -19,6 +23,7 @@ from decodescope.studies.experiment.sides import (
     differences,
     first_divergence,
     length_shift,
+    same_prompts,
     token_times,
 )
 
@@ -27,11 +32,13 @@ _APART_FROM_THE_FORWARD_PASS = {
     *("sampling", "grammar", "max_tokens", "min_tokens", "stop", "like"),
     *("detail", "keep_logits", "limits", "trust_remote_code"),
 }
+# The least that is allowed for drift between two runs, as the standard deviation of a log ratio.
+_MIN_DRIFT, _MIN_SERVER_DRIFT = 0.15, 0.05
 
 
 class Measured(NamedTuple):
     name: str
-    # Its first run, and each stage's mean in every run.
+    # Its first run, and each stage's and metric's mean in every run.
     session: Session
     means: list[dict[str, float]]
 
@@ -45,58 +52,109 @@ def compare_sessions(
     return judge_sides(sides, forced=False, notes=[])
 
 
-def judge_sides(sides: list[Measured], forced: bool, notes: list[str]) -> ExperimentResult:
+def judge_sides(
+    sides: list[Measured], forced: bool, notes: list[str], control: Measured | None = None
+) -> ExperimentResult:
+    """`control` is the last side over again."""
     base, *others = sides
-    repeats = max(1, min(len(side.means) for side in sides))
+    repeats = max(1, min(len(side.means) for side in (*sides, *filter(None, [control]))))
     notes = notes + [
         note for side in sides for note in describe_unfinished(side.name, side.session)
     ]
     if repeats == 1:
         notes.append("Each ran once, so the intervals allow for the drift between runs.")
+    variants = [_variant(base, other, repeats, len(others)) for other in others]
+    against_itself = control and _variant(sides[-1], control, repeats, 1).stages["total"]
+    if against_itself and against_itself.verdict in ("slower", "faster"):
+        notes.append("The control differed from itself, so the server was too noisy to tell.")
+        variants = list(map(_without_verdicts, variants))
     return ExperimentResult(
         started=datetime.now(UTC),
         repeats=repeats,
         forced=forced,
         base=describe_side(base.name, base.session),
-        variants=[_variant(base, other, repeats, len(others)) for other in others],
+        variants=variants,
         notes=notes,
+        control=against_itself,
     )
+
+
+def run_means(session: Session, name: str) -> dict[str, float]:
+    stages = {stage: float(times.mean()) for stage, times in token_times(session, name).items()}
+    return stages | metric_means(session)
 
 
 def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) -> Variant:
     changed = differences(base.session, other.session)
-    judge: Callable[..., StageRatio] = from_repeats
-    if repeats > 1:
-        first, second = (
-            {
-                stage: np.array([means[stage] for means in side.means[:repeats]])
-                for stage in side.means[0]
-            }
-            for side in (base, other)
-        )
-    else:
-        first, second = (token_times(side.session, side.name) for side in (base, other))
-        judge = partial(from_single_runs, drift=_drift(base.session, other.session, changed))
+    first, second = (_columns(side, repeats) for side in (base, other))
+    # A stage that a strategy never needed took no time at all.
+    shared = [
+        name
+        for name in first
+        if all(name in one and one[name].min() > 0 for one in (first, second))
+    ]
+    variances = _variances(base, other, changed, shared) if repeats == 1 else {}
 
-    def has_a_ratio(stage: str) -> bool:
-        # A stage that a strategy never needed took no time at all.
-        least = np.min if repeats > 1 else np.max
-        return all(stage in side and least(side[stage]) > 0 for side in (first, second))
+    def judge(name: str) -> StageRatio:
+        if name not in shared:
+            return StageRatio(base_ms=_mean(first.get(name)), ms=_mean(second.get(name)))
+        # The metrics have half of the false alarms, and the stages the other half.
+        claims = 2 * variant_count * sum((one in METRICS) == (name in METRICS) for one in shared)
+        if repeats > 1:
+            return from_repeats(first[name], second[name], claims)
+        return from_single_runs(first[name][0], second[name][0], variances[name], claims)
 
-    claims = variant_count * sum(map(has_a_ratio, first))
-    stages = {
-        stage: judge(first[stage], second[stage], claims=claims)
-        if has_a_ratio(stage)
-        else StageRatio(base_ms=_mean(first.get(stage)), ms=_mean(second.get(stage)))
-        for stage in first | second
-    }
+    ratios = {name: judge(name) for name in first | second}
     return Variant(
         **dict(describe_side(other.name, other.session)),
-        stages=stages,
+        metrics={name: as_metric(name, ratios[name]) for name in METRICS if name in ratios},
+        stages={name: ratio for name, ratio in ratios.items() if name not in METRICS},
         differences=changed,
         parting=first_divergence(base.session, other.session),
         lengths=length_shift(base.session, other.session),
     )
+
+
+def _columns(side: Measured, repeats: int) -> dict[str, Times]:
+    """Each figure's mean in every repeat."""
+    runs = side.means[:repeats] or [run_means(side.session, side.name)]
+    return {name: np.array([means.get(name, 0) for means in runs]) for name in runs[0]}
+
+
+def _variances(
+    base: Measured, other: Measured, changed: dict[str, tuple[str, str]], names: list[str]
+) -> dict[str, float]:
+    """For two single runs, whose own steps cannot show how far two runs drift apart."""
+    sides = [token_times(side.session, side.name) for side in (base, other)]
+    within = {
+        stage: sum(variance_within(times[stage]) for times in sides)
+        for stage in names
+        if stage not in METRICS
+    }
+    if "ttft" in names:
+        are_paired = same_prompts(base.session, other.session)
+        within["ttft"] = ttft_variance(base.session, other.session, are_paired)
+    within["tpot"] = within.get("total", 1)
+    # It has some of each.
+    within["throughput"] = max(within["tpot"], within.get("ttft", 0) / 4)
+    if base.session.info.server and other.session.info.server:
+        # Nothing of its machine is seen, but one that drifts does so within a run too.
+        wavering = (np.log(block_means(times["total"]).clip(1e-9)).std() for times in sides)
+        drift = max(_MIN_SERVER_DRIFT, math.hypot(*wavering))
+    else:
+        drift = max(_MIN_DRIFT, _drift(base.session, other.session, changed))
+    return {name: variance + drift**2 for name, variance in within.items()}
+
+
+def _without_verdicts(variant: Variant) -> Variant:
+    groups = {
+        group: {
+            name: ratio.model_copy(update={"verdict": ratio.verdict and "inconclusive"})
+            for name, ratio in getattr(variant, group).items()
+        }
+        for group in ("metrics", "stages")
+    }
+    return variant.model_copy(update=groups)
 
 
 def _drift(base: Session, other: Session, changed: dict[str, tuple[str, str]]) -> float:
@@ -105,7 +163,7 @@ def _drift(base: Session, other: Session, changed: dict[str, tuple[str, str]]) -
     same_work = []
     if "hardware" not in groups:
         same_work.append([session.tables["memory"]["pace_ms"] for session in (base, other)])
-    if groups <= _APART_FROM_THE_FORWARD_PASS and base.info.observed.stage_times:
+    if groups <= _APART_FROM_THE_FORWARD_PASS and not (base.info.server or other.info.server):
         same_work.append([decode_steps(session)["forward_ms"] for session in (base, other)])
     ratios = [
         second.mean() / first.mean()

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from decodescope.session.info import FrozenModel
 
-RatioVerdict = Literal["slower", "faster", "no difference"]
+RatioVerdict = Literal["slower", "faster", "no difference", "inconclusive"]
 
 
 class StageRatio(FrozenModel):
@@ -18,6 +18,23 @@ class StageRatio(FrozenModel):
     ratio: float | None = None
     interval: tuple[float, float] | None = None
     verdict: RatioVerdict | None = None
+    # About how many repeats would settle an inconclusive one.
+    repeats_needed: int | None = None
+
+    @property
+    def slowdown(self) -> float | None:
+        return self.ratio
+
+
+class MetricRatio(StageRatio):
+    """TTFT, TPOT or throughput. Throughput has no times, and over 1 its ratio is the faster."""
+
+    base_tokens_per_second: float | None = None
+    tokens_per_second: float | None = None
+
+    @property
+    def slowdown(self) -> float | None:
+        return self.ratio and (1 / self.ratio if self.tokens_per_second else self.ratio)
 
 
 class Divergence(FrozenModel):
@@ -53,6 +70,7 @@ class Side(FrozenModel):
 class Variant(Side):
     """A side, against the base."""
 
+    metrics: dict[str, MetricRatio] = Field(default_factory=dict)
     stages: dict[str, StageRatio]
     # Each setting or fact of the hardware that differs: the base's, then its own.
     differences: dict[str, tuple[str, str]]
@@ -70,3 +88,7 @@ class ExperimentResult(FrozenModel):
     base: Side
     variants: list[Variant] = Field(min_length=1)
     notes: list[str]
+    # On a server: the TPOT of one set-up against itself, which shows how far noise alone goes.
+    control: StageRatio | None = None
+    # The share of the base's tokens at which llama-server rejected its first draw.
+    rejection_rate: float | None = None

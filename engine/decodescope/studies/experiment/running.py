@@ -2,23 +2,30 @@
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from threading import Event
 
+import numpy as np
+
+from decodescope.analysis.requests.latency import output_lengths
 from decodescope.backends.backend import Backend
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
+from decodescope.spec.declaration import Changes
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import with_values
+from decodescope.studies.experiment.intervals import lacks_power
+from decodescope.studies.experiment.metrics import METRICS
 from decodescope.studies.experiment.plans import Plan
-from decodescope.studies.experiment.ratios import Measured, judge_sides
+from decodescope.studies.experiment.ratios import Measured, judge_sides, run_means
 from decodescope.studies.experiment.result import ExperimentResult
-from decodescope.studies.experiment.sides import token_times
 
-# Unless the repeats are given. The end depends on the time alone, and never on the results.
-MIN_REPEATS, MAX_REPEATS, SECONDS = 5, 200, 60
+# Unless the repeats are given. The end depends on the time and the noise, never on a verdict.
+MIN_REPEATS, MAX_REPEATS, SECONDS, SECONDS_IF_NOISY = 5, 200, 60, 180
+_CONTROL = "the control"
 
 
 def run_experiment(
@@ -26,12 +33,27 @@ def run_experiment(
     plan: Plan,
     repeats: int | None = None,
     *,
+    own_backends: Mapping[str, Backend] | None = None,
     stop: Event | None = None,
     on_update: Callable[[Progress], None] = lambda update: None,
 ) -> ExperimentResult | None:
     """After a stop it gives the repeats that were whole, or None if there was none."""
-    names, notes = list(plan.specs), list(plan.notes)
+    specs, notes = dict(plan.specs), list(plan.notes)
+    backends = dict.fromkeys(specs, backend) | dict(own_backends or {})
+    if plan.equal_lengths:
+        on_update(Progress(text="Finding the length of each output"))
+        if not (specs := _at_equal_lengths(specs, backends, stop)):
+            return None
+        last = list(specs)[-1]
+        specs[_CONTROL], backends[_CONTROL] = specs[last], backends[last]
+    names = list(specs)
     sides: dict[str, Measured] = {}
+
+    def judged() -> ExperimentResult:
+        compared = [sides[name] for name in names if name != _CONTROL]
+        result = judge_sides(compared, plan.forced, notes, sides.get(_CONTROL))
+        return result.model_copy(update={"rejection_rate": plan.rejection_rate})
+
     started, done = time.monotonic(), 0.0
     for repeat in range(repeats or MAX_REPEATS):
         if done >= 1:
@@ -40,17 +62,13 @@ def run_experiment(
         for name in names[::-1] if repeat % 2 else names.copy():
             on_update(Progress(text=f"Repeat {repeat + 1}: {name}", fraction=done))
             try:
-                session = _trial(backend, plan.specs[name], 0 if plan.forced else repeat, stop)
+                keeps_text = plan.forced or plan.equal_lengths
+                session = _trial(backends[name], specs[name], 0 if keeps_text else repeat, stop)
                 if not session:
-                    return (
-                        judge_sides(_in_order(sides, names), plan.forced, notes) if repeat else None
-                    )
-                means = {
-                    stage: float(times.mean())
-                    for stage, times in token_times(session, name).items()
-                }
+                    return judged() if repeat else None
+                means = run_means(session, name)
             except DecodescopeError as error:
-                if name == names[0] or len(names) == 2:
+                if name == names[0] or len(names) == 2 or plan.equal_lengths:
                     raise DecodescopeError(f"With {name}: {error}") from error
                 names.remove(name)
                 notes.append(f"{name} was left out. {error}")
@@ -58,13 +76,58 @@ def run_experiment(
             sides.setdefault(name, Measured(name, session, [])).means.append(means)
             # Loading is no part of the time allowed.
             started = time.monotonic() if len(sides) == 1 else started
-        by_time = min((time.monotonic() - started) / SECONDS, (repeat + 1) / MIN_REPEATS)
+        seconds = SECONDS_IF_NOISY if _is_too_noisy([sides[name] for name in names]) else SECONDS
+        by_time = min((time.monotonic() - started) / seconds, (repeat + 1) / MIN_REPEATS)
         done = (repeat + 1) / repeats if repeats else max(by_time, (repeat + 1) / MAX_REPEATS)
-    return judge_sides(_in_order(sides, names), plan.forced, notes)
+    return judged()
 
 
-def _in_order(sides: dict[str, Measured], names: list[str]) -> list[Measured]:
-    return [sides[name] for name in names]
+def _is_too_noisy(sides: list[Measured]) -> bool:
+    """Whether the repeats so far could miss a slower TPOT or throughput."""
+    base, *others = (
+        {name: np.array([means.get(name, 1) for means in side.means]) for name in METRICS[1:]}
+        for side in sides
+    )
+    return len(sides[0].means) >= MIN_REPEATS and any(
+        lacks_power(base[name], other[name], 2 * len(METRICS) * len(others))
+        for other in others
+        for name in base
+    )
+
+
+def _at_equal_lengths(
+    specs: dict[str, RunSpec], backends: Mapping[str, Backend], stop: Event | None
+) -> dict[str, RunSpec]:
+    """Each request is cut to its shortest output on any side. Empty if it was stopped."""
+    has_grammar = any(spec.grammar for spec in specs.values())
+    lengths: list[int] = []
+    # A side with no grammar goes last, and is held to the others' length if the server can.
+    for name, spec in sorted(specs.items(), key=lambda side: not side[1].grammar):
+        if lengths and has_grammar and not spec.grammar:
+            specs[name] = spec = with_values(spec, {"min_tokens": spec.max_tokens})
+        try:
+            session = _trial(backends[name], _cut_to(spec, lengths), 0, stop)
+        except DecodescopeError as error:
+            raise DecodescopeError(f"With {name}: {error}") from error
+        if not session:
+            return {}
+        lengths = output_lengths(session).clip(1).tolist()
+    return {name: _cut_to(spec, lengths) for name, spec in specs.items()}
+
+
+def _cut_to(spec: RunSpec, lengths: list[int]) -> RunSpec:
+    if not lengths:
+        return spec
+    prompts = tuple(
+        prompt.model_copy(update={"settings": _with_limit(prompt.settings, length)})
+        for prompt, length in zip(spec.all_prompts, lengths, strict=True)
+    )
+    return with_values(spec, {"prompts": prompts, "prompt": "", "prefix": None, "suffix": None})
+
+
+def _with_limit(settings: Changes, length: int) -> Changes:
+    least = {"min_tokens": min(settings["min_tokens"], length)} if "min_tokens" in settings else {}
+    return settings | least | {"max_tokens": length}
 
 
 def _trial(backend: Backend, spec: RunSpec, repeat: int, stop: Event | None) -> Session | None:
@@ -78,6 +141,7 @@ def _trial(backend: Backend, spec: RunSpec, repeat: int, stop: Event | None) -> 
         return None
     results = session.tables["results"]
     problems = results["problem"][results["finish_reason"] == b"error"]
-    if session.outcome.status == "failed" or (len(problems) and spec.all_prompts[0].forced):
+    needs_all = spec.all_prompts[0].forced or session.info.server
+    if session.outcome.status == "failed" or (len(problems) and needs_all):
         raise DecodescopeError(session.outcome.message or problems[0].decode(errors="ignore"))
     return session

@@ -13,10 +13,10 @@ from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.stages import decode_steps, own_time, stage_names, stage_times
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import common_prefix_length, excerpt, format_token, show_spaces
-from decodescope.presentation.setup import describe_setup
+from decodescope.presentation.setup import describe_setup, model_name
 from decodescope.session.session import Session
 from decodescope.spec.own_settings import without_own
-from decodescope.spec.settings import PROMPT_FIELDS
+from decodescope.spec.settings import PROMPT_FIELDS, with_values
 from decodescope.studies.experiment.result import Divergence, LengthShift, Side
 
 _NOT_THE_SETUPS = ("probe", "stalled", "unaccounted")
@@ -35,6 +35,10 @@ def token_times(session: Session, name: str) -> dict[str, Times]:
         stages.append("grammar")
     times = {"total": own_time(steps)} | {stage: stage_times(steps, stage) for stage in stages}
     share = steps["batch"] / np.maximum(counts, 1)
+    if session.info.server:
+        # A chunk that the server did not count holds the run's mean number of tokens.
+        started = len(session.tables["starts"])
+        share *= counts.sum() / max(1, output_lengths(session).sum() - started)
     return {stage: (step_times * share).repeat(counts) for stage, step_times in times.items()}
 
 
@@ -74,8 +78,11 @@ def _settings(session: Session) -> dict[str, str]:
         info.spec.model_dump(exclude=PROMPT_FIELDS | {"threads", "ignored", "left_to_stack"}) | ran
     )
     facts |= {"runtime": info.runtime, "versions": info.versions}
-    facts["model"] = _public(info.spec.model, info.model.revision)
-    facts["hardware"] = info.hardware.model_dump()
+    facts["model"] = (
+        model_name(info) if info.server else _public(info.spec.model, info.model.revision)
+    )
+    facts["hardware"] = info.hardware and info.hardware.model_dump()
+    facts["server"] = info.server and info.server.model_dump(exclude={"title", "logprobs"})
     sent = (
         session.tables["prompts"].tobytes()
         if info.observed.token_ids
@@ -126,6 +133,8 @@ def _digest(data: bytes) -> str:
 
 
 def same_prompts(base: Session, other: Session) -> bool:
+    if len(base.requests) != len(other.requests):
+        return False
     if not (base.info.observed.token_ids and other.info.observed.token_ids):
         return _prompts_as_given(base) == _prompts_as_given(other)
     return np.array_equal(base.tables["prompts"], other.tables["prompts"]) and np.array_equal(
@@ -149,7 +158,9 @@ def first_divergence(base: Session, other: Session) -> Divergence | None:
             first = first[: len(second)]
         if not base_ended[request]:
             second = second[: len(first)]
-        if first != second:
+        # A server may cut the same text into other chunks.
+        is_chunked = base.info.server or other.info.server
+        if b"".join(first) != b"".join(second) if is_chunked else first != second:
             differing[request] = first, second
     if not differing:
         return None
@@ -195,4 +206,8 @@ def length_shift(base: Session, other: Session) -> LengthShift | None:
 
 
 def _prompts_as_given(session: Session) -> bytes:
-    return session.info.spec.model_dump_json(include=PROMPT_FIELDS).encode()
+    spec = session.info.spec
+    bare = [prompt.model_copy(update={"settings": {}}) for prompt in spec.prompts]
+    return (
+        with_values(spec, {"prompts": tuple(bare)}).model_dump_json(include=PROMPT_FIELDS).encode()
+    )

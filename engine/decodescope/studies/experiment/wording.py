@@ -1,82 +1,140 @@
 """A comparison of set-ups in words, the same in the terminal, the window and the report page."""
 
-from decodescope.formatting import ABSENT, format_duration, format_number
-from decodescope.session.stages import STAGE_LABELS
-from decodescope.studies.experiment.result import Divergence, ExperimentResult, StageRatio, Variant
+from collections.abc import Mapping
 
-RATIO_LABELS = {"total": "Whole step", "grammar": "Grammar in all"} | STAGE_LABELS
+from decodescope.formatting import ABSENT, format_duration, format_number, format_percent
+from decodescope.session.stages import STAGE_LABELS
+from decodescope.studies.experiment.result import (
+    Divergence,
+    ExperimentResult,
+    MetricRatio,
+    StageRatio,
+    Variant,
+)
+
+METRIC_LABELS = {"ttft": "TTFT", "tpot": "TPOT", "throughput": "Throughput"}
+RATIO_LABELS = METRIC_LABELS | {"total": "Whole step", "grammar": "Grammar in all"} | STAGE_LABELS
 RATIO_COLUMNS = {
-    "Stage": "The whole step leaves out the profiler's probe, and stalls.",
-    "Base": "A request's mean time for each token.",
+    "Figure": "Each leaves out the profiler's probe, and stalls.",
+    "Base": "The mean over the requests. A stage's is a request's time for each token.",
     "Variant": "The same, under the variant.",
-    "Ratio": "Variant ÷ base. Under 1 is faster.",
-    "Interval": "99% sure, for all the stages and variants together.",
-    "Verdict": "A difference needs an interval that leaves out 1, and an effect of 5% at least.",
+    "Ratio": "Variant ÷ base. For a time, under 1 is faster.",
+    "Interval": "99% sure, for all the figures and variants together.",
+    "Verdict": "A difference needs an interval that leaves out 1, and an effect of 5% at least. "
+    "No difference needs one that rules out 20%.",
 }
 _LISTED = 8
-# Past this, "no difference" could be taken for more than it says.
-_TOO_WIDE = 1.1
+
+
+def shown_ratios(variant: Variant) -> dict[str, StageRatio]:
+    """The metrics first. A server has only a whole step, which is its TPOT over again."""
+    is_served = "tpot" in variant.metrics and list(variant.stages) == ["total"]
+    return {**variant.metrics, **({} if is_served else variant.stages)}
 
 
 def format_ratio(ratio: StageRatio) -> list[str]:
-    """One cell for each of COLUMNS after the first."""
-    times = [format_duration(ratio.base_ms), format_duration(ratio.ms)]
+    """One cell for each of RATIO_COLUMNS after the first."""
+    values = [format_duration(ratio.base_ms), format_duration(ratio.ms)]
+    if isinstance(ratio, MetricRatio) and (ratio.base_tokens_per_second or ratio.tokens_per_second):
+        rates = (ratio.base_tokens_per_second, ratio.tokens_per_second)
+        values = [f"{format_number(rate)} tokens/s" for rate in rates]
     if ratio.ratio is None or ratio.interval is None:
-        return [*times, ABSENT, ABSENT, "in one only"]
+        return [*values, ABSENT, ABSENT, "in one only"]
+    return [*values, f"{format_number(ratio.ratio)}×", _interval(ratio), str(ratio.verdict)]
+
+
+def _interval(ratio: StageRatio) -> str:
+    assert ratio.interval
     low, high = ratio.interval
-    interval = (
-        f"{format_number(low)} to {format_number(high)}" if high < 1000 * low else "very wide"
-    )
-    return [*times, f"{format_number(ratio.ratio)}×", interval, str(ratio.verdict)]
+    return f"{format_number(low)} to {format_number(high)}" if high < 1000 * low else "very wide"
 
 
 def describe_method(result: ExperimentResult) -> str:
     if result.repeats == 1:
         return " ".join(result.notes)
     text = "on the same tokens" if result.forced else "each writing its own text"
+    text += " to the same length" * bool(result.control)
     return " ".join([f"{result.repeats} repeats, taking turns, {text}.", *result.notes])
 
 
-def describe_quickest(result: ExperimentResult) -> dict[str, str]:
-    """Of several variants, by the whole step."""
-    steps = {variant.name: variant.stages["total"] for variant in result.variants}
-    ranked = sorted(
-        (step.ratio, *step.interval, name)
-        for name, step in steps.items()
-        if step.ratio and step.interval
-    )
-    if len(ranked) < 2:
+def describe_overall(result: ExperimentResult) -> dict[str, str]:
+    """What is of no one variant."""
+    facts = _describe_quickest(result)
+    if (control := result.control) and control.ratio:
+        facts["Control"] = (
+            f"{result.variants[-1].name} against itself gave {format_number(control.ratio)}× the "
+            f"TPOT ({_interval(control)}), which is noise alone"
+        )
+    return facts
+
+
+def _describe_quickest(result: ExperimentResult) -> dict[str, str]:
+    """Of several variants, by throughput; in a result that has none, by the whole step."""
+    is_by_step = not all("throughput" in variant.metrics for variant in result.variants)
+    ratios = {
+        variant.name: variant.stages["total"] if is_by_step else variant.metrics["throughput"]
+        for variant in result.variants
+    }
+    known = [(one.ratio, one.interval, name) for name, one in ratios.items() if one.interval]
+    if len(known) < 2:
         return {}
-    (ratio, _, high, quickest), *others = ranked
-    text = f"{quickest}, at {format_number(ratio)}× the time a token of {result.base.name}"
-    if close := [name for _, low, _, name in others if low <= high]:
+    (ratio, (low, high), quickest), *others = sorted(known, reverse=not is_by_step)
+    figure = "time a token" if is_by_step else "throughput"
+    text = f"{quickest}, at {format_number(ratio)}× the {figure} of {result.base.name}"
+    if close := [name for _, (start, end), name in others if start <= high and low <= end]:
         text += f"; its interval overlaps that of {' and '.join(close)}"
     return {"Quickest variant": text}
 
 
 def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, str]:
-    claims = [
-        f"{RATIO_LABELS[stage].lower()} is {ratio.verdict} ({format_number(ratio.ratio)}×)"
-        for stage, ratio in variant.stages.items()
-        if ratio.verdict in ("slower", "faster")
-    ]
+    felt: Mapping[str, StageRatio] = {**variant.metrics} or {"total": variant.stages["total"]}
     changes = [f"{name} {old} → {new}" for name, (old, new) in variant.differences.items()]
     more = f"; and {len(changes) - _LISTED} more" if len(changes) > _LISTED else ""
-    verdicts = ", ".join(claims) or "no difference"
-    facts = {
-        "Result": f"{variant.name} against {result.base.name}: {verdicts}",
-        "What differs": "; ".join(changes[:_LISTED]) + more or "nothing",
-    }
-    if (whole := variant.stages["total"]).verdict == "no difference" and whole.interval:
-        low, high = whole.interval
-        if max(1 / low, high) > _TOO_WIDE:
-            facts["Not ruled out"] = (
-                f"a whole step of {format_number(low)}× to {format_number(high)}×. More "
-                "repeats would narrow that"
-            )
+    unsettled = {name: one for name, one in felt.items() if one.verdict == "inconclusive"}
+    verdicts = _claims(felt) or ("inconclusive" if unsettled else "no difference")
+    facts = {"Result": f"{variant.name} against {result.base.name}: {verdicts}"}
+    stages = {name: one for name, one in shown_ratios(variant).items() if name not in felt}
+    if claims := _claims(stages):
+        facts["By stage"] = claims
+    if unsettled:
+        needed = max(ratio.repeats_needed or 0 for ratio in unsettled.values())
+        names = ", ".join(RATIO_LABELS[name] for name in unsettled)
+        remedy = f". About {needed:,} repeats would tell" if needed else ""
+        facts["Inconclusive"] = f"{names}: too noisy to rule out a change of 20%{remedy}"
+    facts |= _describe_overhead(result, variant)
+    facts["What differs"] = "; ".join(changes[:_LISTED]) + more or "nothing"
     if variant.acceptance_length:
         facts["Acceptance length"] = format_number(variant.acceptance_length)
     return facts if result.forced else facts | _describe_outputs(variant)
+
+
+def _claims(ratios: Mapping[str, StageRatio]) -> str:
+    claims = []
+    for name, ratio in ratios.items():
+        if ratio.verdict in ("slower", "faster"):
+            label = RATIO_LABELS[name] if name in ("ttft", "tpot") else RATIO_LABELS[name].lower()
+            word = {"slower": "lower", "faster": "higher"}[ratio.verdict]
+            word = word if name == "throughput" else ratio.verdict
+            claims.append(f"{label} is {word} ({format_number(ratio.ratio)}×)")
+    return ", ".join(claims)
+
+
+def _describe_overhead(result: ExperimentResult, variant: Variant) -> dict[str, str]:
+    """On a server, of a variant that is the base without its grammar."""
+    step, formats = variant.stages["total"], variant.differences.get("grammar.format", ("", ""))
+    if not (result.control and formats[1] == "none" and step.base_ms and step.ms and step.interval):
+        return {}
+    cost_ms = step.base_ms - step.ms
+    least_ms, most_ms = (step.base_ms * (1 - ratio) for ratio in step.interval[::-1])
+    cost, least, most = map(format_duration, (cost_ms, least_ms, most_ms))
+    text = f"{cost} a token ({least} to {most})"
+    if step.verdict != "faster":
+        text += ", which cannot be told from nothing"
+    if (rate := result.rejection_rate) is not None:
+        text += f". The server rejected {format_percent(rate)} of its first draws"
+        if rate and step.verdict == "faster":
+            text += f", so a rejection costs about {format_duration(cost_ms / rate)}"
+    return {"Grammar overhead": text}
 
 
 def _describe_outputs(variant: Variant) -> dict[str, str]:

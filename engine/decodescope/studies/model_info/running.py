@@ -45,11 +45,7 @@ def ask_for_recommended(
         return None
     assert isinstance(backend, Engine)
     info = inspect_model(backend, spec, with_prompts=False, stop=stop, on_update=on_update)
-    return recommended_settings(info) if info else None
-
-
-def recommended_settings(info: ModelInfo) -> Changes:
-    return _all_filters(info.recommended, "The model's files recommend no")
+    return _all_filters(info.recommended, "The model's files recommend no") if info else None
 
 
 def _all_filters(settings: Changes, lack: str) -> Changes:

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from decodescope.sampling.samplers import SamplingParams
-from decodescope.session.info import FrozenModel
+from decodescope.session.info import FrozenModel, ServerInfo
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 
 SamplerVerdict = Literal["pass", "fail", "inconclusive"]
@@ -77,3 +77,11 @@ class SamplerCheckResult(FrozenModel):
     sampler_ms: float | None = None
     counting_and_judging_ms: float | None = None
     rows: list[RowResult] = Field(default_factory=list)
+    # The rest are of a server. There a token's id is its place in `token_texts`.
+    server: ServerInfo | None = None
+    model: str | None = None
+    requests: int | None = None
+    token_texts: list[str] = Field(default_factory=list)
+    # An order of the stages that fits its draws, and the pairs whose order they do not show.
+    order: list[str] | None = None
+    undecided: list[tuple[str, str]] = Field(default_factory=list)

@@ -1,11 +1,16 @@
 """What a check of a sampler is asked to do."""
 
+from typing import Any
+
 from pydantic import Field
 
 from decodescope.sampling.samplers import OURS, SamplerRule, Ties, rule_of
 from decodescope.spec.declaration import Settings
 from decodescope.spec.model import Device
 from decodescope.spec.sampling import Order, SamplerName
+
+# For all the draws from a server, unless the user says.
+SERVER_SECONDS = 120
 
 
 class SamplerCheckSpec(Settings):
@@ -25,3 +30,14 @@ class SamplerCheckSpec(Settings):
     @property
     def rule(self) -> SamplerRule:
         return rule_of(self.sampler, self.order, self.ties)
+
+
+class ServerCheck(Settings):
+    spec: SamplerCheckSpec
+    # None is the server's only one.
+    model: str | None = None
+    # Many tokens are likely after it.
+    prompt: str = Field(default="Once upon a time, in a small town, there lived a", min_length=1)
+    # Those of the sampler's settings that the user gave.
+    sampling: dict[str, Any] = Field(default_factory=dict)
+    max_requests: int = Field(default=2000, ge=1, le=100_000_000)

@@ -24,7 +24,12 @@ class Tally(NamedTuple):
     earlier: list[NDArray[Any]]
 
 
-def conclude(spec: SamplerCheckSpec, tallies: list[Tally], why_short: str) -> dict[str, Any]:
+def conclude(
+    spec: SamplerCheckSpec,
+    tallies: list[Tally],
+    why_short: str,
+    conclusive_tvd: float = CONCLUSIVE_TVD,
+) -> dict[str, Any]:
     """The fields of a Verification that follow from the counts."""
     cells = [(tally, row) for tally in tallies for row in range(len(tally.counts))]
 
@@ -56,14 +61,16 @@ def conclude(spec: SamplerCheckSpec, tallies: list[Tally], why_short: str) -> di
         sum(bool(row.failures) for row in rows),
         max(row.detectable_tvd for row in rows),
     )
-    cause = None
+    cause, advice = None, ""
+    if not failed and detectable > conclusive_tvd:
+        advice = f" A pass needs {conclusive_tvd}: give it more draws or more time."
     if any(set(row.failures) - {"max_tvd"} for row in rows):
         cause = likely_cause(
             [counted(index) for index in by_gravity[:_DIAGNOSED_ROWS]], spec.rule, len(rows)
         )
     return {
-        "verdict": "fail" if failed else "pass" if detectable <= CONCLUSIVE_TVD else "inconclusive",
-        "message": _explain(rows, failed, detectable, spec, why_short),
+        "verdict": "fail" if failed else "pass" if detectable <= conclusive_tvd else "inconclusive",
+        "message": _explain(rows, failed, detectable, spec, why_short) + advice,
         "cause": cause,
         "max_tvd": max(row.tvd for row in rows),
         "worst_row": by_gravity[0],
@@ -81,10 +88,7 @@ def _explain(
         made = f"only {draws:,} of {spec.draws:,} draws a row, as {why_short}"
     if failed:
         return f"{failed:,} of {len(rows):,} rows failed, at {made}."
-    message = (
+    return (
         f"No row failed, at {made}. An error of TVD {format_number(detectable)} would have been "
         "caught."
     )
-    if detectable > CONCLUSIVE_TVD:
-        message += f" A pass needs {CONCLUSIVE_TVD}: give it more draws or more time."
-    return message

@@ -21,6 +21,8 @@ _NAMED_TOKENS = 3
 
 def sampler_name(verification: SamplerCheckResult) -> str:
     """Without a file's folder, since reports get shared."""
+    if server := verification.server:
+        return f"{server.title} at {server.url}"
     return PureWindowsPath(verification.spec.sampler).name
 
 
@@ -44,6 +46,8 @@ def describe_verification(verification: SamplerCheckResult) -> dict[str, str]:
     facts = {"Verdict": f"{verification.verdict.upper()}. {verification.message}"}
     if verification.cause:
         facts["Likely cause"] = verification.cause
+    if verification.server:
+        facts["Order"] = _describe_order(verification)
     if verification.worst_row is not None:
         worst = verification.rows[verification.worst_row]
         facts["Worst row"] = (
@@ -52,14 +56,24 @@ def describe_verification(verification: SamplerCheckResult) -> dict[str, str]:
         )
         for name, tokens in (("Over-drawn", worst.over_drawn), ("Under-drawn", worst.under_drawn)):
             if tokens:
-                facts[name] = "; ".join(map(_format_deviation, tokens[:_NAMED_TOKENS]))
+                facts[name] = "; ".join(
+                    _format_deviation(token, verification) for token in tokens[:_NAMED_TOKENS]
+                )
     device = f" on {verification.device}" if verification.device else ""
     facts["Sampler"] = f"{sampler_name(verification)}{device}, with {verification.source}"
     return facts | {"Judged by": verification.rule}
 
 
-def _format_deviation(token: Deviation) -> str:
-    return (
-        f"token {token.token_id} at {format_percent(token.observed)} for "
-        f"{format_percent(token.expected)}"
-    )
+def _describe_order(verification: SamplerCheckResult) -> str:
+    if not verification.order:
+        return "no order of the stages fits its draws"
+    pairs = ", or of ".join(map(" and ".join, verification.undecided))
+    unknown = f". The draws do not show the order of {pairs}" if pairs else ""
+    return (", then ".join(verification.order) + unknown).replace("_", "-")
+
+
+def _format_deviation(token: Deviation, verification: SamplerCheckResult) -> str:
+    name, texts = f"token {token.token_id}", verification.token_texts
+    if texts:
+        name = f"`{texts[token.token_id]}`" if token.token_id < len(texts) else "unlisted tokens"
+    return f"{name} at {format_percent(token.observed)} for {format_percent(token.expected)}"

@@ -54,7 +54,7 @@ class ModelCache:
         # A load that fails leaves its garbage too.
         self._may_hold_much = True
         model, load_ms = timed(lambda: load_model(spec, files, report))
-        self._may_hold_much = model.info.parameters > _FEW_PARAMETERS
+        self._may_hold_much = (model.info.parameters or 0) > _FEW_PARAMETERS
         self._model = wanted, model
         return model, load_ms
 

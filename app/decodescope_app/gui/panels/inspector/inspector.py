@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QFont, QIcon, QPixmap
 from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
 from decodescope.analysis.timing.machine import marks
-from decodescope.analysis.timing.stages import clock_means, stage_names, stage_times
+from decodescope.analysis.timing.stages import clock_means, server_times, stage_names, stage_times
 from decodescope.analysis.tokens.candidates import Candidate, candidates
 from decodescope.analysis.tokens.distortion import distortion
 from decodescope.formatting import (
@@ -20,10 +20,10 @@ from decodescope.formatting import (
     format_token,
 )
 from decodescope.presentation.costs import MARK_LABELS
-from decodescope.presentation.grammar import UNLIKELY_CAUSES
+from decodescope.presentation.grammar import UNLIKELY_CAUSES, format_bits
 from decodescope.session import records
 from decodescope.session.records import GrammarCheck, Origin
-from decodescope.session.session import Session
+from decodescope.session.session import Session, rows_before
 from decodescope.session.stages import STAGE_LABELS
 from decodescope_app.gui.panels.inspector.funnel import FunnelView
 from decodescope_app.gui.panels.inspector.token_list import TokenList
@@ -49,6 +49,8 @@ _ORIGINS = {
 def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
     """Each fact's name, value and formula."""
     token = session.probes[index]
+    if server := session.info.server:
+        return _served_facts(session, index, f"They are {server.logprobs}.")
     facts = [
         (
             "Probability",
@@ -73,6 +75,30 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
     return facts
 
 
+def _served_facts(session: Session, index: int, origin: str) -> list[tuple[str, str, str]]:
+    token, effect = session.probes[index], distortion(session, slice(index, index + 1))
+    if math.isnan(token["logprob"]):
+        return [
+            ("Probability", "not known", "The untimed request gave no logprobs for this token.")
+        ]
+    facts = [
+        ("Probability", format_percent(math.exp(token["logprob"])), f"From its logprobs. {origin}")
+    ]
+    if token["rank"] > 0:
+        facts.append(("Rank", f"{token['rank']:,}", "Its place among the likeliest tokens."))
+    if not math.isnan(bits := effect.least_bits[0]):
+        formula = "−log₂ of the probability that is not known to be masked."
+        facts.append(("Distortion", f"{format_bits(bits, is_exact=False)} bits", formula))
+    return facts + _wanted_fact(session, effect.wanted[0])
+
+
+def _wanted_fact(session: Session, wanted: int) -> list[tuple[str, str, str]]:
+    if wanted < 0:
+        return []
+    text = format_token(session.piece(wanted))[:20]
+    return [("Wanted instead", text, "The model's likeliest token, which was masked.")]
+
+
 def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
     token, effect = session.probes[index], distortion(session, slice(index, index + 1))
     count = f"{token['allowed_count']:,} of {session.vocabulary_size:,}"
@@ -85,9 +111,7 @@ def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
             "The model's probability of those together, and −log₂ of it.",
         ),
     ]
-    if (wanted := effect.wanted[0]) >= 0:
-        text = format_token(session.piece(wanted))[:20]
-        facts.append(("Wanted instead", text, "The model's likeliest token, which was masked."))
+    facts += _wanted_fact(session, effect.wanted[0])
     if cause := effect.odd_by[0]:
         formula = "Under 10% likely. The cause is whichever gave more of its −log₂ p."
         facts.append(("Unlikely token", UNLIKELY_CAUSES[cause], formula))
@@ -159,24 +183,38 @@ class Inspector(Card):
         for name, value, formula in token_facts(session, index) if probed else []:
             self.facts.add([name, value]).setToolTip(0, tooltip(formula))
         if origin := _ORIGINS.get(token["origin"]):
-            self.facts.add(["Draft", origin])
+            # A server does not say why.
+            self.facts.add(["Draft", origin.split()[0] if session.info.server else origin])
         self._show_times(session, int(token["step"]))
         self.facts.fit_height()
         self.candidates.setHeaderHidden(not probed)
-        self.candidates.setColumnHidden(2, session.info.spec.grammar is None)
+        is_whole = session.info.observed.whole_distributions
+        self.candidates.setColumnHidden(2, not (is_whole and session.info.spec.grammar))
+        self.candidates.setColumnHidden(3, not is_whole)
+        self.tabs.setTabVisible(self.tabs.indexOf(self.funnel), is_whole)
         for candidate in candidates(session, index) if probed else []:
-            self._add_candidate(candidate, format_token(session.piece(candidate.token_id)))
+            text = format_token(session.piece(candidate.token_id))
+            self._add_candidate(candidate, text, session.info.observed.token_ids)
 
     def _show_times(self, session: Session, index: int) -> None:
         step = session.steps[index : index + 1]
         name = "Prefill step" if step["prefill"][0] else "Decode step"
-        if len(session.requests) > 1:
+        if session.info.server:
+            name = "Since the request was sent" if step["prefill"][0] else "Since the last chunk"
+        elif len(session.requests) > 1:
             name += f", batch {step['batch'][0]}"
         row = self.facts.add([name, format_duration(step["total_ms"][0])])
         bold = QFont()
         bold.setBold(True)
         for column in (0, 1):
             row.setFont(column, bold)
+        if session.info.server:
+            if not math.isnan(told := server_times(session)[index]):
+                self.facts.add(["By the server's clock", format_duration(told)])
+            if (
+                count := rows_before(session.tokens, index + 1) - rows_before(session.tokens, index)
+            ) > 1:
+                self.facts.add(["Arrived together", f"{count:,} tokens"])
         for stage in stage_names(session):
             row = self.facts.add(
                 [STAGE_LABELS[stage], format_duration(stage_times(step, stage)[0])]
@@ -200,10 +238,10 @@ class Inspector(Card):
             )
             row.setToolTip(1, tooltip(f"At step {sample['step']:,}. KV cache: {cache}."))
 
-    def _add_candidate(self, candidate: Candidate, text: str) -> None:
+    def _add_candidate(self, candidate: Candidate, text: str, has_id: bool) -> None:
         shares = (candidate.probability, candidate.grammar_probability, candidate.final_probability)
         row = self.candidates.add([text, *map(format_narrow_percent, shares)])
-        row.setToolTip(0, tooltip(f"{text}\nid {candidate.token_id}"))
+        row.setToolTip(0, tooltip(f"{text}\nid {candidate.token_id}" if has_id else text))
         font = fixed_font()
         font.setStrikeOut(candidate.grammar_probability is None)
         row.setFont(0, font)

@@ -72,8 +72,11 @@ class OutputView(Card):
         self.later.setVisible(length > (self.area.page + 1) * PAGE_TOKENS)
 
     def choose_tint_for(self, session: Session) -> None:
+        server = session.info.server
         if self.tint.value in ("surprise", "drafts"):
-            self.tint.choose("drafts" if session.info.draft else "surprise")
+            self.tint.choose(
+                "drafts" if session.info.draft or (server and server.speculates) else "surprise"
+            )
 
     def _turn_to(self, position: int) -> None:
         if frame := self.area.frame:

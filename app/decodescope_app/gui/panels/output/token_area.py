@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QAbstractScrollArea
 
 from decodescope.analysis.speculation.acceptance import rejected_drafts
 from decodescope.analysis.timing.stages import stage_times
+from decodescope.analysis.tokens.distortion import distortion
 from decodescope.session.records import Origin, Table
 from decodescope.session.session import Session
 from decodescope_app.gui.panels.output.token_text import TokenText
@@ -50,6 +51,8 @@ def tint_strengths(session: Session, indices: NDArray[np.intp], kind: str) -> ND
         return np.asarray(times / (times.max(initial=0) or 1))
     if not len(session.probes):
         return np.zeros(len(indices))
+    if kind == "masked" and session.info.server:
+        return np.asarray(np.nan_to_num(1 - 2 ** -distortion(session).least_bits[indices]))
     logprobs = session.probes["logprob" if kind == "surprise" else "allowed_logprob"]
     return np.asarray(np.nan_to_num(1 - np.exp(logprobs[indices])))
 
@@ -143,7 +146,11 @@ class TokenArea(QAbstractScrollArea):
         tokens = frame.session.tokens[self._indices]
         by_step = rejected_drafts(frame.session, frame.request, tokens["step"])
         corrected = np.flatnonzero(tokens["origin"] >= Origin.CORRECTED).tolist()
-        return {position: by_step[tokens["step"][position]] for position in corrected}
+        return {
+            position: by_step[tokens["step"][position]]
+            for position in corrected
+            if len(by_step[tokens["step"][position]])
+        }
 
     def _text_width(self) -> int:
         # Room is always left for the scroll bar, so that its coming does not rewrap the text.

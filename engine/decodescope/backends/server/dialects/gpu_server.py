@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 from decodescope.backends.server.dialects.openai import OpenAI
 from decodescope.backends.server.dialects.request import Request
+from decodescope.grammar.formats import GrammarFormat
 
 
 class GpuServer(OpenAI):
-    grammar_formats = ("json", "gbnf", "lark", "regex")
+    grammar_formats: ClassVar[tuple[GrammarFormat, ...]] = ("json", "gbnf", "lark", "regex")
     counts_as_it_goes = True
     has_min_tokens = has_ignore_eos = True
     shortest_cached: ClassVar[int | None] = None

@@ -1,0 +1,79 @@
+"""What a run on a server needs beside its URL: a model and a key."""
+
+from contextlib import suppress
+
+from PySide6.QtWidgets import QComboBox, QGridLayout, QLineEdit, QMessageBox, QWidget
+
+from decodescope.backends.server.link.address import Address
+from decodescope.backends.server.server import Server
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import visible
+from decodescope_app.gui.widgets.basic import label, link_button, plain_question, with_tooltip
+
+
+class ServerFields(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        # As it was typed, so it may hold a password. Empty for a run here.
+        self._typed = ""
+        # It was taken from a session, and the user has not yet agreed to contact it.
+        self.is_unconfirmed = False
+        self.model = with_tooltip(QComboBox(editable=True), "One of those that the server lists.")
+        self.model.setSizeAdjustPolicy(
+            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+        )
+        if editor := self.model.lineEdit():
+            editor.setPlaceholderText("its only one")
+        self.key = QLineEdit(placeholderText="none", echoMode=QLineEdit.EchoMode.Password)
+        with_tooltip(self.key, "It is never saved, and is cleared when the URL's host changes.")
+        self.list_models = link_button("List")
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setVerticalSpacing(1)
+        grid.addWidget(label("The server's model", "muted"), 0, 0)
+        grid.addWidget(with_tooltip(self.list_models, "Ask the server for its models."), 0, 1)
+        grid.addWidget(label("API key", "muted"), 0, 2)
+        grid.addWidget(self.model, 1, 0, 1, 2)
+        grid.addWidget(self.key, 1, 2)
+        grid.setColumnStretch(0, 2)
+        grid.setColumnStretch(2, 1)
+        self.hide()
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._typed)
+
+    @property
+    def url(self) -> str:
+        """Fit to save and to show. Empty for one that cannot be read."""
+        with suppress(DecodescopeError):
+            return Address(self._typed).url
+        return ""
+
+    def set_url(self, text: str) -> None:
+        earlier, self._typed, self.is_unconfirmed = self.url, text, False
+        if self.url != earlier:
+            self.model.clear()
+        if self.url.split("/")[:3] != earlier.split("/")[:3]:
+            self.key.clear()
+        self.setVisible(self.is_in_use)
+
+    def offer(self, server: Server) -> None:
+        if server.models and server.url == self.url:
+            chosen = self.model.currentText()
+            self.model.clear()
+            self.model.addItems(list(map(visible, server.models)))
+            self.model.setCurrentText(chosen)
+
+    def server(self) -> Server | None:
+        """None if the user will not have it contacted."""
+        server = Server(self._typed, self.key.text() or None)
+        if self.is_unconfirmed:
+            text = f"A session named this server. Send requests to {server.url}?"
+            if (
+                plain_question("Contact the server", text, self).exec()
+                != QMessageBox.StandardButton.Yes
+            ):
+                return None
+            self.is_unconfirmed = False
+        return server
