@@ -2,6 +2,7 @@ import itertools
 import os
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,11 @@ from PySide6.QtWidgets import QApplication, QLineEdit
 
 import tiny
 from decodescope.backends.local.engine import Engine
+from decodescope.backends.server.server import Server
 from decodescope.grammar.engines import GRAMMAR_ENGINES
 from decodescope.spec.resolving import make_spec
 from decodescope_app.gui.window import Window
+from stand_in import StandIn
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 
@@ -66,14 +69,37 @@ def run(engine, tiny_spec, tmp_path):
 
 
 @pytest.fixture
+def stand_in():
+    """Starts scripted servers, and stops them after the test."""
+    with ExitStack() as servers:
+        yield lambda *args, **options: servers.enter_context(closing(StandIn(*args, **options)))
+
+
+@pytest.fixture
+def run_on(tmp_path):
+    """Runs on the server at a URL, and returns the session however it ended."""
+    paths = (tmp_path / f"served-{number}.h5" for number in itertools.count())
+
+    def run(url, key=None, **settings):
+        prompt = {} if {"prompts", "prefix"} & set(settings) else {"prompt": "Hi"}
+        with Server(url, key) as server:
+            return server.run(make_spec({"detail": "timing"} | prompt | settings), next(paths))
+
+    return run
+
+
+@pytest.fixture
 def cli(tmp_path):
     """Runs the installed command, with no display."""
     command = Path(sys.executable).with_name("decodescope")
     hidden = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
-    env = {name: value for name, value in os.environ.items() if name not in hidden}
-    return lambda *words: subprocess.run(
-        [command, *map(str, words)], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
+
+    def run(*words):
+        env = {name: value for name, value in os.environ.items() if name not in hidden}
+        words = [command, *map(str, words)]
+        return subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    return run
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gguf
 import llama_cpp
+import transformers
 
 import tiny
 
@@ -75,3 +76,11 @@ def own_greedy(path, text, count):
         tokens.append(token)
         if token == model.token_eos() or len(tokens) == count:
             return prompt, tokens
+
+
+def save_smollm(folder, size="135M"):
+    """The real model, in float32."""
+    name = f"HuggingFaceTB/SmolLM2-{size}-Instruct"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    return save_gguf(folder / f"{size}.gguf", model, tokenizer=tokenizer, splitting="smollm")

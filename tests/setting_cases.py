@@ -106,6 +106,7 @@ EFFECTS = {
     "speculation.thinking_end": ("P", RELAXED, text),
     "batch_size": (2, SET, largest_batch),
     "concurrency": (2, SET, largest_batch),
+    "requests": (2, {}, lambda session: len(session.requests)),
     "rate": (500.0, SET, lambda session: session.tables["starts"]["arrival_ms"].max()),
     "limits": ("llama2-70b", {}, limit("ttft")),
     "limits.ttft_ms": (5.0, {}, limit("ttft")),
@@ -144,6 +145,8 @@ ANSWERS = {
         "ships Python code",
     ),
 }
+# Only a server honours these. Their effects are tested in backends/server/.
+OF_A_SERVER = {"timeout": 5.0, "keep_cache": True}
 # Each is given where it can have no effect.
 IDLE = [
     ("prompt_column", "note", {}),

@@ -8,7 +8,6 @@ from pathlib import Path
 import llama_cpp
 import numpy as np
 import torch
-import transformers
 
 import ggufs
 from benchmarks.common import SCRATCH, Row, alternate, mean_step_ms, ratio, record
@@ -45,10 +44,7 @@ def rows(device):
 
 
 def _convert(size):
-    name = f"HuggingFaceTB/SmolLM2-{size}-Instruct"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    return ggufs.save_gguf(SCRATCH / f"{size}.gguf", model, tokenizer=tokenizer, splitting="smollm")
+    return ggufs.save_smollm(SCRATCH, size)
 
 
 def _spec(path, **more):

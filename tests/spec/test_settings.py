@@ -27,7 +27,16 @@ from decodescope_app.setup_files import as_command
 from ggufs import save_gguf
 from in_process import run_here
 from later_build import LaterBuild
-from setting_cases import ANSWERS, EFFECTS, IDLE, MARKS, NGRAM, NOT_VARIED, largest_batch
+from setting_cases import (
+    ANSWERS,
+    EFFECTS,
+    IDLE,
+    MARKS,
+    NGRAM,
+    NOT_VARIED,
+    OF_A_SERVER,
+    largest_batch,
+)
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +157,7 @@ def varied(key, value):
 
 
 def test_no_setting_is_left_out_here():
-    assert set(EFFECTS) | set(ANSWERS) == set(SETTINGS)
+    assert set(EFFECTS) | set(ANSWERS) | set(OF_A_SERVER) == set(SETTINGS)
     required = {
         key
         for key, field in FIELDS.items()
@@ -191,7 +200,14 @@ def test_it_takes_effect_in_a_run_and_in_a_sweep(engine, given, tmp_path, key):
             plans.vary(before, varied(key, value))
     else:
         base, variant = plans.vary(before, varied(key, value), free=True).specs.values()
+        key = "prompts" if key == "requests" else key
         assert value_of(variant, key) == value_of(spec, key) != value_of(base, key)
+
+
+@pytest.mark.parametrize("key", OF_A_SERVER)
+def test_a_servers_setting_is_refused_here(engine, given, tmp_path, key):
+    with pytest.raises(DecodescopeError, match="no effect on the local back end"):
+        engine.run(by_options(given({key: OF_A_SERVER[key]}), None), tmp_path / "a.h5")
 
 
 @pytest.mark.parametrize("key", ANSWERS)

@@ -18,7 +18,7 @@ from decodescope.studies.experiment.intervals import from_repeats
 from decodescope.studies.experiment.ratios import Measured, compare_sessions, judge_sides
 from decodescope.studies.experiment.running import run_experiment
 from decodescope.studies.experiment.sides import token_times
-from decodescope.studies.experiment.wording import describe_quickest, describe_variant
+from decodescope.studies.experiment.wording import describe_overall, describe_variant
 from in_process import run_here
 from paper import EOS, paper_session, paper_set, save
 
@@ -72,16 +72,60 @@ def test_a_sure_effect_under_five_percent_is_no_difference():
 
 def test_two_single_runs_allow_for_drift_that_their_steps_do_not_show():
     assert set(verdicts(compare_sessions(recorded(), recorded(drift=1.3))).values()) == {
-        "no difference"
+        "inconclusive"
     }
     sessions = recorded(), recorded(drift=2)
     for session, pace_ms in zip(sessions, (1, 2), strict=True):
         session.tables["memory"] = np.zeros(1, DTYPES["memory"])
         session.tables["memory"]["pace_ms"] = pace_ms
         session.tables["prompts"] = make_rows("prompts", pace_ms, id=0)
-    assert set(verdicts(compare_sessions(*sessions)).values()) == {"no difference"}
+    assert set(verdicts(compare_sessions(*sessions)).values()) == {"inconclusive"}
     found = verdicts(compare_sessions(recorded(), recorded(sampling=3)))
-    assert (found["sampling"], found["forward"]) == ("slower", "no difference")
+    assert (found["sampling"], found["forward"]) == ("slower", "inconclusive")
+
+
+def test_no_difference_must_rule_out_a_fifth_and_else_the_repeats_that_it_takes_are_told():
+    def judged(count, effect=1):
+        return from_repeats(np.ones(count), effect * RANDOM.lognormal(0, 0.25, count), claims=6)
+
+    few = [judged(8) for _ in range(50)]
+    assert sum(ratio.verdict == "inconclusive" for ratio in few) >= 48
+    needed = int(np.median([ratio.repeats_needed or 8 for ratio in few]))
+    caught = sum(judged(needed, 1.2).verdict == "slower" for _ in range(300))
+    assert 200 <= caught < 300 and judged(4 * needed).verdict == "no difference"
+
+
+def test_a_threshold_catches_a_ttft_that_no_stage_shows(cli, tmp_path):
+    for name, ttft in (("a", 161), ("b", 1070)):
+        times = (ttft + 20 * np.arange(40)).tolist()
+        save(paper_session([b"a"] * 40, times, forward_ms=20), tmp_path / f"{name}.h5")
+    ran = cli("compare", "a.h5", "b.h5", "--threshold", 10, "--json")
+    ttft, tpot, throughput = json.loads(ran.stdout)["metrics"].values()
+    assert ran.returncode == 1 and "TTFT is worse" in ran.stderr
+    assert (ttft["ratio"], ttft["verdict"], tpot["ratio"]) == (
+        pytest.approx(1070 / 161),
+        "slower",
+        1,
+    )
+    assert throughput["ratio"] == pytest.approx(941 / 1850)
+    assert throughput["tokens_per_second"] == pytest.approx(40 / 1.85)
+
+
+def test_more_throughput_leads_the_verdict_though_each_step_is_slower():
+    figures = {"one": {"total": 10, "throughput": 10}, "eight": {"total": 13, "throughput": 1.6}}
+    sides = [Measured(name, recorded(), [means] * 4) for name, means in figures.items()]
+    result = judge_sides(sides, True, [])
+    facts = describe_variant(result, result.variants[0])
+    assert facts["Result"] == "eight against one: throughput is higher (6.25×)"
+
+
+def test_a_control_that_differs_from_itself_leaves_no_verdict():
+    base, other, again = (
+        Measured(name, recorded(), [{"total": ms}] * 4)
+        for name, ms in zip("abc", (9, 5, 7), strict=True)
+    )
+    assert verdicts(judge_sides([base, other], False, [], other)) == {"total": "faster"}
+    assert verdicts(judge_sides([base, other], False, [], again)) == {"total": "inconclusive"}
 
 
 def test_where_outputs_part_and_what_differs():
@@ -166,11 +210,11 @@ def test_a_sweep_names_the_quickest_variant_and_what_it_cannot_tell():
     times = {"base": [10] * 4, "a": [5, 5.1, 5, 5.1], "b": [5.2, 5, 5.2, 5], "c": [6, 15, 7, 14]}
     sides = [Measured(name, recorded(), [{"total": ms} for ms in it]) for name, it in times.items()]
     clear, unclear = judge_sides(sides[:3], True, []), judge_sides(sides[::3], True, [])
-    assert describe_quickest(clear) == {
+    assert describe_overall(clear) == {
         "Quickest variant": "a, at 0.505× the time a token of base; its interval overlaps that of b"
     }
-    assert "Not ruled out" not in describe_variant(clear, clear.variants[0])
-    assert "Not ruled out" in describe_variant(unclear, unclear.variants[0])
+    assert "Inconclusive" not in describe_variant(clear, clear.variants[0])
+    assert "repeats would tell" in describe_variant(unclear, unclear.variants[0])["Inconclusive"]
 
 
 def with_settings(session, changes):

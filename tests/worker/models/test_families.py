@@ -11,7 +11,7 @@ import tiny
 from decodescope.errors import DecodescopeError
 from decodescope.presentation.setup import describe_setup
 from decodescope.spec.settings import nested
-from decodescope.studies.model_info.running import inspect_model, recommended_settings
+from decodescope.studies.model_info.running import ask_for_recommended
 from families import FAMILIES, make_family
 from ggufs import save_gguf
 
@@ -91,7 +91,7 @@ def test_generation_config_recommends_or_is_refused(run, engine, tiny_spec, tmp_
         {"do_sample": True, "top_k": 3, "temperature": 0.6},
     )
     assert "temperature 0.6, top-k 3" in describe_setup(run(model=folder).info)["Recommended"]
-    settings = recommended_settings(inspect_model(engine, tiny_spec(model=folder), False))
+    settings = ask_for_recommended(engine, tiny_spec(model=folder))
     session = run(model=folder, **nested(settings))
     assert session.probes["kept_count"].max() == 3 and "Recommended" not in describe_setup(
         session.info

@@ -37,7 +37,7 @@ class ServerLoadPlot(TimelinePlot):
         if not len(frame.session.steps):
             return "No tokens so far."
         metrics, ends = frame.whole.tables["server_metrics"], time_edges(frame.whole).right
-        top = max(1, *(np.nan_to_num(metrics[name]).max(initial=0) for name in self.lines))
+        top = max(1, *(float(np.nan_to_num(metrics[name]).max(initial=0)) for name in self.lines))
         metrics = metrics[metrics["time_ms"] <= ends[len(frame.session.steps) - 1]]
         x = metrics["time_ms"]
         if self.timeline.axis == "tokens":

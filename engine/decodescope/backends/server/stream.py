@@ -76,6 +76,8 @@ class Stream:
         return b"".join(self.pieces)[self.reasoning.length :]
 
     def take(self, time_ms: float, kind: int, value: Any) -> None:
+        if self.is_over:
+            return
         try:
             if kind == DATA and self._reply.status == 200:
                 self._read(value, time_ms)
@@ -84,7 +86,7 @@ class Stream:
                 self.heard_ms = self._delivered_ms = time_ms
             elif kind == END:
                 self._reply.take(kind, value)
-                self._read(b"\n", time_ms)
+                self._read_the_rest(time_ms)
                 self.close(time_ms)
             else:
                 self._keep(kind, value)
@@ -132,6 +134,13 @@ class Stream:
                 self._read_event(line, time_ms)
             elif not line.startswith(_SSE_FIELDS):
                 self._keep(DATA, line.removeprefix(b"error:").strip())
+
+    def _read_the_rest(self, time_ms: float) -> None:
+        """A last line may lack its line break, or the stream may have been cut inside it."""
+        if self._line.rstrip().endswith((b"}", b"]")) or not self._line.startswith(
+            (b"data:", b"{")
+        ):
+            self._read(b"\n", time_ms)
 
     def _read_event(self, event: bytes, time_ms: float) -> None:
         self._events += 1

@@ -4,7 +4,6 @@ import math
 from itertools import islice, permutations, product
 
 import numpy as np
-from numpy.typing import NDArray
 
 from decodescope.sampling.reference import Floats, stage_counts, weights
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplerRule, SamplingParams
@@ -97,9 +96,13 @@ def _gap(logprobs: Floats, params: SamplingParams, orders: list[Order]) -> float
     """The TVD between the distributions that the two orders give."""
     ranked = with_tail(logprobs)
     fewer, more = sorted(_left(ranked, params, order) for order in orders)
-    held: NDArray[np.float64] = weights(ranked[:more], params.temperature)
+    held = weights(ranked, params.temperature).cumsum()
+    gap = 1 - held[fewer - 1] / held[more - 1]
+    if params.temperature != 1:
+        # The cut-off must bite in both orders, or a sampler that ignores it would fit one of them.
+        gap = min(gap, 1 - held[more - 1] / held[: params.top_k or None][-1])
     # One token alone would show nothing of the draw, so it is the last resort.
-    return min(float(1 - held[:fewer].sum() / held.sum()), 1 if fewer > 1 else _TELLS_APART)
+    return min(float(gap), 1 if fewer > 1 else _TELLS_APART)
 
 
 def _is_steady(logprobs: Floats, params: SamplingParams, orders: list[Order]) -> bool:
