@@ -107,6 +107,11 @@ EFFECTS = {
     "batch_size": (2, SET, largest_batch),
     "concurrency": (2, SET, largest_batch),
     "requests": (2, {}, lambda session: len(session.requests)),
+    "replay": (
+        True,
+        {"prompts": "{folder}/timed.csv"},
+        lambda session: session.tables["starts"]["arrival_ms"].max(),
+    ),
     "rate": (500.0, SET, lambda session: session.tables["starts"]["arrival_ms"].max()),
     "limits": ("llama2-70b", {}, limit("ttft")),
     "limits.ttft_ms": (5.0, {}, limit("ttft")),
@@ -174,6 +179,7 @@ IDLE = [
     ),
     ("concurrency", 3, {"batch_size": 2}),
     ("rate", 8.0, {}),
+    ("replay", True, SET),
     ("keep_logits", [2], {"detail": "timing"}),
     ("keep_logits", [99], {}),
 ]
@@ -181,6 +187,7 @@ NOT_VARIED = {
     "trust_remote_code",
     "prompt_column",
     "rate",
+    "replay",
     "detail",
     "keep_logits",
     "grammar.other_stacks",

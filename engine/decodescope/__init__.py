@@ -8,13 +8,16 @@ __all__ = [
     "DecodescopeError",
     "Engine",
     "ExperimentResult",
+    "LoadResult",
     "RunSpec",
     "Server",
     "Session",
     "compare",
     "load",
+    "markdown",
     "report",
     "run",
+    "sweep_load",
     "table",
 ]
 
@@ -23,13 +26,16 @@ if TYPE_CHECKING:
         DecodescopeError,
         Engine,
         ExperimentResult,
+        LoadResult,
         RunSpec,
         Server,
         Session,
         compare,
         load,
+        markdown,
         report,
         run,
+        sweep_load,
         table,
     )
 else:

@@ -1,7 +1,7 @@
 """The Python API; see docs/python.md."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,25 +11,38 @@ from decodescope.backends.local.engine import Engine
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import as_arrays
-from decodescope.results.kinds import kind_of, read_result
+from decodescope.results.kinds import kind_of, read_result, write_result
+from decodescope.results.load_sweep import sessions_folder_for
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import flattened
 from decodescope.studies.experiment.ratios import compare_sessions
 from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.load_sweep.result import LoadResult
+from decodescope.studies.load_sweep.running import run_load_sweep
+from decodescope.studies.load_sweep.spec import (
+    SET_BY_THE_SWEEP,
+    for_made_up_prompts,
+    make_load_spec,
+    names_prompts,
+)
 
 __all__ = [
     "DecodescopeError",
     "Engine",
     "ExperimentResult",
+    "LoadResult",
     "RunSpec",
     "Server",
     "Session",
     "compare",
     "load",
+    "markdown",
     "report",
     "run",
+    "sweep_load",
     "table",
 ]
 
@@ -48,14 +61,44 @@ def run(
     An Engine keeps the model between runs, and a Server gets the requests instead.
     Raises DecodescopeError unless the run finished.
     """
-    if isinstance(spec, RunSpec):
-        spec = {name: getattr(spec, name) for name in spec.model_fields_set}
     with Engine() as own:
-        session = (engine or own).run(make_spec(spec), Path(path), overwrite=overwrite)
+        session = (engine or own).run(make_spec(_given(spec)), Path(path), overwrite=overwrite)
     assert session
     if session.outcome.status != "finished":
         raise DecodescopeError(f"{session.outcome.message} What was recorded is in {path}.")
     return session
+
+
+def sweep_load(
+    spec: RunSpec | Mapping[str, Any],
+    path: StrPath | None = None,
+    *,
+    engine: Engine | Server | None = None,
+    rates: Sequence[float] = (),
+    concurrencies: Sequence[int] = (),
+    input_tokens: int | None = None,
+    time_limit: float = 60,
+    overwrite: bool = False,
+) -> LoadResult:
+    """Find how much load a server or a model can take, as `decodescope load` does."""
+    settings, target = _given(spec), None if path is None else Path(path)
+    if idle := [key for key in SET_BY_THE_SWEEP if key in flattened(settings)]:
+        raise DecodescopeError(f"The sweep sets {idle[0]} itself. Leave it out.")
+    given = {"rates": rates, "concurrencies": concurrencies, "input_tokens": input_tokens}
+    asked = make_load_spec(given | {"time_limit": time_limit}, names_prompts(settings))
+    whole = make_spec(settings, for_made_up_prompts(settings) if asked.input_tokens else {})
+    with Engine() as own, sessions_folder_for(target, overwrite) as folder:
+        result = run_load_sweep(engine or own, whole, asked, folder)
+    assert result
+    if target:
+        write_result(result, target, overwrite)
+    return result
+
+
+def markdown(session: Session | ExperimentResult | LoadResult | StrPath) -> str:
+    """The report of a session or of any result, fit to paste into a pull request."""
+    result = _opened(session)
+    return kind_of(result).markdown(result)
 
 
 def load(path: StrPath) -> Session:
@@ -63,13 +106,15 @@ def load(path: StrPath) -> Session:
     return read_session(Path(path))
 
 
-def report(session: Session | ExperimentResult | StrPath) -> dict[str, Any]:
+def report(session: Session | ExperimentResult | LoadResult | StrPath) -> dict[str, Any]:
     """What `decodescope report --json` prints of a session, a comparison or any saved file."""
     result = _opened(session)
     return kind_of(result).as_json(result)
 
 
-def table(session: Session | ExperimentResult | StrPath, name: str) -> dict[str, NDArray[Any]]:
+def table(
+    session: Session | ExperimentResult | LoadResult | StrPath, name: str
+) -> dict[str, NDArray[Any]]:
     """One array for each column of a CSV table, as `pandas.DataFrame` takes them.
 
     A session has tokens, steps, requests, places and rounds. An absent number is NaN.
@@ -82,6 +127,12 @@ def compare(a: Session | StrPath, b: Session | StrPath) -> ExperimentResult:
     """Compare two sessions as they were recorded. Each ratio is b over a."""
     first, second = (side if isinstance(side, Session) else load(side) for side in (a, b))
     return compare_sessions(first, second)
+
+
+def _given(spec: RunSpec | Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(spec, RunSpec):
+        return {name: getattr(spec, name) for name in spec.model_fields_set}
+    return dict(spec)
 
 
 def _opened(source: object) -> Any:

@@ -1,12 +1,14 @@
 """Whether a comparison says "no difference" when that is so, and finds one that was planted."""
 
+from unittest import mock
+
 import numpy as np
 
 import tiny
 from benchmarks.common import ENDLESS, SCRATCH, Row, spec_for
 from decodescope.backends.local.engine import Engine
 from decodescope.spec.trust import Trust
-from decodescope.studies.experiment import plans
+from decodescope.studies.experiment import plans, running
 from decodescope.studies.experiment.ratios import compare_sessions
 from decodescope.studies.experiment.running import run_experiment
 
@@ -33,10 +35,46 @@ def usual(logits, *, generator, **_):
 def slowed(logits, *, generator, **_):
     return _sample(logits, generator, 0.1)
 """
+_REGRESSED = """
+import time
+
+last = 0
+
+def usual(logits, **_):
+    return logits.argmax(-1)
+
+def slowed(logits, **_):
+    global last
+    now = time.perf_counter()
+    end = now + 0.2 * (now - last) * (now - last < 0.02)
+    while (last := time.perf_counter()) < end:
+        pass
+    return logits.argmax(-1)
+"""
 
 
 def _claims(contrast):
-    return any(it.verdict in ("slower", "faster") for it in contrast.variants[0].stages.values())
+    variant = contrast.variants[0]
+    return any(
+        it.verdict in ("slower", "faster") for it in (variant.metrics | variant.stages).values()
+    )
+
+
+def _power(engine, device, model):
+    """The slowed sampler waits for a fifth of the time since its last call: of a whole step."""
+    (path := SCRATCH / "regressed.py").write_text(_REGRESSED)
+    usual = spec_for(
+        device, model=model, random_weights=False, sampling={"sampler": f"{path}:usual"}
+    )
+    session, trust = engine.run(usual, SCRATCH / "power.h5"), Trust((f"{path}:usual",))
+    plan = plans.vary(session, {"slowed": {"sampling.sampler": f"{path}:slowed"}}, trust=trust)
+    # Less time can only lower the power.
+    with mock.patch.multiple(running, SECONDS=6, SECONDS_IF_NOISY=18):
+        found = [run_experiment(engine, plan).variants[0].metrics["tpot"] for _ in range(10)]
+    caught = sum(it.verdict == "slower" for it in found)
+    measured = f"{caught}, at a median ratio of {np.median([it.ratio for it in found]):.2f}×"
+    figure = "Of 10 paired experiments on a TPOT slowed by 20%, each in a tenth of the default time"
+    return Row(f"{figure}, those that catch it", "at least 9", measured, caught >= 9)
 
 
 def rows(device):
@@ -76,6 +114,7 @@ def rows(device):
         session, trust = engine.run(usual, SCRATCH / "usual.h5"), Trust((f"{path}:usual",))
         plan = plans.vary(session, {"slowed": {"sampling.sampler": f"{path}:slowed"}}, trust=trust)
         contrast = run_experiment(engine, plan)
+        yield _power(engine, device, spec.model)
     found = contrast.variants[0].stages["sampling"]
     low, high = found.interval
     measured = f"{found.ratio:.2f}× ({low:.2f} to {high:.2f}), {contrast.repeats} repeats"

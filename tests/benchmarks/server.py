@@ -1,4 +1,4 @@
-"""What a client costs and how true its times are, beside AIPerf and guidellm if they are on PATH."""
+"""What a client costs and how true its times are, beside AIPerf and guidellm if on PATH."""
 
 import resource
 import shutil
@@ -28,8 +28,8 @@ def stand_in(ttft, tpot, slots=0):
         yield server.stdout.readline().strip()
 
 
-def _ours(url, streams, tokens):
-    words = f"--concurrency {streams} --max-tokens {tokens} --detail timing --overwrite"
+def _ours(url, streams, tokens, arrivals="--concurrency {}"):
+    words = f"{arrivals.format(streams)} --max-tokens {tokens} --detail timing --overwrite"
     return [OURS, "run", "--server", url, "--prompt", "Hi", "-o", "run.h5", *words.split()]
 
 
@@ -47,14 +47,15 @@ def _guidellm(url, streams, tokens):
     folder = snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "*.txt"])
     return (
         f"guidellm run --backend kind=openai_http,target={url},model=m "
-        f"--profile kind=concurrent,streams={streams} --constraint kind=max_requests,count={streams} "
+        f"--profile kind=concurrent,streams={streams} "
+        f"--constraint kind=max_requests,count={streams} "
         f"--data kind=synthetic_text,prompt_tokens=16,output_tokens={tokens} "
         f"--tokenizer kind=hf_auto,model={folder} --output kind=json,path=b.json --disable-progress"
     ).split()
 
 
 def _measure(command, url):
-    """The CPU seconds of all its processes, the seconds to its first request, and the server's log."""
+    """Its processes' CPU seconds, the seconds to its first request, and the server's log."""
     before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     subprocess.run(command, cwd=SCRATCH, check=True, capture_output=True)
     after, log = resource.getrusage(resource.RUSAGE_CHILDREN), ask(f"{url}/log")
@@ -71,15 +72,17 @@ def _costs():
                 yield name, (long[0] - short[0]) / (32 * 4000) * 1e6, min(short[1], long[1])
 
 
-def _errors(streams):
+def _errors(streams, how, arrivals):
     """Against the moments at which the server really wrote."""
     with stand_in(0.2, 0.02) as url:
-        first, last = 1000 * np.array(_measure(_ours(url, streams, 200), url)[2]["waited"]).T
+        first, last = (
+            1000 * np.array(_measure(_ours(url, streams, 200, arrivals), url)[2]["waited"]).T
+        )
     latency = decodescope.report(SCRATCH / "run.h5")["latency"]
     for name, truth in (("ttft", first.mean()), ("tpot", (last - first).mean() / 199)):
         error = latency[name]["mean_ms"] - truth
         yield Row(
-            f"The error of the mean {name.upper()}, with {streams} streams open",
+            f"The error of the mean {name.upper()}, with {streams} streams that open {how}",
             "within 1 ms or 2%",
             f"{error:+.3f} ms of {truth:.1f} ms",
             bool(abs(error) <= max(1, 0.02 * truth)),
@@ -87,8 +90,8 @@ def _errors(streams):
 
 
 def rows(device):
-    for streams in (1, 256):
-        yield from _errors(streams)
+    yield from _errors(256, "within two seconds", "--requests {} --rate 128")
+    yield from _errors(256, "at once", "--concurrency {}")
     (_, ours, start), *peers = _costs()
     yield Row("A server run's CPU for each chunk", "", f"{ours:.1f} µs", None)
     yield Row(

@@ -9,14 +9,16 @@ from typer import Argument, Option
 from decodescope.backends.backend import Backend
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import counted
-from decodescope.session.reader import read_session
+from decodescope.results.kinds import read_result, write_result
+from decodescope.results.load_sweep import overlaid
 from decodescope.session.session import Session
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
+from decodescope.studies.load_sweep.result import LoadResult
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.backends import check_server_named, choose_backend
 from decodescope_app.cli.shared.experiments import finish_experiment, run_plan
-from decodescope_app.cli.shared.terminal import AsJson, say
+from decodescope_app.cli.shared.terminal import AsJson, print_result, say
 
 
 def compare(
@@ -41,13 +43,30 @@ def compare(
     python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare two sessions: TTFT, TPOT, throughput and each stage. Each ratio is B over A."""
+    """Compare two sessions: TTFT, TPOT, throughput and each stage.
+
+    Each ratio is B over A. Two load sweeps are laid over each other.
+    """
     # scipy is slow to import, and the other commands do not need it.
     from decodescope.studies.experiment.ratios import compare_sessions
 
     options.check_output(output, overwrite)
     names = f"A ({first.name})", f"B ({second.name})"
-    sessions = read_session(first), read_session(second)
+    results = [read_result(path) for path in (first, second)]
+    if all(isinstance(result, LoadResult) for result in results):
+        if again or repeats or server or threshold is not None:
+            raise DecodescopeError(
+                "Two load sweeps are only laid over each other. To judge one load, compare its "
+                "two sessions, which are in the folders beside them."
+            )
+        both = overlaid(dict(zip(names, results, strict=True)))
+        if output:
+            write_result(both, output, overwrite)
+        print_result(both, as_json)
+        return
+    if not all(isinstance(result, Session) for result in results):
+        raise DecodescopeError("Only two sessions, or two load sweeps, can be compared.")
+    sessions = results[0], results[1]
     if again or repeats:
         models = [*(side.info.spec.model for side in sessions), *(draft or ())]
         trust = Trust(sampler or (), models if trust_remote_code else ())

@@ -15,14 +15,14 @@ from decodescope_app.cli.shared.terminal import say
 
 def export(
     session: Annotated[Path, Argument(metavar="SESSION.h5")],
-    output: Annotated[Path, Option("--output", "-o", help="A .png, .csv or .json file.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .png, .md, .csv or .json file.")],
     table: Annotated[
         str | None,
         Option(help=f"For a session as .csv: {', '.join(SESSION_TABLES)}. Default: the first."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a session as a PNG page, a CSV table or a Perfetto trace."""
+    """Write a session or a result as a PNG page, Markdown, a CSV table or a Perfetto trace."""
     export_result(read_result(session), output, table, overwrite)
     say(f"Wrote {output}")
 
@@ -31,12 +31,16 @@ def export_result(
     result: object, path: Path, table: str | None = None, overwrite: bool = False
 ) -> None:
     kind, suffix = kind_of(result), path.suffix.lower()
-    if suffix not in (".csv", ".json", ".png"):
-        raise DecodescopeError(f"Cannot tell the format of {path}. Name it .png, .csv or .json.")
+    if suffix not in (".csv", ".json", ".md", ".png"):
+        raise DecodescopeError(
+            f"Cannot tell the format of {path}. Name it .png, .md, .csv or .json."
+        )
     if table and suffix != ".csv":
         raise DecodescopeError("--table applies only to a .csv file. Leave it out.")
     if suffix == ".csv":
         write_columns(kind.columns(result, table), path, overwrite)
+    elif suffix == ".md":
+        kind.write_markdown(result, path, overwrite)
     elif suffix == ".png":
         # Only a picture needs Qt and its system libraries.
         from decodescope_app.qt import application

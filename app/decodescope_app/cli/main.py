@@ -52,6 +52,7 @@ def _commands() -> typer.Typer:
         export,
         grammar,
         inspect,
+        load,
         report,
         run,
         sweep,
@@ -68,6 +69,7 @@ def _commands() -> typer.Typer:
     commands.callback()(_options)
     for command in (
         run.run,
+        load.load,
         report.report,
         export.export,
         compare.compare,

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Exit
 
-from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.slo import check_slo
 from decodescope.presentation.session_report import session_blocks
 from decodescope.results.kinds import read_result
+from decodescope.results.session import session_json
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
@@ -34,9 +34,10 @@ def report(
         print_result(read_result(session), as_json)
         return
     saved = read_session(session)
-    slo = changed(RunSpec(limits=saved.info.spec.limits), changes).limits
+    # A limit that is typed here is judged as it was measured, whatever the run's own were.
+    slo = changed(RunSpec(limits=SLO.model_validate(saved.info.spec.limits.given)), changes).limits
     if as_json:
-        print_json(session_report(saved, slo))
+        print_json(session_json(saved, slo))
     else:
         print_blocks(session_blocks(saved, slo))
     exit_unless_within(saved, slo)

@@ -27,6 +27,14 @@ class Exports:
         if result:
             kind = kind_of(result)
             self._add(menu, "Report page (PNG)", ".png", partial(_save_page, result))
+            self._add(
+                menu,
+                "Report (Markdown)",
+                ".md",
+                lambda path: kind.write_markdown(result, path, True),
+            )
+            copy = menu.addAction("Copy the report as Markdown")
+            copy.triggered.connect(lambda: self._copy_report(result))
             for table in kind.tables():
                 self._add(
                     menu,
@@ -77,6 +85,11 @@ class Exports:
                 lambda path: _save_table(candidates[0], path),
             )
         return menu
+
+    def _copy_report(self, result: object) -> None:
+        with self._workbench.banner.catching():
+            QApplication.clipboard().setText(kind_of(result).markdown(result))
+            self._workbench.status.show_text("Copied the report.")
 
     def _copy_command(self) -> None:
         with self._workbench.banner.catching():

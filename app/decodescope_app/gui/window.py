@@ -30,7 +30,7 @@ from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.llama_cpp_build import LLAMA_CPP_MISSING
 from decodescope.presentation.notes import notes
-from decodescope.results.kinds import read_result, write_result
+from decodescope.results.kinds import kind_of, read_result, write_result
 from decodescope.session.session import Session
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.running import ask_for_recommended
@@ -138,6 +138,7 @@ class Window(QMainWindow):
                 self.form.fill(spec)
             self._load(saved, path)
             return
+        self.workbench.saved_at[kind_of(saved).headline(saved).started] = path
         self.dashboard.show_result(saved)
         self.recent.add(path, saved)
         self.status.show_text(f"Saved in {path}")
@@ -246,6 +247,8 @@ class Window(QMainWindow):
         self.live.progressed.connect(self.status.show_progress)
         self.live.began.connect(self._load)
         self.live.grew.connect(self._grow)
+        self.live.advanced.connect(lambda result: self.dashboard.show_result(result))
+        self.workbench.session_opened.connect(self.show_saved)
         self.live.produced.connect(self._take)
         self.live.ended.connect(self._end)
         self.workbench.launched.connect(lambda: self._set_running(True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ class Workbench(QObject):
     sampler_wanted = Signal()
     # One that needed no engine, for its tab to show.
     result_ready = Signal(object)
+    # With its path.
+    session_opened = Signal(object, object)
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -39,6 +42,8 @@ class Workbench(QObject):
         # title, and the two sessions that are compared, if two are.
         self.results: dict[str, Any] = {}
         self.compared: dict[str, Session] = {}
+        # Where each result is, by the moment that it started.
+        self.saved_at: dict[datetime, Path] = {}
 
     def session(self) -> Session:
         if not self.playhead.session:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 class YamlLoader(yaml.SafeLoader):
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
-        _without_repeats([(str(key.value), None) for key, _ in node.value if key.value != "<<"])
+        without_repeats([(str(key.value), None) for key, _ in node.value if key.value != "<<"])
         return node
 
 
@@ -49,7 +50,7 @@ def read_document(path: Path, loader: type[YamlLoader] = JsonLikeLoader) -> Any:
     text = read_text(path, MAX_TEXT_LENGTH)
     try:
         if path.suffix.lower() == ".json":
-            document = json.loads(text, object_pairs_hook=_without_repeats)
+            document = json.loads(text, object_pairs_hook=without_repeats)
         else:
             document = yaml.load(text, loader)
         length = _length_in_full(document, {})
@@ -67,13 +68,11 @@ def read_document(path: Path, loader: type[YamlLoader] = JsonLikeLoader) -> Any:
     return document
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """JSON and YAML libraries keep the last value of a repeated key, and lose the others."""
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"the key {key} is given twice. Keep one.")
-        mapping[key] = value
+    if len(mapping := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key} is given twice. Keep one.")
     return mapping
 
 

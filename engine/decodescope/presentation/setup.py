@@ -141,6 +141,10 @@ def _describe_requests(info: RunInfo) -> str:
     arriving = ""
     if spec.concurrency and (count > 1 or not info.server):
         arriving = f", at a concurrency of {spec.concurrency:,}"
+    elif spec.replay:
+        arriving = ", arriving at their timestamps" + (
+            f", {spec.rate:.3g} a second" if spec.rate else ""
+        )
     elif spec.rate:
         arriving = f", arriving at a Poisson rate of {spec.rate:g} a second"
     infill = "; infill" if spec.is_infill else ""

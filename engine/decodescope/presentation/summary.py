@@ -36,12 +36,12 @@ METRICS = {
     ),
     "grammar_share": Metric(
         "Grammar",
-        "(Grammar mask + mask apply + grammar advance) ÷ the time of the decode steps. "
-        "Mask time that a GPU's forward pass hid is left out.",
+        "(Grammar mask + mask apply + grammar advance) ÷ the time of the decode steps, less "
+        "our probe and the machine's stalls. Mask time that a GPU's forward pass hid is left out.",
     ),
     "probe_share": Metric(
         "Profiler",
-        "The profiler's own probe and recording ÷ the time of the decode steps. "
+        "The profiler's own probe and recording ÷ the time of the decode steps, less stalls. "
         "TPOT and tokens/s include it.",
     ),
     "itl_p99_ms": Metric("ITL p99", "The 99th percentile of the time between two chunks."),

@@ -8,7 +8,7 @@ from decodescope.analysis.requests.latency import (
 )
 from decodescope.analysis.requests.outputs import flags
 from decodescope.analysis.requests.slo import LimitCheck, audits, check_slo
-from decodescope.formatting import format_duration, format_number
+from decodescope.formatting import format_duration, format_number, format_percent
 from decodescope.session.session import Session
 from decodescope.spec.slo import SLO
 
@@ -60,19 +60,24 @@ def describe_workload(session: Session, limits: SLO) -> dict[str, str]:
         )
     if judgement := check_slo(session, limits):
         for name, check in judgement.checks.items():
-            facts[f"{LATENCIES[name][0]} limit"] = _format_check(check)
+            facts[f"{LATENCIES[name][0]} limit"] = _format_check(check, limits.mlperf_rule)
+        has_probe = np.nansum(session.steps["probe_ms"]) > 0
         facts["Verdict"] = (
             f"{judgement.verdict}; goodput {format_number(judgement.goodput)} requests/s"
+            + ". The limits are held against the times less the profiler's own" * bool(has_probe)
         )
     return facts
 
 
-def _format_check(check: LimitCheck) -> str:
+def _format_check(check: LimitCheck, must_be_sure: bool) -> str:
     text = (
         f"{check.verdict}: p99 {format_duration(check.p99_ms)} against "
         f"{format_duration(check.limit_ms)}, "
         f"{check.over:,} of {check.judged:,} over it or failed"
     )
     if check.verdict == "too few requests":
-        text += f"; a pass needs a finished run of {check.needed:,}"
+        return f"{text}; a pass needs a finished run" + f" of {check.needed:,}" * must_be_sure
+    text += f". That is {format_percent(min(check.confidence, 0.999))} sure of the true p99"
+    if check.verdict == "pass" and check.judged < check.needed:
+        text += f", and up to {format_percent(check.most_share_over)} of such requests may be over"
     return text

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import Columns
+from decodescope.export.markdown import as_markdown
 from decodescope.files import whole_file
 from decodescope.presentation.blocks import Block
 from decodescope.session.hdf5 import create_file, open_file, plain_dataset
@@ -63,6 +64,16 @@ class ResultKind(ABC, Generic[R]):
         if table is not None and table not in tables:
             raise DecodescopeError(f"There is no table {table}. Choose from: {', '.join(tables)}.")
         return tables[table or next(iter(tables))](result)
+
+    def markdown(self, result: R) -> str:
+        started, state, _ = self.headline(result)
+        return as_markdown(
+            f"decodescope: {state} ({started:%Y-%m-%d %H:%M %Z})", self.blocks(result)
+        )
+
+    def write_markdown(self, result: R, path: Path, overwrite: bool) -> None:
+        with whole_file(path, overwrite) as scratch:
+            scratch.write_text(self.markdown(result), encoding="utf-8")
 
     def trace_writer(self) -> Callable[[R, Path, bool], None] | None:
         """For a kind that has a timeline."""

@@ -7,6 +7,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.results.experiment import ExperimentKind
 from decodescope.results.grammar_bench import GrammarBenchKind
 from decodescope.results.kind import ResultKind
+from decodescope.results.load_sweep import LoadSweepKind
 from decodescope.results.sampler_check import SamplerCheckKind
 from decodescope.results.session import SessionKind
 from decodescope.session.hdf5 import format_name, open_file
@@ -14,6 +15,7 @@ from decodescope.session.hdf5 import format_name, open_file
 SESSION = SessionKind()
 # In the order of their tabs in the window.
 STUDY_KINDS: tuple[ResultKind[Any], ...] = (
+    LoadSweepKind(),
     ExperimentKind(),
     GrammarBenchKind(),
     SamplerCheckKind(),

@@ -9,6 +9,7 @@ from decodescope.analysis.requests.latency import output_total
 from decodescope.export.columns import SESSION_TABLES, Columns
 from decodescope.export.trace import export_trace
 from decodescope.presentation.blocks import Block
+from decodescope.presentation.notes import notes
 from decodescope.presentation.session_report import session_blocks
 from decodescope.presentation.setup import describe_grammar, model_name
 from decodescope.results.kind import Headline, ResultKind
@@ -16,6 +17,11 @@ from decodescope.session.layout import FORMAT_NAME
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.session.writer import SessionWriter
+from decodescope.spec.slo import SLO
+
+
+def session_json(session: Session, limits: SLO | None = None) -> dict[str, Any]:
+    return session_report(session, limits) | {"notes": notes(session)}
 
 
 class SessionKind(ResultKind[Session]):
@@ -46,7 +52,7 @@ class SessionKind(ResultKind[Session]):
         return session_blocks(result)
 
     def as_json(self, result: Session) -> dict[str, Any]:
-        return session_report(result)
+        return session_json(result)
 
     def tables(self) -> Mapping[str, Callable[[Session], Columns]]:
         return SESSION_TABLES

@@ -187,6 +187,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "arrival_ms": Column("<f8", "ms"),
         "sent_ms": Column("<f8", "ms"),
     },
+    # Twenty times a second, how late the process that stamps the chunks was for its timer.
+    "client_lags": {"time_ms": Column("<f8", "ms"), "lag_ms": Column("<f4", "ms")},
     # What the server said of a request that has ended, and what its stream showed.
     "responses": {
         "request": Column("<i4"),

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from decodescope.formatting import listed
 from decodescope.grammar.tools import as_openai_tool
 from decodescope.spec.declaration import (
     LOCAL_ONLY,
@@ -52,6 +51,8 @@ class Prompt(Settings):
     stop: Stops = ()
     # Tokens to put out in place of those drawn, so that two runs time the same text.
     forced: TokenIds = ()
+    # When it arrived in the trace that it is from.
+    timestamp_ms: float | None = None
     # Those that it has in place of the run's, by their dotted keys.
     settings: Changes = Field(default_factory=dict)
     # The columns of its file that had no use, each named by the first prompt that has it.
@@ -68,6 +69,13 @@ class Prompt(Settings):
     def excerpt(self) -> str:
         shown = self.messages[-1].content if self.messages else self.text or self.prefix
         return f"{len(self.ids):,} token ids" if shown is None and self.ids else shown or ""
+
+
+def with_timestamps(prompts: list[Prompt], times_ms: list[float]) -> list[Prompt]:
+    return [
+        prompt.model_copy(update={"timestamp_ms": time_ms})
+        for prompt, time_ms in zip(prompts, times_ms, strict=True)
+    ]
 
 
 def _fim_token(role: str) -> Setting:
@@ -282,13 +290,6 @@ class PromptSettings(Settings):
         """Each is read as JSON, or else as text."""
         pairs = (argument.partition("=") for argument in self.template_args)
         return {name.strip(): _literal(value) for name, _, value in pairs}
-
-    @property
-    def notes_on_columns(self) -> list[str]:
-        unused = list(dict.fromkeys(name for prompt in self.prompts for name in prompt.unused))
-        if not unused:
-            return []
-        return [f"In the file of prompts, these were not used: {listed(unused, 40)}."]
 
     @property
     def is_infill(self) -> bool:

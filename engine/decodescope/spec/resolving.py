@@ -42,7 +42,7 @@ def make_spec(settings: Mapping[str, Any], changes: Changes | None = None) -> Ru
 
 def changed(spec: RunSpec, changes: Changes) -> RunSpec:
     """Another run like an earlier one. Of that one's settings, those that lose their effect go."""
-    if changes.get("concurrency") or changes.get("rate"):
+    if any(changes.get(key) for key in ("concurrency", "rate", "replay")):
         changes = {"batch_size": None} | changes
     return _resolve(dict(spec), changes, inherited=True)
 
@@ -73,6 +73,9 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
         prompts = tuple(islice(cycle(spec.distinct_prompts), spec.requests))
         single = {"prompt": "", "prefix": None, "suffix": None, "requests": None}
         spec = with_values(spec, single | {"prompts": prompts})
+    if spec.replay:
+        in_order = sorted(spec.prompts, key=lambda prompt: prompt.timestamp_ms or 0)
+        spec = with_values(spec, {"prompts": tuple(in_order)})
     for key, requirement in _idle_settings(spec):
         is_changed = any(key in (other, other.partition(".")[0]) for other in changes)
         if is_changed or not (inherited or requirement.switch in changes):

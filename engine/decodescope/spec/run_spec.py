@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from decodescope.formatting import listed
 from decodescope.grammar.formats import GRAMMAR_FILES
 from decodescope.spec.declaration import LOCAL_ONLY, SERVER_ONLY, Requires, Setting, Switch
 from decodescope.spec.grammar import Grammar
@@ -12,6 +13,7 @@ from decodescope.spec.prompts import MAX_PROMPTS, Prompt, PromptSettings, Stops
 from decodescope.spec.sampling import Sampling
 from decodescope.spec.slo import SLO, SLO_PRESETS, from_preset
 from decodescope.spec.speculation import Speculation
+from decodescope.spec.timestamps import is_timestamp_column
 from decodescope.stacks.facts import StackName
 from decodescope.stacks.tensorrt import with_speculation
 
@@ -103,7 +105,7 @@ class RunSpec(PromptSettings, ModelSettings):
             "Keeps so many requests under way: one arrives whenever one ends.",
             "requests",
             unset="all",
-            excludes=("rate",),
+            excludes=("rate", "replay"),
         ),
         Requires(
             lambda spec: spec.prompts or spec.concurrency <= spec.slots,
@@ -128,6 +130,20 @@ class RunSpec(PromptSettings, ModelSettings):
             "needs more than one request. Give a set of prompts, or repeat this with --requests.",
         ),
     ] = None
+    replay: Annotated[
+        bool,
+        Setting(
+            "Replay the timestamps",
+            "The requests arrive at their own timestamps. A rate changes their pace.",
+            "requests",
+            width=4,
+            excludes=("concurrency",),
+        ),
+        Requires(
+            lambda spec: all(prompt.timestamp_ms is not None for prompt in spec.distinct_prompts),
+            "needs a timestamp for every prompt. Give a file that has them, or leave it out.",
+        ),
+    ] = False
     # It is used up when the set of prompts is made.
     requests: Annotated[
         int | None,
@@ -181,7 +197,8 @@ class RunSpec(PromptSettings, ModelSettings):
         BeforeValidator(from_preset),
         Setting(
             "MLPerf's limits",
-            f"Sets both limits to MLPerf's for {', '.join(SLO_PRESETS)}.",
+            f"Takes MLPerf's limits for {', '.join(SLO_PRESETS)}, and its rule that a pass needs "
+            "459 requests or more.",
             "limits",
             width=2,
             suggestions=tuple(SLO_PRESETS),
@@ -275,8 +292,21 @@ class RunSpec(PromptSettings, ModelSettings):
         return (prompt.templated or self.raw) and not self.chat
 
     @property
+    def is_open_loop(self) -> bool:
+        """Whether each request arrives at a time of its own, however the others fare."""
+        return bool(self.rate or self.replay)
+
+    @property
+    def notes_on_columns(self) -> list[str]:
+        names = dict.fromkeys(name for prompt in self.prompts for name in prompt.unused)
+        unused = [name for name in names if not (self.replay and is_timestamp_column(name))]
+        if not unused:
+            return []
+        return [f"In the file of prompts, these were not used: {listed(unused, 40)}."]
+
+    @property
     def automatic_batch_size(self) -> int:
-        if self.rate and self.prompts:
+        if self.is_open_loop and self.prompts:
             # Open-loop arrivals must not wait for a slot. The engine lowers this to what fits.
             return MAX_BATCH_SIZE
         return min(self.concurrency or 1, MAX_BATCH_SIZE)

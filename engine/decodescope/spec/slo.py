@@ -21,11 +21,17 @@ def _limit(name: str) -> Setting:
 class SLO(Settings):
     ttft_ms: Annotated[float | None, Field(gt=0), _limit("TTFT")] = None
     tpot_ms: Annotated[float | None, Field(gt=0), _limit("TPOT")] = None
+    # Whether a pass must be 99% sure, which takes 459 requests at least. The presets set it.
+    mlperf_rule: bool = False
+
+    @property
+    def given(self) -> dict[str, float]:
+        return self.model_dump(exclude_none=True, exclude={"mlperf_rule"})
 
 
 # MLPerf Inference's, for its server and interactive scenarios.
 SLO_PRESETS = {
-    name: SLO(ttft_ms=ttft_ms, tpot_ms=tpot_ms)
+    name: SLO(ttft_ms=ttft_ms, tpot_ms=tpot_ms, mlperf_rule=True)
     for name, ttft_ms, tpot_ms in (
         ("llama2-70b", 2000, 200),
         ("llama2-70b-interactive", 450, 40),

@@ -4,6 +4,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit
 
 from decodescope.spec.declaration import Changes, validated
+from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import Declared, nested
 from decodescope.spec.slo import SLO, SLO_PRESETS
 from decodescope_app.gui.form.fields import Fields
@@ -14,6 +15,7 @@ class LimitFields(Fields):
 
     def __init__(self, settings: list[Declared]) -> None:
         super().__init__(settings)
+        self._is_mlperfs = False
         for key, widget in self.inputs.items():
             if isinstance(widget, QComboBox) and key == "limits":
                 widget.textActivated.connect(self._use_preset)
@@ -21,16 +23,27 @@ class LimitFields(Fields):
                 widget.textEdited.connect(self._leave_preset)
 
     def values(self) -> Changes:
-        return {key: value for key, value in super().values().items() if key != "limits"}
+        values = {key: value for key, value in super().values().items() if key != "limits"}
+        return values | ({"limits.mlperf_rule": True} if self._is_mlperfs else {})
+
+    def fill(self, spec: RunSpec) -> None:
+        super().fill(spec)
+        self._is_mlperfs = spec.limits.mlperf_rule
+        self.set_value(
+            "limits", next((name for name, slo in SLO_PRESETS.items() if slo == spec.limits), None)
+        )
 
     def slo(self) -> SLO:
         return validated(SLO, nested(self.values()).get("limits", {}))
 
     def _use_preset(self, name: str) -> None:
-        for limit, value in SLO_PRESETS.get(name, SLO()):
-            self.set_value(f"limits.{limit}", value)
+        preset = SLO_PRESETS.get(name, SLO())
+        self._is_mlperfs = preset.mlperf_rule
+        for limit in ("ttft_ms", "tpot_ms"):
+            self.set_value(f"limits.{limit}", getattr(preset, limit))
         self.changed.emit()
 
     def _leave_preset(self) -> None:
+        self._is_mlperfs = False
         self.set_value("limits", None)
         self.changed.emit()

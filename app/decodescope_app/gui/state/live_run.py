@@ -22,6 +22,8 @@ class LiveRun(QObject):
     began = Signal(Session, Path)
     # What work other than a run gave, and where to save it.
     produced = Signal(object, Path)
+    # As much of that as there is so far.
+    advanced = Signal(object)
     grew = Signal(Session)
     # With the reason, if the run failed before it had a session to hold one.
     ended = Signal(str)
@@ -33,6 +35,7 @@ class LiveRun(QObject):
         self.server: Server | None = None
         self._thread: RunThread | None = None
         self._shown: Session | None = None
+        self._early_result: object = None
         self._cpu_seconds = 0.0
         self._timer = QTimer(self)
         self._timer.timeout.connect(self._pull)
@@ -46,7 +49,7 @@ class LiveRun(QObject):
         self._path = path
         self._thread = RunThread(work)
         self._thread.finished.connect(self._finish)
-        self._shown = None
+        self._shown = self._early_result = None
         self._thread.start()
         self._cpu_seconds = time.thread_time()
         self._timer.start(_QUICKEST_MS)
@@ -77,6 +80,9 @@ class LiveRun(QObject):
             self.began.emit(self._shown, self._path)
         elif self._shown is not shown:
             self.grew.emit(self._shown)
+        if (early := self._thread.early_result) is not self._early_result:
+            self._early_result = early
+            self.advanced.emit(early)
         if progress := self._thread.progress:
             self.progressed.emit(progress)
 

@@ -23,6 +23,8 @@ class RunThread(QThread):
         self.stop = Event()
         self.progress: Progress | None = Progress(text="Starting")
         self.session: Session | None = None
+        # So far, of work that gives it piece by piece; and in the end.
+        self.early_result: object = None
         self.result: object = None
         self.error: str | None = None
         self._work = work
@@ -38,9 +40,11 @@ class RunThread(QThread):
             traceback.print_exc()
             self.error = f"The run failed with {type(error).__name__}: {first_line(error)}"
 
-    def _keep(self, update: Progress | Session) -> None:
+    def _keep(self, update: object) -> None:
         if isinstance(update, Progress):
             self.progress = update
+        elif not isinstance(update, Session):
+            self.early_result = update
         elif self.session is None or update.outcome.status != "running":
             self.progress, self.session = None, update
         else:

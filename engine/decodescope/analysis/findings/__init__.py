@@ -1,6 +1,7 @@
 """What is wrong with a run, in sentences. A healthy run has no findings."""
 
 from decodescope.analysis.findings.finding import Finding
+from decodescope.analysis.findings.load import load_findings
 from decodescope.analysis.findings.outputs import output_findings
 from decodescope.analysis.findings.speed import speed_findings
 from decodescope.session.session import Session, cached
@@ -14,7 +15,9 @@ _MILD = ("overridden", "cut_off", "no_tpot", "suppressed_eos", "short_reference"
 @cached
 def findings(session: Session) -> list[Finding]:
     """Wrong outputs come first, then what costs time by how much, and then the rest."""
-    ranked = sorted([*output_findings(session), *speed_findings(session)], key=_rank)
+    ranked = sorted(
+        [*output_findings(session), *load_findings(session), *speed_findings(session)], key=_rank
+    )
     if not (stack := session.info.stack):
         return ranked
     return [

@@ -9,7 +9,7 @@ from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.analysis.speculation.payoff import payoff
 from decodescope.analysis.statistics import Times
-from decodescope.analysis.timing.stages import decode_steps, stage_times
+from decodescope.analysis.timing.stages import decode_steps, own_time, share, stage_times
 from decodescope.formatting import format_duration, format_number, format_percent
 from decodescope.sampling.samplers import OURS
 from decodescope.session.records import Origin
@@ -108,7 +108,7 @@ def _few_tokens(session: Session) -> Iterator[Finding]:
     count = max(1, int(_FEW * len(times)))
     tokens = _largest(times, count)
     held, whole = float(np.partition(times, -count)[-count:].sum()), float(times.sum())
-    cost = held / float(session.steps["total_ms"].sum())
+    cost = held / float(own_time(session.steps).sum())
     # Under the other strategies the few misses are meant to hold it.
     masks_all = session.info.spec.grammar and session.info.spec.grammar.strategy == "mask-first"
     if masks_all and held >= max(_FEW_HOLD * whole, _FEW_MS) and cost >= _FEW_SHARE:
@@ -142,7 +142,7 @@ def _growth(session: Session) -> Iterator[Finding]:
     for stage in advice:
         medians = [float(np.median(stage_times(steps, stage)[quarter])) for quarter in quarters]
         gain = medians[-1] - medians[0]
-        cost = gain / float(np.median(steps["total_ms"][quarters[-1]]))
+        cost = gain / float(np.median(own_time(steps)[quarters[-1]]))
         steady = medians == sorted(medians) and medians[-1] >= _GROWTH * medians[0]
         if steady and gain >= _GROWTH_MS and cost >= _GROWTH_SHARE:
             late = np.zeros(len(steps))
@@ -162,14 +162,14 @@ def _growth(session: Session) -> Iterator[Finding]:
 def _costly(session: Session, stage: str, name: str) -> Finding | None:
     steps = decode_steps(session)
     times = stage_times(steps, stage)
-    share, mean = float(times.sum() / steps["total_ms"].sum()), float(times.mean())
-    if not any(share >= least_share and mean >= least_ms for least_share, least_ms in _COSTLY):
+    part, mean = share(steps, stage) or 0, float(times.mean())
+    if not any(part >= least_share and mean >= least_ms for least_share, least_ms in _COSTLY):
         return None
     evidence = (
-        f"The {name} takes {format_percent(share)} of the decode time, {format_duration(mean)} a "
+        f"The {name} takes {format_percent(part)} of the decode time, {format_duration(mean)} a "
         "step."
     )
-    return Finding(f"slow_{name}", evidence, tokens=_slowest(session, times), cost=share)
+    return Finding(f"slow_{name}", evidence, tokens=_slowest(session, times), cost=part)
 
 
 def _other_grammar_settings(session: Session) -> dict[str, Changes]:

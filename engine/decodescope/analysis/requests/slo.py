@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from decodescope.analysis.requests.latency import (
     finish_reasons,
-    latencies,
+    latencies_without,
     output_lengths,
     throughput,
 )
@@ -17,7 +17,7 @@ from decodescope.session.session import Session, cached
 from decodescope.spec.slo import SLO
 
 SLOVerdict = Literal["pass", "fail", "too few requests"]
-# The limits are for the 99th percentile, and a pass must be 99% sure.
+# The limits are for the 99th percentile, and by MLPerf's rule a pass must be 99% sure.
 _SHARE_OVER = _DOUBT = 0.01
 
 
@@ -27,9 +27,13 @@ class LimitCheck(NamedTuple):
     # Requests that have the figure or failed; those of them that were too slow or failed.
     judged: int
     over: int
-    # The fewest that would pass with that many over.
+    # The fewest that would make a pass 99% sure, with that many over.
     needed: int
     verdict: SLOVerdict
+    # How sure it is that the true 99th percentile is on the same side of the limit.
+    confidence: float
+    # With 95% confidence, the share of such requests that are over is no larger.
+    most_share_over: float
 
 
 class SLOResult(NamedTuple):
@@ -40,11 +44,14 @@ class SLOResult(NamedTuple):
 
 
 def check_slo(session: Session, limits: SLO) -> SLOResult | None:
-    if not (given := limits.model_dump(exclude_none=True)):
+    if not (given := limits.given):
         return None
-    times, reasons = latencies(session)._asdict(), finish_reasons(session)
+    times, reasons = latencies_without(session, "probe")._asdict(), finish_reasons(session)
     failed, whole = reasons == "error", bool((reasons != "").all())
-    checks = {name: _check(times[name], failed, limit, whole) for name, limit in given.items()}
+    checks = {
+        name: _check(times[name], failed, limit, whole, limits.mlperf_rule)
+        for name, limit in given.items()
+    }
     verdicts = {check.verdict for check in checks.values()}
     if any(audits(session).values()):
         verdicts.add("fail")
@@ -59,20 +66,35 @@ def check_slo(session: Session, limits: SLO) -> SLOResult | None:
     )
 
 
-def _check(times: Times, failed: NDArray[np.bool_], limit_ms: float, whole: bool) -> LimitCheck:
+def _check(
+    times: Times, failed: NDArray[np.bool_], limit_ms: float, whole: bool, must_be_sure: bool
+) -> LimitCheck:
     """A run that was cut short cannot pass: the requests that it left may be the slowest."""
+    # Slow to import, and only a run with limits needs it.
+    from scipy.special import bdtr, betaincinv
+
     judged = int(np.count_nonzero(failed | ~np.isnan(times)))
     over = int(np.count_nonzero(failed | (times > limit_ms)))
     needed = requests_needed(over)
-    verdict: SLOVerdict = "pass" if whole and judged >= needed else "too few requests"
-    if over and judged - over <= judged * 99 // 100:
-        verdict = "fail"
-    return LimitCheck(limit_ms, spread(times).p99_ms, judged, over, needed, verdict)
+    has_enough = judged >= (needed if must_be_sure else 1)
+    verdict: SLOVerdict = "pass" if whole and has_enough else "too few requests"
+    confidence = 1 - bdtr(over, judged, _SHARE_OVER)
+    if is_past_the_limit(over, judged):
+        verdict, confidence = "fail", bdtr(over - 1, judged, _SHARE_OVER)
+    most = betaincinv(over + 1, judged - over, 0.95) if over < judged else 1
+    p99_ms = spread(times).p99_ms
+    return LimitCheck(
+        limit_ms, p99_ms, judged, over, needed, verdict, float(confidence), float(most)
+    )
+
+
+def is_past_the_limit(over: int, count: int) -> bool:
+    """Whether the 99th percentile is among so many that are over."""
+    return bool(over) and count - over <= count * 99 // 100
 
 
 def requests_needed(over: int) -> int:
     """So many that, were 1% of all requests too slow, as few as `over` would be a 1% chance."""
-    # Slow to import, and only a run with limits needs it.
     from scipy.special import bdtr
 
     counts = range(over + 1, 1000 * (over + 1))

@@ -98,9 +98,12 @@ def clock_means(steps: Table | Steps, stage: str) -> dict[str, float | None]:
 
 
 def share(steps: Table | Steps, stage: str) -> float | None:
-    """The part of these steps' time that a stage took."""
-    times = stage_times(steps, stage)
-    return None if np.isnan(times).all() else float(np.nansum(times) / steps["total_ms"].sum())
+    """Of the user's own work. The probe's is of that and itself, and the stalls' of everything."""
+    if np.isnan(times := stage_times(steps, stage)).all():
+        return None
+    whole = steps["total_ms"].sum() if stage == "stalled" else own_time(steps).sum()
+    whole += np.nansum(times) if stage == "probe" else 0
+    return float(np.nansum(times) / whole) if whole > 0 else None
 
 
 def grammar_cost(session: Session) -> dict[str, Spread]:

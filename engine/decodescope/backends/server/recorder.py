@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from decodescope.backends.server.stream import Delivery, Stream
+from decodescope.backends.server.streams import Update
 from decodescope.grammar.languages import language_of
 from decodescope.grammar.validity import Validity
 from decodescope.session.records import Origin, Rows, Table, make_rows, partial_rows
@@ -52,15 +53,18 @@ class Recorder:
         self._owners[:] = [np.concatenate(self._owners)]
         return np.flatnonzero(self._owners[0] == request)
 
-    def rows(self, sent: list[Stream], ended: list[Stream], metrics: list[Table]) -> Rows:
+    def rows(self, update: Update, metrics: list[Table]) -> Rows:
         """Those of all that has happened since the last call."""
         rows: Rows = {}
-        if sent:
-            rows["sends"] = self._sends(sent)
+        if update.sent:
+            rows["sends"] = self._sends(update.sent)
         if self.deliveries:
             rows |= self._delivered()
-        if ended:
-            rows |= self._endings(ended)
+        if update.ended:
+            rows |= self._endings(update.ended)
+        if self._zero_ms is not None:
+            time_ms = update.now_ms - self._zero_ms
+            rows["client_lags"] = make_rows("client_lags", time_ms=time_ms, lag_ms=update.lag_ms)
         if metrics and self._zero_ms is not None:
             rows["server_metrics"] = np.concatenate(metrics)
             rows["server_metrics"]["time_ms"] -= self._zero_ms

@@ -73,7 +73,7 @@ class Server(Backend):
         try:
             dialect = self.connect(spec, stop)
             # Unasked, a set is not thrown at someone's server all at once.
-            concurrency = spec.concurrency or (None if spec.rate else 1)
+            concurrency = spec.concurrency or (None if spec.is_open_loop else 1)
             spec = with_values(spec, {"model": dialect.model.id, "concurrency": concurrency})
             workload = make_workload(spec, dialect)
             streams = Streams(self.link, dialect, workload.requests)
@@ -99,7 +99,7 @@ class Server(Backend):
         self, spec: RunSpec, dialect: Dialect, streams: Streams, recorder: Recorder, stop: Event
     ) -> Generator[Record]:
         count = len(spec.all_prompts)
-        arrivals = spec.concurrency or arrival_times(spec, count)
+        arrivals = spec.concurrency or arrival_times(spec, range(count))
         metrics: list[Table] = []
         firsts: list[Stream] = []
         problems: list[str] = []
@@ -117,7 +117,7 @@ class Server(Backend):
                 for stream in update.ended
                 if stream.number < REPEATED_REQUESTS and stream.pieces and not stream.problem
             )
-            yield recorder.rows(update.sent, update.ended, metrics) or None
+            yield recorder.rows(update, metrics) or None
         if len(problems) == count:
             whose = "The request" if count == 1 else f"All {count:,} requests"
             yield Outcome(status="failed", message=f"{whose} failed. {problems[0]}")

@@ -21,6 +21,8 @@ _BYTES_A_TOKEN, _BYTES_A_LOGPROB = 4096, 256
 class Update(NamedTuple):
     """What happened in the last twentieth of a second."""
 
+    now_ms: float
+    lag_ms: float
     sent: list[Stream]
     ended: list[Stream]
     # The answers of /metrics, each with its time.
@@ -65,7 +67,7 @@ class Streams:
         concurrency = arrivals if isinstance(arrivals, int) else None
         with closing(link.stream(self._calls, concurrency, stop, poll)) as batches:
             for batch in batches:
-                update = Update([], [], [])
+                update = Update(batch.now_ms, batch.lag_ms, [], [], [])
                 for event in batch.events:
                     self._take(event, update, deliver)
                 self._give_up(batch.now_ms, update)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from decodescope.errors import DecodescopeError
+from decodescope.files import MAX_FILE_LENGTH
 from decodescope.spec.declaration import validated
 from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
+from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, MAX_MADE_UP_TOKENS, made_up_text
 from decodescope.spec.prompt_sets.row import Row, RowError, is_blank, unpacked
 from decodescope.spec.prompt_sets.row_settings import spelled_count, take_settings
 from decodescope.spec.prompt_sets.shapes import (
@@ -31,6 +33,8 @@ class Seen:
     """What the rows of one file have shown so far."""
 
     unused: set[str] = field(default_factory=set)
+    made_up_prompts: int = 0
+    made_up_tokens: int = 0
     first_places: dict[Shape, str] = field(default_factory=dict)
 
     def incomplete_rows(self) -> dict[str, str]:
@@ -61,7 +65,9 @@ def make_prompt(columns: Any, place: str, column: str | None, seen: Seen) -> Pro
         raise RowError(
             f"has a column {medium}, and only text can be sent. Take it out to run without it."
         )
-    fields = _with_earlier_turns(_input(shape, row), row)
+    fields = _with_earlier_turns(
+        _made_up(shape, row, seen) if shape.form == "length" else _input(shape, row), row
+    )
     if "reference" not in fields:
         fields |= _reference(row)
     fields["stop"] = _stops(row)
@@ -123,6 +129,21 @@ def _input(shape: Shape, row: Row) -> dict[str, Any]:
             return {"ids": ids}
         return {"text": _text(value, shape, row), "templated": True, "ids": ids}
     return {"text": _text(value, shape, row)}
+
+
+def _made_up(shape: Shape, row: Row, seen: Seen) -> dict[str, Any]:
+    length = str(spelled_count(row.take(shape.column))).removesuffix(".0")
+    if not length.isdecimal() or not 0 < int(length) <= MAX_MADE_UP_TOKENS:
+        raise RowError(
+            f"should have a count from 1 to {MAX_MADE_UP_TOKENS:,} as its {shape.column}."
+        )
+    seen.made_up_tokens += int(length)
+    seen.made_up_prompts += 1
+    if seen.made_up_tokens > (most := MAX_FILE_LENGTH // BYTES_A_TOKEN):
+        raise DecodescopeError(
+            f"The trace is over the limit of {most:,} prompt tokens. Keep fewer rows."
+        )
+    return {"text": made_up_text(seen.made_up_prompts, int(length))}
 
 
 def _text(value: Any, shape: Shape, row: Row) -> str:

@@ -9,15 +9,17 @@ from typing import Any
 
 from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
 from decodescope.files import MAX_FILE_LENGTH, read_text
+from decodescope.grammar.documents import without_repeats
 from decodescope.spec.prompt_sets.columns import Seen, make_prompt, shows_a_prompt
 from decodescope.spec.prompt_sets.json_tables import json_rows
-from decodescope.spec.prompt_sets.row import RowError
+from decodescope.spec.prompt_sets.row import Row, RowError
 from decodescope.spec.prompt_sets.spreadsheet import (
     begins_with_a_header,
     spreadsheet_rows,
     workbook_rows,
 )
-from decodescope.spec.prompts import MAX_PROMPTS, Prompt
+from decodescope.spec.prompts import MAX_PROMPTS, Prompt, with_timestamps
+from decodescope.spec.timestamps import TIMESTAMP_COLUMNS, read_timestamps
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet", ".txt", ".gz")
 _LISTED_ROWS = 5
@@ -48,7 +50,18 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
         listed = ", ".join(others[:_LISTED_ROWS]) + (", …" if len(others) > _LISTED_ROWS else "")
         more = f" {len(others):,} more cannot be read ({listed})." if others else ""
         raise DecodescopeError(f"{first.capitalize()} of {path} {problems[first]}{more}")
-    return prompts
+    return _timed(prompts, [row for _, row in rows])
+
+
+def _timed(prompts: list[Prompt], rows: list[Any]) -> list[Prompt]:
+    """They stay among the unused columns until a run replays them."""
+    first = Row(rows[0]) if isinstance(rows[0], dict) else Row({})
+    if not (name := next(filter(first.has, TIMESTAMP_COLUMNS), None)):
+        return prompts
+    cells = [Row(row).cells.get(name) if isinstance(row, dict) else None for row in rows]
+    # BurstGPT's are whole seconds.
+    times = read_timestamps(name, cells, are_seconds=first.has("request_tokens"))
+    return with_timestamps(prompts, times) if times else prompts
 
 
 def _rows(path: Path, column: str | None) -> Iterable[tuple[str, Any]]:
@@ -104,12 +117,12 @@ def _numbered(noun: str, rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
 
 def _parse(text: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text else ""
         return RowError(f"is not JSON: {error.msg}, at {line}column {error.colno}.")
     except (ValueError, RecursionError) as error:
-        return RowError(f"is not JSON: {error}.")
+        return RowError(f"is not JSON: {str(error).rstrip('.')}.")
 
 
 def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:

@@ -30,7 +30,13 @@ _NUMBERS = {
     "sampling.seed": ("seed",),
 }
 # A load generator's length is one to reach, and not only a limit.
-_EXACT_LENGTHS = ("output_length", "output_len", "output_tokens")
+_EXACT_LENGTHS = (
+    "output_length",
+    "output_len",
+    "output_tokens",
+    "generatedtokens",
+    "response_tokens",
+)
 # Sampler settings that there is no stage for, each with the value that turns it off.
 _UNSUPPORTED = {
     **dict.fromkeys(("presence_penalty", "frequency_penalty", "logit_bias", "mirostat"), 0),

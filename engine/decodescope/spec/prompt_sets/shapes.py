@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from decodescope.spec.prompt_sets.row import plain_name
 
-Form = Literal["text", "templated", "conversation", "turns", "infill", "ids"]
+Form = Literal["text", "templated", "conversation", "turns", "infill", "ids", "length"]
 
 
 class Shape(NamedTuple):
@@ -77,6 +77,8 @@ _RANKS = (
         Shape("text", before=_CONTEXT),
     ),
     (Shape("tok_input", "ids"),),
+    # Traces that have no text: Mooncake's, Azure's and BurstGPT.
+    tuple(Shape(name, "length") for name in ("input_length", "contexttokens", "request_tokens")),
 )
 # The names by which a table's header is told from its other rows.
 KNOWN = {

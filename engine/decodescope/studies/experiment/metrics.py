@@ -37,7 +37,7 @@ def metric_means(session: Session) -> dict[str, float]:
     if rates.output_tokens_per_second and rates.duration_ms:
         lost_ms = np.nansum([session.steps["probe_ms"], session.steps["stalled_ms"]])
         # At a given rate the run takes as long, whatever its steps lose.
-        own_share = 1 if session.info.spec.rate else 1 - lost_ms / rates.duration_ms
+        own_share = 1 if session.info.spec.is_open_loop else 1 - lost_ms / rates.duration_ms
         means["throughput"] = float(1000 * own_share / rates.output_tokens_per_second)
     return {name: mean for name, mean in means.items() if mean > 0}
 

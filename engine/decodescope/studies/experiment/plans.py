@@ -27,7 +27,7 @@ _TIMING_ONLY = "A repeat records timing only. The session's Profiler figure is w
 _NO_LIMITS = "A repeat is not judged by limits. Give them to `decodescope report`."
 # The settings that a repeat sets for itself, each with the reason.
 _NOT_IN_A_REPEAT = {
-    "rate": _NO_RATES,
+    **dict.fromkeys(("rate", "replay"), _NO_RATES),
     "detail": _TIMING_ONLY,
     "keep_logits": _TIMING_ONLY,
     "grammar.other_stacks": "A repeat times no other stack. Vary like for that.",
@@ -117,7 +117,7 @@ def both_again(sessions: dict[str, Session], trust: Trust = NO_TRUST) -> Plan:
 
 def _base(session: Session) -> RunSpec:
     spec = session.info.spec_to_repeat()
-    if spec.rate and not spec.batch_size and not session.info.server:
+    if spec.is_open_loop and not spec.batch_size and not session.info.server:
         # A trial's requests arrive at once, and would fill a batch that the rate never did.
         return with_values(spec, {"batch_size": int(session.steps["batch"].max(initial=1))})
     return spec
@@ -130,7 +130,7 @@ def _plan(
     trust: Trust,
     remarks: Sequence[str] = (),
 ) -> Plan:
-    if len(rates := {spec.rate for spec in specs.values()}) > 1:
+    if len({spec.rate for spec in specs.values()}) > 1:
         raise DecodescopeError(_NO_RATES)
     if session.info.server:
         # The other side of a comparison may run here, and so may run code.
@@ -139,7 +139,7 @@ def _plan(
     sizes = {name: spec.batch_size or spec.automatic_batch_size for name, spec in specs.items()}
     count = max(MIN_REQUESTS, 2 * max(sizes.values()))
     notes = list(remarks)
-    if any(rates):
+    if session.info.spec.is_open_loop:
         notes.append("The requests of a trial arrived all at once.")
     if len(session.requests) > count:
         notes.append(f"Each trial ran the first {count:,} requests.")
@@ -160,7 +160,7 @@ def _plan_for_a_server(
     session: Session, specs: dict[str, RunSpec], free: bool, notes: list[str]
 ) -> Plan:
     count = max(MIN_REQUESTS, *(2 * (spec.concurrency or 1) for spec in specs.values()))
-    if session.info.spec.rate:
+    if session.info.spec.is_open_loop:
         notes.append("The requests of a trial were sent one at a time.")
     if len(session.requests) > count:
         notes.append(f"Each trial ran the first {count:,} requests.")
@@ -210,7 +210,7 @@ def _forced_prompts(session: Session, count: int) -> dict[int, Prompt]:
 
 
 def _trial(spec: RunSpec, forced: dict[int, Prompt], count: int) -> RunSpec:
-    changes: Changes = {"detail": "timing", "rate": None}
+    changes: Changes = {"detail": "timing", "rate": None, "replay": False}
     if spec.prompts:
         changes["prompts"] = spec.prompts[:count]
     if spec.grammar:

@@ -40,7 +40,7 @@ from decodescope.worker.timing.stalls import Stalls
 from decodescope.worker.tokenization.encoding import Encoded
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
-_AT_ONCE = {"rate": None, "concurrency": None}
+_AT_ONCE = {"rate": None, "replay": False, "concurrency": None}
 _MOST_WARMED = 4
 
 

@@ -88,7 +88,7 @@ def with_batch_size(
     if spec.batch_size:
         return spec, []
     batch_size, notes = spec.automatic_batch_size, []
-    if spec.rate:
+    if spec.is_open_loop:
         capacity = _capacity(spec, model, longest_prompt)
         fitting = _SHARE_FOR_A_RATE * model.rows_that_fit(
             spec, capacity, model_cache.reserved_bytes

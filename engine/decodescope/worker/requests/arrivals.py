@@ -16,7 +16,7 @@ class Arrivals:
         self._indices = deque(indices)
         self._make = make
         self._closed_loop = spec.concurrency is not None
-        self._times = deque(arrival_times(spec, len(indices)))
+        self._times = deque(arrival_times(spec, indices))
 
     def __bool__(self) -> bool:
         return bool(self._indices)

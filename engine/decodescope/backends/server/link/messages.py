@@ -44,6 +44,8 @@ class Batch(msgspec.Struct):
     now_ms: float
     events: list[Event]
     is_last: bool
+    # How late the process was in sending this, and so may have been with any stamp.
+    lag_ms: float
 
 
 def framed(message: msgspec.Struct) -> bytes:

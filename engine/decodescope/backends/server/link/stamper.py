@@ -35,6 +35,8 @@ _POLL_PATIENCE_SECONDS = 2
 _CONNECT_SECONDS = 10
 # The event loop's timers count whole milliseconds.
 _TIMER_MS = 1
+# For each connection of a first wave, so that the server's accepting them all is no part of TTFT.
+_ACCEPT_MS = 0.4
 
 _outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 _tls_context = cache(ssl.create_default_context)
@@ -48,7 +50,7 @@ class _Run:
         self._job, self._start = job, time.perf_counter()
         self._events: list[Event] = []
         self._open: dict[int, Exchange] = {}
-        self._polls = 0
+        self._polls, self._sent_ms = 0, 0.0
         self._task = asyncio.create_task(self._run())
         self._task.add_done_callback(self._finish)
         self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._tick)
@@ -74,7 +76,9 @@ class _Run:
         self._send(is_last=True)
 
     def _send(self, is_last: bool) -> None:
-        _outbox.put(framed(Batch(self._now_ms(), self._events, is_last)))
+        due_ms, self._sent_ms = self._sent_ms + 1000 * _BATCH_SECONDS, self._now_ms()
+        lag_ms = max(0, self._sent_ms - due_ms)
+        _outbox.put(framed(Batch(self._sent_ms, self._events, is_last, lag_ms)))
         self._events.clear()
 
     async def _run(self) -> None:
@@ -89,17 +93,19 @@ class _Run:
     async def _launch(self, group: asyncio.TaskGroup) -> None:
         calls = enumerate(self._job.calls)
         if self._job.concurrency:
-            for _ in range(min(self._job.concurrency, len(self._job.calls))):
-                group.create_task(self._one_after_another(calls))
+            count = min(self._job.concurrency, len(self._job.calls))
+            start_ms = self._now_ms() + _ACCEPT_MS * (count - 1)
+            for _ in range(count):
+                group.create_task(self._one_after_another(calls, start_ms))
             return
         zero_ms = self._now_ms() + self.lead_ms
         for number, call in calls:
             await self._wait_until(zero_ms + call.due_ms - self.lead_ms)
-            group.create_task(self._exchange(number, call, zero_ms + call.due_ms))
+            group.create_task(self._exchange(number, call, zero_ms + call.due_ms, is_due=True))
 
-    async def _one_after_another(self, calls: Iterator[tuple[int, Call]]) -> None:
+    async def _one_after_another(self, calls: Iterator[tuple[int, Call]], start_ms: float) -> None:
         for number, call in calls:
-            await self._exchange(number, call)
+            await self._exchange(number, call, start_ms, is_due=False)
 
     async def _keep_polling(self) -> None:
         while self._job.poll:
@@ -111,13 +117,14 @@ class _Run:
             self._polls += 1
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_PATIENCE_SECONDS):
-                    await self._exchange(-self._polls, self._job.poll)
+                    await self._exchange(-self._polls, self._job.poll, 0, is_due=False)
 
     async def _wait_until(self, moment_ms: float) -> None:
         while (wait_ms := moment_ms - self._now_ms()) > _TIMER_MS:
             await asyncio.sleep(max(wait_ms - _TIMER_MS, _TIMER_MS) / 1000)
 
-    async def _exchange(self, number: int, call: Call, due_ms: float | None = None) -> None:
+    async def _exchange(self, number: int, call: Call, moment_ms: float, is_due: bool) -> None:
+        """It is sent no earlier than that moment."""
         exchange = Exchange(number, call.max_bytes, self._now_ms, self._events.append)
         try:
             transport = await self._connect(exchange)
@@ -125,12 +132,14 @@ class _Run:
             self._events.append((number, self._now_ms(), END, _explain(error)))
             return
         try:
-            await self._wait_until(due_ms or 0)
+            await self._wait_until(moment_ms)
             self._open[number], sent_ms = exchange, self._now_ms()
             if not transport.is_closing():
                 transport.write(call.request)
             # A call that is late counts from when it was due, or delay here would flatter.
-            self._events.append((number, sent_ms, SENT, min(sent_ms, due_ms or sent_ms)))
+            self._events.append(
+                (number, sent_ms, SENT, min(sent_ms, moment_ms) if is_due else sent_ms)
+            )
             problem = await exchange.ended
             self._events.append((number, self._now_ms(), END, problem))
         finally:

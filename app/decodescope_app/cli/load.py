@@ -1,0 +1,98 @@
+"""decodescope load"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from decodescope.results.kinds import write_result
+from decodescope.results.load_sweep import sessions_folder_for
+from decodescope.session.info import Progress
+from decodescope.spec.declaration import Changes
+from decodescope.spec.settings import SETTINGS
+from decodescope.studies.load_sweep.result import points_folder
+from decodescope.studies.load_sweep.spec import (
+    INPUT_TOKENS,
+    OUTPUT_TOKENS,
+    SET_BY_THE_SWEEP,
+    for_made_up_prompts,
+    make_load_spec,
+    names_prompts,
+)
+from decodescope_app.cli.run import spec_from
+from decodescope_app.cli.shared import options
+from decodescope_app.cli.shared.backends import choose_backend
+from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
+from decodescope_app.cli.shared.setting_options import with_settings
+from decodescope_app.cli.shared.terminal import AsJson, print_result, say
+
+
+@with_settings(key for key in SETTINGS if key not in SET_BY_THE_SWEEP)
+def load(
+    server: options.ServerUrl = None,
+    api_key_env: options.ApiKeyEnv = None,
+    rates: Annotated[
+        str | None, Option(metavar="R,R,...", help="Requests a second. Default: search for them.")
+    ] = None,
+    concurrencies: Annotated[
+        str | None, Option(metavar="N,N,...", help="Requests to keep under way, in place of rates.")
+    ] = None,
+    input_tokens: Annotated[
+        int | None,
+        Option(
+            help=f"With no prompts, they are made up at this length, and the outputs are held to "
+            f"--max-tokens. Defaults: {INPUT_TOKENS} and {OUTPUT_TOKENS}."
+        ),
+    ] = None,
+    time_limit: Annotated[float, Option(help="Seconds for the whole sweep.")] = 60,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", help="Save the result (.h5), and its sessions in a folder beside it."
+        ),
+    ] = None,
+    *,
+    changes: Changes,
+    overwrite: options.Overwrite = False,
+    ssh: options.Ssh = None,
+    python: options.Python = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find how much load a server or a model can take.
+
+    Given limits, it exits 1 unless some load meets them.
+    """
+    # scipy is slow to import, and the other commands do not need it.
+    from decodescope.studies.load_sweep.running import run_load_sweep
+
+    given = {"rates": rates, "concurrencies": concurrencies, "input_tokens": input_tokens}
+    asked = make_load_spec(given | {"time_limit": time_limit}, names_prompts(changes))
+    spec = spec_from(None, changes | (for_made_up_prompts(changes) if asked.input_tokens else {}))
+    stop = stop_on_signals()
+    with (
+        choose_backend(server, api_key_env, ssh, python) as backend,
+        sessions_folder_for(output, overwrite) as folder,
+        RunProgress() as progress,
+    ):
+        result = run_load_sweep(
+            backend,
+            spec,
+            asked,
+            folder,
+            stop=stop,
+            on_update=lambda update: (
+                progress.show(update) if isinstance(update, Progress) else None
+            ),
+        )
+    if result is None:
+        raise stopped("Stopped before the first load had run.")
+    if output:
+        write_result(result, output, overwrite)
+    print_result(result, as_json)
+    if output:
+        say(f"Saved {output}, and its sessions in {points_folder(output)}")
+    if stop.is_set():
+        raise stopped("Stopped.")
+    if result.limits.given and result.max_rate_within_limits is None:
+        say("No load that was tried met the limits.")
+        raise Exit(1)

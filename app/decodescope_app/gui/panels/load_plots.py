@@ -1,0 +1,169 @@
+"""The plots of a load sweep, and of another that is laid over it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, Qt, Signal
+
+from decodescope.studies.load_sweep.result import LoadPoint, LoadResult
+from decodescope.studies.load_sweep.wording import in_order
+from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_time_tick
+from decodescope_app.gui.widgets.theme import SIDE_COLOURS, Theme, tint
+
+_CLICK_PIXELS = 14
+_HOW = " A bar is a 95% interval, if there were enough requests. Click a point to open its session."
+
+
+class _Mark(NamedTuple):
+    point: int
+    x: float
+    y: float
+    interval: tuple[float, float] | None
+
+
+class _LoadPlot(PlotCard[LoadResult]):
+    empty_hint = "Press Sweep."
+    # Whether it is of the sweep that is laid over, and its place among that one's points.
+    point_clicked = Signal(bool, int)
+
+    def __init__(self, title: str, explanation: str, theme: Theme, y: Axis) -> None:
+        x = Axis("bottom", theme, lambda rate: f"{rate:g}/s" if rate else "0")
+        super().__init__(title, explanation + _HOW, theme, x, y)
+        self.body.insertWidget(1, self.legend)
+        self.legend.setWordWrap(True)
+        self.marks: dict[bool, list[_Mark]] = {}
+        self.view.clicked.connect(self._click)
+
+    def mark_of(self, index: int, point: LoadPoint) -> _Mark | None:
+        raise NotImplementedError
+
+    def draw_points(self, result: LoadResult) -> list[_Mark]:
+        self.plot.clear()
+        self.marks, legend = {}, list[tuple[str | None, str]]()
+        for sweep, colour in zip(filter(None, (result, result.other)), SIDE_COLOURS, strict=False):
+            marks = [
+                mark
+                for index in in_order(sweep)
+                if (mark := self.mark_of(index, sweep.points[index]))
+            ]
+            self.marks[sweep is not result] = marks
+            for is_rate, symbol, style in (
+                (True, "o", Qt.PenStyle.SolidLine),
+                (False, "s", Qt.PenStyle.DotLine),
+            ):
+                own = [
+                    mark for mark in marks if is_rate != bool(sweep.points[mark.point].concurrency)
+                ]
+                self._draw_line(own, colour, symbol, pg.mkPen(colour, style=style))
+            for knee in (mark for mark in marks if mark.point == sweep.knee):
+                ring = pg.mkPen(self.theme.text, width=1.5)
+                self.plot.addItem(
+                    pg.ScatterPlotItem([knee.x], [knee.y], size=18, pen=ring, brush=None)
+                )
+            legend += [(colour, sweep.name.partition(": ")[0][:28])] * bool(result.other)
+        self.set_legend(
+            [*legend, (None, "● at a rate"), (None, "■ at a concurrency"), (None, "◯ the knee")]
+        )
+        return [mark for marks in self.marks.values() for mark in marks]
+
+    def _draw_line(self, marks: list[_Mark], colour: str, symbol: str, pen: object) -> None:
+        for mark in marks:
+            if mark.interval:
+                self.plot.plot(
+                    [mark.x] * 2, mark.interval, pen=pg.mkPen(tint(colour, 0.5), width=3)
+                )
+        x, y = [mark.x for mark in marks], [mark.y for mark in marks]
+        self.plot.plot(
+            x, y, pen=pen, symbol=symbol, symbolSize=8, symbolPen=None, symbolBrush=colour
+        )
+
+    def _click(self, x: float, y: float) -> None:
+        clicked = self.view.mapViewToScene(QPointF(x, y))
+        distances = {
+            (is_other, mark.point): (
+                self.view.mapViewToScene(QPointF(mark.x, mark.y)) - clicked
+            ).manhattanLength()
+            for is_other, marks in self.marks.items()
+            for mark in marks
+        }
+        if (
+            distances
+            and distances[nearest := min(distances, key=distances.__getitem__)] <= _CLICK_PIXELS
+        ):
+            self.point_clicked.emit(*nearest)
+
+
+class LatencyPlot(_LoadPlot):
+    def __init__(self, figure: str, theme: Theme) -> None:
+        y = Axis("left", theme, lambda power: format_time_tick(10**power))
+        title = f"{figure.upper()} by requests served"
+        super().__init__(
+            title, "On a log scale. The dashed line is the limit on the p99.", theme, y
+        )
+        self._figure = figure
+        self.subject = self.add_subjects({"p50": "p50", "p99": "p99"})
+
+    def mark_of(self, index: int, point: LoadPoint) -> _Mark | None:
+        name = f"{self._figure}_{self.subject.value}_ms"
+        if not point.requests_per_second or not (time_ms := getattr(point, name)):
+            return None
+        interval = point.intervals.get(name)
+        logs = (_log(interval[0]), _log(interval[1])) if interval else None
+        return _Mark(index, point.requests_per_second, _log(time_ms), logs)
+
+    def draw(self, result: LoadResult) -> str | None:
+        if not (marks := self.draw_points(result)):
+            return "No request has this figure so far."
+        heights = [height for mark in marks for height in (mark.y, *(mark.interval or ()))]
+        if limit := result.limits.given.get(f"{self._figure}_ms"):
+            pen = pg.mkPen(self.theme.error, style=Qt.PenStyle.DashLine)
+            self.plot.addItem(pg.InfiniteLine(_log(limit), angle=0, pen=pen))
+            heights.append(_log(limit))
+        low, high = min(heights) - 0.2, max(heights) + 0.2
+        steps = (1, 2, 5) if high - low < 3 else (1,)
+        ticks = [
+            step * 10.0**power
+            for power in range(math.floor(low), math.ceil(high) + 1)
+            for step in steps
+        ]
+        self.y_axis.setTicks(
+            [[(_log(tick), format_time_tick(tick)) for tick in ticks if low <= _log(tick) <= high]]
+        )
+        self.view.setRange(
+            xRange=(0, 1.08 * max(mark.x for mark in marks)), yRange=(low, high), padding=0
+        )
+        return None
+
+
+class GoodputPlot(_LoadPlot):
+    def __init__(self, theme: Theme) -> None:
+        y = Axis("left", theme, lambda rate: f"{rate:g}/s" if rate else "0")
+        explanation = (
+            "Requests a second that ended well and within the limits. On the grey line, all did. A "
+            "concurrency offers as many as it serves."
+        )
+        super().__init__("Goodput by requests offered", explanation, theme, y)
+
+    def mark_of(self, index: int, point: LoadPoint) -> _Mark | None:
+        offered = point.offered_rate or point.requests_per_second
+        if not offered or point.goodput is None:
+            return None
+        return _Mark(index, offered, point.goodput, point.intervals.get("goodput"))
+
+    def draw(self, result: LoadResult) -> str | None:
+        if not (marks := self.draw_points(result)):
+            return "No request has ended so far."
+        self.plot.addItem(pg.InfiniteLine(angle=45, pen=pg.mkPen(self.theme.muted)))
+        most = float(np.max([mark.x for mark in marks]))
+        self.view.setRange(xRange=(0, 1.08 * most), yRange=(-0.03 * most, 1.08 * most), padding=0)
+        return None
+
+
+def _log(time_ms: float) -> float:
+    return math.log10(max(time_ms, 1e-3))
+
+
+def load_plots(theme: Theme) -> tuple[LatencyPlot, LatencyPlot, GoodputPlot]:
+    return LatencyPlot("ttft", theme), LatencyPlot("tpot", theme), GoodputPlot(theme)

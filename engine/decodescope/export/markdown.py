@@ -1,0 +1,48 @@
+"""A report as GitHub's Markdown, in which users' and models' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from decodescope.formatting import visible
+from decodescope.presentation.blocks import Block, FactList, Grid, Passage
+
+# Marks that act anywhere; those that make a link of bare text; and those that act at the start.
+_MARKS = re.compile(r"[\\`*_\[\]<>|~&#$]|:(?=//|\w+:)|(?<=www)\.|^[-+=]", re.IGNORECASE)
+# No escape keeps GitHub from notifying a person or linking an issue, but a space of no width does.
+_MENTIONS = re.compile(r"(@|#(?=\d))")
+
+
+def as_markdown(title: str, blocks: Iterable[Block]) -> str:
+    parts = [f"## {_escaped(title)}"]
+    for block in blocks:
+        match block:
+            case FactList(facts):
+                parts.append(
+                    "\n".join(
+                        f"- **{_escaped(name)}:** {_escaped(text)}" for name, text in facts.items()
+                    )
+                )
+            case Grid(headings, rows):
+                rule = ["---", *["--:"] * (len(headings) - 1)]
+                parts.append("\n".join([_row(headings), f"|{'|'.join(rule)}|", *map(_row, rows)]))
+            case Passage():
+                parts += _passage(block)
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _passage(passage: Passage) -> list[str]:
+    title = [f"**{_escaped(passage.title)}**"] if passage.title else []
+    if not passage.is_verbatim:
+        return [*title, *map(_escaped, passage.lines)]
+    text = visible("\n".join(passage.lines), keep="\n\t")
+    # Longer than any in the text, which so cannot end it.
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return [*title, f"{fence}text\n{text}\n{fence}"]
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(_escaped, cells))} |"
+
+
+def _escaped(text: str) -> str:
+    return _MENTIONS.sub(r"\1&#8203;", _MARKS.sub(r"\\\g<0>", visible(text).strip()))

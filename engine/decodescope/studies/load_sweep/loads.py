@@ -1,0 +1,115 @@
+"""Chooses each next load from what the runs so far have shown, and from the time that is left."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from decodescope.studies.load_sweep.points import has_reached_capacity, highest_throughput
+from decodescope.studies.load_sweep.result import LoadPoint
+from decodescope.studies.load_sweep.spec import LoadSpec
+
+# A warm-up, a steady part and a drain.
+_MIN_WAVES = 3
+_MIN_REQUESTS_AT_A_RATE = 8
+# Shares of the time limit: the least that is kept for rates, and what one concurrency should take.
+_RATES_SHARE, _CONCURRENCY_SHARE = 0.2, 0.04
+_BISECTIONS = 5
+# Shares of the capacity, in the order in which they matter if there is no time for all.
+_CURVE = (0.8, 0.5, 0.95)
+_MANY_ERRORS = 0.05
+
+
+class Load(NamedTuple):
+    requests: int
+    # After which it is cut off.
+    seconds: float
+    # With neither, the prompts arrive at their own timestamps.
+    rate: float | None = None
+    concurrency: int | None = None
+
+
+class Loads:
+    """`points` grows between one load and the next."""
+
+    def __init__(self, points: list[LoadPoint], seconds_left: Callable[[], float]) -> None:
+        self._points, self._left = points, seconds_left
+        self.notes: list[str] = []
+
+    def given(self, asked: LoadSpec) -> Iterator[Load]:
+        """The lightest first, so that no backlog is left over for a lighter one."""
+        loads = sorted({*asked.rates, *asked.concurrencies})
+        for index, load in enumerate(loads):
+            seconds = self._left() / (len(loads) - index)
+            if asked.rates:
+                yield self._at_rate(load, seconds)
+            else:
+                yield self._at_concurrency(int(load), seconds)._replace(seconds=seconds)
+
+    def search(self, time_limit: float, has_limits: bool, max_concurrency: int) -> Iterator[Load]:
+        yield from self._capacity(time_limit, max_concurrency)
+        if not (capacity := highest_throughput(self._points)):
+            return
+        # If one request at a time misses the limits, no rate can meet them.
+        if has_limits and self._points[0].within_limits:
+            yield from self._bisect(capacity)
+        else:
+            count = self._affordable(len(_CURVE), _CURVE[1] * capacity)
+            for index, share in enumerate(sorted(_CURVE[:count])):
+                yield self._at_rate(_rounded(share * capacity), self._left() / (count - index))
+        if not any(point.offered_rate for point in self._points):
+            self.notes.append("No time was left to try an arrival rate. Raise the time limit.")
+
+    def _capacity(self, time_limit: float, max_concurrency: int) -> Iterator[Load]:
+        yield Load(_MIN_WAVES, time_limit / 2, concurrency=1)
+        alone, concurrency = self._latency(), 1
+        while concurrency < max_concurrency and not has_reached_capacity(self._points):
+            last = self._points[-1]
+            if not last.requests_per_second or last.errors > _MANY_ERRORS * last.requests:
+                return
+            # In long strides, until the latency shows that the server is getting busy.
+            stride = 4 if self._latency() < 1.3 * alone else 2
+            spare = self._left() - _RATES_SHARE * time_limit
+            if _MIN_WAVES * self._latency() * (1 if stride == 4 else 1.5) > spare:
+                self.notes.append(
+                    "The time ran out before more load stopped giving more. Raise the time limit."
+                )
+                return
+            concurrency = min(concurrency * stride, max_concurrency)
+            load = self._at_concurrency(concurrency, _CONCURRENCY_SHARE * time_limit)
+            yield load._replace(seconds=max(spare, 0.7 * self._left()))
+
+    def _bisect(self, capacity: float) -> Iterator[Load]:
+        low, high, rate = 0.0, capacity, 0.75 * capacity
+        for step in range(_BISECTIONS):
+            if not (count := self._affordable(_BISECTIONS - step, rate)):
+                return
+            yield self._at_rate(_rounded(rate), self._left() / count)
+            low, high = (rate, high) if self._points[-1].within_limits else (low, rate)
+            rate = (low + high) / 2
+
+    def _affordable(self, most: int, rate: float) -> int:
+        """How many runs at about this rate still fit, each long enough to settle."""
+        alone = min(point.total_p50_ms or math.inf for point in self._points) / 1000
+        least = max(6 * alone, _MIN_REQUESTS_AT_A_RATE / rate + 2 * alone)
+        return min(most, int(self._left() / least))
+
+    def _latency(self) -> float:
+        """In seconds, in the latest run that shows it."""
+        known = [point.total_p50_ms for point in self._points if point.total_p50_ms]
+        return known[-1] / 1000 if known else 0
+
+    def _at_rate(self, rate: float, seconds: float) -> Load:
+        calm = [point.total_p50_ms for point in self._points if point.total_p50_ms]
+        drain = min(
+            max(2 * min(calm, default=1000 * seconds) / 1000, 0.1 * seconds), 0.25 * seconds
+        )
+        return Load(max(2, 1 + round(rate * (seconds - drain))), seconds, rate=rate)
+
+    def _at_concurrency(self, concurrency: int, seconds: float) -> Load:
+        """As many waves as fit if the latency stays as it was. If it rises, time cuts them off."""
+        waves = math.ceil(seconds / (self._latency() or seconds / 200))
+        return Load(concurrency * max(_MIN_WAVES, waves), seconds, concurrency=concurrency)
+
+
+def _rounded(rate: float) -> float:
+    return max(0.001, float(f"{rate:.3g}"))

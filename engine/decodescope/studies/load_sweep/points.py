@@ -1,0 +1,207 @@
+"""One run's figures in its steady state, and what all the runs together say."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtr, betaincinv
+
+from decodescope.analysis.requests.latency import (
+    ended_well,
+    finish_reasons,
+    is_counted,
+    latencies_without,
+    output_lengths,
+)
+from decodescope.analysis.requests.queueing import client_lag_ms, lives, overload
+from decodescope.analysis.requests.slo import is_past_the_limit
+from decodescope.analysis.statistics import Times, spread
+from decodescope.session.session import Session
+from decodescope.studies.load_sweep.result import Interval, LoadPoint
+
+# The share of an open loop's time that is its warm-up, and the most that is its drain.
+_EDGE_SHARE = 0.15
+# More load that gives less than this factor more throughput has found the capacity.
+PLATEAU = 1.1
+_DOUBT = 0.025
+
+
+class _Steady(NamedTuple):
+    measured: NDArray[np.bool_]
+    requests_per_second: float | None
+    is_steady: bool
+
+
+def measure_point(session: Session) -> LoadPoint:
+    spec, (arrivals, ends, until_ms) = session.info.spec, lives(session)
+    well, failed = ended_well(session), finish_reasons(session) == "error"
+    measured, rate, is_steady = _closed_loop(session) if spec.concurrency else _open_loop(session)
+    times = latencies_without(session, "probe")
+    # One that was still waiting has waited so long at least, and to leave it out would flatter.
+    ttft = np.where(np.isnan(times.ttft_ms) & np.isnan(ends), until_ms - arrivals, times.ttft_ms)
+    values = {"ttft_ms": ttft, "tpot_ms": times.tpot_ms}
+    over = {name: failed | (values[name] > limit) for name, limit in spec.limits.given.items()}
+    count, is_overloaded = int(measured.sum()), overload(session) is not None
+    is_past = any(is_past_the_limit(int(one[measured].sum()), count) for one in over.values())
+    are_known = all(np.isfinite(values[name][measured]).any() for name in over)
+    # The rate is of those that ended well, so the failures are already out of it.
+    in_time = ~np.any([failed, *over.values()], axis=0)[measured & ~failed]
+    figures, intervals = {}, {}
+    for name, own in values.items():
+        own = own[measured & ~failed]
+        statistics, name = spread(own), name.removesuffix("_ms")
+        for figure, share in (("mean", None), ("p50", 0.5), ("p99", 0.99)):
+            figures[f"{name}_{figure}_ms"] = getattr(statistics, f"{figure}_ms")
+            if share and (interval := _percentile_interval(own, share)):
+                intervals[f"{name}_{figure}_ms"] = interval
+    if rate and len(in_time):
+        low, high = _share_interval(int(in_time.sum()), len(in_time))
+        intervals["goodput"] = rate * low, rate * high
+    prompts = session.requests["prompt_length"]
+    outputs = _mean(output_lengths(session)[well & is_counted(session)])
+    results = session.tables["results"]
+    problems = results["problem"][results["finish_reason"] == b"error"]
+    return LoadPoint(
+        started=session.info.started,
+        offered_rate=None if spec.concurrency else spec.rate or _rate_of(arrivals),
+        concurrency=spec.concurrency,
+        requests=count,
+        errors=len(problems),
+        unfinished=int((~np.isnan(arrivals) & np.isnan(ends)).sum()),
+        first_error=problems[0].decode(errors="ignore") if len(problems) else None,
+        requests_per_second=rate,
+        output_tokens_per_second=rate and outputs and rate * outputs,
+        goodput=None if rate is None else rate * (_mean(in_time) or 0),
+        mean_prompt_tokens=_mean(prompts[well & (prompts >= 0)]),
+        mean_output_tokens=outputs,
+        **figures,
+        total_p50_ms=spread(times.total_ms[measured & well]).p50_ms,
+        intervals=intervals,
+        within_limits=(are_known and bool(well.any()) and not is_past and not is_overloaded)
+        if over
+        else None,
+        overloaded=is_overloaded,
+        client_behind=client_lag_ms(session) is not None,
+        is_steady=is_steady,
+    )
+
+
+def _closed_loop(session: Session) -> _Steady:
+    """The warm-up is the first wave of requests, and the drain begins as the last is sent."""
+    (arrivals, ends, _), well = lives(session), ended_well(session)
+    has_arrived, concurrency = ~np.isnan(arrivals), session.info.spec.concurrency or 1
+    if not well.any():
+        return _Steady(
+            has_arrived, 0 if (finish_reasons(session) == "error").any() else None, False
+        )
+    is_later = has_arrived & (np.arange(len(arrivals)) >= concurrency)
+    start_ms = ends[:concurrency].max()
+    # In a run that was cut off, it ends where the first unfinished request began.
+    end_ms = min(np.nanmax(arrivals), arrivals[has_arrived & np.isnan(ends)].min(initial=np.inf))
+    end_ms = np.nanmax(ends) if concurrency == 1 else end_ms
+    typical_ms = np.median((ends - arrivals)[well])
+    if not end_ms - start_ms > typical_ms / 2:
+        return _Steady(has_arrived, float(1000 * well.sum() / np.nanmax(ends)), False)
+    # A request counts for the part of its life that lies in the window, so waves do not matter.
+    inside = (ends.clip(start_ms, end_ms) - arrivals.clip(start_ms, end_ms))[well]
+    served = (inside / (ends - arrivals)[well]).sum()
+    measured = is_later & (arrivals <= max(end_ms - typical_ms, start_ms))
+    return _Steady(
+        measured if measured.any() else is_later, float(1000 * served / (end_ms - start_ms)), True
+    )
+
+
+def _open_loop(session: Session) -> _Steady:
+    (arrivals, ends, _), well = lives(session), ended_well(session)
+    has_arrived = ~np.isnan(arrivals)
+    if not well.any():
+        return _Steady(
+            has_arrived, 0 if (finish_reasons(session) == "error").any() else None, False
+        )
+    last_ms, typical_ms = np.nanmax(arrivals), np.median((ends - arrivals)[well])
+    warm_up_ms = _EDGE_SHARE * last_ms
+    measured = (arrivals >= warm_up_ms) & (arrivals <= last_ms - min(typical_ms, warm_up_ms))
+    if found := overload(session):
+        rate = found.served_rate
+    else:
+        # It cannot have served them faster than they came.
+        rates = (_rate_of(ends[well]), _rate_of(arrivals[well]))
+        rate = min(filter(None, rates), default=None)
+    if not measured.any():
+        return _Steady(has_arrived, rate, False)
+    return _Steady(measured, rate, bool(found or typical_ms <= 2 * warm_up_ms))
+
+
+def _rate_of(moments_ms: Times) -> float | None:
+    known = moments_ms[~np.isnan(moments_ms)]
+    return float(1000 * (len(known) - 1) / np.ptp(known)) if len(known) and np.ptp(known) else None
+
+
+def _mean(values: NDArray[Any]) -> float | None:
+    return float(np.mean(values)) if len(values) else None
+
+
+def _percentile_interval(times: Times, share: float) -> Interval | None:
+    """Between two of the values, by their ranks. It takes the requests to be independent."""
+    ordered = np.sort(times[~np.isnan(times)])
+    at_most = bdtr(np.arange(len(ordered)), len(ordered), share)
+    low, high = at_most.searchsorted(_DOUBT, "right") - 1, at_most.searchsorted(1 - _DOUBT)
+    return (ordered[low], ordered[high]) if low >= 0 and high < len(ordered) else None
+
+
+def _share_interval(hits: int, count: int) -> Interval:
+    """Clopper and Pearson's."""
+    low = betaincinv(hits, count - hits + 1, _DOUBT) if hits else 0
+    return float(low), float(betaincinv(hits + 1, count - hits, 1 - _DOUBT) if hits < count else 1)
+
+
+def highest_throughput(points: Sequence[LoadPoint]) -> float | None:
+    """Of the runs that kept the server busy. At a rate that it keeps up with, it also idles."""
+    busy = [point for point in points if point.concurrency or point.overloaded]
+    return max((point.requests_per_second or 0 for point in busy), default=0) or None
+
+
+def has_reached_capacity(points: Sequence[LoadPoint]) -> bool:
+    if any(point.overloaded for point in points):
+        return True
+    *lower, top = sorted(
+        (point.concurrency, point.requests_per_second or 0, point.is_steady or bool(point.errors))
+        for point in points
+        if point.concurrency
+    ) or [(0, 0, False)]
+    # Against one with clearly less load, which a busier server would have beaten.
+    earlier = [rate for concurrency, rate, _ in lower if 1.5 * concurrency <= top[0]]
+    return bool(earlier) and top[2] and top[1] < PLATEAU * max(earlier)
+
+
+def highest_within_limits(points: Sequence[LoadPoint], is_search: bool) -> float | None:
+    """Below the lowest load that failed. A search trusts only rates, whose bursts are real."""
+    loads = sorted(
+        (point for point in points if point.offered_rate or not is_search),
+        key=lambda point: point.offered_rate or point.concurrency or 0,
+    )
+    best = None
+    for point in loads:
+        if not point.within_limits:
+            break
+        best = max(best or 0, point.offered_rate or point.requests_per_second or 0)
+    return best
+
+
+def knee_of(points: Sequence[LoadPoint]) -> int | None:
+    """Kleinrock's: past it, latency rises by a larger factor than throughput does."""
+    powers = {
+        index: point.requests_per_second / point.total_p50_ms
+        for index, point in enumerate(points)
+        if point.requests_per_second and point.total_p50_ms
+    }
+    if len(powers) < 2:
+        return None
+    knee = max(powers, key=lambda index: powers[index])
+    # The highest load is no knee, since nothing shows a bend after it.
+    is_passed = any(
+        (points[index].total_p50_ms or 0) > PLATEAU * (points[knee].total_p50_ms or 0)
+        for index in powers
+    )
+    return knee if is_passed else None

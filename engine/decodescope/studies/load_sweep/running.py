@@ -1,0 +1,229 @@
+"""Runs a load sweep."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from threading import Event
+
+import numpy as np
+
+from decodescope.backends.backend import Backend
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import counted, format_duration
+from decodescope.presentation.notes import notes
+from decodescope.presentation.setup import describe_setup, model_name
+from decodescope.session.info import Progress
+from decodescope.session.session import Session
+from decodescope.spec.declaration import LOCAL_BACKEND, Changes
+from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, made_up_text
+from decodescope.spec.prompts import MAX_PROMPTS, Prompt, with_timestamps
+from decodescope.spec.run_spec import MAX_BATCH_SIZE, RunSpec
+from decodescope.spec.settings import with_values
+from decodescope.studies.load_sweep.loads import Load, Loads
+from decodescope.studies.load_sweep.points import (
+    has_reached_capacity,
+    highest_throughput,
+    highest_within_limits,
+    knee_of,
+    measure_point,
+)
+from decodescope.studies.load_sweep.result import LoadPoint, LoadResult, point_path
+from decodescope.studies.load_sweep.spec import LoadSpec
+from decodescope.studies.load_sweep.wording import load_name
+
+_SEARCHED_CONCURRENCY = 1024
+# Of one run's prompts together, all of which are made before it starts.
+_MAX_PROMPT_BYTES = 100_000_000
+
+
+class _Deadline(Event):
+    """It is set once its time has come, or the user has pressed Stop."""
+
+    def __init__(self, stop: Event) -> None:
+        super().__init__()
+        self._stop, self.moment = stop, math.inf
+
+    def is_set(self) -> bool:
+        return self._stop.is_set() or time.monotonic() > self.moment
+
+
+def run_load_sweep(
+    backend: Backend,
+    spec: RunSpec,
+    asked: LoadSpec,
+    folder: Path,
+    *,
+    stop: Event | None = None,
+    on_update: Callable[[Progress | LoadResult], None] = lambda update: None,
+) -> LoadResult | None:
+    """Each point's session is saved in `folder`. None if it was stopped before the first ended."""
+    return _Sweep(backend, spec, asked, folder, stop or Event(), on_update).run()
+
+
+class _Sweep:
+    def __init__(
+        self,
+        backend: Backend,
+        spec: RunSpec,
+        asked: LoadSpec,
+        folder: Path,
+        stop: Event,
+        on_update: Callable[[Progress | LoadResult], None],
+    ) -> None:
+        self._backend, self._spec, self._asked, self._folder = backend, spec, asked, folder
+        self._stop, self._on_update = stop, on_update
+        self._started, self._points = datetime.now(UTC), list[LoadPoint]()
+        self._loads = Loads(self._points, self._seconds_left)
+        # The time limit counts from the first request, so that loading a model is no part of it.
+        self._end: float | None = None
+        self._sent, self._notes = 0, list[str]()
+        self._name, self._setup = "", dict[str, str]()
+        self._prompts = spec.distinct_prompts
+        self._is_trace = not asked.input_tokens and all(
+            prompt.timestamp_ms is not None for prompt in self._prompts
+        )
+        if self._is_trace:
+            self._prompts = tuple(
+                sorted(self._prompts, key=lambda prompt: prompt.timestamp_ms or 0)
+            )
+            self._is_trace = self._prompts[-1].timestamp_ms != self._prompts[0].timestamp_ms
+        self._is_search = not (asked.rates or asked.concurrencies or self._is_trace)
+
+    def run(self) -> LoadResult | None:
+        for load in self._each_load():
+            if self._stop.is_set() or load.seconds <= 0:
+                reason = "it was stopped" if self._stop.is_set() else "the time ran out"
+                self._notes.append(f"The sweep ended early, since {reason}.")
+                break
+            try:
+                if session := self._run_point(load):
+                    self._take(session)
+            except DecodescopeError as error:
+                if not self._points:
+                    raise
+                self._notes.append(
+                    f"The sweep ended at {load_name(load.rate, load.concurrency)}. {error}"
+                )
+                break
+        return self._result(is_finished=True) if self._points else None
+
+    def _each_load(self) -> Iterator[Load]:
+        if self._is_search:
+            is_local = self._backend.name == LOCAL_BACKEND
+            most = MAX_BATCH_SIZE if is_local else _SEARCHED_CONCURRENCY
+            return self._loads.search(self._asked.time_limit, bool(self._spec.limits.given), most)
+        if self._asked.rates or self._asked.concurrencies:
+            return self._loads.given(self._asked)
+        stamps = np.array([prompt.timestamp_ms for prompt in self._prompts], float)
+        count = int(np.count_nonzero(stamps - stamps[0] <= 900 * self._asked.time_limit))
+        self._notes.append(
+            f"The file's timestamps were read as spanning {format_duration(np.ptp(stamps))}, and "
+            f"{count:,} of its {len(stamps):,} requests fitted the time limit. To give their unit, "
+            "name the column timestamp_ms or timestamp_s. To change their pace, give rates."
+        )
+        return iter([Load(count, self._asked.time_limit)])
+
+    def _seconds_left(self) -> float:
+        return self._asked.time_limit if self._end is None else self._end - time.monotonic()
+
+    def _run_point(self, load: Load) -> Session | None:
+        deadline, name = _Deadline(self._stop), load_name(load.rate, load.concurrency)
+
+        def watch(update: Progress | Session) -> None:
+            if isinstance(update, Progress):
+                if self._end is None:
+                    self._on_update(update)
+                return
+            if deadline.moment == math.inf:
+                self._end = self._end or time.monotonic() + self._asked.time_limit
+                deadline.moment = min(time.monotonic() + load.seconds, self._end)
+            done = counted(len(update.tables["results"]), "request")
+            share = min(1, 1 - self._seconds_left() / self._asked.time_limit)
+            self._on_update(Progress(text=f"At {name}: {done} done", fraction=share))
+
+        path = point_path(self._folder, len(self._points))
+        return self._backend.run(
+            self._spec_at(load), path, overwrite=True, stop=deadline, on_update=watch
+        )
+
+    def _spec_at(self, load: Load) -> RunSpec:
+        prompts = self._next_prompts(load)
+        if load.rate and not self._is_trace:
+            # Poisson arrivals, given their number: so a short run has the very rate that it names.
+            random = np.random.default_rng([self._spec.sampling.seed, len(self._points)])
+            times = random.exponential(1000 / load.rate, len(prompts)).cumsum().tolist()
+            prompts = with_timestamps(prompts, times)
+        values: Changes = {
+            "prompts": tuple(prompts),
+            "prompt": "",
+            "prefix": None,
+            "suffix": None,
+            "rate": load.rate,
+            "concurrency": load.concurrency,
+            "replay": not load.concurrency,
+            "detail": "timing",
+            "keep_logits": (),
+        }
+        if self._spec.grammar:
+            values["grammar.other_stacks"] = "auto"
+        if self._spec.speculation:
+            values["speculation.baseline"] = False
+        return with_values(self._spec, values)
+
+    def _next_prompts(self, load: Load) -> list[Prompt]:
+        tokens, prompts = self._asked.input_tokens, self._prompts
+        size = (
+            BYTES_A_TOKEN * tokens
+            if tokens
+            else np.mean([len(one.excerpt) for one in prompts[:100]])
+        )
+        count = min(load.requests, MAX_PROMPTS, max(2, int(_MAX_PROMPT_BYTES / max(size, 1))))
+        if tokens:
+            numbers = range(self._sent, self._sent + count)
+            self._sent += count
+            return [Prompt(text=made_up_text(n, tokens, self._spec.sampling.seed)) for n in numbers]
+        # Every run starts from the first, so that they differ only in their load.
+        chosen = [prompts[number % len(prompts)] for number in range(count)]
+        if not self._is_trace:
+            return chosen
+        stamps = np.array([prompt.timestamp_ms for prompt in prompts], float)
+        laps, places = np.divmod(np.arange(count), len(stamps))
+        lap_ms = np.ptp(stamps) * len(stamps) / (len(stamps) - 1)
+        return with_timestamps(chosen, (stamps[places] + laps * lap_ms).tolist())
+
+    def _take(self, session: Session) -> None:
+        if session.outcome.status in ("failed", "interrupted") and not (
+            self._points and session.info.server
+        ):
+            raise DecodescopeError(session.outcome.message)
+        info = session.info
+        if not self._points:
+            self._name = model_name(info) + (f" on {info.server.title}" if info.server else "")
+            self._setup = describe_setup(info)
+            del self._setup["Requests"]
+        # Each run would say the same with its own counts, so one of each is enough.
+        told = [
+            *(check.message for check in info.checks),
+            *notes(session)[bool(session.outcome.message) :],
+        ]
+        self._notes += [note for note in told if note[:40] not in {one[:40] for one in self._notes}]
+        self._points.append(measure_point(session))
+        self._on_update(self._result(is_finished=False))
+
+    def _result(self, is_finished: bool) -> LoadResult:
+        points, is_reached = list(self._points), has_reached_capacity(self._points)
+        return LoadResult(
+            started=self._started,
+            name=self._name,
+            setup=self._setup,
+            limits=self._spec.limits,
+            is_finished=is_finished,
+            points=points,
+            capacity_rps=highest_throughput(points) if is_reached or self._is_search else None,
+            capacity_reached=is_reached,
+            max_rate_within_limits=highest_within_limits(points, self._is_search),
+            knee=knee_of(points),
+            notes=[*self._loads.notes, *self._notes],
+        )

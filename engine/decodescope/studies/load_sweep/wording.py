@@ -1,0 +1,109 @@
+"""A load sweep in words, the same in the terminal, the window and the reports."""
+
+from decodescope.formatting import counted, format_duration, format_number
+from decodescope.studies.load_sweep.result import LoadPoint, LoadResult
+
+POINT_COLUMNS = {
+    "Load": "Requests that arrive each second, or that are kept under way.",
+    "Served/s": "Requests a second that ended well.",
+    "Tokens/s": "Output tokens a second, of all the requests together.",
+    "TTFT p50": "From the moment that a request was due, without the warm-up and the drain.",
+    "p99": "TTFT's 99th percentile. Up to 100 requests, that is the slowest.",
+    "TPOT p50": "The median request's time for each later token.",
+    "p99 ": "TPOT's 99th percentile.",
+    "Count": "The requests that those percentiles are of.",
+    "Remarks": "Whether it met the limits, and what to read its figures with.",
+}
+_REMARKS = {
+    "overloaded": "An overloaded run's queue was still growing, so its latencies are only a floor.",
+    "client behind": "Where the client was behind, our own lateness is part of the latencies.",
+    "too short": "A run that was too short never settled, so its figures hold its warm-up. "
+    "Raise the time limit.",
+}
+
+
+def load_name(rate: float | None, concurrency: int | None) -> str:
+    if concurrency:
+        return f"{concurrency:,} at once"
+    return f"{format_number(rate)} requests/s" if rate else "the file's own pace"
+
+
+def in_order(result: LoadResult) -> list[int]:
+    """The concurrencies from the lightest, and then the rates."""
+    loads = [
+        (not one.concurrency, one.concurrency or one.offered_rate or 0) for one in result.points
+    ]
+    return sorted(range(len(loads)), key=loads.__getitem__)
+
+
+def format_point(result: LoadResult, index: int) -> list[str]:
+    point = result.points[index]
+    times = (point.ttft_p50_ms, point.ttft_p99_ms, point.tpot_p50_ms, point.tpot_p99_ms)
+    remarks = ["knee"] * (index == result.knee) + _remarks(point)
+    if point.errors:
+        remarks.append(counted(point.errors, "error"))
+    if point.within_limits is not None and not point.overloaded:
+        remarks.append("within limits" if point.within_limits else "over limits")
+    return [
+        load_name(point.offered_rate, point.concurrency).replace(" requests", ""),
+        *map(format_number, (point.requests_per_second, point.output_tokens_per_second)),
+        *map(format_duration, times),
+        f"{point.requests:,}",
+        ", ".join(remarks),
+    ]
+
+
+def describe_sweep(result: LoadResult) -> dict[str, str]:
+    facts = {"Capacity": _describe_capacity(result)}
+    if limits := result.limits.given:
+        named = " and ".join(
+            f"{name.removesuffix('_ms').upper()} {format_duration(limit)}"
+            for name, limit in limits.items()
+        )
+        rate = result.max_rate_within_limits
+        found = (
+            f"{format_number(rate)} requests/s is the highest load that"
+            if rate
+            else "No load that was tried"
+        )
+        facts["Within limits"] = f"{found} kept the p99 to {named}"
+    if result.knee is not None:
+        knee = result.points[result.knee]
+        facts["Knee"] = (
+            f"{load_name(knee.offered_rate, knee.concurrency)}, which served "
+            f"{format_number(knee.requests_per_second)} requests/s. Past it, latency rises "
+            "faster than throughput"
+        )
+    busiest = max(result.points, key=lambda point: point.requests)
+    lengths = {"prompt": busiest.mean_prompt_tokens, "output": busiest.mean_output_tokens}
+    if known := [f"{length:,.0f} {name} tokens" for name, length in lengths.items() if length]:
+        facts["A request"] = f"{' and '.join(known)} on average"
+    return facts
+
+
+def sweep_notes(result: LoadResult) -> list[str]:
+    remarks = {remark for point in result.points for remark in _remarks(point)}
+    errors = [point.first_error for point in result.points if point.first_error]
+    return [
+        *(
+            f"Failed requests count against goodput and the limits. The first: {one}"
+            for one in errors[:1]
+        ),
+        *(sentence for remark, sentence in _REMARKS.items() if remark in remarks),
+        *result.notes,
+    ]
+
+
+def _remarks(point: LoadPoint) -> list[str]:
+    raised = (point.overloaded, point.client_behind, not point.is_steady)
+    return [remark for remark, is_raised in zip(_REMARKS, raised, strict=True) if is_raised]
+
+
+def _describe_capacity(result: LoadResult) -> str:
+    if result.capacity_reached and result.capacity_rps:
+        return f"{format_number(result.capacity_rps)} requests/s"
+    most = max(point.requests_per_second or 0 for point in result.points)
+    if not most:
+        return "not known, since too few requests ended. Allow more time, or fewer tokens"
+    load = "load that was tried" if result.is_finished else "load so far"
+    return f"at least {format_number(most)} requests/s. No {load} has saturated it"
