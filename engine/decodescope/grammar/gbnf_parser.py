@@ -1,6 +1,7 @@
 """Reads llama.cpp's GBNF. Each engine has a dialect of its own, and none reads all of it."""
 
 import re
+from dataclasses import dataclass, field
 
 from decodescope.errors import GrammarError
 from decodescope.grammar.rules import (
@@ -39,6 +40,33 @@ _HINTS = {
 
 def parse_gbnf(text: str) -> Rules:
     return _Parser(text).rules()
+
+
+@dataclass
+class Definition:
+    """Where a rule is written: from its name to its last item."""
+
+    start: int
+    end: int
+    # Those between its items.
+    comments: list[str] = field(default_factory=list)
+
+
+def definitions(text: str) -> dict[str, Definition]:
+    """Of a text that parses."""
+    found: dict[str, Definition] = {}
+    current, comments = Definition(0, 0), []
+    for token in _TOKEN.finditer(text):
+        if token.lastgroup == "rule":
+            current = found[token["rule"]] = Definition(*token.span())
+            comments = []
+        elif token.lastgroup != "blank":
+            current.end = token.end()
+            current.comments += comments
+            comments = []
+        elif token[0].startswith("#"):
+            comments.append(token[0])
+    return found
 
 
 class _Parser:

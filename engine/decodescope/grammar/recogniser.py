@@ -5,6 +5,7 @@ each character leads, so that a long string or number costs one look-up a charac
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from decodescope.grammar.rules import (
@@ -29,6 +30,8 @@ _MAX_STATES = 200_000
 class _Production:
     """A sequence of symbols, or one symbol repeated."""
 
+    # The named rule that it is written in.
+    rule: str
     head: str | int
     symbols: list[_Symbol]
     # How many symbols complete it, and how many it may take.
@@ -60,15 +63,24 @@ class State:
     waiting: dict[_Symbol, list[_Item]]
     following: dict[str, "State | None"] = field(default_factory=dict)
 
+    @cached_property
+    def expected(self) -> dict[Characters, set[str]]:
+        """The characters that may come next, and the rules that ask for each."""
+        return {
+            symbol: {item.production.rule for item in items}
+            for symbol, items in self.waiting.items()
+            if isinstance(symbol, Characters)
+        }
+
 
 class Recogniser:
     def __init__(self, rules: Rules) -> None:
         self._productions: dict[str | int, list[_Production]] = {}
         for name, body in prune(rules).items():
-            self._add_choice(name, body)
+            self._add_choice(name, name, body)
         self._nullable = self._find_nullable()
         self._states: dict[object, State] = {}
-        self.start = self._close([_Item(_Production(_START, [ROOT], 1, 1), 0, None)])
+        self.start = self._close([_Item(_Production(ROOT, _START, [ROOT], 1, 1), 0, None)])
 
     def after(self, state: State | None, text: str) -> State | None:
         """None once no ending can make the text match."""
@@ -84,13 +96,13 @@ class Recogniser:
         state = self.after(self.start, text)
         return state is not None and state.is_complete
 
-    def _add_choice(self, head: str | int, choice: Alternatives) -> None:
+    def _add_choice(self, rule: str, head: str | int, choice: Alternatives) -> None:
         productions = self._productions[head] = []
         for items in choice.alternatives:
-            symbols = [symbol for item in items for symbol in self._symbols(item)]
-            productions.append(_Production(head, symbols, len(symbols), len(symbols)))
+            symbols = [symbol for item in items for symbol in self._symbols(rule, item)]
+            productions.append(_Production(rule, head, symbols, len(symbols), len(symbols)))
 
-    def _symbols(self, item: Item) -> list[_Symbol]:
+    def _symbols(self, rule: str, item: Item) -> list[_Symbol]:
         head = len(self._productions)
         match item:
             case Terminal(text):
@@ -100,12 +112,12 @@ class Recogniser:
             case Reference(name):
                 return [name]
             case Alternatives():
-                self._add_choice(head, item)
+                self._add_choice(rule, head, item)
             case Repeat(inner, least, most):
                 productions = self._productions[head] = []
-                if len(symbols := self._symbols(inner)) != 1:
-                    symbols = self._symbols(Alternatives([[inner]]))
-                productions.append(_Production(head, symbols, least, most, repeats=True))
+                if len(symbols := self._symbols(rule, inner)) != 1:
+                    symbols = self._symbols(rule, Alternatives([[inner]]))
+                productions.append(_Production(rule, head, symbols, least, most, repeats=True))
         return [head]
 
     def _find_nullable(self) -> set[_Symbol]:
