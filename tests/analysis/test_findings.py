@@ -13,18 +13,24 @@ from decodescope.spec.resolving import changed
 from paper import EOS, paper_session, paper_set, paper_speculation
 
 COUNT = 100
+WORDS = [b"%c%c" % (97 + number // 10, 97 + number % 10) for number in range(COUNT - 1)]
 
 
 def run_of(finish="eos", **stage_ms):
     """Steps of a 20 ms forward pass, under a grammar."""
     stages = {"forward_ms": 20, "sampling_ms": 0.3, "grammar_mask_ms": 0.2} | stage_ms
     ends = sum(np.broadcast_to(it, COUNT) for it in stages.values()).cumsum().tolist()
-    session = paper_session([b"a"] * (COUNT - 1) + [EOS], ends, finish, grammar=True, **stages)
+    session = paper_session([*WORDS, EOS], ends, finish, grammar=True, **stages)
     session.tokens["mask_ms"], session.steps["cached_tokens"] = (
         stages["grammar_mask_ms"],
         range(COUNT),
     )
     return session
+
+
+def with_settings(session, **changes):
+    spec = changed(session.info.spec, changes)
+    return replace(session, info=session.info.model_copy(update={"spec": spec}))
 
 
 def spikes(height):
@@ -74,14 +80,52 @@ def test_speculation_is_a_finding_only_when_it_loses():
 
 
 def test_wrong_outputs_rank_above_costs_and_costs_by_their_size():
-    session = run_of("length", sampling_ms=9, grammar_mask_ms=5)
+    session = run_of(sampling_ms=9, grammar_mask_ms=5)
     session.tables["results"]["valid"] = 0
+    session.probes["wanted_id"][7], session.probes["best_logprob"][7] = 0, np.log(0.9)
     assert [it.kind for it in findings(session)] == [
         "invalid",
         "slow_sampler",
         "slow_grammar",
-        "cut_off",
+        "overridden",
     ]
+
+
+def test_more_tokens_are_not_advised_for_an_output_that_is_already_wrong():
+    session = run_of("length")
+    session.tables["results"]["valid"] = 0
+    assert [it.kind for it in findings(session)] == ["invalid"]
+
+
+@pytest.mark.parametrize(
+    ("mask_ms", "kind"),
+    [(4.7, "slow_grammar"), (spikes(40), "slow_masks"), (np.arange(COUNT) / 20, "growth")],
+)
+def test_only_gbnf_can_be_optimised_and_llguidance_comes_with_a_warning(mask_ms, kind):
+    def finding_under(**grammar):
+        session = with_settings(run_of(grammar_mask_ms=mask_ms), grammar=grammar)
+        return next(finding for finding in findings(session) if finding.kind == kind)
+
+    gbnf = finding_under(format="gbnf", text='root ::= "a"*', strategy="mask-first")
+    assert gbnf.can_optimise and "decodescope grammar FILE --optimize OUT" in gbnf.advice
+    assert "llguidance" in gbnf.variants and "llguidance can forbid text" in gbnf.advice
+    regex = finding_under(format="regex", text="a*", strategy="mask-first")
+    assert not regex.can_optimise and "--optimize" not in regex.advice
+
+
+def test_advice_names_only_the_sampler_stages_that_the_run_has():
+    def advised(kind, sampling_ms, **sampling):
+        session = with_settings(run_of(sampling_ms=sampling_ms), sampling=sampling)
+        finding = next(finding for finding in findings(session) if finding.kind == kind)
+        assert ("repetition penalty" in finding.advice) == ("repetition_penalty" in sampling)
+        assert "batch" not in finding.advice
+        return list(finding.variants or {})
+
+    growing = np.arange(COUNT) / 20
+    assert advised("growth", growing) == advised("slow_sampler", 5, top_k=40) == []
+    assert advised("growth", growing, repetition_penalty=1.1) == ["no repetition penalty"]
+    assert advised("slow_sampler", 5, top_k=40, top_p=0.9) == ["no top-p"]
+    assert advised("slow_sampler", 5, temperature=0, top_p=0.9) == []
 
 
 def test_a_range_has_statistics_of_its_own():

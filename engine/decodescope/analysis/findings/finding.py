@@ -23,6 +23,10 @@ class Finding(NamedTuple):
     changes_text: bool = False
     # The share of the decode time that is at stake.
     cost: float = 0
+    # Whether the run's grammar is GBNF that a rewrite with the same language may make faster.
+    can_optimise: bool = False
+    # The grammar's text with the advice applied. Its language differs.
+    patched: str | None = None
 
     @property
     def message(self) -> str:

@@ -15,6 +15,8 @@ from decodescope.sampling.samplers import OURS
 from decodescope.session.records import Origin
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
+from decodescope.spec.own_settings import values_of
+from decodescope.spec.settings import SETTINGS
 
 _MIN_STEPS = 8
 # A stage is costly past either share, if it also takes that many milliseconds a step.
@@ -25,6 +27,20 @@ _GROWTH, _GROWTH_STEPS, _GROWTH_SHARE, _GROWTH_MS = 2, 64, 0.1, 0.5
 _GROWTH_SAMPLE = 20_000
 # One pass of each cannot tell a smaller loss from drift.
 _LOSING = 0.9
+_PENALTY = "sampling.repetition_penalty"
+_STAGE_NAMES = {
+    _PENALTY: "repetition penalty",
+    "sampling.top_p": "top-p",
+    "sampling.min_p": "min-p",
+}
+_OPTIMISE = (
+    "`decodescope grammar FILE --optimize OUT` looks for a faster grammar with the same language."
+)
+# By engine and format, where a change of engine can change the outputs too.
+_OTHER_LANGUAGE = {
+    ("llguidance", "gbnf"): "llguidance can forbid text that a GBNF allows, so check its outputs.",
+    ("xgrammar", "json"): "xgrammar ignores some schema keywords, so check its outputs.",
+}
 
 
 def speed_findings(session: Session) -> Iterator[Finding]:
@@ -94,13 +110,29 @@ def _sampler(session: Session) -> Iterator[Finding]:
         advice = "Try a top-k, which leaves it fewer tokens, and cuts off the distribution's tail."
         yield finding._replace(advice=advice, variants={"top-k 50": {"sampling.top_k": 50}})
     else:
-        yield finding._replace(advice="Try fewer sampler settings, or a larger batch.")
+        yield _with_fewer_stages(session, finding)
+
+
+def _with_fewer_stages(session: Session, finding: Finding) -> Finding:
+    """Only a stage that the run has can be dropped. A larger batch would raise the share."""
+    spec = session.info.spec
+    is_sampled = any(values_of(spec, "sampling.temperature"))
+    stages = [_PENALTY, *(("sampling.top_p", "sampling.min_p") if is_sampled else ())]
+    variants: dict[str, Changes] = {
+        f"no {_STAGE_NAMES[key]}": {key: SETTINGS[key].default}
+        for key in stages
+        if values_of(spec, key) != {SETTINGS[key].default}
+    }
+    if not variants:
+        advice = "It has no stage to drop: the model's own step is short beside its vocabulary."
+        return finding._replace(advice=advice)
+    advice = f"Try it with {' or '.join(variants)}, which changes the outputs."
+    return finding._replace(advice=advice, variants=variants)
 
 
 def _grammar(session: Session) -> Iterator[Finding]:
     if finding := _costly(session, "grammar", "grammar"):
-        variants = _other_grammar_settings(session)
-        yield finding._replace(advice=f"Try {' or '.join(variants)}.", variants=variants)
+        yield _with_grammar_cures(session, finding)
 
 
 def _few_tokens(session: Session) -> Iterator[Finding]:
@@ -112,16 +144,16 @@ def _few_tokens(session: Session) -> Iterator[Finding]:
     # Under the other strategies the few misses are meant to hold it.
     masks_all = session.info.spec.grammar and session.info.spec.grammar.strategy == "mask-first"
     if masks_all and held >= max(_FEW_HOLD * whole, _FEW_MS) and cost >= _FEW_SHARE:
-        yield Finding(
+        finding = Finding(
             "slow_masks",
             f"{count:,} of {len(times):,} tokens hold {format_percent(held / whole)} of the "
             "mask time, "
             f"and the slowest took {format_duration(float(times.max()))}.",
-            "Simplify the rule at their places, or try another engine.",
+            "Simplify the rule at their places.",
             tokens=tokens,
-            variants=_other_grammar_settings(session),
             cost=cost,
         )
+        yield _with_grammar_cures(session, finding)
 
 
 def _growth(session: Session) -> Iterator[Finding]:
@@ -133,8 +165,9 @@ def _growth(session: Session) -> Iterator[Finding]:
     usual = usual[:: math.ceil(len(usual) / _GROWTH_SAMPLE)]
     quarters = np.array_split(usual[steps["cached_tokens"][usual].argsort(kind="stable")], 4)
     advice = {
-        "grammar": "Remove ambiguous rules, which pile up in a parser, or try another engine.",
-        "sampling": "Try it without the repetition penalty.",
+        "grammar": "Remove ambiguous rules, which pile up in a parser.",
+        "sampling": "No setting of the sampler depends on the position. Run again, in case the "
+        "machine slowed down; in a sampler of your own, look for work that grows at each call.",
         "forward": "Attention reads the whole text at each step. Shorten the prompt or the output.",
     }
     if not session.info.spec.grammar:
@@ -147,16 +180,23 @@ def _growth(session: Session) -> Iterator[Finding]:
         if steady and gain >= _GROWTH_MS and cost >= _GROWTH_SHARE:
             late = np.zeros(len(steps))
             late[quarters[-1]] = stage_times(steps, stage)[quarters[-1]]
-            yield Finding(
+            finding = Finding(
                 "growth",
                 f"The {stage} time grows with position, from {format_duration(medians[0])} a "
                 "step in the "
                 f"first quarter to {format_duration(medians[-1])} in the last.",
                 advice[stage],
                 tokens=_slowest(session, late),
-                variants=_other_grammar_settings(session) if stage == "grammar" else None,
                 cost=cost,
             )
+            if stage == "grammar":
+                finding = _with_grammar_cures(session, finding)
+            elif stage == "sampling" and values_of(session.info.spec, _PENALTY) != {1}:
+                finding = finding._replace(
+                    advice="Try it without the repetition penalty.",
+                    variants={"no repetition penalty": {_PENALTY: 1.0}},
+                )
+            yield finding
 
 
 def _costly(session: Session, stage: str, name: str) -> Finding | None:
@@ -172,14 +212,23 @@ def _costly(session: Session, stage: str, name: str) -> Finding | None:
     return Finding(f"slow_{name}", evidence, tokens=_slowest(session, times), cost=part)
 
 
-def _other_grammar_settings(session: Session) -> dict[str, Changes]:
+def _with_grammar_cures(session: Session, finding: Finding) -> Finding:
     grammar = session.info.spec.grammar
     assert grammar
     other = "xgrammar" if grammar.chosen_engine == "llguidance" else "llguidance"
     variants: dict[str, Changes] = {other: {"grammar.engine": other}}
     if grammar.strategy == "mask-first":
         variants["sample-first"] = {"grammar.strategy": "sample-first"}
-    return variants
+    can_optimise = grammar.format == "gbnf" and not grammar.per_prompt
+    advice = [
+        finding.advice,
+        _OPTIMISE if can_optimise else "",
+        f"{'Or try' if finding.advice or can_optimise else 'Try'} {' or '.join(variants)}.",
+        _OTHER_LANGUAGE.get((other, grammar.format), ""),
+    ]
+    return finding._replace(
+        advice=" ".join(filter(None, advice)), variants=variants, can_optimise=can_optimise
+    )
 
 
 def _slowest(session: Session, times: Times) -> list[int]:
