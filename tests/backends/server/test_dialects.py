@@ -257,11 +257,13 @@ def test_the_order_of_a_servers_stages_is_found(stand_in, owner, order):
     assert result.requests == len(server.bodies) <= 2000
 
 
-def test_a_stage_that_a_server_ignores_is_named_within_the_budget(stand_in):
+@pytest.mark.parametrize(("stage", "off"), [("top_p", 1), ("min_p", 0)])
+def test_a_stage_that_a_server_ignores_is_named_within_the_budget(stand_in, stage, off):
     server = stand_in(
-        sampler(["temperature", "min_p", "top_k", "top_p"], lambda body: body | {"top_p": 1}),
+        sampler(["temperature", "min_p", "top_k", "top_p"], lambda body: body | {stage: off}),
         "vllm",
     )
     result = verify(server, max_requests=400)
-    assert (result.verdict, result.cause, result.order) == ("fail", "top-p is ignored", None)
+    cause = f"{stage.replace('_', '-')} is ignored"
+    assert (result.verdict, result.cause, result.order) == ("fail", cause, None)
     assert len(server.bodies) <= 400

@@ -26,6 +26,7 @@ _GRID = {
 _WOBBLE = 0.03
 _MAX_TAIL, _LONG_TAIL = 2000, 100_000
 _TELLS_APART = 0.05
+_OFF = SamplingParams()
 
 
 def with_tail(logprobs: Floats) -> Floats:
@@ -69,6 +70,18 @@ def telling_settings(
             and is_predictable(logprobs, params, usual)
         )
         rows += islice(safe, 1)
+    # Else a sampler that ignores a cut-off would pass, as one that applies it too early to bite.
+    every_order = orders_from(usual)
+    for stage in sorted(stages & {"top_p", "min_p"}):
+        tried = [SamplingParams(**wide | {stage: value}) for value in _GRID[stage]]
+        biting = (
+            params
+            for params in [*rows, *tried]
+            if _least_cut(logprobs, params, stage, every_order) >= _TELLS_APART
+            and _is_steady(logprobs, params, [usual])
+            and is_predictable(logprobs, params, usual)
+        )
+        rows += islice(biting, 1)
     return list(dict.fromkeys(rows))
 
 
@@ -98,11 +111,17 @@ def _gap(logprobs: Floats, params: SamplingParams, orders: list[Order]) -> float
     fewer, more = sorted(_left(ranked, params, order) for order in orders)
     held = weights(ranked, params.temperature).cumsum()
     gap = 1 - held[fewer - 1] / held[more - 1]
-    if params.temperature != 1:
-        # The cut-off must bite in both orders, or a sampler that ignores it would fit one of them.
-        gap = min(gap, 1 - held[more - 1] / held[: params.top_k or None][-1])
     # One token alone would show nothing of the draw, so it is the last resort.
     return min(float(gap), 1 if fewer > 1 else _TELLS_APART)
+
+
+def _least_cut(logprobs: Floats, params: SamplingParams, stage: str, orders: list[Order]) -> float:
+    """The probability that the stage removes, in the orders that hide it best."""
+    ranked, without = with_tail(logprobs), params._replace(**{stage: getattr(_OFF, stage)})
+    held = weights(ranked, params.temperature).cumsum()
+    most = max(_left(ranked, params, order) for order in orders)
+    fewest = min(_left(ranked, without, order) for order in orders)
+    return float(1 - held[most - 1] / held[fewest - 1])
 
 
 def _is_steady(logprobs: Floats, params: SamplingParams, orders: list[Order]) -> bool:
