@@ -7,8 +7,9 @@ run:
 	@$(PYTHON) packaging/bootstrap.py --window
 	@$(BIN)/decodescope
 
+# Idle threads of torch must sleep, or the two workers starve each other.
 test: lint
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-gpu: setup
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device.')"

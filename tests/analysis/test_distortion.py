@@ -59,7 +59,7 @@ def test_an_odd_token_is_the_grammars_doing_or_an_unlucky_draw(session):
 def test_places_add_up_their_tokens(session):
     costliest, other = by_place(session)
     assert costliest[:5] == ("bc</s>", 3, 7, 7 / 8, 2) and other.tokens == 1
-    assert costliest[5:] == pytest.approx((7, 2, 1, 1))
+    assert costliest[5:] == pytest.approx((7, 2, 1, 1, 7))
 
 
 def test_nothing_is_claimed_without_the_full_mask(session):

@@ -51,11 +51,26 @@ def test_tpot_counts_tokens_and_a_gap_counts_rounds():
         (3, 1, "fail"),
     ],
 )
-def test_the_verdict_on_a_limit(count, over, verdict):
+def test_the_verdict_by_mlperfs_rule(count, over, verdict):
     session = paper_set([[900, 901]] * over + [[100, 101]] * (count - over))
-    found = check_slo(session, SLO(ttft_ms=500, tpot_ms=2))
+    found = check_slo(session, SLO(ttft_ms=500, tpot_ms=2, mlperf_rule=True))
     assert found.verdict == found.checks["ttft_ms"].verdict == verdict
     assert found.goodput == pytest.approx((count - over) / (0.901 if over else 0.101))
+
+
+def test_a_small_set_passes_by_its_measured_percentile_and_says_how_sure_that_is():
+    check = check_slo(paper_set([[100, 101]] * 20), SLO(ttft_ms=500)).checks["ttft_ms"]
+    assert (check.verdict, check.confidence) == ("pass", pytest.approx(1 - 0.99**20))
+    assert check.most_share_over == pytest.approx(1 - 0.05 ** (1 / 20))
+    assert (
+        check_slo(paper_set([[100, 101]] * 19 + [[900, 901]]), SLO(ttft_ms=500)).verdict == "fail"
+    )
+
+
+def test_the_probe_is_not_held_against_a_limit():
+    session = paper_session([b"a", b"b", EOS], [100, 110, 120], forward_ms=[90, 7, 7], probe_ms=2)
+    verdicts = [check_slo(session, SLO(tpot_ms=limit)).verdict for limit in (7.9, 8.1)]
+    assert verdicts == ["fail", "pass"]
 
 
 @pytest.mark.parametrize("over", [0, 1, 7, 300])

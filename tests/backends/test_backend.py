@@ -79,7 +79,7 @@ def test_the_window_shows_its_steps_whole(window, path):
     window.open(path)
     steps, sampling, _ = window.dashboard.plots
     assert steps.bars["total"].opts["y1"].tolist() == [0, 30, 40]
-    assert "does not time the stages" in sampling.hint.text()
+    assert sampling.isHidden()
     window.dashboard.show_tab("Requests")
     assert window.dashboard.requests.plots[0].bars["Decode"].opts["x1"].tolist() == [170]
 

@@ -20,7 +20,7 @@ COLOUR = "#12ab34"
 LOOK = """
 import sys, decodescope
 session = decodescope.load(sys.argv[1])
-print(len(session.tables["chunks"]), set(session.tokens["chunk"].tolist()), end=" ")
+print(len(session.tables["parcels"]), set(session.tokens["parcel"].tolist()), end=" ")
 print(session.distribution(0)["tail"])
 """
 
@@ -29,15 +29,13 @@ print(session.distribution(0)["tail"])
 def later(tmp_path_factory):
     build = LaterBuild(tmp_path_factory.mktemp("build"))
     records = "session/records.py"
-    build.insert(records, '    "prompts": {', '    "chunks": {"size": Column("<i4")},\n')
-    build.insert(
-        records, '        "time_ms": Column("<f8", "ms"),\n', '        "chunk": Column("<i4"),\n'
-    )
+    build.insert(records, '    "prompts": {', '    "parcels": {"size": Column("<i4")},\n')
+    build.insert(records, '        "mask_ms": Column(', '        "parcel": Column("<i4"),\n')
     build.insert(records, '        "histogram": Column', '        "tail": Column("<f4"),\n')
     build.insert(
         "worker/measure/recorder.py",
         '                "time_ms": end_ms,',
-        '                "chunk": 7,\n',
+        '                "parcel": 7,\n',
     )
     build.insert(
         "worker/measure/probe.py",
@@ -47,7 +45,7 @@ def later(tmp_path_factory):
     build.insert(
         "worker/measure/recorder.py",
         "        self._send(rows)",
-        '        rows["chunks"] = make_rows("chunks", size=1)\n',
+        '        rows["parcels"] = make_rows("parcels", size=1)\n',
     )
     # A timed stage takes these two files.
     build.insert(
@@ -86,7 +84,7 @@ def test_that_builds_session_has_them_and_opens_here(later, tiny_model, run, tmp
         session.distribution(3)["histogram"].tolist() == own.distribution(3)["histogram"].tolist()
     )
     with h5py.File(path, "r+") as file:
-        file["chunks"][0, "size"] = 2
+        file["parcels"][0, "size"] = 2
     with pytest.raises(DecodescopeError, match="do not match their digest"):
         read_session(path)
 

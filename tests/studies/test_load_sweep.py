@@ -119,7 +119,8 @@ def test_requests_that_time_ran_out_on_do_not_flatter():
     assert (
         point.overloaded and point.unfinished == 60 and not point.within_limits and not point.errors
     )
-    assert point.requests == pytest.approx(64, abs=8) and point.ttft_p50_ms > 3000
+    # Warm-up and drain take 15% each.
+    assert point.requests == pytest.approx(0.7 * 80, abs=4) and point.ttft_p50_ms > 3000
 
 
 def test_errors_count_against_goodput_and_the_limits():
