@@ -17,6 +17,7 @@ __all__ = [
     "markdown",
     "report",
     "run",
+    "sweep",
     "sweep_load",
     "table",
 ]
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
         markdown,
         report,
         run,
+        sweep,
         sweep_load,
         table,
     )

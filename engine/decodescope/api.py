@@ -18,8 +18,10 @@ from decodescope.session.session import Session
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import flattened
+from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.ratios import compare_sessions
 from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.experiment.running import run_experiment
 from decodescope.studies.load_sweep.result import LoadResult
 from decodescope.studies.load_sweep.running import run_load_sweep
 from decodescope.studies.load_sweep.spec import (
@@ -42,6 +44,7 @@ __all__ = [
     "markdown",
     "report",
     "run",
+    "sweep",
     "sweep_load",
     "table",
 ]
@@ -123,10 +126,64 @@ def table(
     return as_arrays(kind_of(result).columns(result, name))
 
 
-def compare(a: Session | StrPath, b: Session | StrPath) -> ExperimentResult:
-    """Compare two sessions as they were recorded. Each ratio is b over a."""
-    first, second = (side if isinstance(side, Session) else load(side) for side in (a, b))
+def compare(
+    a: Session | StrPath,
+    b: Session | StrPath,
+    *,
+    again: bool = False,
+    repeats: int | None = None,
+    engine: Engine | Server | None = None,
+) -> ExperimentResult:
+    """Compare two sessions as they were recorded, or run both again. Each ratio is b over a."""
+    first, second = _session(a), _session(b)
+    if again or repeats:
+        _check_place([first, second], engine)
+        return _run_plan(plans.both_again({"A": first, "B": second}), repeats, engine)
+    if engine:
+        raise DecodescopeError("An engine has no effect without again=True.")
     return compare_sessions(first, second)
+
+
+def sweep(
+    session: Session | StrPath,
+    variants: Mapping[str, Mapping[str, Any]],
+    *,
+    free: bool = False,
+    answers: bool = False,
+    repeats: int | None = None,
+    engine: Engine | Server | None = None,
+) -> ExperimentResult:
+    """Run a session again under other settings, as `decodescope sweep` does.
+
+    Each variant has a name, and the settings that it changes by their dotted keys.
+    """
+    if not variants:
+        raise DecodescopeError("Give a variant, as in {'greedy': {'sampling.temperature': 0}}.")
+    base, changes = _session(session), {name: dict(own) for name, own in variants.items()}
+    _check_place([base], engine)
+    return _run_plan(plans.vary(base, changes, free, answers=answers), repeats, engine)
+
+
+def _check_place(sessions: list[Session], engine: Engine | Server | None) -> None:
+    if any(bool(session.info.server) != isinstance(engine, Server) for session in sessions):
+        raise DecodescopeError(
+            "A server's session needs a Server as its engine, and any other session an Engine."
+        )
+
+
+def _run_plan(
+    plan: plans.Plan, repeats: int | None, engine: Engine | Server | None
+) -> ExperimentResult:
+    if repeats is not None and repeats < 1:
+        raise DecodescopeError("repeats should be 1 or more.")
+    with Engine() as own:
+        result = run_experiment(engine or own, plan, repeats)
+    assert result
+    return result
+
+
+def _session(source: Session | StrPath) -> Session:
+    return source if isinstance(source, Session) else load(source)
 
 
 def _given(spec: RunSpec | Mapping[str, Any]) -> dict[str, Any]:

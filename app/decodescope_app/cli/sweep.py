@@ -25,6 +25,10 @@ def sweep(
         bool, Option("--draft-lengths", help="Check the predicted best length and its neighbours.")
     ] = False,
     free: Annotated[bool, Option("--free", help="Let each variant write its own text.")] = False,
+    answers: Annotated[
+        bool,
+        Option("--answers", help="Have each variant answer every prompt once, and compare those."),
+    ] = False,
     server: options.ServerUrl = None,
     api_key_env: options.ApiKeyEnv = None,
     repeats: options.Repeats = None,
@@ -41,6 +45,8 @@ def sweep(
     """Force a session's tokens through other settings, with the repeats taking turns."""
     if bool(vary) == draft_lengths:
         raise DecodescopeError("Give either --vary NAME=VALUES or --draft-lengths.")
+    if answers and draft_lengths:
+        raise DecodescopeError("--answers has no effect with --draft-lengths. Leave it out.")
     options.check_output(output, overwrite)
     base, variants = read_session(session), plans.parse_variants(vary or [])
     check_server_named(base, server)
@@ -57,7 +63,9 @@ def sweep(
     models = [base.info.spec.model, *typed, *(draft or ())]
     trust = Trust(sampler or (), models if trust_remote_code else ())
     plan = (
-        plans.vary(base, variants, free, trust) if vary else plans.draft_lengths(base, free, trust)
+        plans.vary(base, variants, free, trust, answers)
+        if vary
+        else plans.draft_lengths(base, free, trust)
     )
     finish_experiment(
         run_plan([choose_backend(server, api_key_env, ssh, python)], plan, repeats),

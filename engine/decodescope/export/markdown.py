@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from decodescope.formatting import visible
-from decodescope.presentation.blocks import Block, FactList, Grid, Passage
+from decodescope.presentation.blocks import Block, FactList, Grid, Passage, SideBySide, Span
 
 # Marks that act anywhere; those that make a link of bare text; and those that act at the start.
 _MARKS = re.compile(r"[\\`*_\[\]<>|~&#$]|:(?=//|\w+:)|(?<=www)\.|^[-+=]", re.IGNORECASE)
@@ -27,6 +27,10 @@ def as_markdown(title: str, blocks: Iterable[Block]) -> str:
                 parts.append("\n".join([_row(headings), f"|{'|'.join(rule)}|", *map(_row, rows)]))
             case Passage():
                 parts += _passage(block)
+            case SideBySide(name, (left, right), (before, after)):
+                cells = f"| {_marked(before, 'del')} | {_marked(after, 'ins')} |"
+                table = "\n".join([_row([left, right]), "|---|---|", cells])
+                parts += [f"**{_escaped(name)}**", table]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -40,9 +44,23 @@ def _passage(passage: Passage) -> list[str]:
     return [*title, f"{fence}text\n{text}\n{fence}"]
 
 
+def _marked(spans: list[Span], tag: str) -> str:
+    """For a table's cell, which is one line, and in which spaces would run together."""
+    parts = []
+    for span in spans:
+        lines = (_without_marks(visible(line)) for line in span.text.split("\n"))
+        text = re.sub("(?<![^ >]) ", "&nbsp;", "<br>".join(lines))
+        parts.append(f"<{tag}>{text}</{tag}>" if span.is_marked else text)
+    return "".join(parts)
+
+
 def _row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(map(_escaped, cells))} |"
 
 
 def _escaped(text: str) -> str:
-    return _MENTIONS.sub(r"\1&#8203;", _MARKS.sub(r"\\\g<0>", visible(text).strip()))
+    return _without_marks(visible(text).strip())
+
+
+def _without_marks(text: str) -> str:
+    return _MENTIONS.sub(r"\1&#8203;", _MARKS.sub(r"\\\g<0>", text))

@@ -24,4 +24,17 @@ class Passage(NamedTuple):
     is_verbatim: bool = False
 
 
-Block: TypeAlias = FactList | Grid | Passage
+class Span(NamedTuple):
+    text: str
+    is_marked: bool
+
+
+class SideBySide(NamedTuple):
+    """Two texts of a model's, each with the parts marked that the other lacks."""
+
+    title: str
+    headings: tuple[str, str]
+    texts: tuple[list[Span], list[Span]]
+
+
+Block: TypeAlias = FactList | Grid | Passage | SideBySide

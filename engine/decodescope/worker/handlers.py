@@ -68,6 +68,7 @@ def _runner() -> "Runner":
 def _grammar_bench(job: Job) -> object:
     job.progress("Loading the tokenizer")
     from decodescope.worker.studies.grammar_bench.bench import bench_engines
+    from decodescope.worker.studies.grammar_bench.optimising import optimise
 
     spec = GrammarBenchSpec.model_validate_json(job.request.body)
     source = spec.model_dump(include={"revision", "trust_remote_code"})
@@ -75,7 +76,16 @@ def _grammar_bench(job: Job) -> object:
         RunSpec(model=spec.tokenizer, **source), job.progress
     ).vocabulary
     vocabulary.check_has_eos()
-    return bench_engines(spec, vocabulary, job)
+    return (optimise if spec.optimize else bench_engines)(spec, vocabulary, job)
+
+
+def _agreement(job: Job) -> object:
+    from decodescope.studies.answers.agreement import Text
+    from decodescope.worker.decode.agreement import score_models
+
+    specs = [RunSpec.model_validate(spec) for spec in job.request.body["specs"]]
+    texts = [Text(*text) for text in job.request.body["texts"]]
+    return score_models(specs, texts, _runner().model_cache, job)
 
 
 def _build_llama_cpp(job: Job) -> object:
@@ -107,6 +117,7 @@ def _sampler_check(job: Job) -> object:
 
 
 _STUDIES = {
+    "agreement": _agreement,
     "build_llama_cpp": _build_llama_cpp,
     "doctor": _doctor,
     "grammar_bench": _grammar_bench,

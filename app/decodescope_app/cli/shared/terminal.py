@@ -7,10 +7,11 @@ from typing import Annotated, Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 from typer import Option
 
 from decodescope.formatting import visible
-from decodescope.presentation.blocks import Block, FactList, Grid, Passage
+from decodescope.presentation.blocks import Block, FactList, Grid, Passage, SideBySide, Span
 from decodescope.results.kinds import kind_of
 
 out = Console(markup=False, emoji=False, highlight=False)
@@ -47,6 +48,8 @@ def print_blocks(blocks: Iterable[Block]) -> None:
                 _print_table(headings, rows)
             case Passage():
                 _print_passage(block)
+            case SideBySide():
+                _print_side_by_side(block)
 
 
 def _print_passage(passage: Passage) -> None:
@@ -55,6 +58,28 @@ def _print_passage(passage: Passage) -> None:
     for line in passage.lines:
         text = visible(line, keep="\n\t" if passage.is_verbatim else "")
         out.print(text, style="yellow" if passage.is_warning else None, soft_wrap=True)
+
+
+def _print_side_by_side(block: SideBySide) -> None:
+    out.print(visible(block.title), style="bold")
+    table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False, expand=True)
+    for heading in block.headings:
+        table.add_column(visible(heading), ratio=1, overflow="fold")
+    before, after = block.texts
+    table.add_row(_marked(before, "red underline"), _marked(after, "green underline"))
+    out.print(table)
+
+
+def _marked(spans: list[Span], style: str) -> Text:
+    """Where there are no styles, as in a file, the marks are « and »."""
+    whole = Text()
+    for span in spans:
+        text = visible(span.text, keep="\n")
+        if not span.is_marked:
+            whole.append(text)
+        else:
+            whole.append(text if out.color_system else f"«{text}»", style)
+    return whole
 
 
 def _print_facts(facts: dict[str, str]) -> None:

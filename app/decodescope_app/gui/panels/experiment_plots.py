@@ -15,6 +15,7 @@ from decodescope_app.gui.widgets.theme import SIDE_COLOURS, Theme, tint
 _BINS = 30
 _RATIOS = (1, 1.1, 1.25, 2, 4, 10, 20, 100, 1000)
 _EMPTY = "Nothing is compared yet."
+_NO_STEPS = "No output had a second token."
 
 
 class Chosen(NamedTuple):
@@ -27,11 +28,13 @@ class Chosen(NamedTuple):
         """The one whose times go with it."""
         return "total" if self.figure in METRIC_LABELS else self.figure
 
+    def coloured(self) -> list[tuple[Side, str]]:
+        sides = [self.result.base, *self.result.variants]
+        return [(side, SIDE_COLOURS[n % len(SIDE_COLOURS)]) for n, side in enumerate(sides)]
+
     def sides(self) -> list[tuple[Side, str]]:
         """Those that have the stage, each with its colour."""
-        sides = [self.result.base, *self.result.variants]
-        coloured = ((side, SIDE_COLOURS[n % len(SIDE_COLOURS)]) for n, side in enumerate(sides))
-        return [(side, colour) for side, colour in coloured if self.stage in side.series]
+        return [(side, colour) for side, colour in self.coloured() if self.stage in side.series]
 
 
 class _Overlay(PlotCard[Chosen]):
@@ -61,6 +64,8 @@ class SeriesOverlay(_Overlay):
 
     def draw(self, chosen: Chosen) -> str | None:
         self.begin(chosen)
+        if not chosen.sides():
+            return _NO_STEPS
         for side, colour in chosen.sides():
             times = side.series[chosen.stage]
             self.plot.plot(np.linspace(0, side.tokens - 1, len(times)), times, pen=pg.mkPen(colour))
@@ -80,6 +85,8 @@ class HistogramOverlay(_Overlay):
 
     def draw(self, chosen: Chosen) -> str | None:
         self.begin(chosen)
+        if not chosen.sides():
+            return _NO_STEPS
         every = np.concatenate([side.quantiles[chosen.stage] for side, _ in chosen.sides()])
         edges, top = np.linspace(every.min() * 0.98, every.max() * 1.02 + 1e-6, _BINS + 1), 0
         for side, colour in chosen.sides():
@@ -104,7 +111,7 @@ class RatioPlot(_Overlay):
 
     def draw(self, chosen: Chosen) -> str | None:
         self.begin(chosen, chosen.figure)
-        colours, reach, row = {side.name: colour for side, colour in chosen.sides()}, 0.25, 0
+        colours, reach, row = {side.name: colour for side, colour in chosen.coloured()}, 0.25, 0
         self.plot.addItem(
             pg.InfiniteLine(0, pen=pg.mkPen(self.theme.text, style=Qt.PenStyle.DashLine))
         )

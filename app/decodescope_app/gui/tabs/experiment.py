@@ -10,17 +10,21 @@ from PySide6.QtWidgets import (
     QComboBox,
     QPushButton,
     QSpinBox,
+    QTabBar,
     QTreeWidgetItem,
     QVBoxLayout,
+    QWidget,
 )
 
 from decodescope.analysis.findings.finding import Finding
 from decodescope.backends.backend import Backend
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
+from decodescope.grammar.formats import JSON_FORMATS
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.spec.trust import Trust
+from decodescope.studies.answers.wording import describe_grammar_change
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.wording import (
@@ -30,12 +34,16 @@ from decodescope.studies.experiment.wording import (
     describe_overall,
     describe_variant,
     format_ratio,
+    shown_agreement,
     shown_ratios,
 )
+from decodescope_app.gui.panels.agreement import AgreementView
+from decodescope_app.gui.panels.answers import AnswersView, SharesView
 from decodescope_app.gui.panels.experiment_plots import Chosen, experiment_plots
+from decodescope_app.gui.panels.grammar_change import GrammarChange
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tool_tab import ToolTab
-from decodescope_app.gui.widgets.basic import Card, FactsCard, row_of, split, with_tooltip
+from decodescope_app.gui.widgets.basic import Card, FactsCard, column, row_of, split, with_tooltip
 from decodescope_app.gui.widgets.page import Page
 from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, LIGHT, Theme
@@ -71,15 +79,18 @@ class ExperimentTab(ToolTab):
             "Options of `decodescope run` and their values, with spaces between.",
         )
         self.variants.addItems(_SWEEPS)
-        self.variants.setMinimumWidth(260)
+        self.variants.setMinimumWidth(200)
         self.sweep = QPushButton("Sweep")
+        self.answer = with_tooltip(
+            QPushButton("Compare answers"), "Has each of those values answer every prompt once."
+        )
         self.repeats = with_tooltip(
             QSpinBox(maximum=1000, suffix=" repeats"),
             "For every experiment, also Try it. More repeats give narrower intervals.",
         )
         self.repeats.setSpecialValueText("A minute of repeats")
         self.controls = row_of(
-            self.choose, self.again, None, self.repeats, self.variants, self.sweep
+            self.choose, self.again, None, self.repeats, self.variants, self.sweep, self.answer
         )
         self.facts = FactsCard()
         self.table = TextTable({"Set-up": "The variant."} | RATIO_COLUMNS, wide=1, selectable=True)
@@ -89,12 +100,29 @@ class ExperimentTab(ToolTab):
         ratios.body.addStretch()
         top = split(Qt.Orientation.Horizontal, {ratios: 2200, self.plots[0]: 1000})
         plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots[1:], 1000))
+        self.answers, self.agreement = AnswersView(theme), AgreementView(theme)
+        self.shares, self.grammar_change = SharesView(), GrammarChange()
+        outputs = split(Qt.Orientation.Horizontal, {self.answers: 2000, self.grammar_change: 1000})
+        self.pages: dict[str, QWidget] = {
+            "Speed": split(Qt.Orientation.Vertical, {top: 1200, plots: 1000}),
+            "Answers": column(QWidget(), self.shares, outputs),
+            "Tokens": self.agreement,
+        }
+        self.page_bar = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
+        for title in self.pages:
+            self.page_bar.addTab(title)
+        self.shown_variant = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.page_controls = row_of(self.page_bar, None, self.shown_variant)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(5)
         layout.addWidget(self.controls)
         layout.addWidget(self.facts)
-        layout.addWidget(split(Qt.Orientation.Vertical, {top: 1200, plots: 1000}), 1)
+        layout.addWidget(self.page_controls)
+        for page in self.pages.values():
+            layout.addWidget(page, 1)
+        self.page_bar.currentChanged.connect(self._show_page)
+        self.shown_variant.activated.connect(self._show_variant)
         self.table.itemClicked.connect(self._show_row)
         self.show_result(None)
 
@@ -102,7 +130,9 @@ class ExperimentTab(ToolTab):
         super().attach(workbench)
         self.choose.clicked.connect(self._ask_to_compare)
         self.again.clicked.connect(self._run_both_again)
-        self.sweep.clicked.connect(self._sweep)
+        self.sweep.clicked.connect(lambda: self._sweep(answers=False))
+        self.answer.clicked.connect(lambda: self._sweep(answers=True))
+        self.agreement.token_chosen.connect(self._select_in_the_session)
         self.again.setEnabled(bool(workbench.compared))
 
     def compare_with(self, path: Path) -> None:
@@ -118,10 +148,7 @@ class ExperimentTab(ToolTab):
             self.again.setEnabled(True)
 
     def try_finding(self, finding: Finding) -> None:
-        variants, free = finding.variants or {}, finding.changes_text
-        self._launch(
-            lambda session, trust: plans.vary(session, variants, free, trust), 1 if free else None
-        )
+        self._launch(lambda session, trust: plans.try_finding(session, finding, trust))
 
     def measure_grammar_overhead(self) -> None:
         variants = {"no grammar": {"grammar": None}}
@@ -130,10 +157,12 @@ class ExperimentTab(ToolTab):
     def check_draft_lengths(self) -> None:
         self._launch(lambda session, trust: plans.draft_lengths(session, trust=trust))
 
-    def _sweep(self) -> None:
+    def _sweep(self, answers: bool) -> None:
         options = self.variants.currentText().split() or [""]
         self._launch(
-            lambda session, trust: plans.vary(session, plans.parse_variants(options), trust=trust)
+            lambda session, trust: plans.vary(
+                session, plans.parse_variants(options), trust=trust, answers=answers
+            )
         )
 
     def _run_both_again(self) -> None:
@@ -143,7 +172,6 @@ class ExperimentTab(ToolTab):
     def _launch(
         self,
         make_plan: Callable[[Session, Trust], plans.Plan],
-        repeats: int | None = None,
         sessions: Collection[Session] = (),
     ) -> None:
         from decodescope.studies.experiment.running import run_experiment
@@ -151,7 +179,7 @@ class ExperimentTab(ToolTab):
         def prepare(_: Path) -> Work:
             plan = make_plan(workbench.session(), workbench.form.trust())
             backend = self._backend_of(sessions or [workbench.session()])
-            return partial(run_experiment, backend, plan, repeats or self.repeats.value() or None)
+            return partial(run_experiment, backend, plan, self.repeats.value() or None)
 
         workbench = self.workbench
         workbench.launch(prepare)
@@ -186,7 +214,14 @@ class ExperimentTab(ToolTab):
             self.facts.show_facts({}, _HINT)
             for plot in self.plots:
                 plot.show_frame(None)
+            self.page_controls.hide()
+            self.page_bar.setCurrentIndex(0)
+            self._show_page()
             return
+        self.page_controls.show()
+        self.shown_variant.clear()
+        self.shown_variant.addItems([visible(variant.name) for variant in result.variants])
+        self.shown_variant.setVisible(len(result.variants) > 1)
         rows: list[tuple[bool, int, QTreeWidgetItem]] = []
         # A stage's variants stand together, with the metrics first.
         for stage in RATIO_LABELS:
@@ -200,18 +235,59 @@ class ExperimentTab(ToolTab):
                     if colour := self._colours.get(ratio.verdict or ""):
                         row.setForeground(len(cells) + 1, QColor(colour))
                     rows.append((not colour, len(rows), row))
-        self.table.setCurrentItem(first_claim := min(rows)[2])
-        self._show_row(first_claim)
+        if rows:
+            self.table.setCurrentItem(first_claim := min(rows)[2])
+            self._show_row(first_claim)
+        else:
+            self._show_variant(0)
+            for plot in self.plots:
+                plot.show_frame(None)
+        if result.is_about_answers:
+            self._show_variant(0)
+        self.show_page("Answers" if result.is_about_answers else "Speed")
+
+    def show_page(self, title: str) -> None:
+        self.page_bar.setCurrentIndex(list(self.pages).index(title))
+        self._show_page()
+
+    def _show_page(self) -> None:
+        for index, page in enumerate(self.pages.values()):
+            page.setVisible(index == self.page_bar.currentIndex())
 
     def _show_row(self, row: QTreeWidgetItem) -> None:
         assert self._result
         index, stage = row.data(0, _ROW)
-        facts = describe_variant(self._result, self._result.variants[index])
-        self.facts.show_facts(
-            describe_overall(self._result) | facts | {"Method": describe_method(self._result)}
-        )
+        self._show_variant(index)
         for plot in self.plots:
             plot.show_frame(Chosen(self._result, stage))
+
+    def _show_variant(self, index: int) -> None:
+        result = self._result
+        assert result
+        variant = result.variants[index]
+        facts = describe_overall(result) | describe_variant(result, variant)
+        self.facts.show_facts(facts | {"Method": describe_method(result)})
+        self.shown_variant.setCurrentIndex(index)
+        self.shares.show_shares(variant.answers.shares if variant.answers else {})
+        self.answers.setVisible(bool(variant.answers))
+        if variant.answers:
+            self.answers.show_answers(variant.answers, (result.base.name, variant.name))
+        self.grammar_change.setVisible(bool(variant.grammar_change))
+        if change := variant.grammar_change:
+            caption = describe_grammar_change(change)
+            suffix = "json" if change.format in JSON_FORMATS else change.format
+            self.grammar_change.show_change(change.before, change.after, suffix, caption)
+        self.agreement.show_frame(agreement := shown_agreement(variant))
+        has_content = {"Speed": True, "Answers": variant.answers or change, "Tokens": agreement}
+        for page, title in enumerate(self.pages):
+            self.page_bar.setTabVisible(page, bool(has_content[title]))
+
+    def _select_in_the_session(self, request: int, position: int) -> None:
+        """If the one that is open is the one whose tokens were compared."""
+        playhead, agreement = self.workbench.playhead, self.agreement.frame
+        session = playhead.session
+        if session and agreement and session.info.started == agreement.session_started:
+            playhead.select(int(session.tokens_by_request[request][position]))
 
 
 TAB = ExperimentTab
@@ -224,5 +300,11 @@ def report_page(result: ExperimentResult) -> Page:
     tab.controls.hide()
     tab.show_result(result)
     tab.table.fit_height()
-    tab.setFixedHeight(tab.table.height() + 440)
+    tab.page_controls.hide()
+    heights = {"Speed": tab.table.height() + 320, "Answers": 400, "Tokens": 300}
+    for index, (name, part) in enumerate(tab.pages.items()):
+        part.setVisible(tab.page_bar.isTabVisible(index))
+        part.setFixedHeight(heights[name])
+    for control in (tab.grammar_change.save, tab.agreement.worst, tab.agreement.next_worst):
+        control.hide()
     return page

@@ -5,13 +5,14 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.speculation.payoff import lengths_to_check
 from decodescope.analysis.tokens.distortion import known_masks
 from decodescope.errors import DecodescopeError
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import SAMPLER_KEYS, values_of, without_own
-from decodescope.spec.prompts import Prompt
+from decodescope.spec.prompts import MAX_PROMPTS, Prompt
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import PROMPT_FIELDS, SETTINGS, key_named, with_values
@@ -19,6 +20,13 @@ from decodescope.spec.trust import Trust
 from decodescope.studies.experiment.sides import same_prompts, same_vocabulary
 
 MIN_REQUESTS = 8
+# Those that choose the weights, or the arithmetic by which they give logits.
+MODEL_KEYS = frozenset(
+    {
+        *("model", "revision", "random_weights", "dtype", "device", "runtime"),
+        *("gpu_layers", "flash_attention", "kv_cache_type"),
+    }
+)
 _NO_RATES = (
     "A repeat is too short to tell arrival rates apart. Use `decodescope load --rates`, or compare "
     "the sessions as they were recorded."
@@ -48,6 +56,12 @@ class Plan(NamedTuple):
     # on all sides, and one set-up runs twice, as a control.
     equal_lengths: bool = False
     rejection_rate: float | None = None
+    # The session, and the variants whose models are to read its tokens beside the base's.
+    session: Session | None = None
+    other_models: Sequence[str] = ()
+    # Whether each side is to answer every prompt, and whether a finding gave the variants.
+    is_about_answers: bool = False
+    is_from_a_finding: bool = False
 
 
 def parse_variants(options: list[str]) -> dict[str, Changes]:
@@ -65,14 +79,20 @@ def parse_variants(options: list[str]) -> dict[str, Changes]:
         is_file = key in SETTINGS and SETTINGS[key].setting.from_file
         for value in map(str.strip, values.split(",")):
             # A result gets shared, so it names a file without its folder where that is enough.
-            label = f"{name}={Path(value).name if is_file else value}"
+            has_folder = is_file or value.lower().endswith(".gguf")
+            label = f"{name}={Path(value).name if has_folder else value}"
             variants[f"{name}={value}" if label in variants else label] = {key: value}
     return variants
 
 
 def vary(
-    session: Session, variants: dict[str, Changes], free: bool = False, trust: Trust = NO_TRUST
+    session: Session,
+    variants: dict[str, Changes],
+    free: bool = False,
+    trust: Trust = NO_TRUST,
+    answers: bool = False,
 ) -> Plan:
+    """With `answers`, each side writes its own text for every prompt of the session."""
     for name, changes in variants.items():
         if reasons := [_NOT_IN_A_REPEAT[key] for key in changes if key in _NOT_IN_A_REPEAT]:
             raise DecodescopeError(f"{name} cannot be varied. {reasons[0]}")
@@ -91,7 +111,14 @@ def vary(
     # A sampler file that the user has typed as a variant is one that they have named.
     named = [changes.get("sampling.sampler", "") for changes in variants.values()]
     trust = trust._replace(samplers=[*trust.samplers, *named])
-    return _plan(session, specs, free or has_other_text, trust, notes)
+    plan = _plan(session, specs, free or has_other_text or answers, trust, notes, answers)
+    other_models = [name for name, changes in variants.items() if MODEL_KEYS & changes.keys()]
+    return plan._replace(session=session, other_models=other_models, is_about_answers=answers)
+
+
+def try_finding(session: Session, finding: Finding, trust: Trust = NO_TRUST) -> Plan:
+    plan = vary(session, finding.variants or {}, trust=trust, answers=finding.changes_text)
+    return plan._replace(is_from_a_finding=True)
 
 
 def draft_lengths(session: Session, free: bool = False, trust: Trust = NO_TRUST) -> Plan:
@@ -112,7 +139,8 @@ def both_again(sessions: dict[str, Session], trust: Trust = NO_TRUST) -> Plan:
     first, second = sessions.values()
     are_served = first.info.server and second.info.server
     free = not ((are_served or same_vocabulary(first, second)) and same_prompts(first, second))
-    return _plan(first, {name: _base(session) for name, session in sessions.items()}, free, trust)
+    plan = _plan(first, {name: _base(session) for name, session in sessions.items()}, free, trust)
+    return plan._replace(session=first, other_models=[] if free else list(sessions)[1:])
 
 
 def _base(session: Session) -> RunSpec:
@@ -129,15 +157,17 @@ def _plan(
     free: bool,
     trust: Trust,
     remarks: Sequence[str] = (),
+    runs_all: bool = False,
 ) -> Plan:
     if len({spec.rate for spec in specs.values()}) > 1:
         raise DecodescopeError(_NO_RATES)
+    least = MAX_PROMPTS if runs_all else MIN_REQUESTS
     if session.info.server:
         # The other side of a comparison may run here, and so may run code.
         specs = {name: trust.applied_to(spec) for name, spec in specs.items()}
-        return _plan_for_a_server(session, specs, free, list(remarks))
+        return _plan_for_a_server(session, specs, free, list(remarks), least)
     sizes = {name: spec.batch_size or spec.automatic_batch_size for name, spec in specs.items()}
-    count = max(MIN_REQUESTS, 2 * max(sizes.values()))
+    count = max(least, 2 * max(sizes.values()))
     notes = list(remarks)
     if session.info.spec.is_open_loop:
         notes.append("The requests of a trial arrived all at once.")
@@ -157,9 +187,9 @@ def _plan(
 
 
 def _plan_for_a_server(
-    session: Session, specs: dict[str, RunSpec], free: bool, notes: list[str]
+    session: Session, specs: dict[str, RunSpec], free: bool, notes: list[str], least: int
 ) -> Plan:
-    count = max(MIN_REQUESTS, *(2 * (spec.concurrency or 1) for spec in specs.values()))
+    count = max(least, *(2 * (spec.concurrency or 1) for spec in specs.values()))
     if session.info.spec.is_open_loop:
         notes.append("The requests of a trial were sent one at a time.")
     if len(session.requests) > count:

@@ -9,6 +9,8 @@ import numpy as np
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.stages import decode_steps
 from decodescope.session.session import Session
+from decodescope.studies.answers.agreement import recorded_agreement
+from decodescope.studies.answers.outputs import compare_answers, grammar_change
 from decodescope.studies.experiment.intervals import (
     block_means,
     from_repeats,
@@ -18,12 +20,14 @@ from decodescope.studies.experiment.intervals import (
 from decodescope.studies.experiment.metrics import METRICS, as_metric, metric_means, ttft_variance
 from decodescope.studies.experiment.result import ExperimentResult, StageRatio, Variant
 from decodescope.studies.experiment.sides import (
+    check_has_decode_steps,
     describe_side,
     describe_unfinished,
     differences,
     first_divergence,
     length_shift,
     same_prompts,
+    same_vocabulary,
     token_times,
 )
 
@@ -49,21 +53,41 @@ def compare_sessions(
     sides = [
         Measured(name, session, []) for name, session in zip(names, (base, other), strict=True)
     ]
-    return judge_sides(sides, forced=False, notes=[])
+    for side in sides:
+        check_has_decode_steps(side.session, side.name)
+    result = judge_sides(sides, forced=False, notes=[])
+    if not (same_prompts(base, other) and same_vocabulary(base, other)):
+        return result
+    variant = result.variants[0].model_copy(update={"agreement": recorded_agreement(base, other)})
+    return result.model_copy(update={"variants": [variant]})
 
 
 def judge_sides(
-    sides: list[Measured], forced: bool, notes: list[str], control: Measured | None = None
+    sides: list[Measured],
+    forced: bool,
+    notes: list[str],
+    control: Measured | None = None,
+    tries_a_patch: bool = False,
 ) -> ExperimentResult:
-    """`control` is the last side over again."""
+    """`control` is the last side over again, where the outputs were cut to equal lengths."""
     base, *others = sides
     repeats = max(1, min(len(side.means) for side in (*sides, *filter(None, [control]))))
     notes = notes + [
         note for side in sides for note in describe_unfinished(side.name, side.session)
     ]
     if repeats == 1:
-        notes.append("Each ran once, so the intervals allow for the drift between runs.")
-    variants = [_variant(base, other, repeats, len(others)) for other in others]
+        notes.append(
+            "Each ran once, so the intervals of the times allow for the drift between runs."
+        )
+    variants = []
+    for other in others:
+        pair = base.session, other.session
+        has_answers = not forced and not control
+        outputs = {
+            "answers": compare_answers(*pair, same_prompts(*pair)) if has_answers else None,
+            "grammar_change": grammar_change(*pair, tries_a_patch),
+        }
+        variants.append(_variant(base, other, repeats, len(others)).model_copy(update=outputs))
     against_itself = control and _variant(sides[-1], control, repeats, 1).stages["total"]
     if against_itself and against_itself.verdict in ("slower", "faster"):
         notes.append("The control differed from itself, so the server was too noisy to tell.")
@@ -79,8 +103,8 @@ def judge_sides(
     )
 
 
-def run_means(session: Session, name: str) -> dict[str, float]:
-    stages = {stage: float(times.mean()) for stage, times in token_times(session, name).items()}
+def run_means(session: Session) -> dict[str, float]:
+    stages = {stage: float(times.mean()) for stage, times in token_times(session).items()}
     return stages | metric_means(session)
 
 
@@ -117,7 +141,7 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
 
 def _columns(side: Measured, repeats: int) -> dict[str, Times]:
     """Each figure's mean in every repeat."""
-    runs = side.means[:repeats] or [run_means(side.session, side.name)]
+    runs = side.means[:repeats] or [run_means(side.session)]
     return {name: np.array([means.get(name, 0) for means in runs]) for name in runs[0]}
 
 
@@ -125,7 +149,7 @@ def _variances(
     base: Measured, other: Measured, changed: dict[str, tuple[str, str]], names: list[str]
 ) -> dict[str, float]:
     """For two single runs, whose own steps cannot show how far two runs drift apart."""
-    sides = [token_times(side.session, side.name) for side in (base, other)]
+    sides = [token_times(side.session) for side in (base, other)]
     within = {
         stage: sum(variance_within(times[stage]) for times in sides)
         for stage in names
@@ -137,7 +161,7 @@ def _variances(
     within["tpot"] = within.get("total", 1)
     # It has some of each.
     within["throughput"] = max(within["tpot"], within.get("ttft", 0) / 4)
-    if base.session.info.server and other.session.info.server:
+    if base.session.info.server and other.session.info.server and all(sides):
         # Nothing of its machine is seen, but one that drifts does so within a run too.
         wavering = (np.log(block_means(times["total"]).clip(1e-9)).std() for times in sides)
         drift = max(_MIN_SERVER_DRIFT, math.hypot(*wavering))

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from decodescope.session.info import FrozenModel
+from decodescope.studies.answers.result import Agreement, Answers, GrammarChange
 
 RatioVerdict = Literal["slower", "faster", "no difference", "inconclusive"]
 
@@ -77,6 +78,11 @@ class Variant(Side):
     parting: Divergence | None
     # Of the requests that ended; None if none did.
     lengths: LengthShift | None
+    # Where each side wrote its own text, to its own end.
+    answers: Answers | None = None
+    # Of the two models, where they saw the same tokens.
+    agreement: Agreement | None = None
+    grammar_change: GrammarChange | None = None
 
 
 class ExperimentResult(FrozenModel):
@@ -92,3 +98,5 @@ class ExperimentResult(FrozenModel):
     control: StageRatio | None = None
     # The share of the base's tokens at which llama-server rejected its first draw.
     rejection_rate: float | None = None
+    # Whether it was run for the sake of the outputs, and not of their times.
+    is_about_answers: bool = False

@@ -10,6 +10,7 @@ import numpy as np
 
 from decodescope.analysis.requests.latency import output_lengths
 from decodescope.backends.backend import Backend
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
@@ -17,11 +18,14 @@ from decodescope.spec.declaration import Changes
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
+from decodescope.studies.answers.agreement import measure_agreement
+from decodescope.studies.answers.result import Agreement
 from decodescope.studies.experiment.intervals import lacks_power
 from decodescope.studies.experiment.metrics import METRICS
 from decodescope.studies.experiment.plans import Plan
 from decodescope.studies.experiment.ratios import Measured, judge_sides, run_means
 from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.experiment.sides import check_has_decode_steps, same_vocabulary
 
 # Unless the repeats are given. The end depends on the time and the noise, never on a verdict.
 MIN_REPEATS, MAX_REPEATS, SECONDS, SECONDS_IF_NOISY = 5, 200, 60, 180
@@ -38,6 +42,7 @@ def run_experiment(
     on_update: Callable[[Progress], None] = lambda update: None,
 ) -> ExperimentResult | None:
     """After a stop it gives the repeats that were whole, or None if there was none."""
+    repeats = repeats or (1 if plan.is_about_answers else None)
     specs, notes = dict(plan.specs), list(plan.notes)
     backends = dict.fromkeys(specs, backend) | dict(own_backends or {})
     if plan.equal_lengths:
@@ -48,11 +53,23 @@ def run_experiment(
         specs[_CONTROL], backends[_CONTROL] = specs[last], backends[last]
     names = list(specs)
     sides: dict[str, Measured] = {}
+    agreements: dict[str, Agreement] = {}
 
     def judged() -> ExperimentResult:
         compared = [sides[name] for name in names if name != _CONTROL]
-        result = judge_sides(compared, plan.forced, notes, sides.get(_CONTROL))
-        return result.model_copy(update={"rejection_rate": plan.rejection_rate})
+        tries_a_patch = plan.is_from_a_finding and plan.is_about_answers
+        result = judge_sides(compared, plan.forced, notes, sides.get(_CONTROL), tries_a_patch)
+        variants = [
+            variant.model_copy(update={"agreement": agreements.get(variant.name)})
+            for variant in result.variants
+        ]
+        return result.model_copy(
+            update={
+                "variants": variants,
+                "rejection_rate": plan.rejection_rate,
+                "is_about_answers": plan.is_about_answers,
+            }
+        )
 
     started, done = time.monotonic(), 0.0
     for repeat in range(repeats or MAX_REPEATS):
@@ -66,20 +83,56 @@ def run_experiment(
                 session = _trial(backends[name], specs[name], 0 if keeps_text else repeat, stop)
                 if not session:
                     return judged() if repeat else None
-                means = run_means(session, name)
+                if not plan.is_about_answers:
+                    check_has_decode_steps(session, name)
             except DecodescopeError as error:
                 if name == names[0] or len(names) == 2 or plan.equal_lengths:
                     raise DecodescopeError(f"With {name}: {error}") from error
                 names.remove(name)
                 notes.append(f"{name} was left out. {error}")
                 continue
-            sides.setdefault(name, Measured(name, session, [])).means.append(means)
+            sides.setdefault(name, Measured(name, session, [])).means.append(run_means(session))
             # Loading is no part of the time allowed.
             started = time.monotonic() if len(sides) == 1 else started
+        if not repeat:
+            # Now, so that a stop leaves it in the result. Nor is this part of the time allowed.
+            paused = time.monotonic()
+            agreements |= _agreements(plan, sides, backends[names[0]], notes, stop, on_update)
+            started += time.monotonic() - paused
         seconds = SECONDS_IF_NOISY if _is_too_noisy([sides[name] for name in names]) else SECONDS
         by_time = min((time.monotonic() - started) / seconds, (repeat + 1) / MIN_REPEATS)
         done = (repeat + 1) / repeats if repeats else max(by_time, (repeat + 1) / MAX_REPEATS)
     return judged()
+
+
+def _agreements(
+    plan: Plan,
+    sides: dict[str, Measured],
+    backend: Backend,
+    notes: list[str],
+    stop: Event | None,
+    on_update: Callable[[Progress], None],
+) -> dict[str, Agreement]:
+    """Of the plan's other models with the base. The notes get the reason where there is none."""
+    base, *_ = sides.values()
+    if not plan.session or not isinstance(backend, Engine):
+        return {}
+    specs = {}
+    for name in plan.other_models:
+        if name not in sides or sides[name].session.info.server:
+            continue
+        if all(same_vocabulary(plan.session, side.session) for side in (base, sides[name])):
+            specs[name] = sides[name].session.info.spec
+        else:
+            notes.append(f"{name} has another vocabulary, so there is no KL divergence.")
+    if not specs:
+        return {}
+    try:
+        base_spec = base.session.info.spec
+        return measure_agreement(backend, plan.session, base_spec, specs, stop, on_update)
+    except DecodescopeError as error:
+        notes.append(f"The KL divergence was not measured. {error}")
+        return {}
 
 
 def _is_too_noisy(sides: list[Measured]) -> bool:

@@ -23,13 +23,18 @@ _NOT_THE_SETUPS = ("probe", "stalled", "unaccounted")
 _POINTS, _QUANTILES = 1000, 200
 
 
-def token_times(session: Session, name: str) -> dict[str, Times]:
+def check_has_decode_steps(session: Session, name: str) -> None:
+    if session.steps["prefill"][session.tokens["step"]].all():
+        raise DecodescopeError(f"{name} has no decode steps to compare. It needs a second token.")
+
+
+def token_times(session: Session) -> dict[str, Times]:
     """Each stage's time for each decoded token: its step's, over the tokens that a request got."""
     steps = decode_steps(session)
     counts = np.bincount(session.tokens["step"], minlength=len(session.steps))
     counts = counts[session.steps["prefill"] == 0]
     if not counts.any():
-        raise DecodescopeError(f"{name} has no decode steps to compare. It needs a second token.")
+        return {}
     stages = [stage for stage in stage_names(session) if stage not in _NOT_THE_SETUPS]
     if "grammar_mask" in stages:
         stages.append("grammar")
@@ -43,8 +48,8 @@ def token_times(session: Session, name: str) -> dict[str, Times]:
 
 
 def describe_side(name: str, session: Session) -> Side:
-    times, drafts = token_times(session, name), acceptance(session)
-    count = len(times["total"])
+    times, drafts = token_times(session), acceptance(session)
+    count = len(times.get("total", ()))
     starts = np.unique(np.linspace(0, count, _POINTS, endpoint=False).astype(int))
     shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     return Side(

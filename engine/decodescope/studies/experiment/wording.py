@@ -4,6 +4,9 @@ from collections.abc import Mapping
 
 from decodescope.formatting import ABSENT, format_duration, format_number, format_percent
 from decodescope.session.stages import STAGE_LABELS
+from decodescope.studies.answers.result import Agreement
+from decodescope.studies.answers.wording import describe_agreement, describe_answers
+from decodescope.studies.experiment.plans import MODEL_KEYS
 from decodescope.studies.experiment.result import (
     Divergence,
     ExperimentResult,
@@ -59,7 +62,7 @@ def describe_method(result: ExperimentResult) -> str:
 
 def describe_overall(result: ExperimentResult) -> dict[str, str]:
     """What is of no one variant."""
-    facts = _describe_quickest(result)
+    facts = {} if result.is_about_answers else _describe_quickest(result)
     if (control := result.control) and control.ratio:
         facts["Control"] = (
             f"{result.variants[-1].name} against itself gave {format_number(control.ratio)}× the "
@@ -86,10 +89,32 @@ def _describe_quickest(result: ExperimentResult) -> dict[str, str]:
     return {"Quickest variant": text}
 
 
+def shown_agreement(variant: Variant) -> Agreement | None:
+    """That a model agrees with itself is no news."""
+    has_other_model = MODEL_KEYS & variant.differences.keys()
+    if variant.agreement and (has_other_model or variant.agreement.top1 < 1):
+        return variant.agreement
+    return None
+
+
 def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, str]:
-    felt: Mapping[str, StageRatio] = {**variant.metrics} or {"total": variant.stages["total"]}
     changes = [f"{name} {old} → {new}" for name, (old, new) in variant.differences.items()]
     more = f"; and {len(changes) - _LISTED} more" if len(changes) > _LISTED else ""
+    answers = describe_answers(variant.answers) if variant.answers else {}
+    if result.is_about_answers:
+        facts = {"Tried": f"{variant.name} against {result.base.name}"} | answers
+    else:
+        facts = _describe_speed(result, variant)
+    if agreement := shown_agreement(variant):
+        facts |= describe_agreement(agreement)
+    facts["What differs"] = "; ".join(changes[:_LISTED]) + more or "nothing"
+    if variant.acceptance_length:
+        facts["Acceptance length"] = format_number(variant.acceptance_length)
+    return facts if result.forced else facts | answers | _describe_outputs(variant)
+
+
+def _describe_speed(result: ExperimentResult, variant: Variant) -> dict[str, str]:
+    felt: Mapping[str, StageRatio] = {**variant.metrics} or {"total": variant.stages["total"]}
     unsettled = {name: one for name, one in felt.items() if one.verdict == "inconclusive"}
     verdicts = _claims(felt) or ("inconclusive" if unsettled else "no difference")
     facts = {"Result": f"{variant.name} against {result.base.name}: {verdicts}"}
@@ -101,11 +126,7 @@ def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, st
         names = ", ".join(RATIO_LABELS[name] for name in unsettled)
         remedy = f". About {needed:,} repeats would tell" if needed else ""
         facts["Inconclusive"] = f"{names}: too noisy to rule out a change of 20%{remedy}"
-    facts |= _describe_overhead(result, variant)
-    facts["What differs"] = "; ".join(changes[:_LISTED]) + more or "nothing"
-    if variant.acceptance_length:
-        facts["Acceptance length"] = format_number(variant.acceptance_length)
-    return facts if result.forced else facts | _describe_outputs(variant)
+    return facts | _describe_overhead(result, variant)
 
 
 def _claims(ratios: Mapping[str, StageRatio]) -> str:

@@ -1,0 +1,1 @@
+"""What another set-up did to the answers, as part of an experiment."""

@@ -1,0 +1,57 @@
+"""The shares of a set's outputs that are valid, cut off, or match their references."""
+
+from collections.abc import Callable, Collection
+
+from scipy.special import bdtr, betaincinv
+
+from decodescope.studies.answers.result import CUT_OFF, Output, Share, ShareChange
+
+_CONFIDENCE = 0.95
+_TESTS: dict[str, Callable[[Output], bool | None]] = {
+    "valid": lambda output: output.valid,
+    "cut_off": lambda output: output.finish_reason in CUT_OFF,
+    "matches_reference": lambda output: output.matches_reference,
+}
+
+
+def share_changes(
+    base: dict[int, Output], other: dict[int, Output], are_paired: bool
+) -> dict[str, ShareChange]:
+    """Each side's outputs are by request. A share needs a verdict on both sides, and a set."""
+    changes = {}
+    for name, test in _TESTS.items():
+        before, after = _verdicts(base, test), _verdicts(other, test)
+        if not before or not after or len(before) == len(after) == 1:
+            continue
+        gained = lost = p_value = None
+        if are_paired:
+            both = before.keys() & after.keys()
+            gained = sum(after[request] and not before[request] for request in both)
+            lost = sum(before[request] and not after[request] for request in both)
+            p_value = _mcnemar(gained, lost)
+        changes[name] = ShareChange(
+            base=_share(before.values()),
+            variant=_share(after.values()),
+            gained=gained,
+            lost=lost,
+            p_value=p_value,
+        )
+    return changes
+
+
+def _verdicts(outputs: dict[int, Output], test: Callable[[Output], bool | None]) -> dict[int, bool]:
+    verdicts = {request: test(output) for request, output in outputs.items()}
+    return {request: verdict for request, verdict in verdicts.items() if verdict is not None}
+
+
+def _share(verdicts: Collection[bool]) -> Share:
+    """With Clopper and Pearson's interval, which holds for the smallest sets too."""
+    count, total, tail = sum(verdicts), len(verdicts), (1 - _CONFIDENCE) / 2
+    low = betaincinv(count, total - count + 1, tail) if count else 0
+    high = betaincinv(count + 1, total - count, 1 - tail) if count < total else 1
+    return Share(count=count, total=total, share=count / total, interval=(float(low), float(high)))
+
+
+def _mcnemar(gained: int, lost: int) -> float:
+    """The exact, two-sided test."""
+    return min(1.0, 2 * float(bdtr(min(gained, lost), gained + lost, 0.5)))
