@@ -14,6 +14,7 @@ from decodescope.grammar.rules import (
     Repeat,
     Rules,
     Terminal,
+    Token,
 )
 
 _TOKEN = re.compile(
@@ -22,6 +23,7 @@ _TOKEN = re.compile(
       | (?P<name>[\w-]+)
       | "(?P<text>(?:\\.|[^"\\])*+)"
       | \[(?P<characters>(?:\\.|[^\]\\])*+)\]
+      | (?P<token>!?<(?:\[[0-9]{1,9}\]|(?!\[)[^>\r\n]*)>)
       | (?P<repeat>[*+?]|\{\s*(?P<least>[0-9]{1,9})\s*(?P<comma>,\s*(?P<most>[0-9]{1,9})?\s*)?\})
       | (?P<other>.)""",
     re.VERBOSE | re.DOTALL,
@@ -34,12 +36,19 @@ _HINTS = {
     '"': "a string is not closed",
     "[": "a character class is not closed",
     "{": "a repetition should look like {2}, {2,} or {2,5}",
-    "<": "token references such as <[42]> are not supported",
+    "<": "a token should look like <think> or <[42]>",
+    "!": "only a token can be negated with !, as in !<think> or !<[42]>",
 }
 
 
 def parse_gbnf(text: str) -> Rules:
     return _Parser(text).rules()
+
+
+def token_references(text: str) -> list[Token]:
+    if "<" not in text:
+        return []
+    return [Token(token[0]) for token in _TOKEN.finditer(text) if token.lastgroup == "token"]
 
 
 @dataclass
@@ -55,7 +64,8 @@ class Definition:
 def definitions(text: str) -> dict[str, Definition]:
     """Of a text that parses."""
     found: dict[str, Definition] = {}
-    current, comments = Definition(0, 0), []
+    current = Definition(0, 0)
+    comments: list[str] = []
     for token in _TOKEN.finditer(text):
         if token.lastgroup == "rule":
             current = found[token["rule"]] = Definition(*token.span())
@@ -113,6 +123,8 @@ class _Parser:
             return Terminal("".join(chr(self._code_point(each, token)) for each in spellings))
         if token.lastgroup == "characters":
             return self._characters(token)
+        if token.lastgroup == "token":
+            return Token(token[0])
         if token[0] == ".":
             return Characters(((0, LAST_CODE_POINT),))
         if token[0] == "(":

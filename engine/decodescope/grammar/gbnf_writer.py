@@ -1,5 +1,7 @@
 """Rewrites GBNF in the plain subset that the engines read alike, keeping its shape and cost."""
 
+from collections.abc import Callable
+
 from decodescope.grammar.gbnf_parser import parse_gbnf
 from decodescope.grammar.rules import (
     ROOT,
@@ -9,14 +11,15 @@ from decodescope.grammar.rules import (
     Reference,
     Repeat,
     Terminal,
+    Token,
     prune,
 )
 
 _SIGNS = {(0, None): "*", (1, None): "+", (0, 1): "?"}
 
 
-def normalise(text: str, escape: str) -> str:
-    """`escape` formats a code point below 256 in the engine's dialect."""
+def normalise(text: str, escape: str, write_token: Callable[[Token], str]) -> str:
+    """In the engine's dialect, `escape` formats a code point below 256, `write_token` a token."""
     rules = prune(parse_gbnf(text))
     # Engines reserve some names, and fold case and dashes in others. llguidance's start rule
     # cannot be referred to, so the root is an ordinary rule under a new one.
@@ -36,10 +39,12 @@ def normalise(text: str, escape: str) -> str:
             case Characters(ranges, negated):
                 spans = (spell(a) if a == b else f"{spell(a)}-{spell(b)}" for a, b in ranges)
                 return f"[{'^' if negated else ''}{''.join(spans)}]"
+            case Token():
+                return write_token(item)
             case Reference(name):
                 return names[name]
             case Repeat(inner, least, most):
-                sign = _SIGNS.get((least, most), f"{{{least},{'' if most is None else most}}}")
+                sign = repetition_sign(least, most)
                 # llguidance drops the brackets around a lone item, and then cannot read `x?*`.
                 return f'({write(inner)} ""){sign}' if _is_repeat(inner) else write(inner) + sign
             case Alternatives(alternatives):
@@ -48,6 +53,11 @@ def normalise(text: str, escape: str) -> str:
 
     lines = [f"{names[name]} ::= {write(rule)}" for name, rule in rules.items()]
     return "\n".join([f"{ROOT} ::= {names[ROOT]}", *lines, ""])
+
+
+def repetition_sign(least: int, most: int | None) -> str:
+    counts = str(least) if least == most else f"{least},{'' if most is None else most}"
+    return _SIGNS.get((least, most), f"{{{counts}}}")
 
 
 def _is_repeat(item: Item) -> bool:

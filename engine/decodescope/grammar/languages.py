@@ -7,7 +7,7 @@ import json
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from itertools import product
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic_core import from_json
 
@@ -16,6 +16,7 @@ from decodescope.formatting import show_spaces
 from decodescope.grammar.formats import GrammarFormat
 from decodescope.grammar.gbnf_parser import parse_gbnf
 from decodescope.grammar.recogniser import Recogniser
+from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.grammar.validity import Validity, validate_beginning, validate_output
 
 _JSON = r"""
@@ -95,6 +96,24 @@ class _Schema(_Gbnf):
             return Validity(None)
 
 
+class _Tagged(Language):
+    """Its one state bars no text. `judge` reads the tags."""
+
+    start = True
+
+    def __init__(self, text: str) -> None:
+        self._tags = parse_structural_tags(text)
+
+    def after(self, state: Any, text: str) -> Any:
+        return state
+
+    def is_complete(self, state: Any) -> bool:
+        return True
+
+    def judge(self, text: str, has_ended: bool) -> Validity:
+        return self._tags.judge(text.encode(), has_ended)
+
+
 class _ByLlguidance(Language):
     """A regex or a Lark grammar, in the dialect that the servers' engines read."""
 
@@ -106,7 +125,7 @@ class _ByLlguidance(Language):
         def __call__(self, text: bytes) -> list[int]:
             return list(text)
 
-    def __init__(self, grammar_format: GrammarFormat, text: str) -> None:
+    def __init__(self, grammar_format: Literal["lark", "regex"], text: str) -> None:
         import llguidance
 
         tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(self._Bytes()))
@@ -131,6 +150,8 @@ def language_of(grammar_format: GrammarFormat, text: str) -> Language | None:
     try:
         if grammar_format == "json":
             return _Schema(text)
+        if grammar_format == "structural_tag":
+            return _Tagged(text)
         return _Gbnf(text) if grammar_format == "gbnf" else _ByLlguidance(grammar_format, text)
     except (GrammarError, ValueError, RecursionError):
         return None

@@ -10,13 +10,13 @@ from decodescope.errors import DecodescopeError, GrammarError
 from decodescope.files import MAX_TEXT_LENGTH, read_text
 from decodescope.formatting import listed
 from decodescope.grammar.documents import YAML_SUFFIXES, read_document
-from decodescope.grammar.formats import GRAMMAR_FORMATS
+from decodescope.grammar.formats import GRAMMAR_FORMATS, JSON_FORMATS
 from decodescope.grammar.pydantic_class import class_schema
 from decodescope.grammar.references import part_of, with_references
 from decodescope.grammar.schema import subschemas
 from decodescope.grammar.wrappers import Unwrapped, named_schemas, tool_schemas, unwrap
 
-GRAMMAR_SUFFIXES = (*(f".{name}" for name in GRAMMAR_FORMATS), *YAML_SUFFIXES, ".py")
+GRAMMAR_SUFFIXES = (".json", ".gbnf", ".lark", ".regex", *YAML_SUFFIXES, ".py")
 _WITH_NAME = re.compile(r"(.*\.(?:py|json|ya?ml)):([^/\\]*)", re.IGNORECASE | re.DOTALL)
 
 
@@ -35,7 +35,7 @@ def read_grammar(path: Path, grammar_format: str | None = None) -> dict[str, str
             f"Cannot tell what kind of grammar {path} is. Name it .json, .yaml, .gbnf, .lark "
             "or .regex."
         )
-    if suffix in YAML_SUFFIXES and grammar_format == "json":
+    if suffix in YAML_SUFFIXES and grammar_format in JSON_FORMATS:
         text = Unwrapped("json", read_document(path)).settings["text"]
     else:
         text = read_text(path, MAX_TEXT_LENGTH)
@@ -52,6 +52,7 @@ def plain_grammar(grammar_format: str, text: str, file: Path | None = None) -> d
                 inner = inner._replace(content=with_references(inner.content, file))
             if inner.content != document:
                 return inner.settings
+            grammar_format = inner.format
     return {"format": grammar_format, "text": text}
 
 

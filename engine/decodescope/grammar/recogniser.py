@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from decodescope.errors import GrammarError
 from decodescope.grammar.rules import (
     ROOT,
     Alternatives,
@@ -17,6 +18,7 @@ from decodescope.grammar.rules import (
     Repeat,
     Rules,
     Terminal,
+    Token,
     prune,
 )
 
@@ -109,6 +111,8 @@ class Recogniser:
                 return [Characters(((code, code),)) for code in map(ord, text)]
             case Characters():
                 return [item]
+            case Token(spelling):
+                raise GrammarError(f"A text does not show where the token {spelling} stands in it.")
             case Reference(name):
                 return [name]
             case Alternatives():

@@ -34,6 +34,27 @@ class Characters:
 
 
 @dataclass(frozen=True)
+class Token:
+    """One token of the model, whatever its text; or, if negated, any one but that."""
+
+    # As GBNF writes it: <think>, <[42]> or !<[42]>.
+    spelling: str
+
+    @property
+    def negated(self) -> bool:
+        return self.spelling.startswith("!")
+
+    @property
+    def name(self) -> str:
+        return self.spelling.removeprefix("!")
+
+    @property
+    def id(self) -> int | None:
+        """None for one that is named by its text, brackets included."""
+        return int(self.name[2:-2]) if self.name.startswith("<[") else None
+
+
+@dataclass(frozen=True)
 class Reference:
     name: str
 
@@ -50,7 +71,7 @@ class Alternatives:
     alternatives: list[list["Item"]]
 
 
-Item: TypeAlias = Terminal | Characters | Reference | Repeat | Alternatives
+Item: TypeAlias = Terminal | Characters | Token | Reference | Repeat | Alternatives
 Rules: TypeAlias = dict[str, Alternatives]
 # A rule by its name, or a group in brackets by its id.
 _Choice: TypeAlias = str | int
@@ -111,7 +132,7 @@ def _repeated(item: Item) -> Item:
 def _need(item: Item) -> _Choice | None:
     """The choice that must finish for the item to, if there is one."""
     match item:
-        case Terminal():
+        case Terminal() | Token():
             return None
         case Characters():
             return _NEVER if item.is_empty() else None

@@ -7,11 +7,12 @@ from typing import Any
 
 from decodescope.errors import GrammarError
 from decodescope.formatting import excerpt, listed
-from decodescope.grammar.formats import GrammarFormat
+from decodescope.grammar.formats import JSON_FORMATS, GrammarFormat
 from decodescope.grammar.gbnf_parser import parse_gbnf
 from decodescope.grammar.reading import schemas_to_choose
 from decodescope.grammar.rules import prune
 from decodescope.grammar.schema import is_schema, outside_references, parse_schema
+from decodescope.grammar.structural_tags import parse_structural_tags
 
 MAX_NESTING = 120
 _WRAPPERS = ("response_format", "json_schema", "schema", "function", "parameters", "input_schema")
@@ -19,7 +20,8 @@ _WRAPPERS = ("response_format", "json_schema", "schema", "function", "parameters
 _STRING, _CLASS = r'"(?:[^"\\\n]|\\.)*+"', r"\[(?:[^\]\\\n]|\\.)*+\]"
 _LITERALS = {
     "json": _STRING,
-    "gbnf": rf"{_STRING}|{_CLASS}|#.*",
+    "structural_tag": _STRING,
+    "gbnf": rf"{_STRING}|{_CLASS}|<[^>\n]*+>|#.*",
     "lark": rf"{_STRING}|{_CLASS}|\\.|//.*",
     "regex": rf"{_CLASS}|\\.",
 }
@@ -35,6 +37,9 @@ def check_syntax(grammar_format: GrammarFormat, text: str) -> None:
     try:
         if grammar_format == "json":
             _check_schema(text)
+        elif grammar_format == "structural_tag":
+            for tag in parse_structural_tags(text).tags:
+                _check_schema(json.dumps(tag.schema))
         elif grammar_format == "gbnf":
             prune(parse_gbnf(text))
     except RecursionError as error:
@@ -73,7 +78,7 @@ def _why_no_schema(document: Any, names: list[str]) -> str:
 
 def _nesting(grammar_format: GrammarFormat, text: str) -> int:
     """The engines recurse over it, and some would overflow their stack."""
-    opening, closing = ("[{", "]}") if grammar_format == "json" else ("(", ")")
+    opening, closing = ("[{", "]}") if grammar_format in JSON_FORMATS else ("(", ")")
     bare = re.sub(_LITERALS[grammar_format], "", text)
     return max(
         accumulate((character in opening) - (character in closing) for character in bare), default=0

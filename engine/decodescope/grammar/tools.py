@@ -1,11 +1,27 @@
-"""Tool definitions, in the one form that chat templates take."""
+"""Tool definitions, in the one form that chat templates take, and the grammar of their calls."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.documents import read_document
+from decodescope.grammar.structural_tags import StructuralTags, Tag
 from decodescope.grammar.wrappers import TOOL_SCHEMA_KEYS
+
+# The tool choices that name no tool.
+AUTO, REQUIRED = "auto", "required"
+_MARKER = re.compile(r"<[^<>]+>|\[[A-Z_]+\]")
+_MORE_KEYS = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"}
+
+
+class CallFormat(NamedTuple):
+    """The text that a model writes around a tool's name and its arguments."""
+
+    before_name: str
+    before_arguments: str
+    end: str
 
 
 def read_tools(path: Path) -> list[Any]:
@@ -38,3 +54,29 @@ def as_openai_tool(tool: Any) -> dict[str, Any]:
         if key not in ("type", "cache_control")
     }
     return {"type": "function", "function": renamed}
+
+
+def tool_names(tools: Sequence[dict[str, Any]]) -> list[str]:
+    return [tool["function"]["name"] for tool in tools]
+
+
+def call_tags(tools: Sequence[dict[str, Any]], choice: str, written: CallFormat) -> StructuralTags:
+    is_named = choice not in (AUTO, REQUIRED)
+    tags = [
+        Tag(written.before_name + name + written.before_arguments, _arguments(tool), written.end)
+        for name, tool in zip(tool_names(tools), tools, strict=True)
+        if name == choice or not is_named
+    ]
+    # Where a marker such as <tool_call> opens a call, all that follows it is held.
+    marker = _MARKER.match(written.before_name)
+    trigger = marker[0] if marker else written.before_name
+    return StructuralTags(tags, [trigger], at_least_one=choice != AUTO, stop_after_first=is_named)
+
+
+def _arguments(tool: dict[str, Any]) -> Any:
+    """A function takes no argument that it does not declare, unless its schema says so."""
+    schema = tool["function"].get("parameters") or {"properties": {}}
+    if not isinstance(schema, dict):
+        return schema
+    is_closed = "properties" in schema and _MORE_KEYS.isdisjoint(schema)
+    return {"type": "object"} | schema | ({"additionalProperties": False} if is_closed else {})

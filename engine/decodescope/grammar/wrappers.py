@@ -5,14 +5,15 @@ import re
 from typing import Any, NamedTuple
 
 from decodescope.errors import GrammarError
-from decodescope.grammar.formats import GrammarFormat
+from decodescope.grammar.formats import JSON_FORMATS, GrammarFormat
 from decodescope.grammar.schema import DEFINITIONS, constrains, is_schema
+from decodescope.grammar.structural_tags import is_structural_tag
 
 _ANY_OBJECT = {"type": "object"}
 # The keys under which a schema, or another wrapper, may be.
 SCHEMA_KEYS = (
     *("response_format", "json_schema", "schema", "format", "output_format", "output_config"),
-    *("guided_json", "structured_outputs", "text"),
+    *("guided_json", "structured_outputs", "structural_tag", "text"),
 )
 _INNER_KEYS = ("json", "body", "params", "extra_body", "sampling_params")
 TOOL_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
@@ -21,18 +22,20 @@ GRAMMAR_KEYS = ("grammar", "guided_grammar", "ebnf", "guided_regex", "guided_cho
 
 class Unwrapped(NamedTuple):
     format: GrammarFormat
-    # A schema, or the text of another kind of grammar.
+    # A schema or a structural tag, or the text of another kind of grammar.
     content: Any
 
     @property
     def settings(self) -> dict[str, str]:
-        is_json = self.format == "json"
+        is_json = self.format in JSON_FORMATS
         text = json.dumps(self.content, indent=2, ensure_ascii=False) if is_json else self.content
         return {"format": self.format, "text": text}
 
 
 def unwrap(document: Any) -> Unwrapped | None:
     """None if it holds no grammar, or several to choose from."""
+    if is_structural_tag(document):
+        return Unwrapped("structural_tag", {"type": "structural_tag"} | document)
     if is_schema(document):
         return Unwrapped("json", document)
     if not isinstance(document, dict | list):
@@ -46,8 +49,12 @@ def unwrap(document: Any) -> Unwrapped | None:
         if document.get("response_format") not in (None, {"type": "text"}):
             return None
     tools = tool_schemas(document)
-    if isinstance(document, dict) and (chosen := _chosen_tool(document)):
-        return Unwrapped("json", tools[chosen]) if chosen in tools else None
+    if isinstance(document, dict):
+        choice = document.get("tool_choice") or document.get("function_call")
+        if choice in ("none", {"type": "none"}):
+            return None
+        if chosen := chosen_tool(choice):
+            return Unwrapped("json", tools[chosen]) if chosen in tools else None
     return Unwrapped("json", *tools.values()) if len(tools) == 1 else None
 
 
@@ -112,10 +119,7 @@ def tool_schemas(document: Any) -> dict[str, Any]:
     return {name: schema for tool in listed for name, schema in tool_schemas(tool).items()}
 
 
-def _chosen_tool(request: dict[str, Any]) -> str:
-    choice = request.get("tool_choice") or request.get("function_call")
-    if isinstance(choice, dict):
-        choice = choice.get("function", choice)
-    return (
-        str(choice.get("name")) if isinstance(choice, dict) else "none" if choice == "none" else ""
-    )
+def chosen_tool(choice: Any) -> str | None:
+    """The name in a request's tool choice, in OpenAI's or Anthropic's form."""
+    function = choice.get("function", choice) if isinstance(choice, dict) else None
+    return str(function["name"]) if isinstance(function, dict) and "name" in function else None

@@ -4,8 +4,16 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
 
-from decodescope.formatting import counted, format_bytes, format_duration, format_number, listed
+from decodescope.formatting import (
+    counted,
+    format_bytes,
+    format_duration,
+    format_number,
+    listed,
+    show_spaces,
+)
 from decodescope.grammar.formats import GRAMMAR_FORMATS
+from decodescope.grammar.tools import tool_names
 from decodescope.sampling.samplers import OURS
 from decodescope.session.info import RunInfo
 from decodescope.spec.run_spec import RunSpec
@@ -47,7 +55,8 @@ def describe_grammar(info: RunInfo) -> str:
     if own := _own_counts(info.spec)["grammar.text"]:
         kinds.append(f"a grammar of its own in {counted(own, 'prompt')}")
     engine = f" on {info.grammar_engine}{strategy}" if info.grammar_engine else ""
-    return ", or ".join(kinds) + engine
+    after = f", after {show_spaces(grammar.after)}" if grammar.after else ""
+    return ", or ".join(kinds) + engine + after
 
 
 def _own_counts(spec: RunSpec) -> Counter[str]:
@@ -66,9 +75,10 @@ def _describe_own_settings(spec: RunSpec) -> dict[str, str]:
 
 
 def _describe_template(spec: RunSpec) -> dict[str, str]:
-    names = [tool["function"]["name"] for tool in spec.tools]
+    names = tool_names(spec.tools)
     facts = {
         "Tools": names and listed(names),
+        "Tool choice": spec.tool_choice,
         "Template": spec.template_args and listed(spec.template_args),
     }
     return {name: str(text) for name, text in facts.items() if text}

@@ -46,6 +46,8 @@ class GrammarCheck(IntEnum):
     MISS = 2
     # Too many survivors to check one by one, so the full mask checked them.
     TOO_MANY = 3
+    # Under any strategy, the grammar was still waiting for the text that it starts after.
+    FREE = 4
 
 
 class Origin(IntEnum):

@@ -54,6 +54,8 @@ class Setting:
     unset: str = ""
     # Of a list, as it is typed in the form.
     example: str = ""
+    # Whether blanks at its ends are part of its text.
+    keeps_blanks: bool = False
     # Values to offer, where others are allowed too.
     suggestions: tuple[str, ...] = ()
     # Its options, if they are not named after its key. The flag that turns it off has a slash.

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from decodescope.grammar.engines import EngineName
-from decodescope.grammar.formats import GrammarFormat
+from decodescope.grammar.formats import JSON_FORMATS, GrammarFormat
 from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Settings, Switch, UserText
 from decodescope.stacks.facts import StackName, engine_of
 
@@ -24,7 +24,7 @@ class Grammar(Settings):
         Setting(
             "Engine",
             "The grammar engine. auto is the stack's, which for a GGUF is llama.cpp; or else "
-            "xgrammar for GBNF, and llguidance for the rest.",
+            "xgrammar for GBNF and structural tags, and llguidance for the rest.",
             "grammar",
             options=("--grammar-engine",),
             backends=LOCAL_ONLY,
@@ -53,7 +53,7 @@ class Grammar(Settings):
             backends=LOCAL_ONLY,
         ),
         Requires(
-            lambda grammar: grammar.format == "json" or grammar.per_prompt,
+            lambda grammar: grammar.format in JSON_FORMATS or grammar.per_prompt,
             "applies only to a JSON Schema. Leave it at its default.",
         ),
     ] = 20
@@ -68,6 +68,26 @@ class Grammar(Settings):
             backends=LOCAL_ONLY,
         ),
     ] = "auto"
+    after: Annotated[
+        str,
+        Field(max_length=200),
+        Setting(
+            "Starts after",
+            "Leaves the model free until it has written this text, such as </think>. The grammar "
+            "holds from there on.",
+            "grammar",
+            width=4,
+            example=r'</think> or "</think>\n\n"',
+            keeps_blanks=True,
+            options=("--grammar-after",),
+            backends=LOCAL_ONLY,
+        ),
+    ] = ""
+
+    def start_in(self, output: bytes) -> int | None:
+        """The byte from which the grammar holds. None if the text that it waits for never came."""
+        awaited = self.after.encode()
+        return output.index(awaited) + len(awaited) if awaited in output else None
 
     @property
     def chosen_engine(self) -> str:
@@ -77,4 +97,4 @@ class Grammar(Settings):
             return engine
         # llguidance's greedy lexer changes what some GBNF means, and xgrammar silently ignores
         # schema keywords that llguidance either enforces or refuses.
-        return "xgrammar" if self.format == "gbnf" else "llguidance"
+        return "xgrammar" if self.format in ("gbnf", "structural_tag") else "llguidance"

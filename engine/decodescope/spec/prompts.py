@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from decodescope.grammar.tools import as_openai_tool
+from decodescope.grammar.tools import AUTO, REQUIRED, as_openai_tool
 from decodescope.spec.declaration import (
     LOCAL_ONLY,
     Changes,
@@ -269,6 +269,24 @@ class PromptSettings(Settings):
         ),
         _FOR_THE_TEMPLATE,
     ] = ()
+    tool_choice: Annotated[
+        UserText,
+        Setting(
+            "Tool choice",
+            "Holds calls of the tools to their schemas. With auto the model may also answer in "
+            "words, with required it must call a tool, and with a tool's name that one.",
+            "template",
+            width=4,
+            unset="calls are not constrained",
+            suggestions=(AUTO, REQUIRED),
+            per_request=True,
+        ),
+        Requires(
+            lambda spec: spec.tools or any("tools" in one.settings for one in spec.prompts),
+            "needs tools to choose from. Add --tools FILE, or leave it out.",
+            switch="tools",
+        ),
+    ] = ""
     template_args: Annotated[
         tuple[Annotated[UserText, AfterValidator(_assignment)], ...],
         BeforeValidator(_as_assignments),
@@ -290,6 +308,13 @@ class PromptSettings(Settings):
         """Each is read as JSON, or else as text."""
         pairs = (argument.partition("=") for argument in self.template_args)
         return {name.strip(): _literal(value) for name, _, value in pairs}
+
+    @property
+    def chooses_tools(self) -> bool:
+        """Whether the run, or any of its prompts, has a tool choice."""
+        return bool(
+            self.tool_choice or any(one.settings.get("tool_choice") for one in self.prompts)
+        )
 
     @property
     def is_infill(self) -> bool:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from decodescope.errors import DecodescopeError
+from decodescope.formatting import excerpt, listed
 from decodescope.grammar.reading import plain_grammar, read_grammar
-from decodescope.grammar.tools import read_tools
+from decodescope.grammar.tools import AUTO, REQUIRED, read_tools, tool_names
 from decodescope.sampling.samplers import OURS
 from decodescope.spec.declaration import Changes, Requires, validated
 from decodescope.spec.model import is_url
-from decodescope.spec.own_settings import OWN_KEYS, SAMPLER_KEYS, checked_own, without_own
+from decodescope.spec.own_settings import OWN_KEYS, SAMPLER_KEYS, checked_own, with_own, without_own
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.prompts import Prompt
 from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
@@ -80,7 +81,9 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
         is_changed = any(key in (other, other.partition(".")[0]) for other in changes)
         if is_changed or not (inherited or requirement.switch in changes):
             raise DecodescopeError(f"The setting {key} {requirement.refusal}")
-    return without_idle_settings(spec)
+    spec = without_idle_settings(spec)
+    _check_tool_choices(spec)
+    return spec
 
 
 def _left_to_stack(flat: Changes, changes: Changes, inherited: bool) -> list[str]:
@@ -116,6 +119,11 @@ def _with_plain_grammar(flat: Changes) -> Changes:
     """Without a wrapper; or, if only the prompts have grammars, with the settings for those."""
     own_formats = (prompt.settings.get("grammar.format") for prompt in flat.get("prompts") or ())
     own_format = next(filter(None, own_formats), None)
+    if not own_format and _chooses_tools(flat):
+        # The engine makes that grammar. Until then the group only holds any settings for it.
+        flat = {key: value for key, value in flat.items() if not _is_grammar_default(key, value)}
+        if any(key in SETTINGS and key.startswith("grammar.") for key in flat):
+            own_format = "structural_tag"
     if flat.get("grammar.per_prompt"):
         dropped = (
             "grammar." if not own_format else ("grammar.format", "grammar.text", "grammar.per")
@@ -126,6 +134,18 @@ def _with_plain_grammar(flat: Changes) -> Changes:
     if own_format and "grammar.text" not in flat:
         return flat | {"grammar.format": own_format, "grammar.text": "", "grammar.per_prompt": True}
     return flat
+
+
+def _chooses_tools(flat: Changes) -> bool:
+    own = (prompt.settings for prompt in flat.get("prompts") or ())
+    return any(settings.get("tool_choice") for settings in (flat, *own))
+
+
+def _is_grammar_default(key: str, value: Any) -> bool:
+    """The form gives every field, and each as text."""
+    return (
+        key in SETTINGS and key.startswith("grammar.") and str(value) == str(SETTINGS[key].default)
+    )
 
 
 def _merged(settings: dict[str, Any], changes: Changes) -> dict[str, Any]:
@@ -238,6 +258,31 @@ def _check_together(spec: RunSpec) -> None:
             f"Some prompts have seeds of their own, which only the sampler {OURS} can follow. "
             "Choose that sampler, or take the seeds out."
         )
+
+
+def _check_tool_choices(spec: RunSpec) -> None:
+    if not spec.chooses_tools:
+        return
+    for index, prompt in enumerate(spec.distinct_prompts):
+        own, whose = with_own(spec, prompt.settings), f" of request {index}" if spec.prompts else ""
+        # The run's choice is for those of a set's prompts that have tools.
+        if not own.tool_choice or not (own.tools or "tool_choice" in prompt.settings):
+            continue
+        names = tool_names(own.tools)
+        if not names:
+            raise DecodescopeError(
+                f"The tool choice{whose} has no tools to choose from. Give some."
+            )
+        if own.tool_choice not in (AUTO, REQUIRED, *names):
+            raise DecodescopeError(
+                f"The tool choice{whose} is {excerpt(own.tool_choice, 60)}. It should be auto, "
+                f"required, or one of the tools: {listed(names)}."
+            )
+        if own.grammar:
+            raise DecodescopeError(
+                f"The tool choice{whose} makes a grammar of its own, and another was given. "
+                "Leave out the choice, or add --grammar none."
+            )
 
 
 def _idle_settings(spec: RunSpec) -> Iterator[tuple[str, Requires]]:

@@ -14,6 +14,7 @@ from decodescope.session.records import GrammarCheck
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.sampling import Sampling
 from decodescope.worker.grammars.cursor import Cursor
+from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.requests.position import positions_of
 from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.masks import Masks
@@ -28,7 +29,7 @@ CLOCK = SimpleNamespace(host=nullcontext, device=nullcontext, wait=lambda: None)
 DRAWS = 4000
 
 
-class Forbids:
+class Forbids(Matcher):
     """A matcher that counts its full masks."""
 
     def __init__(self, tokens, width):

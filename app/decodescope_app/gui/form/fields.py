@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from PySide6.QtCore import Qt
@@ -89,6 +90,8 @@ class Fields(QWidget):
 
     def set_value(self, key: str, value: object) -> None:
         widget = self.inputs[key]
+        if self._declared[key].setting.keeps_blanks:
+            value = _quoted(str(value or ""))
         if isinstance(widget, QCheckBox):
             widget.setChecked(bool(value))
         elif isinstance(widget, QComboBox):
@@ -169,9 +172,24 @@ def _as_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
+def _quoted(text: str) -> str:
+    """In JSON's quotes, if a line of the form would lose some of it."""
+    is_plain = text.isprintable() and _unquoted(text.strip()) == text
+    return text if is_plain else json.dumps(text, ensure_ascii=False)
+
+
+def _unquoted(text: str) -> str:
+    with suppress(ValueError):
+        if text.startswith('"'):
+            return str(json.loads(text))
+    return text
+
+
 def _parsed(declared: Declared, text: str) -> Any:
     if declared.value_type is bool:
         return text == "True"
+    if declared.setting.keeps_blanks:
+        return _unquoted(text)
     if not declared.is_list:
         return text
     try:

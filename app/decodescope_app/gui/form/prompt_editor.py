@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QCheckBox, QFileDialog, QInputDialog, QMenu, QVBox
 
 from decodescope.errors import DecodescopeError, UnclearColumnError
 from decodescope.formatting import counted, excerpt, listed, visible
-from decodescope.grammar.tools import read_tools
+from decodescope.grammar.tools import read_tools, tool_names
 from decodescope.spec.declaration import Changes
 from decodescope.spec.prompt_sets.reading import SUFFIXES, read_prompts
 from decodescope.spec.prompts import Prompt
@@ -28,7 +28,7 @@ from decodescope_app.gui.widgets.text_editor import TextEditor
 
 class PromptEditor(QWidget):
     failed = Signal(str)
-    # Whether any of the prompts has a grammar of its own.
+    # Whether any of the prompts has a grammar of its own, or gets one from a tool choice.
     has_grammars = Signal(bool)
 
     def __init__(self) -> None:
@@ -40,7 +40,9 @@ class PromptEditor(QWidget):
         self.prefix = TextEditor("The code before the gap")
         self.suffix = TextEditor("The code after it")
         self.fim = Section("FIM tokens and order", Fields(declared_in("infill")))
-        self.template = Section("Template arguments", Fields(declared_in("template")))
+        self.template = Section(
+            "Tool choice and template arguments", Fields(declared_in("template"))
+        )
         self._tools: tuple[dict[str, Any], ...] = ()
         self.tools = with_tooltip(link_button(""), "Click to send no tools.")
         self.raw = with_tooltip(
@@ -66,6 +68,7 @@ class PromptEditor(QWidget):
         layout.addWidget(self.template)
         self.tools.clicked.connect(lambda: self._set_tools(()))
         self.kind.changed.connect(self._show)
+        self.template.fields.on_change("tool_choice", self._show)
 
     def values(self) -> Changes:
         if self.kind.value == "set" and not self._prompts:
@@ -144,11 +147,12 @@ class PromptEditor(QWidget):
         if unused := [name for prompt in self._prompts for name in prompt.unused]:
             lines.append(visible(f"Not used: {listed(unused)}"))
         self._listing.setText("\n".join(lines) if self._prompts else "Choose a file under Load.")
-        names = excerpt(listed([tool["function"]["name"] for tool in self._tools], 3), 36)
+        names = excerpt(listed(tool_names(self._tools), 3), 36)
         # A button would take an ampersand for a shortcut.
         self.tools.setText(visible(f"✕ Tools: {names}").replace("&", "&&"))
-        own = any("grammar.text" in prompt.settings for prompt in self._prompts)
-        self.has_grammars.emit(kind == "set" and own)
+        own = any(one.settings.keys() & {"grammar.text", "tool_choice"} for one in self._prompts)
+        chooses_tools = bool(self.template.fields.text("tool_choice")) and not infill
+        self.has_grammars.emit((kind == "set" and own) or chooses_tools)
 
     def _browse_tools(self) -> None:
         kinds = "Tools (*.json *.yaml *.yml)"

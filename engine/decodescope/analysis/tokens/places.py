@@ -1,12 +1,16 @@
 """Names the place in the output at which each token was chosen."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 import numpy as np
 
 from decodescope.analysis.requests.responses import reasoning_lengths
 from decodescope.formatting import format_token, visible
+from decodescope.grammar.formats import JSON_FORMATS
+from decodescope.grammar.structural_tags import StructuralTags, parse_structural_tags
 from decodescope.session.session import Session
 from decodescope.spec.own_settings import request_spec
 
@@ -84,10 +88,49 @@ def span_places(pieces: list[bytes]) -> Iterator[str]:
             start = index + 1
 
 
-def _reasoning_tokens(session: Session, request: int, pieces: list[bytes]) -> int:
-    if not (length := reasoning_lengths(session)[request]):
-        return 0
-    return int(np.cumsum([len(piece) for piece in pieces]).searchsorted(length, "right"))
+def tag_places(tags: StructuralTags, pieces: list[bytes]) -> list[str]:
+    places, starts = ["(free text)"] * len(pieces), list(accumulate(map(len, pieces), initial=0))
+    for call in tags.calls(b"".join(pieces)):
+        first, end = (bisect_left(starts, byte, hi=len(pieces)) for byte in (call.start, call.end))
+        places[first:end] = ["(tag)"] * (end - first)
+        first, end = (
+            bisect_left(starts, byte, hi=len(pieces)) for byte in (call.json_start, call.json_end)
+        )
+        overhang = pieces[first - 1][call.json_start - starts[first - 1] :]
+        places[first:end] = list(json_paths([overhang, *pieces[first:end]]))[1:]
+    return places
+
+
+def held_pieces(session: Session, request: int, pieces: list[bytes]) -> tuple[int, list[bytes]]:
+    """How many of an output's first tokens were chosen before its grammar held, and the rest.
+
+    The rest begins with one more piece: what the last of those tokens had past that point.
+    """
+    grammar = request_spec(session.info.spec, request).grammar
+    ends = list(accumulate(map(len, pieces)))
+    if not grammar or not grammar.after:
+        # A server's reasoning ends with the last token that lies wholly within it.
+        length = reasoning_lengths(session)[request]
+        free = bisect_right(ends, length) if length else 0
+        return free, [b"", *pieces[free:]]
+    if (start := grammar.start_in(output := b"".join(pieces))) is None:
+        return len(pieces), [b""]
+    free = bisect_left(ends, start) + 1
+    return free, [output[start : ends[free - 1]], *pieces[free:]]
+
+
+def _output_places(session: Session, request: int, pieces: list[bytes], skipped: int) -> list[str]:
+    """Those of the tokens after the first `skipped`, on whose text they may depend."""
+    grammar = request_spec(session.info.spec, request).grammar
+    free, held = held_pieces(session, request, pieces)
+    if grammar and grammar.format == "json":
+        places = list(json_paths(held))[1:]
+    elif grammar and grammar.format == "structural_tag":
+        places = tag_places(parse_structural_tags(grammar.text), held)[1:]
+    else:
+        free = max(free, skipped) if grammar and grammar.after else skipped
+        places = list(span_places(pieces[free:]))
+    return (["(reasoning)"] * free + places)[skipped:]
 
 
 def token_places(session: Session, tokens: slice = slice(None)) -> list[str]:
@@ -100,13 +143,10 @@ def token_places(session: Session, tokens: slice = slice(None)) -> list[str]:
         if session.info.spec.grammar and not grammar:
             places[own[(first <= own) & (own < end)] - first] = "(no grammar)"
             continue
-        is_json = bool(grammar and grammar.format == "json")
-        # A JSON path depends on all the text before it.
-        own = own[(own < end) & (is_json | (own >= first))]
+        # A JSON path depends on all the text before it, and so does where a grammar starts.
+        needs_all = bool(grammar and (grammar.format in JSON_FORMATS or grammar.after))
+        own = own[(own < end) & (needs_all | (own >= first))]
         pieces = [session.piece(token) for token in session.tokens["id"][own].tolist()]
-        thought = _reasoning_tokens(session, request, pieces) if is_json else 0
-        named = ["(reasoning)"] * thought
-        named += json_paths(pieces[thought:]) if is_json else span_places(pieces)
         inside = own[own >= first]
-        places[inside - first] = named[len(own) - len(inside) :]
+        places[inside - first] = _output_places(session, request, pieces, len(own) - len(inside))
     return list(places)

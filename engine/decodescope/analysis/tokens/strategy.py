@@ -28,18 +28,20 @@ def strategy_report(session: Session) -> StrategyReport | None:
     grammar, tokens = session.info.spec.grammar, session.tokens
     if not grammar or grammar.strategy == "mask-first" or session.info.server:
         return None
-    revised = session.probes
+    held = tokens["check"] != GrammarCheck.FREE
+    tokens, revised = tokens[held], session.probes[held[: len(session.probes)]]
     if np.isnan(revised["full_mask_ms"]).any():
         revised = revised[:0]
     spent, full = spread(tokens["mask_ms"]).mean_ms, spread(revised["full_mask_ms"]).mean_ms
-    checked = np.count_nonzero(tokens["check"] != GrammarCheck.TOO_MANY)
+    wide = int(np.count_nonzero(tokens["check"] == GrammarCheck.TOO_MANY))
+    checked = np.count_nonzero(held) - wide
     shift = percentiles(revised["shift"].astype(float))
     misses = int(np.count_nonzero(tokens["check"] == GrammarCheck.MISS))
     return StrategyReport(
         name=grammar.strategy,
         misses=misses,
         miss_rate=float(misses / checked) if checked else None,
-        full_masks=int(np.count_nonzero(tokens["check"] != GrammarCheck.HIT)),
+        full_masks=misses + wide,
         mask_ms=spent,
         mask_first_ms=full,
         saved_ms=None if full is None or spent is None else full - spent,

@@ -189,6 +189,11 @@ def _judge(stream: Stream) -> Validity:
     # The limit may have cut a character in two.
     answer = stream.answer.decode(errors="ignore").rstrip("\ufffd")
     verdict = language.judge(answer, has_ended)
+    if verdict.valid is None and stream.finish_reason == "length":
+        # The limit may have come just as the grammar was complete.
+        state = language.after(language.start, answer)
+        if state is not None and language.is_complete(state) and language.judge(answer, True).valid:
+            return Validity(True)
     if verdict.valid is False and stream.reasoning.length:
         # The grammar may be one that has rules for the reasoning too.
         whole = language.judge(b"".join(stream.pieces).decode(errors="ignore"), has_ended)

@@ -3,10 +3,12 @@
 import re
 from typing import Any
 
+from decodescope.grammar.tools import AUTO, REQUIRED
 from decodescope.grammar.wrappers import (
     GRAMMAR_KEYS,
     SCHEMA_KEYS,
     Unwrapped,
+    chosen_tool,
     grammar_under,
     only_grammar,
 )
@@ -50,6 +52,7 @@ _ALWAYS_A_GRAMMAR = (
     "guided_json",
     "guided_grammar",
     "structured_outputs",
+    "structural_tag",
 )
 _ONLY_IN_A_REQUEST = {"model", "url", "max_tokens", "max_new_tokens"}
 
@@ -135,8 +138,16 @@ def _for_the_template(row: Row) -> Changes:
     settings: Changes = {}
     if tools := unpacked(row.take("tools", "functions")):
         settings["tools"] = [tools] if isinstance(tools, dict) else tools
-    if row.cells.get("tool_choice") == "auto":
+    choice = unpacked(row.cells.get("tool_choice"))
+    # Servers take auto when they are told nothing, so it leaves the run's choice in place.
+    if choice in (AUTO, {"type": AUTO}):
         row.used.add("tool_choice")
+    elif choice in (REQUIRED, {"type": "any"}):
+        row.used.add("tool_choice")
+        settings["tool_choice"] = REQUIRED
+    elif name := chosen_tool(choice):
+        row.used.add("tool_choice")
+        settings["tool_choice"] = name
     if arguments := unpacked(row.take("chat_template_kwargs")):
         settings["template_args"] = arguments
     if _is_a_completion(row):

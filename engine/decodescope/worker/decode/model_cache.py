@@ -6,8 +6,7 @@ from pathlib import Path
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker import environment
 from decodescope.worker.device import release_memory
-from decodescope.worker.grammars.engines import prepare_engine
-from decodescope.worker.grammars.protocols import GrammarEngine
+from decodescope.worker.grammars.engines import PreparedEngine, prepare_engine
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_model
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
@@ -23,7 +22,7 @@ class ModelCache:
     def __init__(self) -> None:
         self._model: tuple[object, LanguageModel] | None = None
         self._runtime: tuple[object, Runtime, list[str]] | None = None
-        self._engines: dict[str, GrammarEngine] = {}
+        self._engines: dict[str, PreparedEngine] = {}
         self._may_hold_much = False
         self._heads: Heads | None = None
 
@@ -73,7 +72,7 @@ class ModelCache:
 
     def engine(
         self, model: LanguageModel, name: str, report: OnProgress
-    ) -> tuple[GrammarEngine, float | None]:
+    ) -> tuple[PreparedEngine, float | None]:
         model.vocabulary.check_has_eos()
         if name in self._engines:
             return self._engines[name], None

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import torch
@@ -22,8 +23,9 @@ from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.decode.other_stacks import time_other_stacks
 from decodescope.worker.decode.passes import Passes
 from decodescope.worker.decode.preparation import prepare, with_batch_size
+from decodescope.worker.decode.tool_grammars import with_tool_grammars
 from decodescope.worker.device import release_memory
-from decodescope.worker.grammars.checking import own_grammar_problems
+from decodescope.worker.grammars.checking import check_quickly, own_grammar_problems
 from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.grammars.sentences import check_has_sentences
@@ -50,6 +52,11 @@ class Runner:
         order = with_stack(spec, stack, {}).sampling.rule.order
         sample = load_sampler(spec.sampling.sampler, order, device)
         model, load_ms = self.model_cache.model(spec, job.progress)
+        if spec.chooses_tools:
+            spec = with_tool_grammars(spec, model)
+            grammar_problems, check_ms = timed(
+                lambda: _check_tool_grammars(with_stack(spec, stack, {}))
+            )
         # Ollama reads no settings from a GGUF itself.
         ignores_files = stack == "ollama" and (not files or files.ollama_parameters is None)
         spec = with_stack(spec, stack, {} if ignores_files else model.info.recommended)
@@ -141,12 +148,18 @@ class Runner:
         ]
         if spec.grammar and not (spec.grammar.per_prompt and grammars):
             grammars.insert(0, spec.grammar)
-        engines, times = {}, []
+        engines: dict[str, GrammarEngine] = {}
+        times = []
         notes: dict[str, None] = {}
         for grammar in grammars:
             name = grammar.chosen_engine
-            engines[name], engine_ms = self.model_cache.engine(model, name, job.progress)
+            engine, engine_ms = self.model_cache.engine(model, name, job.progress)
+            engines[name] = engine
             times += [] if engine_ms is None else [engine_ms]
+            # A grammar that names a token which the model lacks fails when it is compiled.
+            with suppress(GrammarError):
+                was_needed, set_up_ms = timed(partial(engine.set_up, grammar))
+                times += [set_up_ms] if was_needed else []
             notes |= dict.fromkeys(engines[name].notes(grammar))
             if (
                 grammar.stack
@@ -169,6 +182,13 @@ def _check_grammars(spec: RunSpec) -> dict[int, str]:
             raise GrammarError(problem)
         check_has_sentences(spec.grammar)
     return own_grammar_problems(spec)
+
+
+def _check_tool_grammars(spec: RunSpec) -> dict[int, str]:
+    """They did not yet exist when the syntax of the run's grammar was checked."""
+    if spec.grammar and not spec.grammar.per_prompt:
+        check_quickly(spec.grammar)
+    return _check_grammars(spec)
 
 
 class _Tally:

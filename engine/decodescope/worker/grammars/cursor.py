@@ -39,9 +39,14 @@ class Cursor:
     def allows(self, tokens: list[int]) -> list[bool]:
         """What the mask would say of these tokens."""
         eos_ids, pieces = self._vocabulary.eos_ids, self._vocabulary.text_pieces
-        text = [token for token in tokens if token >= 0 and pieces[token]]
-        answers = self.matcher.allows(text)
-        allowed = {token for token, answer in zip(text, answers, strict=True) if answer}
+        asked = [
+            token
+            for token in tokens
+            if token >= 0
+            and (pieces[token] or (token not in eos_ids and self.matcher.takes_special(token)))
+        ]
+        answers = self.matcher.allows(asked)
+        allowed = {token for token, answer in zip(asked, answers, strict=True) if answer}
         if set(tokens) & set(eos_ids) and self.matcher.is_complete():
             allowed.update(eos_ids)
         return [token in allowed for token in tokens]

@@ -1,9 +1,13 @@
 """The grammar engines by name. Each is imported only when it is used."""
 
+from dataclasses import replace
+from functools import lru_cache, partial
 from importlib import import_module
 
 from decodescope.spec.grammar import Grammar
-from decodescope.worker.grammars.protocols import GrammarEngine
+from decodescope.worker.grammars.delayed import DelayedMatcher, Trigger
+from decodescope.worker.grammars.protocols import GrammarEngine, Matcher
+from decodescope.worker.grammars.special_tokens import MatcherWithSpecials, named_specials
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 # Not the user's grammar, whose first use must meet cold caches. Every engine takes a schema.
@@ -17,7 +21,46 @@ _ADAPTERS = {
 }
 
 
-def prepare_engine(name: str, vocabulary: Vocabulary) -> GrammarEngine:
+class PreparedEngine:
+    """An adapter, with what all engines get alike: a later start, and named special tokens."""
+
+    def __init__(self, name: str, vocabulary: Vocabulary) -> None:
+        self._vocabulary, self._plain = vocabulary, _adapter(name, vocabulary)
+        self._trigger = lru_cache(4)(partial(Trigger, vocabulary=vocabulary))
+        self._specials = lru_cache(64)(partial(named_specials, vocabulary=vocabulary))
+        self._with_specials = lru_cache(4)(partial(_adapter, name, vocabulary))
+
+    def set_up(self, grammar: Grammar) -> bool:
+        """Prepares the vocabulary, which is no part of a compile. False if it needs nothing."""
+        if grammar.after:
+            self._trigger(grammar.after)
+        if specials := self._specials(grammar):
+            self._with_specials(specials)
+        return bool(grammar.after or specials)
+
+    def compile(self, grammar: Grammar) -> Matcher:
+        matcher: Matcher
+        if specials := self._specials(grammar):
+            matcher = MatcherWithSpecials(self._with_specials(specials).compile(grammar), specials)
+        else:
+            matcher = self._plain.compile(grammar)
+        if grammar.after:
+            return DelayedMatcher.before(matcher, self._trigger(grammar.after))
+        return matcher
+
+    def notes(self, grammar: Grammar) -> list[str]:
+        return self._plain.notes(grammar)
+
+
+def prepare_engine(name: str, vocabulary: Vocabulary) -> PreparedEngine:
+    return PreparedEngine(name, vocabulary)
+
+
+def _adapter(
+    name: str, vocabulary: Vocabulary, as_text: frozenset[int] = frozenset()
+) -> GrammarEngine:
+    if as_text:
+        vocabulary = replace(vocabulary, special_ids=vocabulary.special_ids - as_text)
     module, adapter = _ADAPTERS[name].split(".")
     engine: GrammarEngine = getattr(import_module(f"{__package__}.{module}"), adapter)(vocabulary)
     return engine

@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 
 from decodescope.errors import RefusalError, first_line
 from decodescope.grammar import gbnf_writer
+from decodescope.grammar.rules import Token
 from decodescope.spec.grammar import Grammar
 from decodescope.worker.grammars.llama_cpp_vocabulary import LlamaCppVocabulary
 from decodescope.worker.grammars.protocols import Mask, Matcher
+from decodescope.worker.grammars.special_tokens import token_id
 from decodescope.worker.models.llama_cpp.library import logged
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -77,12 +79,16 @@ class LlamaCppMatcher(Matcher):
 
 class LlamaCppEngine:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary = LlamaCppVocabulary(vocabulary)
+        self._model_vocabulary, self.vocabulary = vocabulary, LlamaCppVocabulary(vocabulary)
         self.every_token = Candidates(self.vocabulary.ids)
         self.some_tokens = Candidates(self.vocabulary.ids)
 
     def compile(self, grammar: Grammar) -> LlamaCppMatcher:
-        source = _from_schema(grammar) if grammar.format == "json" else _from_gbnf(grammar)
+        source = (
+            _from_schema(grammar)
+            if grammar.format == "json"
+            else _from_gbnf(grammar, self._write_token)
+        )
         if sampler := self._start(source):
             return LlamaCppMatcher(self, sampler)
         # It prints some reasons and logs others, so it is asked again with both caught.
@@ -93,6 +99,15 @@ class LlamaCppEngine:
             reason = "it cannot take left recursion"
         reason = re.sub(r"^\w+: (error parsing grammar: )?", "", reason.strip().partition("\n")[0])
         raise RefusalError("llama.cpp", reason[:300])
+
+    def _write_token(self, reference: Token) -> str:
+        token, ids = token_id(reference, self._model_vocabulary), self.vocabulary.ids
+        if self.vocabulary.is_text[token] and np.count_nonzero(ids == ids[token]) > 1:
+            reason = (
+                f"outside a GGUF it cannot tell {reference.name} from a token with the same text"
+            )
+            raise RefusalError("llama.cpp", reason)
+        return f"{'!' if reference.negated else ''}<[{ids[token]}]>"
 
     def _start(self, source: str) -> Any:
         handle: Any = self.vocabulary.model.vocab
@@ -117,8 +132,8 @@ def _stderr_of(work: Callable[[], object]) -> str:
         return caught.read(1000).decode(errors="replace")
 
 
-def _from_gbnf(grammar: Grammar) -> str:
-    source = gbnf_writer.normalise(grammar.text, r"\x{:02x}")
+def _from_gbnf(grammar: Grammar, write_token: Callable[[Token], str]) -> str:
+    source = gbnf_writer.normalise(grammar.text, r"\x{:02x}", write_token)
     # Past its limit, llama.cpp would silently take the repetition as unbounded.
     if any(int(most) > _MAX_REPETITIONS for most in re.findall(r"\{\d+,(\d+)\}", source)):
         raise RefusalError("llama.cpp", f"it cannot count past {_MAX_REPETITIONS:,} repetitions")

@@ -1,12 +1,16 @@
 """The llguidance adapter."""
 
 import re
+from collections.abc import Mapping
 
 import llguidance
 
 from decodescope.errors import GrammarError, RefusalError
 from decodescope.grammar import gbnf_writer
+from decodescope.grammar.rules import Token
+from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.spec.grammar import Grammar
+from decodescope.worker.grammars.llguidance_tags import tags_as_lark
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -63,10 +67,16 @@ def _reason(matcher: llguidance.LLMatcher, with_line: bool = False) -> str:
 class LLGuidanceEngine:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._tokenizer = make_tokenizer(vocabulary)
+        # It takes more tokens for special than the tokenizer does, such as <tool_call>.
+        self._specials = {
+            piece.decode(errors="replace"): token
+            for token, piece in enumerate(vocabulary.text_pieces)
+            if piece and self._tokenizer.is_special_token(token)
+        }
 
     def compile(self, grammar: Grammar) -> LLGuidanceMatcher:
         try:
-            source = _source(grammar)
+            source = _source(grammar, self._specials)
         except ValueError as error:
             raise RefusalError("llguidance", str(error)) from error
         matcher = llguidance.LLMatcher(self._tokenizer, source, log_level=0)
@@ -109,13 +119,25 @@ def make_tokenizer(vocabulary: Vocabulary) -> llguidance.LLTokenizer:
         ) from error
 
 
-def _source(grammar: Grammar) -> str:
+def _whitespace(grammar: Grammar) -> str:
+    return rf"[\x20\x0A\x0D\x09]{{1,{grammar.max_blanks}}}"
+
+
+def _refuse_token(reference: Token) -> str:
+    raise RefusalError(
+        "llguidance", f"its GBNF has no token references, such as {reference.spelling}"
+    )
+
+
+def _source(grammar: Grammar, specials: Mapping[str, int]) -> str:
+    if grammar.format == "structural_tag":
+        return tags_as_lark(parse_structural_tags(grammar.text), _whitespace(grammar), specials)
     if grammar.format == "json":
-        whitespace = rf"[\x20\x0A\x0D\x09]{{1,{grammar.max_blanks}}}"
         return llguidance.LLMatcher.grammar_from_json_schema(
-            grammar.text, defaults={"whitespace_pattern": whitespace}
+            grammar.text, defaults={"whitespace_pattern": _whitespace(grammar)}
         )
     if grammar.format == "gbnf":
         # Its converter mangles \u escapes.
-        return llguidance.grammar_from("gbnf", gbnf_writer.normalise(grammar.text, r"\x{:02x}"))
+        source = gbnf_writer.normalise(grammar.text, r"\x{:02x}", _refuse_token)
+        return llguidance.grammar_from("gbnf", source)
     return llguidance.grammar_from(grammar.format, grammar.text)

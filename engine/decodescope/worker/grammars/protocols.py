@@ -39,6 +39,14 @@ class Matcher(Protocol):
         """Whether the grammar takes the token's text, even if the mask wants it split otherwise."""
         return self.allows([token])[0]
 
+    def takes_special(self, token: int) -> bool:
+        """Whether `allows` can be asked about this token, which is no text. The rest are barred."""
+        return False
+
+    def is_waiting(self) -> bool:
+        """Whether the model is still free, before the text that the grammar starts after."""
+        return False
+
 
 class GrammarEngine(Protocol):
     """Prepared once for a vocabulary."""

@@ -1,8 +1,10 @@
 """Refuses a schema or a Lark grammar that nothing matches. Engines compile some of those."""
 
+import json
 import re
 
 from decodescope.grammar.rules import Alternatives, Item, Reference, Rules, prune
+from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.spec.grammar import Grammar
 
 _RULE = re.compile(r"^([\w.-]+)(?:\[.*?\])? ::= (.*)$", re.MULTILINE)
@@ -13,6 +15,10 @@ _REQUIRED_NAME = re.compile(r"(?<![\w.-])([A-Za-z_][\w.-]*+)(?!\{0,)")
 def check_has_sentences(grammar: Grammar) -> None:
     if grammar.format == "gbnf":
         return  # Its own parser has seen to this.
+    if grammar.format == "structural_tag":
+        for tag in parse_structural_tags(grammar.text).tags:
+            check_has_sentences(Grammar(format="json", text=json.dumps(tag.schema)))
+        return
     # Only rules that refer to each other can go on for ever, and xgrammar is slow to import.
     if grammar.format == "regex" or (grammar.format == "json" and "$ref" not in grammar.text):
         return

@@ -1,13 +1,18 @@
 """The xgrammar adapter."""
 
+import json
 import re
 
 import xgrammar
 
 from decodescope.errors import GrammarError, RefusalError, first_line
 from decodescope.grammar import gbnf_writer
+from decodescope.grammar.formats import JSON_FORMATS
+from decodescope.grammar.rules import Token
+from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.spec.grammar import Grammar
 from decodescope.worker.grammars.protocols import Mask, Matcher
+from decodescope.worker.grammars.special_tokens import token_id
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 _REGEX_DOT = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|(\.)", re.DOTALL)
@@ -44,6 +49,7 @@ class XGrammarMatcher(Matcher):
 
 class XGrammarEngine:
     def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
         pieces, eos_ids = vocabulary.text_pieces, list(vocabulary.eos_ids)
         self._tokens = xgrammar.TokenizerInfo(pieces, stop_token_ids=eos_ids)
 
@@ -51,28 +57,44 @@ class XGrammarEngine:
         # One thread and no cache, so that the time is this grammar's own on any machine.
         compiler = xgrammar.GrammarCompiler(self._tokens, max_threads=1, cache_enabled=False)
         try:
-            compiled = compiler.compile_grammar(translate(grammar))
+            compiled = compiler.compile_grammar(self._translate(grammar))
         except RuntimeError as error:
             reason = re.sub(r"^\[[\d:]+\] \S+: ", "", first_line(error))
             raise RefusalError("xgrammar", reason) from error
         return XGrammarMatcher(xgrammar.GrammarMatcher(compiled))
 
     def notes(self, grammar: Grammar) -> list[str]:
-        if grammar.format != "json":
+        if grammar.format not in JSON_FORMATS:
             return []
         return ["xgrammar silently ignores some schema keywords, so its output may be invalid."]
 
+    def _translate(self, grammar: Grammar) -> xgrammar.Grammar:
+        if grammar.format != "gbnf":
+            return translate(grammar)
+        # Its \x escape swallows any hex digits that follow.
+        source = gbnf_writer.normalise(grammar.text, r"\u{:04x}", self._write_token)
+        return xgrammar.Grammar.from_ebnf(source)
+
+    def _write_token(self, reference: Token) -> str:
+        token = token_id(reference, self._vocabulary)
+        return f"ExcludeToken({token})" if reference.negated else f"Token({token})"
+
 
 def translate(grammar: Grammar) -> xgrammar.Grammar:
-    """The grammar in xgrammar's own form. Raises RuntimeError where it has none."""
+    """Any grammar but GBNF in xgrammar's own form. Raises RuntimeError where it has none."""
     if grammar.format == "json":
         # Its strict mode forbids properties that the schema allows.
         return xgrammar.Grammar.from_json_schema(
             grammar.text, strict_mode=False, max_whitespace_cnt=grammar.max_blanks
         )
-    if grammar.format == "gbnf":
-        # Its \x escape swallows any hex digits that follow.
-        return xgrammar.Grammar.from_ebnf(gbnf_writer.normalise(grammar.text, r"\u{:04x}"))
+    if grammar.format == "structural_tag":
+        document = parse_structural_tags(grammar.text).document()
+        # Left to itself, it would read each schema in its strict mode.
+        for tag in document["format"]["tags"]:
+            schema = {"format": "json", "text": json.dumps(tag["content"]["json_schema"])}
+            rules = str(translate(grammar.model_copy(update=schema)))
+            tag["content"] = {"type": "grammar", "grammar": rules}
+        return xgrammar.Grammar.from_structural_tag(document)
     if grammar.format == "lark":
         return xgrammar.Grammar.from_lark(grammar.text)
     # Its dot would match a newline.

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from decodescope.sampling.samplers import OURS
-from decodescope.session.records import ACCEPTED, Rows, make_rows, rows_of
+from decodescope.session.records import ACCEPTED, GrammarCheck, Rows, make_rows, rows_of
 from decodescope.session.stages import stages_of_a_run
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import download, upload, used_memory
@@ -94,7 +94,7 @@ class Recorder:
                 "id": position.request.token_ids[position.index],
                 "time_ms": end_ms,
                 "mask_ms": position.mask_us / 1000 if self._spec.grammar else math.nan,
-                "check": position.check,
+                "check": GrammarCheck.FREE if position.is_free else position.check,
                 "origin": position.origin,
             }
             for position in emitted

@@ -21,6 +21,8 @@ class Position:
     origin: Origin = Origin.PLAIN
     # Whether a grammar would let the output end here; known only where that matters.
     may_end: bool = True
+    # Whether the grammar was still waiting for the text that it starts after.
+    is_free: bool = False
     error: str = ""
     _draws: int = 0
 

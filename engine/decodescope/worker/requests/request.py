@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.grammar.validity import Validity, validate_output
 from decodescope.session.records import FinishReason, Table, make_rows
 from decodescope.spec.run_spec import RunSpec
@@ -131,10 +132,17 @@ class Request:
 
     def _verdict(self) -> Validity:
         grammar = self.spec.grammar
-        if not grammar or not self.cursor or self.finish_reason not in ("eos", "stop"):
+        if not grammar or not self.cursor or self.finish_reason == "error":
             return Validity(None)
-        if self.finish_reason == "stop" and not self.cursor.matcher.is_complete():
-            return Validity(False, "a stop string ended it before the grammar was complete")
+        if (start := grammar.start_in(output := bytes(self.text))) is None:
+            return Validity(None)
+        if self.finish_reason != "eos" and not self.cursor.matcher.is_complete():
+            if self.finish_reason == "stop":
+                return Validity(False, "a stop string ended it before the grammar was complete")
+            return Validity(None)
         if grammar.format == "json":
-            return validate_output(grammar.text, bytes(self.text))
-        return Validity(None)
+            return validate_output(grammar.text, output[start:])
+        if grammar.format == "structural_tag":
+            return parse_structural_tags(grammar.text).judge(output[start:])
+        # The engine has read the stop string too, which the output lacks.
+        return Validity(None if self.finish_reason == "stop" else True)

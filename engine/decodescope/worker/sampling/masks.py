@@ -75,6 +75,7 @@ class Masks:
                 if cursor.reach(position.depth):
                     position.mask_us += time_call(cursor.matcher.fill_mask, self._rows[row])[1]
                     position.may_end = complete = cursor.matcher.is_complete()
+                    position.is_free = cursor.matcher.is_waiting()
             except GrammarError as error:
                 position.error = str(error)
             mask = self._row_bytes[row]
@@ -102,6 +103,7 @@ class Masks:
                 return [True] * len(tokens)
             answers, time_us = time_call(cursor.allows, tokens)
             position.may_end = not position.is_too_early_to_end or cursor.matcher.is_complete()
+            position.is_free = cursor.matcher.is_waiting()
         except GrammarError as error:
             position.error = str(error)
             return [False] * len(tokens)

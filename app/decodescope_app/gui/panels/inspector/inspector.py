@@ -115,7 +115,9 @@ def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
     if cause := effect.odd_by[0]:
         formula = "Under 10% likely. The cause is whichever gave more of its −log₂ p."
         facts.append(("Unlikely token", UNLIKELY_CAUSES[cause], formula))
-    if check := session.tokens["check"][index]:
+    if (check := session.tokens["check"][index]) == GrammarCheck.FREE:
+        facts.append(("Grammar", "not started", "It waits for the text that it starts after."))
+    elif check:
         outcome = GrammarCheck(check).name.lower().replace("_", " ")
         moved = f"{outcome}, moved {format_narrow_percent(token['shift'])}"
         facts.append(("Strategy", moved, "The total variation distance from mask-first."))

@@ -164,6 +164,12 @@ class LlamaServer(OpenAI):
             return f"{self.address.root}/infill", body | gap
         return f"{self.address.root}/completion", body | {"prompt": request.raw_prompt}
 
+    def tool_choice(self, request: Request) -> Any:
+        # It would take an object for auto.
+        if not isinstance(choice := super().tool_choice(request), str):
+            raise self.lacks("a named tool", "Give it that tool alone, and the choice required")
+        return choice
+
     def prefill_fields(self) -> dict[str, Any]:
         return {}
 

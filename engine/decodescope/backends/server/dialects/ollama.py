@@ -123,6 +123,8 @@ class Ollama(Dialect):
     def _chat_fields(self, request: Request) -> dict[str, Any]:
         fields: dict[str, Any] = {"messages": list(map(_message, request.turns))}
         if request.spec.tools:
+            if request.spec.tool_choice:
+                raise self.lacks("a tool choice")
             fields["tools"] = request.spec.tools
         for name, value in request.spec.template_values.items():
             if name not in _THINKING_SWITCHES:

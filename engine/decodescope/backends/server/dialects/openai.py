@@ -14,6 +14,7 @@ from decodescope.backends.server.dialects.chunk import (
 )
 from decodescope.backends.server.dialects.dialect import Dialect, ReportedError
 from decodescope.backends.server.dialects.request import Request
+from decodescope.grammar.tools import AUTO, REQUIRED
 from decodescope.spec.prompts import Turn
 
 # Beyond OpenAI's own, each with the value that turns it off.
@@ -143,12 +144,18 @@ class OpenAI(Dialect):
         spec = request.spec
         fields: dict[str, Any] = {"messages": list(map(_message, request.turns))}
         if spec.tools:
-            fields |= {"tools": spec.tools, "tool_choice": "auto"}
+            fields |= {"tools": spec.tools, "tool_choice": self.tool_choice(request)}
         if spec.template_args:
             fields["chat_template_kwargs"] = spec.template_values
         if request.top_logprobs:
             fields |= {"logprobs": True, "top_logprobs": request.top_logprobs}
         return fields | (self.prefill_fields() if request.prompt.answer_start else {})
+
+    def tool_choice(self, request: Request) -> Any:
+        choice = request.spec.tool_choice or AUTO
+        if choice in (AUTO, REQUIRED):
+            return choice
+        return {"type": "function", "function": {"name": choice}}
 
     def text_fields(self, request: Request) -> dict[str, Any]:
         fields: dict[str, Any] = {"prompt": request.raw_prompt}

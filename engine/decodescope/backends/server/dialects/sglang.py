@@ -39,7 +39,7 @@ class _Event(Event):
 class Sglang(GpuServer):
     kind = owner = "sglang"
     title = "SGLang"
-    grammar_formats = ("json", "gbnf", "regex")
+    grammar_formats = ("json", "gbnf", "regex", "structural_tag")
     order = ORDERS["sglang"]
     logprobs = "taken after the grammar's mask and temperature, and before top-k, top-p and min-p"
     decoder = msgspec.json.Decoder(_Event)
@@ -76,6 +76,8 @@ class Sglang(GpuServer):
         assert grammar
         if grammar.format == "json":
             return super().grammar_fields(request)
+        if grammar.format == "structural_tag":
+            return {"response_format": request.schema}
         return {"regex" if grammar.format == "regex" else "ebnf": grammar.text}
 
     def own_fields(self, request: Request) -> dict[str, Any]:

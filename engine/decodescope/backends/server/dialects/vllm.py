@@ -35,6 +35,7 @@ class _Event(Event):
 class Vllm(GpuServer):
     kind = owner = "vllm"
     title = "vLLM"
+    grammar_formats = (*GpuServer.grammar_formats, "structural_tag")
     order = ORDERS["vllm"]
     logprobs = (
         "taken after the grammar's mask and before temperature, unless --logprobs-mode is set"
@@ -59,6 +60,8 @@ class Vllm(GpuServer):
         assert grammar
         if grammar.format == "json":
             return {"structured_outputs": {"json": request.schema}}
+        if grammar.format == "structural_tag":
+            return {"response_format": request.schema}
         field = "regex" if grammar.format == "regex" else "grammar"
         return {"structured_outputs": {field: grammar.text}}
 

@@ -1,0 +1,78 @@
+"""GBNF's references to tokens."""
+
+import pytest
+
+import tiny
+from decodescope.errors import GrammarError
+from decodescope.grammar.gbnf_parser import parse_gbnf
+from decodescope.grammar.languages import language_of
+from decodescope.grammar.rules import Repeat, Token
+from decodescope.grammar.syntax import check_syntax
+from decodescope.spec.grammar import Grammar
+from decodescope.worker.grammars.engines import prepare_engine
+from decodescope.worker.tokenization.vocabulary import Vocabulary
+from matchers import masked_in, takes
+
+TOKENIZER = tiny.make_tokenizer(["<think>", "</think>"])
+VOCABULARY = Vocabulary.of(TOKENIZER, (tiny.EOS,))
+CAT, OK, CLOSING = TOKENIZER.convert_tokens_to_ids(["cat", "ok", "</think>"])
+ENGINES = pytest.mark.parametrize("engine_name", ["xgrammar", "llama.cpp"])
+
+
+def start(engine_name, text):
+    check_syntax("gbnf", text)
+    return prepare_engine(engine_name, VOCABULARY).compile(Grammar(format="gbnf", text=text))
+
+
+def ids(*texts):
+    return [token for text in texts for token in TOKENIZER.encode(text, add_special_tokens=False)]
+
+
+def test_they_are_read_apart_from_strings_and_comments():
+    (items,) = parse_gbnf("root ::= <think> !<[42]>* <#(> # <a>\n")["root"].alternatives
+    assert items == [Token("<think>"), Repeat(Token("!<[42]>"), 0, None), Token("<#(>")]
+    assert (items[1].item.id, items[1].item.negated, items[0].id) == (42, True, None)
+
+
+@ENGINES
+def test_an_id_is_that_token_and_not_its_text(engine_name):
+    matcher = start(engine_name, f'root ::= <[{CAT}]> "!"')
+    assert masked_in(matcher, VOCABULARY) == {CAT}
+    assert takes(matcher, VOCABULARY, ids("cat", "!"))
+
+
+@ENGINES
+def test_a_negated_token_is_any_one_other(engine_name):
+    matcher = start(engine_name, f"root ::= !<[{CAT}]>")
+    assert takes(matcher, VOCABULARY, [OK])
+    assert not takes(matcher, VOCABULARY, [CAT])
+    assert not takes(matcher, VOCABULARY, ids("o", "k"))
+
+
+@ENGINES
+def test_a_thinking_block_of_special_tokens(engine_name):
+    matcher = start(engine_name, "root ::= <think> !</think>* </think> [0-9]")
+    assert takes(matcher, VOCABULARY, ids("<think>", "a cat", "</think>", "7"))
+    assert not takes(matcher, VOCABULARY, ids("<think>", "a", "</think>", "x"))
+    assert not takes(matcher, VOCABULARY, ids("<", "think>", "</think>", "7"))
+    assert not takes(matcher, VOCABULARY, ids("<think>", "<|user|>", "</think>", "7"))
+
+
+@pytest.mark.parametrize(
+    ("engine_name", "text", "message"),
+    [
+        ("llguidance", "root ::= <think>", "llguidance refused.*no token references"),
+        ("xgrammar", "root ::= <nothing>", "<nothing>, and this model has no such token"),
+        ("llama.cpp", "root ::= <[9999]>", "has no such token"),
+        ("llama.cpp", 'root ::= "a" </s>', "ends the output"),
+        ("xgrammar", "root ::= <[x]>", "line 1: a token should look like"),
+        ("xgrammar", 'root ::= !"a"', "only a token can be negated"),
+    ],
+)
+def test_refusals(engine_name, text, message):
+    with pytest.raises(GrammarError, match=message):
+        start(engine_name, text)
+
+
+def test_a_servers_text_is_not_judged_by_them():
+    assert language_of("gbnf", "root ::= !<[42]>") is None
