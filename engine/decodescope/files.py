@@ -60,6 +60,11 @@ def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_text(text: str, path: Path, overwrite: bool) -> None:
+    with whole_file(path, overwrite) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
 def is_gguf(path: Path) -> bool:
     """Ollama's blobs have no extension."""
     if path.suffix.lower() == ".gguf" or not path.is_file():

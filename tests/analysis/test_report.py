@@ -30,13 +30,27 @@ def test_stages_leave_out_the_prefill():
             "tpot_ms": 15,
             "sampling_p50_ms": 3,
             "sampling_p99_ms": 3,
-            "grammar_share": 3 / 30,
+            "grammar_share": 3 / (30 - 1.5),
             "probe_share": 1.5 / 30,
         }
     )
     data = session_report(session)
     assert (data["stages"]["forward"]["mean_ms"], data["prefill"]["forward_ms"]) == (9, 90)
     assert data["stages"]["unaccounted"]["mean_ms"] == pytest.approx((0.75 + 2.75) / 2)
+
+
+def test_a_share_leaves_out_the_probe_and_the_stalls():
+    session = paper_session(
+        [b"a"] * 10,
+        range(200, 2200, 200),
+        grammar=True,
+        forward_ms=53,
+        grammar_mask_ms=13,
+        probe_ms=4,
+        stalled_ms=130,
+    )
+    assert summarise(session).grammar_share == pytest.approx(13 / 66)
+    assert "slow_grammar" in [finding.kind for finding in findings(session)]
 
 
 def test_percentiles_are_measured_values():
@@ -79,7 +93,7 @@ def test_tokens_are_counted_as_generated():
 def test_only_a_faulty_run_has_findings():
     assert findings(paper_session([b"a", EOS])) == []
     (finding,) = findings(paper_session([b"a", b"b"], finish="length", grammar=True))
-    assert "limit of 2 tokens, before it had ended the grammar" in finding.message
+    assert "limit of 2 tokens, though the grammar is complete" in finding.message
 
 
 def test_an_earlier_moment_knows_nothing_of_later_ones():

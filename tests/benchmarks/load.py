@@ -29,7 +29,7 @@ def _searches():
         )
 
 
-def _against_aiperf(url, concurrency=2, requests=24, tokens=32):
+def _against_aiperf(url, concurrency, requests=24, tokens=32):
     held = ["--extra-inputs", "ignore_eos:true", "--extra-inputs", "cache_prompt:false"]
     command = [*aiperf(url, concurrency, tokens, requests, prompt_tokens=32), *held]
     subprocess.run(command, cwd=SCRATCH, check=True, capture_output=True)
@@ -54,4 +54,5 @@ def rows(device):
     yield from _searches()
     if real_servers.find("llama-server") and shutil.which("aiperf"):
         with real_servers.llama_server(quantised(save_smollm(SCRATCH), "Q8_0")) as url:
-            yield from _against_aiperf(url)
+            for concurrency in (1, 2):
+                yield from _against_aiperf(url, concurrency)

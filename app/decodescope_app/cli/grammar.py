@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
+from decodescope.files import check_target, write_text
 from decodescope.grammar.engines import GRAMMAR_ENGINES
 from decodescope.grammar.formats import GRAMMAR_FILES
 from decodescope.results.kinds import write_result
@@ -39,6 +40,12 @@ def grammar(
     ] = None,
     blame: Annotated[bool, Option("--blame", help="Find a schema's costly keywords.")] = False,
     scaling: Annotated[bool, Option("--scaling", help="Time other sizes too.")] = False,
+    optimize: Annotated[
+        Path | None,
+        Option(
+            metavar="OUT", help="Write a GBNF with the same language that is faster on --engine."
+        ),
+    ] = None,
     *,
     changes: Changes,
     time_limit: Annotated[float, Option(help="Seconds for each engine.")] = 20,
@@ -54,6 +61,8 @@ def grammar(
 ) -> None:
     """Feed the same tokens through each grammar engine. No weights are needed."""
     options.check_output(output, overwrite)
+    if optimize:
+        check_target(optimize, overwrite)
     samples, source = (
         [file_sample(path) for path in text or []],
         {"tokenizer": tokenizer or DEFAULT_MODEL},
@@ -68,6 +77,7 @@ def grammar(
         "engines": engine or [],
         "blame": blame,
         "scaling": scaling,
+        "optimize": bool(optimize),
         "limits": {"seconds": time_limit, "memory_bytes": memory_limit * 1_000_000},
         "trust_remote_code": trust_remote_code,
     }
@@ -79,6 +89,8 @@ def grammar(
     if output:
         write_result(bench, output, overwrite)
     print_result(bench, as_json)
-    if all(result.status != "ok" for result in bench.engines.values()):
+    if optimize and bench.optimised and bench.optimised.mask_mean_us is not None:
+        write_text(bench.optimised.after, optimize, overwrite)
+    elif all(result.status != "ok" for result in bench.engines.values()):
         first = next(iter(bench.engines.values()))
         raise DecodescopeError(f"No engine got through the grammar. {first.message}")

@@ -25,7 +25,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from decodescope.analysis.findings import Finding, findings
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.llama_cpp_build import LLAMA_CPP_MISSING
@@ -85,7 +84,7 @@ class Window(QMainWindow):
         self.toolbar = Toolbar(self.playhead)
         self.recent = RecentSessions(self._preferences)
         self.exports = Exports(self, workbench)
-        self._findings: list[Finding] = []
+        self._described: Session | None = None
         self._lay_out()
         self._set_theme()
         self._connect()
@@ -107,7 +106,8 @@ class Window(QMainWindow):
         dashboard = Dashboard(theme, self.workbench)
         dashboard.restore(self._preferences)
         add_keys(self.workbench, dashboard)
-        dashboard.findings.show_findings(self._findings)
+        if self._described:
+            dashboard.show_conclusions(self._described)
         dashboard.tabs.currentChanged.connect(self.draw)
         self._results.insertWidget(0, dashboard, 1)
         return dashboard
@@ -317,8 +317,8 @@ class Window(QMainWindow):
         self.recent.add(path, session)
         self.status.show_session(session, path)
         self.banner.show_lines(notes(session), failed=session.outcome.status == "failed")
-        self._findings = findings(session)
-        self.dashboard.findings.show_findings(self._findings)
+        self._described = session
+        self.dashboard.show_conclusions(session)
 
     def _end(self, error: str) -> None:
         self._set_running(False)

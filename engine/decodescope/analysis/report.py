@@ -24,6 +24,7 @@ from decodescope.analysis.timing.stages import (
     stage_times,
 )
 from decodescope.analysis.tokens.distortion import by_place, distortion_totals, known_masks
+from decodescope.analysis.tokens.rule_costs import by_rule
 from decodescope.analysis.tokens.stack_costs import stack_costs
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.session.session import Session
@@ -108,5 +109,6 @@ def _grammar(session: Session) -> dict[str, Any]:
     places = [place._asdict() for place in by_place(session)]
     return {name: part and part._asdict() for name, part in parts.items()} | {
         "places": places,
+        "rules": [rule._asdict() | {"tokens": len(rule.tokens)} for rule in by_rule(session)],
         "stacks": [cost._asdict() for cost in stack_costs(session)],
     }

@@ -2,6 +2,7 @@
 
 from decodescope.analysis.tokens.distortion import PlaceStats, distortion, distortion_totals
 from decodescope.analysis.tokens.places import token_places
+from decodescope.analysis.tokens.rule_costs import RuleCost
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.formatting import (
     ABSENT,
@@ -10,6 +11,7 @@ from decodescope.formatting import (
     format_percent,
     format_token,
 )
+from decodescope.session.records import GrammarCheck
 from decodescope.session.session import Session
 
 PLACE_COLUMNS = {
@@ -20,6 +22,14 @@ PLACE_COLUMNS = {
     "Distortion (bits)": "The sum of −log₂ (the probability that the grammar allowed).",
     "Overridden": "Tokens at which the grammar masked the model's likeliest token.",
     "Forced": "Tokens that were the only one allowed.",
+}
+RULE_COLUMNS = {
+    "Rule": "A token's cost is split evenly among the rules that could take its first character.",
+    "Line": "Where the rule begins in the grammar.",
+    "Tokens": "The tokens at which it was at work.",
+    "Mask time": "Its part of the engine's time on those tokens.",
+    "Share": "Of all the mask time; or, from a server, of the distortion.",
+    "Distortion (bits)": "Its part of those tokens' distortion.",
 }
 UNLIKELY_CAUSES = {"grammar": "forced by the grammar", "draw": "an unlucky draw"}
 
@@ -49,9 +59,21 @@ def format_place(place: PlaceStats) -> list[str]:
     ]
 
 
+def format_rule(rule: RuleCost, session: Session) -> list[str]:
+    return [
+        rule.name,
+        str(rule.lines[0]),
+        f"{len(rule.tokens):,}",
+        format_duration(rule.mask_ms),
+        format_percent(rule.share),
+        format_bits(rule.bits, is_exact=not session.info.server),
+    ]
+
+
 def describe_grammar_effects(session: Session) -> dict[str, str]:
     facts: dict[str, str] = {}
-    if not session.info.spec.grammar or not (count := len(session.tokens)):
+    count = int((session.tokens["check"] != GrammarCheck.FREE).sum())
+    if not session.info.spec.grammar or not count:
         return facts
     if strategy := strategy_report(session):
         wide = strategy.full_masks - strategy.misses

@@ -8,12 +8,15 @@ from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.responses import reasoning_lengths
 from decodescope.analysis.tokens.distortion import by_place
+from decodescope.analysis.tokens.rule_costs import MAX_TOKENS, by_rule
 from decodescope.formatting import counted, excerpt, format_duration, format_percent, show_spaces
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage
 from decodescope.presentation.costs import describe_costs
 from decodescope.presentation.grammar import (
     PLACE_COLUMNS,
+    RULE_COLUMNS,
     format_place,
+    format_rule,
     hidden_place_columns,
     overrides,
 )
@@ -57,6 +60,11 @@ def session_blocks(session: Session, slo: SLO | None = None) -> Iterator[Block]:
             for row in (PLACE_COLUMNS, *map(format_place, by_place(session)[:_SHOWN_ROWS]))
         )
         yield Grid(headings, rows)
+        if rules := by_rule(session)[:_SHOWN_ROWS]:
+            headings = list(RULE_COLUMNS)
+            if len(session.tokens) > MAX_TOKENS:
+                headings[0] += f", in the first {MAX_TOKENS:,} tokens"
+            yield Grid(headings, [format_rule(rule, session) for rule in rules])
         if overridden := overrides(session, _SHOWN_ROWS):
             yield Grid(["Most overridden", "got", "wanted", "bits"], list(overridden.values()))
     yield from (Passage([note]) for note in notes(session))

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 
 from decodescope.export.columns import Columns, columns_of_records
 from decodescope.formatting import format_duration
+from decodescope.grammar.diffs import grammar_diff
 from decodescope.presentation.blocks import Block, Grid, Passage
 from decodescope.results.kind import Headline, JsonKind
 from decodescope.studies.grammar_bench.result import GrammarBenchResult
 from decodescope.studies.grammar_bench.wording import (
     BENCH_FIGURES,
     describe_bench,
+    describe_optimised,
     engine_remarks,
     format_disagreement,
     format_engine_result,
@@ -17,6 +19,7 @@ from decodescope.studies.grammar_bench.wording import (
 )
 
 _SHOWN_DISAGREEMENTS = 5
+_DIFF_LINES = 60
 
 
 class GrammarBenchKind(JsonKind[GrammarBenchResult]):
@@ -25,9 +28,16 @@ class GrammarBenchKind(JsonKind[GrammarBenchResult]):
     result_type = GrammarBenchResult
 
     def headline(self, result: GrammarBenchResult) -> Headline:
-        return Headline(result.started, "comparison of engines", [", ".join(result.engines)])
+        title = "optimised grammar" if result.optimised else "comparison of engines"
+        return Headline(result.started, title, [", ".join(result.engines)])
 
     def blocks(self, result: GrammarBenchResult) -> Iterator[Block]:
+        if optimised := result.optimised:
+            yield Passage(describe_optimised(result))
+            if lines := grammar_diff(result.grammar, optimised.after, _DIFF_LINES):
+                yield Passage(lines, "The changes", is_verbatim=True)
+            yield Passage([describe_bench(result)])
+            return
         yield Passage([describe_bench(result)])
         columns = map(format_engine_result, result.engines.values())
         yield Grid(["", *result.engines], list(zip(BENCH_FIGURES, *columns, strict=True)))
@@ -66,7 +76,7 @@ def _engines(bench: GrammarBenchResult) -> Columns:
     return columns_of_records(
         [
             {"engine": name, "texts_accepted": sum(map(bool, result.accepted))}
-            | result.model_dump(exclude={"blame", "scaling"})
+            | result.model_dump(exclude={"blame", "scaling", "rules"})
             for name, result in bench.engines.items()
         ]
     )

@@ -14,6 +14,7 @@ _TALLEST = 96
 class FindingsView(QScrollArea):
     shown = Signal(object)
     tried = Signal(object)
+    optimised = Signal()
 
     def __init__(self) -> None:
         super().__init__(widgetResizable=True)
@@ -54,6 +55,11 @@ class FindingsView(QScrollArea):
                 attempt = with_tooltip(link_button("Try it"), hint)
                 attempt.clicked.connect(lambda _=False, own=finding: self.tried.emit(own))
                 grid.addWidget(attempt, row, 3, top)
+            if finding.can_optimise:
+                hint = "Rewrite the grammar to be faster on this engine, with the same language."
+                optimise = with_tooltip(link_button("Optimise"), hint)
+                optimise.clicked.connect(self.optimised)
+                grid.addWidget(optimise, row, 4, top)
         self.setWidget(page)
         page.setAutoFillBackground(False)
         self.viewport().setAutoFillBackground(False)

@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QSizePolicy, QStackedWidget, QTabBar, QWidget
 
-from decodescope.analysis.findings import Finding
+from decodescope.analysis.findings import Finding, findings
+from decodescope.analysis.tokens.rule_costs import RuleCost, by_rule
 from decodescope.results.kinds import STUDY_KINDS
 from decodescope.session.session import Session
+from decodescope_app.gui.form.rule_tints import RuleTints
 from decodescope_app.gui.panels.findings import FindingsView
 from decodescope_app.gui.panels.heat_map import HeatMap
 from decodescope_app.gui.panels.histograms import (
@@ -27,6 +29,7 @@ from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.tabs.catalog import module_of
 from decodescope_app.gui.tabs.experiment import ExperimentTab
 from decodescope_app.gui.tabs.grammar import GrammarTab
+from decodescope_app.gui.tabs.grammar_bench import GrammarBenchTab
 from decodescope_app.gui.tabs.model_info import ModelInfoTab
 from decodescope_app.gui.tabs.requests import RequestsTab
 from decodescope_app.gui.tabs.speculation import SpeculationTab
@@ -73,6 +76,7 @@ class Dashboard(QWidget):
         self.output = OutputView(theme)
         self.inspector = Inspector(theme)
         self.findings = FindingsView()
+        self.rule_tints = RuleTints(workbench.form.grammar.text, self)
         self.tools = {tab.title: tab(theme) for tab in _TOOL_TABS}
         self.tabs = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
         for title in TABS:
@@ -137,8 +141,15 @@ class Dashboard(QWidget):
 
     def begin_session(self, session: Session) -> None:
         self.inspector.list.clear()
+        self.rule_tints.show_costs("", [])
         self.output.choose_tint_for(session)
         choose_subjects(self.latency, self.probability, session)
+
+    def show_conclusions(self, session: Session) -> None:
+        """What is worked out once, when a run has ended."""
+        self.findings.show_findings(findings(session))
+        grammar = session.info.spec.grammar
+        self.rule_tints.show_costs(grammar.text if grammar else "", by_rule(session))
 
     def zoom_centre(self) -> float | None:
         """Where the pointer is, if it is over a plot, or else the selected token."""
@@ -198,6 +209,12 @@ class Dashboard(QWidget):
         self._playhead.select(finding.tokens[0])
         self.list_tokens(finding.tokens, "of this finding", stage)
 
+    def _show_rule(self, rule: RuleCost) -> None:
+        if self._playhead.session:
+            self.show_the_session()
+            self._playhead.select(rule.tokens[0])
+            self.list_tokens(rule.tokens, f"in {rule.name}", "grammar")
+
     def _connect(self) -> None:
         playhead = self._playhead
         for plot in self._along_the_run:
@@ -215,6 +232,10 @@ class Dashboard(QWidget):
         self.output.request.valueChanged.connect(playhead.select_request)
         self.findings.shown.connect(self._show_finding)
         self.findings.tried.connect(self.tool(ExperimentTab).try_finding)
+        self.findings.optimised.connect(self.tool(GrammarBenchTab).optimise_the_sessions)
+        self.grammar.rule_clicked.connect(self.rule_tints.go_to)
+        for chosen in (self.grammar.rule_clicked, self.rule_tints.rule_chosen):
+            chosen.connect(self._show_rule)
         self.speculation.check.clicked.connect(self.tool(ExperimentTab).check_draft_lengths)
         self.grammar.measure.clicked.connect(self.tool(ExperimentTab).measure_grammar_overhead)
         for title, tab in self.tools.items():

@@ -4,10 +4,13 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QPushButton, QTreeWidgetItem, QVBoxLayout, QWidget
 
 from decodescope.analysis.tokens.distortion import by_place
+from decodescope.analysis.tokens.rule_costs import MAX_TOKENS, RuleCost, by_rule
 from decodescope.presentation.costs import describe_grammar_costs
 from decodescope.presentation.grammar import (
     PLACE_COLUMNS,
+    RULE_COLUMNS,
     format_place,
+    format_rule,
     hidden_place_columns,
     overrides,
 )
@@ -17,7 +20,7 @@ from decodescope_app.gui.widgets.basic import Card, FactsCard, split, with_toolt
 from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.gui.widgets.theme import fixed_font
 
-_MAX_ROWS, _MAX_TOKENS = 500, 20_000
+_MAX_ROWS = 500
 _TOKEN = Qt.ItemDataRole.UserRole + 1
 _OVERRIDE_COLUMNS = {
     "Got": "The token that was put out.",
@@ -29,10 +32,12 @@ _OVERRIDE_COLUMNS = {
 
 class GrammarTab(QWidget):
     token_clicked = Signal(int)
+    rule_clicked = Signal(object)
 
     def __init__(self) -> None:
         super().__init__()
         self._shown: Session | None = None
+        self._rule_costs: list[RuleCost] = []
         self.measure = with_tooltip(
             QPushButton("Measure its overhead"),
             "Send the same requests with and without the grammar, in turns, for a minute or more.",
@@ -42,6 +47,12 @@ class GrammarTab(QWidget):
         self.places.setSortingEnabled(True)
         self.places.sortByColumn(2, Qt.SortOrder.DescendingOrder)
         self.overrides = TextTable(_OVERRIDE_COLUMNS, wide=2, selectable=True)
+        self.rules = TextTable(RULE_COLUMNS, selectable=True)
+        self.rules.itemClicked.connect(
+            lambda row: self.rule_clicked.emit(self._rule_costs[row.data(0, _TOKEN)])
+        )
+        self._by_rule = Card("By rule", "Click a rule for its tokens, and its lines in Set-up.")
+        self._by_rule.body.addWidget(self.rules)
         cards = [
             Card("By place", "Click a time for the slowest token, or the bits for the most bent."),
             Card("What the model wanted instead", "Where the grammar masked its first choice."),
@@ -53,7 +64,8 @@ class GrammarTab(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(5)
         layout.addWidget(self.facts)
-        layout.addWidget(split(Qt.Orientation.Vertical, {cards[0]: 3000, cards[1]: 2000}), 1)
+        heights: dict[QWidget, int] = {self._by_rule: 3000, cards[0]: 3000, cards[1]: 2000}
+        layout.addWidget(split(Qt.Orientation.Vertical, heights), 1)
 
     def show_frame(self, frame: Frame | None) -> None:
         # Selecting a token changes nothing here, and must not move the rows under the pointer.
@@ -62,6 +74,7 @@ class GrammarTab(QWidget):
         self._shown = frame.part if frame else None
         self.places.clear()
         self.overrides.clear()
+        self.rules.clear()
         info = frame.session.info if frame else None
         self.measure.setVisible(bool(info and info.server and info.spec.grammar))
         hidden = hidden_place_columns(frame.session) if frame else []
@@ -75,15 +88,21 @@ class GrammarTab(QWidget):
             self.facts.show_facts(
                 {}, "Run with a grammar to see where its time goes and what it changes."
             )
+        self._by_rule.setVisible(bool(self.rules.topLevelItemCount()))
 
     def _fill(self, frame: Frame) -> None:
         facts, tokens = describe_grammar_costs(frame.part), frame.part_tokens
-        if tokens.stop - tokens.start > _MAX_TOKENS:
-            tokens = slice(tokens.start, tokens.start + _MAX_TOKENS)
+        if tokens.stop - tokens.start > MAX_TOKENS:
+            tokens = slice(tokens.start, tokens.start + MAX_TOKENS)
             facts = facts | {
-                "The tables": f"hold the first {_MAX_TOKENS:,} tokens. Select a range for others"
+                "The tables": f"hold the first {MAX_TOKENS:,} tokens. Select a range for others"
             }
         self.facts.show_facts(facts)
+        self._rule_costs = by_rule(frame.session, tokens)[:_MAX_ROWS]
+        for rule in self._rule_costs:
+            row = self.rules.add(format_rule(rule, frame.session))
+            row.setFont(0, fixed_font())
+            row.setData(0, _TOKEN, self.rules.topLevelItemCount() - 1)
         for place in by_place(frame.session, tokens)[:_MAX_ROWS]:
             keys = [*place[:4], place.least_bits, place.overridden, place.forced]
             row = self.places.add(format_place(place), keys)

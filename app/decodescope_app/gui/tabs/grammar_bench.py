@@ -11,23 +11,27 @@ from PySide6.QtWidgets import (
     QPlainTextEdit,
     QPushButton,
     QVBoxLayout,
+    QWidget,
 )
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
 from decodescope.spec.declaration import validated
-from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.grammar_bench.result import Culprit, GrammarBenchResult
 from decodescope.studies.grammar_bench.running import run_grammar_bench
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.studies.grammar_bench.texts import file_sample, session_samples
 from decodescope.studies.grammar_bench.wording import (
     BENCH_FIGURES,
     describe_bench,
+    describe_optimised,
     engine_remarks,
     format_disagreement,
     format_engine_result,
 )
 from decodescope_app.gui.panels.grammar_bench_plots import MaskTimePlot, ScalingPlot
+from decodescope_app.gui.panels.grammar_change import GrammarChange
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import Card, row_of, split, tooltip, with_tooltip
@@ -55,6 +59,11 @@ class GrammarBenchTab(ToolTab):
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
         self.start = QPushButton("Compare")
+        self.optimise = with_tooltip(
+            QPushButton("Optimise"),
+            "Rewrite the GBNF in Set-up to be faster on its engine, with the same language.",
+        )
+        self.change = GrammarChange()
         self.source = with_tooltip(
             QComboBox(), "The tokens to feed. With no session, a walk is fed."
         )
@@ -78,25 +87,38 @@ class GrammarBenchTab(ToolTab):
         remarks.body.addWidget(self.remarks)
         self._disputes.body.addWidget(self.disagreements)
 
-        self.controls = row_of(self.start, self.source, self.blame, self.scaling, None)
+        self.controls = row_of(
+            self.start, self.optimise, self.source, self.blame, self.scaling, None
+        )
         across = Qt.Orientation.Horizontal
         top = split(across, {figures: 1000, remarks: 1000})
         plots = split(across, {self.plots[0]: 1000, self.plots[1]: 1000})
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.controls)
-        layout.addWidget(
-            split(Qt.Orientation.Vertical, {top: 2600, plots: 2300, self._disputes: 1500}), 1
-        )
+        heights: dict[QWidget, int] = {top: 2600, plots: 2300, self._disputes: 1500}
+        self._comparison = split(Qt.Orientation.Vertical, heights)
+        layout.addWidget(self._comparison, 1)
+        layout.addWidget(self.change, 1)
 
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
-        self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work()))
+        form = workbench.form
+        self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work(form.spec())))
+        self.optimise.clicked.connect(
+            lambda: workbench.launch(lambda _: self._work(form.spec(), optimize=True))
+        )
 
-    def _work(self) -> Work | None:
-        spec, session = self.workbench.form.spec(), self.workbench.playhead.session
+    def optimise_the_sessions(self) -> None:
+        """For a finding: the grammar, the engine and the outputs that it is about."""
+        self.source.setCurrentIndex(self.source.findData("session"))
+        session = self.workbench.session
+        self.workbench.launch(lambda _: self._work(session().info.spec, optimize=True))
+
+    def _work(self, spec: RunSpec, optimize: bool = False) -> Work | None:
+        session = self.workbench.playhead.session
         if not spec.grammar:
-            raise DecodescopeError("There is no grammar to compare. Choose one in Set-up.")
+            raise DecodescopeError("There is no grammar to time. Choose one in Set-up.")
         source = self.source.currentData()
         samples = session_samples(session) if session and source == "session" else []
         if source == "files":
@@ -107,14 +129,26 @@ class GrammarBenchTab(ToolTab):
             "tokenizer": spec.model,
             "seed": spec.sampling.seed,
             "samples": samples,
-            "blame": self.blame.isChecked(),
-            "scaling": self.scaling.isChecked(),
+            "blame": self.blame.isChecked() and not optimize,
+            "scaling": self.scaling.isChecked() and not optimize,
+            "optimize": optimize,
         }
         return partial(
             run_grammar_bench, self.workbench.engine(), validated(GrammarBenchSpec, settings)
         )
 
     def show_result(self, bench: GrammarBenchResult | None) -> None:
+        optimised = bench.optimised if bench else None
+        self.change.setVisible(bool(optimised))
+        self._comparison.setVisible(not optimised)
+        if bench and optimised:
+            caption = "\n".join([*describe_optimised(bench), describe_bench(bench)])
+            self.change.show_change(bench.grammar, optimised.after, ".gbnf", caption)
+            return
+        if bench and (culprit := _first_culprit(bench)) and culprit.patched:
+            caption = f"{culprit.message} Without it, the schema allows more than it did."
+            self.change.show_change(bench.grammar, culprit.patched, ".json", caption)
+            self.change.show()
         for plot in self.plots:
             plot.show_frame(bench)
         self.figures.clear()
@@ -138,6 +172,11 @@ class GrammarBenchTab(ToolTab):
             )
 
 
+def _first_culprit(bench: GrammarBenchResult) -> Culprit | None:
+    blames = (result.blame for result in bench.engines.values() if result.blame)
+    return next((culprit for blame in blames for culprit in blame.culprits), None)
+
+
 TAB = GrammarBenchTab
 
 
@@ -145,6 +184,7 @@ def report_page(bench: GrammarBenchResult) -> Page:
     page = Page("Grammar engines", bench.started, "comparison", {})
     page.body.addWidget(tab := GrammarBenchTab(LIGHT))
     tab.controls.hide()
+    tab.change.save.hide()
     tab.show_result(bench)
     tab.setFixedHeight(800)
     return page

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.tokens.places import token_places
-from decodescope.session.records import Table
+from decodescope.session.records import GrammarCheck, Table
 from decodescope.session.session import Session, cached
 
 # A token is unlikely if the model gave it less than one chance in ten.
@@ -115,6 +115,7 @@ def distortion(session: Session, tokens: slice = slice(None)) -> Distortion:
     likeliest = probes["logprob"] >= best
     by_grammar = np.where(likeliest, wanted >= 0, bits >= surprise - bits)
     unlikely = (surprise > UNLIKELY_BITS) & ~np.isnan(bits)
+    unlikely &= session.tokens["check"][tokens] != GrammarCheck.FREE
     odd_by = np.select([unlikely & by_grammar, unlikely & ~likeliest], ["grammar", "draw"], "")
     least = bits if session.info.observed.whole_distributions else _least_bits(session)[tokens]
     return Distortion(bits, wanted, odd_by, probes["allowed_count"] == 1, least)

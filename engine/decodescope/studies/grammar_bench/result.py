@@ -20,6 +20,8 @@ class Culprit(FrozenModel):
     share: float | None = None
     saved_ms: float | None = None
     message: str
+    # The schema without the keyword. It allows more than the original.
+    patched: str | None = None
 
 
 class Blame(FrozenModel):
@@ -43,6 +45,12 @@ class ScalingCurve(FrozenModel):
     fork_exponent: float | None
 
 
+class RuleShare(FrozenModel):
+    name: str
+    # Of the mask time.
+    share: float
+
+
 class EngineResult(FrozenModel):
     status: TrialStatus
     message: str
@@ -63,6 +71,10 @@ class EngineResult(FrozenModel):
     mask_us: list[list[float]]
     blame: Blame | None = None
     scaling: dict[str, ScalingCurve] | None = None
+    # Of a GBNF or a Lark grammar, the costliest first.
+    rules: list[RuleShare] = Field(default_factory=list)
+    # The mean mask time of the grammar over that of its optimised form.
+    speedup: float | None = None
 
 
 class MaskSplit(FrozenModel):
@@ -84,11 +96,40 @@ class Disagreement(FrozenModel):
 class FedText(FrozenModel):
     name: str
     tokens: list[str]
+    # What `jsonschema` says of it, and for one that fails, the keyword and its place in the text.
+    valid: bool | None = None
+    keyword: str | None = None
+    path: str | None = None
+
+
+class KeptRewrite(FrozenModel):
+    kind: str
+    rules: list[str]
+    description: str
+
+
+class Optimised(FrozenModel):
+    after: str
+    # Of `after`. None where the engine gets through neither.
+    compile_ms: float | None
+    mask_mean_us: float | None
+    # The masks that the speedup is of. If the original was cut off, its last one did not end.
+    masks_timed: int
+    speedup_is_lower_bound: bool
+    # Places at which the engine gave both grammars the same mask, and at which a recogniser
+    # that shares no code with it allowed both the same characters.
+    masks_compared: int
+    characters_compared: int
+    rewrites_tried: int
+    # Why rewrites that measured faster were not kept.
+    problem: str = ""
 
 
 class GrammarBenchResult(FrozenModel):
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     format: GrammarFormat
+    # Its text, which an older result does not hold.
+    grammar: str = ""
     tokenizer: str
     vocab_size: int
     max_blanks: int | None
@@ -97,3 +138,5 @@ class GrammarBenchResult(FrozenModel):
     engines: dict[str, EngineResult]
     disagreements: list[Disagreement]
     allows_any_json: bool = False
+    rewrites: list[KeptRewrite] = Field(default_factory=list)
+    optimised: Optimised | None = None

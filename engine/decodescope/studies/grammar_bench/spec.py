@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import EngineName
@@ -40,10 +40,30 @@ class GrammarBenchSpec(Settings):
     engines: tuple[EngineName, ...] = ()
     blame: bool = False
     scaling: bool = False
+    # Rewrite a GBNF for the one engine that is named, or else the grammar's own.
+    optimize: bool = False
     limits: ResourceLimits = ResourceLimits()
+
+    @field_validator("grammar")
+    @classmethod
+    def _from_its_first_token(cls, grammar: Grammar) -> Grammar:
+        """The free text before a grammar needs no masks."""
+        return grammar.model_copy(update={"after": ""})
 
     @model_validator(mode="after")
     def _check_blame(self) -> Self:
         if self.blame and self.grammar.format != "json":
             raise DecodescopeError("Blame applies only to a JSON Schema. Leave it out.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_optimize(self) -> Self:
+        if self.optimize and self.grammar.format != "gbnf":
+            raise DecodescopeError(
+                "Only GBNF can be optimised. For a JSON Schema, blame finds the costly keywords."
+            )
+        if self.optimize and len(set(self.engines)) > 1:
+            raise DecodescopeError("A grammar is optimised for one engine at a time. Name one.")
+        if self.optimize and (self.blame or self.scaling):
+            raise DecodescopeError("Optimising does not go with blame or scaling. Ask for one.")
         return self

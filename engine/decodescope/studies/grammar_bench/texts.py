@@ -4,6 +4,7 @@ from pathlib import Path
 
 from decodescope.errors import DecodescopeError
 from decodescope.session.session import Session
+from decodescope.spec.own_settings import request_spec
 from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, SampleText
 
 _MAX_BYTES = 20 * MAX_FED_TOKENS
@@ -22,12 +23,16 @@ def file_sample(path: Path) -> SampleText:
 
 
 def session_samples(session: Session) -> list[SampleText]:
-    """The first few outputs, in the tokens that they were generated as."""
+    """The first few outputs from where the grammar held, in their own tokens if possible."""
     samples = []
     for request in range(min(len(session.requests), _MAX_REQUESTS)):
         output = session.output_ids(request).tolist()
         ids = tuple(token for token in output if token not in session.info.model.eos_ids)
         text = b"".join(map(session.piece, ids))
+        if grammar := request_spec(session.info.spec, request).grammar:
+            if (start := grammar.start_in(text)) is None:
+                continue
+            text = text[start:]
         samples.append(
             SampleText(name=f"output {request} of the session", text=text, token_ids=ids)
         )

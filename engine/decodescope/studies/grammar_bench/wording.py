@@ -1,6 +1,15 @@
 """A comparison of engines in words, the same in the terminal and the window."""
 
-from decodescope.formatting import ABSENT, format_bytes, format_duration, format_number
+from collections.abc import Iterator
+
+from decodescope.formatting import (
+    ABSENT,
+    counted,
+    format_bytes,
+    format_duration,
+    format_number,
+    format_percent,
+)
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.grammar.schema import ALLOWS_ANY_JSON
 from decodescope.studies.grammar_bench.result import (
@@ -62,6 +71,7 @@ def describe_bench(bench: GrammarBenchResult) -> str:
 
 def engine_remarks(bench: GrammarBenchResult) -> list[str]:
     remarks = [f"The schema {ALLOWS_ANY_JSON}"] if bench.allows_any_json else []
+    remarks += _by_jsonschema(bench)
     growth: list[str] = []
     for name, result in bench.engines.items():
         remarks += filter(None, [result.message])
@@ -72,16 +82,83 @@ def engine_remarks(bench: GrammarBenchResult) -> list[str]:
             # A walk need not get to the end.
             elif position is not None and result.accepted:
                 remarks.append(f"The grammar is not complete at the end of {text.name}.")
+        if result.rules:
+            shares = (f"`{rule.name}` {format_percent(rule.share)}" for rule in result.rules[:5])
+            remarks.append(f"{name}'s mask time by rule: {', '.join(shares)}.")
         if blame := result.blame:
             remarks += [f"{name}: {culprit.message}" for culprit in blame.culprits]
             if not blame.culprits or blame.tried < blame.keywords:
-                verdict = "" if blame.culprits else ", and no single one is costly"
+                fault = "is why it was refused" if result.status == "refused" else "is costly"
+                verdict = "" if blame.culprits else f", and no single one {fault}"
                 remarks.append(
                     f"{name}: {blame.tried} of {blame.keywords} keywords were tried{verdict}."
                 )
         for axis, curve in (result.scaling or {}).items():
             growth += filter(None, [_format_growth(name, axis, curve)])
     return list(dict.fromkeys(remarks + growth))
+
+
+def _by_jsonschema(bench: GrammarBenchResult) -> Iterator[str]:
+    for index, text in enumerate(bench.texts):
+        for name, result in bench.engines.items():
+            # An engine that did not get through a text has not judged it.
+            if index >= len(result.mask_us) - (result.status != "ok"):
+                continue
+            position = result.rejected_at[index]
+            if text.keyword and position is None:
+                yield (
+                    f"{name} is wrong: it accepts {text.name}, which fails jsonschema. It ignored "
+                    f"`{text.keyword}` at `{text.path}`."
+                )
+            elif text.valid and position is not None:
+                yield (
+                    f"{name} is stricter than the schema: {text.name} passes jsonschema. Engines "
+                    "often fix the order of keys, and limit whitespace."
+                )
+
+
+def describe_optimised(bench: GrammarBenchResult) -> list[str]:
+    """The gain, what was done, and the proof."""
+    optimised, [(name, result)] = bench.optimised, bench.engines.items()
+    assert optimised
+    if not bench.rewrites:
+        if optimised.problem:
+            why = f"A rewrite was faster, but {optimised.problem}."
+        elif optimised.rewrites_tried:
+            why = f"No rewrite was clearly faster on {name}, of {optimised.rewrites_tried} tried."
+        else:
+            why = "No rewrite applies to it."
+        return [f"The grammar is unchanged. {why} {result.message}".strip()]
+    after = format_microseconds(optimised.mask_mean_us)
+    speedup, masks = format_number(result.speedup), counted(optimised.masks_timed, "mask")
+    if result.status == "ok":
+        gain = (
+            f"It is {speedup}× as fast on {name}: a mask takes {after} instead of "
+            f"{format_microseconds(result.mask_mean_us)}, on average over {masks}."
+        )
+    else:
+        gain = f"With the original, {result.message} Now a mask takes {after} on average."
+        if result.speedup:
+            gain += f" That is at least {speedup}× as fast, over the {masks} that both began."
+    compiles = f"It compiles in {format_duration(optimised.compile_ms)}" + (
+        f" instead of {format_duration(result.compile_ms)}." if result.compile_ms else "."
+    )
+    by_engine = (
+        f"{name} gave both the same mask at {counted(optimised.masks_compared, 'token')}, and "
+        if optimised.masks_compared
+        else f"{name} finished no text under the original, but "
+    )
+    return [
+        f"{gain} {compiles}",
+        *(f"{_name_rules(rewrite.rules)}: {rewrite.description}." for rewrite in bench.rewrites),
+        f"The language is the same. {by_engine}a separate recogniser allowed both the same "
+        f"characters at {optimised.characters_compared:,} places along random walks.",
+    ]
+
+
+def _name_rules(names: list[str]) -> str:
+    more = f" and {len(names) - 6:,} more" if len(names) > 6 else ""
+    return ", ".join(f"`{name}`" for name in names[:6]) + more
 
 
 def format_disagreement(disagreement: Disagreement) -> str:

@@ -73,7 +73,7 @@ def telling_settings(
     # Else a sampler that ignores a cut-off would pass, as one that applies it too early to bite.
     every_order = orders_from(usual)
     for stage in sorted(stages & {"top_p", "min_p"}):
-        tried = [SamplingParams(**wide | {stage: value}) for value in _GRID[stage]]
+        tried = [SamplingParams._make((wide | {stage: value}).values()) for value in _GRID[stage]]
         biting = (
             params
             for params in [*rows, *tried]

@@ -5,28 +5,22 @@ from contextlib import ExitStack
 from functools import partial
 from threading import Event
 
-import numpy as np
-
-from decodescope.analysis.statistics import percentiles
 from decodescope.errors import GrammarError
-from decodescope.formatting import format_token
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_unusable
-from decodescope.grammar.schema import allows_any_json
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.grammar import Grammar
-from decodescope.studies.grammar_bench.result import EngineResult, FedText, GrammarBenchResult
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, ResourceLimits
+from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.worker.job import Job
 from decodescope.worker.studies.grammar_bench import scaling
 from decodescope.worker.studies.grammar_bench.blame import blame
 from decodescope.worker.studies.grammar_bench.disagreements import disagreements
+from decodescope.worker.studies.grammar_bench.figures import bench_result, engine_result
+from decodescope.worker.studies.grammar_bench.refusal import QUICK_LOOK, why_refused
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
-from decodescope.worker.studies.grammar_bench.sequences import TokenSequence, sequences
+from decodescope.worker.studies.grammar_bench.sequences import sequences
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
-
-_MIN_FOR_GROWTH = 30
-_QUICK_LOOK = ResourceLimits(seconds=3)
 
 
 def bench_engines(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> GrammarBenchResult:
@@ -58,27 +52,20 @@ def bench_engines(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> G
                     extras[name] = _experiments(
                         spec, sandbox, open_sandbox[name], task, trials[name], vocabulary, job
                     )
+                elif spec.blame:
+                    found = blame(sandbox, task, trials[name], spec.limits.seconds, job.progress)
+                    extras[name] = {"blame": found}
     results = {
-        name: _result(trials[name], fed, spec, vocabulary).model_copy(update=extras[name])
+        name: engine_result(trials[name], fed, spec, vocabulary).model_copy(update=extras[name])
         for name in names
     }
     if accepting := [name for name in names if results[name].status == "ok"]:
         for name in set(names) - set(accepting):
             message = f"{results[name].message} {_accepted_by(accepting)}"
             results[name] = results[name].model_copy(update={"message": message})
-    return GrammarBenchResult(
-        format=grammar.format,
-        tokenizer=spec.tokenizer,
-        vocab_size=len(vocabulary),
-        max_blanks=grammar.max_blanks if grammar.format == "json" else None,
-        limits=spec.limits,
-        texts=[
-            FedText(name=name, tokens=[format_token(vocabulary.pieces[token]) for token in tokens])
-            for name, tokens in fed
-        ],
-        engines=results,
-        allows_any_json=allows_any_json(grammar.format, grammar.text),
-        disagreements=disagreements({name: trials[name] for name in names}, fed, vocabulary),
+    disputed = disagreements({name: trials[name] for name in names}, fed, vocabulary)
+    return bench_result(spec, vocabulary, fed, results).model_copy(
+        update={"disagreements": disputed}
     )
 
 
@@ -87,14 +74,12 @@ def who_else_accepts(grammar: Grammar, vocabulary: Vocabulary, stop: Event) -> s
     accepting = []
     for name in GRAMMAR_ENGINES:
         if name != grammar.chosen_engine and not why_unusable(name, grammar.format):
-            with Sandbox(name, vocabulary, _QUICK_LOOK, stop) as sandbox:
+            with Sandbox(name, vocabulary, QUICK_LOOK, stop) as sandbox:
                 if sandbox.run(Task(grammar)).status == "ok":
                     accepting.append(name)
-    if not accepting:
-        return (
-            f"No other installed engine compiles it within {_QUICK_LOOK.seconds:g} s, so mend it."
-        )
-    return _accepted_by(accepting)
+    none = f"No other installed engine compiles it within {QUICK_LOOK.seconds:g} s, so mend it."
+    answer = _accepted_by(accepting) if accepting else none
+    return f"{why_refused(grammar, vocabulary, stop)} {answer}".strip()
 
 
 def _accepted_by(names: list[str]) -> str:
@@ -129,58 +114,3 @@ def _experiments(
             "vocabulary": scaling.over_vocabulary(open_sandbox, spec.grammar, text, vocabulary),
         }
     return results
-
-
-def _result(
-    trial: Trial, fed: list[TokenSequence], spec: GrammarBenchSpec, vocabulary: Vocabulary
-) -> EngineResult:
-    status, message, stopped_at = trial.status, trial.message, None
-    if status != "ok" and trial.compile_ms is not None:
-        stopped_at = len(trial.unfinished_us)
-        name, tokens = fed[len(trial.fed)]
-        before = format_token(
-            b"".join(vocabulary.pieces[token] for token in tokens[:stopped_at][-8:])
-        )
-        message += f" That was at token {stopped_at:,} of {name}" + (
-            f", after `{before}`." if before else "."
-        )
-    elif status in ("timeout", "crashed"):
-        message += " It was still compiling."
-    masks = percentiles(np.array(trial.mask_us))
-    states = {
-        name: percentiles(np.array(trial.states[name]))["p50"]
-        for name in ("check", "fork", "rollback")
-    }
-    unfed = [None] * (len(fed) - len(trial.fed))
-    return EngineResult(
-        status=status,
-        message=message,
-        accepted=[*(text.rejected_at is None for text in trial.fed), *unfed]
-        if spec.samples
-        else [],
-        rejected_at=[*(text.rejected_at for text in trial.fed), *unfed],
-        stopped_at=stopped_at,
-        compile_ms=trial.compile_ms,
-        mask_mean_us=masks["mean"],
-        mask_p50_us=masks["p50"],
-        mask_p99_us=masks["p99"],
-        mask_max_us=masks["max"],
-        growth=_growth(trial),
-        check_us=states["check"],
-        fork_us=states["fork"],
-        rollback_us=states["rollback"],
-        peak_memory_bytes=trial.peak_bytes,
-        mask_us=[
-            *(text.mask_us.tolist() for text in trial.fed),
-            *filter(None, [trial.unfinished_us]),
-        ],
-    )
-
-
-def _growth(trial: Trial) -> float | None:
-    """The median mask of the longest text's last third, over that of its first."""
-    times = max([*(fed.mask_us.tolist() for fed in trial.fed), trial.unfinished_us], key=len)
-    if len(times) < _MIN_FOR_GROWTH:
-        return None
-    third = len(times) // 3
-    return float(np.median(times[-third:]) / np.median(times[:third]))

@@ -34,6 +34,8 @@ class Trial:
     states: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     walked: list[int] = field(default_factory=list)
     peak_bytes: int | None = None
+    # The CPU time of the mask that it was cut off in, at least.
+    cut_off_us: float = 0
 
     @property
     def mask_us(self) -> list[float]:
@@ -49,6 +51,8 @@ class Sandbox:
         self._limits = limits
         self._stop = stop
         self._process: Any = None
+        # Its process's CPU time, when it was last looked at.
+        self._cpu_us = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -75,7 +79,9 @@ class Sandbox:
             trial.message += " That was after the last mask, while its state was being copied."
         elif trial.status != "ok" and trial.compile_ms is not None:
             times = np.frombuffer(self._shared)
-            trial.unfinished_us = times[~np.isnan(times)].tolist()
+            trial.unfinished_us = times[times >= 0].tolist()
+            if len(began := times[times < 0]) and self._cpu_us:
+                trial.cut_off_us = max(0, self._cpu_us + float(began[0]))
         return trial
 
     def _start(self) -> Trial:
@@ -104,6 +110,7 @@ class Sandbox:
                 kind, body = self._pipe.recv() if self._pipe.poll(_POLL_SECONDS) else ("", None)
                 if not kind:
                     kind, body = "memory", process.memory_info().rss
+                    self._cpu_us = sum(process.cpu_times()[:2]) * 1e6
             except (EOFError, OSError, psutil.Error):
                 self._process.join()
                 status = self._process.exitcode

@@ -1,5 +1,6 @@
 """The token sequences that a comparison feeds to every engine."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
@@ -22,6 +23,10 @@ class TokenSequence(NamedTuple):
 def sequences(
     spec: GrammarBenchSpec, vocabulary: Vocabulary, walkers: list[Sandbox]
 ) -> list[TokenSequence]:
+    return encoded(spec.samples or _walks(spec, vocabulary, walkers), vocabulary)
+
+
+def encoded(samples: Iterable[SampleText], vocabulary: Vocabulary) -> list[TokenSequence]:
     tokenizer = make_tokenizer(vocabulary)
 
     def encode(sample: SampleText) -> TokenSequence:
@@ -31,18 +36,17 @@ def sequences(
             tokenizer.tokenize_bytes(sample.text),
             vocabulary.longest_matches(sample.text),
         ):
-            all_are_text = all(_text_of([token], vocabulary) for token in tokens)
-            if all_are_text and _text_of(tokens, vocabulary) == sample.text:
+            all_are_text = all(text_of([token], vocabulary) for token in tokens)
+            if all_are_text and text_of(tokens, vocabulary) == sample.text:
                 return TokenSequence(sample.name, tokens)
         raise DecodescopeError(f"{sample.name} holds a byte that no token of this model spells.")
 
-    samples = spec.samples or _walks(spec, vocabulary, walkers)
-    encoded = [encode(sample) for sample in samples]
-    if (count := sum(len(sequence.tokens) for sequence in encoded)) > MAX_FED_TOKENS:
+    found = [encode(sample) for sample in samples]
+    if (count := sum(len(sequence.tokens) for sequence in found)) > MAX_FED_TOKENS:
         raise DecodescopeError(
             f"The texts are {count:,} tokens long. The limit is {MAX_FED_TOKENS:,}."
         )
-    return encoded
+    return found
 
 
 def _walks(
@@ -59,13 +63,13 @@ def _walks(
                 break
             walkers = walkers[1:]
         samples.append(
-            SampleText(name=f"a walk with seed {seed}", text=_text_of(walked, vocabulary))
+            SampleText(name=f"a walk with seed {seed}", text=text_of(walked, vocabulary))
         )
         if not walkers or sum(len(sample.text) for sample in samples) >= _ENOUGH_BYTES:
             break
     return samples
 
 
-def _text_of(tokens: list[int], vocabulary: Vocabulary) -> bytes:
+def text_of(tokens: list[int], vocabulary: Vocabulary) -> bytes:
     pieces = vocabulary.text_pieces
     return b"".join(pieces[token] for token in tokens if 0 <= token < len(pieces))

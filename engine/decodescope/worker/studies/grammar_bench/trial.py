@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from time import process_time
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,8 +13,8 @@ from numpy.typing import NDArray
 
 from decodescope.errors import GrammarError
 from decodescope.spec.grammar import Grammar
-from decodescope.worker.grammars.engines import WARM_UP_GRAMMAR, prepare_engine
-from decodescope.worker.grammars.protocols import GrammarEngine, Matcher
+from decodescope.worker.grammars.engines import WARM_UP_GRAMMAR, PreparedEngine, prepare_engine
+from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.studies.grammar_bench.walk import walk
 from decodescope.worker.timing.stopwatch import time_call, timed
 from decodescope.worker.tokenization.vocabulary import Vocabulary
@@ -42,7 +43,10 @@ class Fed(NamedTuple):
 
 
 def run_trials(name: str, pipe: Connection, shared: Any) -> None:
-    """`shared` has the mask times so far, so that they outlive a process that is cut off."""
+    """`shared` has the mask times so far, so that they outlive a process that is cut off.
+
+    The place of the mask that is being computed holds the process's CPU time at its start, negated.
+    """
     try:
         vocabulary = pipe.recv()
         engine = prepare_engine(name, vocabulary)
@@ -63,12 +67,13 @@ def run_trials(name: str, pipe: Connection, shared: Any) -> None:
 
 
 def _work(
-    task: Task, engine: GrammarEngine, vocabulary: Vocabulary, times: NDArray[np.float64]
+    task: Task, engine: PreparedEngine, vocabulary: Vocabulary, times: NDArray[np.float64]
 ) -> Iterator[TrialMessage]:
     longest = max(map(len, task.sequences), default=0) + 1
     # Filled now, so that it is not counted as the engine's memory.
     masks = np.full((longest, vocabulary.mask_words), 0, np.int32) if task.keep_masks else None
     times.fill(np.nan)
+    engine.set_up(task.grammar)
     yield "baseline", psutil.Process().memory_info().rss
     compiled, compile_ms = timed(lambda: engine.compile(task.grammar))
     yield "compiled", compile_ms
@@ -99,6 +104,7 @@ def _feed(
     mask = np.zeros(vocabulary.mask_words, np.int32)
     bits, complete, rejected_at = mask.view(np.uint8).data, [], None
     for position, token in enumerate([*tokens, None]):
+        times[position] = -1e6 * process_time()
         times[position] = time_call(matcher.fill_mask, mask)[1]
         complete.append(matcher.is_complete())
         if masks is not None:

@@ -1,0 +1,77 @@
+"""A GBNF's or Lark grammar's mask time and distortion, by the rules that were at work."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from decodescope.analysis.tokens.distortion import distortion
+from decodescope.analysis.tokens.places import held_pieces
+from decodescope.grammar.active_rules import RuleReader, rule_reader, shared_out
+from decodescope.session.session import Session
+from decodescope.spec.own_settings import request_spec
+
+# Following a grammar in Python takes some microseconds a character at best.
+MAX_TOKENS = 20_000
+
+
+class RuleCost(NamedTuple):
+    name: str
+    # Its first and last line in the grammar's text, from 1.
+    lines: tuple[int, int]
+    # Those at which it was at work, the costliest first.
+    tokens: list[int]
+    mask_ms: float | None
+    # Of the mask time; or, where that is not known, of the distortion.
+    share: float | None
+    # A lower bound, from a server.
+    bits: float | None
+
+
+def by_rule(session: Session, tokens: slice = slice(None)) -> list[RuleCost]:
+    """Of the first MAX_TOKENS of these tokens. The costliest rule comes first."""
+    grammar = session.info.spec.grammar
+    if not grammar or not (reader := rule_reader(grammar.format, grammar.text)):
+        return []
+    first, end, _ = tokens.indices(len(session.tokens))
+    tokens = slice(first, min(end, first + MAX_TOKENS))
+    active = _active_rules(session, reader, tokens)
+    times, bits = session.tokens["mask_ms"][tokens], distortion(session, tokens).least_bits
+    # A server's unknown tokens only lower its bound. Ours would make the sum wrong.
+    has_bits = not np.isnan(bits).all() if session.info.server else not np.isnan(bits).any()
+    is_timed = session.info.observed.stage_times
+    times, bits = np.nan_to_num(times.astype(float)), np.nan_to_num(bits)
+    mask_ms, own_bits = (shared_out(active, costs.tolist()) for costs in (times, bits))
+    costs, totals = (times, mask_ms) if is_timed else (bits, own_bits)
+    members: dict[str, list[int]] = {name: [] for name in totals}
+    for token in np.argsort(-costs, kind="stable").tolist():
+        for name in active[token]:
+            members[name].append(first + token)
+    whole = float(costs.sum())
+    return [
+        RuleCost(
+            name,
+            lines=reader.lines[name],
+            tokens=members[name],
+            mask_ms=mask_ms[name] if is_timed else None,
+            share=total / whole if whole else None,
+            bits=own_bits[name] if has_bits else None,
+        )
+        for name, total in totals.items()
+    ]
+
+
+def _active_rules(session: Session, reader: RuleReader, tokens: slice) -> list[Sequence[str]]:
+    active: list[Sequence[str]] = [()] * (tokens.stop - tokens.start)
+    for request in np.unique(session.tokens["request"][tokens]).tolist():
+        if request_spec(session.info.spec, request).grammar != session.info.spec.grammar:
+            continue
+        own = session.tokens_by_request[request]
+        own = own[own < tokens.stop]
+        pieces = [session.piece(token) for token in session.tokens["id"][own].tolist()]
+        free, held = held_pieces(session, request, pieces)
+        # The first of these is what the last free token holds of the grammar's text.
+        for token, names in zip(own[free:].tolist(), reader.active(held)[1:], strict=False):
+            if token >= tokens.start:
+                active[token - tokens.start] = names
+    return active

@@ -1,0 +1,86 @@
+"""Puts rewritten rules into the user's own text. All else in it stays as it was written."""
+
+from decodescope.grammar.gbnf_parser import definitions
+from decodescope.grammar.gbnf_writer import repetition_sign
+from decodescope.grammar.optimiser.shapes import items_within
+from decodescope.grammar.rules import (
+    Alternatives,
+    Characters,
+    Item,
+    Reference,
+    Repeat,
+    Rules,
+    Terminal,
+    Token,
+)
+
+_WIDTH = 100
+_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\"}
+_IN_A_STRING = _ESCAPES | {'"': r"\""}
+# llama.cpp has no escape for a dash or a caret.
+_IN_A_CLASS = _ESCAPES | {"]": r"\]", "[": r"\[", "-": r"\u002D", "^": r"\u005E"}
+
+
+def patched(text: str, patches: dict[str, Rules]) -> str:
+    """Comments from inside a rewritten rule go above it."""
+    line_end, parts, done = "\r\n" if "\r\n" in text else "\n", [], 0
+    for name, place in definitions(text).items():
+        if name in patches:
+            rules = (_rule(own, body) for own, body in patches[name].items())
+            lines = "\n".join([*place.comments, *rules]).replace("\n", line_end)
+            parts += [text[done : place.start], lines]
+            done = place.end
+    return "".join([*parts, text[done:]])
+
+
+def with_empty_starts_spelled(rules: Rules) -> dict[str, Rules]:
+    """xgrammar does not read `a ::= | b`, though it reads `a ::= "" | b`."""
+    return {
+        name: {name: body}
+        for name, body in rules.items()
+        if any(
+            isinstance(item, Alternatives) and not item.alternatives[0]
+            for item in items_within(body)
+        )
+    }
+
+
+def _rule(name: str, body: Alternatives) -> str:
+    alternatives = list(map(_sequence, body.alternatives))
+    line = f"{name} ::= {' | '.join(alternatives)}"
+    if len(line) <= _WIDTH or len(alternatives) == 1:
+        return line
+    # Only inside brackets does every engine let a rule go on in the next line.
+    return f"{name} ::= (\n  " + " |\n  ".join(alternatives) + "\n)"
+
+
+def _sequence(items: list[Item]) -> str:
+    return " ".join(map(_item, items)) or '""'
+
+
+def _item(item: Item) -> str:
+    match item:
+        case Terminal(text):
+            return '"' + "".join(_character(ord(each), _IN_A_STRING) for each in text) + '"'
+        case Characters(ranges, negated):
+            spans = (
+                "-".join(_character(end, _IN_A_CLASS) for end in sorted({*span})) for span in ranges
+            )
+            return f"[{'^' * negated}{''.join(spans)}]"
+        case Reference(name):
+            return name
+        case Repeat(inner, least, most):
+            spelled = f"({_item(inner)})" if isinstance(inner, Repeat) else _item(inner)
+            return spelled + repetition_sign(least, most)
+        case Alternatives(alternatives):
+            return f"({' | '.join(map(_sequence, alternatives))})"
+        case Token(spelling):
+            return spelling
+
+
+def _character(code_point: int, escapes: dict[str, str]) -> str:
+    character = chr(code_point)
+    if character in escapes or character.isprintable():
+        return escapes.get(character, character)
+    # xgrammar would read any hex digits after \x as part of it.
+    return f"\\u{code_point:04X}" if code_point <= 0xFFFF else f"\\U{code_point:08X}"
