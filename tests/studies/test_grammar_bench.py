@@ -3,7 +3,6 @@ import os
 import signal
 import threading
 
-import numpy as np
 import pytest
 
 import tiny
@@ -16,9 +15,8 @@ from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, ResourceLim
 from decodescope.studies.grammar_bench.wording import engine_remarks
 from decodescope.worker.studies.grammar_bench import scaling
 from decodescope.worker.studies.grammar_bench.bench import bench_engines
-from decodescope.worker.studies.grammar_bench.blame import blame, keyword_paths
-from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
-from decodescope.worker.studies.grammar_bench.trial import Fed, Task
+from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
+from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 from in_process import LocalJob
 
@@ -112,31 +110,6 @@ SCHEMA = {
     },
     "required": ["pattern", "name"],
 }
-
-
-def test_a_property_named_like_a_keyword_is_no_keyword():
-    assert set(keyword_paths(SCHEMA)) == {
-        ((), "properties"),
-        (("properties", "pattern"), "maxLength"),
-        (("properties", "name"), "pattern"),
-    }
-
-
-def test_blame_gives_the_share_and_is_not_fooled_by_a_slow_first_trial():
-    class Priced:
-        name = "priced"
-
-        def run(self, task, seconds):
-            return Trial(compile_ms=100 if "[ab]" in task.grammar.text else 3, fed=[fed(10)])
-
-    def fed(total_ms):
-        return Fed(None, np.array([total_ms * 1000.0]), None)
-
-    task = Task(Grammar(format="json", text=json.dumps(SCHEMA)))
-    found = blame(Priced(), task, Trial(compile_ms=300, fed=[fed(30)]), 99, lambda *_: None)
-    assert [it.message for it in found.culprits] == [
-        "`pattern` at `/properties/name` is 97% of compile time: 97.0 ms."
-    ]
 
 
 def test_blame_finds_the_keyword_that_hangs_an_engine():

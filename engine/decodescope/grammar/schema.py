@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -101,6 +101,11 @@ def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
                 for keyword, value in reversed(part.items())
                 if keyword not in _DATA
             ]
+
+
+def json_pointer(steps: Iterable[str | int]) -> str:
+    """The whole is written as /, which reads better than nothing."""
+    return "/" + "/".join(str(step).replace("~", "~0").replace("/", "~1") for step in steps)
 
 
 def pointed_at(document: Any, fragment: str) -> Any:

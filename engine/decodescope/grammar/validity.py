@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from decodescope.grammar.schema import parse_schema
+from decodescope.grammar.schema import json_pointer, parse_schema
 
 # A value that breaks one of these stays wrong, however it goes on.
 _PAST_MENDING = ("type", "additionalProperties", "maxItems", "maxProperties", "maxLength")
@@ -14,6 +14,9 @@ _PAST_MENDING = ("type", "additionalProperties", "maxItems", "maxProperties", "m
 class Validity(NamedTuple):
     valid: bool | None
     problem: str = ""
+    # The schema's keyword that it breaks, and a JSON pointer to the value that does.
+    keyword: str | None = None
+    path: str | None = None
 
 
 def validate_output(schema_text: str, output: bytes) -> Validity:
@@ -32,16 +35,31 @@ def validate_beginning(schema_text: str, value: Any) -> Validity:
 
 
 def _validate(schema_text: str, value: Any, matters: Callable[[str], bool]) -> Validity:
-    # Slow to import, and not needed before a run's first output has ended.
-    from jsonschema.exceptions import best_match
-
     try:
         errors = _validator(schema_text).iter_errors(value)
-        worst = best_match(error for error in errors if matters(error.validator))
+        worst = _cause([error for error in errors if matters(error.validator)])
     except Exception:
         # Engines take schemas that jsonschema cannot, such as patterns with \p{L}.
         return Validity(None)
-    return Validity(False, f"at {worst.json_path}, {worst.message}") if worst else Validity(True)
+    if not worst:
+        return Validity(True)
+    problem = f"at {worst.json_path}, {worst.message}"
+    return Validity(False, problem, worst.validator, json_pointer(worst.absolute_path))
+
+
+def _cause(errors: list[Any]) -> Any:
+    """The most telling error. In a union, that is in the one branch of the value's own type."""
+    # Slow to import, and not needed before a run's first output has ended.
+    from jsonschema.exceptions import best_match, relevance
+
+    if not errors:
+        return None
+    inner = max(errors, key=relevance).context
+    other_types = {one.schema_path[0] for one in inner if one.validator == "type" and not one.path}
+    fitting = [one for one in inner if one.schema_path and one.schema_path[0] not in other_types]
+    if len({one.schema_path[0] for one in fitting}) == 1:
+        return _cause(fitting)
+    return best_match(errors)
 
 
 @lru_cache(64)

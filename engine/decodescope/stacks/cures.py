@@ -19,6 +19,18 @@ _CURES: dict[str, dict[StackName, str]] = {
         "transformers": "pass `generate` xgrammar's `LogitsProcessor`",
     },
     "grammar.strategy=sample-first": {"llama.cpp": "change nothing, since it samples first"},
+    "grammar.after": {
+        "llama.cpp": "send `grammar_lazy` and `grammar_triggers`",
+        "ollama": "send `think: true`",
+        "vllm": "start it with `--reasoning-parser`",
+        "sglang": "start it with `--reasoning-parser`",
+    },
+    "grammar.after=": {
+        "llama.cpp": "leave out `grammar_lazy`",
+        "ollama": "send `think: false`",
+        "vllm": "start it without `--reasoning-parser`",
+        "sglang": "start it without `--reasoning-parser`",
+    },
     "grammar=None": {
         "llama.cpp": "leave out `grammar`, `json_schema` and `response_format`",
         "ollama": "leave out `format`",
@@ -32,6 +44,20 @@ _CURES: dict[str, dict[StackName, str]] = {
         "vllm": "send `top_k: {}`",
         "sglang": "send `top_k: {}`",
         "transformers": "pass `top_k={}`",
+    },
+    "sampling.repetition_penalty": {
+        "llama.cpp": "pass `--repeat-penalty {}`, or send `repeat_penalty`",
+        "ollama": "send `options.repeat_penalty: {}`",
+        "vllm": "send `repetition_penalty: {}`",
+        "sglang": "send `repetition_penalty: {}`",
+        "transformers": "pass `repetition_penalty={}`",
+    },
+    "stop": {
+        "llama.cpp": "leave out `stop`",
+        "ollama": "leave out `options.stop`",
+        "vllm": "leave out `stop`",
+        "sglang": "leave out `stop`",
+        "transformers": "leave out `stop_strings`",
     },
     "max_tokens": {
         "llama.cpp": "send `n_predict: {}`",
@@ -65,6 +91,9 @@ def in_the_words_of(stack: StackName, variants: dict[str, dict[str, Any]]) -> st
     title, sentences, lacking = STACKS[stack].title, [], []
     for name, changes in variants.items():
         key, value = next(iter(changes.items()))
+        if key == "grammar.text":
+            # Every stack takes another grammar where it took the first.
+            continue
         if cure := _CURES.get(f"{key}={value}", _CURES.get(key, {})).get(stack):
             sentences.append(f"For {name} in {title}, {cure.format(value)}.")
         else:

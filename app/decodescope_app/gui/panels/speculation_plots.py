@@ -8,7 +8,7 @@ from decodescope.analysis.speculation.acceptance import Acceptance, acceptance
 from decodescope.analysis.speculation.payoff import payoff
 from decodescope.analysis.timing.stages import decode_steps, stage_names, stage_times
 from decodescope.formatting import format_duration
-from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
+from decodescope.session.stages import STAGE_LABELS
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.plot import (
     Axis,
@@ -113,7 +113,8 @@ class RoundPlot(PlotCard[Frame]):
     def draw(self, frame: Frame) -> str | None:
         if not frame.part.info.draft or not len(steps := decode_steps(frame.part)):
             return "No rounds so far." if frame.part.info.draft else _NO_DRAFTER
-        stages = [name for name in stage_names(frame.part) if name in TIMED_STAGES]
+        # With the stalls and the unaccounted, so that the bars add up to the total.
+        stages = stage_names(frame.part)
         # A step is a round for each request in its batch.
         *means, total = (
             np.average(stage_times(steps, stage), weights=steps["batch"])

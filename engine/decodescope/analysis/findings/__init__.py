@@ -4,25 +4,32 @@ from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.findings.load import load_findings
 from decodescope.analysis.findings.outputs import output_findings
 from decodescope.analysis.findings.speed import speed_findings
+from decodescope.analysis.findings.thinking import thinking_findings
 from decodescope.session.session import Session, cached
 from decodescope.stacks.cures import in_the_words_of
 
 __all__ = ["Finding", "findings"]
 # These make an output differ, but not wrong.
-_MILD = ("overridden", "cut_off", "no_tpot", "suppressed_eos", "short_reference")
+_MILD = ("key_order", "overridden", "cut_off", "no_tpot", "suppressed_eos", "short_reference")
 
 
 @cached
 def findings(session: Session) -> list[Finding]:
     """Wrong outputs come first, then what costs time by how much, and then the rest."""
     ranked = sorted(
-        [*output_findings(session), *load_findings(session), *speed_findings(session)], key=_rank
+        [
+            *thinking_findings(session),
+            *output_findings(session),
+            *load_findings(session),
+            *speed_findings(session),
+        ],
+        key=_rank,
     )
     if not (stack := session.info.stack):
         return ranked
     return [
-        finding._replace(advice=f"{finding.advice} {in_the_words_of(stack, finding.variants)}")
-        if finding.variants
+        finding._replace(advice=f"{finding.advice} {cures}")
+        if (cures := in_the_words_of(stack, finding.variants or {}))
         else finding
         for finding in ranked
     ]

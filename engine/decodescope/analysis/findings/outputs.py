@@ -1,23 +1,34 @@
 """Findings about the prompts and what was put out."""
 
 import math
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
+from decodescope.analysis.findings.keywords import with_ignored_keyword
+from decodescope.analysis.findings.loops import loop_findings
+from decodescope.analysis.findings.schemas import schema_findings
+from decodescope.analysis.findings.texts import Output, about, outputs
 from decodescope.analysis.requests.latency import finish_reasons
 from decodescope.analysis.requests.outputs import flags, suppressed
 from decodescope.analysis.requests.responses import responses, summarise_server
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.formatting import counted, format_number, format_percent, format_token
+from decodescope.grammar.languages import language_of
+from decodescope.grammar.patches.repeats import state_after
 from decodescope.session.info import UNRUNNABLE
-from decodescope.session.records import Origin
+from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
+from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import request_spec, values_of
 
 _CONFIDENT = 0.8
 _MANY_HITS = 0.1
+_NO_END = ("open_object", "whitespace_loop", "digit_loop", "repetition_loop")
+_JUDGING_SECONDS = 1
 _IGNORED_BY = {
     "llama.cpp": "llama-server runs without a GBNF that it cannot parse, so look in its log. In a "
     "schema, it skips the keywords that it does not know.",
@@ -34,8 +45,13 @@ def output_findings(session: Session) -> Iterator[Finding]:
     raised["error"][[n for check in checks if check.kind in UNRUNNABLE for n in check.requests]] = (
         False
     )
-    # Its grammar was not at work, so more tokens would not help.
+    causes = [*schema_findings(session), *loop_findings(session)]
+    yield from causes
+    # More tokens would help only an output that was getting somewhere.
     raised["cut_off"] &= ~raised["invalid"]
+    raised["cut_off"][[n for cause in causes if cause.kind in _NO_END for n in cause.requests]] = (
+        False
+    )
     raised["no_tpot"] &= ~raised["empty"] & (finish_reasons(session) != "error")
     for flag, values in raised.items():
         if requests := np.flatnonzero(values).tolist():
@@ -48,51 +64,93 @@ def output_findings(session: Session) -> Iterator[Finding]:
 
 def _flagged(session: Session, flag: str, requests: list[int]) -> Finding:
     results, count = session.tables["results"], len(session.requests)
-    finding = _explain(session, flag, results[results["request"] == requests[0]][0])
-    more = f" and {len(requests) - 1:,} more" if len(requests) > 1 else ""
-    which = f"Request {requests[0]}{more} of {count:,}: " if count > 1 else ""
+    result = results[results["request"] == requests[0]][0]
+    if flag == "cut_off":
+        finding = _cut_off(session, result, requests)
+    else:
+        finding = (
+            _invalid(session, result) if flag == "invalid" else _explain(session, flag, result)
+        )
     last = np.full(count, -1)
     last[session.tokens["request"]] = np.arange(len(session.tokens))
     tokens = [token for token in last[requests[:MAX_FINDING_TOKENS]].tolist() if token >= 0]
-    return finding._replace(evidence=which + finding.evidence, requests=requests, tokens=tokens)
+    return about(session, finding, requests, tokens)
+
+
+def _problem(result: np.void) -> str:
+    return bytes(result["problem"]).decode(errors="ignore")
 
 
 def _explain(session: Session, flag: str, result: np.void) -> Finding:
     spec = request_spec(session.info.spec, int(result["request"]))
-    problem = bytes(result["problem"]).decode(errors="ignore")
-    before = ", before it had ended the grammar" if spec.grammar else ""
     if flag == "error":
-        return Finding(flag, problem)
-    if flag == "invalid" and (server := session.info.server):
-        return Finding(
-            "grammar_ignored",
-            f"The server answered as if all were well, but did not hold the output to the grammar: "
-            f"{problem}.",
-            _IGNORED_BY.get(server.kind, "Check that it supports this kind of grammar."),
-        )
-    if flag == "invalid":
-        advice = "Try another grammar engine, or clear the stop strings."
-        return Finding(flag, f"The output does not satisfy the grammar: {problem}.", advice)
+        return Finding(flag, _problem(result))
     if flag == "empty":
         advice = "Check the prompt, its chat template and the stop strings."
         can_help = result["finish_reason"] == b"eos" and spec.min_tokens < 2 <= spec.max_tokens
         variants = {"at least 2 tokens": {"min_tokens": 2}} if can_help else None
         return Finding(flag, "The output is empty.", advice, variants=variants, changes_text=True)
-    if flag == "no_tpot":
-        return Finding(flag, "The output is one token long, so it has no TPOT.")
+    return Finding(flag, "The output is one token long, so it has no TPOT.")
+
+
+def _invalid(session: Session, result: np.void) -> Finding:
+    problem = _problem(result)
+    if server := session.info.server:
+        finding = Finding(
+            "grammar_ignored",
+            f"The server answered as if all were well, but did not hold the output to the grammar: "
+            f"{problem}.",
+            _IGNORED_BY.get(server.kind, "Check that it supports this kind of grammar."),
+        )
+    else:
+        evidence = f"The output does not satisfy the grammar: {problem}."
+        if result["finish_reason"] == b"stop":
+            variants: dict[str, Changes] = {"no stop strings": {"stop": ()}}
+            advice = "Clear the stop strings."
+            return Finding("invalid", evidence, advice, variants=variants, changes_text=True)
+        finding = Finding("invalid", evidence, "Try another grammar engine.")
+    output = outputs(session).get(int(result["request"]))
+    return with_ignored_keyword(session, finding, output) if output else finding
+
+
+def _cut_off(session: Session, result: np.void, requests: list[int]) -> Finding:
+    spec = request_spec(session.info.spec, requests[0])
+    deadline, read = time.monotonic() + _JUDGING_SECONDS, outputs(session)
+    results = session.tables["results"]
+    unproved = np.setdiff1d(requests, results["request"][results["valid"] == 1]).tolist()
+    verdicts = {_is_complete(read[one], deadline) if one in read else None for one in unproved}
+    verdicts |= {True} if len(unproved) < len(requests) else set()
+    where = ""
+    if verdicts == {False}:
+        where = ", before it had ended the grammar"
+    elif verdicts == {True}:
+        where = ", though the grammar is complete there"
     if result["finish_reason"] == b"context":
-        evidence = f"The output was cut off by the model's full context{before}."
-        return Finding(flag, evidence, "Shorten the prompt.")
+        evidence = f"The output was cut off by the model's full context{where}."
+        return Finding("cut_off", evidence, "Shorten the prompt.")
     limit = counted(
         result["token_count"] if result["token_count"] > 0 else spec.max_tokens, "token"
     )
+    evidence = f"The output was cut off at its limit of {limit}{where}."
     return Finding(
-        flag,
-        f"The output was cut off at its limit of {limit}{before}.",
+        "cut_off",
+        evidence,
         "Raise the limit to see it end.",
         variants={f"{2 * spec.max_tokens:,} tokens": {"max_tokens": 2 * spec.max_tokens}},
         changes_text=True,
     )
+
+
+def _is_complete(output: Output, deadline: float) -> bool | None:
+    """None without a grammar, or where that cannot be told."""
+    grammar, text = output.grammar, output.text[output.start :].decode(errors="ignore")
+    # The language of tags has no states to ask.
+    is_readable = grammar and grammar.format != "structural_tag"
+    if grammar and is_readable and (language := language_of(grammar.format, grammar.text)):
+        with suppress(TimeoutError):
+            if (state := state_after(language, text, deadline)) is not None:
+                return language.is_complete(state)
+    return None
 
 
 def _relaxed(session: Session) -> Iterator[Finding]:
@@ -118,7 +176,8 @@ def _overridden(session: Session) -> Iterator[Finding]:
     if not len(tokens):
         return
     tokens = tokens[np.argsort(-probes["best_logprob"][tokens], kind="stable")]
-    worst, probed = probes[tokens[0]], np.count_nonzero(~np.isnan(probes["logprob"]))
+    is_held = session.tokens["check"][: len(probes)] != GrammarCheck.FREE
+    worst, probed = probes[tokens[0]], np.count_nonzero(~np.isnan(probes["logprob"]) & is_held)
     sure = format_percent(math.exp(worst["best_logprob"]))
     wanted, got = (
         format_token(session.piece(token))

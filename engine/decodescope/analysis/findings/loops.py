@@ -1,0 +1,81 @@
+"""Finds the outputs that ran to their limit on whitespace, on digits, or by repeating."""
+
+import re
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from decodescope.analysis.findings.finding import Finding
+from decodescope.analysis.findings.loop_causes import Loop, explain_loop
+from decodescope.analysis.findings.texts import Output, about, outputs
+from decodescope.formatting import excerpt, show_spaces
+from decodescope.session.session import Session
+
+_MIN_BLANK_TOKENS, _MIN_BLANKS = 8, 100
+_MIN_DIGITS = 24
+_MIN_REPEATS, _MIN_REPEATED_BYTES = 3, 48
+_TAIL_BYTES = 8000
+# The numbers of a list go on counting while its items repeat.
+_ITEM_NUMBER = re.compile(rb"(?m)^[ \t]*([0-9]+)[.)] ")
+# For following all the outputs through their grammars.
+_SECONDS = 3
+
+
+def loop_findings(session: Session) -> Iterator[Finding]:
+    deadline = time.monotonic() + _SECONDS
+    by_kind: dict[str, tuple[Finding, list[Loop]]] = {}
+    for output in outputs(session).values():
+        if not output.is_cut_off or not (loop := _run(output) or _repetition(output)):
+            continue
+        is_first = loop.kind not in by_kind
+        if finding := explain_loop(session, loop, deadline, with_cure=is_first):
+            by_kind.setdefault(loop.kind, (finding, []))[1].append(loop)
+    for finding, loops in by_kind.values():
+        tokens = [loop.output.tokens(loop.start, loop.start + 1)[0] for loop in loops]
+        yield about(session, finding, [loop.output.request for loop in loops], tokens)
+
+
+def _run(output: Output) -> Loop | None:
+    text, ran = output.text, "The output ran to its limit on"
+    blanks = len(text) - (start := len(text.rstrip()))
+    if blanks >= _MIN_BLANKS or (
+        blanks and len(output.positions(start, len(text))) >= _MIN_BLANK_TOKENS
+    ):
+        evidence = f"{ran} {blanks:,} characters of whitespace."
+        return Loop("whitespace_loop", output, start, start + 1, text[-1:], evidence)
+    digits = len(text) - (start := len(text.rstrip(b"0123456789")))
+    if digits >= _MIN_DIGITS:
+        evidence = f"{ran} a run of {digits:,} digits."
+        return Loop("digit_loop", output, start, start + 1, text[-1:], evidence)
+    return None
+
+
+def _repetition(output: Output) -> Loop | None:
+    """The shortest piece of text that the output ends by repeating."""
+    if len(output.text) < _MIN_REPEATED_BYTES:
+        return None
+    first = max(0, len(output.text) - _TAIL_BYTES)
+    is_kept = np.ones(len(tail := output.text[first:]), bool)
+    for number in _ITEM_NUMBER.finditer(tail):
+        is_kept[slice(*number.span(1))] = False
+    places, codes = first + np.flatnonzero(is_kept), np.frombuffer(tail, np.uint8)[is_kept]
+    text, best = codes.tobytes(), (0, 0)
+    ending, place = text[-_MIN_REPEATED_BYTES // _MIN_REPEATS :], len(text) - 1
+    while (place := text.rfind(ending, 0, place)) >= 0:
+        place += len(ending)
+        if (period := len(text) - place) > len(text) // _MIN_REPEATS:
+            break
+        differing = np.flatnonzero(codes[period:] != codes[:-period])
+        length = len(text) - (int(differing[-1]) + 1 if len(differing) else 0)
+        if length >= max(_MIN_REPEATED_BYTES, _MIN_REPEATS * period):
+            best = period, length
+            break
+        place -= 1
+    period, length = best
+    if not period:
+        return None
+    start, again = places[[-length, period - length]].tolist()
+    piece = show_spaces(excerpt(output.text[start:again].decode(errors="replace"), 60))
+    evidence = f"The output ran to its limit by repeating `{piece}` {length // period:,} times."
+    return Loop("repetition_loop", output, start, again, output.text[places[-period] :], evidence)

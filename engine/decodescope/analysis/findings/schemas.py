@@ -1,0 +1,233 @@
+"""Findings about a JSON Schema that harmed the outputs, each with the schema that mends it."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from decodescope.analysis.findings.finding import Finding
+from decodescope.analysis.findings.texts import Output, about, outputs, with_bound, with_patch
+from decodescope.formatting import counted, excerpt, format_percent, visible
+from decodescope.grammar.patches.objects import close_objects, is_open, move_key
+from decodescope.grammar.patches.outline import Value, outline, unescaped
+from decodescope.grammar.patches.parts import Part, Schema, properties_of, required_of, tightest
+from decodescope.session.session import Session
+
+_SENTENCE_END = re.compile(r"[.!?。！？…][)'\"”]*\s*\Z")  # noqa: RUF001
+# A string that is shorter, and has no space, is taken for a code.
+_LONGEST_CODE = 16
+# A limit bends so many of a string's last tokens, its closing quote included.
+_LAST_TOKENS = 4
+_ROOM = 3
+_WANTS_A_KEY = 0.5
+_NAMED = 3
+
+
+class _Seen(NamedTuple):
+    """A value of an output, and the parts of the schema that apply to it."""
+
+    output: Output
+    value: Value
+    parts: list[Part]
+
+
+class _Fight(NamedTuple):
+    seen: _Seen
+    part: Part
+    wanted: str
+    got: str
+    probability: float
+    token: int
+
+
+def schema_findings(session: Session) -> Iterator[Finding]:
+    """Where the prompts have several schemas, a finding tells of the first that has the fault."""
+    by_schema: dict[str, list[tuple[Output, Value]]] = {}
+    for output in outputs(session).values() if session.info.spec.grammar else ():
+        is_json = output.grammar and output.grammar.format == "json"
+        if output.grammar and is_json and (root := outline(output.text, output.start)):
+            by_schema.setdefault(output.grammar.text, []).append((output, root))
+    for check in (_open_objects, _cut_strings, _key_order):
+        raised: list[Finding] = []
+        for text, own in by_schema.items():
+            # A server may take a schema that cannot be read here.
+            with suppress(ValueError, RecursionError):
+                # Each check patches a copy of its own.
+                schema = Schema(text)
+                seen = [_Seen(output, *pair) for output, root in own for pair in schema.match(root)]
+                raised += check(session, schema, seen)
+        if raised:
+            requests = [request for finding in raised for request in finding.requests]
+            yield about(session, raised[0], requests, [row for one in raised for row in one.tokens])
+
+
+def _open_objects(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[Finding]:
+    filled = [(one, keys) for one in seen if (keys := _undeclared(one))]
+    if not filled:
+        return
+    first, first_keys = filled[0]
+    own = [(one, keys) for one, keys in filled if one.output is first.output]
+    paths = list(dict.fromkeys(one.value.json_path for one, _ in own))
+    count = sum(len(keys) for _, keys in own)
+    finding = Finding(
+        "open_object",
+        f"The schema leaves the object at {_quoted(paths)} open, and the model wrote "
+        f"{counted(count, 'key')} that it does not declare, beginning with "
+        f"{_quoted([first_keys[0].text])}."
+        + (" The output was cut off before it ended." if first.output.is_cut_off else ""),
+        "Several parts of the schema describe it. Merge them into one, and add "
+        '`"additionalProperties": false` to that, which forbids every other key.',
+        [one.output.request for one, _ in filled],
+        [one.output.tokens(key.start, key.end)[0] for one, keys in filled for key in keys],
+    )
+    closed = close_objects(schema, [part for one, _ in filled for part in one.parts])
+    if not set(map(id, closed)) & set(map(id, first.parts)):
+        yield finding
+        return
+    advice = (
+        f'Add `"additionalProperties": false` at {_quoted(list(map(schema.pointer, closed)))}; in '
+        'pydantic, `extra="forbid"` does that. The language narrows to the declared keys.'
+    )
+    yield with_patch(
+        session, finding._replace(advice=advice), "closed objects", schema.patched_text()
+    )
+
+
+def _undeclared(seen: _Seen) -> list[Value]:
+    _, value, parts = seen
+    if not value.keys or not is_open(parts):
+        return []
+    # A schema that asks for other keys is at fault only if they used up the tokens.
+    if any("additionalProperties" in part for part in parts) and value.is_finished:
+        return []
+    declared = {str(key) for part in parts for key in (*properties_of(part), *required_of(part))}
+    return [
+        key
+        for key in value.keys
+        if key.text not in declared
+        and (key.is_finished or not any(name.startswith(key.text) for name in declared))
+    ]
+
+
+def _cut_strings(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[Finding]:
+    strings = [one for one in seen if one.value.kind == "string" and one.value.is_finished]
+    cut = [
+        (one, part)
+        for one in strings
+        if (part := tightest(one.parts, "maxLength")) and _is_cut(session, one, part["maxLength"])
+    ]
+    if not cut:
+        return
+    first, first_part = cut[0]
+    place = first.output.request, first.value.json_path
+    at_place = [one for one in strings if (one.output.request, one.value.json_path) == place]
+    count = sum((one.output.request, one.value.json_path) == place for one, _ in cut)
+    which = f"{count:,} of the {len(at_place):,} strings" if len(at_place) > 1 else "the string"
+    evidence = (
+        f"`maxLength` cut off {which} at `{first.value.json_path}` in mid-sentence, at "
+        f"{first_part['maxLength']:,} characters: `…{visible(first.value.text[-30:])}`."
+    )
+    parts = list({id(part): part for _, part in cut}.values())
+    for part in parts:
+        part["maxLength"] *= _ROOM
+    changes = [f"to {part['maxLength']} at `{schema.pointer(part)}`" for part in parts]
+    finding = Finding(
+        "cut_string",
+        evidence,
+        f"The model does not see the limit. Raise it {_few(changes)}, which widens the language to "
+        "longer strings; or ask for short ones in the prompt.",
+        [one.output.request for one, _ in cut],
+        [one.output.tokens(one.value.end - 1, one.value.end)[0] for one, _ in cut],
+    )
+    yield with_bound(session, finding, "longer strings", schema.patched_text())
+
+
+def _is_cut(session: Session, seen: _Seen, limit: int) -> bool:
+    """By what the model wanted at its last tokens; or, where that is not known, by how it ends."""
+    output, value, parts = seen
+    has_shape = any(part.keys() & {"pattern", "format", "enum", "const"} for part in parts)
+    is_code = limit <= _LONGEST_CODE and " " not in value.text
+    if has_shape or is_code or len(value.text) > limit:
+        return False
+    positions = output.positions(value.start + 1, value.end)[-_LAST_TOKENS:]
+    probes = session.probes[output.rows[positions]] if len(session.probes) else session.probes
+    if not len(probes) or math.isnan(probes["allowed_logprob"][-1]):
+        is_prose = " " in value.text or not value.text.isascii()
+        return is_prose and len(value.text) == limit and not _SENTENCE_END.search(value.text)
+    for position, wanted in zip(positions, probes["wanted_id"].tolist(), strict=True):
+        if wanted >= 0 and wanted not in session.info.model.eos_ids:
+            before = unescaped(output.text[value.start + 1 : output.start_of(position)])
+            more = re.split(rb'["\x00-\x1f]', session.piece(wanted))[0]
+            if len(before + more.decode(errors="replace")) > limit:
+                return not _SENTENCE_END.search(before)
+    return False
+
+
+def _key_order(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[Finding]:
+    fights = [
+        fight for one in seen if len(session.probes) and (fight := _first_fight(session, one))
+    ]
+    if not fights:
+        return
+    # One move for each object of the schema: the one that the most outputs ask for.
+    votes = Counter((id(fight.part), fight.wanted, fight.got) for fight in fights)
+    chosen: dict[int, _Fight] = {}
+    for fight in sorted(fights, key=lambda one: -votes[id(one.part), one.wanted, one.got]):
+        chosen.setdefault(id(fight.part), fight)
+    for fight in chosen.values():
+        move_key(fight.part, fight.wanted, fight.got)
+    moves = [
+        f"{_quoted([one.wanted])} before {_quoted([one.got])} at `{schema.pointer(one.part)}`"
+        for one in chosen.values()
+    ]
+    first = next(iter(chosen.values()))
+    finding = Finding(
+        "key_order",
+        f"In the object at `{first.seen.value.json_path}`, the model wanted to write the key "
+        f"{_quoted([first.wanted])} ({format_percent(first.probability)}), but the order of the "
+        f"schema's properties made it write {_quoted([first.got])}.",
+        f"Put {_few(moves)}. The same JSON stays valid, but the engine's language changes to that "
+        "order.",
+        [fight.seen.output.request for fight in (first, *fights)],
+        list(dict.fromkeys(fight.token for fight in (first, *fights))),
+    )
+    yield with_patch(session, finding, "reordered keys", schema.patched_text())
+
+
+def _first_fight(session: Session, seen: _Seen) -> _Fight | None:
+    """After one, what the model wants is no longer a guide to its own order."""
+    output, value, parts = seen
+    part = next((part for part in parts if properties_of(part)), {})
+    unwritten = list(properties_of(part))
+    for key in value.keys:
+        if not key.is_finished or key.text not in unwritten:
+            continue
+        later = unwritten[unwritten.index(key.text) + 1 :]
+        if session.info.grammar_engine == "llama.cpp" and key.text in required_of(part):
+            # It puts the required keys first, whatever the order.
+            later = [name for name in later if name in required_of(part)]
+        unwritten.remove(key.text)
+        for position in output.positions(key.start, key.end):
+            probe = session.probes[output.rows[position]]
+            if probe["wanted_id"] < 0 or probe["best_logprob"] < math.log(_WANTS_A_KEY):
+                continue
+            start = output.start_of(position)
+            spelling = output.text[key.start : start] + session.piece(int(probe["wanted_id"]))
+            begun, quote, _ = spelling.partition(b'"')[2].decode(errors="replace").partition('"')
+            fitting = [name for name in (key.text, *later) if f'{name}"'.startswith(begun + quote)]
+            if len(fitting) == 1 and fitting != [key.text]:
+                probability, token = math.exp(probe["best_logprob"]), int(output.rows[position])
+                return _Fight(seen, part, fitting[0], key.text, probability, token)
+    return None
+
+
+def _quoted(names: list[str]) -> str:
+    return _few([f"`{visible(excerpt(name, 80))}`" for name in names])
+
+
+def _few(phrases: list[str]) -> str:
+    if len(phrases) > _NAMED + 1:
+        phrases = [*phrases[:_NAMED], f"{len(phrases) - _NAMED:,} more"]
+    return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
