@@ -7,7 +7,7 @@ import pytest
 
 import decodescope
 import tiny
-from decodescope.analysis.findings.thinking import thinking_findings
+from decodescope.analysis.findings import findings
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.tokens.distortion import distortion
 from decodescope.analysis.tokens.places import token_places
@@ -46,7 +46,7 @@ def think(run, thinker):
 
 
 def kinds(session):
-    return {finding.kind: finding for finding in thinking_findings(session)}
+    return {finding.kind: finding for finding in findings(session)}
 
 
 @pytest.mark.parametrize("strategy", ["mask-first", "sample-first", "truncate-first"])
@@ -132,6 +132,8 @@ def test_a_grammar_can_be_complete_at_the_limit(run, stand_in, run_on, limit, va
     server = stand_in(lambda body: says(*"991"[:limit], finish="length"), "vllm")
     for session in (run(grammar=grammar, max_tokens=limit), run_on(server.url, grammar=grammar)):
         assert decodescope.report(session)["requests"][0]["valid"] is valid
+        told = " ".join(finding.evidence for finding in findings(session))
+        assert ("before it had ended the grammar" in told) == (not valid)
 
 
 def test_a_server_refuses_it(stand_in, run_on):
