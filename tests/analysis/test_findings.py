@@ -49,7 +49,7 @@ def test_a_healthy_run_has_none():
     ("stages", "kind", "evidence", "first_token", "variants"),
     [
         ({"grammar_mask_ms": 4.7}, "slow_grammar", "18.8% of the decode time, 4.70 ms", None, 2),
-        ({"sampling_ms": 4.8}, "slow_sampler", "19.2% of the decode time, 4.80 ms", None, 1),
+        ({"sampling_ms": 4.8}, "slow_sampler", "19.2% of the decode time, 4.80 ms", None, 0),
         ({"grammar_mask_ms": spikes(40)}, "slow_masks", "the slowest took 68.0 ms", 70, 2),
         ({"forward_ms": np.arange(COUNT) + 10.0}, "growth", "from 23.0 ms a step", 99, 0),
         ({"stalled_ms": 20.5}, "noise", "stalled for 50.0%", None, 0),
@@ -124,7 +124,12 @@ def test_advice_names_only_the_sampler_stages_that_the_run_has():
     growing = np.arange(COUNT) / 20
     assert advised("growth", growing) == advised("slow_sampler", 5, top_k=40) == []
     assert advised("growth", growing, repetition_penalty=1.1) == ["no repetition penalty"]
-    assert advised("slow_sampler", 5, top_k=40, top_p=0.9) == ["no top-p"]
+    assert advised("slow_sampler", 5, top_k=40, top_p=0.9) == []
+    assert advised("slow_sampler", 5, top_p=0.9) == ["top-k 50"]
+    assert advised("slow_sampler", 5, top_k=900, repetition_penalty=1.1) == [
+        "top-k 50",
+        "no repetition penalty",
+    ]
     assert advised("slow_sampler", 5, temperature=0, top_p=0.9) == []
 
 

@@ -1,6 +1,7 @@
 """Findings on a schema. jsonschema, pydantic and the engines judge their patches."""
 
 import json
+from math import log
 from typing import Literal
 
 import pytest
@@ -125,6 +126,18 @@ def test_with_probes_a_string_is_cut_only_if_the_model_wanted_to_go_on(wanted, e
     assert kinds(written(tokens, STEPS, wanted=wanted)) == expected
 
 
+@pytest.mark.parametrize(("masked", "expected"), [(0.3, ["cut_string"]), (0.05, [])])
+def test_a_drawn_quote_cuts_a_string_if_the_words_with_no_room_were_likelier(masked, expected):
+    session = written(['["', "Chop all the", " ripe", '"]'], STEPS, wanted={3: " tomatoes"})
+    probes, row = session.probes, session.wide["distributions"][3]
+    row["candidate_id"][0, -1], row["candidate_logprob"][0, -1] = (
+        probes["wanted_id"][3],
+        log(masked),
+    )
+    probes["wanted_id"][3], probes["logprob"][3] = -1, log(0.1)
+    assert kinds(session) == expected
+
+
 def test_a_key_that_the_model_wants_earlier_is_moved_there():
     names = ["age", "nation", "name"]
     schema = {"properties": {name: {"type": "integer"} for name in names}, "required": names}
@@ -174,7 +187,6 @@ def test_an_ignored_keyword_that_llguidance_refuses_can_only_go():
 
 BREAKING = {
     "pattern": ("^a$", "b"),
-    "enum": ([1], 2),
     **dict.fromkeys(("minimum", "multipleOf"), (2, 1)),
     **dict.fromkeys(("exclusiveMinimum", "exclusiveMaximum"), (1, 1)),
     **{"minLength": (2, "a"), "maxLength": (1, "ab"), "maximum": (1, 2)},

@@ -70,4 +70,6 @@ def test_a_rounds_time_is_the_mean_over_rounds_and_not_steps(window, run, tmp_pa
     window.draw()
     steps = session.steps[session.tables["rounds"]["step"]]
     assert set(steps["batch"]) == {1, 2}
-    assert window.findChild(RoundPlot).bars.opts["x1"][0] == pytest.approx(steps["draft_ms"].mean())
+    parts = window.findChild(RoundPlot).bars.opts["x1"]
+    assert parts[0] == pytest.approx(steps["draft_ms"].mean())
+    assert sum(parts) == pytest.approx(steps["total_ms"].mean())

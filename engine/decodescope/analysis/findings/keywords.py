@@ -9,11 +9,11 @@ from decodescope.grammar.schema import json_pointer
 from decodescope.grammar.validity import validate_output
 from decodescope.session.session import Session
 
-# An output that fits no branch of a union does not show that the union was ignored.
-_BOUNDS = set(KEYWORDS) - {"oneOf", "anyOf"}
+# Every engine follows these, so an output that breaks one shows some other fault.
+_BOUNDS = set(KEYWORDS) - {"oneOf", "anyOf", "enum"}
 # A test holds this to the engine, which refuses the other keywords.
 ENFORCED_BY_LLGUIDANCE = (
-    *("pattern", "minLength", "maxLength", "minItems", "maxItems", "enum", "multipleOf"),
+    *("pattern", "minLength", "maxLength", "minItems", "maxItems", "multipleOf"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
 )
 

@@ -46,7 +46,7 @@ def explain_loop(session: Session, loop: Loop, deadline: float, with_cure: bool)
     is_free = not grammar or grammar.format == "structural_tag" or loop.start < loop.output.start
     if loop.kind == "repetition_loop" or is_free:
         finding = _with_penalty(session, finding, loop.output.request)
-    if not grammar or is_free:
+    if not grammar or is_free or loop.output.is_too_long_to_parse:
         return finding
     # The loop itself is certain, even where its cause cannot be worked out.
     with suppress(TimeoutError, ValueError, RecursionError):

@@ -49,6 +49,9 @@ def output_findings(session: Session) -> Iterator[Finding]:
     yield from causes
     # More tokens would help only an output that was getting somewhere.
     raised["cut_off"] &= ~raised["invalid"]
+    # A length that was held on purpose is no fault.
+    if session.info.spec.min_tokens >= session.info.spec.max_tokens:
+        raised["cut_off"] &= finish_reasons(session) != "length"
     raised["cut_off"][[n for cause in causes if cause.kind in _NO_END for n in cause.requests]] = (
         False
     )

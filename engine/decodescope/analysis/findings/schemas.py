@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.findings.texts import Output, about, outputs, with_bound, with_patch
+from decodescope.analysis.tokens.candidates import candidates
 from decodescope.formatting import counted, excerpt, format_percent, visible
 from decodescope.grammar.patches.objects import close_objects, is_open, move_key
 from decodescope.grammar.patches.outline import Value, outline, unescaped
@@ -19,7 +20,7 @@ _SENTENCE_END = re.compile(r"[.!?。！？…][)'\"”]*\s*\Z")  # noqa: RUF001
 # A string that is shorter, and has no space, is taken for a code.
 _LONGEST_CODE = 16
 # A limit bends so many of a string's last tokens, its closing quote included.
-_LAST_TOKENS = 4
+_LAST_TOKENS, _LONGEST_TOKEN = 4, 20
 _ROOM = 3
 _WANTS_A_KEY = 0.5
 _NAMED = 3
@@ -46,7 +47,9 @@ def schema_findings(session: Session) -> Iterator[Finding]:
     """Where the prompts have several schemas, a finding tells of the first that has the fault."""
     by_schema: dict[str, list[tuple[Output, Value]]] = {}
     for output in outputs(session).values() if session.info.spec.grammar else ():
-        is_json = output.grammar and output.grammar.format == "json"
+        is_json = (
+            output.grammar and output.grammar.format == "json" and not output.is_too_long_to_parse
+        )
         if output.grammar and is_json and (root := outline(output.text, output.start)):
             by_schema.setdefault(output.grammar.text, []).append((output, root))
     for check in (_open_objects, _cut_strings, _key_order):
@@ -156,13 +159,26 @@ def _is_cut(session: Session, seen: _Seen, limit: int) -> bool:
     if not len(probes) or math.isnan(probes["allowed_logprob"][-1]):
         is_prose = " " in value.text or not value.text.isascii()
         return is_prose and len(value.text) == limit and not _SENTENCE_END.search(value.text)
-    for position, wanted in zip(positions, probes["wanted_id"].tolist(), strict=True):
-        if wanted >= 0 and wanted not in session.info.model.eos_ids:
-            before = unescaped(output.text[value.start + 1 : output.start_of(position)])
-            more = re.split(rb'["\x00-\x1f]', session.piece(wanted))[0]
-            if len(before + more.decode(errors="replace")) > limit:
-                return not _SENTENCE_END.search(before)
+    for position in positions if limit - len(value.text) < _LONGEST_TOKEN else ():
+        before = unescaped(output.text[value.start + 1 : output.start_of(position)])
+        if _wanted_more(session, int(output.rows[position]), limit - len(before)):
+            return not _SENTENCE_END.search(before)
     return False
+
+
+def _wanted_more(session: Session, token: int, room: int) -> bool:
+    """Whether its first choice had no room, or those with none were likelier than what it got."""
+
+    def is_too_long(token_id: int) -> bool:
+        within_string = re.split(rb'["\x00-\x1f]', session.piece(token_id))[0]
+        is_text = token_id not in session.info.model.eos_ids
+        return is_text and len(within_string.decode(errors="replace")) > room
+
+    if (wanted := int(session.probes["wanted_id"][token])) >= 0:
+        return is_too_long(wanted)
+    masked = (one for one in candidates(session, token) if one.grammar_probability is None)
+    too_long = sum(one.probability for one in masked if is_too_long(one.token_id))
+    return too_long > math.exp(session.probes["logprob"][token])
 
 
 def _key_order(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[Finding]:
@@ -200,19 +216,18 @@ def _first_fight(session: Session, seen: _Seen) -> _Fight | None:
     """After one, what the model wants is no longer a guide to its own order."""
     output, value, parts = seen
     part = next((part for part in parts if properties_of(part)), {})
-    unwritten = list(properties_of(part))
+    order, required = list(properties_of(part)), set(map(str, required_of(part)))
     for key in value.keys:
-        if not key.is_finished or key.text not in unwritten:
+        if not key.is_finished or key.text not in properties_of(part):
             continue
-        later = unwritten[unwritten.index(key.text) + 1 :]
-        if session.info.grammar_engine == "llama.cpp" and key.text in required_of(part):
-            # It puts the required keys first, whatever the order.
-            later = [name for name in later if name in required_of(part)]
-        unwritten.remove(key.text)
         for position in output.positions(key.start, key.end):
             probe = session.probes[output.rows[position]]
             if probe["wanted_id"] < 0 or probe["best_logprob"] < math.log(_WANTS_A_KEY):
                 continue
+            later = order[order.index(key.text) + 1 :]
+            if session.info.grammar_engine == "llama.cpp" and key.text in required:
+                # It puts the required keys first, whatever the order.
+                later = [name for name in later if name in required]
             start = output.start_of(position)
             spelling = output.text[key.start : start] + session.piece(int(probe["wanted_id"]))
             begun, quote, _ = spelling.partition(b'"')[2].decode(errors="replace").partition('"')

@@ -16,7 +16,6 @@ from decodescope.session.records import Origin
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import values_of
-from decodescope.spec.settings import SETTINGS
 
 _MIN_STEPS = 8
 # A stage is costly past either share, if it also takes that many milliseconds a step.
@@ -28,11 +27,7 @@ _GROWTH_SAMPLE = 20_000
 # One pass of each cannot tell a smaller loss from drift.
 _LOSING = 0.9
 _PENALTY = "sampling.repetition_penalty"
-_STAGE_NAMES = {
-    _PENALTY: "repetition penalty",
-    "sampling.top_p": "top-p",
-    "sampling.min_p": "min-p",
-}
+_LARGE_TOP_K = 200
 _OPTIMISE = (
     "`decodescope grammar FILE --optimize OUT` looks for a faster grammar with the same language."
 )
@@ -106,27 +101,22 @@ def _sampler(session: Session) -> Iterator[Finding]:
         yield finding._replace(
             advice=f"Try the sampler {OURS}.", variants={f"sampler {OURS}": ours}
         )
-    elif spec.sampling.temperature and not 0 < spec.sampling.top_k <= 200:
-        advice = "Try a top-k, which leaves it fewer tokens, and cuts off the distribution's tail."
-        yield finding._replace(advice=advice, variants={"top-k 50": {"sampling.top_k": 50}})
     else:
-        yield _with_fewer_stages(session, finding)
+        yield _with_cheaper_stages(session, finding)
 
 
-def _with_fewer_stages(session: Session, finding: Finding) -> Finding:
-    """Only a stage that the run has can be dropped. A larger batch would raise the share."""
-    spec = session.info.spec
-    is_sampled = any(values_of(spec, "sampling.temperature"))
-    stages = [_PENALTY, *(("sampling.top_p", "sampling.min_p") if is_sampled else ())]
-    variants: dict[str, Changes] = {
-        f"no {_STAGE_NAMES[key]}": {key: SETTINGS[key].default}
-        for key in stages
-        if values_of(spec, key) != {SETTINGS[key].default}
-    }
+def _with_cheaper_stages(session: Session, finding: Finding) -> Finding:
+    """Only top-p without top-k, a large top-k and the penalty cost more than a plain draw."""
+    sampling, variants = session.info.spec.sampling, dict[str, Changes]()
+    sorts_many = sampling.top_k > _LARGE_TOP_K or (sampling.top_p < 1 and not sampling.top_k)
+    if sampling.temperature and sorts_many:
+        variants["top-k 50"] = {"sampling.top_k": 50}
+    if values_of(session.info.spec, _PENALTY) != {1}:
+        variants["no repetition penalty"] = {_PENALTY: 1.0}
     if not variants:
-        advice = "It has no stage to drop: the model's own step is short beside its vocabulary."
+        advice = "No setting would make it much cheaper: the model is quick for its vocabulary."
         return finding._replace(advice=advice)
-    advice = f"Try it with {' or '.join(variants)}, which changes the outputs."
+    advice = f"Try {' or '.join(variants)}, which changes the outputs."
     return finding._replace(advice=advice, variants=variants)
 
 

@@ -32,6 +32,10 @@ class Output(NamedTuple):
     def is_cut_off(self) -> bool:
         return self.finish_reason in ("length", "context")
 
+    @property
+    def is_too_long_to_parse(self) -> bool:
+        return len(self.rows) > _MAX_TOKENS
+
     def positions(self, start: int, end: int) -> range:
         """Of the tokens that hold any of these bytes."""
         first, last = self.ends.searchsorted([start, end - 1], "right").tolist()

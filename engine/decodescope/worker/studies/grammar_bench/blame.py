@@ -19,7 +19,7 @@ _MIN_MS = 2.0
 # A suspect is timed in turns with the whole schema: at least so often, and then for so long.
 _MIN_ROUNDS, _MAX_ROUNDS, _ROUNDS_SECONDS = 2, 12, 4
 _WINS = 0.75
-_SECOND_LOOKS, _SHORT_MS = 3, 50
+_SECOND_LOOKS, _SHORT_MS = 3, 250
 
 
 class Costs(NamedTuple):
