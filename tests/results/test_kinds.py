@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from markdown_it import MarkdownIt
+from PySide6.QtWidgets import QApplication
 
 import decodescope
 from decodescope.presentation.blocks import Grid
@@ -44,6 +46,10 @@ def test_every_kind_is_saved_listed_and_shown(window, tmp_path, name):
     window.open(again)
     assert kind.as_json(window.dashboard.exportable) == kind.as_json(result)
     assert kind.headline(result).state in window.recent.list.item(0).text()
+    (menu := window.toolbar.export_menu).aboutToShow.emit()
+    next(action for action in menu.actions() if "as Markdown" in action.text()).trigger()
+    assert QApplication.clipboard().text() == decodescope.markdown(again)
+    assert "<table>" in MarkdownIt().enable("table").render(decodescope.markdown(again))
 
 
 @pytest.mark.parametrize(

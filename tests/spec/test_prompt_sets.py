@@ -119,6 +119,11 @@ def test_what_cannot_be_read_is_named(read, name, text, message):
         read(name, text)
 
 
+def test_a_key_that_a_row_gives_twice_is_refused(read):
+    with pytest.raises(DecodescopeError, match="prompt is given twice"):
+        read("a.jsonl", '{"prompt": "a", "prompt": "b"}')
+
+
 def test_a_pickle_is_refused_with_the_line_that_converts_it(tmp_path):
     (path := tmp_path / "my set; 1.pkl").write_bytes(pickle.dumps(["a"]))
     with pytest.raises(DecodescopeError, match="is a pickle") as refusal:

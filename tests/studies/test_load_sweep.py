@@ -32,10 +32,18 @@ from stand_in import paced
 
 
 def queued(
-    count, slots, rate=None, concurrency=None, seconds=np.inf, failing=(), lag_ms=0, limits=None
+    count,
+    slots,
+    rate=None,
+    concurrency=None,
+    seconds=np.inf,
+    failing=(),
+    lag_ms=0,
+    limits=None,
+    gaps=None,
 ):
     """A session of a server with so many slots. A request has a token after 100 ms and 500 ms."""
-    due = np.random.default_rng(count).exponential(1, count).cumsum()
+    due = np.cumsum(gaps or np.random.default_rng(count).exponential(1, count))
     due = (due - due[0]) * 1000 * (count - 1) / (rate or 1) / (due[-1] - due[0])
     free, ends, lives = [0.0] * slots, [0.0] * (concurrency or 0), []
     for request in range(count):
@@ -63,6 +71,7 @@ def queued(
     }
     reasons = np.where(np.isin(ended, failing), "error", "length")
     tables = {
+        "vocabulary": (1, {"end": 0}),
         "requests": (count, {}),
         "sends": (
             len(sent),
@@ -112,6 +121,10 @@ def test_eight_offered_and_two_served_is_overloaded_and_six_of_eight_is_not():
     assert not any(overload(queued(count, slots=4, rate=6)) for count in range(8, 200, 7))
     # An idle server that is still filling up has no queue.
     assert not overload(queued(20, slots=99, rate=50))
+
+
+def test_a_last_burst_on_an_idle_server_is_no_overload():
+    assert not overload(queued(12, slots=1, rate=1.5, gaps=[1] * 7 + [0.01] * 5))
 
 
 def test_requests_that_time_ran_out_on_do_not_flatter():

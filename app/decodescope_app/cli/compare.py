@@ -80,7 +80,7 @@ def compare(
     else:
         result = compare_sessions(*sessions, names)
     finish_experiment(result, output, overwrite, threshold, as_json)
-    if result.repeats == 1 and not as_json:
+    if not (again or repeats or as_json):
         say("Add --again to run both in turns.")
 
 

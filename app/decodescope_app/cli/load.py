@@ -94,5 +94,5 @@ def load(
     if stop.is_set():
         raise stopped("Stopped.")
     if result.limits.given and result.max_rate_within_limits is None:
-        say("No load that was tried met the limits.")
+        say("No rate was found that meets the limits.")
         raise Exit(1)

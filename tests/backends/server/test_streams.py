@@ -194,8 +194,8 @@ def test_the_likeliest_tokens_show_the_least_distortion(stand_in, run_on):
 
 def test_a_refusal_of_logprobs_loses_no_timing(stand_in, run_on):
     server = stand_in(
-        lambda body: [400, b"no logprobs"] if body.get("logprobs") else says("a", "b")
+        lambda body: [400, b"no logprobs"] if body.get("logprobs") else paced(0, 0.05)(body)
     )
-    session = run_on(server.url, detail="full")
+    session = run_on(server.url, detail="full", max_tokens=8)
     assert session.outcome.status == "finished" and "no logprobs" in session.outcome.message
     assert only_request(session)["tpot_ms"] is not None

@@ -77,7 +77,9 @@ def overload(session: Session) -> Overload | None:
     # In a run that was cut off, the last requests had no time to show their wait.
     delay = max(quarter.mean() for quarter in np.array_split(ends - arrivals - alone, 4))
     duration_ms = float(arrivals[-1] - arrivals[0])
-    is_growing = second < third < last and last >= second + 2
+    # A server that was idle late in the run has only met a burst.
+    was_idle = (backlogs[len(backlogs) // 2 :] == 1).any()
+    is_growing = second < third < last and last >= second + 2 and not was_idle
     if not (is_growing and duration_ms and delay > max(_BACKLOG_SHARE * duration_ms, alone.mean())):
         return None
     offered = 1000 * (len(counted) - 1) / duration_ms

@@ -69,6 +69,13 @@ def describe_side(name: str, session: Session) -> Side:
 
 def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
     first, second = _settings(base), _settings(other)
+    if bool(base.info.spec.grammar) != bool(other.info.spec.grammar):
+        # The settings of a grammar that the other side lacks are no differences of their own.
+        kept = ("grammar.format", "grammar.text")
+        first, second = (
+            {name: own[name] for name in own if name in kept or not name.startswith("grammar.")}
+            for own in (first, second)
+        )
     return {
         name: (first.get(name, "none"), second.get(name, "none"))
         for name in first | second
@@ -175,10 +182,15 @@ def first_divergence(base: Session, other: Session) -> Divergence | None:
         request=request,
         token=token,
         after=show_spaces(b"".join(first[:token]).decode(errors="replace")[-40:]),
-        base_text=format_token(first[token]) if token < len(first) else None,
-        text=format_token(second[token]) if token < len(second) else None,
+        base_text=_first_text(first[token:]),
+        text=_first_text(second[token:]),
         requests_differing=len(differing),
     )
+
+
+def _first_text(pieces: list[bytes]) -> str | None:
+    """Of the tokens that a server sent in one chunk, only the last has a text."""
+    return next(map(format_token, filter(None, pieces)), None)
 
 
 def _pieces(session: Session, request: int) -> list[bytes]:

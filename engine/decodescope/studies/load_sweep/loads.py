@@ -13,6 +13,7 @@ _MIN_WAVES = 3
 _MIN_REQUESTS_AT_A_RATE = 8
 # Shares of the time limit: the least that is kept for rates, and what one concurrency should take.
 _RATES_SHARE, _CONCURRENCY_SHARE = 0.2, 0.04
+_REQUESTS_TO_REFINE = 20
 _BISECTIONS = 5
 # Shares of the capacity, in the order in which they matter if there is no time for all.
 _CURVE = (0.8, 0.5, 0.95)
@@ -81,16 +82,18 @@ class Loads:
     def _bisect(self, capacity: float) -> Iterator[Load]:
         low, high, rate = 0.0, capacity, 0.75 * capacity
         for step in range(_BISECTIONS):
-            if not (count := self._affordable(_BISECTIONS - step, rate)):
+            # Once a rate has passed, the steps are too fine to leave to one burst in a short run.
+            requests = _REQUESTS_TO_REFINE if low else _MIN_REQUESTS_AT_A_RATE
+            if not (count := self._affordable(_BISECTIONS - step, rate, requests)):
                 return
             yield self._at_rate(_rounded(rate), self._left() / count)
             low, high = (rate, high) if self._points[-1].within_limits else (low, rate)
             rate = (low + high) / 2
 
-    def _affordable(self, most: int, rate: float) -> int:
+    def _affordable(self, most: int, rate: float, requests: int = _MIN_REQUESTS_AT_A_RATE) -> int:
         """How many runs at about this rate still fit, each long enough to settle."""
         alone = min(point.total_p50_ms or math.inf for point in self._points) / 1000
-        least = max(6 * alone, _MIN_REQUESTS_AT_A_RATE / rate + 2 * alone)
+        least = max(6 * alone, requests / rate + 2 * alone)
         return min(most, int(self._left() / least))
 
     def _latency(self) -> float:

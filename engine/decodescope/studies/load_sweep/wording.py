@@ -64,6 +64,8 @@ def describe_sweep(result: LoadResult) -> dict[str, str]:
         found = (
             f"{format_number(rate)} requests/s is the highest load that"
             if rate
+            else "No arrival rate that was tried"
+            if any(point.offered_rate for point in result.points)
             else "No load that was tried"
         )
         facts["Within limits"] = f"{found} kept the p99 to {named}"
