@@ -5,6 +5,7 @@ from decodescope.analysis.findings.load import load_findings
 from decodescope.analysis.findings.outputs import output_findings
 from decodescope.analysis.findings.speed import speed_findings
 from decodescope.analysis.findings.thinking import thinking_findings
+from decodescope.session.info import RunInfo
 from decodescope.session.session import Session, cached
 from decodescope.stacks.cures import in_the_words_of
 
@@ -25,14 +26,15 @@ def findings(session: Session) -> list[Finding]:
         ],
         key=_rank,
     )
-    if not (stack := session.info.stack):
-        return ranked
-    return [
-        finding._replace(advice=f"{finding.advice} {cures}")
-        if (cures := in_the_words_of(stack, finding.variants or {}))
-        else finding
-        for finding in ranked
-    ]
+    return [_for_its_stack(finding, session.info) for finding in ranked]
+
+
+def _for_its_stack(finding: Finding, info: RunInfo) -> Finding:
+    if info.stack and (cures := in_the_words_of(info.stack, finding.variants or {})):
+        finding = finding._replace(advice=f"{finding.advice} {cures}")
+    # A server's drafter is chosen when it starts, so no request can try another.
+    is_fixed = info.server and finding.kind == "speculation_loses"
+    return finding._replace(variants=None) if is_fixed else finding
 
 
 def _rank(finding: Finding) -> tuple[int, float]:
