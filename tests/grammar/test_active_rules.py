@@ -11,7 +11,7 @@ root ::= "[" item ("," item)*
 item ::= word | [0-9]
 word ::= "é" [a-z]*
 """
-LARK = """%import common.INT
+LARK = """%import common.INT %llguidance {}
 %ignore " "
 start: "[" item ("," item)* "]"  // A list
 ?item: WORD
@@ -38,7 +38,10 @@ def test_the_rules_at_each_token_of_a_lark_grammar():
 
 
 def test_lark_is_read_as_llguidance_reads_it():
-    ours, theirs = rule_reader("lark", LARK).recogniser, language_of("lark", LARK)
+    ours, theirs = (
+        rule_reader("lark", LARK).recogniser,
+        language_of("lark", LARK.replace(" %llguidance {}", "")),
+    )
     texts = [f"[{''.join(own)}]" for own in itertools.product(["A", "1", ",", " ", "!"], repeat=4)]
     matched = [
         (state := theirs.after(theirs.start, text)) is not None and theirs.is_complete(state)
@@ -47,6 +50,8 @@ def test_lark_is_read_as_llguidance_reads_it():
     assert list(map(ours.matches, texts)) == matched and any(matched)
 
 
-@pytest.mark.parametrize("text", ["start: %json {}", "start: <think>", "start: /(?=a)/", "a: b"])
+@pytest.mark.parametrize(
+    "text", ["start: %json {}", "start: <think>", "start: /(?=a)/", "a: b", "%declare A"]
+)
 def test_lark_that_is_not_known_here_has_no_rules(text):
     assert rule_reader("lark", text) is None

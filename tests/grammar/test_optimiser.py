@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from decodescope.grammar.gbnf_parser import parse_gbnf
-from decodescope.grammar.optimiser.editing import patched, with_empty_starts_spelled
+from decodescope.grammar.optimiser.editing import misread_rules, patched
 from decodescope.grammar.optimiser.rewrites import REWRITES, patches
 from decodescope.grammar.recogniser import Recogniser
 from decodescope.grammar.rules import Alternatives, Characters, Reference, Repeat, Terminal
@@ -125,12 +125,15 @@ def test_any_text_and_class_is_spelled_so_that_it_reads_back(text, members, nega
     assert parse_gbnf(patched('root ::= ""', {"root": {"root": body}})) == {"root": body}
 
 
-def test_an_empty_first_alternative_is_spelled_as_xgrammar_reads_it():
-    import xgrammar
+@pytest.mark.parametrize(
+    ("body", "sentence"), [('| " "', " "), (r'"\x20and"', " and"), ('. "!"', "é!")]
+)
+def test_a_rule_is_spelled_as_xgrammar_itself_reads_it(body, sentence):
+    from xgrammar.testing import _is_grammar_accept_string
 
-    text = 'root ::= "a" ws\nws ::= | " "'
-    mended = patched(text, with_empty_starts_spelled(parse_gbnf(text)))
-    assert mended == 'root ::= "a" ws\nws ::= "" | " "' and xgrammar.Grammar.from_ebnf(mended)
+    text = f'root  ::= "q" w\nw ::= {body}'
+    mended = patched(text, misread_rules(text, "xgrammar"))
+    assert mended.startswith("root  ::=") and _is_grammar_accept_string(mended, f"q{sentence}")
 
 
 @pytest.mark.parametrize(

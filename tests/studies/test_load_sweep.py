@@ -136,6 +136,18 @@ def test_requests_that_time_ran_out_on_do_not_flatter():
     assert point.requests == pytest.approx(0.7 * 80, abs=4) and point.ttft_p50_ms > 3000
 
 
+def test_waits_that_were_cut_off_under_the_limit_are_no_pass():
+    point = measure_point(
+        queued(200, slots=1, concurrency=100, seconds=5, limits=SLO(ttft_ms=9000))
+    )
+    assert point.within_limits is None and point.ttft_p99_ms < 9000 and not point.is_steady
+
+
+def test_a_plateau_holds_though_a_heavier_load_was_cut_short():
+    points = [measure_point(queued(6 * n, slots=2, concurrency=n, seconds=20)) for n in (2, 4, 200)]
+    assert has_reached_capacity(points) and not points[-1].is_steady
+
+
 def test_errors_count_against_goodput_and_the_limits():
     point = measure_point(
         queued(400, slots=9, rate=4, failing=range(0, 400, 4), limits=SLO(ttft_ms=200))

@@ -63,6 +63,8 @@ def grammar(
     options.check_output(output, overwrite)
     if optimize:
         check_target(optimize, overwrite)
+        if output and output.resolve() == optimize.resolve():
+            raise DecodescopeError("--optimize and -o name the same file. Give each its own.")
     samples, source = (
         [file_sample(path) for path in text or []],
         {"tokenizer": tokenizer or DEFAULT_MODEL},

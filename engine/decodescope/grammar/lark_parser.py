@@ -21,7 +21,7 @@ from decodescope.grammar.rules import (
 )
 
 _TOKEN = re.compile(
-    r"""(?P<blank>\s+|(?://|\#)[^\n]*|->\s*\w+)
+    r"""(?P<blank>\s+|(?://|\#)[^\n]*|->\s*\w+|%llguidance\s*\{[^{}]*\})
       | (?P<rule>[?!]?(?P<defined>[\w-]+)(?:\.-?\d+)?(?:\[[^\]\n]*\])?[ \t]*:)
       | (?P<imports>%import\s+common\s*(?:\.(?P<one>\w+)|\((?P<several>[\w\s,]*)\)))
       | (?P<ignore>%ignore)
@@ -90,6 +90,8 @@ class _Parser:
             elif head.lastgroup == "ignore":
                 names = [_IGNORED]
                 rules[_IGNORED].alternatives.extend(self._choice(True).alternatives)
+            elif head.lastgroup != "rule":
+                raise ValueError
             else:
                 names = [_own_name(head["defined"])]
                 rules[names[0]] = self._choice(names[0].isupper())

@@ -164,6 +164,9 @@ def throughput(session: Session) -> Throughput:
         return Throughput()
     start_ms = session.steps["start_ms"][0] if session.first_token else 0
     duration_ms = float(session.tokens["time_ms"][-1] - start_ms)
+    # A range can hold only chunks that were read at one moment.
+    if duration_ms <= 0:
+        return Throughput()
     started, ended = session.tables["starts"]["request"], ended_well(session)
     prompts = session.requests["prompt_length"][started]
     # A server tells a prompt's length as its request ends, if at all.

@@ -49,9 +49,9 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
         requests.append(request)
     caveats = (caveat for request in requests for caveat in dialect.caveats(request))
     notes = [*spec.notes_on_columns, *dict.fromkeys(caveats), *_check_grammars(spec)]
-    if prefixed := sum(bool(request.unique_prefix) for request in requests):
+    if any(request.unique_prefix for request in requests):
         notes.append(
-            f"This server's prompt cache cannot be turned off, so {counted(prefixed, 'prompt')} "
+            "This server's prompt cache cannot be turned off, so prompts that it might hold "
             "began with six random characters and a line break. --keep-cache leaves them out."
         )
     checks = [*_unheld_lengths(requests, dialect), *empty_schema_checks(spec)]

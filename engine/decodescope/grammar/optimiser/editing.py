@@ -1,9 +1,12 @@
 """Puts rewritten rules into the user's own text. All else in it stays as it was written."""
 
-from decodescope.grammar.gbnf_parser import definitions
+import re
+
+from decodescope.grammar.gbnf_parser import definitions, parse_gbnf
 from decodescope.grammar.gbnf_writer import repetition_sign
 from decodescope.grammar.optimiser.shapes import items_within
 from decodescope.grammar.rules import (
+    LAST_CODE_POINT,
     Alternatives,
     Characters,
     Item,
@@ -19,6 +22,12 @@ _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\"}
 _IN_A_STRING = _ESCAPES | {'"': r"\""}
 # llama.cpp has no escape for a dash or a caret.
 _IN_A_CLASS = _ESCAPES | {"]": r"\]", "[": r"\[", "-": r"\u002D", "^": r"\u005E"}
+_MISREAD = {
+    # It takes every hex digit after \x, and not only two.
+    "xgrammar": re.compile(r"\\x[0-9a-fA-F]{3}"),
+    # It has no such escapes, and ends a rule at a line break outside brackets.
+    "llama.cpp": re.compile(r"(?<!\\)\\[-^/]|\n\s*\|"),
+}
 
 
 def patched(text: str, patches: dict[str, Rules]) -> str:
@@ -33,16 +42,22 @@ def patched(text: str, patches: dict[str, Rules]) -> str:
     return "".join([*parts, text[done:]])
 
 
-def with_empty_starts_spelled(rules: Rules) -> dict[str, Rules]:
-    """xgrammar does not read `a ::= | b`, though it reads `a ::= "" | b`."""
-    return {
-        name: {name: body}
-        for name, body in rules.items()
-        if any(
-            isinstance(item, Alternatives) and not item.alternatives[0]
-            for item in items_within(body)
-        )
-    }
+def misread_rules(text: str, engine: str) -> dict[str, Rules]:
+    """As patches that change only their spelling, those which the engine itself would not read."""
+    if engine not in _MISREAD:
+        return {}
+    rules, found = parse_gbnf(text), {}
+    for name, place in definitions(text).items():
+        is_misread = bool(_MISREAD[engine].search(text, place.start, place.end))
+        if is_misread or (engine == "xgrammar" and any(map(_is_odd, items_within(rules[name])))):
+            found[name] = {name: rules[name]}
+    return found
+
+
+def _is_odd(item: Item) -> bool:
+    """xgrammar reads no empty first alternative, and no dot."""
+    is_empty_first = isinstance(item, Alternatives) and not item.alternatives[0]
+    return is_empty_first or item == Characters(((0, LAST_CODE_POINT),))
 
 
 def _rule(name: str, body: Alternatives) -> str:

@@ -44,7 +44,14 @@ def measure_point(session: Session) -> LoadPoint:
     over = {name: failed | (values[name] > limit) for name, limit in spec.limits.given.items()}
     count, is_overloaded = int(measured.sum()), overload(session) is not None
     is_past = any(is_past_the_limit(int(one[measured].sum()), count) for one in over.values())
-    are_known = all(np.isfinite(values[name][measured]).any() for name in over)
+    # A request that time ran out on, before it showed a figure, may yet have gone over.
+    is_open = np.isnan(ends) & np.any([np.isnan(getattr(times, name)) for name in over], axis=0)
+    can_pass = (
+        bool(well.any())
+        and all(np.isfinite(values[name][measured]).any() for name in over)
+        and not is_past_the_limit(int(is_open[measured].sum()), count)
+    )
+    verdict = False if is_past or is_overloaded else can_pass or None
     # The rate is of those that ended well, so the failures are already out of it.
     in_time = ~np.any([failed, *over.values()], axis=0)[measured & ~failed]
     figures, intervals = {}, {}
@@ -78,9 +85,7 @@ def measure_point(session: Session) -> LoadPoint:
         **figures,
         total_p50_ms=spread(times.total_ms[measured & well]).p50_ms,
         intervals=intervals,
-        within_limits=(are_known and bool(well.any()) and not is_past and not is_overloaded)
-        if over
-        else None,
+        within_limits=verdict if over else None,
         overloaded=is_overloaded,
         client_behind=client_lag_ms(session) is not None,
         is_steady=is_steady,
@@ -165,14 +170,11 @@ def highest_throughput(points: Sequence[LoadPoint]) -> float | None:
 def has_reached_capacity(points: Sequence[LoadPoint]) -> bool:
     if any(point.overloaded for point in points):
         return True
-    *lower, top = sorted(
-        (point.concurrency, point.requests_per_second or 0, point.is_steady or bool(point.errors))
-        for point in points
-        if point.concurrency
-    ) or [(0, 0, False)]
+    rates = {one.concurrency: one.requests_per_second or 0 for one in points if one.concurrency}
+    top = max((one.concurrency or 0 for one in points if one.is_steady or one.errors), default=0)
     # Against one with clearly less load, which a busier server would have beaten.
-    earlier = [rate for concurrency, rate, _ in lower if 1.5 * concurrency <= top[0]]
-    return bool(earlier) and top[2] and top[1] < PLATEAU * max(earlier)
+    earlier = [rate for concurrency, rate in rates.items() if 1.5 * concurrency <= top]
+    return bool(earlier) and rates[top] < PLATEAU * max(earlier)
 
 
 def highest_within_limits(points: Sequence[LoadPoint], is_search: bool) -> float | None:

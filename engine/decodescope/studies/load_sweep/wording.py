@@ -17,9 +17,10 @@ POINT_COLUMNS = {
 _REMARKS = {
     "overloaded": "An overloaded run's queue was still growing, so its latencies are only a floor.",
     "client behind": "Where the client was behind, our own lateness is part of the latencies.",
-    "too short": "A run that was too short never settled, so its figures hold its warm-up. "
-    "Raise the time limit.",
+    "too short": "A run that was too short never settled, so its figures hold its warm-up, and "
+    "its latencies may be only a floor. Raise the time limit.",
 }
+_VERDICTS = {True: "within limits", False: "over limits", None: "cannot tell"}
 
 
 def load_name(rate: float | None, concurrency: int | None) -> str:
@@ -42,8 +43,8 @@ def format_point(result: LoadResult, index: int) -> list[str]:
     remarks = ["knee"] * (index == result.knee) + _remarks(point)
     if point.errors:
         remarks.append(counted(point.errors, "error"))
-    if point.within_limits is not None and not point.overloaded:
-        remarks.append("within limits" if point.within_limits else "over limits")
+    if result.limits.given and not point.overloaded:
+        remarks.append(_VERDICTS[point.within_limits])
     return [
         load_name(point.offered_rate, point.concurrency).replace(" requests", ""),
         *map(format_number, (point.requests_per_second, point.output_tokens_per_second)),
@@ -60,15 +61,7 @@ def describe_sweep(result: LoadResult) -> dict[str, str]:
             f"{name.removesuffix('_ms').upper()} {format_duration(limit)}"
             for name, limit in limits.items()
         )
-        rate = result.max_rate_within_limits
-        found = (
-            f"{format_number(rate)} requests/s is the highest load that"
-            if rate
-            else "No arrival rate that was tried"
-            if any(point.offered_rate for point in result.points)
-            else "No load that was tried"
-        )
-        facts["Within limits"] = f"{found} kept the p99 to {named}"
+        facts["Within limits"] = f"{_which_load_passed(result)} kept the p99 to {named}"
     if result.knee is not None:
         knee = result.points[result.knee]
         facts["Knee"] = (
@@ -99,6 +92,16 @@ def sweep_notes(result: LoadResult) -> list[str]:
 def _remarks(point: LoadPoint) -> list[str]:
     raised = (point.overloaded, point.client_behind, not point.is_steady)
     return [remark for remark, is_raised in zip(_REMARKS, raised, strict=True) if is_raised]
+
+
+def _which_load_passed(result: LoadResult) -> str:
+    if rate := result.max_rate_within_limits:
+        return f"{format_number(rate)} requests/s is the highest load that"
+    points = [result.points[index] for index in in_order(result)]
+    lightest = next((point for point in points if point.offered_rate), points[0])
+    if lightest.within_limits is not False:
+        return "The sweep could not tell whether any rate"
+    return f"No {'arrival rate' if lightest.offered_rate else 'load'} that was tried"
 
 
 def _describe_capacity(result: LoadResult) -> str:

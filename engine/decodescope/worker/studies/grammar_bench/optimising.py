@@ -5,10 +5,11 @@ from collections.abc import Callable
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import why_unusable
 from decodescope.grammar.gbnf_parser import parse_gbnf
-from decodescope.grammar.optimiser.editing import patched, with_empty_starts_spelled
+from decodescope.grammar.optimiser.editing import misread_rules, patched
 from decodescope.grammar.optimiser.rewrites import REWRITES, patches
+from decodescope.grammar.optimiser.shapes import items_within
 from decodescope.grammar.recogniser import Recogniser
-from decodescope.grammar.rules import Rules
+from decodescope.grammar.rules import Rules, Token
 from decodescope.grammar.walks import first_difference, random_text
 from decodescope.studies.grammar_bench.result import GrammarBenchResult, KeptRewrite, Optimised
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, SampleText
@@ -33,7 +34,10 @@ _CHECK_SECONDS = 4
 
 def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> GrammarBenchResult:
     grammar, name = spec.grammar, next(iter(spec.engines), spec.grammar.chosen_engine)
-    original = Recogniser(parse_gbnf(grammar.text))
+    rules = parse_gbnf(grammar.text)
+    if any(isinstance(item, Token) for body in rules.values() for item in items_within(body)):
+        raise DecodescopeError("A grammar that refers to tokens cannot be optimised.")
+    original = Recogniser(rules)
     if reason := why_unusable(name, grammar.format):
         raise DecodescopeError(reason)
     fed = _shortened(encoded(spec.samples or _walks(original, spec.seed), vocabulary))
@@ -72,9 +76,9 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
                 masks, characters = on_fresh + on_timed, agreed
                 race.time_again(first, best)
     after = best.text
-    if name == "xgrammar" and (spelled := with_empty_starts_spelled(parse_gbnf(after))) and kept:
+    if kept and (spelled := misread_rules(after, name)):
         after = patched(after, spelled)
-        description = 'an empty first alternative written as "", as xgrammar needs'
+        description = f"spelled so that {name} itself reads it"
         kept.append(KeptRewrite(kind="spelling", rules=list(spelled), description=description))
     speedup, masks_timed = _speedup(first, best)
     result = engine_result(first.trial, fed, spec, vocabulary)
