@@ -69,13 +69,6 @@ def describe_side(name: str, session: Session) -> Side:
 
 def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
     first, second = _settings(base), _settings(other)
-    if bool(base.info.spec.grammar) != bool(other.info.spec.grammar):
-        # The settings of a grammar that the other side lacks are no differences of their own.
-        kept = ("grammar.format", "grammar.text")
-        first, second = (
-            {name: own[name] for name in own if name in kept or not name.startswith("grammar.")}
-            for own in (first, second)
-        )
     return {
         name: (first.get(name, "none"), second.get(name, "none"))
         for name in first | second
@@ -110,6 +103,7 @@ def _settings(session: Session) -> dict[str, str]:
         grammar |= {
             "engine": info.grammar_engine,
             "text": text,
+            "after": grammar["after"] or None,
             "per_prompt": None,
             "stack": None,
             "other_stacks": None,
