@@ -1,5 +1,6 @@
 """What is known of each sampler without importing it: its order, and its rule for ties."""
 
+import re
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,8 @@ ORDERS = {
     "sglang": ("temperature", "top_p", "top_k", "min_p"),
     "llama.cpp": ("top_k", "top_p", "min_p", "temperature"),
 }
+# llama.cpp's names for stages.
+_OTHER_NAMES = {"typ_p": "typical_p", "typical": "typical_p", "temp": "temperature"}
 # At the k-th value: every tied token stays, exactly k stay, or whichever.
 Ties = Literal["kept", "exact", "either"]
 
@@ -65,9 +68,15 @@ def check_sampler_name(sampler: str) -> str:
     return sampler
 
 
+def order_words(order: str) -> tuple[str, ...]:
+    words = re.findall(r"[^\s,;]+", order.lower().replace("-", "_"))
+    return tuple(_OTHER_NAMES.get(word, word) for word in words)
+
+
 def parse_order(order: str) -> tuple[str, ...]:
-    words = order.lower().replace("-", "_").replace(",", " ").split()
-    stages = ORDERS.get(order.lower(), tuple(words))
+    """The order of the four stages that every sampler has."""
+    named = ORDERS.get(order.lower()) or order_words(order)
+    stages = tuple(stage for stage in named if stage in SAMPLER_STAGES)
     if sorted(stages) != sorted(SAMPLER_STAGES):
         raise ValueError(f"should be {', '.join(ORDERS)}, or a list of {', '.join(SAMPLER_STAGES)}")
     return stages

@@ -22,6 +22,7 @@ FormSection = Literal[
     "template",
     "grammar",
     "decoding",
+    "stages",
     "speculation",
     "requests",
     "limits",

@@ -5,6 +5,7 @@ from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import SAMPLER_KEYS, values_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import SETTINGS, value_of, with_values
+from decodescope.spec.stage_checks import stages_in_use
 from decodescope.stacks.facts import STACKS, StackName
 
 
@@ -16,10 +17,12 @@ def with_stack(spec: RunSpec, stack: StackName | None, recommended: Changes) -> 
     """A stack takes the values that the model's files recommend before its own."""
     if spec.like:
         defaults = {f"sampling.{name}": value for name, value in STACKS[spec.like].defaults.items()}
+        defaults |= recommended
+        if spec.sampling.mirostat and STACKS[spec.like].order == "llama.cpp":
+            # There Mirostat takes the place of every stage but temperature.
+            defaults = {key: value for key, value in defaults.items() if "temperature" in key}
         left = (key for key in spec.left_to_stack if key in SAMPLER_KEYS)
-        spec = with_values(
-            spec, {key: (defaults | recommended).get(key, SETTINGS[key].default) for key in left}
-        )
+        spec = with_values(spec, {key: defaults.get(key, SETTINGS[key].default) for key in left})
     unset = {
         key: value
         for key, value in _choices(spec, stack).items()
@@ -41,9 +44,16 @@ def without_stack(spec: RunSpec, stack: StackName | None) -> RunSpec:
 def _choices(spec: RunSpec, stack: StackName | None) -> Changes:
     choices: Changes = {}
     if spec.grammar:
-        choices["grammar.strategy"] = STACKS[stack].strategy if stack else "mask-first"
+        choices["grammar.strategy"] = (
+            STACKS[stack].strategy if stack and not spec.sampling.mirostat else "mask-first"
+        )
     if stack and spec.sampling.sampler == OURS:
         choices["sampling.order"] = STACKS[stack].order
-    if spec.like and values_of(spec, "sampling.repetition_penalty") != {1}:
+    if spec.like and "penalties" in stages_in_use(spec):
         choices["sampling.repeat_last_n"] = STACKS[spec.like].penalty_window
+        counting = (
+            values_of(spec, f"sampling.{name}_penalty") for name in ("presence", "frequency")
+        )
+        if STACKS[spec.like].penalizes_prompt and any(map(any, counting)):
+            choices["sampling.penalize_prompt"] = "on"
     return choices

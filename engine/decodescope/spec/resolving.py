@@ -27,6 +27,7 @@ from decodescope.spec.settings import (
     value_of,
     with_values,
 )
+from decodescope.spec.stage_checks import check_stages
 from decodescope.stacks.tensorrt import with_speculation
 
 # For each group that a run can be without: the key that makes it, and how a user gives that.
@@ -68,6 +69,7 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
         )
     spec = validated(RunSpec, _in_groups(_with_plain_grammar(flat)))
     _check_together(spec)
+    check_stages(spec)
     if "prompt" not in flat and not spec.prompts and not spec.is_infill:
         raise DecodescopeError("No prompt was given. Set one and run again.")
     if spec.requests:

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from decodescope.sampling.order import full_order
+from decodescope.sampling.params import parse_bias
 from decodescope.sampling.samplers import (
     ORDERS,
     OURS,
@@ -12,23 +14,40 @@ from decodescope.sampling.samplers import (
     SamplingParams,
     check_sampler_name,
     is_sampler_file,
-    parse_order,
     rule_of,
 )
-from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Settings
+from decodescope.sampling.stages import OFF, STAGES, ChainParams
+from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Settings, Switch
 
 
 def _known_order(order: str) -> str:
-    parse_order(order)
+    full_order(order)
     return order
 
 
-def _may_penalise(spec: Any) -> bool:
-    key = "sampling.repetition_penalty"
-    is_elsewhere = key in spec.left_to_stack or any(key in one.settings for one in spec.prompts)
-    return bool(spec.sampling.repetition_penalty != 1 or is_elsewhere)
+def _known_bias(entry: str) -> str:
+    parse_bias(entry)
+    return entry
 
 
+def _needs(what: str, *switches: str) -> Requires:
+    """For a setting that tunes a stage, which the run, a prompt or the stack must turn on."""
+
+    def may_be_on(spec: Any) -> bool:
+        return any(
+            getattr(spec.sampling, name) != getattr(OFF, name)
+            or any(f"sampling.{name}" in prompt.settings for prompt in spec.prompts)
+            # It is the only one of them that a stack turns on.
+            or (name == "repetition_penalty" and f"sampling.{name}" in spec.left_to_stack)
+            for name in switches
+        )
+
+    return Requires(may_be_on, f"needs {what}. Leave it out.", of_the_run=True)
+
+
+_NEEDS_XTC = _needs("an XTC probability", "xtc_probability")
+_NEEDS_DRY = _needs("a DRY multiplier", "dry_multiplier")
+_NEEDS_MIROSTAT = _needs("Mirostat", "mirostat")
 Order = Annotated[str, AfterValidator(_known_order)]
 SamplerName = Annotated[str, AfterValidator(check_sampler_name)]
 _FOLLOWS_AN_ORDER = Requires(
@@ -80,18 +99,165 @@ class Sampling(Settings):
             per_request=True,
         ),
     ] = 1.0
+    presence_penalty: Annotated[
+        float,
+        Field(ge=-100, le=100),
+        Setting(
+            "Presence",
+            "Is taken from the logit of each token that has appeared. 0 is off.",
+            "stages",
+            per_request=True,
+        ),
+    ] = 0.0
+    frequency_penalty: Annotated[
+        float,
+        Field(ge=-100, le=100),
+        Setting(
+            "Frequency",
+            "Is taken from a token's logit each time that it has appeared. 0 is off.",
+            "stages",
+            per_request=True,
+        ),
+    ] = 0.0
     repeat_last_n: Annotated[
         int | None,
         Field(ge=1, lt=2**31),
         Setting(
             "Penalty window",
-            "The repetition penalty sees only so many of the last tokens. auto is the "
-            "stack's window, or else all.",
-            "runtime",
+            "The repetition, presence and frequency penalties see only so many of the last "
+            "tokens. auto is the stack's window, or else all.",
+            "stages",
             unset="auto",
         ),
-        Requires(_may_penalise, "needs a repetition penalty. Leave it out.", of_the_run=True),
+        _needs(
+            "a repetition penalty, or one for presence or frequency", *STAGES["penalties"].switches
+        ),
     ] = None
+    penalize_prompt: Annotated[
+        Switch,
+        Setting(
+            "Count prompt",
+            "Whether the presence and frequency penalties count the prompt's tokens. auto is "
+            "on like llama.cpp or Ollama, and otherwise off.",
+            "stages",
+            backends=LOCAL_ONLY,
+        ),
+        _needs("a presence or frequency penalty", "presence_penalty", "frequency_penalty"),
+    ] = "auto"
+    typical_p: Annotated[
+        float,
+        Field(gt=0, le=1),
+        Setting(
+            "Typical-p",
+            "Keeps the tokens whose surprise is nearest the entropy, until they reach p. 1 is off.",
+            "stages",
+            per_request=True,
+        ),
+    ] = 1.0
+    top_n_sigma: Annotated[
+        float,
+        Field(ge=0, le=100),
+        Setting(
+            "Top-n-sigma",
+            "Keeps the logits within so many standard deviations of the largest. 0 is off.",
+            "stages",
+            per_request=True,
+        ),
+    ] = 0.0
+    xtc_probability: Annotated[
+        float,
+        Field(ge=0, le=1),
+        Setting(
+            "XTC chance",
+            "The chance that XTC removes all but the least likely of the tokens that reach its "
+            "threshold. 0 is off.",
+            "stages",
+            per_request=True,
+        ),
+    ] = 0.0
+    xtc_threshold: Annotated[
+        float,
+        Field(ge=0, le=1),
+        Setting("XTC threshold", "The probability from which XTC removes a token.", "stages"),
+        _NEEDS_XTC,
+    ] = OFF.xtc_threshold
+    dry_multiplier: Annotated[
+        float,
+        Field(ge=0, le=100),
+        Setting(
+            "DRY multiplier",
+            "DRY's penalty on a token that would lengthen a repeat. 0 is off.",
+            "stages",
+            per_request=True,
+        ),
+    ] = 0.0
+    dry_base: Annotated[
+        float,
+        Field(ge=1, le=100),
+        Setting(
+            "DRY base", "Each further token of a repeat multiplies DRY's penalty by this.", "stages"
+        ),
+        _NEEDS_DRY,
+    ] = OFF.dry_base
+    dry_allowed_length: Annotated[
+        int,
+        Field(ge=1, lt=2**31),
+        Setting("DRY length", "DRY lets a repeat reach so many tokens.", "stages"),
+        _NEEDS_DRY,
+    ] = OFF.dry_allowed_length
+    dry_penalty_last_n: Annotated[
+        int | None,
+        Field(ge=1, lt=2**31),
+        Setting("DRY window", "DRY sees only so many of the last tokens.", "stages", unset="all"),
+        _NEEDS_DRY,
+    ] = None
+    dry_sequence_breakers: Annotated[
+        tuple[Annotated[str, Field(min_length=1, max_length=40)], ...],
+        Field(max_length=100),
+        Setting(
+            "DRY breakers",
+            "A string that no repeat reaches across. Those given replace the usual ones: a line "
+            "break, a colon, a double quote and an asterisk.",
+            "stages",
+            width=4,
+            example=r'"\n", ":"',
+            options=("--dry-sequence-breaker",),
+        ),
+        _NEEDS_DRY,
+    ] = OFF.dry_sequence_breakers
+    mirostat: Annotated[
+        int,
+        Field(ge=0, le=2),
+        Setting(
+            "Mirostat",
+            "The version of Mirostat, which truncates so as to hold the tokens' surprise at a "
+            "target. 0 is off.",
+            "stages",
+        ),
+    ] = 0
+    mirostat_tau: Annotated[
+        float,
+        Field(ge=0, le=100),
+        Setting("Mirostat tau", "Mirostat's target surprise, in bits.", "stages"),
+        _NEEDS_MIROSTAT,
+    ] = OFF.mirostat_tau
+    mirostat_eta: Annotated[
+        float,
+        Field(ge=0, le=10),
+        Setting("Mirostat eta", "Mirostat's learning rate.", "stages"),
+        _NEEDS_MIROSTAT,
+    ] = OFF.mirostat_eta
+    logit_bias: Annotated[
+        tuple[Annotated[str, AfterValidator(_known_bias)], ...],
+        Field(max_length=10_000),
+        Setting(
+            "Logit bias",
+            "ID=BIAS adds to the logit of the token with that id. -inf bans it.",
+            "stages",
+            width=4,
+            example='"15043=1.5", "2=-inf"',
+        ),
+    ] = ()
     seed: Annotated[
         int,
         Field(ge=0, lt=2**64),
@@ -126,6 +292,18 @@ class Sampling(Settings):
     @property
     def params(self) -> SamplingParams:
         return SamplingParams(self.temperature, self.top_k, self.top_p, self.min_p)
+
+    @property
+    def chain_params(self) -> ChainParams:
+        values = {name: getattr(self, name) for stage in STAGES.values() for name in stage.settings}
+        values["penalize_prompt"] = self.penalize_prompt == "on"
+        values["logit_bias"] = tuple(map(parse_bias, self.logit_bias))
+        return ChainParams(**values, ties=self.rule.ties)
+
+    @property
+    def stage_order(self) -> tuple[str, ...]:
+        """Of every stage, where `rule` has the four that all samplers share."""
+        return full_order(self.order or ",".join(self.rule.order))
 
     def seed_of(self, request: int) -> int:
         return (self.seed + request) % 2**64

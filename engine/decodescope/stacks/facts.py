@@ -21,6 +21,8 @@ class Stack(NamedTuple):
     # Where they differ from leaving the distribution as it is.
     defaults: dict[str, float]
     penalty_window: int | None = None
+    # Whether its presence and frequency penalties count the prompt's tokens.
+    penalizes_prompt: bool = False
 
 
 STACKS: dict[StackName, Stack] = {
@@ -31,6 +33,7 @@ STACKS: dict[StackName, Stack] = {
         "llama.cpp",
         {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05},
         penalty_window=64,
+        penalizes_prompt=True,
     ),
     "ollama": Stack(
         "Ollama",
@@ -39,6 +42,7 @@ STACKS: dict[StackName, Stack] = {
         "llama.cpp",
         {"temperature": 0.8, "top_k": 40, "top_p": 0.9, "repetition_penalty": 1.1},
         penalty_window=64,
+        penalizes_prompt=True,
     ),
     "vllm": Stack("vLLM", "xgrammar", "mask-first", "vllm", {}),
     "sglang": Stack("SGLang", "xgrammar", "mask-first", "sglang", {}),

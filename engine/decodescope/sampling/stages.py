@@ -1,0 +1,61 @@
+"""The table of sampler stages. `--order`, the funnel, the sampler and the servers all read it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple
+
+from decodescope.sampling import filters, penalties
+from decodescope.sampling.dry import dry
+from decodescope.sampling.params import ChainParams, History
+from decodescope.sampling.reference import Floats
+
+__all__ = ["OFF", "STAGES", "ChainParams", "History", "Stage"]
+
+OFF = ChainParams()
+
+
+class Stage(NamedTuple):
+    label: str
+    # It changes logits, keeps the likeliest tokens, or may remove even the likeliest.
+    effect: Literal["adjusts", "scales", "truncates", "excludes"]
+    reference: Callable[[Floats, ChainParams, History], Floats]
+    # The settings that turn it on, and those that only tune it.
+    switches: tuple[str, ...]
+    tuning: tuple[str, ...] = ()
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        return self.switches + self.tuning
+
+    def is_on(self, params: ChainParams) -> bool:
+        return any(getattr(params, name) != getattr(OFF, name) for name in self.switches)
+
+
+# An order that leaves a stage out runs it after the stages that are above it here.
+STAGES = {
+    "logit_bias": Stage("logit bias", "adjusts", penalties.logit_bias, ("logit_bias",)),
+    "penalties": Stage(
+        "penalties",
+        "adjusts",
+        penalties.penalties,
+        ("repetition_penalty", "presence_penalty", "frequency_penalty"),
+        ("repeat_last_n", "penalize_prompt"),
+    ),
+    "dry": Stage(
+        "DRY",
+        "adjusts",
+        dry,
+        ("dry_multiplier",),
+        ("dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"),
+    ),
+    "top_n_sigma": Stage("top-n-sigma", "truncates", filters.top_n_sigma, ("top_n_sigma",)),
+    "top_k": Stage("top-k", "truncates", partial(filters.likeliest, "top_k"), ("top_k",)),
+    "top_p": Stage("top-p", "truncates", partial(filters.likeliest, "top_p"), ("top_p",)),
+    "min_p": Stage("min-p", "truncates", partial(filters.likeliest, "min_p"), ("min_p",)),
+    "typical_p": Stage("typical-p", "excludes", filters.typical_p, ("typical_p",)),
+    "xtc": Stage("XTC", "excludes", filters.xtc, ("xtc_probability",), ("xtc_threshold",)),
+    "temperature": Stage("temperature", "scales", filters.temperature, ("temperature",)),
+    "mirostat": Stage(
+        "Mirostat", "truncates", filters.mirostat, ("mirostat",), ("mirostat_tau", "mirostat_eta")
+    ),
+}
