@@ -107,7 +107,15 @@ def turns(**contents):
         ),
         (
             {"text": "Hi", "output_length": 9, "top_k": -1, "frequency_penalty": 0.0},
-            {"text": "Hi", "settings": {"max_tokens": 9, "min_tokens": 9, "sampling.top_k": 0}},
+            {
+                "text": "Hi",
+                "settings": {
+                    "max_tokens": 9,
+                    "min_tokens": 9,
+                    "sampling.top_k": 0,
+                    "sampling.frequency_penalty": 0,
+                },
+            },
         ),
         (
             {
@@ -285,7 +293,8 @@ def test_gzip_and_a_workbook(tmp_path):
         ({"raw": True}, "need the chat template"),
         ({"images": ["aGk="]}, "only text can be sent"),
         ({"max_tokens": 0}, "max_tokens is 0"),
-        ({"presence_penalty": 0.5}, "sets presence_penalty"),
+        ({"dynatemp_range": 0.5}, "sets dynatemp_range, which is unsupported"),
+        ({"logit_bias": [["Hi", 1]]}, "logit_bias for a text"),
         ({"response_format": {"type": "json_schema"}}, "response_format that holds no schema"),
         ({"json_schema": SCHEMA, "guided_regex": "a"}, "a grammar in each"),
         ({"tools": [{"type": "web_search"}]}, "with a name"),

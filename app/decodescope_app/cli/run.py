@@ -7,7 +7,8 @@ from typer import Option
 
 from decodescope.errors import DecodescopeError
 from decodescope.session.reader import read_session
-from decodescope.spec.declaration import Changes
+from decodescope.spec.declaration import LOCAL_BACKEND, SERVER_BACKEND, Changes
+from decodescope.spec.pasted.reading import KINDS, read_pasted_file
 from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec
@@ -26,7 +27,8 @@ from decodescope_app.cli.shared.terminal import AsJson, print_result, say
 def run(
     output: Annotated[Path, Option("--output", "-o", help="The session file to write (.h5).")],
     config: Annotated[
-        Path | None, Option(help="A YAML or JSON run file, or a session to run again.")
+        Path | None,
+        Option(help=f"A YAML or JSON run file, a session to run again, or a file with {KINDS}."),
     ] = None,
     *,
     server: options.ServerUrl = None,
@@ -75,6 +77,10 @@ def spec_from(config: Path | None, changes: Changes, server: str | None = None) 
         if "model" not in changes:
             check_server_named(session, server)
         spec = changed(session.info.spec_to_repeat(), changes)
+    elif setup := read_pasted_file(config):
+        spec, notes = setup.resolve(changes, SERVER_BACKEND if server else LOCAL_BACKEND)
+        for note in notes:
+            say(note)
     else:
         spec = make_spec(read_run_file(config), changes)
     return _trust(spec, changes).applied_to(spec)

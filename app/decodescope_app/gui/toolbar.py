@@ -22,6 +22,7 @@ _KEYS = {
     "Ctrl+F": "Search the outputs",
     "Ctrl+Return, Esc": "Run, stop",
     "Ctrl+O": "Open a session",
+    "Ctrl+V": "Paste a llama.cpp command, a Modelfile or a request into Set-up",
     "Right click": "Copy or save a panel as a picture, or its table as CSV",
     "?": "Show these keys",
 }

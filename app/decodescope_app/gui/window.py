@@ -31,10 +31,12 @@ from decodescope.llama_cpp_build import LLAMA_CPP_MISSING
 from decodescope.presentation.notes import notes
 from decodescope.results.kinds import kind_of, read_result, write_result
 from decodescope.session.session import Session
+from decodescope.spec.pasted.reading import is_pasted
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.running import ask_for_recommended
 from decodescope_app.gui.exports import Exports
 from decodescope_app.gui.form.dropping import use_of
+from decodescope_app.gui.form.pasting import Pasting
 from decodescope_app.gui.recent import RecentSessions
 from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.state.run_thread import Work
@@ -84,6 +86,7 @@ class Window(QMainWindow):
         self.toolbar = Toolbar(self.playhead)
         self.recent = RecentSessions(self._preferences)
         self.exports = Exports(self, workbench)
+        self.pasting = Pasting(self, self.form)
         self._described: Session | None = None
         self._lay_out()
         self._set_theme()
@@ -170,6 +173,10 @@ class Window(QMainWindow):
         # Once the form has been laid out again.
         QTimer.singleShot(50, self, lambda: self._scrolled_form.ensureWidgetVisible(field))
 
+    def _show_pasted(self, notes: list[str]) -> None:
+        self.tabs.setCurrentWidget(self._scrolled_form)
+        self.banner.show_lines([" ".join(notes)], failed=False)
+
     def take_files(self, paths: list[Path]) -> None:
         """Of two sessions, the first is opened and compared with the second."""
         uses: dict[str, Callable[[Path], None]] = {
@@ -191,11 +198,16 @@ class Window(QMainWindow):
         self.painted.emit()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+        dragged = event.mimeData()
+        has_files = any(url.isLocalFile() for url in dragged.urls())
+        event.setAccepted(has_files or is_pasted(dragged.text()))
 
     def dropEvent(self, event: QDropEvent) -> None:
         urls = event.mimeData().urls()
-        self.take_files([Path(url.toLocalFile()) for url in urls if url.isLocalFile()])
+        if paths := [Path(url.toLocalFile()) for url in urls if url.isLocalFile()]:
+            self.take_files(paths)
+        else:
+            self.pasting.take(event.mimeData().text())
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         if menu := self.exports.panel_menu(event.pos()):
@@ -238,6 +250,7 @@ class Window(QMainWindow):
         self.toolbar.open.triggered.connect(self._ask_to_open)
         self.toolbar.switch_theme.triggered.connect(self._switch_theme)
         self.form.failed.connect(self.banner.show_error)
+        self.form.pasted.connect(self._show_pasted)
         self.form.recommended.clicked.connect(self._take_recommended)
         self.form.server.list_models.clicked.connect(self._list_models)
         self.form.prompt.preview.clicked.connect(lambda: self.dashboard.preview_prompt())
@@ -286,8 +299,7 @@ class Window(QMainWindow):
             return
         self.status.end_progress("Done.")
         if isinstance(result, dict):
-            for key, value in result.items():
-                self.form.decoding.set_value(key, value)
+            self.form.set_sampler(result)
             return
         self.dashboard.show_result(result)
         if self.dashboard.exportable:

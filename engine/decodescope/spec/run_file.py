@@ -7,6 +7,7 @@ from typing import Any
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.documents import YamlLoader, read_document
 from decodescope.grammar.reading import names_a_class, read_grammar
+from decodescope.spec.prompt_sets.request_fields import UNSUPPORTED_SAMPLING, unsupported
 from decodescope.spec.settings import GROUPS, flattened, nested
 from decodescope.stacks.tensorrt import with_speculation
 
@@ -20,6 +21,9 @@ def read_run_file(path: Path) -> dict[str, Any]:
     flat = flattened(settings)
     # Run files get passed around, so one cannot opt in for its reader.
     flat = {key: value for key, value in flat.items() if not key.endswith("trust_remote_code")}
+    for key in flat:
+        if key.removeprefix("sampling.") in UNSUPPORTED_SAMPLING:
+            raise unsupported(key)
     for key in ("prompts", "tools"):
         if isinstance(flat.get(key), str):
             flat[key] = path.parent / Path(flat[key]).expanduser()
@@ -34,17 +38,17 @@ def read_run_file(path: Path) -> dict[str, Any]:
             )
         flat |= flattened({"grammar": read_grammar(file, flat.get("grammar.format"))})
     for key in ("model", "speculation.draft"):
-        if isinstance(name := flat.get(key), str) and _is_beside(path, name):
-            flat[key] = os.path.normpath((path.parent / name).absolute())
+        name = flat.get(key)
+        if isinstance(name, str) and name.lower() not in ("ngram", "mtp", "none"):
+            flat[key] = model_in(path.parent, name)
     return nested(flat)
 
 
-def _is_beside(run_file: Path, model: str) -> bool:
-    """Otherwise it is a drafter's name, a hub id, or a path on the engine's host."""
-    if model.lower() in ("", "ngram", "mtp", "none"):
-        return False
+def model_in(folder: Path, name: str) -> str:
+    """Its full path if it is in the folder. Otherwise it is a name, or a path on another host."""
     # Path.exists raises on a name that is too long.
-    return os.path.exists(run_file.parent / model)  # noqa: PTH110
+    is_there = name and os.path.exists(folder / name)  # noqa: PTH110
+    return os.path.normpath((folder / name).absolute()) if is_there else name
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -85,7 +85,9 @@ class Fields(QWidget):
         return {
             key: _parsed(self._declared[key], text)
             for key, text in self.texts().items()
-            if text and key in self.shown and self.inputs[key].isEnabled()
+            # A list that is not empty by default has been emptied on purpose.
+            if text or (self._declared[key].is_list and self._declared[key].default)
+            if key in self.shown and self.inputs[key].isEnabled()
         }
 
     def set_value(self, key: str, value: object) -> None:

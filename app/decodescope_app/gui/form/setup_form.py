@@ -18,6 +18,8 @@ from decodescope.sampling.samplers import OURS, is_sampler_file
 from decodescope.spec.declaration import LOCAL_BACKEND, SERVER_BACKEND, Changes, Setting
 from decodescope.spec.model import MODEL_NAMES, is_url
 from decodescope.spec.own_settings import SAMPLER_KEYS
+from decodescope.spec.pasted.reading import KINDS, read_pasted_file
+from decodescope.spec.pasted.setup import PROMPT_KEYS, PastedSetup
 from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec
@@ -68,6 +70,8 @@ _LOCATION = {
 
 class SetupForm(QWidget):
     failed = Signal(str)
+    # What the user must be told of the settings that were pasted.
+    pasted = Signal(list)
 
     def __init__(self) -> None:
         super().__init__()
@@ -75,6 +79,7 @@ class SetupForm(QWidget):
             QLineEdit(placeholderText="A model, or a server's URL"),
             f"{MODEL_NAMES} Or the URL of a running server, such as http://localhost:8080.",
         )
+        self.paste = with_tooltip(link_button("Paste settings…"), f"Fill the form from {KINDS}.")
         self.server = ServerFields()
         self.loading = Fields(declared_in("model"))
         self.prompt = PromptEditor()
@@ -84,11 +89,13 @@ class SetupForm(QWidget):
             link_button("Recommended"),
             "Take the sampler settings that the model's files recommend, or the server's defaults.",
         )
+        self.stages = Fields(declared_in("stages"))
         self.speculation = Fields(declared_in("speculation"))
         self.requests = LimitFields(declared_in("requests", "limits"))
         self.runtime = Fields(declared_in("runtime"))
         self._sections = [
             Section("Speculation", self.speculation),
+            Section("Penalties, DRY, XTC and more", self.stages),
             Section("Requests and limits", self.requests),
             Section("Sampler and runtime", self.runtime),
         ]
@@ -122,6 +129,7 @@ class SetupForm(QWidget):
             self.prompt,
             self.grammar,
             self.decoding,
+            self.stages,
             self.requests,
             self.runtime,
         )
@@ -151,8 +159,11 @@ class SetupForm(QWidget):
     def load(self, path: Path) -> None:
         """A run file. One with no prompt, such as TensorRT-LLM's, changes only what it names."""
         try:
+            if setup := read_pasted_file(path):
+                self.take_pasted(setup)
+                return
             settings = read_run_file(path)
-            if {"prompt", "prompts", "prefix", "suffix"} & set(settings):
+            if PROMPT_KEYS & set(settings):
                 spec = make_spec(settings)
             else:
                 # One drafter's settings are not mixed with another's.
@@ -171,6 +182,36 @@ class SetupForm(QWidget):
                 self.fill(spec)
         except DecodescopeError as error:
             self.failed.emit(str(error))
+
+    def take_pasted(self, setup: PastedSetup) -> None:
+        """The form keeps its model if the text has none, and likewise its prompt and grammar."""
+        kept: Changes = {}
+        if not PROMPT_KEYS & set(setup.settings):
+            kept = self.prompt.values()
+            if self.grammar.format.currentData() and "grammar.text" not in setup.settings:
+                kept |= self.grammar.values()
+            kept = {key: value for key, value in kept.items() if value or key in PROMPT_KEYS}
+            kept = {key: value for key, value in kept.items() if key not in setup.settings}
+        if self.server.is_in_use:
+            spec, notes = setup.resolve(kept, SERVER_BACKEND)
+            check_honoured(spec, SERVER_BACKEND)
+            self._fill_settings(spec)
+            if "model" in setup.settings:
+                self.server.model.setCurrentText(spec.model)
+        else:
+            if "model" not in setup.settings and (model := self.model.text().strip()):
+                kept["model"] = model
+            own = self.loading.values()
+            loading = ("device",) if "model" in setup.settings else ("device", "dtype", "revision")
+            spec, notes = setup.resolve(kept | {key: own[key] for key in loading if key in own})
+            self.fill(spec)
+        if "grammar.text" in kept:
+            notes.append("It has no prompt, so the form keeps its own, and its grammar.")
+        self.pasted.emit(notes)
+
+    def set_sampler(self, values: Changes) -> None:
+        for key, value in values.items():
+            (self.stages if key in self.stages.inputs else self.decoding).set_value(key, value)
 
     def fill(self, spec: RunSpec) -> None:
         self.model.setText(spec.model)
@@ -202,7 +243,7 @@ class SetupForm(QWidget):
 
     def _fill_task(self, spec: RunSpec) -> None:
         """What is asked of the model, apart from which model it is and how it runs."""
-        for part in (self.prompt, self.grammar, self.decoding, self.requests):
+        for part in (self.prompt, self.grammar, self.decoding, self.stages, self.requests):
             part.fill(spec)
         for section in self._sections:
             section.reveal_changes()
@@ -214,8 +255,9 @@ class SetupForm(QWidget):
 
     def _leave_the_sampler_to_the_stack(self) -> None:
         has_stack = bool(self.loading.text("like"))
-        for key in SAMPLER_KEYS:
-            self.decoding.set_value(key, None if has_stack else SETTINGS[key].default)
+        self.set_sampler(
+            {key: None if has_stack else SETTINGS[key].default for key in SAMPLER_KEYS}
+        )
 
     def _show_what_applies(self, text: str) -> None:
         self.server.set_url(text.strip() if is_url(text) else "")
@@ -242,7 +284,7 @@ class SetupForm(QWidget):
             self.model.setText(str(Path(name)))
 
     def _choose_run_file(self) -> None:
-        kinds = "Run files (*.yaml *.yml *.json)"
+        kinds = "Run files (*.yaml *.yml *.json);;Modelfiles, commands and all other files (*)"
         if name := QFileDialog.getOpenFileName(self, "Open a run file", "", kinds)[0]:
             self.load(Path(name))
 
@@ -265,7 +307,7 @@ class SetupForm(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(8, 6, 4, 4)
         layout.setSpacing(4)
-        layout.addLayout(heading("Model", browse))
+        layout.addLayout(heading("Model", self.paste, browse))
         layout.addWidget(self.model)
         layout.addWidget(self.server)
         layout.addWidget(self.loading)

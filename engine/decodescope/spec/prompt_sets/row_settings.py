@@ -1,6 +1,8 @@
 """A row's own settings, under the names that servers and load generators give them."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from decodescope.grammar.tools import AUTO, REQUIRED
@@ -14,23 +16,16 @@ from decodescope.grammar.wrappers import (
 )
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import checked_own
-from decodescope.spec.prompt_sets.row import Row, RowError, flag, is_blank, unpacked
+from decodescope.spec.prompt_sets.request_fields import (
+    NUMBERS,
+    UNSUPPORTED_SAMPLING,
+    is_off,
+    stage_off,
+)
+from decodescope.spec.prompt_sets.row import Row, RowError, flag, unpacked
 from decodescope.spec.run_spec import MAX_TOKENS
 from decodescope.spec.settings import SETTINGS, flattened
 
-_NUMBERS = {
-    "max_tokens": (
-        *("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens"),
-        *("n_predict", "num_predict"),
-    ),
-    "min_tokens": ("min_tokens", "min_new_tokens"),
-    "sampling.temperature": ("temperature",),
-    "sampling.top_k": ("top_k",),
-    "sampling.top_p": ("top_p",),
-    "sampling.min_p": ("min_p",),
-    "sampling.repetition_penalty": ("repetition_penalty", "repeat_penalty"),
-    "sampling.seed": ("seed",),
-}
 # A load generator's length is one to reach, and not only a limit.
 _EXACT_LENGTHS = (
     "output_length",
@@ -39,12 +34,6 @@ _EXACT_LENGTHS = (
     "generatedtokens",
     "response_tokens",
 )
-# Sampler settings that there is no stage for, each with the value that turns it off.
-_UNSUPPORTED = {
-    **dict.fromkeys(("presence_penalty", "frequency_penalty", "logit_bias", "mirostat"), 0),
-    **dict.fromkeys(("dry_multiplier", "xtc_probability"), 0),
-    "typical_p": 1,
-}
 # A data set has no other use for these names, so what they hold must be a grammar.
 _ALWAYS_A_GRAMMAR = (
     "response_format",
@@ -55,11 +44,26 @@ _ALWAYS_A_GRAMMAR = (
     "structural_tag",
 )
 _ONLY_IN_A_REQUEST = {"model", "url", "max_tokens", "max_new_tokens"}
+# What a negative number stands for, where it is not just the default.
+_FOR_A_NEGATIVE = {
+    "sampling.top_k": 0,
+    "sampling.top_n_sigma": 0,
+    "sampling.repeat_last_n": 2**31 - 1,
+}
+# A window of no tokens turns its stage off.
+_WINDOWS = {"sampling.repeat_last_n": "penalties", "sampling.dry_penalty_last_n": "dry"}
 
 
 def take_settings(row: Row) -> Changes:
-    _refuse_unsupported(row)
-    return checked_own(_numbers(row) | _grammar(row) | _for_the_template(row))
+    return checked_own(settings_in(row))
+
+
+def settings_in(row: Row) -> Changes:
+    """Their ranges are not checked yet."""
+    for name, off in UNSUPPORTED_SAMPLING.items():
+        if not is_off(row.take(name), off):
+            raise RowError(f"sets {name}, which is unsupported. Take it out to run without it.")
+    return _numbers(row) | _lists(row) | _grammar(row) | _for_the_template(row)
 
 
 def spelled_count(cell: Any) -> Any:
@@ -79,18 +83,23 @@ def _spelled_fraction(cell: Any) -> Any:
 
 def _numbers(row: Row) -> Changes:
     settings: Changes = {}
-    for key, names in _NUMBERS.items():
+    for key, names in NUMBERS.items():
         # A data set's seed can be the text that a row was made from.
         is_text = key == "sampling.seed" and re.search(r"[^\W\d]", str(row.cells.get("seed", "")))
         if not is_text and (value := row.take(*names)) is not None:
-            is_count = SETTINGS[key].value_type is int
+            is_count = SETTINGS[key].value_type is not float
             value = spelled_count(value) if is_count else _spelled_fraction(value)
             # To a server, a negative count is no limit, or any seed.
-            if not (is_count and re.fullmatch(r"-[12](\.0)?", str(value))):
+            may_be_negative = is_count or key in _FOR_A_NEGATIVE
+            if not (may_be_negative and re.fullmatch(r"-[12](\.0+)?", str(value))):
                 settings[key] = value
-            elif key == "sampling.top_k":
-                settings[key] = 0
-    if "max_tokens" not in settings and not _is(length := row.take(*_EXACT_LENGTHS), 0):
+            elif key in _FOR_A_NEGATIVE:
+                settings[key] = _FOR_A_NEGATIVE[key]
+    for key, stage in _WINDOWS.items():
+        if key in settings and is_off(settings[key], 0):
+            del settings[key]
+            settings |= stage_off(stage)
+    if "max_tokens" not in settings and not is_off(length := row.take(*_EXACT_LENGTHS), 0):
         settings["max_tokens"] = settings["min_tokens"] = spelled_count(length)
     if flag(row, "ignore_eos"):
         settings["min_tokens"] = MAX_TOKENS
@@ -99,21 +108,33 @@ def _numbers(row: Row) -> Changes:
     return settings
 
 
-def _is(cell: Any, number: int) -> bool:
-    """An empty cell is too."""
-    return is_blank(unpacked(cell)) or _spelled_fraction(cell) in (
-        number,
-        f"{number}",
-        f"{number}.0",
-    )
+def _lists(row: Row) -> Changes:
+    settings: Changes = {}
+    if (biases := row.take("logit_bias")) is not None and (biases := _logit_biases(biases)):
+        settings["sampling.logit_bias"] = biases
+    # An empty list is a value too: no breakers.
+    if (breakers := row.cells.get("dry_sequence_breakers", "")) != "":
+        row.used.add("dry_sequence_breakers")
+        breakers = unpacked(breakers)
+        settings["sampling.dry_sequence_breakers"] = (
+            tuple(breakers) if isinstance(breakers, list) else (breakers,)
+        )
+    return settings
 
 
-def _refuse_unsupported(row: Row) -> None:
-    for name in row.cells.keys() & _UNSUPPORTED.keys():
-        if not _is(row.take(name), _UNSUPPORTED[name]):
-            raise RowError(
-                f"sets {name}, which the sampler here lacks. Take it out to run without it."
-            )
+def _logit_biases(cell: Any) -> list[str]:
+    """OpenAI's object, or llama-server's list of pairs, in which false bans the token."""
+    if isinstance(cell, str):
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(cell)
+    pairs = [list(pair) for pair in cell.items()] if isinstance(cell, dict) else cell or []
+    if not isinstance(pairs, list) or not all(
+        isinstance(pair, list) and len(pair) == 2 for pair in pairs
+    ):
+        raise RowError('should have a logit_bias such as {"15043": 1.5}.')
+    if not all(str(token).isdecimal() for token, _ in pairs):
+        raise RowError("has a logit_bias for a text, which is unsupported. Give the token's id.")
+    return [f"{token}={'-inf' if bias is False else bias}" for token, bias in pairs]
 
 
 def _grammar(row: Row) -> Changes:

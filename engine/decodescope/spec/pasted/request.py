@@ -1,0 +1,154 @@
+"""Reads the body of a request, alone or in a curl command. Its URL is only ever looked at."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from decodescope.errors import DecodescopeError
+from decodescope.files import MAX_TEXT_LENGTH, read_text
+from decodescope.grammar.documents import without_repeats
+from decodescope.spec.declaration import Changes, validated
+from decodescope.spec.pasted.fields import KNOWN_FIELDS, take_fields
+from decodescope.spec.pasted.setup import PastedSetup
+from decodescope.spec.pasted.shell import Word
+from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
+from decodescope.spec.prompt_sets.request_fields import unsupported
+from decodescope.spec.prompt_sets.row import Row
+from decodescope.spec.prompts import Prompt
+from decodescope.spec.settings import FIELDS
+from decodescope.stacks.facts import STACKS, StackName
+
+CURL = re.compile(r"(?i)(.*[/\\])?curl(\.exe)?")
+_BODY_OPTION = re.compile(
+    r"(?:-[sSkLNvif]*d|--data(?:-raw|-binary|-ascii)?|--json)(?:=?(.+))?", re.S
+)
+# The first that fits counts: a route or a field that only one stack has, and then a usual port.
+_SIGNS: list[tuple[StackName, str]] = [
+    ("ollama", r"/api/(chat|generate)\b"),
+    ("llama.cpp", r"(?<!v1)(?<!chat)/(completions?|infill)\b"),
+    ("ollama", r"^(options|keep_alive|think|num_\w+)$"),
+    ("llama.cpp", r"^(n_predict|n_probs|samplers|cache_prompt|repeat_\w+|(dry|xtc)_\w+|grammar)$"),
+    ("llama.cpp", r"^(mirostat|top_n_sigma|typical_p|id_slot|input_prefix)$"),
+    ("vllm", r"^(guided_\w+|structured_outputs|repetition_penalty|min_tokens)$"),
+    ("ollama", r":11434\b"),
+    ("llama.cpp", r":8080\b"),
+    ("vllm", r":8000\b"),
+    ("sglang", r":30000\b"),
+]
+_IN_RUN_FILES_TOO = {
+    *("model", "prompt", "system", "suffix", "raw", "stop", "max_tokens", "min_tokens"),
+    *("tools", "tool_choice", "grammar"),
+}
+
+
+def is_request(document: Any) -> bool:
+    """Whether it has a field that a run file has not, and none that only a run file has."""
+    if not isinstance(document, dict) or document.keys() & (FIELDS.keys() - _IN_RUN_FILES_TOO):
+        return False
+    only_in_requests = {"messages", "stream", "response_format", "input_prefix", "body"}
+    names = {*document, *Row(document).cells}
+    return bool(names & (KNOWN_FIELDS | only_in_requests) - _IN_RUN_FILES_TOO)
+
+
+def parse_body(text: str) -> dict[str, Any]:
+    try:
+        # As text, NaN is refused by its setting. As a number, a row takes it for an empty cell.
+        body = json.loads(text, object_pairs_hook=without_repeats, parse_constant=str, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise DecodescopeError(f"The body of the request is not JSON: {error}") from error
+    if not isinstance(body, dict):
+        raise DecodescopeError("The body of the request should be a JSON object.")
+    return body
+
+
+def read_curl(words: list[Word], folder: Path) -> PastedSetup:
+    bodies = []
+    for word, following in zip(words, [*words[1:], Word("")], strict=True):
+        if match := _BODY_OPTION.fullmatch(word.text):
+            bodies.append(word._replace(text=match[1]) if match[1] else following)
+    if len(bodies) != 1:
+        raise DecodescopeError("The curl command should have one JSON body, after -d or --json.")
+    body = bodies[0].value_for("the body")
+    if body == "@-" and Word("<<") in words:
+        body = words[words.index(Word("<<")) + 1].value_for("the body")
+    elif body.startswith("@"):
+        body = read_text(folder / Path(body[1:]).expanduser(), MAX_TEXT_LENGTH)
+    urls = (word.text for word in words if re.fullmatch(r"[^\s{@]\S*/\w\S*", word.text))
+    routes = (url for url in urls if re.search(r"://|:\d+/|/(v1|api)/|/completion|/infill", url))
+    setup = read_request(parse_body(body), next(routes, ""))
+    setup.unused.append("the URL and curl's options")
+    return setup
+
+
+def read_request(body: dict[str, Any], url: str = "") -> PastedSetup:
+    row = Row(body)
+    # A line of a batch file names its route.
+    url = url or str(row.take("url") or "")
+    row.take("custom_id")
+    stack = _stack_of(url, [*body, *row.cells])
+    settings = _prompt(row)
+    if "prompt" in settings and "prompt" in row.used and stack != "ollama":
+        # Only Ollama's own route puts a prompt through the chat template.
+        settings["raw"] = True
+    if (model := row.take("model")) is not None:
+        settings["model"] = model
+    if "stop" in row.cells:
+        row.used.add("stop")
+        settings["stop"] = row.cells["stop"] or ()
+    arguments = _template_arguments(row)
+    own, unused = take_fields(row, stack)
+    if arguments and isinstance(others := own.get("template_args", {}), dict):
+        own["template_args"] = arguments | others
+    if stack == "ollama" and "/v1/" in url:
+        settings |= {"sampling.temperature": 1, "sampling.top_p": 1}
+        settings |= {"raw": False} if "/chat/" in url else {}
+    title = f"a request to {STACKS[stack].title}" if stack else "a request in OpenAI's form"
+    return PastedSetup(title, settings | own, unused)
+
+
+def _stack_of(url: str, fields: list[str]) -> StackName | None:
+    for stack, sign in _SIGNS:
+        if any(re.search(sign, text) for text in (url, *fields)):
+            return stack
+    return None
+
+
+def _prompt(row: Row) -> Changes:
+    settings: Changes = {}
+    if (system := row.take("system", "instructions")) is not None:
+        settings["system"] = text_of(system)
+    prompt = row.take("messages", "prompt", "input", "input_prefix")
+    if (suffix := row.take("suffix", "input_suffix")) is not None or "input_prefix" in row.used:
+        return settings | {"prefix": prompt or "", "suffix": suffix or ""}
+    if isinstance(prompt, str):
+        return settings | {"prompt": prompt}
+    if prompt is None:
+        return settings
+    if isinstance(prompt, list) and all(type(token) is int for token in prompt):
+        return settings | {"prompts": [validated(Prompt, {"ids": prompt})]}
+    if isinstance(prompt, list) and all(isinstance(text, str) for text in prompt):
+        return settings | {"prompts": prompt, "raw": True}
+    return settings | _conversation(prompt, row)
+
+
+def _conversation(messages: Any, row: Row) -> Changes:
+    """A single question stays a plain prompt, which the form can edit."""
+    conversation = read_conversation(messages, row)
+    if "reference" in conversation:
+        if row.cells.get("continue_final_message") is False:
+            raise unsupported("continue_final_message: false, after the assistant's message,")
+        conversation["answer_start"] = conversation.pop("reference")
+    prompt = validated(Prompt, conversation)
+    roles = [turn.role for turn in prompt.messages]
+    if prompt.answer_start or roles not in (["user"], ["system", "user"]):
+        return {"prompts": [prompt]}
+    keys = ("system", "prompt")[-len(roles) :]
+    return {key: turn.content for key, turn in zip(keys, prompt.messages, strict=True)}
+
+
+def _template_arguments(row: Row) -> dict[str, Any]:
+    thinking = row.take("think", "reasoning_effort")
+    if thinking is None:
+        return {}
+    return {"enable_thinking" if isinstance(thinking, bool) else "reasoning_effort": thinking}
