@@ -1,6 +1,7 @@
 """For each setting, what it must change, and where it can have no effect."""
 
 import decodescope
+import tiny
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.tokens.funnel import tokens_with_logits
 
@@ -10,6 +11,9 @@ INFILL = {"model": "{folder}/coder", "prefix": "a", "suffix": "b"}
 LETTERS = {"grammar": "{folder}/letters.regex"}
 GGUF = {"model": "{folder}/a.gguf"}
 GREEDY = {"sampling.temperature": 0}
+# It repeats the letter a.
+STUCK = {"sampling.logit_bias": [f"{tiny.make_tokenizer().convert_tokens_to_ids('a')}=50"]}
+DRY = STUCK | {"sampling.dry_multiplier": 100.0}
 NGRAM = {"speculation.draft": "ngram", "prompt": "dddede", **LETTERS}
 # Inside < and >, the drafter always says X, which is the target's second choice.
 RELAXED = GREEDY | {
@@ -121,6 +125,30 @@ EFFECTS = {
     "runtime": ("static", {}, lambda session: session.info.runtime),
     "like": ("llama.cpp", {}, most_kept),
     "sampling.repeat_last_n": (1, GREEDY | {"sampling.repetition_penalty": 0.1}, text),
+    "sampling.presence_penalty": (-9.0, {}, text),
+    "sampling.frequency_penalty": (-9.0, {}, text),
+    "sampling.penalize_prompt": ("on", {"sampling.presence_penalty": -9.0}, text),
+    "sampling.typical_p": (0.3, {}, most_kept),
+    "sampling.top_n_sigma": (1.0, {}, most_kept),
+    "sampling.logit_bias": (["70=50"], {}, text),
+    "sampling.xtc_probability": (1.0, {"sampling.top_k": 3}, most_kept),
+    "sampling.xtc_threshold": (
+        0.9,
+        {"sampling.top_k": 3, "sampling.xtc_probability": 1.0},
+        most_kept,
+    ),
+    "sampling.dry_multiplier": (100.0, STUCK, text),
+    "sampling.dry_base": (100.0, DRY | {"sampling.dry_multiplier": 1.0}, text),
+    "sampling.dry_allowed_length": (50, DRY, text),
+    "sampling.dry_penalty_last_n": (2, DRY, text),
+    "sampling.dry_sequence_breakers": (["a"], DRY, text),
+    "sampling.mirostat": (2, {"sampling.temperature": 0.3}, most_kept),
+    "sampling.mirostat_tau": (1.0, {"sampling.mirostat": 2}, most_kept),
+    "sampling.mirostat_eta": (
+        5.0,
+        {"sampling.mirostat": 2, "sampling.mirostat_tau": 3.0},
+        most_kept,
+    ),
     "grammar.other_stacks": (
         "on",
         {"grammar": "{folder}/letters.gbnf"},
@@ -160,7 +188,20 @@ IDLE = [
     ("raw", True, {"prompts": "{folder}/messages.jsonl"}),
     ("system", "Be brief", {"prompts": "{folder}/messages.jsonl"}),
     ("chat", True, INFILL),
-    ("sampling.repeat_last_n", 3, {}),
+    *(
+        (f"sampling.{name}", value, {})
+        for name, value in {
+            "repeat_last_n": 3,
+            "penalize_prompt": "on",
+            "xtc_threshold": 0.2,
+            "dry_base": 2.0,
+            "dry_allowed_length": 3,
+            "dry_penalty_last_n": 3,
+            "dry_sequence_breakers": ["a"],
+            "mirostat_tau": 3.0,
+            "mirostat_eta": 0.2,
+        }.items()
+    ),
     *(
         (key, value, {"runtime": "eager"})
         for key, value in (("gpu_layers", 3), ("flash_attention", "on"), ("kv_cache_type", "f32"))

@@ -14,6 +14,7 @@ from decodescope.analysis.speculation.payoff import payoff
 from decodescope.analysis.statistics import percentiles, spread
 from decodescope.analysis.summary import summarise
 from decodescope.analysis.timing.machine import mark_counts, peak_memory
+from decodescope.analysis.timing.sampler_stages import sampler_stage_times
 from decodescope.analysis.timing.stages import (
     clock_means,
     decode_steps,
@@ -54,6 +55,9 @@ def session_report(session: Session, limits: SLO | None = None) -> dict[str, Any
             | {"share": share(steps, name)}
             | clock_means(steps, name)
             for name in names
+        },
+        "sampler_stages": {
+            name: times._asdict() for name, times in sampler_stage_times(session).items()
         },
         "prefill": {
             f"{name}_ms": spread(stage_times(prefill, name)).mean_ms for name in [*names, "total"]

@@ -25,6 +25,7 @@ from decodescope.presentation.setup import describe_setup
 from decodescope.presentation.speculation import describe_speculation
 from decodescope.presentation.summary import METRICS, headline_figures
 from decodescope.presentation.workload import LATENCIES, describe_workload
+from decodescope.sampling.stages import STAGES
 from decodescope.session.session import Session
 from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
 from decodescope.spec.own_settings import request_spec
@@ -112,6 +113,14 @@ def _stages(data: dict[str, Any]) -> Iterator[Block]:
             for name, stage in stages.items()
         ],
     )
+    if data["sampler_stages"]:
+        yield Grid(
+            ["Sampler, for each token", *statistics],
+            [
+                [STAGES[name].label, *(format_duration(times[f"{one}_ms"]) for one in statistics)]
+                for name, times in data["sampler_stages"].items()
+            ],
+        )
     by_clock = [
         [
             labels[name],

@@ -15,6 +15,7 @@ from decodescope.formatting import (
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.grammar.tools import tool_names
 from decodescope.sampling.samplers import OURS
+from decodescope.sampling.stages import OFF, STAGES
 from decodescope.session.info import RunInfo
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.sampling import Sampling
@@ -166,9 +167,7 @@ def _describe_requests(info: RunInfo) -> str:
 def _describe_sampling(spec: RunSpec) -> str:
     sampling = spec.sampling
     parts = _describe_draw(sampling) if sampling.temperature else ["greedy"]
-    if sampling.repetition_penalty != 1:
-        window = f" over the last {sampling.repeat_last_n:,}" if sampling.repeat_last_n else ""
-        parts.append(f"repetition penalty {sampling.repetition_penalty:g}{window}")
+    parts += _describe_further_stages(sampling)
     if spec.min_tokens:
         parts.append(f"at least {spec.min_tokens:,} tokens")
     parts.append(f"at most {spec.max_tokens:,} tokens")
@@ -181,6 +180,30 @@ def _describe_sampling(spec: RunSpec) -> str:
     if spec.raw:
         parts.append("raw prompt")
     return ", ".join(parts)
+
+
+def _describe_further_stages(sampling: Sampling) -> list[str]:
+    params = sampling.chain_params
+    parts = [
+        f"{name.replace('_', ' ')} {getattr(params, name):g}"
+        for name in STAGES["penalties"].switches
+        if getattr(params, name) != getattr(OFF, name)
+    ]
+    if parts and params.repeat_last_n:
+        parts[-1] += f" over the last {params.repeat_last_n:,}"
+    descriptions = {
+        "logit_bias": f"on {counted(len(params.logit_bias), 'token')}",
+        "dry": f"{params.dry_multiplier:g} with base {params.dry_base:g}",
+        "top_n_sigma": f"{params.top_n_sigma:g}",
+        "typical_p": f"{params.typical_p:g}",
+        "xtc": f"{params.xtc_probability:g} with threshold {params.xtc_threshold:g}",
+        "mirostat": f"{params.mirostat} with tau {params.mirostat_tau:g}",
+    }
+    return parts + [
+        f"{STAGES[stage].label} {description}"
+        for stage, description in descriptions.items()
+        if STAGES[stage].is_on(params)
+    ]
 
 
 def _describe_draw(sampling: Sampling) -> list[str]:

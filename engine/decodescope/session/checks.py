@@ -54,6 +54,7 @@ def check_session(session: Session) -> None:
         "responses": {"request": (0, requests), "step": (-1, steps)},
         "server_steps": {"step": (0, steps)},
         "known_masks": {"token": (0, tokens)},
+        "sampler_stages": {"token": (0, tokens)},
         "kept": {"token": (0, tokens)},
     }
     for table, columns in bounds.items():

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from decodescope.sampling.stages import STAGES
 from decodescope.session.stages import DEVICE_STAGES, STALL_CAUSES, TIMED_STAGES
 from decodescope.spec.speculation import MAX_DRAFT_LENGTH
 
@@ -151,6 +152,15 @@ TABLES: dict[str, dict[str, Column]] = {
         "step": Column("<i8"),
         "probability": Column("<f4", "probability"),
         "likeliest": Column("u1"),
+    },
+    # A token for which the sampler's stages ran one at a time. One that was off has no time.
+    "sampler_stages": {
+        "token": Column("<i8"),
+        # Its logit before any stage. With its logprob, that gives every candidate's logit.
+        "logit": Column("<f4"),
+        "xtc_draw": Column("<f8"),
+        "mirostat_mu": Column("<f8", "bits"),
+        **{f"{stage}_ms": Column("<f4", "ms") for stage in STAGES},
     },
     # One row for each row of `tokens`, or none in a run that recorded timing only.
     "probes": {

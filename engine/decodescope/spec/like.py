@@ -44,8 +44,9 @@ def without_stack(spec: RunSpec, stack: StackName | None) -> RunSpec:
 def _choices(spec: RunSpec, stack: StackName | None) -> Changes:
     choices: Changes = {}
     if spec.grammar:
+        has_mirostat = any(values_of(spec, "sampling.mirostat"))
         choices["grammar.strategy"] = (
-            STACKS[stack].strategy if stack and not spec.sampling.mirostat else "mask-first"
+            STACKS[stack].strategy if stack and not has_mirostat else "mask-first"
         )
     if stack and spec.sampling.sampler == OURS:
         choices["sampling.order"] = STACKS[stack].order

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import create_model
 
 from decodescope.errors import DecodescopeError
+from decodescope.sampling.stages import STAGES
 from decodescope.spec.declaration import Changes, Settings, validated
 from decodescope.spec.grammar import Grammar
 from decodescope.spec.prompts import Prompt
@@ -17,10 +18,15 @@ OWN_KEYS = (
     *(key for key, declared in SETTINGS.items() if declared.setting.per_request),
     *("grammar.format", "grammar.text"),
 )
-# Those that shape the distribution.
+# Those that turn on a stage of the sampler, and that a stack or a model may have values for.
 SAMPLER_KEYS = tuple(
-    key for key in OWN_KEYS if key.startswith("sampling.") and key != "sampling.seed"
+    key
+    for key in OWN_KEYS
+    if any(key == f"sampling.{name}" for stage in STAGES.values() for name in stage.switches)
+    and key not in ("sampling.logit_bias", "sampling.mirostat")
 )
+# All that shape the distribution.
+STAGE_KEYS = tuple(f"sampling.{name}" for stage in STAGES.values() for name in stage.settings)
 
 
 def checked_own(settings: Mapping[str, Any]) -> Changes:
@@ -71,9 +77,11 @@ def request_seed(spec: RunSpec, request: int) -> int:
 
 
 def values_of(spec: RunSpec, key: str) -> set[Any]:
-    """Those that a number has, over the requests."""
+    """Those that a setting has, over the requests."""
     shared = value_of(spec, key)
-    return {prompt.settings.get(key, shared) for prompt in spec.distinct_prompts}
+    values = (prompt.settings.get(key, shared) for prompt in spec.distinct_prompts)
+    # A prompt that has been through JSON has lists in place of tuples.
+    return {tuple(value) if isinstance(value, list) else value for value in values}
 
 
 def request_grammars(spec: RunSpec) -> dict[Grammar, list[int]]:

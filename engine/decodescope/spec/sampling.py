@@ -127,6 +127,7 @@ class Sampling(Settings):
             "The repetition, presence and frequency penalties see only so many of the last "
             "tokens. auto is the stack's window, or else all.",
             "stages",
+            per_request=True,
             unset="auto",
         ),
         _needs(
@@ -178,7 +179,12 @@ class Sampling(Settings):
     xtc_threshold: Annotated[
         float,
         Field(ge=0, le=1),
-        Setting("XTC threshold", "The probability from which XTC removes a token.", "stages"),
+        Setting(
+            "XTC threshold",
+            "The probability from which XTC removes a token.",
+            "stages",
+            per_request=True,
+        ),
         _NEEDS_XTC,
     ] = OFF.xtc_threshold
     dry_multiplier: Annotated[
@@ -195,20 +201,31 @@ class Sampling(Settings):
         float,
         Field(ge=1, le=100),
         Setting(
-            "DRY base", "Each further token of a repeat multiplies DRY's penalty by this.", "stages"
+            "DRY base",
+            "Each further token of a repeat multiplies DRY's penalty by this.",
+            "stages",
+            per_request=True,
         ),
         _NEEDS_DRY,
     ] = OFF.dry_base
     dry_allowed_length: Annotated[
         int,
         Field(ge=1, lt=2**31),
-        Setting("DRY length", "DRY lets a repeat reach so many tokens.", "stages"),
+        Setting(
+            "DRY length", "DRY lets a repeat reach so many tokens.", "stages", per_request=True
+        ),
         _NEEDS_DRY,
     ] = OFF.dry_allowed_length
     dry_penalty_last_n: Annotated[
         int | None,
         Field(ge=1, lt=2**31),
-        Setting("DRY window", "DRY sees only so many of the last tokens.", "stages", unset="all"),
+        Setting(
+            "DRY window",
+            "DRY sees only so many of the last tokens.",
+            "stages",
+            per_request=True,
+            unset="all",
+        ),
         _NEEDS_DRY,
     ] = None
     dry_sequence_breakers: Annotated[
@@ -219,6 +236,7 @@ class Sampling(Settings):
             "A string that no repeat reaches across. Those given replace the usual ones: a line "
             "break, a colon, a double quote and an asterisk.",
             "stages",
+            per_request=True,
             width=4,
             example=r'"\n", ":"',
             options=("--dry-sequence-breaker",),
@@ -233,18 +251,19 @@ class Sampling(Settings):
             "The version of Mirostat, which truncates so as to hold the tokens' surprise at a "
             "target. 0 is off.",
             "stages",
+            per_request=True,
         ),
     ] = 0
     mirostat_tau: Annotated[
         float,
         Field(ge=0, le=100),
-        Setting("Mirostat tau", "Mirostat's target surprise, in bits.", "stages"),
+        Setting("Mirostat tau", "Mirostat's target surprise, in bits.", "stages", per_request=True),
         _NEEDS_MIROSTAT,
     ] = OFF.mirostat_tau
     mirostat_eta: Annotated[
         float,
         Field(ge=0, le=10),
-        Setting("Mirostat eta", "Mirostat's learning rate.", "stages"),
+        Setting("Mirostat eta", "Mirostat's learning rate.", "stages", per_request=True),
         _NEEDS_MIROSTAT,
     ] = OFF.mirostat_eta
     logit_bias: Annotated[
@@ -254,6 +273,7 @@ class Sampling(Settings):
             "Logit bias",
             "ID=BIAS adds to the logit of the token with that id. -inf bans it.",
             "stages",
+            per_request=True,
             width=4,
             example='"15043=1.5", "2=-inf"',
         ),

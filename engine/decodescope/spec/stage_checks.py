@@ -22,7 +22,7 @@ def stages_in_use(spec: RunSpec) -> list[str]:
 def check_stages(spec: RunSpec) -> None:
     if spec.sampling.sampler != OURS:
         _check_for_another_sampler(stages_in_use(spec))
-    if not spec.sampling.mirostat:
+    if not any(values_of(spec, "sampling.mirostat")):
         return
     if spec.speculation:
         raise DecodescopeError(

@@ -5,13 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from decodescope.analysis.tokens.candidates import candidates
-from decodescope.sampling.penalty import penalised
-from decodescope.sampling.reference import Floats, ranking, stage_counts, weights
-from decodescope.sampling.samplers import SamplingParams
+from decodescope.sampling.chain import active_stages, after_each
+from decodescope.sampling.filters import softmax
+from decodescope.sampling.reference import Floats
+from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams
+from decodescope.sampling.stages import STAGES, ChainParams, History
 from decodescope.session.records import HISTOGRAM_BINS, HISTOGRAM_FLOOR, Table
 from decodescope.session.session import Session
 
 _LISTED = 20
+_EXAMPLES = 5
 
 
 class FunnelStage(NamedTuple):
@@ -19,6 +22,13 @@ class FunnelStage(NamedTuple):
     tokens: int
     # The model's own probability of the tokens that are left.
     probability: float
+    # The tokens that it removed, and those whose logits it changed.
+    removed: int = 0
+    changed: int = 0
+    # The likeliest of those, by the model.
+    examples: tuple[int, ...] = ()
+    # At this token in the run, where it was timed by itself.
+    time_ms: float | None = None
 
 
 class FunnelToken(NamedTuple):
@@ -26,6 +36,8 @@ class FunnelToken(NamedTuple):
     probability: float
     final_probability: float
     removed_by: str | None
+    # What each stage added to its logit.
+    changes: dict[str, float]
 
 
 class Funnel(NamedTuple):
@@ -50,16 +62,13 @@ def saved_logits(session: Session, index: int) -> Table | None:
 
 
 def sampler_input(session: Session, index: int, row: Table) -> Floats:
-    """A kept row as the sampler got it: masked, penalised, and held to a minimum length."""
-    logits = np.where(row["allowed"], row["logit"].astype(float), -np.inf)
-    request, spec = session.tokens["request"][index], session.spec_at(index)
-    earlier = (own := session.tokens_by_request[request])[own < index]
-    history = np.concatenate([session.prompt_ids(request), session.tokens["id"][earlier]])
-    seen = np.unique(history[-(spec.sampling.repeat_last_n or 0) :])
-    logits[seen] = penalised(logits[seen], spec.sampling.repetition_penalty)
-    ends = list(session.info.model.eos_ids)
-    if len(earlier) < spec.min_tokens and np.isfinite(np.delete(logits, ends)).any():
-        logits[ends] = -np.inf
+    """A kept row as the four basic stages would get it: masked, biased and penalised."""
+    sampling = session.spec_at(index).sampling
+    params, history = sampling.chain_params, _history(session, index)
+    logits = _masked(session, index, row)
+    for stage in map(STAGES.__getitem__, sampling.stage_order):
+        if stage.effect == "adjusts" and stage.is_on(params):
+            logits = stage.reference(logits, params, history)
     return logits
 
 
@@ -67,61 +76,123 @@ def funnel(session: Session, index: int, params: SamplingParams) -> Funnel | Non
     """Under the sampler's declared rule, as mask-first. None if too little was recorded."""
     if not len(session.probes) or session.probes["allowed_count"][index] < 0:
         return None
-    spec = session.spec_at(index)
+    spec, history = session.spec_at(index), _history(session, index)
+    chain = spec.sampling.chain_params._replace(**params._asdict())
+    is_short = _position(session, index) < spec.min_tokens
     if (row := saved_logits(session, index)) is not None:
-        model = np.exp(row["logit"].astype(float) - row["logit"].max())
-        model /= model.sum()
-        ids, logits = np.arange(len(row)), sampler_input(session, index, row)
-    elif spec.sampling.repetition_penalty != 1:
-        # The penalty depends on a logit's sign, which a probability does not keep.
-        return None
-    elif _position(session, index) < spec.min_tokens:
+        model, logits = softmax(row["logit"].astype(float)), _masked(session, index, row)
+        is_named = np.ones(len(row), bool)
+    elif is_short:
         # The suppressed EOS may be anywhere among the nameless tokens.
         return None
+    elif chain.repetition_penalty != 1 and _trace(session, index) is None:
+        # The penalty depends on a logit's sign, which a probability does not keep.
+        return None
     else:
-        ids, model, logits = _from_candidates(session, index)
+        is_named, model, logits = _estimated_row(session, index, chain, history)
 
-    order, ranked = ranking(logits)
-    counts = stage_counts(ranked, params, spec.sampling.rule)
-    counts.pop("temperature", None)
-    limits = {
-        "grammar": spec.grammar,
-        "minimum length": _position(session, index) < spec.min_tokens,
-    }
-    if first := " and ".join(name for name, applies in limits.items() if applies):
-        counts = {first: len(order)} | counts
-    held = model[order].cumsum()
-    stages = [
-        FunnelStage(name, count, min(1, float(held[count - 1]))) for name, count in counts.items()
-    ]
-    left = order[: stages[-1].tokens]
-    final = np.zeros(len(ids))
-    final[left] = weights(ranked[: len(left)], params.temperature)
-    final /= final.sum()
-    rank = np.full(len(ids), len(ids))
-    rank[order] = np.arange(len(order))
-    listed = {*np.argsort(-model, kind="stable")[: _LISTED // 2], *order[:_LISTED]}
-    fates = [
-        FunnelToken(
-            int(ids[token]),
-            float(model[token]),
-            float(final[token]),
-            next((name for name, count in counts.items() if rank[token] >= count), None),
-        )
+    limits = {"grammar": spec.grammar, "minimum length": is_short}
+    first = " and ".join(name for name, applies in limits.items() if applies)
+    steps = [(first, logits)] if first else []
+    stages = _shown_stages(chain, spec.sampling.stage_order)
+    steps += after_each(logits, chain, stages, history)
+    if not steps[-1][1].max() > -np.inf:
+        return None
+    final = softmax(steps[-1][1])
+    listed = {*_likeliest(model, _LISTED // 2), *_likeliest(logits, _LISTED, -np.inf)}
+    listed |= {*_likeliest(final, _LISTED // 2, 0)}
+    fates = {
+        token: FunnelToken(token, float(model[token]), float(final[token]), None, {})
         for token in sorted(listed, key=lambda token: (-model[token], token))
-        if ids[token] >= 0
-    ]
-    return Funnel(
-        row is not None, [FunnelStage("model", session.vocabulary_size, 1), *stages], fates
+        if is_named[token]
+    }
+    trace = _trace(session, index)
+    narrowing = [FunnelStage("model", session.vocabulary_size, 1)]
+    before = np.zeros(len(logits)) if first else logits
+    for stage, after in steps:
+        is_left = after > -np.inf
+        removed = (before > -np.inf) & ~is_left
+        adjusts = stage in STAGES and STAGES[stage].effect == "adjusts"
+        changed = is_left & (after != before) & adjusts
+        name = "greedy" if stage == "temperature" and not chain.temperature else stage
+        for token, fate in fates.items():
+            if removed[token]:
+                fates[token] = fate._replace(removed_by=name)
+            elif changed[token]:
+                fate.changes[name] = float(after[token] - before[token])
+        before = after
+        if name == "temperature":
+            continue
+        time_ms = trace[f"{stage}_ms"] if trace is not None and stage in STAGES else np.nan
+        touched = np.where((removed | changed) & is_named, model, -1)
+        narrowing.append(
+            FunnelStage(
+                name,
+                int(is_left.sum()),
+                min(1, float(model[is_left].sum())),
+                int(removed.sum()),
+                int(changed.sum()),
+                tuple(_likeliest(touched, _EXAMPLES, -1)),
+                None if np.isnan(time_ms) else float(time_ms),
+            )
+        )
+    return Funnel(row is not None, narrowing, list(fates.values()))
+
+
+def _shown_stages(params: ChainParams, order: tuple[str, ...]) -> tuple[str, ...]:
+    """The basic ones are there even when off, since the user can move their settings."""
+    active = active_stages(params, order)
+    if not params.temperature:
+        return active
+    return tuple(stage for stage in order if stage in active or stage in SAMPLER_STAGES)
+
+
+def _likeliest(values: Floats, count: int, above: float = -1) -> list[int]:
+    tokens = np.flatnonzero(values > above)
+    return list(tokens[np.argsort(-values[tokens], kind="stable")[:count]].tolist())
+
+
+def _trace(session: Session, index: int) -> np.void | None:
+    rows = session.tables["sampler_stages"]
+    own = rows[rows["token"] == index]
+    return own[0] if len(own) else None
+
+
+def _history(session: Session, index: int) -> History:
+    request = session.tokens["request"][index]
+    prompt, own = session.prompt_ids(request), session.tokens_by_request[request]
+    tokens = np.concatenate([prompt, session.tokens["id"][own[own < index]]])
+    history = History(tokens, len(prompt), session.piece)
+    if (trace := _trace(session, index)) is None:
+        return history
+    mu = float(trace["mirostat_mu"])
+    return history._replace(
+        xtc_draw=float(trace["xtc_draw"]), mirostat_mu=None if np.isnan(mu) else mu
     )
+
+
+def _masked(session: Session, index: int, row: Table) -> Floats:
+    """By the grammar, and by the minimum length."""
+    logits = np.where(row["allowed"], row["logit"].astype(float), -np.inf)
+    ends = list(session.info.model.eos_ids)
+    is_short = _position(session, index) < session.spec_at(index).min_tokens
+    if is_short and np.isfinite(np.delete(logits, ends)).any():
+        logits[ends] = -np.inf
+    return logits
 
 
 def _position(session: Session, index: int) -> int:
     return int(session.tokens_by_request[session.tokens["request"][index]].searchsorted(index))
 
 
-def _from_candidates(session: Session, index: int) -> tuple[Table, Floats, Floats]:
-    """The listed candidates, then nameless tokens that have the histogram's shape."""
+def _estimated_row(
+    session: Session, index: int, params: ChainParams, history: History
+) -> tuple[Table, Floats, Floats]:
+    """Which tokens are known, the model's probabilities, and the logits after the mask.
+
+    The listed candidates have their own ids. Nameless tokens with the histogram's shape take other
+    ids, and the least likely of them those that a penalty or a bias could change.
+    """
     listed = candidates(session, index)
     allowed = np.array([candidate.grammar_probability is not None for candidate in listed])
     known = np.maximum([candidate.probability for candidate in listed], 1e-300)
@@ -135,10 +206,18 @@ def _from_candidates(session: Session, index: int) -> tuple[Table, Floats, Float
         # The ten likeliest allowed tokens are all listed.
         ceiling = np.sort(known[allowed])[::-1][:10].min()
         rest = np.minimum(rest * (held / rest.sum() if held > 1e-6 else 1), ceiling)
-    ids = np.concatenate([[candidate.token_id for candidate in listed], np.full(len(rest), -1)])
-    model = np.concatenate([known, rest])
-    return (
-        ids,
-        model,
-        np.where(np.pad(allowed, (0, len(rest)), constant_values=True), np.log(model), -np.inf),
-    )
+    ids = np.array([candidate.token_id for candidate in listed])
+    is_named, is_adjusted = np.zeros((2, session.vocabulary_size), bool)
+    is_named[ids] = True
+    is_adjusted[[*history.tokens, *(token for token, _ in params.logit_bias)]] = True
+    free = [np.flatnonzero(~is_named & which) for which in (~is_adjusted, is_adjusted)]
+    others = np.concatenate(free)[: len(rest)]
+    model, logits = np.zeros(len(is_named)), np.full(len(is_named), -np.inf)
+    model[ids], model[others] = known, rest[: len(others)]
+    left = np.concatenate([ids[allowed], others])
+    logits[left] = np.log(model[left])
+    if (trace := _trace(session, index)) is not None:
+        # Not so for a forced token that the minimum length had ruled out.
+        offset = float(trace["logit"]) - float(session.probes["logprob"][index])
+        logits += offset if np.isfinite(offset) else 0
+    return is_named, model, logits

@@ -9,11 +9,12 @@ import numpy as np
 
 from decodescope.backends.server.dialects.chunk import Logprob
 from decodescope.backends.server.dialects.dialect import RAW_LOGPROBS, Dialect
+from decodescope.backends.server.dialects.stage_fields import stages_on
 from decodescope.backends.server.recorder import EOS_ID, Pieces
 from decodescope.backends.server.stream import Stream
 from decodescope.grammar.languages import Language, language_of
 from decodescope.sampling.reference import stage_counts, weights
-from decodescope.sampling.samplers import ORDERS, SamplerRule, SamplingParams
+from decodescope.sampling.samplers import ORDERS, SAMPLER_STAGES, SamplerRule, SamplingParams
 from decodescope.session.records import CANDIDATES, Rows, Table, partial_rows
 
 _TABLES = ("revisions", "revised_probes", "revised_distributions", "known_masks")
@@ -113,7 +114,8 @@ class _Masks:
         assert spec.grammar
         self._pieces, self._params = timed.pieces, spec.sampling.params
         # Otherwise the sampler does not see the tokens in the order of their logprobs.
-        self._keeps_the_order = spec.sampling.repetition_penalty == 1 and not spec.min_tokens
+        is_basic = set(stages_on(spec.sampling)) <= set(SAMPLER_STAGES)
+        self._keeps_the_order = is_basic and not spec.min_tokens
         self._language: Language | None = language_of(spec.grammar.format, spec.grammar.text)
         # The grammar does not hold for reasoning, nor for a call of a tool.
         self._unread = timed.reasoning.length

@@ -11,7 +11,7 @@ from decodescope.analysis.tokens.distortion import known_masks
 from decodescope.errors import DecodescopeError
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
-from decodescope.spec.own_settings import SAMPLER_KEYS, values_of, without_own
+from decodescope.spec.own_settings import STAGE_KEYS, values_of, without_own
 from decodescope.spec.prompts import MAX_PROMPTS, Prompt
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
@@ -217,7 +217,7 @@ def _why_not_forced(session: Session, specs: list[RunSpec]) -> str | None:
         for drafter, spec in drafting
     ):
         return "Sampled or relaxed drafts cannot follow a given text"
-    samplings = {_values(spec, *SAMPLER_KEYS) for spec in specs}
+    samplings = {_values(spec, *STAGE_KEYS) for spec in specs}
     if drafting and len(samplings) > 1:
         return "The sampler's settings decide how much of a text the drafts get right"
     return None

@@ -67,7 +67,7 @@ def total_of(weights: Floats) -> float:
 
 
 @kernel(sums=True)
-def _nucleus_floor(keys: Ints, weights: Floats, wanted: float) -> int:
+def nucleus_floor(keys: Ints, weights: Floats, wanted: float) -> int:
     """The highest key such that the tokens which reach it hold the wanted mass."""
     low, high = int(keys.min()), int(keys.max())
     while low < high:
@@ -132,7 +132,7 @@ def distribution(logits: Floats, settings: Settings) -> tuple[Ints, Floats, floa
             # All the tokens below this together hold less than top-p may drop.
             lightest = math.log((1 - top_p) * whole / len(logits)) * seen_temperature
             ids, keys = at_least(logits, maxima, max(floor, _key_below(top, lightest)))
-            floor = _nucleus_floor(keys, _weights(logits, ids, top, seen_scale), top_p * whole)
+            floor = nucleus_floor(keys, _weights(logits, ids, top, seen_scale), top_p * whole)
         ids, _ = at_least(logits, maxima, floor)
     weights = _weights(logits, ids, top, scale)
     return ids, weights, total_of(weights)

@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from decodescope.sampling.samplers import OURS
-from decodescope.session.records import ACCEPTED, GrammarCheck, Rows, make_rows, rows_of
+from decodescope.sampling.stages import STAGES
+from decodescope.session.records import ACCEPTED, GrammarCheck, Rows, Table, make_rows, rows_of
 from decodescope.session.stages import stages_of_a_run
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import download, upload, used_memory
@@ -22,6 +23,7 @@ from decodescope.worker.timing.stopwatch import timed
 
 # Asking for memory use costs as much as the rest of a record.
 _MEMORY_EVERY_MS = 250
+_NO_STAGE_TIMES = {f"{stage}_ms": math.nan for stage in STAGES}
 ALWAYS_SAVED = (0, 4, 16, 64)
 
 
@@ -113,6 +115,8 @@ class Recorder:
             rows |= self._rounds(requests, emitted)
         if emitted:
             rows |= self._probed_rows(emitted)
+        if emitted and emitted[0].trace:
+            rows["sampler_stages"] = self._stage_rows(emitted)
         if results := [request.result(self._step) for request in requests if request.finish_reason]:
             rows["results"] = np.concatenate(results)
         if is_last or end_ms >= self._memory_due_ms:
@@ -168,6 +172,21 @@ class Recorder:
                 ]
             )
         return rows
+
+    def _stage_rows(self, emitted: list[Position]) -> Table:
+        records = []
+        for at, (position, token) in enumerate(zip(emitted, _tokens(emitted), strict=True)):
+            if trace := position.trace:
+                mu = trace.history.mirostat_mu
+                facts = {
+                    "token": self._token + at,
+                    "logit": trace.logits[token],
+                    "xtc_draw": trace.history.xtc_draw,
+                    "mirostat_mu": math.nan if mu is None else mu,
+                }
+                times = {f"{stage}_ms": time / 1e6 for stage, time in trace.times_ns.items()}
+                records.append(_NO_STAGE_TIMES | times | facts)
+        return rows_of("sampler_stages", records)
 
     def _memory(self) -> Rows:
         used, reserved = self._runtime.cache_bytes()

@@ -1,14 +1,22 @@
 """A position in a request's output, at which this step may choose a token."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
+from decodescope.sampling.params import History
 from decodescope.session.records import GrammarCheck, Origin, Table
 from decodescope.worker.requests.request import Request
 
 # A position's uniforms are two for its draws, one for its draft, and one to accept that.
 DRAFT, ACCEPT = 2, 3
+
+
+class StageTrace(NamedTuple):
+    """What the sampler's stages were given at a position, and how long each took."""
+
+    logits: Table
+    history: History
+    times_ns: dict[str, int]
 
 
 @dataclass(eq=False)
@@ -24,6 +32,8 @@ class Position:
     # Whether the grammar was still waiting for the text that it starts after.
     is_free: bool = False
     error: str = ""
+    # Set where the sampler's stages ran one at a time.
+    trace: StageTrace | None = None
     _draws: int = 0
 
     def __post_init__(self) -> None:
@@ -39,12 +49,8 @@ class Position:
         return self.index < self.request.spec.min_tokens
 
     @property
-    def seen_ids(self) -> Table:
-        request, drafts = self.request, self.request.drafts[: self.depth]
-        if window := request.spec.sampling.repeat_last_n:
-            start = max(0, len(request.prompt_ids) + len(request.token_ids) - window)
-            return np.array((request.tokens_from(start) + drafts)[-window:], int)
-        return np.append(request.seen_ids, drafts).astype(int)
+    def history(self) -> History:
+        return self.request.history(self.depth)
 
     def uniform(self, purpose: int | None = None) -> float:
         """By default, for its next draw."""

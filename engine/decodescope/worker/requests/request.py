@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from decodescope.errors import DecodescopeError
 from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.grammar.validity import Validity, validate_output
+from decodescope.sampling.chain import active_stages
+from decodescope.sampling.filters import next_mu
+from decodescope.sampling.params import History
 from decodescope.session.records import FinishReason, Table, make_rows
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.grammars.cursor import Cursor
@@ -40,15 +44,22 @@ class Request:
     # Whether a thinking span is open, after so many tokens of the prompt and the output.
     is_thinking: bool = False
     searched_for_thinking: int = 0
+    # Mirostat's bound, and the ids, weights and total that it left for the next token.
+    mirostat_mu: float | None = None
+    drawn_from: tuple[Table, Table, float] | None = None
 
     def __post_init__(self) -> None:
         self.prompt_ids: list[int] = self.prompt.ids.tolist()
         # Its own stream, so that its draws do not depend on which requests share its batch.
         self._random = np.random.default_rng(self.seed)
         self._uniforms = np.empty((0, 4))
-        has_penalty = self.spec.sampling.repetition_penalty != 1
-        self.seen_ids = np.unique(self.prompt_ids) if has_penalty else np.empty(0, int)
+        self._xtc_draws = np.empty(0)
+        # The prompt and the output as an array, of which so many tokens are filled in.
+        self._history, self._filled = np.empty(0, np.int64), 0
         self.params = self.spec.sampling.params
+        self.chain_params = self.spec.sampling.chain_params
+        self.stages = active_stages(self.chain_params, self.spec.sampling.stage_order)
+        self._check_biases()
         forced = self.prompt.forced
         self._limit = (
             self.spec.max_tokens if forced is None else min(len(forced), self.spec.max_tokens)
@@ -71,6 +82,29 @@ class Request:
             self._uniforms = np.concatenate([self._uniforms, more])
         own: Table = self._uniforms[position]
         return own
+
+    def history(self, depth: int) -> History:
+        """With so many of its drafts. It holds until the next round."""
+        length = len(self.prompt_ids) + len(self.token_ids)
+        if length + depth > len(self._history):
+            self._history = np.resize(self._history, 2 * (length + depth))
+        unfilled = self.tokens_from(self._filled) + self.drafts[:depth]
+        self._history[self._filled : length + depth], self._filled = unfilled, length
+        return History(
+            self._history[: length + depth],
+            len(self.prompt_ids),
+            self._piece,
+            self.xtc_draw(len(self.token_ids) + depth),
+            self.mirostat_mu,
+        )
+
+    def xtc_draw(self, position: int) -> float:
+        """From a stream apart, so that a seed gives the same uniforms with XTC and without."""
+        if not self.chain_params.xtc_probability:
+            return math.nan
+        if position >= len(self._xtc_draws):
+            self._xtc_draws = np.random.default_rng([self.seed, 1]).random(2 * position + 256)
+        return float(self._xtc_draws[position])
 
     def forced_token(self, position: int) -> int:
         forced = self.prompt.forced
@@ -95,8 +129,8 @@ class Request:
         if self.error:
             return
         self.token_ids.append(token)
-        if len(self.seen_ids) and token not in self.seen_ids:
-            self.seen_ids = np.append(self.seen_ids, token)
+        if self.drawn_from:
+            self._learn_surprise(token, *self.drawn_from)
         if token in self.vocabulary.eos_ids:
             self.finish_reason = "eos"
         elif self._add_text(self.vocabulary.pieces[token]):
@@ -119,6 +153,23 @@ class Request:
             valid=-1 if verdict.valid is None else verdict.valid,
             problem=(self.error or verdict.problem).encode(errors="replace"),
         )
+
+    def _piece(self, token: int) -> bytes:
+        """A model can have more logits than its tokenizer has tokens."""
+        return self.vocabulary.pieces[token] if token < len(self.vocabulary) else b""
+
+    def _check_biases(self) -> None:
+        for token, _ in self.chain_params.logit_bias:
+            if token >= len(self.vocabulary):
+                raise DecodescopeError(
+                    f"The logit bias names token {token:,}, but this model's ids end at "
+                    f"{len(self.vocabulary) - 1:,}. Give one of its ids."
+                )
+
+    def _learn_surprise(self, token: int, ids: Table, weights: Table, total: float) -> None:
+        assert self.mirostat_mu is not None
+        probability = float(weights[ids == token].sum()) / total if total else 0
+        self.mirostat_mu = next_mu(self.mirostat_mu, probability, self.chain_params)
 
     def _add_text(self, piece: bytes) -> bool:
         """Whether a stop string ended it. One may begin in an earlier token."""

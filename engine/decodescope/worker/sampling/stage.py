@@ -1,24 +1,28 @@
-"""A run's sampling stage: the minimum length, the repetition penalty, and then the sampler."""
+"""A run's sampling stage: the minimum length, and then the sampler's own stages."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from decodescope.sampling.samplers import OURS, SamplingParams
-from decodescope.session.records import Table
+from decodescope.sampling.filters import mirostat_mu
+from decodescope.sampling.samplers import OURS, SAMPLER_STAGES, SamplingParams
 from decodescope.spec.own_settings import values_of
 from decodescope.spec.run_spec import RunSpec
-from decodescope.worker.device import upload
+from decodescope.spec.stage_checks import stages_in_use
+from decodescope.worker.device import host_rows, on_host, upload
+from decodescope.worker.kernels.rows import Floats
 from decodescope.worker.kernels.sampler import NO_TOKEN
-from decodescope.worker.requests.position import Position
-from decodescope.worker.requests.request import ILLEGAL_TOKEN
+from decodescope.worker.requests.position import Position, StageTrace
+from decodescope.worker.requests.request import ILLEGAL_TOKEN, Request
 from decodescope.worker.sampling import ours
-from decodescope.worker.sampling.adjusting import adjusted
+from decodescope.worker.sampling.adjusting import held_to_length, penalised_on_device
 from decodescope.worker.sampling.function import SampleFunction
+from decodescope.worker.sampling.host_chain import adjusted_row, run_stages
 from decodescope.worker.sampling.loading import call_sampler
-from decodescope.worker.sampling.on_device import wide_device
+from decodescope.worker.sampling.on_device import Distribution, wide_device
 from decodescope.worker.sampling.on_host import HostDistribution
 from decodescope.worker.sampling.ours import BatchDistribution
 from decodescope.worker.timing.clock import Clock
@@ -42,11 +46,17 @@ class Sampler:
         self._generator = torch.Generator(device).manual_seed(settings.seed)
         self.is_ours = settings.sampler == OURS
         self.is_greedy = values_of(spec, "sampling.temperature") == {0}
-        self._penalises = values_of(spec, "sampling.repetition_penalty") != {1}
-        self._keeps_order = not (
-            self._penalises
-            or any(values_of(spec, "min_tokens"))
-            or 0 in values_of(spec, "sampling.temperature")
+        self._stage_order = settings.stage_order
+        stages = stages_in_use(spec)
+        # The four basic stages alone are fused into one kernel.
+        further = [stage for stage in stages if stage not in SAMPLER_STAGES]
+        self._is_basic = not further
+        # A GPU has the repetition penalty too. For the other stages its logits come to the host.
+        self._stays_on_device = further == stages[:1] == ["penalties"] and all(
+            values_of(spec, f"sampling.{name}_penalty") == {0} for name in ("presence", "frequency")
+        )
+        self._keeps_order = self._is_basic and not (
+            any(values_of(spec, "min_tokens")) or 0 in values_of(spec, "sampling.temperature")
         )
 
     def __call__(self, logits: Tensor, positions: list[Position], clock: Clock) -> Draw:
@@ -59,6 +69,11 @@ class Sampler:
             return Draw(self.pick(distribution, positions), distribution, self._keeps_order)
 
     def distribution(self, logits: Tensor, positions: list[Position]) -> BatchDistribution:
+        if self._runs_stage_by_stage(logits):
+            staged = self._staged(logits, positions)
+            if on_host(logits):
+                return staged
+            return Distribution(staged.dense(logits.shape[-1]).to(logits.device))
         params = [position.request.params for position in positions]
         return ours.distribution(self.adjusted(logits, positions), params, self._order)
 
@@ -66,6 +81,8 @@ class Sampler:
         return self.distribution(logits, positions).dense(logits.shape[-1])
 
     def likeliest(self, logits: Tensor, positions: list[Position]) -> Tensor:
+        if self.is_ours and self.is_greedy and self._runs_stage_by_stage(logits):
+            return self._staged(logits, positions).draw([0] * len(positions)).to(logits.device)
         return ours.greedy(self.adjusted(logits, positions))
 
     def pick(
@@ -94,15 +111,43 @@ class Sampler:
             return torch.where(healthy, torch.where(legal, tokens, ILLEGAL_TOKEN), NO_TOKEN)[:, 0]
 
     def adjusted(self, logits: Tensor, positions: list[Position]) -> Tensor:
-        is_short = [position.is_too_early_to_end for position in positions]
-        if not self._penalises and not any(is_short):
-            return logits
-        seen: dict[float, list[Table]] = {}
-        for row, position in enumerate(positions):
-            if (penalty := position.request.spec.sampling.repetition_penalty) != 1:
-                seen.setdefault(penalty, []).append(row * logits.shape[-1] + position.seen_ids)
-        penalties = {penalty: np.concatenate(places) for penalty, places in seen.items()}
-        return adjusted(logits, is_short, positions[0].request.vocabulary.eos_ids, penalties)
+        """After the minimum length, logit bias, the penalties and DRY."""
+        if self._is_basic:
+            return held_to_length(logits, positions)
+        if not self._runs_stage_by_stage(logits):
+            return penalised_on_device(held_to_length(logits, positions), positions)
+        rows = [
+            adjusted_row(
+                row, request.chain_params, trace.history, self._stage_order, trace.times_ns
+            )
+            for row, request, trace in _traced(logits, positions)
+        ]
+        return torch.from_numpy(np.stack(rows)).to(logits.device)
+
+    def _runs_stage_by_stage(self, logits: Tensor) -> bool:
+        return not self._is_basic and (on_host(logits) or not self._stays_on_device)
+
+    def _staged(self, logits: Tensor, positions: list[Position]) -> HostDistribution:
+        parts = []
+        for row, request, trace in _traced(logits, positions):
+            params = request.chain_params
+            left = run_stages(row, params, request.stages, trace.history, trace.times_ns)
+            parts.append(left.distribution())
+            if "mirostat" in request.stages:
+                request.mirostat_mu = mirostat_mu(params, trace.history)
+                request.drawn_from = parts[-1]
+        return HostDistribution(parts)
+
+
+def _traced(
+    logits: Tensor, positions: list[Position]
+) -> Iterator[tuple[Floats, Request, StageTrace]]:
+    """Each row on the host, held to the minimum length. A second draw adds to the first's times."""
+    rows = host_rows(held_to_length(logits, positions).cpu())
+    for row, position in zip(rows, positions, strict=True):
+        times_ns = position.trace.times_ns if position.trace else {}
+        position.trace = StageTrace(row, position.history, times_ns)
+        yield row, position.request, position.trace
 
 
 def _arguments(positions: list[Position], device: torch.device) -> dict[str, Any]:

@@ -6,11 +6,18 @@ from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QGridLayout, QSlider, QVBoxLayout, QWidget
 
-from decodescope.analysis.tokens.funnel import Funnel, funnel, tokens_with_logits
-from decodescope.formatting import format_narrow_percent, format_percent, format_token
+from decodescope.analysis.tokens.funnel import Funnel, FunnelStage, funnel, tokens_with_logits
+from decodescope.formatting import (
+    counted,
+    format_duration,
+    format_narrow_percent,
+    format_percent,
+    format_token,
+)
 from decodescope.sampling.samplers import SamplingParams
+from decodescope.sampling.stages import STAGES
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import label, link_button, shrinkable
+from decodescope_app.gui.widgets.basic import label, link_button, shrinkable, tooltip
 from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.gui.widgets.theme import Theme, fixed_font, tint
 
@@ -26,10 +33,12 @@ _STAGE_COLUMNS = {
     "Tokens": "The tokens that are left.",
     "Probability": "The model's own probability of those together.",
 }
+_TIME_COLUMN = {"Time": "What the stage took at this token, under the run's own settings."}
 _FATE_COLUMNS = {
     "Candidate": "The likeliest by the model, and the likeliest that the grammar allowed.",
     "Model": "The model's own probability.",
-    "Final": "The probability of being drawn, or the stage that removed it.",
+    "Final": "The probability of being drawn, or the stage that removed it. In brackets is what "
+    "a stage added to its logit.",
 }
 
 
@@ -86,16 +95,25 @@ class FunnelView(QWidget):
 
     def _fill(self, narrowing: Funnel, frame: Frame) -> None:
         about = "" if narrowing.exact else "≈ "
+        is_timed = any(stage.time_ms is not None for stage in narrowing.stages)
+        self.stages.set_columns(_STAGE_COLUMNS | (_TIME_COLUMN if is_timed else {}))
         for stage in narrowing.stages:
             mark = "" if stage.name in ("model", "grammar") else about
             cells = [f"{mark}{stage.tokens:,}", f"{mark}{format_percent(stage.probability)}"]
-            self.stages.add([stage.name.replace("_", "-"), *cells])
+            if is_timed:
+                cells.append("" if stage.time_ms is None else format_duration(stage.time_ms))
+            row = self.stages.add([_label(stage.name), *cells])
+            if stage.name != "model":
+                effect = tooltip(_effect(stage, mark, frame))
+                for column in range(row.columnCount()):
+                    row.setToolTip(column, effect)
         self.stages.fit_height()
         for fate in narrowing.fates:
             text = format_token(frame.session.piece(fate.token_id))
-            final = (fate.removed_by or format_narrow_percent(fate.final_probability)).replace(
-                "_", "-"
-            )
+            final = _label(fate.removed_by or format_narrow_percent(fate.final_probability))
+            changes = [f"{_label(stage)} {change:+.3g}" for stage, change in fate.changes.items()]
+            if changes:
+                final = f"({', '.join(changes).replace('-', '−')}) {final}"
             row = self.fates.add([text, format_narrow_percent(fate.probability), f"  {final}"])
             font = fixed_font()
             font.setStrikeOut(bool(fate.removed_by))
@@ -111,6 +129,18 @@ class FunnelView(QWidget):
     def _reset(self) -> None:
         self._moved = {}
         self.show_frame(self._frame)
+
+
+def _label(stage: str) -> str:
+    return STAGES[stage].label if stage in STAGES else stage
+
+
+def _effect(stage: FunnelStage, about: str, frame: Frame) -> str:
+    counts = {"removed": stage.removed, "changed the logit of": stage.changed}
+    done = [f"{verb} {about}{counted(count, 'token')}" for verb, count in counts.items() if count]
+    examples = ", ".join(format_token(frame.session.piece(token)) for token in stage.examples)
+    likeliest = f" The likeliest: {examples}" if examples else ""
+    return f"It {' and '.join(done) or 'changed nothing here'}.{likeliest}"
 
 
 def _exactness(narrowing: Funnel | None, frame: Frame) -> str:

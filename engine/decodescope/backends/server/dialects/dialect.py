@@ -9,11 +9,13 @@ import msgspec
 
 from decodescope.backends.server.dialects.chunk import Chunk
 from decodescope.backends.server.dialects.request import Request
+from decodescope.backends.server.dialects.stage_fields import stages_on
 from decodescope.backends.server.link.address import Address
 from decodescope.backends.server.link.link import Reply
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.formats import GRAMMAR_FORMATS, GrammarFormat
 from decodescope.sampling.samplers import SAMPLER_STAGES
+from decodescope.sampling.stages import STAGES
 from decodescope.session.info import LoadedModelInfo, ServerInfo
 
 # Takes a path and, for a POST, a body.
@@ -47,6 +49,8 @@ class Dialect(ABC):
     max_seed: ClassVar[int] = 2**63 - 1
     # The order of its sampler's stages, by its source.
     order: ClassVar[tuple[str, ...]] = SAMPLER_STAGES
+    # The stages that it has beside those four.
+    further_stages: ClassVar[tuple[str, ...]] = ("logit_bias", "penalties")
     logprobs: ClassVar[str]
     max_logprobs: ClassVar[int] = 20
     # Whether it masks only after a draw that breaks the grammar, and can list the survivors.
@@ -125,6 +129,9 @@ class Dialect(ABC):
         if grammar and grammar.format not in self.grammar_formats:
             takes = " or ".join(GRAMMAR_FORMATS[name] for name in self.grammar_formats)
             raise self.lacks(f"a {GRAMMAR_FORMATS[grammar.format]} grammar", f"Give it {takes}")
+        for stage in stages_on(request.spec.sampling):
+            if stage not in (*SAMPLER_STAGES, *self.further_stages):
+                raise self.lacks(STAGES[stage].label)
         if request.seed > self.max_seed:
             raise self.lacks(f"a seed over {self.max_seed:,}", "Give a smaller one")
 

@@ -32,8 +32,8 @@ class GpuServer(OpenAI):
             "top_k": sampling.top_k or self.no_top_k,
             "min_p": sampling.min_p,
             "repetition_penalty": sampling.repetition_penalty,
-            "presence_penalty": 0,
-            "frequency_penalty": 0,
+            "presence_penalty": sampling.presence_penalty,
+            "frequency_penalty": sampling.frequency_penalty,
             "ignore_eos": request.ignores_eos,
             "min_tokens": 0 if request.ignores_eos else request.spec.min_tokens,
         }

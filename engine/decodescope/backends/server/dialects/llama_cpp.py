@@ -20,20 +20,15 @@ from decodescope.backends.server.dialects.dialect import (
 )
 from decodescope.backends.server.dialects.openai import Event, OpenAI
 from decodescope.backends.server.dialects.request import Request
+from decodescope.backends.server.dialects.stage_fields import (
+    llama_server_fields,
+    stages_on,
+    within_context,
+)
 from decodescope.errors import DecodescopeError
-from decodescope.sampling.samplers import ORDERS, SamplingParams
+from decodescope.sampling.samplers import ORDERS
+from decodescope.sampling.stages import STAGES
 from decodescope.stacks.facts import STACKS
-
-# The server may have been started with any of these on.
-_SHARED_STAGES_OFF = {
-    **dict.fromkeys(("presence_penalty", "frequency_penalty"), 0),
-    "typical_p": 1,
-}
-_OWN_STAGES_OFF = {
-    **dict.fromkeys(("dry_multiplier", "xtc_probability", "mirostat", "dynatemp_range"), 0),
-    "top_n_sigma": -1,
-}
-
 
 # It gives -1 for none.
 SignedCount = Annotated[int, msgspec.Meta(ge=-1, lt=2**30)]
@@ -74,13 +69,17 @@ class _Slot(msgspec.Struct):
     speculative: bool = False
 
 
-def sampler_fields(request: Request) -> dict[str, Any]:
+def sampler_fields(request: Request, context_length: int | None) -> dict[str, Any]:
     """Under the names that llama.cpp gives them, and Ollama too."""
     sampling = request.spec.sampling
-    return _SHARED_STAGES_OFF | {
+    window = sampling.repeat_last_n or STACKS["llama.cpp"].penalty_window
+    return {
         **sampling.params._asdict(),
+        "typical_p": sampling.typical_p,
         "repeat_penalty": sampling.repetition_penalty,
-        "repeat_last_n": sampling.repeat_last_n or STACKS["llama.cpp"].penalty_window,
+        "presence_penalty": sampling.presence_penalty,
+        "frequency_penalty": sampling.frequency_penalty,
+        "repeat_last_n": within_context(window, context_length),
         "seed": request.seed,
     }
 
@@ -93,6 +92,7 @@ class LlamaServer(OpenAI):
     # One more asks for a random seed.
     max_seed = 2**32 - 2
     order = ORDERS["llama.cpp"]
+    further_stages = tuple(STAGES)
     logprobs = RAW_LOGPROBS
     max_logprobs = 200
     samples_first = counts_as_it_goes = has_ignore_eos = True
@@ -137,9 +137,15 @@ class LlamaServer(OpenAI):
 
     def check(self, request: Request) -> None:
         super().check(request)
-        sampling, off = request.spec.sampling, SamplingParams()._asdict()
-        stages = [name for name, value in sampling.params._asdict().items() if value != off[name]]
-        stages += ["penalties"] * (sampling.repetition_penalty != 1)
+        stages = [stage for stage in stages_on(request.spec.sampling) if stage != "logit_bias"]
+        if "mirostat" in stages:
+            if ignored := [stage for stage in stages if stage not in ("mirostat", "temperature")]:
+                raise DecodescopeError(
+                    f"With Mirostat, llama-server ignores {STAGES[ignored[0]].label}. Leave out "
+                    "one of the two."
+                )
+            return
+        stages = ["typ_p" if stage == "typical_p" else stage for stage in stages]
         chain = self._props.default_generation_settings.params.get("samplers")
         if isinstance(chain, list) and (missing := [name for name in stages if name not in chain]):
             raise DecodescopeError(
@@ -184,8 +190,8 @@ class LlamaServer(OpenAI):
 
     def own_fields(self, request: Request) -> dict[str, Any]:
         return {
-            **sampler_fields(request),
-            **_OWN_STAGES_OFF,
+            **sampler_fields(request, self.model_info.context_length),
+            **llama_server_fields(request.spec.sampling, self.model_info.context_length),
             "ignore_eos": request.ignores_eos,
             "cache_prompt": not request.salt,
             "timings_per_token": True,

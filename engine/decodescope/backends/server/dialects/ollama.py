@@ -61,6 +61,7 @@ class Ollama(Dialect):
     title = "Ollama"
     max_seed = 2**32 - 2
     order = ORDERS["llama.cpp"]
+    further_stages = ("penalties", "typical_p")
     logprobs = RAW_LOGPROBS
     counts_eos = True
     batches_alike = False
@@ -96,13 +97,22 @@ class Ollama(Dialect):
         return f"{self.address.root}/api/generate", body | {"options": {"num_predict": 1}}
 
     def caveats(self, request: Request) -> list[str]:
-        if request.spec.sampling.repetition_penalty == 1:
-            return []
-        return ["Ollama ignores the repetition penalty for the models that run on its own engine."]
+        sampling = request.spec.sampling
+        names = {
+            "the repetition penalty": sampling.repetition_penalty != 1,
+            "the presence penalty": sampling.presence_penalty,
+            "the frequency penalty": sampling.frequency_penalty,
+            "typical-p": sampling.typical_p != 1,
+        }
+        return [
+            f"Ollama ignores {name} for the models that run on its own engine."
+            for name, is_set in names.items()
+            if is_set
+        ]
 
     def encode(self, request: Request) -> tuple[str, dict[str, Any]]:
         spec = request.spec
-        options = sampler_fields(request) | {"num_predict": spec.max_tokens}
+        options = sampler_fields(request, None) | {"num_predict": spec.max_tokens}
         if request.stops:
             options["stop"] = [*self._stops, *request.stops]
         # Otherwise it drops the start of a long prompt, and says nothing.

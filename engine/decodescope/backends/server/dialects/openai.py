@@ -14,6 +14,7 @@ from decodescope.backends.server.dialects.chunk import (
 )
 from decodescope.backends.server.dialects.dialect import Dialect, ReportedError
 from decodescope.backends.server.dialects.request import Request
+from decodescope.backends.server.dialects.stage_fields import openai_fields
 from decodescope.grammar.tools import AUTO, REQUIRED
 from decodescope.spec.prompts import Turn
 
@@ -176,7 +177,8 @@ class OpenAI(Dialect):
         if request.spec.sampling.repeat_last_n:
             raise self.lacks("the penalty's window")
         values = {name: getattr(request.spec.sampling, name) for name in _EXTRA_SAMPLING}
-        return {name: value for name, value in values.items() if value != _EXTRA_SAMPLING[name]}
+        extras = {name: value for name, value in values.items() if value != _EXTRA_SAMPLING[name]}
+        return extras | openai_fields(request.spec.sampling)
 
     def read(self, event: bytes) -> Chunk:
         return self.chunk_of(self.decoder.decode(event))

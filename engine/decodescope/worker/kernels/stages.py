@@ -1,0 +1,133 @@
+"""The loops of the sampler's stages, for a chain that runs them one at a time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decodescope.worker.kernels.rows import (
+    Floats,
+    Ints,
+    at_least,
+    block_maxima,
+    exp,
+    kernel,
+    key_of,
+    largest,
+    value_of,
+)
+from decodescope.worker.kernels.sampler import nucleus_floor, total_of
+
+
+@kernel("void(f4[::1], i8[::1], i8, i8, f4, f4, f4)")
+def penalise(
+    logits: Floats,
+    history: NDArray[np.int64],
+    seen_from: int,
+    counted_from: int,
+    repetition: float,
+    presence: float,
+    frequency: float,
+) -> None:
+    """In place. A drafter's row may be too short for some of the history's ids."""
+    seen, counted = 1, 2
+    states = np.zeros(len(logits), np.uint8)
+    for at in range(seen_from, len(history)):
+        token = history[at]
+        if token >= len(logits):
+            continue
+        if not states[token]:
+            logit = logits[token]
+            logits[token] = logit / repetition if logit > 0 else logit * repetition
+            states[token] = seen
+        if at >= counted_from:
+            logits[token] -= frequency + presence * (states[token] == seen)
+            states[token] = counted
+
+
+@kernel("Tuple((i8[::1], i8[::1]))(i8[::1], i8)")
+def repeats(window: NDArray[np.int64], least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The token after each earlier match of the window's end, and the length of that match.
+
+    This is the Z algorithm on the reversed window, so a long loop costs no more than other text.
+    """
+    backwards, size = window[::-1], len(window)
+    matched = np.zeros(size, np.int64)
+    tokens, lengths = np.empty(size, np.int64), np.empty(size, np.int64)
+    box_start = box_end = count = 0
+    for shift in range(1, size):
+        length = min(matched[shift - box_start], box_end - shift) if shift < box_end else 0
+        while shift + length < size and backwards[length] == backwards[shift + length]:
+            length += 1
+        matched[shift] = length
+        if shift + length > box_end:
+            box_start, box_end = shift, shift + length
+        if length >= least:
+            tokens[count], lengths[count] = backwards[shift - 1], length
+            count += 1
+    return tokens[:count], lengths[:count]
+
+
+@kernel("i4[::1](f4[::1], i8)")
+def top(logits: Floats, count: int) -> Ints:
+    return largest(logits, block_maxima(logits), count)
+
+
+@kernel("i4[::1](f4[::1], f4)")
+def reaching(logits: Floats, floor: np.float32) -> Ints:
+    return at_least(logits, block_maxima(logits), key_of(np.float32(floor).view(np.int32)))[0]
+
+
+@kernel("f8(f4[::1], f4)", sums=True)
+def deviation(logits: Floats, peak: np.float32) -> float:
+    """The standard deviation of those that are not masked."""
+    count = total = squares = 0.0
+    for at in range(len(logits)):
+        is_left = logits[at] > -np.inf
+        below = np.float64(logits[at] - peak if is_left else np.float32(0))
+        count += is_left
+        total += below
+        squares += below * below
+    return float(np.sqrt(max(0.0, squares / count - (total / count) ** 2)))
+
+
+@kernel("Tuple((f4[::1], f8))(f4[::1], f4)")
+def weigh(logits: Floats, peak: np.float32) -> tuple[Floats, float]:
+    weights = np.empty_like(logits)
+    for at in range(len(logits)):
+        weights[at] = exp(logits[at] - peak)
+    return weights, total_of(weights)
+
+
+@kernel("i4[::1](f4[::1], f4[::1], f8)")
+def nucleus(scores: Floats, weights: Floats, wanted: float) -> Ints:
+    """The places of the highest scores, up to the one whose weight crosses the wanted mass."""
+    bits, keys = scores.view(np.int32), np.empty(len(scores), np.int32)
+    for at in range(len(scores)):
+        keys[at] = key_of(bits[at])
+    floor, held = nucleus_floor(keys, weights, wanted), 0.0
+    for at in range(len(keys)):
+        held += weights[at] if keys[at] > floor else 0
+    places, count = np.empty(len(keys), np.int32), 0
+    for at in range(len(keys)):
+        is_needed_tie = keys[at] == floor and (held < wanted or not held)
+        held += weights[at] if is_needed_tie else 0
+        places[count] = at
+        count += is_needed_tie or keys[at] > floor
+    return places[:count]
+
+
+@kernel("f4[::1](f4[::1], f4[::1], f8, f4)", sums=True)
+def typicality(logits: Floats, weights: Floats, total: float, peak: np.float32) -> Floats:
+    """Minus the distance of each token's surprise from the entropy."""
+    mean = 0.0
+    for at in range(len(logits)):
+        mean += weights[at] * (logits[at] - peak) if weights[at] > 0 else np.float32(0)
+    scores, centre = np.empty_like(logits), np.float32(peak + mean / total)
+    for at in range(len(logits)):
+        scores[at] = -abs(logits[at] - centre)
+    return scores
+
+
+@kernel("f4(f4[::1])")
+def peak_of(logits: Floats) -> np.float32:
+    """NaN if any is."""
+    return value_of(block_maxima(logits).max())
