@@ -187,8 +187,9 @@ def test_a_request_takes_its_stacks_defaults(url, body, like, raw, params):
 
 
 def test_a_server_is_sent_the_stacks_defaults(tmp_path):
-    (path := tmp_path / "a.txt").write_text("llama-cli -p Hi --top-k 3 -ngl 20")
+    (path := tmp_path / "a.txt").write_text("llama-cli -m x/m.gguf -p Hi --top-k 3 -ngl 20")
     spec = spec_from(path, {}, "http://127.0.0.1:1")
+    assert spec.model == "m.gguf"
     assert (spec.like, spec.gpu_layers, spec.sampling.params) == (None, None, (0.8, 3, 0.95, 0.05))
 
 

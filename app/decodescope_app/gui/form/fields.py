@@ -62,14 +62,15 @@ class Fields(QWidget):
         ]
         row = column = 0
         for key, setting, _ in self._declared.values():
-            if key in self.shown and column + setting.width > self._columns:
+            width = min(setting.width, self._columns)
+            if key in self.shown and column + width > self._columns:
                 row, column = row + 2, 0
             for line, widget in enumerate([self._titles.get(key), self.inputs[key]]):
                 if widget:
                     place = (row + line, column) if key in self.shown else (0, 0)
-                    self._grid.addWidget(widget, *place, 1, setting.width)
+                    self._grid.addWidget(widget, *place, 1, width)
                     widget.setVisible(key in self.shown)
-            column += setting.width * (key in self.shown)
+            column += width * (key in self.shown)
 
     def text(self, key: str) -> str:
         widget = self.inputs[key]

@@ -89,7 +89,7 @@ class SetupForm(QWidget):
             link_button("Recommended"),
             "Take the sampler settings that the model's files recommend, or the server's defaults.",
         )
-        self.stages = Fields(declared_in("stages"))
+        self.stages = Fields(declared_in("stages"), columns=3)
         self.speculation = Fields(declared_in("speculation"))
         self.requests = LimitFields(declared_in("requests", "limits"))
         self.runtime = Fields(declared_in("runtime"))

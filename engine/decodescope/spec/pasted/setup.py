@@ -1,6 +1,7 @@
 """The settings that another tool's text gives, and the run that they make."""
 
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import listed
@@ -60,6 +61,9 @@ def _fit_to_a_server(settings: Changes) -> list[str]:
     if stack := STACKS.get(settings.pop("like", None)):
         for name, value in stack.defaults.items():
             settings.setdefault(f"sampling.{name}", value)
+    # llama-server lists a model by the name of its file.
+    if str(model := settings.get("model")).lower().endswith(".gguf"):
+        settings["model"] = PureWindowsPath(str(model)).name
     local = [key for key in settings if key.partition(".")[0] in _OF_A_LOCAL_RUNTIME]
     for key in local:
         del settings[key]

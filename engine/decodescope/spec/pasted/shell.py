@@ -54,13 +54,13 @@ def commands_in(text: str) -> list[list[Word]]:
 
 
 def _shell_of(text: str) -> _Shell:
-    if re.search(r"\s\\[ \t]*\n", text):
+    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "_", text)
+    if re.search(r"\s\\[ \t]*\n", unquoted):
         return _BASH
-    if re.search(r"\s\^[ \t]*\n|\A\s*[A-Za-z]:\\[^>\n\"]*>|(?i:@echo off)", text):
+    if re.search(r"\s\^[ \t]*\n|\A\s*[A-Za-z]:\\[^>\n\"]*>|(?i:@echo off)", unquoted):
         return _CMD
-    if re.search(r"\s`[ \t]*\n|\A\s*(PS |& |\.\\)", text):
+    if re.search(r"\s`[ \t]*\n|\A\s*(PS |& |\.\\)", unquoted):
         return _POWERSHELL
-    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "", text)
     if re.search(r"(?i)\.exe\b|\s[a-z]:\\|\w\\[\w.-]+\.gguf", unquoted):
         return _POWERSHELL if "'" in re.sub(r'"[^"]*"', "", text) else _CMD
     return _BASH
