@@ -1,5 +1,6 @@
 """decodescope verify"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,9 +14,24 @@ from decodescope.sampling.samplers import OURS, SAMPLERS, Ties
 from decodescope.session.reader import read_session
 from decodescope.spec.declaration import validated
 from decodescope.spec.sampling import Sampling
-from decodescope.studies.sampler_check.cases import Case, built_in_cases, file_case, session_case
+from decodescope.studies.sampler_check.cases import Case, file_case, session_case
 from decodescope.studies.sampler_check.running import run_sampler_check
-from decodescope.studies.sampler_check.spec import SERVER_SECONDS, SamplerCheckSpec, ServerCheck
+from decodescope.studies.sampler_check.spec import (
+    SERVER_SECONDS,
+    SamplerCheckSpec,
+    ServerCheck,
+    is_solution,
+)
+from decodescope.studies.sampler_check.suite import built_in_cases
+from decodescope.studies.solution_check.running import run_solution_check
+from decodescope.studies.solution_check.solution import Solution, read_solution
+from decodescope.studies.solution_check.trace import write_traces
+from decodescope.studies.solution_check.workloads import (
+    Batch,
+    batch_of,
+    built_in_batch,
+    read_workloads,
+)
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.backends import choose_backend
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
@@ -25,7 +41,18 @@ EachRow = Annotated[str | None, Option(help="One value, or one for each row with
 
 
 def verify(
-    sampler: Annotated[str, Option(help=f"{', '.join(SAMPLERS)} or FILE.py:FUNCTION.")] = OURS,
+    sampler: Annotated[
+        str,
+        Option(
+            help=f"{', '.join(SAMPLERS)}, FILE.py:FUNCTION or a flashinfer-bench SOLUTION.json."
+        ),
+    ] = OURS,
+    workloads: Annotated[
+        Path | None, Option(help="A solution's flashinfer-bench workloads, as .jsonl.")
+    ] = None,
+    trace: Annotated[
+        Path | None, Option(help="Write a flashinfer-bench Trace record for each workload.")
+    ] = None,
     logits: Annotated[
         Path | None, Option(help="A .npy file or a session. Default: built-in rows.")
     ] = None,
@@ -37,11 +64,24 @@ def verify(
     max_requests: Annotated[
         int | None, Option(help="To send to the server. Default: 2,000.")
     ] = None,
-    draws: Annotated[int, Option(help="For each row.")] = 500_000,
+    draws: Annotated[
+        int | None,
+        Option(
+            help="For each row. Default: 500,000, or fewer to end the built-in checks in seconds."
+        ),
+    ] = None,
     temperature: EachRow = None,
     top_k: EachRow = None,
     top_p: EachRow = None,
     min_p: EachRow = None,
+    repetition_penalty: EachRow = None,
+    presence_penalty: EachRow = None,
+    frequency_penalty: EachRow = None,
+    dry_multiplier: EachRow = None,
+    typical_p: EachRow = None,
+    top_n_sigma: EachRow = None,
+    xtc_probability: EachRow = None,
+    xtc_threshold: EachRow = None,
     seed: int = 0,
     order: Annotated[
         str | None, Option(help="transformers, vllm, llama.cpp, or the stages.")
@@ -70,11 +110,28 @@ def verify(
     spec = validated(
         SamplerCheckSpec, {"device": device, "draws": draws, "seed": seed, **rule, **limits}
     )
-    given = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+    given = {
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "repetition_penalty": repetition_penalty,
+        "presence_penalty": presence_penalty,
+        "frequency_penalty": frequency_penalty,
+        "dry_multiplier": dry_multiplier,
+        "typical_p": typical_p,
+        "top_n_sigma": top_n_sigma,
+        "xtc_probability": xtc_probability,
+        "xtc_threshold": xtc_threshold,
+    }
     settings = {name: text.split(",") for name, text in given.items() if text is not None}
     of_a_server = {"model": model, "prompt": prompt, "max_requests": max_requests}
     of_a_server = {name: value for name, value in of_a_server.items() if value is not None}
+    if output and output.suffix.lower() == ".jsonl" and workloads and not trace:
+        output, trace = None, output
+    _check_solution_options(spec, workloads, trace, output)
     options.check_output(output, overwrite)
+    options.check_output(trace, overwrite)
     stop = stop_on_signals()
     with choose_backend(server, api_key_env, ssh, python) as backend, RunProgress() as progress:
         if isinstance(backend, Server):
@@ -90,17 +147,61 @@ def verify(
             if of_a_server:
                 option = next(iter(of_a_server)).replace("_", "-")
                 raise DecodescopeError(f"--{option} has no effect without --server. Leave it out.")
-            verification = run_sampler_check(
-                backend, spec, *_cases(logits, probs, settings), stop=stop, on_update=progress.show
-            )
+            if is_solution(sampler):
+                solution = read_solution(Path(sampler).expanduser())
+                batches = _batches(solution, workloads, spec.seed, logits, probs, settings)
+                run = partial(run_solution_check, backend.location, spec, solution, *batches)
+            else:
+                run = partial(run_sampler_check, backend, spec, *_cases(logits, probs, settings))
+            verification = run(stop=stop, on_update=progress.show)
     if verification is None:
         raise stopped("Stopped before anything could be judged.")
     print_result(verification, as_json)
     if output:
         write_result(verification, output, overwrite)
         say(f"Saved {output}")
+    if trace:
+        write_traces(verification, trace, overwrite)
+        say(f"Saved {trace}")
     if verification.verdict != "pass":
         raise Exit(1)
+
+
+def _check_solution_options(
+    spec: SamplerCheckSpec, workloads: Path | None, trace: Path | None, output: Path | None
+) -> None:
+    if (workloads or trace) and not is_solution(spec.sampler):
+        raise DecodescopeError(
+            "--workloads and --trace are for a flashinfer-bench solution. "
+            "Name one with --sampler SOLUTION.json."
+        )
+    if trace and not workloads:
+        raise DecodescopeError("A Trace record names its workload. Give --workloads too.")
+    if trace and trace.resolve() in [
+        each.resolve() for each in (Path(spec.sampler), workloads, output) if each
+    ]:
+        raise DecodescopeError(f"{trace} is named twice. Give the Trace records their own file.")
+
+
+def _batches(
+    solution: Solution,
+    workloads: Path | None,
+    seed: int,
+    logits: Path | None,
+    probs: Path | None,
+    settings: dict[str, list[Any]],
+) -> tuple[list[Batch], str]:
+    if workloads and (logits or probs or settings):
+        raise DecodescopeError(
+            "Workloads have their own rows and settings. Leave out --logits, --probs and the "
+            "sampling options, or leave out --workloads."
+        )
+    if workloads:
+        return read_workloads(workloads, solution, seed), f"the workloads of {workloads.name}"
+    if path := logits or probs:
+        [case], source = _cases(logits, probs, settings)
+        return [batch_of(path.name, case, solution)], source
+    return [built_in_batch(solution, settings)], "the built-in rows"
 
 
 def _server_check(

@@ -116,6 +116,19 @@ def _sampler_check(job: Job) -> object:
     return check_sampler(spec, unpack_cases(job.request), job)
 
 
+def _solution_check(job: Job) -> object:
+    job.progress("Loading the solution")
+    from decodescope.studies.solution_check.solution import Solution
+    from decodescope.worker.studies.solution_check import check_solution
+
+    body = job.request.body
+    spec = SamplerCheckSpec.model_validate(body["spec"])
+    [case] = unpack_cases(job.request)
+    return check_solution(
+        spec, Solution.model_validate(body["solution"]), case, body["scalars"], job
+    )
+
+
 _STUDIES = {
     "agreement": _agreement,
     "build_llama_cpp": _build_llama_cpp,
@@ -123,5 +136,6 @@ _STUDIES = {
     "grammar_bench": _grammar_bench,
     "model_info": _model_info,
     "sampler_check": _sampler_check,
+    "solution_check": _solution_check,
 }
 JOB_KINDS = ("run", *_STUDIES)
