@@ -6,6 +6,8 @@ import numpy as np
 import torch
 
 from benchmarks.common import Row, alternate, ratio
+from decodescope.sampling.chain import probabilities
+from decodescope.sampling.order import full_order
 from decodescope.sampling.samplers import (
     OURS,
     SAMPLER_STAGES,
@@ -13,9 +15,13 @@ from decodescope.sampling.samplers import (
     rule_of,
     why_sampler_missing,
 )
-from decodescope.studies.sampler_check.cases import built_in_cases, make_case
+from decodescope.sampling.stages import ChainParams, History
+from decodescope.studies.sampler_check.cases import make_case
+from decodescope.studies.sampler_check.further_stages import after_further_stages
+from decodescope.studies.sampler_check.independence import CLASSES, dependences
 from decodescope.studies.sampler_check.judge import Judge
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.worker.device import synchronise
 from decodescope.worker.sampling.loading import load_sampler
 from decodescope.worker.studies.sampler_check import check_sampler
@@ -26,6 +32,7 @@ _SETTINGS = {
     "top-p 0.9": (SamplingParams(top_p=0.9), 3),
 }
 _RUNS = 20_000
+_DEFAULT_RUNS = 3000
 
 
 def rows(device):
@@ -55,6 +62,7 @@ def rows(device):
             share < 0.1,
         )
     yield from _false_alarms()
+    yield from _false_alarms_by_default()
 
 
 def _against(rival, device, params, batch, width):
@@ -91,3 +99,30 @@ def _false_alarms():
         failed += bool(failures)
     figure = "False alarms: four rows of 5 to 5,000 tokens, 2,000 to 500,000 draws"
     yield Row(figure, "at most 1 in 1,000", f"{failed} in {_RUNS:,} runs", failed <= _RUNS / 1000)
+
+
+def _false_alarms_by_default(runs=_DEFAULT_RUNS):
+    """Every row of the built-in checks, and the tests of independence."""
+    spec = SamplerCheckSpec()
+    cases = [after_further_stages(case, spec) for case in built_in_cases({})]
+    row_count = sum(len(case.logits) for case in cases)
+    judged = [
+        (
+            Judge(logits, params, spec.rule, row_count),
+            probabilities(logits, ChainParams(*params), full_order(None), History()),
+            case.spot_draws,
+        )
+        for case in cases
+        for logits, params in zip(case.logits, case.params, strict=True)
+    ]
+    failed = 0
+    for seed in range(runs):
+        random = np.random.default_rng(seed)
+        draws = random.choice([8000, 50_000, 500_000])
+        grids = [random.integers(CLASSES, size=shape) for shape in ((512, 16), (4, 4500))]
+        failed += bool(dependences(grids)) or any(
+            judge.row("", random.multinomial(spot_draws or draws, p)).failures
+            for judge, p, spot_draws in judged
+        )
+    figure = "False alarms: the built-in checks"
+    yield Row(figure, "at most 1 in 1,000", f"{failed} in {runs:,} runs", failed <= runs / 1000)

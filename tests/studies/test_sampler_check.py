@@ -9,29 +9,18 @@ from decodescope.errors import DecodescopeError
 from decodescope.results.kinds import read_result, write_result
 from decodescope.sampling.samplers import ORDERS, SAMPLERS, why_sampler_missing
 from decodescope.studies.sampler_check.cases import (
-    built_in_cases,
     file_case,
     make_case,
     session_case,
 )
 from decodescope.studies.sampler_check.running import run_sampler_check
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
-from decodescope.worker.studies.sampler_check import check_sampler
-from in_process import LocalJob
+from decodescope.studies.sampler_check.suite import built_in_cases
 from own_files import FAULTY_SAMPLERS
+from verifying import USUAL, verified
 
 WIDE = (2 * np.random.default_rng(0).normal(size=(3, 5000))).astype(np.float16)
 EACH_ROW = {"top_k": [0, 3, 9, 5], "top_p": [0.8, 1, 0.9, 1], "temperature": [1, 0.5, 2, 1]}
-
-
-def verified(sampler, cases=None, draws=20_000, **options):
-    name = sampler if sampler in SAMPLERS else f"{FAULTY_SAMPLERS}:{sampler}"
-    spec = SamplerCheckSpec(
-        **{"sampler": name, "draws": draws, "device": "cpu", "seconds": 600} | options
-    )
-    job = LocalJob()
-    job.send = lambda *_: None
-    return check_sampler(spec, cases or built_in_cases({}), job)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
@@ -52,7 +41,7 @@ def test_our_sampler_follows_each_order(order):
 
 @pytest.mark.parametrize("sampler", ["right", "in_place"])
 def test_a_right_file_passes_with_settings_for_each_row(sampler):
-    found = verified(sampler, [*built_in_cases({}), *built_in_cases(EACH_ROW)])
+    found = verified(sampler, [*USUAL, *built_in_cases(EACH_ROW)])
     assert found["verdict"] == "pass" and {row.draws for row in found["rows"]} == {20_000}
 
 

@@ -12,13 +12,16 @@ from decodescope.formatting import visible
 from decodescope.presentation.setup import format_versions
 from decodescope.spec.declaration import validated
 from decodescope.spec.run_spec import RunSpec
-from decodescope.studies.sampler_check.cases import built_in_cases, file_case, session_case
+from decodescope.studies.sampler_check.cases import file_case, session_case
 from decodescope.studies.sampler_check.result import SamplerCheckResult
 from decodescope.studies.sampler_check.running import run_sampler_check
 from decodescope.studies.sampler_check.spec import SERVER_SECONDS, SamplerCheckSpec, ServerCheck
+from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.studies.sampler_check.wording import (
+    CHECK_COLUMNS,
     ROW_COLUMNS,
     describe_verification,
+    format_check,
     format_row,
     sampler_name,
 )
@@ -35,6 +38,7 @@ from decodescope_app.gui.widgets.basic import (
     with_tooltip,
 )
 from decodescope_app.gui.widgets.page import Page
+from decodescope_app.gui.widgets.solution_dialog import ask_for_solution
 from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.gui.widgets.theme import LIGHT, STAGE_COLOURS, Theme
 from decodescope_app.gui.workbench import Workbench
@@ -45,6 +49,7 @@ _SOURCES = {
     "session": "The session's logits",
     "logits": "A .npy file of logits…",
     "probabilities": "A .npy file of probabilities…",
+    "solution": "A flashinfer-bench solution…",
 }
 _HINT = (
     "Verify draws from the sampler in Set-up many times, and checks each row against a float64 "
@@ -68,8 +73,11 @@ class SamplerCheckTab(ToolTab):
         for source, title in _SOURCES.items():
             self.source.addItem(title, source)
         self.draws = with_tooltip(
-            QLineEdit(str(SamplerCheckSpec().draws)), "For each row, within a minute."
+            QLineEdit(),
+            "For each row, within a minute. auto is 500,000, or fewer to end the built-in checks "
+            "in seconds.",
         )
+        self.draws.setPlaceholderText("auto")
         self.draws.setFixedWidth(90)
         self.facts = shrinkable(label(_HINT, "card", wrap=True))
         self.facts.setMargin(7)
@@ -79,13 +87,17 @@ class SamplerCheckTab(ToolTab):
         self.plots = sampler_check_plots(theme)
         rows = Card("Rows", "Failed rows come first. Click one to plot it.")
         rows.body.addWidget(self.rows)
+        self.checks = TextTable(CHECK_COLUMNS, wide=2)
+        self._checks_card = Card("Checks", "What the built-in rows and settings try.")
+        self._checks_card.body.addWidget(self.checks)
+        self._checks_card.hide()
         self.rows.itemClicked.connect(lambda row: self._plot(row.data(0, _INDEX)))
 
         controls = row_of(
             self.start, self.source, self.draws, label("draws"), self.choose, None, self.verdict
         )
         across = Qt.Orientation.Horizontal
-        top = split(across, {self.plots[0]: 2000, self.plots[2]: 1000})
+        top = split(across, {self._checks_card: 2000, self.plots[0]: 2000, self.plots[2]: 1000})
         bottom = split(across, {rows: 2000, self.plots[1]: 1000})
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -98,8 +110,15 @@ class SamplerCheckTab(ToolTab):
         self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work()))
         self.choose.clicked.connect(workbench.sampler_wanted)
 
+    def _draws(self) -> str | None:
+        return self.draws.text().strip() or None
+
     def _work(self) -> Work | None:
         spec, source = self.workbench.form.spec(), self.source.currentData()
+        if source == "solution":
+            options = spec.sampling.model_dump(include={"order", "seed"})
+            options |= {"device": spec.device, "draws": self._draws()}
+            return ask_for_solution(self, self.workbench.live.engine, options)
         if self.workbench.form.server.is_in_use:
             return self._work_on_a_server(spec, source)
         settings = {name: [value] for name, value in spec.sampling.params._asdict().items()}
@@ -117,7 +136,7 @@ class SamplerCheckTab(ToolTab):
         else:
             return None
         asked = spec.sampling.model_dump(include={"sampler", "order", "seed"})
-        asked |= {"device": spec.device, "draws": self.draws.text().strip()}
+        asked |= {"device": spec.device, "draws": self._draws()}
         check = validated(SamplerCheckSpec, asked)
         return partial(run_sampler_check, self.workbench.live.engine, check, cases, described)
 
@@ -133,7 +152,7 @@ class SamplerCheckTab(ToolTab):
             for name, value in spec.sampling.params._asdict().items()
             if name != "top_k" or value
         }
-        limits = {"draws": self.draws.text().strip(), "seconds": SERVER_SECONDS}
+        limits = {"draws": self._draws(), "seconds": SERVER_SECONDS}
         asked = {
             "spec": limits | {"seed": spec.sampling.seed},
             "model": spec.model if "model" in spec.model_fields_set else None,
@@ -147,7 +166,11 @@ class SamplerCheckTab(ToolTab):
         self._verification = verification
         self.rows.clear()
         self.rows.setHeaderHidden(not (verification and verification.rows))
+        self.checks.clear()
+        self._checks_card.setVisible(bool(verification and verification.checks))
         if verification:
+            for check in sorted(verification.checks, key=lambda check: check.verdict != "fail"):
+                self.checks.add(format_check(check))
             self.verdict.setText(verification.verdict.capitalize())
             colour = self._colours.get(verification.verdict, STAGE_COLOURS["mask_apply"])
             self.verdict.setStyleSheet(f"color: {colour}; padding-right: 8px")

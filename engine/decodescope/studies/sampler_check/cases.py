@@ -10,6 +10,7 @@ from decodescope.analysis.tokens.funnel import sampler_input, saved_logits, toke
 from decodescope.backends.local.wire import Message
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.sampling.samplers import SamplingParams
+from decodescope.sampling.stages import ChainParams
 from decodescope.session.records import Rows, make_rows
 from decodescope.session.session import Session
 from decodescope.spec.declaration import validated
@@ -18,13 +19,6 @@ from decodescope.spec.sampling import Sampling
 
 MAX_ROWS = 10_000
 MAX_VALUES = 2**27
-# Each is a batch of its own, so that a sampler that takes only scalars can be tried too.
-_SUITE = (
-    SamplingParams(0.7, top_k=5),
-    SamplingParams(1.3, top_p=0.8),
-    SamplingParams(0.9, min_p=0.15),
-    SamplingParams(0.6, top_k=12, top_p=0.9, min_p=0.05),
-)
 
 
 class Case(NamedTuple):
@@ -33,6 +27,16 @@ class Case(NamedTuple):
     names: list[str]
     logits: NDArray[np.float32]
     params: list[SamplingParams]
+    # For each row, if any has a stage on beyond the four of `params`.
+    chains: tuple[ChainParams, ...] = ()
+    # The built-in check that it belongs to.
+    check: str = ""
+    # Set where draws cost so much that it gets only a few, which catch only gross faults.
+    spot_draws: int | None = None
+    # Whether a call may hold many copies of the batch.
+    is_repeated: bool = True
+    # It gets so many times its share of the time, to show small errors.
+    weight: int = 1
 
 
 def make_case(names: list[str], logits: NDArray[Any], settings: dict[str, list[Any]]) -> Case:
@@ -47,40 +51,32 @@ def make_case(names: list[str], logits: NDArray[Any], settings: dict[str, list[A
         {name: values[row % len(values)] for name, values in settings.items()}
         for row in range(len(logits))
     )
-    return Case(
-        names, logits.astype(np.float32), [validated(Sampling, own).params for own in chosen]
-    )
+    chains = tuple(validated(Sampling, own).chain_params for own in chosen)
+    is_basic = all(chain == ChainParams(*chain.basic) for chain in chains)
+    params = [chain.basic for chain in chains]
+    return Case(names, logits.astype(np.float32), params, () if is_basic else chains)
 
 
 def pack_cases(cases: list[Case]) -> tuple[list[Any], Rows]:
     """For the wire: all but the logits as JSON, and those as rows."""
     values = np.concatenate([case.logits.ravel() for case in cases])
-    shapes = [(case.names, case.logits.shape[1], case.params) for case in cases]
+    shapes = [(case.names, case.logits.shape[1], *case[2:]) for case in cases]
     return shapes, {"logits": make_rows("logits", len(values), logit=values, allowed=1)}
 
 
 def unpack_cases(message: Message) -> list[Case]:
     values, cases = np.ascontiguousarray(message.rows["logits"]["logit"]), []
-    for names, width, params in message.body["cases"]:
+    for names, width, params, chains, *rest in message.body["cases"]:
         own, values = np.split(values, [len(names) * width])
-        cases.append(
-            Case(names, own.reshape(-1, width), [SamplingParams(*each) for each in params])
-        )
+        params = [SamplingParams(*each) for each in params]
+        chains = tuple(ChainParams._make(map(_hashable, each)) for each in chains)
+        cases.append(Case(names, own.reshape(-1, width), params, chains, *rest))
     return cases
 
 
-def built_in_cases(settings: dict[str, list[Any]]) -> list[Case]:
-    rank = np.arange(20.0)
-    rows = {
-        "peaked": 2 - 1.7 * np.log1p(rank),
-        "flat": -0.013 * rank,
-        "tied": np.repeat([3.0, 2.0, 1.5, 0.0, -1.0], 4),
-        "masked": np.where(rank % 3 == 1, -np.inf, -0.31 * rank),
-    }
-    # Shuffled, since a sampler may be right only where ids and ranks agree.
-    logits = np.random.default_rng(0).permuted(np.array(list(rows.values())), axis=1)
-    suite = [{name: [value] for name, value in params._asdict().items()} for params in _SUITE]
-    return [make_case(list(rows), logits, each) for each in ([settings] if settings else suite)]
+def _hashable(value: Any) -> Any:
+    """JSON has made lists of the tuples."""
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def session_case(session: Session, settings: dict[str, list[Any]]) -> Case:

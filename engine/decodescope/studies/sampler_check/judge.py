@@ -1,5 +1,6 @@
 """Judges one row's counts against the reference."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from decodescope.sampling.samplers import SamplerRule, SamplingParams
 from decodescope.studies.sampler_check import noise
 from decodescope.studies.sampler_check.result import Checkpoint, Deviation, DrawHistogram, RowResult
 
-# For a whole run. The promise is 1 in 1,000; the margin is for chi-square's approximation.
+# For a whole run. The promise is 1 in 1,000, with the checks of independence and a margin for
+# chi-square's approximation.
 CHECK_FALSE_ALARM_RATE = 5e-4
 _TESTS = 4
 _NAMED = 5
@@ -115,6 +117,30 @@ class Judge:
             over_drawn=named(strays, high),
             under_drawn=named(strays[:0], low),
         )
+
+    def chi_square(self, counts: NDArray[Any]) -> tuple[float, int]:
+        """Of the valid tokens in fine bins, with its degrees of freedom."""
+        observed, expected = self._pooled(counts)
+        means = expected * observed.sum()
+        bins = noise.fine_bins(means)
+        if len(bins) < 2:
+            return 0, 0
+        observed, means = np.add.reduceat(observed, bins), np.add.reduceat(means, bins)
+        return float(((observed - means) ** 2 / means).sum()), len(bins) - 1
+
+    def probabilities(self, width: int) -> NDArray[np.float64] | None:
+        """Of every token. None if some are open."""
+        if self._sure < len(self.valid):
+            return None
+        everywhere = np.zeros(width)
+        everywhere[self.valid] = self._weights / self._weights.sum()
+        return everywhere
+
+    def draws_to_detect(self, tvd: float) -> int:
+        """Enough even if each valid token has a bin of its own."""
+        count, many = len(self.valid), 10**9
+        at_many = noise.detectable_tvd(count, count, many, self._chance)
+        return math.ceil(many * (at_many / tvd) ** (2 if count > 1 else 1)) + 1
 
     def histogram(self, counts: NDArray[Any]) -> DrawHistogram:
         """The likeliest valid tokens, and then the most drawn of those outside."""

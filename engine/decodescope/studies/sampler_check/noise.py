@@ -26,12 +26,12 @@ def tvd_limit(expected: Floats, draws: int, chance: float) -> float:
     return min(1, float(halves.sum() / draws + math.sqrt(-math.log(chance) / (2 * draws))))
 
 
-def chance_of_at_least(counts: NDArray[Any], draws: int, p: Floats) -> Floats:
+def chance_of_at_least(counts: NDArray[Any], draws: int | NDArray[Any], p: Floats) -> Floats:
     tail = special.betainc(np.maximum(counts, 1), draws - counts + 1, np.minimum(p, 1))
     return np.where(counts > 0, tail, 1)
 
 
-def chance_of_at_most(counts: NDArray[Any], draws: int, p: Floats) -> Floats:
+def chance_of_at_most(counts: NDArray[Any], draws: int | NDArray[Any], p: Floats) -> Floats:
     return chance_of_at_least(draws - counts, draws, np.maximum(1 - p, 0))
 
 

@@ -88,6 +88,11 @@ def check_server(
 ) -> SamplerCheckResult | None:
     """None if it was stopped too soon to be judged."""
     stop, started = stop or Event(), datetime.now(UTC)
+    for name in check.sampling.keys() - SamplingParams._fields:
+        raise DecodescopeError(
+            f"A server's draws cannot be predicted under {name.replace('_', '-')}, since it lists "
+            "only its likeliest tokens' logprobs. Leave it out."
+        )
     spec = RunSpec(max_tokens=1, model=check.model) if check.model else RunSpec(max_tokens=1)
     try:
         dialect = server.connect(spec, stop)
@@ -98,7 +103,7 @@ def check_server(
     except StoppedError:
         return None
     rows = _settings(check, listed, dialect.order)
-    draws = min(check.spec.draws, (check.max_requests - 2) // len(rows))
+    draws = min(check.spec.max_draws, (check.max_requests - 2) // len(rows))
     if draws < 1:
         raise DecodescopeError(f"The check needs {len(rows) + 2} requests at least. Allow more.")
     total = draws * len(rows)

@@ -1,12 +1,13 @@
 """What a check of a sampler finds."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from decodescope.sampling.samplers import SamplingParams
 from decodescope.session.info import FrozenModel, ServerInfo
+from decodescope.studies.sampler_check.solution_result import SolutionResult
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 
 SamplerVerdict = Literal["pass", "fail", "inconclusive"]
@@ -55,16 +56,30 @@ class RowResult(FrozenModel):
     under_drawn: list[Deviation]
     histogram: DrawHistogram | None = None
     progress: list[Checkpoint] = Field(default_factory=list)
+    # The built-in check that it belongs to.
+    check: str | None = None
+    # Those of stages beyond the four above that are not at their defaults.
+    further_settings: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def params(self) -> SamplingParams:
         return SamplingParams(self.temperature, self.top_k, self.top_p, self.min_p)
 
 
+class CheckResult(FrozenModel):
+    name: str
+    verdict: Literal["pass", "fail", "skipped"]
+    detail: str
+    # Where the check itself shows it.
+    cause: str | None = None
+
+
 class SamplerCheckResult(FrozenModel):
     verdict: SamplerVerdict
     message: str
     cause: str | None = None
+    # With no cause, the faults that fit about equally well.
+    possible_causes: list[str] = Field(default_factory=list)
     rule: str
     max_tvd: float | None = None
     worst_row: int | None = None
@@ -77,6 +92,8 @@ class SamplerCheckResult(FrozenModel):
     sampler_ms: float | None = None
     counting_and_judging_ms: float | None = None
     rows: list[RowResult] = Field(default_factory=list)
+    checks: list[CheckResult] = Field(default_factory=list)
+    solution: SolutionResult | None = None
     # The rest are of a server. There a token's id is its place in `token_texts`.
     server: ServerInfo | None = None
     model: str | None = None

@@ -12,6 +12,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import is_sampler_file
 from decodescope.session.info import Progress
 from decodescope.studies.sampler_check.cases import Case, pack_cases
+from decodescope.studies.sampler_check.further_stages import after_further_stages
 from decodescope.studies.sampler_check.result import SamplerCheckResult
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 
@@ -27,10 +28,13 @@ def run_sampler_check(
 ) -> SamplerCheckResult | None:
     """Try a sampler on rows from `source`. None if it was stopped too soon to be judged."""
     asked = {"spec": spec, "source": source, "rule": str(spec.rule), "started": datetime.now(UTC)}
+    for case in cases:
+        # A stage that the sampler lacks is refused here, and is not its failure.
+        after_further_stages(case, spec)
     shapes, rows = pack_cases(cases)
     body = {"spec": spec.model_dump(), "cases": shapes}
     # A built-in sampler may take minutes to compile its kernels.
-    watchdog = _Watchdog(spec.call_seconds if is_sampler_file(spec.sampler) else math.inf)
+    watchdog = Watchdog(spec.call_seconds if is_sampler_file(spec.sampler) else math.inf)
     try:
         result = engine.ask(
             "sampler_check", body, rows, stop=stop, on_update=on_update, watch=watchdog
@@ -42,7 +46,7 @@ def run_sampler_check(
     return SamplerCheckResult.model_validate(asked | result) if result else None
 
 
-class _Watchdog:
+class Watchdog:
     def __init__(self, seconds: float) -> None:
         self._seconds, self._heard = seconds, time.monotonic()
         # A hang or a crash is the sampler's fault only while it is being called.

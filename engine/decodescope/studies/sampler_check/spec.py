@@ -1,31 +1,48 @@
 """What a check of a sampler is asked to do."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from decodescope.sampling.samplers import OURS, SamplerRule, Ties, rule_of
+from decodescope.sampling.samplers import OURS, SamplerRule, Ties, check_sampler_name, rule_of
 from decodescope.spec.declaration import Settings
 from decodescope.spec.model import Device
-from decodescope.spec.sampling import Order, SamplerName
+from decodescope.spec.sampling import Order
 
 # For all the draws from a server, unless the user says.
 SERVER_SECONDS = 120
+_USUAL_DRAWS = 500_000
+
+
+def is_solution(sampler: str) -> bool:
+    """Whether it names a file of flashinfer-bench."""
+    return sampler.lower().endswith(".json")
+
+
+def _known_sampler(sampler: str) -> str:
+    return sampler if is_solution(sampler) else check_sampler_name(sampler)
 
 
 class SamplerCheckSpec(Settings):
-    sampler: SamplerName = OURS
+    sampler: Annotated[str, AfterValidator(_known_sampler)] = OURS
     # The rule to judge by, where it is not the one that the sampler declares.
     order: Order | None = None
     ties: Ties | None = None
     device: Device = "auto"
-    draws: int = Field(default=500_000, ge=1, le=1_000_000_000)
+    # For each row. None lets the built-in checks end early, once they have enough.
+    draws: int | None = Field(default=None, ge=1, le=1_000_000_000)
     seed: int = Field(default=0, ge=0, lt=2**64)
     seconds: float = Field(default=60, gt=0)
     # For one call of a sampler file.
     call_seconds: float = Field(default=30, gt=0)
     memory_bytes: int = Field(default=64_000_000, gt=0)
     max_tvd: float | None = Field(default=None, ge=0, le=1)
+    # So many checks share the chance of a false alarm.
+    workloads: int = Field(default=1, ge=1)
+
+    @property
+    def max_draws(self) -> int:
+        return self.draws or _USUAL_DRAWS
 
     @property
     def rule(self) -> SamplerRule:

@@ -4,7 +4,13 @@ from pathlib import PureWindowsPath
 
 from decodescope.formatting import ABSENT, format_number, format_percent
 from decodescope.sampling.samplers import SamplingParams
-from decodescope.studies.sampler_check.result import Deviation, RowResult, SamplerCheckResult
+from decodescope.studies.sampler_check.checks import CHECKS
+from decodescope.studies.sampler_check.result import (
+    CheckResult,
+    Deviation,
+    RowResult,
+    SamplerCheckResult,
+)
 
 ROW_COLUMNS = {
     "Row": "The row, and its settings.",
@@ -15,6 +21,11 @@ ROW_COLUMNS = {
     "Abs.": "The largest difference at one token.",
     "Rel.": "The largest difference ÷ probability, of tokens expected 50 times or more.",
     "Failed": "support: a draw outside. tvd: past the limit. fit: chi-square. token: one count.",
+}
+CHECK_COLUMNS = {
+    "Check": "What was tried.",
+    "Result": "A check is skipped when it depends on one that failed.",
+    "Detail": "What it found.",
 }
 _NAMED_TOKENS = 3
 
@@ -32,8 +43,12 @@ def format_params(params: SamplingParams) -> str:
 
 
 def format_row(row: RowResult) -> list[str]:
+    further = (
+        f"{name.removesuffix('_penalty').replace('_', '-')}={value}"
+        for name, value in row.further_settings.items()
+    )
     return [
-        f"{row.name} {format_params(row.params)}".strip(),
+        " ".join(filter(None, [row.name, format_params(row.params), *further])),
         f"{row.valid_tokens:,}",
         f"{row.outside_support:,}",
         *map(format_number, (row.tvd, row.tvd_limit, row.max_absolute_error)),
@@ -42,10 +57,16 @@ def format_row(row: RowResult) -> list[str]:
     ]
 
 
+def format_check(check: CheckResult) -> list[str]:
+    return [CHECKS.get(check.name, check.name), check.verdict, check.detail]
+
+
 def describe_verification(verification: SamplerCheckResult) -> dict[str, str]:
     facts = {"Verdict": f"{verification.verdict.upper()}. {verification.message}"}
     if verification.cause:
         facts["Likely cause"] = verification.cause
+    elif verification.possible_causes:
+        facts["Possible causes"] = "; or ".join(verification.possible_causes)
     if verification.server:
         facts["Order"] = _describe_order(verification)
     if verification.worst_row is not None:
@@ -59,6 +80,8 @@ def describe_verification(verification: SamplerCheckResult) -> dict[str, str]:
                 facts[name] = "; ".join(
                     _format_deviation(token, verification) for token in tokens[:_NAMED_TOKENS]
                 )
+    if verification.solution:
+        facts |= verification.solution.facts()
     device = f" on {verification.device}" if verification.device else ""
     facts["Sampler"] = f"{sampler_name(verification)}{device}, with {verification.source}"
     return facts | {"Judged by": verification.rule}

@@ -1,120 +1,138 @@
-"""Draws from a sampler many times, counts on the device, and has the counts judged."""
+"""Puts a sampler through its cases and the checks of its random numbers, and has it judged."""
 
+import math
 import time
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from decodescope.errors import SamplerError
 from decodescope.sampling.samplers import SamplingParams
 from decodescope.studies.sampler_check.cases import Case
+from decodescope.studies.sampler_check.checks import ONLY_THERE, describe_failed, failed_check
+from decodescope.studies.sampler_check.faults import Counted
+from decodescope.studies.sampler_check.result import CheckResult
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
-from decodescope.studies.sampler_check.verdict import Tally, conclude
+from decodescope.studies.sampler_check.verdict import Tally, conclude, conclusive_draws
+from decodescope.studies.sampler_check.wording import format_params
 from decodescope.worker import environment
-from decodescope.worker.device import synchronise
 from decodescope.worker.job import Job
-from decodescope.worker.sampling.loading import call_sampler, load_sampler
+from decodescope.worker.sampling.function import SampleFunction
+from decodescope.worker.studies.sampler_check_drawing import Budget, Drawer
+from decodescope.worker.studies.sampler_check_randomness import check_independence, check_seeds
 from decodescope.worker.timing.stopwatch import timed
 
-# Calls grow until they take this long, so that Stop and the time limit stay close at hand.
-_CALL_SECONDS = 0.04
-_MAX_ROWS_A_CALL = 32_768
-# For the plot of TVD as the draws add up.
-_MAX_REMEMBERED_COUNTS = 2**20
+# The built-in checks draw for so long, unless the user says how many draws or a verdict needs more.
+_USUAL_SECONDS = 6
+_REDRAW_SECONDS = 2
 
 
-def check_sampler(spec: SamplerCheckSpec, cases: list[Case], job: Job) -> dict[str, Any]:
-    """The fields of a Verification that the engine finds."""
+def check_sampler(
+    spec: SamplerCheckSpec, cases: list[Case], job: Job, sample: SampleFunction | None = None
+) -> dict[str, Any]:
+    """The fields of a Verification that the engine finds. A given `sample` sees only the cases."""
     device = environment.choose_device(spec.device)
     facts: dict[str, Any] = {"device": str(device), "versions": environment.versions()}
     job.send("drawing")
-    drawer, tallies = _Drawer(spec, device, job), []
+    trial = _Trial(spec, Drawer(spec, device, job, sample), job)
+    is_suite, may_probe = bool(cases[0].check), sample is None
     try:
-        for done, case in enumerate(cases):
-            tallies.append(drawer.draw(case, done, len(cases)))
+        trial.draw(cases)
+        if is_suite:
+            trial.check_randomness()
     except SamplerError as error:
-        if device.type == "cuda":
-            # A kernel that failed leaves nothing able to run in this process.
-            job.send("broken")
+        trial.note_failure()
         return facts | {"verdict": "fail", "message": str(error)}
     job.send("judging")
     job.progress("Judging the counts")
     why_short = "it was stopped" if job.stop.is_set() else f"its {spec.seconds:g} s ran out"
-    conclusion, judging_ms = timed(lambda: conclude(spec, tallies, why_short))
-    costs = {
-        "sampler_ms": drawer.sampler_ms,
-        "counting_and_judging_ms": drawer.counting_ms + judging_ms,
-    }
+    costs = {"sampler_ms": trial.drawer.sampler_ms}
+    conclusion, judging_ms = timed(
+        lambda: conclude(
+            spec,
+            trial.tallies,
+            why_short,
+            checks=trial.checks,
+            redraw=trial.redraw if may_probe else None,
+            dependence=trial.dependence if may_probe and not is_suite else None,
+        )
+    )
+    judging_ms -= trial.drawer.sampler_ms - costs["sampler_ms"]
+    costs["counting_and_judging_ms"] = trial.drawer.counting_ms + judging_ms
     return facts | conclusion | costs
 
 
-class _Drawer:
-    def __init__(self, spec: SamplerCheckSpec, device: torch.device, job: Job) -> None:
-        self._spec, self._device, self._job = spec, device, job
-        self._sample = load_sampler(spec.sampler, spec.rule.order, device)
-        self._generator = torch.Generator(device).manual_seed(spec.seed)
-        self._deadline = time.monotonic() + spec.seconds
-        self.sampler_ms = self.counting_ms = 0.0
+class _Trial:
+    def __init__(self, spec: SamplerCheckSpec, drawer: Drawer, job: Job) -> None:
+        self._spec, self.drawer, self._job = spec, drawer, job
+        self.tallies: list[Tally] = []
+        self.checks: list[CheckResult] = []
 
-    def draw(self, case: Case, done: int, case_count: int) -> Tally:
-        """Each call repeats the whole batch, so that it mixes the rows."""
-        spec, (rows, width) = self._spec, case.logits.shape
-        logits = torch.tensor(case.logits, device=self._device)
-        settings = _settings(case.params, self._device)
-        counts = torch.zeros(rows * width, dtype=torch.int32, device=self._device)
-        offsets = torch.arange(rows, device=self._device) * width
-        most = max(1, min(spec.memory_bytes // case.logits.nbytes, _MAX_ROWS_A_CALL // rows))
-        start = reported = time.monotonic()
-        seconds = (self._deadline - start) / (case_count - done)
-        earlier: list[Any] = []
-        drawn, repeats, remembered = 0, 1, 0
-        while True:
-            repeats = min(repeats, most, spec.draws - drawn)
-            tokens, call_ms = self._call(logits, settings, repeats)
-            self.counting_ms += timed(lambda: _count(counts, tokens, offsets, width))[1]  # noqa: B023
-            drawn, now = drawn + repeats, time.monotonic()
-            if drawn == spec.draws or now - start > seconds or self._job.stop.is_set():
-                return Tally(case, counts.view(rows, width).cpu().numpy(), earlier)
-            if drawn >= max(2 * remembered, 10):
-                first_rows = counts.view(rows, width)[: max(1, _MAX_REMEMBERED_COUNTS // width)]
-                earlier.append(first_rows.cpu().numpy().copy())
-                remembered = drawn
-            repeats *= 2 if call_ms < _CALL_SECONDS * 1000 else 1
-            if now - reported > 0.1:
-                part, reported = max(drawn / spec.draws, (now - start) / seconds), now
-                self._job.progress(f"{drawn:,} draws a row", (done + part) / case_count)
+    def draw(self, cases: list[Case]) -> None:
+        """The cases share the time by how many draws each needs for a verdict."""
+        spec, start = self._spec, time.monotonic()
+        is_brief = spec.draws is None and bool(cases[0].check)
+        enough = conclusive_draws(spec, cases) if len(cases) > 1 else [spec.max_draws]
+        needs = [draws * len(case.logits) for draws, case in zip(enough, cases, strict=True)]
+        wants = [need * case.weight for need, case in zip(needs, cases, strict=True)]
+        for index, case in enumerate(cases):
+            share, spent = needs[index] / sum(needs[index:]), time.monotonic() - start
+            usual_share = wants[index] / sum(wants[index:])
+            usual = (_USUAL_SECONDS - spent) * usual_share if is_brief else math.inf
+            draws = min(spec.max_draws, case.spot_draws or spec.max_draws)
+            budget = Budget(draws, (spec.seconds - spent) * share, enough[index], usual)
+            try:
+                self.tallies.append(self.drawer.draw(case, budget, wants[index] / sum(wants)))
+            except SamplerError as error:
+                self._carry_on(case.check, error, case.params)
 
-    def _call(self, logits: Tensor, settings: dict[str, Any], repeats: int) -> tuple[Tensor, float]:
-        # Every input is new, since a sampler may change it in place.
-        batch = logits.repeat(repeats, 1)
-        own = {
-            name: value.repeat(repeats) if isinstance(value, Tensor) else value
-            for name, value in settings.items()
-        }
-        synchronise(self._device)
-        start = time.perf_counter()
-        tokens = call_sampler(self._sample, batch, **own, generator=self._generator)
-        synchronise(self._device)
-        call_ms = (time.perf_counter() - start) * 1000
-        self.sampler_ms += call_ms
-        return tokens, call_ms
+    def check_randomness(self) -> None:
+        self.drawer.activity = "Checking the random numbers"
+        self._attempt("rows_independent", lambda: check_independence(self.drawer))
+        self._attempt("same_seed", lambda: check_seeds(self.drawer, self._spec.seed))
 
+    def redraw(self, row: Counted) -> NDArray[Any] | None:
+        case, draws = Case([""], np.array([row.logits], np.float32), [row.params]), row.counts.sum()
+        budget = Budget(int(draws), _REDRAW_SECONDS, int(draws), _REDRAW_SECONDS)
+        tally: Tally | None = self._probe(lambda: self.drawer.draw(case, budget))
+        return tally.counts[0] if tally else None
 
-def _settings(params: list[SamplingParams], device: torch.device) -> dict[str, Any]:
-    """Scalars, or tensors where the rows differ."""
-    columns = dict(zip(SamplingParams._fields, zip(*params, strict=True), strict=True))
-    return {
-        name: values[0] if len(set(values)) == 1 else torch.tensor(values, device=device)
-        for name, values in columns.items()
-    }
+    def dependence(self) -> list[CheckResult]:
+        return self._probe(lambda: check_independence(self.drawer)) or []
 
+    def note_failure(self) -> None:
+        if self.drawer.device.type == "cuda":
+            # A kernel that failed leaves nothing able to run in this process.
+            self._job.send("broken")
 
-def _count(counts: Tensor, tokens: Tensor, offsets: Tensor, width: int) -> None:
-    for extreme in map(int, tokens.aminmax()):
-        if not 0 <= extreme < width:
-            raise SamplerError(
-                f"The sampler returned the id {extreme}, outside 0 to {width - 1:,}."
-            )
-    cells = (tokens.view(-1, len(offsets)) + offsets).flatten()
-    counts.scatter_add_(0, cells, counts.new_ones(1).expand_as(cells))
+    def _probe(self, work: Callable[[], Any]) -> Any:
+        """More draws, to find the cause of a failure. None if the sampler cannot make them."""
+        if self._job.stop.is_set():
+            return None
+        self._job.send("drawing")
+        try:
+            return work()
+        except SamplerError:
+            self.note_failure()
+            return None
+        finally:
+            self._job.send("judging")
+
+    def _attempt(self, check: str, work: Callable[[], Iterable[CheckResult]]) -> None:
+        try:
+            self.checks += work()
+        except SamplerError as error:
+            self._carry_on(check, error, [])
+
+    def _carry_on(self, check: str, error: SamplerError, batch: list[SamplingParams]) -> None:
+        """A sampler that breaks in one check still meets the others, if it has worked before."""
+        if not check or not self.tallies:
+            raise error
+        settings = format_params(batch[0]) if len(set(batch)) == 1 else ""
+        detail = f"{error} The settings were {settings}." if settings else str(error)
+        failure = failed_check(check, detail, None if self.checks else ONLY_THERE.get(check))
+        if self.drawer.device.type == "cuda":
+            raise SamplerError(describe_failed(failure)) from error
+        self.checks.append(failure)
