@@ -131,11 +131,11 @@ EFFECTS = {
     "sampling.typical_p": (0.3, {}, most_kept),
     "sampling.top_n_sigma": (1.0, {}, most_kept),
     "sampling.logit_bias": (["70=50"], {}, text),
-    "sampling.xtc_probability": (1.0, {"sampling.top_k": 3}, most_kept),
+    "sampling.xtc_probability": (1.0, {"sampling.top_k": 3}, text),
     "sampling.xtc_threshold": (
         0.9,
         {"sampling.top_k": 3, "sampling.xtc_probability": 1.0},
-        most_kept,
+        text,
     ),
     "sampling.dry_multiplier": (100.0, STUCK, text),
     "sampling.dry_base": (100.0, DRY | {"sampling.dry_multiplier": 1.0}, text),

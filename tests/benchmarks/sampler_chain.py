@@ -13,7 +13,7 @@ from decodescope.sampling.order import LLAMA_CPP_ORDER
 from decodescope.sampling.samplers import ORDERS, why_sampler_missing
 from decodescope.sampling.stages import ChainParams, History
 from decodescope.worker.kernels import sampler as kernels
-from decodescope.worker.sampling.host_chain import run_stages
+from decodescope.worker.sampling.host_chain import distribution
 from decodescope.worker.sampling.on_host import kernel_settings
 
 _USUAL = ChainParams(0.8, 40, 0.95, 0.05, repeat_last_n=64, penalize_prompt=True)
@@ -55,21 +55,23 @@ def _gain(params, width, vocabulary):
     tokens = np.concatenate([tokens, tokens[100:110]])
     stages = active_stages(params, LLAMA_CPP_ORDER)
     chain = Chain(stages, params, vocabulary, width, tokens, draws=True)
+
     basic = kernel_settings(params.basic, ORDERS["llama.cpp"])
 
     def draw(row, uniform):
-        if params == _USUAL:
+        # As in a run, the basic stages alone go straight to the fused kernel.
+        if params is _USUAL:
             return kernels.pick(*kernels.distribution(row, basic), uniform)
-        left = run_stages(row, params, stages, History(tokens, xtc_draw=uniform), {})
-        return kernels.pick(*left.distribution(), uniform)
+        history = History(tokens, xtc_draw=uniform)
+        return kernels.pick(*distribution(row, params, stages, history, {}), uniform)
 
     def theirs():
         seconds = 0
         for row in logits:
             chain.fill(row)
-            start = time.perf_counter()
+            start = time.thread_time()
             chain.apply()
-            seconds += time.perf_counter() - start
+            seconds += time.thread_time() - start
         return seconds
 
     def ours():
@@ -77,9 +79,9 @@ def _gain(params, width, vocabulary):
         for row, uniform in zip(logits, random.random(_CALLS), strict=True):
             # Into the cache, as llama.cpp's array is, and as a model's fresh logits are.
             fresh = row.copy()
-            start = time.perf_counter()
+            start = time.thread_time()
             draw(fresh, uniform)
-            seconds += time.perf_counter() - start
+            seconds += time.thread_time() - start
         return seconds
 
     return ratio(*alternate(theirs, ours, pairs=9))

@@ -11,7 +11,7 @@ from decodescope.sampling.filters import mirostat_mu, next_mu
 from decodescope.sampling.order import LLAMA_CPP_ORDER, complete_order, full_order
 from decodescope.sampling.params import parse_bias
 from decodescope.sampling.stages import STAGES, ChainParams, History
-from decodescope.worker.sampling.host_chain import run_stages
+from decodescope.worker.sampling.host_chain import distribution, run_stages
 from decodescope.worker.sampling.on_host import HostDistribution
 
 llama_cpp = pytest.importorskip("llama_cpp")
@@ -63,8 +63,12 @@ def random_case(random, model, stages):
 
 
 def ours(logits, params, order, history):
-    left = run_stages(logits, params, active_stages(params, order), history, {})
-    return HostDistribution([left.distribution()]).dense(len(logits))[0].numpy()
+    """It is the same whether or not the basic stages are fused."""
+    arguments = logits, params, active_stages(params, order), history, {}
+    parts = [distribution(*arguments), run_stages(*arguments).distribution()]
+    fused, one_by_one = HostDistribution(parts).dense(len(logits)).numpy()
+    assert_same(fused, one_by_one)
+    return fused
 
 
 def assert_same(found, expected):

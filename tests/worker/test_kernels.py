@@ -138,6 +138,7 @@ def test_nan_or_infinity_anywhere_gives_no_token_even_under_the_mask(row, params
     [
         {"sampling": {"temperature": 0}, "min_tokens": 9},
         {"sampling": {"top_p": 0.9, "min_p": 0.01, "repetition_penalty": 1.3}},
+        {"sampling": {"top_k": 30, "typical_p": 0.9, "dry_multiplier": 1, "presence_penalty": 1}},
         {
             "sampling": {"top_k": 9},
             "grammar": {"format": "regex", "text": "[a-p]{20}"},

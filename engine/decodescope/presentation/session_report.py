@@ -115,7 +115,7 @@ def _stages(data: dict[str, Any]) -> Iterator[Block]:
     )
     if data["sampler_stages"]:
         yield Grid(
-            ["Sampler, for each token", *statistics],
+            ["Sampler, CPU time a token", *statistics],
             [
                 [STAGES[name].label, *(format_duration(times[f"{one}_ms"]) for one in statistics)]
                 for name, times in data["sampler_stages"].items()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +47,7 @@ def dry_penalties(
     """`repeats` has, for a token, the length of the longest repeat that it would go on with."""
     if not repeats:
         return {}
-    breakers = [breaker.encode() for breaker in params.dry_sequence_breakers]
+    breakers = _encoded(params.dry_sequence_breakers)
     longest = min(max(repeats.values()), longest_repeat(params))
     limit = _tokens_since_a_breaker(dry_window(params, history), history, breakers, longest)
     if limit < params.dry_allowed_length:
@@ -55,8 +56,13 @@ def dry_penalties(
         token: params.dry_multiplier
         * params.dry_base ** (min(length, limit) - params.dry_allowed_length)
         for token, length in repeats.items()
-        if not any(breaker in history.piece(token) for breaker in breakers)
+        if not any(map(history.piece(token).__contains__, breakers))
     }
+
+
+@lru_cache(16)
+def _encoded(breakers: tuple[str, ...]) -> list[bytes]:
+    return [breaker.encode() for breaker in breakers]
 
 
 def _tokens_since_a_breaker(

@@ -23,7 +23,7 @@ def softmax(logits: Floats) -> Floats:
 
 def temperature(logits: Floats, params: ChainParams, history: History) -> Floats:
     if params.temperature == 0:
-        return _only(logits, logits.argmax(keepdims=True))
+        return _only(logits, np.array([logits.argmax()]))
     # Logits keep their signs, which a repetition penalty after this stage would read.
     return logits / max(params.temperature, 1e-30)
 

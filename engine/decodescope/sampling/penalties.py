@@ -20,7 +20,8 @@ def penalties(logits: Floats, params: ChainParams, history: History) -> Floats:
     lowered, seen = logits.copy(), history.tokens[seen_from:]
     lowered[seen] = penalised(logits[seen], params.repetition_penalty)
     counts = np.bincount(history.tokens[counted_from:], minlength=len(logits))
-    return lowered - counts * params.frequency_penalty - (counts > 0) * params.presence_penalty
+    lowered -= counts * params.frequency_penalty + (counts > 0) * params.presence_penalty
+    return lowered
 
 
 def penalty_starts(params: ChainParams, history: History) -> tuple[int, int]:

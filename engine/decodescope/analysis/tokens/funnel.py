@@ -100,7 +100,9 @@ def funnel(session: Session, index: int, params: SamplingParams) -> Funnel | Non
         return None
     final = softmax(steps[-1][1])
     listed = {*_likeliest(model, _LISTED // 2), *_likeliest(logits, _LISTED, -np.inf)}
-    listed |= {*_likeliest(final, _LISTED // 2, 0)}
+    listed |= {*_likeliest(final, _LISTED // 2, 0), int(session.tokens["id"][index])}
+    # A bias or a penalty can put a token first that a later stage removes.
+    listed |= {token for _, left in steps for token in _likeliest(left, _EXAMPLES, -np.inf)}
     fates = {
         token: FunnelToken(token, float(model[token]), float(final[token]), None, {})
         for token in sorted(listed, key=lambda token: (-model[token], token))
@@ -149,6 +151,8 @@ def _shown_stages(params: ChainParams, order: tuple[str, ...]) -> tuple[str, ...
 
 def _likeliest(values: Floats, count: int, above: float = -1) -> list[int]:
     tokens = np.flatnonzero(values > above)
+    if len(tokens) > count:
+        tokens = tokens[values[tokens] >= np.partition(values[tokens], -count)[-count]]
     return list(tokens[np.argsort(-values[tokens], kind="stable")[:count]].tolist())
 
 

@@ -60,24 +60,48 @@ def repeats(window: NDArray[np.int64], least: int) -> tuple[NDArray[np.int64], N
         matched[shift] = length
         if shift + length > box_end:
             box_start, box_end = shift, shift + length
-        if length >= least:
+        # In a loop every match is followed by the same token, and the first is the longest.
+        is_known = (
+            count and tokens[count - 1] == backwards[shift - 1] and length <= lengths[count - 1]
+        )
+        if length >= least and not is_known:
             tokens[count], lengths[count] = backwards[shift - 1], length
             count += 1
     return tokens[:count], lengths[:count]
 
 
-@kernel("i4[::1](f4[::1], i8)")
-def top(logits: Floats, count: int) -> Ints:
-    return largest(logits, block_maxima(logits), count)
+@kernel("Tuple((i4[::1], f4))(f4[::1])")
+def survey(logits: Floats) -> tuple[Ints, float]:
+    """The blocks' maxima, and the largest logit, which is NaN if any is."""
+    maxima = block_maxima(logits)
+    return maxima, float(value_of(maxima.max()))
 
 
-@kernel("i4[::1](f4[::1], f4)")
-def reaching(logits: Floats, floor: np.float32) -> Ints:
-    return at_least(logits, block_maxima(logits), key_of(np.float32(floor).view(np.int32)))[0]
+@kernel("Tuple((i4[::1], f4[::1], Tuple((i4[::1], f4))))(i4[::1], f4[::1], i4[::1])")
+def gather(ids: Ints, logits: Floats, places: Ints) -> tuple[Ints, Floats, tuple[Ints, float]]:
+    """The ids and logits at these places, and their survey. With no ids, a place is an id."""
+    kept = logits[places]
+    return ids[places] if len(ids) else places, kept, survey(kept)
+
+
+@kernel("Tuple((f4[::1], Tuple((i4[::1], f4))))(f4[::1], f4)")
+def divide(logits: Floats, temperature: float) -> tuple[Floats, tuple[Ints, float]]:
+    scaled = logits / temperature
+    return scaled, survey(scaled)
+
+
+@kernel("i4[::1](f4[::1], i4[::1], i8)")
+def top(logits: Floats, maxima: Ints, count: int) -> Ints:
+    return largest(logits, maxima, count)
+
+
+@kernel("i4[::1](f4[::1], i4[::1], f4)")
+def reaching(logits: Floats, maxima: Ints, floor: float) -> Ints:
+    return at_least(logits, maxima, int(key_of(np.float32(floor).view(np.int32))))[0]
 
 
 @kernel("f8(f4[::1], f4)", sums=True)
-def deviation(logits: Floats, peak: np.float32) -> float:
+def deviation(logits: Floats, peak: float) -> float:
     """The standard deviation of those that are not masked."""
     count = total = squares = 0.0
     for at in range(len(logits)):
@@ -90,7 +114,7 @@ def deviation(logits: Floats, peak: np.float32) -> float:
 
 
 @kernel("Tuple((f4[::1], f8))(f4[::1], f4)")
-def weigh(logits: Floats, peak: np.float32) -> tuple[Floats, float]:
+def weigh(logits: Floats, peak: float) -> tuple[Floats, float]:
     weights = np.empty_like(logits)
     for at in range(len(logits)):
         weights[at] = exp(logits[at] - peak)
@@ -116,18 +140,12 @@ def nucleus(scores: Floats, weights: Floats, wanted: float) -> Ints:
 
 
 @kernel("f4[::1](f4[::1], f4[::1], f8, f4)", sums=True)
-def typicality(logits: Floats, weights: Floats, total: float, peak: np.float32) -> Floats:
+def typicality(logits: Floats, weights: Floats, total: float, peak: float) -> Floats:
     """Minus the distance of each token's surprise from the entropy."""
     mean = 0.0
     for at in range(len(logits)):
-        mean += weights[at] * (logits[at] - peak) if weights[at] > 0 else np.float32(0)
+        mean += float(weights[at] * (logits[at] - peak)) if weights[at] > 0 else 0.0
     scores, centre = np.empty_like(logits), np.float32(peak + mean / total)
     for at in range(len(logits)):
         scores[at] = -abs(logits[at] - centre)
     return scores
-
-
-@kernel("f4(f4[::1])")
-def peak_of(logits: Floats) -> np.float32:
-    """NaN if any is."""
-    return value_of(block_maxima(logits).max())

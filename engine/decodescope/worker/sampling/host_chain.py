@@ -6,7 +6,8 @@ Each stage works on the candidates that the last one left, and is held to its re
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from time import perf_counter_ns
+from itertools import takewhile
+from time import thread_time_ns
 
 import numpy as np
 
@@ -15,9 +16,12 @@ from decodescope.sampling.chain import active_stages
 from decodescope.sampling.dry import dry_penalties, dry_window
 from decodescope.sampling.order import full_order
 from decodescope.sampling.penalties import penalty_starts
+from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams
 from decodescope.sampling.stages import STAGES, ChainParams, History
+from decodescope.worker.kernels import sampler as fused
 from decodescope.worker.kernels import stages as kernels
 from decodescope.worker.kernels.rows import Floats, Ints
+from decodescope.worker.sampling.on_host import kernel_settings
 
 _ALL = np.empty(0, np.int32)
 _LEAST_TEMPERATURE = 1e-30
@@ -31,20 +35,27 @@ class Candidates:
     def __init__(self, row: Floats) -> None:
         self.ids, self.logits, self.width = _ALL, row, len(row)
         self._is_borrowed = True
-        self._peak: float | None = None
+        self._survey: tuple[Ints, float] | None = None
+
+    def survey(self) -> tuple[Ints, float]:
+        """One pass over the logits, which serves until they change."""
+        if self._survey is None:
+            self._survey = kernels.survey(self.logits)
+        return self._survey
 
     @property
     def peak(self) -> float:
-        if self._peak is None:
-            self._peak = kernels.peak_of(self.logits)
-        return self._peak
+        return self.survey()[1]
+
+    def likeliest(self, count: int) -> Ints:
+        return kernels.top(self.logits, self.survey()[0], count)
 
     def keep(self, places: Ints) -> None:
-        self.ids = self.ids[places] if len(self.ids) else places
-        self.replace(self.logits[places])
+        self.ids, self.logits, self._survey = kernels.gather(self.ids, self.logits, places)
+        self._is_borrowed = False
 
-    def replace(self, logits: Floats) -> None:
-        self.logits, self._is_borrowed, self._peak = logits, False, None
+    def replace(self, logits: Floats, survey: tuple[Ints, float] | None = None) -> None:
+        self.logits, self._is_borrowed, self._survey = logits, False, survey
 
     def writable_row(self) -> Floats:
         """With every token at its own id, for a stage to change."""
@@ -56,17 +67,42 @@ class Candidates:
         return row
 
     def weights(self) -> tuple[Floats, float]:
-        return kernels.weigh(self.logits, np.float32(self.peak))
+        return kernels.weigh(self.logits, self.peak)
 
     def keep_from(self, floor: float) -> None:
         """The likeliest token always stays."""
-        self.keep(kernels.reaching(self.logits, np.float32(min(floor, self.peak))))
+        self.keep(kernels.reaching(self.logits, self.survey()[0], min(floor, self.peak)))
 
     def distribution(self) -> tuple[Ints, Floats, float]:
         """As the fused kernel gives it."""
         if not math.isfinite(self.peak):
             return _ALL, np.empty(0, np.float32), 0.0
         return self.ids, *self.weights()
+
+
+def distribution(
+    row: Floats,
+    params: ChainParams,
+    stages: tuple[str, ...],
+    history: History,
+    times_ns: dict[str, int],
+) -> tuple[Ints, Floats, float]:
+    """The ids that are left, their weights and their total."""
+    one_by_one, settings = _plan(params.basic, stages)
+    left = run_stages(row, params, one_by_one, history, times_ns)
+    return fused.distribution(left.logits, settings) if settings else left.distribution()
+
+
+@lru_cache(256)
+def _plan(
+    params: SamplingParams, stages: tuple[str, ...]
+) -> tuple[tuple[str, ...], fused.Settings | None]:
+    """Where only basic stages follow the adjusting ones, the fused kernel runs them."""
+    adjusting = tuple(takewhile(lambda stage: STAGES[stage].effect == "adjusts", stages))
+    rest = stages[len(adjusting) :]
+    if not set(rest) <= set(SAMPLER_STAGES):
+        return stages, None
+    return adjusting, kernel_settings(params, tuple(dict.fromkeys(rest + SAMPLER_STAGES)))
 
 
 def run_stages(
@@ -76,13 +112,13 @@ def run_stages(
     history: History,
     times_ns: dict[str, int],
 ) -> Candidates:
-    """Adds each stage's time to `times_ns`. The row is left as it is."""
-    left, began = Candidates(row), perf_counter_ns()
+    """Adds each stage's CPU time, which leaves out stalls, to `times_ns`. The row is only read."""
+    left, began = Candidates(row), thread_time_ns()
     for stage in stages:
         # A row that holds NaN, or nothing to draw, stays so.
         if STAGES[stage].effect == "adjusts" or math.isfinite(left.peak):
             _STAGES[stage](left, params, history)
-        ended = perf_counter_ns()
+        ended = thread_time_ns()
         times_ns[stage], began = times_ns.get(stage, 0) + ended - began, ended
     return left
 
@@ -124,23 +160,22 @@ def _penalties(left: Candidates, params: ChainParams, history: History) -> None:
 def _dry(left: Candidates, params: ChainParams, history: History) -> None:
     window = np.asarray(dry_window(params, history), np.int64)
     tokens, lengths = kernels.repeats(window, params.dry_allowed_length)
-    if not len(tokens):
-        return
-    longest_last = lengths.argsort()
-    repeats = dict(zip(tokens[longest_last].tolist(), lengths[longest_last].tolist(), strict=True))
+    repeats: dict[int, int] = {}
+    for token, length in zip(tokens.tolist(), lengths.tolist(), strict=True):
+        repeats[token] = max(length, repeats.get(token, 0))
     for token, penalty in dry_penalties(repeats, params, history).items():
         if token < left.width:
             left.writable_row()[token] -= penalty
 
 
 def _top_n_sigma(left: Candidates, params: ChainParams, history: History) -> None:
-    sigma = kernels.deviation(left.logits, np.float32(left.peak))
+    sigma = kernels.deviation(left.logits, left.peak)
     left.keep_from(left.peak - params.top_n_sigma * sigma)
 
 
 def _top_k(left: Candidates, params: ChainParams, history: History) -> None:
     if params.top_k < len(left.logits):
-        left.keep(kernels.top(left.logits, params.top_k))
+        left.keep(left.likeliest(params.top_k))
 
 
 def _top_p(left: Candidates, params: ChainParams, history: History) -> None:
@@ -158,7 +193,7 @@ def _min_p(left: Candidates, params: ChainParams, history: History) -> None:
 
 def _typical_p(left: Candidates, params: ChainParams, history: History) -> None:
     weights, total = left.weights()
-    scores = kernels.typicality(left.logits, weights, total, np.float32(left.peak))
+    scores = kernels.typicality(left.logits, weights, total, left.peak)
     left.keep(kernels.nucleus(scores, weights, params.typical_p * total))
 
 
@@ -168,7 +203,7 @@ def _xtc(left: Candidates, params: ChainParams, history: History) -> None:
     weights, total = left.weights()
     reaching = np.count_nonzero((weights >= params.xtc_threshold * total) & (left.logits > -np.inf))
     if reaching > 1:
-        removed = kernels.top(left.logits, int(reaching) - 1)
+        removed = left.likeliest(int(reaching) - 1)
         logits = left.logits.copy()
         logits[removed] = -np.inf
         left.replace(logits)
@@ -177,10 +212,9 @@ def _xtc(left: Candidates, params: ChainParams, history: History) -> None:
 
 def _temperature(left: Candidates, params: ChainParams, history: History) -> None:
     if params.temperature == 0:
-        left.keep(kernels.top(left.logits, 1))
-        return
-    with np.errstate(over="ignore"):
-        left.replace(left.logits / np.float32(max(params.temperature, _LEAST_TEMPERATURE)))
+        left.keep(left.likeliest(1))
+    else:
+        left.replace(*kernels.divide(left.logits, max(params.temperature, _LEAST_TEMPERATURE)))
 
 
 def _mirostat(left: Candidates, params: ChainParams, history: History) -> None:
@@ -188,8 +222,8 @@ def _mirostat(left: Candidates, params: ChainParams, history: History) -> None:
     if params.mirostat == 2:
         left.keep_from(left.peak + math.log(left.weights()[1]) - mu * math.log(2))
         return
-    ranked = left.logits[kernels.top(left.logits, filters.ZIPF_TOKENS)].astype(float)
-    left.keep(kernels.top(left.logits, filters.zipf_count(ranked, mu, left.width)))
+    ranked = left.logits[left.likeliest(filters.ZIPF_TOKENS)].astype(float)
+    left.keep(left.likeliest(filters.zipf_count(ranked, mu, left.width)))
 
 
 _STAGES: dict[str, Callable[[Candidates, ChainParams, History], None]] = {

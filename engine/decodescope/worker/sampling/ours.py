@@ -57,6 +57,17 @@ def distribution(
     return MixedDistribution(groups, places, logits.shape[-1])
 
 
+def uploaded(staged: HostDistribution, width: int, device: torch.device) -> MixedDistribution:
+    """Its tokens keep their order, so that a seed draws the same ones as on the host."""
+    rows, groups = upload(np.arange(len(staged.parts)), device), []
+    for row, (ids, weights, total) in enumerate(staged.parts):
+        probabilities = weights / np.float32(total) if total else np.zeros(width, np.float32)
+        own_ids = upload(ids[None].astype(np.int64), device) if len(ids) else None
+        own = Distribution(upload(probabilities[None], device), own_ids)
+        groups.append((rows[row : row + 1], own))
+    return MixedDistribution(groups, rows, width)
+
+
 def greedy(logits: Tensor) -> Tensor:
     if not on_host(logits):
         return on_device.greedy(logits)

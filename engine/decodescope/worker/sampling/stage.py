@@ -17,12 +17,11 @@ from decodescope.worker.kernels.rows import Floats
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position, StageTrace
 from decodescope.worker.requests.request import ILLEGAL_TOKEN, Request
-from decodescope.worker.sampling import ours
+from decodescope.worker.sampling import host_chain, ours
 from decodescope.worker.sampling.adjusting import held_to_length, penalised_on_device
 from decodescope.worker.sampling.function import SampleFunction
-from decodescope.worker.sampling.host_chain import adjusted_row, run_stages
 from decodescope.worker.sampling.loading import call_sampler
-from decodescope.worker.sampling.on_device import Distribution, wide_device
+from decodescope.worker.sampling.on_device import wide_device
 from decodescope.worker.sampling.on_host import HostDistribution
 from decodescope.worker.sampling.ours import BatchDistribution
 from decodescope.worker.timing.clock import Clock
@@ -73,7 +72,7 @@ class Sampler:
             staged = self._staged(logits, positions)
             if on_host(logits):
                 return staged
-            return Distribution(staged.dense(logits.shape[-1]).to(logits.device))
+            return ours.uploaded(staged, logits.shape[-1], logits.device)
         params = [position.request.params for position in positions]
         return ours.distribution(self.adjusted(logits, positions), params, self._order)
 
@@ -117,7 +116,7 @@ class Sampler:
         if not self._runs_stage_by_stage(logits):
             return penalised_on_device(held_to_length(logits, positions), positions)
         rows = [
-            adjusted_row(
+            host_chain.adjusted_row(
                 row, request.chain_params, trace.history, self._stage_order, trace.times_ns
             )
             for row, request, trace in _traced(logits, positions)
@@ -131,8 +130,9 @@ class Sampler:
         parts = []
         for row, request, trace in _traced(logits, positions):
             params = request.chain_params
-            left = run_stages(row, params, request.stages, trace.history, trace.times_ns)
-            parts.append(left.distribution())
+            parts.append(
+                host_chain.distribution(row, params, request.stages, trace.history, trace.times_ns)
+            )
             if "mirostat" in request.stages:
                 request.mirostat_mu = mirostat_mu(params, trace.history)
                 request.drawn_from = parts[-1]

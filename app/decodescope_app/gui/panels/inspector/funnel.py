@@ -6,7 +6,13 @@ from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QGridLayout, QSlider, QVBoxLayout, QWidget
 
-from decodescope.analysis.tokens.funnel import Funnel, FunnelStage, funnel, tokens_with_logits
+from decodescope.analysis.tokens.funnel import (
+    Funnel,
+    FunnelStage,
+    FunnelToken,
+    funnel,
+    tokens_with_logits,
+)
 from decodescope.formatting import (
     counted,
     format_duration,
@@ -30,16 +36,16 @@ _SLIDERS = {
 }
 _STAGE_COLUMNS = {
     "After": "In the order that the sampler declares, with the grammar's mask first.",
-    "Tokens": "The tokens that are left.",
-    "Probability": "The model's own probability of those together.",
+    "Tokens": "The tokens that are left, or those whose logits the stage changed.",
+    "Probability": "The model's own probability of the tokens that are left.",
 }
-_TIME_COLUMN = {"Time": "What the stage took at this token, under the run's own settings."}
+_TIME_COLUMN = {"Time": "The stage's CPU time at this token, under the run's own settings."}
 _FATE_COLUMNS = {
     "Candidate": "The likeliest by the model, and the likeliest that the grammar allowed.",
     "Model": "The model's own probability.",
-    "Final": "The probability of being drawn, or the stage that removed it. In brackets is what "
-    "a stage added to its logit.",
+    "Final": "The probability of being drawn, or the stage that removed it.",
 }
+_CHANGE_COLUMN = {"Logit": "What logit bias, the penalties and DRY added to its logit."}
 
 
 class FunnelView(QWidget):
@@ -91,15 +97,18 @@ class FunnelView(QWidget):
         narrowing = funnel(frame.session, frame.selected, params)
         self.note.setText(_exactness(narrowing, frame))
         if narrowing:
-            self._fill(narrowing, frame)
+            self._fill_stages(narrowing, frame)
+            self._fill_fates(narrowing.fates, frame)
 
-    def _fill(self, narrowing: Funnel, frame: Frame) -> None:
+    def _fill_stages(self, narrowing: Funnel, frame: Frame) -> None:
         about = "" if narrowing.exact else "≈ "
         is_timed = any(stage.time_ms is not None for stage in narrowing.stages)
         self.stages.set_columns(_STAGE_COLUMNS | (_TIME_COLUMN if is_timed else {}))
         for stage in narrowing.stages:
             mark = "" if stage.name in ("model", "grammar") else about
             cells = [f"{mark}{stage.tokens:,}", f"{mark}{format_percent(stage.probability)}"]
+            if stage.changed and not stage.removed:
+                cells[0] = f"{mark}{stage.changed:,} changed"
             if is_timed:
                 cells.append("" if stage.time_ms is None else format_duration(stage.time_ms))
             row = self.stages.add([_label(stage.name), *cells])
@@ -108,18 +117,25 @@ class FunnelView(QWidget):
                 for column in range(row.columnCount()):
                     row.setToolTip(column, effect)
         self.stages.fit_height()
-        for fate in narrowing.fates:
+
+    def _fill_fates(self, fates: list[FunnelToken], frame: Frame) -> None:
+        has_changes = any(fate.changes for fate in fates)
+        self.fates.set_columns(_FATE_COLUMNS | (_CHANGE_COLUMN if has_changes else {}))
+        for fate in fates:
             text = format_token(frame.session.piece(fate.token_id))
             final = _label(fate.removed_by or format_narrow_percent(fate.final_probability))
-            changes = [f"{_label(stage)} {change:+.3g}" for stage, change in fate.changes.items()]
-            if changes:
-                final = f"({', '.join(changes).replace('-', '−')}) {final}"
-            row = self.fates.add([text, format_narrow_percent(fate.probability), f"  {final}"])
+            cells = [text, format_narrow_percent(fate.probability), f"  {final}"]
+            if fate.changes:
+                cells.append(_signed(sum(fate.changes.values())))
+            row = self.fates.add(cells)
+            if fate.changes:
+                parts = (f"{_label(name)} {_signed(part)}" for name, part in fate.changes.items())
+                row.setToolTip(3, tooltip(", ".join(parts)))
             font = fixed_font()
             font.setStrikeOut(bool(fate.removed_by))
             row.setFont(0, font)
             row.setBackground(2, tint(self._theme.accent, 0.7 * fate.final_probability))
-            for column in range(3) if fate.removed_by else ():
+            for column in range(len(cells)) if fate.removed_by else ():
                 row.setForeground(column, QColor(self._theme.muted))
 
     def _move(self, name: str, steps: int) -> None:
@@ -129,6 +145,10 @@ class FunnelView(QWidget):
     def _reset(self) -> None:
         self._moved = {}
         self.show_frame(self._frame)
+
+
+def _signed(change: float) -> str:
+    return f"{change:+.3g}".replace("-", "−", change < 0)
 
 
 def _label(stage: str) -> str:
