@@ -22,7 +22,7 @@ class FunnelStage(NamedTuple):
     tokens: int
     # The model's own probability of the tokens that are left.
     probability: float
-    # The tokens that it removed, and those whose logits it changed.
+    # The tokens that it removed, and the known ones whose logits it changed.
     removed: int = 0
     changed: int = 0
     # The likeliest of those, by the model.
@@ -115,7 +115,7 @@ def funnel(session: Session, index: int, params: SamplingParams) -> Funnel | Non
         is_left = after > -np.inf
         removed = (before > -np.inf) & ~is_left
         adjusts = stage in STAGES and STAGES[stage].effect == "adjusts"
-        changed = is_left & (after != before) & adjusts
+        changed = is_left & is_named & (after != before) & adjusts
         name = "greedy" if stage == "temperature" and not chain.temperature else stage
         for token, fate in fates.items():
             if removed[token]:

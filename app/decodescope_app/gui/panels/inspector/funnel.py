@@ -108,7 +108,7 @@ class FunnelView(QWidget):
             mark = "" if stage.name in ("model", "grammar") else about
             cells = [f"{mark}{stage.tokens:,}", f"{mark}{format_percent(stage.probability)}"]
             if stage.changed and not stage.removed:
-                cells[0] = f"{mark}{stage.changed:,} changed"
+                cells[0] = f"{'≥ ' if mark else ''}{stage.changed:,} changed"
             if is_timed:
                 cells.append("" if stage.time_ms is None else format_duration(stage.time_ms))
             row = self.stages.add([_label(stage.name), *cells])
@@ -156,11 +156,15 @@ def _label(stage: str) -> str:
 
 
 def _effect(stage: FunnelStage, about: str, frame: Frame) -> str:
-    counts = {"removed": stage.removed, "changed the logit of": stage.changed}
-    done = [f"{verb} {about}{counted(count, 'token')}" for verb, count in counts.items() if count]
+    done = []
+    if stage.removed:
+        done.append(f"removed {about}{counted(stage.removed, 'token')}")
+    if stage.changed:
+        done.append(f"changed {'at least ' if about else ''}{counted(stage.changed, 'logit')}")
+    nothing = "changed no listed token" if about else "changed nothing here"
     examples = ", ".join(format_token(frame.session.piece(token)) for token in stage.examples)
     likeliest = f" The likeliest: {examples}" if examples else ""
-    return f"It {' and '.join(done) or 'changed nothing here'}.{likeliest}"
+    return f"It {' and '.join(done) or nothing}.{likeliest}"
 
 
 def _exactness(narrowing: Funnel | None, frame: Frame) -> str:
