@@ -254,14 +254,15 @@ def test_a_sampler_is_verified_saved_and_exported(
     qtbot.mouseClick(view.start, LEFT)
     qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
     assert "FAIL" in view.facts.text() and "min-p is ignored" in view.facts.text()
+    assert view.checks.cells()[1][0][:2] == ["Usual settings", "fail"]
 
     later = new_window()
     later.recent.list.itemClicked.emit(later.recent.list.item(0))
     assert later.workbench.results == window.workbench.results and later.dashboard.tab == "Sampler"
-    assert len(later.dashboard.tools["Sampler"].plots[1].points.getData()[0]) == 16
+    assert len(later.dashboard.tools["Sampler"].plots[1].points.getData()[0]) == 72
     assert later.form.spec().sampling.sampler == "decodescope"
     rows = csv_rows(export_from_menu(later, "Rows", tmp_path / "v.csv"))
-    assert len(rows) == 16 and {float(row["min_p"]) > 0 for row in rows if row["failures"]} == {
+    assert len(rows) == 72 and {float(row["min_p"]) > 0 for row in rows if row["failures"]} == {
         True
     }
     failed = STAGE_COLOURS["grammar_mask"]

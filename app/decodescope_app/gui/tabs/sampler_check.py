@@ -10,6 +10,7 @@ from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
 from decodescope.presentation.setup import format_versions
+from decodescope.sampling.stages import STAGES
 from decodescope.spec.declaration import validated
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.sampler_check.cases import file_case, session_case
@@ -121,12 +122,16 @@ class SamplerCheckTab(ToolTab):
             return ask_for_solution(self, self.workbench.live.engine, options)
         if self.workbench.form.server.is_in_use:
             return self._work_on_a_server(spec, source)
-        settings = {name: [value] for name, value in spec.sampling.params._asdict().items()}
+        basic = {name: [value] for name, value in spec.sampling.params._asdict().items()}
+        names = {name for stage in STAGES.values() for name in stage.settings}
+        changed = spec.sampling.model_dump(include=names, exclude_defaults=True)
+        settings = basic | {name: [value] for name, value in changed.items()}
         if source.startswith("built-in"):
             cases = built_in_cases({} if source == "built-in" else settings)
             described = "the built-in rows"
         elif source == "session":
-            cases = [session_case(self.workbench.session(), settings)]
+            # Its rows are already penalised.
+            cases = [session_case(self.workbench.session(), basic)]
             described = "the session's logits"
         elif name := QFileDialog.getOpenFileName(self, "Rows to verify on", "", "Arrays (*.npy)")[
             0

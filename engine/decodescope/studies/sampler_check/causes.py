@@ -24,7 +24,7 @@ _MIN_FIT = 1e-3
 _CLEAR_LEAD = 9
 # Rounding is done at many points, so it is also named if it leaves only this share of the error.
 _MAX_LEFT = 0.3
-# A row whose TVD may be this much by chance says nothing of that share.
+# A row whose TVD may be this much by chance says nothing of rounding.
 _MAX_NOISE = 0.1
 # Past this, exp overflows in float32.
 _LARGE_LOGIT = 88
@@ -59,7 +59,8 @@ def diagnose(failed: list[Counted], passed: list[Counted], redraw: Redraw | None
 
 def _fitting_fault(failed: list[Counted], passed: list[Counted]) -> Diagnosis:
     misfits: dict[str, float] = {}
-    for family in [*fault_families(failed + passed), *rounding_families()]:
+    roundings = rounding_families() if any(map(_is_precise, failed)) else ()
+    for family in [*fault_families(failed + passed), *roundings]:
         for fault in family:
             if (misfit := _misfit(fault, failed, passed)) is not None:
                 misfits[fault.description] = misfit
@@ -67,6 +68,10 @@ def _fitting_fault(failed: list[Counted], passed: list[Counted]) -> Diagnosis:
     best = min(misfits.values(), default=0)
     close = tuple(name for name, misfit in misfits.items() if misfit < best + _CLEAR_LEAD)
     return Diagnosis(close[0]) if len(close) == 1 else Diagnosis(None, close)
+
+
+def _is_precise(row: Counted) -> bool:
+    return row.judge().tvd(row.counts).tvd_limit < _MAX_NOISE
 
 
 def _misfit(fault: Fault, failed: list[Counted], passed: list[Counted]) -> float | None:
@@ -102,7 +107,7 @@ def _passes_alone(row: Counted, redraw: Redraw) -> bool:
 
 def _rounding(failed: list[Counted]) -> str | None:
     """The one format whose rounding accounts for most of the error."""
-    failed = [row for row in failed if row.judge().tvd(row.counts).tvd_limit < _MAX_NOISE]
+    failed = list(filter(_is_precise, failed))
     errors = [row.judge().tvd(row.counts).tvd for row in failed]
     if not any(errors):
         return None

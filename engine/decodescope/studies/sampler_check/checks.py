@@ -35,7 +35,10 @@ def only_where_it_fails(rows: list[RowResult]) -> str | None:
     """Errors near the noise could be in every check, and merely show in one."""
     failed = [row for row in rows if row.failures]
     checks = {"row_settings" if row.check == "mixed_greedy" else row.check for row in failed}
-    is_plain = any(row.tvd > max(row.tvd_limit, _PLAIN_TVD) for row in failed)
+    # The spot checks of shapes have so few draws that only plain errors fail them.
+    is_plain = checks == {"shapes"} or any(
+        row.tvd > max(row.tvd_limit, _PLAIN_TVD) for row in failed
+    )
     return ONLY_THERE.get(checks.pop() or "") if is_plain and len(checks) == 1 else None
 
 

@@ -41,6 +41,10 @@ def after_further_stages(case: Case, spec: SamplerCheckSpec, run: RunStages = by
         stages = tuple(stage for stage in order if STAGES[stage].is_on(chain))
         further = tuple(stage for stage in stages if stage not in SamplingParams._fields)
         history = _history(row)
+        if any(token >= len(row) for token, _ in chain.logit_bias):
+            raise DecodescopeError(
+                f"A logit bias names a token past these rows' {len(row):,}. Clear the bias."
+            )
         filters = [STAGES[stage].label for stage in further if STAGES[stage].effect != "adjusts"]
         if filters and spec.sampler != OURS:
             raise DecodescopeError(

@@ -1,6 +1,7 @@
 """How far a perfect sampler's counts stray by chance."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,7 @@ def chi_square_p(counts: NDArray[Any], means: Floats, starts: NDArray[np.intp]) 
     return float(special.chdtrc(matched, max(0, matched + (statistic - freedom) / scale)))
 
 
+@lru_cache(1024)
 def detectable_tvd(bin_count: int, token_count: int, draws: int, chance: float) -> float:
     """The least error, spread evenly over the bins, that is caught nine times in ten."""
     if token_count < 2:

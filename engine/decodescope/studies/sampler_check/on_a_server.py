@@ -235,7 +235,14 @@ def _judge(
     spec = check.spec.model_copy(
         update={"order": order, "ties": check.spec.ties or "either", "draws": draws}
     )
-    return conclude(spec, [tally], why_short, CONCLUSIVE_TVD) | {
+    # Each request is by itself, so no row can take another's settings.
+    singly = [
+        Tally(Case([name], logits[None], [params]), counts[None], [])
+        for name, logits, params, counts in zip(
+            case.names, case.logits, case.params, tally.counts, strict=True
+        )
+    ]
+    return conclude(spec, singly, why_short, CONCLUSIVE_TVD) | {
         "spec": spec,
         "rule": str(spec.rule),
         "order": fitting[0] if fitting else None,

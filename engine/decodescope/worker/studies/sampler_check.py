@@ -25,7 +25,7 @@ from decodescope.worker.studies.sampler_check_randomness import check_independen
 from decodescope.worker.timing.stopwatch import timed
 
 # The built-in checks draw for so long, unless the user says how many draws or a verdict needs more.
-_USUAL_SECONDS = 6
+_USUAL_SECONDS = 5
 _REDRAW_SECONDS = 2
 
 
