@@ -10,7 +10,7 @@ from benchmarks.common import SCRATCH
 from decodescope.worker import environment
 
 PARTS = (
-    "overhead window clock speed growth masks optimiser sampler llama_cpp "
+    "overhead window clock speed growth masks optimiser sampler sampler_chain llama_cpp "
     "workload speculation comparisons server load reach startup kills"
 )
 

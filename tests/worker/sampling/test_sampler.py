@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams, why_sampler_missing
+from decodescope.sampling.stages import ChainParams, History
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.sampling import ours
-from decodescope.worker.sampling.adjusting import adjusted
+from decodescope.worker.sampling.adjusting import penalised_on_device
+from decodescope.worker.sampling.host_chain import adjusted_row
 from own_files import FAULTY_SAMPLERS
 
 
@@ -90,9 +93,12 @@ def test_distribution_equals_that_of_transformers(seed, width, temperature, top_
     torch.testing.assert_close(found, scores.softmax(-1).float())
 
 
-def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once(side):
-    penalised = adjusted(torch.tensor([[2.0, -2, 2]]), [False], (), {2: np.array([0, 1, 0])})
-    assert penalised.tolist() == [[1, -4, 2]]
+def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once():
+    logits, params = torch.tensor([[2.0, -2, 2]]), ChainParams(repetition_penalty=2)
+    history = History(np.array([0, 1, 0]))
+    position = SimpleNamespace(request=SimpleNamespace(chain_params=params), history=history)
+    assert penalised_on_device(logits, [position]).tolist() == [[1, -4, 2]]
+    assert adjusted_row(logits[0].numpy(), params, history).tolist() == [1, -4, 2]
 
 
 def test_a_wide_nucleus_keeps_at_least_the_likeliest_token(side):
