@@ -62,14 +62,15 @@ class Fields(QWidget):
         ]
         row = column = 0
         for key, setting, _ in self._declared.values():
-            if key in self.shown and column + setting.width > self._columns:
+            width = min(setting.width, self._columns)
+            if key in self.shown and column + width > self._columns:
                 row, column = row + 2, 0
             for line, widget in enumerate([self._titles.get(key), self.inputs[key]]):
                 if widget:
                     place = (row + line, column) if key in self.shown else (0, 0)
-                    self._grid.addWidget(widget, *place, 1, setting.width)
+                    self._grid.addWidget(widget, *place, 1, width)
                     widget.setVisible(key in self.shown)
-            column += setting.width * (key in self.shown)
+            column += width * (key in self.shown)
 
     def text(self, key: str) -> str:
         widget = self.inputs[key]
@@ -85,7 +86,9 @@ class Fields(QWidget):
         return {
             key: _parsed(self._declared[key], text)
             for key, text in self.texts().items()
-            if text and key in self.shown and self.inputs[key].isEnabled()
+            # A list that is not empty by default has been emptied on purpose.
+            if text or (self._declared[key].is_list and self._declared[key].default)
+            if key in self.shown and self.inputs[key].isEnabled()
         }
 
     def set_value(self, key: str, value: object) -> None:

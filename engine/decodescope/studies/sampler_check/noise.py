@@ -1,6 +1,7 @@
 """How far a perfect sampler's counts stray by chance."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,12 @@ def tvd_limit(expected: Floats, draws: int, chance: float) -> float:
     return min(1, float(halves.sum() / draws + math.sqrt(-math.log(chance) / (2 * draws))))
 
 
-def chance_of_at_least(counts: NDArray[Any], draws: int, p: Floats) -> Floats:
+def chance_of_at_least(counts: NDArray[Any], draws: int | NDArray[Any], p: Floats) -> Floats:
     tail = special.betainc(np.maximum(counts, 1), draws - counts + 1, np.minimum(p, 1))
     return np.where(counts > 0, tail, 1)
 
 
-def chance_of_at_most(counts: NDArray[Any], draws: int, p: Floats) -> Floats:
+def chance_of_at_most(counts: NDArray[Any], draws: int | NDArray[Any], p: Floats) -> Floats:
     return chance_of_at_least(draws - counts, draws, np.maximum(1 - p, 0))
 
 
@@ -76,6 +77,7 @@ def chi_square_p(counts: NDArray[Any], means: Floats, starts: NDArray[np.intp]) 
     return float(special.chdtrc(matched, max(0, matched + (statistic - freedom) / scale)))
 
 
+@lru_cache(1024)
 def detectable_tvd(bin_count: int, token_count: int, draws: int, chance: float) -> float:
     """The least error, spread evenly over the bins, that is caught nine times in ten."""
     if token_count < 2:
