@@ -46,7 +46,7 @@ def usual(logits, **_):
 def slowed(logits, **_):
     global last
     now = time.perf_counter()
-    end = now + 0.2 * (now - last) * (now - last < 0.02)
+    end = now + 0.14 * (now - last) * (now - last < 0.02)
     while (last := time.perf_counter()) < end:
         pass
     return logits.argmax(-1)
@@ -61,7 +61,7 @@ def _claims(contrast):
 
 
 def _power(engine, device, model):
-    """The slowed sampler waits for a fifth of the time since its last call: of a whole step."""
+    """A wait of 14% of a step slows it by about 20%, as the forward pass then starts colder."""
     (path := SCRATCH / "regressed.py").write_text(_REGRESSED)
     usual = spec_for(
         device, model=model, random_weights=False, sampling={"sampler": f"{path}:usual"}

@@ -292,14 +292,14 @@ def test_a_rate_gets_enough_slots_as_far_as_memory_allows(tiny_spec, monkeypatch
 
 def test_a_new_setting_needs_only_its_declaration(tmp_path):
     later = LaterBuild(tmp_path)
-    line = '    top_a: Annotated[float, Setting("Top-a", "Its help.", "decoding")] = 1.0\n'
+    line = '    top_z: Annotated[float, Setting("Top-z", "Its help.", "decoding")] = 1.0\n'
     later.insert("spec/sampling.py", "    top_k: ", line)
-    assert "--top-a" in later.cli("run", "--help")
-    (path := tmp_path / "a.yaml").write_text("prompt: Hi\nsampling: {top_a: 0.5}")
-    assert later.python("-c", USE_TOP_A, path).split() == ["0.5", "0.5", "sampling.top_a"]
+    assert "--top-z" in later.cli("run", "--help")
+    (path := tmp_path / "a.yaml").write_text("prompt: Hi\nsampling: {top_z: 0.5}")
+    assert later.python("-c", USE_TOP_Z, path).split() == ["0.5", "0.5", "sampling.top_z"]
 
 
-USE_TOP_A = """
+USE_TOP_Z = """
 import sys, pathlib
 from decodescope_app.qt import application
 app = application(headless=True)
@@ -307,6 +307,6 @@ from decodescope.studies.experiment.plans import parse_variants
 from decodescope_app.gui.form.setup_form import SetupForm
 form = SetupForm()
 form.load(pathlib.Path(sys.argv[1]))
-print(form.decoding.text("sampling.top_a"), form.spec().sampling.top_a)
-print(*parse_variants(["top-a=0.2"])["top-a=0.2"])
+print(form.decoding.text("sampling.top_z"), form.spec().sampling.top_z)
+print(*parse_variants(["top-z=0.2"])["top-z=0.2"])
 """
