@@ -35,3 +35,13 @@ def percentiles(values: Times) -> dict[str, float | None]:
 def spread(times: Times) -> Spread:
     statistics = percentiles(times)
     return Spread(*(statistics[name.removesuffix("_ms")] for name in Spread._fields))
+
+
+def share_interval(hits: int, count: int) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval, which holds for the smallest sets too."""
+    # Slow to import, and a plain report needs none.
+    from scipy.special import betaincinv
+
+    low = betaincinv(hits, count - hits + 1, 0.025) if hits else 0
+    high = betaincinv(hits + 1, count - hits, 0.975) if hits < count else 1
+    return float(low), float(high)

@@ -4,9 +4,9 @@ expressions or by putting a rule's body in the place of its name. So any mix of 
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from os.path import commonprefix
 from typing import NamedTuple
 
+from decodescope.formatting import common_prefix_length
 from decodescope.grammar.optimiser.automaton import deterministic
 from decodescope.grammar.optimiser.shapes import (
     Items,
@@ -198,7 +198,8 @@ def _shared(alike: list[Items]) -> Items:
     """Sequences that start alike, as one."""
     first, rests = alike[0][0], [items[1:] for items in alike]
     if texts := [items[0].text for items in alike if isinstance(items[0], Terminal)]:
-        first = Terminal(commonprefix(texts))  # noqa: RUF071  These are no paths.
+        # What the first and the last in order share, all of them do.
+        first = Terminal(texts[0][: common_prefix_length(min(texts), max(texts))])
         rests = [
             [Terminal(text[len(first.text) :]), *rest] if text != first.text else rest
             for text, rest in zip(texts, rests, strict=True)

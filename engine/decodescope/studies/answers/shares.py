@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection
 
-from scipy.special import bdtr, betaincinv
+from scipy.special import bdtr
 
+from decodescope.analysis.statistics import share_interval
 from decodescope.studies.answers.result import CUT_OFF, Output, Share, ShareChange
 
-_CONFIDENCE = 0.95
 _TESTS: dict[str, Callable[[Output], bool | None]] = {
     "valid": lambda output: output.valid,
     "cut_off": lambda output: output.finish_reason in CUT_OFF,
@@ -45,11 +45,10 @@ def _verdicts(outputs: dict[int, Output], test: Callable[[Output], bool | None])
 
 
 def _share(verdicts: Collection[bool]) -> Share:
-    """With Clopper and Pearson's interval, which holds for the smallest sets too."""
-    count, total, tail = sum(verdicts), len(verdicts), (1 - _CONFIDENCE) / 2
-    low = betaincinv(count, total - count + 1, tail) if count else 0
-    high = betaincinv(count + 1, total - count, 1 - tail) if count < total else 1
-    return Share(count=count, total=total, share=count / total, interval=(float(low), float(high)))
+    count, total = sum(verdicts), len(verdicts)
+    return Share(
+        count=count, total=total, share=count / total, interval=share_interval(count, total)
+    )
 
 
 def _mcnemar(gained: int, lost: int) -> float:

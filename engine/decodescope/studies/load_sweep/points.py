@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr, betaincinv
+from scipy.special import bdtr
 
 from decodescope.analysis.requests.latency import (
     ended_well,
@@ -16,7 +16,7 @@ from decodescope.analysis.requests.latency import (
 )
 from decodescope.analysis.requests.queueing import client_lag_ms, lives, overload
 from decodescope.analysis.requests.slo import is_past_the_limit
-from decodescope.analysis.statistics import Times, spread
+from decodescope.analysis.statistics import Times, share_interval, spread
 from decodescope.session.session import Session
 from decodescope.studies.load_sweep.result import Interval, LoadPoint
 
@@ -63,7 +63,7 @@ def measure_point(session: Session) -> LoadPoint:
             if share and (interval := _percentile_interval(own, share)):
                 intervals[f"{name}_{figure}_ms"] = interval
     if rate and len(in_time):
-        low, high = _share_interval(int(in_time.sum()), len(in_time))
+        low, high = share_interval(int(in_time.sum()), len(in_time))
         intervals["goodput"] = rate * low, rate * high
     prompts = session.requests["prompt_length"]
     outputs = _mean(output_lengths(session)[well & is_counted(session)])
@@ -153,12 +153,6 @@ def _percentile_interval(times: Times, share: float) -> Interval | None:
     at_most = bdtr(np.arange(len(ordered)), len(ordered), share)
     low, high = at_most.searchsorted(_DOUBT, "right") - 1, at_most.searchsorted(1 - _DOUBT)
     return (ordered[low], ordered[high]) if low >= 0 and high < len(ordered) else None
-
-
-def _share_interval(hits: int, count: int) -> Interval:
-    """Clopper and Pearson's."""
-    low = betaincinv(hits, count - hits + 1, _DOUBT) if hits else 0
-    return float(low), float(betaincinv(hits + 1, count - hits, 1 - _DOUBT) if hits < count else 1)
 
 
 def highest_throughput(points: Sequence[LoadPoint]) -> float | None:

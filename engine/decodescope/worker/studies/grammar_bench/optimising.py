@@ -58,7 +58,7 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
         best, kept = search.best, search.kept
         job.progress("Checking that the language is the same")
         masks = characters = 0
-        problem = ""
+        problem = "" if kept else search.problem
         if kept:
             fresh = _shortened(encoded(_walks(original, spec.seed + _WALKS), vocabulary))
             check = Race(sandbox, _task(spec, fresh), _CHECK_SECONDS)
@@ -94,7 +94,7 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
         masks_compared=masks,
         characters_compared=characters,
         rewrites_tried=search.tried,
-        problem=problem or search.problem * (not kept),
+        problem=problem,
     )
     bench = bench_result(spec, vocabulary, fed, {name: result.model_copy(update=update)})
     return bench.model_copy(update={"rewrites": kept, "optimised": optimised})
@@ -115,7 +115,8 @@ class _Search:
         self.tried += 1
         ranked = [name for name in self._costliest(self.best) if name in found]
         everywhere = list(dict.fromkeys([*ranked, *found]))
-        for names in [everywhere, *[ranked[:1]] * (len(found) > 1 and bool(ranked))]:
+        attempts = [everywhere, ranked[:1]] if ranked and len(found) > 1 else [everywhere]
+        for names in attempts:
             timed = self._time(found, names, self.best)
             if not self._race.beats(timed, self.best):
                 continue
