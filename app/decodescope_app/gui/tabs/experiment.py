@@ -37,10 +37,10 @@ from decodescope.studies.experiment.wording import (
     shown_agreement,
     shown_ratios,
 )
-from decodescope_app.gui.panels.agreement import AgreementView
-from decodescope_app.gui.panels.answers import AnswersView, SharesView
-from decodescope_app.gui.panels.experiment_plots import Chosen, experiment_plots
-from decodescope_app.gui.panels.grammar_change import GrammarChange
+from decodescope_app.gui.panels.studies.agreement import AgreementView
+from decodescope_app.gui.panels.studies.answers import AnswersView, SharesView
+from decodescope_app.gui.panels.studies.experiment_plots import Chosen, experiment_plots
+from decodescope_app.gui.panels.studies.grammar_change import GrammarChange
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import Card, FactsCard, column, row_of, split, with_tooltip

@@ -30,8 +30,8 @@ from decodescope.studies.grammar_bench.wording import (
     format_disagreement,
     format_engine_result,
 )
-from decodescope_app.gui.panels.grammar_bench_plots import MaskTimePlot, ScalingPlot
-from decodescope_app.gui.panels.grammar_change import GrammarChange
+from decodescope_app.gui.panels.studies.grammar_bench_plots import MaskTimePlot, ScalingPlot
+from decodescope_app.gui.panels.studies.grammar_change import GrammarChange
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import Card, row_of, split, tooltip, with_tooltip

@@ -21,7 +21,7 @@ from decodescope.studies.load_sweep.wording import (
     in_order,
     sweep_notes,
 )
-from decodescope_app.gui.panels.load_plots import load_plots
+from decodescope_app.gui.panels.studies.load_plots import load_plots
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import Card, FactsCard, label, row_of, split, with_tooltip

@@ -26,7 +26,7 @@ from decodescope.studies.sampler_check.wording import (
     format_row,
     sampler_name,
 )
-from decodescope_app.gui.panels.sampler_check_plots import Shown, sampler_check_plots
+from decodescope_app.gui.panels.studies.sampler_check_plots import Shown, sampler_check_plots
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QPushButton
 from decodescope.formatting import visible
 from decodescope.studies.answers.result import Agreement
 from decodescope.studies.answers.wording import describe_token
-from decodescope_app.gui.panels.answers import TintedText
+from decodescope_app.gui.panels.studies.answers import TintedText
 from decodescope_app.gui.widgets.basic import label, shrinkable, with_tooltip
 from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count
 from decodescope_app.gui.widgets.theme import SIDE_COLOURS, Theme, tint
