@@ -1,4 +1,4 @@
-"""Builds the wheel, and uses it outside the checkout: first as a viewer, then in full."""
+"""Installs the viewer and then the whole wheel over it, and uses each outside the checkout."""
 
 import gzip
 import json
@@ -33,13 +33,13 @@ def main() -> None:
         (wheel,) = Path().glob("*.whl")
         run(sys.executable, "-m", "venv", "venv")
 
-        run(*install, "-r", ROOT / "packaging" / "viewer-requirements.txt")
-        run(*install, "--no-deps", wheel)
+        run(*install, ROOT / "packaging" / "viewer")
+        run(python, "-m", "pip", "check")
         Path("a.h5").write_bytes(
             gzip.decompress((ROOT / "tests/fixtures/format-1.h5.gz").read_bytes())
         )
         run(command, "compare", "a.h5", "a.h5")
-        for name in ("a.png", "a.csv", "a.json"):
+        for name in ("a.png", "a.md", "a.csv", "a.json"):
             run(command, "export", "a.h5", "-o", name)
         example = run(python, "-c", _OPEN_THE_WINDOW).strip()
         job = ("run", "--config", example, "--json", "-o")
@@ -48,11 +48,13 @@ def main() -> None:
         elsewhere = json.loads(run(command, *job, "b.h5", "--python", sys.executable))
 
         run(*install, wheel)
+        if "+viewer" in run(python, "-m", "pip", "list"):
+            sys.exit("The wheel did not replace the viewer.")
         here = json.loads(run(command, *job, "c.h5"))
         if here["requests"][0]["text"] != elsewhere["requests"][0]["text"]:
             sys.exit("The wheel's engine and the checkout's gave different outputs.")
         os.chdir(ROOT)
-    print("The wheel works as a viewer, and in full.")
+    print("The viewer and the whole wheel both work.")
 
 
 def run(*command: object, status: int = 0) -> str:
