@@ -225,7 +225,7 @@ def test_a_stall_is_marked_and_hidden_grammar_time_is_not_stacked(window, tmp_pa
 def test_the_grammar_tab_links_each_place_to_its_tokens(window, run, tmp_path):
     session = run(grammar={"format": "json", "text": '{"const": {"a": [1]}}'}, max_tokens=200)
     window.open(tmp_path / "0.h5")
-    window.dashboard.tabs.setCurrentIndex(1)
+    window.dashboard.show_tab("Grammar")
     view = window.dashboard.grammar
     assert "Distortion" in view.facts.text() and view.overrides.topLevelItemCount()
     (row,) = view.places.findItems("/a/*", Qt.MatchFlag.MatchExactly)

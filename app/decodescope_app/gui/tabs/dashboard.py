@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar, cast
 
 from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QCheckBox, QSizePolicy, QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import QCheckBox, QSizePolicy, QStackedWidget, QWidget
 
 from decodescope.analysis.findings import Finding, findings
 from decodescope.analysis.tokens.rule_costs import RuleCost, by_rule
@@ -24,6 +24,7 @@ from decodescope_app.gui.panels.output.output import OutputView
 from decodescope_app.gui.panels.server_load import server_load_plots
 from decodescope_app.gui.panels.step_plots import step_plots
 from decodescope_app.gui.panels.summary import SummaryStrip
+from decodescope_app.gui.start.no_run import NoRunView
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.tabs.catalog import module_of
@@ -33,6 +34,7 @@ from decodescope_app.gui.tabs.grammar_bench import GrammarBenchTab
 from decodescope_app.gui.tabs.model_info import ModelInfoTab
 from decodescope_app.gui.tabs.requests import RequestsTab
 from decodescope_app.gui.tabs.speculation import SpeculationTab
+from decodescope_app.gui.tabs.tab_bar import SESSION_TABS, GroupedTabBar
 from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     DropDown,
@@ -47,7 +49,6 @@ from decodescope_app.gui.widgets.theme import Theme
 from decodescope_app.gui.workbench import Workbench
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
-SESSION_TABS = ("Timing", "Grammar", "Requests", "Speculation")
 _TOOL_TABS: list[type[ToolTab]] = [*(module_of(kind).TAB for kind in STUDY_KINDS), ModelInfoTab]
 TABS = (*SESSION_TABS, *(tab.title for tab in _TOOL_TABS))
 T = TypeVar("T", bound=ToolTab)
@@ -78,9 +79,8 @@ class Dashboard(QWidget):
         self.findings = FindingsView()
         self.rule_tints = RuleTints(workbench.form.grammar.text, self)
         self.tools = {tab.title: tab(theme) for tab in _TOOL_TABS}
-        self.tabs = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
-        for title in TABS:
-            self.tabs.addTab(title)
+        self.no_run = NoRunView(workbench)
+        self.tabs = GroupedTabBar({tab.title: tab.purpose for tab in _TOOL_TABS})
         self.span = with_tooltip(
             link_button(""), "Every statistic is of this range. Click to clear it."
         )
@@ -92,12 +92,13 @@ class Dashboard(QWidget):
 
     @property
     def tab(self) -> str:
-        return TABS[self.tabs.currentIndex()]
+        return self.tabs.title
 
     @property
     def page(self) -> QWidget:
-        page: QWidget = self.tools.get(self.tab, self._session_page)
-        return page
+        if self.tab in self.tools:
+            return self.tools[self.tab]
+        return self._session_page if self._playhead.session else self.no_run
 
     @property
     def exportable(self) -> object | None:
@@ -133,13 +134,14 @@ class Dashboard(QWidget):
             splitter.restoreState(preferences.bytes_of(name))
 
     def show_tab(self, title: str) -> None:
-        self.tabs.setCurrentIndex(TABS.index(title))
+        self.tabs.choose(title)
 
     def show_the_session(self) -> None:
         if self.tab not in SESSION_TABS:
             self.show_tab("Timing")
 
     def begin_session(self, session: Session) -> None:
+        self.tabs.offer_what_applies(session.info)
         self.inspector.list.clear()
         self.rule_tints.show_costs("", [])
         self.output.choose_tint_for(session)
@@ -161,17 +163,18 @@ class Dashboard(QWidget):
     def draw(self) -> None:
         tab, frame = self.tab, self._playhead.frame()
         self._pages.setCurrentWidget(self.page)
-        self.axis.setVisible(tab == "Timing")
-        self.shows_heat.setVisible(tab == "Timing" and self.heat_map.applies_to(frame))
+        is_timing = bool(frame) and tab == "Timing"
+        self.axis.setVisible(is_timing)
+        self.shows_heat.setVisible(is_timing and self.heat_map.applies_to(frame))
         self.span.setVisible(bool(frame and frame.span) and tab in SESSION_TABS)
-        if tab not in SESSION_TABS:
+        if not frame or tab not in SESSION_TABS:
             return
-        if frame and frame.span:
+        if frame.span:
             tokens = frame.part_tokens
             self.span.setText(
                 f"Tokens {tokens.start:,} to {max(tokens.start, tokens.stop - 1):,} ✕"
             )
-        self._middle.setCurrentIndex(SESSION_TABS.index(tab))
+        self._middle.setCurrentIndex(list(SESSION_TABS).index(tab))
         self.inspector.setVisible(tab != "Requests")
         self.findings.setVisible(bool(self.findings.findings))
         self.draw_the_timeline()
@@ -260,7 +263,7 @@ class Dashboard(QWidget):
         )
         columns.setStretchFactor(0, 1)
         self._session_page = column(QWidget(), self.summary, columns, self.findings)
-        self._pages = _stack(self._session_page, *self.tools.values())
+        self._pages = _stack(self.no_run, self._session_page, *self.tools.values())
         column(self, row_of(self.tabs, None, self.span, self.axis, self.shows_heat), self._pages)
 
 

@@ -66,6 +66,7 @@ _HINT = (
 
 class ExperimentTab(ToolTab):
     title = "Compare"
+    purpose = "Compares two sessions, or one session under other settings."
     result_type = ExperimentResult
 
     def __init__(self, theme: Theme) -> None:

@@ -54,6 +54,7 @@ _HINT = (
 
 class GrammarBenchTab(ToolTab):
     title = "Engines"
+    purpose = "Times a grammar on each grammar engine, and makes it faster."
     result_type = GrammarBenchResult
 
     def __init__(self, theme: Theme) -> None:

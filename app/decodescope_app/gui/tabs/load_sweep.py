@@ -40,6 +40,7 @@ _HINT = (
 
 class LoadSweepTab(ToolTab):
     title = "Load"
+    purpose = "How many requests per second a server or a model can take."
     result_type = LoadResult
 
     def __init__(self, theme: Theme) -> None:

@@ -27,6 +27,7 @@ _MAX_SHOWN = 200_000
 
 class ModelInfoTab(ToolTab):
     title = "Model"
+    purpose = "A model's special tokens and chat template, and the exact prompt."
     result_type = ModelInfo
 
     def __init__(self, theme: Theme) -> None:

@@ -63,6 +63,7 @@ _INDEX = Qt.ItemDataRole.UserRole + 1
 
 class SamplerCheckTab(ToolTab):
     title = "Sampler"
+    purpose = "Checks that a sampler samples from the right distribution."
     result_type = SamplerCheckResult
 
     def __init__(self, theme: Theme) -> None:

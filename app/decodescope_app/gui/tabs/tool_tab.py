@@ -10,13 +10,14 @@ from decodescope_app.gui.workbench import Workbench
 
 class ToolTab(QWidget):
     title: ClassVar[str]
+    purpose: ClassVar[str]
     result_type: ClassVar[type]
 
     def __init__(self, theme: Theme) -> None:
         super().__init__()
 
     def attach(self, workbench: Workbench) -> None:
-        """Gives its controls their work. On a report page it has none."""
+        """Gives its controls their work."""
         self.workbench = workbench
 
     def take_result(self, result: Any) -> None:

@@ -98,6 +98,11 @@ def style_sheet(theme: Theme) -> str:
     QTabWidget::pane {{ border: 0; }}
     QTabBar::tab {{ padding: 5px 10px; color: {theme.muted}; border: 0; }}
     QTabBar::tab:selected {{ color: {theme.text}; border-bottom: 2px solid {theme.accent}; }}
+    QTabBar::tab:disabled {{
+        font-size: 10px; font-weight: 600; padding: 2px 2px 2px 10px; margin: 5px 0 5px 10px;
+        border-left: 1px solid {theme.muted};
+    }}
+    QTabBar::tab:disabled:first {{ margin-left: 0; padding-left: 4px; border: 0; }}
     QSplitter::handle {{ background: transparent; }}
     QStatusBar::item {{ border: 0; }}
     QCheckBox::indicator:unchecked {{
