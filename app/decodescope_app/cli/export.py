@@ -46,9 +46,9 @@ def export_result(
         from decodescope_app.qt import application
 
         application(headless=True)
-        from decodescope_app.gui.tabs.catalog import module_of
+        from decodescope_app.gui.pages.kinds import report_page
 
-        module_of(kind).report_page(result).save(path, overwrite)
+        report_page(result).save(path, overwrite)
     elif write_trace := kind.trace_writer():
         write_trace(result, path, overwrite)
     else:

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QWidget
 
 from decodescope.export.csv_file import write_columns, write_csv
 from decodescope.results.kinds import kind_of
-from decodescope_app.gui.tabs.catalog import module_of
+from decodescope_app.gui.pages.kinds import report_page
 from decodescope_app.gui.widgets.long_table import LongTable
 from decodescope_app.gui.widgets.pictures import save_png
 from decodescope_app.gui.widgets.text_table import TextTable
@@ -131,7 +131,7 @@ class Exports:
 
 
 def _save_page(result: object, path: Path) -> None:
-    module_of(kind_of(result)).report_page(result).save(path, overwrite=True)
+    report_page(result).save(path, overwrite=True)
 
 
 def _save_columns(result: object, table: str, path: Path) -> None:

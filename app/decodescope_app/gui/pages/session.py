@@ -1,0 +1,95 @@
+"""A session's page."""
+
+from collections.abc import Iterator
+
+from decodescope.analysis.findings import findings
+from decodescope.analysis.requests.outputs import request_reports
+from decodescope.analysis.speculation.acceptance import acceptance
+from decodescope.formatting import excerpt
+from decodescope.presentation.blocks import Block, FactList, Grid, Passage, SideBySide, Span
+from decodescope.presentation.notes import notes
+from decodescope.presentation.setup import model_name
+from decodescope.presentation.summary import METRICS
+from decodescope.results.kinds import SESSION
+from decodescope.session.session import Session
+from decodescope_app.gui.pages.page import Page
+from decodescope_app.gui.panels.heat_map import HeatMap
+from decodescope_app.gui.panels.histograms import (
+    LatencyHistogram,
+    ProbabilityHistogram,
+    choose_subjects,
+)
+from decodescope_app.gui.panels.request_plots import request_plots
+from decodescope_app.gui.panels.server_load import server_load_plots
+from decodescope_app.gui.panels.speculation_plots import speculation_plots
+from decodescope_app.gui.panels.step_plots import step_plots
+from decodescope_app.gui.panels.summary import SummaryStrip
+from decodescope_app.gui.state.playhead import Frame
+from decodescope_app.gui.state.timeline import Timeline
+from decodescope_app.gui.widgets.theme import LIGHT
+
+_EXCERPT_LENGTH, _EXCERPT_LINES = 400, 24
+
+
+def session_page(session: Session) -> Page:
+    page, frame = Page(model_name(session.info), SESSION.headline(session)), Frame.of(session)
+    page.body.addWidget(summary := SummaryStrip())
+    summary.show_frame(frame)
+    ranked = [f"{rank}. {finding.message}" for rank, finding in enumerate(findings(session), 1)]
+    if ranked:
+        page.add_blocks([Passage(ranked, "Findings", is_warning=True)])
+    _add_plots(page, frame)
+    page.add_blocks(_tables_and_facts(session))
+    if remarks := notes(session):
+        page.add_blocks([Passage(remarks, "Notes")])
+    if len(session.requests):
+        page.add_blocks([_first_request(session)])
+    return page
+
+
+def _add_plots(page: Page, frame: Frame) -> None:
+    session, timeline = frame.session, Timeline(page)
+    if not len(session.tokens):
+        return
+    whole_steps, *stages = step_plots(LIGHT, timeline)
+    page.add_plots([whole_steps], frame, 200)
+    for plot in (*stages, *server_load_plots(LIGHT, timeline), HeatMap(LIGHT, timeline)):
+        page.add_plots([plot], frame, 150)
+    latency, probability = LatencyHistogram(LIGHT), ProbabilityHistogram(LIGHT)
+    choose_subjects(latency, probability, session)
+    probability.subject.choose("chosen")
+    page.add_plots([latency, probability], frame, 220)
+    if len(session.requests) > 1:
+        plots = request_plots(LIGHT)
+        page.add_plots(plots[:2], frame, 220)
+        page.add_plots(plots[2:], frame, 220)
+    if acceptance(session):
+        page.add_plots(speculation_plots(LIGHT), frame, 220)
+
+
+def _tables_and_facts(session: Session) -> Iterator[Block]:
+    """Those of the report, less the headline figures. Its passages quote whole outputs."""
+    blocks = list(SESSION.blocks(session))
+    yield from (block for block in blocks if isinstance(block, Grid) and block.rows)
+    headlines = {metric.label for metric in METRICS.values()}
+    for block in blocks:
+        if isinstance(block, FactList) and block.facts.keys() - headlines:
+            yield FactList(
+                {name: text for name, text in block.facts.items() if name not in headlines}
+            )
+
+
+def _first_request(session: Session) -> SideBySide:
+    prompt, output = session.info.spec.all_prompts[0].excerpt, request_reports(session, [0])[0].text
+    return SideBySide(
+        f"The first of {len(session.requests):,} requests" if len(session.requests) > 1 else "",
+        ("Prompt", "Output"),
+        ([Span(_cut_short(prompt), False)], [Span(_cut_short(output), False)]),
+    )
+
+
+def _cut_short(text: str) -> str:
+    lines, half = excerpt(text, _EXCERPT_LENGTH).split("\n"), _EXCERPT_LINES // 2
+    return "\n".join(
+        lines if len(lines) <= _EXCERPT_LINES else [*lines[:half], "…", *lines[-half:]]
+    )
