@@ -25,7 +25,7 @@ _TOKEN = Qt.ItemDataRole.UserRole + 1
 _OVERRIDE_COLUMNS = {
     "Got": "The token that was put out.",
     "Wanted": "The model's likeliest token, which the grammar masked.",
-    "Place": PLACE_COLUMNS["Place"],
+    "Location": PLACE_COLUMNS["Location"],
     "Distortion (bits)": "−log₂ of the probability that the grammar allowed.",
 }
 
