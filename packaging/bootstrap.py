@@ -12,6 +12,8 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if sys.platform == "win32" else "bin")
 TESTED = ROOT / "packaging" / "tested-versions.txt"
+# The parts that are imported from there need only the standard library.
+sys.path.insert(0, str(ROOT / "engine"))
 
 
 def main() -> None:
@@ -37,16 +39,34 @@ def install_system_libraries(for_window: bool) -> None:
 
 
 def install_packages() -> None:
-    target = f"{ROOT}[dev]"
+    target, torch_arguments = f"{ROOT}[dev]", torch_for_the_gpu()
     recipe = os.fsencode(target) + TESTED.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
+    recipe += " ".join(torch_arguments).encode()
     stamp, digest = VENV / "installed", hashlib.sha256(recipe).hexdigest()
     if stamp.exists() and stamp.read_text() == digest:
         return
     print("Installing the tested versions into .venv. This takes a few minutes, once.", flush=True)
     if not any(BIN.glob("pip*")):
         run(sys.executable, "-m", "venv", VENV)
-    run(BIN / "python", "-m", "pip", "install", "-c", TESTED, "-e", target)
+    pip_install = [str(BIN / "python"), "-m", "pip", "install"]
+    # The window and the CPU work with any torch, so this failure does not stop the set-up.
+    if torch_arguments and subprocess.run([*pip_install, *torch_arguments]).returncode:
+        print(
+            "The build of torch for your GPU could not be installed, so PyPI's is used. "
+            "`.venv/bin/decodescope doctor` prints the command that tries again.",
+            flush=True,
+        )
+    run(*pip_install, "-c", TESTED, "-e", target)
     stamp.write_text(digest)
+
+
+def torch_for_the_gpu() -> list[str]:
+    """pip's arguments, where PyPI's torch does not fit the GPU or its driver and another does."""
+    from decodescope.gpu_setup.nvidia import nvidia_gpus
+    from decodescope.gpu_setup.torch_builds import fitting_build
+
+    build = fitting_build(nvidia_gpus())
+    return build.pip_arguments() if build and not build.is_on_pypi else []
 
 
 def install_llama_cpp() -> None:
@@ -61,8 +81,9 @@ def install_llama_cpp() -> None:
         run("apt-get", "update", "-qq")
         run("apt-get", "install", "-y", "-qq", "g++")
     print("Building llama.cpp. This takes a few minutes, once.", flush=True)
-    build = runpy.run_path(str(ROOT / "engine" / "decodescope" / "llama_cpp_build" / "__init__.py"))
-    run(BIN / "python", "-m", "pip", "install", "-c", TESTED, *build["pip_arguments"]())
+    from decodescope.llama_cpp_build import pip_arguments
+
+    run(BIN / "python", "-m", "pip", "install", "-c", TESTED, *pip_arguments())
 
 
 def run(*command: object) -> None:

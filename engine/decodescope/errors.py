@@ -42,6 +42,12 @@ class StoppedError(Exception):
     """The user pressed Stop."""
 
 
+def tells_of_no_memory(message: str) -> bool:
+    """Libraries have no common exception for it."""
+    signs = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
+    return any(sign in message.lower() for sign in signs)
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's exception, which often runs to paragraphs."""
     lines = str(error).strip().splitlines()

@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,9 +10,11 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
+from decodescope.gpu_setup.nvidia import find_nvcc, nvidia_gpus
+from decodescope.gpu_setup.pip import format_command, pip_install
+
 REQUIREMENT = "llama-cpp-python>=0.3.38,<0.4"
 LLAMA_CPP_MISSING = "llama.cpp is not installed."
-_TOOLKIT_NVCC = "/usr/local/cuda/bin/nvcc"
 
 
 def pip_arguments() -> list[str]:
@@ -33,35 +34,27 @@ def _gpu_defines() -> dict[str, str]:
     if sys.platform == "darwin":
         # It gets Metal unasked.
         return {}
-    if _has_nvidia_gpu() and (nvcc := shutil.which("nvcc") or shutil.which(_TOOLKIT_NVCC)):
+    if (nvcc := find_nvcc()) and nvidia_gpus():
         return {"GGML_CUDA": "ON", "CMAKE_CUDA_COMPILER": Path(nvcc).as_posix()}
     if shutil.which("hipcc") and (sys.platform != "linux" or Path("/dev/kfd").exists()):
         return {"GGML_HIP": "ON"}
     return {"GGML_VULKAN": "ON"} if shutil.which("glslc") else {}
 
 
-def _has_nvidia_gpu() -> bool:
-    if not (tool := shutil.which("nvidia-smi")):
-        return False
-    return subprocess.run([tool, "-L"], capture_output=True).stdout.startswith(b"GPU")
-
-
 def build_command() -> list[str]:
     # pip would otherwise take an earlier build, for whichever back end.
     again = ["--force-reinstall", "--no-deps"] if find_spec("llama_cpp") else []
-    return [sys.executable, "-m", "pip", "install", "--no-cache-dir", *again, *pip_arguments()]
+    return pip_install("--no-cache-dir", *again, *pip_arguments())
 
 
 def how_to_build() -> str:
-    command = build_command()
-    spelled = subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
-    lacks_toolkit = _has_nvidia_gpu() and "GGML_CUDA" not in spelled
+    lacks_toolkit = not find_nvcc() and nvidia_gpus()
     first = (
         "For your NVIDIA GPU, install the CUDA toolkit first, and ask again. "
         if lacks_toolkit
         else ""
     )
-    return f"{first}This builds it in a few minutes: {spelled}"
+    return f"{first}This builds it in a few minutes: {format_command(build_command())}"
 
 
 def why_llama_cpp_missing() -> str | None:

@@ -42,6 +42,8 @@ class Hardware(FrozenModel):
     cpu_threads: int
     memory_bytes: int
     accelerator: str | None
+    # Whether it has instructions for that type. None where that is not known.
+    cpu_has_bfloat16: bool | None = None
 
 
 class SetupTimes(FrozenModel):

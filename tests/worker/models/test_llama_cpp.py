@@ -10,9 +10,11 @@ from decodescope.llama_cpp_build import pip_arguments
 from decodescope.studies.experiment import plans
 from decodescope.studies.model_info.running import inspect_model
 from decodescope.worker.decode.runner import Runner
+from decodescope.worker.models.llama_cpp import library
 from decodescope.worker.models.llama_cpp.runtime import LlamaCppRuntime
 from decodescope.worker.tokenization.jinja import render_chat
 from ggufs import own_greedy, quantised, save_gguf
+from gpu_mocks import T4, fake_nvidia_smi, fake_program, isolate
 from in_process import run_here, uncached_logits
 
 GREEDY = {"temperature": 0}
@@ -185,6 +187,29 @@ def test_it_is_built_for_cuda_only_beside_a_gpu(tmp_path, monkeypatch, listing, 
         (tmp_path / tool).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert ("-Ccmake.define.GGML_CUDA=ON" in pip_arguments()) == for_cuda
+
+
+def test_a_gpu_that_it_cannot_use_is_named_unless_the_cpu_was_asked_for(
+    tiny_spec, gguf, tmp_path, monkeypatch
+):
+    def notes(**settings):
+        return run_here(tiny_spec(model=gguf, max_tokens=1, **settings)).info.notes
+
+    if library.gpus():
+        pytest.skip("needs a build of llama.cpp for the CPU")
+    isolate(monkeypatch, tmp_path)
+    fake_program(tmp_path, "nvidia-smi", "echo No devices were found")
+    assert notes(device="auto") == ()
+    fake_nvidia_smi(tmp_path, 580, T4)
+    assert notes(device="cpu") == notes(device="auto", gpu_layers=0) == ()
+    (note,) = notes(device="auto")
+    assert "T4, because it was built without CUDA" in note
+    assert "install the CUDA toolkit first" in note
+    fake_program(tmp_path, "nvcc", "")
+    with pytest.raises(DecodescopeError, match=r"without CUDA\. This builds .*GGML_CUDA=ON"):
+        notes(device="cuda")
+    monkeypatch.setattr(library, "back_ends", lambda: ["CUDA", "CPU"])
+    assert "update the NVIDIA driver" in notes(device="auto")[0]
 
 
 def test_inspect_uses_its_tokenizer(engine, tiny_spec, gguf):

@@ -165,6 +165,9 @@ def test_tensorrts_other_keys_are_named_and_a_misspelling_is_refused(run):
         "here: max_input_len, sampler_type"
         in run(max_input_len=9, sampler_type="auto").info.notes[0]
     )
+    tuning = dict.fromkeys(("allow_advanced_sampling", "use_rejection_sampling"), True)
+    assert set(tuning) < set(RunSpec(speculative_config=block | tuning).speculation.ignored)
+    assert RunSpec(kv_cache_config={"dtype": "fp8"}).ignored == ("kv_cache_config",)
     with pytest.raises(DecodescopeError, match="speculativ_config"):
         make_spec({"prompt": "", "speculativ_config": block})
 

@@ -3,6 +3,7 @@
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.findings.load import load_findings
 from decodescope.analysis.findings.outputs import output_findings
+from decodescope.analysis.findings.prefill import prefill_findings
 from decodescope.analysis.findings.speed import speed_findings
 from decodescope.analysis.findings.thinking import thinking_findings
 from decodescope.session.info import RunInfo
@@ -23,6 +24,7 @@ def findings(session: Session) -> list[Finding]:
             *output_findings(session),
             *load_findings(session),
             *speed_findings(session),
+            *prefill_findings(session),
         ],
         key=_rank,
     )

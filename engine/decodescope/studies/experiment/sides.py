@@ -86,7 +86,8 @@ def _settings(session: Session) -> dict[str, str]:
     facts["model"] = (
         model_name(info) if info.server else _public(info.spec.model, info.model.revision)
     )
-    facts["hardware"] = info.hardware and info.hardware.model_dump()
+    # The CPU's name tells that too, and earlier sessions lack it.
+    facts["hardware"] = info.hardware and info.hardware.model_dump(exclude={"cpu_has_bfloat16"})
     facts["server"] = info.server and info.server.model_dump(exclude={"title", "logprobs"})
     sent = (
         session.tables["prompts"].tobytes()

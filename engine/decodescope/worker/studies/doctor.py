@@ -1,34 +1,77 @@
-"""What this installation can run."""
+"""What this installation can run. It imports torch late, so that other work can start first."""
 
-from importlib import import_module
+import gc
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
-import torch
-
+from decodescope.errors import DecodescopeError
+from decodescope.gpu_setup.nvidia import find_nvcc
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
 from decodescope.sampling.samplers import SAMPLERS, why_sampler_missing
-from decodescope.worker.environment import accelerator_name, devices, hardware, versions
+
+# A broken library often shows only when it is imported.
+_IMPORT_OTHER_LIBRARIES = (
+    "import gc, os; gc.disable(); "
+    "import gguf, llguidance, numba, safetensors, tokenizers, transformers; os._exit(0)"
+)
 
 
 def describe_installation() -> dict[str, Any]:
-    # A broken library often shows only when the whole engine is imported.
-    import_module("decodescope.worker.decode.runner")
-    import_module("decodescope.worker.models.transformers.loading")
+    with _other_libraries_checked():
+        from decodescope.worker import environment
+        from decodescope.worker.unused_gpu import why_torch_leaves_a_gpu_unused
 
-    machines = {name: hardware(accelerator_name(torch.device(name))) for name in devices()}
-    names = {name: machine.accelerator or machine.cpu for name, machine in machines.items()}
-    missing = {name: why_engine_missing(name) for name in GRAMMAR_ENGINES}
-    missing |= {name: why_sampler_missing(name) for name in SAMPLERS}
-    return {
-        "versions": versions() | _llama_cpp_build(),
-        "devices": names,
-        "missing": {n: reason for n, reason in missing.items() if reason},
-    }
+        versions = environment.versions()
+        warnings = [why_torch_leaves_a_gpu_unused(), _why_flashinfer_cannot_compile()]
+        if not why_engine_missing("llama.cpp"):
+            from decodescope.worker.models.llama_cpp import library
+
+            versions["llama.cpp build"] = library.describe_build()
+            warnings.append(library.why_llama_cpp_leaves_a_gpu_unused())
+        missing = {name: why_engine_missing(name) for name in GRAMMAR_ENGINES}
+        missing |= {name: why_sampler_missing(name) for name in SAMPLERS}
+        return {
+            "versions": versions,
+            "devices": environment.device_names(),
+            "missing": {name: reason for name, reason in missing.items() if reason},
+            # A missing driver is both libraries' reason.
+            "warnings": list(dict.fromkeys(filter(None, warnings))),
+        }
 
 
-def _llama_cpp_build() -> dict[str, str]:
-    if why_engine_missing("llama.cpp"):
-        return {}
-    from decodescope.worker.models.llama_cpp.library import describe_build
+@contextmanager
+def _other_libraries_checked() -> Iterator[None]:
+    """In a second process, since importing them takes as long as importing torch."""
+    with subprocess.Popen(
+        [sys.executable, "-P", "-c", _IMPORT_OTHER_LIBRARIES],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    ) as importer:
+        # Collections free nothing during an import, and take a fifth of its time.
+        gc.disable()
+        try:
+            yield
+        finally:
+            gc.enable()
+            _, errors = importer.communicate()
+    if importer.returncode:
+        lines = errors.strip().splitlines() or ["it crashed Python"]
+        # The exception's own line, which some libraries follow with paragraphs of advice.
+        cause = next((line for line in reversed(lines) if re.match(r"\w+Error: ", line)), lines[-1])
+        raise DecodescopeError(f"A library cannot be imported: {cause}")
 
-    return {"llama.cpp build": describe_build()}
+
+def _why_flashinfer_cannot_compile() -> str | None:
+    if not find_spec("flashinfer") or find_spec("flashinfer_jit_cache") or find_nvcc():
+        return None
+    return (
+        "FlashInfer compiles its kernels with nvcc when they are first used, and nvcc was not "
+        "found. Install the CUDA toolkit, and put its nvcc on the PATH or set CUDA_HOME."
+    )

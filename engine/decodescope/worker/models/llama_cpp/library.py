@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import llama_cpp
 from llama_cpp._ctypes_extensions import load_shared_library
 
+from decodescope.gpu_setup.nvidia import nvidia_gpus, why_nothing_can_use_the_gpu
 from decodescope.llama_cpp_build import how_to_build
 
 # An abort would otherwise start a debugger.
@@ -89,18 +89,27 @@ def gpus() -> list[Gpu]:
     return devices
 
 
-def unused_gpu_advice() -> str | None:
-    if gpus() or not shutil.which("nvidia-smi"):
+def back_ends() -> list[str]:
+    return re.findall(r"(\w+) : ", llama_cpp.llama_print_system_info().decode())
+
+
+def why_llama_cpp_leaves_a_gpu_unused() -> str | None:
+    if gpus():
         return None
+    if reason := why_nothing_can_use_the_gpu():
+        return reason
+    if not (listed := nvidia_gpus()):
+        return None
+    opening = f"llama.cpp cannot use the {listed[0].name}"
+    if "CUDA" not in back_ends():
+        return f"{opening}, because it was built without CUDA. {how_to_build()}"
     return (
-        "This machine has an NVIDIA GPU, which this build of llama.cpp cannot use. "
-        f"{how_to_build()}"
+        f"{opening}, because CUDA did not start. Check CUDA_VISIBLE_DEVICES. If `nvcc --version` "
+        "shows a newer CUDA than `nvidia-smi` does, update the NVIDIA driver, or install an older "
+        f"CUDA toolkit and build llama.cpp again. {how_to_build()}"
     )
 
 
 def describe_build() -> str:
-    info = llama_cpp.llama_print_system_info().decode()
-    back_ends = ", ".join(re.findall(r"(\w+) : ", info))
     devices = ", ".join(f"{gpu.name} ({gpu.description})" for gpu in gpus())
-    facts = f"Its back ends are {back_ends}. It can use {devices or 'no GPU'}."
-    return " ".join(filter(None, [facts, unused_gpu_advice()]))
+    return f"Its back ends are {', '.join(back_ends())}. It can use {devices or 'no GPU'}."

@@ -9,13 +9,14 @@ import llama_cpp
 import torch
 
 from decodescope.errors import DecodescopeError
+from decodescope.gpu_setup.nvidia import user_hid_the_gpus
 from decodescope.llama_cpp_build import how_to_build
 from decodescope.session.info import LoadedModelInfo
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import free_memory
 from decodescope.worker.models.gguf_files import GgufFiles
 from decodescope.worker.models.gguf_header import GgufHeader, read_gguf_header
-from decodescope.worker.models.llama_cpp.library import Gpu, gpus, unused_gpu_advice
+from decodescope.worker.models.llama_cpp.library import Gpu, gpus, why_llama_cpp_leaves_a_gpu_unused
 from decodescope.worker.models.llama_cpp.runtime import LlamaCppRuntime
 from decodescope.worker.models.llama_cpp.tokenizer import ModelHandle, read_llama_cpp_files
 from decodescope.worker.models.progress import OnProgress
@@ -67,7 +68,8 @@ class LlamaCppModel:
         self.accelerator = " + ".join(gpu.description for gpu in self._gpus) if layers else None
         where = f"{'+'.join(gpu.name for gpu in self._gpus)} ({layers} of {all_layers} layers)"
         ollama_note = None if files.ollama_parameters is None else _OLLAMA_NOTE
-        gpu_note = unused_gpu_advice() if spec.device == "auto" else None
+        wants_a_gpu = spec.device == "auto" and spec.gpu_layers != 0 and not user_hid_the_gpus()
+        gpu_note = why_llama_cpp_leaves_a_gpu_unused() if wants_a_gpu else None
         self.notes: tuple[str, ...] = tuple(filter(None, [ollama_note, gpu_note]))
         self.info = LoadedModelInfo(
             revision=files.revision,
@@ -107,9 +109,8 @@ def _chosen_gpus(spec: RunSpec) -> list[Gpu]:
         chosen = chosen[int(index) : int(index) + 1] if index else chosen
     if not chosen and (kind in _DEVICE_NAMES or spec.gpu_layers):
         wanted = f"The device {spec.device}" if kind in _DEVICE_NAMES else "A GPU"
-        raise DecodescopeError(
-            f"{wanted} is not available to this build of llama.cpp. {how_to_build()}"
-        )
+        advice = why_llama_cpp_leaves_a_gpu_unused() or how_to_build()
+        raise DecodescopeError(f"{wanted} is not available to this build of llama.cpp. {advice}")
     return chosen
 
 

@@ -10,6 +10,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.formatting import format_bytes
 from decodescope.worker.device import free_memory
 from decodescope.worker.models.gguf_header import GgufHeader, GgufTensor
+from decodescope.worker.models.transformers.dtypes import emulates_bfloat16, instead_of_bfloat16
 
 
 class LoadPlan(NamedTuple):
@@ -23,7 +24,9 @@ def plan_dequantising(path: Path, header: GgufHeader, dtype: str, device: torch.
         raise DecodescopeError(f"{path} holds a vocabulary but no weights. Give a full model.")
     if max(_end_of(tensor, path) for tensor in header.tensors) > header.weight_bytes:
         raise DecodescopeError(f"{path} is not a whole GGUF file. Download it again.")
-    if dtype == "auto":
+    if dtype == "auto" and emulates_bfloat16(device):
+        dtype = instead_of_bfloat16(str(header.architecture), device).dtype
+    elif dtype == "auto":
         dtype = "float32" if device.type == "cpu" else "bfloat16"
     needed = sum(tensor.elements for tensor in header.tensors) * getattr(torch, dtype).itemsize
     free = free_memory(device)

@@ -17,13 +17,12 @@ STAND_IN_NOTE = (
 )
 
 
-def random_model(source: dict[str, Any], dtype: str, device: torch.device) -> Any:
-    config = transformers.AutoConfig.from_pretrained(**source)
+def random_model(config: Any, dtype: str, device: torch.device, trust_remote_code: bool) -> Any:
     chosen = (config.dtype or torch.float32) if dtype == "auto" else getattr(torch, dtype)
     torch.manual_seed(0)
     with device:
         model = auto_class(config).from_config(
-            config, dtype=chosen, trust_remote_code=source["trust_remote_code"]
+            config, dtype=chosen, trust_remote_code=trust_remote_code
         )
     return model.eval()
 

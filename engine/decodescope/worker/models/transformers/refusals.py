@@ -1,14 +1,13 @@
 """Refuses a model that transformers has loaded, but not as its files describe it."""
 
-import logging
 import re
 from collections.abc import Iterable, Mapping
-from logging.handlers import BufferingHandler
 from typing import Any
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import counted, listed
 from decodescope.worker.models.gguf_header import GgufHeader
+from decodescope.worker.models.transformers.captured_log import captured_warnings
 
 # The parts for pictures and sound, prediction heads, and buffers that old checkpoints saved.
 _APART_FROM_THE_TEXT = re.compile(
@@ -56,16 +55,9 @@ def check_rope(name: str, module: Any) -> None:
     is_own_code = not type(module).__module__.startswith("transformers.")
     if is_own_code or not (rope := getattr(config, "rope_parameters", None)):
         return
-    logger, log = logging.getLogger("transformers.modeling_rope_utils"), BufferingHandler(1000)
-    level = logger.level
-    logger.addHandler(log)
-    logger.setLevel(logging.WARNING)
-    try:
+    with captured_warnings("transformers.modeling_rope_utils") as records:
         config.validate_rope()
-    finally:
-        logger.setLevel(level)
-        logger.removeHandler(log)
-    messages = (record.getMessage() for record in log.buffer)
+    messages = (record.getMessage() for record in records)
     named = " ".join(text.rpartition(": ")[2] for text in messages if "Unrecognized keys" in text)
     groups = [rope, *(group for group in rope.values() if isinstance(group, dict))]
     if unused := [

@@ -16,6 +16,10 @@ from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.hub import resolve_revision
 from decodescope.worker.models.recommended import recommended_by_config, recommended_by_gguf
 from decodescope.worker.models.transformers.gguf_tokenizer import mended
+from decodescope.worker.models.transformers.hub_kernels import (
+    is_about_hub_kernels,
+    needs_hub_kernel,
+)
 from decodescope.worker.models.transformers.model import context_length
 from decodescope.worker.tokenization.token_table import TokenTable
 from decodescope.worker.tokenization.vocabulary import Vocabulary
@@ -136,6 +140,8 @@ def loading_errors(spec: RunSpec) -> Iterator[None]:
 
 
 def _explain(spec: RunSpec, error: Exception) -> str:
+    if is_about_hub_kernels(error):
+        return needs_hub_kernel(spec.model)
     if "trust_remote_code" in str(error) and not spec.trust_remote_code:
         return (
             f"{spec.model} ships Python code of its own, which would run with your rights. If you "
