@@ -305,8 +305,9 @@ from decodescope_app.qt import application
 app = application(headless=True)
 from decodescope.studies.experiment.plans import parse_variants
 from decodescope_app.gui.form.setup_form import SetupForm
+from decodescope_app.gui.importing.filling import take_run_file
 form = SetupForm()
-form.load(pathlib.Path(sys.argv[1]))
+take_run_file(form, pathlib.Path(sys.argv[1]))
 print(form.decoding.text("sampling.top_z"), form.spec().sampling.top_z)
 print(*parse_variants(["top-z=0.2"])["top-z=0.2"])
 """

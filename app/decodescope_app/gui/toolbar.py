@@ -2,29 +2,41 @@
 
 from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QComboBox, QDialog, QMenu, QSlider, QToolBar, QToolButton, QWidget
+from PySide6.QtWidgets import (
+    QComboBox,
+    QDialog,
+    QMenu,
+    QSizePolicy,
+    QSlider,
+    QToolBar,
+    QToolButton,
+    QWidget,
+)
 
 from decodescope_app.gui.state.playhead import Playhead
 from decodescope_app.gui.widgets.basic import fact_grid, label, with_tooltip
 from decodescope_app.gui.widgets.theme import Theme
 
 _KEYS = {
-    "W, S, the wheel": "Zoom in, zoom out",
-    "A, D, Shift+drag": "Move left, move right",
-    "Drag": "On a plot, select a range for every statistic; on a histogram, list those tokens",
-    "F": "Fit the selected range, or else the whole run",
+    "W, S, mouse wheel": "Zoom in and out",
+    "A, D, Shift+drag": "Pan left and right",
+    "Drag on a plot": "Select a range of steps. Every statistic then covers only that range",
+    "Drag on a histogram": "List the tokens or requests in those bars",
+    "F": "Zoom to the selected range, or to the whole run",
     "Double click": "Clear the range and the zoom",
-    "T": "Switch the axis between tokens and time",
-    ", and .": "One step back or on; one token, if you have selected one",
-    "N": "Go to the next outlier",
-    "Space": "Play or pause",
-    "Home, End": "Go to the start, the end",
+    "T": "Switch the horizontal axis between tokens and time",
+    "Comma, full stop": "Go to the previous or next step, or token if one is selected",
+    "N": "Go to the next unusually slow step",
+    "M": "Maximise the panel under the pointer, or bring the others back",
+    "Space": "Play or pause the replay",
+    "Home, End": "Go to the start or the end of the run",
     "Ctrl+F": "Search the outputs",
     "Ctrl+Return, Esc": "Run, stop",
-    "Ctrl+O": "Open a session",
-    "Ctrl+V": "Paste a llama.cpp command, a Modelfile or a request into Set-up",
+    "Ctrl+N, Ctrl+O": "Choose something new to profile, open a session",
+    "Ctrl+B": "Show or hide the side bar",
+    "Ctrl+V": "Fill in the settings from a llama.cpp command, a Modelfile or a request",
     "Right click": "Copy or save a panel as a picture, or its table as CSV",
-    "?": "Show these keys",
+    "?": "Show this list",
 }
 _SPEEDS = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 16)
 
@@ -39,6 +51,7 @@ class Toolbar(QToolBar):
         self._button(self.run).setObjectName("run")
         self.stop = self._add("Stop", "stop", "Escape", named=True)
         self.addSeparator()
+        self.new = self._add("New", "plus", "Ctrl+N", named=True)
         self.open = self._add("Open", "folder-open-outline", "Ctrl+O", named=True)
         self.export = self._add("Export", "export-variant", named=True)
         self.export_menu = QMenu(self)
@@ -55,15 +68,22 @@ class Toolbar(QToolBar):
         self._position = label(look="muted")
         self._position.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._position.setMinimumWidth(110)
-        self.speed = with_tooltip(QComboBox(), "Replay speed, against the pace of the run.")
+        self.speed = with_tooltip(
+            QComboBox(), "The replay speed. 1× is the speed of the original run."
+        )
         for speed in _SPEEDS:
             self.speed.addItem(f"{speed}×", speed)
         self.speed.setCurrentIndex(_SPEEDS.index(1))
-        for widget in (self.slider, self._position, self.speed):
-            self.addWidget(widget)
+        self._replay = [self.rewind, self.back, self.play, self.forward, self.end]
+        self._replay += map(self.addWidget, (self.slider, self._position, self.speed))
+        (gap := QWidget()).setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self._gap = self.addWidget(gap)
         self.addSeparator()
-        self.keys = self._add("Keys", "keyboard-outline", "?")
-        self.switch_theme = self._add("Light or dark theme", "theme-light-dark")
+        self.side_bar = self._add("Show or hide the side bar", "dock-left", "Ctrl+B")
+        self.keys = self._add("Keyboard shortcuts", "keyboard-outline", "?")
+        self.switch_theme = self._add(
+            "Switch between the light and dark themes", "theme-light-dark"
+        )
 
         self.keys.triggered.connect(lambda: _show_keys(self.window()))
         self.rewind.triggered.connect(lambda: playhead.seek(0))
@@ -74,6 +94,7 @@ class Toolbar(QToolBar):
         self.slider.valueChanged.connect(playhead.seek)
         self.speed.currentIndexChanged.connect(self._set_speed)
         playhead.changed.connect(self._follow_playhead)
+        playhead.progressed.connect(self._follow_playhead)
         self._follow_playhead()
 
     def set_theme(self, theme: Theme) -> None:
@@ -83,6 +104,7 @@ class Toolbar(QToolBar):
 
     def set_running(self, running: bool) -> None:
         self.run.setEnabled(not running)
+        self.new.setEnabled(not running)
         self.open.setEnabled(not running)
         self.stop.setEnabled(running)
 
@@ -114,12 +136,13 @@ class Toolbar(QToolBar):
 
     def _follow_playhead(self) -> None:
         position, length = self._playhead.position, self._playhead.length
-        for control in (self.rewind, self.back, self.play, self.forward, self.end, self.slider):
-            control.setEnabled(length > 0)
+        for control in self._replay:
+            control.setVisible(length > 0)
+        self._gap.setVisible(length == 0)
         with QSignalBlocker(self.slider):
             self.slider.setMaximum(length)
             self.slider.setValue(position)
-        self._position.setText(f"{position:,} of {length:,} steps" if length else "")
+        self._position.setText(f"Step {position:,} of {length:,}")
         icon = "pause-circle-outline" if self._playhead.playing else "play-circle-outline"
         if self._icons[self.play] != icon:
             self._icons[self.play] = icon
@@ -128,7 +151,7 @@ class Toolbar(QToolBar):
 
 def _show_keys(window: QWidget) -> None:
     dialog = QDialog(window)
-    dialog.setWindowTitle("Keys")
+    dialog.setWindowTitle("Keyboard shortcuts")
     dialog.setLayout(fact_grid(_KEYS))
     dialog.resize(660, dialog.heightForWidth(660))
     dialog.finished.connect(dialog.deleteLater)

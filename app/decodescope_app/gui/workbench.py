@@ -1,4 +1,4 @@
-"""What the tabs work with: the set-up, the open session, and the engine."""
+"""What the tabs work with: the settings, the open session, and the engine."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,14 +16,18 @@ from decodescope.session.session import Session
 from decodescope_app.gui.form.setup_form import SetupForm
 from decodescope_app.gui.state.live_run import LiveRun
 from decodescope_app.gui.state.playhead import Playhead
-from decodescope_app.gui.state.run_thread import Work
+from decodescope_app.gui.state.run_start import RunStart
+from decodescope_app.gui.state.run_thread import Prepare
 from decodescope_app.gui.widgets.messages import Banner, StatusBar
 from decodescope_app.storage import new_session_path, sessions_folder
 
 
 class Workbench(QObject):
-    launched = Signal()
+    # With whether a tab is to get its result.
+    launched = Signal(bool)
     sampler_wanted = Signal()
+    # What a tool's work gave, and where to save it.
+    study_done = Signal(object, object)
     # One that needed no engine, for its tab to show.
     result_ready = Signal(object)
     # With its path.
@@ -33,6 +37,7 @@ class Workbench(QObject):
         super().__init__(parent)
         self.playhead = Playhead(self)
         self.live = LiveRun(self)
+        self.run_start = RunStart(self)
         self.form = SetupForm()
         self.banner = Banner()
         self.status = StatusBar()
@@ -44,20 +49,22 @@ class Workbench(QObject):
         self.compared: dict[str, Session] = {}
         # Where each result is, by the moment that it started.
         self.saved_at: dict[datetime, Path] = {}
+        self._on_result: Callable[[Any], None] | None = None
+        self.live.produced.connect(self._deliver)
 
     def session(self) -> Session:
         if not self.playhead.session:
-            raise DecodescopeError("There is no session to start from. Run one, or open one.")
+            raise DecodescopeError("This needs a run to start from. Press Run, or open a session.")
         return self.playhead.session
 
     def is_free(self) -> bool:
-        """If the engine is not, the status bar says so."""
+        """If work is under way, the status bar says so."""
         if self.live.busy:
-            self.status.show_text("The engine is busy. Wait for it, or press Stop.")
+            self.status.show_text("Something is still running. Wait for it, or press Stop.")
         return not self.live.busy
 
     def backend(self) -> Backend:
-        """The one that Set-up names. Raises StoppedError if the user will not have it used."""
+        """The one that the settings name. Raises StoppedError if the user will not have it used."""
         if not self.form.server.is_in_use:
             return self.live.engine
         if not (server := self.form.server.server()):
@@ -71,23 +78,30 @@ class Workbench(QObject):
         """For work that reads the model's own files."""
         if self.form.server.is_in_use:
             raise DecodescopeError(
-                "This needs the model's own files, which a server does not give. Put its hub id, "
-                "folder or GGUF in the Model field."
+                "This needs the model's own files, which a server does not provide. Choose Model "
+                "or GGUF in Settings."
             )
         return self.live.engine
 
-    def launch(self, prepare: Callable[[Path], Work | None]) -> None:
-        """`prepare` gets the path at which the result is saved, and may cancel by giving None."""
+    def launch(self, prepare: Prepare, on_result: Callable[[Any], None] | None = None) -> None:
+        """Without `on_result`, a result is shown in its tab and saved."""
         if not self.is_free():
             return
         with self.banner.catching(), suppress(StoppedError):
             if work := prepare(path := new_session_path()):
                 self.live.engine.move_to(self.form.location())
+                self._on_result = on_result
                 self.live.start(work, path)
                 self.banner.hide()
-                self.launched.emit()
+                self.launched.emit(on_result is None)
 
     def ask_for_session(self, title: str) -> Path | None:
         folder = str(self.path.parent if self.path else sessions_folder())
         name, _ = QFileDialog.getOpenFileName(self.form.window(), title, folder, "Sessions (*.h5)")
         return Path(name) if name else None
+
+    def _deliver(self, result: object, path: Path) -> None:
+        if self._on_result:
+            self._on_result(result)
+        else:
+            self.study_done.emit(result, path)

@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from typing import IO
 
 from decodescope.backends.local import wire
@@ -17,6 +18,12 @@ from decodescope.worker.handlers import JOB_KINDS, handle
 from decodescope.worker.job import Job
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
+_SLOW_IMPORTS = (
+    "torch",
+    "decodescope.worker.decode.runner",
+    "transformers",
+    "decodescope.worker.models.transformers.loading",
+)
 
 
 def main() -> None:
@@ -24,10 +31,13 @@ def main() -> None:
     os.environ.setdefault("USE_HUB_KERNELS", "NO")
     commands, replies = _take_standard_streams()
     wire.greet(replies)
-    jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+    # None asks for the libraries to be imported ahead of the first job.
+    jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(commands, replies, jobs), daemon=True).start()
     while True:
-        job = jobs.get()
+        if (job := jobs.get()) is None:
+            _preload(jobs)
+            continue
         try:
             outcome = handle(job)
         except StoppedError:
@@ -55,6 +65,14 @@ def explain(error: Exception) -> str:
     )
 
 
+def _preload(jobs: queue.SimpleQueue[Job | None]) -> None:
+    """Gives way to a job, which may not need them all. A job reports any import that fails."""
+    with suppress(Exception):
+        for module in _SLOW_IMPORTS:
+            if jobs.empty():
+                import_module(module)
+
+
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     """Move the wire out of reach of libraries that print or prompt."""
     lifeline = [sys.executable, "-P", "-m", "decodescope.worker.lifeline", str(os.getpid())]
@@ -70,13 +88,15 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return commands, replies
 
 
-def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job]) -> None:
+def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job | None]) -> None:
     with suppress(EOFError):
         while True:
             message = wire.receive(commands)
             if message.kind in JOB_KINDS:
                 job = Job(message, replies)
                 jobs.put(job)
+            elif message.kind == "preload":
+                jobs.put(None)
             elif message.kind == "stop":
                 job.stop.set()
             elif message.kind == "go":

@@ -12,7 +12,7 @@ from decodescope.backends.local.location import Location
 from decodescope.session.reader import read_session
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_file import read_run_file
-from decodescope_app.gui.form.dropping import use_of
+from decodescope_app.gui.importing.dropping import use_of
 from decodescope_app.gui.widgets.splitters import splitters
 from decodescope_app.setup_files import as_command, save_run_file
 from paper import EOS, paper_session, save
@@ -125,9 +125,9 @@ def test_the_heat_map_shows_each_tokens_distribution(window, run, tmp_path):
     heat = window.dashboard.heat_map
     for token, column in ((0, 0), (15, -1)):
         assert (
-            (heat.image.image[column] > 0) == (session.distribution(token)["histogram"] > 0)
+            (heat.strengths[column] > 0) == (session.distribution(token)["histogram"] > 0)
         ).all()
-    assert heat.chosen.getData()[1] == pytest.approx(
+    assert [power for _, power in heat.chosen] == pytest.approx(
         (session.probes["logprob"] / np.log(10)).clip(-6)
     )
 
@@ -145,7 +145,7 @@ def test_try_it_runs_the_variant_and_opens_the_comparison(qtbot, live_window, ru
         window.dashboard.tab == "Compare"
         and "6.0 → 12.0 tokens" in window.dashboard.tools["Compare"].facts.text()
     )
-    assert "comparison" in window.recent.list.item(0).text()
+    assert "Comparison" in window.sessions.list.item(0).text()
 
 
 def test_dropped_files(window, tmp_path):
@@ -162,7 +162,7 @@ def test_dropped_files(window, tmp_path):
     ]
     window.take_files(pair)
     assert (
-        "`x` in the base, `y` in the variant" in window.dashboard.tools["Compare"].facts.text()
+        "`x` in the baseline, `y` in the variant" in window.dashboard.tools["Compare"].facts.text()
         and window.dashboard.tools["Compare"].again.isEnabled()
     )
 
@@ -172,14 +172,16 @@ def test_the_layout_and_the_settings_are_remembered_but_not_trust(new_window, ti
     first.form.fill(spec := tiny_spec(trust_remote_code=True, prompt="Kept"))
     first.dashboard.axis.choose("time")
     first.draw()
-    first.dashboard.output.parent().setSizes([100, 300])
+    first.dashboard.latency.parent().setSizes([100, 900])
     first.close()
     later = new_window()
     later.draw()
     QApplication.processEvents()
     assert later.form.spec() == spec.model_copy(update={"trust_remote_code": False})
     assert later.playhead.timeline.axis == "time"
-    assert later.dashboard.output.parent().sizes()[0] < later.dashboard.output.height() / 2
+    assert (
+        later.dashboard.latency.parent().saveState() == first.dashboard.latency.parent().saveState()
+    )
 
 
 @pytest.mark.parametrize("prompt", ["-x 'a' $(b) `c`", "a\r\n\x1b[2J\x85 \n b\n"])

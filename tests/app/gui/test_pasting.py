@@ -4,8 +4,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication
 
 from decodescope.spec.pasted.reading import read_pasted
-from decodescope_app.gui.form.dropping import use_of
-from decodescope_app.gui.form.pasting import PasteDialog
+from decodescope_app.gui.importing.dropping import use_of
+from decodescope_app.gui.importing.pasting import PasteDialog
 
 COMMAND = (
     "llama-cli -m m.gguf -p Hi --min-p 0.1 --dry-multiplier 0.8 --dry-sequence-breaker none \\\n"

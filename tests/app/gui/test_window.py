@@ -29,8 +29,7 @@ def figures(window):
 
 
 def heights(plot, stage):
-    options = plot.bars[stage].opts
-    return np.subtract(options["y1"], options["y0"]).tolist()
+    return [bar.times[plot.bars.stages.index(stage)] for bar in plot.bars.bars]
 
 
 def open_paper(window, tmp_path, *arguments, **options):
@@ -45,15 +44,17 @@ def test_plots_fill_during_a_run_and_the_saved_file_shows_the_same(qtbot, live_w
     qtbot.waitUntil(lambda: window.playhead.length > first, timeout=PATIENCE_MS)
     assert window.live.busy and window.playhead.session.outcome.status == "running"
     for plot, stage in ((steps, "forward"), (sampling, "sampling"), (grammar, "grammar_mask")):
-        assert plot.bars[stage].isVisible() and max(heights(plot, stage)) > 0
-    assert window.dashboard.latency.bars.isVisible()
-    assert window.dashboard.probability.bars.isVisible()
+        assert plot.isVisible() and max(heights(plot, stage)) > 0
+    for histogram in (window.dashboard.latency, window.dashboard.probability):
+        qtbot.waitUntil(histogram.plot.isVisible, timeout=PATIENCE_MS)
+    assert window.live.busy
     press(qtbot, window, window.toolbar.stop)
     qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
     assert window.toolbar.run.isEnabled()
 
     later = new_window()
-    later.recent.list.itemClicked.emit(later.recent.list.item(0))
+    later.side_bar.setCurrentWidget(later.sessions)
+    later.sessions.list.itemClicked.emit(later.sessions.list.item(0))
     assert (
         later.workbench.path == window.workbench.path
         and later.playhead.session.outcome.status == "stopped"
@@ -64,16 +65,19 @@ def test_plots_fill_during_a_run_and_the_saved_file_shows_the_same(qtbot, live_w
 
 
 def test_bad_input_is_explained_and_the_window_goes_on(qtbot, live_window):
-    window = live_window
+    window, no_run = live_window, live_window.dashboard.no_run
     window.form.decoding.set_value("sampling.top_p", 7)
     press(qtbot, window, window.toolbar.run)
-    assert window.banner.isVisible() and "top_p" in window.banner.text()
+    assert no_run.isVisible() and "top_p" in no_run.text.text()
     window.form.decoding.set_value("sampling.top_p", 0.9)
-    for grammar, message in (("", "grammar is empty"), ("a", "")):
-        window.form.grammar.text.setPlainText(grammar)
-        press(qtbot, window, window.toolbar.run)
-        qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
-        assert message in window.banner.text() and window.banner.isVisible() == bool(message)
+    window.form.grammar.text.setPlainText("")
+    press(qtbot, window, window.toolbar.run)
+    qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
+    assert no_run.isVisible() and "grammar is empty" in no_run.text.text()
+    window.form.grammar.text.setPlainText("a")
+    press(qtbot, window, window.toolbar.run)
+    qtbot.waitUntil(lambda: not window.live.busy, timeout=PATIENCE_MS)
+    assert not no_run.isVisible() and not window.banner.isVisible()
     assert figures(window)["tokens"] == "2"
 
 
@@ -110,8 +114,8 @@ def test_a_spike_survives_merging_and_a_click_selects_it(qtbot, window, tmp_path
     open_paper(window, tmp_path, [b"a"] * 5000, sampling_ms=times)
     plot = window.dashboard.plots[1]
     assert len(heights(plot, "sampling")) < 1000 and max(heights(plot, "sampling")) == 9
-    bar = np.argmax(heights(plot, "sampling"))
-    middle = (plot.bars["sampling"].opts["x0"][bar] + plot.bars["sampling"].opts["x1"][bar]) / 2
+    bar = plot.bars.bars[np.argmax(heights(plot, "sampling"))]
+    middle = (bar.left + bar.right) / 2
     place = plot.plot.mapFromScene(plot.view.mapViewToScene(QPointF(middle, 4)))
     qtbot.mouseClick(plot.plot.viewport(), LEFT, pos=place)
     assert window.dashboard.inspector.title.text() == "Token 3,217"
@@ -217,9 +221,9 @@ def test_a_stall_is_marked_and_hidden_grammar_time_is_not_stacked(window, tmp_pa
     stall = {"stalled_ms": [0, 0, 5], "gc_ms": [0, 0, 5]}
     open_paper(window, tmp_path, [b"a"] * 3, grammar=True, **times, **stall)
     steps, _, grammar = window.dashboard.plots
-    assert steps.marks.getData()[0].tolist() == [2]
+    assert [bar.step for bar in steps.bars.bars if bar.is_stalled] == [2]
     assert (heights(steps, "grammar_mask")[1], heights(grammar, "grammar_hidden")[1]) == (1, 3)
-    assert max(steps.bars["unaccounted"].opts["y1"]) == 10
+    assert steps.bars.top == 10
 
 
 def test_the_grammar_tab_links_each_place_to_its_tokens(window, run, tmp_path):
@@ -257,7 +261,8 @@ def test_a_sampler_is_verified_saved_and_exported(
     assert view.checks.cells()[1][0][:2] == ["Usual settings", "fail"]
 
     later = new_window()
-    later.recent.list.itemClicked.emit(later.recent.list.item(0))
+    later.side_bar.setCurrentWidget(later.sessions)
+    later.sessions.list.itemClicked.emit(later.sessions.list.item(0))
     assert later.workbench.results == window.workbench.results and later.dashboard.tab == "Sampler"
     assert len(later.dashboard.tools["Sampler"].plots[1].points.getData()[0]) == 72
     assert later.form.spec().sampling.sampler == "decodescope"
@@ -273,7 +278,7 @@ def test_moving_a_setting_changes_the_funnel(window, run, tmp_path):
     run(sampling={"top_k": 9}, grammar={"format": "regex", "text": "[A-Z]{9}"})
     window.open(tmp_path / "0.h5")
     view = window.dashboard.inspector.funnel
-    window.dashboard.inspector.tabs.setCurrentWidget(view)
+    window.dashboard.inspector.tabs.setCurrentIndex(1)
     window.playhead.select(4)
     assert "Exact" in view.note.text() and view.stages.topLevelItem(2).text(1) == "9"
     view.sliders["top_k"].setValue(3)
@@ -307,8 +312,10 @@ def test_a_missing_llama_cpp_is_offered_and_built_with_progress(
     window.take_files([blob])
     window.run()
     qtbot.waitUntil(lambda: window.findChild(QMessageBox) is not None, timeout=60_000)
-    assert "pip install" in window.banner.text() and not (tmp_path / "asked").exists()
+    assert (
+        "pip install" in window.dashboard.no_run.text.text() and not (tmp_path / "asked").exists()
+    )
     window.findChild(QMessageBox).button(QMessageBox.StandardButton.Yes).click()
-    qtbot.waitUntil(lambda: "file 43 of 86" in window.status.text.text(), timeout=60_000)
+    qtbot.waitUntil(lambda: "file 43 of 86" in window.runner.progress.text.text(), timeout=60_000)
     qtbot.waitUntil(lambda: "is built" in window.status.text.text(), timeout=60_000)
     assert "llama-cpp-python" in (tmp_path / "asked").read_text()

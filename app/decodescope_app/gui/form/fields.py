@@ -1,20 +1,14 @@
 """Groups of form fields, each made from a setting's declaration."""
 
 import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QComboBox,
-    QGridLayout,
-    QLineEdit,
-    QToolButton,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QFontMetrics
+from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLabel, QLineEdit, QWidget
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes, FormSection
@@ -22,8 +16,16 @@ from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import GROUPS, SETTINGS, Declared, value_of
 from decodescope_app.gui.widgets.basic import label, with_tooltip
+from decodescope_app.gui.widgets.theme import small_font
 
 Input: TypeAlias = QLineEdit | QComboBox | QCheckBox
+_COLUMNS = 4
+# With the gap after it, in the side bar at its usual width.
+_COLUMN_PIXELS = 79
+_GAP_PIXELS = 6
+# A tick box, or a drop-down list's arrow and margins.
+_BOX_PIXELS = 30
+_FIELD_FONT_PIXELS = 12
 
 
 def declared_in(*sections: FormSection) -> list[Declared]:
@@ -38,60 +40,85 @@ def declared_in(*sections: FormSection) -> list[Declared]:
 class Fields(QWidget):
     """Numbers are typed as text: a spin box would silently round or clamp what the user meant."""
 
-    def __init__(self, settings: list[Declared], columns: int = 4) -> None:
+    edited = Signal()
+    rearranged = Signal()
+
+    def __init__(self, settings: list[Declared]) -> None:
         super().__init__()
         self._declared = {declared.key: declared for declared in settings}
         self.inputs = {declared.key: _make_input(declared) for declared in settings}
         self._titles = {
-            key: label(", ".join(filter(None, [setting.label, setting.unit])), "muted")
-            for key, setting, _ in settings
-            if not isinstance(self.inputs[key], QCheckBox)
+            declared.key: _make_title(declared, self.inputs[declared.key])
+            for declared in settings
+            if declared.value_type is not bool
         }
-        self._columns, self._grid = columns, QGridLayout(self)
+        self._grid = QGridLayout(self)
         self._grid.setContentsMargins(0, 0, 0, 0)
         self._grid.setVerticalSpacing(1)
-        for column in range(columns):
+        self._grid.setHorizontalSpacing(_GAP_PIXELS)
+        for column in range(_COLUMNS):
             self._grid.setColumnStretch(column, 1)
-        self.shown: list[str] = []
-        self.show_for(LOCAL_BACKEND)
+        self._backend = LOCAL_BACKEND
+        self._irrelevant: Collection[str] = ()
+        self._shown: list[str] | None = None
+        for key, declared in self._declared.items():
+            self._write(key, None if key in GROUPS else declared.default)
+            self.on_change(key, self.edited.emit)
+        self._default_texts = self.texts()
+        self._arrange()
 
-    def show_for(self, backend: str) -> None:
-        """Only the settings that it honours. The others keep their values, which are not used."""
-        self.shown = [
-            key for key, declared in self._declared.items() if declared.is_honoured_by(backend)
+    def show_for(self, backend: str, irrelevant: Collection[str] = ()) -> None:
+        """Hides the settings that the back end does not honour, whose values are then not used.
+
+        An irrelevant setting is hidden only while it has its default, so none acts unseen.
+        """
+        self._backend, self._irrelevant = backend, irrelevant
+        self._arrange()
+
+    def changed_labels(self) -> list[str]:
+        """Of the settings that are used, and are not at their defaults."""
+        return [
+            self._declared[key].setting.label for key in self._honoured() if self._is_changed(key)
         ]
-        row = column = 0
-        for key, setting, _ in self._declared.values():
-            width = min(setting.width, self._columns)
-            if key in self.shown and column + width > self._columns:
-                row, column = row + 2, 0
-            for line, widget in enumerate([self._titles.get(key), self.inputs[key]]):
-                if widget:
-                    place = (row + line, column) if key in self.shown else (0, 0)
-                    self._grid.addWidget(widget, *place, 1, width)
-                    widget.setVisible(key in self.shown)
-            column += width * (key in self.shown)
 
     def text(self, key: str) -> str:
         widget = self.inputs[key]
         if isinstance(widget, QCheckBox):
             return str(widget.isChecked())
-        return (widget.currentText() if isinstance(widget, QComboBox) else widget.text()).strip()
+        if isinstance(widget, QLineEdit):
+            return widget.text().strip()
+        return str(widget.currentText().strip() if widget.isEditable() else widget.currentData())
 
     def texts(self) -> dict[str, str]:
         return {key: self.text(key) for key in self.inputs}
 
     def values(self) -> Changes:
-        """Of those that are shown and filled in, and not greyed out."""
+        """Of those that the back end honours, and that are filled in and not greyed out."""
         return {
-            key: _parsed(self._declared[key], text)
-            for key, text in self.texts().items()
-            # A list that is not empty by default has been emptied on purpose.
-            if text or (self._declared[key].is_list and self._declared[key].default)
-            if key in self.shown and self.inputs[key].isEnabled()
+            key: _parsed(self._declared[key], self.text(key))
+            for key in self._honoured()
+            if self.inputs[key].isEnabled() and (self.text(key) or self._is_emptied_list(key))
         }
 
     def set_value(self, key: str, value: object) -> None:
+        self._write(key, value)
+        self._arrange()
+
+    def fill(self, spec: RunSpec) -> None:
+        for key in self.inputs:
+            self._write(key, None if key in spec.left_to_stack else value_of(spec, key))
+        self._arrange()
+
+    def on_change(self, key: str, react: Callable[[], None]) -> None:
+        widget = self.inputs[key]
+        if isinstance(widget, QComboBox):
+            widget.currentTextChanged.connect(lambda: react())
+        elif isinstance(widget, QLineEdit):
+            widget.textChanged.connect(lambda: react())
+        else:
+            widget.toggled.connect(lambda: react())
+
+    def _write(self, key: str, value: object) -> None:
         widget = self.inputs[key]
         if self._declared[key].setting.keeps_blanks:
             value = _quoted(str(value or ""))
@@ -104,46 +131,71 @@ class Fields(QWidget):
             widget.setText(_as_text(value))
             widget.setCursorPosition(0)
 
-    def fill(self, spec: RunSpec) -> None:
-        for key in self.inputs:
-            self.set_value(key, None if key in spec.left_to_stack else value_of(spec, key))
+    def _honoured(self) -> list[str]:
+        return [key for key, each in self._declared.items() if each.is_honoured_by(self._backend)]
 
-    def on_change(self, key: str, react: Callable[[], None]) -> None:
-        widget = self.inputs[key]
-        if isinstance(widget, QComboBox):
-            widget.currentTextChanged.connect(lambda: react())
-        elif isinstance(widget, QLineEdit):
-            widget.textChanged.connect(lambda: react())
+    def _is_emptied_list(self, key: str) -> bool:
+        """A list that is not empty by default has been emptied on purpose."""
+        return self._declared[key].is_list and bool(self._default_texts[key]) and not self.text(key)
+
+    def _is_changed(self, key: str) -> bool:
+        is_given = self.text(key) not in ("", self._default_texts[key])
+        return is_given or self._is_emptied_list(key)
+
+    def _arrange(self) -> None:
+        shown = [
+            key for key in self._honoured() if key not in self._irrelevant or self._is_changed(key)
+        ]
+        if shown == self._shown:
+            return
+        self._shown = shown
+        row = column = 0
+        for key, declared in self._declared.items():
+            widgets = [self._titles.get(key), self.inputs[key]]
+            width = _columns_of(declared)
+            if column == 1 and width == _COLUMNS and _needed_columns(declared) < _COLUMNS:
+                # A field that only likes a whole row shares one with a single narrow field.
+                width -= 1
+            if key in shown and column + width > _COLUMNS:
+                row, column = row + 2, 0
+            for line, widget in enumerate(widgets):
+                if widget:
+                    position = (row + line, column) if key in shown else (0, 0)
+                    self._grid.addWidget(widget, *position, 1, width)
+                    widget.setVisible(key in shown)
+            if key in shown:
+                column += width
+        self.rearranged.emit()
 
 
-class Section(QWidget):
-    """Folded away until it is wanted, or until it holds something that the user should see."""
+def _title_of(declared: Declared) -> str:
+    setting = declared.setting
+    return f"{setting.label} ({setting.unit})" if setting.unit else setting.label
 
-    def __init__(self, title: str, fields: Fields) -> None:
-        super().__init__()
-        self._title, self.fields = title, fields
-        self.button = QToolButton()
-        self.button.setCheckable(True)
-        self.button.setObjectName("section")
-        self.button.toggled.connect(self._show)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(1)
-        layout.addWidget(self.button, alignment=Qt.AlignmentFlag.AlignLeft)
-        layout.addWidget(fields)
-        self._defaults: dict[str, Any] | None = None
-        self._show(False)
 
-    def reveal_changes(self) -> None:
-        """The values at the first call are taken as the defaults."""
-        if self._defaults is None:
-            self._defaults = self.fields.texts()
-        if self.fields.texts() != self._defaults:
-            self.button.setChecked(True)
+def _columns_of(declared: Declared) -> int:
+    return min(max(declared.setting.width, _needed_columns(declared)), _COLUMNS)
 
-    def _show(self, shown: bool) -> None:
-        self.button.setText(f"{'▾' if shown else '▸'} {self._title}")
-        self.fields.setVisible(shown)
+
+def _needed_columns(declared: Declared) -> int:
+    """For its label, and for any of its choices, to be read whole."""
+    (font := small_font()).setPixelSize(_FIELD_FONT_PIXELS)
+    small, usual = QFontMetrics(small_font()), QFontMetrics(font)
+    if declared.value_type is bool:
+        boxed = [declared.setting.label]
+    else:
+        boxed = [*declared.choices, *declared.setting.suggestions]
+    pixels = max(
+        small.horizontalAdvance(_title_of(declared)),
+        *(usual.horizontalAdvance(text) + _BOX_PIXELS for text in [*boxed, ""]),
+    )
+    return math.ceil((pixels + _GAP_PIXELS) / _COLUMN_PIXELS)
+
+
+def _make_title(declared: Declared, field: Input) -> QLabel:
+    title = with_tooltip(label(_title_of(declared), "muted"), declared.explanation)
+    title.setBuddy(field)
+    return title
 
 
 def _make_input(declared: Declared) -> Input:
@@ -153,7 +205,10 @@ def _make_input(declared: Declared) -> Input:
         widget = QCheckBox(setting.label)
     elif offered := declared.choices or setting.suggestions:
         widget = QComboBox(editable=not declared.choices and declared.key not in GROUPS)
-        widget.addItems(offered if declared.default in offered else ("", *offered))
+        if declared.default not in offered:
+            widget.addItem("" if widget.isEditable() else setting.unset or "none", "")
+        for choice in offered:
+            widget.addItem(choice, choice)
         if editor := widget.lineEdit():
             editor.setPlaceholderText(setting.unset)
     else:
@@ -199,6 +254,6 @@ def _parsed(declared: Declared, text: str) -> Any:
         return json.loads(f"[{text}]")
     except ValueError as error:
         raise DecodescopeError(
-            f"{declared.setting.label} should be a list with commas between, and any text in "
-            "double quotes."
+            f"{declared.setting.label} should be a comma-separated list, with any text in double "
+            "quotes."
         ) from error

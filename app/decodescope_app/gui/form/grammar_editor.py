@@ -1,5 +1,7 @@
 """The grammar, typed in or read from a file."""
 
+import ast
+from contextlib import suppress
 from pathlib import Path
 
 from PySide6.QtCore import Signal
@@ -13,50 +15,62 @@ from PySide6.QtWidgets import (
 )
 
 from decodescope.errors import DecodescopeError
-from decodescope.grammar.formats import GRAMMAR_FORMATS
+from decodescope.files import MAX_TEXT_LENGTH, read_text
+from decodescope.grammar.formats import GRAMMAR_FORMATS, JSON_FORMATS
 from decodescope.grammar.reading import (
     GRAMMAR_SUFFIXES,
     read_grammar,
     schemas_to_choose,
     without_blank_end,
 )
-from decodescope.spec.declaration import Changes
+from decodescope.spec.declaration import LOCAL_BACKEND, Changes
 from decodescope.spec.run_spec import RunSpec
 from decodescope_app.gui.form.fields import Fields, declared_in
+from decodescope_app.gui.form.section import Section
 from decodescope_app.gui.widgets.basic import heading, label, link_button, with_tooltip
 from decodescope_app.gui.widgets.text_editor import TextEditor
 from decodescope_app.gui.widgets.theme import fixed_font
 
+_KINDS = "a JSON Schema, a Python file with a pydantic class, or a GBNF, Lark or regex file"
+
 
 class GrammarEditor(QWidget):
     failed = Signal(str)
+    # Whether its editor is showing, and so wants room.
+    editor_shown = Signal(bool)
 
     def __init__(self) -> None:
         super().__init__()
         self._prompts_have_grammars = False
-        self.format = QComboBox()
+        self._backend = LOCAL_BACKEND
+        self.format = with_tooltip(
+            QComboBox(), "The format of the grammar that constrains the output."
+        )
         self.format.addItem("No grammar", None)
         for name, title in GRAMMAR_FORMATS.items():
             self.format.addItem(title, name)
-        self.fields = Fields(declared_in("grammar"), columns=4)
-        self.fields.fill(RunSpec())
-        self.text = TextEditor("Type a grammar, or open a file.")
+        self.fields = Fields(declared_in("grammar"))
+        self._options = Section("Grammar engine and strategy", self.fields)
+        self.text = TextEditor("Type or paste a grammar, or open a file.")
         self.text.setFont(fixed_font())
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
+        self.text.setMinimumHeight(110)
         self._cursor = with_tooltip(label(look="muted"), "The cursor's line and column.")
-        browse = link_button("Open…")
+        self._hint = label(f"To constrain the output, open {_KINDS}.", "muted", wrap=True)
+        self.open = with_tooltip(link_button("Open…"), f"Open {_KINDS}.")
 
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        layout.addLayout(heading("Grammar", self._cursor, self.format, browse))
-        layout.addWidget(self.fields)
-        layout.addWidget(self.text)
+        layout.setSpacing(3)
+        layout.addLayout(heading("Grammar", self._cursor, self.format, self.open))
+        layout.addWidget(self._hint)
+        layout.addWidget(self.text, 1)
+        layout.addWidget(self._options)
 
-        browse.clicked.connect(self._browse)
-        self.format.currentIndexChanged.connect(self._enable)
+        self.open.clicked.connect(self._browse)
+        self.format.currentIndexChanged.connect(self._show_what_applies)
         self.text.cursorPositionChanged.connect(self._show_cursor)
-        self._enable()
+        self._show_what_applies()
 
     def values(self) -> Changes:
         if (grammar_format := self.format.currentData()) is None:
@@ -74,12 +88,18 @@ class GrammarEditor(QWidget):
     def allow_for_prompts(self, have_grammars: bool) -> None:
         """Prompts that bring their own grammars need an engine and a strategy too."""
         self._prompts_have_grammars = have_grammars
-        self._enable()
+        self._show_what_applies()
+
+    def show_for(self, backend: str) -> None:
+        self._backend = backend
+        self._show_what_applies()
 
     def load(self, path: Path) -> None:
         if path.suffix.lower() == ".py":
-            question = "This file will run as code. Which of its classes is the schema?"
-            name, agreed = QInputDialog.getText(self, path.name, question)
+            question = "Which class is the schema? This file will run as Python code."
+            # The class that holds the others is usually the last.
+            names = _class_names(path)[::-1]
+            name, agreed = QInputDialog.getItem(self, path.name, question, names, 0, True)
             if not agreed:
                 return
             path = Path(f"{path}:{name.strip()}")
@@ -89,7 +109,7 @@ class GrammarEditor(QWidget):
             self.failed.emit(str(error))
             return
         if names := schemas_to_choose(grammar["text"]):
-            question = "Which of its schemas?"
+            question = "This file has several schemas. Which one do you want?"
             name, agreed = QInputDialog.getItem(self, path.name, question, names, 0, False)
             if agreed:
                 self.load(Path(f"{path}:{name}"))
@@ -106,11 +126,27 @@ class GrammarEditor(QWidget):
         if name:
             self.load(Path(name))
 
-    def _enable(self) -> None:
-        has_grammar = self.format.currentData() is not None
-        self.text.setEnabled(has_grammar)
-        self.fields.setEnabled(has_grammar or self._prompts_have_grammars)
+    def _show_what_applies(self) -> None:
+        grammar_format = self.format.currentData()
+        has_grammar = grammar_format is not None
+        self.text.setVisible(has_grammar)
+        self._cursor.setVisible(has_grammar)
+        self._hint.setVisible(not has_grammar)
+        needs_engine = has_grammar or self._prompts_have_grammars
+        self.fields.setEnabled(needs_engine)
+        self._options.setVisible(needs_engine and self._backend == LOCAL_BACKEND)
+        may_be_json = grammar_format in JSON_FORMATS or self._prompts_have_grammars
+        self.fields.show_for(self._backend, () if may_be_json else ["grammar.max_blanks"])
+        self.editor_shown.emit(has_grammar)
 
     def _show_cursor(self) -> None:
         cursor = self.text.textCursor()
         self._cursor.setText(f"{cursor.blockNumber() + 1}:{cursor.columnNumber() + 1}")
+
+
+def _class_names(path: Path) -> list[str]:
+    """Found without running the file. Running it explains any that cannot be parsed."""
+    with suppress(DecodescopeError, SyntaxError, ValueError, RecursionError):
+        module = ast.parse(read_text(path, MAX_TEXT_LENGTH))
+        return [node.name for node in module.body if isinstance(node, ast.ClassDef)]
+    return []

@@ -4,17 +4,27 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QCheckBox, QFileDialog, QInputDialog, QMenu, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QApplication,
+    QCheckBox,
+    QFileDialog,
+    QInputDialog,
+    QMenu,
+    QPushButton,
+    QVBoxLayout,
+    QWidget,
+)
 
 from decodescope.errors import DecodescopeError, UnclearColumnError
 from decodescope.formatting import counted, excerpt, listed, visible
 from decodescope.grammar.tools import read_tools, tool_names
-from decodescope.spec.declaration import Changes
+from decodescope.spec.declaration import LOCAL_BACKEND, Changes
 from decodescope.spec.prompt_sets.reading import SUFFIXES, read_prompts
 from decodescope.spec.prompts import Prompt
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import SETTINGS
-from decodescope_app.gui.form.fields import Fields, Section, declared_in
+from decodescope_app.gui.form.fields import Fields, declared_in
+from decodescope_app.gui.form.section import Section
 from decodescope_app.gui.widgets.basic import (
     DropDown,
     heading,
@@ -25,6 +35,9 @@ from decodescope_app.gui.widgets.basic import (
 )
 from decodescope_app.gui.widgets.text_editor import TextEditor
 
+_KINDS = {"message": "One message", "set": "A file of prompts", "infill": "Fill in the middle"}
+_FILES = "ShareGPT, JSONL, CSV, Parquet or text"
+
 
 class PromptEditor(QWidget):
     failed = Signal(str)
@@ -33,46 +46,56 @@ class PromptEditor(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.kind = DropDown({"message": "Message", "infill": "Infill", "set": "Set"})
-        self.system = TextEditor("System message (optional)")
-        self.system.setFixedHeight(28)
-        self.text = TextEditor("The user's message")
-        self.prefix = TextEditor("The code before the gap")
-        self.suffix = TextEditor("The code after it")
-        self.fim = Section("FIM tokens and order", Fields(declared_in("infill")))
-        self.template = Section(
-            "Tool choice and template arguments", Fields(declared_in("template"))
-        )
-        self._tools: tuple[dict[str, Any], ...] = ()
-        self.tools = with_tooltip(link_button(""), "Click to send no tools.")
-        self.raw = with_tooltip(
-            QCheckBox(SETTINGS["raw"].setting.label), SETTINGS["raw"].explanation
-        )
-        self.preview = with_tooltip(link_button("Preview"), "See the exact prompt, and check it.")
+        self._is_local = True
         self._prompts: tuple[Prompt, ...] = ()
+        self._tools: tuple[dict[str, Any], ...] = ()
+        self.kind = with_tooltip(DropDown(_KINDS), "The kind of prompt.")
+        self.text = TextEditor("The user's message")
+        self.prefix, self.suffix = TextEditor(""), TextEditor("")
+        self._prefix_title = label("Code before the gap", "muted")
+        self._suffix_title = label("Code after the gap", "muted")
         self._listing = shrinkable(label(look="card"))
         self._listing.setAlignment(Qt.AlignmentFlag.AlignTop)
         self._listing.setMargin(4)
+        self.choose_file = QPushButton("Choose a file of prompts…")
+        self.tools = with_tooltip(link_button(""), "Click to remove the tools.")
+        self.system = TextEditor("None")
+        self.system.setFixedHeight(44)
+        self.raw = with_tooltip(
+            QCheckBox(SETTINGS["raw"].setting.label), SETTINGS["raw"].explanation
+        )
+        self.preview = with_tooltip(
+            link_button("Preview"), "Show and check the exact prompt that the model will get."
+        )
+        self.fim = Section("FIM tokens and order", Fields(declared_in("infill")))
+        self.template = Section(
+            "System message and chat template",
+            Fields(declared_in("template")),
+            above=[label("System message", "muted"), self.system, self.raw],
+            more_changes=self._changed_labels,
+        )
         self.menu = QMenu(self)
-        self.menu.addAction("A file of prompts…").triggered.connect(self._browse)
-        self.menu.addAction("A file of tools…").triggered.connect(self._browse_tools)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 4, 0, 4)
-        layout.setSpacing(4)
-        top = heading("Prompt", self.raw, self.kind, self.preview, link_button("Load ▾", self.menu))
-        top.setSpacing(0)
-        layout.addLayout(top)
-        for widget in (self.system, self.text, self.prefix, self.suffix, self._listing, self.fim):
-            layout.addWidget(widget)
-        layout.addWidget(self.tools, alignment=Qt.AlignmentFlag.AlignLeft)
-        layout.addWidget(self.template)
+        self.menu.addAction(f"Prompts ({_FILES})…").triggered.connect(self._browse)
+        self.menu.addAction("Tool definitions…").triggered.connect(self._browse_tools)
+        self._lay_out()
+        self.choose_file.clicked.connect(self._browse)
         self.tools.clicked.connect(lambda: self._set_tools(()))
         self.kind.changed.connect(self._show)
+        self.system.textChanged.connect(self.template.count_changes)
+        self.raw.toggled.connect(self.template.count_changes)
         self.template.fields.on_change("tool_choice", self._show)
+
+    def show_for(self, backend: str) -> None:
+        self._is_local = backend == LOCAL_BACKEND
+        for section in (self.fim, self.template):
+            section.fields.show_for(backend)
+        self._show()
 
     def values(self) -> Changes:
         if self.kind.value == "set" and not self._prompts:
-            raise DecodescopeError("There is no set of prompts. Choose a file under Load.")
+            raise DecodescopeError(
+                "No file of prompts is chosen. Choose one under Prompt in Settings."
+            )
         by_kind: dict[str, dict[str, Any]] = {
             "message": {"prompt": self.text.value()},
             "infill": {"prefix": self.prefix.value(), "suffix": self.suffix.value()},
@@ -92,14 +115,13 @@ class PromptEditor(QWidget):
         self.raw.setChecked(spec.raw)
         for section in (self.fim, self.template):
             section.fields.fill(spec)
-            section.reveal_changes()
         self._prompts, self._tools = spec.prompts, spec.tools
         single = "infill" if spec.is_infill else "message"
         self.kind.choose("set" if spec.prompts else single)
 
     def load(self, path: Path, column: str | None = None) -> None:
         try:
-            self._prompts = tuple(read_prompts(path, column))
+            self._prompts = _read_with_busy_cursor(path, column)
         except UnclearColumnError as error:
             question = "Which column holds the prompts?"
             chosen, agreed = QInputDialog.getItem(
@@ -130,29 +152,51 @@ class PromptEditor(QWidget):
     def _show(self) -> None:
         kind, infill = self.kind.value, self._is_infill
         shown = {
-            self.system: not infill,
-            self.raw: not infill,
             self.text: kind == "message",
+            self._prefix_title: kind == "infill",
             self.prefix: kind == "infill",
+            self._suffix_title: kind == "infill",
             self.suffix: kind == "infill",
-            self._listing: kind == "set",
-            self.fim: infill,
+            self._listing: kind == "set" and bool(self._prompts),
+            self.choose_file: kind == "set",
+            self.fim: infill and self._is_local,
             self.template: not infill,
             self.tools: bool(self._tools) and not infill,
+            self.preview: self._is_local,
         }
         for widget, is_shown in shown.items():
             widget.setVisible(is_shown)
-        first = (visible(prompt.excerpt[:80]) for prompt in self._prompts[:2])
+        first = (visible(excerpt(prompt.excerpt, 40)) for prompt in self._prompts[:2])
         lines = [f"{counted(len(self._prompts), 'prompt')}, beginning with:", *first]
         if unused := [name for prompt in self._prompts for name in prompt.unused]:
-            lines.append(visible(f"Not used: {listed(unused)}"))
-        self._listing.setText("\n".join(lines) if self._prompts else "Choose a file under Load.")
+            lines.append(visible(f"Ignored columns: {listed(unused)}"))
+        self._listing.setText("\n".join(lines))
         names = excerpt(listed(tool_names(self._tools), 3), 36)
         # A button would take an ampersand for a shortcut.
         self.tools.setText(visible(f"✕ Tools: {names}").replace("&", "&&"))
         own = any(one.settings.keys() & {"grammar.text", "tool_choice"} for one in self._prompts)
         chooses_tools = bool(self.template.fields.text("tool_choice")) and not infill
         self.has_grammars.emit((kind == "set" and own) or chooses_tools)
+
+    def _changed_labels(self) -> list[str]:
+        changed = {"System message": self.system.value(), self.raw.text(): self.raw.isChecked()}
+        return [name for name, is_changed in changed.items() if is_changed]
+
+    def _lay_out(self) -> None:
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        top = heading("Prompt", self.kind, self.preview, link_button("Open ▾", self.menu))
+        top.setSpacing(0)
+        layout.addLayout(top)
+        for widget in (
+            *(self.text, self._prefix_title, self.prefix, self._suffix_title, self.suffix),
+            *(self._listing, self.choose_file),
+        ):
+            layout.addWidget(widget)
+        layout.addWidget(self.tools, alignment=Qt.AlignmentFlag.AlignLeft)
+        layout.addWidget(self.fim)
+        layout.addWidget(self.template)
 
     def _browse_tools(self) -> None:
         kinds = "Tools (*.json *.yaml *.yml)"
@@ -161,5 +205,13 @@ class PromptEditor(QWidget):
 
     def _browse(self) -> None:
         kinds = f"Prompts ({' '.join(f'*{suffix}' for suffix in SUFFIXES)});;All files (*)"
-        if name := QFileDialog.getOpenFileName(self, "Open a set of prompts", "", kinds)[0]:
+        if name := QFileDialog.getOpenFileName(self, "Open a file of prompts", "", kinds)[0]:
             self.load(Path(name))
+
+
+def _read_with_busy_cursor(path: Path, column: str | None) -> tuple[Prompt, ...]:
+    QApplication.setOverrideCursor(Qt.CursorShape.WaitCursor)
+    try:
+        return tuple(read_prompts(path, column))
+    finally:
+        QApplication.restoreOverrideCursor()

@@ -14,49 +14,49 @@ from decodescope_app.gui.widgets.basic import label, link_button, plain_question
 class ServerFields(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        # As it was typed, so it may hold a password. Empty for a run here.
+        # As it was typed, so it may hold a password.
         self._typed = ""
+        self.is_in_use = False
         # It was taken from a session, and the user has not yet agreed to contact it.
         self.is_unconfirmed = False
-        self.model = with_tooltip(QComboBox(editable=True), "One of those that the server lists.")
+        self.model = with_tooltip(
+            QComboBox(editable=True), "One of the models that the server lists."
+        )
         self.model.setSizeAdjustPolicy(
             QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
         )
         if editor := self.model.lineEdit():
-            editor.setPlaceholderText("its only one")
+            editor.setPlaceholderText("the server's only model")
         self.key = QLineEdit(placeholderText="none", echoMode=QLineEdit.EchoMode.Password)
-        with_tooltip(self.key, "It is never saved, and is cleared when the URL's host changes.")
-        self.list_models = link_button("List")
+        with_tooltip(
+            self.key, "The key is never saved, and is cleared when the URL's host changes."
+        )
+        self.list_models = link_button("List models")
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setVerticalSpacing(1)
-        grid.addWidget(label("The server's model", "muted"), 0, 0)
+        grid.addWidget(label("Model name", "muted"), 0, 0)
         grid.addWidget(with_tooltip(self.list_models, "Ask the server for its models."), 0, 1)
         grid.addWidget(label("API key", "muted"), 0, 2)
         grid.addWidget(self.model, 1, 0, 1, 2)
         grid.addWidget(self.key, 1, 2)
         grid.setColumnStretch(0, 2)
         grid.setColumnStretch(2, 1)
-        self.hide()
-
-    @property
-    def is_in_use(self) -> bool:
-        return bool(self._typed)
 
     @property
     def url(self) -> str:
-        """Fit to save and to show. Empty for one that cannot be read."""
-        with suppress(DecodescopeError):
-            return Address(self._typed).url
-        return ""
+        """Fit to save and to show. Empty if it cannot be read, or if no server is chosen."""
+        return _without_secrets(self._typed) if self.is_in_use else ""
 
     def set_url(self, text: str) -> None:
-        earlier, self._typed, self.is_unconfirmed = self.url, text, False
-        if self.url != earlier:
+        if text == self._typed:
+            return
+        earlier, url = _without_secrets(self._typed), _without_secrets(text)
+        self._typed, self.is_unconfirmed = text, False
+        if url != earlier:
             self.model.clear()
-        if self.url.split("/")[:3] != earlier.split("/")[:3]:
+        if url.split("/")[:3] != earlier.split("/")[:3]:
             self.key.clear()
-        self.setVisible(self.is_in_use)
 
     def offer(self, server: Server) -> None:
         if server.models and server.url == self.url:
@@ -67,9 +67,11 @@ class ServerFields(QWidget):
 
     def server(self) -> Server | None:
         """None if the user will not have it contacted."""
+        if not self._typed:
+            raise DecodescopeError("Enter the server's URL in Settings.")
         server = Server(self._typed, self.key.text() or None)
         if self.is_unconfirmed:
-            text = f"A session named this server. Send requests to {server.url}?"
+            text = f"This URL came from a saved session. Send requests to {server.url}?"
             if (
                 plain_question("Contact the server", text, self).exec()
                 != QMessageBox.StandardButton.Yes
@@ -77,3 +79,9 @@ class ServerFields(QWidget):
                 return None
             self.is_unconfirmed = False
         return server
+
+
+def _without_secrets(url: str) -> str:
+    with suppress(DecodescopeError):
+        return Address(url).url
+    return ""

@@ -1,71 +1,53 @@
 """The form that describes a run."""
 
-from pathlib import Path
+from contextlib import suppress
 
 from pydantic.fields import FieldInfo
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import (
-    QFileDialog,
-    QLineEdit,
-    QMenu,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QFrame, QMenu, QVBoxLayout, QWidget
 
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, is_sampler_file
 from decodescope.spec.declaration import LOCAL_BACKEND, SERVER_BACKEND, Changes, Setting
-from decodescope.spec.model import MODEL_NAMES, is_url
+from decodescope.spec.model import LLAMA_CPP
 from decodescope.spec.own_settings import SAMPLER_KEYS
-from decodescope.spec.pasted.reading import KINDS, read_pasted_file
-from decodescope.spec.pasted.setup import PROMPT_KEYS, PastedSetup
-from decodescope.spec.resolving import changed, make_spec
-from decodescope.spec.run_file import read_run_file
+from decodescope.spec.pasted.reading import KINDS
+from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.settings import (
-    SETTINGS,
-    Declared,
-    check_honoured,
-    flattened,
-    nested,
-    with_values,
-)
+from decodescope.spec.settings import SETTINGS, Declared, nested, with_values
 from decodescope.spec.trust import Trust
-from decodescope_app.gui.form.fields import Fields, Section, declared_in
+from decodescope_app.gui.form.examples import EXAMPLE_TITLES, FIRST_EXAMPLE, read_example
+from decodescope_app.gui.form.fields import Fields, declared_in
 from decodescope_app.gui.form.grammar_editor import GrammarEditor
 from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.form.prompt_editor import PromptEditor
-from decodescope_app.gui.form.server_fields import ServerFields
+from decodescope_app.gui.form.section import Section
+from decodescope_app.gui.form.target import TARGETS, TargetPicker
 from decodescope_app.gui.widgets.basic import heading, link_button, with_tooltip
-from decodescope_assets import EXAMPLES
-
-_EXAMPLES = {
-    "a recipe (JSON Schema)": "recipe.yaml",
-    "a shopping list (GBNF)": "shopping_list.yaml",
-    "a query (Lark)": "query.yaml",
-    "a date (regex)": "date.yaml",
-    "any JSON, on a slow engine": "any_json.yaml",
-    "a text to copy, for drafts": "copying.yaml",
-    "a set of questions": "questions.yaml",
-}
-
 
 # No part of the spec, so that no session or run file can name a host.
 _LOCATION = {
     "ssh": Setting(
-        "Host",
-        "What you would type after ssh. It must log in without a password.",
+        "ssh host",
+        "Runs the model on this host. Type what you would type after ssh. It must log in without "
+        "a password.",
         width=2,
         unset="this computer",
     ),
     "python": Setting(
         "Python",
-        "One that has this version of decodescope, and torch.",
+        "The Python that runs the model. It needs torch and this version of decodescope.",
         width=2,
         unset="this one, or python3",
     ),
 }
+_OF_LLAMA_CPP = ("gpu_layers", "flash_attention", "kv_cache_type")
+_OF_TRANSFORMERS = ("dtype", "random_weights", "trust_remote_code")
+_OF_RELAXED = tuple(
+    f"speculation.{name}"
+    for name in ("relaxed_topk", "relaxed_delta", "thinking_start", "thinking_end")
+)
 
 
 class SetupForm(QWidget):
@@ -75,55 +57,76 @@ class SetupForm(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.model = with_tooltip(
-            QLineEdit(placeholderText="A model, or a server's URL"),
-            f"{MODEL_NAMES} Or the URL of a running server, such as http://localhost:8080.",
-        )
-        self.paste = with_tooltip(link_button("Paste settings…"), f"Fill the form from {KINDS}.")
-        self.server = ServerFields()
+        self.picker = TargetPicker()
+        self.model, self.server = self.picker.name, self.picker.server
+        self.paste = with_tooltip(link_button("Paste…"), f"Fill in the settings from {KINDS}.")
         self.loading = Fields(declared_in("model"))
         self.prompt = PromptEditor()
         self.grammar = GrammarEditor()
         self.decoding = Fields(declared_in("decoding"))
         self.recommended = with_tooltip(
-            link_button("Recommended"),
-            "Take the sampler settings that the model's files recommend, or the server's defaults.",
+            link_button("Use recommended"),
+            "Fill in the sampler settings that the model recommends, or the server's defaults.",
         )
-        self.stages = Fields(declared_in("stages"), columns=3)
+        self.stages = Fields(declared_in("stages"))
         self.speculation = Fields(declared_in("speculation"))
-        self.requests = LimitFields(declared_in("requests", "limits"))
+        self.requests = LimitFields(declared_in("limits", "requests"))
         self.runtime = Fields(declared_in("runtime"))
-        self._sections = [
-            Section("Speculation", self.speculation),
-            Section("Penalties, DRY, XTC and more", self.stages),
-            Section("Requests and limits", self.requests),
-            Section("Sampler and runtime", self.runtime),
-        ]
+        text = FieldInfo.from_annotation(str)
+        self._location = Fields([Declared(key, each, text) for key, each in _LOCATION.items()])
+        self.sections = {
+            fields: Section(title, fields)
+            for fields, title in (
+                (self.loading, "Device and model options"),
+                (self.stages, "Penalties, DRY, XTC and Mirostat"),
+                (self.requests, "Latency limits and arrivals"),
+                (self.speculation, "Speculative decoding"),
+                (self.runtime, "Sampler and runtime"),
+                (self._location, "Remote engine"),
+            )
+        }
         # The keys of TensorRT-LLM that a file held, for the session to name.
         self._ignored: Changes = {}
-        text = FieldInfo.from_annotation(str)
-        self.where = Section(
-            "Engine", Fields([Declared(key, setting, text) for key, setting in _LOCATION.items()])
-        )
-        self.where.reveal_changes()
         self._lay_out()
-        self.prompt.failed.connect(self.failed)
-        self.grammar.failed.connect(self.failed)
-        self.prompt.has_grammars.connect(self.grammar.allow_for_prompts)
-        self.model.textChanged.connect(self._forget_the_last_model)
-        self.model.textChanged.connect(self._show_what_applies)
-        self.loading.on_change("like", self._leave_the_sampler_to_the_stack)
-        self.speculation.on_change("speculation.draft", self._forget_the_last_drafter)
+        self._connect()
         self._forget_the_last_drafter()
-        self.fill(_example("recipe.yaml"))
+        self.fill(read_example(FIRST_EXAMPLE))
+        self.mark_unedited()
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether it holds anything that no session has, and that filling it would lose."""
+        return self.contents() != self._unedited
+
+    def contents(self) -> object:
+        """To be compared with its contents at another time. They need not make a valid spec."""
+        prompt: Changes = {}
+        with suppress(DecodescopeError):
+            prompt = self.prompt.values()
+        groups = (fields for fields in self.findChildren(Fields) if fields is not self._location)
+        return (
+            (self.picker.target, self.model.text(), self.server.model.currentText()),
+            (prompt, self.grammar.format.currentData(), self.grammar.text.value()),
+            [fields.texts() for fields in groups],
+        )
+
+    def mark_unedited(self, contents: object = None) -> None:
+        """The present contents, or these earlier ones, can be had again from elsewhere."""
+        self._unedited = contents or self.contents()
+
+    def mark_edited(self) -> None:
+        self._unedited = None
 
     def spec(self) -> RunSpec:
-        values: Changes = {"model": self.model.text().strip()}
         if self.server.is_in_use:
-            values = {"model": name} if (name := self.server.model.currentText().strip()) else {}
-        else:
-            values |= self.speculation.values()
+            name = self.server.model.currentText().strip()
+            values: Changes = {"model": name} if name else {}
+        elif name := self.model.text().strip():
+            values = {"model": name} | self.speculation.values()
             values |= {key: names for key, names in self._ignored.items() if names}
+        else:
+            field = TARGETS[self.picker.target].field
+            raise DecodescopeError(f"No model is chosen. Enter a {field} in Settings.")
         parts = (
             self.loading,
             self.prompt,
@@ -144,89 +147,31 @@ class SetupForm(QWidget):
         return Trust([self.runtime.text("sampling.sampler")], models if is_ticked else ())
 
     def location(self) -> Location:
-        return Location(**self.where.fields.values())
-
-    def reveal_sampler(self) -> QWidget:
-        """Unfolds its field, and returns it."""
-        self._sections[-1].button.setChecked(True)
-        return self.runtime.inputs["sampling.sampler"]
+        return Location(**self._location.values())
 
     def set_location(self, location: Location) -> None:
         for name, value in location._asdict().items():
-            self.where.fields.set_value(name, value)
-        self.where.reveal_changes()
-
-    def load(self, path: Path) -> None:
-        """A run file. One with no prompt, such as TensorRT-LLM's, changes only what it names."""
-        try:
-            if setup := read_pasted_file(path):
-                self.take_pasted(setup)
-                return
-            settings = read_run_file(path)
-            if PROMPT_KEYS & set(settings):
-                spec = make_spec(settings)
-            else:
-                # One drafter's settings are not mixed with another's.
-                drafter = (
-                    {"speculation": None} if "draft" in (settings.get("speculation") or ()) else {}
-                )
-                spec = changed(self.spec(), drafter | flattened(settings))
-            # The user has not yet seen the models that it names.
-            spec = self.trust()._replace(models=()).applied_to(spec)
-            if self.server.is_in_use:
-                check_honoured(spec, SERVER_BACKEND)
-                self._fill_settings(spec)
-                if "model" in settings:
-                    self.server.model.setCurrentText(spec.model)
-            else:
-                self.fill(spec)
-        except DecodescopeError as error:
-            self.failed.emit(str(error))
-
-    def take_pasted(self, setup: PastedSetup) -> None:
-        """The form keeps its model if the text has none, and likewise its prompt and grammar."""
-        kept: Changes = {}
-        if not PROMPT_KEYS & set(setup.settings):
-            kept = self.prompt.values()
-            if self.grammar.format.currentData() and "grammar.text" not in setup.settings:
-                kept |= self.grammar.values()
-            kept = {key: value for key, value in kept.items() if value or key in PROMPT_KEYS}
-            kept = {key: value for key, value in kept.items() if key not in setup.settings}
-        if self.server.is_in_use:
-            spec, notes = setup.resolve(kept, SERVER_BACKEND)
-            check_honoured(spec, SERVER_BACKEND)
-            self._fill_settings(spec)
-            if "model" in setup.settings:
-                self.server.model.setCurrentText(spec.model)
-        else:
-            if "model" not in setup.settings and (model := self.model.text().strip()):
-                kept["model"] = model
-            own = self.loading.values()
-            loading = ("device",) if "model" in setup.settings else ("device", "dtype", "revision")
-            spec, notes = setup.resolve(kept | {key: own[key] for key in loading if key in own})
-            self.fill(spec)
-        if "grammar.text" in kept:
-            notes.append("It has no prompt, so the form keeps its own, and its grammar.")
-        self.pasted.emit(notes)
+            self._location.set_value(name, value)
 
     def set_sampler(self, values: Changes) -> None:
         for key, value in values.items():
             (self.stages if key in self.stages.inputs else self.decoding).set_value(key, value)
 
     def fill(self, spec: RunSpec) -> None:
-        self.model.setText(spec.model)
-        self.model.setCursorPosition(0)
-        self._fill_settings(spec)
+        self.picker.use_model(spec.model)
+        self.fill_settings(spec)
 
     def fill_for_server(self, spec: RunSpec, url: str, model: str, is_confirmed: bool) -> None:
         """Unless the user has this URL in the form already, they are asked before it is used."""
+        self.picker.choose("server")
         if url != self.server.url:
-            self.model.setText(url)
+            self.picker.choose("server", url)
             self.server.is_unconfirmed = not is_confirmed
         self.server.model.setCurrentText(model)
-        self._fill_settings(spec)
+        self.fill_settings(spec)
 
-    def _fill_settings(self, spec: RunSpec) -> None:
+    def fill_settings(self, spec: RunSpec) -> None:
+        """All but the model or the server."""
         # A file is code, and runs only if the user has typed its name.
         sampler = spec.sampling.sampler
         if is_sampler_file(sampler) and sampler not in self.trust().samplers:
@@ -245,11 +190,9 @@ class SetupForm(QWidget):
         """What is asked of the model, apart from which model it is and how it runs."""
         for part in (self.prompt, self.grammar, self.decoding, self.stages, self.requests):
             part.fill(spec)
-        for section in self._sections:
-            section.reveal_changes()
 
-    def _use_example(self, spec: RunSpec) -> None:
-        if spec.speculation:
+    def _use_example(self, name: str) -> None:
+        if (spec := read_example(name)).speculation:
             self._fill_drafter(spec)
         self._fill_task(spec)
 
@@ -259,13 +202,25 @@ class SetupForm(QWidget):
             {key: None if has_stack else SETTINGS[key].default for key in SAMPLER_KEYS}
         )
 
-    def _show_what_applies(self, text: str) -> None:
-        self.server.set_url(text.strip() if is_url(text) else "")
+    def _show_what_applies(self) -> None:
         is_local = not self.server.is_in_use
-        for fields in self.findChildren(Fields):
-            fields.show_for(LOCAL_BACKEND if is_local else SERVER_BACKEND)
-        for widget in (self._sections[0], self.where, self.prompt.preview, self.prompt.fim.button):
-            widget.setVisible(is_local)
+        backend = LOCAL_BACKEND if is_local else SERVER_BACKEND
+        runtime = self.runtime.text("runtime")
+        on_llama_cpp = self.picker.target == "gguf" and runtime in ("auto", LLAMA_CPP)
+        irrelevant: list[str] = [*(_OF_TRANSFORMERS if on_llama_cpp else _OF_LLAMA_CPP)]
+        if not self._has_drafter():
+            irrelevant += self.speculation.inputs.keys() - {"speculation.draft"}
+        elif self.speculation.text("speculation.relaxed") == "False":
+            irrelevant += _OF_RELAXED
+        for fields in (self.decoding, *self.sections):
+            fields.show_for(backend, irrelevant)
+        self.prompt.show_for(backend)
+        self.grammar.show_for(backend)
+        for fields in (self.loading, self.speculation, self._location):
+            self.sections[fields].setVisible(is_local)
+
+    def _has_drafter(self) -> bool:
+        return self.speculation.text("speculation.draft").lower() not in ("", "none")
 
     def _forget_the_last_model(self) -> None:
         self.loading.set_value("revision", None)
@@ -275,48 +230,50 @@ class SetupForm(QWidget):
         self._ignored = {}
         self.speculation.set_value("speculation.revision", None)
         self.loading.set_value("trust_remote_code", False)
-        has_drafter = self.speculation.text("speculation.draft").lower() not in ("", "none")
         for key, widget in self.speculation.inputs.items():
-            widget.setEnabled(has_drafter or key == "speculation.draft")
+            widget.setEnabled(self._has_drafter() or key == "speculation.draft")
+        self._show_what_applies()
 
-    def _choose_folder(self) -> None:
-        if name := QFileDialog.getExistingDirectory(self, "Choose a model folder"):
-            self.model.setText(str(Path(name)))
-
-    def _choose_run_file(self) -> None:
-        kinds = "Run files (*.yaml *.yml *.json);;Modelfiles, commands and all other files (*)"
-        if name := QFileDialog.getOpenFileName(self, "Open a run file", "", kinds)[0]:
-            self.load(Path(name))
-
-    def _choose_gguf(self) -> None:
-        if name := QFileDialog.getOpenFileName(
-            self, "Choose a model", "", "GGUF (*.gguf);;All files (*)"
-        )[0]:
-            self.model.setText(str(Path(name)))
+    def _connect(self) -> None:
+        self.prompt.failed.connect(self.failed)
+        self.grammar.failed.connect(self.failed)
+        self.prompt.has_grammars.connect(self.grammar.allow_for_prompts)
+        self.model.textChanged.connect(self._forget_the_last_model)
+        self.picker.changed.connect(self._show_what_applies)
+        self.runtime.on_change("runtime", self._show_what_applies)
+        self.loading.on_change("like", self._leave_the_sampler_to_the_stack)
+        self.speculation.on_change("speculation.draft", self._forget_the_last_drafter)
+        self.speculation.on_change("speculation.relaxed", self._show_what_applies)
 
     def _lay_out(self) -> None:
-        browse = link_button("Open…", browse_menu := QMenu(self))
-        browse_menu.addAction("A model folder…").triggered.connect(self._choose_folder)
-        browse_menu.addAction("A GGUF file…").triggered.connect(self._choose_gguf)
-        self.prompt.menu.addAction("A run file…").triggered.connect(self._choose_run_file)
-        self.prompt.menu.addSeparator()
-        for title, name in _EXAMPLES.items():
-            action = self.prompt.menu.addAction(f"Example: {title}")
-            action.triggered.connect(lambda _=False, file=name: self._use_example(_example(file)))
-
+        examples = QMenu(self)
+        for name, title in EXAMPLE_TITLES.items():
+            action = examples.addAction(title)
+            action.triggered.connect(lambda _=False, own=name: self._use_example(own))
         layout = QVBoxLayout(self)
-        layout.setContentsMargins(8, 6, 4, 4)
-        layout.setSpacing(4)
-        layout.addLayout(heading("Model", self.paste, browse))
-        layout.addWidget(self.model)
-        layout.addWidget(self.server)
-        layout.addWidget(self.loading)
-        layout.addWidget(self.prompt, 4)
-        layout.addWidget(self.grammar, 6)
-        layout.addLayout(heading("Decoding", self.recommended))
-        for widget in (self.decoding, *self._sections, self.where):
-            layout.addWidget(widget)
+        layout.setContentsMargins(8, 4, 6, 4)
+        layout.setSpacing(2)
+        layout.addLayout(heading("Profile", link_button("Examples ▾", examples), self.paste))
+        layout.addWidget(self.picker)
+        model_options, *others = self.sections.values()
+        layout.addWidget(model_options)
+        for editor in (self.prompt, self.grammar):
+            layout.addWidget(_rule())
+            layout.addWidget(editor, 1)
+        layout.addWidget(_rule())
+        layout.addLayout(heading("Sampling", self.recommended))
+        layout.addWidget(self.decoding)
+        layout.addSpacing(3)
+        for section in others:
+            layout.addWidget(section)
+        layout.addStretch()
+        self.grammar.editor_shown.connect(
+            lambda shown: layout.setStretchFactor(self.grammar, 3 if shown else 0)
+        )
 
 
-def _example(name: str) -> RunSpec:
-    return make_spec(read_run_file(EXAMPLES / name))
+def _rule() -> QFrame:
+    rule = QFrame()
+    rule.setObjectName("rule")
+    rule.setFixedHeight(7)
+    return rule

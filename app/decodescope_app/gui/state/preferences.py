@@ -1,20 +1,13 @@
 """What the window remembers from one start to the next."""
 
 import os
-from contextlib import suppress
 
 from PySide6.QtCore import QByteArray, QSettings, Qt
 from PySide6.QtWidgets import QApplication, QMainWindow, QSplitter
 
 from decodescope.backends.local.location import Location
-from decodescope.errors import DecodescopeError
-from decodescope.files import whole_file
-from decodescope.spec.run_spec import RunSpec
 from decodescope_app.gui.widgets.theme import DARK, LIGHT, Theme
-from decodescope_app.storage import data_folder, private_folder
-
-# A larger set would slow the start, and is in its session anyway.
-_MAX_PROMPTS = 1000
+from decodescope_app.storage import data_folder
 
 
 class Preferences(QSettings):
@@ -46,30 +39,6 @@ class Preferences(QSettings):
             for name in Location._fields
         )
         return Location(*(str(value) if value else None for value in values))
-
-    def keep_server(self, url: str, model: str, is_confirmed: bool) -> None:
-        """An empty URL stands for a run here."""
-        for name, value in {"url": url, "model": model, "confirmed": is_confirmed}.items():
-            self.setValue(f"server/{name}", value)
-
-    def server(self) -> tuple[str, str, bool]:
-        url, model = (str(self.value(f"server/{name}", "")) for name in ("url", "model"))
-        return url, model, bool(self.value("server/confirmed", False, bool))
-
-    def keep_setup(self, spec: RunSpec) -> None:
-        if len(spec.prompts) > _MAX_PROMPTS:
-            spec = spec.model_copy(update={"prompts": ()})
-        with whole_file(private_folder("setups") / "last.json", overwrite=True) as scratch:
-            scratch.write_text(
-                spec.model_dump_json(exclude={"trust_remote_code"}), encoding="utf-8"
-            )
-
-    def last_setup(self) -> RunSpec | None:
-        with suppress(OSError, ValueError, DecodescopeError):
-            return RunSpec.model_validate_json(
-                (data_folder() / "setups" / "last.json").read_bytes()
-            )
-        return None
 
     def bytes_of(self, name: str) -> QByteArray:
         value = self.value(name)

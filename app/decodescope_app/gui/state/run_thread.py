@@ -2,8 +2,9 @@
 
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from threading import Event
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from PySide6.QtCore import QThread
 
@@ -13,6 +14,10 @@ from decodescope.session.session import Session
 
 # Called with `stop` and `on_update`, as the client's methods are.
 Work: TypeAlias = Callable[..., object]
+# Gets the path at which the result is saved, and may cancel by giving None.
+Prepare: TypeAlias = Callable[[Path], Work | None]
+# Starts work, and says what is to be done with its result.
+Launch: TypeAlias = Callable[[Prepare, Callable[[Any], None]], None]
 
 
 class RunThread(QThread):

@@ -1,12 +1,12 @@
-"""Where the window speaks: the banner above the views, and the status bar."""
+"""Where the window speaks: the banner and the progress above the views, and the status bar."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QElapsedTimer, Qt
 from PySide6.QtGui import QEnterEvent
-from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QLabel, QProgressBar, QPushButton, QStatusBar
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
@@ -41,6 +41,49 @@ class Banner(QLabel):
         self.setVisible(bool(lines))
 
 
+class ProgressStrip(QFrame):
+    """What is under way and for how long, with a button that stops it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setObjectName("progress")
+        self.text = shrinkable(label())
+        self.stop = QPushButton("Stop")
+        self._bar = ProgressBar()
+        self._bar.setFixedWidth(160)
+        self._elapsed = label(look="muted")
+        self._clock = QElapsedTimer()
+        row = QHBoxLayout(self)
+        row.setContentsMargins(10, 3, 4, 3)
+        row.setSpacing(10)
+        row.addWidget(self._bar)
+        row.addWidget(self.text, 1)
+        row.addWidget(self._elapsed)
+        row.addWidget(self.stop)
+        self.hide()
+
+    def start_clock(self) -> None:
+        self._clock.start()
+
+    def show_progress(self, progress: Progress) -> None:
+        self.text.setText(visible(f"{progress.text}…"))
+        self._bar.show_fraction(progress.fraction)
+        self._elapsed.setText(f"{self._clock.elapsed() // 1000} s")
+        self.show()
+
+
+class ProgressBar(QProgressBar):
+    """It is never animated: the repainting would take CPU time from what is being measured."""
+
+    def __init__(self) -> None:
+        super().__init__(textVisible=False, maximum=1000)
+        self.setFixedHeight(6)
+
+    def show_fraction(self, fraction: float | None) -> None:
+        self.setVisible(fraction is not None)
+        self.setValue(round(1000 * (fraction or 0)))
+
+
 class _SetupLabel(QLabel):
     """Its tooltip is worked out when it is asked for, since a long session's takes a while."""
 
@@ -59,33 +102,22 @@ class StatusBar(QStatusBar):
     def __init__(self) -> None:
         super().__init__(sizeGripEnabled=False)
         self.setContentsMargins(6, 0, 6, 0)
-        self.progress = QProgressBar(textVisible=False)
-        self.progress.setFixedSize(160, 12)
-        self.text = shrinkable(label("Ready. Press Run, or open a session."))
+        self.text = shrinkable(label())
         self._setup = _SetupLabel()
-        self.addWidget(self.progress)
         self.addWidget(self.text, 1)
         self.addPermanentWidget(self._setup)
-        self.progress.hide()
 
     def show_text(self, text: str) -> None:
         self.text.setText(visible(text))
 
-    def show_progress(self, progress: Progress) -> None:
-        self.show_text(f"{progress.text}…")
-        self.progress.setMaximum(0 if progress.fraction is None else 1000)
-        self.progress.setValue(round(1000 * (progress.fraction or 0)))
-        self.progress.show()
-
-    def end_progress(self, text: str) -> None:
-        """Say why set-up work ended, if some was still showing."""
-        if not self.progress.isHidden():
-            self.progress.hide()
-            self.show_text(text)
+    def forget_session(self) -> None:
+        self.text.clear()
+        self._setup.clear()
+        self._setup.setToolTip("")
+        self._setup.session = None
 
     def show_session(self, session: Session, path: Path) -> None:
         info, status = session.info, session.outcome.status
-        self.progress.hide()
         self.show_text(
             f"{status.title()}. {'Saving to' if status == 'running' else 'Saved in'} {path}"
         )

@@ -49,6 +49,12 @@ class Engine(Backend):
             self.close()
             self.location = location
 
+    def preload(self) -> None:
+        """Starts the process, which imports its libraries while it waits. Returns at once."""
+        if self._process is None:
+            self._process = EngineProcess(self.location)
+            self._process.send("preload")
+
     def records(self, spec: RunSpec, stop: Event) -> Generator[Record]:
         spec = spec if self.location.ssh else _with_absolute_paths(spec)
         with self._job("run", spec.model_dump(mode="json")) as process:

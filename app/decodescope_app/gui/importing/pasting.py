@@ -8,6 +8,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
 from decodescope.spec.pasted.reading import KINDS, is_pasted, read_pasted
 from decodescope_app.gui.form.setup_form import SetupForm
+from decodescope_app.gui.importing.filling import take_pasted
 from decodescope_app.gui.widgets.basic import label
 from decodescope_app.gui.widgets.text_editor import TextEditor
 from decodescope_app.gui.widgets.theme import fixed_font
@@ -27,9 +28,9 @@ class Pasting(QObject):
         form.paste.clicked.connect(self._ask)
 
     def take(self, text: str) -> None:
-        """A text that is refused is shown with the reason, to be mended."""
+        """A text that is refused is shown with the reason, to be fixed."""
         try:
-            self._form.take_pasted(read_pasted(text))
+            take_pasted(self._form, read_pasted(text))
         except DecodescopeError as error:
             PasteDialog(self._window, self._form, text if is_pasted(text) else "", error).open()
 
@@ -75,7 +76,7 @@ class PasteDialog(QDialog):
 
     def accept(self) -> None:
         try:
-            self._form.take_pasted(read_pasted(self.text.value()))
+            take_pasted(self._form, read_pasted(self.text.value()))
         except DecodescopeError as error:
             self._show(error)
         else:

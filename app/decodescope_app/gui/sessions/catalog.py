@@ -1,0 +1,154 @@
+"""Every saved session and result that the window knows of, with the names and notes given them.
+
+Names and notes have a file of their own, so naming a session never writes to it.
+"""
+
+import json
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+from pydantic import BaseModel, TypeAdapter
+from PySide6.QtCore import QSettings
+
+from decodescope.errors import DecodescopeError
+from decodescope.files import write_text
+from decodescope.formatting import visible
+from decodescope.results.kinds import kind_of
+from decodescope.session.reader import is_being_written
+from decodescope.studies.load_sweep.result import points_folder
+from decodescope_app.storage import private_folder, sessions_folder
+
+_NOTES_FILE = "notes.json"
+_TIME = "%Y-%m-%d %H:%M:%S"
+
+
+class Annotation(BaseModel, frozen=True):
+    name: str = ""
+    note: str = ""
+
+
+_ANNOTATIONS = TypeAdapter(dict[str, Annotation])
+
+
+class Entry(NamedTuple):
+    path: Path
+    # Its first line is the date and the outcome.
+    description: str
+    annotation: Annotation
+    # With the size of each. A load sweep has a session for each load.
+    files: dict[Path, int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.files.values())
+
+    def matches(self, query: str) -> bool:
+        parts = (self.annotation.name, self.annotation.note, self.description, self.path.name)
+        text = "\n".join(parts).casefold()
+        return all(word in text for word in query.casefold().split())
+
+
+def total_size(entries: list[Entry]) -> int:
+    """A load's session that is also listed by itself counts once."""
+    return sum({path: size for each in entries for path, size in each.files.items()}.values())
+
+
+class Catalog:
+    def __init__(self, settings: QSettings) -> None:
+        self._settings = settings
+
+    def entries(self) -> list[Entry]:
+        """The newest first: all in the sessions folder, and those opened from elsewhere."""
+        descriptions, annotations = self._descriptions(), {}
+        # The list still shows. A change to the file says what is wrong with it.
+        with suppress(DecodescopeError):
+            annotations = _read_annotations()
+        entries = []
+        for path in {*map(Path, descriptions), *sessions_folder().glob("*.h5")}:
+            with suppress(OSError):
+                description = descriptions.get(str(path)) or _describe_unopened(path)
+                annotation = annotations.get(str(path), Annotation())
+                entries.append(Entry(path, description, annotation, _files_of(path)))
+        return sorted(entries, key=lambda entry: (entry.description, entry.path), reverse=True)
+
+    def add(self, path: Path, result: object) -> None:
+        started, state, details = kind_of(result).headline(result)
+        lines = [f"{started.astimezone():{_TIME}} · {state}", *details]
+        description = "\n".join(map(visible, lines))
+        self._keep(self._descriptions() | {str(path.absolute()): description})
+
+    def name_of(self, path: Path) -> str:
+        with suppress(DecodescopeError):
+            return _read_annotations().get(str(path.absolute()), Annotation()).name
+        return ""
+
+    def annotate(self, path: Path, annotation: Annotation) -> None:
+        file = private_folder("sessions") / _NOTES_FILE
+        try:
+            # Another window may be changing it too.
+            with FileLock(file.with_name(".notes.lock"), timeout=2):
+                annotations = _read_annotations() | {str(path): annotation}
+                kept = {
+                    key: each.model_dump()
+                    for key, each in annotations.items()
+                    if each.name or each.note
+                }
+                write_text(json.dumps(kept, indent=1), file, overwrite=True)
+        except OSError as error:
+            raise DecodescopeError(f"Cannot write {file}: {error.strerror or error}") from error
+
+    def forget(self, entry: Entry) -> None:
+        """Takes it off the list, with its name and note, and leaves its file."""
+        descriptions = self._descriptions()
+        descriptions.pop(str(entry.path), None)
+        self._keep(descriptions)
+        if entry.annotation != Annotation():
+            self.annotate(entry.path, Annotation())
+
+    def delete(self, entry: Entry) -> None:
+        if is_being_written(entry.path):
+            raise DecodescopeError(f"A run is still writing {entry.path}, so it was not deleted.")
+        try:
+            for path in entry.files:
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            raise DecodescopeError(f"Cannot delete {error.filename}: {error.strerror}.") from error
+        # It stays if it holds anything else.
+        with suppress(OSError):
+            points_folder(entry.path).rmdir()
+        self.forget(entry)
+
+    def _descriptions(self) -> dict[str, str]:
+        """By path. Another window may have added some."""
+        self._settings.sync()
+        return dict(json.loads(str(self._settings.value("recent", "{}"))))
+
+    def _keep(self, descriptions: dict[str, str]) -> None:
+        self._settings.setValue("recent", json.dumps(descriptions))
+        self._settings.sync()
+
+
+def _read_annotations() -> dict[str, Annotation]:
+    file = sessions_folder() / _NOTES_FILE
+    try:
+        return _ANNOTATIONS.validate_python(json.loads(file.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise DecodescopeError(
+            f"The names and notes in {file} cannot be read. Fix that file, or move it away."
+        ) from error
+
+
+def _describe_unopened(path: Path) -> str:
+    changed = datetime.fromtimestamp(path.stat().st_mtime)
+    return f"{changed:{_TIME}} · not opened yet\n{visible(path.name)}"
+
+
+def _files_of(path: Path) -> dict[Path, int]:
+    folder = points_folder(path)
+    points = [] if folder.is_symlink() else sorted(folder.glob("point-*.h5"))
+    return {file: file.stat().st_size for file in (path, *points)}

@@ -1,0 +1,137 @@
+"""The first thing that the window asks: what to profile."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
+
+from decodescope.spec.model import DEFAULT_MODEL
+from decodescope_app.gui.form.target import TARGETS, Target, ask_for_model
+from decodescope_app.gui.widgets.basic import label, link_button, row_of, with_tooltip
+
+_MAX_WIDTH = 1280
+
+
+class Choice(NamedTuple):
+    target: Target
+    name: str
+    wants_capacity: bool = False
+
+
+class StartView(QWidget):
+    example_chosen = Signal()
+    chosen = Signal(Choice)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names = {target: QLineEdit() for target in TARGETS}
+        self.names["model"].setText(DEFAULT_MODEL)
+        self.names["model"].setCursorPosition(0)
+        self.example = _button("Run the example", self.example_chosen.emit)
+        self.example.setObjectName("primary")
+        self.go_on = {
+            "model": _button("Continue", lambda: self._choose("model")),
+            "gguf": _button("Continue", lambda: self._choose("gguf")),
+            "server": _button("Profile it", lambda: self._choose("server")),
+        }
+        self.capacity = _button("Find its capacity", lambda: self._choose("server", True))
+        self.open = link_button("Open a saved session…")
+        self.skip = link_button("Go to Settings and Sessions")
+        self._lay_out()
+
+    def _choose(self, target: Target, wants_capacity: bool = False) -> None:
+        self.chosen.emit(Choice(target, self.names[target].text().strip(), wants_capacity))
+
+    def _browse(self, target: Target) -> None:
+        if name := ask_for_model(self, target):
+            self.names[target].setText(name)
+
+    def _field(self, target: Target) -> list[QWidget]:
+        wording, field = TARGETS[target], self.names[target]
+        with_tooltip(field, wording.explanation).setPlaceholderText(f"such as {wording.example}")
+        field.setAccessibleName(wording.field)
+        field.returnPressed.connect(lambda: self._choose(target))
+        title = label(wording.field, "muted")
+        if target == "server":
+            return [title, field]
+        (browse := link_button("Browse…")).clicked.connect(lambda: self._browse(target))
+        return [row_of(title, None, browse), field]
+
+    def _cards(self) -> list[QFrame]:
+        return [
+            _card(
+                "The example",
+                "A small model writes a recipe under a JSON Schema. It is the quickest way to see "
+                "what decodescope shows.",
+                [label("The first run downloads a 269 MB model.", "muted", wrap=True)],
+                [self.example],
+            ),
+            _card(
+                "A model",
+                "Runs a transformers model on this computer. See where each token's time goes, "
+                "and what a schema or a sampler does to the output.",
+                self._field("model"),
+                [self.go_on["model"]],
+            ),
+            _card(
+                "A GGUF file",
+                "Runs it in llama.cpp, with llama.cpp's sampler and grammar engine. See how much "
+                "a grammar slows it down, and which rule is to blame.",
+                self._field("gguf"),
+                [self.go_on["gguf"]],
+            ),
+            _card(
+                "A server",
+                "Sends requests to your llama-server, Ollama, vLLM, SGLang or trtllm-serve. "
+                "Measure its latency, or find how much load it can take.",
+                self._field("server"),
+                [self.go_on["server"], self.capacity],
+            ),
+        ]
+
+    def _lay_out(self) -> None:
+        cards = QHBoxLayout()
+        cards.setSpacing(12)
+        for card in self._cards():
+            cards.addWidget(card, 1)
+        drop = label("You can also drop a session, a model, a grammar or prompts here.", "muted")
+        page = QWidget(maximumWidth=_MAX_WIDTH)
+        column = QVBoxLayout(page)
+        column.setSpacing(6)
+        column.addStretch(2)
+        column.addWidget(label("decodescope, a profiler for LLM decoding", "tagline"))
+        column.addWidget(label("What do you want to profile?", "question"))
+        column.addSpacing(14)
+        column.addLayout(cards)
+        column.addSpacing(8)
+        column.addWidget(row_of(self.open, self.skip, None, drop))
+        column.addStretch(3)
+        row = QHBoxLayout(self)
+        row.addStretch()
+        row.addWidget(page, 1)
+        row.addStretch()
+
+
+def _button(text: str, react: Callable[[], None]) -> QPushButton:
+    button = QPushButton(text)
+    button.setObjectName("secondary")
+    button.clicked.connect(lambda: react())
+    return button
+
+
+def _card(title: str, purpose: str, fields: list[QWidget], buttons: list[QPushButton]) -> QFrame:
+    card = QFrame()
+    card.setMinimumHeight(230)
+    card.setObjectName("stage")
+    column = QVBoxLayout(card)
+    column.setContentsMargins(16, 14, 16, 16)
+    column.setSpacing(3)
+    column.addWidget(label(title, "figure"))
+    column.addSpacing(4)
+    column.addWidget(label(purpose, wrap=True), 1, Qt.AlignmentFlag.AlignTop)
+    for widget in fields:
+        column.addWidget(widget)
+    column.addSpacing(8)
+    column.addWidget(row_of(*buttons, None))
+    return card

@@ -1,0 +1,134 @@
+"""Which session or result the window shows, and what follows from opening or closing one."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject, Signal
+
+from decodescope.presentation.notes import notes
+from decodescope.results.kinds import kind_of, read_result, write_result
+from decodescope.session.session import Session
+from decodescope_app.gui.side_bar import SideBar
+from decodescope_app.gui.workbench import Workbench
+
+if TYPE_CHECKING:
+    from decodescope_app.gui.tabs.dashboard import Dashboard
+
+
+class Viewer(QObject):
+    # The open session's name, or else its file's. Empty while there is none.
+    titled = Signal(str)
+
+    def __init__(
+        self, workbench: Workbench, side_bar: SideBar, dashboard: Callable[[], "Dashboard"]
+    ) -> None:
+        super().__init__(workbench)
+        self._workbench, self._side_bar, self._dashboard = workbench, side_bar, dashboard
+        self._sessions = side_bar.sessions
+        # The open session as it was when its findings were worked out.
+        self.described: Session | None = None
+        workbench.live.began.connect(self._load)
+        workbench.live.grew.connect(self._grow)
+        workbench.live.advanced.connect(self._show_result)
+        workbench.result_ready.connect(self._show_result)
+        workbench.study_done.connect(self._save_result)
+        workbench.session_opened.connect(self.show_saved)
+        workbench.run_start.earlier_wanted.connect(self.open)
+        side_bar.use_session.clicked.connect(lambda: self._fill_form(workbench.session()))
+        self._sessions.chosen.connect(self.open)
+        self._sessions.compared.connect(self.compare)
+        self._sessions.renamed.connect(self._retitle)
+        self._sessions.deleted.connect(self._let_go_of)
+        self._sessions.failed.connect(workbench.banner.show_error)
+
+    def open(self, path: Path) -> bool:
+        """If it cannot be opened, the window says why."""
+        if self._workbench.is_free():
+            with self._workbench.banner.catching():
+                self.show_saved(read_result(path), path)
+                return True
+        return False
+
+    def compare(self, baseline: Path, variant: Path) -> None:
+        if not self.open(baseline):
+            return
+        if self._workbench.path == baseline:
+            self._dashboard().compare_with(variant)
+        else:
+            self._workbench.banner.show_error(f"{baseline} is not a run, so it cannot be compared.")
+
+    def show_saved(self, saved: object, path: Path) -> None:
+        if not isinstance(saved, Session):
+            self._workbench.saved_at[kind_of(saved).headline(saved).started] = path
+            self._show_result(saved)
+            self._sessions.add(path, saved)
+            self._workbench.status.show_text(f"Saved in {path}")
+            return
+        keeps_edits = self._workbench.form.is_edited
+        if not keeps_edits:
+            self._fill_form(saved)
+        self._load(saved, path)
+        self._side_bar.edits_kept.setVisible(keeps_edits)
+
+    def close_session(self) -> None:
+        workbench = self._workbench
+        workbench.path = self.described = None
+        workbench.playhead.load(None)
+        workbench.status.forget_session()
+        workbench.banner.hide()
+        self._side_bar.edits_kept.hide()
+        self._retitle()
+
+    def _fill_form(self, session: Session) -> None:
+        form, spec = self._workbench.form, session.info.spec_to_repeat()
+        if server := session.info.server:
+            form.fill_for_server(spec, server.url, spec.model, is_confirmed=False)
+        else:
+            form.fill(spec)
+        form.mark_unedited()
+        self._side_bar.edits_kept.hide()
+
+    def _show_result(self, result: object) -> None:
+        self._dashboard().show_result(result)
+
+    def _save_result(self, result: object, path: Path) -> None:
+        self._show_result(result)
+        if self._dashboard().exportable:
+            with self._workbench.banner.catching():
+                write_result(result, path)
+                self.show_saved(result, path)
+
+    def _load(self, session: Session, path: Path) -> None:
+        self._workbench.path = path
+        self._workbench.run_start.enter("idle")
+        self._retitle()
+        self._dashboard().begin_session(session)
+        self._describe(session, path)
+        self._workbench.playhead.load(session)
+        self._dashboard().show_the_session()
+
+    def _grow(self, session: Session) -> None:
+        assert self._workbench.path
+        if session.outcome.status != "running":
+            self._describe(session, self._workbench.path)
+        self._workbench.playhead.grow(session)
+
+    def _describe(self, session: Session, path: Path) -> None:
+        self._sessions.add(path, session)
+        self._workbench.status.show_session(session, path)
+        self._workbench.banner.show_lines(notes(session), failed=session.outcome.status == "failed")
+        self.described = session
+        self._dashboard().show_conclusions(session)
+
+    def _retitle(self) -> None:
+        path = self._workbench.path
+        self.titled.emit(self._sessions.catalog.name_of(path) or path.name if path else "")
+
+    def _let_go_of(self, deleted: Path) -> None:
+        workbench = self._workbench
+        if workbench.path and workbench.path.absolute() == deleted:
+            self.close_session()
+        if (earlier := workbench.run_start.earlier) and earlier.absolute() == deleted:
+            workbench.run_start.earlier = None
+            workbench.run_start.changed.emit()
