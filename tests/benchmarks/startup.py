@@ -1,4 +1,4 @@
-"""The time from starting `decodescope` to its window's first paint."""
+"""The time from starting `decodescope` to its window's first paint, and to the end of `doctor`."""
 
 import statistics
 import subprocess
@@ -17,12 +17,18 @@ main()
 
 
 def rows(device):
-    times = []
-    for _ in range(9):
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", _CHILD], check=True, capture_output=True)
-        times.append(time.perf_counter() - start)
-    seconds = statistics.median(times)
+    seconds = _median_seconds("-c", _CHILD)
     yield Row(
         "Start to the window's first paint", "within 1.5 s", f"{seconds:.2f} s", seconds <= 1.5
     )
+    seconds = _median_seconds("-c", "from decodescope_app.cli.main import main; main()", "doctor")
+    yield Row("`decodescope doctor`", "within 2.5 s", f"{seconds:.2f} s", seconds <= 2.5)
+
+
+def _median_seconds(*arguments):
+    times = []
+    for _ in range(9):
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)

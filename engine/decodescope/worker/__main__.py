@@ -12,12 +12,11 @@ from typing import IO
 
 from decodescope.backends.local import wire
 from decodescope.backends.local.pacing import widen_pipe
-from decodescope.errors import DecodescopeError, StoppedError, first_line
+from decodescope.errors import DecodescopeError, StoppedError, first_line, tells_of_no_memory
 from decodescope.session.info import Outcome
 from decodescope.worker.handlers import JOB_KINDS, handle
 from decodescope.worker.job import Job
 
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
 _SLOW_IMPORTS = (
     "torch",
     "decodescope.worker.decode.runner",
@@ -54,7 +53,7 @@ def main() -> None:
 def explain(error: Exception) -> str:
     if isinstance(error, DecodescopeError):
         return str(error)
-    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+    if isinstance(error, MemoryError) or tells_of_no_memory(str(error)):
         return (
             "Out of memory. Try a smaller model, a 16-bit dtype, a shorter prompt or another "
             "device, or close other programs."
