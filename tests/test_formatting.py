@@ -1,6 +1,10 @@
 """Figures as they are shown."""
 
-from decodescope.formatting import format_duration, format_number
+from decodescope.formatting import format_duration, format_number, quoted
+
+
+def test_a_code_fence_is_not_lost_among_its_quotes():
+    assert [quoted("{"), quoted("```")] == ["`{`", '"```"']
 
 
 def test_three_significant_digits():

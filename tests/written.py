@@ -10,6 +10,16 @@ from decodescope.analysis.findings import findings
 from decodescope.spec.resolving import changed
 from paper import paper_session
 
+# A patch changes what may be generated, and its advice must say how.
+PATCH_EFFECTS = (
+    "then accepts fewer",
+    "Only the declared keys",
+    "to allow longer strings",
+    "generated in the new order",
+    "can now enforce it",
+    "match what the engine enforces",
+)
+
 
 def written(text, grammar=None, finish="eos", wanted=None, **changes):
     """`grammar` is a schema, or a format and a text. `text` may be a list of its tokens.
@@ -45,5 +55,5 @@ def only_finding(session, kind):
         # The first variant is the patch, and it applies.
         tried = changed(session.info.spec, next(iter(finding.variants.values())))
         assert tried.grammar.text == finding.patched != session.info.spec.grammar.text
-        assert finding.changes_text and "language" in finding.advice
+        assert finding.changes_text and any(effect in finding.advice for effect in PATCH_EFFECTS)
     return finding

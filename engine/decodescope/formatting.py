@@ -27,6 +27,11 @@ def format_token(piece: bytes) -> str:
     return show_spaces(piece.decode(errors="backslashreplace"))
 
 
+def quoted(text: str) -> str:
+    """In backticks, unless it has some of its own, as a code fence does."""
+    return f'"{text}"' if "`" in text else f"`{text}`"
+
+
 def excerpt(text: str, length: int) -> str:
     """Its start and its end, which is where a prompt's template shows."""
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"

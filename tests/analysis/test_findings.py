@@ -52,7 +52,7 @@ def test_a_healthy_run_has_none():
         ({"grammar_mask_ms": 4.7}, "slow_grammar", "18.8% of the decode time, 4.70 ms", None, 2),
         ({"sampling_ms": 4.8}, "slow_sampler", "19.2% of the decode time, 4.80 ms", None, 0),
         ({"grammar_mask_ms": spikes(40)}, "slow_masks", "the slowest took 68.0 ms", 70, 2),
-        ({"forward_ms": np.arange(COUNT) + 10.0}, "growth", "from 23.0 ms a step", 99, 0),
+        ({"forward_ms": np.arange(COUNT) + 10.0}, "growth", "from 23.0 ms per step", 99, 0),
         ({"stalled_ms": 20.5}, "noise", "stalled for 50.0%", None, 0),
         ({"finish": "length"}, "cut_off", "limit of 100 tokens", 99, 1),
     ],
@@ -116,7 +116,7 @@ def test_only_gbnf_can_be_optimised_and_llguidance_comes_with_a_warning(mask_ms,
 
     gbnf = finding_under(format="gbnf", text='root ::= "a"*', strategy="mask-first")
     assert gbnf.can_optimise and "decodescope grammar FILE --optimize OUT" in gbnf.advice
-    assert "llguidance" in gbnf.variants and "llguidance can forbid text" in gbnf.advice
+    assert "llguidance" in gbnf.variants and "llguidance can reject text" in gbnf.advice
     regex = finding_under(format="regex", text="a*", strategy="mask-first")
     assert not regex.can_optimise and "--optimize" not in regex.advice
 

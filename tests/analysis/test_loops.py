@@ -164,7 +164,7 @@ def test_an_output_that_ended_is_no_loop():
 
 
 @pytest.mark.parametrize(
-    ("text", "said"), [("99", "before it had ended the grammar"), ("991", "grammar is complete")]
+    ("text", "said"), [("99", "before the grammar was complete"), ("991", "grammar is complete")]
 )
 def test_a_cut_off_output_may_have_completed_its_grammar(text, said):
     assert said in only_finding(written(text, ("regex", "[0-9]{3}"), "length"), "cut_off").evidence

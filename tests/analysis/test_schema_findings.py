@@ -53,7 +53,7 @@ def test_an_open_object_is_closed_as_pydantic_would_close_it():
     text = '{"name": "Al", "homes": [{"city": "Rome", "zip": 1, "land": "It", "pho'
     session = written(text, person_schema(), "length")
     finding = only_finding(session, "open_object")
-    assert "`/homes/*`" in finding.evidence and "3 keys" in finding.evidence
+    assert "`/homes/*`" in finding.evidence and "3 undeclared keys" in finding.evidence
     assert "`/` and `/$defs/Address`" in finding.advice and "Raise" not in finding.message
     assert json.loads(finding.patched) == person_schema(extra="forbid")
     assert session.piece(session.tokens["id"][finding.tokens[0] + 1]) == b"zip"
@@ -181,7 +181,10 @@ def test_an_ignored_keyword_is_restated_so_that_the_engine_follows_it(inner, bad
 def test_an_ignored_keyword_that_llguidance_refuses_can_only_go():
     inner = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
     finding = invalid('{"a": [1, 1]}', inner)
-    assert list(finding.variants) == ["no uniqueItems"] and "mends no output" in finding.advice
+    assert (
+        list(finding.variants) == ["no uniqueItems"]
+        and "does not change the output" in finding.advice
+    )
     assert is_valid(finding.patched, '{"a": [1, 1]}')
 
 

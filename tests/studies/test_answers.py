@@ -139,7 +139,7 @@ def test_a_patch_is_tried_on_every_prompt(run, engine):
     recorded = [request["text"] for request in decodescope.report(session)["requests"]]
     assert decodescope.table(result, "outputs")["base_text"].tolist() == recorded
     assert json.loads(variant.grammar_change.after) == json.loads(after)
-    assert "Its language differs" in decodescope.markdown(result)
+    assert "does not accept the same texts" in decodescope.markdown(result)
 
 
 def test_the_answers_of_a_server(stand_in, run_on):

@@ -111,6 +111,14 @@ def test_a_threshold_catches_a_ttft_that_no_stage_shows(cli, tmp_path):
     assert throughput["tokens_per_second"] == pytest.approx(40 / 1.85)
 
 
+def test_a_grammar_that_one_side_lacks_is_one_difference():
+    sessions = [paper_session([b"a"] * 40, grammar=has_one) for has_one in (True, False)]
+    result = compare_sessions(*sessions)
+    (variant,) = result.variants
+    assert {"grammar.format", "grammar.text"} < variant.differences.keys()
+    assert describe_variant(result, variant)["What differs"] == "grammar regex → none"
+
+
 def test_more_throughput_leads_the_verdict_though_each_step_is_slower():
     figures = {"one": {"total": 10, "throughput": 10}, "eight": {"total": 13, "throughput": 1.6}}
     sides = [Measured(name, recorded(), [means] * 4) for name, means in figures.items()]
@@ -191,7 +199,9 @@ def test_a_stop_keeps_the_whole_repeats(run, engine):
 def test_draft_lengths_are_checked_against_plain_decoding(run, engine):
     session = run(grammar=LETTERS, speculation={"draft": "ngram", "max_draft_len": 3})
     found = run_experiment(engine, plans.draft_lengths(session), repeats=2)
-    assert found.base.name == "no drafts" and "draft length 3" in [it.name for it in found.variants]
+    assert found.base.name == "no speculation" and "draft length 3" in [
+        it.name for it in found.variants
+    ]
     assert found.base.acceptance_length is None and found.variants[0].acceptance_length >= 1
 
 
@@ -211,10 +221,14 @@ def test_a_sweep_names_the_quickest_variant_and_what_it_cannot_tell():
     sides = [Measured(name, recorded(), [{"total": ms} for ms in it]) for name, it in times.items()]
     clear, unclear = judge_sides(sides[:3], True, []), judge_sides(sides[::3], True, [])
     assert describe_overall(clear) == {
-        "Quickest variant": "a, at 0.505× the time a token of base; its interval overlaps that of b"
+        "Fastest variant": (
+            "a, at 0.505× the time per token of base; its interval overlaps that of b"
+        )
     }
     assert "Inconclusive" not in describe_variant(clear, clear.variants[0])
-    assert "repeats would tell" in describe_variant(unclear, unclear.variants[0])["Inconclusive"]
+    assert (
+        "repeats would settle it" in describe_variant(unclear, unclear.variants[0])["Inconclusive"]
+    )
 
 
 def with_settings(session, changes):
@@ -238,7 +252,7 @@ def test_a_sweep_keeps_the_concurrency_and_tells_of_empty_slots(run):
 
 @pytest.mark.parametrize("option", ["rate=2", "detail=timing"])
 def test_what_a_repeat_cannot_vary_is_refused(option):
-    with pytest.raises(DecodescopeError, match="A repeat"):
+    with pytest.raises(DecodescopeError, match="A sweep"):
         plans.vary(recorded(), plans.parse_variants([option]))
 
 

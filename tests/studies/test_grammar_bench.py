@@ -12,7 +12,7 @@ from decodescope.results.kinds import write_result
 from decodescope.spec.grammar import Grammar
 from decodescope.studies.grammar_bench.result import ScalingPoint
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, ResourceLimits, SampleText
-from decodescope.studies.grammar_bench.wording import engine_remarks
+from decodescope.studies.grammar_bench.wording import engine_remarks, format_engine_result
 from decodescope.worker.studies.grammar_bench import scaling
 from decodescope.worker.studies.grammar_bench.bench import bench_engines
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
@@ -41,6 +41,15 @@ def test_every_engine_judges_the_same_texts():
         assert [len(times) for times in result.mask_us] == [len(found.texts[0].tokens) + 1, 5, 6]
         assert min(result.compile_ms, result.mask_p50_us, result.check_us, result.fork_us) > 0
         assert (result.rollback_us is None) == (name == "llama.cpp")
+
+
+def test_an_engine_that_is_not_installed_is_not_said_to_refuse(monkeypatch):
+    absent = GRAMMAR_ENGINES["outlines"]._replace(module="no_such_module")
+    monkeypatch.setitem(GRAMMAR_ENGINES, "outlines", absent)
+    found = compared(Grammar(format="regex", text="a"), "a", engines=["outlines", "llguidance"])
+    results = list(found.engines.values())
+    assert [format_engine_result(result)[0] for result in results] == ["not installed", "ok"]
+    assert (results[0].status, results[0].installed) == ("refused", False)
 
 
 def test_a_disagreement_names_its_step_and_tokens():

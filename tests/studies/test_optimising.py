@@ -71,7 +71,9 @@ def test_a_rewrite_that_is_not_clearly_faster_is_not_kept(script, others_us):
 def test_a_faster_rewrite_with_other_masks_is_not_kept(script):
     script(lambda text: 1000 if text == TWO_CHOICES else 10, lambda text: text == TWO_CHOICES)
     found = optimised(TWO_CHOICES)
-    assert found.optimised.after == TWO_CHOICES and "other masks" in describe_optimised(found)[0]
+    assert (
+        found.optimised.after == TWO_CHOICES and "different masks" in describe_optimised(found)[0]
+    )
 
 
 def test_an_unsound_rewrite_is_caught_where_the_engine_sees_nothing(script, monkeypatch):

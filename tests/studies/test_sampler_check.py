@@ -85,7 +85,9 @@ def test_too_few_draws_are_inconclusive_and_a_fixed_limit_is_an_extra_gate():
     assert verified("right", draws=200)["verdict"] == "inconclusive"
     assert verified("right", max_tvd=1e-4)["verdict"] == "fail"
     short = verified("right", draws=10**8, seconds=1e-9)
-    assert short["verdict"] == "inconclusive" and "only 1 of 100,000,000 draws" in short["message"]
+    assert (
+        short["verdict"] == "inconclusive" and "only 1 of 100,000,000 samples" in short["message"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +116,7 @@ def test_a_stopped_verification_is_judged_and_saved(engine, tmp_path):
     stop = threading.Event()
 
     def on_update(progress):
-        if "draws a row" in progress.text:
+        if "samples per row" in progress.text:
             stop.set()
 
     found = run_sampler_check(

@@ -25,11 +25,14 @@ def compare(
     first: Annotated[Path, Argument(metavar="A.h5")],
     second: Annotated[Path, Argument(metavar="B.h5")],
     again: Annotated[
-        bool, Option("--again", help="Run both again, taking turns, for narrow intervals.")
+        bool, Option("--again", help="Run both again, interleaved, for a much more precise result.")
     ] = False,
     server: Annotated[
         list[str] | None,
-        Option(metavar="URL", help="Where a server's session runs again. For two, give A's first."),
+        Option(
+            metavar="URL",
+            help="The server on which to repeat a session. For two servers, give A's first.",
+        ),
     ] = None,
     api_key_env: options.ApiKeyEnv = None,
     repeats: options.Repeats = None,
@@ -43,9 +46,9 @@ def compare(
     python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare two sessions: TTFT, TPOT, throughput and each stage.
+    """Compare two sessions, or overlay two load sweeps.
 
-    Each ratio is B over A. Two load sweeps are laid over each other.
+    It gives the ratio B ÷ A of TTFT, TPOT, throughput and the time of each stage.
     """
     # scipy is slow to import, and the other commands do not need it.
     from decodescope.studies.experiment.ratios import compare_sessions
@@ -56,8 +59,8 @@ def compare(
     if all(isinstance(result, LoadResult) for result in results):
         if again or repeats or server or threshold is not None:
             raise DecodescopeError(
-                "Two load sweeps are only laid over each other. To judge one load, compare its "
-                "two sessions, which are in the folders beside them."
+                "Two load sweeps can only be overlaid. To judge one load, compare its two "
+                "sessions, which are in the folders beside them."
             )
         both = overlaid(dict(zip(names, results, strict=True)))
         if output:
@@ -81,7 +84,7 @@ def compare(
         result = compare_sessions(*sessions, names)
     finish_experiment(result, output, overwrite, threshold, as_json)
     if not (again or repeats or as_json):
-        say("Add --again to run both in turns.")
+        say("For a more precise result, add --again, which runs both again, interleaved.")
 
 
 def _backends(

@@ -30,26 +30,43 @@ def grammar(
     file: Annotated[Path, Argument(metavar="FILE", help=GRAMMAR_FILES)],
     tokenizer: Annotated[
         str | None,
-        Option(help=f"A hub id, folder or .gguf file. Default: the session's, or {DEFAULT_MODEL}."),
+        Option(
+            help=(
+                "The model whose tokenizer to use: a Hugging Face id, a folder or a GGUF. Default: "
+                f"the session's, or {DEFAULT_MODEL}."
+            )
+        ),
     ] = None,
-    text: Annotated[list[Path] | None, Option(help="A file to feed, byte for byte.")] = None,
-    session: Annotated[Path | None, Option(help="A session whose output is fed.")] = None,
-    seed: Annotated[int, Option(help="Of the walk that is fed when nothing else is.")] = 0,
+    text: Annotated[
+        list[Path] | None, Option(help="A text file to feed to the engines. May be repeated.")
+    ] = None,
+    session: Annotated[
+        Path | None, Option(help="A session whose outputs to feed to the engines.")
+    ] = None,
+    seed: Annotated[
+        int, Option(help="The seed of the random texts that are used without --text or --session.")
+    ] = 0,
     engine: Annotated[
-        list[str] | None, Option(help=f"Of {', '.join(GRAMMAR_ENGINES)}. Default: all.")
+        list[str] | None,
+        Option(help=f"One of {', '.join(GRAMMAR_ENGINES)}. May be repeated. Default: all."),
     ] = None,
-    blame: Annotated[bool, Option("--blame", help="Find a schema's costly keywords.")] = False,
-    scaling: Annotated[bool, Option("--scaling", help="Time other sizes too.")] = False,
+    blame: Annotated[
+        bool, Option("--blame", help="Find the JSON Schema keywords that are slow or unsupported.")
+    ] = False,
+    scaling: Annotated[
+        bool, Option("--scaling", help="Also time other sizes of vocabulary and of grammar.")
+    ] = False,
     optimize: Annotated[
         Path | None,
         Option(
-            metavar="OUT", help="Write a GBNF with the same language that is faster on --engine."
+            metavar="OUT",
+            help="Write a GBNF that accepts the same texts and is faster on --engine.",
         ),
     ] = None,
     *,
     changes: Changes,
-    time_limit: Annotated[float, Option(help="Seconds for each engine.")] = 20,
-    memory_limit: Annotated[int, Option(help="Megabytes for each engine.")] = 2000,
+    time_limit: Annotated[float, Option(help="The time limit for each engine, in seconds.")] = 20,
+    memory_limit: Annotated[int, Option(help="The memory limit for each engine, in MB.")] = 2000,
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Run Python code that ships with the tokenizer.")
     ] = False,
@@ -59,7 +76,10 @@ def grammar(
     python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
-    """Feed the same tokens through each grammar engine. No weights are needed."""
+    """Benchmark the grammar engines, or optimise a GBNF.
+
+    Each engine is fed the same tokens. Only the tokenizer is loaded.
+    """
     options.check_output(output, overwrite)
     if optimize:
         check_target(optimize, overwrite)

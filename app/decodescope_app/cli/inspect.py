@@ -30,7 +30,10 @@ def inspect(
     python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a model's tokens and chat template, and check prompts for it. Loads no weights."""
+    """Show a model's special tokens and chat template.
+
+    Given a prompt, it also shows and checks the text that the model gets. It loads no weights.
+    """
     with_prompts = any(key in _OF_THE_PROMPT and not key.startswith("fim.") for key in changes)
     # With no prompt, the options of an infill still change the tokens that are shown for one.
     spec = make_spec({"model": model} if with_prompts else {"model": model, "prefix": ""}, changes)

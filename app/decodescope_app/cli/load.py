@@ -32,19 +32,30 @@ def load(
     server: options.ServerUrl = None,
     api_key_env: options.ApiKeyEnv = None,
     rates: Annotated[
-        str | None, Option(metavar="R,R,...", help="Requests a second. Default: search for them.")
+        str | None,
+        Option(
+            metavar="R,R,...",
+            help="The arrival rates to try, in requests per second. Default: an automatic search.",
+        ),
     ] = None,
     concurrencies: Annotated[
-        str | None, Option(metavar="N,N,...", help="Requests to keep under way, in place of rates.")
+        str | None,
+        Option(
+            metavar="N,N,...", help="The numbers of requests to keep in flight, instead of rates."
+        ),
     ] = None,
     input_tokens: Annotated[
         int | None,
         Option(
-            help=f"With no prompts, they are made up at this length, and the outputs are held to "
-            f"--max-tokens. Defaults: {INPUT_TOKENS} and {OUTPUT_TOKENS}."
+            help=(
+                "The length of the synthetic prompts that are used if you give none. Each output "
+                f"is then --max-tokens long. Default: {INPUT_TOKENS} in and {OUTPUT_TOKENS} out."
+            )
         ),
     ] = None,
-    time_limit: Annotated[float, Option(help="Seconds for the whole sweep.")] = 60,
+    time_limit: Annotated[
+        float, Option(help="The time limit for the whole sweep, in seconds.")
+    ] = 60,
     output: Annotated[
         Path | None,
         Option(
@@ -60,7 +71,7 @@ def load(
 ) -> None:
     """Find how much load a server or a model can take.
 
-    Given limits, it exits 1 unless some load meets them.
+    With --ttft-limit or --tpot-limit, it exits 1 unless some load meets the limits.
     """
     # scipy is slow to import, and the other commands do not need it.
     from decodescope.studies.load_sweep.running import run_load_sweep

@@ -58,9 +58,13 @@ def _commands() -> typer.Typer:
         sweep,
         verify,
     )
+    from decodescope_app.cli.shared.grouped_help import GroupedHelp
 
     commands = typer.Typer(
-        help="A profiler for LLM decoding. With no command, or with SESSION.h5, opens the window.",
+        help=(
+            "A profiler for LLM decoding. With no command, or with only SESSION.h5, it opens the "
+            "window."
+        ),
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
@@ -80,7 +84,7 @@ def _commands() -> typer.Typer:
         doctor.doctor,
         window,
     ):
-        commands.command()(command)
+        commands.command(cls=GroupedHelp)(command)
     return commands
 
 

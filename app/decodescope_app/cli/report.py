@@ -26,9 +26,9 @@ def report(
     changes: Changes,
     as_json: AsJson = False,
 ) -> None:
-    """Print a session's output, figures and findings, or a saved result.
+    """Print the findings and figures of a session or result.
 
-    Given limits, it exits 1 unless the run passes them.
+    With --ttft-limit, --tpot-limit or --limits, it exits 1 unless the run meets the limits.
     """
     if not changes:
         print_result(read_result(session), as_json)
@@ -45,5 +45,5 @@ def report(
 
 def exit_unless_within(session: Session, slo: SLO) -> None:
     if (judgement := check_slo(session, slo)) and judgement.verdict != "pass":
-        say(f"The verdict on the limits is: {judgement.verdict}.")
+        say(f"The verdict on the latency limits is: {judgement.verdict}.")
         raise Exit(1)

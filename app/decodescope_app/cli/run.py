@@ -49,7 +49,10 @@ def run(
     python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
-    """Profile a generation and save it. Options override what --config sets."""
+    """Profile a model or a server, and save the session.
+
+    Give a prompt with --prompt or --prompts. Options override what --config sets.
+    """
     spec, stop = spec_from(config, changes, server), stop_on_signals()
     with choose_backend(server, api_key_env, ssh, python) as engine, RunProgress() as progress:
         if recommended and (settings := ask_for_recommended(engine, spec, stop=stop)):

@@ -22,12 +22,18 @@ def sweep(
         Option(help="An option of `run` and its values, as in grammar-engine=xgrammar,outlines."),
     ] = None,
     draft_lengths: Annotated[
-        bool, Option("--draft-lengths", help="Check the predicted best length and its neighbours.")
+        bool,
+        Option(
+            "--draft-lengths",
+            help="Measure the predicted best draft length and the lengths next to it.",
+        ),
     ] = False,
-    free: Annotated[bool, Option("--free", help="Let each variant write its own text.")] = False,
+    free: Annotated[bool, Option("--free", help="Let each variant generate its own text.")] = False,
     answers: Annotated[
         bool,
-        Option("--answers", help="Have each variant answer every prompt once, and compare those."),
+        Option(
+            "--answers", help="Have each variant answer every prompt once, and compare the answers."
+        ),
     ] = False,
     server: options.ServerUrl = None,
     api_key_env: options.ApiKeyEnv = None,
@@ -42,7 +48,10 @@ def sweep(
     python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
-    """Force a session's tokens through other settings, with the repeats taking turns."""
+    """Rerun a session with other settings and compare them.
+
+    Where possible, every variant decodes the session's own tokens, in interleaved repeats.
+    """
     if bool(vary) == draft_lengths:
         raise DecodescopeError("Give either --vary NAME=VALUES or --draft-lengths.")
     if answers and draft_lengths:

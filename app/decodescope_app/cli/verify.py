@@ -37,14 +37,17 @@ from decodescope_app.cli.shared.backends import choose_backend
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.terminal import AsJson, print_result, say
 
-EachRow = Annotated[str | None, Option(help="One value, or one for each row with commas between.")]
+EachRow = Annotated[str | None, Option(help="One value, or a comma-separated value for each row.")]
 
 
 def verify(
     sampler: Annotated[
         str,
         Option(
-            help=f"{', '.join(SAMPLERS)}, FILE.py:FUNCTION or a flashinfer-bench SOLUTION.json."
+            help=(
+                f"The sampler to check: {', '.join(SAMPLERS)}, FILE.py:FUNCTION or a "
+                "flashinfer-bench SOLUTION.json."
+            )
         ),
     ] = OURS,
     workloads: Annotated[
@@ -54,20 +57,29 @@ def verify(
         Path | None, Option(help="Write a flashinfer-bench Trace record for each workload.")
     ] = None,
     logits: Annotated[
-        Path | None, Option(help="A .npy file or a session. Default: built-in rows.")
+        Path | None,
+        Option(
+            help="The logits to sample from, as a .npy file or a session. Default: built-in rows."
+        ),
     ] = None,
     probs: Annotated[Path | None, Option(help="A .npy file of probabilities.")] = None,
     server: options.ServerUrl = None,
     api_key_env: options.ApiKeyEnv = None,
     model: Annotated[str | None, Option(help="The server's model, if it has several.")] = None,
-    prompt: Annotated[str | None, Option(help="The server draws the token after it.")] = None,
+    prompt: Annotated[
+        str | None, Option(help="On a server, the prompt whose next token is sampled.")
+    ] = None,
     max_requests: Annotated[
-        int | None, Option(help="To send to the server. Default: 2,000.")
+        int | None,
+        Option(help="The maximum number of requests to send to a server. Default: 2,000."),
     ] = None,
     draws: Annotated[
         int | None,
         Option(
-            help="For each row. Default: 500,000, or fewer to end the built-in checks in seconds."
+            help=(
+                "The number of samples for each row. Default: 500,000; the built-in checks use "
+                "fewer."
+            )
         ),
     ] = None,
     temperature: EachRow = None,
@@ -82,25 +94,52 @@ def verify(
     top_n_sigma: EachRow = None,
     xtc_probability: EachRow = None,
     xtc_threshold: EachRow = None,
-    seed: int = 0,
+    seed: Annotated[int, Option(help="The seed of the random generator.")] = 0,
     order: Annotated[
-        str | None, Option(help="transformers, vllm, llama.cpp, or the stages.")
+        str | None,
+        Option(
+            help=(
+                "The order of stages to expect: transformers, vllm, sglang, llama.cpp, or a list "
+                "of stages."
+            )
+        ),
     ] = None,
-    ties: Annotated[Ties | None, Option(help="Default: the sampler's rule, or either.")] = None,
+    ties: Annotated[
+        Ties | None,
+        Option(
+            help=(
+                "What top-k should do with tokens that tie at the k-th place: keep them all, keep "
+                "exactly k, or either. Default: the sampler's own rule."
+            )
+        ),
+    ] = None,
     device: Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
-    max_tvd: Annotated[float | None, Option(help="Also fail a row past this TVD.")] = None,
-    time_limit: Annotated[
-        float | None, Option(help="Seconds for all the draws. Default: 60, or 120 on a server.")
+    max_tvd: Annotated[
+        float | None, Option(help="Also fail a row whose total variation distance is above this.")
     ] = None,
-    call_limit: Annotated[float, Option(help="Seconds for one call of a sampler file.")] = 30,
-    memory_limit: Annotated[int, Option(help="Megabytes of logits in one call.")] = 64,
+    time_limit: Annotated[
+        float | None,
+        Option(
+            help="The time limit for all the sampling, in seconds. Default: 60, or 120 on a server."
+        ),
+    ] = None,
+    call_limit: Annotated[
+        float, Option(help="The time limit for one call of your own sampler, in seconds.")
+    ] = 30,
+    memory_limit: Annotated[
+        int, Option(help="The maximum size of the logits in one call, in MB.")
+    ] = 64,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
     ssh: options.Ssh = None,
     python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check that a sampler draws from the right distribution. Exits 1 unless it passes."""
+    """Check that a sampler has the right distribution.
+
+    It samples many times and compares the counts with a float64 reference. It exits 1 unless the
+    sampler passes.
+    """
     limits = {
         "seconds": (SERVER_SECONDS if server else 60) if time_limit is None else time_limit,
         "call_seconds": call_limit,

@@ -19,12 +19,12 @@ from decodescope.spec.model import LLAMA_CPP
 from decodescope.stacks.facts import STACKS
 
 MARK_LABELS = {
-    "descheduled": "Waiting for a core",
+    "descheduled": "Waiting for a CPU core",
     "gc": "Garbage collection",
     "compile": "torch.compile",
 }
 _STALL_SENTENCES = {
-    "descheduled": "The decode loop waited for a core",
+    "descheduled": "The decode loop waited for a free CPU core",
     "gc": "Python's garbage collector ran",
     "compile": "torch.compile ran",
 }
@@ -37,9 +37,9 @@ def describe_grammar_costs(session: Session) -> dict[str, str]:
     if not session.info.observed.stage_times:
         return describe_known_masks(session)
     took, unhidden = (format_duration(each.mean_ms) for each in grammar_cost(session).values())
-    cost = f"{format_duration(total_compile_ms(session))} to compile, and {took} a step"
+    cost = f"{format_duration(total_compile_ms(session))} to compile, then {took} per step"
     if took != unhidden:
-        cost += f", of which the forward pass hid all but {unhidden}"
+        cost += f", of which {unhidden} did not overlap with the forward pass"
     return {"Grammar cost": cost} | _describe_stacks(session) | describe_grammar_effects(session)
 
 
@@ -48,40 +48,45 @@ def _describe_stacks(session: Session) -> dict[str, str]:
     for cost in stack_costs(session):
         how = f"{cost.engine}, {STACKS[cost.stack].strategy}"
         if cost.mask_ms is None:
-            facts[f"Under {STACKS[cost.stack].title}"] = (
-                f"not timed: {cost.engine} gave no mask in time, or refused the grammar"
+            facts[f"Cost in {STACKS[cost.stack].title}"] = (
+                f"not measured: {cost.engine} ran out of time, or does not support this grammar"
             )
             continue
-        text = f"{format_duration(cost.mask_ms)} a token ({how})"
+        text = f"{format_duration(cost.mask_ms)} per token ({how})"
         if cost.of_forward is not None:
-            text += f", which is {format_percent(cost.of_forward)} of this forward pass"
+            text += f", which is {format_percent(cost.of_forward)} of this run's forward pass"
         if cost.tokens < len(session.tokens):
             text += f", over the first {counted(cost.tokens, 'token')}"
-        facts[f"Under {STACKS[cost.stack].title}"] = text
+        facts[f"Cost in {STACKS[cost.stack].title}"] = text
     return facts
 
 
 def describe_costs(session: Session) -> dict[str, str]:
-    facts = describe_grammar_costs(session) | describe_server(session)
+    return describe_grammar_costs(session) | describe_conditions(session)
+
+
+def describe_conditions(session: Session) -> dict[str, str]:
+    """The state of the server or the machine, and what a minimum length did."""
+    facts = describe_server(session)
     if taken := suppressed(session):
         facts["Minimum length"] = (
-            f"EOS suppressed at {taken.tokens:,} tokens, and the model's first choice at "
-            f"{taken.likeliest:,}; {format_number(taken.probability_sum)} of probability "
-            "taken in all, "
-            f"and at most {format_percent(taken.probability_max)} at one token"
+            f"EOS was suppressed at {taken.tokens:,} tokens, and was the model's top token at "
+            f"{taken.likeliest:,} of them. Its probabilities there add up to "
+            f"{format_number(taken.probability_sum)}, and the highest was "
+            f"{format_percent(taken.probability_max)}"
         )
     if session.info.observed.stage_times:
         facts["Stalls"] = _describe_stalls(session)
     used, cache, reserved = peak_memory(session)
     if used is not None and cache is not None and reserved is not None:
         where = (
-            "on the host"
+            "of RAM"
             if session.info.model.device == "cpu" or session.info.runtime == LLAMA_CPP
             else "on the GPU"
         )
         facts["Peak memory"] = (
-            f"{format_bytes(used)} {where}; KV cache {format_bytes(cache)} of "
-            f"{format_bytes(reserved)}"
+            f"{format_bytes(used)} {where}. The KV cache used {format_bytes(cache)} of the "
+            f"{format_bytes(reserved)} allocated"
         )
     return facts
 

@@ -6,7 +6,9 @@ from decodescope.analysis.tokens.rule_costs import RuleCost
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.formatting import (
     ABSENT,
+    counted,
     format_duration,
+    format_narrow_percent,
     format_number,
     format_percent,
     format_token,
@@ -15,23 +17,29 @@ from decodescope.session.records import GrammarCheck
 from decodescope.session.session import Session
 
 PLACE_COLUMNS = {
-    "Place": "The JSON path being written, or a span of the text.",
-    "Tokens": "The tokens chosen there.",
-    "Mask time": "The engine's time on those tokens' masks or checks.",
-    "Share": "Of all the mask time.",
-    "Distortion (bits)": "The sum of −log₂ (the probability that the grammar allowed).",
-    "Overridden": "Tokens at which the grammar masked the model's likeliest token.",
-    "Forced": "Tokens that were the only one allowed.",
+    "Location": "The JSON path that was being generated, or a span of the output.",
+    "Tokens": "The number of tokens generated there.",
+    "Mask time": "The time that the grammar engine spent masking or checking those tokens.",
+    "Share": "Its share of the run's mask time.",
+    "Distortion (bits)": (
+        "How far the grammar pushed the model from its own distribution: the sum of −log₂ of the "
+        "probability on the allowed tokens. 0 means that it changed nothing."
+    ),
+    "Overridden": "Tokens at which the grammar blocked the model's top token.",
+    "Forced": "Tokens at which the grammar allowed only one token.",
 }
 RULE_COLUMNS = {
-    "Rule": "A token's cost is split evenly among the rules that could take its first character.",
+    "Rule": (
+        "A rule of the grammar. A token's cost is split evenly among the rules that could match "
+        "its first character."
+    ),
     "Line": "Where the rule begins in the grammar.",
-    "Tokens": "The tokens at which it was at work.",
-    "Mask time": "Its part of the engine's time on those tokens.",
-    "Share": "Of all the mask time; or, from a server, of the distortion.",
-    "Distortion (bits)": "Its part of those tokens' distortion.",
+    "Tokens": "The number of tokens whose first character the rule could match.",
+    "Mask time": "The rule's part of the grammar engine's time on those tokens.",
+    "Share": "Its share of the run's mask time. For a server, it is the share of the distortion.",
+    "Distortion (bits)": "The rule's part of those tokens' distortion.",
 }
-UNLIKELY_CAUSES = {"grammar": "forced by the grammar", "draw": "an unlucky draw"}
+UNLIKELY_CAUSES = {"grammar": "forced by the grammar", "draw": "sampled by chance"}
 
 
 def format_bits(bits: float | None, is_exact: bool) -> str:
@@ -53,7 +61,7 @@ def format_place(place: PlaceStats) -> list[str]:
         place.place,
         f"{place.tokens:,}",
         format_duration(place.mask_ms),
-        format_percent(place.mask_share),
+        format_narrow_percent(place.mask_share),
         bits,
         *counts,
     ]
@@ -65,7 +73,7 @@ def format_rule(rule: RuleCost, session: Session) -> list[str]:
         str(rule.lines[0]),
         f"{len(rule.tokens):,}",
         format_duration(rule.mask_ms),
-        format_percent(rule.share),
+        format_narrow_percent(rule.share),
         format_bits(rule.bits, is_exact=not session.info.server),
     ]
 
@@ -77,30 +85,36 @@ def describe_grammar_effects(session: Session) -> dict[str, str]:
         return facts
     if strategy := strategy_report(session):
         wide = strategy.full_masks - strategy.misses
-        text = f"{strategy.name} missed at {strategy.misses:,} of {count - wide:,} tokens"
-        text += f" ({format_percent(strategy.miss_rate)})"
+        text = (
+            f"{strategy.name} had to compute a full mask and sample again at {strategy.misses:,} "
+            f"of {count - wide:,} tokens ({format_percent(strategy.miss_rate)})"
+        )
         if wide:
-            text += f"; {wide:,} more had too many survivors, and got the full mask"
+            text += (
+                f". At {wide:,} more, too many candidates were left to check one by one, so it "
+                "used a full mask"
+            )
         facts["Strategy"] = text
         if strategy.saved_ms is not None:
-            facts["Against mask-first"] = (
-                f"{format_duration(strategy.mask_ms)} a token instead of "
-                f"{format_duration(strategy.mask_first_ms)}; the distribution moved by "
-                f"{format_percent(strategy.shift_mean)} on average, "
-                f"and {format_percent(strategy.shift_max)} at most"
+            facts["Versus mask-first"] = (
+                f"{format_duration(strategy.mask_ms)} of grammar time per token, where mask-first "
+                f"takes {format_duration(strategy.mask_first_ms)}. The sampling distribution "
+                f"differs from mask-first's by {format_narrow_percent(strategy.shift_mean)} on "
+                f"average and {format_narrow_percent(strategy.shift_max)} at most (total "
+                "variation distance)"
             )
     if whole := distortion_totals(session):
         facts["Distortion"] = (
-            f"{format_number(whole.bits)} bits; the model's first choice was masked at "
+            f"{format_number(whole.bits)} bits. The grammar blocked the model's top token at "
             f"{whole.overridden:,} of {count:,} tokens"
         )
         facts["Unlikely tokens"] = (
-            f"{whole.odd_by_grammar:,} forced by the grammar, "
-            f"{whole.odd_by_draw:,} by an unlucky draw"
+            f"of the tokens with a probability under 10%, {whole.odd_by_grammar:,} were forced by "
+            f"the grammar and {whole.odd_by_draw:,} sampled by chance"
         )
-        facts["Fully forced"] = (
-            f"{whole.forced:,} tokens, whose forward passes took "
-            f"{format_duration(whole.forced_forward_ms)}"
+        facts["Forced tokens"] = (
+            f"the grammar allowed only one token at {counted(whole.forced, 'position')}, whose "
+            f"forward passes took {format_duration(whole.forced_forward_ms)}"
         )
     return facts
 

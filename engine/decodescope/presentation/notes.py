@@ -9,7 +9,13 @@ def notes(session: Session) -> list[str]:
     """What else a reader must know, in order to read the figures rightly."""
     remarks = [session.outcome.message, *session.info.notes, *chunk_notes(session)]
     if session.outcome.status == "interrupted" and not remarks[0]:
-        remarks[0] = "The program that recorded this run ended first. This is what it had saved."
+        remarks[0] = (
+            "decodescope exited before this run finished. The session holds what had been saved "
+            "by then."
+        )
     if is_sampler_file(session.info.spec.sampling.sampler):
-        remarks.append("The sampler was a Python file. To run it again, name it yourself.")
+        remarks.append(
+            "The sampler was a Python file. A session never runs code by itself, so name the file "
+            "again to repeat the run."
+        )
     return [note for note in remarks if note]

@@ -14,7 +14,7 @@ def describe_server(session: Session) -> dict[str, str]:
         return {}
     facts = {
         "Prompt cache": _describe_cache(session, served),
-        "Server's load": _describe_load(served),
+        "Server load": _describe_load(served),
         "Probabilities": _describe_logprobs(session),
     }
     return {name: text for name, text in facts.items() if text}
@@ -27,48 +27,51 @@ def chunk_notes(session: Session) -> list[str]:
     ended = ended_well(session)
     if uncounted := int((ended & ~is_counted(session)).sum()):
         return [
-            f"The server did not count the tokens of {counted(uncounted, 'request')}. A chunk may "
-            "hold several, so there is no TPOT. Each bar, and each ITL, is of a chunk."
+            f"The server reported no token count for {counted(uncounted, 'request')}. A streamed "
+            "chunk may hold several tokens, so there is no TPOT. ITL and the plots are per chunk."
         ]
     # An end-of-sequence token comes in no chunk.
     if 0 <= served.tokens_in_chunks - served.chunks <= np.count_nonzero(ended):
         return []
-    counts = f"{served.tokens_in_chunks:,} tokens came in {counted(served.chunks, 'chunk')}."
+    counts = (
+        f"{served.tokens_in_chunks:,} tokens were streamed in {counted(served.chunks, 'chunk')}."
+    )
     if served.chunks > served.tokens_in_chunks:
-        return [f"{counts} TPOT is by the server's count, and each bar is of a chunk."]
+        return [f"{counts} TPOT uses the server's token count, and the plots are per chunk."]
     return [
-        f"{counts} Where a chunk held several tokens, only its own time is known. So TPOT is by "
-        "the server's count, and each bar, and each ITL, is of a chunk."
+        f"{counts} Tokens in one chunk share its arrival time. TPOT uses the server's token "
+        "count, while ITL and the plots are per chunk."
     ]
 
 
 def describe_known_masks(session: Session) -> dict[str, str]:
     facts = {
         "Grammar cost": (
-            "not yet measured, since a server does not time it. Press Measure its overhead, "
-            "or run `decodescope sweep SESSION.h5 --server URL --vary grammar=none`"
+            "not measured yet, since servers do not report it. Press Measure its overhead in the "
+            "Grammar tab, or run `decodescope sweep SESSION.h5 --server URL --vary grammar=none`"
         )
     }
     if not (known := known_masks(session)):
         return facts
     if known.rejections is not None:
-        facts["Rejections"] = (
-            f"{known.rejections:,} of {known.draws:,} first draws broke the grammar. "
-            "llama-server masks the vocabulary only for those, so they are what costs"
+        facts["Resampled"] = (
+            f"{known.rejections:,} of {known.draws:,} sampled tokens broke the grammar. "
+            "llama-server computes a full mask only for those, so they account for the grammar's "
+            "cost"
         )
     facts["Distortion"] = (
-        f"at least {format_number(known.least_bits)} bits; the model's first choice was masked at "
-        f"{known.overridden:,} or more of {known.tokens:,} tokens"
+        f"at least {format_number(known.least_bits)} bits. The grammar blocked the model's top "
+        f"token at {known.overridden:,} or more of {known.tokens:,} tokens"
     )
     return facts
 
 
 def _describe_cache(session: Session, served: ServerSummary) -> str:
-    asked = "kept, as you asked" if session.info.spec.keep_cache else ""
+    asked = "left on, as you asked" if session.info.spec.keep_cache else ""
     if served.cached_tokens is None:
-        return "; ".join(filter(None, [asked, "the server does not report its hits"]))
+        return "; ".join(filter(None, [asked, "the server does not report cache hits"]))
     share = format_percent(served.cached_share)
-    hits = f"{counted(served.cached_tokens, 'prompt token')} ({share}) came from it"
+    hits = f"{counted(served.cached_tokens, 'prompt token')} ({share}) came from the cache"
     return "; ".join(filter(None, [asked, hits if served.cached_tokens else "no hits"]))
 
 
@@ -77,7 +80,7 @@ def _describe_load(served: ServerSummary) -> str:
     parts = [f"{count:,.0f} {name}" for name, count in counts.items() if count is not None]
     if served.most_kv_usage is not None:
         parts.append(f"{format_percent(served.most_kv_usage)} of the KV cache in use")
-    return f"at most {', '.join(parts)}, with its other clients" if parts else ""
+    return f"at most {', '.join(parts)}, counting the server's other clients too" if parts else ""
 
 
 def _describe_logprobs(session: Session) -> str:
@@ -85,6 +88,6 @@ def _describe_logprobs(session: Session) -> str:
     if not (count := np.count_nonzero(~np.isnan(session.probes["logprob"]))):
         return ""
     return (
-        f"for {count:,} of {len(session.tokens):,} tokens, from a second request that was not "
-        f"timed. They are {session.info.server.logprobs}"
+        f"known for {count:,} of {len(session.tokens):,} tokens, from a second, untimed request. "
+        f"They are {session.info.server.logprobs}"
     )

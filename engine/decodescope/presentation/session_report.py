@@ -9,9 +9,16 @@ from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.responses import reasoning_lengths
 from decodescope.analysis.tokens.distortion import by_place
 from decodescope.analysis.tokens.rule_costs import MAX_TOKENS, by_rule
-from decodescope.formatting import counted, excerpt, format_duration, format_percent, show_spaces
+from decodescope.formatting import (
+    ABSENT,
+    counted,
+    excerpt,
+    format_duration,
+    format_percent,
+    show_spaces,
+)
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage
-from decodescope.presentation.costs import describe_costs
+from decodescope.presentation.costs import describe_conditions, describe_grammar_costs
 from decodescope.presentation.grammar import (
     PLACE_COLUMNS,
     RULE_COLUMNS,
@@ -37,55 +44,88 @@ _SHOWN_TOKENS = 5
 
 
 def session_blocks(session: Session, slo: SLO | None = None) -> Iterator[Block]:
-    """`slo` stands in for the limits that the run was given."""
+    """The findings and the headline figures come first. `slo` replaces the run's own limits."""
     slo = slo or session.info.spec.limits
     data = session_report(session, slo)
-    yield FactList({"Status": data["status"]} | describe_setup(session.info))
-    yield from _outputs(session, data["requests"])
-    headlines = headline_figures(session)
-    yield FactList(
-        {METRICS[name].label: text for name, text in headlines.items()} | describe_costs(session)
-    )
-    if not session.info.server:
-        yield from _stages(data)
-    if len(session.requests) > 1 or data["limits"] or session.info.server:
-        yield from _workload(session, slo, data["latency"])
-    if drafts := data["speculation"]:
-        by_position = ", ".join(map(format_percent, drafts["per_position"]))
-        facts = {"By position": by_position} if by_position else {}
-        yield FactList(facts | describe_speculation(session))
-    if session.info.spec.grammar and (not session.info.server or data["grammar"]["known_masks"]):
-        hidden = hidden_place_columns(session)
-        headings, *rows = (
-            [cell for column, cell in enumerate(row) if column not in hidden]
-            for row in (PLACE_COLUMNS, *map(format_place, by_place(session)[:_SHOWN_ROWS]))
-        )
-        yield Grid(headings, rows)
-        if rules := by_rule(session)[:_SHOWN_ROWS]:
-            headings = list(RULE_COLUMNS)
-            if len(session.tokens) > MAX_TOKENS:
-                headings[0] += f", in the first {MAX_TOKENS:,} tokens"
-            yield Grid(headings, [format_rule(rule, session) for rule in rules])
-        if overridden := overrides(session, _SHOWN_ROWS):
-            yield Grid(["Most overridden", "got", "wanted", "bits"], list(overridden.values()))
-    yield from (Passage([note]) for note in notes(session))
+    yield from _findings(session)
+    figures = {
+        METRICS[name].label: text
+        for name, text in headline_figures(session).items()
+        if text != ABSENT
+    }
+    yield Passage(title="Summary")
+    yield FactList({"Status": data["status"]} | figures)
+    yield from _texts(session, data)
+    yield from _tables(session, slo, data)
+
+
+def _findings(session: Session) -> Iterator[Block]:
     ranked = [
         f"{rank}. {_with_tokens(finding)}" for rank, finding in enumerate(findings(session), 1)
     ]
     yield Passage(ranked, "Findings" if ranked else "No findings.", is_warning=True)
+    if remarks := notes(session):
+        yield Passage(remarks, "Notes")
+
+
+def _texts(session: Session, data: dict[str, Any]) -> Iterator[Block]:
+    """The blocks that quote outputs and prompts. `data` is the session's `session_report`."""
+    yield from _outputs(session, data["requests"])
+    if short := data["latency"]["short_outputs"]:
+        yield _short_outputs(short)
+
+
+def _tables(session: Session, slo: SLO, data: dict[str, Any]) -> Iterator[Block]:
+    """The figures that the findings rest on, and then the run's settings."""
+    if len(session.requests) > 1 or data["limits"] or session.info.server:
+        yield Passage(title="Latency")
+        yield from _workload(session, slo, data["latency"])
+    if not session.info.server:
+        yield Passage(title="Time per step")
+        yield from _stages(data)
+    if session.info.spec.grammar:
+        yield Passage(title="Grammar")
+        yield FactList(describe_grammar_costs(session))
+        if not session.info.server or data["grammar"]["known_masks"]:
+            yield from _grammar_tables(session)
+    if drafts := data["speculation"]:
+        facts = describe_speculation(session)
+        if drafts["per_position"]:
+            facts["Accepted by position"] = ", ".join(map(format_percent, drafts["per_position"]))
+        yield Passage(title="Speculative decoding")
+        yield FactList(facts)
+    yield Passage(title="About the run")
+    yield FactList(describe_setup(session.info) | describe_conditions(session))
+
+
+def _grammar_tables(session: Session) -> Iterator[Block]:
+    hidden = hidden_place_columns(session)
+    headings, *rows = (
+        [cell for column, cell in enumerate(row) if column not in hidden]
+        for row in (PLACE_COLUMNS, *map(format_place, by_place(session)[:_SHOWN_ROWS]))
+    )
+    yield Grid(headings, rows)
+    if rules := by_rule(session)[:_SHOWN_ROWS]:
+        headings = list(RULE_COLUMNS)
+        if len(session.tokens) > MAX_TOKENS:
+            headings[0] += f", in the first {MAX_TOKENS:,} tokens"
+        yield Grid(headings, [format_rule(rule, session) for rule in rules])
+    if overridden := overrides(session, _SHOWN_ROWS):
+        headings = ["Top token blocked at", "Generated", "Model wanted", "Distortion (bits)"]
+        yield Grid(headings, list(overridden.values()))
 
 
 def _outputs(session: Session, requests: list[dict[str, Any]]) -> Iterator[Block]:
     for index, request in enumerate(requests[:_SHOWN_OUTPUTS]):
         facts = []
         if request["prompt_tokens"] is not None:
-            facts.append(f"after a prompt of {request['prompt_tokens']:,} tokens")
+            facts.append(f"{request['prompt_tokens']:,} prompt tokens")
         if request["finish_reason"]:
-            facts.append(f"ended by {request['finish_reason']}")
+            facts.append(f"finish reason: {request['finish_reason']}")
         if request["valid"]:
             grammar = request_spec(session.info.spec, index).grammar
             is_schema = grammar and grammar.format == "json"
-            facts.append("passes jsonschema" if is_schema else "matches the grammar")
+            facts.append("valid against the schema" if is_schema else "matches the grammar")
         number = f" {index}" if len(requests) > 1 else ""
         if request["reasoning"]:
             yield Passage([request["reasoning"]], f"Reasoning{number}", is_verbatim=True)
@@ -115,7 +155,7 @@ def _stages(data: dict[str, Any]) -> Iterator[Block]:
     )
     if data["sampler_stages"]:
         yield Grid(
-            ["Sampler, CPU time a token", *statistics],
+            ["Sampler stage (CPU time per token)", *statistics],
             [
                 [STAGES[name].label, *(format_duration(times[f"{one}_ms"]) for one in statistics)]
                 for name, times in data["sampler_stages"].items()
@@ -130,7 +170,7 @@ def _stages(data: dict[str, Any]) -> Iterator[Block]:
         if name in TIMED_STAGES
     ]
     if by_clock:
-        yield Grid(["Mean, by clock", "host wall", "thread CPU", "device"], by_clock)
+        yield Grid(["Mean by each clock", "wall clock", "CPU time", "GPU time"], by_clock)
 
 
 def _workload(session: Session, slo: SLO, latency: dict[str, Any]) -> Iterator[Block]:
@@ -151,14 +191,16 @@ def _workload(session: Session, slo: SLO, latency: dict[str, Any]) -> Iterator[B
         ],
     )
     yield FactList(describe_workload(session, slo))
-    if short := latency["short_outputs"]:
-        lines = [
-            f"{output['request']}: {show_spaces(excerpt(output['prompt'], 400))}"
-            for output in short[:_SHOWN_ROWS]
-        ]
-        if (more := len(short) - _SHOWN_ROWS) > 0:
-            lines.append(f"{more:,} more are in --json, and in the CSV table of requests.")
-        yield Passage(lines, "Requests with no TPOT, and their prompts")
+
+
+def _short_outputs(short: list[dict[str, Any]]) -> Passage:
+    lines = [
+        f"{output['request']}: {show_spaces(excerpt(output['prompt'], 400))}"
+        for output in short[:_SHOWN_ROWS]
+    ]
+    if (more := len(short) - _SHOWN_ROWS) > 0:
+        lines.append(f"{more:,} more are in --json, and in the CSV table of requests.")
+    return Passage(lines, "Requests with no TPOT, and their prompts")
 
 
 def _with_tokens(finding: Finding) -> str:
@@ -167,4 +209,6 @@ def _with_tokens(finding: Finding) -> str:
     listed = [str(token) for token in finding.tokens[:_SHOWN_TOKENS]]
     if len(finding.tokens) > _SHOWN_TOKENS:
         listed.append("…")
-    return f"{finding.message} ({'Token' if len(listed) == 1 else 'Tokens'} {', '.join(listed)})"
+    return (
+        f"{finding.message} (See {'token' if len(listed) == 1 else 'tokens'} {', '.join(listed)})"
+    )

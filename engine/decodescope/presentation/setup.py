@@ -41,9 +41,12 @@ def _describe_drafter(info: RunInfo) -> dict[str, str]:
         return {}
     parts = [public_name(settings.draft, info.draft.revision), f"draft length {info.draft.length}"]
     if settings.min_ngram:
-        parts.append(f"copies after a match of {settings.min_ngram}")
+        parts.append(f"n-gram lookup after a match of {settings.min_ngram} tokens")
     if settings.relaxed:
-        parts.append(f"relaxed to top-{settings.relaxed_topk} within {settings.relaxed_delta:g}")
+        parts.append(
+            f"relaxed acceptance of the top-{settings.relaxed_topk} within "
+            f"{settings.relaxed_delta:g}"
+        )
     return {"Drafter": ", ".join(parts)}
 
 
@@ -54,9 +57,9 @@ def describe_grammar(info: RunInfo) -> str:
     strategy = "" if grammar.strategy == "mask-first" else f", {grammar.strategy}"
     kinds = [] if grammar.per_prompt else [GRAMMAR_FORMATS[grammar.format]]
     if own := _own_counts(info.spec)["grammar.text"]:
-        kinds.append(f"a grammar of its own in {counted(own, 'prompt')}")
+        kinds.append(f"a per-prompt grammar in {counted(own, 'prompt')}")
     engine = f" on {info.grammar_engine}{strategy}" if info.grammar_engine else ""
-    after = f", after {show_spaces(grammar.after)}" if grammar.after else ""
+    after = f", starting after {show_spaces(grammar.after)}" if grammar.after else ""
     return ", or ".join(kinds) + engine + after
 
 
@@ -71,8 +74,11 @@ def _describe_own_settings(spec: RunSpec) -> dict[str, str]:
         for key, count in _own_counts(spec).items()
         if key in SETTINGS
     ]
-    text = f"{', '.join(parts)} of {counted(len(spec.prompts), 'prompt')}, in place of the run's"
-    return {"Own settings": text} if parts else {}
+    text = (
+        f"{', '.join(parts)} of {counted(len(spec.prompts), 'prompt')}, overriding the run's "
+        "settings"
+    )
+    return {"Per-prompt settings": text} if parts else {}
 
 
 def _describe_template(spec: RunSpec) -> dict[str, str]:
@@ -95,7 +101,7 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
     return {
         "Model": f"{model_name(info)}{revision}" + (f" ({about})" if about else ""),
         **_describe_place(info),
-        **({"Like": STACKS[info.spec.like].title} if info.spec.like else {}),
+        **({"Behaves like": STACKS[info.spec.like].title} if info.spec.like else {}),
         "Requests": _describe_requests(info),
         "Grammar": describe_grammar(info),
         "Sampling": _describe_sampling(info.spec),
@@ -125,7 +131,7 @@ def _describe_engine(info: RunInfo) -> dict[str, str]:
         f"{format_bytes(hardware.memory_bytes)}"
     )
     before = {
-        "load": setup.load_ms,
+        "model load": setup.load_ms,
         "runtime": setup.runtime_ms,
         "grammar checks": setup.grammar_check_ms,
         "grammar engine": setup.grammar_engine_ms,
@@ -134,7 +140,7 @@ def _describe_engine(info: RunInfo) -> dict[str, str]:
     return {
         "Hardware": "; ".join(filter(None, [hardware.accelerator, host, hardware.system])),
         "Versions": format_versions(info.versions),
-        "Before the run": ", ".join(
+        "Start-up": ", ".join(
             f"{name} {format_duration(time)}" for name, time in before.items() if time is not None
         ),
     }
@@ -154,10 +160,10 @@ def _describe_requests(info: RunInfo) -> str:
         arriving = f", at a concurrency of {spec.concurrency:,}"
     elif spec.replay:
         arriving = ", arriving at their timestamps" + (
-            f", {spec.rate:.3g} a second" if spec.rate else ""
+            f", scaled to {spec.rate:.3g} requests/s" if spec.rate else ""
         )
     elif spec.rate:
-        arriving = f", arriving at a Poisson rate of {spec.rate:g} a second"
+        arriving = f", arriving at a Poisson rate of {spec.rate:g} requests/s"
     infill = "; infill" if spec.is_infill else ""
     return f"{count:,}{copies}{at_once}{arriving}{infill}" + (
         "; timing only" if spec.detail == "timing" else ""
@@ -174,9 +180,9 @@ def _describe_sampling(spec: RunSpec) -> str:
     if spec.stop:
         parts.append(f"stops at {' or '.join(map(repr, spec.stop))}")
     if sampling.sampler != OURS:
-        parts.append(f"by {public_name(sampling.sampler, None)}")
+        parts.append(f"sampler {public_name(sampling.sampler, None)}")
     if sampling.order:
-        parts.append(f"in the order {sampling.order}")
+        parts.append(f"sampler order: {sampling.order}")
     if spec.raw:
         parts.append("raw prompt")
     return ", ".join(parts)
@@ -232,4 +238,8 @@ def _describe_recommended(info: RunInfo) -> dict[str, str]:
     ):
         return {}
     whose = "the server's defaults" if info.server else "the model's files"
-    return {"Recommended": f"{format_recommended(settings)}, by {whose}; see --recommended"}
+    return {
+        "Recommended": (
+            f"{format_recommended(settings)} (from {whose}). Pass --recommended to use them"
+        )
+    }

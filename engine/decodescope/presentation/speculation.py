@@ -19,14 +19,16 @@ def describe_speculation(session: Session) -> dict[str, str]:
     if drafts.source != "rounds":
         facts["Source"] = _SOURCES[drafts.source]
     if drafts.rejected_by_model is not None:
-        facts["Rejected"] = f"{drafts.rejected_by_model:,} by the model"
+        facts["Rejected"] = f"{drafts.rejected_by_model:,} by the target model"
         if session.info.spec.grammar:
             facts["Rejected"] += f" and {drafts.rejected_by_grammar:,} by the grammar"
     if drafts.copied_rounds:
-        facts["Copied"] = f"{drafts.copied_rounds:,} rounds took their drafts from the text"
+        facts["Copied"] = (
+            f"{drafts.copied_rounds:,} rounds copied their draft tokens from earlier text"
+        )
     if len(session.requests) > 1 and drafts.source != "metrics":
         lengths = percentiles(by_request(session)["acceptance_length"])
-        facts["Over requests"] = (
+        facts["Per request"] = (
             f"acceptance length p50 {format_number(lengths['p50'])}, p90 "
             f"{format_number(lengths['p90'])}, "
             f"p99 {format_number(lengths['p99'])}"
@@ -34,8 +36,8 @@ def describe_speculation(session: Session) -> dict[str, str]:
     is_served = session.info.server is not None
     if paid := payoff(session):
         return facts | _describe_payoff(paid, is_served)
-    how = ". Run it on a server that does not speculate too, and compare the two sessions"
-    return facts | {"Speed-up": "not measured" + how * is_served}
+    how = ". Repeat the run on a server with speculation off, and compare the two sessions"
+    return facts | {"Speed-up": f"not measured{how}" if is_served else "not measured"}
 
 
 def _describe_accepted(drafts: Acceptance) -> str:
@@ -43,32 +45,31 @@ def _describe_accepted(drafts: Acceptance) -> str:
     if drafts.accepted is not None:
         rounds = "" if drafts.rounds is None else f" in {drafts.rounds:,} rounds"
         share = format_percent(drafts.acceptance_rate)
-        parts.append(f"{drafts.accepted:,} of {drafts.drafted:,} drafts ({share}){rounds}")
+        parts.append(f"{drafts.accepted:,} of {drafts.drafted:,} draft tokens ({share}){rounds}")
     if drafts.acceptance_length or not parts:
-        parts.append(f"an acceptance length of {format_number(drafts.acceptance_length)}")
+        parts.append(f"acceptance length {format_number(drafts.acceptance_length)}")
     return ", ".join(parts)
 
 
 def _describe_payoff(paid: Payoff, is_served: bool) -> dict[str, str]:
     against = (
-        "in the rounds that had no draft" if is_served else "without drafts, from one pass of each"
+        "in the rounds that had no draft" if is_served else "without speculation (one pass of each)"
     )
     facts = {
         "Speed-up": (
-            f"{format_number(paid.speedup)}×: {format_duration(paid.speculative_ms)} a token "
-            "against "
-            f"{format_duration(paid.plain_ms)} {against}"
+            f"{format_number(paid.speedup)}×: {format_duration(paid.speculative_ms)} per token, "
+            f"compared with {format_duration(paid.plain_ms)} {against}"
         )
     }
     if paid.break_even_rate is not None and (best := paid.best_draft_length) is not None:
-        rate = f"at an acceptance rate of {format_percent(paid.break_even_rate)}"
+        rate = f"speculation pays from an acceptance rate of {format_percent(paid.break_even_rate)}"
         facts["Break-even"] = (
-            f"{rate if paid.break_even_rate <= 1 else 'at no acceptance rate'}, "
-            f"since a round takes {format_number(paid.round_cost)} plain steps"
+            f"{rate if paid.break_even_rate <= 1 else 'no acceptance rate would pay'}, since a "
+            f"round takes as long as {format_number(paid.round_cost)} ordinary decode steps"
         )
         facts["Predicted best"] = (
-            f"a draft length of {best}, for {format_number(paid.predicted[best])}×"
+            f"a draft length of {best}, for a speed-up of {format_number(paid.predicted[best])}×"
             if best
-            else "no drafts"
+            else "no speculation"
         )
     return facts

@@ -14,48 +14,56 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "tokens": Metric("Tokens", "Tokens generated, an end-of-sequence token included."),
+    "tokens": Metric("Tokens", "The number of tokens generated, including EOS."),
     "tokens_per_second": Metric(
-        "Tokens/s", "Tokens after each request's first ÷ the time in which any was being decoded."
+        "Tokens/s",
+        "Decode speed: the tokens after each request's first ÷ the time in which any request was "
+        "being decoded.",
     ),
     "ttft_ms": Metric(
         "TTFT",
-        "Time to first token, from the request's arrival. A token of reasoning counts. "
-        "Of several requests, the median.",
+        "Time to first token, from the request's arrival. A reasoning token counts as the first. "
+        "With several requests, this is the median.",
     ),
     "tpot_ms": Metric(
         "TPOT",
-        "Time per output token: (last token's time − first token's time) ÷ (tokens − 1). "
-        "Of several requests, the median.",
+        "Time per output token: (last token's time − first token's time) ÷ (tokens − 1). With "
+        "several requests, this is the median.",
     ),
     "sampling_p50_ms": Metric("Sampling p50", "The median sampling time of the decode steps."),
     "sampling_p99_ms": Metric(
         "Sampling p99",
-        "Of n decode steps ordered by sampling time, the one at index floor(0.99 × n). "
-        "Up to 100 steps, that is the slowest.",
+        "The 99th percentile of the decode steps' sampling time. With 100 steps or fewer, that is "
+        "the slowest step.",
     ),
     "grammar_share": Metric(
-        "Grammar",
-        "(Grammar mask + mask apply + grammar advance) ÷ the time of the decode steps, less "
-        "our probe and the machine's stalls. Mask time that a GPU's forward pass hid is left out.",
+        "Grammar share",
+        "The grammar's share of the decode time: computing the mask, applying it and advancing "
+        "the grammar. Profiler overhead, stalls, and mask time that overlapped with a GPU's "
+        "forward pass are left out.",
     ),
     "probe_share": Metric(
-        "Profiler",
-        "The profiler's own probe and recording ÷ the time of the decode steps, less stalls. "
-        "TPOT and tokens/s include it.",
+        "Profiler share",
+        "The share of the decode time, without stalls, that the profiler spent on its own "
+        "measurements. TPOT and tokens/s include it.",
     ),
-    "itl_p99_ms": Metric("ITL p99", "The 99th percentile of the time between two chunks."),
+    "itl_p99_ms": Metric(
+        "ITL p99",
+        "Inter-token latency: the 99th percentile of the time between two streamed chunks.",
+    ),
     "server_prefill_ms": Metric(
         "Server's prefill",
-        "The time on the prompt by the server's own clock. What TTFT has beyond it is the queue, "
-        "the template and the network. Of several requests, the median.",
+        "The prompt processing time that the server reports. The rest of TTFT is queueing, "
+        "templating and the network. With several requests, this is the median.",
     ),
     "server_tpot_ms": Metric(
         "Server's TPOT",
-        "Its own decode time ÷ (tokens − 1). Ollama's leaves out the sampler and the grammar. "
-        "Of several requests, the median.",
+        "The decode time that the server reports ÷ (tokens − 1). Ollama's figure leaves out the "
+        "sampler and the grammar. With several requests, this is the median.",
     ),
-    "cached_share": Metric("Cache hits", "The share of prompt tokens that came from its cache."),
+    "cached_share": Metric(
+        "Cache hits", "The share of prompt tokens that came from the server's prompt cache."
+    ),
 }
 LOCAL_METRICS = ("sampling_p50_ms", "sampling_p99_ms", "grammar_share", "probe_share")
 SERVER_METRICS = ("itl_p99_ms", "server_prefill_ms", "server_tpot_ms", "cached_share")

@@ -41,11 +41,12 @@ class ExperimentKind(JsonKind[ExperimentResult]):
         return Headline(result.started, "comparison", [result.base.name, names])
 
     def blocks(self, result: ExperimentResult) -> Iterator[Block]:
-        yield Passage([describe_method(result)])
-        if overall := describe_overall(result):
+        overall = describe_overall(result)
+        if overall and len(result.variants) > 1:
             yield FactList(overall)
         for variant in result.variants:
-            yield FactList(describe_variant(result, variant))
+            facts = describe_variant(result, variant)
+            yield FactList(facts if len(result.variants) > 1 else facts | overall)
             rows = [
                 [RATIO_LABELS[stage], *format_ratio(ratio)]
                 for stage, ratio in shown_ratios(variant).items()
@@ -53,6 +54,7 @@ class ExperimentKind(JsonKind[ExperimentResult]):
             ratios = [Grid(list(RATIO_COLUMNS), rows)]
             answers = [*_answers(result, variant), *_grammar_change(variant)]
             yield from [*answers, *ratios] if result.is_about_answers else [*ratios, *answers]
+        yield Passage([describe_method(result)])
 
     def as_json(self, result: ExperimentResult) -> dict[str, Any]:
         plots: dict[str, Any] = {"series": True, "quantiles": True, "agreement": {"per_token"}}
@@ -109,7 +111,7 @@ def _outputs(result: ExperimentResult) -> Columns:
     ]
     if not records:
         raise DecodescopeError(
-            "The result has no outputs, since its sides wrote none of their own."
+            "The result has no outputs, since both sides decoded the same given tokens."
         )
     return columns_of_records(records)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from decodescope.export.columns import Columns, columns_of_records
-from decodescope.formatting import format_duration
+from decodescope.formatting import counted, format_duration
 from decodescope.grammar.diffs import grammar_diff
 from decodescope.presentation.blocks import Block, Grid, Passage
 from decodescope.results.kind import Headline, JsonKind
@@ -38,20 +38,21 @@ class GrammarBenchKind(JsonKind[GrammarBenchResult]):
                 yield Passage(lines, "The changes", is_verbatim=True)
             yield Passage([describe_bench(result)])
             return
-        yield Passage([describe_bench(result)])
         columns = map(format_engine_result, result.engines.values())
         yield Grid(["", *result.engines], list(zip(BENCH_FIGURES, *columns, strict=True)))
+        if remarks := engine_remarks(result):
+            yield Passage(remarks)
         for axis in ("vocabulary", "grammar"):
             if rows := _scaling_rows(result, axis):
                 yield Grid([f"By {axis} size", "size", "compile", "mean mask", "mean copy"], rows)
-        if remarks := engine_remarks(result):
-            yield Passage(remarks)
         if sum(bool(engine.mask_us) for engine in result.engines.values()) > 1:
             lines = [
                 f"Token {step.token:,}, after `{step.after}`: {format_disagreement(step)}"
                 for step in result.disagreements[:_SHOWN_DISAGREEMENTS]
             ]
-            yield Passage(lines, f"The masks disagree at {len(result.disagreements):,} steps.")
+            count = counted(len(result.disagreements), "position")
+            yield Passage(lines, f"The engines' masks differ at {count}.")
+        yield Passage([describe_bench(result)])
 
     def tables(self) -> Mapping[str, Callable[[GrammarBenchResult], Columns]]:
         return {"engines": _engines}

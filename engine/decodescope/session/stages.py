@@ -29,7 +29,7 @@ TIMED_STAGES = {
         "Grammar rollback", "#8c3b12", "Undo", needs_grammar=True, needs_drafter=True
     ),
     "grammar_advance": TimedStage("Grammar advance", "#d9cd2b", "Advance", needs_grammar=True),
-    "probe": TimedStage("Probe", "#cc79a7", on_device=True),
+    "probe": TimedStage("Profiler", "#cc79a7", on_device=True),
 }
 # With what is left over, these add up to the step.
 STEP_PARTS = TIMED_STAGES | {

@@ -23,8 +23,9 @@ class Grammar(Settings):
         Literal["auto", EngineName],
         Setting(
             "Engine",
-            "The grammar engine. auto is the stack's, which for a GGUF is llama.cpp; or else "
-            "xgrammar for GBNF and structural tags, and llguidance for the rest.",
+            "The library that computes the token masks. auto follows --like, and is llama.cpp for "
+            "a GGUF. Otherwise it is xgrammar for GBNF and structural tags, and llguidance for "
+            "the rest.",
             "grammar",
             options=("--grammar-engine",),
             backends=LOCAL_ONLY,
@@ -34,9 +35,10 @@ class Grammar(Settings):
         StrategyName,
         Setting(
             "Strategy",
-            "mask-first masks every token. sample-first checks the drawn token, and truncate-first "
-            "the survivors of top-k, top-p and min-p; both mask only on a miss. auto is the "
-            "stack's, or else mask-first.",
+            "mask-first computes a full mask at every token, as vLLM does. sample-first checks "
+            "only the sampled token, as llama.cpp does, and truncate-first checks the tokens left "
+            "by top-k, top-p and min-p; both compute a full mask only if that check fails. auto "
+            "follows --like, and is sample-first for a GGUF and otherwise mask-first.",
             "grammar",
             options=("--grammar-strategy",),
             backends=LOCAL_ONLY,
@@ -47,8 +49,8 @@ class Grammar(Settings):
         int,
         Field(ge=1, le=1000),
         Setting(
-            "Whitespace",
-            "The most whitespace characters between two JSON tokens.",
+            "Max whitespace",
+            "The maximum number of whitespace characters between two JSON tokens.",
             "grammar",
             backends=LOCAL_ONLY,
         ),
@@ -61,9 +63,9 @@ class Grammar(Settings):
     other_stacks: Annotated[
         Switch,
         Setting(
-            "Other stacks",
-            "After the run, times the same masks as Ollama and vLLM would compute them. auto "
-            "is on for llama.cpp's runtime, with the detail full.",
+            "Time Ollama and vLLM too",
+            "After the run, times the same masks as Ollama and vLLM would compute them. auto is "
+            "on for a GGUF on llama.cpp, unless only timing is recorded.",
             "grammar",
             backends=LOCAL_ONLY,
         ),
@@ -72,9 +74,8 @@ class Grammar(Settings):
         str,
         Field(max_length=200),
         Setting(
-            "Starts after",
-            "Leaves the model free until it has written this text, such as </think>. The grammar "
-            "holds from there on.",
+            "Start after this text",
+            "Applies the grammar only after the model has written this text, such as </think>.",
             "grammar",
             width=4,
             example=r'</think> or "</think>\n\n"',

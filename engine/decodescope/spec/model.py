@@ -11,7 +11,8 @@ LLAMA_CPP: Final = "llama.cpp"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 MODEL_NAMES = (
-    "A hub id, a folder, a GGUF file, owner/repo:Q4_K_M, or a model that Ollama has pulled."
+    "A Hugging Face model id, a folder, a GGUF file, owner/repo:Q4_K_M, or a model that Ollama has "
+    "pulled."
 )
 
 
@@ -33,26 +34,37 @@ class ModelSettings(Settings):
     model: Annotated[
         str,
         Field(min_length=1),
-        Setting("Model", f"{MODEL_NAMES} With a server, the name that it lists.", chooses="model"),
+        Setting(
+            "Model",
+            f"{MODEL_NAMES} With a server, it is the model name that the server lists.",
+            chooses="model",
+        ),
     ] = DEFAULT_MODEL
     device: Annotated[
         Device,
         Setting(
             "Device",
-            "cpu, mps, cuda or cuda:N. auto is CUDA, else MPS, else the CPU.",
+            "Where the model runs: cpu, mps, cuda or cuda:N. auto tries CUDA, then MPS, then the "
+            "CPU.",
             "model",
             suggestions=("auto", "cuda", "mps", "cpu"),
             backends=LOCAL_ONLY,
         ),
     ] = "auto"
     dtype: Annotated[
-        Dtype, Setting("Dtype", "auto is the checkpoint's.", "model", backends=LOCAL_ONLY)
+        Dtype,
+        Setting(
+            "Dtype",
+            "The type of the weights. auto keeps the checkpoint's own, unless the GPU lacks it.",
+            "model",
+            backends=LOCAL_ONLY,
+        ),
     ] = "auto"
     revision: Annotated[
         str | None,
         Setting(
             "Revision",
-            "A hub model's branch, tag or commit.",
+            "The model's branch, tag or commit on the Hugging Face hub.",
             "model",
             width=2,
             unset="latest",
@@ -64,8 +76,9 @@ class ModelSettings(Settings):
     trust_remote_code: Annotated[
         bool,
         Setting(
-            "Run its own code",
-            "Runs the Python code that ships with a model that you name, with your rights.",
+            "Trust remote code",
+            "Lets a model that you name run the Python code that ships with it, with your "
+            "permissions.",
             "model",
             width=2,
             options=("--trust-remote-code",),
@@ -76,7 +89,8 @@ class ModelSettings(Settings):
         bool,
         Setting(
             "Random weights",
-            "Times the model's shape from its config, with no download of weights.",
+            "Builds the model from its config with random weights, to time it without downloading "
+            "them.",
             "model",
             width=2,
             options=("--random-weights/--real-weights",),

@@ -80,7 +80,7 @@ def with_timestamps(prompts: list[Prompt], times_ms: list[float]) -> list[Prompt
 
 def _fim_token(role: str) -> Setting:
     return Setting(
-        role.title(),
+        f"{role.title()} token",
         f"The text or id of the {role} token, in place of the one that was found.",
         "infill",
         unset="detected",
@@ -197,7 +197,7 @@ class PromptSettings(Settings):
         Field(exclude=True),
         Setting(
             "Prompt column",
-            "The column that holds the prompts, if the file does not show it.",
+            "The column that holds the prompts, if it is not detected.",
             belongs_to="prompts",
             chooses="prompt",
         ),
@@ -222,8 +222,8 @@ class PromptSettings(Settings):
     raw: Annotated[
         bool,
         Setting(
-            "Raw",
-            "Skips the chat template.",
+            "No chat template",
+            "Sends the prompt as it is, without the chat template.",
             excludes=("chat",),
             chooses="prompt",
             per_request=True,
@@ -237,7 +237,7 @@ class PromptSettings(Settings):
         UserText | None,
         Setting(
             "Prefix",
-            "The code before a gap to fill in.",
+            "For fill-in-the-middle, the code before the gap.",
             excludes=("prompt", "prompts"),
             chooses="prompt",
         ),
@@ -245,7 +245,10 @@ class PromptSettings(Settings):
     suffix: Annotated[
         UserText | None,
         Setting(
-            "Suffix", "The code after the gap.", excludes=("prompt", "prompts"), chooses="prompt"
+            "Suffix",
+            "For fill-in-the-middle, the code after the gap.",
+            excludes=("prompt", "prompts"),
+            chooses="prompt",
         ),
     ] = None
     fim: Annotated[
@@ -273,8 +276,9 @@ class PromptSettings(Settings):
         UserText,
         Setting(
             "Tool choice",
-            "Holds calls of the tools to their schemas. With auto the model may also answer in "
-            "words, with required it must call a tool, and with a tool's name that one.",
+            "Constrains tool calls to the tools' schemas. With auto the model may also answer in "
+            "text, with required it must call a tool, and with a tool's name it must call that "
+            "tool.",
             "template",
             width=4,
             unset="calls are not constrained",

@@ -230,8 +230,8 @@ def _in_groups(flat: Changes) -> dict[str, Any]:
 def _check_together(spec: RunSpec) -> None:
     if is_url(spec.model):
         raise DecodescopeError(
-            "The model is given as a URL. Name a server with --server, or in the window's Model "
-            "field. A file cannot name one."
+            "The model is given as a URL. Name a server with --server, or under Server in the "
+            "window's Settings. A file cannot name one."
         )
     for key, declared in SETTINGS.items():
         for other in declared.setting.excludes:
@@ -250,8 +250,8 @@ def _check_together(spec: RunSpec) -> None:
             )
     if spec.grammar and spec.grammar.strategy == "truncate-first" and spec.sampling.sampler != OURS:
         raise DecodescopeError(
-            f"truncate-first must see the survivors, which only the sampler {OURS} shows. "
-            "Choose that sampler, or another strategy."
+            "truncate-first needs the tokens left by top-k, top-p and min-p, which only the "
+            f"sampler {OURS} exposes. Choose that sampler, or another strategy."
         )
     if spec.sampling.sampler != OURS and any(
         "sampling.seed" in one.settings for one in spec.prompts

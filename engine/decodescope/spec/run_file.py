@@ -33,8 +33,8 @@ def read_run_file(path: Path) -> dict[str, Any]:
         file = path.parent / Path(str(flat.pop("grammar.file"))).expanduser()
         if names_a_class(file):
             raise DecodescopeError(
-                f"{path} names {file.name}, which is code. If you trust it, take it out of "
-                "the run file and name it yourself, with --grammar or in Set-up."
+                f"{path} names {file.name}, which is code. If you trust it, take it out of the "
+                "run file and name it yourself, with --grammar or in Settings."
             )
         flat |= flattened({"grammar": read_grammar(file, flat.get("grammar.format"))})
     for key in ("model", "speculation.draft"):

@@ -39,18 +39,19 @@ class RunSpec(PromptSettings, ModelSettings):
         Grammar | None,
         Setting(
             "Grammar",
-            f"{GRAMMAR_FILES} none is no grammar.",
+            f"{GRAMMAR_FILES} none turns the grammar off.",
             from_file=True,
         ),
     ] = None
     like: Annotated[
         StackName | None,
         Setting(
-            "Like",
-            "Takes this stack's grammar engine, strategy, sampler order and default values, "
-            "wherever you give none.",
+            "Behave like",
+            "Uses the grammar engine, grammar strategy, sampler order and default values of this "
+            "serving stack. Settings that you give still apply.",
             "model",
             width=2,
+            unset="none",
             backends=LOCAL_ONLY,
         ),
     ] = None
@@ -60,14 +61,16 @@ class RunSpec(PromptSettings, ModelSettings):
     max_tokens: Annotated[
         int,
         Field(ge=1, le=MAX_TOKENS),
-        Setting("Token limit", "The most tokens to generate.", "decoding", per_request=True),
+        Setting(
+            "Max tokens", "The maximum number of tokens to generate.", "decoding", per_request=True
+        ),
     ] = 256
     min_tokens: Annotated[
         int,
         Field(ge=0, le=MAX_TOKENS),
         Setting(
             "Min tokens",
-            "Suppresses EOS for so many tokens, which changes the outputs.",
+            "Suppresses EOS for this many tokens, which changes the outputs.",
             "decoding",
             options=("--min-tokens", "--min-new-tokens"),
             per_request=True,
@@ -90,8 +93,8 @@ class RunSpec(PromptSettings, ModelSettings):
         Field(ge=1, le=MAX_BATCH_SIZE),
         Setting(
             "Batch size",
-            "The requests that are decoded at once. A single prompt is copied to fill the "
-            "batch. auto is the concurrency, or as many as a rate needs, or else 1.",
+            "The number of requests that are decoded together. A single prompt is copied to fill "
+            "the batch. auto is the concurrency, or as many as the arrival rate needs, or else 1.",
             "requests",
             unset="auto",
             backends=LOCAL_ONLY,
@@ -102,7 +105,7 @@ class RunSpec(PromptSettings, ModelSettings):
         Field(ge=1, le=MAX_PROMPTS),
         Setting(
             "Concurrency",
-            "Keeps so many requests under way: one arrives whenever one ends.",
+            "Keeps this many requests in flight: a new one is sent whenever one finishes.",
             "requests",
             unset="all",
             excludes=("rate", "replay"),
@@ -118,7 +121,7 @@ class RunSpec(PromptSettings, ModelSettings):
         Field(ge=0.001),
         Setting(
             "Rate",
-            "The requests arrive as a Poisson process of this rate.",
+            "Sends the requests at random (Poisson) times, at this mean rate.",
             "requests",
             width=2,
             unit="requests/s",
@@ -134,7 +137,8 @@ class RunSpec(PromptSettings, ModelSettings):
         bool,
         Setting(
             "Replay the timestamps",
-            "The requests arrive at their own timestamps. A rate changes their pace.",
+            "Sends the requests at the timestamps in the prompts file. A rate speeds them up or "
+            "slows them down.",
             "requests",
             width=4,
             excludes=("concurrency",),
@@ -150,7 +154,7 @@ class RunSpec(PromptSettings, ModelSettings):
         Field(ge=1, le=MAX_PROMPTS, exclude=True),
         Setting(
             "Requests",
-            "How many requests to send. The prompts are repeated, or cut short, to make so many.",
+            "How many requests to send. The list of prompts is repeated or shortened to match.",
             "requests",
             width=2,
             unset="one for each prompt",
@@ -162,7 +166,7 @@ class RunSpec(PromptSettings, ModelSettings):
         Field(gt=0, le=86_400),
         Setting(
             "Time-out",
-            "A request fails when the server has sent no token for so long.",
+            "A request fails when the server has sent no token for this long.",
             "requests",
             width=2,
             unit="s",
@@ -197,10 +201,11 @@ class RunSpec(PromptSettings, ModelSettings):
         BeforeValidator(from_preset),
         Setting(
             "MLPerf's limits",
-            f"Takes MLPerf's limits for {', '.join(SLO_PRESETS)}, and its rule that a pass needs "
-            "459 requests or more.",
+            f"Uses the TTFT and TPOT limits of an MLPerf benchmark: {', '.join(SLO_PRESETS)}. As "
+            "in MLPerf, a pass then needs at least 459 requests.",
             "limits",
             width=2,
+            unset="none",
             suggestions=tuple(SLO_PRESETS),
         ),
     ] = SLO()
@@ -230,7 +235,12 @@ class RunSpec(PromptSettings, ModelSettings):
     ] = None
     flash_attention: Annotated[
         Switch,
-        Setting("Flash attention", "llama.cpp's flash attention.", "runtime", backends=LOCAL_ONLY),
+        Setting(
+            "Flash attention",
+            "Whether llama.cpp uses flash attention.",
+            "runtime",
+            backends=LOCAL_ONLY,
+        ),
         _ON_LLAMA_CPP,
     ] = "auto"
     kv_cache_type: Annotated[
@@ -247,7 +257,8 @@ class RunSpec(PromptSettings, ModelSettings):
         Literal["full", "timing"],
         Setting(
             "Record",
-            "timing leaves out the distribution probe, and so every probability.",
+            "full records token probabilities and times. timing records only times, with less "
+            "overhead.",
             "runtime",
         ),
     ] = "full"
@@ -256,7 +267,7 @@ class RunSpec(PromptSettings, ModelSettings):
         Field(ge=1, le=1024),
         Setting(
             "Threads",
-            "The CPU threads for the model.",
+            "The number of CPU threads that run the model.",
             "runtime",
             unset="auto",
             backends=LOCAL_ONLY,
@@ -267,14 +278,15 @@ class RunSpec(PromptSettings, ModelSettings):
         Field(max_length=1000),
         Setting(
             "Keep logits",
-            "Positions in the first output whose full logits are saved, beside 0, 4, 16 and 64.",
+            "Positions in the first output whose full logits are saved, in addition to 0, 4, 16 "
+            "and 64.",
             "runtime",
             example="5, 17",
             backends=LOCAL_ONLY,
         ),
         Requires(
             lambda spec: spec.detail == "full" and max(spec.keep_logits) < spec.max_tokens,
-            "needs the detail full, and positions under the token limit.",
+            "needs --detail full, and positions under the token limit.",
             switch="detail",
         ),
     ] = ()

@@ -67,14 +67,14 @@ class Sampling(Settings):
     top_k: Annotated[
         int,
         Field(ge=0, lt=2**31),
-        Setting("Top-k", "Keeps the k likeliest tokens. 0 is off.", "decoding", per_request=True),
+        Setting("Top-k", "Keeps the k most likely tokens. 0 is off.", "decoding", per_request=True),
     ] = 0
     top_p: Annotated[
         float,
         Field(gt=0, le=1),
         Setting(
             "Top-p",
-            "Keeps the likeliest tokens that together reach p. 1 is off.",
+            "Keeps the most likely tokens until their probabilities add up to p. 1 is off.",
             "decoding",
             per_request=True,
         ),
@@ -84,7 +84,7 @@ class Sampling(Settings):
         Field(ge=0, le=1),
         Setting(
             "Min-p",
-            "Keeps tokens at least p times the likeliest. 0 is off.",
+            "Keeps the tokens that are at least p times as likely as the top token. 0 is off.",
             "decoding",
             per_request=True,
         ),
@@ -93,8 +93,8 @@ class Sampling(Settings):
         float,
         Field(ge=0.01, le=100),
         Setting(
-            "Repetition",
-            "Penalises the prompt's and output's tokens. 1 is off.",
+            "Repetition penalty",
+            "Penalises tokens that have appeared in the prompt or the output. 1 is off.",
             "decoding",
             per_request=True,
         ),
@@ -103,8 +103,8 @@ class Sampling(Settings):
         float,
         Field(ge=-100, le=100),
         Setting(
-            "Presence",
-            "Is taken from the logit of each token that has appeared. 0 is off.",
+            "Presence penalty",
+            "Subtracted once from the logit of each token that has appeared. 0 is off.",
             "stages",
             per_request=True,
         ),
@@ -113,8 +113,8 @@ class Sampling(Settings):
         float,
         Field(ge=-100, le=100),
         Setting(
-            "Frequency",
-            "Is taken from a token's logit each time that it has appeared. 0 is off.",
+            "Frequency penalty",
+            "Subtracted from a token's logit for each time that it has appeared. 0 is off.",
             "stages",
             per_request=True,
         ),
@@ -124,8 +124,8 @@ class Sampling(Settings):
         Field(ge=1, lt=2**31),
         Setting(
             "Penalty window",
-            "The repetition, presence and frequency penalties see only so many of the last "
-            "tokens. auto is the stack's window, or else all.",
+            "The repetition, presence and frequency penalties look only at this many recent "
+            "tokens. auto is 64 when running like llama.cpp or Ollama, and otherwise all.",
             "stages",
             per_request=True,
             unset="auto",
@@ -137,9 +137,9 @@ class Sampling(Settings):
     penalize_prompt: Annotated[
         Switch,
         Setting(
-            "Count prompt",
-            "Whether the presence and frequency penalties count the prompt's tokens. auto is "
-            "on like llama.cpp or Ollama, and otherwise off.",
+            "Penalise the prompt",
+            "Whether the presence and frequency penalties count the prompt's tokens. auto is on "
+            "when running like llama.cpp or Ollama, and otherwise off.",
             "stages",
             backends=LOCAL_ONLY,
         ),
@@ -160,7 +160,7 @@ class Sampling(Settings):
         Field(ge=0, le=100),
         Setting(
             "Top-n-sigma",
-            "Keeps the logits within so many standard deviations of the largest. 0 is off.",
+            "Keeps the logits within this many standard deviations of the largest. 0 is off.",
             "stages",
             per_request=True,
         ),
@@ -169,7 +169,7 @@ class Sampling(Settings):
         float,
         Field(ge=0, le=1),
         Setting(
-            "XTC chance",
+            "XTC probability",
             "The chance that XTC removes all but the least likely of the tokens that reach its "
             "threshold. 0 is off.",
             "stages",
@@ -212,7 +212,10 @@ class Sampling(Settings):
         int,
         Field(ge=1, lt=2**31),
         Setting(
-            "DRY length", "DRY lets a repeat reach so many tokens.", "stages", per_request=True
+            "DRY length",
+            "DRY does not penalise a repeat of up to this many tokens.",
+            "stages",
+            per_request=True,
         ),
         _NEEDS_DRY,
     ] = OFF.dry_allowed_length
@@ -221,7 +224,7 @@ class Sampling(Settings):
         Field(ge=1, lt=2**31),
         Setting(
             "DRY window",
-            "DRY sees only so many of the last tokens.",
+            "DRY looks only at this many recent tokens.",
             "stages",
             per_request=True,
             unset="all",
@@ -233,8 +236,8 @@ class Sampling(Settings):
         Field(max_length=100),
         Setting(
             "DRY breakers",
-            "A string that no repeat reaches across. Those given replace the usual ones: a line "
-            "break, a colon, a double quote and an asterisk.",
+            "A string at which DRY stops matching a repeat. Any that you give replace the "
+            "defaults: a line break, a colon, a double quote and an asterisk.",
             "stages",
             per_request=True,
             width=4,
@@ -287,7 +290,7 @@ class Sampling(Settings):
         SamplerName,
         Setting(
             "Sampler",
-            f"One of {', '.join(SAMPLERS)}, or your own as FILE.py:FUNCTION.",
+            f"Whose sampler runs: {', '.join(SAMPLERS)}, or your own as FILE.py:FUNCTION.",
             "runtime",
             width=2,
             suggestions=tuple(SAMPLERS),
@@ -297,12 +300,12 @@ class Sampling(Settings):
     order: Annotated[
         Order | None,
         Setting(
-            "Order",
-            f"The order of our sampler's stages, or the one that a sampler file follows: "
-            f"{', '.join(ORDERS)}, or a list of the stages.",
+            "Sampler order",
+            "The order of the built-in sampler's stages, or the order that your own sampler "
+            f"follows: {', '.join(ORDERS)}, or a list of the stages.",
             "runtime",
             width=2,
-            unset="its own",
+            unset="the sampler's own",
             suggestions=tuple(ORDERS),
             backends=LOCAL_ONLY,
         ),

@@ -9,7 +9,7 @@ from decodescope.spec.declaration import Setting, Settings
 
 def _limit(name: str) -> Setting:
     return Setting(
-        name,
+        f"{name} limit",
         f"The limit on {name} at the 99th percentile.",
         "limits",
         unit="ms",

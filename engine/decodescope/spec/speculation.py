@@ -26,8 +26,8 @@ class Speculation(Settings):
         AfterValidator(_plain_drafter),
         Setting(
             "Drafter",
-            "ngram copies from the text so far, and mtp uses the checkpoint's own heads. Or name a "
-            "smaller model with the same vocabulary, or none.",
+            "The drafter for speculative decoding: ngram (prompt lookup), mtp (the checkpoint's "
+            "multi-token prediction heads), a smaller model with the same vocabulary, or none.",
             "speculation",
             width=3,
             unset="none",
@@ -38,14 +38,20 @@ class Speculation(Settings):
     max_draft_len: Annotated[
         int | None,
         Field(ge=0, le=MAX_DRAFT_LENGTH),
-        Setting("Length", "The drafts in a round.", "speculation", unset="auto"),
+        Setting(
+            "Draft length",
+            "The number of tokens to draft in each round.",
+            "speculation",
+            unset="auto",
+        ),
     ] = None
     suffix_threshold: Annotated[
         int | None,
         Field(ge=1),
         Setting(
             "Min n-gram",
-            "Copies the draft from the text after an earlier match of so many tokens.",
+            "Copies the draft from earlier in the text when at least this many of the last tokens "
+            "match there.",
             "speculation",
             unset="auto",
         ),
@@ -55,7 +61,7 @@ class Speculation(Settings):
         Field(ge=0, le=MAX_DRAFT_LENGTH),
         Setting(
             "MTP layers",
-            "TensorRT-LLM's older name for the drafts in a round.",
+            "TensorRT-LLM's older name for the draft length.",
             "speculation",
             unset="auto",
         ),
@@ -87,7 +93,7 @@ class Speculation(Settings):
         bool,
         Setting(
             "Time a baseline",
-            "Times the same tokens without drafts after the run.",
+            "After the run, times the same tokens without speculation, to measure the speed-up.",
             "speculation",
             width=2,
         ),
@@ -96,7 +102,7 @@ class Speculation(Settings):
         bool,
         Setting(
             "Relaxed acceptance",
-            "Accepts more drafts inside thinking spans, and so changes the output.",
+            "Accepts more draft tokens while the model is thinking, which changes the output.",
             "speculation",
             width=2,
             options=("--relaxed/--exact",),
@@ -106,7 +112,9 @@ class Speculation(Settings):
         int,
         Field(ge=1),
         Setting(
-            "… top-k", "A relaxed draft must be among so many likeliest tokens.", "speculation"
+            "Relaxed top-k",
+            "Under relaxed acceptance, a draft token must be among this many top tokens.",
+            "speculation",
         ),
         _WHEN_RELAXED,
     ] = 1
@@ -114,8 +122,9 @@ class Speculation(Settings):
         float,
         Field(ge=0, le=1),
         Setting(
-            "… delta",
-            "A relaxed draft must be within so much probability of the likeliest token.",
+            "Relaxed delta",
+            "Under relaxed acceptance, a draft token's probability must be within this much of "
+            "the top token's.",
             "speculation",
         ),
         _WHEN_RELAXED,
@@ -123,13 +132,19 @@ class Speculation(Settings):
     thinking_start: Annotated[
         TokenName,
         Setting(
-            "… from", "The token that begins a thinking span, as its text or id.", "speculation"
+            "Thinking starts with",
+            "The token that begins a thinking span, as its text or id.",
+            "speculation",
         ),
         _WHEN_RELAXED,
     ] = "<think>"
     thinking_end: Annotated[
         TokenName,
-        Setting("… to", "The token that ends a thinking span, as its text or id.", "speculation"),
+        Setting(
+            "Thinking ends with",
+            "The token that ends a thinking span, as its text or id.",
+            "speculation",
+        ),
         _WHEN_RELAXED,
     ] = "</think>"
     # Whether the draft model's own code may run. None follows the target's; see `Trust`.

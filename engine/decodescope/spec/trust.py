@@ -19,7 +19,7 @@ class Trust(NamedTuple):
         if is_sampler_file(sampler := spec.sampling.sampler) and sampler not in self.samplers:
             raise DecodescopeError(
                 f"A file names the sampler {sampler}, which is code. If you trust it, name it "
-                "yourself: with --sampler, or in Set-up."
+                "yourself: with --sampler, or in Settings."
             )
         values = {"trust_remote_code": spec.model in self.models}
         if spec.speculation and spec.speculation.has_draft_model:

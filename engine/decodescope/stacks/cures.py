@@ -95,7 +95,7 @@ def in_the_words_of(stack: StackName, variants: dict[str, dict[str, Any]]) -> st
             # Every stack takes another grammar where it took the first.
             continue
         if cure := _CURES.get(f"{key}={value}", _CURES.get(key, {})).get(stack):
-            sentences.append(f"For {name} in {title}, {cure.format(value)}.")
+            sentences.append(f"To use {name} in {title}, {cure.format(value)}.")
         else:
             lacking.append(name)
     if lacking:

@@ -12,6 +12,7 @@ import pytest
 from PySide6.QtGui import QImage
 
 from decodescope.session.reader import read_session
+from decodescope.spec.settings import SETTINGS
 from decodescope_app.gui.widgets.theme import STAGE_COLOURS
 from own_files import FAULTY_SAMPLERS
 from paper import EOS, paper_session, save
@@ -33,6 +34,8 @@ def test_run_report_and_run_again(cli, tiny_model, tmp_path):
     (tmp_path / "a.regex").unlink()
     again = cli("run", "-o", "b.h5", "--config", "a.h5", "--max-tokens", 99)
     assert f"\n{text}\n" in again.stdout and "Grammar mask" in again.stdout
+    order = [again.stdout.index(word) for word in ("indings", "TPOT", "Output", "Versions")]
+    assert order == sorted(order)
     assert read_session(tmp_path / "b.h5").info.spec.max_tokens == 99
 
 
@@ -85,6 +88,13 @@ def test_doctor(cli):
     result = cli("doctor")
     assert result.returncode == 0
     assert all(word in result.stdout for word in ("torch", "xgrammar", "Device cpu", "no display"))
+
+
+def test_the_help_of_run_groups_every_option(cli):
+    sections = dict(part.split(":\n", 1) for part in cli("run", "-h").stdout.split("\n\n")[3:])
+    assert "--top-k N" in sections["Sampling and length"] and "--json" in sections["Options"]
+    assert "--grammar FILE" in sections["Grammar"]
+    assert all(declared.option in "".join(sections.values()) for declared in SETTINGS.values())
 
 
 def test_grammar_prints_json_whether_or_not_an_engine_accepts(cli, tiny_model, tmp_path):

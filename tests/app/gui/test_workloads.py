@@ -27,7 +27,7 @@ def test_the_requests_view_sorts_filters_and_opens_a_request(qtbot, window, tmp_
     view.filter.choose("no_tpot")
     assert cells(table, 0) == ["1"] and "TPOT leaves out 1" in view.facts.text()
     qtbot.keyClicks(view.limits.inputs["limits.ttft_ms"], "45")
-    assert "1 of 3 over" in view.facts.text() and "Verdict: fail" in view.facts.text()
+    assert "1 of 3 requests were over" in view.facts.text() and "Verdict: fail" in view.facts.text()
 
 
 def test_the_form_gives_back_what_it_was_filled_with(window, tiny_spec):

@@ -57,7 +57,7 @@ def test_a_total_at_the_end_counts_the_tokens_and_invents_no_times(stand_in, run
     assert data["summary"]["tpot_ms"] == pytest.approx((last - first) / 8)
     assert data["summary"]["tokens_per_second"] == pytest.approx(8000 / (last - first))
     assert data["latency"]["gap"]["count"] == 2
-    assert any("9 tokens came in 3 chunks" in note for note in notes(session))
+    assert any("9 tokens were streamed in 3 chunks" in note for note in notes(session))
 
 
 def test_a_running_count_gives_each_chunk_its_tokens(stand_in, run_on):
@@ -81,7 +81,7 @@ def test_with_no_count_there_is_no_tpot(stand_in, run_on):
     absent = [data["requests"][0][name] for name in ("output_tokens", "prompt_tokens", "tpot_ms")]
     absent += [data["summary"]["tokens_per_second"], data["throughput"]["output_tokens_per_second"]]
     assert set(absent) == {None} and data["latency"]["gap"]["count"] == 1
-    assert any("did not count" in note for note in notes(session))
+    assert any("no token count" in note for note in notes(session))
 
 
 def test_events_may_be_split_anywhere_and_have_comments_between(stand_in, run_on):

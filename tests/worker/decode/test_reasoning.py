@@ -89,7 +89,7 @@ def test_paths_go_on_from_a_token_that_the_text_ends_in(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("prompt", "evidence"), [("Q\n<think>", "leaves `<think>` open"), ("?", "first choice was")]
+    ("prompt", "evidence"), [("Q\n<think>", "leaves `<think>` open"), ("?", "top token was")]
 )
 def test_a_grammar_that_takes_the_place_of_thinking_is_found_and_cured(
     think, engine, tmp_path, prompt, evidence
@@ -133,7 +133,7 @@ def test_a_grammar_can_be_complete_at_the_limit(run, stand_in, run_on, limit, va
     for session in (run(grammar=grammar, max_tokens=limit), run_on(server.url, grammar=grammar)):
         assert decodescope.report(session)["requests"][0]["valid"] is valid
         told = " ".join(finding.evidence for finding in findings(session))
-        assert ("before it had ended the grammar" in told) == (not valid)
+        assert ("before the grammar was complete" in told) == (not valid)
 
 
 def test_a_server_refuses_it(stand_in, run_on):

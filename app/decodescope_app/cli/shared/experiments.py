@@ -24,7 +24,7 @@ def run_plan(backends: list[Backend], plan: Plan, repeats: int | None) -> Experi
             backends[0], plan, repeats, own_backends=own, stop=stop, on_update=progress.show
         )
     if not result:
-        raise stopped("Stopped before every set-up had run once.")
+        raise stopped("Stopped before every configuration had run once.")
     return result
 
 

@@ -13,12 +13,13 @@ TrustRemoteCode = Annotated[
 ]
 Ssh = Annotated[
     str | None,
-    Option(envvar="DECODESCOPE_SSH", help="Run the engine on this host, through your own ssh."),
+    Option(envvar="DECODESCOPE_SSH", help="Run the model on this host, over ssh."),
 ]
 Python = Annotated[
     str | None,
     Option(
-        envvar="DECODESCOPE_PYTHON", help="Run the engine in this Python, here or on that host."
+        envvar="DECODESCOPE_PYTHON",
+        help="Run the model with this Python interpreter, locally or on the --ssh host.",
     ),
 ]
 ServerUrl = Annotated[
@@ -38,17 +39,29 @@ Output = Annotated[Path | None, Option("--output", "-o", help="Also save the res
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing file.")]
 Repeats = Annotated[
     int | None,
-    Option(min=1, max=1000, help="Of each set-up. Default: for one to three minutes."),
+    Option(
+        min=1,
+        max=1000,
+        help=(
+            "How many times to run each configuration. Default: as many as fit in one to three "
+            "minutes."
+        ),
+    ),
 ]
 TrustedSamplers = Annotated[
-    list[str] | None, Option("--sampler", help="A session's sampler file that you agree to run.")
+    list[str] | None,
+    Option("--sampler", help="Allow this sampler file, which a session names, to run."),
 ]
 TrustedDrafts = Annotated[
-    list[str] | None, Option("--draft", help="A session's draft model whose code may run too.")
+    list[str] | None,
+    Option("--draft", help="With --trust-remote-code, allow this draft model's code to run too."),
 ]
 Threshold = Annotated[
     float | None,
-    Option(min=0, help="Exit 1 if TTFT, TPOT, throughput or a stage is so many percent worse."),
+    Option(
+        min=0,
+        help="Exit 1 if TTFT, TPOT, throughput or a stage is at least this many percent worse.",
+    ),
 ]
 
 

@@ -11,6 +11,21 @@ from decodescope.spec.settings import SETTINGS, Declared
 
 Command: TypeAlias = Callable[..., None]
 
+_METAVARS: dict[Any, str] = {int: "N", float: "X", str: "TEXT"}
+_HEADINGS = {
+    "model": "Model",
+    "prompt": "Prompts",
+    "template": "Prompts",
+    "infill": "Fill-in-the-middle tokens",
+    "grammar": "Grammar",
+    "decoding": "Sampling and length",
+    "stages": "More sampler stages",
+    "speculation": "Speculative decoding",
+    "requests": "Requests",
+    "limits": "Latency limits",
+    "runtime": "Runtime",
+}
+
 
 def with_settings(keys: Iterable[str]) -> Callable[[Command], Command]:
     """The options take the place of the command's parameter `changes`, which gets those given."""
@@ -48,13 +63,26 @@ def _parameter(name: str, declared: Declared) -> inspect.Parameter:
     option = Option(
         *declared.options,
         help=_help(declared),
-        metavar="FILE" if declared.setting.from_file else None,
+        metavar=_metavar(declared),
+        rich_help_panel=_heading(declared),
         case_sensitive=False,
     )
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
+
+
+def _metavar(declared: Declared) -> str | None:
+    if declared.setting.from_file:
+        return "FILE"
+    return None if declared.choices else _METAVARS.get(declared.value_type)
+
+
+def _heading(declared: Declared) -> str | None:
+    """A setting with an editor of its own in the form has no section."""
+    setting = declared.setting
+    return _HEADINGS.get(setting.section or setting.chooses or declared.key)
 
 
 def _help(declared: Declared) -> str:

@@ -38,9 +38,12 @@ def print_json(data: dict[str, Any]) -> None:
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:
-    for index, block in enumerate(blocks):
-        if index:
+    needs_gap = False
+    for block in blocks:
+        if needs_gap:
             out.print()
+        # A heading stays with the block below it.
+        needs_gap = not isinstance(block, Passage) or bool(block.lines) or block.is_warning
         match block:
             case FactList(facts):
                 _print_facts(facts)

@@ -45,15 +45,15 @@ def with_ignored_keyword(session: Session, finding: Finding, output: Output) -> 
     if replacement := restate(keyword):
         name = f"{keyword.name} restated"
         advice.append(
-            f"Replace {where} by {replacement}. The same JSON stays valid, and the engine's "
-            "language narrows to it."
+            f"Replace {where} by {replacement}. The schema accepts the same JSON as before, and "
+            "the engine can now enforce it."
         )
     else:
         name = f"no {keyword.name}"
         drop(keyword)
         advice.append(
             f"{'Or take' if advice else 'Take'} out {where}, and check it in your own code. That "
-            "widens the schema's language to what the engine already allows, and mends no output."
+            "does not change the output: it only makes the schema match what the engine enforces."
         )
     finding = finding._replace(
         evidence=f"{finding.evidence} {engine} ignored `{keyword.name}` at `{value.json_path}`.",

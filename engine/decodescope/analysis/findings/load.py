@@ -14,17 +14,18 @@ def load_findings(session: Session) -> Iterator[Finding]:
     if lag_ms := client_lag_ms(session):
         yield Finding(
             "client_behind",
-            f"The client could not keep up: a tenth of the time it was {format_duration(lag_ms)} "
-            "late or more, and the latencies include that.",
+            "decodescope itself could not keep up with the load: 10% of the time it was at least "
+            f"{format_duration(lag_ms)} late, and the latencies include that delay.",
             "Run decodescope on a machine with a free core, or lower the load.",
         )
     if found := overload(session):
         served = f" and {format_number(found.served_rate)} were served" if found.served_rate else ""
         yield Finding(
             "overloaded",
-            f"The queue was still growing: {format_number(found.offered_rate)} requests/s were "
-            f"offered{served}, and {found.backlog:,} were unfinished when the last arrived. The "
-            "latencies would go on rising in a longer run.",
-            "Lower the rate. `decodescope load` finds the highest one that can be kept up.",
+            "The load was too high, and the queue was still growing: "
+            f"{format_number(found.offered_rate)} requests/s were offered{served}, and "
+            f"{found.backlog:,} were unfinished when the last arrived. The latencies would go on "
+            "rising in a longer run.",
+            "Lower the rate. `decodescope load` finds the highest rate that can be sustained.",
             np.argsort(-np.nan_to_num(lives(session).arrival_ms))[: found.backlog].tolist(),
         )

@@ -98,8 +98,8 @@ def _in_rules(
     bound = _FIRST_BOUNDS[loop.kind]
     if patch := bound_loop(grammar.format, grammar.text, before, text, bound, deadline):
         who = f"The rule `{patch.rule}`" if patch.rule else "The regex"
-        cure = f"Change {patch.change}, which narrows the grammar's language."
-        finding = _extended(finding, f"{who} allows that without end.", cure)
+        cure = f"Change {patch.change}. The grammar then accepts fewer texts."
+        finding = _extended(finding, f"{who} puts no limit on that.", cure)
         return with_patch(session, finding, "a bounded repetition", patch.patched)
     rules = _rules_that_take(grammar, text, longer[len(text)])
     who = f"The rule `{'` or `'.join(rules)}`" if rules else "The grammar"
@@ -164,11 +164,11 @@ def _between_tokens(
         return None
     finding = _extended(
         finding,
-        f"The whitespace setting allows {grammar.max_blanks:,} {where}.",
+        f"The whitespace setting allows {grammar.max_blanks:,} characters {where}.",
         f"Lower it with `--max-blanks {_FEW_BLANKS}`.",
     )
     variants: dict[str, Changes] = {
-        f"at most {_FEW_BLANKS} blanks": {"grammar.max_blanks": _FEW_BLANKS}
+        f"at most {_FEW_BLANKS} whitespace characters": {"grammar.max_blanks": _FEW_BLANKS}
     }
     return finding._replace(variants=variants, changes_text=True)
 
@@ -187,7 +187,7 @@ def _in_number(
         if not any(keyword in one or f"exclusive{keyword.title()}" in one for one in parts):
             bounds[keyword] = bound
     if not (bounds := {name: bound for name, bound in bounds.items() if name not in part}):
-        cure = "The engine does not follow its bounds. Make it a string with a `pattern`."
+        cure = "The engine does not enforce its bounds. Make it a string with a `pattern`."
         return _extended(finding, cause, cure)
     return _bounded(session, finding, cause, schema, part, bounds)
 
@@ -221,6 +221,6 @@ def _bounded(
 ) -> Finding:
     part.update(bounds)
     added = ", ".join(f'"{keyword}": {bound}' for keyword, bound in bounds.items())
-    cure = f"Set `{added}` at `{schema.pointer(part)}`, which narrows the schema's language."
+    cure = f"Set `{added}` at `{schema.pointer(part)}`. The schema then accepts fewer values."
     name = " and ".join(bounds)
     return with_bound(session, _extended(finding, cause, cure), name, schema.patched_text())

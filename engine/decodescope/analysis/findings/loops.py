@@ -37,7 +37,7 @@ def loop_findings(session: Session) -> Iterator[Finding]:
 
 
 def _run(output: Output) -> Loop | None:
-    text, ran = output.text, "The output ran to its limit on"
+    text, ran = output.text, "The output hit the token limit after"
     blanks = len(text) - (start := len(text.rstrip()))
     if blanks >= _MIN_BLANKS or (
         blanks and len(output.positions(start, len(text))) >= _MIN_BLANK_TOKENS
@@ -77,5 +77,7 @@ def _repetition(output: Output) -> Loop | None:
         return None
     start, again = places[[-length, period - length]].tolist()
     piece = show_spaces(excerpt(output.text[start:again].decode(errors="replace"), 60))
-    evidence = f"The output ran to its limit by repeating `{piece}` {length // period:,} times."
+    evidence = (
+        f"The output hit the token limit after repeating `{piece}` {length // period:,} times."
+    )
     return Loop("repetition_loop", output, start, again, output.text[places[-period] :], evidence)

@@ -16,7 +16,7 @@ from decodescope.analysis.requests.latency import finish_reasons
 from decodescope.analysis.requests.outputs import flags, suppressed
 from decodescope.analysis.requests.responses import responses, summarise_server
 from decodescope.analysis.speculation.acceptance import acceptance
-from decodescope.formatting import counted, format_number, format_percent, format_token
+from decodescope.formatting import counted, format_number, format_percent, format_token, quoted
 from decodescope.grammar.languages import language_of
 from decodescope.grammar.patches.repeats import state_after
 from decodescope.session.info import UNRUNNABLE
@@ -30,8 +30,10 @@ _MANY_HITS = 0.1
 _NO_END = ("open_object", "whitespace_loop", "digit_loop", "repetition_loop")
 _JUDGING_SECONDS = 1
 _IGNORED_BY = {
-    "llama.cpp": "llama-server runs without a GBNF that it cannot parse, so look in its log. In a "
-    "schema, it skips the keywords that it does not know.",
+    "llama.cpp": (
+        "llama-server silently drops a GBNF that it cannot parse, so check its log. In a JSON "
+        "Schema, it skips keywords that it does not know."
+    ),
 }
 
 
@@ -101,8 +103,7 @@ def _invalid(session: Session, result: np.void) -> Finding:
     if server := session.info.server:
         finding = Finding(
             "grammar_ignored",
-            f"The server answered as if all were well, but did not hold the output to the grammar: "
-            f"{problem}.",
+            f"The server reported no error, but its output breaks the grammar: {problem}.",
             _IGNORED_BY.get(server.kind, "Check that it supports this kind of grammar."),
         )
     else:
@@ -125,11 +126,11 @@ def _cut_off(session: Session, result: np.void, requests: list[int]) -> Finding:
     verdicts |= {True} if len(unproved) < len(requests) else set()
     where = ""
     if verdicts == {False}:
-        where = ", before it had ended the grammar"
+        where = ", before the grammar was complete"
     elif verdicts == {True}:
         where = ", though the grammar is complete there"
     if result["finish_reason"] == b"context":
-        evidence = f"The output was cut off by the model's full context{where}."
+        evidence = f"The output was cut off because the model's context was full{where}."
         return Finding("cut_off", evidence, "Shorten the prompt.")
     limit = counted(
         result["token_count"] if result["token_count"] > 0 else spec.max_tokens, "token"
@@ -138,7 +139,7 @@ def _cut_off(session: Session, result: np.void, requests: list[int]) -> Finding:
     return Finding(
         "cut_off",
         evidence,
-        "Raise the limit to see it end.",
+        "Raise the limit to let it finish.",
         variants={f"{2 * spec.max_tokens:,} tokens": {"max_tokens": 2 * spec.max_tokens}},
         changes_text=True,
     )
@@ -163,7 +164,7 @@ def _relaxed(session: Session) -> Iterator[Finding]:
             "relaxed",
             "Relaxed acceptance changed the output's distribution: "
             f"{len(tokens):,} tokens were accepted only because of it.",
-            "Turn it off for the target's own output.",
+            "Turn it off to get the target model's exact distribution.",
             np.unique(session.tokens["request"][tokens]).tolist(),
             tokens[:MAX_FINDING_TOKENS].tolist(),
             {"exact acceptance": {"speculation.relaxed": False}},
@@ -183,15 +184,16 @@ def _overridden(session: Session) -> Iterator[Finding]:
     worst, probed = probes[tokens[0]], np.count_nonzero(~np.isnan(probes["logprob"]) & is_held)
     sure = format_percent(math.exp(worst["best_logprob"]))
     wanted, got = (
-        format_token(session.piece(token))
+        quoted(format_token(session.piece(token)))
         for token in (worst["wanted_id"], session.tokens["id"][tokens[0]])
     )
     yield Finding(
         "overridden",
-        f"The grammar overrode a confident model at {len(tokens):,} of {probed:,} tokens. At "
-        f"one, the model wanted `{wanted}` ({sure}), but the grammar does not allow it there, "
-        f"so it got `{got}`.",
-        "Describe the format in the prompt, or let the grammar take what the model writes.",
+        f"The grammar blocked a token that the model was confident of at {len(tokens):,} of "
+        f"{probed:,} positions. In the clearest case, the model wanted {wanted} ({sure}), but the "
+        f"grammar does not allow it there, so it generated {got}.",
+        "Describe the format in the prompt, or change the grammar to allow what the model wants "
+        "to write.",
         np.unique(session.tokens["request"][tokens]).tolist(),
         tokens[:MAX_FINDING_TOKENS].tolist(),
         {"no grammar": {"grammar": None}},
@@ -206,10 +208,10 @@ def _suppressed(session: Session) -> Iterator[Finding]:
     if taken and (taken.likeliest or (is_sampled and taken.probability_sum > 0.01)):
         yield Finding(
             "suppressed_eos",
-            "The minimum length changed the outputs: it suppressed EOS as the model's first choice "
-            f"at {taken.likeliest:,} tokens, and took {format_number(taken.probability_sum)} of "
-            "probability in all.",
-            "Check the prompts of those requests.",
+            "The minimum length changed the outputs: it suppressed EOS at "
+            f"{counted(taken.likeliest, 'position')} where EOS was the model's top token. The "
+            f"suppressed probabilities add up to {format_number(taken.probability_sum)}.",
+            "Check the prompts of those requests, since the model wanted to stop early.",
             taken.requests,
             variants={"no minimum": {"min_tokens": 0}},
             changes_text=True,
@@ -223,6 +225,6 @@ def _cache_hits(session: Session) -> Iterator[Finding]:
             "cache_hits",
             f"The server took {format_percent(served.cached_share)} of the prompt tokens from its "
             "cache, so TTFT is lower than it would be for new prompts.",
-            "Start it with its prefix cache off to time them as new.",
+            "To time uncached prompts, start the server with prefix caching off.",
             np.flatnonzero(responses(session).cached_tokens > 0).tolist(),
         )

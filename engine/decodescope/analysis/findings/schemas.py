@@ -76,11 +76,10 @@ def _open_objects(session: Session, schema: Schema, seen: list[_Seen]) -> Iterat
     count = sum(len(keys) for _, keys in own)
     finding = Finding(
         "open_object",
-        f"The schema leaves the object at {_quoted(paths)} open, and the model wrote "
-        f"{counted(count, 'key')} that it does not declare, beginning with "
-        f"{_quoted([first_keys[0].text])}."
+        f"The schema allows extra keys in the object at {_quoted(paths)}, and the model wrote "
+        f"{counted(count, 'undeclared key')}, starting with {_quoted([first_keys[0].text])}."
         + (" The output was cut off before it ended." if first.output.is_cut_off else ""),
-        "Several parts of the schema describe it. Merge them into one, and add "
+        "Several parts of the schema describe that object. Merge them into one, and add "
         '`"additionalProperties": false` to that, which forbids every other key.',
         [one.output.request for one, _ in filled],
         [one.output.tokens(key.start, key.end)[0] for one, keys in filled for key in keys],
@@ -91,7 +90,7 @@ def _open_objects(session: Session, schema: Schema, seen: list[_Seen]) -> Iterat
         return
     advice = (
         f'Add `"additionalProperties": false` at {_quoted(list(map(schema.pointer, closed)))}; in '
-        'pydantic, `extra="forbid"` does that. The language narrows to the declared keys.'
+        'pydantic, `extra="forbid"` does that. Only the declared keys are then allowed.'
     )
     yield with_patch(
         session, finding._replace(advice=advice), "closed objects", schema.patched_text()
@@ -139,8 +138,8 @@ def _cut_strings(session: Session, schema: Schema, seen: list[_Seen]) -> Iterato
     finding = Finding(
         "cut_string",
         evidence,
-        f"The model does not see the limit. Raise it {_few(changes)}, which widens the language to "
-        "longer strings; or ask for short ones in the prompt.",
+        f"The model cannot see the limit. Raise it {_few(changes)} to allow longer strings, or "
+        "ask for short ones in the prompt.",
         [one.output.request for one, _ in cut],
         [one.output.tokens(one.value.end - 1, one.value.end)[0] for one, _ in cut],
     )
@@ -204,8 +203,8 @@ def _key_order(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[
         f"In the object at `{first.seen.value.json_path}`, the model wanted to write the key "
         f"{_quoted([first.wanted])} ({format_percent(first.probability)}), but the order of the "
         f"schema's properties made it write {_quoted([first.got])}.",
-        f"Put {_few(moves)}. The same JSON stays valid, but the engine's language changes to that "
-        "order.",
+        f"Put {_few(moves)}. The same JSON stays valid, but the keys are then generated in the "
+        "new order.",
         [fight.seen.output.request for fight in (first, *fights)],
         list(dict.fromkeys(fight.token for fight in (first, *fights))),
     )

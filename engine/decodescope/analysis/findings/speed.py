@@ -29,11 +29,12 @@ _LOSING = 0.9
 _PENALTY = "sampling.repetition_penalty"
 _LARGE_TOP_K = 200
 _OPTIMISE = (
-    "`decodescope grammar FILE --optimize OUT` looks for a faster grammar with the same language."
+    "`decodescope grammar FILE --optimize OUT` looks for a faster grammar that accepts the same "
+    "texts."
 )
 # By engine and format, where a change of engine can change the outputs too.
 _OTHER_LANGUAGE = {
-    ("llguidance", "gbnf"): "llguidance can forbid text that a GBNF allows, so check its outputs.",
+    ("llguidance", "gbnf"): "llguidance can reject text that a GBNF allows, so check its outputs.",
     ("xgrammar", "json"): "xgrammar ignores some schema keywords, so check its outputs.",
 }
 
@@ -58,9 +59,9 @@ def _noise(session: Session) -> Iterator[Finding]:
     if stalled > max(_NOISY_MS, _NOISY_SHARE * total):
         yield Finding(
             "noise",
-            "The machine was too noisy to tell much: the engine was stalled for "
-            f"{format_percent(stalled / total)} of the decode time, which TPOT and tokens/s "
-            "include.",
+            "The machine was busy, so these timings are unreliable: the decode loop was stalled "
+            f"for {format_percent(stalled / total)} of the decode time. TPOT and tokens/s include "
+            "those stalls.",
             "Close other programs and run again.",
             tokens=_slowest(session, steps["stalled_ms"]),
             cost=float(stalled / total),
@@ -71,16 +72,14 @@ def _speculation(session: Session) -> Iterator[Finding]:
     paid, drafts = payoff(session), acceptance(session)
     if not paid or not drafts or paid.speedup >= _LOSING:
         return
-    variants: dict[str, Changes] = {"no drafts": {"speculation": None}}
+    variants: dict[str, Changes] = {"no speculation": {"speculation": None}}
     if (best := paid.best_draft_length) and best != drafts.draft_length:
         variants[f"draft length {best}"] = {"speculation.max_draft_len": best}
     yield Finding(
         "speculation_loses",
-        f"Speculation ran at {format_number(paid.speedup)}× the speed of plain decoding: a "
-        "round took "
-        f"{format_number(paid.round_cost)} plain steps for "
-        f"{format_number(paid.speedup * paid.round_cost)} "
-        "tokens.",
+        f"Speculative decoding made this run slower, at {format_number(paid.speedup)}× the normal "
+        f"speed. A round took as long as {format_number(paid.round_cost)} ordinary decode steps, "
+        f"and produced {format_number(paid.speedup * paid.round_cost)} tokens.",
         f"Try a draft length of {best}."
         if len(variants) > 1
         else "Turn it off, or try a cheaper drafter.",
@@ -114,7 +113,10 @@ def _with_cheaper_stages(session: Session, finding: Finding) -> Finding:
     if values_of(session.info.spec, _PENALTY) != {1}:
         variants["no repetition penalty"] = {_PENALTY: 1.0}
     if not variants:
-        advice = "No setting would make it much cheaper: the model is quick for its vocabulary."
+        advice = (
+            "No setting would make it much cheaper: the model is small and fast for the size of "
+            "its vocabulary."
+        )
         return finding._replace(advice=advice)
     advice = f"Try {' or '.join(variants)}, which changes the outputs."
     return finding._replace(advice=advice, variants=variants)
@@ -136,10 +138,9 @@ def _few_tokens(session: Session) -> Iterator[Finding]:
     if masks_all and held >= max(_FEW_HOLD * whole, _FEW_MS) and cost >= _FEW_SHARE:
         finding = Finding(
             "slow_masks",
-            f"{count:,} of {len(times):,} tokens hold {format_percent(held / whole)} of the "
-            "mask time, "
-            f"and the slowest took {format_duration(float(times.max()))}.",
-            "Simplify the rule at their places.",
+            f"{count:,} of {len(times):,} tokens account for {format_percent(held / whole)} of "
+            f"the mask time, and the slowest took {format_duration(float(times.max()))}.",
+            "Simplify the grammar rules that apply at those tokens.",
             tokens=tokens,
             cost=cost,
         )
@@ -155,7 +156,9 @@ def _growth(session: Session) -> Iterator[Finding]:
     usual = usual[:: math.ceil(len(usual) / _GROWTH_SAMPLE)]
     quarters = np.array_split(usual[steps["cached_tokens"][usual].argsort(kind="stable")], 4)
     advice = {
-        "grammar": "Remove ambiguous rules, which pile up in a parser.",
+        "grammar": (
+            "Remove ambiguous rules, which make the parser track more and more alternatives."
+        ),
         "sampling": "No setting of the sampler depends on the position. Run again, in case the "
         "machine slowed down; in a sampler of your own, look for work that grows at each call.",
         "forward": "Attention reads the whole text at each step. Shorten the prompt or the output.",
@@ -172,9 +175,9 @@ def _growth(session: Session) -> Iterator[Finding]:
             late[quarters[-1]] = stage_times(steps, stage)[quarters[-1]]
             finding = Finding(
                 "growth",
-                f"The {stage} time grows with position, from {format_duration(medians[0])} a "
-                "step in the "
-                f"first quarter to {format_duration(medians[-1])} in the last.",
+                f"The {stage} time grows as the text gets longer, from "
+                f"{format_duration(medians[0])} per step in the first quarter to "
+                f"{format_duration(medians[-1])} in the last.",
                 advice[stage],
                 tokens=_slowest(session, late),
                 cost=cost,
@@ -196,7 +199,7 @@ def _costly(session: Session, stage: str, name: str) -> Finding | None:
     if not any(part >= least_share and mean >= least_ms for least_share, least_ms in _COSTLY):
         return None
     evidence = (
-        f"The {name} takes {format_percent(part)} of the decode time, {format_duration(mean)} a "
+        f"The {name} takes {format_percent(part)} of the decode time, {format_duration(mean)} per "
         "step."
     )
     return Finding(f"slow_{name}", evidence, tokens=_slowest(session, times), cost=part)

@@ -62,8 +62,8 @@ def _too_early(session: Session) -> Iterator[Finding]:
             f"The grammar starts inside an open thinking block: the prompt leaves `{opening}` "
             "open, so the model had to write its answer in place of its reasoning."
             if is_open
-            else f"The grammar kept the model from thinking: its first choice was `{opening}`, "
-            "which the grammar does not allow.",
+            else f"The grammar kept the model from thinking: its top token was `{opening}`, which "
+            "the grammar does not allow.",
             f"Start the grammar after `{closing}`, and leave room for the reasoning in the token "
             "limit; or turn thinking off in the chat template.",
             sorted(session.tokens["request"][tokens].tolist()),
@@ -108,14 +108,19 @@ def _never_started(session: Session, grammar: Grammar) -> Iterator[Finding]:
     if not requests:
         return
     outputs = counted(len(requests), "output") if len(session.requests) > 1 else "The output"
-    evidence = f"{outputs} ended before `{show_spaces(grammar.after)}`, so the grammar never held."
+    evidence = (
+        f"{outputs} ended before `{show_spaces(grammar.after)}`, so the grammar never applied."
+    )
     last_tokens = [
         int(session.tokens_by_request[each][-1]) for each in requests[:MAX_FINDING_TOKENS]
     ]
-    advice = "Check that the model writes exactly that text, and has the tokens to get that far."
+    advice = (
+        "Check that the model writes exactly that text, and that the token limit lets it get that "
+        "far."
+    )
     variants = None
     if session.prompt_text(requests[0]).rstrip().endswith(grammar.after.strip() or grammar.after):
-        advice = "The prompt already ends with that text, so let the grammar hold from the start."
+        advice = "The prompt already ends with that text, so let the grammar apply from the start."
         variants = {"the grammar from the start": {"grammar.after": ""}}
     yield Finding(
         "grammar_not_started", evidence, advice, requests, last_tokens, variants, changes_text=True

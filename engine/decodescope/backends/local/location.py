@@ -37,6 +37,6 @@ def engine_command(location: Location) -> list[str]:
     if not location.python and getattr(sys, "frozen", False):
         raise DecodescopeError(
             "This stand-alone viewer has no engine. Install decodescope with pip, and name that "
-            "Python or its host under Engine in Set-up, or with --python or --ssh."
+            "Python or its host under Remote engine in Settings, or with --python or --ssh."
         )
     return [os.path.expanduser(location.python or sys.executable), *_ARGUMENTS]  # noqa: PTH111 (Path would drop a ./)

@@ -118,8 +118,8 @@ def _refuse_failed_formulas(archive: zipfile.ZipFile, path: Path) -> None:
     for name in sheets:
         if failed := _FAILED_CELL.search(archive.read(name)):
             raise DecodescopeError(
-                f"In {path}, the cell {failed[1].decode()} holds an error, or a formula that "
-                "was never worked out. Mend it in a spreadsheet, and save the file again."
+                f"In {path}, the cell {failed[1].decode()} holds an error, or a formula that was "
+                "never calculated. Fix it in a spreadsheet, and save the file again."
             )
 
 

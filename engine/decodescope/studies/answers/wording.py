@@ -14,13 +14,17 @@ from decodescope.studies.answers.result import (
 
 SHARE_LABELS = {"valid": "Valid", "cut_off": "Cut off", "matches_reference": "Match the reference"}
 SHARE_COLUMNS = {
-    "Outputs": "Of those that ended. A valid one satisfies its grammar, or the other side's if it "
-    "had none.",
-    "Base": "The share, and its 95% interval.",
-    "Variant": "The same, under the variant.",
-    "Gained": "The requests of which this holds under the variant alone.",
-    "Lost": "The requests of which this holds under the base alone.",
-    "p": "The chance of so uneven a split of gained and lost by luck, by McNemar's exact test.",
+    "Outputs": (
+        "Counted among the outputs that finished. A valid output satisfies its grammar, or the "
+        "other side's grammar if it had none."
+    ),
+    "Baseline": "The share in the baseline, with its 95% confidence interval.",
+    "Variant": "The share in the variant, with its 95% confidence interval.",
+    "Gained": "The number of requests for which this is true only in the variant.",
+    "Lost": "The number of requests for which this is true only in the baseline.",
+    "p-value": (
+        "The chance that luck alone splits gained and lost this unevenly (McNemar's exact test)."
+    ),
 }
 _ENDINGS = {None: "did not end", "error": "failed"} | dict.fromkeys(CUT_OFF, "cut off")
 _CONTEXT_CHARACTERS = 40
@@ -43,7 +47,7 @@ def describe_output(output: Output) -> str:
     if output.valid is not None:
         words.append("valid" if output.valid else "not valid")
     if output.matches_reference is not None:
-        words.append(f"{'matches' if output.matches_reference else 'unlike'} the reference")
+        words.append(f"{'matches' if output.matches_reference else 'differs from'} the reference")
     return ", ".join(words)
 
 
@@ -57,14 +61,16 @@ def describe_answers(answers: Answers) -> dict[str, str]:
         for name, change in answers.shares.items()
     ]
     return {
-        "Answers": "; ".join([f"{answers.differing:,} of {answers.requests:,} differ", *changes])
+        "Answers": "; ".join(
+            [f"{answers.differing:,} of {answers.requests:,} outputs differ", *changes]
+        )
     }
 
 
 def describe_grammar_change(change: GrammarChange) -> str:
     if change.changes_language:
-        return "Its language differs: this grammar does not allow the same texts as yours."
-    return "Its language may differ: the two grammars were not checked to allow the same texts."
+        return "This grammar does not accept the same texts as yours."
+    return "This grammar may not accept the same texts as yours; that was not checked."
 
 
 def describe_agreement(agreement: Agreement) -> dict[str, str]:
@@ -74,14 +80,15 @@ def describe_agreement(agreement: Agreement) -> dict[str, str]:
     if agreement.mean_kl is None:
         tokens += ". Each request counts only up to its first difference, so this is rough"
         kl = (
-            f"at least {format_number(agreement.mean_kl_at_least)} nats a token. Sessions record "
-            "only their likeliest tokens, so run both again for the exact figure"
+            f"at least {format_number(agreement.mean_kl_at_least)} nats per token. Sessions record "
+            "only their top tokens, so run both again for the exact figure"
         )
     else:
-        kl = f"{format_number(agreement.mean_kl)} nats a token, over the whole vocabulary"
+        kl = f"{format_number(agreement.mean_kl)} nats per token, over the whole vocabulary"
     facts = {
-        "Top-1 agreement": f"{format_percent(agreement.top1)}: the likeliest token changed at "
-        f"{changed:,} of {tokens}",
+        "Top-1 agreement": (
+            f"{format_percent(agreement.top1)}: the top token changed at {changed:,} of {tokens}"
+        ),
         "KL divergence": kl,
     }
     if agreement.worst.divergence:
@@ -98,8 +105,8 @@ def describe_token(agreement: Agreement, token: TokenAgreement) -> str:
     after = f", after `{show_spaces(before[-_CONTEXT_CHARACTERS:])}`" if before else ""
     bound = "at least " if token.kl is None else ""
     return (
-        f"Token {token.position:,} of request {token.request:,}{after}: {bound}"
-        f"{format_number(token.divergence)} nats. The base wanted `{show_spaces(token.base_top)}` "
-        f"({format_percent(token.base_top_probability)}), and the variant "
-        f"`{show_spaces(token.top)}` ({format_percent(token.top_probability)})."
+        f"Token {token.position:,} of request {token.request:,}{after}: "
+        f"{bound}{format_number(token.divergence)} nats. The baseline wanted "
+        f"`{show_spaces(token.base_top)}` ({format_percent(token.base_top_probability)}), and the "
+        f"variant `{show_spaces(token.top)}` ({format_percent(token.top_probability)})."
     )

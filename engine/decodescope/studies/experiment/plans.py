@@ -28,18 +28,24 @@ MODEL_KEYS = frozenset(
     }
 )
 _NO_RATES = (
-    "A repeat is too short to tell arrival rates apart. Use `decodescope load --rates`, or compare "
-    "the sessions as they were recorded."
+    "A sweep's runs are too short to compare arrival rates. Use `decodescope load --rates`, or "
+    "compare the sessions as they were recorded."
 )
-_TIMING_ONLY = "A repeat records timing only. The session's Profiler figure is what the probe cost."
-_NO_LIMITS = "A repeat is not judged by limits. Give them to `decodescope report`."
+_TIMING_ONLY = (
+    "A sweep records timing only. The session's Profiler share shows what the full detail costs."
+)
+_NO_LIMITS = "A sweep does not check latency limits. Give them to `decodescope report`."
 # The settings that a repeat sets for itself, each with the reason.
 _NOT_IN_A_REPEAT = {
     **dict.fromkeys(("rate", "replay"), _NO_RATES),
     "detail": _TIMING_ONLY,
     "keep_logits": _TIMING_ONLY,
-    "grammar.other_stacks": "A repeat times no other stack. Vary like for that.",
-    "speculation.baseline": "A repeat times no baseline. Vary draft=none for one.",
+    "grammar.other_stacks": (
+        "A sweep does not time other serving stacks. Use --vary like=... for that."
+    ),
+    "speculation.baseline": (
+        "A sweep makes no pass without speculation. Use --vary draft=none for one."
+    ),
     **dict.fromkeys(("limits", "limits.ttft_ms", "limits.tpot_ms"), _NO_LIMITS),
 }
 
@@ -132,7 +138,9 @@ def draft_lengths(session: Session, free: bool = False, trust: Trust = NO_TRUST)
         f"draft length {length}": changed(base, {"speculation.max_draft_len": length})
         for length in lengths_to_check(session)
     }
-    return _plan(session, {"no drafts": changed(base, {"speculation": None})} | specs, free, trust)
+    return _plan(
+        session, {"no speculation": changed(base, {"speculation": None})} | specs, free, trust
+    )
 
 
 def both_again(sessions: dict[str, Session], trust: Trust = NO_TRUST) -> Plan:
@@ -170,9 +178,9 @@ def _plan(
     count = max(least, 2 * max(sizes.values()))
     notes = list(remarks)
     if session.info.spec.is_open_loop:
-        notes.append("The requests of a trial arrived all at once.")
+        notes.append("In each repeat, the requests arrived all at once.")
     if len(session.requests) > count:
-        notes.append(f"Each trial ran the first {count:,} requests.")
+        notes.append(f"Each repeat ran the first {count:,} requests.")
     notes += [
         f"With {name}, the requests filled only {spec.slots} of {sizes[name]} slots."
         for name, spec in specs.items()
@@ -180,7 +188,7 @@ def _plan(
     ]
     if not free and (reason := _why_not_forced(session, list(specs.values()))):
         free = True
-        notes.append(f"{reason}, so each repeat drew its own.")
+        notes.append(f"{reason}, so each repeat generated its own text.")
     forced = {} if free else _forced_prompts(session, count)
     trials = {name: trust.applied_to(_trial(spec, forced, count)) for name, spec in specs.items()}
     return Plan(trials, bool(forced), notes)
@@ -191,9 +199,9 @@ def _plan_for_a_server(
 ) -> Plan:
     count = max(least, *(2 * (spec.concurrency or 1) for spec in specs.values()))
     if session.info.spec.is_open_loop:
-        notes.append("The requests of a trial were sent one at a time.")
+        notes.append("In each repeat, the requests were sent one at a time.")
     if len(session.requests) > count:
-        notes.append(f"Each trial ran the first {count:,} requests.")
+        notes.append(f"Each repeat ran the first {count:,} requests.")
     trials = {name: _trial(spec, {}, count) for name, spec in specs.items()}
     counts = {len(spec.all_prompts) for spec in trials.values()}
     if free or len(counts) > 1 or _end_differently(list(specs.values())):
@@ -209,7 +217,7 @@ def _end_differently(specs: list[RunSpec]) -> bool:
 
 def _why_not_forced(session: Session, specs: list[RunSpec]) -> str | None:
     if _end_differently(specs):
-        return "The set-ups end a text differently"
+        return "The configurations stop generating at different points"
     drafting = [(spec.speculation, spec) for spec in specs if spec.speculation]
     if any(
         drafter.relaxed
@@ -219,7 +227,7 @@ def _why_not_forced(session: Session, specs: list[RunSpec]) -> str | None:
         return "Sampled or relaxed drafts cannot follow a given text"
     samplings = {_values(spec, *STAGE_KEYS) for spec in specs}
     if drafting and len(samplings) > 1:
-        return "The sampler's settings decide how much of a text the drafts get right"
+        return "The sampler's settings affect how many draft tokens are accepted"
     return None
 
 

@@ -77,7 +77,8 @@ def judge_sides(
     ]
     if repeats == 1:
         notes.append(
-            "Each ran once, so the intervals of the times allow for the drift between runs."
+            "Each session ran only once, so the intervals are widened to allow for the machine's "
+            "speed drifting between runs."
         )
     variants = []
     for other in others:
@@ -90,7 +91,9 @@ def judge_sides(
         variants.append(_variant(base, other, repeats, len(others)).model_copy(update=outputs))
     against_itself = control and _variant(sides[-1], control, repeats, 1).stages["total"]
     if against_itself and against_itself.verdict in ("slower", "faster"):
-        notes.append("The control differed from itself, so the server was too noisy to tell.")
+        notes.append(
+            "Two runs with identical settings differed, so the server was too noisy for a verdict."
+        )
         variants = list(map(_without_verdicts, variants))
     return ExperimentResult(
         started=datetime.now(UTC),

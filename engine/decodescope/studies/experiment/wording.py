@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-from decodescope.formatting import ABSENT, format_duration, format_number, format_percent
+from decodescope.formatting import (
+    ABSENT,
+    counted,
+    format_duration,
+    format_number,
+    format_percent,
+    quoted,
+)
 from decodescope.session.stages import STAGE_LABELS
 from decodescope.studies.answers.result import Agreement
 from decodescope.studies.answers.wording import describe_agreement, describe_answers
@@ -16,17 +23,23 @@ from decodescope.studies.experiment.result import (
 )
 
 METRIC_LABELS = {"ttft": "TTFT", "tpot": "TPOT", "throughput": "Throughput"}
-RATIO_LABELS = METRIC_LABELS | {"total": "Whole step", "grammar": "Grammar in all"} | STAGE_LABELS
+RATIO_LABELS = METRIC_LABELS | {"total": "Whole step", "grammar": "Grammar total"} | STAGE_LABELS
 RATIO_COLUMNS = {
-    "Figure": "Each leaves out the profiler's probe, and stalls.",
-    "Base": "The mean over the requests. A stage's is a request's time for each token.",
-    "Variant": "The same, under the variant.",
-    "Ratio": "Variant ÷ base. For a time, under 1 is faster.",
-    "Interval": "99% sure, for all the figures and variants together.",
-    "Verdict": "A difference needs an interval that leaves out 1, and an effect of 5% at least. "
-    "No difference needs one that rules out 20%.",
+    "Figure": "Every figure leaves out profiler overhead and stalls.",
+    "Baseline": "The mean over the requests. For a stage, it is the time per token.",
+    "Variant": "The same figure for the variant.",
+    "Ratio": "Variant ÷ baseline. For a time, under 1 is faster.",
+    "Interval": (
+        "The ratio's 99% confidence interval, corrected for the number of figures and variants."
+    ),
+    "Verdict": (
+        "Slower or faster means that the interval excludes 1 and the change is at least 5%. No "
+        "difference means that the interval rules out a change of 20%."
+    ),
 }
 _LISTED = 8
+# The groups of settings that a run can lack, and the setting that each always has.
+_OPTIONAL_GROUPS = {"grammar": "grammar.format", "speculation": "speculation.draft"}
 
 
 def shown_ratios(variant: Variant) -> dict[str, StageRatio]:
@@ -42,7 +55,7 @@ def format_ratio(ratio: StageRatio) -> list[str]:
         rates = (ratio.base_tokens_per_second, ratio.tokens_per_second)
         values = [f"{format_number(rate)} tokens/s" for rate in rates]
     if ratio.ratio is None or ratio.interval is None:
-        return [*values, ABSENT, ABSENT, "in one only"]
+        return [*values, ABSENT, ABSENT, "one side only"]
     return [*values, f"{format_number(ratio.ratio)}×", _interval(ratio), str(ratio.verdict)]
 
 
@@ -55,18 +68,20 @@ def _interval(ratio: StageRatio) -> str:
 def describe_method(result: ExperimentResult) -> str:
     if result.repeats == 1:
         return " ".join(result.notes)
-    text = "on the same tokens" if result.forced else "each writing its own text"
-    text += " to the same length" * bool(result.control)
-    return " ".join([f"{result.repeats} repeats, taking turns, {text}.", *result.notes])
+    text = "All decoded the same tokens" if result.forced else "Each generated its own text"
+    if result.control:
+        text += ", to the same length"
+    method = f"Each configuration ran {result.repeats} times, interleaved with the others. {text}."
+    return " ".join([method, *result.notes])
 
 
 def describe_overall(result: ExperimentResult) -> dict[str, str]:
     """What is of no one variant."""
     facts = {} if result.is_about_answers else _describe_quickest(result)
     if (control := result.control) and control.ratio:
-        facts["Control"] = (
-            f"{result.variants[-1].name} against itself gave {format_number(control.ratio)}× the "
-            f"TPOT ({_interval(control)}), which is noise alone"
+        facts["Noise check"] = (
+            f"{result.variants[-1].name} was also compared with itself. That gave a TPOT ratio of "
+            f"{format_number(control.ratio)}× ({_interval(control)}), which shows the noise"
         )
     return facts
 
@@ -82,11 +97,11 @@ def _describe_quickest(result: ExperimentResult) -> dict[str, str]:
     if len(known) < 2:
         return {}
     (ratio, (low, high), quickest), *others = sorted(known, reverse=not is_by_step)
-    figure = "time a token" if is_by_step else "throughput"
+    figure = "time per token" if is_by_step else "throughput"
     text = f"{quickest}, at {format_number(ratio)}× the {figure} of {result.base.name}"
     if close := [name for _, (start, end), name in others if start <= high and low <= end]:
         text += f"; its interval overlaps that of {' and '.join(close)}"
-    return {"Quickest variant": text}
+    return {"Fastest variant": text}
 
 
 def shown_agreement(variant: Variant) -> Agreement | None:
@@ -98,7 +113,7 @@ def shown_agreement(variant: Variant) -> Agreement | None:
 
 
 def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, str]:
-    changes = [f"{name} {old} → {new}" for name, (old, new) in variant.differences.items()]
+    changes = _changed_settings(variant.differences)
     more = f"; and {len(changes) - _LISTED} more" if len(changes) > _LISTED else ""
     answers = describe_answers(variant.answers) if variant.answers else {}
     if result.is_about_answers:
@@ -113,6 +128,18 @@ def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, st
     return facts if result.forced else facts | answers | _describe_outputs(variant)
 
 
+def _changed_settings(differences: Mapping[str, tuple[str, str]]) -> list[str]:
+    """A grammar or a drafter that only one side has is one change, not one for each setting."""
+    shown = dict(differences)
+    for group, key in _OPTIONAL_GROUPS.items():
+        if "none" in differences.get(key, ()):
+            others = {
+                name: pair for name, pair in shown.items() if not name.startswith(f"{group}.")
+            }
+            shown = {group: differences[key]} | others
+    return [f"{name} {old} → {new}" for name, (old, new) in shown.items()]
+
+
 def _describe_speed(result: ExperimentResult, variant: Variant) -> dict[str, str]:
     felt: Mapping[str, StageRatio] = {**variant.metrics} or {"total": variant.stages["total"]}
     unsettled = {name: one for name, one in felt.items() if one.verdict == "inconclusive"}
@@ -124,7 +151,7 @@ def _describe_speed(result: ExperimentResult, variant: Variant) -> dict[str, str
     if unsettled:
         needed = max(ratio.repeats_needed or 0 for ratio in unsettled.values())
         names = ", ".join(RATIO_LABELS[name] for name in unsettled)
-        remedy = f". About {needed:,} repeats would tell" if needed else ""
+        remedy = f". About {needed:,} repeats would settle it" if needed else ""
         facts["Inconclusive"] = f"{names}: too noisy to rule out a change of 20%{remedy}"
     return facts | _describe_overhead(result, variant)
 
@@ -148,19 +175,23 @@ def _describe_overhead(result: ExperimentResult, variant: Variant) -> dict[str, 
     cost_ms = step.base_ms - step.ms
     least_ms, most_ms = (step.base_ms * (1 - ratio) for ratio in step.interval[::-1])
     cost, least, most = map(format_duration, (cost_ms, least_ms, most_ms))
-    text = f"{cost} a token ({least} to {most})"
+    text = f"{cost} per token (interval {least} to {most})"
     if step.verdict != "faster":
-        text += ", which cannot be told from nothing"
+        text += ", which is within the noise"
     if (rate := result.rejection_rate) is not None:
-        text += f". The server rejected {format_percent(rate)} of its first draws"
+        text += (
+            f". {format_percent(rate)} of the sampled tokens broke the grammar and were resampled"
+        )
         if rate and step.verdict == "faster":
-            text += f", so a rejection costs about {format_duration(cost_ms / rate)}"
+            text += f", so each resampling costs about {format_duration(cost_ms / rate)}"
     return {"Grammar overhead": text}
 
 
 def _describe_outputs(variant: Variant) -> dict[str, str]:
     outputs = (
-        _describe_divergence(variant.parting) if variant.parting else "They are the same tokens."
+        _describe_divergence(variant.parting)
+        if variant.parting
+        else "Both generated the same tokens."
     )
     if "prompts" in variant.differences:
         outputs += " The prompts were not the same."
@@ -168,19 +199,19 @@ def _describe_outputs(variant: Variant) -> dict[str, str]:
         return {"Outputs": outputs}
     shift = f"mean {lengths.base_mean:,.1f} → {lengths.mean:,.1f} tokens"
     if lengths.changed is not None:
-        shift += f"; {lengths.changed:,} changed"
+        shift += f"; {counted(lengths.changed, 'output')} changed in length"
     return {"Outputs": outputs, "Lengths": shift}
 
 
 def _describe_divergence(first: Divergence) -> str:
     where = f"token {first.token:,}, after `{first.after}`" if first.token else "the first token"
-    base, variant = (f"`{text}`" if text else "the end" for text in (first.base_text, first.text))
+    base, variant = (quoted(text) if text else "the end" for text in (first.base_text, first.text))
     others = (
         f" {first.requests_differing:,} requests differ in all."
         if first.requests_differing > 1
         else ""
     )
     return (
-        f"Request {first.request} differs from {where}: {base} in the base, {variant} in the "
-        f"variant.{others}"
+        f"The outputs of request {first.request} differ from {where}: {base} in the baseline, "
+        f"{variant} in the variant.{others}"
     )

@@ -54,6 +54,8 @@ class RuleShare(FrozenModel):
 class EngineResult(FrozenModel):
     status: TrialStatus
     message: str
+    # The status of an engine that is not installed is "refused", which scripts rely on.
+    installed: bool = True
     # One for each text; None for one that the engine did not get through.
     accepted: list[bool | None]
     rejected_at: list[int | None]

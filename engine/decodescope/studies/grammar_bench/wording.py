@@ -20,18 +20,24 @@ from decodescope.studies.grammar_bench.result import (
 )
 
 BENCH_FIGURES = {
-    "Status": "ok, refused, timeout or crashed.",
-    "Accepted": "The texts that the engine allowed to the end, EOS included.",
-    "Compile": "From the grammar's text to a matcher, with cold caches.",
-    "Mask mean": "What a token costs under mask-first.",
+    "Status": (
+        "ok; not installed; refused, if the engine does not support this grammar; timeout; or "
+        "crashed."
+    ),
+    "Accepted": "How many of the texts the engine accepted, up to and including EOS.",
+    "Compile": "The time to compile the grammar, with cold caches.",
+    "Mask mean": "The mean time to compute a full mask, which mask-first pays at every token.",
     "Mask p50": "The median time of a full mask.",
-    "Mask p99": "The mask time at index floor(0.99 × n), in order.",
+    "Mask p99": "The 99th percentile of the mask times.",
     "Mask max": "The slowest mask.",
-    "Growth": "The median mask of the longest text's last third ÷ that of its first third.",
+    "Mask growth": (
+        "Whether masks slow down along the text: the median mask time in the last third of the "
+        "longest text ÷ that in its first third."
+    ),
     "One-token check": "The median time to check one token without a mask.",
-    "Copy": "The median time to copy the grammar's state.",
+    "State copy": "The median time to copy the grammar's state.",
     "Rollback": "The median time to undo one token.",
-    "Peak memory": "How far the process's resident size rose over the compile and the masks.",
+    "Peak memory": "How much the process's resident memory grew while compiling and masking.",
 }
 
 
@@ -43,7 +49,7 @@ def format_engine_result(result: EngineResult) -> list[str]:
     """One cell for each of FIGURES."""
     judged = [answer for answer in result.accepted if answer is not None]
     return [
-        result.status,
+        result.status if result.installed else "not installed",
         f"{sum(judged)} of {len(judged)}" if judged else ABSENT,
         format_duration(result.compile_ms),
         format_microseconds(result.mask_mean_us),
@@ -63,9 +69,10 @@ def describe_bench(bench: GrammarBenchResult) -> str:
         else ""
     )
     return (
-        f"{GRAMMAR_FORMATS[bench.format]}{whitespace}; {sum(len(text.tokens) for text in texts):,} "
-        f"tokens from {source}; a vocabulary of {bench.vocab_size:,}; each engine limited to "
-        f"{limits.seconds:g} s and {format_bytes(limits.memory_bytes)}."
+        f"{GRAMMAR_FORMATS[bench.format]}{whitespace}. Each engine was fed the same "
+        f"{sum(len(text.tokens) for text in texts):,} tokens from {source}, with a vocabulary of "
+        f"{bench.vocab_size:,}, and was limited to {limits.seconds:g} s and "
+        f"{format_bytes(limits.memory_bytes)}."
     )
 
 
@@ -91,7 +98,8 @@ def engine_remarks(bench: GrammarBenchResult) -> list[str]:
                 fault = "is why it was refused" if result.status == "refused" else "is costly"
                 verdict = "" if blame.culprits else f", and no single one {fault}"
                 remarks.append(
-                    f"{name}: {blame.tried} of {blame.keywords} keywords were tried{verdict}."
+                    f"{name}: {blame.tried} of {blame.keywords} keywords were removed one at a "
+                    f"time{verdict}."
                 )
         for axis, curve in (result.scaling or {}).items():
             growth += filter(None, [_format_growth(name, axis, curve)])
@@ -125,9 +133,9 @@ def describe_optimised(bench: GrammarBenchResult) -> list[str]:
         if optimised.problem:
             why = f"A rewrite was faster, but {optimised.problem}."
         elif optimised.rewrites_tried:
-            why = f"No rewrite was clearly faster on {name}, of {optimised.rewrites_tried} tried."
+            why = f"No rewrite was clearly faster on {name} ({optimised.rewrites_tried} tried)."
         else:
-            why = "No rewrite applies to it."
+            why = "None of the optimiser's rewrites applies to it."
         return [f"The grammar is unchanged. {why} {result.message}".strip()]
     after = format_microseconds(optimised.mask_mean_us)
     speedup, masks = format_number(result.speedup), counted(optimised.masks_timed, "mask")
@@ -139,20 +147,24 @@ def describe_optimised(bench: GrammarBenchResult) -> list[str]:
     else:
         gain = f"With the original, {result.message} Now a mask takes {after} on average."
         if result.speedup:
-            gain += f" That is at least {speedup}× as fast, over the {masks} that both began."
+            gain += (
+                f" That is at least {speedup}× as fast, over the {masks} that were timed for both."
+            )
     compiles = f"It compiles in {format_duration(optimised.compile_ms)}" + (
         f" instead of {format_duration(result.compile_ms)}." if result.compile_ms else "."
     )
     by_engine = (
-        f"{name} gave both the same mask at {counted(optimised.masks_compared, 'token')}, and "
+        f"{name} computed the same mask for both at {counted(optimised.masks_compared, 'token')}, "
+        "and "
         if optimised.masks_compared
         else f"{name} finished no text under the original, but "
     )
     return [
         f"{gain} {compiles}",
         *(f"{_name_rules(rewrite.rules)}: {rewrite.description}." for rewrite in bench.rewrites),
-        f"The language is the same. {by_engine}a separate recogniser allowed both the same "
-        f"characters at {optimised.characters_compared:,} places along random walks.",
+        f"Both grammars accept the same texts. {by_engine}an independent parser allowed the same "
+        f"next characters under both at {optimised.characters_compared:,} positions in random "
+        "texts.",
     ]
 
 
@@ -163,14 +175,19 @@ def _name_rules(names: list[str]) -> str:
 
 def format_disagreement(disagreement: Disagreement) -> str:
     return "; ".join(
-        f"only {'/'.join(split.allowed_by)}: {split.count:,} ({'  '.join(split.tokens)})"
+        f"{counted(split.count, 'token')} allowed only by {' and '.join(split.allowed_by)} "
+        f"({'  '.join(split.tokens)})"
         for split in disagreement.splits[:2]
     )
 
 
 def _format_growth(name: str, axis: str, curve: ScalingCurve) -> str | None:
     exponents = {"mask": curve.mask_exponent, "copy": curve.fork_exponent}
-    parts = [f"{cost} as n^{power:z.1f}" for cost, power in exponents.items() if power is not None]
+    parts = [
+        f"{cost} time grows as n^{power:z.1f}"
+        for cost, power in exponents.items()
+        if power is not None
+    ]
     if (last := curve.points[-1]).status != "ok":
         parts.append(f"{last.status} at {last.size:,}")
     return f"{name}, with {axis} size n: {', '.join(parts)}." if parts else None

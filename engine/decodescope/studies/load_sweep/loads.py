@@ -72,7 +72,7 @@ class Loads:
             spare = self._left() - _RATES_SHARE * time_limit
             if _MIN_WAVES * self._latency() * (1 if stride == 4 else 1.5) > spare:
                 self.notes.append(
-                    "The time ran out before more load stopped giving more. Raise the time limit."
+                    "The time ran out before the throughput levelled off. Raise the time limit."
                 )
                 return
             concurrency = min(concurrency * stride, max_concurrency)

@@ -4,29 +4,40 @@ from decodescope.formatting import counted, format_duration, format_number
 from decodescope.studies.load_sweep.result import LoadPoint, LoadResult
 
 POINT_COLUMNS = {
-    "Load": "Requests that arrive each second, or that are kept under way.",
-    "Served/s": "Requests a second that ended well.",
-    "Tokens/s": "Output tokens a second, of all the requests together.",
-    "TTFT p50": "From the moment that a request was due, without the warm-up and the drain.",
-    "p99": "TTFT's 99th percentile. Up to 100 requests, that is the slowest.",
-    "TPOT p50": "The median request's time for each later token.",
-    "p99 ": "TPOT's 99th percentile.",
-    "Count": "The requests that those percentiles are of.",
-    "Remarks": "Whether it met the limits, and what to read its figures with.",
+    "Load": "The arrival rate in requests per second, or the number of requests kept in flight.",
+    "Req/s": "Requests per second that completed without an error.",
+    "Tok/s": "Output tokens per second, over all requests.",
+    "TTFT p50": (
+        "The median time to first token, from when a request was due to be sent. The warm-up and "
+        "the drain at the end are left out."
+    ),
+    "TTFT p99": "TTFT's 99th percentile. With 100 requests or fewer, that is the slowest.",
+    "TPOT p50": "The median time per output token.",
+    "TPOT p99": "TPOT's 99th percentile.",
+    "Count": "The number of requests behind these percentiles.",
+    "Remarks": "Whether this load met the latency limits, and any caveat about its figures.",
 }
 _REMARKS = {
-    "overloaded": "An overloaded run's queue was still growing, so its latencies are only a floor.",
-    "client behind": "Where the client was behind, our own lateness is part of the latencies.",
-    "too short": "A run that was too short never settled, so its figures hold its warm-up, and "
-    "its latencies may be only a floor. Raise the time limit.",
+    "overloaded": (
+        "Where a load is marked overloaded, the queue was still growing, so a longer run would "
+        "have higher latencies."
+    ),
+    "client behind": (
+        "Where a load is marked client behind, decodescope itself ran late, and the latencies "
+        "include that delay."
+    ),
+    "too short": (
+        "Where a load is marked too short, it never reached a steady state. Its figures include "
+        "the warm-up, and a longer run may have higher latencies. Raise the time limit."
+    ),
 }
 _VERDICTS = {True: "within limits", False: "over limits", None: "cannot tell"}
 
 
 def load_name(rate: float | None, concurrency: int | None) -> str:
     if concurrency:
-        return f"{concurrency:,} at once"
-    return f"{format_number(rate)} requests/s" if rate else "the file's own pace"
+        return f"concurrency {concurrency:,}"
+    return f"{format_number(rate)} requests/s" if rate else "the file's timestamps"
 
 
 def in_order(result: LoadResult) -> list[int]:
@@ -40,13 +51,14 @@ def in_order(result: LoadResult) -> list[int]:
 def format_point(result: LoadResult, index: int) -> list[str]:
     point = result.points[index]
     times = (point.ttft_p50_ms, point.ttft_p99_ms, point.tpot_p50_ms, point.tpot_p99_ms)
-    remarks = ["knee"] * (index == result.knee) + _remarks(point)
+    remarks = ["knee", *_remarks(point)] if index == result.knee else _remarks(point)
     if point.errors:
         remarks.append(counted(point.errors, "error"))
     if result.limits.given and not point.overloaded:
         remarks.append(_VERDICTS[point.within_limits])
+    rate = load_name(point.offered_rate, None).replace(" requests", "")
     return [
-        load_name(point.offered_rate, point.concurrency).replace(" requests", ""),
+        f"{point.concurrency:,} in flight" if point.concurrency else rate,
         *map(format_number, (point.requests_per_second, point.output_tokens_per_second)),
         *map(format_duration, times),
         f"{point.requests:,}",
@@ -61,18 +73,18 @@ def describe_sweep(result: LoadResult) -> dict[str, str]:
             f"{name.removesuffix('_ms').upper()} {format_duration(limit)}"
             for name, limit in limits.items()
         )
-        facts["Within limits"] = f"{_which_load_passed(result)} kept the p99 to {named}"
+        facts["Within limits"] = f"{_which_load_passed(result)} met the p99 limits of {named}"
     if result.knee is not None:
         knee = result.points[result.knee]
         facts["Knee"] = (
             f"{load_name(knee.offered_rate, knee.concurrency)}, which served "
-            f"{format_number(knee.requests_per_second)} requests/s. Past it, latency rises "
-            "faster than throughput"
+            f"{format_number(knee.requests_per_second)} requests/s. At higher loads, latency "
+            "rises faster than throughput"
         )
     busiest = max(result.points, key=lambda point: point.requests)
     lengths = {"prompt": busiest.mean_prompt_tokens, "output": busiest.mean_output_tokens}
     if known := [f"{length:,.0f} {name} tokens" for name, length in lengths.items() if length]:
-        facts["A request"] = f"{' and '.join(known)} on average"
+        facts["Request size"] = f"{' and '.join(known)} on average"
     return facts
 
 
@@ -81,7 +93,7 @@ def sweep_notes(result: LoadResult) -> list[str]:
     errors = [point.first_error for point in result.points if point.first_error]
     return [
         *(
-            f"Failed requests count against goodput and the limits. The first: {one}"
+            f"Failed requests count against goodput and the limits. The first error was: {one}"
             for one in errors[:1]
         ),
         *(sentence for remark, sentence in _REMARKS.items() if remark in remarks),
@@ -111,4 +123,4 @@ def _describe_capacity(result: LoadResult) -> str:
     if not most:
         return "not known, since too few requests ended. Allow more time, or fewer tokens"
     load = "load that was tried" if result.is_finished else "load so far"
-    return f"at least {format_number(most)} requests/s. No {load} has saturated it"
+    return f"at least {format_number(most)} requests/s. No {load} reached the maximum throughput"

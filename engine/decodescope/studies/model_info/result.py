@@ -13,7 +13,7 @@ FIM_LAYOUTS: dict[FimOrder, tuple[str, ...]] = {
     "SP": ("SUF", "suffix", "PRE", "prefix"),
     "joined": ("PRE", "SUF", "suffix", "MID", "prefix"),
 }
-FIM_CAVEAT = "Holding these tokens does not prove that the model was trained to fill in the middle."
+FIM_CAVEAT = "Having these tokens does not prove that the model was trained to fill in the middle."
 
 
 class FimTokens(FrozenModel):

@@ -38,6 +38,6 @@ def describe_model(model: ModelInfo) -> dict[str, str]:
     bos = [] if fim.bos_id is None else [named([fim.bos_id])]
     return facts | {
         "FIM": f"{fim.order}: {' '.join(bos + layout)}",
-        "FIM ends at": named(fim.end_ids),
+        "FIM end tokens": named(fim.end_ids),
         "FIM evidence": " ".join(fim.evidence),
     }

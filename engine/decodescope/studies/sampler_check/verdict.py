@@ -104,16 +104,19 @@ def conclude(
     detectable = max(row.detectable_tvd for row in full_rows)
     made = _describe_draws(full_rows, spec, why_short, detectable <= conclusive_tvd)
     if failed := sum(bool(row.failures) for row in shown):
-        message = f"{failed:,} of {len(shown):,} rows failed, at {made}."
+        message = f"{failed:,} of {len(shown):,} rows failed, with {made}."
     elif failures:
-        message = f"No row failed, at {made}."
+        message = f"No row failed, with {made}."
     else:
         message = (
-            f"No row failed, at {made}. An error of TVD {format_number(detectable)} would have "
-            "been caught."
+            f"No row failed, with {made}. An error of {format_number(detectable)} in total "
+            "variation distance (TVD) would have been caught."
         )
         if detectable > conclusive_tvd:
-            message += f" A pass needs {conclusive_tvd}: give it more draws or more time."
+            message += (
+                f" A pass must be able to catch {conclusive_tvd}, so allow more samples or more "
+                "time."
+            )
     unless_failed = "pass" if detectable <= conclusive_tvd else "inconclusive"
     others = [describe_failed(check) for check in failures if check in checks]
     return {
@@ -162,7 +165,7 @@ def _describe_draws(
 ) -> str:
     fewest, most = min(row.draws for row in rows), max(row.draws for row in rows)
     if fewest == spec.max_draws:
-        return f"{fewest:,} draws a row"
+        return f"{fewest:,} samples per row"
     if spec.draws is None and rows[0].check and are_enough:
-        return f"{fewest:,} to {most:,} draws a row"
-    return f"only {fewest:,} of {spec.max_draws:,} draws a row, as {why_short}"
+        return f"{fewest:,} to {most:,} samples per row"
+    return f"only {fewest:,} of {spec.max_draws:,} samples per row, as {why_short}"

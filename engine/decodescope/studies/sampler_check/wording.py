@@ -13,14 +13,23 @@ from decodescope.studies.sampler_check.result import (
 )
 
 ROW_COLUMNS = {
-    "Row": "The row, and its settings.",
-    "Valid": "The tokens that may be drawn.",
-    "Outside": "Draws of any other token.",
-    "TVD": "Half the summed absolute difference between observed and expected frequencies.",
-    "Limit": "The TVD that a perfect sampler would stay under, on this row with this many draws.",
-    "Abs.": "The largest difference at one token.",
-    "Rel.": "The largest difference ÷ probability, of tokens expected 50 times or more.",
-    "Failed": "support: a draw outside. tvd: past the limit. fit: chi-square. token: one count.",
+    "Row": "A row of logits, and the sampler settings that it was tested with.",
+    "Valid": "The number of tokens that a correct sampler can return.",
+    "Outside": "The number of samples of any other token. It should be 0.",
+    "TVD": (
+        "Total variation distance: half the summed absolute difference between observed and "
+        "expected frequencies."
+    ),
+    "TVD limit": "The TVD that a correct sampler stays under, on this row with this many samples.",
+    "Abs. error": "The largest difference between a token's observed and expected frequency.",
+    "Rel. error": (
+        "The largest such difference ÷ the token's probability, among tokens expected 50 times or "
+        "more."
+    ),
+    "Failed": (
+        "The tests that failed. support: an invalid token was sampled. tvd: the TVD is over its "
+        "limit. fit: a chi-square test rejects the counts. token: one token's count is too far off."
+    ),
 }
 CHECK_COLUMNS = {
     "Check": "What was tried.",
@@ -75,7 +84,10 @@ def describe_verification(verification: SamplerCheckResult) -> dict[str, str]:
             f"{format_row(worst)[0]}: TVD {format_number(worst.tvd)}, limit "
             f"{format_number(worst.tvd_limit)}"
         )
-        for name, tokens in (("Over-drawn", worst.over_drawn), ("Under-drawn", worst.under_drawn)):
+        for name, tokens in (
+            ("Sampled too often", worst.over_drawn),
+            ("Sampled too rarely", worst.under_drawn),
+        ):
             if tokens:
                 facts[name] = "; ".join(
                     _format_deviation(token, verification) for token in tokens[:_NAMED_TOKENS]
@@ -84,14 +96,14 @@ def describe_verification(verification: SamplerCheckResult) -> dict[str, str]:
         facts |= verification.solution.facts()
     device = f" on {verification.device}" if verification.device else ""
     facts["Sampler"] = f"{sampler_name(verification)}{device}, with {verification.source}"
-    return facts | {"Judged by": verification.rule}
+    return facts | {"Reference rule": verification.rule}
 
 
 def _describe_order(verification: SamplerCheckResult) -> str:
     if not verification.order:
-        return "no order of the stages fits its draws"
+        return "no order of the sampler stages fits the server's samples"
     pairs = ", or of ".join(map(" and ".join, verification.undecided))
-    unknown = f". The draws do not show the order of {pairs}" if pairs else ""
+    unknown = f". The samples do not reveal the order of {pairs}" if pairs else ""
     return (", then ".join(verification.order) + unknown).replace("_", "-")
 
 
@@ -99,4 +111,4 @@ def _format_deviation(token: Deviation, verification: SamplerCheckResult) -> str
     name, texts = f"token {token.token_id}", verification.token_texts
     if texts:
         name = f"`{texts[token.token_id]}`" if token.token_id < len(texts) else "unlisted tokens"
-    return f"{name} at {format_percent(token.observed)} for {format_percent(token.expected)}"
+    return f"{name} at {format_percent(token.observed)} instead of {format_percent(token.expected)}"

@@ -83,7 +83,7 @@ class Drawer:
             self.counting_ms += (time.perf_counter() - counting) * 1000
             drawn += repeats
             used = budget.part_used(drawn, time.monotonic() - start)
-            self.activity, self.part_done = f"{drawn:,} draws a row", part_before + used * part
+            self.activity, self.part_done = f"{drawn:,} samples per row", part_before + used * part
             if used == 1 or self._job.stop.is_set():
                 judged = after_further_stages(case, self._spec)
                 return Tally(judged, counts.view(rows, width).cpu().numpy(), earlier)

@@ -48,8 +48,8 @@ class RenderingChecks:
             )
         if traced.wrong_ending:
             problems["no_assistant_turn"] = (
-                f'ends "{show_spaces(text[-_SHOWN:])}", which is not where the assistant '
-                "is to speak. Mend the generation prompt of the model's chat template."
+                f'ends "{show_spaces(text[-_SHOWN:])}", which is not where the assistant\'s turn '
+                "begins. Fix the generation prompt of the model's chat template."
             )
         return problems
 

@@ -58,7 +58,7 @@ def choose_model(server: Recognised, url: str, name: str | None) -> ListedModel:
             return server.models[0]
         if server.models:
             raise DecodescopeError(
-                f"{url} has several models: {names}. Choose one with --model, or in Set-up."
+                f"{url} has several models: {names}. Choose one with --model, or in Settings."
             )
         remedy = server.problem or "Check the URL, or name the model with --model."
         raise DecodescopeError(f"{url} lists no models. {remedy}")
@@ -70,5 +70,5 @@ def choose_model(server: Recognised, url: str, name: str | None) -> ListedModel:
         return ListedModel(name)
     raise DecodescopeError(
         f"{url} has no model {excerpt(name, 100)}. It has: {names}. Choose one with --model, or "
-        "in Set-up."
+        "in Settings."
     )

@@ -6,7 +6,7 @@ from functools import partial
 from threading import Event
 
 from decodescope.errors import GrammarError
-from decodescope.grammar.engines import GRAMMAR_ENGINES, why_unusable
+from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing, why_unusable
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.grammar import Grammar
 from decodescope.studies.grammar_bench.result import GrammarBenchResult
@@ -41,7 +41,9 @@ def bench_engines(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> G
         task = Task(
             grammar, tuple(sequence.tokens for sequence in fed), keep_masks=True, time_states=True
         )
-        extras: dict[str, dict[str, object]] = {name: {} for name in names}
+        extras: dict[str, dict[str, object]] = {
+            name: {"installed": not why_engine_missing(name)} for name in names
+        }
         for done, (name, sandbox) in enumerate(sandboxes.items()):
             job.progress(f"Timing {name}", done / len(sandboxes))
             with sandbox:
@@ -77,7 +79,7 @@ def who_else_accepts(grammar: Grammar, vocabulary: Vocabulary, stop: Event) -> s
             with Sandbox(name, vocabulary, QUICK_LOOK, stop) as sandbox:
                 if sandbox.run(Task(grammar)).status == "ok":
                     accepting.append(name)
-    none = f"No other installed engine compiles it within {QUICK_LOOK.seconds:g} s, so mend it."
+    none = f"No other installed engine compiles it within {QUICK_LOOK.seconds:g} s, so fix it."
     answer = _accepted_by(accepting) if accepting else none
     return f"{why_refused(grammar, vocabulary, stop)} {answer}".strip()
 

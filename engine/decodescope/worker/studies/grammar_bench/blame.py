@@ -122,14 +122,14 @@ def _savings(whole: Costs, without: Costs) -> list[Saving]:
 def _costly(keyword: str, path: str, patched: str, saving: Saving) -> Culprit:
     message = (
         f"`{keyword}` at `{path}` is {saving.share:.0%} of {saving.cost} time: "
-        f"{format_duration(saving.saved_ms)}. Taking it out widens the schema's language."
+        f"{format_duration(saving.saved_ms)}. Without it, the schema accepts more values."
     )
     return Culprit(keyword=keyword, path=path, message=message, patched=patched, **saving._asdict())
 
 
 def _past_the_limit(keyword: str, path: str, patched: str, without: Costs) -> Culprit:
     message = (
-        f"`{keyword}` at `{path}` is why it was cut off. Without it, the compile takes "
-        f"{format_duration(without.compile)}, and the schema's language is wider."
+        f"`{keyword}` at `{path}` is why the engine hit the limit. Without it, the compile takes "
+        f"{format_duration(without.compile)}, and the schema accepts more values."
     )
     return Culprit(keyword=keyword, path=path, cost="limit", message=message, patched=patched)

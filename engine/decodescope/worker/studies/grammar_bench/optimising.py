@@ -56,7 +56,7 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
             job.progress(f"Trying: {REWRITES[kind].description}", done / len(REWRITES))
             search.try_rewrite(kind)
         best, kept = search.best, search.kept
-        job.progress("Checking that the language is the same")
+        job.progress("Checking that both grammars accept the same texts")
         masks = characters = 0
         problem = "" if kept else search.problem
         if kept:
@@ -69,7 +69,8 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
             agreed = _characters_in_common(original, Recogniser(parse_gbnf(best.text)), spec.seed)
             if on_fresh is None or on_timed is None or agreed is None:
                 problem = (
-                    f"{name if agreed else 'The recogniser'} reads the rewritten one otherwise"
+                    f"{name if agreed else 'The recogniser'} accepts different texts under the "
+                    "rewritten grammar"
                 )
                 best, kept = first, []
             else:
@@ -78,7 +79,7 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
     after = best.text
     if kept and (spelled := misread_rules(after, name)):
         after = patched(after, spelled)
-        description = f"spelled so that {name} itself reads it"
+        description = f"rewritten in a form that {name} parses correctly"
         kept.append(KeptRewrite(kind="spelling", rules=list(spelled), description=description))
     speedup, masks_timed = _speedup(first, best)
     result = engine_result(first.trial, fed, spec, vocabulary)
@@ -121,7 +122,7 @@ class _Search:
             if not self._race.beats(timed, self.best):
                 continue
             if masks_in_common(timed.trial, self.best.trial) is None:
-                self.problem = "the engine gives the rewritten one other masks"
+                self.problem = "the engine computes different masks for the rewritten grammar"
                 continue
             names, self.best = self._trimmed(found, names, timed)
             description = REWRITES[kind].description
@@ -156,7 +157,7 @@ def _task(spec: GrammarBenchSpec, fed: list[TokenSequence]) -> Task:
 def _walks(recogniser: Recogniser, seed: int) -> list[SampleText]:
     """The longest of many, which reach the most rules."""
     walks = [
-        SampleText(name=f"a walk with seed {own}", text=random_text(recogniser, own).encode())
+        SampleText(name=f"a random text (seed {own})", text=random_text(recogniser, own).encode())
         for own in range(seed, seed + _WALKS)
     ]
     return sorted(walks, key=lambda walk: -len(walk.text))[:_TIMED_WALKS]

@@ -27,8 +27,8 @@ def why_refused(grammar: Grammar, vocabulary: Vocabulary, stop: Event) -> str:
     named = [f"`{one.keyword}` at `{one.path}`" for one in culprits[:_NAMED]]
     named += [f"{len(culprits) - _NAMED:,} more"] if len(culprits) > _NAMED else []
     return (
-        f"It takes the schema without {' and '.join(named)}, which widens the schema's language. "
-        "`decodescope grammar FILE --blame --json` gives that schema."
+        f"It compiles the schema without {' and '.join(named)}, but that schema accepts more "
+        "values. `decodescope grammar FILE --blame --json` gives that schema."
     )
 
 
@@ -72,7 +72,9 @@ def refused_keywords(sandbox: Sandbox, grammar: Grammar, seconds: float) -> Blam
     patched, culprits = text_without(guilty), []
     for name, part in (keywords[index] for index in guilty):
         path = schema.pointer(part)
-        message = f"`{name}` at `{path}` is refused. Taking it out widens the schema's language."
+        message = (
+            f"`{name}` at `{path}` is not supported. Without it, the schema accepts more values."
+        )
         culprits.append(
             Culprit(keyword=name, path=path, cost="refused", message=message, patched=patched)
         )

@@ -63,7 +63,7 @@ def _walks(
                 break
             walkers = walkers[1:]
         samples.append(
-            SampleText(name=f"a walk with seed {seed}", text=text_of(walked, vocabulary))
+            SampleText(name=f"a random text (seed {seed})", text=text_of(walked, vocabulary))
         )
         if not walkers or sum(len(sample.text) for sample in samples) >= _ENOUGH_BYTES:
             break
