@@ -77,7 +77,9 @@ def format_narrow_percent(share: float | None) -> str:
 def format_bytes(byte_count: float) -> str:
     if byte_count >= 999.5e6:
         return f"{format_number(byte_count / 1e9)} GB"
-    return f"{format_number(byte_count / 1e6)} MB"
+    if byte_count >= 999.5e3:
+        return f"{format_number(byte_count / 1e6)} MB"
+    return f"{format_number(byte_count / 1e3)} kB"
 
 
 def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:

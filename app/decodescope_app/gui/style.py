@@ -9,6 +9,11 @@ def frame_style(theme: Theme) -> str:
         background: {theme.surface}; border: 1px solid {theme.border}; border-radius: 5px;
     }}
     #progress {{ border-left: 3px solid {theme.accent}; }}
+    #stage QLineEdit {{
+        background: {theme.surface}; border: 1px solid {theme.muted}; border-radius: 3px;
+        padding: 3px;
+    }}
+    #stage QLineEdit:focus {{ border-color: {theme.accent}; }}
     #question {{ font-size: 26px; font-weight: 600; }}
     #tagline {{ color: {theme.muted}; font-size: 13px; }}
     #failure {{ color: {theme.error}; }}

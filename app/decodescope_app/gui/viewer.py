@@ -75,6 +75,7 @@ class Viewer(QObject):
         workbench = self._workbench
         workbench.path = self.described = None
         workbench.playhead.load(None)
+        self._dashboard().rule_tints.show_costs("", [])
         workbench.status.forget_session()
         workbench.banner.hide()
         self._side_bar.edits_kept.hide()
@@ -122,8 +123,10 @@ class Viewer(QObject):
         self._dashboard().show_conclusions(session)
 
     def _retitle(self) -> None:
-        path = self._workbench.path
-        self.titled.emit(self._sessions.catalog.name_of(path) or path.name if path else "")
+        if path := self._workbench.path:
+            self.titled.emit(self._sessions.catalog.annotation_of(path).name or path.name)
+        else:
+            self.titled.emit("")
 
     def _let_go_of(self, deleted: Path) -> None:
         workbench = self._workbench

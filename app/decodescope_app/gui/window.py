@@ -245,6 +245,8 @@ class Window(QMainWindow):
         self._pages.setCurrentWidget(self.start if shown else self._columns)
         self.toolbar.setVisible(not shown)
         self.status.setVisible(not shown)
+        if shown:
+            self.start.example.setFocus()
 
     def _start_afresh(self, fill: Callable[[], None]) -> None:
         def start() -> None:
@@ -257,7 +259,7 @@ class Window(QMainWindow):
         if not self.form.is_edited:
             start()
             return
-        text = "Settings has edits that you have not run. Replace them?"
+        text = "Settings has edits that no saved run holds. Replace them?"
         (question := plain_question("Replace your edits", text, self)).accepted.connect(start)
         question.open()
 

@@ -60,7 +60,7 @@ class Workbench(QObject):
     def is_free(self) -> bool:
         """If work is under way, the status bar says so."""
         if self.live.busy:
-            self.status.show_text("Something is still running. Wait for it, or press Stop.")
+            self.status.showMessage("Something is still running. Wait, or press Stop.", 4000)
         return not self.live.busy
 
     def backend(self) -> Backend:

@@ -70,7 +70,18 @@ def test_two_windows_keep_each_others_names(qtbot, new_window, saved):
     for panel, path, name in zip(panels, saved, "xy", strict=False):
         select(panel, path)
         qtbot.keyClicks(panel.name, name)
-    assert [panels[0].catalog.name_of(path) for path in saved] == ["x", "y", ""]
+    assert [panels[0].catalog.annotation_of(path).name for path in saved] == ["x", "y", ""]
+
+
+def test_a_run_that_ends_does_not_take_over_a_name_that_is_being_typed(qtbot, window, saved):
+    select(panel := panel_of(window), saved[0])
+    window.activateWindow()
+    panel.name.setFocus()
+    qtbot.waitUntil(panel.name.hasFocus)
+    qtbot.keyClicks(panel.name, "a")
+    panel.add(saved[1], paper_session([EOS]))
+    qtbot.keyClicks(panel.name, "b")
+    assert [panel.catalog.annotation_of(path).name for path in saved] == ["ab", "", ""]
 
 
 def test_damaged_notes_are_not_overwritten(qtbot, window, saved):

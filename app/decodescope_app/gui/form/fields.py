@@ -75,6 +75,12 @@ class Fields(QWidget):
         self._backend, self._irrelevant = backend, irrelevant
         self._arrange()
 
+    def set_hint(self, key: str, hint: str) -> None:
+        """What the field shows while it is empty."""
+        field = self.inputs[key]
+        assert isinstance(field, QLineEdit)
+        field.setPlaceholderText(hint)
+
     def changed_labels(self) -> list[str]:
         """Of the settings that are used, and are not at their defaults."""
         return [
@@ -173,6 +179,12 @@ def _title_of(declared: Declared) -> str:
     return f"{setting.label} ({setting.unit})" if setting.unit else setting.label
 
 
+def _hint_of(declared: Declared) -> str:
+    if example := declared.setting.example:
+        return f"such as {example}"
+    return declared.setting.unset or ("auto" if declared.key in SAMPLER_KEYS else "")
+
+
 def _columns_of(declared: Declared) -> int:
     return min(max(declared.setting.width, _needed_columns(declared)), _COLUMNS)
 
@@ -187,7 +199,8 @@ def _needed_columns(declared: Declared) -> int:
         boxed = [*declared.choices, *declared.setting.suggestions]
     pixels = max(
         small.horizontalAdvance(_title_of(declared)),
-        *(usual.horizontalAdvance(text) + _BOX_PIXELS for text in [*boxed, ""]),
+        usual.horizontalAdvance(_hint_of(declared)) + _GAP_PIXELS,
+        *(usual.horizontalAdvance(text) + _BOX_PIXELS for text in boxed),
     )
     return math.ceil((pixels + _GAP_PIXELS) / _COLUMN_PIXELS)
 
@@ -212,11 +225,7 @@ def _make_input(declared: Declared) -> Input:
         if editor := widget.lineEdit():
             editor.setPlaceholderText(setting.unset)
     else:
-        widget = QLineEdit(
-            placeholderText=f"such as {setting.example}"
-            if setting.example
-            else setting.unset or ("auto" if declared.key in SAMPLER_KEYS else "")
-        )
+        widget = QLineEdit(placeholderText=_hint_of(declared))
     widget.setAccessibleName(setting.label)
     widget.setMinimumWidth(50)
     return with_tooltip(widget, declared.explanation)

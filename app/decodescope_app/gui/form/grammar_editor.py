@@ -81,7 +81,7 @@ class GrammarEditor(QWidget):
     def fill(self, spec: RunSpec) -> None:
         self.fields.fill(spec)
         if spec.grammar and not spec.grammar.per_prompt:
-            self._show(spec.grammar.format, spec.grammar.text)
+            self.use(spec.grammar.format, spec.grammar.text)
         else:
             self.format.setCurrentIndex(0)
 
@@ -114,9 +114,9 @@ class GrammarEditor(QWidget):
             if agreed:
                 self.load(Path(f"{path}:{name}"))
         else:
-            self._show(grammar["format"], grammar["text"])
+            self.use(grammar["format"], grammar["text"])
 
-    def _show(self, grammar_format: str, text: str) -> None:
+    def use(self, grammar_format: str, text: str) -> None:
         self.format.setCurrentIndex(self.format.findData(grammar_format))
         self.text.set_value(text)
 

@@ -193,7 +193,7 @@ class PromptEditor(QWidget):
             *(self.text, self._prefix_title, self.prefix, self._suffix_title, self.suffix),
             *(self._listing, self.choose_file),
         ):
-            layout.addWidget(widget)
+            layout.addWidget(widget, 1 if isinstance(widget, TextEditor) else 0)
         layout.addWidget(self.tools, alignment=Qt.AlignmentFlag.AlignLeft)
         layout.addWidget(self.fim)
         layout.addWidget(self.template)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from pydantic.fields import FieldInfo
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFrame, QMenu, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QMenu, QSizePolicy, QVBoxLayout, QWidget
 
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
@@ -42,6 +42,8 @@ _LOCATION = {
         unset="this one, or python3",
     ),
 }
+# Unless it is told otherwise, a server gets one request at a time.
+_SERVER_HINTS = {"concurrency": "auto", "rate": "none"}
 _OF_LLAMA_CPP = ("gpu_layers", "flash_attention", "kv_cache_type")
 _OF_TRANSFORMERS = ("dtype", "random_weights", "trust_remote_code")
 _OF_RELAXED = tuple(
@@ -59,7 +61,9 @@ class SetupForm(QWidget):
         super().__init__()
         self.picker = TargetPicker()
         self.model, self.server = self.picker.name, self.picker.server
-        self.paste = with_tooltip(link_button("Paste…"), f"Fill in the settings from {KINDS}.")
+        self.paste = with_tooltip(
+            link_button("Paste settings…"), f"Fill in the settings from {KINDS}."
+        )
         self.loading = Fields(declared_in("model"))
         self.prompt = PromptEditor()
         self.grammar = GrammarEditor()
@@ -208,12 +212,16 @@ class SetupForm(QWidget):
         runtime = self.runtime.text("runtime")
         on_llama_cpp = self.picker.target == "gguf" and runtime in ("auto", LLAMA_CPP)
         irrelevant: list[str] = [*(_OF_TRANSFORMERS if on_llama_cpp else _OF_LLAMA_CPP)]
+        if self.model.text().lower().endswith(".gguf"):
+            irrelevant.append("revision")
         if not self._has_drafter():
             irrelevant += self.speculation.inputs.keys() - {"speculation.draft"}
         elif self.speculation.text("speculation.relaxed") == "False":
             irrelevant += _OF_RELAXED
         for fields in (self.decoding, *self.sections):
             fields.show_for(backend, irrelevant)
+        for key, hint in _SERVER_HINTS.items():
+            self.requests.set_hint(key, SETTINGS[key].setting.unset if is_local else hint)
         self.prompt.show_for(backend)
         self.grammar.show_for(backend)
         for fields in (self.loading, self.speculation, self._location):
@@ -267,6 +275,9 @@ class SetupForm(QWidget):
         for section in others:
             layout.addWidget(section)
         layout.addStretch()
+        # They share the room that is left, and never ask for more than their least height.
+        for box in (self.prompt.text, self.prompt.prefix, self.prompt.suffix, self.grammar.text):
+            box.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self.grammar.editor_shown.connect(
             lambda shown: layout.setStretchFactor(self.grammar, 3 if shown else 0)
         )

@@ -30,6 +30,7 @@ class Annotation(BaseModel, frozen=True):
     note: str = ""
 
 
+_BLANK = Annotation()
 _ANNOTATIONS = TypeAdapter(dict[str, Annotation])
 
 
@@ -44,6 +45,18 @@ class Entry(NamedTuple):
     @property
     def size(self) -> int:
         return sum(self.files.values())
+
+    def delete_files(self) -> None:
+        if is_being_written(self.path):
+            raise DecodescopeError(f"A run is still writing {self.path}, so it was not deleted.")
+        try:
+            for path in self.files:
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            raise DecodescopeError(f"Cannot delete {error.filename}: {error.strerror}.") from error
+        # It stays if it holds anything else.
+        with suppress(OSError):
+            points_folder(self.path).rmdir()
 
     def matches(self, query: str) -> bool:
         parts = (self.annotation.name, self.annotation.note, self.description, self.path.name)
@@ -61,65 +74,46 @@ class Catalog:
         self._settings = settings
 
     def entries(self) -> list[Entry]:
-        """The newest first: all in the sessions folder, and those opened from elsewhere."""
-        descriptions, annotations = self._descriptions(), {}
-        # The list still shows. A change to the file says what is wrong with it.
-        with suppress(DecodescopeError):
-            annotations = _read_annotations()
+        """All in the sessions folder, and those that were opened from elsewhere."""
+        descriptions, annotations = self._descriptions(), _readable_annotations()
         entries = []
         for path in {*map(Path, descriptions), *sessions_folder().glob("*.h5")}:
             with suppress(OSError):
                 description = descriptions.get(str(path)) or _describe_unopened(path)
-                annotation = annotations.get(str(path), Annotation())
+                annotation = annotations.get(str(path), _BLANK)
                 entries.append(Entry(path, description, annotation, _files_of(path)))
-        return sorted(entries, key=lambda entry: (entry.description, entry.path), reverse=True)
+        return entries
 
-    def add(self, path: Path, result: object) -> None:
+    def add(self, path: Path, result: object) -> Entry | None:
+        """None if its file has gone."""
         started, state, details = kind_of(result).headline(result)
         lines = [f"{started.astimezone():{_TIME}} · {state}", *details]
-        description = "\n".join(map(visible, lines))
-        self._keep(self._descriptions() | {str(path.absolute()): description})
+        path, description = path.absolute(), "\n".join(map(visible, lines))
+        self._keep(self._descriptions() | {str(path): description})
+        with suppress(OSError):
+            return Entry(path, description, self.annotation_of(path), _files_of(path))
+        return None
 
-    def name_of(self, path: Path) -> str:
-        with suppress(DecodescopeError):
-            return _read_annotations().get(str(path.absolute()), Annotation()).name
-        return ""
+    def annotation_of(self, path: Path) -> Annotation:
+        return _readable_annotations().get(str(path.absolute()), _BLANK)
 
-    def annotate(self, path: Path, annotation: Annotation) -> None:
+    def annotate(self, changes: dict[Path, Annotation]) -> None:
         file = private_folder("sessions") / _NOTES_FILE
         try:
             # Another window may be changing it too.
             with FileLock(file.with_name(".notes.lock"), timeout=2):
-                annotations = _read_annotations() | {str(path): annotation}
-                kept = {
-                    key: each.model_dump()
-                    for key, each in annotations.items()
-                    if each.name or each.note
-                }
+                merged = _read_annotations() | {str(path): new for path, new in changes.items()}
+                kept = {path: each.model_dump() for path, each in merged.items() if each != _BLANK}
                 write_text(json.dumps(kept, indent=1), file, overwrite=True)
         except OSError as error:
             raise DecodescopeError(f"Cannot write {file}: {error.strerror or error}") from error
 
-    def forget(self, entry: Entry) -> None:
-        """Takes it off the list, with its name and note, and leaves its file."""
-        descriptions = self._descriptions()
-        descriptions.pop(str(entry.path), None)
-        self._keep(descriptions)
-        if entry.annotation != Annotation():
-            self.annotate(entry.path, Annotation())
-
-    def delete(self, entry: Entry) -> None:
-        if is_being_written(entry.path):
-            raise DecodescopeError(f"A run is still writing {entry.path}, so it was not deleted.")
-        try:
-            for path in entry.files:
-                path.unlink(missing_ok=True)
-        except OSError as error:
-            raise DecodescopeError(f"Cannot delete {error.filename}: {error.strerror}.") from error
-        # It stays if it holds anything else.
-        with suppress(OSError):
-            points_folder(entry.path).rmdir()
-        self.forget(entry)
+    def forget(self, entries: list[Entry]) -> None:
+        """Takes them off the list, with their names and notes, and leaves their files."""
+        gone = {str(entry.path) for entry in entries}
+        self._keep({path: text for path, text in self._descriptions().items() if path not in gone})
+        if named := {entry.path: _BLANK for entry in entries if entry.annotation != _BLANK}:
+            self.annotate(named)
 
     def _descriptions(self) -> dict[str, str]:
         """By path. Another window may have added some."""
@@ -141,6 +135,13 @@ def _read_annotations() -> dict[str, Annotation]:
         raise DecodescopeError(
             f"The names and notes in {file} cannot be read. Fix that file, or move it away."
         ) from error
+
+
+def _readable_annotations() -> dict[str, Annotation]:
+    """A damaged file does not stop the list. Changing a name says what is wrong with it."""
+    with suppress(DecodescopeError):
+        return _read_annotations()
+    return {}
 
 
 def _describe_unopened(path: Path) -> str:

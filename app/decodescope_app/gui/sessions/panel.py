@@ -65,9 +65,15 @@ class SessionsPanel(QWidget):
         self._connect()
 
     def add(self, path: Path, result: object) -> None:
-        self.catalog.add(path, result)
-        self._read()
-        self._fill_list({str(path.absolute())})
+        """It reads no other entry, since a run may be being timed."""
+        if not (entry := self.catalog.add(path, result)):
+            return
+        self._take([*self._entries.values(), entry])
+        if self.name.hasFocus() or self.note.hasFocus():
+            # What the user is typing must not go on in another session's name.
+            self._filter()
+        else:
+            self._fill_list({str(entry.path)})
 
     def set_running(self, running: bool) -> None:
         """Work under way may be reading or writing any of the files, so none can be deleted."""
@@ -80,14 +86,17 @@ class SessionsPanel(QWidget):
         return [entry for path, entry in self._entries.items() if path in paths]
 
     def refresh(self) -> None:
-        self._read()
+        self._take(self.catalog.entries())
         self._filter()
 
     def showEvent(self, event: QShowEvent) -> None:
         self.refresh()
 
-    def _read(self) -> None:
-        self._entries = {str(entry.path): entry for entry in self.catalog.entries()}
+    def _take(self, entries: list[Entry]) -> None:
+        """Of two for one file, the later counts. Descriptions begin with their date."""
+        by_path = {str(entry.path): entry for entry in entries}
+        in_order = sorted(by_path, key=lambda path: (by_path[path].description, path), reverse=True)
+        self._entries = {path: by_path[path] for path in in_order}
 
     def _filter(self) -> None:
         self._fill_list({str(entry.path) for entry in self.selected()})
@@ -136,7 +145,7 @@ class SessionsPanel(QWidget):
         (item,) = self.list.selectedItems()
         entry = self._entries[item.data(_PATH)]._replace(annotation=self._typed())
         try:
-            self.catalog.annotate(entry.path, entry.annotation)
+            self.catalog.annotate({entry.path: entry.annotation})
         except DecodescopeError as error:
             self.failed.emit(str(error))
             return
@@ -161,25 +170,31 @@ class SessionsPanel(QWidget):
         question.setTextFormat(Qt.TextFormat.PlainText)
         question.setDefaultButton(question.addButton(QMessageBox.StandardButton.Cancel))
         delete = question.addButton("Delete", QMessageBox.ButtonRole.DestructiveRole)
-        delete.clicked.connect(lambda: self._remove(entries, with_files=True))
+        delete.clicked.connect(lambda: self._delete(entries))
         question.finished.connect(question.deleteLater)
         question.open()
 
-    def _remove(self, entries: list[Entry], with_files: bool) -> None:
-        problems = []
+    def _delete(self, entries: list[Entry]) -> None:
+        deleted, problems = [], []
         for entry in entries:
             try:
-                if with_files:
-                    self.catalog.delete(entry)
-                    for path in entry.files:
-                        self.deleted.emit(path)
-                else:
-                    self.catalog.forget(entry)
+                entry.delete_files()
             except DecodescopeError as error:
                 problems.append(str(error))
-        self.refresh()
+            else:
+                deleted.append(entry)
+                for path in entry.files:
+                    self.deleted.emit(path)
+        self._forget(deleted)
         if problems:
             self.failed.emit(" ".join(problems[:_MOST_NAMED]))
+
+    def _forget(self, entries: list[Entry]) -> None:
+        try:
+            self.catalog.forget(entries)
+        except DecodescopeError as error:
+            self.failed.emit(str(error))
+        self.refresh()
 
     def _connect(self) -> None:
         self.search.textChanged.connect(self._filter)
@@ -190,7 +205,7 @@ class SessionsPanel(QWidget):
         self.note.textChanged.connect(self._annotate)
         self.compare.clicked.connect(self._compare)
         self.delete.clicked.connect(self._ask_to_delete)
-        self.forget.clicked.connect(lambda: self._remove(self.selected(), with_files=False))
+        self.forget.clicked.connect(lambda: self._forget(self.selected()))
         key = QShortcut(Qt.Key.Key_Delete, self.list)
         key.setContext(Qt.ShortcutContext.WidgetShortcut)
         key.activated.connect(self.delete.click)
@@ -248,4 +263,6 @@ def _warning(entries: list[Entry]) -> str:
         lines.append(visible(f"• {excerpt(_lines(entry)[0], 60)} ({where}){more}"))
     if len(entries) > _MOST_NAMED:
         lines.append(f"… and {len(entries) - _MOST_NAMED:,} more")
+    if own := sum(map(_is_from_elsewhere, entries)):
+        lines += ["", f"This includes {counted(own, 'file')} that you opened from other folders."]
     return "\n".join(lines)

@@ -13,6 +13,9 @@ def fill_for(form: SetupForm, choice: Choice) -> None:
     like = {"like": LLAMA_CPP} if choice.target == "gguf" else {}
     form.picker.choose(choice.target, choice.name)
     form.fill_settings(make_spec({"prompt": _PROMPT} | like))
+    if choice.target == "gguf":
+        # What a grammar costs depends most on whether it runs like llama.cpp or like Ollama.
+        form.sections[form.loading].unfold()
     if choice.target == "server":
         # The user has typed it, even if a session named it first.
         form.server.is_unconfirmed = False

@@ -114,7 +114,7 @@ class StartView(QWidget):
 
 
 def _button(text: str, react: Callable[[], None]) -> QPushButton:
-    button = QPushButton(text)
+    button = QPushButton(text, autoDefault=True)
     button.setObjectName("secondary")
     button.clicked.connect(lambda: react())
     return button
