@@ -38,8 +38,9 @@ _NEEDED = (
 def handle(job: Job) -> Outcome:
     if missing := [name for name in _NEEDED if not find_spec(name)]:
         raise DecodescopeError(
-            f"This Python can replay, compare and export, but not run. Install what it lacks with "
-            f"`pip install {' '.join(missing)}`, or choose another with --python or --ssh."
+            "This Python can replay, compare and export, but cannot run a model. Install what it "
+            f"lacks with `pip install {' '.join(missing)}`, or choose another with --python or "
+            "--ssh."
         )
     if job.request.kind == "run":
         return _run(job)

@@ -28,7 +28,10 @@ FAULTS = {
     "malformed": (lambda: [chunk("a"), b"data: {oops\n\n", *says("b")], "malformed event: {oops"),
     "wrong type": (lambda: [{"choices": "many"}, *says("b")], "malformed event"),
     "a page": (lambda: [b"<html>Log in</html>\n"], "also sent: <html>Log in</html>"),
-    "whole": (lambda: [b'{"choices": [{"message": {"content": "a"}}]}'], "sent its answer whole"),
+    "whole": (
+        lambda: [b'{"choices": [{"message": {"content": "a"}}]}'],
+        "did not stream its answer",
+    ),
     "silent": (lambda: [chunk("a"), 60.0], "timed out"),
     "only pings": (lambda: itertools.cycle([b": ping\n\n", 0.01]), "timed out"),
     "endless": (lambda: itertools.cycle([chunk("a"), 0.0]), "past its limit"),

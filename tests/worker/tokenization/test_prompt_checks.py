@@ -191,8 +191,8 @@ OPENED = "<|im_start|>assistant\n"
     ("template", "text", "causes"),
     [
         (WITH_DEFAULT, ASKED + OPENED, ["lacks the system message"]),
-        (WITH_DEFAULT, ASKED, ["lacks the system message", "before the assistant is to speak"]),
-        (CHAT_ML, f"{ASKED}{OPENED}Yes<|im_end|>\n{ASKED}", ["before the assistant is to speak"]),
+        (WITH_DEFAULT, ASKED, ["lacks the system message", "before the answer begins"]),
+        (CHAT_ML, f"{ASKED}{OPENED}Yes<|im_end|>\n{ASKED}", ["before the answer begins"]),
         (CHAT_ML, f"{ASKED}<|im_start|>bot\nYes<|im_end|>\n{ASKED}{OPENED}", ["<|im_start|>bot"]),
     ],
 )

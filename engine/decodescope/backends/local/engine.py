@@ -135,7 +135,7 @@ class Engine(Backend):
                         self.close()
                     return
         self.close()
-        reason = "The step under way did not end in time, so the model was unloaded."
+        reason = "The current step did not stop in time, so the model was unloaded."
         yield Message("end", {"status": "stopped", "message": reason}, {})
 
 

@@ -73,7 +73,8 @@ def _check_grammars(spec: RunSpec) -> list[str]:
     if not unread:
         return []
     return [
-        f"The grammar of {counted(unread, 'request')} cannot be read here, to check outputs by."
+        f"The grammar of {counted(unread, 'request')} cannot be parsed here, so those outputs "
+        "were not checked."
     ]
 
 
@@ -83,7 +84,7 @@ def _unheld_lengths(requests: list[Request], dialect: Dialect) -> list[PromptChe
         return []
     but = ", unless it equals the token limit" if dialect.has_ignore_eos else ""
     message = (
-        f"{dialect.title} cannot hold an output to a minimum length{but}. So that setting had no "
-        f"effect on {counted(len(unheld), 'request')}."
+        f"{dialect.title} cannot enforce a minimum length{but}. So that setting had no effect on "
+        f"{counted(len(unheld), 'request')}."
     )
     return [PromptCheck(kind="setting_ignored", requests=tuple(unheld), message=message)]

@@ -98,8 +98,7 @@ def engine_remarks(bench: GrammarBenchResult) -> list[str]:
                 fault = "is why it was refused" if result.status == "refused" else "is costly"
                 verdict = "" if blame.culprits else f", and no single one {fault}"
                 remarks.append(
-                    f"{name}: {blame.tried} of {blame.keywords} keywords were removed one at a "
-                    f"time{verdict}."
+                    f"{name}: {blame.tried} of {blame.keywords} keywords were tested{verdict}."
                 )
         for axis, curve in (result.scaling or {}).items():
             growth += filter(None, [_format_growth(name, axis, curve)])
@@ -175,7 +174,7 @@ def _name_rules(names: list[str]) -> str:
 
 def format_disagreement(disagreement: Disagreement) -> str:
     return "; ".join(
-        f"{counted(split.count, 'token')} allowed only by {' and '.join(split.allowed_by)} "
+        f"{counted(split.count, 'token')} allowed only by {', '.join(split.allowed_by)} "
         f"({'  '.join(split.tokens)})"
         for split in disagreement.splits[:2]
     )

@@ -32,7 +32,7 @@ def score_models(
                 saved.write(logits.tobytes())
             except OSError as error:
                 raise DecodescopeError(
-                    f"The base's logits cannot be kept in a temporary file: {error.strerror}."
+                    f"The baseline's logits cannot be kept in a temporary file: {error.strerror}."
                 ) from error
         scores = []
         for spec in specs[1:]:

@@ -27,7 +27,7 @@ def files_for_llama_cpp(spec: RunSpec, report: OnProgress) -> GgufFiles | None:
         else None
     )
     if not files and spec.runtime == LLAMA_CPP:
-        raise DecodescopeError(f"llama.cpp runs only GGUF files, and {spec.model} is none.")
+        raise DecodescopeError(f"llama.cpp runs only GGUF files, and {spec.model} is not one.")
     for key in _TRANSFORMERS_SETTINGS if files else LLAMA_CPP_SETTINGS:
         if is_set(spec, key):
             cause = (

@@ -113,7 +113,7 @@ def _describe(found: Dependence, is_one_of_two: bool) -> tuple[str, str]:
         return f"Rows {found.apart:,} apart kept one offset from call to call.", related
     detail = (
         f"Draws of {found.between} {found.apart:,} apart agreed {format_percent(found.agreement)} "
-        f"of the time, for {format_percent(1 / CLASSES)}."
+        f"of the time, where chance gives {format_percent(1 / CLASSES)}."
     )
     if found.agreement < 1:
         return detail, related

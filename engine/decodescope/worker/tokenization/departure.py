@@ -46,7 +46,7 @@ class Departures:
         ending = _beyond(text, tail)
         if difference and ending.strip() and not self._difference(text + ending):
             causes.append(
-                f'it ends "{show_spaces(text[-_BEFORE:])}", before the assistant is to speak, '
+                f'it ends "{show_spaces(text[-_BEFORE:])}", before the answer begins, '
                 f'where the template goes on "{show_spaces(ending)}"'
             )
         elif difference:

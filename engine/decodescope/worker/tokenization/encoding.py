@@ -58,7 +58,9 @@ class Encoder:
         if any(infills):
             self.fim = find_fim(table, spec.fim)
             if not all(infills):
-                raise DecodescopeError("The set mixes infills with other prompts. Run them apart.")
+                raise DecodescopeError(
+                    "The file mixes infills with other prompts. Run them separately."
+                )
 
     def encode(
         self, grammar_problems: Mapping[int, str] = MappingProxyType({})
@@ -91,8 +93,8 @@ class Encoder:
             length = len(self._tokenizer.encode(prompt.reference, add_special_tokens=False)) + 1
         if length is not None and length < 2:
             self._problems["short_reference"] = (
-                f"has a reference output of length {length}, EOS included. An output as short "
-                "has no TPOT, and often comes of a malformed prompt."
+                f"has a reference output of length {length}, EOS included. An output that short "
+                "has no TPOT, and often points to a malformed prompt."
             )
         try:
             if grammar_problem:
@@ -208,8 +210,8 @@ class Encoder:
         if max(prompt.ids) < len(self._table.texts) and self._words(prompt.ids) == self._words(ids):
             return list(prompt.ids)
         self._problems["other_tokenizer"] = (
-            "has token ids that do not spell its text with this model's tokenizer, "
-            "so the text was sent."
+            "has token ids that do not decode to its text with this model's tokenizer, so the "
+            "text was sent."
         )
         return ids
 

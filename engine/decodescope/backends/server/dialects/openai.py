@@ -103,7 +103,7 @@ class Event(msgspec.Struct):
 class OpenAI(Dialect):
     kind = "openai"
     title = "An OpenAI-compatible server"
-    logprobs = "taken at a point in its sampler that this server does not tell"
+    logprobs = "taken at a point in its sampler that this server does not reveal"
     counts_as_it_goes = False
     # A cache saves little on a shorter one, and a prefix would change much of it.
     shortest_cached: ClassVar[int | None] = 400
@@ -116,10 +116,12 @@ class OpenAI(Dialect):
         extras += ["suffix"] * request.is_infill
         caveats = [
             "OpenAI's API cannot turn off top-k, min-p or a repetition penalty, so this server's "
-            "own defaults hold for those that you did not set."
+            "own defaults apply for those that you did not set."
         ]
         if extras:
-            caveats.append(f"It was sent {', '.join(extras)}, which not every such server obeys.")
+            caveats.append(
+                f"It was sent {', '.join(extras)}, which some OpenAI-compatible servers ignore."
+            )
         return caveats
 
     def encode(self, request: Request) -> tuple[str, dict[str, Any]]:
@@ -199,7 +201,7 @@ class OpenAI(Dialect):
 
 def _read_choice(choice: Choice) -> Chunk:
     if choice.message and not choice.delta:
-        raise StreamError("The server sent its answer whole, so no token's time can be known.")
+        raise StreamError("The server did not stream its answer, so the tokens' times are unknown.")
     chunk = choice.delta.as_chunk() if choice.delta else Chunk(choice.text or "")
     if choice.finish_reason:
         chunk.finish_reason = finish_reason_of(choice.finish_reason)

@@ -14,7 +14,7 @@ class Trtllm(GpuServer):
     title = "trtllm-serve"
     owner = "tensorrt_llm"
     grammar_formats = ("json", "gbnf", "regex")
-    logprobs = "taken before the sampler, and it does not tell whether before the grammar's mask"
+    logprobs = "taken before the sampler, and either before or after the grammar's mask"
     no_top_k = 0
     shortest_cached = 0
     metrics_path = "/prometheus/metrics"

@@ -145,7 +145,7 @@ def _explain(spec: RunSpec, error: Exception) -> str:
     if "trust_remote_code" in str(error) and not spec.trust_remote_code:
         return (
             f"{spec.model} ships Python code of its own, which would run with your rights. If you "
-            'trust it, tick "Run its own code", or pass --trust-remote-code and name it on the '
+            'trust it, tick "Trust remote code", or pass --trust-remote-code and name it on the '
             f"command line{f', with its revision {spec.revision}' if spec.revision else ''}."
         )
     if "Unrecognized configuration class" in str(error):
