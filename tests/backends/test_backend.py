@@ -78,7 +78,7 @@ def test_what_it_saw_is_reported_and_the_rest_is_absent(cli, path):
 def test_the_window_shows_its_steps_whole(window, path):
     window.open(path)
     steps, sampling, _ = window.dashboard.plots
-    assert steps.bars["total"].opts["y1"].tolist() == [0, 30, 40]
+    assert [bar.times for bar in steps.bars.bars] == [[0], [30], [40]]
     assert sampling.isHidden()
     window.dashboard.show_tab("Requests")
     assert window.dashboard.requests.plots[0].bars["Decode"].opts["x1"].tolist() == [170]

@@ -88,7 +88,7 @@ def test_a_drag_selects_a_range_and_the_statistics_follow(qtbot, opened):
     drag(qtbot, dashboard.plots[0], 500, 1500)
     assert opened.playhead.span == pytest.approx((500, 1500), abs=10)
     assert dashboard.summary.figures["sampling_p99_ms"].text() == "1.00 ms"
-    assert dashboard.latency.markers[2].value() == 1
+    assert dashboard.latency.markers["p99"] == 1
     qtbot.keyClick(opened, "f")
     assert in_sight(opened) == pytest.approx((500, 1500), abs=10)
     dashboard.span.click()

@@ -35,7 +35,7 @@ def test_a_finding_leads_to_a_saved_grammar_and_its_proof(live_window, run, qtbo
     live_window.open(tmp_path / "0.h5")
     findings, tab = live_window.dashboard.findings, live_window.dashboard.tool(GrammarBenchTab)
     findings.show_findings([Finding("slow_grammar", "It is slow.", can_optimise=True)])
-    (button,) = findings.findChildren(QToolButton)
+    (button,) = (button for button in findings.findChildren(QToolButton) if button.text())
     button.click()
     qtbot.waitUntil(lambda: tab.change.isVisible() and not live_window.live.busy, timeout=90_000)
     bench = live_window.dashboard.exportable

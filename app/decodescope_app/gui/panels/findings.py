@@ -1,66 +1,70 @@
 """The ranked list of what is wrong with a run."""
 
-from PySide6.QtCore import QSize, Qt, Signal
-from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QGridLayout, QScrollArea, QSizePolicy, QWidget
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from decodescope.analysis.findings import Finding
-from decodescope.formatting import visible
-from decodescope_app.gui.widgets.basic import label, link_button, shrinkable, with_tooltip
+from decodescope.formatting import counted, visible
+from decodescope_app.gui.widgets.basic import Card, link_button, row_of, scrolled, with_tooltip
+from decodescope_app.gui.widgets.labels import Paragraph
 
-_TALLEST = 96
+_BUTTONS_HEIGHT = 22
 
 
-class FindingsView(QScrollArea):
+class FindingsView(Card):
     shown = Signal(object)
     tried = Signal(object)
     optimised = Signal()
 
     def __init__(self) -> None:
-        super().__init__(widgetResizable=True)
+        super().__init__("Findings", "What is wrong with this run, the most serious first.")
         self.setObjectName("findings")
-        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self.findings: list[Finding] = []
-        self.hide()
+        self._list = QVBoxLayout(page := QWidget())
+        self._list.setContentsMargins(0, 0, 3, 0)
+        self._list.setSpacing(1)
+        self._area = scrolled(page)
+        self._area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.body.addWidget(self._area, 1)
 
-    def sizeHint(self) -> QSize:
-        page = self.widget()
-        return QSize(100, min(_TALLEST, page.heightForWidth(self.width() - 20) + 2) if page else 0)
-
-    def minimumSizeHint(self) -> QSize:
-        return self.sizeHint()
-
-    def resizeEvent(self, event: QResizeEvent) -> None:
-        super().resizeEvent(event)
-        self.updateGeometry()
+    def height_for_all(self) -> int:
+        """At its present width, and as if it had a scroll bar."""
+        page = self._area.widget()
+        assert page
+        width = self._area.width() - self._area.verticalScrollBar().sizeHint().width() - 3
+        sentences = sum(text.heightForWidth(width) for text in page.findChildren(Paragraph))
+        return (
+            self.height() - self._area.height() + sentences + _BUTTONS_HEIGHT * len(self.findings)
+        )
 
     def show_findings(self, findings: list[Finding]) -> None:
         self.findings = findings
-        grid = QGridLayout(page := QWidget())
-        grid.setContentsMargins(8, 3, 4, 3)
-        grid.setVerticalSpacing(2)
-        grid.setHorizontalSpacing(3)
-        grid.setColumnStretch(1, 1)
-        top = Qt.AlignmentFlag.AlignTop
-        for row, finding in enumerate(findings):
-            grid.addWidget(label(f"{row + 1}.", "title"), row, 0, top)
-            grid.addWidget(shrinkable(label(visible(finding.message), wrap=True)), row, 1, top)
-            if finding.tokens or finding.requests:
-                show = with_tooltip(link_button("Show"), "List the tokens concerned.")
-                show.clicked.connect(lambda _=False, own=finding: self.shown.emit(own))
-                grid.addWidget(show, row, 2, top)
-            if finding.variants:
-                hint = f"Run it with {' and with '.join(finding.variants)}, and compare."
-                attempt = with_tooltip(link_button("Try it"), hint)
-                attempt.clicked.connect(lambda _=False, own=finding: self.tried.emit(own))
-                grid.addWidget(attempt, row, 3, top)
-            if finding.can_optimise:
-                hint = "Rewrite the grammar to be faster on this engine, with the same language."
-                optimise = with_tooltip(link_button("Optimise"), hint)
-                optimise.clicked.connect(self.optimised)
-                grid.addWidget(optimise, row, 4, top)
-        self.setWidget(page)
-        page.setAutoFillBackground(False)
-        self.viewport().setAutoFillBackground(False)
-        self.updateGeometry()
+        self.title.setText(counted(len(findings), "finding"))
+        while item := self._list.takeAt(0):
+            if widget := item.widget():
+                widget.setParent(None)
+        for rank, finding in enumerate(findings, 1):
+            number = f"{rank}. " if len(findings) > 1 else ""
+            self._list.addWidget(Paragraph(number + visible(finding.message)))
+            self._list.addWidget(row_of(*self._buttons(finding), None))
+        self._list.addStretch(1)
+
+    def _buttons(self, finding: Finding) -> list[QWidget]:
+        buttons: list[QWidget] = []
+
+        def add(text: str, explanation: str, act: Callable[[], None]) -> None:
+            buttons.append(button := with_tooltip(link_button(text), explanation))
+            button.clicked.connect(act)
+
+        if finding.tokens or finding.requests:
+            which = "tokens" if finding.tokens else "requests"
+            add("Show", f"List the {which} that this is about.", lambda: self.shown.emit(finding))
+        if finding.variants:
+            hint = f"Run it again with {' and with '.join(finding.variants)}, and compare."
+            add("Try it", hint, lambda: self.tried.emit(finding))
+        if finding.can_optimise:
+            hint = "Rewrite the grammar to be faster, without changing the texts that it accepts."
+            add("Optimise", hint, lambda: self.optimised.emit())
+        return buttons

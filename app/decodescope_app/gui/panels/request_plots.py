@@ -16,7 +16,7 @@ from decodescope.analysis.requests.latency import (
     output_lengths,
     total_compile_ms,
 )
-from decodescope.formatting import format_duration
+from decodescope.formatting import counted, format_duration
 from decodescope.presentation.workload import LATENCIES
 from decodescope_app.gui.panels.histograms import TimeHistogram
 from decodescope_app.gui.state.playhead import Frame
@@ -37,17 +37,18 @@ class Waterfall(PlotCard[Frame]):
     def __init__(self, theme: Theme) -> None:
         super().__init__(
             "Waterfall",
-            "Each request, from its arrival to its last token. Where requests share a row, it is "
-            "the slowest one's. Click a row to see its tokens.",
+            "One row per request, from its arrival to its last token. With more requests than "
+            "pixels, a row shows the slowest that it covers. Click a row to see its output.",
             theme,
             Axis("bottom", theme, format_time_tick),
             Axis("left", theme, format_count, finest=1),
         )
-        self.body.insertWidget(1, self.legend)
         self.bars = {phase: self.add_bars(colour) for phase, colour in _PHASES.items()}
         self._cursor = pg.InfiniteLine(angle=0, pen=pg.mkPen(tint(theme.text, 0.8)))
         self.plot.addItem(self._cursor)
         self._shown, self._group = np.empty(0, np.int64), 1
+        self._edges = np.empty((len(_PHASES) + 1, 0))
+        self._names: dict[str, str] = {}
         self.view.invertY()
         self.view.sigResized.connect(self.redraw)
         self.view.clicked.connect(self._click)
@@ -64,7 +65,7 @@ class Waterfall(PlotCard[Frame]):
         self._shown = tallest(edges[-1] - edges[0], self._group)
         top = np.arange(len(self._shown)) * self._group - 0.5
         gap = 0.1 if count * 5 < self.view.height() else 0
-        edges = edges[:, self._shown]
+        self._edges = edges = edges[:, self._shown]
         for start, end, bars in zip(edges, edges[1:], self.bars.values(), strict=False):
             bars.setOpts(x0=start, x1=end, y0=top + gap, y1=top + self._group - gap)
         self._cursor.setValue(frame.request)
@@ -75,8 +76,22 @@ class Waterfall(PlotCard[Frame]):
             del names["Compile"]
         if frame.session.info.server:
             names = {"Prefill": "To the first token", "Decode": "Decode"}
+        self._names = names
         self.set_legend([(_PHASES[phase], name) for phase, name in names.items()])
         return None
+
+    def read_out(self, _: Frame, __: float, y: float) -> list[str]:
+        if not 0 <= (row := round(y) // self._group) < len(self._shown):
+            return []
+        times = dict(zip(_PHASES, np.diff(self._edges[:, row]), strict=True))
+        return [
+            f"Request {self._shown[row]:,}",
+            *(
+                f"{name}: {format_duration(times[at])}"
+                for at, name in self._names.items()
+                if times[at]
+            ),
+        ]
 
     def _click(self, _: float, y: float) -> None:
         row = round(y) // self._group
@@ -104,7 +119,8 @@ class RequestHistogram(TimeHistogram):
     def draw(self, frame: Frame) -> str | None:
         times = latency_columns(frame.part)[self.subject.value]
         if not len(times := times[~np.isnan(times)]):
-            return "No request has this figure."
+            return "This was not measured for any request."
+        self.noun = "interval" if self.subject.value == "gap_ms" else "request"
         self.show_times(times, STAGE_COLOURS["forward"], listed=("p50", "p99"))
         return None
 
@@ -112,16 +128,15 @@ class RequestHistogram(TimeHistogram):
 class LengthPlot(PlotCard[Frame]):
     def __init__(self, theme: Theme) -> None:
         super().__init__(
-            "Output lengths",
-            "The tokens of each finished output, against those of its reference; on the line they "
-            "are equal. Without references, against those of its prompt.",
+            "Output tokens",
+            "Each finished output's tokens (up), against the tokens of its reference output "
+            "(across). On the line they are equal. Without references, it is against the prompt's.",
             theme,
             Axis("bottom", theme, format_count, finest=1),
             Axis("left", theme, format_count, finest=1),
         )
-        self.body.insertWidget(1, self.legend)
-        self.y_axis.setWidth(36)
         self.points = pg.ScatterPlotItem(size=5, pen=None, brush=tint(theme.accent, 0.6))
+        self._other = ""
         self._equal = pg.InfiniteLine(angle=45, pen=pg.mkPen(theme.muted))
         for item in (self._equal, self.points):
             self.plot.addItem(item)
@@ -132,17 +147,26 @@ class LengthPlot(PlotCard[Frame]):
         against = requests["reference_length" if has_references else "prompt_length"]
         shown = ended_well(frame.part) & is_counted(frame.part) & (against >= 0)
         if not shown.any():
-            return "No output has ended so far."
+            return "No request has finished yet."
         x, y = np.unique([against[shown], outputs[shown]], axis=1)
         self.points.setData(x=x, y=y)
         self._equal.setVisible(has_references)
         self.view.setRange(
             xRange=(0, x.max() * 1.05 + 1), yRange=(0, y.max() * 1.08 + 1), padding=0
         )
-        other = "reference" if has_references else "prompt"
-        means = f"Mean {outputs[shown].mean():,.1f}, by {other} ({against[shown].mean():,.1f})"
-        self.set_legend([(None, means)])
+        self._other = "Reference" if has_references else "Prompt"
+        means = {"↑ Output": outputs[shown].mean(), f"→ {self._other}": against[shown].mean()}
+        self.set_legend([(None, f"{name}: mean {mean:,.0f}") for name, mean in means.items()])
         return None
+
+    def read_out(self, _: Frame, x: float, y: float) -> list[str]:
+        others, outputs = self.points.getData()
+        if (point := self.point_near(others, outputs, x, y)) is None:
+            return []
+        return [
+            f"Output: {counted(int(outputs[point]), 'token')}",
+            f"{self._other}: {counted(int(others[point]), 'token')}",
+        ]
 
 
 def request_plots(theme: Theme) -> tuple[Waterfall, RequestHistogram, RequestHistogram, LengthPlot]:

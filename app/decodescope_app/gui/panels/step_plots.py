@@ -2,139 +2,199 @@
 
 import math
 
-import numpy as np
-import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QFontMetrics, QPainter
 
-from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.machine import marks
-from decodescope.analysis.timing.stages import server_times, stage_names, stage_times
-from decodescope.session.session import Session, cached
-from decodescope.session.stages import GRAMMAR_STAGES, STEP_PARTS
+from decodescope.formatting import excerpt, format_duration, format_token
+from decodescope.presentation.costs import MARK_LABELS
+from decodescope.session.info import RunInfo
+from decodescope.session.session import rows_before
+from decodescope.session.stages import STAGE_LABELS, STEP_PARTS
+from decodescope_app.gui.panels.step_bars import Bar, StepBars, stages_of, steps_per_bar
 from decodescope_app.gui.panels.timeline_plot import TimelinePlot
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.timeline import Timeline
-from decodescope_app.gui.widgets.plot import Axis, format_time_tick, tallest
-from decodescope_app.gui.widgets.theme import HIDDEN_COLOUR, STAGE_COLOURS, Theme
+from decodescope_app.gui.widgets.canvas import Ends
+from decodescope_app.gui.widgets.plot import Axis, format_time_tick
+from decodescope_app.gui.widgets.theme import HIDDEN_COLOUR, STAGE_COLOURS, Theme, fixed_font, tint
 
-# Beside the title there is room for one word each.
-_LABELS = {name: stage.short_label or stage.label for name, stage in STEP_PARTS.items()}
-_LABELS |= {"grammar_hidden": "Hidden", "total": "Since the request's last chunk"}
-_COLOURS = STAGE_COLOURS | {"grammar_hidden": HIDDEN_COLOUR, "total": STAGE_COLOURS["forward"]}
-_SERVER_COLOUR = STAGE_COLOURS["mask_apply"]
-_STAGES = {
-    "total": (*STEP_PARTS, "total"),
-    "sampling": ("sampling",),
-    "grammar": (*GRAMMAR_STAGES, "grammar_hidden"),
+_LABELS = STAGE_LABELS | {"grammar_hidden": "Overlapped", "total": "Time since the last chunk"}
+_SHORT_LABELS = _LABELS | {
+    name: stage.short_label for name, stage in STEP_PARTS.items() if stage.short_label
 }
+_COLOURS = STAGE_COLOURS | {"grammar_hidden": HIDDEN_COLOUR, "total": STAGE_COLOURS["forward"]}
+_BRUSHES = {stage: QColor(colour) for stage, colour in _COLOURS.items()}
+_SERVER_COLOUR = STAGE_COLOURS["mask_apply"]
+_SERVER_LABEL = "By the server's clock"
 # With more than this in the legend, it names only the stages that can be seen.
 _LEGEND_LENGTH = 8
-
-
-@cached
-def _heights(session: Session) -> dict[str, Times]:
-    """Each plot's whole bars, so that a zoom needs only to pick among them."""
-    steps = session.steps
-    # The prefill is no decode step, and would flatten them all.
-    heights = {"total": np.where(steps["prefill"], 0, steps["total_ms"])}
-    heights["sampling"] = steps["sampling_ms"].copy()
-    if session.info.spec.grammar:
-        heights["grammar"] = stage_times(steps, "grammar") + np.fmax(steps["grammar_hidden_ms"], 0)
-    return heights
+# A bar this wide has a gap beside it, and one this wide has its token written on it.
+_GAP_PIXELS, _TEXT_PIXELS = 4, 12
 
 
 class StepPlot(TimelinePlot):
     def __init__(
         self, title: str, explanation: str, theme: Theme, subject: str, timeline: Timeline
     ) -> None:
-        explanation += " Where steps share a bar, it is the slowest one's."
+        explanation += " Zoomed out, a bar shows the slowest of the steps that it covers."
         super().__init__(title, explanation, theme, Axis("left", theme, format_time_tick), timeline)
         self._subject = subject
-        self._drawn: object = None
-        self._top = 1.0
-        # The step that each bar shows, and where each bar ends.
-        self._shown, self._ends = np.empty(0, np.int64), np.empty(0)
-        self.bars = {stage: self.add_bars(_COLOURS[stage]) for stage in _STAGES[subject]}
-        self.marks = pg.ScatterPlotItem(symbol="t", size=6, pen=None, brush=_COLOURS["stalled"])
-        self.by_the_server = pg.ScatterPlotItem(size=4, pen=None, brush=_SERVER_COLOUR)
-        for item in (self.marks, self.by_the_server):
-            self.plot.addItem(item)
+        self.bars = StepBars(subject, [], 0, 1)
+        self._info: RunInfo | None = None
+        self._bars_are_for: object = None
+        self._request = 0
+        self._font = fixed_font(11)
+        self._metrics = QFontMetrics(self._font)
 
     def applies_to(self, frame: Frame | None) -> bool:
-        return not frame or self._subject == "total" or frame.whole.info.observed.stage_times
+        if not frame or self._subject == "total":
+            return True
+        info = frame.whole.info
+        return info.observed.stage_times and bool(self._subject == "sampling" or info.spec.grammar)
 
     def step_at(self, x: float) -> int | None:
-        bar = self._ends.searchsorted(x)
-        return int(self._shown[bar]) if bar < len(self._shown) else None
+        return bar.step if (bar := self._bar_at(x)) else None
 
     def draw(self, frame: Frame) -> str | None:
-        session = frame.session
-        if self._subject == "grammar" and not session.info.spec.grammar:
-            return "This run had no grammar."
-        # Selecting a token moves only the cursor.
-        wanted = (session, frame.whole, self.timeline.axis, self.timeline.zoom, self.view.width())
-        if wanted != self._drawn:
-            self._drawn, self._top = wanted, self._draw_bars(frame)
-        self.show_range(frame, 0, self._top * 1.05)
+        whole, timeline = frame.whole, self.timeline
+        in_sight = timeline.in_sight(whole)
+        first, last = timeline.steps_between(whole, *in_sight) or (0, -1)
+        end = min(last + 1, len(frame.session.steps))
+        group = steps_per_bar(last + 1 - first, self.canvas.width())
+        wanted = (whole.outcome.status, timeline.axis, in_sight, first, group, end > 0)
+        if whole.info is not self._info or wanted != self._bars_are_for or end < self.bars.end:
+            self._info, self._bars_are_for = whole.info, wanted
+            self.bars = StepBars(self._subject, stages_of(whole, self._subject), first, group)
+            self.canvas.update()
+        if new := self.bars.extend(whole, timeline.edges(whole), end):
+            self.canvas.update_between(new[0].left, new[-1].right)
+        if frame.request != self._request:
+            self._request = frame.request
+            self.canvas.update()
+        self._show_legend(frame)
+        top = self.bars.top or 1.0
+        if frame.session.outcome.status == "running":
+            # In leaps, since a new axis means that everything is painted again.
+            top = 1.5 ** math.ceil(math.log(top, 1.5))
+        self.show_range(frame, 0, top * (1.14 if self._subject == "total" else 1.05))
         return None
 
-    def _draw_bars(self, frame: Frame) -> float:
-        """Returns their height."""
-        session = frame.session
-        span = self.timeline.steps_between(frame.whole, *self.timeline.in_sight(frame.whole))
-        first, last = span or (0, -1)
-        group = max(1, math.ceil((last + 1 - first) / max(self.view.width() / 2, 1)))
-        # Groups keep their steps while the view is panned, so that the bars do not shimmer.
-        first, end = first // group * group, min(last + 1, len(session.steps))
-        self._shown = first + tallest(_heights(frame.whole)[self._subject][first:end], group)
-        steps, edges = session.steps[self._shown], self.timeline.edges(frame.whole)
-        starts = np.arange(first, end, group)
-        left, right = edges.left[starts], edges.right[np.minimum(starts + group, end) - 1]
-        self._ends = right
+    def paint(self, painter: QPainter, between: Ends) -> None:
+        (across, x_offset), (down, y_offset) = self.canvas.x_scale(), self.canvas.y_scale()
+        boxes: list[list[QRectF]] = [[] for _ in self.bars.stages]
+        places = []
+        for bar in self.bars.between(*between):
+            left, right = round(bar.left * across + x_offset), round(bar.right * across + x_offset)
+            pixels = (bar.right - bar.left) * across
+            width, bottom = max(right - left - (pixels >= _GAP_PIXELS), 1), y_offset
+            places.append((bar, left, width))
+            for own, time in zip(boxes, bar.times, strict=True):
+                height = -time * down
+                bottom -= height
+                # Painting what is far thinner than a pixel would only take time.
+                if height > 0.1:
+                    own.append(QRectF(left, bottom, width, height))
+        painter.setPen(Qt.PenStyle.NoPen)
+        for stage, own in zip(self.bars.stages, boxes, strict=True):
+            if own:
+                painter.setBrush(_BRUSHES[stage])
+                painter.drawRects(own)
+        for bar, left, width in places:
+            middle = left + width / 2
+            if bar.is_stalled:
+                painter.setBrush(_BRUSHES["stalled"])
+                corners = (middle - 3, 0), (middle + 3, 0), (middle, 5)
+                painter.drawPolygon([QPointF(*corner) for corner in corners])
+            if not math.isnan(bar.server_ms):
+                y = bar.server_ms * down + y_offset
+                painter.fillRect(QRectF(middle - 1.5, y - 1.5, 3, 3), _SERVER_COLOUR)
+            if (bar.right - bar.left) * across >= _TEXT_PIXELS:
+                self._write_token(painter, bar, middle, width)
 
-        present = stage_names(session) or ["total"]
-        if (steps["grammar_hidden_ms"] > 0).any():
-            present.append("grammar_hidden")
-        stages = [stage for stage in self.bars if stage in present]
-        times = np.array([stage_times(steps, stage) for stage in stages])
-        if self._subject == "total":
-            times[:, steps["prefill"] == 1] = 0
-        tops = times.cumsum(0)
-        top = float(tops.max(initial=0)) or 1.0
-        has_room_for_gaps = (last + 1 - first) * 6 < self.view.width()
-        gap = (right - left) * 0.1 if has_room_for_gaps else 0
-        for stage, bars in self.bars.items():
-            row = stages.index(stage) if stage in stages else None
-            # Painting bars that are thinner than a pixel would only take time.
-            bars.setVisible(row is not None and bool(times[row].max(initial=0) > top / 1000))
-            if row is not None and len(left):
-                bars.setOpts(x0=left + gap, x1=right - gap, y0=tops[row] - times[row], y1=tops[row])
-        largest = np.argsort(-times.max(1, initial=0), kind="stable")[:_LEGEND_LENGTH]
-        legend = [(_COLOURS[stages[index]], _LABELS[stages[index]]) for index in sorted(largest)]
-        told = server_times(frame.whole)[self._shown] if session.info.server else left * np.nan
-        is_told = ~np.isnan(told)
-        self.by_the_server.setData(x=(left + right)[is_told] / 2, y=told[is_told])
-        self.set_legend(legend + [(_SERVER_COLOUR, "By the server's clock")] * bool(is_told.any()))
-        if self._subject == "total":
-            marked = np.any(list(marks(steps).values()), axis=0)
-            self.marks.setData(x=(left + right)[marked] / 2, y=np.full(marked.sum(), top * 1.07))
-            top *= 1.08
-        return top
+    def read_out(self, frame: Frame, x: float, _: float) -> list[str]:
+        if not (bar := self._bar_at(x)):
+            return []
+        step = frame.whole.steps[bar.step : bar.step + 1]
+        kind = "Prefill" if step["prefill"][0] else "Step"
+        lines = [f"{kind} {bar.step:,}: {self.text_of(bar)}"]
+        if self.bars.group > 1:
+            lines.append(f"The slowest of the {self.bars.group:,} steps that this bar covers")
+        if self._subject != "total" or not step["prefill"][0]:
+            lines += [
+                f"{_LABELS[stage]}: {format_duration(time)}"
+                for stage, time in zip(self.bars.stages, bar.times, strict=True)
+                if time and stage != "total"
+            ]
+        whole = _LABELS["total"] if frame.whole.info.server else "Whole step"
+        if frame.whole.info.server and step["prefill"][0]:
+            whole = "Time since the request was sent"
+        lines.append(f"{whole}: {format_duration(step['total_ms'][0])}")
+        if not math.isnan(bar.server_ms):
+            lines.append(f"{_SERVER_LABEL}: {format_duration(bar.server_ms)}")
+        return lines + [f"▾ {MARK_LABELS[cause]}" for cause, own in marks(step).items() if own[0]]
+
+    def text_of(self, bar: Bar) -> str:
+        """What the step generated for the request that is showing, or else for its first."""
+        assert self.frame
+        session = self.frame.whole
+        first, end = (rows_before(session.tokens, step) for step in (bar.step, bar.step + 1))
+        tokens = session.tokens[first:end]
+        request = self._request if self._request in tokens["request"] else tokens["request"][:1]
+        ids = tokens["id"][tokens["request"] == request].tolist()
+        return excerpt(format_token(b"".join(map(session.piece, ids))), 60)
+
+    def _bar_at(self, x: float) -> Bar | None:
+        """A bar that is narrower than a pixel is drawn one wide."""
+        pixel = 1 / self.canvas.x_scale()[0]
+        return next(iter(self.bars.between(x, x) or self.bars.between(x - pixel, x)), None)
+
+    def _write_token(self, painter: QPainter, bar: Bar, middle: float, width: float) -> None:
+        """At the top, clear of short bars. It lies across the bar if it fits, and else along it."""
+        text, line, height = self.text_of(bar), self._metrics.ascent() + 1, self.canvas.height()
+        painter.save()
+        painter.translate(middle, 6)
+        if (length := self._metrics.horizontalAdvance(text)) + 2 <= width:
+            box = QRectF(-length / 2 - 1, 0, length + 2, line + 1)
+        else:
+            text = self._metrics.elidedText(text, Qt.TextElideMode.ElideRight, height - 9)
+            painter.rotate(-90)
+            length = self._metrics.horizontalAdvance(text) + 2
+            box = QRectF(-length, -line / 2, length, line)
+        painter.fillRect(box, tint(self.theme.surface, 0.6))
+        painter.setFont(self._font)
+        painter.setPen(self.theme.text)
+        painter.drawText(box, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextDontClip, text)
+        painter.restore()
+
+    def _show_legend(self, frame: Frame) -> None:
+        longest = dict(zip(self.bars.stages, self.bars.longest, strict=True))
+        stages = [stage for stage in longest if stage != "grammar_hidden" or longest[stage]]
+        if len(stages) > _LEGEND_LENGTH:
+            seen = sorted(stages, key=longest.__getitem__, reverse=True)[:_LEGEND_LENGTH]
+            stages = [stage for stage in stages if stage in seen]
+        legend = [(_COLOURS[stage], _SHORT_LABELS[stage]) for stage in stages]
+        if len(frame.whole.tables["server_steps"]):
+            legend.append((_SERVER_COLOUR, _SERVER_LABEL))
+        self.set_legend(legend)
 
 
 def step_plots(theme: Theme, timeline: Timeline) -> list[StepPlot]:
     plots = {
         "total": (
             "Step time",
-            "Each decode step, stacked by stage. A prefill has no bar; a triangle marks a stall.",
+            "The time of each decode step, stacked by stage. A prefill has no bar. A triangle "
+            "marks a step that the machine stalled.",
         ),
         "sampling": (
             "Sampling latency",
-            "From logits to a token id: penalty, temperature, top-k, top-p, min-p and the draw.",
+            "The time from logits to a token: penalties, temperature, top-k, top-p, min-p and "
+            "the random choice.",
         ),
         "grammar": (
             "Grammar overhead",
-            "Computing the mask, applying it to the logits, and moving the grammar. "
-            "Hidden is mask time that ran beside a GPU's forward pass, and slowed nothing.",
+            "The time to compute the mask, apply it to the logits, and advance the grammar by the "
+            "chosen token. Overlapped time ran during a GPU's forward pass, and slowed nothing.",
         ),
     }
     return [StepPlot(*texts, theme, subject, timeline) for subject, texts in plots.items()]

@@ -1,21 +1,23 @@
 """What the plots along a run share: zooming, panning, selecting a range, and the cursor."""
 
-import pyqtgraph as pg
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QCursor
 
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.timeline import Timeline
-from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count, format_time_tick
-from decodescope_app.gui.widgets.theme import Theme, tint
+from decodescope_app.gui.widgets.canvas import CanvasPlot
+from decodescope_app.gui.widgets.plot import Axis, format_count, format_time_tick
+from decodescope_app.gui.widgets.theme import Theme
 
 _HOW = (
-    " Click to select a token, drag to select a range, scroll to zoom, and drag with Shift to pan. "
-    "A double click shows everything again."
+    "\nClick to select a token, drag to select a range, scroll to zoom, and Shift+drag to pan. "
+    "Double-click to show the whole run again."
 )
+# The same for all, so that a token is at the same place in each.
+_Y_AXIS_WIDTH = 48
 
 
-class TimelinePlot(PlotCard[Frame]):
+class TimelinePlot(CanvasPlot[Frame]):
     step_clicked = Signal(int)
     # A Span, or None for no range.
     span_selected = Signal(object)
@@ -25,18 +27,19 @@ class TimelinePlot(PlotCard[Frame]):
     ) -> None:
         super().__init__(title, explanation + _HOW, theme, Axis("bottom", theme, self._format_x), y)
         self.timeline = timeline
-        self._cursor = pg.InfiniteLine(pen=pg.mkPen(tint(theme.text, 0.8)))
-        self._cursor.setZValue(10)
-        self.plot.addItem(self._cursor)
-        self.legend.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        self.heading.addWidget(self.legend, 1)
-        self.allow_selecting()
-        self.view.sigResized.connect(self.redraw)
+        y.setWidth(_Y_AXIS_WIDTH)
         self.view.selected.connect(self._select)
         self.view.zoomed.connect(self._zoom)
         self.view.panned.connect(self._pan)
         self.view.clicked.connect(self._click)
         self.view.double_clicked.connect(self._show_everything)
+
+    def place_legend(self) -> None:
+        self.legend.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.heading.addWidget(self.legend, 1)
+
+    def fit_y_axis(self) -> None:
+        """It keeps the width that it shares with the others."""
 
     def step_at(self, x: float) -> int | None:
         assert self.frame
@@ -48,23 +51,21 @@ class TimelinePlot(PlotCard[Frame]):
         return float(self.view.mapSceneToView(point).x())
 
     def cursor_x(self) -> float | None:
-        low, high = self.view.viewRange()[0]
-        x = float(self._cursor.value())
-        return x if self._cursor.isVisible() and low <= x <= high else None
+        (low, high), x = self.canvas.x_range, self.canvas.cursor_x
+        return x if x is not None and low <= x <= high else None
 
     def show_range(self, frame: Frame, low: float, high: float) -> None:
         """Of the y axis. This also places the cursor and the selected range."""
         left, right = self.timeline.edges(frame.whole)
-        self.x_axis.finest = 1 if self.timeline.axis == "tokens" else 0
-        self._cursor.setVisible(frame.selected is not None)
-        if frame.selected is not None:
+        in_time = self.timeline.axis == "time"
+        self.x_axis.finest = 0 if in_time else 1
+        self.set_axes(self.timeline.in_sight(frame.whole), (low, high))
+        cursor: float | None = frame.selected
+        if in_time and frame.selected is not None:
             step = frame.session.tokens["step"][frame.selected]
-            in_time = self.timeline.axis == "time"
-            self._cursor.setValue((left[step] + right[step]) / 2 if in_time else frame.selected)
-        self.show_selection(frame.span and (left[frame.span[0]], right[frame.span[1]]))
-        self.view.setRange(
-            xRange=self.timeline.in_sight(frame.whole), yRange=(low, high), padding=0
-        )
+            cursor = float(left[step] + right[step]) / 2
+        self.canvas.move_cursor(cursor)
+        self.canvas.select(frame.span and (left[frame.span[0]], right[frame.span[1]]))
 
     def _format_x(self, x: float) -> str:
         if self.timeline.axis == "tokens":

@@ -1,7 +1,14 @@
 """Starts and stops runs, and hands the window their state at a pace that it can afford."""
 
+import statistics
 import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from threading import Event
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
@@ -13,8 +20,22 @@ from decodescope_app.gui.state.run_thread import RunThread, Work
 
 _QUICKEST_MS = 100
 _SLOWEST_MS = 1500
-# The share of one core that drawing gets, where it has one to itself.
-_DRAWING_SHARE = 0.3
+_PAINTING_MS = 50
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+
+
+class Shares(NamedTuple):
+    """Of one core, what drawing may take."""
+
+    # New bars and new text, which are drawn in every frame.
+    frames: float
+    # The figures and the histograms, which are worked out of the whole run.
+    statistics: float
+
+
+WITH_A_FREE_CORE = Shares(0.25, 0.15)
+# The model's threads wait for each other, so what the window takes is added to its steps.
+_WITH_NO_FREE_CORE = Shares(0.03, 0.01)
 
 
 class LiveRun(QObject):
@@ -36,7 +57,10 @@ class LiveRun(QObject):
         self._thread: RunThread | None = None
         self._shown: Session | None = None
         self._early_result: object = None
+        self.shares = WITH_A_FREE_CORE
         self._cpu_seconds = 0.0
+        self._frame_seconds: deque[float] = deque(maxlen=15)
+        self._has_painted = Event()
         self._timer = QTimer(self)
         self._timer.timeout.connect(self._pull)
 
@@ -47,7 +71,9 @@ class LiveRun(QObject):
     def start(self, work: Work, path: Path) -> None:
         """`path` is where its session, if it has one, is saved."""
         self._path = path
-        self._thread = RunThread(work)
+        self._has_painted = Event()
+        self._frame_seconds.extend([0.0] * 15)
+        self._thread = RunThread(partial(_after_painting, work, self._has_painted))
         self._thread.finished.connect(self._finish)
         self._shown = self._early_result = None
         self._thread.start()
@@ -71,13 +97,17 @@ class LiveRun(QObject):
         assert self._thread
         shown, self._shown = self._shown, self._thread.session
         earlier, self._cpu_seconds = self._cpu_seconds, time.thread_time()
-        affordable_ms = round((self._cpu_seconds - earlier) * 1000 / _DRAWING_SHARE)
-        crowded = self._shown and not self.engine.location.ssh and _uses_every_core(self._shown)
-        self._timer.setInterval(
-            _SLOWEST_MS if crowded else min(max(_QUICKEST_MS, affordable_ms), _SLOWEST_MS)
-        )
+        self._frame_seconds.append(self._cpu_seconds - earlier)
+        # The median leaves out the frames that drew statistics, or answered the user.
+        affordable_ms = statistics.median(self._frame_seconds) * 1000 / self.shares.frames
+        interval = round(min(max(_QUICKEST_MS, affordable_ms), _SLOWEST_MS))
+        if interval != self._timer.interval():
+            self._timer.setInterval(interval)
         if shown is None and self._shown:
+            if not self.engine.location.ssh and _leaves_no_core(self._shown):
+                self.shares = _WITH_NO_FREE_CORE
             self.began.emit(self._shown, self._path)
+            QTimer.singleShot(_PAINTING_MS, self._has_painted.set)
         elif self._shown is not shown:
             self.grew.emit(self._shown)
         if (early := self._thread.early_result) is not self._early_result:
@@ -91,13 +121,32 @@ class LiveRun(QObject):
         self._thread.wait()
         self._pull()
         self._timer.stop()
+        self.shares = WITH_A_FREE_CORE
         thread, self._thread = self._thread, None
         if thread.result and not isinstance(thread.result, Session):
             self.produced.emit(thread.result, self._path)
         self.ended.emit(thread.error or "")
 
 
-def _uses_every_core(session: Session) -> bool:
-    if not (hardware := session.info.hardware):
+def _after_painting(
+    work: Work, has_painted: Event, stop: Event, on_update: Callable[[object], None]
+) -> object:
+    """Holds a run's clock back until the window has painted its views, which takes a while."""
+
+    def update(state: object) -> None:
+        on_update(state)
+        if isinstance(state, Session) and not has_painted.is_set():
+            has_painted.wait(timeout=1)
+            has_painted.set()
+
+    return work(stop=stop, on_update=update)
+
+
+def _leaves_no_core(session: Session) -> bool:
+    info = session.info
+    if info.server:
+        # It does not tell how many it uses.
+        return urlsplit(info.server.url).hostname in _THIS_MACHINE
+    if not (hardware := info.hardware):
         return False
-    return (hardware.cpu_threads if session.info.model.device == "cpu" else 1) >= hardware.cpu_cores
+    return (hardware.cpu_threads if info.model.device == "cpu" else 1) >= hardware.cpu_cores

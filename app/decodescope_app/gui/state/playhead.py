@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from decodescope.analysis.timing.outliers import outliers
@@ -31,6 +32,11 @@ class Frame(NamedTuple):
         return cls(session, session, session)
 
     @property
+    def output(self) -> NDArray[np.intp]:
+        """The rows of the request's tokens, up to the playhead."""
+        return _output(self.session, self.whole, self.request)
+
+    @property
     def part_tokens(self) -> slice:
         first = self.part.first_token or 0
         return slice(first, first + len(self.part.tokens))
@@ -38,6 +44,10 @@ class Frame(NamedTuple):
 
 class Playhead(QObject):
     changed = Signal()
+    # In place of that, when a run or a replay has only gone further. It comes many times a second.
+    advanced = Signal()
+    # For what need not keep up with that. The view that draws the run sends it.
+    progressed = Signal()
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -78,7 +88,7 @@ class Playhead(QObject):
         _, session, part = self._parts
         request = _oldest_unfinished(session) if self._request is None else self._request
         selected = self._selected
-        if selected is None and len(own := session.tokens_by_request[request]):
+        if selected is None and len(own := _output(session, self.session, request)):
             selected = int(own[-1])
         return Frame(session, self.session, part, self.span, request, selected)
 
@@ -87,18 +97,22 @@ class Playhead(QObject):
         self.seek(self.length)
 
     def grow(self, session: Session) -> None:
-        """The same run, later. The user's place in it is kept."""
-        self.session = session
-        self.changed.emit()
+        """The same run, later. The user's place is kept, and a zoom on its end follows it."""
+        earlier, self.session = self.session, session
+        is_at_the_end = earlier and len(earlier.steps) and self._position is None
+        if earlier and is_at_the_end and self.timeline.shows(earlier, len(earlier.steps) - 1):
+            self.timeline.reveal(session, self.length - 1)
+        (self.advanced if session.outcome.status == "running" else self.changed).emit()
 
     def seek(self, position: int) -> None:
         self._timer.stop()
         self._move(position)
+        self.changed.emit()
 
     def step(self, count: int) -> None:
         """Move among the request's tokens if the user has picked one, or else move the position."""
         if (frame := self.frame()) and self._selected is not None:
-            own = frame.session.tokens_by_request[frame.request]
+            own = frame.output
             if (position := max(0, int(own.searchsorted(self._selected)) + count)) < len(own):
                 self.select(int(own[position]))
                 return
@@ -150,6 +164,7 @@ class Playhead(QObject):
         self._last_tick = time.monotonic()
         self._timer.start()
         self._move(position)
+        self.changed.emit()
 
     def advance(self, wall_ms: float) -> None:
         """Show the steps that the run took in this much time, at the replay's speed."""
@@ -160,6 +175,7 @@ class Playhead(QObject):
             self.seek(position)
         elif position > self.position:
             self._move(position)
+            self.advanced.emit()
 
     def _tick(self) -> None:
         earlier, self._last_tick = self._last_tick, time.monotonic()
@@ -168,7 +184,14 @@ class Playhead(QObject):
     def _move(self, position: int) -> None:
         self._position = None if position >= self.length else max(0, position)
         self._selected = None
-        self.changed.emit()
+        if self.session and self.length:
+            self.timeline.reveal(self.session, max(self.position - 1, 0))
+
+
+def _output(session: Session, whole: Session, request: int) -> NDArray[np.intp]:
+    # The whole session has sorted its tokens already, and each moment of a replay would again.
+    rows = whole.tokens_by_request[request]
+    return rows if session is whole else rows[: rows.searchsorted(len(session.tokens))]
 
 
 def _oldest_unfinished(session: Session) -> int:

@@ -1,5 +1,6 @@
 """The horizontal axis that the plots along a run share: its unit, and its zoom."""
 
+import math
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +13,8 @@ from decodescope.session.session import Session, cached
 # The first and the last step of a range.
 StepRange: TypeAlias = tuple[int, int]
 _FEWEST_TOKENS = 16
+# While a run grows, its axis starts this long and doubles, so that old bars stay where they are.
+_FIRST_LENGTH = {"tokens": 128, "time": 4000}
 _NARROWEST = {"tokens": 4, "time": 0.05}
 
 
@@ -80,16 +83,30 @@ class Timeline(QObject):
         self.changed.emit()
 
     def reveal(self, session: Session, step: int) -> None:
-        """Without a signal, since the selection that needs it redraws everything."""
+        """Without a signal, since the move that needs it redraws the plots."""
+        if self.zoom and not self.shows(session, step):
+            middle, half = self.edges(session).left[step], (self.zoom[1] - self.zoom[0]) / 2
+            self._set(session, middle - half, middle + half)
+
+    def shows(self, session: Session, step: int) -> bool:
         (low, high), (left, right) = self.in_sight(session), self.edges(session)
-        if right[step] <= low or left[step] >= high:
-            self._set(session, left[step] - (high - low) / 2, left[step] + (high - low) / 2)
+        return bool(right[step] > low and left[step] < high)
 
     def _extent(self, session: Session) -> tuple[float, float]:
-        right = self.edges(session).right
+        is_growing = session.outcome.status == "running"
         if self.axis == "time":
-            return 0, float(right[-1]) if len(right) else 1
-        return -0.5, max(len(session.tokens), _FEWEST_TOKENS) - 0.5
+            right = time_edges(session).right
+            end = float(right[-1]) if len(right) else 1
+            return 0, self._doubled_to_hold(end) if is_growing else end
+        count: float = len(session.tokens)
+        if is_growing:
+            limit = session.info.spec.max_tokens * len(session.tables["requests"])
+            count = min(self._doubled_to_hold(count), limit if count <= limit else math.inf)
+        return -0.5, max(count, _FEWEST_TOKENS) - 0.5
+
+    def _doubled_to_hold(self, length: float) -> float:
+        first = _FIRST_LENGTH[self.axis]
+        return first * 2.0 ** math.ceil(math.log2(max(length / first, 1)))
 
     def _set(self, session: Session, low: float, high: float) -> None:
         (start, end), width = self._extent(session), max(high - low, _NARROWEST[self.axis])

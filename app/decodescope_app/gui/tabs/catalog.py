@@ -7,5 +7,5 @@ from decodescope.results.kind import ResultKind
 
 
 def module_of(kind: ResultKind[Any]) -> Any:
-    """The one here that has the kind's name. It has `report_page`, and for a study its `TAB`."""
+    """The one here that has the kind's name. It has the study's `TAB`."""
     return import_module(f"{__package__}.{kind.name}")

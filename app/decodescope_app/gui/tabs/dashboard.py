@@ -1,10 +1,13 @@
 """The views, laid out. Only those in sight are drawn."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar, cast
 
 from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QCheckBox, QSizePolicy, QStackedWidget, QWidget
 
 from decodescope.analysis.findings import Finding, findings
@@ -25,6 +28,7 @@ from decodescope_app.gui.panels.server_load import server_load_plots
 from decodescope_app.gui.panels.step_plots import step_plots
 from decodescope_app.gui.panels.summary import SummaryStrip
 from decodescope_app.gui.start.no_run import NoRunView
+from decodescope_app.gui.state.pacer import Pacer
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.tabs.catalog import module_of
@@ -33,6 +37,7 @@ from decodescope_app.gui.tabs.grammar import GrammarTab
 from decodescope_app.gui.tabs.grammar_bench import GrammarBenchTab
 from decodescope_app.gui.tabs.model_info import ModelInfoTab
 from decodescope_app.gui.tabs.requests import RequestsTab
+from decodescope_app.gui.tabs.run_page import RunPage
 from decodescope_app.gui.tabs.speculation import SpeculationTab
 from decodescope_app.gui.tabs.tab_bar import SESSION_TABS, GroupedTabBar
 from decodescope_app.gui.tabs.tool_tab import ToolTab
@@ -41,9 +46,11 @@ from decodescope_app.gui.widgets.basic import (
     column,
     link_button,
     row_of,
+    scrolled,
     split,
     with_tooltip,
 )
+from decodescope_app.gui.widgets.maximiser import Maximiser
 from decodescope_app.gui.widgets.splitters import splitters
 from decodescope_app.gui.widgets.theme import Theme
 from decodescope_app.gui.workbench import Workbench
@@ -82,12 +89,15 @@ class Dashboard(QWidget):
         self.no_run = NoRunView(workbench)
         self.tabs = GroupedTabBar({tab.title: tab.purpose for tab in _TOOL_TABS})
         self.span = with_tooltip(
-            link_button(""), "Every statistic is of this range. Click to clear it."
+            link_button(""), "Every statistic covers only this range. Click to clear it."
         )
         self.axis = DropDown({"tokens": "By token", "time": "By time"})
         self.axis.choose(playhead.timeline.axis)
         self.shows_heat = QCheckBox("Heat map")
         self._lay_out()
+        self.maximiser = Maximiser(self._pages, theme)
+        self._pacer = Pacer(self, catch_up=self._draw_what_is_new)
+        self._paced: list[Callable[[], None]] = []
         self._connect()
 
     @property
@@ -96,9 +106,11 @@ class Dashboard(QWidget):
 
     @property
     def page(self) -> QWidget:
+        if self.maximiser.card:
+            return self.maximiser.card
         if self.tab in self.tools:
             return self.tools[self.tab]
-        return self._session_page if self._playhead.session else self.no_run
+        return self._run_page if self._playhead.session else self.no_run
 
     @property
     def exportable(self) -> object | None:
@@ -112,7 +124,10 @@ class Dashboard(QWidget):
 
     def show_result(self, result: object) -> None:
         tab = next(tab for tab in self.tools.values() if tab.result_type is type(result))
+        if not self._workbench.live.busy:
+            self.maximiser.restore()
         self.show_tab(tab.title)
+        self._show_page()
         tab.take_result(result)
 
     def compare_with(self, path: Path) -> None:
@@ -122,6 +137,8 @@ class Dashboard(QWidget):
         self.tool(ModelInfoTab).inspect(with_prompts=True)
 
     def remember(self, preferences: Preferences) -> None:
+        self.maximiser.restore()
+        self._run_page.show_tab("Timing")
         preferences.setValue("axis", self.axis.value)
         preferences.setValue("heat map", self.shows_heat.isChecked())
         for name, splitter in splitters(self).items():
@@ -141,6 +158,7 @@ class Dashboard(QWidget):
             self.show_tab("Timing")
 
     def begin_session(self, session: Session) -> None:
+        self.maximiser.restore()
         self.tabs.offer_what_applies(session.info)
         self.inspector.list.clear()
         self.rule_tints.show_costs("", [])
@@ -149,7 +167,10 @@ class Dashboard(QWidget):
 
     def show_conclusions(self, session: Session) -> None:
         """What is worked out once, when a run has ended."""
-        self.findings.show_findings(findings(session))
+        self.findings.show_findings(
+            [] if session.outcome.status == "running" else findings(session)
+        )
+        self._run_page.fit_findings()
         grammar = session.info.spec.grammar
         self.rule_tints.show_costs(grammar.text if grammar else "", by_rule(session))
 
@@ -162,7 +183,11 @@ class Dashboard(QWidget):
 
     def draw(self) -> None:
         tab, frame = self.tab, self._playhead.frame()
-        self._pages.setCurrentWidget(self.page)
+        if not frame and tab in SESSION_TABS:
+            self.maximiser.restore()
+        self._show_page()
+        self._pacer.reset()
+        self._paced = [self._playhead.progressed.emit]
         is_timing = bool(frame) and tab == "Timing"
         self.axis.setVisible(is_timing)
         self.shows_heat.setVisible(is_timing and self.heat_map.applies_to(frame))
@@ -174,9 +199,7 @@ class Dashboard(QWidget):
             self.span.setText(
                 f"Tokens {tokens.start:,} to {max(tokens.start, tokens.stop - 1):,} ✕"
             )
-        self._middle.setCurrentIndex(list(SESSION_TABS).index(tab))
-        self.inspector.setVisible(tab != "Requests")
-        self.findings.setVisible(bool(self.findings.findings))
+        self._run_page.show_tab(tab)
         self.draw_the_timeline()
         views: dict[str, tuple[View, ...]] = {
             "Timing": (self.latency, self.probability, self.inspector),
@@ -186,31 +209,77 @@ class Dashboard(QWidget):
         }
         for view in (self.summary, *views[tab], self.output):
             view.show_frame(frame)
+        self._paced += [partial(self._draw_view, view) for view in (self.summary, *views[tab])]
+        if tab == "Timing" and (self.shows_heat.isChecked() or frame.whole.info.server):
+            self._paced += [self.draw_the_timeline]
 
     def draw_the_timeline(self) -> None:
-        if self.tab == "Timing":
-            frame, heat = self._playhead.frame(), self.shows_heat.isChecked()
-            for plot in self._along_the_run:
-                plot.setVisible(plot.applies_to(frame) and (heat or plot is not self.heat_map))
-                if plot.isHidden():
-                    plot.frame = None
-                else:
-                    plot.show_frame(frame)
+        if self.tab != "Timing" or not (frame := self._playhead.frame()):
+            return
+        shown = [plot for plot in self._along_the_run if plot.applies_to(frame)]
+        if self.heat_map in shown and not self.shows_heat.isChecked():
+            shown.remove(self.heat_map)
+        for plot in self._along_the_run:
+            plot.setVisible(plot in shown)
+            if plot in shown:
+                # They share one axis, which only the lowest labels.
+                plot.show_x_axis(plot in (shown[-1], self.maximiser.card))
+                plot.show_frame(frame)
+            else:
+                plot.frame = None
+
+    def _draw_what_is_new(self) -> None:
+        """A frame of a live run or a replay: new bars and text, and other views in their turn."""
+        share = self._workbench.live.shares.statistics
+        if self.tab not in SESSION_TABS or not (frame := self._playhead.frame()):
+            self._pacer.draw_what_is_due(self._paced, share)
+            return
+        with self._workbench.banner.catching():
+            if self.tab == "Timing":
+                self._draw_new_steps(frame)
+            self.output.show_frame(frame)
+            self._pacer.draw_what_is_due(self._paced, share)
+
+    def _draw_new_steps(self, frame: Frame) -> None:
+        old_range = self.plots[0].canvas.x_range
+        for plot in self.plots:
+            if plot.frame:
+                plot.show_frame(frame)
+        if self.plots[0].canvas.x_range != old_range:
+            # The heat map and a server's plots must keep in line with the steps.
+            self.draw_the_timeline()
+
+    def _draw_view(self, view: View) -> None:
+        view.show_frame(self._playhead.frame())
+
+    def _show_page(self) -> None:
+        self._pages.setCurrentWidget(self._scrolled.get(self.page, self.page))
+
+    def _redraw(self) -> None:
+        with self._workbench.banner.catching():
+            self.draw()
+
+    def _switch_heat_map(self) -> None:
+        self.maximiser.restore()
+        self._redraw()
 
     def list_tokens(self, tokens: ArrayLike, which: str, stage: str) -> None:
         assert self._playhead.session
+        if self.maximiser.card:
+            self.maximiser.toggle(None)
         self.inspector.show_list(self._playhead.session, tokens, which, stage)
 
     def _show_finding(self, finding: Finding) -> None:
+        self.maximiser.restore()
         if not finding.tokens:
             self.show_tab("Requests")
-            self.requests.show_only(finding.requests, "Of the finding")
+            self.requests.show_only(finding.requests, "From the finding")
             self._playhead.select_request(finding.requests[0])
             return
         stage = _STAGE_OF_FINDING.get(finding.kind, "total")
         self.show_tab("Grammar" if finding.kind in ("slow_masks", "overridden") else "Timing")
         self._playhead.select(finding.tokens[0])
-        self.list_tokens(finding.tokens, "of this finding", stage)
+        self.list_tokens(finding.tokens, "from this finding", stage)
 
     def _show_rule(self, rule: RuleCost) -> None:
         if self._playhead.session:
@@ -248,29 +317,26 @@ class Dashboard(QWidget):
         self.axis.changed.connect(
             lambda: playhead.timeline.set_axis(playhead.session, self.axis.value)
         )
-        self.shows_heat.toggled.connect(self.draw_the_timeline)
+        self.shows_heat.toggled.connect(self._switch_heat_map)
+        self.tabs.currentChanged.connect(self.maximiser.restore)
+        self.maximiser.changed.connect(self._redraw)
+        QShortcut(QKeySequence("M"), self).activated.connect(self.maximiser.toggle_under_pointer)
+        playhead.advanced.connect(self._draw_what_is_new)
         playhead.timeline.changed.connect(self.draw_the_timeline)
 
     def _lay_out(self) -> None:
-        histograms = split(_ACROSS, {self.latency: 1000, self.probability: 1000})
-        heights: dict[QWidget, int] = dict(zip(self.plots, (1500, 1100, 1300), strict=True))
-        heights |= dict.fromkeys(self.server_plots, 900)
-        timing = split(_DOWN, {**heights, self.heat_map: 1500, histograms: 1800})
-        self._middle = _stack(timing, self.grammar, self.requests, self.speculation)
-        columns = split(
-            _ACROSS,
-            {split(_DOWN, {self._middle: 5700, self.output: 1400}): 2000, self.inspector: 1},
-        )
-        columns.setStretchFactor(0, 1)
-        self._session_page = column(QWidget(), self.summary, columns, self.findings)
-        self._pages = _stack(self.no_run, self._session_page, *self.tools.values())
+        heights: dict[QWidget, int] = dict(zip(self.plots, (1500, 1000, 1200), strict=True))
+        heights |= dict.fromkeys(self.server_plots, 1000)
+        along_the_run = split(_DOWN, {**heights, self.heat_map: 1400})
+        histograms = split(_DOWN, {self.latency: 1000, self.probability: 1000})
+        timing = split(_ACROSS, {along_the_run: 6900, histograms: 3100})
+        views = (timing, self.grammar, self.requests, self.speculation)
+        tabs: dict[str, QWidget] = dict(zip(SESSION_TABS, views, strict=True))
+        self._run_page = RunPage(self.summary, tabs, self.output, self.findings, self.inspector)
+        self._scrolled = {page: scrolled(page) for page in (self._run_page, *self.tools.values())}
+        self._pages = QStackedWidget()
+        for page in (self.no_run, *self._scrolled.values()):
+            # A page that is out of sight must not set the window's least size.
+            page.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+            self._pages.addWidget(page)
         column(self, row_of(self.tabs, None, self.span, self.axis, self.shows_heat), self._pages)
-
-
-def _stack(*pages: QWidget) -> QStackedWidget:
-    stack = QStackedWidget()
-    for page in pages:
-        # A page that is out of sight must not set the window's least size.
-        page.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        stack.addWidget(page)
-    return stack

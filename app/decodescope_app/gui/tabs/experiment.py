@@ -43,10 +43,10 @@ from decodescope_app.gui.panels.studies.experiment_plots import Chosen, experime
 from decodescope_app.gui.panels.studies.grammar_change import GrammarChange
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tool_tab import ToolTab
-from decodescope_app.gui.widgets.basic import Card, FactsCard, column, row_of, split, with_tooltip
-from decodescope_app.gui.widgets.page import Page
+from decodescope_app.gui.widgets.basic import Card, column, label, row_of, split, with_tooltip
+from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.text_table import TextTable
-from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, LIGHT, Theme
+from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, Theme
 from decodescope_app.gui.workbench import Workbench
 
 _ROW = Qt.ItemDataRole.UserRole + 1
@@ -59,8 +59,9 @@ _SWEEPS = (
     "batch-size=2,4,8",
 )
 _HINT = (
-    "Compare the session that is open with another, or sweep a setting: the session's own tokens "
-    "are then forced through each value, with the repeats taking turns."
+    "Compare the open session with another one, or vary one of its settings. Compare speed runs "
+    "the session's own tokens under each value, interleaved. Compare answers lets each value "
+    "generate its own text."
 )
 
 
@@ -73,32 +74,47 @@ class ExperimentTab(ToolTab):
         super().__init__(theme)
         self._result: ExperimentResult | None = None
         self._colours = {"slower": theme.error, "faster": ACCEPTED_COLOUR}
-        self.choose = QPushButton("Compare with a session…")
-        self.again = with_tooltip(QPushButton("Run both again"), "In turns, for narrow intervals.")
+        self.choose = with_tooltip(QPushButton("Compare with…"), "Choose a second session.")
+        self.again = with_tooltip(
+            QPushButton("Run both again"),
+            "Run both sessions again, interleaved, for narrower intervals.",
+        )
         self.variants = with_tooltip(
             QComboBox(editable=True),
-            "Options of `decodescope run` and their values, with spaces between.",
+            "An option of `decodescope run` and the values to try. Separate several with spaces.",
         )
         self.variants.addItems(_SWEEPS)
         self.variants.setMinimumWidth(200)
-        self.sweep = QPushButton("Sweep")
+        self.sweep = with_tooltip(
+            QPushButton("Compare speed"), "Time the session's own tokens under each value."
+        )
         self.answer = with_tooltip(
-            QPushButton("Compare answers"), "Has each of those values answer every prompt once."
+            QPushButton("Compare answers"), "Generate an answer to every prompt under each value."
         )
         self.repeats = with_tooltip(
             QSpinBox(maximum=1000, suffix=" repeats"),
-            "For every experiment, also Try it. More repeats give narrower intervals.",
+            "More repeats give narrower intervals. A finding's Try it uses this too.",
         )
-        self.repeats.setSpecialValueText("A minute of repeats")
+        self.repeats.setSpecialValueText("Repeat for 1 min")
         self.controls = row_of(
-            self.choose, self.again, None, self.repeats, self.variants, self.sweep, self.answer
+            self.choose,
+            self.again,
+            None,
+            label("Vary"),
+            self.variants,
+            self.repeats,
+            self.sweep,
+            self.answer,
         )
         self.facts = FactsCard()
-        self.table = TextTable({"Set-up": "The variant."} | RATIO_COLUMNS, wide=1, selectable=True)
+        self.table = TextTable(
+            {"Configuration": "The variant that is compared with the baseline."} | RATIO_COLUMNS,
+            wide=1,
+            selectable=True,
+        )
         self.plots = experiment_plots(theme)
-        ratios = Card("Ratios", "Click a row to plot its stage.")
+        ratios = Card("Ratios", "Click a row to plot it.")
         ratios.body.addWidget(self.table, 1)
-        ratios.body.addStretch()
         top = split(Qt.Orientation.Horizontal, {ratios: 2200, self.plots[0]: 1000})
         plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots[1:], 1000))
         self.answers, self.agreement = AnswersView(theme), AgreementView(theme)
@@ -134,6 +150,7 @@ class ExperimentTab(ToolTab):
         self.sweep.clicked.connect(lambda: self._sweep(answers=False))
         self.answer.clicked.connect(lambda: self._sweep(answers=True))
         self.agreement.token_chosen.connect(self._select_in_the_session)
+        self.grammar_change.used.connect(lambda text: workbench.form.grammar.text.set_value(text))
         self.again.setEnabled(bool(workbench.compared))
 
     def compare_with(self, path: Path) -> None:
@@ -195,7 +212,9 @@ class ExperimentTab(ToolTab):
         if not (url := urls.pop()):
             return self.workbench.live.engine
         if self.workbench.form.server.url != url:
-            raise DecodescopeError(f"The session ran on {url}. Put that URL in the Model field.")
+            raise DecodescopeError(
+                f"The session ran on {url}. Enter that URL under Server in Settings."
+            )
         return self.workbench.backend()
 
     def _ask_to_compare(self) -> None:
@@ -292,20 +311,3 @@ class ExperimentTab(ToolTab):
 
 
 TAB = ExperimentTab
-
-
-def report_page(result: ExperimentResult) -> Page:
-    title = f"{', '.join(variant.name for variant in result.variants)} against {result.base.name}"
-    page = Page(title, result.started, "comparison", result.base.setup)
-    page.body.addWidget(tab := ExperimentTab(LIGHT))
-    tab.controls.hide()
-    tab.show_result(result)
-    tab.table.fit_height()
-    tab.page_controls.hide()
-    heights = {"Speed": tab.table.height() + 320, "Answers": 400, "Tokens": 300}
-    for index, (name, part) in enumerate(tab.pages.items()):
-        part.setVisible(tab.page_bar.isTabVisible(index))
-        part.setFixedHeight(heights[name])
-    for control in (tab.grammar_change.save, tab.agreement.worst, tab.agreement.next_worst):
-        control.hide()
-    return page

@@ -1,7 +1,7 @@
 """Where in the output a grammar spent its time, and what it changed."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QPushButton, QTreeWidgetItem, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QPushButton, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 
 from decodescope.analysis.tokens.distortion import by_place
 from decodescope.analysis.tokens.rule_costs import MAX_TOKENS, RuleCost, by_rule
@@ -16,16 +16,17 @@ from decodescope.presentation.grammar import (
 )
 from decodescope.session.session import Session
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import Card, FactsCard, split, with_tooltip
+from decodescope_app.gui.widgets.basic import Card, with_tooltip
+from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.gui.widgets.theme import fixed_font
 
 _MAX_ROWS = 500
 _TOKEN = Qt.ItemDataRole.UserRole + 1
 _OVERRIDE_COLUMNS = {
-    "Got": "The token that was put out.",
-    "Wanted": "The model's likeliest token, which the grammar masked.",
-    "Location": PLACE_COLUMNS["Location"],
+    "Generated": "The token that was generated.",
+    "Model wanted": "The model's top token, which the grammar masked.",
+    "Location": next(iter(PLACE_COLUMNS.values())),
     "Distortion (bits)": "−log₂ of the probability that the grammar allowed.",
 }
 
@@ -40,7 +41,7 @@ class GrammarTab(QWidget):
         self._rule_costs: list[RuleCost] = []
         self.measure = with_tooltip(
             QPushButton("Measure its overhead"),
-            "Send the same requests with and without the grammar, in turns, for a minute or more.",
+            "Time the same requests with and without the grammar. It takes a minute or more.",
         )
         self.facts = FactsCard(self.measure)
         self.places = TextTable(PLACE_COLUMNS, selectable=True)
@@ -51,21 +52,26 @@ class GrammarTab(QWidget):
         self.rules.itemClicked.connect(
             lambda row: self.rule_clicked.emit(self._rule_costs[row.data(0, _TOKEN)])
         )
-        self._by_rule = Card("By rule", "Click a rule for its tokens, and its lines in Set-up.")
-        self._by_rule.body.addWidget(self.rules)
-        cards = [
-            Card("By place", "Click a time for the slowest token, or the bits for the most bent."),
-            Card("What the model wanted instead", "Where the grammar masked its first choice."),
-        ]
-        for card, table in zip(cards, (self.places, self.overrides), strict=True):
-            card.body.addWidget(table)
+        for table in (self.places, self.overrides):
             table.itemClicked.connect(self._click)
+        self.tables = QTabWidget()
+        for table, title in (
+            (self.rules, "By rule"),
+            (self.places, "By location"),
+            (self.overrides, "What the model wanted instead"),
+        ):
+            self.tables.addTab(table, title)
+        card = Card(
+            "Mask time and distortion",
+            "Click a rule for its tokens and its lines in Settings. Click a location's time for "
+            "its slowest token, or its distortion for its most distorted token.",
+        )
+        card.body.addWidget(self.tables)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(5)
         layout.addWidget(self.facts)
-        heights: dict[QWidget, int] = {self._by_rule: 3000, cards[0]: 3000, cards[1]: 2000}
-        layout.addWidget(split(Qt.Orientation.Vertical, heights), 1)
+        layout.addWidget(card, 1)
 
     def show_frame(self, frame: Frame | None) -> None:
         # Selecting a token changes nothing here, and must not move the rows under the pointer.
@@ -78,8 +84,8 @@ class GrammarTab(QWidget):
         info = frame.session.info if frame else None
         self.measure.setVisible(bool(info and info.server and info.spec.grammar))
         hidden = hidden_place_columns(frame.session) if frame else []
-        for column in range(self.places.columnCount()):
-            self.places.setColumnHidden(column, column in hidden)
+        for index in range(self.places.columnCount()):
+            self.places.setColumnHidden(index, index in hidden)
         if self.places.sortColumn() in hidden:
             self.places.sortByColumn(4, Qt.SortOrder.DescendingOrder)
         if frame and frame.session.info.spec.grammar:
@@ -88,14 +94,17 @@ class GrammarTab(QWidget):
             self.facts.show_facts(
                 {}, "Run with a grammar to see where its time goes and what it changes."
             )
-        self._by_rule.setVisible(bool(self.rules.topLevelItemCount()))
+        has_rules = bool(self.rules.topLevelItemCount())
+        if has_rules != self.tables.isTabVisible(0):
+            self.tables.setTabVisible(0, has_rules)
+            self.tables.setCurrentWidget(self.rules if has_rules else self.places)
 
     def _fill(self, frame: Frame) -> None:
         facts, tokens = describe_grammar_costs(frame.part), frame.part_tokens
         if tokens.stop - tokens.start > MAX_TOKENS:
             tokens = slice(tokens.start, tokens.start + MAX_TOKENS)
             facts = facts | {
-                "The tables": f"hold the first {MAX_TOKENS:,} tokens. Select a range for others"
+                "Tables": f"They cover the first {MAX_TOKENS:,} tokens. Select a range for others"
             }
         self.facts.show_facts(facts)
         self._rule_costs = by_rule(frame.session, tokens)[:_MAX_ROWS]

@@ -34,21 +34,20 @@ from decodescope_app.gui.panels.studies.grammar_bench_plots import MaskTimePlot,
 from decodescope_app.gui.panels.studies.grammar_change import GrammarChange
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tool_tab import ToolTab
-from decodescope_app.gui.widgets.basic import Card, row_of, split, tooltip, with_tooltip
-from decodescope_app.gui.widgets.page import Page
+from decodescope_app.gui.widgets.basic import Card, label, row_of, split, tooltip, with_tooltip
 from decodescope_app.gui.widgets.text_table import TextTable
-from decodescope_app.gui.widgets.theme import LIGHT, Theme
+from decodescope_app.gui.widgets.theme import Theme
 from decodescope_app.gui.workbench import Workbench
 
 _MAX_ROWS = 500
 _SOURCES = {
     "session": "The session's output",
-    "walk": "A walk of the grammar",
+    "walk": "Random text from the grammar",
     "files": "Text files…",
 }
 _HINT = (
-    "Compare feeds the same tokens through every engine, with the grammar and the tokenizer in "
-    "Set-up. It needs no weights."
+    "Compare engines feeds the same tokens to every grammar engine, with the grammar and the "
+    "tokenizer in Settings. It needs no model weights."
 )
 
 
@@ -59,19 +58,20 @@ class GrammarBenchTab(ToolTab):
 
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
-        self.start = QPushButton("Compare")
+        self.start = QPushButton("Compare engines")
         self.optimise = with_tooltip(
             QPushButton("Optimise"),
-            "Rewrite the GBNF in Set-up to be faster on its engine, with the same language.",
+            "Make the GBNF in Settings faster, without changing the texts that it accepts.",
         )
         self.change = GrammarChange()
         self.source = with_tooltip(
-            QComboBox(), "The tokens to feed. With no session, a walk is fed."
+            QComboBox(), "The text to time the masks on. With no session, it is random text."
         )
         for source, title in _SOURCES.items():
             self.source.addItem(title, source)
         self.blame = with_tooltip(
-            QCheckBox("Blame"), "Drop each keyword of a schema, and time it again."
+            QCheckBox("Find slow keywords"),
+            "Remove each keyword of the schema in turn, and time it again.",
         )
         self.scaling = with_tooltip(
             QCheckBox("Scaling"), "Time other vocabulary and grammar sizes."
@@ -82,14 +82,16 @@ class GrammarBenchTab(ToolTab):
         self.plots = MaskTimePlot(theme), ScalingPlot(theme)
         self.disagreements = TextTable({"Token": "", "After": "", "Allowed by": ""}, wide=2)
         figures = Card("Figures", "Hover over a figure's name for its meaning.")
-        remarks = Card("Results", "Refusals, limits, rejected texts and costly keywords.")
-        self._disputes = Card("Where the masks disagree", "How many tokens, and the first few.")
+        remarks = Card("Results", "Unsupported grammars, rejected texts and slow keywords.")
+        self._disputes = Card(
+            "Where the masks disagree", "The tokens that only some grammar engines allow."
+        )
         figures.body.addWidget(self.figures)
         remarks.body.addWidget(self.remarks)
         self._disputes.body.addWidget(self.disagreements)
 
         self.controls = row_of(
-            self.start, self.optimise, self.source, self.blame, self.scaling, None
+            self.start, self.optimise, label("Text"), self.source, self.blame, self.scaling, None
         )
         across = Qt.Orientation.Horizontal
         top = split(across, {figures: 1000, remarks: 1000})
@@ -105,6 +107,7 @@ class GrammarBenchTab(ToolTab):
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
         form = workbench.form
+        self.change.used.connect(lambda text: form.grammar.text.set_value(text))
         self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work(form.spec())))
         self.optimise.clicked.connect(
             lambda: workbench.launch(lambda _: self._work(form.spec(), optimize=True))
@@ -119,7 +122,7 @@ class GrammarBenchTab(ToolTab):
     def _work(self, spec: RunSpec, optimize: bool = False) -> Work | None:
         session = self.workbench.playhead.session
         if not spec.grammar:
-            raise DecodescopeError("There is no grammar to time. Choose one in Set-up.")
+            raise DecodescopeError("There is no grammar to time. Choose one in Settings.")
         source = self.source.currentData()
         samples = session_samples(session) if session and source == "session" else []
         if source == "files":
@@ -152,6 +155,7 @@ class GrammarBenchTab(ToolTab):
             self.change.show()
         for plot in self.plots:
             plot.show_frame(bench)
+        self._disputes.setVisible(bool(bench and bench.disagreements))
         self.figures.clear()
         self.disagreements.clear()
         for table in (self.figures, self.disagreements):
@@ -179,13 +183,3 @@ def _first_culprit(bench: GrammarBenchResult) -> Culprit | None:
 
 
 TAB = GrammarBenchTab
-
-
-def report_page(bench: GrammarBenchResult) -> Page:
-    page = Page("Grammar engines", bench.started, "comparison", {})
-    page.body.addWidget(tab := GrammarBenchTab(LIGHT))
-    tab.controls.hide()
-    tab.change.save.hide()
-    tab.show_result(bench)
-    tab.setFixedHeight(800)
-    return page

@@ -1,4 +1,4 @@
-"""How much load the server or the model in Set-up can take."""
+"""How much load the server or the model in Settings can take."""
 
 from functools import partial
 from pathlib import Path
@@ -24,17 +24,22 @@ from decodescope.studies.load_sweep.wording import (
 from decodescope_app.gui.panels.studies.load_plots import load_plots
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tool_tab import ToolTab
-from decodescope_app.gui.widgets.basic import Card, FactsCard, label, row_of, split, with_tooltip
-from decodescope_app.gui.widgets.page import Page
+from decodescope_app.gui.widgets.basic import Card, label, row_of, split, with_tooltip
+from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.text_table import TextTable
-from decodescope_app.gui.widgets.theme import LIGHT, Theme
+from decodescope_app.gui.widgets.theme import Theme
 from decodescope_app.gui.workbench import Workbench
 
 _POINT = Qt.ItemDataRole.UserRole + 1
-_MODES = {"search": "Search", "rates": "At these rates", "concurrencies": "At these concurrencies"}
+_MODES = {
+    "search": "Find the capacity",
+    "rates": "Fixed rates",
+    "concurrencies": "Fixed concurrencies",
+}
 _HINT = (
-    "Sweep sends the prompts in Set-up at several loads, to find the capacity and the highest rate "
-    "that meets the limits under Requests and limits. A file that has timestamps is replayed."
+    "A sweep sends the prompts in Settings at several loads. It finds the capacity, and the "
+    "highest rate that meets the latency limits in Settings. A file with timestamps is replayed at "
+    "its own pace."
 )
 
 
@@ -46,34 +51,46 @@ class LoadSweepTab(ToolTab):
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
         self._result: LoadResult | None = None
-        self.start = QPushButton("Sweep")
-        self.mode = with_tooltip(QComboBox(), "Search finds the loads that are worth trying.")
+        self.start = QPushButton("Start the sweep")
+        self.mode = with_tooltip(
+            QComboBox(), "Search for the capacity, or run only the loads that you list."
+        )
         for mode, title in _MODES.items():
             self.mode.addItem(title, mode)
-        self.loads = QLineEdit(placeholderText="such as 1, 2, 4")
+        self.loads = QLineEdit(placeholderText="1, 2, 4")
         self.source = with_tooltip(
             QComboBox(),
-            "Made-up prompts share no prefix, and their outputs are held to the token limit.",
+            "Synthetic prompts share no prefix, and each output runs to the token limit.",
         )
-        self.source.addItems(["Set-up's prompts", "Made-up prompts"])
+        self.source.addItems(["From Settings", "Synthetic"])
         self.input_tokens, self.seconds = (
             QLineEdit(str(INPUT_TOKENS)),
             QLineEdit(f"{LoadSpec().time_limit:g}"),
         )
         self._tokens_unit = label("tokens")
-        for field, width in ((self.loads, 110), (self.input_tokens, 54), (self.seconds, 48)):
+        for field, width in ((self.loads, 90), (self.input_tokens, 54), (self.seconds, 48)):
             field.setFixedWidth(width)
-        self.overlay = QPushButton("Lay another over it…")
+        self.overlay = with_tooltip(
+            QPushButton("Overlay…"), "Plot another saved sweep with this one."
+        )
         self.controls = row_of(
-            *(self.start, self.mode, self.loads, self.source, self.input_tokens, self._tokens_unit),
-            *(label("within"), self.seconds, label("seconds"), None, self.overlay),
+            *(
+                self.start,
+                label("Loads"),
+                self.mode,
+                self.loads,
+                label("Prompts"),
+                self.source,
+                self.input_tokens,
+                self._tokens_unit,
+            ),
+            *(label("Time limit"), self.seconds, label("s"), None, self.overlay),
         )
         self.facts = FactsCard()
         self.plots = load_plots(theme)
         self.table = TextTable(POINT_COLUMNS, selectable=True)
         points = Card("Loads", "Click a row to open its session.")
         points.body.addWidget(self.table, 1)
-        points.body.addStretch()
         plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots, 1000))
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -155,21 +172,7 @@ class LoadSweepTab(ToolTab):
                 name, *cells = map(visible, format_point(sweep, index))
                 row = self.table.add([mark + name, *(f"   {cell}" for cell in cells)])
                 row.setData(0, _POINT, (side == "B", index))
-        self.facts.show_facts(facts, _HINT)
+        self.facts.show_facts(facts, _HINT, lead=next(iter(facts), ""))
 
 
 TAB = LoadSweepTab
-
-
-def report_page(result: LoadResult) -> Page:
-    title = f"{result.name} and {result.other.name}" if result.other else result.name
-    page = Page(title, result.started, "load sweep", result.setup)
-    tab = LoadSweepTab(LIGHT)
-    tab.show_result(result)
-    tab.setParent(page)
-    tab.hide()
-    page.body.addWidget(tab.facts)
-    page.add_plots(tab.plots, result, 320)
-    tab.table.fit_height()
-    page.body.addWidget(tab.table)
-    return page

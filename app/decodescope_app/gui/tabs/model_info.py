@@ -14,11 +14,11 @@ from decodescope_app.gui.widgets.basic import (
     Card,
     column,
     fact_grid,
-    label,
     row_of,
     split,
     with_tooltip,
 )
+from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.theme import Theme, fixed_font
 from decodescope_app.gui.workbench import Workbench
 
@@ -33,17 +33,23 @@ class ModelInfoTab(ToolTab):
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
         self.start = with_tooltip(
-            QPushButton("Inspect"), "Read the model in Set-up, without weights."
+            QPushButton("Inspect"), "Read the files of the model in Settings, but not its weights."
         )
-        self.preview = with_tooltip(QPushButton("Preview the prompt"), "Also check every prompt.")
+        self.preview = with_tooltip(
+            QPushButton("Preview the prompt"),
+            "Show the exact prompt, and check every prompt for problems.",
+        )
         self.facts = QScrollArea(widgetResizable=True)
         self.facts.setFrameShape(QScrollArea.Shape.NoFrame)
         self.template = _text_box("Press Inspect.")
         self.prompt = _text_box("Press Preview the prompt.")
-        self.checks = label(look="note", wrap=True)
-        facts = Card("Model", "From its metadata and its vocabulary, never from its name.")
-        template = Card("Chat template", "As the model's files have it.")
-        self._prompt_card = Card("Exact prompt", "Of a set, the first. A dot is a space.")
+        self.checks = Paragraph(look="note")
+        facts = Card("Model", "Read from the model's metadata and vocabulary.")
+        template = Card("Chat template", "The template in the model's files.")
+        self._prompt_card = Card(
+            "Exact prompt",
+            "What the model receives. For a set, this is the first prompt. A dot is a space.",
+        )
         facts.body.addWidget(self.facts)
         template.body.addWidget(self.template)
         self._prompt_card.body.addWidget(self.checks)
@@ -63,7 +69,7 @@ class ModelInfoTab(ToolTab):
 
     def show_result(self, model: ModelInfo | None) -> None:
         page = QWidget()
-        hint = {"": "Inspect shows the model's tokens, and whether it can fill in the middle."}
+        hint = {"": "Inspect shows the model's tokens, and whether it supports fill-in-the-middle."}
         page.setLayout(fact_grid(describe_model(model) if model else hint))
         self.facts.setWidget(page)
         page.setAutoFillBackground(False)

@@ -24,7 +24,8 @@ from decodescope_app.gui.form.fields import declared_in
 from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.panels.request_plots import request_plots
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import Card, DropDown, FactsCard, column, link_button, split
+from decodescope_app.gui.widgets.basic import Card, DropDown, column, link_button, split
+from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.long_table import LongTable, TableColumn
 from decodescope_app.gui.widgets.theme import Theme
 
@@ -42,12 +43,14 @@ class RequestsTab(QWidget):
         self.limits.setFixedWidth(300)
         self.facts = FactsCard(self.limits)
         self.table = LongTable()
-        self.filter = DropDown({"all": "All", "flagged": "Flagged", "no_tpot": "With no TPOT"})
+        self.filter = DropDown(
+            {"all": "All", "flagged": "Flagged", "no_tpot": "Too short for a TPOT"}
+        )
         self.only = link_button("")
         self.only.hide()
         self._only: ArrayLike | None = None
         self.plots = request_plots(theme)
-        listing = Card("Requests", "Click a heading to sort, or a row to see its tokens below.")
+        listing = Card("Requests", "Click a heading to sort, or a row to see its output below.")
         listing.heading.addWidget(self.only)
         listing.end_heading_with(self.filter)
         listing.body.addWidget(self.table)
@@ -73,7 +76,7 @@ class RequestsTab(QWidget):
         for plot in self.plots:
             plot.show_frame(frame)
         if not frame:
-            self.facts.show_facts({}, "Load a set of prompts in Set-up, and press Run.")
+            self.facts.show_facts({}, "Open a set of prompts in Settings, and press Run.")
             return
         session = frame.session
         if session.info is not self._info:
@@ -98,7 +101,7 @@ class RequestsTab(QWidget):
 
 def _count_column(title: str, explanation: str, counts: Table) -> TableColumn:
     return TableColumn(
-        title, explanation, counts, lambda count: ABSENT if count < 0 else str(count), 46
+        title, explanation, counts, lambda count: ABSENT if count < 0 else str(count)
     )
 
 
@@ -114,32 +117,29 @@ def _columns(session: Session) -> list[TableColumn]:
             del told["first_answer_ms"]
         shown |= {name: values for name, values in told.items() if np.isfinite(values).any()}
     bits = np.sum([values << bit for bit, values in enumerate(raised.values())], axis=0)
+    references, reference_column = session.requests["reference_length"], []
+    if (references >= 0).any():
+        reference_column = [_count_column("Ref", "Tokens of the reference output.", references)]
     return [
-        TableColumn("#", "The request's number, in the order of the file.", numbers, width=46),
+        TableColumn("#", "The request's number, in the order of the file.", numbers),
         _count_column("In", "Prompt tokens.", session.requests["prompt_length"]),
         _count_column("Out", "Output tokens, EOS included.", outputs),
-        _count_column(
-            "Ref", "Tokens of the reference output.", session.requests["reference_length"]
-        ),
-        *(
-            TableColumn(*LATENCIES[name], values, format_duration, 62 + 42 * (name not in _TIMES))
-            for name, values in shown.items()
-        ),
+        *reference_column,
+        *(TableColumn(*LATENCIES[name], values, format_duration) for name, values in shown.items()),
         TableColumn(
             "Max ITL", "The longest wait between its tokens.", longest_itl(session), format_duration
         ),
-        TableColumn("Ended", "Its finish reason.", finish_reasons(session), is_text=True),
+        TableColumn("Finish", "The finish reason.", finish_reasons(session), is_text=True),
         TableColumn(
             "Flags",
             "What is wrong with its output.",
             bits,
             lambda own: ", ".join(flag for bit, flag in enumerate(raised) if own >> bit & 1),
-            width=100,
             is_text=True,
         ),
         TableColumn(
             "Prompt",
-            "For a request with no TPOT, as the model got it, with spaces made visible.",
+            "For an output too short for a TPOT, this is the exact prompt, with spaces as dots.",
             numbers,
             lambda request: (
                 show_spaces(excerpt(session.prompt_text(request), 600))

@@ -8,8 +8,6 @@ from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QPushButton, QV
 
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
-from decodescope.formatting import visible
-from decodescope.presentation.setup import format_versions
 from decodescope.sampling.stages import STAGES
 from decodescope.spec.declaration import validated
 from decodescope.spec.run_spec import RunSpec
@@ -24,7 +22,6 @@ from decodescope.studies.sampler_check.wording import (
     describe_verification,
     format_check,
     format_row,
-    sampler_name,
 )
 from decodescope_app.gui.panels.studies.sampler_check_plots import Shown, sampler_check_plots
 from decodescope_app.gui.state.run_thread import Work
@@ -34,28 +31,27 @@ from decodescope_app.gui.widgets.basic import (
     label,
     link_button,
     row_of,
-    shrinkable,
     split,
     with_tooltip,
 )
-from decodescope_app.gui.widgets.page import Page
+from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.solution_dialog import ask_for_solution
 from decodescope_app.gui.widgets.text_table import TextTable
-from decodescope_app.gui.widgets.theme import LIGHT, STAGE_COLOURS, Theme
+from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme
 from decodescope_app.gui.workbench import Workbench
 
 _SOURCES = {
     "built-in": "Built-in rows and settings",
-    "built-in rows": "Built-in rows, Set-up's settings",
+    "built-in rows": "Built-in rows, your settings",
     "session": "The session's logits",
     "logits": "A .npy file of logits…",
     "probabilities": "A .npy file of probabilities…",
     "solution": "A flashinfer-bench solution…",
 }
 _HINT = (
-    "Verify draws from the sampler in Set-up many times, and checks each row against a float64 "
-    "reference. A session or a file is tried with the settings in Set-up. A server gets 2,000 "
-    "requests of one token at most, which also show the order of its stages."
+    "Verify takes many samples from the sampler in Settings, and checks each row of logits against "
+    "a float64 reference. A session or a file is checked with your sampler settings. A server gets "
+    "up to 2,000 one-token requests, which also reveal the order of its sampler's stages."
 )
 _MAX_ROWS = 1000
 _INDEX = Qt.ItemDataRole.UserRole + 1
@@ -76,13 +72,13 @@ class SamplerCheckTab(ToolTab):
             self.source.addItem(title, source)
         self.draws = with_tooltip(
             QLineEdit(),
-            "For each row, within a minute. auto is 500,000, or fewer to end the built-in checks "
-            "in seconds.",
+            "Samples per row, within a minute. Auto is 500,000, or fewer so that the built-in "
+            "checks end in seconds.",
         )
         self.draws.setPlaceholderText("auto")
         self.draws.setFixedWidth(90)
-        self.facts = shrinkable(label(_HINT, "card", wrap=True))
-        self.facts.setMargin(7)
+        self.facts = FactsCard()
+        self.facts.show_facts({}, _HINT)
         self.verdict = label(look="figure")
         self._colours = {"pass": STAGE_COLOURS["sampling"], "fail": theme.error}
         self.rows = TextTable(ROW_COLUMNS, selectable=True)
@@ -90,13 +86,20 @@ class SamplerCheckTab(ToolTab):
         rows = Card("Rows", "Failed rows come first. Click one to plot it.")
         rows.body.addWidget(self.rows)
         self.checks = TextTable(CHECK_COLUMNS, wide=2)
-        self._checks_card = Card("Checks", "What the built-in rows and settings try.")
+        self._checks_card = Card("Checks", "The cases that the built-in rows and settings cover.")
         self._checks_card.body.addWidget(self.checks)
         self._checks_card.hide()
         self.rows.itemClicked.connect(lambda row: self._plot(row.data(0, _INDEX)))
 
         controls = row_of(
-            self.start, self.source, self.draws, label("draws"), self.choose, None, self.verdict
+            self.start,
+            label("Logits"),
+            self.source,
+            label("Samples"),
+            self.draws,
+            self.choose,
+            None,
+            self.verdict,
         )
         across = Qt.Orientation.Horizontal
         top = split(across, {self._checks_card: 2000, self.plots[0]: 2000, self.plots[2]: 1000})
@@ -151,7 +154,9 @@ class SamplerCheckTab(ToolTab):
         from decodescope.studies.sampler_check.on_a_server import check_server
 
         if not source.startswith("built-in"):
-            raise DecodescopeError("A server draws from its own logits. Choose a built-in source.")
+            raise DecodescopeError(
+                "A server samples from its own logits. Choose a built-in source."
+            )
         # Without a top-k of the user's, the check sets one that it can predict.
         own = {
             name: value
@@ -180,8 +185,7 @@ class SamplerCheckTab(ToolTab):
             self.verdict.setText(verification.verdict.capitalize())
             colour = self._colours.get(verification.verdict, STAGE_COLOURS["mask_apply"])
             self.verdict.setStyleSheet(f"color: {colour}; padding-right: 8px")
-            facts = describe_verification(verification).items()
-            self.facts.setText("\n".join(visible(f"{name}: {value}") for name, value in facts))
+            self.facts.show_facts(describe_verification(verification))
             listed = sorted(enumerate(verification.rows), key=lambda each: not each[1].failures)
             for index, result in listed[:_MAX_ROWS]:
                 row = self.rows.add(format_row(result))
@@ -198,16 +202,3 @@ class SamplerCheckTab(ToolTab):
 
 
 TAB = SamplerCheckTab
-
-
-def report_page(result: SamplerCheckResult) -> Page:
-    facts = describe_verification(result)
-    if result.versions:
-        facts["Versions"] = format_versions(result.versions)
-    page = Page(sampler_name(result), result.started, result.verdict, facts)
-    if result.worst_row is not None:
-        shown = Shown(result, result.rows[result.worst_row])
-        frequencies, *others = sampler_check_plots(LIGHT)
-        page.add_plots([frequencies], shown, 260)
-        page.add_plots(others, shown, 260)
-    return page

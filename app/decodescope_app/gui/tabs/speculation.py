@@ -6,7 +6,8 @@ from PySide6.QtWidgets import QPushButton, QWidget
 from decodescope.presentation.speculation import describe_speculation
 from decodescope_app.gui.panels.speculation_plots import speculation_plots
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import FactsCard, column, split, with_tooltip
+from decodescope_app.gui.widgets.basic import column, split, with_tooltip
+from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.theme import Theme
 
 
@@ -15,21 +16,20 @@ class SpeculationTab(QWidget):
         super().__init__()
         self.check = with_tooltip(
             QPushButton("Check draft lengths"),
-            "Time plain decoding, the predicted best length and its neighbours, taking turns.",
+            "Time plain decoding against the predicted best draft length and its neighbours.",
         )
         self.facts = FactsCard(self.check)
         self.plots = speculation_plots(theme)
-        across = Qt.Orientation.Horizontal
-        top, bottom = (
-            split(across, dict.fromkeys(pair, 1000)) for pair in (self.plots[:2], self.plots[2:])
-        )
-        column(self, self.facts, split(Qt.Orientation.Vertical, {top: 1000, bottom: 1400}))
+        by_position, lengths, rounds, prediction = self.plots
+        accepted = split(Qt.Orientation.Vertical, {by_position: 1000, lengths: 1000})
+        widths: dict[QWidget, int] = {accepted: 1000, rounds: 1200, prediction: 1000}
+        column(self, self.facts, split(Qt.Orientation.Horizontal, widths))
 
     def show_frame(self, frame: Frame | None) -> None:
         facts = describe_speculation(frame.part) if frame else {}
         is_served = bool(frame and frame.whole.info.server)
-        hint = "Choose a drafter under Speculation in Set-up, and press Run."
-        self.facts.show_facts(facts, "The server reported no drafts." if is_served else hint)
+        hint = "Choose a drafter under Speculative decoding in Settings, and press Run."
+        self.facts.show_facts(facts, "The server reported no draft tokens." if is_served else hint)
         # A server's draft length is fixed when it starts.
         self.check.setVisible(not is_served)
         self.check.setEnabled(bool(facts))

@@ -41,3 +41,4 @@ class GroupedTabBar(QTabBar):
             if self.title == title and not applies:
                 self.choose("Timing")
             self.setTabVisible(self._indices[title], bool(applies))
+        self.updateGeometry()

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import (
     QLabel,
     QMenu,
     QMessageBox,
+    QScrollArea,
     QSizePolicy,
     QSplitter,
     QToolButton,
@@ -82,6 +83,17 @@ def split(orientation: Qt.Orientation, sizes: dict[QWidget, int]) -> QSplitter:
     return splitter
 
 
+def scrolled(widget: QWidget) -> QScrollArea:
+    """It scrolls where it would otherwise be squeezed."""
+    area = QScrollArea(widgetResizable=True)
+    area.setFrameShape(QScrollArea.Shape.NoFrame)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setWidget(widget)
+    widget.setAutoFillBackground(False)
+    area.viewport().setAutoFillBackground(False)
+    return area
+
+
 def column(parent: QWidget, top: QWidget, rest: QWidget, *below: QWidget) -> QWidget:
     """Lays the parent out, with `rest` taking the room that the others leave."""
     layout = QVBoxLayout(parent)
@@ -147,40 +159,21 @@ class Card(QFrame):
         self.setObjectName("card")
         self.title = with_tooltip(label(title, "title"), explanation)
         self.heading = QHBoxLayout()
-        self.heading.setSpacing(8)
+        self.heading.setSpacing(6)
         self.heading.addWidget(self.title)
+        # The window's Maximiser shows it and gives it its work.
+        self.maximise = link_button("")
+        self.maximise.setFixedSize(18, 16)
+        top = QHBoxLayout()
+        top.setSpacing(4)
+        top.addLayout(self.heading, 1)
+        top.addWidget(self.maximise, alignment=Qt.AlignmentFlag.AlignTop)
         self.body = QVBoxLayout(self)
-        self.body.setContentsMargins(8, 4, 8, 3)
+        self.body.setContentsMargins(8, 4, 5, 3)
         self.body.setSpacing(2)
-        self.body.addLayout(self.heading)
+        self.body.addLayout(top)
+        self.maximise.hide()
 
     def end_heading_with(self, widget: QWidget) -> None:
         self.heading.addStretch()
         self.heading.addWidget(widget)
-
-
-class FactsCard(QFrame):
-    """A few named sentences, with a control beside them."""
-
-    def __init__(self, control: QWidget | None = None) -> None:
-        super().__init__()
-        self.setObjectName("card")
-        self._label = shrinkable(label(wrap=True))
-        self._label.setTextFormat(Qt.TextFormat.RichText)
-        self._text = ""
-        row = QHBoxLayout(self)
-        row.setContentsMargins(8, 5, 8, 5)
-        row.addWidget(self._label, 1)
-        if control:
-            row.addWidget(control, alignment=Qt.AlignmentFlag.AlignTop)
-
-    def text(self) -> str:
-        return self._text
-
-    def show_facts(self, facts: dict[str, str], otherwise: str = "") -> None:
-        self._text = "\n".join(f"{name}: {value}" for name, value in facts.items()) or otherwise
-        lines = (
-            f"<b>{html.escape(name)}</b> &nbsp;{html.escape(visible(text))}"
-            for name, text in facts.items()
-        )
-        self._label.setText("<br>".join(lines) or html.escape(visible(otherwise)))

@@ -1,4 +1,4 @@
-"""A sortable table of any length. Only the cells in sight are spelled."""
+"""A sortable table of any length. Only the cells in sight are formatted."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt, Signal
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QTableView
 
 from decodescope_app.gui.widgets.basic import tooltip
-from decodescope_app.gui.widgets.text_table import RIGHT
+from decodescope_app.gui.widgets.text_table import LONG_TEXT_PIXELS, RIGHT, Header
 
 _Index = QModelIndex | QPersistentModelIndex
+_LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _Role = Qt.ItemDataRole
 
 
@@ -21,7 +23,6 @@ class TableColumn(NamedTuple):
     # One for each item, in the items' own order. Rows sort by them.
     values: NDArray[Any]
     format_value: Callable[[Any], str] = str
-    width: int = 62
     is_text: bool = False
 
 
@@ -54,7 +55,7 @@ class _Model(QAbstractTableModel):
         by_role: dict[int, Any] = {
             _Role.DisplayRole: column.title,
             _Role.ToolTipRole: tooltip(column.explanation),
-            _Role.TextAlignmentRole: Qt.AlignmentFlag.AlignLeft if column.is_text else RIGHT,
+            _Role.TextAlignmentRole: _LEFT if column.is_text else RIGHT,
         }
         return by_role.get(role)
 
@@ -80,6 +81,7 @@ class LongTable(QTableView):
     def __init__(self) -> None:
         super().__init__(showGrid=False, wordWrap=False)
         self.rows = _Model()
+        self.setHorizontalHeader(Header(self))
         self.setModel(self.rows)
         self.setFrameShape(QTableView.Shape.NoFrame)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -89,8 +91,9 @@ class LongTable(QTableView):
         self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
         self.verticalHeader().setMinimumSectionSize(18)
         self.verticalHeader().setDefaultSectionSize(18)
-        self.horizontalHeader().setStretchLastSection(True)
-        self.horizontalHeader().setHighlightSections(False)
+        self.horizontalHeader().setSectionsClickable(True)
+        self.horizontalHeader().sortIndicatorChanged.connect(self._fit_columns)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         self.setSortingEnabled(True)
         self.clicked.connect(
@@ -100,17 +103,42 @@ class LongTable(QTableView):
     def show_items(
         self, columns: list[TableColumn], items: NDArray[np.intp], current: int | None
     ) -> None:
-        is_new = len(columns) != len(self.rows.columns)
         header, scrolled = self.horizontalHeader(), self.verticalScrollBar().value()
         self.rows.beginResetModel()
         self.rows.columns, self.rows.items = columns, items
         self.rows.endResetModel()
         self.rows.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
-        for index, column in enumerate(columns if is_new else []):
-            self.setColumnWidth(index, column.width)
+        self._fit_columns()
         for row in np.flatnonzero(self.rows.items == current):
             self.selectRow(int(row))
         self.verticalScrollBar().setValue(scrolled)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._fit_last_column()
+
+    def _fit_columns(self) -> None:
+        header = self.horizontalHeader()
+        for index, column in enumerate(self.rows.columns[:-1]):
+            self.setColumnWidth(index, max(self._width_of(column), header.sectionSizeHint(index)))
+        self._fit_last_column()
+
+    def _fit_last_column(self) -> None:
+        """It holds text of any length, and takes the room that is left."""
+        if (last := len(self.rows.columns) - 1) >= 0:
+            left = self.viewport().width() - self.horizontalHeader().sectionPosition(last)
+            self.setColumnWidth(last, max(left, LONG_TEXT_PIXELS))
+
+    def _width_of(self, column: TableColumn) -> int:
+        """Without formatting every cell."""
+        values = column.values
+        if column.is_text:
+            texts = [column.format_value(value) for value in np.unique(values).tolist()]
+        elif values.dtype.kind == "f":
+            texts = ["00.0 ms", column.format_value(float(np.fmax.reduce(values, initial=0)))]
+        else:
+            texts = [column.format_value(int(values.max(initial=0)))]
+        return 12 + max(map(self.fontMetrics().horizontalAdvance, texts), default=0)
 
     def cells(self) -> tuple[list[str], Iterator[list[str]]]:
         """The headings and the rows, as they are shown."""

@@ -1,23 +1,29 @@
 """What the plots share: a card, axes whose ticks carry their unit, a legend and an empty state."""
 
-import html
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyqtgraph as pg
-from numpy.typing import NDArray
-from PySide6.QtCore import Qt, Signal
+from numpy.typing import ArrayLike, NDArray
+from PySide6.QtCore import QPoint, QRectF, Qt, Signal
+from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QStackedLayout
 
-from decodescope.formatting import visible
-from decodescope_app.gui.widgets.basic import Card, DropDown, label, shrinkable
-from decodescope_app.gui.widgets.theme import Theme, small_font, tint
+from decodescope_app.gui.widgets.basic import Card, DropDown
+from decodescope_app.gui.widgets.labels import Legend, Paragraph
+from decodescope_app.gui.widgets.readout import Readout
+from decodescope_app.gui.widgets.theme import Theme, small_font
 
 D = TypeVar("D")
 TickFormat = Callable[[float], str]
-NO_STAGE_TIMES = "This back end does not time the stages of a step."
+NO_STAGE_TIMES = "A server does not report the stages of a step."
+NO_PROBABILITIES = "This run recorded timing only, and no token probabilities."
+# The least height of the area in which a plot draws.
+LEAST_HEIGHT = 52
+_X_AXIS_HEIGHT, _TOP_MARGIN = 17, 6
+_REACH_PIXELS = 14
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -56,7 +62,8 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
         self.setStyle(tickFont=small_font(), tickLength=0, hideOverlappingLabels=False)
         self.format_value = format_value
         self.finest = finest
-        self._gap = 20 if side == "left" else gap
+        self._own_labels: list[str] = []
+        self._gap = 18 if side == "left" else gap
 
     def tickSpacing(self, low: float, high: float, pixels: float) -> list[tuple[float, float]]:
         least = max(abs(high - low) * self._gap / max(pixels, 1), self.finest, 1e-9)
@@ -65,7 +72,39 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
 
     def boundingRect(self) -> Any:
         # pyqtgraph drops a label that overhangs its axis, as the one at zero does.
-        return super().boundingRect().adjusted(-24, -6, 12, 6)
+        return super().boundingRect().adjusted(-48, -8, 48, 8)
+
+    def generateDrawSpecs(self, painter: Any) -> Any:
+        """A label at either end moves into the widget, and one that would touch another goes."""
+        if not (specs := super().generateDrawSpecs(painter)):
+            return None
+        line, ticks, labels = specs
+        room = self.mapRectFromScene(QRectF(self.getViewWidget().viewport().rect()))
+        placed: list[tuple[QRectF, Any, str]] = []
+        for box, alignment, text in labels:
+            if self.orientation == "bottom":
+                box.moveLeft(min(max(box.left(), room.left()), room.right() - box.width()))
+            spaced = box.adjusted(-2, 2, 2, -2)
+            if not any(spaced.intersects(other) for other, _, _ in placed):
+                placed.append((box, alignment, text))
+        return line, ticks, placed
+
+    def setTicks(self, ticks: Any) -> None:
+        self._own_labels = [text for _, text in ticks[0]]
+        super().setTicks(ticks)
+
+    def tick_positions(self) -> list[float]:
+        """Of a left axis."""
+        # The view has its new height before the axis does.
+        levels = self.tickValues(*self.range, self.linkedView().height())
+        return [tick for _, ticks in levels for tick in ticks]
+
+    def fit_width(self) -> None:
+        """Of a left axis, to its longest label."""
+        labels = self._own_labels or self.tickStrings(self.tick_positions())
+        width = 9 + max(map(QFontMetrics(small_font()).horizontalAdvance, labels), default=0)
+        if width != self.fixedWidth:
+            self.setWidth(width)
 
     def tickStrings(self, values: list[float], *_: Any) -> list[str]:
         return [self.format_value(value) for value in values]
@@ -127,24 +166,40 @@ class PlotCard(Card, Generic[D]):
             axisItems={"bottom": x, "left": y},
             enableMenu=False,
         )
-        self.plot.setMinimumHeight(44)
         # The grid goes behind the bars.
         y.setZValue(-1000)
         self.plot.hideButtons()
-        self.plot.plotItem.setContentsMargins(0, 3, 12, 0)
+        self.plot.plotItem.setContentsMargins(0, _TOP_MARGIN, 6, 0)
         self.view = self.plot.getViewBox()
         self.view.disableAutoRange()
         y.setGrid(150)
-        y.setWidth(50)
-        x.setHeight(17)
-        self.legend = shrinkable(label(look="muted"))
-        self.legend.setTextFormat(Qt.TextFormat.RichText)
-        self.hint = label(look="muted", wrap=True)
+        self.show_x_axis(True)
+        self.legend = Legend()
+        self.hint = Paragraph(look="muted")
         self.hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._shown_hint: str | None = None
         self._pages = QStackedLayout()
         self._pages.addWidget(self.hint)
         self._pages.addWidget(self.plot)
+        self.place_legend()
         self.body.addLayout(self._pages, 1)
+        Readout(self.plot.viewport(), self._read_out_at)
+        # A new width would be lost on the layout that is under way.
+        self.view.sigResized.connect(self.fit_y_axis, Qt.ConnectionType.QueuedConnection)
+
+    def place_legend(self) -> None:
+        self.body.addWidget(self.legend)
+
+    def fit_y_axis(self) -> None:
+        self.y_axis.fit_width()
+
+    def show_x_axis(self, is_labelled: bool) -> None:
+        # Without labels, there is still room for half of the other axis's lowest.
+        height = _X_AXIS_HEIGHT if is_labelled else _TOP_MARGIN
+        if height != self.x_axis.fixedHeight:
+            self.x_axis.setStyle(showValues=is_labelled)
+            self.x_axis.setHeight(height)
+            self.plot.setMinimumSize(130, LEAST_HEIGHT + _TOP_MARGIN + height + 1)
 
     def applies_to(self, frame: D | None, /) -> bool:
         """If it does not, it gives its room to the others."""
@@ -156,16 +211,38 @@ class PlotCard(Card, Generic[D]):
 
     def redraw(self) -> None:
         hint = self.draw(self.frame) if self.frame else self.empty_hint
-        self.hint.setText(hint or "")
-        self._pages.setCurrentWidget(self.hint if hint else self.plot)
+        if (hint := hint or "") != self._shown_hint:
+            self._shown_hint = hint
+            self.hint.setText(hint)
+            self._pages.setCurrentWidget(self.hint if hint else self.plot)
         if hint:
-            self.legend.clear()
+            self.set_legend([])
+        self.prepare_to_paint()
+
+    def prepare_to_paint(self) -> None:
+        self.fit_y_axis()
         # Left for the paint itself, this would ask for a second one.
         self.plot.scene().prepareForPaint()
 
     def draw(self, frame: D, /) -> str | None:
         """Fill the plot, or return what to say in its place."""
         raise NotImplementedError
+
+    def read_out(self, frame: D, x: float, y: float, /) -> list[str]:
+        """A heading and some lines about what is drawn at this point, if anything is."""
+        raise NotImplementedError
+
+    def _read_out_at(self, pixel: QPoint) -> list[str]:
+        point = self.view.mapSceneToView(self.plot.mapToScene(pixel))
+        if not self.frame or not self.view.viewRect().contains(point):
+            return []
+        return self.read_out(self.frame, point.x(), point.y())
+
+    def point_near(self, xs: ArrayLike, ys: ArrayLike, x: float, y: float) -> int | None:
+        """The index of the nearest of these points, if it is within a few pixels."""
+        across, down = self.view.viewPixelSize()
+        pixels = np.hypot(np.subtract(xs, x) / across, np.subtract(ys, y) / down)
+        return int(pixels.argmin()) if pixels.min(initial=np.inf) <= _REACH_PIXELS else None
 
     def add_subjects(self, subjects: dict[str, str]) -> DropDown:
         """A list in the heading, of what the plot can show."""
@@ -174,30 +251,10 @@ class PlotCard(Card, Generic[D]):
         self.end_heading_with(choice)
         return choice
 
-    def allow_selecting(self) -> None:
-        self._selection = pg.LinearRegionItem(
-            brush=tint(self.theme.accent, 0.18), pen=pg.mkPen(self.theme.accent), movable=False
-        )
-        self._selection.setZValue(5)
-        self.plot.addItem(self._selection)
-        self.show_selection(None)
-        self.view.selecting.connect(lambda *ends: self.show_selection(ends))
-
-    def show_selection(self, ends: tuple[float, ...] | None) -> None:
-        self._selection.setVisible(bool(ends))
-        if ends:
-            self._selection.setRegion(ends)
-
     def add_bars(self, colour: Any) -> pg.BarGraphItem:
         bars = pg.BarGraphItem(x0=[], x1=[], y0=[], y1=[], brush=colour, pen=pg.mkPen(None))
         self.plot.addItem(bars)
         return bars
 
     def set_legend(self, entries: Sequence[tuple[str | None, str]]) -> None:
-        """Each entry is a colour, if it has one, and its text."""
-        parts = (
-            (f'<span style="color: {colour}">■</span>&nbsp;' if colour else "")
-            + html.escape(visible(text))
-            for colour, text in entries
-        )
-        self.legend.setText("&nbsp; ".join(parts))
+        self.legend.show_entries(entries)

@@ -82,7 +82,7 @@ def style_sheet(theme: Theme) -> str:
     #headline {{ font-size: 20px; font-weight: 600; }}
     #note, #error {{ background: {theme.surface}; border-radius: 3px; padding: 5px 8px; }}
     #findings {{
-        background: {theme.surface}; border: 0; border-left: 3px solid {theme.warning};
+        background: {theme.surface}; border: 1px solid {theme.warning}; border-radius: 5px;
     }}
     #note {{ border-left: 3px solid {theme.warning}; }}
     #error {{ border-left: 3px solid {theme.error}; color: {theme.error}; }}
@@ -103,6 +103,14 @@ def style_sheet(theme: Theme) -> str:
         border-left: 1px solid {theme.muted};
     }}
     QTabBar::tab:disabled:first {{ margin-left: 0; padding-left: 4px; border: 0; }}
+    QHeaderView::section {{
+        background: {theme.surface}; color: {theme.muted}; padding: 2px 3px 2px 3px;
+        border: 0; border-bottom: 1px solid {theme.border};
+    }}
+    QToolTip {{
+        background: {theme.surface}; color: {theme.text}; border: 1px solid {theme.muted};
+        font-size: 12px; padding: 3px;
+    }}
     QSplitter::handle {{ background: transparent; }}
     QStatusBar::item {{ border: 0; }}
     QCheckBox::indicator:unchecked {{

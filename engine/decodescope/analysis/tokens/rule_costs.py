@@ -35,6 +35,13 @@ def by_rule(session: Session, tokens: slice = slice(None)) -> list[RuleCost]:
         return []
     first, end, _ = tokens.indices(len(session.tokens))
     tokens = slice(first, min(end, first + MAX_TOKENS))
+    # The findings, the editor and the Grammar tab all ask for the same.
+    if (key := (by_rule, tokens.start, tokens.stop)) not in session.memo:
+        session.memo[key] = _rule_costs(session, reader, tokens)
+    return list(session.memo[key])
+
+
+def _rule_costs(session: Session, reader: RuleReader, tokens: slice) -> list[RuleCost]:
     active = _active_rules(session, reader, tokens)
     times, bits = session.tokens["mask_ms"][tokens], distortion(session, tokens).least_bits
     # A server's unknown tokens only lower its bound. Ours would make the sum wrong.
@@ -46,7 +53,7 @@ def by_rule(session: Session, tokens: slice = slice(None)) -> list[RuleCost]:
     members: dict[str, list[int]] = {name: [] for name in totals}
     for token in np.argsort(-costs, kind="stable").tolist():
         for name in active[token]:
-            members[name].append(first + token)
+            members[name].append(tokens.start + token)
     whole = float(costs.sum())
     return [
         RuleCost(

@@ -23,7 +23,8 @@ from decodescope.formatting import (
 from decodescope.sampling.samplers import SamplingParams
 from decodescope.sampling.stages import STAGES
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import label, link_button, shrinkable, tooltip
+from decodescope_app.gui.widgets.basic import label, link_button, tooltip
+from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.gui.widgets.theme import Theme, fixed_font, tint
 
@@ -37,13 +38,13 @@ _SLIDERS = {
 _STAGE_COLUMNS = {
     "After": "In the order that the sampler declares, with the grammar's mask first.",
     "Tokens": "The tokens that are left, or those whose logits the stage changed.",
-    "Probability": "The model's own probability of the tokens that are left.",
+    "Prob.": "The model's total probability of the tokens that are left.",
 }
 _TIME_COLUMN = {"Time": "The stage's CPU time at this token, under the run's own settings."}
 _FATE_COLUMNS = {
-    "Candidate": "The likeliest by the model, and the likeliest that the grammar allowed.",
+    "Candidate": "The model's most likely tokens, and the most likely allowed ones.",
     "Model": "The model's own probability.",
-    "Final": "The probability of being drawn, or the stage that removed it.",
+    "Final": "The probability of being sampled, or the stage that removed it.",
 }
 _CHANGE_COLUMN = {"Logit": "What logit bias, the penalties and DRY added to its logit."}
 
@@ -55,11 +56,11 @@ class FunnelView(QWidget):
         self._frame: Frame | None = None
         # What the user has moved. The rest is as in the run.
         self._moved: dict[str, Any] = {}
-        self.note = shrinkable(label(look="muted", wrap=True))
+        self.note = Paragraph(look="muted")
         self.stages, self.fates = TextTable(_STAGE_COLUMNS), TextTable(_FATE_COLUMNS)
         self.sliders = {name: QSlider(Qt.Orientation.Horizontal) for name in _SLIDERS}
         self._values = {name: label() for name in _SLIDERS}
-        self.reset = link_button("Back to the run's settings")
+        self.reset = link_button("Reset to the run's settings")
         grid = QGridLayout()
         grid.setVerticalSpacing(1)
         grid.setColumnMinimumWidth(2, 36)
@@ -163,20 +164,20 @@ def _effect(stage: FunnelStage, about: str, frame: Frame) -> str:
         done.append(f"changed {'at least ' if about else ''}{counted(stage.changed, 'logit')}")
     nothing = "changed no listed token" if about else "changed nothing here"
     examples = ", ".join(format_token(frame.session.piece(token)) for token in stage.examples)
-    likeliest = f" The likeliest: {examples}" if examples else ""
+    likeliest = f" The most likely: {examples}" if examples else ""
     return f"It {' and '.join(done) or nothing}.{likeliest}"
 
 
 def _exactness(narrowing: Funnel | None, frame: Frame) -> str:
     if narrowing and narrowing.exact:
-        return "Exact: this token's full logits were kept."
+        return "Exact: this token's full logits were saved."
     first_request = frame.session.tokens_by_request[0]
     positions = first_request.searchsorted(tokens_with_logits(frame.session))
     saved = (
-        f" Full logits were kept at tokens {', '.join(map(str, positions[:8]))}."
+        f" Full logits were saved at tokens {', '.join(map(str, positions[:8]))}."
         if len(positions)
         else ""
     )
     if narrowing:
-        return f"Approximate: only the top candidates and a histogram were kept here.{saved}"
+        return f"Approximate: only the top candidates and a histogram were saved here.{saved}"
     return f"Too little was recorded here.{saved}"

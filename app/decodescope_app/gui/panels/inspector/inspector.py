@@ -28,19 +28,20 @@ from decodescope.session.stages import STAGE_LABELS
 from decodescope_app.gui.panels.inspector.funnel import FunnelView
 from decodescope_app.gui.panels.inspector.token_list import TokenList
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import Card, label, shrinkable, tooltip
+from decodescope_app.gui.widgets.basic import Card, label, scrolled, tooltip
+from decodescope_app.gui.widgets.labels import ElidedLabel
 from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme, fixed_font, tint
 
 _CANDIDATE_COLUMNS = {
-    "Candidate": "The ten likeliest at each stage. One that the grammar masked is struck out.",
+    "Candidate": "The most likely tokens. Those that the grammar masked are struck out.",
     "Model": "The model's own probability.",
-    "Grammar": "Model ÷ the probability that the allowed tokens held.",
-    "Final": "The probability of being drawn, after the grammar and the sampler.",
+    "Grammar": "The probability among the tokens that the grammar allowed.",
+    "Final": "The probability of being sampled, after the grammar and the sampler.",
 }
 _ORIGINS = {
     Origin.ACCEPTED: "accepted",
-    Origin.RELAXED: "accepted as close enough",
+    Origin.RELAXED: "accepted (relaxed rule)",
     Origin.CORRECTED: "rejected by the model",
     Origin.CORRECTED_BY_GRAMMAR: "rejected by the grammar",
 }
@@ -57,7 +58,11 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
             format_percent(math.exp(token["logprob"])),
             "softmax(the model's raw logits).",
         ),
-        ("Rank", f"{token['rank']:,}", "1 + the number of tokens that the model found likelier."),
+        (
+            "Rank",
+            f"{token['rank']:,}",
+            "1 + the number of tokens that the model found more likely.",
+        ),
         (
             "Entropy",
             f"{format_number(token['entropy'])} bits",
@@ -70,7 +75,7 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
         facts += _grammar_facts(session, index)
     if token["kept_count"] >= 0:
         facts.append(
-            ("Kept by the sampler", f"{token['kept_count']:,}", "Tokens that could be drawn.")
+            ("Tokens left", f"{token['kept_count']:,}", "Those left after the sampler's filters.")
         )
     return facts
 
@@ -85,7 +90,7 @@ def _served_facts(session: Session, index: int, origin: str) -> list[tuple[str, 
         ("Probability", format_percent(math.exp(token["logprob"])), f"From its logprobs. {origin}")
     ]
     if token["rank"] > 0:
-        facts.append(("Rank", f"{token['rank']:,}", "Its place among the likeliest tokens."))
+        facts.append(("Rank", f"{token['rank']:,}", "Its rank among the most likely tokens."))
     if not math.isnan(bits := effect.least_bits[0]):
         formula = "−log₂ of the probability that is not known to be masked."
         facts.append(("Distortion", f"{format_bits(bits, is_exact=False)} bits", formula))
@@ -96,7 +101,7 @@ def _wanted_fact(session: Session, wanted: int) -> list[tuple[str, str, str]]:
     if wanted < 0:
         return []
     text = format_token(session.piece(wanted))[:20]
-    return [("Wanted instead", text, "The model's likeliest token, which was masked.")]
+    return [("Model wanted", text, "The model's top token, which the grammar masked.")]
 
 
 def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
@@ -108,7 +113,7 @@ def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
         (
             "Allowed probability",
             held,
-            "The model's probability of those together, and −log₂ of it.",
+            "The model's total probability of the allowed tokens, and −log₂ of it.",
         ),
     ]
     facts += _wanted_fact(session, effect.wanted[0])
@@ -116,11 +121,16 @@ def _grammar_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
         formula = "Under 10% likely. The cause is whichever gave more of its −log₂ p."
         facts.append(("Unlikely token", UNLIKELY_CAUSES[cause], formula))
     if (check := session.tokens["check"][index]) == GrammarCheck.FREE:
-        facts.append(("Grammar", "not started", "It waits for the text that it starts after."))
+        facts.append(
+            ("Grammar", "not started", "The text that starts the grammar has not appeared yet.")
+        )
     elif check:
         outcome = GrammarCheck(check).name.lower().replace("_", " ")
-        moved = f"{outcome}, moved {format_narrow_percent(token['shift'])}"
-        facts.append(("Strategy", moved, "The total variation distance from mask-first."))
+        formula = "The total variation distance between this distribution and mask-first's."
+        facts += [
+            ("Strategy", outcome, "How the grammar was checked."),
+            ("Shift from mask-first", format_narrow_percent(token["shift"]), formula),
+        ]
     return facts
 
 
@@ -129,26 +139,31 @@ class Inspector(Card):
 
     def __init__(self, theme: Theme) -> None:
         super().__init__("Token", "The selected token. Click a bar or a word to select another.")
-        self.setMinimumWidth(300)
+        self.setMinimumSize(332, 150)
         self._theme = theme
-        self.piece = shrinkable(label("Select a token to inspect it."))
+        self.piece = ElidedLabel()
         self.piece.setFont(fixed_font())
         self.piece.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._id = label(look="muted")
         self.heading.addWidget(self.piece, 1)
         self.heading.addWidget(self._id)
-        self.facts = TextTable({"Figure": "", "Value": ""})
+        self.facts, self.times = (TextTable({"Figure": "", "Value": ""}) for _ in range(2))
         self.facts.setHeaderHidden(True)
+        self.times.setHeaderHidden(True)
         self.candidates = TextTable(_CANDIDATE_COLUMNS)
         self.funnel = FunnelView(theme)
         figures = QWidget()
         layout = QVBoxLayout(figures)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.facts)
-        layout.addWidget(self.candidates, 1)
+        layout.setSpacing(2)
+        self._tables = self.facts, self.candidates, self.times
+        for table in self._tables:
+            layout.addWidget(table)
+        layout.addStretch()
         self.tabs = QTabWidget()
-        self.tabs.addTab(figures, "Figures")
-        self.tabs.addTab(self.funnel, "Funnel")
+        self.tabs.addTab(scrolled(figures), "Figures")
+        self.funnel_page = scrolled(self.funnel)
+        self.tabs.addTab(self.funnel_page, "Sampler stages")
         self.list = TokenList()
         self.tabs.addTab(self.list, "List")
         self.list.table.item_clicked.connect(
@@ -165,38 +180,37 @@ class Inspector(Card):
 
     def show_frame(self, frame: Frame | None) -> None:
         self._frame = frame
-        if self.tabs.currentWidget() is self.funnel:
+        if self.tabs.currentWidget() is self.funnel_page:
             self.funnel.show_frame(frame)
-        self.facts.clear()
-        self.candidates.clear()
+        for table in self._tables:
+            table.clear()
         if not frame or frame.selected is None:
             self.title.setText("Token")
-            self.piece.setText("none selected")
+            self.piece.show_text("none selected")
             self._id.clear()
             self.candidates.setHeaderHidden(True)
             return
         session, index = frame.session, frame.selected
         token, probed = session.tokens[index], len(session.probes) > 0
-        self.title.setText(
-            f"Token {session.tokens_by_request[frame.request].searchsorted(index):,}"
-        )
-        self.piece.setText(format_token(session.piece(token["id"])))
+        self.title.setText(f"Token {frame.output.searchsorted(index):,}")
+        self.piece.show_text(format_token(session.piece(token["id"])))
         self._id.setText(f"id {token['id']}" if session.info.observed.token_ids else "")
         for name, value, formula in token_facts(session, index) if probed else []:
             self.facts.add([name, value]).setToolTip(0, tooltip(formula))
         if origin := _ORIGINS.get(token["origin"]):
             # A server does not say why.
-            self.facts.add(["Draft", origin.split()[0] if session.info.server else origin])
+            self.facts.add(["Draft token", origin.split()[0] if session.info.server else origin])
         self._show_times(session, int(token["step"]))
-        self.facts.fit_height()
-        self.candidates.setHeaderHidden(not probed)
         is_whole = session.info.observed.whole_distributions
         self.candidates.setColumnHidden(2, not (is_whole and session.info.spec.grammar))
         self.candidates.setColumnHidden(3, not is_whole)
-        self.tabs.setTabVisible(self.tabs.indexOf(self.funnel), is_whole)
+        self.tabs.setTabVisible(self.tabs.indexOf(self.funnel_page), is_whole)
         for candidate in candidates(session, index) if probed else []:
             text = format_token(session.piece(candidate.token_id))
             self._add_candidate(candidate, text, session.info.observed.token_ids)
+        self.candidates.setHeaderHidden(not self.candidates.topLevelItemCount())
+        for table in self._tables:
+            table.fit_height()
 
     def _show_times(self, session: Session, index: int) -> None:
         step = session.steps[index : index + 1]
@@ -205,35 +219,35 @@ class Inspector(Card):
             name = "Since the request was sent" if step["prefill"][0] else "Since the last chunk"
         elif len(session.requests) > 1:
             name += f", batch {step['batch'][0]}"
-        row = self.facts.add([name, format_duration(step["total_ms"][0])])
+        row = self.times.add([name, format_duration(step["total_ms"][0])])
         bold = QFont()
         bold.setBold(True)
         for column in (0, 1):
             row.setFont(column, bold)
         if session.info.server:
             if not math.isnan(told := server_times(session)[index]):
-                self.facts.add(["By the server's clock", format_duration(told)])
+                self.times.add(["By the server's clock", format_duration(told)])
             if (
                 count := rows_before(session.tokens, index + 1) - rows_before(session.tokens, index)
             ) > 1:
-                self.facts.add(["Arrived together", f"{count:,} tokens"])
+                self.times.add(["Arrived together", f"{count:,} tokens"])
         for stage in stage_names(session):
-            row = self.facts.add(
+            row = self.times.add(
                 [STAGE_LABELS[stage], format_duration(stage_times(step, stage)[0])]
             )
             row.setIcon(0, self._swatches[stage])
             row.setToolTip(1, tooltip(_by_clock(step, stage)))
         if (hidden := step["grammar_hidden_ms"][0]) > 0:
-            self.facts.add(["Mask time hidden", format_duration(hidden)])
+            self.times.add(["Mask time overlapped", format_duration(hidden)])
         for cause, marked in marks(step).items():
             if marked[0]:
                 name = f"▾ {MARK_LABELS[cause]}"
-                self.facts.add([name, format_duration(step[f"{cause}_ms"][0])])
+                self.times.add([name, format_duration(step[f"{cause}_ms"][0])])
         if (cached_tokens := step["cached_tokens"][0]) >= 0:
-            self.facts.add(["KV cache", f"{cached_tokens:,} tokens"])
+            self.times.add(["KV cache", f"{cached_tokens:,} tokens"])
         memory = session.tables["memory"]
-        for sample in memory[memory["step"] <= index][-1:]:
-            row = self.facts.add(["Memory", format_bytes(sample["used_bytes"])])
+        for sample in memory[: rows_before(memory, index + 1)][-1:]:
+            row = self.times.add(["Memory", format_bytes(sample["used_bytes"])])
             cache = (
                 f"{format_bytes(sample['cache_bytes'])} of "
                 f"{format_bytes(sample['cache_reserved_bytes'])}"

@@ -7,7 +7,8 @@ from PySide6.QtWidgets import QWidget
 from decodescope.analysis.timing.stages import stage_times
 from decodescope.formatting import counted, format_duration, format_narrow_percent, format_token
 from decodescope.session.session import Session
-from decodescope_app.gui.widgets.basic import column, label, shrinkable
+from decodescope_app.gui.widgets.basic import column
+from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.long_table import LongTable, TableColumn
 
 _HINT = "Drag over a histogram, or press Show beside a finding, to list those tokens."
@@ -17,7 +18,7 @@ _MOST = 100_000
 class TokenList(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.note = shrinkable(label(_HINT, "muted", wrap=True))
+        self.note = Paragraph(_HINT, "muted")
         self.table = LongTable()
         self.tokens = np.empty(0, np.intp)
         column(self, self.note, self.table)
@@ -39,16 +40,15 @@ class TokenList(QWidget):
         )
         times = stage_times(session.steps[rows["step"]], stage)
         columns = [
-            TableColumn("#", "Its row in the table of tokens.", indices, width=52),
+            TableColumn("#", "Its number among all tokens of the run.", indices),
             TableColumn(
                 stage.replace("total", "step").title(),
-                "That time of its step.",
+                "The time that this took in the token's step.",
                 times,
                 format_duration,
-                68,
             ),
             TableColumn(
-                "p", "The model's probability.", np.exp(logprobs), format_narrow_percent, 56
+                "Prob.", "The model's probability.", np.exp(logprobs), format_narrow_percent
             ),
             TableColumn(
                 "Token",

@@ -1,6 +1,6 @@
 """One request's output, with its prompt and the controls that move about it."""
 
-from PySide6.QtCore import QSignalBlocker, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QApplication, QSpinBox
 
 from decodescope.analysis.requests.outputs import request_reports
@@ -12,14 +12,10 @@ from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.basic import (
     Card,
     DropDown,
-    label,
     link_button,
-    shrinkable,
-    with_tooltip,
 )
-from decodescope_app.gui.widgets.theme import (
-    Theme,
-)
+from decodescope_app.gui.widgets.labels import ElidedLabel
+from decodescope_app.gui.widgets.theme import Theme
 
 
 class OutputView(Card):
@@ -28,10 +24,11 @@ class OutputView(Card):
     def __init__(self, theme: Theme) -> None:
         super().__init__(
             "Output",
-            "Click a token to inspect it. A tint is 1 − the model's probability of the token, "
-            "1 − the probability that the grammar allowed, or a time against the slowest token's. "
-            "Of drafts, the accepted are green, or pink if only by the relaxed rule. The rejected "
-            "are struck out, and their correction is yellow, or red if the grammar refused them.",
+            "Hover over a token to read it out, and click it to select it. The tint is stronger "
+            "the less likely the token was, the more probability the grammar masked, or the longer "
+            "it took.\nAccepted draft tokens are green, or pink if only the relaxed rule accepted "
+            "them. Rejected ones are struck out. The token that replaced them is yellow, or red if "
+            "the grammar rejected them.",
         )
         self.area = TokenArea(theme)
         self.tint = DropDown({kind: title for kind, (title, _) in TINTS.items()})
@@ -39,7 +36,8 @@ class OutputView(Card):
         self.request = QSpinBox(prefix="request ")
         self.request.setKeyboardTracking(False)
         self.heading.addWidget(self.request)
-        self.prompt = shrinkable(label(look="muted"))
+        self.prompt = ElidedLabel("muted", Qt.TextElideMode.ElideLeft)
+        self._heading_is_for: tuple[object, int] = None, 0
         self.heading.addWidget(self.prompt, 1)
         self.search = SearchBox()
         self.earlier, self.later = link_button("‹ Earlier"), link_button("Later ›")
@@ -54,22 +52,25 @@ class OutputView(Card):
         copy.clicked.connect(self._copy)
 
     def show_frame(self, frame: Frame | None) -> None:
+        info, request = (frame.session.info, frame.request) if frame else (None, 0)
+        if info is not self._heading_is_for[0] or request != self._heading_is_for[1]:
+            self._heading_is_for = info, request
+            self._show_heading(frame)
+        self.area.show_tokens(frame, self.tint.value)
+        self.search.session = frame.session if frame else None
+        length = len(frame.output) if frame else 0
+        self.earlier.setVisible(self.area.page > 0)
+        self.later.setVisible(length > (self.area.page + 1) * PAGE_TOKENS)
+
+    def _show_heading(self, frame: Frame | None) -> None:
         count = len(frame.session.requests) if frame else 1
         self.request.setVisible(count > 1)
         with QSignalBlocker(self.request):
             self.request.setMaximum(count - 1)
             self.request.setSuffix(f" of {count:,}")
-            if frame and frame.request != self.request.value():
-                self.request.setValue(frame.request)
+            self.request.setValue(frame.request if frame else 0)
         prompt = frame.session.prompt_text(frame.request) if frame else ""
-        ending = prompt if len(prompt) <= 70 else f"…{prompt[-70:]}"
-        self.prompt.setText(f"after {show_spaces(ending)}" if prompt else "")
-        with_tooltip(self.prompt, show_spaces(excerpt(prompt, 1500)))
-        self.area.show_tokens(frame, self.tint.value)
-        self.search.session = frame.session if frame else None
-        length = len(frame.session.tokens_by_request[frame.request]) if frame else 0
-        self.earlier.setVisible(self.area.page > 0)
-        self.later.setVisible(length > (self.area.page + 1) * PAGE_TOKENS)
+        self.prompt.show_text(prompt and f"Prompt: {show_spaces(excerpt(prompt, 1500))}")
 
     def choose_tint_for(self, session: Session) -> None:
         server = session.info.server
@@ -80,7 +81,7 @@ class OutputView(Card):
 
     def _turn_to(self, position: int) -> None:
         if frame := self.area.frame:
-            self.token_clicked.emit(int(frame.session.tokens_by_request[frame.request][position]))
+            self.token_clicked.emit(int(frame.output[position]))
 
     def _copy(self) -> None:
         if frame := self.area.frame:

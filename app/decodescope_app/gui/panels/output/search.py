@@ -15,8 +15,8 @@ class SearchBox(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.session: Session | None = None
-        self.text = _Field(placeholderText="Find; Enter for the next")
-        self.text.setFixedWidth(160)
+        self.text = _Field(placeholderText="Find (Enter: next)")
+        self.text.setFixedWidth(130)
         self.count = label(look="muted")
         self._match = 0
         row = QHBoxLayout(self)

@@ -1,4 +1,4 @@
-"""Where two models part on the same tokens: the KL divergence at each, as a plot and as text."""
+"""Where two models differ on the same tokens: the KL divergence at each, as a plot and as text."""
 
 from bisect import bisect_right
 
@@ -8,11 +8,12 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QMouseEvent, QTextCursor
 from PySide6.QtWidgets import QPushButton
 
-from decodescope.formatting import visible
+from decodescope.formatting import format_number, show_spaces, visible
 from decodescope.studies.answers.result import Agreement
 from decodescope.studies.answers.wording import describe_token
 from decodescope_app.gui.panels.studies.answers import TintedText
-from decodescope_app.gui.widgets.basic import label, shrinkable, with_tooltip
+from decodescope_app.gui.widgets.basic import with_tooltip
+from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count
 from decodescope_app.gui.widgets.theme import SIDE_COLOURS, Theme, tint
 
@@ -35,8 +36,8 @@ class AgreementView(PlotCard[Agreement]):
 
     def __init__(self, theme: Theme) -> None:
         explanation = (
-            "KL(base ‖ variant) between the two models' own distributions, before any grammar or "
-            "sampler, at each token of the base's outputs."
+            "KL(baseline ‖ variant) between the two models' own distributions, before any "
+            "grammar or sampler, at each token of the baseline's outputs."
         )
         x = Axis("bottom", theme, format_count, finest=1)
         y = Axis("left", theme, lambda nats: f"{nats:.3g}")
@@ -44,11 +45,12 @@ class AgreementView(PlotCard[Agreement]):
         self.selected = 0
         self._kl = np.empty(0)
         self.worst = QPushButton("Worst token")
-        self.next_worst = with_tooltip(QPushButton("Next worst"), "After the selected one.")
-        self.readout = shrinkable(label(wrap=True))
+        self.next_worst = with_tooltip(
+            QPushButton("Next worst"), "Go to the next largest divergence."
+        )
+        self.readout = Paragraph()
         self.text = _ClickableText()
-        self.heading.addWidget(self.legend, 1)
-        self.heading.addWidget(self.worst)
+        self.end_heading_with(self.worst)
         self.heading.addWidget(self.next_worst)
         self.body.addWidget(self.readout)
         self.body.addWidget(self.text, 1)
@@ -57,7 +59,7 @@ class AgreementView(PlotCard[Agreement]):
         for same_top, colour in ((True, _SAME_TOP), (False, _OTHER_TOP)):
             self._bars[same_top].setOpts(pen=pg.mkPen(colour))
         self._marker = self.plot.plot(symbol="t", symbolBrush=theme.text, symbolPen=None)
-        self.view.clicked.connect(self._choose_near)
+        self.view.clicked.connect(lambda x, _: self.choose(self._tallest_near(x)))
         self.worst.clicked.connect(lambda: self.choose(int(self._kl.argmax())))
         self.next_worst.clicked.connect(self._choose_next_worst)
         self.text.clicked.connect(lambda position: self.choose(self._start() + position))
@@ -65,7 +67,7 @@ class AgreementView(PlotCard[Agreement]):
     def draw(self, agreement: Agreement) -> str | None:
         is_bound = agreement.mean_kl is None
         self.title.setText(f"KL divergence{', at least' if is_bound else ''} (nats), by token")
-        self.set_legend([(_SAME_TOP, "same likeliest token"), (_OTHER_TOP, "another")])
+        self.set_legend([(_SAME_TOP, "Same top token"), (_OTHER_TOP, "Different top token")])
         self._kl = np.array([token.divergence for token in agreement.per_token])
         same = np.array([token.same_top for token in agreement.per_token])
         for same_top, bars in self._bars.items():
@@ -109,12 +111,20 @@ class AgreementView(PlotCard[Agreement]):
         assert self.frame
         return self.selected - self.frame.per_token[self.selected].position
 
-    def _choose_near(self, x: float, _: float) -> None:
-        """The tallest bar within a few pixels."""
+    def read_out(self, agreement: Agreement, x: float, _: float) -> list[str]:
+        token = agreement.per_token[self._tallest_near(x)]
+        bound = "at least " if agreement.mean_kl is None else ""
+        return [
+            f"Request {token.request:,}, token {token.position:,}: {show_spaces(token.text)}",
+            f"KL divergence: {bound}{format_number(token.divergence)} nats",
+        ]
+
+    def _tallest_near(self, x: float) -> int:
+        """Within a few pixels."""
         reach, last = int(3 * self.view.viewPixelSize()[0]), len(self._kl) - 1
-        clicked = min(max(round(x), 0), last)
-        first = max(clicked - reach, 0)
-        self.choose(first + int(self._kl[first : clicked + reach + 1].argmax()))
+        pointed_at = min(max(round(x), 0), last)
+        first = max(pointed_at - reach, 0)
+        return first + int(self._kl[first : pointed_at + reach + 1].argmax())
 
     def _choose_next_worst(self) -> None:
         order = np.argsort(-self._kl, kind="stable").tolist()

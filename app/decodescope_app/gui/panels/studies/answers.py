@@ -14,7 +14,8 @@ from decodescope.studies.answers.wording import (
     describe_output,
     format_share_change,
 )
-from decodescope_app.gui.widgets.basic import Card, label, shrinkable
+from decodescope_app.gui.widgets.basic import Card
+from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.text_table import TextTable
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, Theme, fixed_font, tint
 
@@ -25,7 +26,7 @@ class TintedText(QPlainTextEdit):
     def __init__(self) -> None:
         super().__init__(readOnly=True, undoRedoEnabled=False)
         self.setFont(fixed_font())
-        self.setMinimumHeight(40)
+        self.setMinimumHeight(70)
         # Where each stretch ends, as the document counts.
         self.ends: list[int] = []
 
@@ -47,7 +48,7 @@ class TintedText(QPlainTextEdit):
 
 class SharesView(Card):
     def __init__(self) -> None:
-        super().__init__("Over the set", "Each share has its 95% interval.")
+        super().__init__("All requests", "Each share has its 95% interval.")
         self.table = TextTable(SHARE_COLUMNS)
         self.body.addWidget(self.table)
 
@@ -62,12 +63,14 @@ class SharesView(Card):
 
 class AnswersView(Card):
     def __init__(self, theme: Theme) -> None:
-        super().__init__("Outputs", "The words that the other side lacks are marked.")
+        super().__init__(
+            "Outputs", "Words that are in only one of the two outputs are highlighted."
+        )
         self._answers: Answers | None = None
         self._names = "", ""
         self._colours = tint(theme.error, 0.25), tint(ACCEPTED_COLOUR, 0.3)
         self.request = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
-        self.headings = [shrinkable(label(look="muted")) for _ in range(2)]
+        self.headings = [Paragraph(look="muted") for _ in range(2)]
         self.texts = [TintedText(), TintedText()]
         self.end_heading_with(self.request)
         self.body.addLayout(grid := QGridLayout(), 1)
@@ -76,6 +79,7 @@ class AnswersView(Card):
             grid.addWidget(heading, 0, side)
             grid.addWidget(text, 1, side)
             grid.setColumnStretch(side, 1)
+        grid.setRowStretch(1, 1)
         self.request.activated.connect(self.show_pair)
 
     def show_answers(self, answers: Answers, names: tuple[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""The plots of a comparison of set-ups."""
+"""The plots of a comparison of configurations."""
 
 import math
 from typing import NamedTuple
@@ -7,6 +7,8 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
+from decodescope.analysis.statistics import Times
+from decodescope.formatting import format_duration, format_number, format_percent, visible
 from decodescope.studies.experiment.result import ExperimentResult, Side
 from decodescope.studies.experiment.wording import METRIC_LABELS, RATIO_LABELS, shown_ratios
 from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count, format_time_tick
@@ -42,16 +44,12 @@ class _Overlay(PlotCard[Chosen]):
 
     def __init__(self, title: str, explanation: str, theme: Theme, x: Axis, y: Axis) -> None:
         super().__init__(title, explanation, theme, x, y)
-        self.body.insertWidget(1, self.legend)
-        self.legend.setWordWrap(True)
         self._name = title
 
     def begin(self, chosen: Chosen, subject: str | None = None) -> None:
         self.plot.clear()
         self.title.setText(f"{RATIO_LABELS[subject or chosen.stage]}: {self._name}")
-        self.set_legend(
-            [(colour, side.name[:28].replace(" ", "\xa0")) for side, colour in chosen.sides()]
-        )
+        self.set_legend([(colour, side.name) for side, colour in chosen.sides()])
 
 
 class SeriesOverlay(_Overlay):
@@ -74,6 +72,15 @@ class SeriesOverlay(_Overlay):
         self.view.setRange(xRange=(0, end), yRange=(0, top * 1.05 or 1), padding=0)
         return None
 
+    def read_out(self, chosen: Chosen, x: float, _: float) -> list[str]:
+        lines = []
+        for side, _colour in chosen.sides():
+            if round(x) < side.tokens:
+                times = side.series[chosen.stage]
+                time = times[round(round(x) * (len(times) - 1) / max(side.tokens - 1, 1))]
+                lines.append(f"{visible(side.name)}: {format_duration(time)}")
+        return [f"At token {round(x):,}", *lines] if lines else []
+
 
 class HistogramOverlay(_Overlay):
     def __init__(self, theme: Theme) -> None:
@@ -89,28 +96,40 @@ class HistogramOverlay(_Overlay):
             return _NO_STEPS
         every = np.concatenate([side.quantiles[chosen.stage] for side, _ in chosen.sides()])
         edges, top = np.linspace(every.min() * 0.98, every.max() * 1.02 + 1e-6, _BINS + 1), 0
+        self._edges = edges
+        self._shares: dict[str, Times] = {}
         for side, colour in chosen.sides():
             times = side.quantiles[chosen.stage]
             shares = np.histogram(times, edges)[0] / len(times)
             self.add_bars(tint(colour, 0.55)).setOpts(x0=edges[:-1], x1=edges[1:], y0=0, y1=shares)
-            top = max(top, shares.max())
+            top, self._shares[side.name] = max(top, shares.max()), shares
         self.view.setRange(xRange=(edges[0], edges[-1]), yRange=(0, top * 1.05), padding=0)
         return None
+
+    def read_out(self, _: Chosen, x: float, __: float) -> list[str]:
+        index = min(max(int(self._edges.searchsorted(x)) - 1, 0), _BINS - 1)
+        return [
+            " to ".join(map(format_duration, self._edges[index : index + 2])),
+            *(
+                f"{visible(name)}: {format_percent(own[index])}"
+                for name, own in self._shares.items()
+            ),
+        ]
 
 
 class RatioPlot(_Overlay):
     def __init__(self, theme: Theme) -> None:
         explanation = (
-            "Each variant ÷ the base, with its interval. For a time, left of the line is faster."
+            "Variant ÷ baseline, with its interval. For a time, left of the line is faster."
         )
         x = Axis("bottom", theme, str)
         super().__init__("ratio", explanation, theme, x, Axis("left", theme, lambda _: ""))
-        self.y_axis.setWidth(8)
         self.y_axis.setGrid(False)
         self.view.invertY()
 
     def draw(self, chosen: Chosen) -> str | None:
         self.begin(chosen, chosen.figure)
+        self._rows: list[list[str]] = []
         colours, reach, row = {side.name: colour for side, colour in chosen.coloured()}, 0.25, 0
         self.plot.addItem(
             pg.InfiniteLine(0, pen=pg.mkPen(self.theme.text, style=Qt.PenStyle.DashLine))
@@ -126,6 +145,13 @@ class RatioPlot(_Overlay):
                 self.plot.plot(
                     [math.log2(ratio.ratio)], [row], symbol="o", symbolBrush=colour, symbolPen=None
                 )
+                low, high = map(format_number, ratio.interval)
+                self._rows.append(
+                    [
+                        visible(variant.name),
+                        f"{format_number(ratio.ratio)}× the baseline ({low} to {high})",
+                    ]
+                )
                 reach, row = max(reach, *np.abs(ends)), row + 1
         if not row:
             return "Only one side has this figure."
@@ -138,6 +164,9 @@ class RatioPlot(_Overlay):
         self.x_axis.setTicks([[(math.log2(tick), f"{float(f'{tick:.3g}'):g}×") for tick in ticks]])
         self.view.setRange(xRange=(-reach, reach), yRange=(-0.7, row - 0.3), padding=0.05)
         return None
+
+    def read_out(self, _: Chosen, __: float, y: float) -> list[str]:
+        return self._rows[round(y)] if 0 <= round(y) < len(self._rows) else []
 
 
 def experiment_plots(theme: Theme) -> tuple[RatioPlot, SeriesOverlay, HistogramOverlay]:

@@ -6,6 +6,7 @@ import numpy as np
 import pyqtgraph as pg
 from numpy.typing import ArrayLike
 
+from decodescope.formatting import format_duration
 from decodescope.studies.grammar_bench.result import GrammarBenchResult
 from decodescope_app.gui.widgets.plot import (
     Axis,
@@ -18,19 +19,31 @@ from decodescope_app.gui.widgets.theme import ENGINE_COLOURS, Theme
 
 
 class EnginePlot(PlotCard[GrammarBenchResult]):
-    empty_hint = "Press Compare."
+    x_name: str
+    empty_hint = "Press Compare engines."
 
     def __init__(self, title: str, explanation: str, theme: Theme, format_x: TickFormat) -> None:
         y = Axis("left", theme, lambda power: format_time_tick(10**power / 1000), finest=1)
         super().__init__(title, explanation, theme, Axis("bottom", theme, format_x, finest=1), y)
-        self.body.insertWidget(1, self.legend)
+        self._shown: list[str] = []
         self.lines = {
             name: self.plot.plot(pen=pg.mkPen(colour), symbolPen=None, symbolBrush=colour)
             for name, colour in ENGINE_COLOURS.items()
         }
 
+    def read_out(self, _: GrammarBenchResult, x: float, __: float) -> list[str]:
+        lines = {name: self.lines[name].getOriginalDataset() for name in self._shown}
+        places = np.concatenate([xs for xs, _ in lines.values()])
+        nearest = places[np.abs(places - x).argmin()]
+        return [f"{self.x_name} {self.x_axis.format_value(nearest)}"] + [
+            f"{name}: {format_duration(10 ** ys[xs == nearest][0] / 1000)}"
+            for name, (xs, ys) in lines.items()
+            if nearest in xs
+        ]
+
     def set_lines(self, lines: dict[str, tuple[ArrayLike, ArrayLike]], symbol: str | None) -> None:
         """Each engine's x values, and its times in microseconds."""
+        self._shown = list(lines)
         for name, line in self.lines.items():
             x, times = lines.get(name, ([], []))
             line.setData(x, np.log10(np.maximum(times, 0.01)), symbol=symbol, symbolSize=6)
@@ -47,9 +60,14 @@ class EnginePlot(PlotCard[GrammarBenchResult]):
 
 
 class MaskTimePlot(EnginePlot):
+    x_name = "Token"
+
     def __init__(self, theme: Theme) -> None:
         super().__init__(
-            "Mask time by token", "Several texts follow each other.", theme, format_count
+            "Mask time by token",
+            "Each grammar engine's time to compute the mask at each token, on a log scale.",
+            theme,
+            format_count,
         )
 
     def draw(self, bench: GrammarBenchResult) -> str | None:
@@ -63,21 +81,24 @@ class MaskTimePlot(EnginePlot):
                 ]
                 lines[name] = np.concatenate(positions), np.concatenate(result.mask_us)
         if not lines:
-            return "No engine computed a mask."
+            return "No grammar engine computed a mask."
         self.set_lines(lines, "o" if starts[-1] < 20 else None)
         return None
 
 
 class ScalingPlot(EnginePlot):
+    x_name = "Size"
+
     def __init__(self, theme: Theme) -> None:
         super().__init__(
             "Scaling",
-            "Both axes are logarithmic, so a quadratic is twice as steep as a linear cost. The "
-            "grammar that grows is a choice among that many words.",
+            "How the time grows with the vocabulary, or with a grammar that is a choice among this "
+            "many words. Both axes are logarithmic, so a quadratic cost is twice as steep as a "
+            "linear one.",
             theme,
             lambda power: format_count(10**power),
         )
-        costs = {"mask_us": "Mask", "fork_us": "Copy"}
+        costs = {"mask_us": "Mask time", "fork_us": "Copy time"}
         self.subject = self.add_subjects(
             {
                 f"{cost} {axis}": f"{title} by {axis} size"

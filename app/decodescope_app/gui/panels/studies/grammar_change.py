@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from PySide6.QtCore import Signal
 from PySide6.QtGui import QSyntaxHighlighter, QTextCharFormat
 from PySide6.QtWidgets import QFileDialog, QPlainTextEdit, QPushButton
 
@@ -9,7 +10,8 @@ from decodescope.errors import DecodescopeError
 from decodescope.files import write_text
 from decodescope.formatting import visible
 from decodescope.grammar.diffs import grammar_diff
-from decodescope_app.gui.widgets.basic import Card, label, shrinkable
+from decodescope_app.gui.widgets.basic import Card, row_of, with_tooltip
+from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.theme import fixed_font, tint
 
 _COLOURS = {"+": "#2ea043", "-": "#f85149"}
@@ -24,41 +26,60 @@ class _DiffColours(QSyntaxHighlighter):
 
 
 class GrammarChange(Card):
+    # With the new text.
+    used = Signal(str)
+
     def __init__(self) -> None:
-        super().__init__("The changed grammar", "Red lines were taken out, and green ones put in.")
+        super().__init__("The changed grammar", "Red lines were removed, and green lines added.")
         self._text = self._suffix = ""
         self.save = QPushButton("Save the grammar…")
-        self.caption = shrinkable(label(wrap=True))
+        self.caption = Paragraph()
         self.diff = QPlainTextEdit(readOnly=True)
         self.diff.setFont(fixed_font())
         self.diff.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self._colours = _DiffColours(self.diff.document())
-        self.end_heading_with(self.save)
+        self.use = with_tooltip(
+            QPushButton("Use this grammar"), "Put it in Settings, ready to run."
+        )
+        self.outcome = Paragraph(look="muted")
+        self.outcome.hide()
         self.body.addWidget(self.caption)
         self.body.addWidget(self.diff, 1)
+        self.body.addWidget(row_of(self.use, self.save, None))
+        self.body.addWidget(self.outcome)
+        self.use.clicked.connect(self._use)
         self.save.clicked.connect(self._ask)
 
     def show_change(self, before: str, after: str, suffix: str, caption: str) -> None:
         """`suffix` is that of the file to save, such as .gbnf."""
         self._text, self._suffix = after, suffix.removeprefix(".")
-        self.title.setText("The changed grammar")
-        self.save.setEnabled(before != after)
+        self.outcome.hide()
+        for button in (self.use, self.save):
+            button.setEnabled(before != after)
         self.caption.setText("\n".join(map(visible, caption.split("\n"))))
         self.diff.setPlainText("\n".join(map(visible, grammar_diff(before, after))))
 
     def write(self, path: Path) -> None:
         try:
             write_text(self._text, path, overwrite=True)
-            self.title.setText(f"The changed grammar, saved as {visible(path.name)}")
+            self._tell(f"Saved as {path.name}.")
         except DecodescopeError as error:
-            self.title.setText(visible(str(error)))
+            self._tell(str(error))
+
+    def _use(self) -> None:
+        self.used.emit(self._text)
+        self._tell("It is now in Settings. Press Run to try it.")
+
+    def _tell(self, outcome: str) -> None:
+        self.outcome.setText(visible(outcome))
+        self.outcome.show()
 
     def _ask(self) -> None:
         dialog = QFileDialog(self, "Save the grammar", "", f"Grammars (*.{self._suffix})")
         # This mode asks before a file is replaced.
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
         dialog.setDefaultSuffix(self._suffix)
-        dialog.selectFile(f"mended.{self._suffix}")
+        dialog.selectFile(f"fixed.{self._suffix}")
         if dialog.exec():
             self.write(Path(dialog.selectedFiles()[0]))
         dialog.deleteLater()

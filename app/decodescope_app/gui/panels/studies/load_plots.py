@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, Qt, Signal
+from PySide6.QtCore import Qt, Signal
 
+from decodescope.formatting import format_duration
 from decodescope.studies.load_sweep.result import LoadPoint, LoadResult
-from decodescope.studies.load_sweep.wording import in_order
+from decodescope.studies.load_sweep.wording import POINT_COLUMNS, format_point, in_order
 from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_time_tick
-from decodescope_app.gui.widgets.theme import SIDE_COLOURS, Theme, tint
+from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, SIDE_COLOURS, Theme, tint
 
-_CLICK_PIXELS = 14
 _HOW = " A bar is a 95% interval, if there were enough requests. Click a point to open its session."
 
 
@@ -24,25 +24,26 @@ class _Mark(NamedTuple):
 
 
 class _LoadPlot(PlotCard[LoadResult]):
-    empty_hint = "Press Sweep."
+    empty_hint = "Press Start the sweep."
     # Whether it is of the sweep that is laid over, and its place among that one's points.
     point_clicked = Signal(bool, int)
 
     def __init__(self, title: str, explanation: str, theme: Theme, y: Axis) -> None:
         x = Axis("bottom", theme, lambda rate: f"{rate:g}/s" if rate else "0")
         super().__init__(title, explanation + _HOW, theme, x, y)
-        self.body.insertWidget(1, self.legend)
-        self.legend.setWordWrap(True)
         self.marks: dict[bool, list[_Mark]] = {}
         self.view.clicked.connect(self._click)
 
     def mark_of(self, index: int, point: LoadPoint) -> _Mark | None:
         raise NotImplementedError
 
-    def draw_points(self, result: LoadResult) -> list[_Mark]:
+    def draw_points(self, result: LoadResult, line: str = "") -> list[_Mark]:
+        """`line` is the legend's entry for the plot's own line."""
         self.plot.clear()
         self.marks, legend = {}, list[tuple[str | None, str]]()
-        for sweep, colour in zip(filter(None, (result, result.other)), SIDE_COLOURS, strict=False):
+        verdicts: dict[str | None, str] = {}
+        sweeps = filter(None, (result, result.other))
+        for sweep, colour in zip(sweeps, SIDE_COLOURS[1:], strict=False):
             marks = [
                 mark
                 for index in in_order(sweep)
@@ -56,54 +57,72 @@ class _LoadPlot(PlotCard[LoadResult]):
                 own = [
                     mark for mark in marks if is_rate != bool(sweep.points[mark.point].concurrency)
                 ]
-                self._draw_line(own, colour, symbol, pg.mkPen(colour, style=style))
+                judged = [self._verdict(sweep, sweep.points[mark.point]) for mark in own]
+                fills = [verdict[0] if verdict else colour for verdict in judged]
+                self._draw_line(own, colour, symbol, pg.mkPen(colour, style=style), fills)
+                verdicts |= dict(filter(None, judged))
             for knee in (mark for mark in marks if mark.point == sweep.knee):
                 ring = pg.mkPen(self.theme.text, width=1.5)
                 self.plot.addItem(
                     pg.ScatterPlotItem([knee.x], [knee.y], size=18, pen=ring, brush=None)
                 )
-            legend += [(colour, sweep.name.partition(": ")[0][:28])] * bool(result.other)
-        self.set_legend(
-            [*legend, (None, "● at a rate"), (None, "■ at a concurrency"), (None, "◯ the knee")]
-        )
+            legend += [(colour, sweep.name.partition(": ")[0])] * bool(result.other)
+        shapes = ("● Fixed rate", "■ Fixed concurrency", "◯ Knee", line)
+        self.set_legend([*legend, *verdicts.items(), *((None, text) for text in shapes if text)])
         return [mark for marks in self.marks.values() for mark in marks]
 
-    def _draw_line(self, marks: list[_Mark], colour: str, symbol: str, pen: object) -> None:
+    def read_out(self, result: LoadResult, x: float, y: float) -> list[str]:
+        if not (near := self._near(x, y)):
+            return []
+        name, *cells = format_point(result.other if near[0] and result.other else result, near[1])
+        titles = list(POINT_COLUMNS)[1:-1]
+        figures = (f"{title}: {cell}" for title, cell in zip(titles, cells[:-1], strict=True))
+        return [name, *figures, *filter(None, cells[-1:])]
+
+    def _verdict(self, sweep: LoadResult, point: LoadPoint) -> tuple[str, str] | None:
+        """Its colour, and what that means."""
+        if point.overloaded:
+            return self.theme.warning, "Overloaded"
+        if not sweep.limits.given or point.within_limits is None:
+            return None
+        return (
+            (ACCEPTED_COLOUR, "Within limits")
+            if point.within_limits
+            else (self.theme.error, "Over a limit")
+        )
+
+    def _draw_line(
+        self, marks: list[_Mark], colour: str, symbol: str, pen: object, fills: list[str]
+    ) -> None:
         for mark in marks:
             if mark.interval:
                 self.plot.plot(
                     [mark.x] * 2, mark.interval, pen=pg.mkPen(tint(colour, 0.5), width=3)
                 )
         x, y = [mark.x for mark in marks], [mark.y for mark in marks]
-        self.plot.plot(
-            x, y, pen=pen, symbol=symbol, symbolSize=8, symbolPen=None, symbolBrush=colour
-        )
+        self.plot.plot(x, y, pen=pen)
+        brushes = [pg.mkBrush(fill) for fill in fills]
+        self.plot.addItem(pg.ScatterPlotItem(x, y, symbol=symbol, size=9, pen=None, brush=brushes))
+
+    def _near(self, x: float, y: float) -> tuple[bool, int] | None:
+        marks = [(is_other, mark) for is_other, own in self.marks.items() for mark in own]
+        index = self.point_near([mark.x for _, mark in marks], [mark.y for _, mark in marks], x, y)
+        return None if index is None else (marks[index][0], marks[index][1].point)
 
     def _click(self, x: float, y: float) -> None:
-        clicked = self.view.mapViewToScene(QPointF(x, y))
-        distances = {
-            (is_other, mark.point): (
-                self.view.mapViewToScene(QPointF(mark.x, mark.y)) - clicked
-            ).manhattanLength()
-            for is_other, marks in self.marks.items()
-            for mark in marks
-        }
-        if (
-            distances
-            and distances[nearest := min(distances, key=distances.__getitem__)] <= _CLICK_PIXELS
-        ):
-            self.point_clicked.emit(*nearest)
+        if near := self._near(x, y):
+            self.point_clicked.emit(*near)
 
 
 class LatencyPlot(_LoadPlot):
     def __init__(self, figure: str, theme: Theme) -> None:
         y = Axis("left", theme, lambda power: format_time_tick(10**power))
-        title = f"{figure.upper()} by requests served"
+        title = f"{figure.upper()} by requests/s served"
         super().__init__(
-            title, "On a log scale. The dashed line is the limit on the p99.", theme, y
+            title, "The latency at each load, on a log scale. A limit applies to the p99.", theme, y
         )
         self._figure = figure
-        self.subject = self.add_subjects({"p50": "p50", "p99": "p99"})
+        self.subject = self.add_subjects({"p99": "p99", "p50": "p50"})
 
     def mark_of(self, index: int, point: LoadPoint) -> _Mark | None:
         name = f"{self._figure}_{self.subject.value}_ms"
@@ -114,10 +133,16 @@ class LatencyPlot(_LoadPlot):
         return _Mark(index, point.requests_per_second, _log(time_ms), logs)
 
     def draw(self, result: LoadResult) -> str | None:
-        if not (marks := self.draw_points(result)):
-            return "No request has this figure so far."
+        # Beside a p50, the limit would make a load that is over it look under it.
+        limit = (
+            result.limits.given.get(f"{self._figure}_ms") if self.subject.value == "p99" else None
+        )
+        if not (
+            marks := self.draw_points(result, f"╌ Limit {format_duration(limit)}" if limit else "")
+        ):
+            return "This has not been measured for any request yet."
         heights = [height for mark in marks for height in (mark.y, *(mark.interval or ()))]
-        if limit := result.limits.given.get(f"{self._figure}_ms"):
+        if limit:
             pen = pg.mkPen(self.theme.error, style=Qt.PenStyle.DashLine)
             self.plot.addItem(pg.InfiniteLine(_log(limit), angle=0, pen=pen))
             heights.append(_log(limit))
@@ -141,10 +166,10 @@ class GoodputPlot(_LoadPlot):
     def __init__(self, theme: Theme) -> None:
         y = Axis("left", theme, lambda rate: f"{rate:g}/s" if rate else "0")
         explanation = (
-            "Requests a second that ended well and within the limits. On the grey line, all did. A "
-            "concurrency offers as many as it serves."
+            "Requests per second that succeeded within the latency limits. On the grey line, all "
+            "did. At a fixed concurrency, the offered rate is the served rate."
         )
-        super().__init__("Goodput by requests offered", explanation, theme, y)
+        super().__init__("Goodput by requests/s offered", explanation, theme, y)
 
     def mark_of(self, index: int, point: LoadPoint) -> _Mark | None:
         offered = point.offered_rate or point.requests_per_second
@@ -154,7 +179,7 @@ class GoodputPlot(_LoadPlot):
 
     def draw(self, result: LoadResult) -> str | None:
         if not (marks := self.draw_points(result)):
-            return "No request has ended so far."
+            return "No request has finished yet."
         self.plot.addItem(pg.InfiniteLine(angle=45, pen=pg.mkPen(self.theme.muted)))
         most = float(np.max([mark.x for mark in marks]))
         self.view.setRange(xRange=(0, 1.08 * most), yRange=(-0.03 * most, 1.08 * most), padding=0)

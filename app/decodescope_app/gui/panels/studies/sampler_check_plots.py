@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pyqtgraph as pg
 
+from decodescope.formatting import format_number, format_percent
 from decodescope.studies.sampler_check.result import RowResult, SamplerCheckResult
 from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count, format_power
 from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme, tint
 
 _GOOD, _BAD = STAGE_COLOURS["sampling"], STAGE_COLOURS["grammar_mask"]
 _EXPECTED = STAGE_COLOURS["forward"]
-_NO_DETAIL = "Only the 64 worst rows keep this detail."
+_TVD = "The total variation distance between the samples and the exact distribution."
+_NO_DETAIL = "This is saved only for the 64 worst rows."
 
 
 class Shown(NamedTuple):
@@ -22,10 +24,6 @@ class Shown(NamedTuple):
 class SamplerCheckPlot(PlotCard[Shown]):
     empty_hint = "Press Verify."
 
-    def __init__(self, title: str, explanation: str, theme: Theme, x: Axis, y: Axis) -> None:
-        super().__init__(title, explanation, theme, x, y)
-        self.body.insertWidget(1, self.legend)
-
     def add_points(self) -> pg.ScatterPlotItem:
         self.plot.addItem(points := pg.ScatterPlotItem(pen=None, size=6))
         return points
@@ -35,8 +33,8 @@ class FrequencyPlot(SamplerCheckPlot):
     def __init__(self, theme: Theme) -> None:
         super().__init__(
             "Expected and observed",
-            "The row's likeliest tokens by rank, then any that were drawn but are not valid. "
-            "A right sampler stays inside the noise band.",
+            "The row's most likely tokens by rank, and then any that were sampled but should not "
+            "be. A correct sampler stays inside the noise band.",
             theme,
             Axis("bottom", theme, lambda rank: f"#{rank:,.0f}", finest=1),
             Axis("left", theme, lambda share: f"{share * 100:.4g}%"),
@@ -74,6 +72,18 @@ class FrequencyPlot(SamplerCheckPlot):
         self.set_legend(list(legend.items()))
         return None
 
+    def read_out(self, shown: Shown, x: float, _: float) -> list[str]:
+        counts, index = shown.row.histogram, round(x) - 1
+        if not counts or not 0 <= index < len(counts.expected):
+            return []
+        low, high = format_percent(counts.low[index]), format_percent(counts.high[index])
+        return [
+            f"Token #{index + 1}",
+            f"Expected: {format_percent(counts.expected[index])}",
+            f"Observed: {format_percent(counts.observed[index])}",
+            f"Noise band: {low} to {high}",
+        ]
+
 
 class RowsPlot(SamplerCheckPlot):
     def __init__(self, theme: Theme) -> None:
@@ -84,7 +94,7 @@ class RowsPlot(SamplerCheckPlot):
             finest=1,
         )
         y = Axis("left", theme, lambda distance: f"{distance:.3g}")
-        super().__init__("TVD by row", "Each row against its own limit.", theme, x, y)
+        super().__init__("TVD by row", f"{_TVD} A row fails above its limit.", theme, x, y)
         self.limits = self.add_bars(tint(theme.muted, 0.4))
         self.points = self.add_points()
 
@@ -102,13 +112,22 @@ class RowsPlot(SamplerCheckPlot):
         self.set_legend([(self.theme.muted, "Limit"), (_GOOD, "Passed"), (_BAD, "Failed")])
         return None
 
+    def read_out(self, shown: Shown, x: float, _: float) -> list[str]:
+        if not 0 <= round(x) < len(shown.verification.rows):
+            return []
+        row = shown.verification.rows[round(x)]
+        verdict = "failed" if row.failures else "passed"
+        return [f"Row {round(x):,}: {verdict}", _against_limit(row.tvd, row.tvd_limit)]
+
 
 class ProgressPlot(SamplerCheckPlot):
     def __init__(self, theme: Theme) -> None:
         x = Axis("bottom", theme, lambda power: format_count(10**power), finest=1)
-        explanation = "A right sampler's TVD keeps falling. A wrong one's levels off at its error."
+        explanation = (
+            f"{_TVD} It keeps falling for a correct sampler, and levels off for a wrong one."
+        )
         super().__init__(
-            "TVD by draws", explanation, theme, x, Axis("left", theme, format_power, finest=1)
+            "TVD by samples", explanation, theme, x, Axis("left", theme, format_power, finest=1)
         )
         self.limit = self.plot.plot(pen=pg.mkPen(theme.muted))
         self.line = self.plot.plot(
@@ -130,6 +149,14 @@ class ProgressPlot(SamplerCheckPlot):
         )
         self.set_legend([(self.theme.muted, "Limit"), (_EXPECTED, "TVD")])
         return None
+
+    def read_out(self, shown: Shown, x: float, _: float) -> list[str]:
+        point = min(shown.row.progress, key=lambda point: abs(np.log10(point.draws) - x))
+        return [f"After {point.draws:,} samples", _against_limit(point.tvd, point.tvd_limit)]
+
+
+def _against_limit(distance: float, limit: float) -> str:
+    return f"TVD: {format_number(distance)}, against a limit of {format_number(limit)}"
 
 
 def sampler_check_plots(theme: Theme) -> list[SamplerCheckPlot]:
