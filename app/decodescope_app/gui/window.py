@@ -23,7 +23,6 @@ from decodescope.formatting import visible
 from decodescope.results.kinds import read_result
 from decodescope.spec.pasted.reading import is_pasted
 from decodescope_app.gui.exports import Exports
-from decodescope_app.gui.form.examples import FIRST_EXAMPLE, read_example
 from decodescope_app.gui.form.queries import connect_queries
 from decodescope_app.gui.form.remembering import keep_setup, restore_setup
 from decodescope_app.gui.importing.dropping import use_of
@@ -31,14 +30,14 @@ from decodescope_app.gui.importing.filling import ask_for_run_file, take_run_fil
 from decodescope_app.gui.importing.pasting import Pasting
 from decodescope_app.gui.runner import Runner
 from decodescope_app.gui.side_bar import WIDTH, SideBar
-from decodescope_app.gui.start.first_settings import fill_for
+from decodescope_app.gui.start.choosing import Chooser
 from decodescope_app.gui.start.preloading import Preloader
-from decodescope_app.gui.start.start_view import Choice, StartView
+from decodescope_app.gui.start.start_view import StartView
 from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.style import frame_style
 from decodescope_app.gui.toolbar import Toolbar
 from decodescope_app.gui.viewer import Viewer
-from decodescope_app.gui.widgets.basic import plain_question, split
+from decodescope_app.gui.widgets.basic import split
 from decodescope_app.gui.widgets.theme import palette, style_sheet
 from decodescope_app.gui.workbench import Workbench
 from decodescope_assets import ICON
@@ -95,6 +94,7 @@ class Window(QMainWindow):
         self.exports = Exports(self, workbench)
         self.pasting = Pasting(self, self.form)
         self._preloader = Preloader(workbench)
+        self._chooser = Chooser(self.start, self.form)
         self._lay_out()
         self._set_theme()
         self._connect()
@@ -221,8 +221,10 @@ class Window(QMainWindow):
         )
         toolbar.switch_theme.triggered.connect(self._switch_theme)
         toolbar.export_menu.aboutToShow.connect(self._fill_export_menu)
-        self.start.example_chosen.connect(lambda: self._start_afresh(self._run_the_example))
-        self.start.chosen.connect(lambda choice: self._start_afresh(partial(self._set_up, choice)))
+        self._chooser.applied.connect(self._begin)
+        self._chooser.run_wanted.connect(self.run)
+        # The keys then move about the run, and do not type in the prompt.
+        self._chooser.run_wanted.connect(self.setFocus)
         self.start.open.clicked.connect(self._ask_to_open)
         self.start.skip.clicked.connect(lambda: self._show_start(False))
         form.failed.connect(self.banner.show_error)
@@ -246,32 +248,16 @@ class Window(QMainWindow):
         self.toolbar.setVisible(not shown)
         self.status.setVisible(not shown)
         if shown:
-            self.start.example.setFocus()
+            self.start.suggested.setFocus()
 
-    def _start_afresh(self, fill: Callable[[], None]) -> None:
-        def start() -> None:
-            self.viewer.close_session()
-            self.workbench.run_start.enter("idle")
-            self._show_start(False)
-            self.side_bar.show_settings()
-            fill()
-
-        if not self.form.is_edited:
-            start()
-            return
-        text = "Settings has edits that no saved run holds. Replace them?"
-        (question := plain_question("Replace your edits", text, self)).accepted.connect(start)
-        question.open()
-
-    def _run_the_example(self) -> None:
-        self.form.fill(read_example(FIRST_EXAMPLE))
-        self.form.mark_unedited()
-        self.run()
-
-    def _set_up(self, choice: Choice) -> None:
-        fill_for(self.form, choice)
-        self.dashboard.show_tab("Load" if choice.wants_capacity else "Timing")
-        (self.form.prompt.text if choice.name else self.form.model).setFocus()
+    def _begin(self, wants_capacity: bool) -> None:
+        """With the settings that the user has just chosen in the start view."""
+        self.viewer.close_session()
+        self.workbench.run_start.enter("idle")
+        self._show_start(False)
+        self.side_bar.show_settings()
+        self.dashboard.show_tab("Load" if wants_capacity else "Timing")
+        (self.form.prompt.text if self.form.model.text() else self.form.model).setFocus()
         self._preloader.start()
 
     def _show_pasted(self, notes: list[str]) -> None:

@@ -3,13 +3,13 @@
 import psutil
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QInputDialog, QMessageBox
+from PySide6.QtWidgets import QInputDialog, QLabel, QMessageBox
 
 from decodescope.backends.local.engine import Engine
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.spec.model import DEFAULT_MODEL
-from decodescope_app.gui.start import preloading
+from decodescope_app.gui.start import preloading, start_view
 from stand_in import paced
 
 PATIENCE_MS = 120_000
@@ -64,6 +64,13 @@ def test_the_example_runs_with_one_click(greeted, monkeypatch):
     (window := greeted()).start.example.click()
     window.close()
     assert asked[0].model == DEFAULT_MODEL and asked[0].grammar.format == "json"
+
+
+def test_without_torch_it_suggests_a_server(greeted, monkeypatch):
+    monkeypatch.setattr(start_view, "find_spec", lambda name: None)
+    start = greeted().start
+    assert start.suggested is start.go_on["server"]
+    assert any("torch is not installed" in each.text() for each in start.findChildren(QLabel))
 
 
 def test_each_choice_shows_only_its_own_fields_and_no_grammar(greeted):

@@ -1,6 +1,7 @@
 """The first thing that the window asks: what to profile."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from PySide6.QtCore import Qt, Signal
@@ -11,6 +12,10 @@ from decodescope_app.gui.form.target import TARGETS, Target, ask_for_model
 from decodescope_app.gui.widgets.basic import label, link_button, row_of, with_tooltip
 
 _MAX_WIDTH = 1280
+_NO_TORCH = (
+    "torch is not installed here, so the example, a model and a GGUF need a remote engine. A "
+    "server needs nothing more."
+)
 
 
 class Choice(NamedTuple):
@@ -29,13 +34,15 @@ class StartView(QWidget):
         self.names["model"].setText(DEFAULT_MODEL)
         self.names["model"].setCursorPosition(0)
         self.example = _button("Run the example", self.example_chosen.emit)
-        self.example.setObjectName("primary")
         self.go_on = {
             "model": _button("Continue", lambda: self._choose("model")),
             "gguf": _button("Continue", lambda: self._choose("gguf")),
             "server": _button("Profile it", lambda: self._choose("server")),
         }
         self.capacity = _button("Find its capacity", lambda: self._choose("server", True))
+        self._has_torch = bool(find_spec("torch"))
+        self.suggested = self.example if self._has_torch else self.go_on["server"]
+        self.suggested.setObjectName("primary")
         self.open = link_button("Open a saved session…")
         self.skip = link_button("Go to Settings and Sessions")
         self._lay_out()
@@ -59,12 +66,13 @@ class StartView(QWidget):
         return [row_of(title, None, browse), field]
 
     def _cards(self) -> list[QFrame]:
+        note = "The first run downloads a 269 MB model." if self._has_torch else _NO_TORCH
         return [
             _card(
                 "The example",
                 "A small model writes a recipe under a JSON Schema. It is the quickest way to see "
                 "what decodescope shows.",
-                [label("The first run downloads a 269 MB model.", "muted", wrap=True)],
+                [label(note, "muted", wrap=True)],
                 [self.example],
             ),
             _card(
