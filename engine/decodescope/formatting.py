@@ -12,6 +12,8 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 def visible(text: str, keep: str = "") -> str:
     """Spell out control characters, apart from those in `keep`."""
+    if text.isprintable():
+        return text
     return _CONTROLS.sub(
         lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text
     )

@@ -1,11 +1,18 @@
+import json
 import math
+import re
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from decodescope.analysis.tokens.distortion import by_place, distortion, distortion_totals
-from decodescope.analysis.tokens.places import json_paths, span_places
+from decodescope.analysis.tokens.json_paths import JsonPaths
+from decodescope.analysis.tokens.places import span_places
 from paper import EOS, paper_session
+
+KEYS = st.text('ab"\\{[:, ', min_size=1)
 
 
 def test_each_token_belongs_to_the_path_at_which_its_mask_was_computed():
@@ -24,7 +31,7 @@ def test_each_token_belongs_to_the_path_at_which_its_mask_was_computed():
         ("]", "/n (structure)"),
         ("}", "/ (structure)"),
     ]
-    places = json_paths(piece.encode() for piece, _ in expected)
+    places = JsonPaths().of(piece.encode() for piece, _ in expected)
     assert list(places) == [place for _, place in expected]
 
 
@@ -70,3 +77,24 @@ def test_nothing_is_claimed_without_the_full_mask(session):
 def test_the_likeliest_allowed_token_is_never_an_unlucky_draw(session):
     session.probes["best_allowed_logprob"] = session.probes["logprob"]
     assert distortion(session).odd_by.tolist() == ["", "grammar", "", ""]
+
+
+@given(st.recursive(st.integers(), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner)))
+def test_every_number_is_at_its_path_however_the_text_is_cut(value):
+    def numbers(value, path):
+        if isinstance(value, int):
+            return [path or "/"]
+        steps = value.items() if isinstance(value, dict) else (("*", item) for item in value)
+        spelled = ((json.dumps(key)[1:-1], item) for key, item in steps)
+        return [found for key, item in spelled for found in numbers(item, f"{path}/{key}")]
+
+    text, paths = json.dumps(value).encode(), JsonPaths()
+    by_byte = paths.of(text[index : index + 1] for index in range(len(text)))
+    starts = [number.start() for number in re.finditer(rb"-?\d+", text)]
+    assert [by_byte[start] for start in starts] == numbers(value, "")
+    assert paths.of(text[index : index + 3] for index in range(0, len(text), 3)) == by_byte[::3]
+
+
+def test_an_output_that_nests_without_end_has_paths_of_bounded_length():
+    places = JsonPaths().of([b"["] * 5000 + [b"]"] * 4999 + [b",", b"1"])
+    assert max(map(len, places)) < 300 and places[-1] == "/*"

@@ -8,6 +8,7 @@ import pytest
 
 from decodescope.analysis.findings import findings
 from decodescope.grammar.languages import language_of
+from paper import paper_set
 from stand_in import says
 from written import kinds, only_finding, written
 
@@ -178,3 +179,11 @@ def test_a_servers_loops_are_found_from_its_text(stand_in, run_on):
     grammar = 'root ::= "{\\"count\\": 1," ws "}"\nws ::= [\\n\\t]*'
     finding = findings(run_on(server.url, grammar={"format": "gbnf", "text": grammar}))[0]
     assert finding.patched.endswith("{0,20}") and "has no setting" not in finding.advice
+
+
+def test_a_loop_is_found_in_any_request_of_a_large_set():
+    looping = [(b" ", time_ms) for time_ms in range(2, 14)]
+    session = paper_set([[1, 2]] * 700 + [[1, *looping]] * 600)
+    session.tables["results"]["finish_reason"] = "length"
+    (loops,) = (finding for finding in findings(session) if finding.kind == "whitespace_loop")
+    assert loops.requests == list(range(700, 1300))

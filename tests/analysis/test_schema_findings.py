@@ -1,6 +1,7 @@
 """Findings on a schema. jsonschema, pydantic and the engines judge their patches."""
 
 import json
+from dataclasses import replace
 from math import log
 from typing import Literal
 
@@ -12,10 +13,12 @@ import tiny
 from decodescope.analysis.findings import findings
 from decodescope.analysis.findings.keywords import ENFORCED_BY_LLGUIDANCE
 from decodescope.analysis.report import session_report
+from decodescope.presentation.notes import notes
 from decodescope.spec.grammar import Grammar
 from decodescope.spec.resolving import changed
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.tokenization.vocabulary import Vocabulary
+from paper import paper_set
 from stand_in import says
 from written import kinds, only_finding, written
 
@@ -220,3 +223,21 @@ def test_a_stop_string_is_blamed_only_where_one_ended_the_output():
         session = written("[1, 2", {"type": "array"}, finish)
         session.tables["results"]["valid"] = 0
         assert ("stop string" in only_finding(session, "invalid").advice) == (finish == "stop")
+
+
+def test_a_large_set_is_searched_whole_or_says_that_it_was_not(monkeypatch):
+    def outputs():
+        session = paper_set(
+            [[(b'{"a":1', 1), (b"}", 2)]] * 700 + [[(b'{"a":1,"b":2', 1), (b"}", 2)]]
+        )
+        session.tables["results"]["text_length"] = 99
+        session.tables["probes"] = session.tables["probes"][:0]
+        schema = json.dumps({"type": "object", "properties": {"a": {}}})
+        spec = changed(session.info.spec, {"grammar": {"format": "json", "text": schema}})
+        return replace(session, info=session.info.model_copy(update={"spec": spec}))
+
+    assert [(each.kind, each.requests) for each in findings(outputs())] == [("open_object", [700])]
+    assert not notes(outputs())
+    monkeypatch.setattr("decodescope.analysis.findings.texts._MAX_TOKENS", 282)
+    assert [(each.kind, each.requests) for each in findings(outputs())] == [("open_object", [700])]
+    assert "71 of its 701 outputs" in notes(outputs())[0]

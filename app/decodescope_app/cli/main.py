@@ -2,6 +2,7 @@
 
 import io
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,20 @@ import typer
 
 from decodescope import __version__
 from decodescope.errors import DecodescopeError
+
+# Each is a file here with a function of the same name. `--help` lists them in this order.
+_COMMANDS = (
+    "run",
+    "load",
+    "report",
+    "export",
+    "compare",
+    "sweep",
+    "grammar",
+    "verify",
+    "inspect",
+    "doctor",
+)
 
 
 def main() -> None:
@@ -21,7 +36,7 @@ def main() -> None:
         if not arguments or arguments[0].lower().endswith(".h5"):
             (commands := typer.Typer(add_completion=False)).command()(window)
         else:
-            commands = _commands()
+            commands = _commands(arguments[0])
         sys.exit(commands(standalone_mode=False))
     except DecodescopeError as error:
         message = str(error)
@@ -45,19 +60,8 @@ def window(
     raise typer.Exit(show_window(app, session))
 
 
-def _commands() -> typer.Typer:
-    from decodescope_app.cli import (
-        compare,
-        doctor,
-        export,
-        grammar,
-        inspect,
-        load,
-        report,
-        run,
-        sweep,
-        verify,
-    )
+def _commands(first_word: str) -> typer.Typer:
+    """Only the one that is named, if any is, so that it does not wait for the others' imports."""
     from decodescope_app.cli.shared.grouped_help import GroupedHelp
 
     commands = typer.Typer(
@@ -71,20 +75,9 @@ def _commands() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     commands.callback()(_options)
-    for command in (
-        run.run,
-        load.load,
-        report.report,
-        export.export,
-        compare.compare,
-        sweep.sweep,
-        grammar.grammar,
-        verify.verify,
-        inspect.inspect,
-        doctor.doctor,
-        window,
-    ):
-        commands.command(cls=GroupedHelp)(command)
+    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
+        commands.command(cls=GroupedHelp)(getattr(import_module(f"{__package__}.{name}"), name))
+    commands.command(cls=GroupedHelp)(window)
     return commands
 
 

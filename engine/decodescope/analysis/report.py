@@ -28,18 +28,23 @@ from decodescope.analysis.tokens.distortion import by_place, distortion_totals, 
 from decodescope.analysis.tokens.rule_costs import by_rule
 from decodescope.analysis.tokens.stack_costs import stack_costs
 from decodescope.analysis.tokens.strategy import strategy_report
+from decodescope.session.records import STEP_TIMES
 from decodescope.session.session import Session
 from decodescope.spec.slo import SLO
 
 
-def session_report(session: Session, limits: SLO | None = None) -> dict[str, Any]:
-    """`limits` stand in for those that the run was given."""
+def session_report(
+    session: Session, limits: SLO | None = None, most: int | None = None
+) -> dict[str, Any]:
+    """`limits` stand in for the run's own. It lists `most` requests and places, or all."""
+    requests = request_reports(session, range(len(session.requests))[:most])
     steps, prefill, names = decode_steps(session), prefill_steps(session), stage_names(session)
+    steps.gather([column for column in STEP_TIMES if column.startswith(tuple(names))])
     return {
         "status": session.outcome.status,
         "message": session.outcome.message or None,
         "summary": summarise(session)._asdict(),
-        "requests": [vars(request) for request in request_reports(session)],
+        "requests": [vars(request) for request in requests],
         "latency": _latency(session),
         "throughput": throughput(session)._asdict(),
         "limits": _limits(session, limits or session.info.spec.limits),
@@ -62,8 +67,8 @@ def session_report(session: Session, limits: SLO | None = None) -> dict[str, Any
         "prefill": {
             f"{name}_ms": spread(stage_times(prefill, name)).mean_ms for name in [*names, "total"]
         },
-        "grammar": _grammar(session) if session.info.spec.grammar else None,
-        "marked_steps": mark_counts(session.steps),
+        "grammar": _grammar(session, most) if session.info.spec.grammar else None,
+        "marked_steps": mark_counts(session),
         "memory": peak_memory(session)._asdict(),
         "speculation": _speculation(session),
         "server": (served := summarise_server(session)) and served._asdict(),
@@ -103,14 +108,14 @@ def _speculation(session: Session) -> dict[str, Any] | None:
     }
 
 
-def _grammar(session: Session) -> dict[str, Any]:
+def _grammar(session: Session, most: int | None) -> dict[str, Any]:
     parts = {
         **grammar_cost(session),
         "strategy": strategy_report(session),
         "distortion": distortion_totals(session),
         "known_masks": known_masks(session),
     }
-    places = [place._asdict() for place in by_place(session)]
+    places = [place._asdict() for place in by_place(session, most=most)]
     return {name: part and part._asdict() for name, part in parts.items()} | {
         "places": places,
         "rules": [rule._asdict() | {"tokens": len(rule.tokens)} for rule in by_rule(session)],

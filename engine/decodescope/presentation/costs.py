@@ -95,7 +95,7 @@ def _describe_stalls(session: Session) -> str:
     steps = counted(len(session.steps), "step")
     stalls = [
         f"{_STALL_SENTENCES[cause]} in {count:,} of {steps}."
-        for cause, count in mark_counts(session.steps).items()
+        for cause, count in mark_counts(session).items()
         if count
     ]
     return " ".join(stalls) or f"None in {steps}."

@@ -124,7 +124,7 @@ def overrides(session: Session, most: int, tokens: slice = slice(None)) -> dict[
     effect, spelled = distortion(session, tokens), {}
     first, places = tokens.indices(len(session.tokens))[0], token_places(session, tokens)
     overridden, is_exact = (effect.wanted >= 0).nonzero()[0], not session.info.server
-    for at in sorted(overridden, key=lambda token: -effect.least_bits[token])[:most]:
+    for at in overridden[(-effect.least_bits[overridden]).argsort(kind="stable")[:most]]:
         ids = session.tokens["id"][first + at], effect.wanted[at]
         texts = (format_token(session.piece(token)) for token in ids)
         spelled[first + int(at)] = [

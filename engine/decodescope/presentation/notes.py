@@ -1,5 +1,7 @@
 """What a reader must know about a session, beside its findings."""
 
+from decodescope.analysis.findings.texts import requests_to_parse
+from decodescope.formatting import counted
 from decodescope.presentation.server import chunk_notes
 from decodescope.sampling.samplers import is_sampler_file
 from decodescope.session.session import Session
@@ -17,5 +19,11 @@ def notes(session: Session) -> list[str]:
         remarks.append(
             "The sampler was a Python file. A session never runs code by itself, so name the file "
             "again to repeat the run."
+        )
+    grammar, ended = session.info.spec.grammar, len(session.tables["results"])
+    if grammar and grammar.format == "json" and (parsed := len(requests_to_parse(session))) < ended:
+        remarks.append(
+            f"The run is long, so {parsed:,} of its {counted(ended, 'output')} were searched for "
+            "faults of the schema, such as extra keys or cut strings."
         )
     return [note for note in remarks if note]

@@ -7,7 +7,7 @@ from decodescope.analysis.findings import findings
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.responses import reasoning_lengths
-from decodescope.analysis.tokens.distortion import by_place
+from decodescope.analysis.tokens.distortion import PlaceStats
 from decodescope.analysis.tokens.rule_costs import MAX_TOKENS, by_rule
 from decodescope.formatting import (
     ABSENT,
@@ -39,6 +39,7 @@ from decodescope.spec.own_settings import request_spec
 from decodescope.spec.slo import SLO
 
 _SHOWN_OUTPUTS = 3
+_SHOWN_CHARACTERS = 100_000
 _SHOWN_ROWS = 8
 _SHOWN_TOKENS = 5
 
@@ -46,7 +47,7 @@ _SHOWN_TOKENS = 5
 def session_blocks(session: Session, slo: SLO | None = None) -> Iterator[Block]:
     """The findings and the headline figures come first. `slo` replaces the run's own limits."""
     slo = slo or session.info.spec.limits
-    data = session_report(session, slo)
+    data = session_report(session, slo, most=_SHOWN_ROWS)
     yield from _findings(session)
     figures = {
         METRICS[name].label: text
@@ -87,7 +88,7 @@ def _tables(session: Session, slo: SLO, data: dict[str, Any]) -> Iterator[Block]
         yield Passage(title="Grammar")
         yield FactList(describe_grammar_costs(session))
         if not session.info.server or data["grammar"]["known_masks"]:
-            yield from _grammar_tables(session)
+            yield from _grammar_tables(session, data["grammar"]["places"])
     if drafts := data["speculation"]:
         facts = describe_speculation(session)
         if drafts["per_position"]:
@@ -98,11 +99,11 @@ def _tables(session: Session, slo: SLO, data: dict[str, Any]) -> Iterator[Block]
     yield FactList(describe_setup(session.info) | describe_conditions(session))
 
 
-def _grammar_tables(session: Session) -> Iterator[Block]:
+def _grammar_tables(session: Session, places: list[dict[str, Any]]) -> Iterator[Block]:
     hidden = hidden_place_columns(session)
     headings, *rows = (
         [cell for column, cell in enumerate(row) if column not in hidden]
-        for row in (PLACE_COLUMNS, *map(format_place, by_place(session)[:_SHOWN_ROWS]))
+        for row in (PLACE_COLUMNS, *(format_place(PlaceStats(**place)) for place in places))
     )
     yield Grid(headings, rows)
     if rules := by_rule(session)[:_SHOWN_ROWS]:
@@ -130,8 +131,10 @@ def _outputs(session: Session, requests: list[dict[str, Any]]) -> Iterator[Block
         if request["reasoning"]:
             yield Passage([request["reasoning"]], f"Reasoning{number}", is_verbatim=True)
         title = f"Output{number} ({', '.join(facts) or 'unfinished'})"
-        yield Passage([request["text"]], title, is_verbatim=True)
-    if (more := len(requests) - _SHOWN_OUTPUTS) > 0:
+        yield Passage([excerpt(request["text"], _SHOWN_CHARACTERS)], title, is_verbatim=True)
+        if len(request["text"]) > _SHOWN_CHARACTERS:
+            yield Passage(["Its middle is left out. --json and the CSV table of requests have it."])
+    if (more := len(session.requests) - _SHOWN_OUTPUTS) > 0:
         yield Passage(
             [f"--json and the CSV table of requests have {counted(more, 'more output')}."]
         )

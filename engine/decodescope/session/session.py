@@ -94,21 +94,22 @@ class Session:
         return self.tables["prompts"]["id"][row["prompt_start"] :][: row["prompt_length"]]
 
     @cached_property
-    def _pieces(self) -> tuple[bytes, Table]:
-        return self.tables["vocabulary_bytes"].tobytes(), self.tables["vocabulary"]["end"]
+    def _pieces(self) -> "_Pieces":
+        return _Pieces(self.tables["vocabulary_bytes"].tobytes(), self.tables["vocabulary"]["end"])
 
     def piece(self, token_id: int) -> bytes:
         """The bytes that a token stands for, which may be only part of a character."""
-        data, ends = self._pieces
-        return data[ends[token_id - 1] if token_id else 0 : ends[token_id]]
+        return self._pieces[token_id]
+
+    def pieces(self, token_ids: Table) -> list[bytes]:
+        return list(map(self._pieces.__getitem__, token_ids.tolist()))
 
     def prompt_text(self, request: int) -> str:
         """As the model got it, special tokens included. A server's is as the user gave it."""
         if not self.info.observed.token_ids:
             spec = self.info.spec
             return spec.distinct_prompts[request if spec.prompts else 0].excerpt
-        pieces = map(self.piece, self.prompt_ids(request).tolist())
-        return b"".join(pieces).decode(errors="replace")
+        return b"".join(self.pieces(self.prompt_ids(request))).decode(errors="replace")
 
     def until(self, step_count: int) -> "Session":
         """The session as it stood after this many steps."""
@@ -144,6 +145,18 @@ class Session:
             "other_masks": earlier.tables["other_masks"][:0],
         }
         return replace(earlier, tables=earlier.tables | tables, first_token=skipped["tokens"])
+
+
+class _Pieces(dict[int, bytes]):
+    """Each is cut from the vocabulary's bytes when it is first wanted."""
+
+    def __init__(self, data: bytes, ends: Table) -> None:
+        self._data, self._ends = data, ends
+
+    def __missing__(self, token_id: int) -> bytes:
+        start = self._ends[token_id - 1] if token_id else 0
+        piece = self[token_id] = self._data[start : self._ends[token_id]]
+        return piece
 
 
 def rows_before(rows: Table, step: int) -> int:

@@ -71,6 +71,14 @@ def request_spec(spec: RunSpec, request: int) -> RunSpec:
     return with_own(spec, spec.prompts[request].settings) if spec.prompts else spec
 
 
+def request_grammar(spec: RunSpec, request: int) -> Grammar | None:
+    """`request_spec`'s, without checking every setting of a prompt that leaves the grammar be."""
+    own = spec.prompts[request].settings if spec.prompts else {}
+    if spec.grammar and (spec.grammar.per_prompt or any(key.startswith("grammar.") for key in own)):
+        return request_spec(spec, request).grammar
+    return spec.grammar
+
+
 def request_seed(spec: RunSpec, request: int) -> int:
     own = spec.prompts[request].settings if request < len(spec.prompts) else {}
     return int(own.get("sampling.seed", spec.sampling.seed_of(request)))

@@ -6,33 +6,46 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from decodescope.analysis.findings.finding import Finding
+from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
 from decodescope.analysis.findings.loop_causes import Loop, explain_loop
-from decodescope.analysis.findings.texts import Output, about, outputs
+from decodescope.analysis.findings.texts import Output, about, read_output
+from decodescope.analysis.requests.outputs import flags
 from decodescope.formatting import excerpt, show_spaces
 from decodescope.session.session import Session
 
 _MIN_BLANK_TOKENS, _MIN_BLANKS = 8, 100
 _MIN_DIGITS = 24
 _MIN_REPEATS, _MIN_REPEATED_BYTES = 3, 48
+_ENDING_BYTES = _MIN_REPEATED_BYTES // _MIN_REPEATS
 _TAIL_BYTES = 8000
 # The numbers of a list go on counting while its items repeat.
 _ITEM_NUMBER = re.compile(rb"(?m)^[ \t]*([0-9]+)[.)] ")
 # For following all the outputs through their grammars.
 _SECONDS = 3
+# After so many of a kind that were all true loops, the rest are taken for loops too.
+_ENOUGH_EXPLAINED = 500
 
 
 def loop_findings(session: Session) -> Iterator[Finding]:
     deadline = time.monotonic() + _SECONDS
     by_kind: dict[str, tuple[Finding, list[Loop]]] = {}
-    for output in outputs(session).values():
-        if not output.is_cut_off or not (loop := _run(output) or _repetition(output)):
+    # The kinds of which the grammar would have ended some, so that each must be looked into.
+    doubtful: set[str] = set()
+    for request in np.flatnonzero(flags(session)["cut_off"]).tolist():
+        output = read_output(session, request)
+        if not (loop := _run(output) or _repetition(output)):
             continue
-        is_first = loop.kind not in by_kind
-        if finding := explain_loop(session, loop, deadline, with_cure=is_first):
+        alike = by_kind[loop.kind][1] if loop.kind in by_kind else []
+        if len(alike) >= _ENOUGH_EXPLAINED and loop.kind not in doubtful:
+            alike.append(loop)
+        elif finding := explain_loop(session, loop, deadline, with_cure=not alike):
             by_kind.setdefault(loop.kind, (finding, []))[1].append(loop)
+        else:
+            doubtful.add(loop.kind)
     for finding, loops in by_kind.values():
-        tokens = [loop.output.tokens(loop.start, loop.start + 1)[0] for loop in loops]
+        tokens = [
+            loop.output.tokens(loop.start, loop.start + 1)[0] for loop in loops[:MAX_FINDING_TOKENS]
+        ]
         yield about(session, finding, [loop.output.request for loop in loops], tokens)
 
 
@@ -56,12 +69,15 @@ def _repetition(output: Output) -> Loop | None:
     if len(output.text) < _MIN_REPEATED_BYTES:
         return None
     first = max(0, len(output.text) - _TAIL_BYTES)
-    is_kept = np.ones(len(tail := output.text[first:]), bool)
-    for number in _ITEM_NUMBER.finditer(tail):
+    numbers = list(_ITEM_NUMBER.finditer(tail := output.text[first:]))
+    if not numbers and tail[-_ENDING_BYTES:] not in tail[:-1]:
+        return None
+    is_kept = np.ones(len(tail), bool)
+    for number in numbers:
         is_kept[slice(*number.span(1))] = False
     places, codes = first + np.flatnonzero(is_kept), np.frombuffer(tail, np.uint8)[is_kept]
     text, best = codes.tobytes(), (0, 0)
-    ending, place = text[-_MIN_REPEATED_BYTES // _MIN_REPEATS :], len(text) - 1
+    ending, place = text[-_ENDING_BYTES:], len(text) - 1
     while (place := text.rfind(ending, 0, place)) >= 0:
         place += len(ending)
         if (period := len(text) - place) > len(text) // _MIN_REPEATS:

@@ -11,7 +11,7 @@ from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
 from decodescope.analysis.findings.keywords import with_ignored_keyword
 from decodescope.analysis.findings.loops import loop_findings
 from decodescope.analysis.findings.schemas import schema_findings
-from decodescope.analysis.findings.texts import Output, about, outputs
+from decodescope.analysis.findings.texts import Output, about, read_output
 from decodescope.analysis.requests.latency import finish_reasons
 from decodescope.analysis.requests.outputs import flags, suppressed
 from decodescope.analysis.requests.responses import responses, summarise_server
@@ -28,7 +28,8 @@ from decodescope.spec.own_settings import request_spec, values_of
 _CONFIDENT = 0.8
 _MANY_HITS = 0.1
 _NO_END = ("open_object", "whitespace_loop", "digit_loop", "repetition_loop")
-_JUDGING_SECONDS = 1
+# Whether the grammar was complete is said only if it is known of every output that was cut off.
+_JUDGING_SECONDS, _MAX_JUDGED = 1, 500
 _IGNORED_BY = {
     "llama.cpp": (
         "llama-server silently drops a GBNF that it cannot parse, so check its log. In a JSON "
@@ -113,17 +114,18 @@ def _invalid(session: Session, result: np.void) -> Finding:
             advice = "Clear the stop strings."
             return Finding("invalid", evidence, advice, variants=variants, changes_text=True)
         finding = Finding("invalid", evidence, "Try another grammar engine.")
-    output = outputs(session).get(int(result["request"]))
-    return with_ignored_keyword(session, finding, output) if output else finding
+    return with_ignored_keyword(session, finding, read_output(session, int(result["request"])))
 
 
 def _cut_off(session: Session, result: np.void, requests: list[int]) -> Finding:
     spec = request_spec(session.info.spec, requests[0])
-    deadline, read = time.monotonic() + _JUDGING_SECONDS, outputs(session)
-    results = session.tables["results"]
+    deadline, results = time.monotonic() + _JUDGING_SECONDS, session.tables["results"]
     unproved = np.setdiff1d(requests, results["request"][results["valid"] == 1]).tolist()
-    verdicts = {_is_complete(read[one], deadline) if one in read else None for one in unproved}
-    verdicts |= {True} if len(unproved) < len(requests) else set()
+    verdicts: set[bool | None] = {True} if len(unproved) < len(requests) else set()
+    if len(unproved) > _MAX_JUDGED:
+        verdicts.add(None)
+    else:
+        verdicts |= {_is_complete(read_output(session, one), deadline) for one in unproved}
     where = ""
     if verdicts == {False}:
         where = ", before the grammar was complete"

@@ -8,7 +8,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from decodescope.analysis.findings.finding import Finding
-from decodescope.analysis.findings.texts import Output, about, outputs, with_bound, with_patch
+from decodescope.analysis.findings.texts import (
+    Output,
+    about,
+    read_output,
+    requests_to_parse,
+    with_bound,
+    with_patch,
+)
 from decodescope.analysis.tokens.candidates import candidates
 from decodescope.formatting import counted, excerpt, format_percent, visible
 from decodescope.grammar.patches.objects import close_objects, is_open, move_key
@@ -46,10 +53,9 @@ class _Fight(NamedTuple):
 def schema_findings(session: Session) -> Iterator[Finding]:
     """Where the prompts have several schemas, a finding tells of the first that has the fault."""
     by_schema: dict[str, list[tuple[Output, Value]]] = {}
-    for output in outputs(session).values() if session.info.spec.grammar else ():
-        is_json = (
-            output.grammar and output.grammar.format == "json" and not output.is_too_long_to_parse
-        )
+    for request in requests_to_parse(session) if session.info.spec.grammar else ():
+        output = read_output(session, request)
+        is_json = output.grammar and output.grammar.format == "json"
         if output.grammar and is_json and (root := outline(output.text, output.start)):
             by_schema.setdefault(output.grammar.text, []).append((output, root))
     for check in (_open_objects, _cut_strings, _key_order):

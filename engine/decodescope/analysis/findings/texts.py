@@ -1,5 +1,6 @@
 """The outputs as text, for the findings that read them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
+from decodescope.analysis.requests.latency import finish_reasons, row_counts
+from decodescope.analysis.requests.outputs import flags, output_bytes
 from decodescope.analysis.requests.responses import reasoning_lengths
 from decodescope.session.session import Session, cached
 from decodescope.spec.grammar import Grammar
-from decodescope.spec.own_settings import request_spec
+from decodescope.spec.own_settings import request_grammar
 
-# No further output is read past either, so that a large session opens quickly.
-_MAX_OUTPUTS, _MAX_TOKENS = 500, 100_000
+# No more are parsed as JSON or followed through a grammar, so that a large session opens quickly.
+_MAX_TOKENS = 100_000
 
 
 class Output(NamedTuple):
@@ -48,36 +51,49 @@ class Output(NamedTuple):
         return int(self.ends[position - 1]) if position else 0
 
 
+def read_output(session: Session, request: int) -> Output:
+    """Of a request that has ended."""
+    rows, length = session.tokens_by_request[request], _text_lengths(session)[request]
+    text = output_bytes(session, request)[:length]
+    grammar = request_grammar(session.info.spec, request)
+    start = (
+        grammar.start_in(text) if grammar and grammar.after else reasoning_lengths(session)[request]
+    )
+    return Output(
+        request,
+        str(finish_reasons(session)[request]),
+        text,
+        None if start is None else grammar,
+        start or 0,
+        rows,
+        _piece_lengths(session)[session.tokens["id"][rows]].cumsum(),
+    )
+
+
 @cached
-def outputs(session: Session) -> dict[int, Output]:
-    """By request, for the first that have ended."""
-    results, read, token_count = session.tables["results"], {}, 0
-    for result in results[np.argsort(results["request"])[:_MAX_OUTPUTS]]:
-        if token_count > _MAX_TOKENS:
-            break
-        rows = session.tokens_by_request[request := int(result["request"])]
-        ids = session.tokens["id"][rows].tolist()
-        pieces = {token: session.piece(token) for token in set(ids)}
-        pieces |= dict.fromkeys(session.info.model.eos_ids, b"")
-        own = [pieces[token] for token in ids]
-        text = b"".join(own)[: int(result["text_length"])]
-        grammar = request_spec(session.info.spec, request).grammar
-        start = (
-            grammar.start_in(text)
-            if grammar and grammar.after
-            else reasoning_lengths(session)[request]
-        )
-        read[request] = Output(
-            request,
-            bytes(result["finish_reason"]).decode(),
-            text,
-            None if start is None else grammar,
-            start or 0,
-            rows,
-            np.cumsum(list(map(len, own)), dtype=np.intp),
-        )
-        token_count += len(rows)
-    return read
+def requests_to_parse(session: Session) -> list[int]:
+    """All that have ended; or in a long run, samples of the cut-off ones and of the rest."""
+    counts, is_cut_off = row_counts(session), flags(session)["cut_off"]
+    chosen = (finish_reasons(session) != "") & (counts <= _MAX_TOKENS)
+    if counts[chosen].sum() > _MAX_TOKENS:
+        for group in (np.flatnonzero(chosen & is_cut_off), np.flatnonzero(chosen & ~is_cut_off)):
+            every = max(1, math.ceil(2 * counts[group].sum() / _MAX_TOKENS))
+            chosen[group] = np.arange(len(group)) % every == 0
+    return list(np.flatnonzero(chosen).tolist())
+
+
+@cached
+def _text_lengths(session: Session) -> dict[int, int]:
+    results = session.tables["results"]
+    return dict(zip(results["request"].tolist(), results["text_length"].tolist(), strict=True))
+
+
+@cached
+def _piece_lengths(session: Session) -> NDArray[np.intp]:
+    """By token id. An end-of-sequence token is no part of the text."""
+    lengths = np.diff(session.tables["vocabulary"]["end"], prepend=0)
+    lengths[[token for token in session.info.model.eos_ids if 0 <= token < len(lengths)]] = 0
+    return lengths
 
 
 def about(

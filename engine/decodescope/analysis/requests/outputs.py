@@ -102,6 +102,13 @@ def suppressed(session: Session) -> Suppressed | None:
     )
 
 
+def output_bytes(session: Session, request: int) -> bytes:
+    ids = session.output_ids(request)
+    for eos_id in session.info.model.eos_ids:
+        ids = ids[ids != eos_id]
+    return b"".join(session.pieces(ids))
+
+
 def request_reports(session: Session, only: Iterable[int] | None = None) -> list[RequestReport]:
     count, results = len(session.requests), session.tables["results"]
     own_results = RowsByRequest(results, count)
@@ -112,7 +119,6 @@ def request_reports(session: Session, only: Iterable[int] | None = None) -> list
         _report(
             session,
             index,
-            session.output_ids(index).tolist(),
             next(iter(results[own_results[index]]), None),
             {name: float(values[index]) for name, values in times.items()},
             [flag for flag, values in raised.items() if values[index]],
@@ -124,14 +130,13 @@ def request_reports(session: Session, only: Iterable[int] | None = None) -> list
 def _report(
     session: Session,
     index: int,
-    token_ids: list[int],
     result: Table | None,
     times: dict[str, float],
     raised: list[str],
 ) -> RequestReport:
     row, prompts = session.requests[index], session.info.spec.prompts
-    eos_ids, has_ids = session.info.model.eos_ids, session.info.observed.token_ids
-    text = b"".join(session.piece(token) for token in token_ids if token not in eos_ids)
+    has_ids = session.info.observed.token_ids
+    token_ids, text = session.output_ids(index), output_bytes(session, index)
     finish_reason = valid = problem = None
     if result is not None:
         finish_reason = bytes(result["finish_reason"]).decode()
@@ -147,7 +152,7 @@ def _report(
         name=(prompts[index].name or None) if prompts else None,
         seed=int(row["seed"]),
         prompt_ids=session.prompt_ids(index).tolist() if has_ids else None,
-        token_ids=token_ids if has_ids else None,
+        token_ids=token_ids.tolist() if has_ids else None,
         prompt_tokens=None if row["prompt_length"] < 0 else int(row["prompt_length"]),
         output_tokens=int(output_lengths(session)[index]) if is_counted(session)[index] else None,
         text=text[thought:].decode(errors="replace"),

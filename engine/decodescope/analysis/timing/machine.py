@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.session.records import Table
-from decodescope.session.session import Session
+from decodescope.session.session import Session, cached
 from decodescope.session.stages import STALL_CAUSES
 
 # Nearly every step waits some microseconds for a core.
@@ -26,11 +26,12 @@ def marks(steps: Table) -> dict[str, NDArray[np.bool_]]:
     return {cause: steps[f"{cause}_ms"] > least.get(cause, 0) for cause in STALL_CAUSES}
 
 
-def mark_counts(steps: Table) -> dict[str, int | None]:
+@cached
+def mark_counts(session: Session) -> dict[str, int | None]:
     """None for a cause that this system does not tell."""
     return {
-        cause: None if np.isnan(steps[f"{cause}_ms"]).all() else int(marked.sum())
-        for cause, marked in marks(steps).items()
+        cause: None if np.isnan(session.steps[f"{cause}_ms"]).all() else int(marked.sum())
+        for cause, marked in marks(session.steps).items()
     }
 
 

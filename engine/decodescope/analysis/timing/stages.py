@@ -1,5 +1,7 @@
 """Where the time of a step goes."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,8 @@ from decodescope.analysis.statistics import Spread, Times, spread
 from decodescope.session.records import STEP_TIMES, Table
 from decodescope.session.session import Session, cached
 from decodescope.session.stages import GRAMMAR_STAGES, TIMED_STAGES, stages_of_a_run
+
+_BLOCK_ROWS = 4096
 
 
 def stage_names(session: Session) -> list[str]:
@@ -31,9 +35,31 @@ class Steps:
         return self._count
 
     def __getitem__(self, name: str) -> Table:
-        if name not in self._columns:
-            self._columns[name] = self._rows[name][self._wanted]
+        self.gather([name])
         return self._columns[name]
+
+    def gather(self, names: list[str]) -> None:
+        """Columns are gathered faster together, from rows that are still in the CPU's cache."""
+        columns = {
+            name: np.empty(self._count, self._rows.dtype[name])
+            for name in names
+            if name not in self._columns
+        }
+        filled = 0
+        for start in range(0, len(self._rows) if columns else 0, _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            rows, wanted = self._rows[block], self._wanted[block]
+            count = int(np.count_nonzero(wanted))
+            for name, column in columns.items():
+                column[filled : filled + count] = (
+                    rows[name] if count == len(rows) else rows[name][wanted]
+                )
+            filled += count
+        self._columns |= columns
+
+    @cached_property
+    def own_total_ms(self) -> float:
+        return float(own_time(self).sum())
 
 
 @cached
@@ -53,7 +79,10 @@ def stage_times(steps: Table | Steps, stage: str) -> Times:
         rest = sum(np.fmax(steps[f"{part}_ms"], 0) for part in others)
         return np.asarray(steps["grammar_mask_ms"] + rest)
     if stage == "unaccounted":
-        timed = np.nansum([steps[f"{part}_ms"] for part in TIMED_STAGES], axis=0)
+        timed = np.zeros(len(steps))
+        for part in TIMED_STAGES:
+            times = steps[f"{part}_ms"]
+            np.add(timed, times, out=timed, where=~np.isnan(times))
         # A back end with no stage times has no stalls either, which leaves this absent too.
         return np.asarray(steps["total_ms"] - timed - steps["stalled_ms"])
     return steps[f"{stage}_ms"]
@@ -93,19 +122,23 @@ def clock_means(steps: Table | Steps, stage: str) -> dict[str, float | None]:
         if column in STEP_TIMES and not np.isnan(steps[column]).all():
             # A step that did not need the stage counts as zero, as it does in the stage's own mean.
             skipped = np.isnan(steps[f"{stage}_wall_ms"])
-            means[f"{clock}_mean_ms"] = spread(np.where(skipped, 0, steps[column])).mean_ms
+            times = np.where(skipped, 0, steps[column])
+            times = times[~np.isnan(times)]
+            means[f"{clock}_mean_ms"] = float(times.mean(dtype=float))
     return means
 
 
-def share(steps: Table | Steps, stage: str) -> float | None:
+def share(steps: Steps, stage: str) -> float | None:
     """Of the user's own work. The probe's is of that and itself, and the stalls' of everything."""
     if np.isnan(times := stage_times(steps, stage)).all():
         return None
-    whole = steps["total_ms"].sum() if stage == "stalled" else own_time(steps).sum()
-    whole += np.nansum(times) if stage == "probe" else 0
-    return float(np.nansum(times) / whole) if whole > 0 else None
+    whole = steps["total_ms"].sum() if stage == "stalled" else steps.own_total_ms
+    part = np.nansum(times)
+    whole += part if stage == "probe" else 0
+    return float(part / whole) if whole > 0 else None
 
 
+@cached
 def grammar_cost(session: Session) -> dict[str, Spread]:
     """The time that it took in a decode step, and the part that the forward pass did not hide."""
     steps = decode_steps(session)

@@ -1,7 +1,7 @@
 """What a grammar did to the output, and where it spent its time."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,6 +99,15 @@ def known_masks(session: Session) -> KnownMasks | None:
 
 
 def distortion(session: Session, tokens: slice = slice(None)) -> Distortion:
+    return _whole_distortion(session) if tokens == slice(None) else _distortion(session, tokens)
+
+
+@cached
+def _whole_distortion(session: Session) -> Distortion:
+    return _distortion(session, slice(None))
+
+
+def _distortion(session: Session, tokens: slice) -> Distortion:
     count, probes = len(session.tokens[tokens]), session.probes[tokens]
     if not len(probes):
         return Distortion(
@@ -140,29 +149,58 @@ def distortion_totals(session: Session) -> DistortionTotals | None:
     )
 
 
-def by_place(session: Session, tokens: slice = slice(None)) -> list[PlaceStats]:
-    """The costliest first."""
-    first = tokens.indices(len(session.tokens))[0]
-    members: dict[str, list[int]] = {}
-    for index, place in enumerate(token_places(session, tokens)):
-        members.setdefault(place, []).append(index)
+def by_place(
+    session: Session, tokens: slice = slice(None), most: int | None = None
+) -> list[PlaceStats]:
+    """The `most` costliest, or all, with the costliest first."""
+    if not (places := token_places(session, tokens)):
+        return []
+    names = list(dict.fromkeys(places))
+    numbering = {name: number for number, name in enumerate(names)}
+    numbers = np.fromiter(map(numbering.__getitem__, places), np.intp, len(places))
+    groups, first = _Groups(numbers), tokens.indices(len(session.tokens))[0]
     effect, times = distortion(session, tokens), session.tokens["mask_ms"][tokens]
-    whole_ms, places = np.nansum(times), []
-    for place, own in members.items():
-        known, least = not np.isnan(effect.bits[own]).any(), effect.least_bits[own]
-        is_bounded = known or bool(session.info.server and not np.isnan(least).all())
-        places.append(
-            PlaceStats(
-                place,
-                tokens=len(own),
-                mask_ms=float(times[own].sum()) if session.info.observed.stage_times else None,
-                mask_share=float(times[own].sum() / whole_ms) if whole_ms else None,
-                slowest_token=first + own[times[own].argmax()],
-                bits=float(effect.bits[own].sum()) if known else None,
-                overridden=int((effect.wanted[own] >= 0).sum()) if is_bounded else None,
-                forced=int(effect.forced[own].sum()) if known else None,
-                most_distorted_token=first + own[np.nanargmax(least)] if is_bounded else None,
-                least_bits=float(np.nansum(least)) if is_bounded else None,
-            )
-        )
-    return sorted(places, key=lambda place: -(place.mask_ms or place.least_bits or 0))
+    mask_ms, whole_ms = groups.sums(times), np.nansum(times)
+    is_timed, bits = session.info.observed.stage_times, groups.sums(effect.bits)
+    is_known, is_missing = ~np.isnan(bits), np.isnan(effect.least_bits)
+    is_bounded = is_known | (groups.sums(~is_missing) > 0) if session.info.server else is_known
+    least_bits = groups.sums(np.where(is_missing, 0, effect.least_bits))
+    costs = np.where(is_timed & (mask_ms != 0), mask_ms, np.where(is_bounded, least_bits, 0))
+    shown = np.argsort(-costs, kind="stable")[:most]
+
+    def column(values: Table, is_present: Table | bool = True) -> list[Any]:
+        present = np.broadcast_to(is_present, len(names))[shown]
+        return list(np.where(present, values[shown].astype(object), None))  # type: ignore[call-overload]
+
+    columns = (
+        [names[number] for number in shown.tolist()],
+        column(groups.sizes),
+        column(mask_ms, is_timed),
+        column(mask_ms / (whole_ms or 1), bool(whole_ms)),
+        column(first + groups.largest(times)),
+        column(bits, is_known),
+        column(groups.sums(effect.wanted >= 0).astype(int), is_bounded),
+        column(groups.sums(effect.forced).astype(int), is_known),
+        column(first + groups.largest(effect.least_bits), is_bounded),
+        column(least_bits, is_bounded),
+    )
+    return list(map(PlaceStats, *columns))
+
+
+class _Groups:
+    """Figures for each group of tokens, given the number of each token's group."""
+
+    def __init__(self, numbers: NDArray[np.intp]) -> None:
+        self._numbers, self.sizes = numbers, np.bincount(numbers)
+
+    def sums(self, values: Table) -> Table:
+        return np.bincount(self._numbers, values)
+
+    def largest(self, values: Table) -> NDArray[np.intp]:
+        """The first token that has its group's largest value. NaN counts as the smallest."""
+        values, tops = np.fmax(values, -np.inf), np.full(len(self.sizes), -np.inf)
+        np.maximum.at(tops, self._numbers, values)
+        at_the_top = np.flatnonzero(values == tops[self._numbers])
+        firsts = np.full(len(self.sizes), len(values))
+        np.minimum.at(firsts, self._numbers[at_the_top], at_the_top)
+        return firsts

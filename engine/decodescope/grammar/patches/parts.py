@@ -66,11 +66,7 @@ class Schema:
         return self._match(output, [self.root])
 
     def _match(self, value: Value, given: list[Any]) -> Iterator[tuple[Value, list[Part]]]:
-        parts = [
-            part
-            for one in given
-            for part in min(self.alternatives(one), key=lambda way: _misfit(way, value))
-        ]
+        parts = [part for one in given for part in _best_fit(self.alternatives(one), value)]
         yield value, parts
         for index, child in enumerate(value.children):
             if value.kind == "object":
@@ -115,6 +111,10 @@ def _of_key(part: Part, key: str) -> Any:
 def _of_item(part: Part, index: int) -> Any:
     leading = _listed(part.get("prefixItems")) or _listed(part.get("items"))
     return leading[index] if index < len(leading) else part.get("items")
+
+
+def _best_fit(ways: list[list[Part]], value: Value) -> list[Part]:
+    return ways[0] if len(ways) == 1 else min(ways, key=lambda way: _misfit(way, value))
 
 
 def _misfit(parts: list[Part], value: Value) -> tuple[bool, int, int]:
