@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import pytest
 from PySide6.QtGui import QImage
 
 
@@ -16,3 +17,14 @@ def colours(path, min_pixels=1000):
 def csv_rows(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def assert_same_cells(rows, released):
+    """Text is the same, and numbers are but for their rounding. There may be more columns."""
+    assert len(rows) == len(released)
+    for row, earlier in zip(rows, released, strict=True):
+        for name, cell in earlier.items():
+            if row[name] != cell:
+                half_a_nanosecond = 5.1e-7 if name.endswith("_ms") else 0
+                expected = pytest.approx(float(cell), rel=5.1e-6, abs=half_a_nanosecond)
+                assert float(row[name]) == expected, name

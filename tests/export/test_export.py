@@ -1,13 +1,19 @@
 import csv
 import json
+import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from decodescope.errors import DecodescopeError
+from decodescope.export.csv_file import write_columns
 from decodescope.export.trace import export_trace
 from decodescope.files import whole_file
+from decodescope.session.reader import read_session
 from decodescope_app.cli.export import export_result
+from exported import assert_same_cells, csv_rows
+from own_files import unpacked
 from paper import EOS, paper_session
 
 
@@ -72,3 +78,41 @@ def test_on_cuda_the_host_runs_ahead_of_the_device(tmp_path):
     tracks = {it["tid"]: it["args"]["name"] for it in events if it["name"] == "thread_name"}
     spans = {(tracks[it["tid"]], it["ts"], it["dur"]) for it in events if it["name"] == "sampling"}
     assert {("host", 101_000, 2000), ("device (cuda:0)", 108_000, 1000)} <= spans
+
+
+@pytest.mark.parametrize("table", ["tokens", "steps", "requests", "places", "rounds"])
+def test_a_table_has_the_values_that_the_first_release_exported(tmp_path, monkeypatch, table):
+    monkeypatch.setattr("decodescope.export.csv_file._BLOCK_ROWS", 4)
+    exported = rows(read_session(unpacked("format-1.h5", tmp_path)), table, tmp_path)
+    assert_same_cells(exported, csv_rows(unpacked(f"format-1-{table}.csv", tmp_path)))
+    figures = [cell for row in exported for cell in row.values() if re.fullmatch(r"[-.\d]+", cell)]
+    assert max(len(re.sub(r"\D", "", cell).lstrip("0")) for cell in figures if "." in cell) <= 9
+
+
+def test_a_trace_has_the_events_that_the_first_release_exported(tmp_path, monkeypatch):
+    def events(path):
+        listed = json.loads(path.read_text())["traceEvents"]
+        return sorted(json.dumps(event, sort_keys=True) for event in listed)
+
+    monkeypatch.setattr("decodescope.export.trace._BLOCK_ROWS", 4)
+    export_trace(read_session(unpacked("format-1.h5", tmp_path)), tmp_path / "t.json")
+    assert events(tmp_path / "t.json") == events(unpacked("format-1-trace.json", tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "cells"),
+    [
+        ("share", [0.1 + 0.2, -0.0, None, 2 / 3], ["0.3", "0", "", "0.666667"]),
+        ("share", np.array([0.1, np.inf, np.nan], np.float32), ["0.1", "inf", ""]),
+        ("probability", [1.23456789e-9, 1.23456789e-300], ["1.23457e-9", "1.23457e-300"]),
+        ("count", [123456789.0, 7], ["123456789", "7"]),
+        ("seed", [2**64 - 1, None], ["18446744073709551615", ""]),
+        ("step_ms", [6.417433000000001, 0.0234561234, 3e-13], ["6.417433", "0.023456", "0"]),
+        ("start_ms", [12345.678912345, 98765432.1234567], ["12345.6789", "98765432.123"]),
+        ("cpu_ms", np.array([123.456], np.float32), ["123.456"]),
+        ("valid", [True, None, False], ["True", "", "False"]),
+    ],
+)
+def test_a_cell_has_no_digits_of_float_noise(tmp_path, name, values, cells):
+    write_columns({"row": np.arange(len(cells)), name: values}, tmp_path / "a.csv", False)
+    assert [row[name] for row in csv_rows(tmp_path / "a.csv")] == cells

@@ -10,7 +10,7 @@ import decodescope
 from decodescope.presentation.blocks import Grid
 from decodescope.results.kinds import kind_of, read_result, write_result
 from decodescope_app.cli.export import export_result
-from exported import csv_rows
+from exported import assert_same_cells, csv_rows
 from own_files import FIXTURES, unpacked
 
 RELEASED = ["experiment", "grammar_bench", "sampler_check"]
@@ -32,7 +32,7 @@ def test_a_result_of_format_1_opens_whole(cli, tmp_path, name):
     assert holds(json.loads(cli("report", path, "--json").stdout), released)
     assert holds(decodescope.report(path), released)
     export_result(read_result(path), tmp_path / "a.csv")
-    assert holds(csv_rows(tmp_path / "a.csv"), csv_rows(FIXTURES / f"format-1-{name}.csv"))
+    assert_same_cells(csv_rows(tmp_path / "a.csv"), csv_rows(FIXTURES / f"format-1-{name}.csv"))
 
 
 @pytest.mark.parametrize("name", [*RELEASED, "session"])

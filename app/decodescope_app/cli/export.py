@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import SESSION_TABLES
-from decodescope.export.csv_file import write_columns
 from decodescope.results.kinds import kind_of, read_result
 from decodescope_app.cli.shared.options import Overwrite
 from decodescope_app.cli.shared.terminal import say
@@ -15,14 +14,25 @@ from decodescope_app.cli.shared.terminal import say
 
 def export(
     session: Annotated[Path, Argument(metavar="SESSION.h5")],
-    output: Annotated[Path, Option("--output", "-o", help="A .png, .md, .csv or .json file.")],
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            help="The file to write. Its ending chooses the format: .png, .md, .csv, or .json for "
+            "a trace.",
+        ),
+    ],
     table: Annotated[
         str | None,
-        Option(help=f"For a session as .csv: {', '.join(SESSION_TABLES)}. Default: the first."),
+        Option(
+            help=f"The table to write as CSV. A session has {', '.join(SESSION_TABLES)}. "
+            "Default: the first."
+        ),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a session or a result as a PNG page, Markdown, a CSV table or a Perfetto trace."""
+    """Export to PNG, Markdown, CSV or a Perfetto trace."""
     export_result(read_result(session), output, table, overwrite)
     say(f"Wrote {output}")
 
@@ -38,6 +48,9 @@ def export_result(
     if table and suffix != ".csv":
         raise DecodescopeError("--table applies only to a .csv file. Leave it out.")
     if suffix == ".csv":
+        # Arrow is slow to import.
+        from decodescope.export.csv_file import write_columns
+
         write_columns(kind.columns(result, table), path, overwrite)
     elif suffix == ".md":
         kind.write_markdown(result, path, overwrite)

@@ -7,7 +7,6 @@ from pathlib import Path
 from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QWidget
 
-from decodescope.export.csv_file import write_columns, write_csv
 from decodescope.results.kinds import kind_of
 from decodescope_app.gui.pages.kinds import report_page
 from decodescope_app.gui.widgets.long_table import LongTable
@@ -135,9 +134,14 @@ def _save_page(result: object, path: Path) -> None:
 
 
 def _save_columns(result: object, table: str, path: Path) -> None:
+    # Arrow is slow to import, and the first paint does not need it.
+    from decodescope.export.csv_file import write_columns
+
     write_columns(kind_of(result).columns(result, table), path, overwrite=True)
 
 
 def _save_table(table: TextTable | LongTable, path: Path) -> None:
+    from decodescope.export.csv_file import write_csv
+
     headings, rows = table.cells()
     write_csv(headings, rows, path, overwrite=True)

@@ -1,6 +1,7 @@
 """A session's tables as named columns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,46 +11,47 @@ from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.requests.responses import Responses
 from decodescope.analysis.speculation.acceptance import by_request, known_rounds
 from decodescope.analysis.timing.machine import Memory, marks
-from decodescope.analysis.timing.stages import server_times, stage_times
+from decodescope.analysis.timing.stages import Steps, server_times, stage_times
 from decodescope.analysis.tokens.distortion import PlaceStats, by_place, distortion
 from decodescope.analysis.tokens.places import token_places
 from decodescope.session.records import STEP_TIMES, TABLES, GrammarCheck, Origin, Table
 from decodescope.session.session import Session
-from decodescope.session.stages import STAGE_LABELS
+from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
 
-Columns: TypeAlias = dict[str, Iterable[Any]]
+# A number that is absent is NaN, None or masked.
+Columns: TypeAlias = dict[str, Sequence[Any] | Table]
 
 
 def as_arrays(columns: Columns) -> dict[str, Table]:
     return {name: _array(values) for name, values in columns.items()}
 
 
-def _array(values: Iterable[Any]) -> Table:
+def _array(values: Sequence[Any] | Table) -> Table:
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(values.mask, np.nan, values.data) if values.mask.any() else values.data
     if isinstance(values, np.ndarray):
         return values.astype(object) if values.dtype.kind == "U" else values.copy()
-    values = list(values)
     if any(isinstance(value, str | bool) for value in values):
         return np.array(values, object)
     return np.array([np.nan if value is None else value for value in values])
 
 
 def _tokens(session: Session) -> Columns:
-    tokens = session.tokens
-    steps = session.steps[tokens["step"]]
-    pieces = [session.piece(token) for token in tokens["id"]]
+    tokens, steps = session.tokens, _step_columns(session)
+    own_steps, has_ids = np.ascontiguousarray(tokens["step"]), session.info.observed.token_ids
     return {
-        "index": range(len(tokens)),
+        "index": np.arange(len(tokens)),
         "request": tokens["request"],
-        "step": tokens["step"],
-        "prefill": steps["prefill"],
-        "token_id": tokens["id"] if session.info.observed.token_ids else [None] * len(tokens),
-        "text": map(_text, pieces),
-        "bytes_hex": [_hex(piece) for piece in pieces],
+        "step": own_steps,
+        "prefill": steps["prefill"][own_steps],
+        "token_id": tokens["id"] if has_ids else _absent(len(tokens)),
+        "text": _labels(tokens["id"], lambda token: _text(session.piece(token))),
+        "bytes_hex": _labels(tokens["id"], lambda token: _hex(session.piece(token))),
         "time_ms": tokens["time_ms"],
-        "origin": [Origin(origin).name.lower() for origin in tokens["origin"]],
+        "origin": _labels(tokens["origin"], lambda origin: Origin(origin).name.lower()),
         **_probes(session),
         **_grammar(session),
-        **_times(steps),
+        **{name: times[own_steps] for name, times in _times(steps).items()},
     }
 
 
@@ -68,31 +70,27 @@ def _probes(session: Session) -> Columns:
         "kept_count": _known(probes["kept_count"]),
         "shift": probes["shift"].astype(float),
     }
-    return {
-        name: values if len(probes) else [None] * len(session.tokens)
-        for name, values in columns.items()
-    }
+    return dict(columns) if len(probes) else dict.fromkeys(columns, _absent(len(session.tokens)))
 
 
 def _grammar(session: Session) -> Columns:
-    effect, tokens = distortion(session), session.tokens
+    effect, tokens, grammar = distortion(session), session.tokens, session.info.spec.grammar
+    has_ids = session.info.observed.token_ids
     columns: Columns = {
-        "place": token_places(session),
+        "place": token_places(session) if grammar else [],
         "mask_ms": tokens["mask_ms"],
-        "check": [GrammarCheck(check).name.lower() if check else None for check in tokens["check"]],
+        "check": _labels(
+            tokens["check"], lambda check: GrammarCheck(check).name.lower() if check else None
+        ),
         "grammar_bits": effect.bits,
         "grammar_least_bits": effect.least_bits,
-        "wanted_id": _known(effect.wanted)
-        if session.info.observed.token_ids
-        else [None] * len(tokens),
-        "wanted_text": [
-            _text(session.piece(token)) if token >= 0 else None for token in effect.wanted
-        ],
+        "wanted_id": _known(effect.wanted) if has_ids else _absent(len(tokens)),
+        "wanted_text": _labels(
+            effect.wanted, lambda token: _text(session.piece(token)) if token >= 0 else None
+        ),
         "odd_by": effect.odd_by.tolist(),
     }
-    return (
-        columns if session.info.spec.grammar else {name: [None] * len(tokens) for name in columns}
-    )
+    return columns if grammar else dict.fromkeys(columns, _absent(len(tokens)))
 
 
 def _places(session: Session) -> Columns:
@@ -100,35 +98,53 @@ def _places(session: Session) -> Columns:
     return {name: [getattr(place, name) for place in places] for name in PlaceStats._fields}
 
 
-def _known(counts: Table) -> list[int | None]:
-    return [None if count < 0 else count for count in counts.tolist()]
+def _absent(count: int) -> Table:
+    return np.full(count, np.nan)
+
+
+def _known(counts: Table) -> Table:
+    """A negative one was not recorded."""
+    return np.ma.masked_array(counts.astype(int), counts < 0)
+
+
+def _labels(numbers: Table, label_of: Callable[[int], str | None]) -> list[str | None]:
+    listed = numbers.tolist()
+    labels = {number: label_of(number) for number in set(listed)}
+    return list(map(labels.__getitem__, listed))
 
 
 def _text(piece: bytes) -> str:
     return piece.decode(errors="backslashreplace")
 
 
+def _step_columns(session: Session) -> Steps:
+    steps = Steps(session.steps, np.ones(len(session.steps), bool))
+    steps.gather(["prefill", *(f"{stage}_ms" for stage in ("total", "stalled", *TIMED_STAGES))])
+    return steps
+
+
 def _steps(session: Session) -> Columns:
-    steps = session.steps
+    steps, samples = session.steps, session.tables["memory"]
     marked = marks(steps)
-    memory = {int(sample["step"]): sample for sample in session.tables["memory"]}
+    mark_bits = sum(touched.astype(int) << bit for bit, touched in enumerate(marked.values()))
+    memory = {name: np.full(len(steps), -1) for name in Memory._fields}
+    for name, values in memory.items():
+        values[samples["step"]] = samples[name]
     return {
-        "step": range(len(steps)),
+        "step": np.arange(len(steps)),
         "prefill": steps["prefill"],
         "tokens": np.bincount(session.tokens["step"], minlength=len(steps)),
         "batch": steps["batch"],
         "cached_tokens": _known(steps["cached_tokens"]),
         "start_ms": steps["start_ms"],
         "server_ms": server_times(session),
-        **_times(steps),
+        **_times(_step_columns(session)),
         **{name: steps[name] for name in STEP_TIMES},
-        "marks": [
-            " ".join(cause for cause in marked if marked[cause][step]) for step in range(len(steps))
-        ],
-        **{
-            name: [memory[step][name] if step in memory else None for step in range(len(steps))]
-            for name in Memory._fields
-        },
+        "marks": _labels(
+            np.asarray(mark_bits),
+            lambda bits: " ".join(cause for bit, cause in enumerate(marked) if bits >> bit & 1),
+        ),
+        **{name: _known(values) for name, values in memory.items()},
     }
 
 
@@ -147,29 +163,30 @@ def _requests(session: Session) -> Columns:
         *Responses._fields,
     )
     return {
-        "request": range(len(requests)),
+        "request": np.arange(len(requests)),
         "seed": [request.seed for request in requests],
         "prompt_tokens": [request.prompt_tokens for request in requests],
         "output_tokens": [request.output_tokens for request in requests],
         "flags": [" ".join(request.flags) for request in requests],
         **{name: [getattr(request, name) for request in requests] for name in as_they_are},
         **by_request(session),
-        "prompt": map(session.prompt_text, range(len(requests))),
+        "prompt": list(map(session.prompt_text, range(len(requests)))),
     }
 
 
 def _rounds(session: Session) -> Columns:
     rounds = known_rounds(session)
-    drafts = np.split(session.tables["drafts"]["id"], rounds["drafted"].cumsum())[:-1]
+    ids = session.tables["drafts"]["id"].tolist()
+    drafts = [ids[start:end] for start, end in pairwise([0, *rounds["drafted"].cumsum().tolist()])]
     return {
         **{name: rounds[name] for name in TABLES["rounds"]},
-        "draft_ids": [str(ids.tolist()) if session.info.draft else None for ids in drafts],
-        "draft_text": [_text(b"".join(map(session.piece, ids))) for ids in drafts],
+        "draft_ids": [str(own) if session.info.draft else None for own in drafts],
+        "draft_text": [_text(b"".join(map(session.piece, own))) for own in drafts],
         **_times(session.steps[rounds["step"]]),
     }
 
 
-def _times(steps: Table) -> Columns:
+def _times(steps: Table | Steps) -> dict[str, Table]:
     return {f"{stage}_ms": stage_times(steps, stage) for stage in ["total", *STAGE_LABELS]}
 
 

@@ -10,112 +10,140 @@ import numpy as np
 from decodescope.analysis.requests.latency import latencies
 from decodescope.files import whole_file
 from decodescope.formatting import format_token
+from decodescope.session.records import Table
 from decodescope.session.session import Session
 from decodescope.session.stages import DEVICE_STAGES, TIMED_STAGES
 
-TraceEvent = dict[str, Any]
 # Spans on one track must nest, so work that overlaps goes on separate ones.
-_HOST, _DEVICE, _TOKENS = ({"pid": 1, "tid": tid} for tid in (1, 2, 3))
+_HOST, _DEVICE, _TOKENS, _FIRST_REQUEST = 1, 2, 3, 10
+_BLOCK_ROWS = 20_000
 
 
 def export_trace(session: Session, path: Path, overwrite: bool = False) -> None:
     with whole_file(path, overwrite) as scratch, scratch.open("w") as file:
-        file.write('{"traceEvents": [\n')
-        for index, event in enumerate(_events(session)):
-            file.write((",\n" if index else "") + json.dumps(event))
+        file.write('{"traceEvents": [\n' + _name("process_name", "decodescope", _HOST))
+        for events in filter(None, _events(session)):
+            file.write(",\n" + ",\n".join(events))
         file.write("\n]}")
 
 
-def _events(session: Session) -> Iterator[TraceEvent]:
-    yield {"ph": "M", "name": "process_name", "args": {"name": "decodescope"}} | _HOST
+def _events(session: Session) -> Iterator[list[str]]:
+    """Many of one kind at a time, as JSON. A dictionary for each would take ten times as long."""
     tracks = {"host": _HOST, f"device ({session.info.model.device})": _DEVICE, "tokens": _TOKENS}
     if session.info.server:
         tracks = {"tokens": _TOKENS}
-    for name, track in tracks.items():
-        yield {"ph": "M", "name": "thread_name", "args": {"name": name}} | track
+    yield [_name("thread_name", name, track) for name, track in tracks.items()]
     if (compile_ms := session.info.compile_ms) is not None:
-        yield _span("grammar_compile", 0, compile_ms) | _HOST
-    for start in (starts := session.tables["starts"])[~np.isnan(starts["compile_ms"])]:
-        began_ms = session.steps["start_ms"][start["step"]] - start["compile_ms"]
-        yield _span("grammar_compile", began_ms, start["compile_ms"]) | _HOST
-    if session.info.server:
-        yield from _served_steps(session)
-    else:
-        on_cuda = str(session.info.model.device).startswith("cuda")
-        for index, step in enumerate(session.steps):
-            yield from _step(index, step, on_cuda)
-    for token in session.tokens:
-        name, moment = format_token(session.piece(token["id"])), _microseconds(token["time_ms"])
-        yield {
-            "ph": "i",
-            "name": name,
-            "ts": moment,
-            "args": {"request": int(token["request"])},
-        } | _TOKENS
-    times = latencies(session)
-    for request in np.flatnonzero(~np.isnan(times.total_ms)).tolist():
-        own = {"name": "request", "cat": "request", "id": request, "args": {"request": request}}
-        for phase, after in (("b", 0), ("e", times.total_ms[request])):
-            yield (
-                own
-                | {"ph": phase, "ts": _microseconds(times.arrival_ms[request] + after)}
-                | _TOKENS
-            )
-    for sample in session.tables["memory"]:
-        moment = _microseconds(session.steps["start_ms"][sample["step"]])
-        for name in ("used_bytes", "cache_bytes"):
-            yield {
-                "ph": "C",
-                "name": name,
-                "ts": moment,
-                "pid": 1,
-                "args": {"bytes": int(sample[name])},
-            }
+        yield _spans("grammar_compile", _HOST, np.zeros(1), np.array([compile_ms]))
+    starts = session.tables["starts"][~np.isnan(session.tables["starts"]["compile_ms"])]
+    prefills_ms = session.steps["start_ms"][starts["step"]]
+    yield _spans("grammar_compile", _HOST, prefills_ms - starts["compile_ms"], prefills_ms)
+    yield from _served_steps(session) if session.info.server else _local_steps(session)
+    yield from _tokens(session)
+    yield from _requests(session)
+    samples = session.tables["memory"]
+    for name in ("used_bytes", "cache_bytes"):
+        yield _counter(name, "bytes", session.steps["start_ms"][samples["step"]], samples[name])
 
 
-def _served_steps(session: Session) -> Iterator[TraceEvent]:
+def _local_steps(session: Session) -> Iterator[list[str]]:
+    """A stage's length is recorded and its start is not, so they are laid end to end."""
+    on_cuda = str(session.info.model.device).startswith("cuda")
+    for first in range(0, len(session.steps), _BLOCK_ROWS):
+        steps = session.steps[first : first + _BLOCK_ROWS]
+        host = device = steps["start_ms"]
+        end = host + steps["total_ms"]
+        rows = _rows(steps["prefill"], *_extents(host, end), steps["batch"])
+        yield [
+            f'{{"ph":"X","name":"{"prefill" if is_prefill else "step"}","ts":{start},'
+            f'"dur":{length},"pid":1,"tid":{_HOST},"args":{{"step":{index},"batch":{batch}}}}}'
+            for index, (is_prefill, start, length, batch) in enumerate(rows, first)
+        ]
+        for stage in (*TIMED_STAGES, "stalled"):
+            spent = added = np.nan_to_num(steps[f"{stage}_ms"])
+            if on_cuda and stage != "stalled":
+                # The host only launches the device's work, and runs ahead.
+                spent = np.nan_to_num(steps[f"{stage}_wall_ms"])
+            shown = (spent > 0) & (host < end)
+            yield _spans(stage, _HOST, host[shown], np.minimum(host + spent, end)[shown])
+            if stage in DEVICE_STAGES:
+                yield _spans(stage, _DEVICE, device[added > 0], (device + added)[added > 0])
+            host, device = host + spent, device + added
+
+
+def _served_steps(session: Session) -> Iterator[list[str]]:
     """Each request has a track, since their steps overlap."""
     owners = np.zeros(len(session.steps), int)
     owners[session.tokens["step"]] = session.tokens["request"]
-    for request in np.unique(owners).tolist():
-        name = {"name": f"request {request}"}
-        yield {"ph": "M", "name": "thread_name", "args": name, "pid": 1, "tid": 10 + request}
-    for step, request in zip(session.steps, owners.tolist(), strict=True):
-        start, kind = step["start_ms"], "first token" if step["prefill"] else "step"
-        yield _span(kind, start, start + step["total_ms"]) | {"pid": 1, "tid": 10 + request}
-    for sample in session.tables["server_metrics"]:
-        for metric in ("waiting", "running", "kv_usage"):
-            if not np.isnan(value := float(sample[metric])):
-                moment = _microseconds(max(0, sample["time_ms"]))
-                yield {"ph": "C", "name": metric, "ts": moment, "pid": 1, "args": {metric: value}}
+    yield [
+        _name("thread_name", f"request {request}", _FIRST_REQUEST + request)
+        for request in np.unique(owners).tolist()
+    ]
+    for first in range(0, len(session.steps), _BLOCK_ROWS):
+        steps, requests = (each[first : first + _BLOCK_ROWS] for each in (session.steps, owners))
+        extents = _extents(steps["start_ms"], steps["start_ms"] + steps["total_ms"])
+        yield [
+            f'{{"ph":"X","name":"{"first token" if is_first else "step"}","ts":{start},'
+            f'"dur":{length},"pid":1,"tid":{_FIRST_REQUEST + request}}}'
+            for is_first, start, length, request in _rows(steps["prefill"], *extents, requests)
+        ]
+    for metric in ("waiting", "running", "kv_usage"):
+        samples = session.tables["server_metrics"]
+        samples = samples[~np.isnan(samples[metric])]
+        yield _counter(metric, metric, np.maximum(0, samples["time_ms"]), samples[metric])
 
 
-def _step(index: int, step: np.void, on_cuda: bool) -> Iterator[TraceEvent]:
-    """A stage's length is recorded and its start is not, so they are laid end to end."""
-    host = device = float(step["start_ms"])
-    end = host + float(step["total_ms"])
-    facts = {"args": {"step": index, "batch": int(step["batch"])}}
-    yield _span("prefill" if step["prefill"] else "step", host, end) | _HOST | facts
-    for stage in (*TIMED_STAGES, "stalled"):
-        added = float(np.nan_to_num(step[f"{stage}_ms"]))
-        # On CUDA the host only launches the device's work, and runs ahead.
-        spent = (
-            float(np.nan_to_num(step[f"{stage}_wall_ms"]))
-            if on_cuda and stage != "stalled"
-            else added
-        )
-        if spent > 0 and host < end:
-            yield _span(stage, host, min(host + spent, end)) | _HOST
-        if added > 0 and stage in DEVICE_STAGES:
-            yield _span(stage, device, device + added) | _DEVICE
-        host, device = host + spent, device + added
+def _tokens(session: Session) -> Iterator[list[str]]:
+    ids = np.unique(session.tokens["id"]).tolist()
+    names = {token: json.dumps(format_token(session.piece(token))) for token in ids}
+    for first in range(0, len(session.tokens), _BLOCK_ROWS):
+        tokens = session.tokens[first : first + _BLOCK_ROWS]
+        rows = _rows(tokens["id"], _microseconds(tokens["time_ms"]), tokens["request"])
+        yield [
+            f'{{"ph":"i","name":{names[token]},"ts":{moment},"pid":1,"tid":{_TOKENS},'
+            f'"args":{{"request":{request}}}}}'
+            for token, moment, request in rows
+        ]
 
 
-def _span(name: str, start_ms: float, end_ms: float) -> TraceEvent:
-    start, end = _microseconds(start_ms), _microseconds(end_ms)
-    return {"ph": "X", "name": name, "ts": start, "dur": end - start}
+def _requests(session: Session) -> Iterator[list[str]]:
+    times = latencies(session)
+    ended = np.flatnonzero(~np.isnan(times.total_ms))
+    for phase, moments in (("b", times.arrival_ms), ("e", times.arrival_ms + times.total_ms)):
+        yield [
+            f'{{"ph":"{phase}","name":"request","cat":"request","id":{request},"ts":{moment},'
+            f'"pid":1,"tid":{_TOKENS},"args":{{"request":{request}}}}}'
+            for request, moment in _rows(ended, _microseconds(moments[ended]))
+        ]
 
 
-def _microseconds(milliseconds: float) -> int:
+def _name(kind: str, name: str, track: int) -> str:
+    return json.dumps({"ph": "M", "name": kind, "args": {"name": name}, "pid": 1, "tid": track})
+
+
+def _spans(name: str, track: int, starts_ms: Table, ends_ms: Table) -> list[str]:
+    opening = f'{{"ph":"X","name":"{name}","pid":1,"tid":{track},"ts":'
+    rows = _rows(*_extents(starts_ms, ends_ms))
+    return [f'{opening}{start},"dur":{length}}}' for start, length in rows]
+
+
+def _counter(name: str, unit: str, moments_ms: Table, values: Table) -> list[str]:
+    return [
+        json.dumps({"ph": "C", "name": name, "ts": moment, "pid": 1, "args": {unit: value}})
+        for moment, value in _rows(_microseconds(moments_ms), values)
+    ]
+
+
+def _rows(*columns: Table) -> Iterator[tuple[Any, ...]]:
+    return zip(*(column.tolist() for column in columns), strict=True)
+
+
+def _extents(starts_ms: Table, ends_ms: Table) -> tuple[Table, Table]:
+    """Each span's start and its length."""
+    starts = _microseconds(starts_ms)
+    return starts, _microseconds(ends_ms) - starts
+
+
+def _microseconds(milliseconds: Table) -> Table:
     """Whole, so that rounding cannot make neighbouring spans overlap."""
-    return round(milliseconds * 1000)
+    return np.asarray(np.rint(milliseconds * 1000), np.int64)

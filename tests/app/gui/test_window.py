@@ -208,7 +208,9 @@ def test_a_timing_only_session_shows_and_exports(window, run, export_from_menu, 
     assert "timing only" in window.dashboard.probability.hint.text()
     rows = csv_rows(export_from_menu(window, "Tokens", tmp_path / "a.csv"))
     assert [int(row["token_id"]) for row in rows] == session.tokens["id"].tolist()
-    assert [float(row["sampling_ms"]) for row in rows] == session.steps["sampling_ms"].tolist()
+    assert [float(row["sampling_ms"]) for row in rows] == pytest.approx(
+        session.steps["sampling_ms"], abs=1e-6
+    )
     assert {row["probability"] for row in rows} == {""}
     trace = json.loads(export_from_menu(window, "Perfetto", tmp_path / "a.json").read_text())
     assert sum(event["name"] == "step" for event in trace["traceEvents"]) == len(rows) - 1
