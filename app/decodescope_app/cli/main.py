@@ -55,7 +55,7 @@ def window(
     from decodescope_app.qt import application
 
     app = application(headless=False)
-    from decodescope_app.gui.window import show_window
+    from decodescope_app.gui.application import show_window
 
     raise typer.Exit(show_window(app, session))
 

@@ -1,26 +1,23 @@
 """The main window: wiring only."""
 
-import signal
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QSize, Qt, QTimer, Signal
+from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import (
     QCloseEvent,
     QContextMenuEvent,
     QDragEnterEvent,
     QDropEvent,
-    QIcon,
     QPaintEvent,
 )
 from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget, QVBoxLayout, QWidget
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
-from decodescope.results.kinds import read_result
 from decodescope.spec.pasted.reading import is_pasted
 from decodescope_app.gui.exports import Exports
 from decodescope_app.gui.form.queries import connect_queries
@@ -40,7 +37,6 @@ from decodescope_app.gui.viewer import Viewer
 from decodescope_app.gui.widgets.basic import split
 from decodescope_app.gui.widgets.theme import palette, style_sheet
 from decodescope_app.gui.workbench import Workbench
-from decodescope_assets import ICON
 
 if TYPE_CHECKING:
     from decodescope_app.gui.tabs.dashboard import Dashboard
@@ -48,28 +44,6 @@ if TYPE_CHECKING:
 _USUAL_SIZE = QSize(1440, 900)
 # Left for the title bar and the borders, whose size is not known before the window shows.
 _FRAME = QSize(0, 40)
-
-
-def show_window(app: QApplication, session: Path | None) -> int:
-    opened = (read_result(session), session) if session else None
-    app.setDesktopFileName("decodescope")
-    app.setWindowIcon(QIcon(str(ICON)))
-    window = Window()
-    if not opened:
-        window.greet()
-    # The plots' library is slow to import, so the window paints before they are made.
-    fill = (lambda: window.viewer.show_saved(*opened)) if opened else window.draw
-    window.painted.connect(
-        lambda: QTimer.singleShot(0, fill), Qt.ConnectionType.SingleShotConnection
-    )
-    window.show()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: QTimer.singleShot(0, app.closeAllWindows))
-    # Python handles a signal only when it next runs.
-    heartbeat = QTimer(window, interval=300)
-    heartbeat.timeout.connect(lambda: None)
-    heartbeat.start()
-    return app.exec()
 
 
 class Window(QMainWindow):
