@@ -29,7 +29,7 @@ BLOW_UP = Grammar(format="regex", text="[ab]*a[ab]{21}")
 def compared(grammar, *texts, **settings):
     samples = [SampleText(name=f"text {n}", text=text.encode()) for n, text in enumerate(texts)]
     spec = GrammarBenchSpec(grammar=grammar, tokenizer="tiny", samples=samples, **settings)
-    return bench_engines(spec, VOCABULARY, LocalJob())
+    return bench_engines(spec, lambda: VOCABULARY, LocalJob())
 
 
 def test_every_engine_judges_the_same_texts():

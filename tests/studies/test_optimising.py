@@ -120,7 +120,7 @@ def test_what_cannot_be_optimised_is_refused(settings, message):
 def compared(grammar, text, engines):
     samples = [SampleText(name="a.txt", text=text)]
     spec = GrammarBenchSpec(grammar=grammar, tokenizer="tiny", samples=samples, engines=engines)
-    return bench_engines(spec, VOCABULARY, LocalJob())
+    return bench_engines(spec, lambda: VOCABULARY, LocalJob())
 
 
 def test_an_engines_mask_time_is_shared_out_among_the_rules(script):

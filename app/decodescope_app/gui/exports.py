@@ -54,11 +54,11 @@ class Exports:
         form = self._workbench.form
         self._add(
             menu,
-            "Save the set-up as a run file",
+            "Save the settings as a run file",
             ".yaml",
             lambda path: save_run_file(form.spec(), path),
         )
-        menu.addAction("Copy the set-up as a command").triggered.connect(self._copy_command)
+        menu.addAction("Copy the settings as a command").triggered.connect(self._copy_command)
 
     def panel_menu(self, point: QPoint) -> QMenu | None:
         panel = self._window.childAt(point)

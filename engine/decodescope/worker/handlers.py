@@ -18,6 +18,7 @@ from decodescope.worker.job import Job
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_without_weights
 from decodescope.worker.studies.model_info import read_model_info
 from decodescope.worker.timing.stopwatch import timed
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from decodescope.worker.decode.runner import Runner
@@ -73,11 +74,15 @@ def _grammar_bench(job: Job) -> object:
 
     spec = GrammarBenchSpec.model_validate_json(job.request.body)
     source = spec.model_dump(include={"revision", "trust_remote_code"})
-    vocabulary = load_without_weights(
-        RunSpec(model=spec.tokenizer, **source), job.progress
-    ).vocabulary
-    vocabulary.check_has_eos()
-    return (optimise if spec.optimize else bench_engines)(spec, vocabulary, job)
+
+    def load_vocabulary() -> Vocabulary:
+        files = load_without_weights(RunSpec(model=spec.tokenizer, **source), job.progress)
+        files.vocabulary.check_has_eos()
+        return files.vocabulary
+
+    if spec.optimize:
+        return optimise(spec, load_vocabulary(), job)
+    return bench_engines(spec, load_vocabulary, job)
 
 
 def _agreement(job: Job) -> object:

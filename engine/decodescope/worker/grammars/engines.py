@@ -1,5 +1,6 @@
 """The grammar engines by name. Each is imported only when it is used."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 from importlib import import_module
@@ -56,11 +57,17 @@ def prepare_engine(name: str, vocabulary: Vocabulary) -> PreparedEngine:
     return PreparedEngine(name, vocabulary)
 
 
+def adapter_class(name: str) -> Callable[[Vocabulary], GrammarEngine]:
+    """This imports the engine's library, which can take seconds."""
+    module, adapter = _ADAPTERS[name].split(".")
+    found: Callable[[Vocabulary], GrammarEngine]
+    found = getattr(import_module(f"{__package__}.{module}"), adapter)
+    return found
+
+
 def _adapter(
     name: str, vocabulary: Vocabulary, as_text: frozenset[int] = frozenset()
 ) -> GrammarEngine:
     if as_text:
         vocabulary = replace(vocabulary, special_ids=vocabulary.special_ids - as_text)
-    module, adapter = _ADAPTERS[name].split(".")
-    engine: GrammarEngine = getattr(import_module(f"{__package__}.{module}"), adapter)(vocabulary)
-    return engine
+    return adapter_class(name)(vocabulary)

@@ -1,7 +1,7 @@
 """Runs a comparison from its spec to its result."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from threading import Event
 
@@ -17,25 +17,30 @@ from decodescope.worker.studies.grammar_bench.blame import blame
 from decodescope.worker.studies.grammar_bench.disagreements import disagreements
 from decodescope.worker.studies.grammar_bench.figures import bench_result, engine_result
 from decodescope.worker.studies.grammar_bench.refusal import QUICK_LOOK, why_refused
-from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
+from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, SpareProcesses, Trial
 from decodescope.worker.studies.grammar_bench.sequences import sequences
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
-def bench_engines(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> GrammarBenchResult:
+def bench_engines(
+    spec: GrammarBenchSpec, load_vocabulary: Callable[[], Vocabulary], job: Job
+) -> GrammarBenchResult:
     grammar, names = spec.grammar, list(dict.fromkeys(spec.engines or GRAMMAR_ENGINES))
     reasons = {name: _syntax_error(grammar) or why_unusable(name, grammar.format) for name in names}
     trials = {name: Trial("refused", reason) for name, reason in reasons.items() if reason}
+    usable = [name for name in names if name not in trials]
     with ExitStack() as stack:
+        # The first engine needs another process for its walks.
+        walker = [] if spec.samples else usable[:1]
+        spares = stack.enter_context(closing(SpareProcesses([*usable, *walker])))
+        vocabulary = load_vocabulary()
+        spares.wait_until_idle(job.stop)
         open_sandbox = {
-            name: partial(Sandbox, name, limits=spec.limits, stop=job.stop) for name in names
-        }
-        sandboxes = {
-            name: stack.enter_context(open_sandbox[name](vocabulary))
+            name: partial(Sandbox, name, limits=spec.limits, stop=job.stop, spares=spares)
             for name in names
-            if name not in trials
         }
+        sandboxes = {name: stack.enter_context(open_sandbox[name](vocabulary)) for name in usable}
         job.progress("Preparing the tokens")
         fed = sequences(spec, vocabulary, list(sandboxes.values()))
         task = Task(

@@ -4,10 +4,11 @@ import multiprocessing
 import signal
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import psutil
@@ -42,15 +43,72 @@ class Trial:
         return [time for fed in self.fed for time in fed.mask_us.tolist()] + self.unfinished_us
 
 
+class _Launched(NamedTuple):
+    process: Any
+    pipe: Any
+    # The mask times of the trial that is under way.
+    shared: Any
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+
+def _launch(name: str) -> _Launched:
+    # Forking a process that has threads, as torch's does, can deadlock.
+    context = multiprocessing.get_context("spawn")
+    pipe, theirs = context.Pipe()
+    shared = context.RawArray("d", MAX_FED_TOKENS + 1)
+    process = context.Process(target=run_trials, args=(name, theirs, shared), daemon=True)
+    process.start()
+    theirs.close()
+    return _Launched(process, pipe, shared)
+
+
+class SpareProcesses:
+    """Trial processes that import their engines while the caller loads the tokenizer."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._spares = [(name, _launch(name)) for name in names]
+
+    def take(self, name: str) -> _Launched:
+        """A new one, if there is no spare."""
+        for index, (spare_name, _) in enumerate(self._spares):
+            if spare_name == name:
+                return self._spares.pop(index)[1]
+        return _launch(name)
+
+    def wait_until_idle(self, stop: Event) -> None:
+        """So that no import takes a core from a trial that is being timed."""
+        deadline = time.monotonic() + _START_SECONDS
+        for _, spare in self._spares:
+            while not spare.pipe.poll(_POLL_SECONDS) and time.monotonic() < deadline:
+                if stop.is_set():
+                    raise StoppedError
+
+    def close(self) -> None:
+        while self._spares:
+            self._spares.pop()[1].end()
+
+
 class Sandbox:
     def __init__(
-        self, name: str, vocabulary: Vocabulary, limits: ResourceLimits, stop: Event
+        self,
+        name: str,
+        vocabulary: Vocabulary,
+        limits: ResourceLimits,
+        stop: Event,
+        spares: SpareProcesses | None = None,
     ) -> None:
         self.name = name
+        self._spares = spares or SpareProcesses()
         self._vocabulary = vocabulary
         self._limits = limits
         self._stop = stop
         self._process: Any = None
+        self._pipe: Any = None
+        self._shared: Any = None
         # Its process's CPU time, when it was last looked at.
         self._cpu_us = 0.0
 
@@ -63,9 +121,7 @@ class Sandbox:
     def close(self) -> None:
         """The next trial starts a new process."""
         if self._process:
-            self._process.kill()
-            self._process.join()
-            self._pipe.close()
+            _Launched(self._process, self._pipe, self._shared).end()
             self._process = None
 
     def run(self, task: Task, seconds: float | None = None) -> Trial:
@@ -85,15 +141,7 @@ class Sandbox:
         return trial
 
     def _start(self) -> Trial:
-        # Forking a process that has threads, as torch's does, can deadlock.
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._shared: Any = context.RawArray("d", MAX_FED_TOKENS + 1)
-        self._process = context.Process(
-            target=run_trials, args=(self.name, theirs, self._shared), daemon=True
-        )
-        self._process.start()
-        theirs.close()
+        self._process, self._pipe, self._shared = self._spares.take(self.name)
         # A process that has died is reported by `_watch`.
         with suppress(OSError):
             self._pipe.send(self._vocabulary)

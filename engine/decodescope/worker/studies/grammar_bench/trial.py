@@ -13,7 +13,12 @@ from numpy.typing import NDArray
 
 from decodescope.errors import GrammarError
 from decodescope.spec.grammar import Grammar
-from decodescope.worker.grammars.engines import WARM_UP_GRAMMAR, PreparedEngine, prepare_engine
+from decodescope.worker.grammars.engines import (
+    WARM_UP_GRAMMAR,
+    PreparedEngine,
+    adapter_class,
+    prepare_engine,
+)
 from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.studies.grammar_bench.walk import walk
 from decodescope.worker.timing.stopwatch import time_call, timed
@@ -21,8 +26,9 @@ from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 TrialMessage: TypeAlias = tuple[str, Any]
 # Copying a state can take seconds, so it is tried at only so many places, and for only so long.
+# The one-token checks get as long again.
 _STATE_POSITIONS = 40
-_STATE_SECONDS = 1.5
+_STATE_SECONDS = 0.3
 
 
 class Task(NamedTuple):
@@ -48,6 +54,8 @@ def run_trials(name: str, pipe: Connection, shared: Any) -> None:
     The place of the mask that is being computed holds the process's CPU time at its start, negated.
     """
     try:
+        adapter_class(name)
+        pipe.send(("imported", None))
         vocabulary = pipe.recv()
         engine = prepare_engine(name, vocabulary)
         engine.compile(WARM_UP_GRAMMAR).fill_mask(np.zeros(vocabulary.mask_words, np.int32))
@@ -125,17 +133,17 @@ def _feed(
 
 def _time_states(matcher: Matcher, tokens: list[int]) -> Iterator[TrialMessage]:
     """The one-token check at each place; at some, a copy of the state and a rollback too."""
-    every, spent_us = max(1, len(tokens) // _STATE_POSITIONS), 0.0
+    every, copying_us, checking_us = max(1, len(tokens) // _STATE_POSITIONS), 0.0, 0.0
     times: dict[str, list[float]] = {"check": [], "fork": [], "rollback": []}
     for position, token in enumerate(tokens):
         times["check"].append(time_call(matcher.allows, [token])[1])
         matcher.advance(token)
-        if position % every == 0:
+        if position % every == 0 and copying_us < _STATE_SECONDS * 1e6:
             fork, fork_us = time_call(type(matcher).fork, matcher)
             times["fork"].append(fork_us)
             with suppress(NotImplementedError):
                 times["rollback"].append(time_call(fork.rollback, 1)[1])
-            spent_us += fork_us
-        if (spent_us := spent_us + times["check"][-1]) > _STATE_SECONDS * 1e6:
+            copying_us += fork_us
+        if (checking_us := checking_us + times["check"][-1]) > _STATE_SECONDS * 1e6:
             break
     yield "states", times
