@@ -88,7 +88,7 @@ def walk_the_tabs(window, folder):
     for name, path in (paths | {"released": unpacked("format-1.h5", folder)}).items():
         window.open(path)
         assert window.workbench.path == path, window.banner.text()
-        dashboard.shows_heat.setChecked(name == "released")
+        dashboard.timing.shows_heat.setChecked(name == "released")
         for index in range(dashboard.tabs.count()):
             if dashboard.tabs.isTabVisible(index) and dashboard.tabs.tabText(index) in SESSION_TABS:
                 dashboard.tabs.setCurrentIndex(index)

@@ -77,7 +77,7 @@ def test_what_it_saw_is_reported_and_the_rest_is_absent(cli, path):
 
 def test_the_window_shows_its_steps_whole(window, path):
     window.open(path)
-    steps, sampling, _ = window.dashboard.plots
+    steps, sampling, _ = window.dashboard.timing.plots
     assert [bar.times for bar in steps.bars.bars] == [[0], [30], [40]]
     assert sampling.isHidden()
     window.dashboard.show_tab("Requests")

@@ -11,27 +11,56 @@ from PySide6.QtCore import QEventLoop, QTimer
 
 from decodescope.backends.local import process, wire
 from decodescope.session.reader import read_session
+from decodescope_app.gui.tabs.tab_bar import SESSION_TABS
 from decodescope_app.gui.window import Window
 from decodescope_app.qt import application
 
 SECONDS, RATE, BATCH = 15, 20_000, 32
 
 
-def saved(window, app, path):
-    def timed(action):
-        start = time.perf_counter()
-        action()
-        app.processEvents()
-        return time.perf_counter() - start
+def seconds_for(app, action):
+    """With the painting."""
+    start = time.perf_counter()
+    action()
+    app.processEvents()
+    app.processEvents()
+    return time.perf_counter() - start
 
+
+def tabs(window, app, path):
+    """In each tab that the session has: showing it, a click, a range, and a frame of a replay."""
+    timed, dashboard, playhead = partial(seconds_for, app), window.dashboard, window.playhead
+    found = {"open": timed(lambda: window.open(path))}
+    steps = np.random.default_rng(0).integers(playhead.length, size=5).tolist()
+    for index in range(dashboard.tabs.count()):
+        if (
+            tab := dashboard.tabs.tabText(index)
+        ) not in SESSION_TABS or not dashboard.tabs.isTabVisible(index):
+            continue
+        dashboard.show_tab("Model")
+        found[tab] = own = {"show": timed(partial(dashboard.show_tab, tab))}
+        own["click"] = np.median([timed(partial(playhead.select_step, step)) for step in steps])
+        own["range"] = timed(
+            partial(playhead.select_span, (playhead.length // 4, playhead.length // 2))
+        )
+        playhead.select_span(None)
+        playhead.seek(playhead.length // 2)
+        playhead.toggle()
+        own["replay"] = np.median([timed(partial(playhead.advance, 33)) for _ in range(9)])
+        playhead.seek(playhead.length)
+    return found | {"compare": timed(lambda: dashboard.compare_with(path))}
+
+
+def saved(window, app, path):
+    timed = partial(seconds_for, app)
     found = {"open": timed(lambda: window.open(path))}
     session, timeline = window.playhead.session, window.playhead.timeline
     moves = [partial(timeline.scale, session, 0.8), partial(timeline.shift, session, 0.1)] * 40
     for name in ("pan and zoom", "with the heat map"):
         timeline.fit(session)
-        window.dashboard.shows_heat.setChecked(name != "pan and zoom")
+        window.dashboard.timing.shows_heat.setChecked(name != "pan and zoom")
         found[name] = len(moves) / sum(map(timed, moves))
-    window.dashboard.shows_heat.setChecked(False)
+    window.dashboard.timing.shows_heat.setChecked(False)
     timeline.fit(session)
     steps = np.random.default_rng(0).integers(len(session.steps), size=30).tolist()
     found["click"] = 1000 * np.median(
@@ -103,8 +132,9 @@ def main(part, path):
     window.show()
     window.draw()
     app.processEvents()
-    print(json.dumps({"saved": saved, "live": live}[part](window, app, path)))
+    print(json.dumps({"tabs": tabs, "saved": saved, "live": live}[part](window, app, path)))
     window.close()
 
 
-main(sys.argv[1], Path(sys.argv[2]))
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

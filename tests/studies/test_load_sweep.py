@@ -262,7 +262,7 @@ def test_a_point_opens_with_a_click_and_another_sweep_lies_over(window, qtbot, s
     tab = window.dashboard.tool(LoadSweepTab)
     window.form.model.setText(stand_in(paced(0.05, 0.01), "vllm").url)
     window.form.decoding.set_value("max_tokens", 3)
-    tab.mode.setCurrentText("At these concurrencies")
+    tab.mode.setCurrentText("Fixed concurrencies")
     tab.loads.setText("1, 2")
     tab.seconds.setText("2")
     with (

@@ -24,7 +24,7 @@ def add_keys(workbench: Workbench, dashboard: Dashboard) -> None:
         dashboard.output.search.begin()
 
     actions: dict[str, Callable[[Session], None]] = {
-        "W": lambda session: timeline.scale(session, 1 / _ZOOM, dashboard.zoom_centre()),
+        "W": lambda session: timeline.scale(session, 1 / _ZOOM, dashboard.timing.zoom_centre()),
         "S": lambda session: timeline.scale(session, _ZOOM),
         "A": lambda session: timeline.shift(session, -_SHIFT),
         "D": lambda session: timeline.shift(session, _SHIFT),

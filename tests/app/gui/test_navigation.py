@@ -49,13 +49,13 @@ def drag(qtbot, plot, start, end):
 
 
 def in_sight(window):
-    (low, high), *others = (plot.view.viewRange()[0] for plot in window.dashboard.plots[:2])
+    (low, high), *others = (plot.view.viewRange()[0] for plot in window.dashboard.timing.plots[:2])
     assert others == [[low, high]]
     return low, high
 
 
 def test_the_keys_and_the_wheel(qtbot, opened):
-    plot = opened.dashboard.plots[1]
+    plot = opened.dashboard.timing.plots[1]
     at = QPointF(place(plot, 1000))
     wheel = QWheelEvent(
         at,
@@ -85,10 +85,10 @@ def test_the_keys_and_the_wheel(qtbot, opened):
 
 def test_a_drag_selects_a_range_and_the_statistics_follow(qtbot, opened):
     dashboard = opened.dashboard
-    drag(qtbot, dashboard.plots[0], 500, 1500)
+    drag(qtbot, dashboard.timing.plots[0], 500, 1500)
     assert opened.playhead.span == pytest.approx((500, 1500), abs=10)
     assert dashboard.summary.figures["sampling_p99_ms"].text() == "1.00 ms"
-    assert dashboard.latency.markers["p99"] == 1
+    assert dashboard.timing.latency.markers["p99"] == 1
     qtbot.keyClick(opened, "f")
     assert in_sight(opened) == pytest.approx((500, 1500), abs=10)
     dashboard.span.click()
@@ -96,7 +96,7 @@ def test_a_drag_selects_a_range_and_the_statistics_follow(qtbot, opened):
 
 
 def test_a_drag_over_a_histogram_lists_those_tokens(qtbot, opened, tmp_path):
-    drag(qtbot, opened.dashboard.latency, 5, 9.5)
+    drag(qtbot, opened.dashboard.timing.latency, 5, 9.5)
     listed = opened.dashboard.inspector.list
     assert listed.isVisible() and listed.tokens.tolist() == [3217]
     listed.table.item_clicked.emit(0)
@@ -121,8 +121,8 @@ def test_search_finds_text_across_tokens_and_turns_the_page(qtbot, opened):
 def test_the_heat_map_shows_each_tokens_distribution(window, run, tmp_path):
     session = run(max_tokens=16, grammar={"format": "regex", "text": "[a-z]{99}"})
     window.open(tmp_path / "0.h5")
-    window.dashboard.shows_heat.setChecked(True)
-    heat = window.dashboard.heat_map
+    window.dashboard.timing.shows_heat.setChecked(True)
+    heat = window.dashboard.timing.heat_map
     for token, column in ((0, 0), (15, -1)):
         assert (
             (heat.strengths[column] > 0) == (session.distribution(token)["histogram"] > 0)
@@ -172,7 +172,7 @@ def test_the_layout_and_the_settings_are_remembered_but_not_trust(new_window, ti
     first.form.fill(spec := tiny_spec(trust_remote_code=True, prompt="Kept"))
     first.dashboard.axis.choose("time")
     first.draw()
-    first.dashboard.latency.parent().setSizes([100, 900])
+    first.dashboard.timing.latency.parent().setSizes([100, 900])
     first.close()
     later = new_window()
     later.draw()
@@ -180,7 +180,8 @@ def test_the_layout_and_the_settings_are_remembered_but_not_trust(new_window, ti
     assert later.form.spec() == spec.model_copy(update={"trust_remote_code": False})
     assert later.playhead.timeline.axis == "time"
     assert (
-        later.dashboard.latency.parent().saveState() == first.dashboard.latency.parent().saveState()
+        later.dashboard.timing.latency.parent().saveState()
+        == first.dashboard.timing.latency.parent().saveState()
     )
 
 

@@ -31,8 +31,8 @@ def test_pasting_a_url_and_pressing_run(window, qtbot, server, home, export_from
     press_run(window, qtbot)
     assert server.received[-1].headers["authorization"] == f"Bearer {KEY}"
     assert dashboard.summary.figures["tokens"].text() == "6"
-    assert [plot.isVisible() for plot in dashboard.plots] == [True, False, False]
-    assert all(plot.isVisible() for plot in dashboard.server_plots)
+    assert [plot.isVisible() for plot in dashboard.timing.plots] == [True, False, False]
+    assert all(plot.isVisible() for plot in dashboard.timing.server_plots)
     assert dashboard.findings.findings[0].kind == "grammar_ignored"
     assert form.server.model.itemText(0) == "m"
     for entry, name in (("Report page", "a.png"), ("Requests", "a.csv"), ("Perfetto", "a.json")):

@@ -37,7 +37,7 @@ def open_paper(window, tmp_path, *arguments, **options):
 
 
 def test_plots_fill_during_a_run_and_the_saved_file_shows_the_same(qtbot, live_window, new_window):
-    window, (steps, sampling, grammar) = live_window, live_window.dashboard.plots
+    window, (steps, sampling, grammar) = live_window, live_window.dashboard.timing.plots
     press(qtbot, window, window.toolbar.run)
     qtbot.waitUntil(lambda: window.playhead.length > 1, timeout=PATIENCE_MS)
     first = window.playhead.length
@@ -45,7 +45,7 @@ def test_plots_fill_during_a_run_and_the_saved_file_shows_the_same(qtbot, live_w
     assert window.live.busy and window.playhead.session.outcome.status == "running"
     for plot, stage in ((steps, "forward"), (sampling, "sampling"), (grammar, "grammar_mask")):
         assert plot.isVisible() and max(heights(plot, stage)) > 0
-    for histogram in (window.dashboard.latency, window.dashboard.probability):
+    for histogram in (window.dashboard.timing.latency, window.dashboard.timing.probability):
         qtbot.waitUntil(histogram.plot.isVisible, timeout=PATIENCE_MS)
     assert window.live.busy
     press(qtbot, window, window.toolbar.stop)
@@ -102,7 +102,7 @@ def test_replay(qtbot, window, tmp_path):
     press(qtbot, window, toolbar.forward)
     assert window.dashboard.inspector.piece.text() == "c"
     toolbar.slider.setValue(1)
-    assert len(heights(window.dashboard.plots[1], "sampling")) == 1
+    assert len(heights(window.dashboard.timing.plots[1], "sampling")) == 1
     press(qtbot, window, toolbar.play)
     playhead.advance(1e7)
     assert (playhead.position, playhead.playing) == (4, False)
@@ -112,7 +112,7 @@ def test_a_spike_survives_merging_and_a_click_selects_it(qtbot, window, tmp_path
     times = np.ones(5000)
     times[3217] = 9
     open_paper(window, tmp_path, [b"a"] * 5000, sampling_ms=times)
-    plot = window.dashboard.plots[1]
+    plot = window.dashboard.timing.plots[1]
     assert len(heights(plot, "sampling")) < 1000 and max(heights(plot, "sampling")) == 9
     bar = plot.bars.bars[np.argmax(heights(plot, "sampling"))]
     middle = (bar.left + bar.right) / 2
@@ -198,14 +198,14 @@ def test_a_batch_shows_one_request_at_a_time(window, run, tmp_path):
     for index, request in reversed(list(enumerate(request_reports(session)))):
         output.request.setValue(index)
         assert "".join(run.text for run in output.area.text.lines[0]) == f"{request.text}</s>"
-    window.dashboard.plots[0].step_clicked.emit(len(session.steps) - 2)
+    window.dashboard.timing.plots[0].step_clicked.emit(len(session.steps) - 2)
     assert (output.request.value(), window.dashboard.inspector.title.text()) == (2, "Token 5")
 
 
 def test_a_timing_only_session_shows_and_exports(window, run, export_from_menu, tmp_path):
     session = run(detail="timing")
     window.open(tmp_path / "0.h5")
-    assert "timing only" in window.dashboard.probability.hint.text()
+    assert "timing only" in window.dashboard.timing.probability.hint.text()
     rows = csv_rows(export_from_menu(window, "Tokens", tmp_path / "a.csv"))
     assert [int(row["token_id"]) for row in rows] == session.tokens["id"].tolist()
     assert [float(row["sampling_ms"]) for row in rows] == pytest.approx(
@@ -222,7 +222,7 @@ def test_a_stall_is_marked_and_hidden_grammar_time_is_not_stacked(window, tmp_pa
     times = {"forward_ms": 4, "grammar_mask_ms": 1, "grammar_hidden_ms": 3}
     stall = {"stalled_ms": [0, 0, 5], "gc_ms": [0, 0, 5]}
     open_paper(window, tmp_path, [b"a"] * 3, grammar=True, **times, **stall)
-    steps, _, grammar = window.dashboard.plots
+    steps, _, grammar = window.dashboard.timing.plots
     assert [bar.step for bar in steps.bars.bars if bar.is_stalled] == [2]
     assert (heights(steps, "grammar_mask")[1], heights(grammar, "grammar_hidden")[1]) == (1, 3)
     assert steps.bars.top == 10

@@ -1,6 +1,7 @@
 """Stage times, one stacked bar a step."""
 
 import math
+from itertools import accumulate
 
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFontMetrics, QPainter
@@ -31,6 +32,7 @@ _SERVER_LABEL = "By the server's clock"
 _LEGEND_LENGTH = 8
 # A bar this wide has a gap beside it, and one this wide has its token written on it.
 _GAP_PIXELS, _TEXT_PIXELS = 4, 12
+_TEXT_HEIGHT = 120
 
 
 class StepPlot(TimelinePlot):
@@ -87,19 +89,19 @@ class StepPlot(TimelinePlot):
         for bar in self.bars.between(*between):
             left, right = round(bar.left * across + x_offset), round(bar.right * across + x_offset)
             pixels = (bar.right - bar.left) * across
-            width, bottom = max(right - left - (pixels >= _GAP_PIXELS), 1), y_offset
+            width = max(right - left - (pixels >= _GAP_PIXELS), 1)
             places.append((bar, left, width))
-            for own, time in zip(boxes, bar.times, strict=True):
-                height = -time * down
-                bottom -= height
-                # Painting what is far thinner than a pixel would only take time.
-                if height > 0.1:
-                    own.append(QRectF(left, bottom, width, height))
+            edges = [round(time * down + y_offset) for time in accumulate(bar.times, initial=0.0)]
+            for own, bottom, top in zip(boxes, edges, edges[1:], strict=False):
+                if top < bottom:
+                    own.append(QRectF(left, top, width, bottom - top))
         painter.setPen(Qt.PenStyle.NoPen)
         for stage, own in zip(self.bars.stages, boxes, strict=True):
             if own:
                 painter.setBrush(_BRUSHES[stage])
                 painter.drawRects(own)
+        # Below the first plot, the same tokens again would only cover small bars.
+        writes_tokens = self._subject == "total" or self.canvas.height() >= _TEXT_HEIGHT
         for bar, left, width in places:
             middle = left + width / 2
             if bar.is_stalled:
@@ -109,7 +111,7 @@ class StepPlot(TimelinePlot):
             if not math.isnan(bar.server_ms):
                 y = bar.server_ms * down + y_offset
                 painter.fillRect(QRectF(middle - 1.5, y - 1.5, 3, 3), _SERVER_COLOUR)
-            if (bar.right - bar.left) * across >= _TEXT_PIXELS:
+            if writes_tokens and (bar.right - bar.left) * across >= _TEXT_PIXELS:
                 self._write_token(painter, bar, middle, width)
 
     def read_out(self, frame: Frame, x: float, _: float) -> list[str]:

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Protocol, TypeVar, cast
 
 from numpy.typing import ArrayLike
-from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QCheckBox, QSizePolicy, QStackedWidget, QWidget
+from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QWidget
 
 from decodescope.analysis.findings import Finding, findings
 from decodescope.analysis.tokens.rule_costs import RuleCost, by_rule
@@ -16,16 +15,11 @@ from decodescope.results.kinds import STUDY_KINDS
 from decodescope.session.session import Session
 from decodescope_app.gui.form.rule_tints import RuleTints
 from decodescope_app.gui.panels.findings import FindingsView
-from decodescope_app.gui.panels.heat_map import HeatMap
 from decodescope_app.gui.panels.histograms import (
-    LatencyHistogram,
-    ProbabilityHistogram,
     choose_subjects,
 )
 from decodescope_app.gui.panels.inspector.inspector import Inspector
 from decodescope_app.gui.panels.output.output import OutputView
-from decodescope_app.gui.panels.server_load import server_load_plots
-from decodescope_app.gui.panels.step_plots import step_plots
 from decodescope_app.gui.panels.summary import SummaryStrip
 from decodescope_app.gui.start.no_run import NoRunView
 from decodescope_app.gui.state.pacer import Pacer
@@ -40,6 +34,7 @@ from decodescope_app.gui.tabs.requests import RequestsTab
 from decodescope_app.gui.tabs.run_page import RunPage
 from decodescope_app.gui.tabs.speculation import SpeculationTab
 from decodescope_app.gui.tabs.tab_bar import SESSION_TABS, GroupedTabBar
+from decodescope_app.gui.tabs.timing import TimingTab
 from decodescope_app.gui.tabs.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     DropDown,
@@ -47,7 +42,6 @@ from decodescope_app.gui.widgets.basic import (
     link_button,
     row_of,
     scrolled,
-    split,
     with_tooltip,
 )
 from decodescope_app.gui.widgets.maximiser import Maximiser
@@ -55,7 +49,6 @@ from decodescope_app.gui.widgets.splitters import splitters
 from decodescope_app.gui.widgets.theme import Theme
 from decodescope_app.gui.workbench import Workbench
 
-_ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
 _TOOL_TABS: list[type[ToolTab]] = [*(module_of(kind).TAB for kind in STUDY_KINDS), ModelInfoTab]
 TABS = (*SESSION_TABS, *(tab.title for tab in _TOOL_TABS))
 T = TypeVar("T", bound=ToolTab)
@@ -72,12 +65,7 @@ class Dashboard(QWidget):
         self._workbench = workbench
         self._playhead = playhead = workbench.playhead
         self.summary = SummaryStrip()
-        self.plots = step_plots(theme, playhead.timeline)
-        self.heat_map = HeatMap(theme, playhead.timeline)
-        self.server_plots = server_load_plots(theme, playhead.timeline)
-        self._along_the_run = (*self.plots, *self.server_plots, self.heat_map)
-        self.latency = LatencyHistogram(theme)
-        self.probability = ProbabilityHistogram(theme)
+        self.timing = TimingTab(theme, playhead.timeline)
         self.grammar = GrammarTab()
         self.requests = RequestsTab(theme)
         self.speculation = SpeculationTab(theme)
@@ -93,7 +81,6 @@ class Dashboard(QWidget):
         )
         self.axis = DropDown({"tokens": "By token", "time": "By time"})
         self.axis.choose(playhead.timeline.axis)
-        self.shows_heat = QCheckBox("Heat map")
         self._lay_out()
         self.maximiser = Maximiser(self._pages, theme)
         self._pacer = Pacer(self, catch_up=self._draw_what_is_new)
@@ -140,13 +127,13 @@ class Dashboard(QWidget):
         self.maximiser.restore()
         self._run_page.show_tab("Timing")
         preferences.setValue("axis", self.axis.value)
-        preferences.setValue("heat map", self.shows_heat.isChecked())
+        preferences.setValue("heat map", self.timing.shows_heat.isChecked())
         for name, splitter in splitters(self).items():
             preferences.setValue(name, splitter.saveState())
 
     def restore(self, preferences: Preferences) -> None:
         self.axis.choose("time" if preferences.value("axis") == "time" else "tokens")
-        self.shows_heat.setChecked(bool(preferences.value("heat map", False, bool)))
+        self.timing.shows_heat.setChecked(bool(preferences.value("heat map", False, bool)))
         for name, splitter in splitters(self).items():
             splitter.restoreState(preferences.bytes_of(name))
 
@@ -163,7 +150,7 @@ class Dashboard(QWidget):
         self.inspector.list.clear()
         self.rule_tints.show_costs("", [])
         self.output.choose_tint_for(session)
-        choose_subjects(self.latency, self.probability, session)
+        choose_subjects(self.timing.latency, self.timing.probability, session)
 
     def show_conclusions(self, session: Session) -> None:
         """What is worked out once, when a run has ended."""
@@ -174,13 +161,6 @@ class Dashboard(QWidget):
         grammar = session.info.spec.grammar
         self.rule_tints.show_costs(grammar.text if grammar else "", by_rule(session))
 
-    def zoom_centre(self) -> float | None:
-        """Where the pointer is, if it is over a plot, or else the selected token."""
-        plots = [plot for plot in self._along_the_run if plot.isVisible()]
-        return next(
-            (plot.pointer_x() for plot in plots if plot.plot.underMouse()), self.plots[0].cursor_x()
-        )
-
     def draw(self) -> None:
         tab, frame = self.tab, self._playhead.frame()
         if not frame and tab in SESSION_TABS:
@@ -190,7 +170,7 @@ class Dashboard(QWidget):
         self._paced = [self._playhead.progressed.emit]
         is_timing = bool(frame) and tab == "Timing"
         self.axis.setVisible(is_timing)
-        self.shows_heat.setVisible(is_timing and self.heat_map.applies_to(frame))
+        self.timing.shows_heat.setVisible(is_timing and self.timing.heat_map.applies_to(frame))
         self.span.setVisible(bool(frame and frame.span) and tab in SESSION_TABS)
         if not frame or tab not in SESSION_TABS:
             return
@@ -200,33 +180,23 @@ class Dashboard(QWidget):
                 f"Tokens {tokens.start:,} to {max(tokens.start, tokens.stop - 1):,} ✕"
             )
         self._run_page.show_tab(tab)
-        self.draw_the_timeline()
+        views: list[View] = [self.summary, *self._views_in(tab)]
+        for view in (*views, self.output):
+            view.show_frame(frame)
+        self._paced += [partial(self._draw_view, view) for view in views]
+
+    def _views_in(self, tab: str) -> tuple[View, ...]:
         views: dict[str, tuple[View, ...]] = {
-            "Timing": (self.latency, self.probability, self.inspector),
+            "Timing": (self.timing, self.timing.latency, self.timing.probability, self.inspector),
             "Grammar": (self.grammar, self.inspector),
             "Requests": (self.requests,),
             "Speculation": (self.speculation, self.inspector),
         }
-        for view in (self.summary, *views[tab], self.output):
-            view.show_frame(frame)
-        self._paced += [partial(self._draw_view, view) for view in (self.summary, *views[tab])]
-        if tab == "Timing" and (self.shows_heat.isChecked() or frame.whole.info.server):
-            self._paced += [self.draw_the_timeline]
+        return views[tab]
 
-    def draw_the_timeline(self) -> None:
-        if self.tab != "Timing" or not (frame := self._playhead.frame()):
-            return
-        shown = [plot for plot in self._along_the_run if plot.applies_to(frame)]
-        if self.heat_map in shown and not self.shows_heat.isChecked():
-            shown.remove(self.heat_map)
-        for plot in self._along_the_run:
-            plot.setVisible(plot in shown)
-            if plot in shown:
-                # They share one axis, which only the lowest labels.
-                plot.show_x_axis(plot in (shown[-1], self.maximiser.card))
-                plot.show_frame(frame)
-            else:
-                plot.frame = None
+    def _draw_the_timeline(self) -> None:
+        if self.tab == "Timing" and (frame := self._playhead.frame()):
+            self.timing.show_frame(frame)
 
     def _draw_what_is_new(self) -> None:
         """A frame of a live run or a replay: new bars and text, and other views in their turn."""
@@ -236,18 +206,9 @@ class Dashboard(QWidget):
             return
         with self._workbench.banner.catching():
             if self.tab == "Timing":
-                self._draw_new_steps(frame)
+                self.timing.show_new_steps(frame)
             self.output.show_frame(frame)
             self._pacer.draw_what_is_due(self._paced, share)
-
-    def _draw_new_steps(self, frame: Frame) -> None:
-        old_range = self.plots[0].canvas.x_range
-        for plot in self.plots:
-            if plot.frame:
-                plot.show_frame(frame)
-        if self.plots[0].canvas.x_range != old_range:
-            # The heat map and a server's plots must keep in line with the steps.
-            self.draw_the_timeline()
 
     def _draw_view(self, view: View) -> None:
         view.show_frame(self._playhead.frame())
@@ -259,14 +220,14 @@ class Dashboard(QWidget):
         with self._workbench.banner.catching():
             self.draw()
 
-    def _switch_heat_map(self) -> None:
+    def _bring_the_panels_back(self) -> None:
         self.maximiser.restore()
         self._redraw()
 
     def list_tokens(self, tokens: ArrayLike, which: str, stage: str) -> None:
         assert self._playhead.session
         if self.maximiser.card:
-            self.maximiser.toggle(None)
+            self._bring_the_panels_back()
         self.inspector.show_list(self._playhead.session, tokens, which, stage)
 
     def _show_finding(self, finding: Finding) -> None:
@@ -289,10 +250,10 @@ class Dashboard(QWidget):
 
     def _connect(self) -> None:
         playhead = self._playhead
-        for plot in self._along_the_run:
+        for plot in self.timing.along_the_run:
             plot.step_clicked.connect(playhead.select_step)
             plot.span_selected.connect(playhead.select_span)
-        for histogram in (self.latency, self.probability):
+        for histogram in (self.timing.latency, self.timing.probability):
             histogram.tokens_selected.connect(self.list_tokens)
         for clicked in (
             self.grammar.token_clicked,
@@ -317,20 +278,15 @@ class Dashboard(QWidget):
         self.axis.changed.connect(
             lambda: playhead.timeline.set_axis(playhead.session, self.axis.value)
         )
-        self.shows_heat.toggled.connect(self._switch_heat_map)
+        self.timing.shows_heat.toggled.connect(self._bring_the_panels_back)
         self.tabs.currentChanged.connect(self.maximiser.restore)
         self.maximiser.changed.connect(self._redraw)
         QShortcut(QKeySequence("M"), self).activated.connect(self.maximiser.toggle_under_pointer)
         playhead.advanced.connect(self._draw_what_is_new)
-        playhead.timeline.changed.connect(self.draw_the_timeline)
+        playhead.timeline.changed.connect(self._draw_the_timeline)
 
     def _lay_out(self) -> None:
-        heights: dict[QWidget, int] = dict(zip(self.plots, (1500, 1000, 1200), strict=True))
-        heights |= dict.fromkeys(self.server_plots, 1000)
-        along_the_run = split(_DOWN, {**heights, self.heat_map: 1400})
-        histograms = split(_DOWN, {self.latency: 1000, self.probability: 1000})
-        timing = split(_ACROSS, {along_the_run: 6900, histograms: 3100})
-        views = (timing, self.grammar, self.requests, self.speculation)
+        views = (self.timing, self.grammar, self.requests, self.speculation)
         tabs: dict[str, QWidget] = dict(zip(SESSION_TABS, views, strict=True))
         self._run_page = RunPage(self.summary, tabs, self.output, self.findings, self.inspector)
         self._scrolled = {page: scrolled(page) for page in (self._run_page, *self.tools.values())}
@@ -339,4 +295,6 @@ class Dashboard(QWidget):
             # A page that is out of sight must not set the window's least size.
             page.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
             self._pages.addWidget(page)
-        column(self, row_of(self.tabs, None, self.span, self.axis, self.shows_heat), self._pages)
+        column(
+            self, row_of(self.tabs, None, self.span, self.axis, self.timing.shows_heat), self._pages
+        )

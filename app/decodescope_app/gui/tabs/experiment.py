@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import (
+    QApplication,
     QComboBox,
     QPushButton,
     QSpinBox,
@@ -150,7 +152,7 @@ class ExperimentTab(ToolTab):
         self.sweep.clicked.connect(lambda: self._sweep(answers=False))
         self.answer.clicked.connect(lambda: self._sweep(answers=True))
         self.agreement.token_chosen.connect(self._select_in_the_session)
-        self.grammar_change.used.connect(lambda text: workbench.form.grammar.text.set_value(text))
+        self.grammar_change.used.connect(workbench.form.grammar.use)
         self.again.setEnabled(bool(workbench.compared))
 
     def compare_with(self, path: Path) -> None:
@@ -158,7 +160,9 @@ class ExperimentTab(ToolTab):
         from decodescope.studies.experiment.ratios import compare_sessions
 
         workbench = self.workbench
-        with workbench.banner.catching():
+        # Two sessions of a million tokens take some seconds.
+        waiting: Any = QApplication.setOverrideCursor(Qt.CursorShape.WaitCursor)
+        with workbench.banner.catching(), waiting:
             sessions = workbench.session(), read_session(path)
             names = f"A ({workbench.path.name if workbench.path else ''})", f"B ({path.name})"
             workbench.result_ready.emit(compare_sessions(*sessions, names))

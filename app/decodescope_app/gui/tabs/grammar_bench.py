@@ -106,8 +106,9 @@ class GrammarBenchTab(ToolTab):
 
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
+        self.start.setObjectName("primary")
         form = workbench.form
-        self.change.used.connect(lambda text: form.grammar.text.set_value(text))
+        self.change.used.connect(form.grammar.use)
         self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work(form.spec())))
         self.optimise.clicked.connect(
             lambda: workbench.launch(lambda _: self._work(form.spec(), optimize=True))
@@ -156,6 +157,7 @@ class GrammarBenchTab(ToolTab):
         for plot in self.plots:
             plot.show_frame(bench)
         self._disputes.setVisible(bool(bench and bench.disagreements))
+        self.remarks.clear()
         self.figures.clear()
         self.disagreements.clear()
         for table in (self.figures, self.disagreements):

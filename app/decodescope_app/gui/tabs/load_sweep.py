@@ -104,6 +104,7 @@ class LoadSweepTab(ToolTab):
 
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
+        self.start.setObjectName("primary")
         self.start.clicked.connect(lambda: workbench.launch(self._work))
         self.overlay.clicked.connect(self._ask_for_another)
         self.table.itemClicked.connect(lambda row: self.open_point(*row.data(0, _POINT)))

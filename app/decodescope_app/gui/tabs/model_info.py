@@ -60,6 +60,7 @@ class ModelInfoTab(ToolTab):
 
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
+        self.start.setObjectName("primary")
         self.start.clicked.connect(lambda: self.inspect(with_prompts=False))
         self.preview.clicked.connect(lambda: self.inspect(with_prompts=True))
 
@@ -76,6 +77,9 @@ class ModelInfoTab(ToolTab):
         self.facts.viewport().setAutoFillBackground(False)
         self.checks.setVisible(bool(model and model.prompt_ids is not None))
         if not model:
+            self.template.clear()
+            self.prompt.clear()
+            self._prompt_card.title.setText("Exact prompt")
             return
         self.template.setPlainText(visible(model.chat_template or "none", keep="\n\t"))
         lines = (model.prompt_text or "")[:_MAX_SHOWN].split("\n")

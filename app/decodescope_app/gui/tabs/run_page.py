@@ -34,7 +34,6 @@ class RunPage(QWidget):
         self._main = split(_DOWN, {middle: 6200, self._bottom: 3800})
         # The heights above and below, on the wide tab and on the others.
         self._heights = {True: [7800, 2200], False: [6200, 3800]}
-        self._main.splitterMoved.connect(self._keep_heights)
         column(self, summary, split(_ACROSS, {self._main: 7300, self._side: 2700}))
         findings.hide()
 
@@ -42,6 +41,8 @@ class RunPage(QWidget):
         if tab == self._tab:
             return
         was_wide, is_wide, self._tab = self._tab == _WIDE_TAB, tab == _WIDE_TAB, tab
+        if is_wide != was_wide and self.isVisible():
+            self._heights[was_wide] = self._main.sizes()
         for title, page in self._tabs.items():
             page.setVisible(title == tab)
         if is_wide != was_wide:
@@ -53,9 +54,6 @@ class RunPage(QWidget):
             else:
                 self._side.insertWidget(0, self._findings)
         self.fit_findings()
-
-    def _keep_heights(self) -> None:
-        self._heights[self._tab == _WIDE_TAB] = self._main.sizes()
 
     def fit_findings(self) -> None:
         self._findings.setVisible(bool(self._findings.findings))

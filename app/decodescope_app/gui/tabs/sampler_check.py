@@ -78,7 +78,6 @@ class SamplerCheckTab(ToolTab):
         self.draws.setPlaceholderText("auto")
         self.draws.setFixedWidth(90)
         self.facts = FactsCard()
-        self.facts.show_facts({}, _HINT)
         self.verdict = label(look="figure")
         self._colours = {"pass": STAGE_COLOURS["sampling"], "fail": theme.error}
         self.rows = TextTable(ROW_COLUMNS, selectable=True)
@@ -112,6 +111,7 @@ class SamplerCheckTab(ToolTab):
 
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
+        self.start.setObjectName("primary")
         self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work()))
         self.choose.clicked.connect(workbench.sampler_wanted)
 
@@ -179,13 +179,14 @@ class SamplerCheckTab(ToolTab):
         self.rows.setHeaderHidden(not (verification and verification.rows))
         self.checks.clear()
         self._checks_card.setVisible(bool(verification and verification.checks))
+        self.facts.show_facts(describe_verification(verification) if verification else {}, _HINT)
+        self.verdict.clear()
         if verification:
             for check in sorted(verification.checks, key=lambda check: check.verdict != "fail"):
                 self.checks.add(format_check(check))
             self.verdict.setText(verification.verdict.capitalize())
             colour = self._colours.get(verification.verdict, STAGE_COLOURS["mask_apply"])
             self.verdict.setStyleSheet(f"color: {colour}; padding-right: 8px")
-            self.facts.show_facts(describe_verification(verification))
             listed = sorted(enumerate(verification.rows), key=lambda each: not each[1].failures)
             for index, result in listed[:_MAX_ROWS]:
                 row = self.rows.add(format_row(result))

@@ -24,6 +24,7 @@ NO_PROBABILITIES = "This run recorded timing only, and no token probabilities."
 LEAST_HEIGHT = 52
 _X_AXIS_HEIGHT, _TOP_MARGIN = 17, 6
 _REACH_PIXELS = 14
+_MOST_TICKS = 16
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -66,7 +67,8 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
         self._gap = 18 if side == "left" else gap
 
     def tickSpacing(self, low: float, high: float, pixels: float) -> list[tuple[float, float]]:
-        least = max(abs(high - low) * self._gap / max(pixels, 1), self.finest, 1e-9)
+        ticks = min(max(pixels, 1) / self._gap, _MOST_TICKS)
+        least = max(abs(high - low) / ticks, self.finest, 1e-9)
         power = 10.0 ** math.floor(math.log10(least))
         return [(next(power * step for step in (1, 2, 5, 10) if power * step >= least), 0)]
 

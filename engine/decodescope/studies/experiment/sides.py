@@ -158,7 +158,15 @@ def first_divergence(base: Session, other: Session) -> Divergence | None:
     """Tokens are compared by their bytes, so that two tokenizers can be."""
     base_ended, other_ended = ended_well(base), ended_well(other)
     differing = {}
+    has_same_vocabulary = all(
+        np.array_equal(base.tables[table], other.tables[table])
+        for table in ("vocabulary", "vocabulary_bytes")
+    )
     for request in range(min(len(base.requests), len(other.requests))):
+        if has_same_vocabulary and np.array_equal(
+            base.output_ids(request), other.output_ids(request)
+        ):
+            continue
         first, second = _pieces(base, request), _pieces(other, request)
         # An output that was cut short is compared only as far as it got.
         if not other_ended[request]:

@@ -50,14 +50,14 @@ class Paints(QObject):
 def test_frame_by_frame_gives_the_picture_that_painting_it_all_does(window, whole, tmp_path):
     begin(window, whole, tmp_path)
     dashboard = window.dashboard
-    widgets = [*(plot.canvas for plot in dashboard.plots), dashboard.output.area.viewport()]
+    widgets = [*(plot.canvas for plot in dashboard.timing.plots), dashboard.output.area.viewport()]
     for count in [*range(1, 40, 3), *range(40, 700, 37), *range(701, 712)]:
         window.playhead.grow(whole.until(count))
         settle()
         for widget in widgets if count in (37, 711) else ():
             painted = on_screen(widget)
             assert painted == widget.grab().toImage().convertToFormat(painted.format())
-    bars, times = dashboard.plots[1].bars, whole.steps["sampling_ms"][:711]
+    bars, times = dashboard.timing.plots[1].bars, whole.steps["sampling_ms"][:711]
     assert bars.group > 1
     slowest = [times[first : first + bars.group].max() for first in range(0, 711, bars.group)]
     assert [bar.times[0] for bar in bars.bars] == slowest
@@ -71,7 +71,7 @@ def test_a_frame_paints_a_strip_of_each_plot_and_no_axis(window, whole, tmp_path
     window.playhead.grow(whole.until(77))
     settle()
     QApplication.instance().removeEventFilter(paints)
-    for plot in window.dashboard.plots:
+    for plot in window.dashboard.timing.plots:
         assert 0 < paints.areas[plot.canvas].width() < 30
         assert plot.plot.viewport() not in paints.areas
     area = window.dashboard.output.area
@@ -111,7 +111,7 @@ def test_a_costly_view_is_drawn_less_often(qtbot, monkeypatch):
 @pytest.mark.parametrize("axis", ["tokens", "time"])
 def test_a_zoomed_replay_follows_the_playhead(window, whole, tmp_path, axis):
     window.open(save(whole, tmp_path / "a.h5"))
-    playhead, plot = window.playhead, window.dashboard.plots[1]
+    playhead, plot = window.playhead, window.dashboard.timing.plots[1]
     window.dashboard.axis.choose(axis)
     playhead.timeline.fit(playhead.session, (900, 940))
     width = np.ptp(plot.canvas.x_range)
@@ -127,7 +127,7 @@ def test_a_zoomed_replay_follows_the_playhead(window, whole, tmp_path, axis):
 
 def test_a_zoom_follows_a_live_run_only_from_its_end(window, whole, tmp_path):
     begin(window, whole, tmp_path)
-    playhead, plot = window.playhead, window.dashboard.plots[1]
+    playhead, plot = window.playhead, window.dashboard.timing.plots[1]
     playhead.grow(whole.until(100))
     playhead.timeline.fit(playhead.session, (70, 99))
     playhead.grow(whole.until(200))

@@ -44,7 +44,7 @@ def opened(window, tmp_path):
 
 def test_hovering_reads_out_a_bar_and_a_word(opened):
     dashboard = opened.dashboard
-    steps, sampling, _ = dashboard.plots
+    steps, sampling, _ = dashboard.timing.plots
     spike = next(bar for bar in sampling.bars.bars if bar.step == 2001)
     assert hover_over(sampling, (spike.left + spike.right) / 2, 1) == [
         "Step 2,001: \\n",
@@ -60,7 +60,7 @@ def test_hovering_reads_out_a_bar_and_a_word(opened):
         "Unaccounted: 4.00 ms",
         "Whole step: 10.0 ms",
     ]
-    assert hover_over(dashboard.latency, 4.04, 0)[1] == "1 step (<0.1%)"
+    assert hover_over(dashboard.timing.latency, 4.04, 0)[1] == "1 step (<0.1%)"
     opened.playhead.select(2000)
     assert hover(dashboard.output.area.viewport(), QPoint(9, 5)) == [
         "Token 2,000: ·<b>",
@@ -70,7 +70,7 @@ def test_hovering_reads_out_a_bar_and_a_word(opened):
 
 
 def test_only_zoomed_bars_have_their_tokens_written_on_them(opened, monkeypatch):
-    plot, written = opened.dashboard.plots[0], []
+    plot, written = opened.dashboard.timing.plots[0], []
     text_of = plot.text_of
     monkeypatch.setattr(plot, "text_of", lambda bar: written.append(text_of(bar)) or written[-1])
     plot.canvas.grab()
@@ -119,7 +119,7 @@ def test_any_panel_can_be_maximised_and_put_back(opened):
 
 
 def test_a_maximised_plot_goes_on_working_until_the_tab_changes(opened):
-    dashboard, plot = opened.dashboard, opened.dashboard.plots[0]
+    dashboard, plot = opened.dashboard, opened.dashboard.timing.plots[0]
     plot.maximise.click()
     opened.playhead.seek(10)
     assert plot.bars.end == 10 and plot.x_axis.style["showValues"]

@@ -26,8 +26,8 @@ class _DiffColours(QSyntaxHighlighter):
 
 
 class GrammarChange(Card):
-    # With the new text.
-    used = Signal(str)
+    # With the suffix of its format, and its text.
+    used = Signal(str, str)
 
     def __init__(self) -> None:
         super().__init__("The changed grammar", "Red lines were removed, and green lines added.")
@@ -67,7 +67,7 @@ class GrammarChange(Card):
             self._tell(str(error))
 
     def _use(self) -> None:
-        self.used.emit(self._text)
+        self.used.emit(self._suffix, self._text)
         self._tell("It is now in Settings. Press Run to try it.")
 
     def _tell(self, outcome: str) -> None:
