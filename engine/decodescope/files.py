@@ -27,8 +27,12 @@ def read_text(path: Path, limit: int) -> str:
     except UnicodeDecodeError as error:
         raise DecodescopeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if len(text) > limit:
-        raise DecodescopeError(f"{path} is over the limit of {limit:,} characters.")
+        raise over_the_limit(path, limit, "characters")
     return text
+
+
+def over_the_limit(path: Path, limit: int, unit: str) -> DecodescopeError:
+    return DecodescopeError(f"{path} is over the limit of {limit:,} {unit}.")
 
 
 def check_target(path: Path, overwrite: bool) -> None:

@@ -317,3 +317,11 @@ def test_columns_of_different_lengths_are_refused_and_a_list_of_stops_is_shared(
     ] * 2
     with pytest.raises(DecodescopeError, match="not as many values of reference"):
         read({"prompt": ["a", "b"], "reference": ["x"]}, "a.json")
+
+
+def test_the_format_json_is_a_grammar_only_in_a_request(tmp_path):
+    rows = [{"prompt": "Hi", "format": "json"}, {"model": "m", "prompt": "Hi", "format": "json"}]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    data, request = read_prompts(path)
+    assert not data.settings and data.unused == ("format",)
+    assert json.loads(request.settings["grammar.text"]) == {"type": "object"}

@@ -245,6 +245,26 @@ def test_timestamps_in_any_unit(tmp_path, column, cells):
     assert [prompt.timestamp_ms for prompt in read_prompts(path)] == pytest.approx([0, 1500])
 
 
+@pytest.mark.parametrize(
+    ("cells", "place"),
+    [
+        (["0", "n/a", "20"], "row 3"),
+        (["", "10", "20"], "row 2"),
+        (["0", "10", "inf"], "row 4"),
+        (["2030-01-02 10:00:00", "2030-01-02 10:00:01", "7"], "row 4"),
+    ],
+)
+def test_a_trace_with_a_bad_timestamp_is_refused(stand_in, tmp_path, cells, place):
+    (path := tmp_path / "a.csv").write_text(
+        "timestamp,prompt\n" + "".join(f"{cell},Hi\n" for cell in cells)
+    )
+    with (
+        decodescope.Server(stand_in(paced(0, 0), "vllm").url) as server,
+        pytest.raises(DecodescopeError, match=rf"\({place}\) has no timestamp.*1 of its 3"),
+    ):
+        decodescope.sweep_load({"prompts": read_prompts(path)}, engine=server, time_limit=3)
+
+
 def test_a_local_model_is_swept_too(engine, tiny_model):
     spec = {"model": tiny_model, "device": "cpu", "max_tokens": 6}
     result = decodescope.sweep_load(

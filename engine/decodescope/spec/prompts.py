@@ -1,6 +1,7 @@
 """One request's prompt, and the settings that make a run's prompts."""
 
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -71,7 +72,7 @@ class Prompt(Settings):
         return f"{len(self.ids):,} token ids" if shown is None and self.ids else shown or ""
 
 
-def with_timestamps(prompts: list[Prompt], times_ms: list[float]) -> list[Prompt]:
+def with_timestamps(prompts: list[Prompt], times_ms: Sequence[float | None]) -> list[Prompt]:
     return [
         prompt.model_copy(update={"timestamp_ms": time_ms})
         for prompt, time_ms in zip(prompts, times_ms, strict=True)

@@ -1,6 +1,5 @@
 """Reads when the requests of a trace arrived. Traces differ in their unit."""
 
-import math
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -13,22 +12,37 @@ TIMESTAMP_COLUMNS = {
 }
 # The least of the times since 1970 in each unit, with that unit in milliseconds.
 _EPOCHS = ((1e18, 1e-6), (1e15, 1e-3), (1e12, 1), (1e9, 1000))
+# Even in nanoseconds, this is thousands of years.
+_NO_TIME = 1e21
 
 
 def is_timestamp_column(name: str) -> bool:
     return name.strip().lower().replace(" ", "_").replace("-", "_") in TIMESTAMP_COLUMNS
 
 
-def read_timestamps(name: str, cells: list[Any], are_seconds: bool) -> list[float] | None:
-    """In milliseconds from the earliest. None unless every cell is a time."""
-    with suppress(ValueError, TypeError, OverflowError):
-        numbers = [float(str(cell).replace(",", ".")) for cell in cells]
-        unit = TIMESTAMP_COLUMNS[name] or _guess_unit(numbers, are_seconds)
-        return _from_the_earliest(numbers, unit) if math.isfinite(sum(numbers)) else None
+def read_timestamps(name: str, cells: list[Any], are_seconds: bool) -> list[float | None]:
+    """In milliseconds from the earliest. None for a cell that is no time, or not one like most."""
+    numbers, dates = list(map(_number, cells)), list(map(_seconds_of_a_date, cells))
+    are_dates = dates.count(None) < numbers.count(None)
+    times = dates if are_dates else numbers
+    if not (known := [time for time in times if time is not None]):
+        return times
+    unit = 1000 if are_dates else TIMESTAMP_COLUMNS[name] or _guess_unit(known, are_seconds)
+    earliest = min(known)
+    return [None if time is None else (time - earliest) * unit for time in times]
+
+
+def _number(cell: Any) -> float | None:
+    with suppress(ValueError):
+        number = float(str(cell).replace(",", "."))
+        return number if abs(number) < _NO_TIME else None
+    return None
+
+
+def _seconds_of_a_date(cell: Any) -> float | None:
     with suppress(ValueError, OverflowError):
-        moments = [datetime.fromisoformat(str(cell).strip()) for cell in cells]
-        seconds = [one.replace(tzinfo=one.tzinfo or UTC).timestamp() for one in moments]
-        return _from_the_earliest(seconds, 1000)
+        moment = datetime.fromisoformat(str(cell).strip())
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return None
 
 
@@ -38,8 +52,3 @@ def _guess_unit(numbers: list[float], are_seconds: bool) -> float:
         if min(numbers) >= least:
             return unit
     return 1000 if are_seconds or not all(number.is_integer() for number in numbers) else 1
-
-
-def _from_the_earliest(numbers: list[float], unit: float) -> list[float]:
-    earliest = min(numbers)
-    return [(number - earliest) * unit for number in numbers]

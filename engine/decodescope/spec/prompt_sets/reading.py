@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
-from decodescope.files import MAX_FILE_LENGTH, read_text
+from decodescope.files import MAX_FILE_LENGTH, over_the_limit, read_text
 from decodescope.grammar.documents import without_repeats
 from decodescope.spec.prompt_sets.columns import Seen, make_prompt, shows_a_prompt
 from decodescope.spec.prompt_sets.json_tables import json_rows
-from decodescope.spec.prompt_sets.row import Row, RowError
+from decodescope.spec.prompt_sets.row import Row, RowError, plain_name
 from decodescope.spec.prompt_sets.spreadsheet import (
     begins_with_a_header,
     spreadsheet_rows,
@@ -33,7 +33,7 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
     """`column` names the one that holds the prompts, where the file leaves that unclear."""
     rows = list(islice(_rows(path, column), MAX_PROMPTS + 1))
     if len(rows) > MAX_PROMPTS:
-        raise DecodescopeError(f"{path} is over the limit of {MAX_PROMPTS:,} prompts.")
+        raise over_the_limit(path, MAX_PROMPTS, "prompts")
     if not rows:
         raise DecodescopeError(f"{path} holds no prompts.")
     if all(isinstance(row, dict) and not shows_a_prompt(row, column) for _, row in rows):
@@ -55,13 +55,14 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
 
 def _timed(prompts: list[Prompt], rows: list[Any]) -> list[Prompt]:
     """They stay among the unused columns until a run replays them."""
-    first = Row(rows[0]) if isinstance(rows[0], dict) else Row({})
-    if not (name := next(filter(first.has, TIMESTAMP_COLUMNS), None)):
+    columns = {plain_name(name) for prompt in prompts for name in prompt.unused}
+    if not (name := next((name for name in TIMESTAMP_COLUMNS if name in columns), None)):
         return prompts
-    cells = [Row(row).cells.get(name) if isinstance(row, dict) else None for row in rows]
+    cells = [Row(row).cells if isinstance(row, dict) else {} for row in rows]
     # BurstGPT's are whole seconds.
-    times = read_timestamps(name, cells, are_seconds=first.has("request_tokens"))
-    return with_timestamps(prompts, times) if times else prompts
+    are_seconds = "request_tokens" in cells[0]
+    times = read_timestamps(name, [own.get(name) for own in cells], are_seconds)
+    return with_timestamps(prompts, times)
 
 
 def _rows(path: Path, column: str | None) -> Iterable[tuple[str, Any]]:
@@ -135,7 +136,7 @@ def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
             file = pyarrow.parquet.ParquetFile(raw)
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             if sum(group.total_byte_size for group in groups) > MAX_FILE_LENGTH:
-                raise DecodescopeError(f"{path} is over the limit of {MAX_FILE_LENGTH:,} bytes.")
+                raise over_the_limit(path, MAX_FILE_LENGTH, "bytes")
             for batch in file.iter_batches(1024):
                 yield from map(_without_padding, batch.to_pylist())
     except (OSError, pyarrow.ArrowException) as error:

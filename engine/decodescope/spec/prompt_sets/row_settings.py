@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -44,6 +45,7 @@ _ALWAYS_A_GRAMMAR = (
     "structural_tag",
 )
 _ONLY_IN_A_REQUEST = {"model", "url", "max_tokens", "max_new_tokens"}
+_IN_OLLAMAS_REQUESTS = {"model", "url", "stream", "keep_alive", "num_predict"}
 # What a negative number stands for, where it is not just the default.
 _FOR_A_NEGATIVE = {
     "sampling.top_k": 0,
@@ -55,15 +57,17 @@ _WINDOWS = {"sampling.repeat_last_n": "penalties", "sampling.dry_penalty_last_n"
 
 
 def take_settings(row: Row) -> Changes:
-    return checked_own(settings_in(row))
+    # In a data set, "format": "json" only says what kind of answer a row has.
+    is_data = row.cells.get("format") == "json" and _IN_OLLAMAS_REQUESTS.isdisjoint(row.cells)
+    return checked_own(settings_in(row, ignored=["format"] if is_data else []))
 
 
-def settings_in(row: Row) -> Changes:
-    """Their ranges are not checked yet."""
+def settings_in(row: Row, ignored: Collection[str] = ()) -> Changes:
+    """Their ranges are not checked yet. The `ignored` columns give no grammar."""
     for name, off in UNSUPPORTED_SAMPLING.items():
         if not is_off(row.take(name), off):
             raise RowError(f"sets {name}, which is unsupported. Take it out to run without it.")
-    return _numbers(row) | _lists(row) | _grammar(row) | _for_the_template(row)
+    return _numbers(row) | _lists(row) | _grammar(row, ignored) | _for_the_template(row)
 
 
 def spelled_count(cell: Any) -> Any:
@@ -137,11 +141,11 @@ def _logit_biases(cell: Any) -> list[str]:
     return [f"{token}={'-inf' if bias is False else bias}" for token, bias in pairs]
 
 
-def _grammar(row: Row) -> Changes:
+def _grammar(row: Row, ignored: Collection[str]) -> Changes:
     is_request = not _ONLY_IN_A_REQUEST.isdisjoint(row.cells)
     grammars: dict[str, Unwrapped | None] = {}
     for name in (*SCHEMA_KEYS, *GRAMMAR_KEYS, *(("regex",) if is_request else ())):
-        if name in row.used or not row.has(name):
+        if name in row.used or name in ignored or not row.has(name):
             continue
         value = unpacked(row.cells[name])
         if grammar := grammar_under(name, value):

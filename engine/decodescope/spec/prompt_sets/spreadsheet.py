@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from python_calamine import CalamineError, CalamineWorkbook
 
 from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
-from decodescope.files import MAX_FILE_LENGTH, MAX_TEXT_LENGTH
+from decodescope.files import MAX_FILE_LENGTH, MAX_TEXT_LENGTH, over_the_limit
 from decodescope.formatting import listed
 from decodescope.spec.prompt_sets.columns import shows_a_prompt
 from decodescope.spec.prompt_sets.row import RowError, plain_name
@@ -95,7 +95,7 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_FILE_LENGTH:
-                raise DecodescopeError(f"{path} is over the limit of {MAX_FILE_LENGTH:,} bytes.")
+                raise over_the_limit(path, MAX_FILE_LENGTH, "bytes")
             _refuse_failed_formulas(archive, path)
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
@@ -136,7 +136,7 @@ def _below(
     if twice := [name for name in plain if name in _wanted(column) and plain.count(name) > 1]:
         raise DecodescopeError(f"{path} has two columns named {twice[0]}. Rename one.")
     if len(rows) >= _MAX_ROWS:
-        raise DecodescopeError(f"{path} is over the limit of {MAX_PROMPTS:,} prompts.")
+        raise over_the_limit(path, MAX_PROMPTS, "prompts")
     names = [
         name if name and plain.index(plain[at]) == at else f"column {at + 1}"
         for at, name in enumerate(names)

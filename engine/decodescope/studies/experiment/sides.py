@@ -14,7 +14,7 @@ from decodescope.analysis.timing.stages import decode_steps, own_time, stage_nam
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import common_prefix_length, excerpt, format_token, show_spaces
 from decodescope.presentation.setup import describe_setup, model_name
-from decodescope.session.session import Session
+from decodescope.session.session import Session, cached
 from decodescope.spec.own_settings import without_own
 from decodescope.spec.settings import PROMPT_FIELDS, with_values
 from decodescope.studies.experiment.result import Divergence, LengthShift, Side
@@ -225,6 +225,7 @@ def length_shift(base: Session, other: Session) -> LengthShift | None:
     )
 
 
+@cached
 def _prompts_as_given(session: Session) -> bytes:
     spec = session.info.spec
     bare = [prompt.model_copy(update={"settings": {}}) for prompt in spec.prompts]

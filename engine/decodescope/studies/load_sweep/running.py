@@ -81,9 +81,14 @@ class _Sweep:
         self._sent, self._notes = 0, list[str]()
         self._name, self._setup = "", dict[str, str]()
         self._prompts = spec.distinct_prompts
-        self._is_trace = not asked.input_tokens and all(
-            prompt.timestamp_ms is not None for prompt in self._prompts
-        )
+        untimed = [n for n, prompt in enumerate(self._prompts) if prompt.timestamp_ms is None]
+        self._is_trace = not asked.input_tokens and not untimed
+        if 0 < len(untimed) < len(self._prompts) and not asked.concurrencies:
+            raise DecodescopeError(
+                f"{self._prompts[untimed[0]].title(untimed[0])} has no timestamp that can be read, "
+                f"so the file cannot be replayed: {len(untimed):,} of its {len(self._prompts):,} "
+                "prompts lack one. Correct them, or remove the column to search for the capacity."
+            )
         if self._is_trace:
             self._prompts = tuple(
                 sorted(self._prompts, key=lambda prompt: prompt.timestamp_ms or 0)
