@@ -21,9 +21,11 @@ from PySide6.QtWidgets import (
 
 from decodescope_app.gui.widgets.labels import ElidedLabel
 from decodescope_app.gui.widgets.plot import PlotCard
+from decodescope_app.gui.widgets.theme import fixed_font
 
-# A user's long text may be elided in a cell this wide, if its tooltip has the rest.
-LONG_CELL = 150
+# Text may be elided in a cell this wide, if its tooltip has the rest: our own sentences, and the
+# user's or the model's text, which may be of any length.
+LONG_SENTENCE, LONG_TEXT = 300, 150
 LEAST_PLOT = 100, 50
 
 
@@ -104,7 +106,12 @@ def _table(table):
             yield f"the heading {model.headerData(column, Qt.Orientation.Horizontal)!r} is elided"
         for row in range(min(model.rowCount(), 40)):
             cell = model.index(row, column)
-            is_long_text = width >= LONG_CELL and cell.data(Qt.ItemDataRole.ToolTipRole)
+            font = cell.data(Qt.ItemDataRole.FontRole)
+            is_theirs = isinstance(table, QTableView) or (
+                font and font.family() == fixed_font().family()
+            )
+            is_wide = width >= (LONG_TEXT if is_theirs else LONG_SENTENCE)
+            is_long_text = is_wide and cell.data(Qt.ItemDataRole.ToolTipRole)
             if QAbstractItemView.sizeHintForIndex(table, cell).width() > width and not is_long_text:
                 yield f"the cell {cell.data()!r} is elided"
 

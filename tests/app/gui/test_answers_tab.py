@@ -2,6 +2,7 @@ import json
 
 import decodescope
 import tiny
+from clipping import clipped
 from decodescope.analysis.findings.finding import Finding
 
 PATIENCE_MS = 120_000
@@ -52,5 +53,7 @@ def test_the_worst_token_is_a_click_away(qtbot, window, run, engine, tmp_path):
         assert view.readout.text().startswith(f"Token {token.position} of request {token.request}")
         row = session.tokens_by_request[token.request][token.position]
         assert window.workbench.playhead.frame().selected == row
+    assert view.read_out(view.frame, 3.2, 0)[0].startswith("Request 0, token 3")
+    assert not clipped(window.dashboard)
     view.view.clicked.emit(3.2, 0)
     assert view.isVisible() and view.readout.text().startswith("Token 3 of request 0")

@@ -52,6 +52,8 @@ from decodescope_app.gui.workbench import Workbench
 _TOOL_TABS: list[type[ToolTab]] = [*(module_of(kind).TAB for kind in STUDY_KINDS), ModelInfoTab]
 TABS = (*SESSION_TABS, *(tab.title for tab in _TOOL_TABS))
 T = TypeVar("T", bound=ToolTab)
+# Following a grammar through more tokens takes seconds, so it waits for the Grammar tab.
+_TINTED_AT_ONCE = 2000
 _STAGE_OF_FINDING = {"slow_sampler": "sampling", "slow_grammar": "grammar", "slow_masks": "grammar"}
 
 
@@ -84,6 +86,7 @@ class Dashboard(QWidget):
         self._lay_out()
         self.maximiser = Maximiser(self._pages, theme)
         self._pacer = Pacer(self, catch_up=self._draw_what_is_new)
+        self._untinted: Session | None = None
         self._paced: list[Callable[[], None]] = []
         self._connect()
 
@@ -158,8 +161,14 @@ class Dashboard(QWidget):
             [] if session.outcome.status == "running" else findings(session)
         )
         self._run_page.fit_findings()
-        grammar = session.info.spec.grammar
-        self.rule_tints.show_costs(grammar.text if grammar else "", by_rule(session))
+        self._untinted = session
+        if len(session.tokens) <= _TINTED_AT_ONCE:
+            self._tint_the_rules()
+
+    def _tint_the_rules(self) -> None:
+        if (session := self._untinted) and (grammar := session.info.spec.grammar):
+            self.rule_tints.show_costs(grammar.text, by_rule(session))
+        self._untinted = None
 
     def draw(self) -> None:
         tab, frame = self.tab, self._playhead.frame()
@@ -180,6 +189,8 @@ class Dashboard(QWidget):
                 f"Tokens {tokens.start:,} to {max(tokens.start, tokens.stop - 1):,} ✕"
             )
         self._run_page.show_tab(tab)
+        if tab == "Grammar":
+            self._tint_the_rules()
         views: list[View] = [self.summary, *self._views_in(tab)]
         for view in (*views, self.output):
             view.show_frame(frame)

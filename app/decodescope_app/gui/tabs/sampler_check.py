@@ -85,6 +85,7 @@ class SamplerCheckTab(ToolTab):
         rows = Card("Rows", "Failed rows come first. Click one to plot it.")
         rows.body.addWidget(self.rows)
         self.checks = TextTable(CHECK_COLUMNS, wide=2)
+        self.checks.long_text_pixels = self.rows.long_text_pixels = 300
         self._checks_card = Card("Checks", "The cases that the built-in rows and settings cover.")
         self._checks_card.body.addWidget(self.checks)
         self._checks_card.hide()

@@ -51,6 +51,7 @@ class TextTable(QTreeWidget):
 
     def __init__(self, columns: dict[str, str], wide: int = 0, selectable: bool = False) -> None:
         self._wide, self._least_width = wide, 0
+        self.long_text_pixels = LONG_TEXT_PIXELS
         super().__init__()
         self.setRootIsDecorated(False)
         self.setUniformRowHeights(True)
@@ -91,7 +92,7 @@ class TextTable(QTreeWidget):
         """That of the other columns, and the least that the wide one needs."""
         header = self.header()
         heading = 0 if self.isHeaderHidden() else header.sectionSizeHint(self._wide)
-        least = max(heading, min(self.sizeHintForColumn(self._wide), LONG_TEXT_PIXELS))
+        least = max(heading, min(self.sizeHintForColumn(self._wide), self.long_text_pixels))
         return header.length() - header.sectionSize(self._wide), least
 
     def add(self, cells: list[str], keys: Iterable[Any] = ()) -> QTreeWidgetItem:

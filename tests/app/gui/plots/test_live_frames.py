@@ -8,6 +8,7 @@ from PySide6.QtCore import QEvent, QObject
 from PySide6.QtWidgets import QApplication
 
 from clipping import settle
+from decodescope_app.gui.state.live_run import LiveRun
 from decodescope_app.gui.state.pacer import Pacer
 from paper import paper_session, save
 
@@ -84,6 +85,24 @@ def test_the_figures_catch_up_when_a_run_stalls(qtbot, window, whole, tmp_path):
         window.playhead.grow(whole.until(count))
     qtbot.waitUntil(lambda: window.dashboard.summary.figures["tokens"].text() == "7")
     qtbot.waitUntil(lambda: window.toolbar.slider.value() == 7)
+
+
+def test_a_run_waits_for_the_first_paint_and_is_spared_if_it_uses_every_core(
+    qtbot, whole, tmp_path
+):
+    live, events = LiveRun(parent := QObject()), []
+
+    def work(stop, on_update):
+        on_update(whole.until(0))
+        events.append("the clock starts")
+
+    live.began.connect(lambda: events.append(live.shares))
+    with qtbot.waitSignal(live.ended):
+        live.start(work, tmp_path / "a.h5")
+    shares, start = events
+    assert start == "the clock starts" and sum(shares) < 0.05 < sum(live.shares)
+    live.close()
+    parent.deleteLater()
 
 
 def test_a_costly_view_is_drawn_less_often(qtbot, monkeypatch):

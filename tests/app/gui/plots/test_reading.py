@@ -1,5 +1,8 @@
 """Reading a run: hovering, the tokens on zoomed bars, and maximising a panel."""
 
+from dataclasses import replace
+from unittest.mock import Mock
+
 import numpy as np
 import pyqtgraph as pg
 import pytest
@@ -8,6 +11,8 @@ from PySide6.QtGui import QMouseEvent, QTextDocumentFragment
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from clipping import settle
+from decodescope.analysis.tokens import rule_costs
+from decodescope.spec.grammar import Grammar
 from decodescope_app.gui.tabs.dashboard import TABS
 from decodescope_app.gui.widgets.basic import Card
 from decodescope_app.gui.widgets.plot import PlotCard
@@ -127,6 +132,23 @@ def test_a_maximised_plot_goes_on_working_until_the_tab_changes(opened):
     assert dashboard.requests.isVisible() and not plot.isVisible()
     dashboard.show_tab("Timing")
     assert plot.isVisible() and dashboard.output.isVisible()
+
+
+def test_a_long_runs_rules_are_followed_once_and_only_for_the_grammar_tab(
+    window, tmp_path, monkeypatch
+):
+    session = paper_session([b"a"] * 2500, grammar=True, grammar_mask_ms=1)
+    session.tokens["mask_ms"] = 1
+    grammar = Grammar(format="gbnf", text='root ::= "a"*', strategy="mask-first")
+    spec = session.info.spec.model_copy(update={"grammar": grammar})
+    session = replace(session, info=session.info.model_copy(update={"spec": spec}))
+    follow = Mock(wraps=rule_costs._active_rules)
+    monkeypatch.setattr(rule_costs, "_active_rules", follow)
+    window.open(save(session, tmp_path / "a.h5"))
+    assert not follow.called
+    window.dashboard.show_tab("Grammar")
+    assert window.dashboard.grammar.rules.cells()[1][0][:3] == ["root", "1", "2,500"]
+    assert window.form.grammar.text.extraSelections() and follow.call_count == 1
 
 
 def test_a_load_over_its_limit_is_drawn_over_it(window):

@@ -36,7 +36,7 @@ class FrequencyPlot(SamplerCheckPlot):
             "The row's most likely tokens by rank, and then any that were sampled but should not "
             "be. A correct sampler stays inside the noise band.",
             theme,
-            Axis("bottom", theme, lambda rank: f"#{rank:,.0f}", finest=1),
+            Axis("bottom", theme, lambda rank: f"#{rank:,.0f}" if rank else "", finest=1),
             Axis("left", theme, lambda share: f"{share * 100:.4g}%"),
         )
         self.bars = self.add_bars(tint(_EXPECTED, 0.55))
