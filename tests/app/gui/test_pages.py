@@ -4,7 +4,8 @@ import pytest
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QAbstractButton
 
-from decodescope.presentation.blocks import Grid, Passage
+from decodescope.presentation.blocks import FactList, Grid, Passage
+from decodescope.presentation.summary import METRICS
 from decodescope.results.kinds import KINDS, SESSION, kind_of, read_result
 from decodescope_app.gui.pages.kinds import PAGES, report_page
 from decodescope_app.gui.pages.page import Page
@@ -38,7 +39,11 @@ def test_a_page_has_the_reports_tables_and_no_controls_or_empty_plots(tmp_path, 
     plots = page.findChildren(PlotCard)
     assert plots and not any(plot.hint.text() for plot in plots)
     assert not any(button.isVisibleTo(page) for button in page.findChildren(QAbstractButton))
-    tables = [block for block in kind_of(result).blocks(result) if isinstance(block, Grid)]
+    blocks = list(kind_of(result).blocks(result))
+    names = {name for block in blocks if isinstance(block, FactList) for name in block.facts}
+    at_the_top = {"Status", *(metric.label for metric in METRICS.values())}
+    assert names - at_the_top <= set(text_of(page).split("\n"))
+    tables = [block for block in blocks if isinstance(block, Grid)]
     cells = {" ".join(cell.split()) for table in tables for row in table.rows for cell in row}
     assert cells and cells <= set(text_of(page).split("\n"))
     for card in page.findChildren(TextCard):

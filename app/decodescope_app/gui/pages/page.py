@@ -1,9 +1,8 @@
 """Lays a report's cards and plots out, one below another, and saves them as a picture."""
 
 from collections.abc import Iterable
-from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QImage
@@ -38,22 +37,27 @@ class Page(QWidget):
         self.body.addWidget(label(visible(excerpt(title, 200)), "headline", wrap=True))
         started = f"{headline.started:%Y-%m-%d %H:%M %Z}"
         self.body.addWidget(label(f"decodescope report · {started} · {headline.state}", "muted"))
-        self._text_height = 0
+        self._text_height, self._is_full = 0, False
 
     def add_blocks(self, blocks: Iterable[Block]) -> None:
-        for are_tables, alike in groupby(blocks, lambda block: isinstance(block, Grid)):
-            waiting = list(alike)
-            while waiting and self._text_height < _MAX_TEXT_HEIGHT:
-                cards = [TextCard(waiting.pop(0))]
-                if are_tables and waiting and cards[0].natural_width <= _HALF:
-                    beside = TextCard(waiting[0])
-                    if beside.natural_width <= _HALF:
-                        cards.append(beside)
-                        del waiting[0]
-                self._add_cards(cards)
-                if self._text_height >= _MAX_TEXT_HEIGHT:
-                    full = Passage(["The page is full. The Markdown report has the rest."])
-                    self._add_cards([TextCard(full)])
+        waiting = list(blocks)
+        while waiting and self._text_height < _MAX_TEXT_HEIGHT:
+            block = waiting.pop(0)
+            if is_heading(block):
+                self.body.addWidget(label(visible(block.title), "figure", wrap=True))
+                continue
+            cards = [TextCard(block)]
+            # Two narrow tables stand side by side.
+            if isinstance(block, Grid) and waiting and isinstance(waiting[0], Grid):
+                pair = [*cards, TextCard(waiting[0])]
+                if all(card.natural_width <= _HALF for card in pair):
+                    cards, waiting = pair, waiting[1:]
+            self._add_cards(cards)
+        if waiting and not self._is_full:
+            self._is_full = True
+            self._add_cards(
+                [TextCard(Passage(["The page is full. The Markdown report has the rest."]))]
+            )
 
     def _add_cards(self, cards: list[TextCard]) -> None:
         self.body.addLayout(row := QHBoxLayout())
@@ -89,6 +93,10 @@ class Page(QWidget):
         self.close()
         self.deleteLater()
         save_png(image, path, overwrite)
+
+
+def is_heading(block: Block) -> TypeGuard[Passage]:
+    return isinstance(block, Passage) and not block.lines
 
 
 def _remove_controls(plot: PlotCard[Any]) -> None:

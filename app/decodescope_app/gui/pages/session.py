@@ -12,7 +12,7 @@ from decodescope.presentation.setup import model_name
 from decodescope.presentation.summary import METRICS
 from decodescope.results.kinds import SESSION
 from decodescope.session.session import Session
-from decodescope_app.gui.pages.page import Page
+from decodescope_app.gui.pages.page import Page, is_heading
 from decodescope_app.gui.panels.heat_map import HeatMap
 from decodescope_app.gui.panels.histograms import (
     LatencyHistogram,
@@ -36,14 +36,12 @@ def session_page(session: Session) -> Page:
     page.body.addWidget(summary := SummaryStrip())
     summary.show_frame(frame)
     ranked = [f"{rank}. {finding.message}" for rank, finding in enumerate(findings(session), 1)]
-    if ranked:
-        page.add_blocks([Passage(ranked, "Findings", is_warning=True)])
-    _add_plots(page, frame)
-    page.add_blocks(_tables_and_facts(session))
+    page.add_blocks([Passage(ranked, "Findings", True) if ranked else Passage(["No findings."])])
     if remarks := notes(session):
         page.add_blocks([Passage(remarks, "Notes")])
-    if len(session.requests):
-        page.add_blocks([_first_request(session)])
+    _add_plots(page, frame)
+    page.add_blocks(_tables_and_facts(session))
+    page.add_blocks([_first_request(session)])
     return page
 
 
@@ -68,15 +66,16 @@ def _add_plots(page: Page, frame: Frame) -> None:
 
 
 def _tables_and_facts(session: Session) -> Iterator[Block]:
-    """Those of the report, less the headline figures. Its passages quote whole outputs."""
-    blocks = list(SESSION.blocks(session))
-    yield from (block for block in blocks if isinstance(block, Grid) and block.rows)
-    headlines = {metric.label for metric in METRICS.values()}
-    for block in blocks:
-        if isinstance(block, FactList) and block.facts.keys() - headlines:
-            yield FactList(
-                {name: text for name, text in block.facts.items() if name not in headlines}
-            )
+    """The report's, under its headings. Its other passages quote whole outputs."""
+    headlines, heading = {metric.label for metric in METRICS.values()}, list[Block]()
+    for block in SESSION.blocks(session):
+        if is_heading(block):
+            heading = [block]
+        elif (isinstance(block, Grid) and block.rows) or (
+            isinstance(block, FactList) and block.facts and headlines.isdisjoint(block.facts)
+        ):
+            yield from (*heading, block)
+            heading = []
 
 
 def _first_request(session: Session) -> SideBySide:

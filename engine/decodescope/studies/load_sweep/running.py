@@ -21,6 +21,7 @@ from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, made_up_text
 from decodescope.spec.prompts import MAX_PROMPTS, Prompt, with_timestamps
 from decodescope.spec.run_spec import MAX_BATCH_SIZE, RunSpec
 from decodescope.spec.settings import with_values
+from decodescope.spec.timestamps import is_timestamp_column
 from decodescope.studies.load_sweep.loads import Load, Loads
 from decodescope.studies.load_sweep.points import (
     has_reached_capacity,
@@ -83,11 +84,13 @@ class _Sweep:
         self._prompts = spec.distinct_prompts
         untimed = [n for n, prompt in enumerate(self._prompts) if prompt.timestamp_ms is None]
         self._is_trace = not asked.input_tokens and not untimed
-        if 0 < len(untimed) < len(self._prompts) and not asked.concurrencies:
+        columns = (name for prompt in self._prompts for name in prompt.unused)
+        if untimed and not asked.concurrencies and any(map(is_timestamp_column, columns)):
             raise DecodescopeError(
                 f"{self._prompts[untimed[0]].title(untimed[0])} has no timestamp that can be read, "
                 f"so the file cannot be replayed: {len(untimed):,} of its {len(self._prompts):,} "
-                "prompts lack one. Correct them, or remove the column to search for the capacity."
+                "prompts lack one. Write each as a number or as 2030-01-31 10:00:00, or remove the "
+                "column to search for the capacity."
             )
         if self._is_trace:
             self._prompts = tuple(
