@@ -1,5 +1,6 @@
 """The `decodescope` command."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -36,6 +37,8 @@ def main() -> None:
         if not arguments or arguments[0].lower().endswith(".h5"):
             (commands := typer.Typer(add_completion=False)).command()(window)
         else:
+            # By default, a fifth of a large report's time goes on looking for garbage.
+            gc.set_threshold(100_000)
             commands = _commands(arguments[0])
         sys.exit(commands(standalone_mode=False))
     except DecodescopeError as error:

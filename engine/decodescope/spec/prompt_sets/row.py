@@ -47,7 +47,7 @@ class Row:
             self._add(envelope)
 
     def has(self, name: str) -> bool:
-        return not is_blank(self.cells.get(name))
+        return name in self.cells and not is_blank(self.cells[name])
 
     def take(self, *names: str) -> Any:
         """The first of these cells that is filled, or None."""
