@@ -16,6 +16,7 @@ from decodescope.backends.server.server import Server
 from decodescope.grammar.engines import GRAMMAR_ENGINES
 from decodescope.spec.resolving import make_spec
 from decodescope_app.gui.window import Window
+from simulated.running import installed
 from stand_in import StandIn
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
@@ -29,6 +30,30 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def simulated_cuda():
+    if torch.cuda.is_available():
+        pytest.skip("Triton is not interpreted beside a real GPU")
+    pytest.importorskip("triton")
+    from simulated.cuda import SimulatedCuda
+
+    with installed(SimulatedCuda()) as simulated:
+        yield simulated
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("simulated", marks=pytest.mark.simulated_cuda),
+        pytest.param("real", marks=pytest.mark.gpu),
+    ]
+)
+def cuda(request):
+    """For a test in this process, which runs on the simulated device and on a real one."""
+    if request.param == "simulated":
+        request.getfixturevalue("simulated_cuda")
+    return torch.device("cuda:0")
 
 
 @pytest.fixture(params=GRAMMAR_ENGINES)

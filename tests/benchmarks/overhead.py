@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -21,7 +22,11 @@ class NoClock:
     def __init__(self, device, *_):
         self._device, self._nothing = device, nullcontext()
 
-    def host(self, stage):
+    @property
+    def runs_ahead(self):
+        return self._device.type == "cuda"
+
+    def host(self, stage, operand=None):
         return self._nothing
 
     device = host
@@ -33,7 +38,7 @@ class NoClock:
         return time_ms == 0
 
     def end_step(self):
-        return {"start_ms": time.perf_counter(), "total_ms": 0}
+        return SimpleNamespace(end_ms=time.perf_counter())
 
 
 class NoRecorder:
@@ -50,7 +55,10 @@ class NoRecorder:
     def record(self, requests, emitted, prefill, times, is_last):
         if prefill:
             self.ends = []
-        self.ends.append(times["start_ms"])
+        self.ends.append(times.end_ms)
+
+    def flush(self):
+        pass
 
 
 class SavedJob(Job):

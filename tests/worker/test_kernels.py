@@ -1,4 +1,4 @@
-"""The host's kernels against float64, and the GPU's torch versions against the kernels."""
+"""The host's kernels against float64."""
 
 import numpy as np
 import pytest
@@ -7,36 +7,12 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from decodescope.sampling.reference import ranking, stage_counts, weights
-from decodescope.sampling.samplers import SAMPLER_STAGES, SamplerRule, SamplingParams
+from decodescope.sampling.samplers import SAMPLER_STAGES, SamplerRule
 from decodescope.session.records import partial_rows
 from decodescope.worker.kernels.probe import end_probability, probe
 from decodescope.worker.kernels.sampler import NO_TOKEN, apply_masks, distribution, pick
 from decodescope.worker.sampling.on_host import kernel_settings
-from in_process import run_here
-
-PARAMS = st.builds(
-    SamplingParams,
-    temperature=st.sampled_from([0, 1, 1e-30, 100]) | st.floats(0.1, 3),
-    top_k=st.sampled_from([0, 1, 2**30]) | st.integers(1, 900),
-    top_p=st.sampled_from([1, 1e-9]) | st.floats(0.05, 0.999),
-    min_p=st.sampled_from([0, 1]) | st.floats(1e-6, 0.9),
-)
-
-
-@st.composite
-def rows(draw):
-    """Logits with ties and holes, and a mask that allows at least one of the rest."""
-    random = np.random.default_rng(draw(st.integers(0, 10_000)))
-    width = draw(st.sampled_from([1, 7, 64, 65, 1000, 5003]))
-    logits = draw(st.sampled_from([0, 0.1, 3, 60])) * random.standard_normal(width)
-    logits = (logits.round() if draw(st.booleans()) else logits) + draw(
-        st.sampled_from([0, -300, 40])
-    )
-    logits[1:][random.random(width - 1) < draw(st.sampled_from([0, 0.3, 1]))] = -np.inf
-    allowed = random.random(width) < draw(st.sampled_from([0, 0.02, 0.7, 1]))
-    allowed[0] = True
-    order = random.permutation(width)
-    return logits[order].astype(np.float32), allowed[order]
+from logit_rows import PARAMS, rows
 
 
 def masked_by_kernel(logits, allowed):
@@ -131,35 +107,3 @@ def test_nan_or_infinity_anywhere_gives_no_token_even_under_the_mask(row, params
     row[0][place % len(row[0])] = poison
     _, masked = masked_by_kernel(*row)
     assert pick(*distribution(masked, kernel_settings(params, SAMPLER_STAGES)), 0.5) == NO_TOKEN
-
-
-@pytest.mark.parametrize(
-    "more",
-    [
-        {"sampling": {"temperature": 0}, "min_tokens": 9},
-        {"sampling": {"top_p": 0.9, "min_p": 0.01, "repetition_penalty": 1.3}},
-        {"sampling": {"top_k": 30, "typical_p": 0.9, "dry_multiplier": 1, "presence_penalty": 1}},
-        {
-            "sampling": {"top_k": 9},
-            "grammar": {"format": "regex", "text": "[a-p]{20}"},
-            "speculation": {"draft": "ngram"},
-        },
-        {
-            "prompts": [
-                {"text": "a", "settings": {"sampling.top_k": count}} for count in (3, 0, 3)
-            ],
-            "batch_size": 3,
-        },
-    ],
-)
-def test_a_run_through_torch_records_what_the_kernels_do(tiny_spec, monkeypatch, more):
-    by_kernels = run_here(tiny_spec(**more))
-    monkeypatch.setattr("decodescope.worker.device.USES_KERNELS", False)
-    by_torch = run_here(tiny_spec(**more))
-    assert by_torch.tokens["id"].tolist() == by_kernels.tokens["id"].tolist()
-    for table in ("probes", "suppressions"):
-        for name in by_torch.tables[table].dtype.names:
-            expected = by_kernels.tables[table][name]
-            assert by_torch.tables[table][name] == pytest.approx(expected, abs=1e-4, nan_ok=True), (
-                name
-            )

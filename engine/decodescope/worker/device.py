@@ -8,16 +8,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-# A test turns this off, to hold the GPU's code to the kernels without a GPU.
-USES_KERNELS = True
 _PROCESS = psutil.Process()
 
 
 def upload(values: NDArray[Any], device: torch.device) -> Tensor:
+    return _staged(values, device).to(device, non_blocking=device.type == "cuda")
+
+
+def upload_into(target: Tensor, values: NDArray[Any]) -> None:
+    target.copy_(_staged(values, target.device), non_blocking=target.is_cuda)
+
+
+def _staged(values: NDArray[Any], device: torch.device) -> Tensor:
+    """CUDA copies without waiting only from pinned memory."""
     tensor = torch.from_numpy(values)
-    if device.type != "cuda":
-        return tensor.to(device)
-    return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.pin_memory() if device.type == "cuda" else tensor
 
 
 def download(tensor: Tensor) -> Tensor:
@@ -53,11 +58,6 @@ def release_memory() -> None:
     torch.cuda.empty_cache()
     if torch.backends.mps.is_available():
         torch.mps.empty_cache()
-
-
-def on_host(tensor: Tensor) -> bool:
-    """Whether the kernels take it. On a GPU, torch does their work."""
-    return USES_KERNELS and tensor.is_cpu
 
 
 def host_rows(logits: Tensor) -> NDArray[np.float32]:

@@ -17,12 +17,6 @@ from decodescope.worker.sampling.host_chain import adjusted_row
 from own_files import FAULTY_SAMPLERS
 
 
-@pytest.fixture(params=["kernels", "torch"])
-def side(request, monkeypatch):
-    """torch's versions are for a GPU, and run as well without one."""
-    monkeypatch.setattr("decodescope.worker.device.USES_KERNELS", request.param == "kernels")
-
-
 def sample(logits, rows=1, **options):
     generator = torch.Generator().manual_seed(0)
     return ours.sample(
@@ -31,8 +25,8 @@ def sample(logits, rows=1, **options):
 
 
 def probabilities(logits, **options):
-    found = ours.distribution(
-        logits.float().view(1, -1), [SamplingParams(**options)], SAMPLER_STAGES
+    _, found = ours.draw(
+        logits.float().view(1, -1), [SamplingParams(**options)], SAMPLER_STAGES, [0]
     )
     return found.dense(logits.shape[-1])
 
@@ -56,7 +50,7 @@ def log(*values):
         (log(0.4, 0.3, 0.2, 0.1), {"top_p": 0.75, "min_p": 0.3}, [4 / 9, 3 / 9, 2 / 9, 0]),
     ],
 )
-def test_draws_follow_the_distribution_worked_out_on_paper(side, logits, options, expected):
+def test_draws_follow_the_distribution_worked_out_on_paper(logits, options, expected):
     draws = 40_000
     assert probabilities(logits, **options)[0].tolist() == pytest.approx(expected, abs=1e-6)
     counts = sample(logits, draws, **options).bincount(minlength=len(expected)).tolist()
@@ -70,7 +64,7 @@ def test_draws_follow_the_distribution_worked_out_on_paper(side, logits, options
 )
 @pytest.mark.parametrize("logits", [[-math.inf] * 3, [1, math.nan, 2], [1, math.inf, 2]])
 @pytest.mark.parametrize("padding", [0, 5000])
-def test_broken_logits_give_no_token(side, logits, options, padding):
+def test_broken_logits_give_no_token(logits, options, padding):
     assert sample(torch.tensor(logits + [-math.inf] * padding), **options).tolist() == [NO_TOKEN]
 
 
@@ -101,7 +95,7 @@ def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once():
     assert adjusted_row(logits[0].numpy(), params, history).tolist() == [1, -4, 2]
 
 
-def test_a_wide_nucleus_keeps_at_least_the_likeliest_token(side):
+def test_a_wide_nucleus_keeps_at_least_the_likeliest_token():
     logits = torch.zeros(5000)
     logits[7] = 1
     assert probabilities(logits, top_p=1e-30).nonzero().tolist() == [[0, 7]]

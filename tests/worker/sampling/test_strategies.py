@@ -65,10 +65,10 @@ def set_up(name, probabilities, forbidden, **sampling):
         )
         for n in range(DRAWS)
     ]
-    masks = Masks(None, vocabulary, DRAWS, torch.device("cpu"))
+    masks = Masks(None, vocabulary, DRAWS, host := torch.device("cpu"))
     logits = torch.tensor(probabilities).log().expand(DRAWS, -1)
     return (
-        make_strategy(name, Sampler(spec, None, torch.device("cpu")), masks),
+        make_strategy(name, Sampler(spec, None, host, host), masks),
         logits,
         positions_of(requests),
         matcher,

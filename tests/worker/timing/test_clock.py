@@ -75,7 +75,7 @@ class Machine:
         with clock.host("grammar_advance"):
             self.work(host=1)
         self.work(**between or {})
-        return clock.end_step()
+        return clock.end_step().columns()
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def test_a_helpers_wait_from_before_a_stage_does_not_wipe_it_out(machine):
     with clock.device("sampling"):
         machine.work(2)
         machine.lost["descheduled"] = 5e6
-    has(clock.end_step(), sampling=2, stalled=0, descheduled=5)
+    has(clock.end_step().columns(), sampling=2, stalled=0, descheduled=5)
 
 
 def test_a_stall_behind_the_device_costs_nothing(machine):
@@ -139,7 +139,7 @@ def test_a_mask_beside_llama_cpps_gpu_costs_what_outlasts_it(machine, gpu_ms, co
         machine.work(sleep=max(0, done_ms - machine.now))
     clock.hide_mask_until(round(done_ms * 1e6))
     has(
-        clock.end_step(),
+        clock.end_step().columns(),
         forward=1 + gpu_ms,
         grammar_mask=cost,
         grammar_hidden=4 - cost,
@@ -226,4 +226,4 @@ def test_waiting_for_the_client_is_a_stall_and_not_the_probes_cost(machine):
     clock = Clock(CPU, machine)
     with clock.host("probe"):
         machine.work(host=0.5, sleep=3000)
-    has(clock.end_step(), probe=0.5, stalled=3000, descheduled=3000)
+    has(clock.end_step().columns(), probe=0.5, stalled=3000, descheduled=3000)

@@ -1,10 +1,13 @@
 """The requests being decoded, each in one row of the runtime."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from decodescope.session.records import Origin
+from decodescope.worker.device import download
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.models.runtime import LaunchingRuntime, Runtime
 from decodescope.worker.requests.position import Position, positions_of
@@ -22,8 +25,10 @@ class Batch:
     choose: Strategy
     masks: Masks | None
     speculator: Speculator | None
-    # Set if the masks are to be computed while that runtime's GPU works.
-    overlap: LaunchingRuntime | None = None
+    # Where the mask, the sampler and the probe run.
+    sampling_device: torch.device
+    # Whether every step needs its masks, which can then be computed while a GPU works.
+    masks_first: bool = False
     requests: list[Request] = field(default_factory=list)
 
     @property
@@ -33,6 +38,13 @@ class Batch:
     @property
     def has_unfinished(self) -> bool:
         return any(not request.finish_reason for request in self.requests)
+
+    @cached_property
+    def _launching(self) -> LaunchingRuntime | None:
+        """The runtime, if it must be asked not to wait for its GPU while the masks are computed."""
+        if self.masks_first and isinstance(self.runtime, LaunchingRuntime):
+            return self.runtime if self.runtime.leaves_the_host_free else None
+        return None
 
     def admit(self, request: Request, clock: Clock) -> Tensor:
         self.requests.append(request)
@@ -55,20 +67,33 @@ class Batch:
                 self.speculator.draft(self.requests)
         tokens = [[request.token_ids[-1], *request.drafts] for request in self.requests]
         positions = positions_of(self.requests)
+        launching = self._launching
         with clock.device("forward"):
-            logits = self.overlap.launch(tokens) if self.overlap else self.runtime.forward(tokens)
+            logits = launching.launch(tokens) if launching else self.runtime.forward(tokens)
         if self.masks and self.speculator:
             with clock.host("grammar_rollback"):
                 self.masks.begin(self.requests)
         if isinstance(logits, Tensor):
             return logits, positions
-        assert self.masks
-        with clock.host("grammar_mask"):
-            self.masks.compute(positions)
+        self.compute_masks(positions, clock)
         with clock.device("forward"):
             values, done_ns = logits.result()
         clock.hide_mask_until(done_ns)
         return values, positions
+
+    def compute_masks(self, positions: list[Position], clock: Clock) -> None:
+        if self.masks and self.masks_first:
+            with clock.host("grammar_mask"):
+                self.masks.compute(positions)
+
+    def hand_over(self, logits: Tensor, clock: Clock) -> Tensor:
+        """The logits where they are sampled. A copy to the host counts as sampling."""
+        if logits.is_cpu or self.sampling_device.type != "cpu":
+            return logits
+        with clock.device("sampling"):
+            logits = download(logits)
+        clock.wait()
+        return logits
 
     def emit(self, positions: list[Position], selection: Selection) -> list[int]:
         """Give each request its tokens, up to the first that is no draft. Returns their rows."""

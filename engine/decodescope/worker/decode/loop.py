@@ -16,8 +16,16 @@ def decode(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
     A step is the prefill of a waiting request, if a slot is free, or else a round for each. A round
     gives one token, and as many more as it accepts of the request's drafts.
     """
+    try:
+        _serve(batch, arrivals, clock, recorder, stop)
+    finally:
+        recorder.flush()
+
+
+def _serve(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, stop: Event) -> None:
     while (arrivals or batch.has_unfinished) and not stop.is_set():
         if not batch.has_unfinished and not clock.has_reached(arrivals.next_ms):
+            recorder.flush()
             clock.idle_until(arrivals.next_ms, stop)
             continue
         batch.drop_finished(clock)
@@ -28,15 +36,20 @@ def decode(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
         else:
             requests = batch.requests
             logits, positions = batch.forward(clock)
+        if clock.runs_ahead:
+            # While the GPU works: first what this step needs, and then the last step's record.
+            batch.compute_masks(positions, clock)
+            with clock.host("probe"):
+                recorder.flush()
+        logits = batch.hand_over(logits, clock)
         selection = batch.choose(logits, positions, clock)
 
         drafted = len(positions) > len(requests)
         if drafted and batch.speculator:
-            with clock.device("verify"):
+            with clock.device("verify", logits):
                 selection = batch.speculator.verify(logits, selection, positions)
         else:
-            # Launched now, a GPU's probe hides behind the forward pass.
-            with clock.device("probe"):
+            with clock.device("probe", logits):
                 recorder.probe(logits, selection, positions)
         clock.wait()
 
@@ -45,14 +58,16 @@ def decode(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
         emitted = [positions[row] for row in rows]
         if drafted:
             # Only now is it known which positions count.
-            with clock.device("probe"):
+            with clock.device("probe", logits):
                 recorder.probe_rows(logits, selection, emitted, rows)
             clock.wait()
         batch.settle(emitted, prefill, clock)
 
         times = clock.end_step()
-        arrivals.end(requests, times["start_ms"] + times["total_ms"])
+        arrivals.end(requests, times.end_ms)
         # A step cannot hold the cost of sending its own time, so the next one does.
         with clock.host("probe"):
             is_last = not (arrivals or batch.has_unfinished)
             recorder.record(requests, emitted, prefill, times, is_last)
+            if not clock.runs_ahead:
+                recorder.flush()

@@ -7,6 +7,7 @@ from threading import Event
 from typing import Any
 
 import numpy as np
+import torch
 
 from decodescope.analysis.timing.stages import own_time
 from decodescope.session.records import Rows, RowsByRequest, Table, make_rows
@@ -20,7 +21,7 @@ from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.job import Job
 from decodescope.worker.measure.recorder import Recorder
-from decodescope.worker.models.runtime import LanguageModel, LaunchingRuntime, Runtime
+from decodescope.worker.models.runtime import LanguageModel, Runtime
 from decodescope.worker.requests.arrivals import Arrivals
 from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.function import SampleFunction
@@ -55,6 +56,7 @@ class Passes:
     engines: dict[str, GrammarEngine]
     sample: SampleFunction
     drafting: Drafting | None
+    kernels_device: torch.device
 
     def request(self, index: int, prompt: Encoded) -> Request:
         spec, seed = with_own(self.spec, prompt.settings), request_seed(self.spec, index)
@@ -77,11 +79,11 @@ class Passes:
         replaying: bool = False,
     ) -> None:
         spec, device = self.spec, self.model.device
-        sampler, masks = Sampler(spec, self.sample, device), None
+        sampler, masks = Sampler(spec, self.sample, device, self.kernels_device), None
         strategy: Strategy = Unconstrained(sampler)
         if spec.grammar:
             positions = spec.slots * (1 + (self.drafting.length if self.drafting else 0))
-            masks = Masks(matchers, self.vocabulary, positions, device)
+            masks = Masks(matchers, self.vocabulary, positions, sampler.device)
             chosen = make_strategy(spec.grammar.strategy, sampler, masks)
             strategy = FullMaskReplay(chosen) if replaying else chosen
         if not replaying and any(prompt.forced is not None for prompt in prompts):
@@ -93,14 +95,10 @@ class Passes:
             and type(strategy) in (Unconstrained, MaskFirst)
         )
         speculator = Speculator(self.drafting, sampler, samples_drafts) if self.drafting else None
-        batch = Batch(self.runtime, spec.slots, strategy, masks, speculator)
-        masks_first = spec.grammar and spec.grammar.strategy == "mask-first"
-        if (
-            masks_first
-            and isinstance(self.runtime, LaunchingRuntime)
-            and self.runtime.leaves_the_host_free
-        ):
-            batch.overlap = self.runtime
+        masks_first = bool(spec.grammar and spec.grammar.strategy == "mask-first")
+        batch = Batch(
+            self.runtime, spec.slots, strategy, masks, speculator, sampler.device, masks_first
+        )
         recorder = Recorder(spec, self.runtime, send)
         usable = [index for index, prompt in enumerate(prompts) if not prompt.error]
         arrivals = Arrivals(spec, usable, lambda index: self.request(index, prompts[index]))

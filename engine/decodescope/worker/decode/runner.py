@@ -30,6 +30,7 @@ from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.job import Job
+from decodescope.worker.measure.gpu_check import kernels_device
 from decodescope.worker.models.libraries import files_for_llama_cpp
 from decodescope.worker.models.runtime import LanguageModel
 from decodescope.worker.sampling.loading import load_sampler
@@ -77,9 +78,12 @@ class Runner:
         ready = prepare(spec, model, longest, self.model_cache, self.draft_cache, job.progress)
         notes = [*model.notes, *batch_notes, *ready.notes, *encoder.notes, *_ignored_notes(spec)]
         engines, engine_ms, engine_notes = self._engines(spec, model, prompts, job)
-        passes = Passes(model, vocabulary, ready.runtime, spec, engines, sample, ready.drafting)
-        release_memory()
         job.progress("Warming up")
+        kernels_on, kernel_notes = kernels_device(model.device, len(vocabulary))
+        passes = Passes(
+            model, vocabulary, ready.runtime, spec, engines, sample, ready.drafting, kernels_on
+        )
+        release_memory()
         _, warm_up_ms = timed(lambda: passes.warm_up(prompts, job.stop))
         matchers, compile_ms = Matchers(engines), None
         if grammar and not grammar.per_prompt:
@@ -112,7 +116,7 @@ class Runner:
             ),
             compile_ms=compile_ms,
             checks=(*checks, *empty_schema_checks(spec)),
-            notes=(*notes, *engine_notes),
+            notes=(*notes, *kernel_notes, *engine_notes),
         )
         job.progress("Reading the prompt")
         opening = _opening_rows(passes, prompts)

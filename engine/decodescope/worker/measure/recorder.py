@@ -3,22 +3,22 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from decodescope.sampling.samplers import OURS
 from decodescope.sampling.stages import STAGES
 from decodescope.session.records import ACCEPTED, GrammarCheck, Rows, Table, make_rows, rows_of
 from decodescope.session.stages import stages_of_a_run
 from decodescope.spec.run_spec import RunSpec
-from decodescope.worker.device import download, upload, used_memory
-from decodescope.worker.measure.probe import Probe
-from decodescope.worker.measure.suppression import Suppression
+from decodescope.worker.device import upload, used_memory
+from decodescope.worker.measure.observation import Observation
 from decodescope.worker.models.runtime import Runtime
 from decodescope.worker.requests.position import Position
 from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.strategies import Selection
+from decodescope.worker.timing.clock import StepTimes
 from decodescope.worker.timing.stopwatch import timed
 
 # Asking for memory use costs as much as the rest of a record.
@@ -27,7 +27,23 @@ _NO_STAGE_TIMES = {f"{stage}_ms": math.nan for stage in STAGES}
 ALWAYS_SAVED = (0, 4, 16, 64)
 
 
+class _Step(NamedTuple):
+    """What is needed to record a step after the next one has begun."""
+
+    requests: list[Request]
+    ended: list[Request]
+    emitted: list[Position]
+    prefill: bool
+    times: StepTimes
+    cached_tokens: int
+    observation: Observation | None
+    # The rows that had to be made at once.
+    rows: Rows
+
+
 class Recorder:
+    """`record` only notes a step. The work is in `flush`, which a GPU's next step can hide."""
+
     def __init__(self, spec: RunSpec, runtime: Runtime, send: Callable[[Rows], None]) -> None:
         self._spec = spec
         self._runtime = runtime
@@ -35,37 +51,20 @@ class Recorder:
         stages = stages_of_a_run(bool(spec.grammar), bool(spec.speculation))
         self._stage_columns = [f"{stage}_ms" for stage in stages]
         self._logit_positions = {*ALWAYS_SAVED, *spec.keep_logits}
-        # Of the step under way: the row of each position that was probed, and what was found.
-        self._probed: dict[Position, int] = {}
-        self._probe: Probe | None = None
-        self._suppression: Suppression | None = None
-        self._saved_logits: dict[Position, tuple[Tensor, Tensor | None]] = {}
+        self._observation: Observation | None = None
+        self._noted: _Step | None = None
         self._step = self._token = 0
         self._memory_due_ms = -math.inf
 
     def probe(self, logits: Tensor, selection: Selection, positions: list[Position]) -> None:
-        self._probed = {position: row for row, position in enumerate(positions)}
-        early = any(position.is_too_early_to_end for position in positions)
-        self._suppression = Suppression(logits, positions[0].request.vocabulary) if early else None
-        if self._spec.detail != "full":
-            return
-        self._probe = Probe(logits, selection, self._spec.sampling.sampler == OURS)
-        self._saved_logits = {
-            position: (
-                download(logits[row]),
-                download(selection.masked.allowed[row]) if selection.masked else None,
-            )
-            for row, position in enumerate(positions)
-            if position.request.index == 0
-            and position.index in self._logit_positions
-            and not selection.unmasked
-        }
+        self._observation = Observation(
+            self._spec, logits, selection, positions, self._logit_positions
+        )
 
     def probe_rows(
         self, logits: Tensor, selection: Selection, positions: list[Position], rows: list[int]
     ) -> None:
         """For the positions that have been given their tokens, which are these rows."""
-        self._suppression = None
         has_minimum = any(position.request.spec.min_tokens for position in positions)
         if rows and (self._spec.detail == "full" or has_minimum):
             chosen, tokens = upload(np.array([rows, _tokens(positions)]), logits.device)
@@ -76,10 +75,27 @@ class Recorder:
         requests: list[Request],
         emitted: list[Position],
         prefill: bool,
-        times: dict[str, float],
+        times: StepTimes,
         is_last: bool,
     ) -> None:
-        end_ms = times["start_ms"] + times["total_ms"]
+        rows = self._rounds(requests, emitted) if self._spec.speculation and not prefill else {}
+        if is_last or times.end_ms >= self._memory_due_ms:
+            self._memory_due_ms = times.end_ms + _MEMORY_EVERY_MS
+            rows |= self._memory()
+        ended = [request for request in requests if request.finish_reason]
+        cached_tokens = self._runtime.cached_tokens
+        self._noted = _Step(
+            requests.copy(), ended, emitted, prefill, times, cached_tokens, self._observation, rows
+        )
+        self._observation = None
+
+    def flush(self) -> None:
+        """Sends the step that was last recorded, unless that has been done."""
+        if not self._noted:
+            return
+        step, self._noted = self._noted, None
+        requests, emitted, prefill = step.requests, step.emitted, step.prefill
+        times, end_ms = step.times.columns(), step.times.end_ms
         for column in self._stage_columns:
             # A stage that this step did not need took no time.
             if math.isnan(times[column]):
@@ -87,7 +103,7 @@ class Recorder:
         times |= {
             "prefill": prefill,
             "batch": len(requests),
-            "cached_tokens": self._runtime.cached_tokens,
+            "cached_tokens": step.cached_tokens,
         }
         tokens = [
             {
@@ -101,7 +117,7 @@ class Recorder:
             }
             for position in emitted
         ]
-        rows = {"steps": rows_of("steps", [times]), "tokens": rows_of("tokens", tokens)}
+        rows = {"steps": rows_of("steps", [times]), "tokens": rows_of("tokens", tokens)} | step.rows
         if prefill:
             (request,) = requests
             rows["starts"] = make_rows(
@@ -111,17 +127,12 @@ class Recorder:
                 arrival_ms=request.arrival_ms,
                 compile_ms=request.compile_ms,
             )
-        elif self._spec.speculation:
-            rows |= self._rounds(requests, emitted)
-        if emitted:
-            rows |= self._probed_rows(emitted)
+        if emitted and step.observation:
+            rows |= step.observation.rows(emitted, self._step, self._token)
         if emitted and emitted[0].trace:
             rows["sampler_stages"] = self._stage_rows(emitted)
-        if results := [request.result(self._step) for request in requests if request.finish_reason]:
-            rows["results"] = np.concatenate(results)
-        if is_last or end_ms >= self._memory_due_ms:
-            self._memory_due_ms = end_ms + _MEMORY_EVERY_MS
-            rows |= self._memory()
+        if step.ended:
+            rows["results"] = np.concatenate([request.result(self._step) for request in step.ended])
         self._send(rows)
         self._step += 1
         self._token += len(emitted)
@@ -143,35 +154,6 @@ class Recorder:
             ),
             "drafts": make_rows("drafts", len(drafts), id=drafts),
         }
-
-    def _probed_rows(self, emitted: list[Position]) -> Rows:
-        rows = (
-            self._probe.rows([self._probed[position] for position in emitted])
-            if self._probe
-            else {}
-        )
-        if self._suppression:
-            own = {position: self._probed[position] for position in emitted}
-            rows["suppressions"] = self._suppression.rows(own, self._step)
-        saved = {
-            at: self._saved_logits[position]
-            for at, position in enumerate(emitted)
-            if position in self._saved_logits
-        }
-        if saved:
-            rows["kept"] = make_rows("kept", len(saved), token=np.add(list(saved), self._token))
-            rows["logits"] = np.concatenate(
-                [
-                    make_rows(
-                        "logits",
-                        len(logits),
-                        logit=logits.numpy(),
-                        allowed=1 if mask is None else mask.numpy(),
-                    )
-                    for logits, mask in saved.values()
-                ]
-            )
-        return rows
 
     def _stage_rows(self, emitted: list[Position]) -> Table:
         records = []

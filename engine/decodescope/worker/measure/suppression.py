@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from decodescope.session.records import Table, make_rows
-from decodescope.worker.device import download, host_rows, on_host, upload
+from decodescope.worker.device import download, host_rows, upload
 from decodescope.worker.kernels.probe import end_probability
 from decodescope.worker.requests.position import Position
 from decodescope.worker.tokenization.vocabulary import Vocabulary
@@ -15,7 +15,7 @@ class Suppression:
     def __init__(self, logits: Tensor, vocabulary: Vocabulary) -> None:
         self._eos_ids = vocabulary.eos_ids
         eos_ids = np.array(self._eos_ids, np.int64)
-        if on_host(logits):
+        if logits.is_cpu:
             figures = zip(
                 *(end_probability(row, eos_ids) for row in host_rows(logits)), strict=True
             )

@@ -67,6 +67,14 @@ class LaunchingRuntime(Protocol):
         """As `forward`, but the logits come later, with the `perf_counter_ns` at which they did."""
 
 
+@runtime_checkable
+class ChainingRuntime(Protocol):
+    """One that can be given tokens which the host has not seen, so that nothing waits for them."""
+
+    def forward_one(self, tokens: torch.Tensor) -> torch.Tensor:
+        """As `forward`, with one token for each row."""
+
+
 class LanguageModel(Protocol):
     """What a run needs of a model, whichever library runs it."""
 

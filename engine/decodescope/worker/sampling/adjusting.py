@@ -9,7 +9,7 @@ from torch import Tensor
 
 from decodescope.sampling.penalties import penalised, penalty_starts
 from decodescope.session.records import Table
-from decodescope.worker.device import on_host, upload
+from decodescope.worker.device import upload
 from decodescope.worker.requests.position import Position
 
 
@@ -19,7 +19,7 @@ def held_to_length(logits: Tensor, positions: list[Position]) -> Tensor:
     if not any(is_short):
         return logits
     ends = np.array(positions[0].request.vocabulary.eos_ids, np.int64)
-    if on_host(logits):
+    if logits.is_cpu:
         rows = logits.numpy().copy()
         for row in compress(rows, is_short):
             held, row[ends] = row[ends], -math.inf

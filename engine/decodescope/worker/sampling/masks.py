@@ -1,6 +1,5 @@
 """A batch's grammar masks, from each request's matcher to the masked logits."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from decodescope.errors import GrammarError
-from decodescope.worker.device import host_rows, on_host
+from decodescope.worker.device import host_rows
 from decodescope.worker.grammars.cursor import Cursor, FreeCursor, can_roll_back
 from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.kernels.sampler import apply_masks
@@ -25,6 +24,16 @@ class Masked(NamedTuple):
     logits: Tensor
 
 
+def masked_by(logits: Tensor, masks: Tensor) -> Masked:
+    """`masks` has a bit for each token, in bytes, and is where the logits are."""
+    if logits.is_cpu:
+        flags, masked = apply_masks(host_rows(logits), masks.numpy())
+        return Masked(torch.from_numpy(flags.view(bool)), torch.from_numpy(masked))
+    from decodescope.worker.gpu_kernels import sampler
+
+    return Masked(*sampler.apply_masks(logits, masks))
+
+
 class Masks:
     """An engine's failure fails that request alone."""
 
@@ -33,16 +42,12 @@ class Masks:
     ) -> None:
         self._matchers = matchers
         self._vocabulary = vocabulary
-        self._pinned = device.type == "cuda"
         host = torch.zeros(
-            positions, vocabulary.mask_words, dtype=torch.int32, pin_memory=self._pinned
+            positions, vocabulary.mask_words, dtype=torch.int32, pin_memory=device.type == "cuda"
         )
         self._rows = list(host.numpy())
         self._bytes = host.view(torch.uint8)
-        self._host_bytes = self._bytes.numpy()
-        self._row_bytes = [row.data for row in self._host_bytes]
-        # Looking up eight flags for each byte of the mask is quicker than unpacking its bits.
-        self._flags_of_byte = (torch.arange(256)[:, None] >> torch.arange(8) & 1).bool().to(device)
+        self._row_bytes = [row.data for row in self._bytes.numpy()]
         # The positions whose masks are in those rows.
         self.computed: list[Position] = []
 
@@ -85,15 +90,9 @@ class Masks:
 
     def apply(self, logits: Tensor) -> Masked:
         """For the positions last computed."""
-        rows, width = logits.shape
-        if on_host(logits):
-            flags, masked = apply_masks(host_rows(logits), self._host_bytes)
-            return Masked(torch.from_numpy(flags.view(bool)), torch.from_numpy(masked))
-        masks = self._bytes[:rows].to(logits.device, non_blocking=self._pinned)
-        allowed = self._flags_of_byte.index_select(0, masks.int().view(-1)).view(rows, -1)[
-            :, :width
-        ]
-        return Masked(allowed, logits + torch.where(allowed, 0.0, -math.inf))
+        if logits.is_cpu:
+            return masked_by(logits, self._bytes)
+        return masked_by(logits, self._bytes[: len(logits)].to(logits.device, non_blocking=True))
 
     def allows(self, position: Position, tokens: list[int]) -> list[bool]:
         """What the position's mask would say of these tokens."""

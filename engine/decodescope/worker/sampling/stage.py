@@ -12,7 +12,7 @@ from decodescope.sampling.samplers import OURS, SAMPLER_STAGES, SamplingParams
 from decodescope.spec.own_settings import values_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.stage_checks import stages_in_use
-from decodescope.worker.device import host_rows, on_host, upload
+from decodescope.worker.device import host_rows, upload
 from decodescope.worker.kernels.rows import Floats
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position, StageTrace
@@ -21,99 +21,75 @@ from decodescope.worker.sampling import host_chain, ours
 from decodescope.worker.sampling.adjusting import held_to_length, penalised_on_device
 from decodescope.worker.sampling.function import SampleFunction
 from decodescope.worker.sampling.loading import call_sampler
-from decodescope.worker.sampling.on_device import wide_device
 from decodescope.worker.sampling.on_host import HostDistribution
-from decodescope.worker.sampling.ours import BatchDistribution
+from decodescope.worker.sampling.ours import Distribution
 from decodescope.worker.timing.clock import Clock
 
 
 class Draw(NamedTuple):
     tokens: Tensor
     # What they were drawn from. None when greedy, and when the sampler does not say.
-    distribution: BatchDistribution | None = None
-    # Whether the likeliest tokens before the sampler are also the likeliest after it.
-    keeps_order: bool = False
+    distribution: Distribution | None = None
 
 
 class Sampler:
-    """Tensors are [batch, vocabulary], one row a position."""
+    """Tensors are [batch, vocabulary], one row a position, and are on `device`."""
 
-    def __init__(self, spec: RunSpec, function: SampleFunction, device: torch.device) -> None:
+    def __init__(
+        self,
+        spec: RunSpec,
+        function: SampleFunction,
+        model_device: torch.device,
+        kernels_device: torch.device,
+    ) -> None:
         settings = spec.sampling
         self._order = settings.rule.order
         self._function = function
-        self._generator = torch.Generator(device).manual_seed(settings.seed)
+        self._generator = torch.Generator(model_device).manual_seed(settings.seed)
         self.is_ours = settings.sampler == OURS
         self.is_greedy = values_of(spec, "sampling.temperature") == {0}
         self._stage_order = settings.stage_order
         stages = stages_in_use(spec)
-        # The four basic stages alone are fused into one kernel.
+        # The four basic stages alone are fused into one kernel, and need no earlier tokens.
         further = [stage for stage in stages if stage not in SAMPLER_STAGES]
-        self._is_basic = not further
+        self.is_basic = not further
         # A GPU has the repetition penalty too. For the other stages its logits come to the host.
-        self._stays_on_device = further == stages[:1] == ["penalties"] and all(
+        only_repetition = further == stages[:1] == ["penalties"] and all(
             values_of(spec, f"sampling.{name}_penalty") == {0} for name in ("presence", "frequency")
         )
-        self._keeps_order = self._is_basic and not (
-            any(values_of(spec, "min_tokens")) or 0 in values_of(spec, "sampling.temperature")
-        )
+        self.device = kernels_device if self.is_basic or only_repetition else torch.device("cpu")
+        self._runs_stage_by_stage = not self.is_basic and self.device.type == "cpu"
 
     def __call__(self, logits: Tensor, positions: list[Position], clock: Clock) -> Draw:
         if not self.is_ours:
             return Draw(self._guarded(logits, positions, clock))
-        with clock.device("sampling"):
+        with clock.device("sampling", logits):
             if self.is_greedy:
                 return Draw(self.likeliest(logits, positions))
-            distribution = self.distribution(logits, positions)
-            return Draw(self.pick(distribution, positions), distribution, self._keeps_order)
+            return Draw(*self.draw(logits, positions))
 
-    def distribution(self, logits: Tensor, positions: list[Position]) -> BatchDistribution:
-        if self._runs_stage_by_stage(logits):
-            staged = self._staged(logits, positions)
-            if on_host(logits):
-                return staged
-            return ours.uploaded(staged, logits.shape[-1], logits.device)
-        params = [position.request.params for position in positions]
-        return ours.distribution(self.adjusted(logits, positions), params, self._order)
+    def draw(
+        self, logits: Tensor, positions: list[Position], purpose: int | None = None
+    ) -> tuple[Tensor, Distribution]:
+        return self._draw(logits, positions, [position.uniform(purpose) for position in positions])
 
     def probabilities(self, logits: Tensor, positions: list[Position]) -> Tensor:
-        return self.distribution(logits, positions).dense(logits.shape[-1])
+        _, distribution = self._draw(logits, positions, [0] * len(positions))
+        return distribution.dense(logits.shape[-1])
 
     def likeliest(self, logits: Tensor, positions: list[Position]) -> Tensor:
-        if self.is_ours and self.is_greedy and self._runs_stage_by_stage(logits):
-            return self._staged(logits, positions).draw([0] * len(positions)).to(logits.device)
+        if self.is_ours and self.is_greedy and self._runs_stage_by_stage:
+            return self._staged(logits, positions).draw([0] * len(positions))
         return ours.greedy(self.adjusted(logits, positions))
 
-    def pick(
-        self, distribution: BatchDistribution, positions: list[Position], purpose: int | None = None
-    ) -> Tensor:
-        if isinstance(distribution, HostDistribution):
-            return distribution.draw([position.uniform(purpose) for position in positions])
-        return distribution.pick(self.uniforms(positions, purpose))
-
     def uniforms(self, positions: list[Position], purpose: int | None = None) -> Tensor:
-        values = np.array([position.uniform(purpose) for position in positions])
-        return upload(values, wide_device(self._generator.device))
-
-    def _guarded(self, logits: Tensor, positions: list[Position], clock: Clock) -> Tensor:
-        """Another's sampler gets a copy, and is checked, at the profiler's cost and not its own."""
-        with clock.device("probe"):
-            healthy = logits.amax(-1, keepdim=True).isfinite()
-            copy = torch.where(healthy, logits, 0)
-            settings = _arguments(positions, logits.device) | {"generator": self._generator}
-        with clock.device("sampling"):
-            drawn = call_sampler(self._function, self.adjusted(copy, positions), **settings)
-        with clock.device("probe"):
-            tokens = drawn[:, None]
-            inside = tokens.clamp(0, logits.shape[-1] - 1)
-            legal = (inside == tokens) & logits.gather(-1, inside).isfinite()
-            return torch.where(healthy, torch.where(legal, tokens, ILLEGAL_TOKEN), NO_TOKEN)[:, 0]
+        return upload(np.array([position.uniform(purpose) for position in positions]), self.device)
 
     def adjusted(self, logits: Tensor, positions: list[Position]) -> Tensor:
         """After the minimum length, logit bias, the penalties and DRY."""
-        if self._is_basic:
+        if self.is_basic:
             return held_to_length(logits, positions)
-        if not self._runs_stage_by_stage(logits):
+        if not self._runs_stage_by_stage:
             return penalised_on_device(held_to_length(logits, positions), positions)
         rows = [
             host_chain.adjusted_row(
@@ -121,10 +97,38 @@ class Sampler:
             )
             for row, request, trace in _traced(logits, positions)
         ]
-        return torch.from_numpy(np.stack(rows)).to(logits.device)
+        return torch.from_numpy(np.stack(rows))
 
-    def _runs_stage_by_stage(self, logits: Tensor) -> bool:
-        return not self._is_basic and (on_host(logits) or not self._stays_on_device)
+    def _draw(
+        self, logits: Tensor, positions: list[Position], uniforms: list[float]
+    ) -> tuple[Tensor, Distribution]:
+        if self._runs_stage_by_stage:
+            staged = self._staged(logits, positions)
+            return staged.draw(uniforms), staged
+        params = [position.request.params for position in positions]
+        return ours.draw(self.adjusted(logits, positions), params, self._order, uniforms)
+
+    def _guarded(self, logits: Tensor, positions: list[Position], clock: Clock) -> Tensor:
+        """Another's sampler gets a copy, and is checked, at the profiler's cost and not its own.
+
+        It always runs on the model's device, as it would without us.
+        """
+        model_device = self._generator.device
+        with clock.device("probe", logits):
+            healthy = logits.amax(-1, keepdim=True).isfinite()
+            copy = torch.where(healthy, logits, 0)
+        with clock.device("sampling", logits):
+            copy = self.adjusted(copy, positions)
+        with clock.device("probe"):
+            copy = copy.to(model_device)
+            settings = _arguments(positions, model_device) | {"generator": self._generator}
+        with clock.device("sampling"):
+            drawn = call_sampler(self._function, copy, **settings)
+        with clock.device("probe"):
+            tokens = drawn[:, None].to(self.device)
+            inside = tokens.clamp(0, logits.shape[-1] - 1)
+            legal = (inside == tokens) & logits.gather(-1, inside).isfinite()
+            return torch.where(healthy, torch.where(legal, tokens, ILLEGAL_TOKEN), NO_TOKEN)[:, 0]
 
     def _staged(self, logits: Tensor, positions: list[Position]) -> HostDistribution:
         parts = []
@@ -142,8 +146,8 @@ class Sampler:
 def _traced(
     logits: Tensor, positions: list[Position]
 ) -> Iterator[tuple[Floats, Request, StageTrace]]:
-    """Each row on the host, held to the minimum length. A second draw adds to the first's times."""
-    rows = host_rows(held_to_length(logits, positions).cpu())
+    """Each row, held to the minimum length. A second draw adds to the first's times."""
+    rows = host_rows(held_to_length(logits, positions))
     for row, position in zip(rows, positions, strict=True):
         times_ns = position.trace.times_ns if position.trace else {}
         position.trace = StageTrace(row, position.history, times_ns)

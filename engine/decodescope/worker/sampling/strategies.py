@@ -12,8 +12,8 @@ from decodescope.session.records import GrammarCheck
 from decodescope.worker.device import download, upload
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position
+from decodescope.worker.sampling.dense import DenseDistribution
 from decodescope.worker.sampling.masks import Masked, Masks
-from decodescope.worker.sampling.on_device import Distribution
 from decodescope.worker.sampling.stage import Draw, Sampler
 from decodescope.worker.timing.clock import Clock
 
@@ -36,7 +36,7 @@ class Selection(NamedTuple):
     def rows(self, rows: Tensor, tokens: Tensor) -> "Selection":
         """What the probe needs of these rows, which ended with these tokens."""
         distribution = self.draw.distribution
-        draw = Draw(tokens, distribution and distribution.rows(rows), self.draw.keeps_order)
+        draw = Draw(tokens, distribution and distribution.rows(rows))
         masked = self.masked and Masked(*(values[rows] for values in self.masked))
         return Selection(draw, tokens, masked, self.unmasked)
 
@@ -65,11 +65,10 @@ class MaskFirst:
         return Selection(draw, download(draw.tokens), masked)
 
     def mask(self, logits: Tensor, positions: list[Position], clock: Clock) -> Masked:
-        # On a GPU the forward pass may still be running.
         if self.masks.computed is not positions:
             with clock.host("grammar_mask"):
                 self.masks.compute(positions)
-        with clock.device("mask_apply"):
+        with clock.device("mask_apply", logits):
             return self.masks.apply(logits)
 
     def final(self, free: Tensor, masked: Tensor, allowed: Tensor) -> Tensor:
@@ -85,7 +84,7 @@ class SampleFirst(MaskFirst):
         rows = [row for row, one in enumerate(positions) if one.check != GrammarCheck.HIT]
         if rows:
             again = [positions[row] for row in rows]
-            with clock.device("mask_apply"):
+            with clock.device("mask_apply", logits):
                 own_logits = logits[upload(np.array(rows), logits.device)]
             drawn = self.redraw(own_logits, again, clock)
             clock.wait()
@@ -118,7 +117,7 @@ class TruncateFirst(SampleFirst):
     """Checks the survivors of top-k, top-p and min-p, and draws among the legal ones."""
 
     def attempt(self, logits: Tensor, positions: list[Position], clock: Clock) -> NDArray[np.int64]:
-        with clock.device("sampling"):
+        with clock.device("sampling", logits):
             free = self.sampler.probabilities(logits, positions)
             best = free.topk(min(MAX_CHECKED + 1, free.shape[-1])).indices
             ids, weights = download(best), download(free.gather(-1, best))
@@ -144,13 +143,12 @@ class TruncateFirst(SampleFirst):
         if all(position.check == GrammarCheck.MISS for position in positions):
             return super().redraw(logits, positions, clock)
         allowed, masked = self.mask(logits, positions, clock)
-        with clock.device("sampling"):
+        with clock.device("sampling", logits):
             free, masked = (
                 self.sampler.probabilities(scores, positions) for scores in (logits, masked)
             )
-            return download(
-                self.sampler.pick(Distribution(self.final(free, masked, allowed)), positions)
-            )
+            final = DenseDistribution(self.final(free, masked, allowed))
+            return download(final.pick(self.sampler.uniforms(positions)))
 
     def final(self, free: Tensor, masked: Tensor, allowed: Tensor) -> Tensor:
         hits = free * allowed
@@ -176,7 +174,7 @@ class FullMaskReplay:
                 sampler.probabilities(logits, positions), mask_first, masked.allowed
             )
             shift = (final - mask_first).abs().sum(-1) / 2
-        draw = Draw(tokens.to(logits.device), None if final is None else Distribution(final))
+        draw = Draw(tokens.to(logits.device), None if final is None else DenseDistribution(final))
         return Selection(draw, tokens, masked, shift=shift)
 
 
@@ -189,7 +187,7 @@ class Forced:
 
     def __call__(self, logits: Tensor, positions: list[Position], clock: Clock) -> Selection:
         selection = self.strategy(logits, positions, clock)
-        with clock.device("probe"):
+        with clock.device("probe", logits):
             tokens = np.array(
                 [position.request.forced_token(position.index) for position in positions]
             )

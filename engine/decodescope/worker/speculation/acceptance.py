@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from decodescope.spec.speculation import Speculation
-from decodescope.worker.sampling.on_device import Distribution
+from decodescope.worker.sampling.dense import DenseDistribution
 
 
 def rejection_sample(
@@ -14,9 +14,9 @@ def rejection_sample(
     wanted, offered = (
         probabilities.gather(-1, drafts[:, None])[:, 0] for probabilities in (target, proposal)
     )
-    accepted = to_accept * offered.to(to_accept.device) < wanted.to(to_accept.device)
-    corrections = Distribution((target - proposal).clamp_min_(0)).pick(to_redraw)
-    return torch.where(accepted.to(drafts.device), drafts, corrections)
+    accepted = to_accept * offered < wanted
+    corrections = DenseDistribution((target - proposal).clamp_min_(0)).pick(to_redraw)
+    return torch.where(accepted, drafts, corrections)
 
 
 def is_close_enough(logits: Tensor, drafts: Tensor, settings: Speculation) -> Tensor:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 import numpy as np
+from torch import Tensor
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import common_prefix_length
 from decodescope.worker.device import upload
-from decodescope.worker.models.runtime import LanguageModel, Runtime
+from decodescope.worker.models.runtime import ChainingRuntime, LanguageModel, Runtime
 from decodescope.worker.requests.request import Request
 from decodescope.worker.speculation.drafter import Pick
 
@@ -23,6 +24,7 @@ class _Row:
 class ModelDrafter:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._takes_tensors = runtime if isinstance(runtime, ChainingRuntime) else None
         self._rows: list[_Row] = []
 
     def admit(self, request: Request) -> None:
@@ -42,9 +44,14 @@ class ModelDrafter:
         for depth in range(length):
             tokens = pick(logits)
             if depth + 1 < length:
-                logits = self._runtime.forward([[token] for token in tokens])
-                for row, token in zip(self._rows, tokens, strict=True):
-                    row.ahead.append(token)
+                logits = self._read(tokens)
+        for request, row in zip(requests, self._rows, strict=True):
+            row.ahead = request.drafts[:-1]
+
+    def _read(self, tokens: Tensor) -> Tensor:
+        if self._takes_tensors:
+            return self._takes_tensors.forward_one(tokens)
+        return self._runtime.forward(tokens[:, None].tolist())
 
     def settle(self, requests: list[Request], counts: list[int]) -> None:
         wrong = []

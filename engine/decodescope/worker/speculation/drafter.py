@@ -7,8 +7,8 @@ from torch import Tensor
 
 from decodescope.worker.requests.request import Request
 
-# From each row's logits to its next draft, which it also adds to that request's drafts.
-Pick: TypeAlias = Callable[[Tensor], list[int]]
+# From each row's logits to its next draft. After the last call, the requests have their drafts.
+Pick: TypeAlias = Callable[[Tensor], Tensor]
 
 
 class Drafter(Protocol):

@@ -78,7 +78,7 @@ class LlamaCppMtpDrafter(SequenceRows[_Row]):
         ends = self._read(parts)
         for depth in range(length):
             logits = self._outputs(llama_cpp.llama_get_logits_ith, ends, self._width)
-            tokens = pick(torch.from_numpy(logits))
+            tokens = pick(torch.from_numpy(logits)).tolist()
             if depth + 1 < length:
                 states = self._outputs(
                     llama_cpp.llama_get_embeddings_nextn_ith, ends, self._state_width

@@ -15,6 +15,7 @@ from transformers import DynamicCache
 
 from decodescope.worker.device import upload
 from decodescope.worker.models.runtime import Runtime
+from decodescope.worker.models.transformers.attention import grouped_attention
 from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.models.transformers.slot_cache import SlotCache, attention_mask
 from decodescope.worker.requests.request import Request
@@ -60,31 +61,32 @@ class MtpDrafter:
         for start in range(0, settled, _PROMPT_PART):
             part = states[None, start : min(start + _PROMPT_PART, settled)]
             for head in range(len(self._heads.layers)):
-                tokens = ids[start + head + 1 :][: part.shape[1]]
-                part = self._run(head, part, [tokens], [start], first_row=len(self._rows))
+                tokens = upload(np.array([ids[start + head + 1 :][: part.shape[1]]]), self._device)
+                part = self._run(head, part, tokens, [start], first_row=len(self._rows))
         self._rows.append(_Row(settled, states[settled:].clone()))
 
     def draft(self, requests: list[Request], length: int, pick: Pick) -> None:
         count, rows = len(self._heads.layers), self._rows
         starts, sizes = [row.start for row in rows], [len(row.states) for row in rows]
-        texts = [
-            request.tokens_from(row.start + 1) for request, row in zip(requests, rows, strict=True)
-        ]
         states = pad_sequence([row.states for row in rows], batch_first=True)
-        ends = upload(np.array([range(len(rows)), np.subtract(sizes, 1)]), self._device)
-        for depth in range(max(length, count)):
+        width, depths = states.shape[1], max(length, count)
+        # Each row's tokens after its start, with room for its drafts.
+        padded = np.zeros((len(rows), width + depths), np.int64)
+        for text, request, start, size in zip(padded, requests, starts, sizes, strict=True):
+            text[:size] = request.tokens_from(start + 1)
+        texts = upload(padded, self._device)
+        every, ends = upload(np.array([range(len(rows)), np.subtract(sizes, 1)]), self._device)
+        for depth in range(depths):
             if depth < count:
-                states = self._run(depth, states, [text[depth:] for text in texts], starts)
-                last = states[ends[0], ends[1]][:, None]
+                states = self._run(depth, states, texts[:, depth : depth + width], starts)
+                last = states[every, ends][:, None]
             else:
-                after = [
-                    start + size + depth - count for start, size in zip(starts, sizes, strict=True)
-                ]
-                last = self._run(count - 1, last, [text[-1:] for text in texts], after)
+                after = np.add(starts, sizes) + depth - count
+                tokens = texts[every, ends + depth][:, None]
+                last = self._run(count - 1, last, tokens, after.tolist())
             # A head that drafts nothing now must still read the text, for a later round.
-            tokens = pick(self._logits(last[:, 0])) if depth < length else [0] * len(rows)
-            for text, token in zip(texts, tokens, strict=True):
-                text.append(token)
+            if depth < length:
+                texts[every, ends + (depth + 1)] = pick(self._logits(last[:, 0])).to(self._device)
 
     def settle(self, requests: list[Request], counts: list[int]) -> None:
         fed = [len(request.drafts) + 1 for request in requests]
@@ -104,21 +106,15 @@ class MtpDrafter:
         self._rows = []
 
     def _run(
-        self,
-        head: int,
-        states: Tensor,
-        tokens: list[list[int]],
-        starts: list[int],
-        first_row: int = 0,
+        self, head: int, states: Tensor, ids: Tensor, starts: list[int], first_row: int = 0
     ) -> Tensor:
         width = states.shape[1]
-        padded = [[*own, *[0] * (width - len(own))] for own in tokens]
-        inputs = upload(np.array([padded, np.add.outer(starts, range(width))]), self._device)
+        positions = upload(np.add.outer(starts, range(width)), self._device)
         length = max(starts) + width
-        self._cache.aim(inputs[1], length, first_row)
+        self._cache.aim(positions, length, first_row)
         self._longest = max(self._longest, length)
-        mask = attention_mask(inputs[1], self._cache_positions[:length], None, states.dtype)
-        return self._call(head, states, inputs[0], inputs[1] + head + 1, mask, self._cache)
+        mask = attention_mask(positions, self._cache_positions[:length], None, states.dtype)
+        return self._call(head, states, ids, positions + head + 1, mask, self._cache)
 
     def _call(
         self,
@@ -137,6 +133,7 @@ class MtpDrafter:
             position_embeddings=heads.rotary_emb(embedded, position_ids=positions),
             attention_mask=mask,
             position_ids=positions,
+            slot_attention=grouped_attention,
             **{self._model.cache_name: cache},
         )
         return heads.shared_post_norm(states) if heads.use_shared_post_norm else states  # type: ignore[no-any-return]

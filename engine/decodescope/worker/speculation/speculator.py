@@ -41,6 +41,8 @@ class Speculator:
         self._texts: list[SuffixAutomaton] = []
         # What each row's drafts were sampled from, depth by depth.
         self._proposals: list[Tensor] = []
+        # The drafts that the requests have yet to be given, depth by depth.
+        self._unread: list[Tensor] = []
 
     def admit(self, request: Request) -> None:
         self._texts.append(SuffixAutomaton())
@@ -66,7 +68,9 @@ class Speculator:
             wanted = max(
                 0 if copy else length for copy, length in zip(copies, lengths, strict=True)
             )
-            self._drafter.draft(requests, wanted, lambda logits: self._pick(logits, requests))
+            self._drafter.draft(
+                requests, wanted, lambda logits: self._pick(logits, requests, wanted)
+            )
         for request, copy, length in zip(requests, copies, lengths, strict=True):
             request.drafts_are_copied = bool(copy)
             drafts = copy or request.drafts[:length]
@@ -104,18 +108,21 @@ class Speculator:
         text.extend(request.tokens_from(len(text.tokens)))
         return text.continuation(length) if text.match_length >= least else []
 
-    def _pick(self, logits: Tensor, requests: list[Request]) -> list[int]:
-        positions = [Position(request, len(request.drafts)) for request in requests]
+    def _pick(self, logits: Tensor, requests: list[Request], length: int) -> Tensor:
+        """The drafts stay on the device until the last, unless the sampler must read them."""
+        logits, depth = logits.to(self._sampler.device), len(requests[0].drafts) + len(self._unread)
+        positions = [Position(request, depth) for request in requests]
         if self._samples_drafts:
-            proposal = self._sampler.distribution(logits, positions)
+            drawn, proposal = self._sampler.draw(logits, positions, DRAFT)
             self._proposals.append(proposal.dense(logits.shape[-1]))
-            drawn = self._sampler.pick(proposal, positions, DRAFT)
         else:
             drawn = self._sampler.likeliest(logits, positions)
         # Logits that hold NaN give no token, and any will do for a draft.
-        tokens: list[int] = drawn.clamp_min(0).tolist()
-        for request, token in zip(requests, tokens, strict=True):
-            request.drafts.append(token)
+        self._unread.append(tokens := drawn.clamp_min(0))
+        if depth + 1 == length or not self._sampler.is_basic:
+            for request, own in zip(requests, torch.stack(self._unread, 1).tolist(), strict=True):
+                request.drafts += own
+            self._unread = []
         return tokens
 
     def _resample(self, selection: Selection, positions: list[Position]) -> Selection:

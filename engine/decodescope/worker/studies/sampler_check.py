@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from decodescope.errors import SamplerError
-from decodescope.sampling.samplers import SamplingParams
+from decodescope.errors import DecodescopeError, SamplerError
+from decodescope.sampling.samplers import OURS, SamplingParams
 from decodescope.studies.sampler_check.cases import Case
 from decodescope.studies.sampler_check.checks import ONLY_THERE, describe_failed, failed_check
 from decodescope.studies.sampler_check.faults import Counted
@@ -19,6 +19,7 @@ from decodescope.studies.sampler_check.verdict import Tally, conclude, conclusiv
 from decodescope.studies.sampler_check.wording import format_params
 from decodescope.worker import environment
 from decodescope.worker.job import Job
+from decodescope.worker.measure.gpu_check import kernels_device
 from decodescope.worker.sampling.function import SampleFunction
 from decodescope.worker.studies.sampler_check_drawing import Budget, Drawer
 from decodescope.worker.studies.sampler_check_randomness import check_independence, check_seeds
@@ -28,12 +29,20 @@ from decodescope.worker.timing.stopwatch import timed
 _USUAL_SECONDS = 5
 _REDRAW_SECONDS = 2
 
+# The GPU's kernels are tried at one width, and not at that of every row.
+_USUAL_WIDTH = 32_000
+
 
 def check_sampler(
     spec: SamplerCheckSpec, cases: list[Case], job: Job, sample: SampleFunction | None = None
 ) -> dict[str, Any]:
     """The fields of a Verification that the engine finds. A given `sample` sees only the cases."""
     device = environment.choose_device(spec.device)
+    if spec.sampler == OURS and not sample:
+        # It is checked where a run on that device would sample.
+        device, notes = kernels_device(device, _USUAL_WIDTH)
+        if notes and spec.device != "auto":
+            raise DecodescopeError(f"A run on {spec.device} does not sample there. {notes[0]}")
     facts: dict[str, Any] = {"device": str(device), "versions": environment.versions()}
     job.send("drawing")
     trial = _Trial(spec, Drawer(spec, device, job, sample), job)

@@ -41,6 +41,38 @@ class StageSpan(NamedTuple):
     hidden: float = 0
 
 
+class StepTimes(NamedTuple):
+    """A step that has ended."""
+
+    start_ms: float
+    end_ms: float
+    spans: list[StageSpan]
+    # By the cause of the stall.
+    lost: dict[str, float]
+    stalled_between_ms: float
+    clocks_own_ms: float
+
+    def columns(self) -> dict[str, float]:
+        """Reading a GPU's events takes a while, so this is left until the host has time."""
+        times = {"start_ms": self.start_ms, "total_ms": self.end_ms - self.start_ms} | self.lost
+        left = times["total_ms"]
+        stalled = 0.0
+        for span in self.spans:
+            cost, lost, on_device = _cost(span)
+            left -= cost
+            stalled += lost
+            values = cost - lost, span.wall, span.cpu, on_device, _hidden(span, cost - lost)
+            for column, value in zip(_columns(span.stage), values, strict=True):
+                if value is not None:
+                    times[column] = times.get(column, 0) + value
+        # What is left holds the stalls between stages, the clock's own work, and the unaccounted.
+        between = min(self.stalled_between_ms, max(0, left))
+        times["stalled_ms"] = stalled + between
+        own = min(self.clocks_own_ms, max(0, left - between))
+        times["probe_ms"] = times.get("probe_ms", 0) + own
+        return _UNMEASURED | times
+
+
 class Clock:
     """`with clock.host(stage):` or `with clock.device(stage):` times a stage.
 
@@ -55,6 +87,8 @@ class Clock:
         self._device_is_busy = False
         self._left_ns = 0
         self._start_step(start_ms)
+        # Earlier work, such as clearing the cache, would otherwise fall into the first prefill.
+        synchronise(device)
         stalls.take(helpers=False)
         self._origin_ns = perf_counter_ns() - round(start_ms * 1e6)
 
@@ -71,10 +105,16 @@ class Clock:
         self._stage, self._on_device = stage, False
         return self
 
-    def device(self, stage: str) -> Self:
+    def device(self, stage: str, operand: torch.Tensor | None = None) -> Self:
+        """The stage runs where its `operand` is, which need not be the model's device."""
         self._stage, self._on_device = stage, True
-        self._device_is_busy = self._is_cuda
+        self._device_is_busy |= self._is_cuda and (operand is None or operand.is_cuda)
         return self
+
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether the host is free while a forward pass runs."""
+        return self._is_cuda
 
     def wait(self) -> None:
         """The step's one synchronisation."""
@@ -147,30 +187,16 @@ class Clock:
         self._left_ns = perf_counter_ns()
         self._charge(self._left_ns - ended)
 
-    def end_step(self) -> dict[str, float]:
-        """The time columns of the step that ends now."""
+    def end_step(self) -> StepTimes:
         self._between_ms += self._take_stalls(helpers=False)
         ended = perf_counter_ns()
         end_ms = (ended - self._origin_ns) / 1e6
-        times = {"start_ms": self._start_ms, "total_ms": end_ms - self._start_ms} | self._lost
-        left = times["total_ms"]
-        stalled = 0.0
-        for span in self._spans:
-            cost, lost, on_device = _cost(span)
-            left -= cost
-            stalled += lost
-            values = cost - lost, span.wall, span.cpu, on_device, _hidden(span, cost - lost)
-            for column, value in zip(_columns(span.stage), values, strict=True):
-                if value is not None:
-                    times[column] = times.get(column, 0) + value
-        # What is left holds the stalls between stages, the clock's own work, and the unaccounted.
-        between = min(self._between_ms, max(0, left))
-        times["stalled_ms"] = stalled + between
-        own = min(self._own_ns / 1e6, max(0, left - between))
-        times["probe_ms"] = times.get("probe_ms", 0) + own
+        times = StepTimes(
+            self._start_ms, end_ms, self._spans, self._lost, self._between_ms, self._own_ns / 1e6
+        )
         self._start_step(end_ms)
         self._own_ns = perf_counter_ns() - ended
-        return _UNMEASURED | times
+        return times
 
     def _take_stalls(self, helpers: bool) -> float:
         lost = self._stalls.take(helpers)

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import DynamicCache
 
-from decodescope.worker.device import upload
+from decodescope.worker.device import upload, upload_into
 from decodescope.worker.models.runtime import CacheShape
+from decodescope.worker.models.transformers.attention import grouped_attention, split_attention
 from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.models.transformers.slot_cache import SlotCache, attention_mask
 from decodescope.worker.timing.stalls import torch_helpers
@@ -32,7 +34,8 @@ class _Shape(NamedTuple):
 class StaticRuntime:
     name = "static cache"
 
-    def __init__(self, model: Model, cache_shape: CacheShape) -> None:
+    def __init__(self, model: Model, cache_shape: CacheShape, own_kernels: bool = False) -> None:
+        self._own_kernels = own_kernels
         self.device = model.device
         self.hidden = torch.empty(0)
         self._model, self._cache_shape = model, cache_shape
@@ -65,15 +68,28 @@ class StaticRuntime:
 
     def forward(self, tokens: list[list[int]]) -> Tensor:
         sizes = list(map(len, tokens))
-        shape = self._fitting(max(sizes), len(tokens), max(self._lengths))
+        shape, real = self._set_inputs(sizes, list(chain.from_iterable(tokens)))
+        return self._run(shape, real)
+
+    def forward_one(self, tokens: Tensor) -> Tensor:
+        shape, real = self._set_inputs([1] * len(tokens), [0])
+        self._inputs[0, : len(tokens), 0] = tokens
+        return self._run(shape, real)
+
+    def _set_inputs(self, sizes: list[int], ids: list[int]) -> tuple[_Shape, NDArray[np.bool_]]:
+        """The step's shape, and which of its rows' tokens are not padding."""
+        shape = self._fitting(max(sizes), len(sizes), max(self._lengths))
         # Padding rows write to the start of free rows, so they need no slot of their own.
         inputs = np.zeros(self._inputs.shape, np.int64)
         inputs[1] = np.arange(inputs.shape[2])
-        inputs[1, : len(tokens)] += np.array(self._lengths)[:, None]
+        inputs[1, : len(sizes)] += np.array(self._lengths)[:, None]
         real = np.arange(shape.width) < np.array(sizes)[:, None]
-        inputs[0, : len(tokens), : shape.width][real] = list(chain.from_iterable(tokens))
-        self._inputs.copy_(upload(inputs, self.device))
+        inputs[0, : len(sizes), : shape.width][real] = ids
+        upload_into(self._inputs, inputs)
         self._lengths = [length + size for length, size in zip(self._lengths, sizes, strict=True)]
+        return shape, real
+
+    def _run(self, shape: _Shape, real: NDArray[np.bool_]) -> Tensor:
         logits = self._steps[shape]() if self._steps else self._step(*shape)
         wanted = slice(real.size) if real.all() else upload(np.flatnonzero(real), self.device)
         if self._states is not None:
@@ -116,6 +132,9 @@ class StaticRuntime:
         shapes = list(
             starmap(_Shape, product(sorted({*self._cache_shape.widths}), row_counts, lengths))
         )
+        # Each step is tried on these. Token 0 would not do: as padding, its logits can all be 0.
+        self._inputs[0] = self._model.tokenizer.encode(" the", add_special_tokens=False)[-1]
+        self._inputs[1] = self._cache_positions[: self._inputs.shape[2]]
         step = self._step
         if compiled:
             # Past a few recompiles in one process, torch would silently stop compiling.
@@ -157,7 +176,10 @@ class StaticRuntime:
         }
         mask = masks if len(masks) > 1 else masks.popitem()[1]
         cache = {self._model.cache_name: self._cache}
-        logits, _ = self._model(ids, positions, width, attention_mask=mask, **cache)
+        attention = split_attention(positions) if self._own_kernels else grouped_attention
+        logits, _ = self._model(
+            ids, positions, width, attention_mask=mask, slot_attention=attention, **cache
+        )
         if self._states is not None:
             self._states[: rows * width] = self._model.hidden
         return self._logits[: rows * width].copy_(logits)

@@ -1,0 +1,94 @@
+"""All that is measured of one step's logits."""
+
+import math
+from collections.abc import Container
+
+import numpy as np
+from torch import Tensor
+
+from decodescope.sampling.samplers import OURS
+from decodescope.session.records import Rows, make_rows
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.device import download
+from decodescope.worker.measure.probe import Probe
+from decodescope.worker.measure.suppression import Suppression
+from decodescope.worker.requests.position import Position
+from decodescope.worker.sampling.strategies import Selection
+
+_NEEDS_THE_DISTRIBUTION = {
+    ("probes", "kept_count"): -1,
+    ("probes", "final_probability"): math.nan,
+    ("probes", "shift"): math.nan,
+    ("distributions", "candidate_final_probability"): math.nan,
+}
+_NEEDS_THE_MASK = _NEEDS_THE_DISTRIBUTION | {
+    ("probes", "allowed_count"): -1,
+    ("probes", "allowed_logprob"): math.nan,
+    ("distributions", "allowed_histogram"): 0,
+}
+
+
+class Observation:
+    """Making one launches its work on a GPU, and `rows` reads the results."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        logits: Tensor,
+        selection: Selection,
+        positions: list[Position],
+        saved_indices: Container[int],
+    ) -> None:
+        """The first request's whole logits are saved at `saved_indices` of its output."""
+        self._row_of = {position: row for row, position in enumerate(positions)}
+        early = any(position.is_too_early_to_end for position in positions)
+        self._suppression = Suppression(logits, positions[0].request.vocabulary) if early else None
+        self._probe: Probe | None = None
+        if spec.detail != "full":
+            return
+        draw, masked = selection.draw, selection.masked
+        self._probe = Probe(logits, draw.tokens, masked, draw.distribution)
+        self._shift = None if selection.shift is None else download(selection.shift)
+        self._absent = {} if spec.sampling.sampler == OURS else _NEEDS_THE_DISTRIBUTION
+        if selection.unmasked:
+            self._absent = _NEEDS_THE_MASK
+        self._saved_logits = {
+            position: (download(logits[row]), download(masked.allowed[row]) if masked else None)
+            for row, position in enumerate(positions)
+            if position.request.index == 0
+            and position.index in saved_indices
+            and not selection.unmasked
+        }
+
+    def rows(self, emitted: list[Position], step: int, first_token: int) -> Rows:
+        """Once the device has finished. `first_token` is the first one's number in the session."""
+        rows: Rows = {}
+        served = {position: self._row_of[position] for position in emitted}
+        if self._suppression:
+            rows["suppressions"] = self._suppression.rows(served, step)
+        if not self._probe:
+            return rows
+        rows |= self._probe.rows(list(served.values()))
+        if self._shift is not None:
+            rows["probes"]["shift"] = self._shift.numpy()[list(served.values())]
+        for (table, column), value in self._absent.items():
+            rows[table][column] = value
+        saved = {
+            first_token + at: self._saved_logits[position]
+            for at, position in enumerate(emitted)
+            if position in self._saved_logits
+        }
+        if saved:
+            rows["kept"] = make_rows("kept", len(saved), token=list(saved))
+            rows["logits"] = np.concatenate(
+                [
+                    make_rows(
+                        "logits",
+                        len(logits),
+                        logit=logits.numpy(),
+                        allowed=1 if mask is None else mask.numpy(),
+                    )
+                    for logits, mask in saved.values()
+                ]
+            )
+        return rows

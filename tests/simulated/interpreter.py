@@ -1,0 +1,8 @@
+"""A pytest plugin. Triton's interpreter must be chosen before anything imports Triton."""
+
+import os
+
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
