@@ -13,16 +13,16 @@ from decodescope.analysis.timing.stages import decode_steps, stage_times
 from decodescope.session.stages import DEVICE_STAGES
 from decodescope.worker.decode.runner import Runner
 from decodescope.worker.measure.recorder import Recorder
-from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.models.transformers.static import StaticRuntime
 from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.stage import Sampler
 from in_process import run_here
 
 _STAGE_CODE = {
-    "forward": (Model, "__call__"),
+    "forward": (StaticRuntime, "forward"),
     "grammar_mask": (Masks, "compute"),
     "mask_apply": (Masks, "apply"),
-    "sampling": (Sampler, "pick"),
+    "sampling": (Sampler, "draw"),
     "grammar_advance": (Masks, "advance"),
     "probe": (Recorder, "probe"),
 }
@@ -32,7 +32,9 @@ _ON_DEVICE = [stage for stage in _STAGE_CODE if stage in DEVICE_STAGES]
 def rows(device):
     # A real model's forward pass varies from step to step by more than the error looked for.
     folder = tiny.save(SCRATCH / "tiny")
-    runner, spec = Runner(), spec_for(device, model=folder, random_weights=False, max_tokens=121)
+    runtime = "auto" if device == "cuda" else "static"
+    settings = {"model": folder, "random_weights": False, "runtime": runtime, "max_tokens": 121}
+    runner, spec = Runner(), spec_for(device, **settings)
     figure = "A delay {} planted in each stage in turn: the worst error in any stage"
     for length in (10, 50):
         worst = max(

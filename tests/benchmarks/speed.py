@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from benchmarks.common import LARGE, SMALL, Row, alternate, mean_step_ms, ratio, record, spec_for
+from decodescope.analysis.timing.stages import decode_steps
 from decodescope.backends.local.engine import Engine
 from decodescope.worker.decode.runner import Runner
 from in_process import run_here
@@ -24,6 +25,24 @@ class TokenTimes(list):
 def rows(device):
     for shape, target in {SMALL: 5, LARGE: 2}.items() if device == "cuda" else [(SMALL, 1)]:
         yield from _against_generate(device, shape, target)
+    if device == "cuda":
+        yield from _after_a_long_prompt()
+
+
+def _after_a_long_prompt():
+    """Here a step that reads its cache badly, or copies it, would show."""
+    settings = {"prompt": "ab" * 3500, "max_tokens": 41, "detail": "timing"}
+    settings |= {"grammar": {"format": "regex", "text": "(ab){500}"}}
+    drafts = {"draft": "ngram", "max_draft_len": 4, "baseline": False}
+    local = Runner()
+    graphs, eager, drafting = (
+        np.median(decode_steps(run_here(spec, local))["forward_ms"])
+        for changes in ({}, {"runtime": "eager"}, {"speculation": drafts})
+        for spec in [spec_for("cuda", LARGE, **settings | changes)]
+    )
+    figure = f"Graphs against `--runtime eager`: {LARGE}'s forward pass after 7,000 tokens"
+    yield Row(figure, "at least 1×", f"{eager / graphs:.2f}× ({graphs:.3g} ms)", graphs <= eager)
+    yield Row("… verifying 4 drafts against one token", "", f"{drafting / graphs:.2f}×", None)
 
 
 def _against_generate(device, shape, target):
@@ -44,6 +63,7 @@ def _against_generate(device, shape, target):
     gain = ratio(theirs, ours)
     figure = f"Tokens/s against `generate`: {shape}, batch 1"
     yield Row(figure, f"at least {target}×", gain.times(), gain.within(low=target))
+    yield Row("… our step", "", f"{np.median(ours):.3g} ms", None)
     if device == "cuda":
         compiled = mean_step_ms(run_here(spec.model_copy(update={"runtime": "compiled"}), local))
         yield Row(

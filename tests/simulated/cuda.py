@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -122,6 +123,9 @@ class SimulatedCuda(SimulatedDevice):
             stack.enter_context(
                 patch.object(InterpretedFunction, "run", lambda *a, **k: self._run_kernel(*a, **k))
             )
+            # It checks every sum of integers for overflow, and then drops the verdict.
+            options = replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
+            stack.enter_context(patch.object(interpreter.interpreter_builder, "options", options))
             stack.enter_context(super().rules())
             yield
 

@@ -148,6 +148,8 @@ class _Placement(TorchFunctionMode):
         if args and isinstance(args[0], Tensor):
             to_device = place_of(args[0]) == "device"
             return self._simulated.move(tensor, to_device, args[0].dtype)
+        if kwargs.pop("copy", False):
+            tensor = tensor.clone()
         device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **kwargs)
         if device is None:
             return tensor.to(*args, **kwargs)

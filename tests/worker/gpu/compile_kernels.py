@@ -18,10 +18,10 @@ def call_each_kernel():
     logits, settings = torch.zeros(1, 128_256), torch.zeros(1, 9, dtype=torch.float64)
     masked = sampler.apply_masks(logits, torch.zeros(1, 16_032, dtype=torch.uint8))
     sampler.greedy(logits)
-    tokens, final = sampler.sample(logits, settings[:, 1:], settings[:, 0])
+    tokens = sampler.sample(logits, settings[:, 1:], settings[:, 0])
     empty = torch.empty
     with patch.object(torch, "empty", lambda *size, pin_memory, **options: empty(*size, **options)):
-        probe.launch(logits, tokens, masked, final)
+        probe.launch(logits, tokens, masked, logits)
     zeros = partial(torch.zeros, dtype=torch.bfloat16)
     query, cache, angles = zeros(1, 32, 1, 128), zeros(1, 8, 1024, 128), zeros(1, 1, 128)
     attention.attend(query, cache, cache, zeros(1, 1, 1, 1024), tokens[None], 0.1)

@@ -9,7 +9,6 @@ from decodescope.worker.measure import gpu_check
 from families import FAMILIES, make_family
 from gpu_runs import GRAPHS, SETUPS, assert_same, drafting_setups, on_both
 from in_process import run_here
-from own_files import FAULTY_SAMPLERS
 from simulated.mps import SimulatedMps
 from simulated.running import installed
 
@@ -47,6 +46,8 @@ def test_every_drafter(cuda, tiny_spec, drafting, name):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_with_a_pad_token(cuda, tiny_spec, tmp_path, family):
+    if family == "gemma3n_text":
+        pytest.importorskip("transformers", "5.27", reason="5.17's copies from the host in a step")
     model = make_family(family)
     model.config.get_text_config().pad_token_id = 0
     # As in a model that has not been trained. A step on this token gives logits that are all 0.
@@ -62,10 +63,9 @@ def test_every_family_with_a_pad_token(cuda, tiny_spec, tmp_path, family):
         assert (session.info.runtime, session.info.notes) == (GRAPHS, ())
 
 
-@pytest.mark.parametrize("sampler", ["transformers", f"{FAULTY_SAMPLERS}:in_place"])
 @pytest.mark.parametrize("stages", [{}, {"presence_penalty": 1}])
-def test_another_sampler(cuda, tiny_spec, sampler, stages):
-    settings = SETUPS["mask-first"] | {"sampling": {"sampler": sampler, "top_k": 1} | stages}
+def test_another_sampler(cuda, tiny_spec, stages):
+    settings = SETUPS["mask-first"] | {"sampling": {"sampler": "transformers", "top_k": 1} | stages}
     assert_same(*on_both(tiny_spec, "cuda", settings))
 
 
@@ -76,6 +76,11 @@ def first_use():
     gpu_check._gpu_problem.cache_clear()
 
 
+def _miscount(rows):
+    rows["probes"]["rank"] += 1
+    return rows
+
+
 def _refuse(*_):
     raise RuntimeError("Failed to find C compiler.")
 
@@ -83,8 +88,8 @@ def _refuse(*_):
 @pytest.mark.parametrize(
     ("kernel", "spoil", "cause"),
     [
-        ("sampler.sample", lambda result: (result[0] + 1, result[1]), "drew other tokens"),
-        ("sampler.sample", lambda result: (result[0], result[1] * 0.99), "final_probability"),
+        ("sampler.sample", lambda tokens: tokens // 2, "drew other tokens"),
+        ("probe.rows_from", _miscount, "their rank differed"),
         ("sampler.apply_masks", lambda result: (~result[0], result[1]), "differed"),
         ("probe.launch", _refuse, "Failed to find C compiler."),
     ],

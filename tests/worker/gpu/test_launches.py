@@ -45,7 +45,7 @@ def waits(actions):
     [
         ("greedy", {"forward": 2, "sampling": 1, "probe": 1}),
         ("mask-first", {"forward": 2, "mask_apply": 2, "sampling": 2, "probe": 1}),
-        ("repetition penalty", {"forward": 2, "sampling": 9, "probe": 1}),
+        ("repetition penalty", {"forward": 2, "sampling": 10, "probe": 1}),
         ("minimum length", {"forward": 2, "sampling": 9, "probe": 12}),
     ],
 )

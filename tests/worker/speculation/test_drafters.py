@@ -132,6 +132,8 @@ def test_drafts_stop_at_the_end_of_learned_positions(run, tmp_path):
 
 @pytest.mark.parametrize(("family", "heads"), [*((it, 1) for it in FAMILIES), ("deepseek_v3", 2)])
 def test_heads_that_are_always_right(run, tmp_path, family, heads, device):
+    if family.startswith("qwen"):
+        pytest.importorskip("transformers", "5.27", reason="5.17 cannot load Qwen's heads")
     folder, _ = save_with_heads(tmp_path / family, family, NEXT_LETTER, heads)
     settings = {"model": folder, "prompt": "a", "raw": True, "sampling": GREEDY, "device": device}
     session = run(max_tokens=41, speculative_config={"num_nextn_predict_layers": 3}, **settings)

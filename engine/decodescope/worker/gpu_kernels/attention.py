@@ -33,7 +33,7 @@ def attend(
     if length >= _LEAST_SPLIT_LENGTH:
         spare = triton.cdiv(_WANTED_PROGRAMS, rows * key_heads * blocks)
         splits = min(spare, _MOST_SPLITS, length // 128)
-    output = _empty_output(query, keys, values, mask, positions, scale)
+    output: Tensor = _empty_output(query, keys, values, mask, positions, scale)
     # Each split's own result, and the log of the weight that it has in the whole.
     parts = output if splits == 1 else output.new_empty(splits, *output.shape, dtype=torch.float32)
     log_weights = output.new_empty(splits, rows, width, heads, dtype=torch.float32)

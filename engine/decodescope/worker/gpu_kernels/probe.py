@@ -69,9 +69,9 @@ def launch(
 
 def rows_from(output: Tensor, served: list[int]) -> Rows:
     """For these rows of the batch, which got tokens."""
-    numbers = output.numpy()[served].astype(float)
+    numbers = output.numpy()[served]
     # A token can be forced on logits that hold NaN. They have no weight, and get no figures.
-    usable = numbers[:, :2, 4 * _FIELD.value].all(-1)
+    usable = (numbers[:, :2, 4 * _FIELD.value] > 0).all(-1)
     rows = _figures(numbers[usable])
     if usable.all():
         return rows
@@ -81,10 +81,10 @@ def rows_from(output: Tensor, served: list[int]) -> Rows:
     return blank
 
 
-def _figures(numbers: NDArray[np.float64]) -> Rows:
+def _figures(numbers: NDArray[np.float32]) -> Rows:
     count, listed = len(numbers), _LISTED.value
     fields = numbers[:, : _LISTS.value].reshape(count, _LISTS.value, 8, _FIELD.value)
-    ids, logits, allowed, final, sums = (fields[:, :, field] for field in range(5))
+    ids, logits, allowed, final, sums = fields[:, :, :5].astype(float).transpose(2, 0, 1, 3)
     whole, weighted, likelier = sums[:, 0, :3].T
     log_whole = np.log(whole)
     logprobs = logits[:, :, : listed + 1] - (logits[:, 0, 0] + log_whole)[:, None, None]
@@ -182,7 +182,7 @@ def _sums(
     """Of the weights, of each weight times its logarithm, and of the tokens above the bar."""
     lanes, above = tl.arange(0, TILE), tl.zeros([TILE], tl.int32)
     whole, weighted = tl.zeros([TILE], tl.float32), tl.zeros([TILE], tl.float32)
-    for start in range(0, width, TILE):
+    for start in tl.range(0, width, TILE, loop_unroll_factor=2):
         values = read(row, start + lanes, width)
         weights = weight_of(values, top, 1.0)
         whole += weights

@@ -18,6 +18,7 @@ LAST_ID = tl.constexpr(2**24 - 1)
 BELOW_ALL, ABOVE_ALL = tl.constexpr(-(2**60)), tl.constexpr(2**60)
 # A row is read in at most so many tiles.
 MOST_TILES = tl.constexpr(64)
+
 _NARROW_TILE, _WIDE_TILE = 512, 8192
 
 
@@ -37,9 +38,9 @@ def read(row: tl.tensor, ids: tl.tensor, width: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def key_of(values: tl.tensor) -> tl.tensor:
+    """Not for NaN, which only `lane_ranks` looks for."""
     bits = values.to(tl.int32, bitcast=True)
-    magnitude = bits & 0x7FFFFFFF
-    return tl.where((bits < 0) & (magnitude <= HIGHEST), -1 - magnitude, magnitude)
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
 @triton.jit
@@ -79,8 +80,9 @@ def lane_ranks(row: tl.tensor, width: tl.tensor, TILE: tl.constexpr) -> tl.tenso
     """For each place in a tile, the highest rank that any tile has there."""
     lanes = tl.arange(0, TILE)
     keys, ids = tl.full([TILE], LOWEST, tl.int32), lanes
-    for start in range(0, width, TILE):
-        own = key_of(read(row, start + lanes, width))
+    for start in tl.range(0, width, TILE, loop_unroll_factor=2):
+        values = read(row, start + lanes, width)
+        own = tl.where(values == values, key_of(values), HIGHEST)
         ids = tl.where(own > keys, start + lanes, ids)
         keys = tl.maximum(keys, own)
     return (keys.to(tl.int64) << ID_BITS) + (LAST_ID - ids)

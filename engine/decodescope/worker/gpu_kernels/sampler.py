@@ -33,7 +33,9 @@ _NO_TOKEN = tl.constexpr(host.NO_TOKEN)
 _TINY = tl.constexpr(torch.finfo(torch.float32).tiny)
 _MASK_TILE = 2048
 # Each of these passes over the row halves the range of logits in which top-p's cut can lie.
-_NARROWINGS = tl.constexpr(5)
+_NARROWINGS = tl.constexpr(4)
+# So few candidates are compared each with each, which is quicker than a bisection.
+_FEW = tl.constexpr(128)
 
 
 def apply_masks(logits: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,25 +55,28 @@ def greedy(logits: Tensor) -> Tensor:
     return tokens
 
 
-def sample(logits: Tensor, settings: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
-    """The tokens, and the probabilities that they were drawn from.
+def sample(
+    logits: Tensor, settings: Tensor, uniforms: Tensor, probabilities: Tensor | None = None
+) -> Tensor:
+    """The tokens. `probabilities`, if given, is filled with what they were drawn from.
 
     `settings` has the host kernel's eight numbers for each row, and like `uniforms` is float64.
     """
     logits, (rows, width) = logits.contiguous(), logits.shape
-    tokens, probabilities = logits.new_empty(rows, dtype=torch.long), torch.empty_like(logits)
+    tokens = logits.new_empty(rows, dtype=torch.long)
     _sample[(rows,)](
         logits,
         settings,
         uniforms,
         tokens,
-        probabilities,
+        torch.empty_like(logits) if probabilities is None else probabilities,
         width,
         settings.stride(0),
         uniforms.stride(0),
+        int(probabilities is not None),
         **tiling(width),
     )
-    return tokens, probabilities
+    return tokens
 
 
 @triton.jit
@@ -102,7 +107,10 @@ def _greedy(logits: tl.tensor, tokens: tl.tensor, width: tl.tensor, TILE: tl.con
     tl.store(tokens + index, tl.where(is_usable(key_in(best)), id_in(best), _NO_TOKEN))
 
 
-@triton.jit(do_not_specialize=["settings_stride", "uniforms_stride"])
+@triton.jit(
+    do_not_specialize=["settings_stride", "uniforms_stride", "wants_probabilities"],
+    do_not_specialize_on_alignment=["settings"],
+)
 def _sample(
     logits: tl.tensor,
     settings: tl.tensor,
@@ -112,6 +120,7 @@ def _sample(
     width: tl.tensor,
     settings_stride: tl.tensor,
     uniforms_stride: tl.tensor,
+    wants_probabilities: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
     index, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, TILE)
@@ -130,7 +139,7 @@ def _sample(
     maxima = key_in(lane_ranks(row, width, TILE))
     top_key = tl.max(maxima)
     top, scale = value_of(top_key), (1.0 / temperature).to(tl.float32)
-    token, cut = tl.full([], _NO_TOKEN, tl.int32), tl.full([], ABOVE_ALL, tl.int64)
+    token, cut = tl.full([], _NO_TOKEN, tl.int32), tl.full([], HIGHEST, tl.int64) << ID_BITS
     has_top_k = (top_k > 0) & (top_k < width)
     if is_usable(top_key):
         # The log of a min-p of 0 gives a floor below every token that is not masked.
@@ -145,7 +154,7 @@ def _sample(
         if (top_p < 1) & (sees_top_k == 0):
             whole = _mass(row, width, top, seen_scale, seen_floor, TILE)
         if has_top_k:
-            least = _key_reached_by(maxima, top_k, top_key)
+            least = _key_reached_by(maxima, 1.0, top_k, 1.5 * top_k, LOWEST + 1, top_key)
             count = _gather(row, width, least, HIGHEST, candidates, TILE)
             # With a scale of zero each token weighs 1, and so is counted.
             kth = _crossing(row, candidates, count, BELOW_ALL, top, 0.0, 0.0, top_k, TILE // 8)
@@ -165,26 +174,26 @@ def _sample(
             # All the tokens below this together hold less than top-p may drop.
             lightest = tl.log((1 - top_p) * whole / width) * seen_temperature
             low = tl.maximum(_key_below(top, lightest), floor)
-            key = _nucleus_key(
-                row, width, low, top_key, seen_scale, top_p * whole, candidates, TILE
-            )
+            key = _nucleus_key(row, width, maxima, low, seen_scale, top_p * whole, candidates, TILE)
             cut = key.to(tl.int64) << ID_BITS
 
-    tiles, sums = tl.arange(0, MOST_TILES), tl.zeros([MOST_TILES], tl.float32)
-    for start in range(0, width, TILE):
-        held = tl.sum(_kept(row, start + lanes, width, cut, top, scale))
-        sums = tl.where(tiles == start // TILE, held, sums)
-    total = tl.sum(sums.to(tl.float64)).to(tl.float32)
-    if (total > 0) & (has_top_k == 0):
-        tile, within = _pick(sums, tiles, uniform)
-        lane, _ = _pick(_kept(row, tile * TILE + lanes, width, cut, top, scale), lanes, within)
-        token = tile * TILE + lane
+    if (wants_probabilities != 0) | (has_top_k == 0):
+        tiles, sums = tl.arange(0, MOST_TILES), tl.zeros([MOST_TILES], tl.float32)
+        for start in tl.range(0, width, TILE, loop_unroll_factor=2):
+            held = tl.sum(_kept(row, start + lanes, width, cut, top, scale))
+            sums = tl.where(tiles == start // TILE, held, sums)
+        total = tl.sum(sums.to(tl.float64)).to(tl.float32)
+        if (total > 0) & (has_top_k == 0):
+            tile, within = _pick(sums, tiles, uniform)
+            lane, _ = _pick(_kept(row, tile * TILE + lanes, width, cut, top, scale), lanes, within)
+            token = tile * TILE + lane
+        if wants_probabilities != 0:
+            tl.debug_barrier()
+            inverse = tl.where(total > 0, 1.0 / total, 0.0)
+            for start in tl.range(0, width, TILE, loop_unroll_factor=2):
+                weights = _kept(row, start + lanes, width, cut, top, scale)
+                tl.store(output + start + lanes, weights * inverse, mask=start + lanes < width)
     tl.store(tokens + index, token)
-    tl.debug_barrier()
-    inverse = tl.where(total > 0, 1.0 / total, 0.0)
-    for start in range(0, width, TILE):
-        weights = _kept(row, start + lanes, width, cut, top, scale)
-        tl.store(output + start + lanes, weights * inverse, mask=start + lanes < width)
 
 
 @triton.jit
@@ -201,8 +210,10 @@ def _kept(
     top: tl.tensor,
     scale: tl.tensor,
 ) -> tl.tensor:
+    """The weights of the tokens that reach the cut. A GPU compares 32 bits quicker than 64."""
     values = read(row, ids, width)
-    return tl.where(rank_of(values, ids) >= cut, weight_of(values, top, scale), 0.0)
+    floor = key_in(cut) + (ids > id_in(cut)).to(tl.int32)
+    return tl.where(key_of(values) >= floor, weight_of(values, top, scale), 0.0)
 
 
 @triton.jit
@@ -216,21 +227,30 @@ def _mass(
 ) -> tl.tensor:
     """Of the tokens whose keys reach the floor. A lane's short sum loses little in float32."""
     lanes, sums = tl.arange(0, TILE), tl.zeros([TILE], tl.float32)
-    for start in range(0, width, TILE):
+    for start in tl.range(0, width, TILE, loop_unroll_factor=2):
         values = read(row, start + lanes, width)
         sums += tl.where(key_of(values) >= floor, weight_of(values, top, scale), 0.0)
     return tl.sum(sums.to(tl.float64))
 
 
 @triton.jit
-def _key_reached_by(maxima: tl.tensor, count: tl.tensor, top_key: tl.tensor) -> tl.tensor:
-    """One that so many lanes reach, and few more. At least as many tokens then reach it."""
-    low, high = tl.full([], LOWEST + 1, tl.int64), top_key.to(tl.int64)
+def _key_reached_by(
+    maxima: tl.tensor,
+    weights: tl.tensor,
+    least: tl.tensor,
+    enough: tl.tensor,
+    low_key: tl.tensor,
+    top_key: tl.tensor,
+) -> tl.tensor:
+    """A key above which the lanes' best tokens alone weigh `least`, and if it can be, under
+    `enough`. That needs no pass over the row. If they weigh too little, it is `low_key`.
+    """
+    low, high = tl.cast(low_key, tl.int64), top_key.to(tl.int64)
     while low < high:
         middle = (low + high + 1) >> 1
-        reaching = tl.sum((maxima >= middle.to(tl.int32)).to(tl.int32))
-        low = tl.where(reaching >= count, middle, low)
-        high = tl.where(reaching < count, middle - 1, tl.where(reaching < 4 * count, middle, high))
+        held = tl.sum(tl.where(maxima >= middle.to(tl.int32), weights, 0.0))
+        low = tl.where(held >= least, middle, low)
+        high = tl.where(held < least, middle - 1, tl.where(held < enough, middle, high))
     return low.to(tl.int32)
 
 
@@ -246,11 +266,11 @@ def _gather(
     """Lists the ids whose keys are from `low` to `high`, and gives their number."""
     lanes, counts = tl.arange(0, TILE), tl.zeros([TILE], tl.int32)
     # Counting first lets each lane write to a part of its own, after one running sum.
-    for start in range(0, width, TILE):
+    for start in tl.range(0, width, TILE, loop_unroll_factor=2):
         keys = key_of(read(row, start + lanes, width))
         counts += ((keys >= low) & (keys <= high)).to(tl.int32)
     places = tl.cumsum(counts, 0) - counts
-    for start in range(0, width, TILE):
+    for start in tl.range(0, width, TILE, loop_unroll_factor=2):
         keys = key_of(read(row, start + lanes, width))
         is_wanted = (keys >= low) & (keys <= high)
         tl.store(candidates + places, start + lanes, mask=is_wanted)
@@ -263,22 +283,29 @@ def _gather(
 def _nucleus_key(
     row: tl.tensor,
     width: tl.tensor,
+    maxima: tl.tensor,
     low: tl.tensor,
-    top_key: tl.tensor,
     scale: tl.tensor,
     wanted: tl.tensor,
     candidates: tl.tensor,
     TILE: tl.constexpr,
 ) -> tl.tensor:
     """The highest key, from `low` up, such that the tokens which reach it hold the wanted mass."""
-    top, high, above = value_of(top_key), top_key, tl.zeros([], tl.float64)
-    for _ in range(_NARROWINGS):
-        middle = key_of(value_of(low) * 0.5 + value_of(high) * 0.5)
-        if (middle > low) & (middle <= high):
-            held = _mass(row, width, top, scale, middle, TILE)
-            low = tl.where(held >= wanted, middle, low)
-            high = tl.where(held >= wanted, high, middle - 1)
-            above = tl.where(held >= wanted, above, held)
+    high, above = tl.max(maxima), tl.zeros([], tl.float64)
+    top = value_of(high)
+    weights = weight_of(value_of(maxima), top, scale)
+    # The margin is for the rounding of float32 sums.
+    least, whole = wanted * (1 + 1e-5), tl.sum(tl.where(maxima >= low, weights, 0.0))
+    if whole >= least:
+        low = _key_reached_by(maxima, weights, least, 0.75 * least + 0.25 * whole, low, high)
+    if tl.sum((maxima >= low).to(tl.int32)) > TILE // 4:
+        for _ in range(_NARROWINGS):
+            middle = key_of(value_of(low) * 0.5 + value_of(high) * 0.5)
+            if (middle > low) & (middle <= high):
+                held = _mass(row, width, top, scale, middle, TILE)
+                low = tl.where(held >= wanted, middle, low)
+                high = tl.where(held >= wanted, high, middle - 1)
+                above = tl.where(held >= wanted, above, held)
     count = _gather(row, width, low, high, candidates, TILE)
     rank = _crossing(row, candidates, count, BELOW_ALL, top, scale, 0.0, wanted - above, TILE // 8)
     # With no candidate, min-p has left less than top-p wants.
@@ -300,14 +327,25 @@ def _crossing(
     """Going down the candidates that reach the floor, the rank at which their weight first comes
     to this share of it all, plus this amount. If it never does, the last one's rank.
     """
-    whole, low, _ = _split(row, candidates, count, floor, top, scale, TILE)
-    _, _, high = _split(row, candidates, count, ABOVE_ALL, top, scale, TILE)
-    wanted = share * whole + amount
-    while low < high:
-        middle = (low + high + 1) >> 1
-        held, next_up, next_down = _split(row, candidates, count, middle, top, scale, TILE)
-        low = tl.where(held >= wanted, next_up, low)
-        high = tl.where(held >= wanted, high, next_down)
+    if count <= _FEW:
+        slots = tl.arange(0, _FEW)
+        ids = tl.load(candidates + slots, mask=slots < count, other=0)
+        values = tl.load(row + ids)
+        ranks = rank_of(values, ids)
+        counted = (slots < count) & (ranks >= floor)
+        weights = tl.where(counted, weight_of(values, top, scale), 0.0).to(tl.float64)
+        ends = tl.sum(tl.where(ranks[None, :] >= ranks[:, None], weights[None, :], 0.0), 1)
+        is_past = counted & (ends >= share * tl.max(ends) + amount)
+        low = tl.max(tl.where(is_past, ranks, tl.min(tl.where(counted, ranks, ABOVE_ALL))))
+    else:
+        whole, low, _ = _split(row, candidates, count, floor, top, scale, TILE)
+        _, _, high = _split(row, candidates, count, ABOVE_ALL, top, scale, TILE)
+        wanted = share * whole + amount
+        while low < high:
+            middle = (low + high + 1) >> 1
+            held, next_up, next_down = _split(row, candidates, count, middle, top, scale, TILE)
+            low = tl.where(held >= wanted, next_up, low)
+            high = tl.where(held >= wanted, high, next_down)
     return low
 
 

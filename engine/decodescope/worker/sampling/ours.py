@@ -1,6 +1,7 @@
 """Our sampler's four basic stages, wherever the logits are."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -28,8 +29,8 @@ def draw(
     from decodescope.worker.gpu_kernels import sampler
 
     rows = np.column_stack([uniforms, [kernel_settings(own, order) for own in params]])
-    both = upload(rows, logits.device)
-    tokens, probabilities = sampler.sample(logits, both[:, 1:], both[:, 0])
+    both, probabilities = upload(rows, logits.device), logits.new_empty(logits.shape)
+    tokens = sampler.sample(logits, both[:, 1:], both[:, 0], probabilities)
     return tokens, DenseDistribution(probabilities)
 
 
@@ -56,5 +57,10 @@ def sample(
         return torch.from_numpy(kernels.sample(host_rows(logits), settings, uniforms.numpy()))
     from decodescope.worker.gpu_kernels import sampler
 
-    shared = upload(np.array([settings]), logits.device).expand(len(logits), -1)
-    return sampler.sample(logits, shared, uniforms)[0]
+    shared = _uploaded(settings, logits.device).expand(len(logits), -1)
+    return sampler.sample(logits, shared, uniforms)
+
+
+@lru_cache(64)
+def _uploaded(settings: kernels.Settings, device: torch.device) -> Tensor:
+    return upload(np.array([settings]), device)

@@ -5,7 +5,7 @@ show, so a kernel is used only where it gives what the model's own code does.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -41,7 +41,7 @@ def fused_layers(model: torch.nn.Module) -> Iterator[None]:
 class _Fused:
     """Calls the first of the kernels that agrees with a function, or else that function."""
 
-    def __init__(self, function: Callable[..., Any], kernels: list[Callable[..., Any]]) -> None:
+    def __init__(self, function: Callable[..., Any], kernels: Sequence[Callable[..., Any]]) -> None:
         self._function, self._kernels = function, kernels
         self._chosen: dict[tuple[torch.Size, ...], Callable[..., Any]] = {}
 
