@@ -12,6 +12,8 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 def visible(text: str, keep: str = "") -> str:
     """Spell out control characters, apart from those in `keep`."""
+    if text.isprintable():
+        return text
     return _CONTROLS.sub(
         lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text
     )
@@ -25,6 +27,11 @@ def show_spaces(text: str) -> str:
 def format_token(piece: bytes) -> str:
     """One token on one line, with its spaces and any part of a character showing."""
     return show_spaces(piece.decode(errors="backslashreplace"))
+
+
+def quoted(text: str) -> str:
+    """In backticks, unless it has some of its own, as a code fence does."""
+    return f'"{text}"' if "`" in text else f"`{text}`"
 
 
 def excerpt(text: str, length: int) -> str:
@@ -72,7 +79,9 @@ def format_narrow_percent(share: float | None) -> str:
 def format_bytes(byte_count: float) -> str:
     if byte_count >= 999.5e6:
         return f"{format_number(byte_count / 1e9)} GB"
-    return f"{format_number(byte_count / 1e6)} MB"
+    if byte_count >= 999.5e3:
+        return f"{format_number(byte_count / 1e6)} MB"
+    return f"{format_number(byte_count / 1e3)} kB"
 
 
 def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:

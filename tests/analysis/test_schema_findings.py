@@ -1,6 +1,7 @@
 """Findings on a schema. jsonschema, pydantic and the engines judge their patches."""
 
 import json
+from dataclasses import replace
 from math import log
 from typing import Literal
 
@@ -12,10 +13,12 @@ import tiny
 from decodescope.analysis.findings import findings
 from decodescope.analysis.findings.keywords import ENFORCED_BY_LLGUIDANCE
 from decodescope.analysis.report import session_report
+from decodescope.presentation.notes import notes
 from decodescope.spec.grammar import Grammar
 from decodescope.spec.resolving import changed
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.tokenization.vocabulary import Vocabulary
+from paper import paper_set
 from stand_in import says
 from written import kinds, only_finding, written
 
@@ -53,7 +56,7 @@ def test_an_open_object_is_closed_as_pydantic_would_close_it():
     text = '{"name": "Al", "homes": [{"city": "Rome", "zip": 1, "land": "It", "pho'
     session = written(text, person_schema(), "length")
     finding = only_finding(session, "open_object")
-    assert "`/homes/*`" in finding.evidence and "3 keys" in finding.evidence
+    assert "`/homes/*`" in finding.evidence and "3 undeclared keys" in finding.evidence
     assert "`/` and `/$defs/Address`" in finding.advice and "Raise" not in finding.message
     assert json.loads(finding.patched) == person_schema(extra="forbid")
     assert session.piece(session.tokens["id"][finding.tokens[0] + 1]) == b"zip"
@@ -181,7 +184,10 @@ def test_an_ignored_keyword_is_restated_so_that_the_engine_follows_it(inner, bad
 def test_an_ignored_keyword_that_llguidance_refuses_can_only_go():
     inner = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
     finding = invalid('{"a": [1, 1]}', inner)
-    assert list(finding.variants) == ["no uniqueItems"] and "mends no output" in finding.advice
+    assert (
+        list(finding.variants) == ["no uniqueItems"]
+        and "does not change the output" in finding.advice
+    )
     assert is_valid(finding.patched, '{"a": [1, 1]}')
 
 
@@ -217,3 +223,21 @@ def test_a_stop_string_is_blamed_only_where_one_ended_the_output():
         session = written("[1, 2", {"type": "array"}, finish)
         session.tables["results"]["valid"] = 0
         assert ("stop string" in only_finding(session, "invalid").advice) == (finish == "stop")
+
+
+def test_a_large_set_is_searched_whole_or_says_that_it_was_not(monkeypatch):
+    def outputs():
+        session = paper_set(
+            [[(b'{"a":1', 1), (b"}", 2)]] * 700 + [[(b'{"a":1,"b":2', 1), (b"}", 2)]]
+        )
+        session.tables["results"]["text_length"] = 99
+        session.tables["probes"] = session.tables["probes"][:0]
+        schema = json.dumps({"type": "object", "properties": {"a": {}}})
+        spec = changed(session.info.spec, {"grammar": {"format": "json", "text": schema}})
+        return replace(session, info=session.info.model_copy(update={"spec": spec}))
+
+    assert [(each.kind, each.requests) for each in findings(outputs())] == [("open_object", [700])]
+    assert not notes(outputs())
+    monkeypatch.setattr("decodescope.analysis.findings.texts._MAX_TOKENS", 282)
+    assert [(each.kind, each.requests) for each in findings(outputs())] == [("open_object", [700])]
+    assert "71 of its 701 outputs" in notes(outputs())[0]

@@ -7,9 +7,8 @@ from pathlib import Path
 from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QWidget
 
-from decodescope.export.csv_file import write_columns, write_csv
 from decodescope.results.kinds import kind_of
-from decodescope_app.gui.tabs.catalog import module_of
+from decodescope_app.gui.pages.kinds import report_page
 from decodescope_app.gui.widgets.long_table import LongTable
 from decodescope_app.gui.widgets.pictures import save_png
 from decodescope_app.gui.widgets.text_table import TextTable
@@ -131,13 +130,18 @@ class Exports:
 
 
 def _save_page(result: object, path: Path) -> None:
-    module_of(kind_of(result)).report_page(result).save(path, overwrite=True)
+    report_page(result).save(path, overwrite=True)
 
 
 def _save_columns(result: object, table: str, path: Path) -> None:
+    # Arrow is slow to import, and the first paint does not need it.
+    from decodescope.export.csv_file import write_columns
+
     write_columns(kind_of(result).columns(result, table), path, overwrite=True)
 
 
 def _save_table(table: TextTable | LongTable, path: Path) -> None:
+    from decodescope.export.csv_file import write_csv
+
     headings, rows = table.cells()
     write_csv(headings, rows, path, overwrite=True)

@@ -7,16 +7,22 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from typing import IO
 
 from decodescope.backends.local import wire
 from decodescope.backends.local.pacing import widen_pipe
-from decodescope.errors import DecodescopeError, StoppedError, first_line
+from decodescope.errors import DecodescopeError, StoppedError, first_line, tells_of_no_memory
 from decodescope.session.info import Outcome
 from decodescope.worker.handlers import JOB_KINDS, handle
 from decodescope.worker.job import Job
 
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
+_SLOW_IMPORTS = (
+    "torch",
+    "decodescope.worker.decode.runner",
+    "transformers",
+    "decodescope.worker.models.transformers.loading",
+)
 
 
 def main() -> None:
@@ -24,10 +30,13 @@ def main() -> None:
     os.environ.setdefault("USE_HUB_KERNELS", "NO")
     commands, replies = _take_standard_streams()
     wire.greet(replies)
-    jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+    # None asks for the libraries to be imported ahead of the first job.
+    jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(commands, replies, jobs), daemon=True).start()
     while True:
-        job = jobs.get()
+        if (job := jobs.get()) is None:
+            _preload(jobs)
+            continue
         try:
             outcome = handle(job)
         except StoppedError:
@@ -44,7 +53,7 @@ def main() -> None:
 def explain(error: Exception) -> str:
     if isinstance(error, DecodescopeError):
         return str(error)
-    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+    if isinstance(error, MemoryError) or tells_of_no_memory(str(error)):
         return (
             "Out of memory. Try a smaller model, a 16-bit dtype, a shorter prompt or another "
             "device, or close other programs."
@@ -53,6 +62,14 @@ def explain(error: Exception) -> str:
         f"The run failed with {type(error).__name__}: {first_line(error)} "
         "(set DECODESCOPE_DEBUG=1 to see where)."
     )
+
+
+def _preload(jobs: queue.SimpleQueue[Job | None]) -> None:
+    """Gives way to a job, which may not need them all. A job reports any import that fails."""
+    with suppress(Exception):
+        for module in _SLOW_IMPORTS:
+            if jobs.empty():
+                import_module(module)
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -70,13 +87,15 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return commands, replies
 
 
-def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job]) -> None:
+def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job | None]) -> None:
     with suppress(EOFError):
         while True:
             message = wire.receive(commands)
             if message.kind in JOB_KINDS:
                 job = Job(message, replies)
                 jobs.put(job)
+            elif message.kind == "preload":
+                jobs.put(None)
             elif message.kind == "stop":
                 job.stop.set()
             elif message.kind == "go":
