@@ -8,6 +8,7 @@ import torch
 
 from decodescope.errors import DecodescopeError
 from decodescope.worker import environment, unused_gpu
+from decodescope.worker.decode.runner import Runner
 from decodescope.worker.studies.doctor import describe_installation
 from decodescope.worker.unused_gpu import why_torch_leaves_a_gpu_unused
 from gpu_mocks import (
@@ -124,9 +125,9 @@ def test_an_amd_gpu(tools, monkeypatch):
 
 def test_a_run_has_the_note_unless_it_asked_for_the_cpu(tools, tiny_spec):
     fake_nvidia_smi(tools, 550, H100)
-    (note,) = run_here(tiny_spec(device="auto", max_tokens=2)).info.notes
+    (note,) = run_here(tiny_spec(device="auto", max_tokens=2), runner := Runner()).info.notes
     assert note.endswith(install("cu126"))
-    assert run_here(tiny_spec(device="cpu", max_tokens=2)).info.notes == ()
+    assert run_here(tiny_spec(device="cpu", max_tokens=2), runner).info.notes == ()
 
 
 @pytest.mark.skipif(bool(torch.version.cuda), reason="needs a build of torch for the CPU")

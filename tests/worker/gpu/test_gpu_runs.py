@@ -125,7 +125,8 @@ def test_only_the_shapes_that_wait_lose_their_graphs(
         return linear(layer, states) + (len(states) >= waits_from and states.sum().item() * 0)
 
     monkeypatch.setattr(torch.nn.Linear, "forward", waiting)
-    on_gpu, on_cpu = on_both(tiny_spec, "cuda", SETUPS["mixed batch"] | {"batch_size": 2})
+    two_at_once = {"prompts": ["a", "cat"], "batch_size": 2, "max_tokens": 3, "detail": "timing"}
+    on_gpu, on_cpu = on_both(tiny_spec, "cuda", SETUPS["greedy"] | two_at_once)
     assert_same(on_gpu, on_cpu)
     (note,) = on_gpu.info.notes
     assert on_gpu.info.runtime == runtime and "without CUDA graphs" in note

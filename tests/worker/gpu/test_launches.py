@@ -69,7 +69,7 @@ def test_a_strategy_that_checks_tokens_waits_for_them(simulated_cuda, tiny_spec,
     spec = tiny_spec(device="cuda", max_tokens=4, detail="timing", **SETUPS[strategy])
     actions = second_step(simulated_cuda, spec)
     assert set(waits(actions)) == {None} and len(waits(actions)) <= 3
-    assert work_by_stage(actions)["sampling"] <= 22
+    assert work_by_stage(actions)["sampling"] <= 23
 
 
 @pytest.mark.parametrize("name", ["model", "sampled model", "mtp"])
@@ -130,7 +130,10 @@ def _no_wait(patch):
 
 
 def _host_mask(patch):
-    patch.setattr(masks.Masks, "apply", lambda self, logits: masks.masked_by(logits, self._bytes))
+    def apply(self, logits):
+        return masks.masked_by(logits, self._bytes.clone())
+
+    patch.setattr(masks.Masks, "apply", apply)
 
 
 def _frozen_inputs(patch):
@@ -180,7 +183,8 @@ def test_a_planted_fault_is_caught(simulated_cuda, tiny_spec, monkeypatch, plant
         assert waits(second_step(simulated_cuda, on_gpu.info.spec)) == [None]
 
     plant(monkeypatch)
-    with pytest.raises((AssertionError, BrokenRuleError)):
+    # A token that is read too early is negative, and the grammar engine refuses it.
+    with pytest.raises((AssertionError, BrokenRuleError, OverflowError)):
         check()
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytest.importorskip("llama_cpp")
+
 import decodescope
 import tiny
 from decodescope.analysis.requests.outputs import request_reports

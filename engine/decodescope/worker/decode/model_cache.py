@@ -4,7 +4,6 @@ import gc
 from pathlib import Path
 
 from decodescope.spec.run_spec import RunSpec
-from decodescope.worker import environment
 from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.engines import PreparedEngine, prepare_engine
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_model
@@ -43,7 +42,7 @@ class ModelCache:
         }
         wanted = (
             spec.model_dump(include=settings),
-            (files, spec.device) if files else environment.choose_device(spec.device),
+            (files, spec.device),
             _modification_times(files.path if files else Path(spec.model).expanduser()),
         )
         if self._model and self._model[0] == wanted:
