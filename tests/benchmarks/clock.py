@@ -13,7 +13,7 @@ from decodescope.analysis.timing.stages import decode_steps, stage_times
 from decodescope.session.stages import DEVICE_STAGES
 from decodescope.worker.decode.runner import Runner
 from decodescope.worker.measure.recorder import Recorder
-from decodescope.worker.models.transformers.static import StaticRuntime
+from decodescope.worker.models.transformers.runtimes.static import StaticRuntime
 from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.stage import Sampler
 from in_process import run_here

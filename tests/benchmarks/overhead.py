@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.common import LARGE, SCRATCH, SMALL, Row, alternate, mean_step_ms, ratio, spec_for
-from decodescope.analysis.timing.stages import share
+from decodescope.analysis.timing.stages import Steps, share
 from decodescope.session.reader import read_session
 from decodescope.worker.decode import passes, runner
 from decodescope.worker.device import synchronise
@@ -108,7 +108,8 @@ def _case(device, shape, batch_size, detail, pairs, **changes):
             lambda: recorded(local, spec, saver), lambda: unrecorded_step_ms(local, spec), pairs
         )
     cost = ratio([mean_step_ms(session) for session in sessions], off)
-    steps = np.concatenate([it.steps[it.steps["prefill"] == 0] for it in sessions])
+    rows = np.concatenate([session.steps for session in sessions])
+    steps = Steps(rows, rows["prefill"] == 0)
     case = f"{shape}, batch {batch_size}, {detail}"
     most = 0.015 if (device, detail) == ("cpu", "full") else 0.03
     figure, target = f"Recording on against off: {case}", f"at most +{100 * most:g}%"

@@ -17,8 +17,11 @@ from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams
 from decodescope.worker.device import synchronise
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.measure.probe import Probe
-from decodescope.worker.models.transformers.attention import grouped_attention, split_attention
-from decodescope.worker.models.transformers.slot_cache import attention_mask
+from decodescope.worker.models.transformers.runtimes.attention import (
+    grouped_attention,
+    split_attention,
+)
+from decodescope.worker.models.transformers.runtimes.slot_cache import attention_mask
 from decodescope.worker.sampling import ours
 from decodescope.worker.sampling.masks import masked_by
 from logit_rows import PARAMS, rows

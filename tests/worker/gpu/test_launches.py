@@ -10,9 +10,9 @@ import tiny
 from decodescope.worker.decode import loop
 from decodescope.worker.measure.recorder import Recorder
 from decodescope.worker.models.runtime import CacheShape
-from decodescope.worker.models.transformers import static
 from decodescope.worker.models.transformers.model import Model
-from decodescope.worker.models.transformers.static import StaticRuntime
+from decodescope.worker.models.transformers.runtimes import static
+from decodescope.worker.models.transformers.runtimes.static import StaticRuntime
 from decodescope.worker.sampling import masks, strategies
 from decodescope.worker.timing.clock import Clock
 from decodescope.worker.tokenization.token_table import TokenTable

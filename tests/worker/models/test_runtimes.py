@@ -11,11 +11,11 @@ import transformers
 import tiny
 from decodescope.errors import DecodescopeError
 from decodescope.worker.models.runtime import CacheShape
-from decodescope.worker.models.transformers.eager import EagerRuntime
 from decodescope.worker.models.transformers.model import Model
-from decodescope.worker.models.transformers.runtimes import choose_runtime
-from decodescope.worker.models.transformers.slot_cache import SlotCache
-from decodescope.worker.models.transformers.static import StaticRuntime
+from decodescope.worker.models.transformers.runtimes.choice import choose_runtime
+from decodescope.worker.models.transformers.runtimes.eager import EagerRuntime
+from decodescope.worker.models.transformers.runtimes.slot_cache import SlotCache
+from decodescope.worker.models.transformers.runtimes.static import StaticRuntime
 from decodescope.worker.tokenization.token_table import TokenTable
 from in_process import run_here, uncached_logits
 

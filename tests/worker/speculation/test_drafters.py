@@ -17,7 +17,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.session.records import Origin
 from decodescope.worker.decode.runner import Runner
 from decodescope.worker.grammars.xgrammar_engine import XGrammarMatcher
-from decodescope.worker.models.transformers.static import StaticRuntime
+from decodescope.worker.models.transformers.runtimes.static import StaticRuntime
 from decodescope.worker.speculation.mtp_loading import load_heads
 from decodescope.worker.speculation.suffix import SuffixAutomaton
 from in_process import run_here

@@ -15,9 +15,9 @@ from transformers import DynamicCache
 
 from decodescope.worker.device import upload
 from decodescope.worker.models.runtime import Runtime
-from decodescope.worker.models.transformers.attention import grouped_attention
 from decodescope.worker.models.transformers.model import Model
-from decodescope.worker.models.transformers.slot_cache import SlotCache, attention_mask
+from decodescope.worker.models.transformers.runtimes.attention import grouped_attention
+from decodescope.worker.models.transformers.runtimes.slot_cache import SlotCache, attention_mask
 from decodescope.worker.requests.request import Request
 from decodescope.worker.speculation.drafter import Pick
 

@@ -25,7 +25,6 @@ from decodescope.worker.models.transformers.dtypes import (
     emulation_note,
     instead_of_bfloat16,
 )
-from decodescope.worker.models.transformers.eager import EagerRuntime
 from decodescope.worker.models.transformers.hub_kernels import (
     fp8_options,
     guard_hub_kernels,
@@ -39,7 +38,8 @@ from decodescope.worker.models.transformers.refusals import (
     check_rope,
     check_weights,
 )
-from decodescope.worker.models.transformers.runtimes import choose_runtime
+from decodescope.worker.models.transformers.runtimes.choice import choose_runtime
+from decodescope.worker.models.transformers.runtimes.eager import EagerRuntime
 from decodescope.worker.models.transformers.sources import (
     gguf_path,
     load_tokenizer,

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from decodescope.worker.models.runtime import CacheShape, Runtime
-from decodescope.worker.models.transformers.eager import EagerRuntime
 from decodescope.worker.models.transformers.model import Model
+from decodescope.worker.models.transformers.runtimes.eager import EagerRuntime
 
 # The error's norm over that of the centred logits. Other kernels round differently.
 _TOLERANCE = {torch.bfloat16: 0.15, torch.float16: 0.03, torch.float32: 0.002}

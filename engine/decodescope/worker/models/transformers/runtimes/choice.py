@@ -9,12 +9,15 @@ from decodescope.errors import DecodescopeError, first_line
 from decodescope.spec.run_spec import RuntimeName
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.runtime import CacheShape, Runtime
-from decodescope.worker.models.transformers.checks import check_against_eager, check_rewinding
-from decodescope.worker.models.transformers.cuda_graphs import Capturer
-from decodescope.worker.models.transformers.eager import EagerRuntime
-from decodescope.worker.models.transformers.fusing import fused_layers
 from decodescope.worker.models.transformers.model import Model
-from decodescope.worker.models.transformers.static import StaticRuntime, Step
+from decodescope.worker.models.transformers.runtimes.checks import (
+    check_against_eager,
+    check_rewinding,
+)
+from decodescope.worker.models.transformers.runtimes.cuda_graphs import Capturer
+from decodescope.worker.models.transformers.runtimes.eager import EagerRuntime
+from decodescope.worker.models.transformers.runtimes.fusing import fused_layers
+from decodescope.worker.models.transformers.runtimes.static import StaticRuntime, Step
 
 
 class _Tuning(NamedTuple):

@@ -13,9 +13,12 @@ from transformers import DynamicCache
 
 from decodescope.worker.device import upload, upload_into
 from decodescope.worker.models.runtime import CacheShape
-from decodescope.worker.models.transformers.attention import grouped_attention, split_attention
 from decodescope.worker.models.transformers.model import Model
-from decodescope.worker.models.transformers.slot_cache import SlotCache, attention_mask
+from decodescope.worker.models.transformers.runtimes.attention import (
+    grouped_attention,
+    split_attention,
+)
+from decodescope.worker.models.transformers.runtimes.slot_cache import SlotCache, attention_mask
 from decodescope.worker.timing.stalls import torch_helpers
 
 # Reads the runtime's inputs, and writes its logits.

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import torch
 
-from decodescope.worker.models.transformers.checks import check_logits
-from decodescope.worker.models.transformers.static import Step
+from decodescope.worker.models.transformers.runtimes.checks import check_logits
+from decodescope.worker.models.transformers.runtimes.static import Step
 
 
 class Capturer:

@@ -1,0 +1,1 @@
+"""The ways of running a transformers model, from eagerly to in CUDA graphs."""
