@@ -4,12 +4,13 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.common import LARGE, SCRATCH, SMALL, Row, alternate, mean_step_ms, ratio, spec_for
-from decodescope.analysis.timing.stages import share
+from decodescope.analysis.timing.stages import Steps, share
 from decodescope.session.reader import read_session
 from decodescope.worker.decode import passes, runner
 from decodescope.worker.device import synchronise
@@ -21,7 +22,11 @@ class NoClock:
     def __init__(self, device, *_):
         self._device, self._nothing = device, nullcontext()
 
-    def host(self, stage):
+    @property
+    def runs_ahead(self):
+        return self._device.type == "cuda"
+
+    def host(self, stage, operand=None):
         return self._nothing
 
     device = host
@@ -33,7 +38,7 @@ class NoClock:
         return time_ms == 0
 
     def end_step(self):
-        return {"start_ms": time.perf_counter(), "total_ms": 0}
+        return SimpleNamespace(end_ms=time.perf_counter())
 
 
 class NoRecorder:
@@ -50,7 +55,10 @@ class NoRecorder:
     def record(self, requests, emitted, prefill, times, is_last):
         if prefill:
             self.ends = []
-        self.ends.append(times["start_ms"])
+        self.ends.append(times.end_ms)
+
+    def flush(self):
+        pass
 
 
 class SavedJob(Job):
@@ -100,7 +108,8 @@ def _case(device, shape, batch_size, detail, pairs, **changes):
             lambda: recorded(local, spec, saver), lambda: unrecorded_step_ms(local, spec), pairs
         )
     cost = ratio([mean_step_ms(session) for session in sessions], off)
-    steps = np.concatenate([it.steps[it.steps["prefill"] == 0] for it in sessions])
+    rows = np.concatenate([session.steps for session in sessions])
+    steps = Steps(rows, rows["prefill"] == 0)
     case = f"{shape}, batch {batch_size}, {detail}"
     most = 0.015 if (device, detail) == ("cpu", "full") else 0.03
     figure, target = f"Recording on against off: {case}", f"at most +{100 * most:g}%"
