@@ -50,6 +50,7 @@ def fake_torch(monkeypatch, cuda, *gpus):
     monkeypatch.setattr(torch.version, "cuda", cuda)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: KERNELS[cuda])
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda *device: gpu(*device)[0])
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *device: gpu(*device)[1])

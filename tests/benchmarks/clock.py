@@ -105,7 +105,7 @@ def _against_the_profiler(runner, spec):
 
     def recording(self, requests, emitted, prefill, times, is_last):
         record(self, requests, emitted, prefill, times, is_last)
-        if requests[0].spec is spec and (prefill or is_last):
+        if requests[0].spec.max_tokens == spec.max_tokens and (prefill or is_last):
             started.append(profiler.stop() if started else profiler.start())
 
     with patch.object(Recorder, "record", recording):

@@ -22,9 +22,8 @@ class NoClock:
     def __init__(self, device, *_):
         self._device, self._nothing = device, nullcontext()
 
-    @property
-    def runs_ahead(self):
-        return self._device.type == "cuda"
+    def defer(self, work):
+        pass
 
     def host(self, stage, operand=None):
         return self._nothing

@@ -27,6 +27,18 @@ def rows(device):
         yield from _against_generate(device, shape, target)
     if device == "cuda":
         yield from _after_a_long_prompt()
+        yield from map(_compiled, (SMALL, LARGE))
+
+
+def _compiled(shape):
+    local, greedy = Runner(), {"sampling": {"temperature": 0}, "grammar": None}
+    usual, compiled = (
+        mean_step_ms(run_here(spec_for("cuda", shape, runtime=runtime, **greedy), local))
+        for runtime in ("auto", "compiled")
+    )
+    return Row(
+        f"`--runtime compiled` against `auto`: {shape}", "", f"{usual / compiled:.2f}×", None
+    )
 
 
 def _after_a_long_prompt():
@@ -64,11 +76,6 @@ def _against_generate(device, shape, target):
     figure = f"Tokens/s against `generate`: {shape}, batch 1"
     yield Row(figure, f"at least {target}×", gain.times(), gain.within(low=target))
     yield Row("… our step", "", f"{np.median(ours):.3g} ms", None)
-    if device == "cuda":
-        compiled = mean_step_ms(run_here(spec.model_copy(update={"runtime": "compiled"}), local))
-        yield Row(
-            "… `--runtime compiled` against `auto`", "", f"{np.median(ours) / compiled:.2f}×", None
-        )
     if shape == LARGE:
         # A step reads one row of the embedding, and all of every other weight.
         embedding = model.module.get_input_embeddings().weight

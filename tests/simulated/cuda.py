@@ -112,6 +112,7 @@ class SimulatedCuda(SimulatedDevice):
             "graph": self._capture,
             "graph_pool_handle": object,
             "is_current_stream_capturing": lambda: self._capturing is not None,
+            "set_device": lambda device: None,
             "set_sync_debug_mode": lambda mode: None,
             "mem_get_info": lambda device=None: (2**34, 2**34),
             "get_device_name": lambda device=None: "A simulated GPU",

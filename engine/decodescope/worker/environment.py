@@ -34,6 +34,7 @@ def devices() -> list[str]:
 
 
 def choose_device(name: str) -> torch.device:
+    """A GPU also becomes the current one, on which events are recorded and Triton launches."""
     if name == "cpu":
         return torch.device("cpu")
     usable = devices()
@@ -45,6 +46,8 @@ def choose_device(name: str) -> torch.device:
             f"The device {name} is not available to torch {torch.__version__} here. "
             f"Choose from: {', '.join(usable)}. {reason or ''}".rstrip()
         )
+    if wanted.startswith("cuda"):
+        torch.cuda.set_device(wanted)
     return torch.device(wanted)
 
 

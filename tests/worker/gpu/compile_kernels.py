@@ -24,7 +24,7 @@ def call_each_kernel():
         probe.launch(logits, tokens, masked, logits)
     zeros = partial(torch.zeros, dtype=torch.bfloat16)
     query, cache, angles = zeros(1, 32, 1, 128), zeros(1, 8, 1024, 128), zeros(1, 1, 128)
-    attention.attend(query, cache, cache, zeros(1, 1, 1, 1024), tokens[None], 0.1)
+    attention.attend(query, cache, cache, zeros(1, 1, 1, 1024), 0.1, tokens[None], 50.0, zeros(32))
     layers.normalise(zeros(1, 4096), weight=zeros(4096), epsilon=1e-5, adds_one=False)
     layers.rotate(query, cache[:, :, :1], angles, angles)
 

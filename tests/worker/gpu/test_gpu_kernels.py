@@ -19,11 +19,14 @@ from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.measure.probe import Probe
 from decodescope.worker.models.transformers.runtimes.attention import (
     grouped_attention,
+    in_place_of_eager,
     split_attention,
 )
+from decodescope.worker.models.transformers.runtimes.fusing import fused_layers
 from decodescope.worker.models.transformers.runtimes.slot_cache import attention_mask
 from decodescope.worker.sampling import ours
 from decodescope.worker.sampling.masks import masked_by
+from families import make_family
 from logit_rows import PARAMS, rows
 
 # The interpreter takes as long for a few cases as a GPU for all.
@@ -138,6 +141,36 @@ def test_attention_equals_torchs(cuda, heads, key_heads, sizes, width, length, w
         actual = attention(query, keys[:, :, :length], values[:, :, :length], mask, 0.2)
         error = (actual.cpu().double() - expected).norm() / expected.norm()
         assert error < max(1e-5, 2 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gpt_oss"])
+@torch.no_grad()
+def test_capped_scores_and_sinks_are_as_in_the_models_own_attention(cuda, family):
+    layer = make_family(family).model.layers[0].self_attn
+    eager = sys.modules[type(layer).__module__].eager_attention_forward
+    query, keys, values = (3 * torch.randn(1, *shape, 8) for shape in ((4, 2), (2, 600), (2, 600)))
+    positions, options = torch.tensor([[598, 599]]), {"softcap": 3.0}
+    if family == "gpt_oss":
+        options = {"s_aux": layer.sinks.copy_(torch.tensor([-5, 5, 15, 25])).to(cuda)}
+    inputs = query, keys, values, attention_mask(positions, torch.arange(600), None, torch.float32)
+    expected, _ = eager(layer, *inputs, scaling=0.3, **options)
+    options["slot_attention"] = split_attention(positions.to(cuda))
+    inputs = [each.to(cuda) for each in inputs]
+    actual, _ = in_place_of_eager(None)(layer, *inputs, scaling=0.3, **options)
+    torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("weights", [[0, 600], [1500, 1500]])
+@torch.no_grad()
+def test_large_weights_do_not_hide_that_gemma_adds_one(cuda, weights):
+    model = make_family("gemma3_text").half()
+    norm = model.model.norm
+    norm.weight.copy_(torch.tensor(weights).repeat(len(norm.weight) // 2))
+    expected = norm(states := torch.randn(64, len(norm.weight)).half())
+    norm.weight = torch.nn.Parameter(norm.weight.to(cuda))
+    with fused_layers(model):
+        actual = norm(states.to(cuda)).cpu()
+    assert (actual == expected).float().mean() > 0.95
 
 
 @pytest.mark.simulated_cuda

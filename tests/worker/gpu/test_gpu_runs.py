@@ -81,7 +81,7 @@ def _miscount(rows):
     return rows
 
 
-def _refuse(*_):
+def _refuse(*_, **__):
     raise RuntimeError("Failed to find C compiler.")
 
 

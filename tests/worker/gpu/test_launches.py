@@ -16,6 +16,7 @@ from decodescope.worker.models.transformers.runtimes.static import StaticRuntime
 from decodescope.worker.sampling import masks, strategies
 from decodescope.worker.timing.clock import Clock
 from decodescope.worker.tokenization.token_table import TokenTable
+from families import make_family
 from gpu_runs import GRAPHS, SETUPS, assert_same, drafting_setups, on_both
 from in_process import run_here
 from simulated.memory import BrokenRuleError
@@ -33,6 +34,18 @@ def second_step(simulated, spec):
 
 def work_by_stage(actions):
     return Counter(action.stage for action in actions if action.kind != "wait")
+
+
+def captured_launches(simulated, monkeypatch):
+    """Counts, by name, what goes into graphs from now on."""
+    names, launch = Counter(), simulated.launch
+
+    def counting(name, again):
+        names[name] += torch.cuda.is_current_stream_capturing()
+        launch(name, again)
+
+    monkeypatch.setattr(simulated, "launch", counting)
+    return names
 
 
 def waits(actions):
@@ -114,15 +127,27 @@ def test_verifying_drafts_does_not_copy_the_cache(simulated_cuda, own_kernels):
 def test_a_graph_has_the_norms_and_the_rotary_embedding_fused(
     simulated_cuda, tiny_spec, monkeypatch
 ):
-    names, launch = Counter(), simulated_cuda.launch
-
-    def counting(name, again):
-        names[name] += torch.cuda.is_current_stream_capturing()
-        launch(name, again)
-
-    monkeypatch.setattr(simulated_cuda, "launch", counting)
+    names = captured_launches(simulated_cuda, monkeypatch)
     run_here(tiny_spec(device="cuda", max_tokens=2))
     assert [names[name] for name in ("_normalise", "_rotate", "attend", "rsqrt")] == [5, 2, 2, 0]
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gpt_oss"])
+def test_a_family_that_sdpa_cannot_run_gets_our_attention(
+    simulated_cuda, tiny_spec, tmp_path, monkeypatch, family
+):
+    captured = captured_launches(simulated_cuda, monkeypatch)
+    model = tiny.save(tmp_path / "model", make_family(family))
+    run_here(tiny_spec(model=model, device="cuda", max_tokens=1, detail="timing"))
+    assert captured["attend"] == 2
+
+
+def test_another_sampler_is_not_charged_for_our_copy_to_the_host(tiny_spec):
+    with installed(SimulatedMps()) as simulated:
+        spec = tiny_spec(device="mps", max_tokens=3, sampling={"sampler": "transformers"})
+        actions = second_step(simulated, spec)
+    copies = {action.stage for action in actions if action.kind in ("upload", "download")}
+    assert copies == {"forward", "probe"}
 
 
 def _no_wait(patch):
@@ -161,7 +186,7 @@ def _tokens_left_on_the_device(patch):
 
 
 def _numpy_on_the_device(patch):
-    patch.setattr(loop.Batch, "hand_over", lambda self, logits, clock: np.asarray(logits))
+    patch.setattr(loop.Batch, "hand_over", lambda self, logits, *_: np.asarray(logits))
 
 
 @pytest.mark.parametrize(

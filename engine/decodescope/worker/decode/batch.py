@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from decodescope.session.records import Origin
@@ -13,6 +12,7 @@ from decodescope.worker.models.runtime import LaunchingRuntime, Runtime
 from decodescope.worker.requests.position import Position, positions_of
 from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.masks import Masks
+from decodescope.worker.sampling.stage import Sampler
 from decodescope.worker.sampling.strategies import Selection, Strategy
 from decodescope.worker.speculation.speculator import Speculator
 from decodescope.worker.timing.clock import Clock
@@ -25,8 +25,7 @@ class Batch:
     choose: Strategy
     masks: Masks | None
     speculator: Speculator | None
-    # Where the mask, the sampler and the probe run.
-    sampling_device: torch.device
+    sampler: Sampler
     # Whether every step needs its masks, which can then be computed while a GPU works.
     masks_first: bool = False
     requests: list[Request] = field(default_factory=list)
@@ -75,25 +74,29 @@ class Batch:
                 self.masks.begin(self.requests)
         if isinstance(logits, Tensor):
             return logits, positions
-        self.compute_masks(positions, clock)
+        self._compute_masks(positions, clock)
         with clock.device("forward"):
             values, done_ns = logits.result()
         clock.hide_mask_until(done_ns)
         return values, positions
 
-    def compute_masks(self, positions: list[Position], clock: Clock) -> None:
-        if self.masks and self.masks_first:
-            with clock.host("grammar_mask"):
-                self.masks.compute(positions)
-
-    def hand_over(self, logits: Tensor, clock: Clock) -> Tensor:
-        """The logits where they are sampled. A copy to the host counts as sampling."""
-        if logits.is_cpu or self.sampling_device.type != "cpu":
+    def hand_over(self, logits: Tensor, positions: list[Position], clock: Clock) -> Tensor:
+        """The logits where they are sampled."""
+        if logits.is_cpu or self.sampler.device.type != "cpu":
             return logits
-        with clock.device("sampling"):
+        self._compute_masks(positions, clock)
+        # Another's sampler would not have made this copy, unless for stages that are the host's.
+        is_for_the_profiler = self.sampler.is_basic and not self.sampler.is_ours
+        with clock.device("probe" if is_for_the_profiler else "sampling"):
             logits = download(logits)
         clock.wait()
         return logits
+
+    def _compute_masks(self, positions: list[Position], clock: Clock) -> None:
+        """Before the host waits for the forward pass, which then hides them."""
+        if self.masks and self.masks_first:
+            with clock.host("grammar_mask"):
+                self.masks.compute(positions)
 
     def emit(self, positions: list[Position], selection: Selection) -> list[int]:
         """Give each request its tokens, up to the first that is no draft. Returns their rows."""

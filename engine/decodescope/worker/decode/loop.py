@@ -36,12 +36,7 @@ def _serve(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
         else:
             requests = batch.requests
             logits, positions = batch.forward(clock)
-        if clock.runs_ahead:
-            # While the GPU works: first what this step needs, and then the last step's record.
-            batch.compute_masks(positions, clock)
-            with clock.host("probe"):
-                recorder.flush()
-        logits = batch.hand_over(logits, clock)
+        logits = batch.hand_over(logits, positions, clock)
         selection = batch.choose(logits, positions, clock)
 
         drafted = len(positions) > len(requests)
@@ -69,5 +64,4 @@ def _serve(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
         with clock.host("probe"):
             is_last = not (arrivals or batch.has_unfinished)
             recorder.record(requests, emitted, prefill, times, is_last)
-            if not clock.runs_ahead:
-                recorder.flush()
+            clock.defer(recorder.flush)

@@ -96,9 +96,7 @@ class Passes:
         )
         speculator = Speculator(self.drafting, sampler, samples_drafts) if self.drafting else None
         masks_first = bool(spec.grammar and spec.grammar.strategy == "mask-first")
-        batch = Batch(
-            self.runtime, spec.slots, strategy, masks, speculator, sampler.device, masks_first
-        )
+        batch = Batch(self.runtime, spec.slots, strategy, masks, speculator, sampler, masks_first)
         recorder = Recorder(spec, self.runtime, send)
         usable = [index for index, prompt in enumerate(prompts) if not prompt.error]
         arrivals = Arrivals(spec, usable, lambda index: self.request(index, prompts[index]))

@@ -21,11 +21,19 @@ _LEAST_SPLIT_LENGTH = 512
 
 @torch.library.custom_op("decodescope::attend", mutates_args=())
 def attend(
-    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, positions: Tensor, scale: float
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor,
+    scale: float,
+    positions: Tensor,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
 ) -> Tensor:
     """Takes [rows, heads, tokens, size], and gives [rows, new tokens, heads, size].
 
-    `mask` is added to the scores. Nothing after a row's last position is read.
+    `mask` is added to the scores. Nothing after a row's last position is read. `sinks` has a score
+    for each head, which takes its share of the attention and adds nothing.
     """
     (rows, heads, width, size), (_, key_heads, length, value_size) = query.shape, values.shape
     blocks = triton.cdiv(heads // key_heads * width, _QUERIES)
@@ -33,7 +41,7 @@ def attend(
     if length >= _LEAST_SPLIT_LENGTH:
         spare = triton.cdiv(_WANTED_PROGRAMS, rows * key_heads * blocks)
         splits = min(spare, _MOST_SPLITS, length // 128)
-    output: Tensor = _empty_output(query, keys, values, mask, positions, scale)
+    output: Tensor = _empty_output(query, keys, values)
     # Each split's own result, and the log of the weight that it has in the whole.
     parts = output if splits == 1 else output.new_empty(splits, *output.shape, dtype=torch.float32)
     log_weights = output.new_empty(splits, rows, width, heads, dtype=torch.float32)
@@ -44,6 +52,7 @@ def attend(
         values,
         mask,
         positions[:, -1],
+        sinks,
         parts,
         log_weights,
         scale,
@@ -54,6 +63,7 @@ def attend(
         values.stride(),
         mask.expand(rows, 1, width, -1).stride(),
         positions.stride(0),
+        SOFTCAP=softcap,
         HEADS=heads,
         GROUP=heads // key_heads,
         SIZE=size,
@@ -73,9 +83,7 @@ def attend(
 
 
 @attend.register_fake
-def _empty_output(
-    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, positions: Tensor, scale: float
-) -> Tensor:
+def _empty_output(query: Tensor, keys: Tensor, values: Tensor, *_: object) -> Tensor:
     rows, heads, width, _ = query.shape
     return query.new_empty(rows, width, heads, values.shape[-1])
 
@@ -89,6 +97,7 @@ def _attend(
     values: tl.tensor,
     mask: tl.tensor,
     ends: tl.tensor,
+    sinks: tl.tensor,
     parts: tl.tensor,
     log_weights: tl.tensor,
     scale: tl.tensor,
@@ -99,6 +108,7 @@ def _attend(
     value_strides: tl.tensor,
     mask_strides: tl.tensor,
     ends_stride: tl.tensor,
+    SOFTCAP: tl.constexpr,
     HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     SIZE: tl.constexpr,
@@ -126,6 +136,9 @@ def _attend(
     part = tl.cdiv(tl.cdiv(end, tl.num_programs(2)), TILE) * TILE
     end = tl.minimum(end, (split + 1) * part)
     top, total = tl.full([QUERIES], _HIDDEN, tl.float32), tl.zeros([QUERIES], tl.float32)
+    if sinks is not None:
+        top = tl.load(sinks + heads, mask=is_query, other=0.0).to(tl.float32)
+        top, total = tl.where(split == 0, top, _HIDDEN), total + tl.where(split == 0, 1.0, 0.0)
     result = tl.zeros([QUERIES, VALUE_PADDED], tl.float32)
     for start in range(split * part, end, TILE):
         places = start + tl.arange(0, TILE)
@@ -144,6 +157,9 @@ def _attend(
             other=-float("inf"),
         )
         scores = tl.dot(asking, tl.trans(own_keys), input_precision="ieee") * scale
+        if SOFTCAP is not None:
+            # This is tanh.
+            scores = (2 * tl.sigmoid(scores * (2 / SOFTCAP)) - 1) * SOFTCAP
         scores += tl.maximum(bias.to(tl.float32), _HIDDEN)
         new_top = tl.maximum(top, tl.max(scores, 1))
         weights, fading = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)

@@ -34,10 +34,10 @@ from decodescope.worker.kernels.probe import BINS_PER_NAT
 _LISTS, _LISTED = map(tl.constexpr, CANDIDATES)
 _HISTOGRAM_PARTS = tl.constexpr(4)
 _BINS, _BINS_PER_NAT = tl.constexpr(HISTOGRAM_BINS), tl.constexpr(BINS_PER_NAT)
-# A program writes `2 * _BINS` numbers. A list's are in fields of this length: the ids, their
-# logits, whether they are allowed, their final probabilities, and the row's sums. In the first
-# four, the chosen token follows the candidates.
+# A program writes `2 * _BINS` numbers. A list's are in these fields, of `_FIELD` numbers each. In
+# all but the last, the chosen token follows the candidates.
 _FIELD = tl.constexpr(16)
+_IDS, _LOGITS, _ALLOWED, _FINAL, _SUMS = map(tl.constexpr, range(0, 5 * _FIELD.value, _FIELD.value))
 
 
 def launch(
@@ -71,7 +71,7 @@ def rows_from(output: Tensor, served: list[int]) -> Rows:
     """For these rows of the batch, which got tokens."""
     numbers = output.numpy()[served]
     # A token can be forced on logits that hold NaN. They have no weight, and get no figures.
-    usable = (numbers[:, :2, 4 * _FIELD.value] > 0).all(-1)
+    usable = (numbers[:, :2, _SUMS.value] > 0).all(-1)
     rows = _figures(numbers[usable])
     if usable.all():
         return rows
@@ -83,9 +83,13 @@ def rows_from(output: Tensor, served: list[int]) -> Rows:
 
 def _figures(numbers: NDArray[np.float32]) -> Rows:
     count, listed = len(numbers), _LISTED.value
-    fields = numbers[:, : _LISTS.value].reshape(count, _LISTS.value, 8, _FIELD.value)
-    ids, logits, allowed, final, sums = fields[:, :, :5].astype(float).transpose(2, 0, 1, 3)
-    whole, weighted, likelier = sums[:, 0, :3].T
+    ids, logits, allowed, final, sums = (
+        numbers[:, : _LISTS.value, start.value : start.value + _FIELD.value].astype(float)
+        for start in (_IDS, _LOGITS, _ALLOWED, _FINAL, _SUMS)
+    )
+    (whole, weighted, likelier), (among_allowed, _, _), (_, _, kept) = sums[..., :3].transpose(
+        1, 2, 0
+    )
     log_whole = np.log(whole)
     logprobs = logits[:, :, : listed + 1] - (logits[:, 0, 0] + log_whole)[:, None, None]
     histograms = numbers[:, _LISTS.value :].sum(1).reshape(count, 2, HISTOGRAM_BINS)
@@ -98,11 +102,11 @@ def _figures(numbers: NDArray[np.float32]) -> Rows:
             rank=likelier + 1,
             entropy=(log_whole - weighted / whole) / math.log(2),
             allowed_count=histograms[:, 0].sum(-1),
-            allowed_logprob=np.minimum(logprobs[:, 1, 0] + np.log(sums[:, 1, 0]), 0),
+            allowed_logprob=np.minimum(logprobs[:, 1, 0] + np.log(among_allowed), 0),
             wanted_id=np.where(allowed[:, 0, 0], -1, ids[:, 0, 0]),
             best_logprob=logprobs[:, 0, 0],
             best_allowed_logprob=logprobs[:, 1, 0],
-            kept_count=sums[:, 2, 2],
+            kept_count=kept,
             shift=0,
             full_mask_ms=math.nan,
         ),
@@ -168,11 +172,11 @@ def _probe(
     chances = tl.load(final + ids, mask=ids < width * has_final, other=0.0)
     chances = tl.where(ids == chosen, chances + (1 - has_final), chances)
     sums = tl.where(slots == 0, whole, tl.where(slots == 1, weighted, above.to(tl.float64)))
-    tl.store(output + slots, ids.to(tl.float32))
-    tl.store(output + _FIELD + slots, tl.load(logits + ids))
-    tl.store(output + 2 * _FIELD + slots, flags.to(tl.float32))
-    tl.store(output + 3 * _FIELD + slots, chances)
-    tl.store(output + 4 * _FIELD + slots, sums.to(tl.float32))
+    tl.store(output + _IDS + slots, ids.to(tl.float32))
+    tl.store(output + _LOGITS + slots, tl.load(logits + ids))
+    tl.store(output + _ALLOWED + slots, flags.to(tl.float32))
+    tl.store(output + _FINAL + slots, chances)
+    tl.store(output + _SUMS + slots, sums.to(tl.float32))
 
 
 @triton.jit

@@ -45,6 +45,9 @@ def _gpu_problem(device: torch.device, width: int) -> str | None:
     expected_tokens, expected = _results(logits, masks)
     try:
         tokens, rows = _results(logits.to(device), masks.to(device))
+    except torch.OutOfMemoryError:
+        # That says nothing of the kernels, and so must not be remembered.
+        raise
     except Exception as error:
         # Triton may be absent, lack a C compiler, or not know this GPU.
         traceback.print_exc()

@@ -65,6 +65,7 @@ class MaskFirst:
         return Selection(draw, download(draw.tokens), masked)
 
     def mask(self, logits: Tensor, positions: list[Position], clock: Clock) -> Masked:
+        # On a GPU the forward pass may still be running.
         if self.masks.computed is not positions:
             with clock.host("grammar_mask"):
                 self.masks.compute(positions)

@@ -35,10 +35,7 @@ def check_solution(
 ) -> dict[str, Any]:
     """The fields of a SamplerCheckResult and of an Execution that the engine finds."""
     device = environment.choose_device(spec.device)
-    if device.type == "cuda":
-        # Triton launches on the current device.
-        torch.cuda.set_device(device)
-    else:
+    if device.type != "cuda":
         os.environ["TRITON_INTERPRET"] = "1"
     facts = _describe_environment(solution, device)
     job.send("environment", facts)

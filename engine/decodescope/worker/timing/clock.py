@@ -1,6 +1,7 @@
 """Times the stages of each step. A step starts as the last one ends, so no time goes unseen."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from threading import Event
 from time import perf_counter_ns, thread_time_ns
@@ -85,6 +86,7 @@ class Clock:
         self._stalls = stalls
         self._is_cuda, self._is_mps = device.type == "cuda", device.type == "mps"
         self._device_is_busy = False
+        self._deferred: Callable[[], None] | None = None
         self._left_ns = 0
         self._start_step(start_ms)
         # Earlier work, such as clearing the cache, would otherwise fall into the first prefill.
@@ -111,13 +113,19 @@ class Clock:
         self._device_is_busy |= self._is_cuda and (operand is None or operand.is_cuda)
         return self
 
-    @property
-    def runs_ahead(self) -> bool:
-        """Whether the host is free while a forward pass runs."""
-        return self._is_cuda
+    def defer(self, work: Callable[[], None]) -> None:
+        """The profiler's own work. On CUDA it is left until the host would otherwise be waiting."""
+        if self._is_cuda:
+            self._deferred = work
+        else:
+            work()
 
     def wait(self) -> None:
         """The step's one synchronisation."""
+        if work := self._deferred:
+            self._deferred = None
+            with self.host("probe"):
+                work()
         synchronise(self._device)
         self._device_is_busy = False
 

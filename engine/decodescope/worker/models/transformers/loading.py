@@ -81,8 +81,6 @@ class TransformersModel(Model):
 @torch.inference_mode(False)
 def load_model(spec: RunSpec, device: torch.device, report: OnProgress) -> TransformersModel:
     if device.type == "cuda":
-        # CUDA events are recorded on the current device.
-        torch.cuda.set_device(device)
         # cuDNN's attention builds a plan for each new length, which would be timed as the model.
         torch.backends.cuda.enable_cudnn_sdp(False)
     guard_hub_kernels()

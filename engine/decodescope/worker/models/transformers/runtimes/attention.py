@@ -6,6 +6,7 @@ That would make a step that verifies drafts look much dearer than it is. A model
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import transformers
@@ -14,7 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 # From the query, keys, values, mask and scale, to [rows, tokens, heads, size].
-SlotAttention: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
+SlotAttention: TypeAlias = Callable[..., Tensor]
 
 
 def grouped_attention(
@@ -30,15 +31,20 @@ def grouped_attention(
 
 
 def split_attention(positions: Tensor) -> SlotAttention:
-    """Our kernel for CUDA, for tokens at these positions."""
+    """Our kernel for CUDA, for tokens at these positions. It also takes `softcap` and `sinks`."""
     from decodescope.worker.gpu_kernels.attention import attend
 
-    return lambda query, keys, values, mask, scale: attend(
-        query, keys, values, mask, positions, scale
-    )
+    return partial(attend, positions=positions)
+
+
+def in_place_of_eager(eager: Callable[..., Any]) -> Callable[..., Any]:
+    """For a family that SDPA cannot run, as it caps its scores or has attention sinks."""
+    return partial(_attention, eager, {"softcap": "softcap", "s_aux": "sinks"})
 
 
 def _attention(
+    original: Callable[..., Any],
+    passed_on: dict[str, str],
     module: Any,
     query: Tensor,
     key: Tensor,
@@ -48,19 +54,19 @@ def _attention(
     slot_attention: SlotAttention | None = None,
     **options: Any,
 ) -> Any:
+    """`passed_on` has the options that `original` honours, with our names for them."""
     is_plain = (
-        slot_attention is not None
-        and not more
+        not more
         and attention_mask is not None
         and attention_mask.is_floating_point()
         and attention_mask.shape[1] == 1
         and options.get("position_bias") is None
-        and options.get("softcap") is None
     )
     if slot_attention is None or not is_plain:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, *more, **options)
+        return original(module, query, key, value, attention_mask, *more, **options)
     scale = options.get("scaling") or query.shape[-1] ** -0.5
-    return slot_attention(query, key, value, attention_mask, scale), None
+    own = {ours: options.get(theirs) for theirs, ours in passed_on.items()}
+    return slot_attention(query, key, value, attention_mask, scale, **own), None
 
 
-transformers.AttentionInterface.register("sdpa", _attention)
+transformers.AttentionInterface.register("sdpa", partial(_attention, sdpa_attention_forward, {}))

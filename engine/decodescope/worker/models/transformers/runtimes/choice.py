@@ -23,7 +23,7 @@ from decodescope.worker.models.transformers.runtimes.static import StaticRuntime
 class _Tuning(NamedTuple):
     compiled: bool = False
     graphs: bool = False
-    # Whether our Triton kernels stand in for torch's.
+    # Whether our Triton kernels stand in for torch's. Outside a graph they are slow to launch.
     kernels: bool = False
 
 
@@ -42,9 +42,9 @@ def choose_runtime(
         )
     # What is tried, best first, and what to say if it fails.
     attempts = {}
-    # Triton launches on the current GPU, and would be slower than torch if no graph held it.
     if wanted == "compiled":
-        attempts[_Tuning(True, captured, captured)] = "The model ran without torch.compile"
+        compiling = _Tuning(compiled=True, graphs=captured, kernels=captured)
+        attempts[compiling] = "The model ran without torch.compile"
     if captured:
         attempts[_Tuning(graphs=True, kernels=True)] = "The model ran without fused kernels"
         attempts[_Tuning(graphs=True)] = "The model ran eagerly, without CUDA graphs"

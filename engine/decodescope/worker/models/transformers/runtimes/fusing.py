@@ -1,9 +1,10 @@
-"""Stands our kernels in for a model's norms and rotary embedding, while its graphs are captured.
+"""Stands our kernels in for a model's own small layers, while its graphs are captured.
 
-At small batches these are most of a step's kernels. Families differ in ways that a name does not
-show, so a kernel is used only where it gives what the model's own code does.
+At small batches, norms and rotary embeddings are most of a step's kernels. Families differ in ways
+that a name does not show, so each kernel is tried against the model's own code first.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,11 +16,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-_ROTARY = "apply_rotary_pos_emb"
+from decodescope.worker.models.transformers.runtimes.attention import in_place_of_eager
+
+_ROTARY, _ATTENTION = "apply_rotary_pos_emb", "eager_attention_forward"
 
 
 @contextmanager
-def fused_layers(model: torch.nn.Module) -> Iterator[None]:
+def fused_layers(model: Any) -> Iterator[None]:
     from decodescope.worker.gpu_kernels.layers import normalise, rotate
 
     with ExitStack() as patches:
@@ -35,11 +38,14 @@ def fused_layers(model: torch.nn.Module) -> Iterator[None]:
         for source in {sys.modules[type(layer).__module__] for layer in model.modules()}:
             if own := getattr(source, _ROTARY, None):
                 patches.enter_context(patch.object(source, _ROTARY, _Fused(own, [rotate])))
+            # A family that can use FlashAttention passes on all that its own attention needs.
+            if model._supports_flash_attn and (own := getattr(source, _ATTENTION, None)):
+                patches.enter_context(patch.object(source, _ATTENTION, in_place_of_eager(own)))
         yield
 
 
 class _Fused:
-    """Calls the first of the kernels that agrees with a function, or else that function."""
+    """Calls the kernel that agrees best with a function, or that function if none agrees."""
 
     def __init__(self, function: Callable[..., Any], kernels: Sequence[Callable[..., Any]]) -> None:
         self._function, self._kernels = function, kernels
@@ -55,17 +61,20 @@ class _Fused:
 
     def _choose(self, examples: list[Tensor]) -> Callable[..., Any]:
         expected = tree_leaves(self._function(*examples))
+        chosen, least = self._function, math.inf
         for kernel in self._kernels:
             # A kernel refuses the arguments that are not its own.
             with suppress(TypeError, ValueError):
-                actual = tree_leaves(kernel(*examples))
-                if all(map(_agree, actual, expected)):
-                    return kernel
-        return self._function
+                error = sum(map(_error, tree_leaves(kernel(*examples)), expected))
+                if error < least:
+                    chosen, least = kernel, error
+        return chosen
 
 
-def _agree(actual: Tensor, expected: Tensor) -> bool:
+def _error(actual: Tensor, expected: Tensor) -> float:
+    """The mean relative error, or infinity if any one value is off by more than rounding."""
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return False
-    allowed = max(torch.finfo(actual.dtype).eps, 1e-6) * expected.float().norm()
-    return bool((actual.float() - expected.float()).norm() <= allowed)
+        return math.inf
+    errors = (actual.float() - expected.float()).abs() / (1 + expected.float().abs())
+    is_rounding = errors.max() <= 4 * max(torch.finfo(actual.dtype).eps, 1e-6)
+    return float(errors.mean()) if is_rounding else math.inf

@@ -75,7 +75,7 @@ class StaticRuntime:
         return self._run(shape, real)
 
     def forward_one(self, tokens: Tensor) -> Tensor:
-        shape, real = self._set_inputs([1] * len(tokens), [0])
+        shape, real = self._set_inputs([1] * len(tokens), [0] * len(tokens))
         self._inputs[0, : len(tokens), 0] = tokens
         return self._run(shape, real)
 
