@@ -60,8 +60,8 @@ def prepare_engine(name: str, vocabulary: Vocabulary) -> PreparedEngine:
 def adapter_class(name: str) -> Callable[[Vocabulary], GrammarEngine]:
     """This imports the engine's library, which can take seconds."""
     module, adapter = _ADAPTERS[name].split(".")
-    found: Callable[[Vocabulary], GrammarEngine]
-    found = getattr(import_module(f"{__package__}.{module}"), adapter)
+    imported = import_module(f"{__package__}.{module}")
+    found: Callable[[Vocabulary], GrammarEngine] = getattr(imported, adapter)
     return found
 
 
