@@ -11,7 +11,7 @@ from decodescope.worker import environment
 
 PARTS = (
     "overhead window clock speed growth masks optimiser sampler sampler_chain llama_cpp "
-    "workload speculation comparisons server load reach startup preloading kills"
+    "workload speculation comparisons server load commands reach startup preloading kills"
 )
 
 
