@@ -39,7 +39,7 @@ def later(tmp_path_factory):
     )
     build.insert(
         "worker/measure/probe.py",
-        "    if selection.shift is not None:",
+        '    return {"probes": probes',
         '    distributions["tail"] = 0.5\n',
     )
     build.insert(
