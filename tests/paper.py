@@ -17,9 +17,9 @@ from decodescope.session.records import DTYPES, WIDE_TABLES, RowsByRequest, make
 from decodescope.session.session import Session
 from decodescope.session.stages import GRAMMAR_STAGES, SPECULATION_STAGES
 from decodescope.session.writer import SessionWriter
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
+from decodescope.spec.groups.speculation import Speculation
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.speculation import Speculation
 
 EOS = b"</s>"
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from decodescope.session.info import Observed, ServerInfo
 from decodescope.session.records import partial_rows
-from decodescope.spec.slo import SLO
+from decodescope.spec.groups.slo import SLO
 from decodescope.studies.experiment.ratios import compare_sessions
 from decodescope.studies.load_sweep.result import LoadPoint, LoadResult
 from decodescope_app.gui.tabs.tab_bar import SESSION_TABS

@@ -3,7 +3,7 @@
 from decodescope.sampling.samplers import SAMPLERS
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
-from decodescope.worker.studies.sampler_check import check_sampler
+from decodescope.worker.studies.sampler_check.check import check_sampler
 from in_process import LocalJob
 from own_files import FAULTY_SAMPLERS
 

@@ -12,7 +12,7 @@ from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.latency import latencies
 from decodescope.analysis.requests.outputs import request_reports, suppressed
 from decodescope.analysis.requests.slo import audits, check_slo, requests_needed
-from decodescope.spec.slo import SLO
+from decodescope.spec.groups.slo import SLO
 from decodescope.worker.requests.arrivals import Arrivals
 from decodescope_app.cli.export import export_result
 from paper import EOS, paper_session, paper_set, save

@@ -14,7 +14,7 @@ from decodescope.analysis.findings import findings
 from decodescope.analysis.findings.keywords import ENFORCED_BY_LLGUIDANCE
 from decodescope.analysis.report import session_report
 from decodescope.presentation.notes import notes
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.resolving import changed
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.tokenization.vocabulary import Vocabulary

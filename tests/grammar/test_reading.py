@@ -7,8 +7,8 @@ import pytest
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH
-from decodescope.grammar.reading import read_grammar
 from decodescope.grammar.schema import allows_any_json
+from decodescope.grammar.sources.reading import read_grammar
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_file import read_run_file

@@ -12,7 +12,7 @@ from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
 from decodescope.stacks.cures import in_the_words_of
 from decodescope.stacks.facts import engine_of
-from decodescope.worker.grammars.llama_cpp_engine import Candidates
+from decodescope.worker.grammars.adapters.llama_cpp_engine import Candidates
 from decodescope_app.setup_files import save_run_file
 
 LETTERS = {"format": "gbnf", "text": "root ::= [a-h]{30}"}

@@ -7,8 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from decodescope.errors import DecodescopeError
+from decodescope.spec.groups.prompts import MAX_PROMPTS
 from decodescope.spec.prompt_sets.reading import read_prompts
-from decodescope.spec.prompts import MAX_PROMPTS
 
 TEXTS = ["Hi, you; all", 'Say "é"\ntwice']
 

@@ -1,9 +1,9 @@
 import pytest
 
 from decodescope.errors import DecodescopeError
+from decodescope.spec.groups.speculation import Speculation
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_file import read_run_file
-from decodescope.spec.speculation import Speculation
 from decodescope_app.cli.run import spec_from
 
 

@@ -12,7 +12,7 @@ import yaml
 import tiny
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
-from decodescope.grammar.reading import read_grammar
+from decodescope.grammar.sources.reading import read_grammar
 from decodescope.spec.declaration import Requires
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.resolving import changed, make_spec

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tiny
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.spec import ResourceLimits
 from decodescope.worker.studies.grammar_bench.blame import blame
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial

@@ -9,12 +9,12 @@ from decodescope.errors import DecodescopeError
 from decodescope.results.kinds import read_result, write_result
 from decodescope.studies.sampler_check.cases import make_case
 from decodescope.studies.sampler_check.checks import CHECKS
-from decodescope.studies.sampler_check.independence import CLASSES, dependences
+from decodescope.studies.sampler_check.judging.independence import CLASSES, dependences
 from decodescope.studies.sampler_check.running import run_sampler_check
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.worker.sampling import host_chain
-from decodescope.worker.studies import sampler_check_randomness
+from decodescope.worker.studies.sampler_check import randomness
 from verifying import verified
 
 SUITE = built_in_cases({})
@@ -22,7 +22,7 @@ SUITE = built_in_cases({})
 
 @pytest.fixture(autouse=True)
 def fewer_calls(monkeypatch):
-    monkeypatch.setattr(sampler_check_randomness, "_GRIDS", ((128, 16), (2, 2100)))
+    monkeypatch.setattr(randomness, "_GRIDS", ((128, 16), (2, 2100)))
 
 
 def of_checks(*names):

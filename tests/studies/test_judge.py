@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from decodescope.sampling.samplers import SamplingParams, rule_of
-from decodescope.studies.sampler_check import noise
-from decodescope.studies.sampler_check.judge import Judge
+from decodescope.studies.sampler_check.judging import noise
+from decodescope.studies.sampler_check.judging.judge import Judge
 
 RANDOM = np.random.default_rng(0)
 FILE = "a.py:f"

@@ -14,10 +14,10 @@ from decodescope.errors import DecodescopeError
 from decodescope.session.info import Observed, ServerInfo
 from decodescope.session.recording import Recording
 from decodescope.session.records import partial_rows
+from decodescope.spec.groups.prompts import Prompt
+from decodescope.spec.groups.slo import SLO
 from decodescope.spec.prompt_sets.reading import read_prompts
-from decodescope.spec.prompts import Prompt
 from decodescope.spec.settings import with_values
-from decodescope.spec.slo import SLO
 from decodescope.studies.load_sweep.loads import Loads
 from decodescope.studies.load_sweep.points import (
     has_reached_capacity,
@@ -26,7 +26,7 @@ from decodescope.studies.load_sweep.points import (
     knee_of,
     measure_point,
 )
-from decodescope_app.gui.tabs.load_sweep import LoadSweepTab
+from decodescope_app.gui.tabs.tools.load_sweep import LoadSweepTab
 from paper import paper_session
 from stand_in import paced
 

@@ -8,7 +8,7 @@ import pytest
 import tiny
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import why_engine_missing
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, SampleText
 from decodescope.studies.grammar_bench.wording import describe_optimised, engine_remarks
 from decodescope.worker.studies.grammar_bench import optimising

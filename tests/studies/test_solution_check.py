@@ -12,7 +12,7 @@ from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.running import run_solution_check
 from decodescope.studies.solution_check.solution import read_solution
 from decodescope.studies.solution_check.workloads import built_in_batch, read_workloads
-from decodescope.worker.studies.solution_check import check_solution
+from decodescope.worker.studies.solution_check.check import check_solution
 from in_process import LocalJob
 from solutions import RIGHT, TRITON, probs, tensors, write_solution, write_workloads
 

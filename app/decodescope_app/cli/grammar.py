@@ -13,7 +13,7 @@ from decodescope.grammar.formats import GRAMMAR_FILES
 from decodescope.results.kinds import write_result
 from decodescope.session.reader import read_session
 from decodescope.spec.declaration import Changes, validated
-from decodescope.spec.model import DEFAULT_MODEL
+from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.grammar_bench.running import run_grammar_bench

@@ -8,7 +8,7 @@ from typer import Argument, Exit
 from decodescope.backends.local.engine import Engine
 from decodescope.presentation.blocks import Block, FactList, Passage
 from decodescope.spec.declaration import Changes
-from decodescope.spec.model import MODEL_NAMES
+from decodescope.spec.groups.model import MODEL_NAMES
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.settings import SETTINGS
 from decodescope.studies.model_info.result import ModelInfo

@@ -12,10 +12,10 @@ from decodescope.results.session import session_json
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
+from decodescope.spec.groups.slo import SLO
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import SETTINGS
-from decodescope.spec.slo import SLO
 from decodescope_app.cli.shared.setting_options import with_settings
 from decodescope_app.cli.shared.terminal import AsJson, print_blocks, print_json, print_result, say
 

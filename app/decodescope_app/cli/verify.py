@@ -13,7 +13,7 @@ from decodescope.results.kinds import write_result
 from decodescope.sampling.samplers import OURS, SAMPLERS, Ties
 from decodescope.session.reader import read_session
 from decodescope.spec.declaration import validated
-from decodescope.spec.sampling import Sampling
+from decodescope.spec.groups.sampling import Sampling
 from decodescope.studies.sampler_check.cases import Case, file_case, session_case
 from decodescope.studies.sampler_check.running import run_sampler_check
 from decodescope.studies.sampler_check.spec import (
@@ -175,7 +175,7 @@ def verify(
     with choose_backend(server, api_key_env, ssh, python) as backend, RunProgress() as progress:
         if isinstance(backend, Server):
             # scipy is slow to import, and the other commands do not need it.
-            from decodescope.studies.sampler_check.on_a_server import check_server
+            from decodescope.studies.sampler_check.server.running import check_server
 
             check = _server_check(spec, of_a_server, settings, bool(logits or probs))
             verification = check_server(

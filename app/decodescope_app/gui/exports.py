@@ -9,9 +9,9 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QWidget
 
 from decodescope.results.kinds import kind_of
 from decodescope_app.gui.pages.kinds import report_page
-from decodescope_app.gui.widgets.long_table import LongTable
 from decodescope_app.gui.widgets.pictures import save_png
-from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.widgets.tables.long_table import LongTable
+from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.workbench import Workbench
 from decodescope_app.setup_files import as_command, save_run_file
 

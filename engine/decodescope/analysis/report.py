@@ -30,7 +30,7 @@ from decodescope.analysis.tokens.stack_costs import stack_costs
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.session.records import STEP_TIMES
 from decodescope.session.session import Session
-from decodescope.spec.slo import SLO
+from decodescope.spec.groups.slo import SLO
 
 
 def session_report(

@@ -14,8 +14,8 @@ from pydantic_core import from_json
 from decodescope.errors import GrammarError
 from decodescope.formatting import show_spaces
 from decodescope.grammar.formats import GrammarFormat
-from decodescope.grammar.gbnf_parser import parse_gbnf
-from decodescope.grammar.recogniser import Recogniser
+from decodescope.grammar.gbnf.parser import parse_gbnf
+from decodescope.grammar.gbnf.recogniser import Recogniser
 from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.grammar.validity import Validity, validate_beginning, validate_output
 

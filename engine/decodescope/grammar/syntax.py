@@ -8,10 +8,10 @@ from typing import Any
 from decodescope.errors import GrammarError
 from decodescope.formatting import excerpt, listed
 from decodescope.grammar.formats import JSON_FORMATS, GrammarFormat
-from decodescope.grammar.gbnf_parser import parse_gbnf
-from decodescope.grammar.reading import schemas_to_choose
-from decodescope.grammar.rules import prune
+from decodescope.grammar.gbnf.parser import parse_gbnf
+from decodescope.grammar.gbnf.rules import prune
 from decodescope.grammar.schema import is_schema, outside_references, parse_schema
+from decodescope.grammar.sources.reading import schemas_to_choose
 from decodescope.grammar.structural_tags import parse_structural_tags
 
 MAX_NESTING = 120

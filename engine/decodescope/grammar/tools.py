@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from decodescope.errors import DecodescopeError
-from decodescope.grammar.documents import read_document
+from decodescope.grammar.sources.documents import read_document
+from decodescope.grammar.sources.wrappers import TOOL_SCHEMA_KEYS
 from decodescope.grammar.structural_tags import StructuralTags, Tag
-from decodescope.grammar.wrappers import TOOL_SCHEMA_KEYS
 
 # The tool choices that name no tool.
 AUTO, REQUIRED = "auto", "required"

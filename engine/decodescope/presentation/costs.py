@@ -15,7 +15,7 @@ from decodescope.formatting import (
 from decodescope.presentation.grammar import describe_grammar_effects
 from decodescope.presentation.server import describe_known_masks, describe_server
 from decodescope.session.session import Session, cached
-from decodescope.spec.model import LLAMA_CPP
+from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.stacks.facts import STACKS
 
 MARK_LABELS = {

@@ -35,8 +35,8 @@ from decodescope.presentation.workload import LATENCIES, describe_workload
 from decodescope.sampling.stages import STAGES
 from decodescope.session.session import Session
 from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
+from decodescope.spec.groups.slo import SLO
 from decodescope.spec.own_settings import request_spec
-from decodescope.spec.slo import SLO
 
 _SHOWN_OUTPUTS = 3
 _SHOWN_CHARACTERS = 100_000

@@ -17,8 +17,8 @@ from decodescope.grammar.tools import tool_names
 from decodescope.sampling.samplers import OURS
 from decodescope.sampling.stages import OFF, STAGES
 from decodescope.session.info import RunInfo
+from decodescope.spec.groups.sampling import Sampling
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.sampling import Sampling
 from decodescope.spec.settings import SETTINGS, value_of
 from decodescope.stacks.facts import STACKS
 

@@ -10,7 +10,7 @@ from decodescope.analysis.requests.outputs import flags
 from decodescope.analysis.requests.slo import LimitCheck, audits, check_slo
 from decodescope.formatting import counted, format_duration, format_number, format_percent
 from decodescope.session.session import Session
-from decodescope.spec.slo import SLO
+from decodescope.spec.groups.slo import SLO
 
 # Each figure's label and formula.
 LATENCIES = {

@@ -17,7 +17,7 @@ from decodescope.session.layout import FORMAT_NAME
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.session.writer import SessionWriter
-from decodescope.spec.slo import SLO
+from decodescope.spec.groups.slo import SLO
 
 
 def session_json(session: Session, limits: SLO | None = None) -> dict[str, Any]:

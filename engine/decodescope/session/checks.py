@@ -4,8 +4,8 @@ import numpy as np
 
 from decodescope.session.records import GrammarCheck, Origin, Table
 from decodescope.session.session import Session
+from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 from decodescope.spec.run_spec import MAX_BATCH_SIZE
-from decodescope.spec.speculation import MAX_DRAFT_LENGTH
 
 MAX_SERVER_DRAFTS = 4096
 # Of a token, or of a chunk of a stream.

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from decodescope.spec.declaration import Changes
+from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.like import stack_of, without_stack
-from decodescope.spec.model import LLAMA_CPP
 from decodescope.spec.resolving import without_idle_settings
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from decodescope.sampling.stages import STAGES
 from decodescope.session.stages import DEVICE_STAGES, STALL_CAUSES, TIMED_STAGES
-from decodescope.spec.speculation import MAX_DRAFT_LENGTH
+from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 Table: TypeAlias = NDArray[Any]
 Rows: TypeAlias = dict[str, Table]

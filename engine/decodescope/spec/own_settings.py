@@ -9,8 +9,8 @@ from pydantic import create_model
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.stages import STAGES
 from decodescope.spec.declaration import Changes, Settings, validated
-from decodescope.spec.grammar import Grammar
-from decodescope.spec.prompts import Prompt
+from decodescope.spec.groups.grammar import Grammar
+from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import FIELDS, SETTINGS, value_of, with_values
 

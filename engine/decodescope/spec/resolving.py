@@ -7,14 +7,14 @@ from typing import Any
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import excerpt, listed
-from decodescope.grammar.reading import plain_grammar, read_grammar
+from decodescope.grammar.sources.reading import plain_grammar, read_grammar
 from decodescope.grammar.tools import AUTO, REQUIRED, read_tools, tool_names
 from decodescope.sampling.samplers import OURS
 from decodescope.spec.declaration import Changes, Requires, validated
-from decodescope.spec.model import is_url
+from decodescope.spec.groups.model import is_url
+from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.own_settings import OWN_KEYS, SAMPLER_KEYS, checked_own, with_own, without_own
 from decodescope.spec.prompt_sets.reading import read_prompts
-from decodescope.spec.prompts import Prompt
 from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
 from decodescope.spec.settings import (
     FIELDS,

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from decodescope.errors import DecodescopeError
-from decodescope.grammar.documents import YamlLoader, read_document
-from decodescope.grammar.reading import names_a_class, read_grammar
+from decodescope.grammar.sources.documents import YamlLoader, read_document
+from decodescope.grammar.sources.reading import names_a_class, read_grammar
 from decodescope.spec.prompt_sets.request_fields import UNSUPPORTED_SAMPLING, unsupported
 from decodescope.spec.settings import GROUPS, flattened, nested
 from decodescope.stacks.tensorrt import with_speculation

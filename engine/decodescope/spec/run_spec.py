@@ -7,12 +7,12 @@ from pydantic import BeforeValidator, Field, model_validator
 from decodescope.formatting import listed
 from decodescope.grammar.formats import GRAMMAR_FILES
 from decodescope.spec.declaration import LOCAL_ONLY, SERVER_ONLY, Requires, Setting, Switch
-from decodescope.spec.grammar import Grammar
-from decodescope.spec.model import LLAMA_CPP, ModelSettings
-from decodescope.spec.prompts import MAX_PROMPTS, Prompt, PromptSettings, Stops
-from decodescope.spec.sampling import Sampling
-from decodescope.spec.slo import SLO, SLO_PRESETS, from_preset
-from decodescope.spec.speculation import Speculation
+from decodescope.spec.groups.grammar import Grammar
+from decodescope.spec.groups.model import LLAMA_CPP, ModelSettings
+from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt, PromptSettings, Stops
+from decodescope.spec.groups.sampling import Sampling
+from decodescope.spec.groups.slo import SLO, SLO_PRESETS, from_preset
+from decodescope.spec.groups.speculation import Speculation
 from decodescope.spec.timestamps import is_timestamp_column
 from decodescope.stacks.facts import StackName
 from decodescope.stacks.tensorrt import with_speculation

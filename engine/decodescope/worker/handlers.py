@@ -116,7 +116,7 @@ def _model_info(job: Job) -> object:
 
 def _sampler_check(job: Job) -> object:
     job.progress("Starting the engine")
-    from decodescope.worker.studies.sampler_check import check_sampler
+    from decodescope.worker.studies.sampler_check.check import check_sampler
 
     spec = SamplerCheckSpec.model_validate(job.request.body["spec"])
     return check_sampler(spec, unpack_cases(job.request), job)
@@ -125,7 +125,7 @@ def _sampler_check(job: Job) -> object:
 def _solution_check(job: Job) -> object:
     job.progress("Loading the solution")
     from decodescope.studies.solution_check.solution import Solution
-    from decodescope.worker.studies.solution_check import check_solution
+    from decodescope.worker.studies.solution_check.check import check_solution
 
     body = job.request.body
     spec = SamplerCheckSpec.model_validate(body["spec"])

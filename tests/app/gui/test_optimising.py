@@ -3,7 +3,7 @@ from PySide6.QtWidgets import QToolButton
 
 from decodescope.analysis.findings import Finding
 from decodescope.analysis.tokens.rule_costs import by_rule
-from decodescope_app.gui.tabs.grammar_bench import GrammarBenchTab
+from decodescope_app.gui.tabs.tools.grammar_bench import GrammarBenchTab
 
 GBNF = '# Words\nroot ::= word "." number\nword ::=\n  [a-z]{12}\nnumber ::= [0-9]\n'
 

@@ -1,6 +1,6 @@
 import json
 
-from decodescope_app.gui.widgets.solution_dialog import SolutionDialog
+from decodescope_app.gui.panels.studies.solution_dialog import SolutionDialog
 from solutions import tensors, write_solution, write_workloads
 
 

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QInputDialog, QLabel, QMessageBox
 from decodescope.backends.local.engine import Engine
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
-from decodescope.spec.model import DEFAULT_MODEL
+from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope_app.gui.start import preloading, start_view
 from stand_in import paced
 

@@ -9,7 +9,7 @@ import pytest
 import decodescope
 import real_servers
 from decodescope.errors import DecodescopeError
-from decodescope.spec.model import DEFAULT_MODEL
+from decodescope.spec.groups.model import DEFAULT_MODEL
 from ggufs import quantised, save_smollm
 from real_servers import ask
 

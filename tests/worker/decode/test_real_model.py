@@ -6,7 +6,7 @@ import transformers
 
 import tiny
 from decodescope.analysis.requests.outputs import request_reports
-from decodescope.spec.model import DEFAULT_MODEL
+from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope.spec.run_file import read_run_file
 from decodescope_assets import EXAMPLES
 

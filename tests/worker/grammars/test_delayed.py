@@ -7,7 +7,7 @@ import pytest
 import regex
 
 import tiny
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.worker.grammars.cursor import Cursor, can_roll_back
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.tokenization.vocabulary import Vocabulary

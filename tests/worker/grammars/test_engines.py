@@ -9,9 +9,9 @@ import torch
 import tiny
 from decodescope.errors import GrammarError
 from decodescope.grammar.engines import GRAMMAR_ENGINES
-from decodescope.grammar.reading import read_grammar
+from decodescope.grammar.sources.reading import read_grammar
 from decodescope.grammar.syntax import check_syntax
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.grammars.cursor import Cursor
 from decodescope.worker.grammars.engines import prepare_engine

@@ -7,10 +7,10 @@ import pytest
 import tiny
 from decodescope.analysis.tokens.places import tag_places
 from decodescope.errors import GrammarError
-from decodescope.grammar.reading import read_grammar
+from decodescope.grammar.sources.reading import read_grammar
 from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.grammar.syntax import check_syntax
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.worker.grammars.checking import check_quickly
 from decodescope.worker.grammars.engines import prepare_engine

@@ -4,11 +4,11 @@ import pytest
 
 import tiny
 from decodescope.errors import GrammarError
-from decodescope.grammar.gbnf_parser import parse_gbnf
+from decodescope.grammar.gbnf.parser import parse_gbnf
+from decodescope.grammar.gbnf.rules import Repeat, Token
 from decodescope.grammar.languages import language_of
-from decodescope.grammar.rules import Repeat, Token
 from decodescope.grammar.syntax import check_syntax
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.worker.grammars.engines import prepare_engine
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 from matchers import masked_in, takes

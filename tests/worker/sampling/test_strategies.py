@@ -11,8 +11,8 @@ from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.session.records import GrammarCheck
+from decodescope.spec.groups.sampling import Sampling
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.sampling import Sampling
 from decodescope.worker.grammars.cursor import Cursor
 from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.requests.position import positions_of

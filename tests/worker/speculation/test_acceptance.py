@@ -16,11 +16,11 @@ from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.speculation.payoff import lengths_to_check, payoff
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, SamplingParams, rule_of
+from decodescope.spec.groups.speculation import Speculation
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.speculation import Speculation
-from decodescope.studies.sampler_check.judge import Judge
+from decodescope.studies.sampler_check.judging.judge import Judge
 from decodescope.worker.speculation import speculator
 from decodescope_app.cli.export import export_result
 from in_process import run_here

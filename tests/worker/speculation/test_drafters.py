@@ -16,7 +16,7 @@ from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.errors import DecodescopeError
 from decodescope.session.records import Origin
 from decodescope.worker.decode.runner import Runner
-from decodescope.worker.grammars.xgrammar_engine import XGrammarMatcher
+from decodescope.worker.grammars.adapters.xgrammar_engine import XGrammarMatcher
 from decodescope.worker.models.transformers.runtimes.static import StaticRuntime
 from decodescope.worker.speculation.mtp_loading import load_heads
 from decodescope.worker.speculation.suffix import SuffixAutomaton

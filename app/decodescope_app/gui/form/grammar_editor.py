@@ -17,7 +17,7 @@ from PySide6.QtWidgets import (
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, read_text
 from decodescope.grammar.formats import GRAMMAR_FORMATS, JSON_FORMATS
-from decodescope.grammar.reading import (
+from decodescope.grammar.sources.reading import (
     GRAMMAR_SUFFIXES,
     read_grammar,
     schemas_to_choose,

@@ -4,9 +4,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit
 
 from decodescope.spec.declaration import Changes, validated
+from decodescope.spec.groups.slo import SLO, SLO_PRESETS
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import Declared, nested
-from decodescope.spec.slo import SLO, SLO_PRESETS
 from decodescope_app.gui.form.fields import Fields
 
 

@@ -19,8 +19,8 @@ from decodescope.errors import DecodescopeError, UnclearColumnError
 from decodescope.formatting import counted, excerpt, listed, visible
 from decodescope.grammar.tools import read_tools, tool_names
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes
+from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.prompt_sets.reading import SUFFIXES, read_prompts
-from decodescope.spec.prompts import Prompt
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import SETTINGS
 from decodescope_app.gui.form.fields import Fields, declared_in

@@ -10,7 +10,7 @@ from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, is_sampler_file
 from decodescope.spec.declaration import LOCAL_BACKEND, SERVER_BACKEND, Changes, Setting
-from decodescope.spec.model import LLAMA_CPP
+from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.pasted.reading import KINDS
 from decodescope.spec.resolving import make_spec

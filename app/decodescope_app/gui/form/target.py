@@ -17,7 +17,7 @@ from PySide6.QtWidgets import (
 )
 
 from decodescope.files import is_gguf
-from decodescope.spec.model import DEFAULT_MODEL, is_url
+from decodescope.spec.groups.model import DEFAULT_MODEL, is_url
 from decodescope_app.gui.form.server_fields import ServerFields
 from decodescope_app.gui.widgets.basic import label, link_button, row_of, with_tooltip
 

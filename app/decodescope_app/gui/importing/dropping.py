@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, is_gguf, read_text
-from decodescope.grammar.documents import YAML_SUFFIXES, read_document
 from decodescope.grammar.schema import is_schema
-from decodescope.grammar.wrappers import tool_schemas
+from decodescope.grammar.sources.documents import YAML_SUFFIXES, read_document
+from decodescope.grammar.sources.wrappers import tool_schemas
 from decodescope.spec.pasted.fields import KNOWN_FIELDS
 from decodescope.spec.pasted.reading import is_pasted
 from decodescope.spec.pasted.request import is_request

@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QObject, Signal
 
-from decodescope.spec.model import LLAMA_CPP
+from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.resolving import make_spec
 from decodescope_app.gui.form.examples import FIRST_EXAMPLE, read_example
 from decodescope_app.gui.form.setup_form import SetupForm

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
 
-from decodescope.spec.model import DEFAULT_MODEL
+from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope_app.gui.form.target import TARGETS, Target, ask_for_model
 from decodescope_app.gui.widgets.basic import label, link_button, row_of, with_tooltip
 

@@ -25,17 +25,17 @@ from decodescope_app.gui.start.no_run import NoRunView
 from decodescope_app.gui.state.pacer import Pacer
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.preferences import Preferences
-from decodescope_app.gui.tabs.catalog import module_of
-from decodescope_app.gui.tabs.experiment import ExperimentTab
 from decodescope_app.gui.tabs.grammar import GrammarTab
-from decodescope_app.gui.tabs.grammar_bench import GrammarBenchTab
-from decodescope_app.gui.tabs.model_info import ModelInfoTab
 from decodescope_app.gui.tabs.requests import RequestsTab
 from decodescope_app.gui.tabs.run_page import RunPage
 from decodescope_app.gui.tabs.speculation import SpeculationTab
 from decodescope_app.gui.tabs.tab_bar import SESSION_TABS, GroupedTabBar
 from decodescope_app.gui.tabs.timing import TimingTab
-from decodescope_app.gui.tabs.tool_tab import ToolTab
+from decodescope_app.gui.tabs.tools.catalog import module_of
+from decodescope_app.gui.tabs.tools.experiment import ExperimentTab
+from decodescope_app.gui.tabs.tools.grammar_bench import GrammarBenchTab
+from decodescope_app.gui.tabs.tools.model_info import ModelInfoTab
+from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     DropDown,
     column,

@@ -18,7 +18,7 @@ from decodescope.session.session import Session
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.basic import Card, with_tooltip
 from decodescope_app.gui.widgets.labels import FactsCard
-from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import fixed_font
 
 _MAX_ROWS = 500

@@ -26,7 +26,7 @@ from decodescope_app.gui.panels.request_plots import request_plots
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.basic import Card, DropDown, column, link_button, split
 from decodescope_app.gui.widgets.labels import FactsCard
-from decodescope_app.gui.widgets.long_table import LongTable, TableColumn
+from decodescope_app.gui.widgets.tables.long_table import LongTable, TableColumn
 from decodescope_app.gui.widgets.theme import Theme
 
 _TIMES = ("queue_ms", "ttft_ms", "tpot_ms", "total_ms")

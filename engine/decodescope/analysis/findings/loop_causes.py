@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.findings.texts import Output, with_bound, with_patch
-from decodescope.grammar.active_rules import rule_reader
+from decodescope.grammar.gbnf.active_rules import rule_reader
 from decodescope.grammar.languages import language_of
 from decodescope.grammar.patches.outline import Value, outline
 from decodescope.grammar.patches.parts import Part, Schema, tightest, types_of
 from decodescope.grammar.patches.repeats import bound_loop, state_after
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.own_settings import request_spec
 from decodescope.spec.settings import SETTINGS
 

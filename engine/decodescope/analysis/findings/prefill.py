@@ -8,7 +8,7 @@ from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.timing.stages import own_time
 from decodescope.formatting import format_duration
 from decodescope.session.session import Session
-from decodescope.spec.model import LLAMA_CPP
+from decodescope.spec.groups.model import LLAMA_CPP
 
 _SLOW_PREFILL_MS = 1000
 # A shorter prompt waits for memory, as a decode step does, and bfloat16 halves what is read.

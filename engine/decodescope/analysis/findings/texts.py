@@ -12,7 +12,7 @@ from decodescope.analysis.requests.latency import finish_reasons, row_counts
 from decodescope.analysis.requests.outputs import flags, output_bytes
 from decodescope.analysis.requests.responses import reasoning_lengths
 from decodescope.session.session import Session, cached
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.own_settings import request_grammar
 
 # No more are parsed as JSON or followed through a grammar, so that a large session opens quickly.

@@ -9,7 +9,7 @@ from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
 from decodescope.formatting import counted, show_spaces
 from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.session.session import Session
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.own_settings import request_grammars
 
 # How models open a thinking block, and how they close it.

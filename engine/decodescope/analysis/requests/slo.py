@@ -14,7 +14,7 @@ from decodescope.analysis.requests.latency import (
 )
 from decodescope.analysis.statistics import Times, spread
 from decodescope.session.session import Session, cached
-from decodescope.spec.slo import SLO
+from decodescope.spec.groups.slo import SLO
 
 SLOVerdict = Literal["pass", "fail", "too few requests"]
 # The limits are for the 99th percentile, and by MLPerf's rule a pass must be 99% sure.

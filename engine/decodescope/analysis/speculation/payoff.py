@@ -8,7 +8,7 @@ from decodescope.analysis.speculation.acceptance import acceptance, known_rounds
 from decodescope.analysis.timing.stages import decode_steps, own_time
 from decodescope.session.records import Table
 from decodescope.session.session import Session, cached
-from decodescope.spec.speculation import MAX_DRAFT_LENGTH
+from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 _MIN_PLAIN_ROUNDS = 8
 

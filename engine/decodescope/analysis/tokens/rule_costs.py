@@ -7,7 +7,7 @@ import numpy as np
 
 from decodescope.analysis.tokens.distortion import distortion
 from decodescope.analysis.tokens.places import held_pieces
-from decodescope.grammar.active_rules import RuleReader, rule_reader, shared_out
+from decodescope.grammar.gbnf.active_rules import RuleReader, rule_reader, shared_out
 from decodescope.session.session import Session
 from decodescope.spec.own_settings import request_spec
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from decodescope.session.records import Table, partial_rows
-from decodescope.spec.speculation import MAX_DRAFT_LENGTH
+from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 # Over a server's engines these are averaged, and the others are added up.
 _AVERAGED = ("kv_usage", "acceptance_length")

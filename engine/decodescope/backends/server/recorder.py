@@ -10,7 +10,7 @@ from decodescope.backends.server.streams import Update
 from decodescope.grammar.languages import language_of
 from decodescope.grammar.validity import Validity
 from decodescope.session.records import Origin, Rows, Table, make_rows, partial_rows
-from decodescope.spec.speculation import MAX_DRAFT_LENGTH
+from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 # No server sends an end-of-sequence token's text, so this stands in for it.
 EOS_ID, _EOS_TEXT = 0, b"<EOS>"

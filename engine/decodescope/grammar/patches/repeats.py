@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from decodescope.grammar.formats import GrammarFormat
-from decodescope.grammar.gbnf_parser import definitions
+from decodescope.grammar.gbnf.parser import definitions
 from decodescope.grammar.languages import Language, language_of
 
 _ENDLESS = r"(?P<endless>[*+]|\{\s*(?P<least>[0-9]+)\s*,\s*\})"

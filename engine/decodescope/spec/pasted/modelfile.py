@@ -8,11 +8,11 @@ from typing import Any
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import excerpt
 from decodescope.spec.declaration import validated
+from decodescope.spec.groups.prompts import Prompt, Turn
 from decodescope.spec.pasted.fields import take_fields
 from decodescope.spec.pasted.setup import PastedSetup
 from decodescope.spec.prompt_sets.request_fields import unsupported
 from decodescope.spec.prompt_sets.row import Row
-from decodescope.spec.prompts import Prompt, Turn
 from decodescope.spec.run_file import model_in
 
 _BLANKS_AND_COMMENTS = r"(?:\s|#.*+)*+"

@@ -7,15 +7,15 @@ from typing import Any
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, read_text
-from decodescope.grammar.documents import without_repeats
+from decodescope.grammar.sources.documents import without_repeats
 from decodescope.spec.declaration import Changes, validated
+from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.pasted.fields import KNOWN_FIELDS, take_fields
 from decodescope.spec.pasted.setup import PastedSetup
 from decodescope.spec.pasted.shell import Word
 from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
 from decodescope.spec.prompt_sets.request_fields import unsupported
 from decodescope.spec.prompt_sets.row import Row
-from decodescope.spec.prompts import Prompt
 from decodescope.spec.settings import FIELDS
 from decodescope.stacks.facts import STACKS, StackName
 

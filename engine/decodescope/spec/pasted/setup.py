@@ -6,8 +6,8 @@ from pathlib import PureWindowsPath
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import listed
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes, validated
+from decodescope.spec.groups.prompts import Prompt, Turn
 from decodescope.spec.own_settings import SAMPLER_KEYS
-from decodescope.spec.prompts import Prompt, Turn
 from decodescope.spec.resolving import make_spec, without_idle_settings
 from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
 from decodescope.spec.settings import SETTINGS, nested, value_of

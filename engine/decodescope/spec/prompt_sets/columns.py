@@ -7,6 +7,7 @@ from typing import Any
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_FILE_LENGTH
 from decodescope.spec.declaration import validated
+from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
 from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, MAX_MADE_UP_TOKENS, made_up_text
 from decodescope.spec.prompt_sets.row import Row, RowError, is_blank, unpacked
@@ -20,7 +21,6 @@ from decodescope.spec.prompt_sets.shapes import (
     Shape,
     shape_of,
 )
-from decodescope.spec.prompts import Prompt
 
 _MEDIA = ("image", "images", "image_url", "audio", "video")
 # A shorter text can be part of a prompt by chance.

@@ -9,7 +9,8 @@ from typing import Any
 
 from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
 from decodescope.files import MAX_FILE_LENGTH, over_the_limit, read_text
-from decodescope.grammar.documents import without_repeats
+from decodescope.grammar.sources.documents import without_repeats
+from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt, with_timestamps
 from decodescope.spec.prompt_sets.columns import Seen, make_prompt, shows_a_prompt
 from decodescope.spec.prompt_sets.json_tables import json_rows
 from decodescope.spec.prompt_sets.row import Row, RowError, plain_name
@@ -18,7 +19,6 @@ from decodescope.spec.prompt_sets.spreadsheet import (
     spreadsheet_rows,
     workbook_rows,
 )
-from decodescope.spec.prompts import MAX_PROMPTS, Prompt, with_timestamps
 from decodescope.spec.timestamps import TIMESTAMP_COLUMNS, read_timestamps
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet", ".txt", ".gz")

@@ -6,8 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from decodescope.grammar.tools import AUTO, REQUIRED
-from decodescope.grammar.wrappers import (
+from decodescope.grammar.sources.wrappers import (
     GRAMMAR_KEYS,
     SCHEMA_KEYS,
     Unwrapped,
@@ -15,6 +14,7 @@ from decodescope.grammar.wrappers import (
     grammar_under,
     only_grammar,
 )
+from decodescope.grammar.tools import AUTO, REQUIRED
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import checked_own
 from decodescope.spec.prompt_sets.request_fields import (

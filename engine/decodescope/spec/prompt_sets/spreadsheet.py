@@ -15,10 +15,10 @@ from python_calamine import CalamineError, CalamineWorkbook
 from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
 from decodescope.files import MAX_FILE_LENGTH, MAX_TEXT_LENGTH, over_the_limit
 from decodescope.formatting import listed
+from decodescope.spec.groups.prompts import MAX_PROMPTS
 from decodescope.spec.prompt_sets.columns import shows_a_prompt
 from decodescope.spec.prompt_sets.row import RowError, plain_name
 from decodescope.spec.prompt_sets.shapes import KNOWN
-from decodescope.spec.prompts import MAX_PROMPTS
 
 _SEPARATORS = ",;\t|"
 # More than a workbook can have, since many may be empty.

@@ -11,8 +11,8 @@ from decodescope.analysis.tokens.distortion import known_masks
 from decodescope.errors import DecodescopeError
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
+from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt
 from decodescope.spec.own_settings import STAGE_KEYS, values_of, without_own
-from decodescope.spec.prompts import MAX_PROMPTS, Prompt
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import PROMPT_FIELDS, SETTINGS, key_named, with_values

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import EngineName
 from decodescope.spec.declaration import Settings
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 
 MAX_FED_TOKENS = 20_000
 

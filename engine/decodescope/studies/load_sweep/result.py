@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 
 from decodescope.session.info import FrozenModel
-from decodescope.spec.slo import SLO
+from decodescope.spec.groups.slo import SLO
 
 Interval = tuple[float, float]
 

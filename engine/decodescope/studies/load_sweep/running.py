@@ -17,8 +17,8 @@ from decodescope.presentation.setup import describe_setup, model_name
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes
+from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt, with_timestamps
 from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, made_up_text
-from decodescope.spec.prompts import MAX_PROMPTS, Prompt, with_timestamps
 from decodescope.spec.run_spec import MAX_BATCH_SIZE, RunSpec
 from decodescope.spec.settings import with_values
 from decodescope.spec.timestamps import is_timestamp_column

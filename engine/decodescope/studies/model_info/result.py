@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from decodescope.session.info import FrozenModel, PromptCheck
-from decodescope.spec.prompts import FimOrder
+from decodescope.spec.groups.prompts import FimOrder
 
 # What each order sends, after any BOS.
 FIM_LAYOUTS: dict[FimOrder, tuple[str, ...]] = {

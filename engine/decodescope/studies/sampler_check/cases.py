@@ -14,8 +14,8 @@ from decodescope.sampling.stages import ChainParams
 from decodescope.session.records import Rows, make_rows
 from decodescope.session.session import Session
 from decodescope.spec.declaration import validated
+from decodescope.spec.groups.sampling import Sampling
 from decodescope.spec.own_settings import request_spec
-from decodescope.spec.sampling import Sampling
 
 MAX_ROWS = 10_000
 MAX_VALUES = 2**27

@@ -6,8 +6,8 @@ from pydantic import AfterValidator, Field
 
 from decodescope.sampling.samplers import OURS, SamplerRule, Ties, check_sampler_name, rule_of
 from decodescope.spec.declaration import Settings
-from decodescope.spec.model import Device
-from decodescope.spec.sampling import Order
+from decodescope.spec.groups.model import Device
+from decodescope.spec.groups.sampling import Order
 
 # For all the draws from a server, unless the user says.
 SERVER_SECONDS = 120

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import DraftInfo
-from decodescope.spec.model import LLAMA_CPP
+from decodescope.spec.groups.model import LLAMA_CPP
+from decodescope.spec.groups.speculation import Speculation
 from decodescope.spec.own_settings import values_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
-from decodescope.spec.speculation import Speculation
 from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime

@@ -4,9 +4,9 @@ import json
 
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.tools import call_tags
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
+from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.own_settings import with_own
-from decodescope.spec.prompts import Prompt
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
 from decodescope.worker.models.runtime import LanguageModel

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from importlib import import_module
 
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.worker.grammars.delayed import DelayedMatcher, Trigger
 from decodescope.worker.grammars.protocols import GrammarEngine, Matcher
 from decodescope.worker.grammars.special_tokens import MatcherWithSpecials, named_specials
@@ -60,9 +60,9 @@ def prepare_engine(name: str, vocabulary: Vocabulary) -> PreparedEngine:
 def adapter_class(name: str) -> Callable[[Vocabulary], GrammarEngine]:
     """This imports the engine's library, which can take seconds."""
     module, adapter = _ADAPTERS[name].split(".")
-    imported = import_module(f"{__package__}.{module}")
-    found: Callable[[Vocabulary], GrammarEngine] = getattr(imported, adapter)
-    return found
+    imported = import_module(f"{__package__}.adapters.{module}")
+    adapter_type: Callable[[Vocabulary], GrammarEngine] = getattr(imported, adapter)
+    return adapter_type
 
 
 def _adapter(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.worker.grammars.protocols import GrammarEngine, Matcher
 
 # A set can have a schema for each of its prompts, and a compiled one can take megabytes.

@@ -5,7 +5,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 
 # One bit a token, lowest bit first.
 Mask: TypeAlias = NDArray[np.int32]

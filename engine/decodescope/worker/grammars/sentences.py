@@ -3,9 +3,9 @@
 import json
 import re
 
-from decodescope.grammar.rules import Alternatives, Item, Reference, Rules, prune
+from decodescope.grammar.gbnf.rules import Alternatives, Item, Reference, Rules, prune
 from decodescope.grammar.structural_tags import parse_structural_tags
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 
 _RULE = re.compile(r"^([\w.-]+)(?:\[.*?\])? ::= (.*)$", re.MULTILINE)
 _TERMINAL = re.compile(r'"(?:\\.|[^"\\])*+"|\[(?:\\.|[^\]\\])*+\]')
@@ -22,7 +22,7 @@ def check_has_sentences(grammar: Grammar) -> None:
     # Only rules that refer to each other can go on for ever, and xgrammar is slow to import.
     if grammar.format == "regex" or (grammar.format == "json" and "$ref" not in grammar.text):
         return
-    from decodescope.worker.grammars.xgrammar_engine import translate
+    from decodescope.worker.grammars.adapters.xgrammar_engine import translate
 
     try:
         printed = str(translate(grammar))

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from decodescope.errors import GrammarError
-from decodescope.grammar.gbnf_parser import token_references
-from decodescope.grammar.rules import Token
+from decodescope.grammar.gbnf.parser import token_references
+from decodescope.grammar.gbnf.rules import Token
 from decodescope.grammar.structural_tags import parse_structural_tags
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 

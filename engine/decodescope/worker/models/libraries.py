@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import why_engine_missing
 from decodescope.llama_cpp_build import why_llama_cpp_missing
-from decodescope.spec.model import LLAMA_CPP
+from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import is_set
 from decodescope.worker.models.files import ModelFiles

@@ -9,8 +9,8 @@ from torch import Tensor
 from decodescope.errors import DecodescopeError, SamplerError
 from decodescope.sampling.samplers import OURS, why_sampler_missing
 from decodescope.worker.sampling import ours
+from decodescope.worker.sampling.adapters.user_file import describe_failure, load_user_sampler
 from decodescope.worker.sampling.function import SampleFunction, row_by_row
-from decodescope.worker.sampling.user_file import describe_failure, load_user_sampler
 
 
 def load_sampler(name: str, order: tuple[str, ...], device: torch.device) -> SampleFunction:
@@ -19,17 +19,17 @@ def load_sampler(name: str, order: tuple[str, ...], device: torch.device) -> Sam
     if name == OURS:
         return row_by_row(partial(ours.sample, order=order))
     if name == "transformers":
-        from decodescope.worker.sampling import transformers_sampler
+        from decodescope.worker.sampling.adapters import transformers_sampler
 
         return row_by_row(transformers_sampler.sample)
     if name == "llama.cpp":
-        from decodescope.worker.sampling.llama_cpp_sampler import LlamaCppSampler
+        from decodescope.worker.sampling.adapters.llama_cpp_sampler import LlamaCppSampler
 
         return row_by_row(LlamaCppSampler())
     if name == "flashinfer":
         if device.type != "cuda":
             raise DecodescopeError("flashinfer needs a CUDA device. Choose another sampler.")
-        from decodescope.worker.sampling import flashinfer_sampler
+        from decodescope.worker.sampling.adapters import flashinfer_sampler
 
         return flashinfer_sampler.sample
     return load_user_sampler(name)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from decodescope.spec.speculation import Speculation
+from decodescope.spec.groups.speculation import Speculation
 from decodescope.worker.sampling.dense import DenseDistribution
 
 

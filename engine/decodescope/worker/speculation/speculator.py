@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from decodescope.spec.speculation import Speculation
+from decodescope.spec.groups.speculation import Speculation
 from decodescope.worker.device import download, upload
 from decodescope.worker.requests.position import ACCEPT, DRAFT, Position
 from decodescope.worker.requests.request import Request

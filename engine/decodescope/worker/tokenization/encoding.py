@@ -12,8 +12,8 @@ import numpy as np
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import PromptCheck
 from decodescope.session.records import Table
+from decodescope.spec.groups.prompts import Prompt, Turn
 from decodescope.spec.own_settings import with_own
-from decodescope.spec.prompts import Prompt, Turn
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.result import FimTokens
 from decodescope.worker.tokenization.departure import Departures

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
-from decodescope.spec.prompts import Fim, FimOrder
+from decodescope.spec.groups.prompts import Fim, FimOrder
 from decodescope.studies.model_info.result import FIM_CAVEAT, FIM_LAYOUTS, FimTokens
 from decodescope.worker.tokenization.token_table import ROLES, TokenTable
 

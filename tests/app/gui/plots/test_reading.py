@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QApplication, QToolTip
 
 from clipping import settle
 from decodescope.analysis.tokens import rule_costs
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope_app.gui.tabs.dashboard import TABS
 from decodescope_app.gui.widgets.basic import Card
 from decodescope_app.gui.widgets.plot import PlotCard

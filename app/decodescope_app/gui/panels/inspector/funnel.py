@@ -25,7 +25,7 @@ from decodescope.sampling.stages import STAGES
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.basic import label, link_button, tooltip
 from decodescope_app.gui.widgets.labels import Paragraph
-from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import Theme, fixed_font, tint
 
 # Each slider's name, its steps in one unit, and its range in steps.

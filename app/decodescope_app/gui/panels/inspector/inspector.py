@@ -30,7 +30,7 @@ from decodescope_app.gui.panels.inspector.token_list import TokenList
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.basic import Card, label, scrolled, tooltip
 from decodescope_app.gui.widgets.labels import ElidedLabel
-from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme, fixed_font, tint
 
 _CANDIDATE_COLUMNS = {

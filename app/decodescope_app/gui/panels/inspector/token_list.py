@@ -9,7 +9,7 @@ from decodescope.formatting import counted, format_duration, format_narrow_perce
 from decodescope.session.session import Session
 from decodescope_app.gui.widgets.basic import column
 from decodescope_app.gui.widgets.labels import Paragraph
-from decodescope_app.gui.widgets.long_table import LongTable, TableColumn
+from decodescope_app.gui.widgets.tables.long_table import LongTable, TableColumn
 
 _HINT = "Drag over a histogram, or press Show beside a finding, to list those tokens."
 _MOST = 100_000

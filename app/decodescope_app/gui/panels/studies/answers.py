@@ -16,7 +16,7 @@ from decodescope.studies.answers.wording import (
 )
 from decodescope_app.gui.widgets.basic import Card
 from decodescope_app.gui.widgets.labels import Paragraph
-from decodescope_app.gui.widgets.text_table import TextTable
+from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, Theme, fixed_font, tint
 
 

@@ -24,7 +24,7 @@ from decodescope.backends.server.dialects.llama_cpp import sampler_fields
 from decodescope.backends.server.dialects.openai import Delta
 from decodescope.backends.server.dialects.request import Request
 from decodescope.sampling.samplers import ORDERS
-from decodescope.spec.prompts import Turn
+from decodescope.spec.groups.prompts import Turn
 from decodescope.stacks.facts import STACKS
 
 _THINKING_SWITCHES = ("think", "enable_thinking", "thinking", "reasoning_effort")

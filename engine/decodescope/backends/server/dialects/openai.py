@@ -16,7 +16,7 @@ from decodescope.backends.server.dialects.dialect import Dialect, ReportedError
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.dialects.stage_fields import openai_fields
 from decodescope.grammar.tools import AUTO, REQUIRED
-from decodescope.spec.prompts import Turn
+from decodescope.spec.groups.prompts import Turn
 
 # Beyond OpenAI's own, each with the value that turns it off.
 _EXTRA_SAMPLING = {"top_k": 0, "min_p": 0, "repetition_penalty": 1}

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from decodescope.spec.prompts import Prompt, Turn
+from decodescope.spec.groups.prompts import Prompt, Turn
 from decodescope.spec.run_spec import RunSpec
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from decodescope.sampling.stages import STAGES
-from decodescope.spec.sampling import Sampling
+from decodescope.spec.groups.sampling import Sampling
 
 # OpenAI's API takes no larger bias, and documents this one as a ban.
 OPENAI_BAN = -100

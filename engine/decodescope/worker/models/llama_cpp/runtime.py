@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from decodescope.errors import DecodescopeError
-from decodescope.spec.model import LLAMA_CPP
+from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.llama_cpp.library import logged
 from decodescope.worker.models.llama_cpp.sequences import SequenceRows

@@ -8,7 +8,7 @@ from threading import Event
 from decodescope.errors import GrammarError
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing, why_unusable
 from decodescope.grammar.syntax import check_syntax
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.result import GrammarBenchResult
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.worker.job import Job

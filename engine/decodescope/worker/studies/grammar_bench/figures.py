@@ -4,10 +4,10 @@ import numpy as np
 
 from decodescope.analysis.statistics import percentiles
 from decodescope.formatting import format_token
-from decodescope.grammar.active_rules import rule_reader, shared_out
+from decodescope.grammar.gbnf.active_rules import rule_reader, shared_out
 from decodescope.grammar.schema import allows_any_json
 from decodescope.grammar.validity import validate_output
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.result import (
     EngineResult,
     FedText,

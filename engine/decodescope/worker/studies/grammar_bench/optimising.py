@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import why_unusable
-from decodescope.grammar.gbnf_parser import parse_gbnf
-from decodescope.grammar.optimiser.editing import misread_rules, patched
-from decodescope.grammar.optimiser.rewrites import REWRITES, patches
-from decodescope.grammar.optimiser.shapes import items_within
-from decodescope.grammar.recogniser import Recogniser
-from decodescope.grammar.rules import Rules, Token
-from decodescope.grammar.walks import first_difference, random_text
+from decodescope.grammar.gbnf.optimiser.editing import misread_rules, patched
+from decodescope.grammar.gbnf.optimiser.rewrites import REWRITES, patches
+from decodescope.grammar.gbnf.optimiser.shapes import items_within
+from decodescope.grammar.gbnf.parser import parse_gbnf
+from decodescope.grammar.gbnf.recogniser import Recogniser
+from decodescope.grammar.gbnf.rules import Rules, Token
+from decodescope.grammar.gbnf.walks import first_difference, random_text
 from decodescope.studies.grammar_bench.result import GrammarBenchResult, KeptRewrite, Optimised
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, SampleText
 from decodescope.worker.job import Job

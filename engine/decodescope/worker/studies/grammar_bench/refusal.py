@@ -5,7 +5,7 @@ from threading import Event
 
 from decodescope.grammar.patches.keywords import drop, keywords_of
 from decodescope.grammar.patches.parts import Schema
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.result import Blame, Culprit
 from decodescope.studies.grammar_bench.spec import ResourceLimits
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox

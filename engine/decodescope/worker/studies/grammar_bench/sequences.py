@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, GrammarBenchSpec, SampleText
-from decodescope.worker.grammars.llguidance_engine import make_tokenizer
+from decodescope.worker.grammars.adapters.llguidance_engine import make_tokenizer
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary

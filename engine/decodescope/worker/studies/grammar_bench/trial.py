@@ -12,7 +12,7 @@ import psutil
 from numpy.typing import NDArray
 
 from decodescope.errors import GrammarError
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.worker.grammars.engines import (
     WARM_UP_GRAMMAR,
     PreparedEngine,

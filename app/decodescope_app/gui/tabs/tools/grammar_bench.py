@@ -1,0 +1,187 @@
+"""The comparison of grammar engines."""
+
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QFileDialog,
+    QPlainTextEdit,
+    QPushButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import visible
+from decodescope.spec.declaration import validated
+from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.grammar_bench.result import Culprit, GrammarBenchResult
+from decodescope.studies.grammar_bench.running import run_grammar_bench
+from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
+from decodescope.studies.grammar_bench.texts import file_sample, session_samples
+from decodescope.studies.grammar_bench.wording import (
+    BENCH_FIGURES,
+    describe_bench,
+    describe_optimised,
+    engine_remarks,
+    format_disagreement,
+    format_engine_result,
+)
+from decodescope_app.gui.panels.studies.grammar_bench_plots import MaskTimePlot, ScalingPlot
+from decodescope_app.gui.panels.studies.grammar_change import GrammarChange
+from decodescope_app.gui.state.run_thread import Work
+from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
+from decodescope_app.gui.widgets.basic import Card, label, row_of, split, tooltip, with_tooltip
+from decodescope_app.gui.widgets.tables.text_table import TextTable
+from decodescope_app.gui.widgets.theme import Theme
+from decodescope_app.gui.workbench import Workbench
+
+_MAX_ROWS = 500
+_SOURCES = {
+    "session": "The session's output",
+    "walk": "Random text from the grammar",
+    "files": "Text files…",
+}
+_HINT = (
+    "Compare engines feeds the same tokens to every grammar engine, with the grammar and the "
+    "tokenizer in Settings. It needs no model weights."
+)
+
+
+class GrammarBenchTab(ToolTab):
+    title = "Engines"
+    purpose = "Times a grammar on each grammar engine, and makes it faster."
+    result_type = GrammarBenchResult
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(theme)
+        self.start = QPushButton("Compare engines")
+        self.optimise = with_tooltip(
+            QPushButton("Optimise"),
+            "Make the GBNF in Settings faster, without changing the texts that it accepts.",
+        )
+        self.change = GrammarChange()
+        self.source = with_tooltip(
+            QComboBox(), "The text to time the masks on. With no session, it is random text."
+        )
+        for source, title in _SOURCES.items():
+            self.source.addItem(title, source)
+        self.blame = with_tooltip(
+            QCheckBox("Find slow keywords"),
+            "Remove each keyword of the schema in turn, and time it again.",
+        )
+        self.scaling = with_tooltip(
+            QCheckBox("Scaling"), "Time other vocabulary and grammar sizes."
+        )
+        self.figures = TextTable({"": ""})
+        self.remarks = QPlainTextEdit(readOnly=True, placeholderText=_HINT)
+        self.remarks.setFrameShape(QPlainTextEdit.Shape.NoFrame)
+        self.plots = MaskTimePlot(theme), ScalingPlot(theme)
+        self.disagreements = TextTable({"Token": "", "After": "", "Allowed by": ""}, wide=2)
+        figures = Card("Figures", "Hover over a figure's name for its meaning.")
+        remarks = Card("Results", "Unsupported grammars, rejected texts and slow keywords.")
+        self._disputes = Card(
+            "Where the masks disagree", "The tokens that only some grammar engines allow."
+        )
+        figures.body.addWidget(self.figures)
+        remarks.body.addWidget(self.remarks)
+        self._disputes.body.addWidget(self.disagreements)
+
+        self.controls = row_of(
+            self.start, self.optimise, label("Text"), self.source, self.blame, self.scaling, None
+        )
+        across = Qt.Orientation.Horizontal
+        top = split(across, {figures: 1000, remarks: 1000})
+        plots = split(across, {self.plots[0]: 1000, self.plots[1]: 1000})
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.controls)
+        heights: dict[QWidget, int] = {top: 2600, plots: 2300, self._disputes: 1500}
+        self._comparison = split(Qt.Orientation.Vertical, heights)
+        layout.addWidget(self._comparison, 1)
+        layout.addWidget(self.change, 1)
+
+    def attach(self, workbench: Workbench) -> None:
+        super().attach(workbench)
+        self.start.setObjectName("primary")
+        form = workbench.form
+        self.change.used.connect(form.grammar.use)
+        self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work(form.spec())))
+        self.optimise.clicked.connect(
+            lambda: workbench.launch(lambda _: self._work(form.spec(), optimize=True))
+        )
+
+    def optimise_the_sessions(self) -> None:
+        """For a finding: the grammar, the engine and the outputs that it is about."""
+        self.source.setCurrentIndex(self.source.findData("session"))
+        session = self.workbench.session
+        self.workbench.launch(lambda _: self._work(session().info.spec, optimize=True))
+
+    def _work(self, spec: RunSpec, optimize: bool = False) -> Work | None:
+        session = self.workbench.playhead.session
+        if not spec.grammar:
+            raise DecodescopeError("There is no grammar to time. Choose one in Settings.")
+        source = self.source.currentData()
+        samples = session_samples(session) if session and source == "session" else []
+        if source == "files":
+            names, _ = QFileDialog.getOpenFileNames(self, "Texts to feed")
+            if not (samples := [file_sample(Path(name)) for name in names]):
+                return None
+        settings = spec.model_dump(include={"grammar", "revision", "trust_remote_code"}) | {
+            "tokenizer": spec.model,
+            "seed": spec.sampling.seed,
+            "samples": samples,
+            "blame": self.blame.isChecked() and not optimize,
+            "scaling": self.scaling.isChecked() and not optimize,
+            "optimize": optimize,
+        }
+        return partial(
+            run_grammar_bench, self.workbench.engine(), validated(GrammarBenchSpec, settings)
+        )
+
+    def show_result(self, bench: GrammarBenchResult | None) -> None:
+        optimised = bench.optimised if bench else None
+        self.change.setVisible(bool(optimised))
+        self._comparison.setVisible(not optimised)
+        if bench and optimised:
+            caption = "\n".join([*describe_optimised(bench), describe_bench(bench)])
+            self.change.show_change(bench.grammar, optimised.after, ".gbnf", caption)
+            return
+        if bench and (culprit := _first_culprit(bench)) and culprit.patched:
+            caption = f"{culprit.message} Without it, the schema allows more than it did."
+            self.change.show_change(bench.grammar, culprit.patched, ".json", caption)
+            self.change.show()
+        for plot in self.plots:
+            plot.show_frame(bench)
+        self._disputes.setVisible(bool(bench and bench.disagreements))
+        self.remarks.clear()
+        self.figures.clear()
+        self.disagreements.clear()
+        for table in (self.figures, self.disagreements):
+            table.setHeaderHidden(not bench)
+        if not bench:
+            return
+        self.figures.set_columns(dict.fromkeys(["", *bench.engines], ""))
+        columns = [format_engine_result(result) for result in bench.engines.values()]
+        for name, *cells in zip(BENCH_FIGURES, *columns, strict=True):
+            row = self.figures.add([name, *(f"   {cell}" for cell in cells)])
+            row.setToolTip(0, tooltip(BENCH_FIGURES[name]))
+        lines = [*engine_remarks(bench), describe_bench(bench)]
+        self.remarks.setPlainText("\n".join(f"• {visible(line)}" for line in lines))
+        self._disputes.title.setText(f"The masks disagree at {len(bench.disagreements):,} steps")
+        for each in bench.disagreements[:_MAX_ROWS]:
+            text = f"{each.text}:" if len(bench.texts) > 1 else ""
+            self.disagreements.add(
+                [f"{text}{each.token}", f"{each.after[-24:]}  ", format_disagreement(each)]
+            )
+
+
+def _first_culprit(bench: GrammarBenchResult) -> Culprit | None:
+    blames = (result.blame for result in bench.engines.values() if result.blame)
+    return next((culprit for blame in blames for culprit in blame.culprits), None)
+
+
+TAB = GrammarBenchTab

@@ -1,0 +1,179 @@
+"""How much load the server or the model in Settings can take."""
+
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QVBoxLayout
+
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import visible
+from decodescope.results.kinds import read_result
+from decodescope.results.load_sweep import overlaid
+from decodescope.session.reader import read_session
+from decodescope.spec.settings import with_values
+from decodescope.studies.load_sweep.result import LoadResult, point_path, points_folder
+from decodescope.studies.load_sweep.spec import INPUT_TOKENS, LoadSpec, make_load_spec
+from decodescope.studies.load_sweep.wording import (
+    POINT_COLUMNS,
+    describe_sweep,
+    format_point,
+    in_order,
+    sweep_notes,
+)
+from decodescope_app.gui.panels.studies.load_plots import load_plots
+from decodescope_app.gui.state.run_thread import Work
+from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
+from decodescope_app.gui.widgets.basic import Card, label, row_of, split, with_tooltip
+from decodescope_app.gui.widgets.labels import FactsCard
+from decodescope_app.gui.widgets.tables.text_table import TextTable
+from decodescope_app.gui.widgets.theme import Theme
+from decodescope_app.gui.workbench import Workbench
+
+_POINT = Qt.ItemDataRole.UserRole + 1
+_MODES = {
+    "search": "Find the capacity",
+    "rates": "Fixed rates",
+    "concurrencies": "Fixed concurrencies",
+}
+_HINT = (
+    "A sweep sends the prompts in Settings at several loads. It finds the capacity, and the "
+    "highest rate that meets the latency limits in Settings. A file with timestamps is replayed at "
+    "its own pace."
+)
+
+
+class LoadSweepTab(ToolTab):
+    title = "Load"
+    purpose = "How many requests per second a server or a model can take."
+    result_type = LoadResult
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(theme)
+        self._result: LoadResult | None = None
+        self.start = QPushButton("Start the sweep")
+        self.mode = with_tooltip(
+            QComboBox(), "Search for the capacity, or run only the loads that you list."
+        )
+        for mode, title in _MODES.items():
+            self.mode.addItem(title, mode)
+        self.loads = QLineEdit(placeholderText="1, 2, 4")
+        self.source = with_tooltip(
+            QComboBox(),
+            "Synthetic prompts share no prefix, and each output runs to the token limit.",
+        )
+        self.source.addItems(["From Settings", "Synthetic"])
+        self.input_tokens, self.seconds = (
+            QLineEdit(str(INPUT_TOKENS)),
+            QLineEdit(f"{LoadSpec().time_limit:g}"),
+        )
+        self._tokens_unit = label("tokens")
+        for field, width in ((self.loads, 90), (self.input_tokens, 54), (self.seconds, 48)):
+            field.setFixedWidth(width)
+        self.overlay = with_tooltip(
+            QPushButton("Overlay…"), "Plot another saved sweep with this one."
+        )
+        self.controls = row_of(
+            *(
+                self.start,
+                label("Loads"),
+                self.mode,
+                self.loads,
+                label("Prompts"),
+                self.source,
+                self.input_tokens,
+                self._tokens_unit,
+            ),
+            *(label("Time limit"), self.seconds, label("s"), None, self.overlay),
+        )
+        self.facts = FactsCard()
+        self.plots = load_plots(theme)
+        self.table = TextTable(POINT_COLUMNS, selectable=True)
+        points = Card("Loads", "Click a row to open its session.")
+        points.body.addWidget(self.table, 1)
+        plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots, 1000))
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(5)
+        layout.addWidget(self.controls)
+        layout.addWidget(self.facts)
+        layout.addWidget(split(Qt.Orientation.Vertical, {plots: 1300, points: 1000}), 1)
+        for choice in (self.mode, self.source):
+            choice.currentIndexChanged.connect(self._show_what_applies)
+        self._show_what_applies()
+
+    def attach(self, workbench: Workbench) -> None:
+        super().attach(workbench)
+        self.start.setObjectName("primary")
+        self.start.clicked.connect(lambda: workbench.launch(self._work))
+        self.overlay.clicked.connect(self._ask_for_another)
+        self.table.itemClicked.connect(lambda row: self.open_point(*row.data(0, _POINT)))
+        for plot in self.plots:
+            plot.point_clicked.connect(self.open_point)
+
+    def _show_what_applies(self) -> None:
+        self.loads.setVisible(self.mode.currentData() != "search")
+        for widget in (self.input_tokens, self._tokens_unit):
+            widget.setVisible(bool(self.source.currentIndex()))
+
+    def _work(self, path: Path) -> Work:
+        # scipy is slow to import, and the first paint does not need it.
+        from decodescope.studies.load_sweep.running import run_load_sweep
+
+        spec, is_made_up = self.workbench.form.spec(), bool(self.source.currentIndex())
+        given = {"time_limit": self.seconds.text().strip()}
+        if (mode := self.mode.currentData()) != "search":
+            given[mode] = self.loads.text()
+        if is_made_up:
+            given["input_tokens"] = self.input_tokens.text().strip()
+            spec = with_values(spec, {"min_tokens": spec.min_tokens or spec.max_tokens})
+        asked, backend = make_load_spec(given, not is_made_up), self.workbench.backend()
+        (folder := points_folder(path)).mkdir()
+        return partial(run_load_sweep, backend, spec, asked, folder)
+
+    def lay_over(self, path: Path) -> None:
+        with self.workbench.banner.catching():
+            if not isinstance(other := read_result(path), LoadResult) or not self._result:
+                raise DecodescopeError(f"{path} holds no load sweep.")
+            self.workbench.saved_at[other.started] = path
+            own = self._result.model_copy(update={"name": self._result.name.rpartition(": ")[2]})
+            self.take_result(overlaid({"A": own, f"B ({path.name})": other}))
+
+    def open_point(self, is_other: bool, index: int) -> None:
+        sweep = self._result and (self._result.other if is_other else self._result)
+        if not sweep or not self.workbench.is_free():
+            return
+        with self.workbench.banner.catching():
+            saved = self.workbench.saved_at.get(sweep.started)
+            path = saved and point_path(points_folder(saved), index)
+            session = read_session(path) if path and path.is_file() else None
+            if not session or session.info.started != sweep.points[index].started:
+                raise DecodescopeError(
+                    "This load's session was not found. Keep the .points folder beside the sweep."
+                )
+            self.workbench.session_opened.emit(session, path)
+
+    def _ask_for_another(self) -> None:
+        if path := self.workbench.ask_for_session("Another load sweep"):
+            self.lay_over(path)
+
+    def show_result(self, result: LoadResult | None) -> None:
+        self._result = result
+        self.overlay.setEnabled(bool(result))
+        self.table.clear()
+        self.table.setHeaderHidden(not result)
+        for plot in self.plots:
+            plot.show_frame(result)
+        facts: dict[str, str] = {}
+        for side, sweep in zip("AB", filter(None, (result, result and result.other)), strict=False):
+            mark = f"{side}: " if result and result.other else ""
+            own = describe_sweep(sweep) | {"Notes": " ".join(sweep_notes(sweep))}
+            facts |= {mark + name: text for name, text in own.items() if text}
+            for index in in_order(sweep):
+                name, *cells = map(visible, format_point(sweep, index))
+                row = self.table.add([mark + name, *(f"   {cell}" for cell in cells)])
+                row.setData(0, _POINT, (side == "B", index))
+        self.facts.show_facts(facts, _HINT, lead=next(iter(facts), ""))
+
+
+TAB = LoadSweepTab

@@ -1,0 +1,1 @@
+"""Reads a grammar from where users keep it: files, pydantic classes and other tools' requests."""

@@ -1,0 +1,1 @@
+"""Checks a server's sampler from outside, through its completions and logprobs."""

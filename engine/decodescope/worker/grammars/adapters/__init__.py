@@ -1,0 +1,1 @@
+"""One small adapter for each grammar engine, and what only that engine needs."""

@@ -1,0 +1,143 @@
+"""The llguidance adapter."""
+
+import re
+from collections.abc import Mapping
+
+import llguidance
+
+from decodescope.errors import GrammarError, RefusalError
+from decodescope.grammar.gbnf.rules import Token
+from decodescope.grammar.gbnf.writer import normalise
+from decodescope.grammar.structural_tags import parse_structural_tags
+from decodescope.spec.groups.grammar import Grammar
+from decodescope.worker.grammars.adapters.llguidance_tags import tags_as_lark
+from decodescope.worker.grammars.protocols import Mask, Matcher
+from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+
+class LLGuidanceMatcher(Matcher):
+    def __init__(self, matcher: llguidance.LLMatcher) -> None:
+        self._matcher = matcher
+
+    def fork(self) -> "LLGuidanceMatcher":
+        return LLGuidanceMatcher(self._matcher.deep_copy())
+
+    def fill_mask(self, mask: Mask) -> None:
+        self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
+        if self._matcher.is_error():
+            raise self._failure()
+
+    def allows(self, tokens: list[int]) -> list[bool]:
+        # Where the text is forced, its mask allows only the tokenizer's own split of it.
+        if forced := self._matcher.compute_ff_tokens():
+            return [token == forced[0] for token in tokens]
+        return [self.fits(token) for token in tokens]
+
+    def fits(self, token: int) -> bool:
+        return self._matcher.validate_tokens([token]) == 1
+
+    def rollback(self, count: int) -> None:
+        self._matcher.rollback(count)
+
+    def advance(self, token: int) -> None:
+        if not self._matcher.consume_token(token):
+            raise self._failure()
+
+    def is_complete(self) -> bool:
+        return self._matcher.is_accepting()
+
+    def _failure(self) -> GrammarError:
+        reason = _reason(self._matcher)
+        if reason.startswith("NoExtension"):
+            reason = "it is at a dead end, with no token that continues the text"
+        return GrammarError(
+            f"llguidance could not go on with the grammar: {reason}. "
+            "Simplify the grammar, or try another engine."
+        )
+
+
+def _reason(matcher: llguidance.LLMatcher, with_line: bool = False) -> str:
+    """Its error without the excerpt and parser state that follow."""
+    lines = matcher.get_error().strip().splitlines()
+    reason = " ".join([lines[0], *(line[7:] for line in lines if line.startswith("error: "))])
+    line = r"line \1: " if with_line else ""
+    return re.sub(r"^(?:at )?(\d+)\(\d+\): ?", line, reason)[:400].rstrip(".")
+
+
+class LLGuidanceEngine:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._tokenizer = make_tokenizer(vocabulary)
+        # It takes more tokens for special than the tokenizer does, such as <tool_call>.
+        self._specials = {
+            piece.decode(errors="replace"): token
+            for token, piece in enumerate(vocabulary.text_pieces)
+            if piece and self._tokenizer.is_special_token(token)
+        }
+
+    def compile(self, grammar: Grammar) -> LLGuidanceMatcher:
+        try:
+            source = _source(grammar, self._specials)
+        except ValueError as error:
+            raise RefusalError("llguidance", str(error)) from error
+        matcher = llguidance.LLMatcher(self._tokenizer, source, log_level=0)
+        # llguidance never raises; it has to be asked. Its lines are those of the grammar as Lark.
+        if matcher.is_error():
+            raise RefusalError("llguidance", _reason(matcher, with_line=grammar.format == "lark"))
+        return LLGuidanceMatcher(matcher)
+
+    def notes(self, grammar: Grammar) -> list[str]:
+        if grammar.format != "gbnf":
+            return []
+        return [
+            "llguidance reads GBNF with a greedy lexer, so it can forbid text that the grammar "
+            "allows. The default engine for GBNF, xgrammar, does not."
+        ]
+
+
+class _PlainTokenizer:
+    """What llguidance asks of a tokenizer that has no description."""
+
+    bos_token_id = None
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.tokens = vocabulary.pieces
+        self.eos_token_id = vocabulary.eos_ids[0]
+        self.special_token_ids = list(vocabulary.special_ids.union(vocabulary.eos_ids))
+        self._encode = vocabulary.tokenize
+
+    def __call__(self, text: bytes) -> list[int]:
+        return self._encode(text)
+
+
+def make_tokenizer(vocabulary: Vocabulary) -> llguidance.LLTokenizer:
+    source = vocabulary.description or llguidance.TokenizerWrapper(_PlainTokenizer(vocabulary))
+    try:
+        return llguidance.LLTokenizer(source, len(vocabulary), list(vocabulary.eos_ids))
+    except ValueError as error:
+        raise GrammarError(
+            f"llguidance cannot use this model's tokenizer ({error}). Try another engine."
+        ) from error
+
+
+def _whitespace(grammar: Grammar) -> str:
+    return rf"[\x20\x0A\x0D\x09]{{1,{grammar.max_blanks}}}"
+
+
+def _refuse_token(reference: Token) -> str:
+    raise RefusalError(
+        "llguidance", f"its GBNF has no token references, such as {reference.spelling}"
+    )
+
+
+def _source(grammar: Grammar, specials: Mapping[str, int]) -> str:
+    if grammar.format == "structural_tag":
+        return tags_as_lark(parse_structural_tags(grammar.text), _whitespace(grammar), specials)
+    if grammar.format == "json":
+        return llguidance.LLMatcher.grammar_from_json_schema(
+            grammar.text, defaults={"whitespace_pattern": _whitespace(grammar)}
+        )
+    if grammar.format == "gbnf":
+        # Its converter mangles \u escapes.
+        source = normalise(grammar.text, r"\x{:02x}", _refuse_token)
+        return llguidance.grammar_from("gbnf", source)
+    return llguidance.grammar_from(grammar.format, grammar.text)

@@ -1,0 +1,66 @@
+"""The outlines-core adapter."""
+
+import copy
+from collections import defaultdict
+
+import outlines_core
+from outlines_core.json_schema import build_regex_from_schema
+
+from decodescope.errors import GrammarError, RefusalError, first_line
+from decodescope.spec.groups.grammar import Grammar
+from decodescope.worker.grammars.protocols import Mask, Matcher
+from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+
+class OutlinesMatcher(Matcher):
+    def __init__(self, index: outlines_core.Index, guide: outlines_core.Guide) -> None:
+        self._index = index
+        self._guide = guide
+
+    def fork(self) -> "OutlinesMatcher":
+        # A copy serialises the whole index, which a guide at the start can share instead.
+        at_start = self._guide.get_state() == self._index.get_initial_state()
+        guide = outlines_core.Guide(self._index) if at_start else copy.copy(self._guide)
+        return OutlinesMatcher(self._index, guide)
+
+    def fill_mask(self, mask: Mask) -> None:
+        self._guide.write_mask_into(mask.ctypes.data, mask.size, mask.itemsize)
+
+    def allows(self, tokens: list[int]) -> list[bool]:
+        return [self._guide.accepts_tokens([token]) for token in tokens]
+
+    def advance(self, token: int) -> None:
+        try:
+            self._guide.advance(token, return_tokens=False)
+        except ValueError as error:
+            raise GrammarError(f"outlines rejected token {token}. Try another engine.") from error
+
+    def is_complete(self) -> bool:
+        return bool(self._guide.is_finished())
+
+    def rollback(self, count: int) -> None:
+        self._guide.rollback_state(count)
+
+
+class OutlinesEngine:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        by_piece = defaultdict(list)
+        for token, piece in enumerate(vocabulary.text_pieces):
+            if piece:
+                by_piece[piece].append(token)
+        self._vocabulary = outlines_core.Vocabulary(vocabulary.eos_ids[0], dict(by_piece))
+
+    def compile(self, grammar: Grammar) -> OutlinesMatcher:
+        try:
+            pattern = grammar.text
+            if grammar.format == "json":
+                pattern = build_regex_from_schema(pattern, rf"[ \n\r\t]{{0,{grammar.max_blanks}}}")
+            index = outlines_core.Index(pattern, self._vocabulary)
+        except (ValueError, TypeError) as error:
+            raise RefusalError("outlines", first_line(error)) from error
+        return OutlinesMatcher(index, outlines_core.Guide(index))
+
+    def notes(self, grammar: Grammar) -> list[str]:
+        if grammar.format != "json":
+            return []
+        return ["outlines silently ignores many schema keywords, so its output may be invalid."]

@@ -1,0 +1,1 @@
+"""Draws from a sampler, for the check of its distribution and its random numbers."""

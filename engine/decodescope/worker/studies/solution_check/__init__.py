@@ -1,0 +1,1 @@
+"""Loads a flashinfer-bench solution, verifies it and times it."""
