@@ -12,6 +12,8 @@ TIMESTAMP_COLUMNS = {
 }
 # The least of the times since 1970 in each unit, with that unit in milliseconds.
 _EPOCHS = ((1e18, 1e-6), (1e15, 1e-3), (1e12, 1), (1e9, 1000))
+# From 2009 to 2064.
+_SPREADSHEET_DAYS = 40_000, 60_000
 # Even in nanoseconds, this is thousands of years.
 _NO_TIME = 1e21
 
@@ -27,6 +29,8 @@ def read_timestamps(name: str, cells: list[Any], are_seconds: bool) -> list[floa
     times = dates if are_dates else numbers
     if not (known := [time for time in times if time is not None]):
         return times
+    if not are_dates and not TIMESTAMP_COLUMNS[name] and _could_be_days(known):
+        return [None] * len(times)
     unit = 1000 if are_dates else TIMESTAMP_COLUMNS[name] or _guess_unit(known, are_seconds)
     earliest = min(known)
     return [None if time is None else (time - earliest) * unit for time in times]
@@ -44,6 +48,13 @@ def _seconds_of_a_date(cell: Any) -> float | None:
         moment = datetime.fromisoformat(str(cell).strip())
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return None
+
+
+def _could_be_days(numbers: list[float]) -> bool:
+    """A spreadsheet's dates, once their format is lost, look like seconds but count days."""
+    first, last = _SPREADSHEET_DAYS
+    has_fractions = not all(number.is_integer() for number in numbers)
+    return has_fractions and first <= min(numbers) and max(numbers) <= last
 
 
 def _guess_unit(numbers: list[float], are_seconds: bool) -> float:

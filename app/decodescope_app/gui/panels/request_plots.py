@@ -29,6 +29,7 @@ _PHASES = {
     "Prefill": STAGE_COLOURS["mask_apply"],
     "Decode": STAGE_COLOURS["forward"],
 }
+_THINNEST_PIXELS = 2
 
 
 class Waterfall(PlotCard[Frame]):
@@ -66,7 +67,10 @@ class Waterfall(PlotCard[Frame]):
         top = np.arange(len(self._shown)) * self._group - 0.5
         gap = 0.1 if count * 5 < self.view.height() else 0
         self._edges = edges = edges[:, self._shown]
-        for start, end, bars in zip(edges, edges[1:], self.bars.values(), strict=False):
+        # A request that is brief beside the whole run would be thinner than a pixel, and vanish.
+        thinnest = _THINNEST_PIXELS * edges.max() / max(self.view.width(), 1)
+        drawn = np.vstack([edges[:-1], np.maximum(edges[-1], edges[0] + thinnest)])
+        for start, end, bars in zip(drawn, drawn[1:], self.bars.values(), strict=False):
             bars.setOpts(x0=start, x1=end, y0=top + gap, y1=top + self._group - gap)
         self._cursor.setValue(frame.request)
         self._cursor.setVisible(count > 1)

@@ -13,11 +13,12 @@ from PySide6.QtWidgets import QApplication, QToolTip
 from clipping import settle
 from decodescope.analysis.tokens import rule_costs
 from decodescope.spec.groups.grammar import Grammar
+from decodescope_app.gui.panels.request_plots import Waterfall
 from decodescope_app.gui.tabs.dashboard import TABS
 from decodescope_app.gui.widgets.basic import Card
 from decodescope_app.gui.widgets.plot import PlotCard
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR
-from paper import EOS, paper_session, save
+from paper import EOS, paper_session, paper_set, save
 from shown_results import load_sweep, walk_the_tabs
 
 
@@ -167,3 +168,13 @@ def test_a_load_over_its_limit_is_drawn_over_it(window):
     assert "TTFT p99: 1.60 s" in hover_over(plot, 4, np.log10(1600))
     plot.subject.choose("p50")
     assert not items(pg.InfiniteLine) and "Limit" not in plot.legend.text()
+
+
+def test_many_requests_in_turn_all_show_in_the_waterfall(window, tmp_path):
+    session = paper_set([[(b"a", 2 * number + 1), (EOS, 2 * number + 2)] for number in range(3000)])
+    session.tables["starts"]["arrival_ms"] = 2 * np.arange(3000)
+    window.open(save(session, tmp_path / "a.h5"))
+    (waterfall,) = window.findChildren(Waterfall)
+    waterfall.draw(window.playhead.frame())
+    starts, ends = waterfall.bars["Queue"].opts["x0"], waterfall.bars["Decode"].opts["x1"]
+    assert ((ends - starts) * waterfall.view.width() / ends.max()).min() > 1
