@@ -202,6 +202,8 @@ class Window(QMainWindow):
         self.start.open.clicked.connect(self._ask_to_open)
         self.start.skip.clicked.connect(lambda: self._show_start(False))
         form.failed.connect(self.banner.show_error)
+        form.prompt.mended.connect(self.banner.withdraw)
+        form.grammar.mended.connect(self.banner.withdraw)
         form.pasted.connect(self._show_pasted)
         form.prompt.preview.clicked.connect(lambda: self.dashboard.preview_prompt())
         form.prompt.menu.addAction("A run file or a Modelfile…", partial(ask_for_run_file, form))

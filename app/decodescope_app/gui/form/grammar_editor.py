@@ -4,10 +4,11 @@ import ast
 from contextlib import suppress
 from pathlib import Path
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QFileSystemWatcher, Signal
 from PySide6.QtWidgets import (
     QComboBox,
     QFileDialog,
+    QHBoxLayout,
     QInputDialog,
     QPlainTextEdit,
     QVBoxLayout,
@@ -16,6 +17,7 @@ from PySide6.QtWidgets import (
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, read_text
+from decodescope.formatting import excerpt, visible
 from decodescope.grammar.formats import GRAMMAR_FORMATS, JSON_FORMATS
 from decodescope.grammar.sources.reading import (
     GRAMMAR_SUFFIXES,
@@ -27,7 +29,7 @@ from decodescope.spec.declaration import LOCAL_BACKEND, Changes
 from decodescope.spec.run_spec import RunSpec
 from decodescope_app.gui.form.fields import Fields, declared_in
 from decodescope_app.gui.form.section import Section
-from decodescope_app.gui.widgets.basic import heading, label, link_button, with_tooltip
+from decodescope_app.gui.widgets.basic import heading, label, link_button, shrinkable, with_tooltip
 from decodescope_app.gui.widgets.text_editor import TextEditor
 from decodescope_app.gui.widgets.theme import fixed_font
 
@@ -36,6 +38,8 @@ _KINDS = "a JSON Schema, a Python file with a pydantic class, or a GBNF, Lark or
 
 class GrammarEditor(QWidget):
     failed = Signal(str)
+    # With the last failure, once a file has been read after all.
+    mended = Signal(str)
     # Whether its editor is showing, and so wants room.
     editor_shown = Signal(bool)
 
@@ -43,6 +47,14 @@ class GrammarEditor(QWidget):
         super().__init__()
         self._prompts_have_grammars = False
         self._backend = LOCAL_BACKEND
+        self._failure = ""
+        # The file that the text was read from, and the class or the schema in it.
+        self._source: tuple[Path, str] | None = None
+        self._watcher = QFileSystemWatcher(self)
+        self.source = shrinkable(label(look="muted"))
+        self.reload = with_tooltip(
+            link_button("Reload"), "Read the file again. A Python file runs again."
+        )
         self.format = with_tooltip(
             QComboBox(), "The format of the grammar that constrains the output."
         )
@@ -64,10 +76,15 @@ class GrammarEditor(QWidget):
         layout.setSpacing(3)
         layout.addLayout(heading("Grammar", self._cursor, self.format, self.open))
         layout.addWidget(self._hint)
+        layout.addLayout(source_row := QHBoxLayout())
+        source_row.addWidget(self.source, 1)
+        source_row.addWidget(self.reload)
         layout.addWidget(self.text, 1)
         layout.addWidget(self._options)
 
         self.open.clicked.connect(self._browse)
+        self.reload.clicked.connect(lambda: self._source and self._read(*self._source))
+        self._watcher.fileChanged.connect(lambda: self._show_source(has_changed=True))
         self.format.currentIndexChanged.connect(self._show_what_applies)
         self.text.cursorPositionChanged.connect(self._show_cursor)
         self._show_what_applies()
@@ -100,25 +117,45 @@ class GrammarEditor(QWidget):
             # The class that holds the others is usually the last.
             names = _class_names(path)[::-1]
             name, agreed = QInputDialog.getItem(self, path.name, question, names, 0, True)
-            if not agreed:
-                return
-            path = Path(f"{path}:{name.strip()}")
+            if agreed:
+                self._read(path, name.strip())
+        else:
+            self._read(path, "")
+
+    def use(self, grammar_format: str, text: str, source: tuple[Path, str] | None = None) -> None:
+        self.format.setCurrentIndex(self.format.findData(grammar_format))
+        self.text.set_value(text)
+        self._source = source
+        if watched := self._watcher.files():
+            self._watcher.removePaths(watched)
+        if source:
+            self._watcher.addPath(str(source[0]))
+        self._show_source(has_changed=False)
+
+    def _read(self, path: Path, name: str) -> None:
         try:
-            grammar = read_grammar(path)
+            grammar = read_grammar(Path(f"{path}:{name}") if name else path)
         except DecodescopeError as error:
-            self.failed.emit(str(error))
+            self._failure = str(error)
+            self.failed.emit(self._failure)
             return
         if names := schemas_to_choose(grammar["text"]):
             question = "This file has several schemas. Which one do you want?"
             name, agreed = QInputDialog.getItem(self, path.name, question, names, 0, False)
             if agreed:
-                self.load(Path(f"{path}:{name}"))
+                self._read(path, name)
         else:
-            self.use(grammar["format"], grammar["text"])
+            self.use(grammar["format"], grammar["text"], (path, name))
+            self.mended.emit(self._failure)
 
-    def use(self, grammar_format: str, text: str) -> None:
-        self.format.setCurrentIndex(self.format.findData(grammar_format))
-        self.text.set_value(text)
+    def _show_source(self, has_changed: bool) -> None:
+        """A file that has changed is not read unasked, since that could run code or undo edits."""
+        if self._source:
+            file, name = excerpt(self._source[0].name, 24), self._source[1]
+            text = f"From {file}:{name}" if name else f"From {file}"
+            self.source.setText(visible(f"⚠ {file} has changed" if has_changed else text))
+            self.source.setStyleSheet("font-weight: bold" if has_changed else "")
+        self._show_what_applies()
 
     def _browse(self) -> None:
         patterns = " ".join(f"*{suffix}" for suffix in GRAMMAR_SUFFIXES)
@@ -131,6 +168,8 @@ class GrammarEditor(QWidget):
         has_grammar = grammar_format is not None
         self.text.setVisible(has_grammar)
         self._cursor.setVisible(has_grammar)
+        for widget in (self.source, self.reload):
+            widget.setVisible(has_grammar and bool(self._source))
         self._hint.setVisible(not has_grammar)
         needs_engine = has_grammar or self._prompts_have_grammars
         self.fields.setEnabled(needs_engine)

@@ -1,11 +1,11 @@
 """The prompt: a message, the code around a gap, or a set read from a file."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import (
-    QApplication,
     QCheckBox,
     QFileDialog,
     QInputDialog,
@@ -15,7 +15,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from decodescope.errors import DecodescopeError, UnclearColumnError
+from decodescope.errors import DecodescopeError, StoppedError, UnclearColumnError
 from decodescope.formatting import counted, excerpt, listed, visible
 from decodescope.grammar.tools import read_tools, tool_names
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes
@@ -34,6 +34,7 @@ from decodescope_app.gui.widgets.basic import (
     with_tooltip,
 )
 from decodescope_app.gui.widgets.text_editor import TextEditor
+from decodescope_app.gui.widgets.waiting import wait_for
 
 _KINDS = {"message": "One message", "set": "A file of prompts", "infill": "Fill in the middle"}
 _FILES = "ShareGPT, JSONL, CSV, Parquet or text"
@@ -41,12 +42,15 @@ _FILES = "ShareGPT, JSONL, CSV, Parquet or text"
 
 class PromptEditor(QWidget):
     failed = Signal(str)
+    # With the last failure, once a file has been read after all.
+    mended = Signal(str)
     # Whether any of the prompts has a grammar of its own, or gets one from a tool choice.
     has_grammars = Signal(bool)
 
     def __init__(self) -> None:
         super().__init__()
         self._is_local = True
+        self._file_name = self._failure = ""
         self._prompts: tuple[Prompt, ...] = ()
         self._tools: tuple[dict[str, Any], ...] = ()
         self.kind = with_tooltip(DropDown(_KINDS), "The kind of prompt.")
@@ -54,7 +58,7 @@ class PromptEditor(QWidget):
         self.prefix, self.suffix = TextEditor(""), TextEditor("")
         self._prefix_title = label("Code before the gap", "muted")
         self._suffix_title = label("Code after the gap", "muted")
-        self._listing = shrinkable(label(look="card"))
+        self._listing = shrinkable(label(look="card", wrap=True))
         self._listing.setAlignment(Qt.AlignmentFlag.AlignTop)
         self._listing.setMargin(4)
         self.choose_file = QPushButton("Choose a file of prompts…")
@@ -115,13 +119,16 @@ class PromptEditor(QWidget):
         self.raw.setChecked(spec.raw)
         for section in (self.fim, self.template):
             section.fields.fill(spec)
-        self._prompts, self._tools = spec.prompts, spec.tools
+        self._prompts, self._tools, self._file_name = spec.prompts, spec.tools, ""
         single = "infill" if spec.is_infill else "message"
         self.kind.choose("set" if spec.prompts else single)
 
     def load(self, path: Path, column: str | None = None) -> None:
         try:
-            self._prompts = _read_with_busy_cursor(path, column)
+            read = partial(read_prompts, path, column)
+            self._prompts = tuple(wait_for(self, f"Reading {path.name}", read))
+        except StoppedError:
+            return
         except UnclearColumnError as error:
             question = "Which column holds the prompts?"
             chosen, agreed = QInputDialog.getItem(
@@ -130,8 +137,11 @@ class PromptEditor(QWidget):
             if agreed:
                 self.load(path, chosen)
         except DecodescopeError as error:
-            self.failed.emit(str(error))
+            self._failure = str(error)
+            self.failed.emit(self._failure)
         else:
+            self._file_name = path.name
+            self.mended.emit(self._failure)
             self.kind.choose("set")
 
     def load_tools(self, path: Path) -> None:
@@ -167,9 +177,10 @@ class PromptEditor(QWidget):
         for widget, is_shown in shown.items():
             widget.setVisible(is_shown)
         first = (visible(excerpt(prompt.excerpt, 40)) for prompt in self._prompts[:2])
-        lines = [f"{counted(len(self._prompts), 'prompt')}, beginning with:", *first]
+        source = f" from {visible(excerpt(self._file_name, 24))}" if self._file_name else ""
+        lines = [f"{counted(len(self._prompts), 'prompt')}{source}:", *first]
         if unused := [name for prompt in self._prompts for name in prompt.unused]:
-            lines.append(visible(f"Ignored columns: {listed(unused)}"))
+            lines.append(visible(f"Not used: {listed(unused)}"))
         self._listing.setText("\n".join(lines))
         names = excerpt(listed(tool_names(self._tools), 3), 36)
         # A button would take an ampersand for a shortcut.
@@ -207,11 +218,3 @@ class PromptEditor(QWidget):
         kinds = f"Prompts ({' '.join(f'*{suffix}' for suffix in SUFFIXES)});;All files (*)"
         if name := QFileDialog.getOpenFileName(self, "Open a file of prompts", "", kinds)[0]:
             self.load(Path(name))
-
-
-def _read_with_busy_cursor(path: Path, column: str | None) -> tuple[Prompt, ...]:
-    QApplication.setOverrideCursor(Qt.CursorShape.WaitCursor)
-    try:
-        return tuple(read_prompts(path, column))
-    finally:
-        QApplication.restoreOverrideCursor()

@@ -13,7 +13,8 @@ _MAX_PROMPTS = 1000
 
 
 def keep_setup(settings: QSettings, spec: RunSpec, form: SetupForm) -> None:
-    if len(spec.prompts) > _MAX_PROMPTS:
+    settings.setValue("prompts_left_out", is_large := len(spec.prompts) > _MAX_PROMPTS)
+    if is_large:
         spec = spec.model_copy(update={"prompts": ()})
     text = spec.model_dump_json(exclude={"trust_remote_code"})
     write_text(text, private_folder("setups") / "last.json", overwrite=True)
@@ -35,6 +36,9 @@ def restore_setup(settings: QSettings, form: SetupForm) -> bool:
         form.fill_for_server(spec, url, str(settings.value("server/model", "")), is_confirmed)
     else:
         form.fill(spec)
+    if settings.value("prompts_left_out", False, bool):
+        # The form then asks for the file again, and does not run an empty message.
+        form.prompt.kind.choose("set")
     if settings.value("edited", False, bool):
         form.mark_edited()
     else:

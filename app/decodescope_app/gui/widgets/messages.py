@@ -33,6 +33,11 @@ class Banner(QLabel):
     def show_error(self, message: str) -> None:
         self.show_lines([message], failed=True)
 
+    def withdraw(self, message: str) -> None:
+        """Unless something else has been said since."""
+        if self.text() == visible(message):
+            self.hide()
+
     def show_lines(self, lines: list[str], failed: bool) -> None:
         self.setText("\n".join(map(visible, lines)))
         self.setObjectName("error" if failed else "note")

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,14 +23,20 @@ from decodescope.spec.timestamps import TIMESTAMP_COLUMNS, read_timestamps
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet", ".txt", ".gz")
 _LISTED_ROWS = 5
+_ROWS_A_REPORT = 200
 _CONVERSION = (
     "import sys, pandas; pandas.read_pickle(sys.argv[1])"
     ".to_json(sys.argv[2], orient='records', lines=True)"
 )
 
 
-def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
-    """`column` names the one that holds the prompts, where the file leaves that unclear."""
+def read_prompts(
+    path: Path, column: str | None = None, report: Callable[[float], None] = lambda share: None
+) -> list[Prompt]:
+    """`column` names the one that holds the prompts, where the file leaves that unclear.
+
+    `report` gets the share of the rows that have been read.
+    """
     rows = list(islice(_rows(path, column), MAX_PROMPTS + 1))
     if len(rows) > MAX_PROMPTS:
         raise over_the_limit(path, MAX_PROMPTS, "prompts")
@@ -40,7 +46,9 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
         raise UnclearColumnError(str(path), list(rows[0][1]), column)
     prompts, problems = [], {}
     seen = Seen()
-    for place, row in rows:
+    for number, (place, row) in enumerate(rows):
+        if not number % _ROWS_A_REPORT:
+            report(number / len(rows))
         try:
             prompts.append(make_prompt(row, place, column, seen))
         except RowError as error:

@@ -75,7 +75,11 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
         facts += _grammar_facts(session, index)
     if token["kept_count"] >= 0:
         facts.append(
-            ("Tokens left", f"{token['kept_count']:,}", "Those left after the sampler's filters.")
+            (
+                "Kept by the sampler",
+                f"{token['kept_count']:,}",
+                "Those left after the sampler's filters.",
+            )
         )
     return facts
 
