@@ -13,11 +13,8 @@ analysis = Analysis(
         # `doctor` lists their versions.
         *(it for name in ("h5py", "PySide6-Essentials", "pyqtgraph") for it in copy_metadata(name)),
     ],
-    # These are imported by their names.
-    hiddenimports=[
-        *collect_submodules("decodescope_app.cli"),
-        *collect_submodules("decodescope_app.gui.tabs"),
-    ],
+    # The commands are imported by their names.
+    hiddenimports=collect_submodules("decodescope_app.cli"),
     excludes=["decodescope.worker", "torch", "transformers", "pandas", "tkinter", "mypy", "pytest"],
 )
 program = EXE(PYZ(analysis.pure), analysis.scripts, exclude_binaries=True, name="decodescope")

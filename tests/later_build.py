@@ -21,7 +21,8 @@ class LaterBuild:
         path.write_text(source.replace(before, text + before), encoding="utf-8")
 
     def python(self, *words):
-        env = os.environ | {"PYTHONPATH": str(self.root)}
+        # The rest of the path may be what finds the app.
+        env = os.environ | {"PYTHONPATH": os.pathsep.join([str(self.root), *sys.path])}
         command = [sys.executable, *map(str, words)]
         return subprocess.run(
             command, env=env, check=True, stdout=subprocess.PIPE, text=True

@@ -12,6 +12,7 @@ import yaml
 from decodescope.backends.local.location import Location
 from decodescope.files import whole_file
 from decodescope.formatting import visible
+from decodescope.spec.groups.prompts import PROMPT_KEYS
 from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import SETTINGS, Declared, flattened, nested, value_of
@@ -75,7 +76,7 @@ def _settings(spec: RunSpec) -> dict[str, Any]:
             settings
             | {key: value_of(spec, key) for key in SAMPLER_KEYS if key not in spec.left_to_stack}
         )
-    has_prompt = {"prompt", "prompts", "prefix", "suffix"} & set(settings)
+    has_prompt = PROMPT_KEYS & set(settings)
     # A server's only model has no name here.
     model = {"model": spec.model} if "model" in spec.model_fields_set else {}
     return model | settings | ({} if has_prompt else {"prompt": ""})

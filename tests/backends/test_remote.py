@@ -166,6 +166,6 @@ def test_an_engine_whose_nested_settings_differ_is_refused(tmp_path):
     python = script(tmp_path, f'PYTHONPATH="{later.root}" exec "{sys.executable}" "$@"')
     with Engine(python=python) as engine:
         assert "cpu" in engine.ask("doctor")["devices"]
-    later.insert("spec/sampling.py", "    top_k: ", "    typical_p: float = 1.0\n")
+    later.insert("spec/groups/sampling.py", "    top_k: ", "    typical_p: float = 1.0\n")
     with Engine(python=python) as engine, pytest.raises(DecodescopeError, match="same version"):
         engine.ask("doctor")

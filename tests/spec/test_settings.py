@@ -293,7 +293,7 @@ def test_a_rate_gets_enough_slots_as_far_as_memory_allows(tiny_spec, monkeypatch
 def test_a_new_setting_needs_only_its_declaration(tmp_path):
     later = LaterBuild(tmp_path)
     line = '    top_z: Annotated[float, Setting("Top-z", "Its help.", "decoding")] = 1.0\n'
-    later.insert("spec/sampling.py", "    top_k: ", line)
+    later.insert("spec/groups/sampling.py", "    top_k: ", line)
     assert "--top-z" in later.cli("run", "--help")
     (path := tmp_path / "a.yaml").write_text("prompt: Hi\nsampling: {top_z: 0.5}")
     assert later.python("-c", USE_TOP_Z, path).split() == ["0.5", "0.5", "sampling.top_z"]

@@ -85,15 +85,13 @@ def grammar(
         check_target(optimize, overwrite)
         if output and output.resolve() == optimize.resolve():
             raise DecodescopeError("--optimize and -o name the same file. Give each its own.")
-    samples, source = (
-        [file_sample(path) for path in text or []],
-        {"tokenizer": tokenizer or DEFAULT_MODEL},
-    )
+    samples, model = [file_sample(path) for path in text or []], DEFAULT_MODEL
     if session:
         samples += session_samples(saved := read_session(session))
-        source["tokenizer"] = tokenizer or saved.info.spec.model
+        model = saved.info.spec.model
     settings = {
         "grammar": changed(RunSpec(), {"grammar": file} | changes).grammar,
+        "tokenizer": tokenizer or model,
         "samples": samples,
         "seed": seed,
         "engines": engine or [],
@@ -103,7 +101,7 @@ def grammar(
         "limits": {"seconds": time_limit, "memory_bytes": memory_limit * 1_000_000},
         "trust_remote_code": trust_remote_code,
     }
-    spec, stop = validated(GrammarBenchSpec, settings | source), stop_on_signals()
+    spec, stop = validated(GrammarBenchSpec, settings), stop_on_signals()
     with Engine(ssh, python) as client, RunProgress() as progress:
         bench = run_grammar_bench(client, spec, stop=stop, on_update=progress.show)
     if bench is None:

@@ -5,10 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QPoint
-from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QWidget
+from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
 from decodescope.results.kinds import kind_of
 from decodescope_app.gui.pages.kinds import report_page
+from decodescope_app.gui.widgets.basic import ask_where_to_save
 from decodescope_app.gui.widgets.pictures import save_png
 from decodescope_app.gui.widgets.tables.long_table import LongTable
 from decodescope_app.gui.widgets.tables.text_table import TextTable
@@ -95,7 +96,8 @@ class Exports:
             form, words = self._workbench.form, []
             if form.server.is_in_use:
                 words = [f"--server={form.server.url}"]
-                words += ["--api-key-env=API_KEY"] * bool(form.server.key.text())
+                if form.server.key.text():
+                    words.append("--api-key-env=API_KEY")
             QApplication.clipboard().setText(as_command(form.spec(), form.location(), words))
             self._workbench.status.show_text("Copied the command.")
 
@@ -113,15 +115,10 @@ class Exports:
         menu.addAction(f"{title}…").triggered.connect(lambda: self._ask(title, ending, write))
 
     def _ask(self, title: str, ending: str, write: Callable[[Path], None]) -> None:
-        suffix, path = ending.rpartition(".")[2], self._workbench.path
-        dialog = QFileDialog(self._window, title, "", f"{suffix.upper()} (*.{suffix})")
-        # This mode asks before a file is replaced.
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix(suffix)
-        dialog.selectFile((path.stem if path else "decodescope") + ending)
-        if dialog.exec():
-            self._write(write, Path(dialog.selectedFiles()[0]))
-        dialog.deleteLater()
+        kind, opened = ending.rpartition(".")[2].upper(), self._workbench.path
+        name = (opened.stem if opened else "decodescope") + ending
+        if path := ask_where_to_save(self._window, title, kind, name):
+            self._write(write, path)
 
     def _write(self, write: Callable[[Path], None], path: Path) -> None:
         with self._workbench.banner.catching():

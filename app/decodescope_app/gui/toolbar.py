@@ -113,8 +113,8 @@ class Toolbar(QToolBar):
         self._icons[action] = icon
         if keys:
             action.setShortcut(keys)
-            spelled = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
-            action.setToolTip(f"{text} ({spelled})")
+            shortcut = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
+            action.setToolTip(f"{text} ({shortcut})")
         if named:
             self._button(action).setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         return action

@@ -84,14 +84,14 @@ def _lines(header: Sequence[str], columns: list[Any], start: int) -> Any:
     cells = []
     for name, column in zip(header, columns, strict=True):
         block = column[start : start + _BLOCK_ROWS]
-        cells.append(_spelled(name, block) if isinstance(block, np.ndarray) else block)
+        cells.append(_format_numbers(name, block) if isinstance(block, np.ndarray) else block)
     comma, line_end, nothing = (pa.scalar(text, _TEXT) for text in (",", "\r\n", ""))
     join = partial(pc.binary_join_element_wise, null_handling="replace")
     lines = join(*cells[:-1], join(cells[-1], nothing, line_end), comma)
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
-def _spelled(name: str, numbers: Table) -> Any:
+def _format_numbers(name: str, numbers: Table) -> Any:
     is_absent, numbers = np.ma.getmaskarray(numbers), np.ascontiguousarray(numbers)
     if numbers.dtype.kind == "f":
         is_absent = np.isnan(numbers)

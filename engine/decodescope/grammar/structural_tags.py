@@ -11,7 +11,7 @@ from decodescope.grammar.schema import parse_schema
 from decodescope.grammar.validity import Validity, validate_output
 
 _OPTIONS = ("at_least_one", "stop_after_first")
-_BLANKS = " \t\r\n"
+_WHITESPACE = " \t\r\n"
 
 
 class Tag(NamedTuple):
@@ -84,10 +84,10 @@ class StructuralTags(NamedTuple):
             start + len(begin.encode()),
         )
         try:
-            json_end = json.JSONDecoder().raw_decode(text, _past_blanks(text, json_start))[1]
+            json_end = json.JSONDecoder().raw_decode(text, _past_whitespace(text, json_start))[1]
         except (ValueError, RecursionError):
             return Call(tags, start, json_start, len(text), len(text))
-        for at in range(json_end, _past_blanks(text, json_end) + 1):
+        for at in range(json_end, _past_whitespace(text, json_end) + 1):
             if closing := [tag for tag in tags if text.startswith(_bytewise(tag.end), at)]:
                 return Call(closing, start, json_start, at, at + len(closing[0].end.encode()), True)
         return Call(tags, start, json_start, json_end, len(text))
@@ -98,8 +98,8 @@ def _bytewise(text: str) -> str:
     return text.encode().decode("latin-1")
 
 
-def _past_blanks(text: str, position: int) -> int:
-    while position < len(text) and text[position] in _BLANKS:
+def _past_whitespace(text: str, position: int) -> int:
+    while position < len(text) and text[position] in _WHITESPACE:
         position += 1
     return position
 

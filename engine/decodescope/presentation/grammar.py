@@ -121,15 +121,15 @@ def describe_grammar_effects(session: Session) -> dict[str, str]:
 
 def overrides(session: Session, most: int, tokens: slice = slice(None)) -> dict[int, list[str]]:
     """The tokens that the grammar bent most: each one's place, text, wanted token and bits."""
-    effect, spelled = distortion(session, tokens), {}
+    effect, rows = distortion(session, tokens), {}
     first, places = tokens.indices(len(session.tokens))[0], token_places(session, tokens)
     overridden, is_exact = (effect.wanted >= 0).nonzero()[0], not session.info.server
     for at in overridden[(-effect.least_bits[overridden]).argsort(kind="stable")[:most]]:
         ids = session.tokens["id"][first + at], effect.wanted[at]
         texts = (format_token(session.piece(token)) for token in ids)
-        spelled[first + int(at)] = [
+        rows[first + int(at)] = [
             places[at],
             *texts,
             format_bits(effect.least_bits[at], is_exact),
         ]
-    return spelled
+    return rows

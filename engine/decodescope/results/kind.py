@@ -32,7 +32,6 @@ class Headline(NamedTuple):
 
 
 class ResultKind(ABC, Generic[R]):
-    # Also that of its file among the window's tabs.
     name: str
     # The `format` attribute of its files. Once released, it never changes.
     format_name: str

@@ -13,14 +13,13 @@ from decodescope.results.session import SessionKind
 from decodescope.session.hdf5 import format_name, open_file
 
 SESSION = SessionKind()
-# In the order of their tabs in the window.
-STUDY_KINDS: tuple[ResultKind[Any], ...] = (
+KINDS: tuple[ResultKind[Any], ...] = (
+    SESSION,
     LoadSweepKind(),
     ExperimentKind(),
     GrammarBenchKind(),
     SamplerCheckKind(),
 )
-KINDS = (SESSION, *STUDY_KINDS)
 
 
 def kind_of(result: object) -> ResultKind[Any]:

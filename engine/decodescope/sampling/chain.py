@@ -34,11 +34,18 @@ def after_each(
             yield stage, logits
 
 
+def after_all(
+    logits: NDArray[np.floating], params: ChainParams, stages: tuple[str, ...], history: History
+) -> Floats:
+    """The logits that the last of the stages leaves."""
+    final = logits.astype(float)
+    for _, left in after_each(final, params, stages, history):
+        final = left
+    return final
+
+
 def probabilities(
     logits: NDArray[np.floating], params: ChainParams, order: tuple[str, ...], history: History
 ) -> Floats:
-    """What the token is drawn from."""
-    final = logits.astype(float)
-    for _, left in after_each(final, params, active_stages(params, order), history):
-        final = left
-    return softmax(final)
+    """What the token is drawn from. Every fast sampler is held to this."""
+    return softmax(after_all(logits, params, active_stages(params, order), history))

@@ -18,13 +18,13 @@ def dry(logits: Floats, params: ChainParams, history: History) -> Floats:
     window = dry_window(params, history)
     repeats: dict[int, int] = {}
     # Earlier places whose last `length` tokens equal the window's last.
-    places, length = np.arange(1, len(window)), 0
-    while len(places) and length < longest_repeat(params):
+    positions, length = np.arange(1, len(window)), 0
+    while len(positions) and length < longest_repeat(params):
         length += 1
-        places = places[places >= length]
-        places = places[window[places - length] == window[-length]]
+        positions = positions[positions >= length]
+        positions = positions[window[positions - length] == window[-length]]
         if length >= params.dry_allowed_length:
-            repeats |= dict.fromkeys(window[places].tolist(), length)
+            repeats |= dict.fromkeys(window[positions].tolist(), length)
     lowered = logits.copy()
     for token, penalty in dry_penalties(repeats, params, history).items():
         lowered[token] -= penalty

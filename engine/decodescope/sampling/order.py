@@ -40,10 +40,10 @@ def complete_order(names: Iterable[str]) -> str:
 
 def _completed(named: list[str], usual: Iterable[str]) -> list[str]:
     """Each missing stage goes just after the last of those that usually come before it."""
-    order, place = list(named), 0
+    order, position = list(named), 0
     for stage in usual:
         if stage not in order and stage != "mirostat":
-            order.insert(place, stage)
+            order.insert(position, stage)
         if stage in order:
-            place = max(place, order.index(stage) + 1)
+            position = max(position, order.index(stage) + 1)
     return order

@@ -16,7 +16,7 @@ ORDERS = {
     "llama.cpp": ("top_k", "top_p", "min_p", "temperature"),
 }
 # llama.cpp's names for stages.
-_OTHER_NAMES = {"typ_p": "typical_p", "typical": "typical_p", "temp": "temperature"}
+OTHER_STAGE_NAMES = {"typ_p": "typical_p", "typical": "typical_p", "temp": "temperature"}
 # At the k-th value: every tied token stays, exactly k stay, or whichever.
 Ties = Literal["kept", "exact", "either"]
 
@@ -70,7 +70,7 @@ def check_sampler_name(sampler: str) -> str:
 
 def order_words(order: str) -> tuple[str, ...]:
     words = re.findall(r"[^\s,;]+", order.lower().replace("-", "_"))
-    return tuple(_OTHER_NAMES.get(word, word) for word in words)
+    return tuple(OTHER_STAGE_NAMES.get(word, word) for word in words)
 
 
 def parse_order(order: str) -> tuple[str, ...]:

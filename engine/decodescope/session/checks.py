@@ -20,7 +20,9 @@ def check_session(session: Session) -> None:
     )
     # A server does not tell its draft length beforehand.
     is_served = session.info.server is not None
-    length = draft.length if draft else MAX_SERVER_DRAFTS * is_served
+    length = MAX_SERVER_DRAFTS if is_served else 0
+    if draft:
+        length = draft.length
     # Each column's least value, and the first that is too large.
     bounds = {
         "tokens": {
@@ -43,7 +45,7 @@ def check_session(session: Session) -> None:
         "memory": {"step": (0, steps)},
         "requests": {
             "prompt_start": (0, len(tables["prompts"]) + 1),
-            "prompt_length": (-is_served, 2**31),
+            "prompt_length": (-1 if is_served else 0, 2**31),
         },
         "prompts": {"id": (0, ids)},
         "drafts": {"id": (0, ids)},

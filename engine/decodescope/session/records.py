@@ -15,6 +15,8 @@ from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 Table: TypeAlias = NDArray[Any]
 Rows: TypeAlias = dict[str, Table]
 FinishReason = Literal["eos", "stop", "length", "context", "error"]
+# The reasons of an output that was cut off.
+CUT_OFF = ("length", "context")
 
 # STAGE_ms is what a stage added to its step; the others are the same stage on each clock.
 STEP_TIMES = (
@@ -36,6 +38,10 @@ CANDIDATES = (3, 10)
 # Equal bins of log10(probability) up to 0; the first also holds everything less likely.
 HISTOGRAM_BINS = 64
 HISTOGRAM_FLOOR = -16.0
+# The probability in the middle of each bin.
+HISTOGRAM_CENTRES = 10 ** (
+    (1 - (np.arange(HISTOGRAM_BINS) + 0.5) / HISTOGRAM_BINS) * HISTOGRAM_FLOOR
+)
 
 
 class GrammarCheck(IntEnum):

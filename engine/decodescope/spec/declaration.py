@@ -55,8 +55,8 @@ class Setting:
     unset: str = ""
     # Of a list, as it is typed in the form.
     example: str = ""
-    # Whether blanks at its ends are part of its text.
-    keeps_blanks: bool = False
+    # Whether whitespace at its ends is part of its text.
+    keeps_whitespace: bool = False
     # Values to offer, where others are allowed too.
     suggestions: tuple[str, ...] = ()
     # Its options, if they are not named after its key. The flag that turns it off has a slash.

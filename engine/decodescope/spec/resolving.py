@@ -12,7 +12,7 @@ from decodescope.grammar.tools import AUTO, REQUIRED, read_tools, tool_names
 from decodescope.sampling.samplers import OURS
 from decodescope.spec.declaration import Changes, Requires, validated
 from decodescope.spec.groups.model import is_url
-from decodescope.spec.groups.prompts import Prompt
+from decodescope.spec.groups.prompts import NO_SINGLE_PROMPT, Prompt
 from decodescope.spec.own_settings import OWN_KEYS, SAMPLER_KEYS, checked_own, with_own, without_own
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
@@ -74,8 +74,7 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
         raise DecodescopeError("No prompt was given. Set one and run again.")
     if spec.requests:
         prompts = tuple(islice(cycle(spec.distinct_prompts), spec.requests))
-        single = {"prompt": "", "prefix": None, "suffix": None, "requests": None}
-        spec = with_values(spec, single | {"prompts": prompts})
+        spec = with_values(spec, NO_SINGLE_PROMPT | {"prompts": prompts, "requests": None})
     if spec.replay:
         in_order = sorted(spec.prompts, key=lambda prompt: prompt.timestamp_ms or 0)
         spec = with_values(spec, {"prompts": tuple(in_order)})

@@ -4,7 +4,7 @@ import pytest
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication, QMessageBox
 
-from decodescope_app.gui.tabs.dashboard import TABS
+from decodescope_app.gui.tabs.tab_bar import SESSION_TABS
 from stand_in import paced
 
 KEY = "sk-0123456789abcdef"
@@ -39,7 +39,7 @@ def test_pasting_a_url_and_pressing_run(window, qtbot, server, home, export_from
         assert export_from_menu(window, entry, tmp_path / name).stat().st_size
     window.playhead.select_span((1, 3))
     window.playhead.seek(3)
-    for tab in TABS:
+    for tab in (*SESSION_TABS, *dashboard.tools):
         dashboard.show_tab(tab)
     window.close()
     assert not any(KEY.encode() in file.read_bytes() for file in home.rglob("*") if file.is_file())

@@ -15,7 +15,7 @@ from matchers import masked_in, takes
 
 TOKENIZER = tiny.make_tokenizer(["<think>", "</think>"])
 VOCABULARY = Vocabulary.of(TOKENIZER, (tiny.EOS,))
-CAT, OK, CLOSING = TOKENIZER.convert_tokens_to_ids(["cat", "ok", "</think>"])
+CAT, OK, _ = TOKENIZER.convert_tokens_to_ids(["cat", "ok", "</think>"])
 ENGINES = pytest.mark.parametrize("engine_name", ["xgrammar", "llama.cpp"])
 
 

@@ -46,10 +46,9 @@ class RunProgress(progress.Progress):
             return
         if isinstance(update, Session):
             # While there is still time to stop a long run.
-            for check in (
-                update.info.checks if len(update.requests) > 1 and not self._warned else ()
-            ):
-                say(check.message)
+            if len(update.requests) > 1 and not self._warned:
+                for check in update.info.checks:
+                    say(check.message)
             self._warned = True
             count, limit = len(update.tokens), request_spec(update.info.spec, 0).max_tokens
             text = f"Token {count:,} of at most {limit:,}"

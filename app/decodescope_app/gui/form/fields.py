@@ -126,7 +126,7 @@ class Fields(QWidget):
 
     def _write(self, key: str, value: object) -> None:
         widget = self.inputs[key]
-        if self._declared[key].setting.keeps_blanks:
+        if self._declared[key].setting.keeps_whitespace:
             value = _quoted(str(value or ""))
         if isinstance(widget, QCheckBox):
             widget.setChecked(bool(value))
@@ -255,7 +255,7 @@ def _unquoted(text: str) -> str:
 def _parsed(declared: Declared, text: str) -> Any:
     if declared.value_type is bool:
         return text == "True"
-    if declared.setting.keeps_blanks:
+    if declared.setting.keeps_whitespace:
         return _unquoted(text)
     if not declared.is_list:
         return text

@@ -15,7 +15,7 @@ class LimitFields(Fields):
 
     def __init__(self, settings: list[Declared]) -> None:
         super().__init__(settings)
-        self._is_mlperfs = False
+        self._has_mlperf_rule = False
         for key, widget in self.inputs.items():
             if isinstance(widget, QComboBox) and key == "limits":
                 widget.textActivated.connect(self._use_preset)
@@ -24,11 +24,11 @@ class LimitFields(Fields):
 
     def values(self) -> Changes:
         values = {key: value for key, value in super().values().items() if key != "limits"}
-        return values | ({"limits.mlperf_rule": True} if self._is_mlperfs else {})
+        return values | ({"limits.mlperf_rule": True} if self._has_mlperf_rule else {})
 
     def fill(self, spec: RunSpec) -> None:
         super().fill(spec)
-        self._is_mlperfs = spec.limits.mlperf_rule
+        self._has_mlperf_rule = spec.limits.mlperf_rule
         self.set_value(
             "limits", next((name for name, slo in SLO_PRESETS.items() if slo == spec.limits), None)
         )
@@ -38,12 +38,12 @@ class LimitFields(Fields):
 
     def _use_preset(self, name: str) -> None:
         preset = SLO_PRESETS.get(name, SLO())
-        self._is_mlperfs = preset.mlperf_rule
+        self._has_mlperf_rule = preset.mlperf_rule
         for limit in ("ttft_ms", "tpot_ms"):
             self.set_value(f"limits.{limit}", getattr(preset, limit))
         self.changed.emit()
 
     def _leave_preset(self) -> None:
-        self._is_mlperfs = False
+        self._has_mlperf_rule = False
         self.set_value("limits", None)
         self.changed.emit()

@@ -6,8 +6,9 @@ from PySide6.QtWidgets import QFileDialog
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import SERVER_BACKEND, Changes
+from decodescope.spec.groups.prompts import PROMPT_KEYS
 from decodescope.spec.pasted.reading import read_pasted_file
-from decodescope.spec.pasted.setup import PROMPT_KEYS, PastedSetup
+from decodescope.spec.pasted.setup import PastedSetup
 from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec

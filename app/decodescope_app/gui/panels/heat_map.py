@@ -8,7 +8,7 @@ from PySide6.QtCore import QRectF
 from PySide6.QtGui import QImage, QPainter, qRgb
 
 from decodescope.formatting import format_percent, format_token
-from decodescope.session.records import HISTOGRAM_BINS, HISTOGRAM_FLOOR
+from decodescope.session.records import HISTOGRAM_BINS, HISTOGRAM_CENTRES, HISTOGRAM_FLOOR
 from decodescope_app.gui.panels.timeline_plot import TimelinePlot
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.timeline import Timeline, token_edges
@@ -18,9 +18,6 @@ from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme
 
 _PIXELS_A_COLUMN = 5
 _LOWEST = -6
-_BIN_PROBABILITIES = 10 ** (
-    (1 - (np.arange(HISTOGRAM_BINS) + 0.5) / HISTOGRAM_BINS) * HISTOGRAM_FLOOR
-)
 _CHOSEN_COLOUR = STAGE_COLOURS["mask_apply"]
 
 
@@ -64,7 +61,7 @@ class HeatMap(TimelinePlot):
         for row, token in enumerate(wanted.tolist()):
             counts[row] = session.distribution(token)["histogram"]
         mass = np.zeros((count, HISTOGRAM_BINS))
-        mass[shown] = counts[column_of] * _BIN_PROBABILITIES
+        mass[shown] = counts[column_of] * HISTOGRAM_CENTRES
         self.strengths = np.ceil(255 * mass.clip(0, 1) ** 0.4).astype(np.uint8)
         self._tokens = tokens[shown]
         middles = np.bincount(column_of, x[shown]) / np.bincount(column_of)

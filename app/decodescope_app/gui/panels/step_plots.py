@@ -85,12 +85,12 @@ class StepPlot(TimelinePlot):
     def paint(self, painter: QPainter, between: Ends) -> None:
         (across, x_offset), (down, y_offset) = self.canvas.x_scale(), self.canvas.y_scale()
         boxes: list[list[QRectF]] = [[] for _ in self.bars.stages]
-        places = []
+        columns = []
         for bar in self.bars.between(*between):
             left, right = round(bar.left * across + x_offset), round(bar.right * across + x_offset)
             pixels = (bar.right - bar.left) * across
             width = max(right - left - (pixels >= _GAP_PIXELS), 1)
-            places.append((bar, left, width))
+            columns.append((bar, left, width))
             edges = [round(time * down + y_offset) for time in accumulate(bar.times, initial=0.0)]
             for own, bottom, top in zip(boxes, edges, edges[1:], strict=False):
                 if top < bottom:
@@ -102,7 +102,7 @@ class StepPlot(TimelinePlot):
                 painter.drawRects(own)
         # Below the first plot, the same tokens again would only cover small bars.
         writes_tokens = self._subject == "total" or self.canvas.height() >= _TEXT_HEIGHT
-        for bar, left, width in places:
+        for bar, left, width in columns:
             middle = left + width / 2
             if bar.is_stalled:
                 painter.setBrush(_BRUSHES["stalled"])

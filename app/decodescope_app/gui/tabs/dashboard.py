@@ -11,7 +11,6 @@ from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QWidget
 
 from decodescope.analysis.findings import Finding, findings
 from decodescope.analysis.tokens.rule_costs import RuleCost, by_rule
-from decodescope.results.kinds import STUDY_KINDS
 from decodescope.session.session import Session
 from decodescope_app.gui.form.rule_tints import RuleTints
 from decodescope_app.gui.panels.findings import FindingsView
@@ -31,10 +30,11 @@ from decodescope_app.gui.tabs.run_page import RunPage
 from decodescope_app.gui.tabs.speculation import SpeculationTab
 from decodescope_app.gui.tabs.tab_bar import SESSION_TABS, GroupedTabBar
 from decodescope_app.gui.tabs.timing import TimingTab
-from decodescope_app.gui.tabs.tools.catalog import module_of
 from decodescope_app.gui.tabs.tools.experiment import ExperimentTab
 from decodescope_app.gui.tabs.tools.grammar_bench import GrammarBenchTab
+from decodescope_app.gui.tabs.tools.load_sweep import LoadSweepTab
 from decodescope_app.gui.tabs.tools.model_info import ModelInfoTab
+from decodescope_app.gui.tabs.tools.sampler_check import SamplerCheckTab
 from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     DropDown,
@@ -49,8 +49,13 @@ from decodescope_app.gui.widgets.splitters import splitters
 from decodescope_app.gui.widgets.theme import Theme
 from decodescope_app.gui.workbench import Workbench
 
-_TOOL_TABS: list[type[ToolTab]] = [*(module_of(kind).TAB for kind in STUDY_KINDS), ModelInfoTab]
-TABS = (*SESSION_TABS, *(tab.title for tab in _TOOL_TABS))
+_TOOL_TABS: list[type[ToolTab]] = [
+    LoadSweepTab,
+    ExperimentTab,
+    GrammarBenchTab,
+    SamplerCheckTab,
+    ModelInfoTab,
+]
 T = TypeVar("T", bound=ToolTab)
 # Following a grammar through more tokens takes seconds, so it waits for the Grammar tab.
 _TINTED_AT_ONCE = 2000

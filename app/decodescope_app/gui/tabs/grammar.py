@@ -1,7 +1,7 @@
 """Where in the output a grammar spent its time, and what it changed."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QPushButton, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QPushButton, QTabWidget, QTreeWidgetItem, QWidget
 
 from decodescope.analysis.tokens.distortion import by_place
 from decodescope.analysis.tokens.rule_costs import MAX_TOKENS, RuleCost, by_rule
@@ -16,7 +16,7 @@ from decodescope.presentation.grammar import (
 )
 from decodescope.session.session import Session
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import Card, with_tooltip
+from decodescope_app.gui.widgets.basic import Card, column, with_tooltip
 from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import fixed_font
@@ -67,11 +67,7 @@ class GrammarTab(QWidget):
             "its slowest token, or its distortion for its most distorted token.",
         )
         card.body.addWidget(self.tables)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(5)
-        layout.addWidget(self.facts)
-        layout.addWidget(card, 1)
+        column(self, self.facts, card)
 
     def show_frame(self, frame: Frame | None) -> None:
         # Selecting a token changes nothing here, and must not move the rows under the pointer.
@@ -116,16 +112,20 @@ class GrammarTab(QWidget):
             keys = [*place[:4], place.least_bits, place.overridden, place.forced]
             row = self.places.add(format_place(place), keys)
             row.setFont(0, fixed_font())
-            for column in range(len(keys)):
-                bent = place.most_distorted_token if column > 3 or place.mask_ms is None else None
-                row.setData(column, _TOKEN, place.slowest_token if bent is None else bent)
+            for section in range(len(keys)):
+                distorted = (
+                    place.most_distorted_token if section > 3 or place.mask_ms is None else None
+                )
+                row.setData(
+                    section, _TOKEN, place.slowest_token if distorted is None else distorted
+                )
         for index, (where, got, wanted, bits) in overrides(
             frame.session, _MAX_ROWS, tokens
         ).items():
             row = self.overrides.add([f"{got[:24]}  ", f"{wanted[:24]}  ", where, bits])
-            for column in range(row.columnCount()):
-                row.setData(column, _TOKEN, index)
-                row.setFont(column, fixed_font())
+            for section in range(row.columnCount()):
+                row.setData(section, _TOKEN, index)
+                row.setFont(section, fixed_font())
 
-    def _click(self, row: QTreeWidgetItem, column: int) -> None:
-        self.token_clicked.emit(row.data(column, _TOKEN))
+    def _click(self, row: QTreeWidgetItem, section: int) -> None:
+        self.token_clicked.emit(row.data(section, _TOKEN))

@@ -1,10 +1,12 @@
 """Small widgets that several views share."""
 
 import html
+from pathlib import Path
 from typing import TypeVar
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import (
+    QFileDialog,
     QFrame,
     QGridLayout,
     QHBoxLayout,
@@ -65,6 +67,19 @@ def plain_question(title: str, text: str, parent: QWidget) -> QMessageBox:
     question.setTextFormat(Qt.TextFormat.PlainText)
     question.setDefaultButton(QMessageBox.StandardButton.No)
     return question
+
+
+def ask_where_to_save(parent: QWidget, title: str, kind: str, name: str) -> Path | None:
+    """`name` is the one offered, and gives the suffix. None if the user cancels."""
+    suffix = name.rpartition(".")[2]
+    dialog = QFileDialog(parent, title, "", f"{kind} (*.{suffix})")
+    # This mode asks before a file is replaced.
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setDefaultSuffix(suffix)
+    dialog.selectFile(name)
+    path = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+    dialog.deleteLater()
+    return path
 
 
 def heading(title: str, *controls: QWidget) -> QHBoxLayout:

@@ -53,9 +53,9 @@ class Canvas(QWidget):
 
     def move_cursor(self, x: float | None) -> None:
         if x != self.cursor_x:
-            for place in (self.cursor_x, x):
-                if place is not None:
-                    self.update_between(place, place)
+            for position in (self.cursor_x, x):
+                if position is not None:
+                    self.update_between(position, position)
             self.cursor_x = x
 
     def select(self, ends: Ends | None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from decodescope.analysis.findings.finding import Finding
-from decodescope.analysis.requests.queueing import client_lag_ms, lives, overload
+from decodescope.analysis.requests.queueing import client_lag_ms, lifetimes, overload
 from decodescope.formatting import format_duration, format_number
 from decodescope.session.session import Session
 
@@ -18,14 +18,19 @@ def load_findings(session: Session) -> Iterator[Finding]:
             f"{format_duration(lag_ms)} late, and the latencies include that delay.",
             "Run decodescope on a machine with a free core, or lower the load.",
         )
-    if found := overload(session):
-        served = f" and {format_number(found.served_rate)} were served" if found.served_rate else ""
+    if overloaded := overload(session):
+        served = (
+            f" and {format_number(overloaded.served_rate)} were served"
+            if overloaded.served_rate
+            else ""
+        )
+        latest_first = np.argsort(-np.nan_to_num(lifetimes(session).arrival_ms))
         yield Finding(
             "overloaded",
             "The load was too high, and the queue was still growing: "
-            f"{format_number(found.offered_rate)} requests/s were offered{served}, and "
-            f"{found.backlog:,} were unfinished when the last arrived. The latencies would go on "
-            "rising in a longer run.",
+            f"{format_number(overloaded.offered_rate)} requests/s were offered{served}, and "
+            f"{overloaded.backlog:,} were unfinished when the last arrived. The latencies would "
+            "go on rising in a longer run.",
             "Lower the rate. `decodescope load` finds the highest rate that can be sustained.",
-            np.argsort(-np.nan_to_num(lives(session).arrival_ms))[: found.backlog].tolist(),
+            latest_first[: overloaded.backlog].tolist(),
         )

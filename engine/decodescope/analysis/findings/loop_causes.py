@@ -16,8 +16,8 @@ from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.own_settings import request_spec
 from decodescope.spec.settings import SETTINGS
 
-_FEW_BLANKS = SETTINGS["grammar.max_blanks"].default
-_FIRST_BOUNDS = {"whitespace_loop": _FEW_BLANKS, "digit_loop": 16, "repetition_loop": 5}
+_USUAL_WHITESPACE = SETTINGS["grammar.max_blanks"].default
+_FIRST_BOUNDS = {"whitespace_loop": _USUAL_WHITESPACE, "digit_loop": 16, "repetition_loop": 5}
 _PENALTY = 1.2
 # The bound on each kind of JSON value, and the lowest that a patch gives it.
 _SIZES = {"string": ("maxLength", 40), "array": ("maxItems", 3), "object": ("maxProperties", 3)}
@@ -160,15 +160,17 @@ def _between_tokens(
             f"The server allows that {where}, and no schema can forbid it.",
             f"{cure}, or ask for JSON in the prompt." if cure else "Ask for JSON in the prompt.",
         )
-    if grammar.max_blanks <= _FEW_BLANKS:
+    if grammar.max_blanks <= _USUAL_WHITESPACE:
         return None
     finding = _extended(
         finding,
         f"The whitespace setting allows {grammar.max_blanks:,} characters {where}.",
-        f"Lower it with `--max-blanks {_FEW_BLANKS}`.",
+        f"Lower it with `--max-blanks {_USUAL_WHITESPACE}`.",
     )
     variants: dict[str, Changes] = {
-        f"at most {_FEW_BLANKS} whitespace characters": {"grammar.max_blanks": _FEW_BLANKS}
+        f"at most {_USUAL_WHITESPACE} whitespace characters": {
+            "grammar.max_blanks": _USUAL_WHITESPACE
+        }
     }
     return finding._replace(variants=variants, changes_text=True)
 

@@ -13,7 +13,7 @@ from decodescope.analysis.requests.outputs import flags
 from decodescope.formatting import excerpt, show_spaces
 from decodescope.session.session import Session
 
-_MIN_BLANK_TOKENS, _MIN_BLANKS = 8, 100
+_MIN_WHITESPACE_TOKENS, _MIN_WHITESPACE = 8, 100
 _MIN_DIGITS = 24
 _MIN_REPEATS, _MIN_REPEATED_BYTES = 3, 48
 _ENDING_BYTES = _MIN_REPEATED_BYTES // _MIN_REPEATS
@@ -51,11 +51,11 @@ def loop_findings(session: Session) -> Iterator[Finding]:
 
 def _run(output: Output) -> Loop | None:
     text, ran = output.text, "The output hit the token limit after"
-    blanks = len(text) - (start := len(text.rstrip()))
-    if blanks >= _MIN_BLANKS or (
-        blanks and len(output.positions(start, len(text))) >= _MIN_BLANK_TOKENS
+    whitespace = len(text) - (start := len(text.rstrip()))
+    if whitespace >= _MIN_WHITESPACE or (
+        whitespace and len(output.positions(start, len(text))) >= _MIN_WHITESPACE_TOKENS
     ):
-        evidence = f"{ran} {blanks:,} characters of whitespace."
+        evidence = f"{ran} {whitespace:,} characters of whitespace."
         return Loop("whitespace_loop", output, start, start + 1, text[-1:], evidence)
     digits = len(text) - (start := len(text.rstrip(b"0123456789")))
     if digits >= _MIN_DIGITS:
@@ -75,25 +75,25 @@ def _repetition(output: Output) -> Loop | None:
     is_kept = np.ones(len(tail), bool)
     for number in numbers:
         is_kept[slice(*number.span(1))] = False
-    places, codes = first + np.flatnonzero(is_kept), np.frombuffer(tail, np.uint8)[is_kept]
+    offsets, codes = first + np.flatnonzero(is_kept), np.frombuffer(tail, np.uint8)[is_kept]
     text, best = codes.tobytes(), (0, 0)
-    ending, place = text[-_ENDING_BYTES:], len(text) - 1
-    while (place := text.rfind(ending, 0, place)) >= 0:
-        place += len(ending)
-        if (period := len(text) - place) > len(text) // _MIN_REPEATS:
+    ending, at = text[-_ENDING_BYTES:], len(text) - 1
+    while (at := text.rfind(ending, 0, at)) >= 0:
+        at += len(ending)
+        if (period := len(text) - at) > len(text) // _MIN_REPEATS:
             break
         differing = np.flatnonzero(codes[period:] != codes[:-period])
         length = len(text) - (int(differing[-1]) + 1 if len(differing) else 0)
         if length >= max(_MIN_REPEATED_BYTES, _MIN_REPEATS * period):
             best = period, length
             break
-        place -= 1
+        at -= 1
     period, length = best
     if not period:
         return None
-    start, again = places[[-length, period - length]].tolist()
+    start, again = offsets[[-length, period - length]].tolist()
     piece = show_spaces(excerpt(output.text[start:again].decode(errors="replace"), 60))
     evidence = (
         f"The output hit the token limit after repeating `{piece}` {length // period:,} times."
     )
-    return Loop("repetition_loop", output, start, again, output.text[places[-period] :], evidence)
+    return Loop("repetition_loop", output, start, again, output.text[offsets[-period] :], evidence)

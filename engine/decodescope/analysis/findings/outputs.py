@@ -45,9 +45,9 @@ def output_findings(session: Session) -> Iterator[Finding]:
     )
     raised = {flag: values.copy() for flag, values in flags(session).items()}
     # A prompt that could not be run has been told of, and so has an empty output's TPOT.
-    raised["error"][[n for check in checks if check.kind in UNRUNNABLE for n in check.requests]] = (
-        False
-    )
+    for check in checks:
+        if check.kind in UNRUNNABLE:
+            raised["error"][list(check.requests)] = False
     causes = [*schema_findings(session), *loop_findings(session)]
     yield from causes
     # More tokens would help only an output that was getting somewhere.
@@ -55,9 +55,9 @@ def output_findings(session: Session) -> Iterator[Finding]:
     # A length that was held on purpose is no fault.
     if session.info.spec.min_tokens >= session.info.spec.max_tokens:
         raised["cut_off"] &= finish_reasons(session) != "length"
-    raised["cut_off"][[n for cause in causes if cause.kind in _NO_END for n in cause.requests]] = (
-        False
-    )
+    for cause in causes:
+        if cause.kind in _NO_END:
+            raised["cut_off"][list(cause.requests)] = False
     raised["no_tpot"] &= ~raised["empty"] & (finish_reasons(session) != "error")
     for flag, values in raised.items():
         if requests := np.flatnonzero(values).tolist():
@@ -73,10 +73,10 @@ def _flagged(session: Session, flag: str, requests: list[int]) -> Finding:
     result = results[results["request"] == requests[0]][0]
     if flag == "cut_off":
         finding = _cut_off(session, result, requests)
+    elif flag == "invalid":
+        finding = _invalid(session, result)
     else:
-        finding = (
-            _invalid(session, result) if flag == "invalid" else _explain(session, flag, result)
-        )
+        finding = _explain(session, flag, result)
     last = np.full(count, -1)
     last[session.tokens["request"]] = np.arange(len(session.tokens))
     tokens = [token for token in last[requests[:MAX_FINDING_TOKENS]].tolist() if token >= 0]

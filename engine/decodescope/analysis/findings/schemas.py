@@ -41,7 +41,7 @@ class _Seen(NamedTuple):
     parts: list[Part]
 
 
-class _Fight(NamedTuple):
+class _KeyConflict(NamedTuple):
     seen: _Seen
     part: Part
     wanted: str
@@ -187,18 +187,20 @@ def _wanted_more(session: Session, token: int, room: int) -> bool:
 
 
 def _key_order(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[Finding]:
-    fights = [
-        fight for one in seen if len(session.probes) and (fight := _first_fight(session, one))
+    conflicts = [
+        conflict
+        for one in seen
+        if len(session.probes) and (conflict := _first_conflict(session, one))
     ]
-    if not fights:
+    if not conflicts:
         return
     # One move for each object of the schema: the one that the most outputs ask for.
-    votes = Counter((id(fight.part), fight.wanted, fight.got) for fight in fights)
-    chosen: dict[int, _Fight] = {}
-    for fight in sorted(fights, key=lambda one: -votes[id(one.part), one.wanted, one.got]):
-        chosen.setdefault(id(fight.part), fight)
-    for fight in chosen.values():
-        move_key(fight.part, fight.wanted, fight.got)
+    votes = Counter((id(conflict.part), conflict.wanted, conflict.got) for conflict in conflicts)
+    chosen: dict[int, _KeyConflict] = {}
+    for conflict in sorted(conflicts, key=lambda one: -votes[id(one.part), one.wanted, one.got]):
+        chosen.setdefault(id(conflict.part), conflict)
+    for conflict in chosen.values():
+        move_key(conflict.part, conflict.wanted, conflict.got)
     moves = [
         f"{_quoted([one.wanted])} before {_quoted([one.got])} at `{schema.pointer(one.part)}`"
         for one in chosen.values()
@@ -211,13 +213,13 @@ def _key_order(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[
         f"schema's properties made it write {_quoted([first.got])}.",
         f"Put {_few(moves)}. The same JSON stays valid, but the keys are then generated in the "
         "new order.",
-        [fight.seen.output.request for fight in (first, *fights)],
-        list(dict.fromkeys(fight.token for fight in (first, *fights))),
+        [conflict.seen.output.request for conflict in (first, *conflicts)],
+        list(dict.fromkeys(conflict.token for conflict in (first, *conflicts))),
     )
     yield with_patch(session, finding, "reordered keys", schema.patched_text())
 
 
-def _first_fight(session: Session, seen: _Seen) -> _Fight | None:
+def _first_conflict(session: Session, seen: _Seen) -> _KeyConflict | None:
     """After one, what the model wants is no longer a guide to its own order."""
     output, value, parts = seen
     part = next((part for part in parts if properties_of(part)), {})
@@ -239,7 +241,7 @@ def _first_fight(session: Session, seen: _Seen) -> _Fight | None:
             fitting = [name for name in (key.text, *later) if f'{name}"'.startswith(begun + quote)]
             if len(fitting) == 1 and fitting != [key.text]:
                 probability, token = math.exp(probe["best_logprob"]), int(output.rows[position])
-                return _Fight(seen, part, fitting[0], key.text, probability, token)
+                return _KeyConflict(seen, part, fitting[0], key.text, probability, token)
     return None
 
 

@@ -11,6 +11,7 @@ from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
 from decodescope.analysis.requests.latency import finish_reasons, row_counts
 from decodescope.analysis.requests.outputs import flags, output_bytes
 from decodescope.analysis.requests.responses import reasoning_lengths
+from decodescope.session.records import CUT_OFF
 from decodescope.session.session import Session, cached
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.own_settings import request_grammar
@@ -33,7 +34,7 @@ class Output(NamedTuple):
 
     @property
     def is_cut_off(self) -> bool:
-        return self.finish_reason in ("length", "context")
+        return self.finish_reason in CUT_OFF
 
     @property
     def is_too_long_to_parse(self) -> bool:

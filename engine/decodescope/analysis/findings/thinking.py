@@ -92,17 +92,16 @@ def _has_rules_for(session: Session, request: int, grammar: Grammar, closing: st
 
 
 def _output(session: Session, request: int) -> bytes:
-    return b"".join(map(session.piece, session.output_ids(request).tolist()))
+    return b"".join(session.pieces(session.output_ids(request)))
 
 
 def _never_started(session: Session, grammar: Grammar) -> Iterator[Finding]:
     constrained = {each for own in request_grammars(session.info.spec).values() for each in own}
     results = session.tables["results"]
+    results = results[results["finish_reason"] != b"error"]
     requests = sorted(
         request
-        for request, length in results[results["finish_reason"] != b"error"][
-            ["request", "text_length"]
-        ].tolist()
+        for request, length in results[["request", "text_length"]].tolist()
         if request in constrained and grammar.start_in(_output(session, request)[:length]) is None
     )
     if not requests:

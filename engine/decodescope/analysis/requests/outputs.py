@@ -16,7 +16,7 @@ from decodescope.analysis.requests.latency import (
     output_lengths,
 )
 from decodescope.analysis.requests.responses import reasoning_lengths, responses
-from decodescope.session.records import RowsByRequest, Table
+from decodescope.session.records import CUT_OFF, RowsByRequest, Table
 from decodescope.session.session import Session, cached
 from decodescope.spec.own_settings import values_of
 
@@ -83,7 +83,7 @@ def flags(session: Session) -> dict[str, NDArray[np.bool_]]:
         "error": reasons == "error",
         "invalid": invalid,
         "empty": textless & (reasons != "error"),
-        "cut_off": np.isin(reasons, ("length", "context")),
+        "cut_off": np.isin(reasons, CUT_OFF),
         "no_tpot": (reasons != "") & (output_lengths(session) < 2) & is_counted(session),
     }
 

@@ -22,7 +22,7 @@ _BACKLOG_SHARE = 0.1
 _LATE_MS, _LATE_SHARE = 10, 0.05
 
 
-class Lives(NamedTuple):
+class Lifetimes(NamedTuple):
     """One value a request. NaN for one that has not arrived, or has not ended."""
 
     arrival_ms: Times
@@ -39,7 +39,7 @@ class Overload(NamedTuple):
 
 
 @cached
-def lives(session: Session) -> Lives:
+def lifetimes(session: Session) -> Lifetimes:
     times, spec = latencies(session), session.info.spec
     arrivals, ends = times.arrival_ms.copy(), times.arrival_ms + times.total_ms
     moments = (session.tokens["time_ms"], session.tables["client_lags"]["time_ms"])
@@ -54,13 +54,13 @@ def lives(session: Session) -> Lives:
         arrivals = np.where(np.isnan(arrivals) & (due <= until_ms), due, arrivals)
     # One that could not start ends as it arrives.
     ends = np.where(np.isnan(ends) & (finish_reasons(session) != ""), arrivals, ends)
-    return Lives(arrivals, ends, until_ms)
+    return Lifetimes(arrivals, ends, until_ms)
 
 
 @cached
 def overload(session: Session) -> Overload | None:
     """None unless the backlog was still growing when the arrivals stopped."""
-    arrivals, ends, until_ms = lives(session)
+    arrivals, ends, until_ms = lifetimes(session)
     counted = np.flatnonzero(~np.isnan(arrivals) & (finish_reasons(session) != "error"))
     if (
         not session.info.spec.is_open_loop
@@ -96,7 +96,7 @@ def _time_alone(session: Session) -> Times:
 
 def _served_rate(session: Session, alone_ms: float) -> float | None:
     """Of a server that was never idle."""
-    ends = np.sort(lives(session).ended_ms[ended_well(session)])
+    ends = np.sort(lifetimes(session).ended_ms[ended_well(session)])
     if len(ends) < 2 or ends[0] == ends[-1]:
         return None
     # Slots end their requests in waves, which a line through all the ends evens out. Where all the

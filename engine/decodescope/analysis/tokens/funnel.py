@@ -10,7 +10,7 @@ from decodescope.sampling.filters import softmax
 from decodescope.sampling.reference import Floats
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams
 from decodescope.sampling.stages import STAGES, ChainParams, History
-from decodescope.session.records import HISTOGRAM_BINS, HISTOGRAM_FLOOR, Table
+from decodescope.session.records import HISTOGRAM_CENTRES, Table
 from decodescope.session.session import Session
 
 _LISTED = 20
@@ -200,10 +200,7 @@ def _estimated_row(
     listed = candidates(session, index)
     allowed = np.array([candidate.grammar_probability is not None for candidate in listed])
     known = np.maximum([candidate.probability for candidate in listed], 1e-300)
-    centres = 10 ** (
-        (np.arange(HISTOGRAM_BINS) + 0.5) / HISTOGRAM_BINS * -HISTOGRAM_FLOOR + HISTOGRAM_FLOOR
-    )
-    every = np.repeat(centres, session.distribution(index)["allowed_histogram"])[::-1]
+    every = np.repeat(HISTOGRAM_CENTRES, session.distribution(index)["allowed_histogram"])[::-1]
     rest = every[allowed.sum() :]
     if len(rest):
         held = np.exp(float(session.probes["allowed_logprob"][index])) - known[allowed].sum()

@@ -75,7 +75,7 @@ def _active_rules(session: Session, reader: RuleReader, tokens: slice) -> list[S
             continue
         own = session.tokens_by_request[request]
         own = own[own < tokens.stop]
-        pieces = [session.piece(token) for token in session.tokens["id"][own].tolist()]
+        pieces = session.pieces(session.tokens["id"][own])
         free, held = held_pieces(session, request, pieces)
         # The first of these is what the last free token holds of the grammar's text.
         for token, names in zip(own[free:].tolist(), reader.active(held)[1:], strict=False):

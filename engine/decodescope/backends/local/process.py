@@ -71,8 +71,9 @@ class EngineProcess:
     def kill(self) -> None:
         """End it at once; the reader thread waits for it, since freeing a GPU can take seconds."""
         with suppress(psutil.Error):
-            for child in psutil.Process(self.pid).children(recursive=True) if self.alive else []:
-                child.kill()
+            if self.alive:
+                for child in psutil.Process(self.pid).children(recursive=True):
+                    child.kill()
         self._process.kill()
 
     def _write(self) -> None:

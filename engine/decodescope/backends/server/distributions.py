@@ -23,16 +23,16 @@ _SURELY_LISTED = 1e-30
 
 
 class _Top(NamedTuple):
-    """The likeliest tokens at one place, in order."""
+    """The likeliest tokens at one position, in order."""
 
     pieces: list[bytes]
     logprobs: Table
 
 
-def shared_places(timed: Stream, again: Stream) -> Iterator[int]:
+def shared_positions(timed: Stream, again: Stream) -> Iterator[int]:
     """Where both requests put out the same token, after the same tokens."""
     lead = other_lead = b""
-    for place, (piece, other) in enumerate(zip(timed.pieces, again.pieces, strict=False)):
+    for position, (piece, other) in enumerate(zip(timed.pieces, again.pieces, strict=False)):
         if not lead and not other_lead and piece and other and piece != other:
             return
         # A chunk's tokens may have no text of their own, so one side can be ahead for a while.
@@ -41,12 +41,12 @@ def shared_places(timed: Stream, again: Stream) -> Iterator[int]:
         if lead[:common] != other_lead[:common]:
             return
         lead, other_lead = lead[common:], other_lead[common:]
-        if was_level and piece == other and (piece or _both_end_at(place, timed, again)):
-            yield place
+        if was_level and piece == other and (piece or _both_end_at(position, timed, again)):
+            yield position
 
 
-def _both_end_at(place: int, *streams: Stream) -> bool:
-    return all(len(one.pieces) == place + 1 and one.finish_reason == "eos" for one in streams)
+def _both_end_at(position: int, *streams: Stream) -> bool:
+    return all(len(one.pieces) == position + 1 and one.finish_reason == "eos" for one in streams)
 
 
 def distribution_rows(
@@ -59,19 +59,19 @@ def distribution_rows(
 ) -> Rows:
     """`survivors` is a third request, which lists the tokens that the sampler left."""
     entries = {
-        place: entry
-        for place in shared_places(timed, again)
-        if (entry := again.logprobs.get(place))
-        and entry.piece == timed.pieces[place]
+        position: entry
+        for position in shared_positions(timed, again)
+        if (entry := again.logprobs.get(position))
+        and entry.piece == timed.pieces[position]
         and entry.logprob is not None
     }
     rows = {table: partial_rows(table, len(entries)) for table in _TABLES}
     rows["revisions"]["token"] = rows["known_masks"]["token"] = token_rows[list(entries)]
     has_mask = dialect.logprobs == RAW_LOGPROBS and bool(timed.request.spec.grammar)
     masks = _Masks(timed, survivors) if has_mask else None
-    for index, (place, entry) in enumerate(entries.items()):
+    for index, (position, entry) in enumerate(entries.items()):
         top = _top_of(entry)
-        masked = masks.at(place, top, rows["known_masks"][index]) if masks else []
+        masked = masks.at(position, top, rows["known_masks"][index]) if masks else []
         ids = [pieces[piece] if piece or piece == entry.piece else EOS_ID for piece in top.pieces]
         probe = rows["revised_probes"][index]
         probe["logprob"] = max(min(entry.logprob or 0, 0), -1e30)
@@ -121,11 +121,11 @@ class _Masks:
         self._unread = timed.reasoning.length
         self._is_free = timed.calls_a_tool
         self._state = self._language.start if self._language else None
-        self._place = 0
+        self._position = 0
         self._survivors = {
-            place: [one.piece for one in entry.top_probs]
-            for place in (shared_places(timed, survivors) if survivors else ())
-            if survivors and (entry := survivors.logprobs.get(place)) and entry.top_probs
+            position: [one.piece for one in entry.top_probs]
+            for position in (shared_positions(timed, survivors) if survivors else ())
+            if survivors and (entry := survivors.logprobs.get(position)) and entry.top_probs
         }
         self._follows_its_grammar = self._can_follow(timed)
 
@@ -134,13 +134,13 @@ class _Masks:
         answer = timed.answer.decode(errors="ignore")
         return not self._language or self._language.judge(answer, False).valid is not False
 
-    def at(self, place: int, top: _Top, row: Any) -> list[bool]:
-        """Places come in order. This also fills in the place's row of `known_masks`."""
-        self._read_up_to(place)
+    def at(self, position: int, top: _Top, row: Any) -> list[bool]:
+        """Positions come in order. This also fills in the position's row of `known_masks`."""
+        self._read_up_to(position)
         masked = [False] * len(top.pieces)
         if self._unread <= 0 and not self._is_free and self._follows_its_grammar and top.pieces:
-            by_sampler, rejected = self._shown_by_the_sampler(place, top)
-            chosen = self._pieces[place]
+            by_sampler, rejected = self._shown_by_the_sampler(position, top)
+            chosen = self._pieces[position]
             masked = [
                 piece != chosen and (piece in by_sampler or self._is_barred(piece))
                 for piece in top.pieces
@@ -149,12 +149,12 @@ class _Masks:
         row["masked_probability"] = min(1, sum(compress(np.exp(top.logprobs), masked)))
         return masked
 
-    def _read_up_to(self, place: int) -> None:
-        text = b"".join(self._pieces[self._place : place])
+    def _read_up_to(self, position: int) -> None:
+        text = b"".join(self._pieces[self._position : position])
         if self._language:
             answer = text[max(0, self._unread) :]
             self._state = self._language.after(self._state, answer.decode(errors="ignore"))
-        self._place, self._unread = place, self._unread - len(text)
+        self._position, self._unread = position, self._unread - len(text)
 
     def _is_barred(self, piece: bytes) -> bool:
         if not self._language or self._state is None:
@@ -165,10 +165,10 @@ class _Masks:
         text = piece.decode(errors="replace").partition("\ufffd")[0]
         return self._language.after(self._state, text) is None
 
-    def _shown_by_the_sampler(self, place: int, top: _Top) -> tuple[list[bytes], bool | None]:
+    def _shown_by_the_sampler(self, position: int, top: _Top) -> tuple[list[bytes], bool | None]:
         """The tokens that were passed over for less likely ones, and if a draw was rejected."""
         is_greedy = not self._params.temperature
-        left = [self._pieces[place]] if is_greedy else self._survivors.get(place)
+        left = [self._pieces[position]] if is_greedy else self._survivors.get(position)
         if not left or not self._keeps_the_order:
             return [], None
         # Every stage keeps the likeliest tokens, so only the mask leaves a gap among them.

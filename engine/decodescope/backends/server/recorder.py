@@ -94,10 +94,10 @@ class Recorder:
         counts = np.fromiter(map(len, pieces), int)
         self._owners.append(requests.repeat(counts))
         # Of each token within its delivery.
-        places = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+        positions = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
         drafted, accepted = own["drafted"].repeat(counts), own["accepted"].repeat(counts)
         origins = np.select(
-            [places < accepted, (places == accepted) & (accepted < drafted)],
+            [positions < accepted, (positions == accepted) & (accepted < drafted)],
             [Origin.ACCEPTED, Origin.CORRECTED],
             Origin.PLAIN,
         )
@@ -113,7 +113,7 @@ class Recorder:
             ),
             "tokens": partial_rows(
                 "tokens",
-                len(places),
+                len(positions),
                 request=self._owners[-1],
                 step=steps.repeat(counts),
                 id=np.fromiter(map(self.pieces.__getitem__, chain.from_iterable(pieces)), int),

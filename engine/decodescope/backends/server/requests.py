@@ -69,7 +69,8 @@ def _check_grammars(spec: RunSpec) -> list[str]:
             if "token references" not in str(error):
                 whose = "" if grammar == spec.grammar else f"In request {requests[0]}: "
                 raise GrammarError(f"{whose}{error}") from error
-        unread += len(requests) * (language_of(grammar.format, grammar.text) is None)
+        if language_of(grammar.format, grammar.text) is None:
+            unread += len(requests)
     if not unread:
         return []
     return [

@@ -63,12 +63,12 @@ class Definition:
 
 def definitions(text: str) -> dict[str, Definition]:
     """Of a text that parses."""
-    found: dict[str, Definition] = {}
+    by_name: dict[str, Definition] = {}
     current = Definition(0, 0)
     comments: list[str] = []
     for token in _TOKEN.finditer(text):
         if token.lastgroup == "rule":
-            current = found[token["rule"]] = Definition(*token.span())
+            current = by_name[token["rule"]] = Definition(*token.span())
             comments = []
         elif token.lastgroup != "blank":
             current.end = token.end()
@@ -76,7 +76,7 @@ def definitions(text: str) -> dict[str, Definition]:
             comments = []
         elif token[0].startswith("#"):
             comments.append(token[0])
-    return found
+    return by_name
 
 
 class _Parser:

@@ -25,7 +25,7 @@ def normalise(text: str, escape: str, write_token: Callable[[Token], str]) -> st
     # cannot be referred to, so the root is an ordinary rule under a new one.
     names = {name: f"r{index}" for index, name in enumerate(rules)}
 
-    def spell(code_point: int) -> str:
+    def write_character(code_point: int) -> str:
         character = chr(code_point)
         if 0xD800 <= code_point <= 0xDFFF:
             # No text holds a surrogate, but a range may end on one.
@@ -35,9 +35,12 @@ def normalise(text: str, escape: str, write_token: Callable[[Token], str]) -> st
     def write(item: Item) -> str:
         match item:
             case Terminal(value):
-                return '"' + "".join(spell(ord(character)) for character in value) + '"'
+                return '"' + "".join(write_character(ord(character)) for character in value) + '"'
             case Characters(ranges, negated):
-                spans = (spell(a) if a == b else f"{spell(a)}-{spell(b)}" for a, b in ranges)
+                spans = (
+                    write_character(a) if a == b else f"{write_character(a)}-{write_character(b)}"
+                    for a, b in ranges
+                )
                 return f"[{'^' if negated else ''}{''.join(spans)}]"
             case Token():
                 return write_token(item)

@@ -20,7 +20,7 @@ _SCANNERS = {
     "lark": re.compile(rf"{_STRING}|{_CLASS}|\\.|//.*|(?m:^)[?!]?(?P<rule>\w+)\s*:|{_ENDLESS}"),
     "regex": re.compile(rf"\\.|{_CLASS}|{_ENDLESS}"),
 }
-_BLANKS = {" ": " ", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
+_WHITESPACE = {" ": " ", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 _DOUBLINGS = 7
 _CHUNK = 8
 
@@ -56,7 +56,7 @@ def bound_loop(
     bounds = [bound * 2**doubling for doubling in range(_DOUBLINGS)]
     for patches in (
         *_repetitions(grammar_format, text, bounds),
-        *_blank_rules(grammar_format, text, bounds),
+        *_whitespace_rules(grammar_format, text, bounds),
     ):
         for patch in patches:
             if takes(patch, output) is not False:
@@ -85,7 +85,7 @@ def _repetitions(
             yield bounded(token, rule)
 
 
-def _blank_rules(
+def _whitespace_rules(
     grammar_format: GrammarFormat, text: str, bounds: list[int]
 ) -> Iterator[Iterator[Bounded]]:
     """GBNF's rules that repeat whitespace by recursion, as in `ws ::= ([ \\t\\n] ws)?`."""
@@ -95,15 +95,17 @@ def _blank_rules(
             state = alone.after(alone.start, sample)
             return state is not None and alone.is_complete(state)
 
-        blanks = "".join(spelling for blank, spelling in _BLANKS.items() if matches(blank * 2))
-        for most in bounds if blanks else ():
-            body = f"{rule} ::= [{blanks}]{{{int(not matches(''))},{most}}}"
+        whitespace = "".join(
+            spelling for blank, spelling in _WHITESPACE.items() if matches(blank * 2)
+        )
+        for most in bounds if whitespace else ():
+            body = f"{rule} ::= [{whitespace}]{{{int(not matches(''))},{most}}}"
             yield Bounded(rule, f"it to `{body}`", text[:start] + body + text[end:])
 
-    for rule, place in definitions(text).items() if grammar_format == "gbnf" else ():
-        written = text[place.start : place.end]
+    for rule, definition in definitions(text).items() if grammar_format == "gbnf" else ():
+        written = text[definition.start : definition.end]
         quoted = "".join(part[1:-1] for part in re.findall(f"{_STRING}|{_CLASS}", written))
         is_blank = re.fullmatch(r"(?: |\\[tnr])+", quoted)
         # It parses alone only if it names no other rule.
         if is_blank and (alone := language_of("gbnf", f"root ::= {rule}\n{written}")):
-            yield bounded(rule, place.start, place.end, alone)
+            yield bounded(rule, definition.start, definition.end, alone)

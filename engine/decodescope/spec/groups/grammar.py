@@ -79,7 +79,7 @@ class Grammar(Settings):
             "grammar",
             width=4,
             example=r'</think> or "</think>\n\n"',
-            keeps_blanks=True,
+            keeps_whitespace=True,
             options=("--grammar-after",),
             backends=LOCAL_ONLY,
         ),

@@ -18,6 +18,10 @@ from decodescope.spec.declaration import (
 )
 
 MAX_PROMPTS = 100_000
+# A run has a prompt if any of these is given.
+PROMPT_KEYS = frozenset(("prompt", "prompts", "prefix", "suffix"))
+# For a run whose single prompt gives way to a set.
+NO_SINGLE_PROMPT: Changes = {"prompt": "", "prefix": None, "suffix": None}
 _WORDS = {"true": "true", "false": "false", "none": "null", "null": "null"}
 FimOrder = Literal["PSM", "SPM", "PS", "SP", "joined"]
 Stops = tuple[Annotated[str, Field(min_length=1)], ...]

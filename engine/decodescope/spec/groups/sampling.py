@@ -63,12 +63,12 @@ class Sampling(Settings):
         float,
         Field(ge=0, le=100),
         Setting("Temperature", "Divides the logits. 0 is greedy.", "decoding", per_request=True),
-    ] = 1.0
+    ] = OFF.temperature
     top_k: Annotated[
         int,
         Field(ge=0, lt=2**31),
         Setting("Top-k", "Keeps the k most likely tokens. 0 is off.", "decoding", per_request=True),
-    ] = 0
+    ] = OFF.top_k
     top_p: Annotated[
         float,
         Field(gt=0, le=1),
@@ -78,7 +78,7 @@ class Sampling(Settings):
             "decoding",
             per_request=True,
         ),
-    ] = 1.0
+    ] = OFF.top_p
     min_p: Annotated[
         float,
         Field(ge=0, le=1),
@@ -88,7 +88,7 @@ class Sampling(Settings):
             "decoding",
             per_request=True,
         ),
-    ] = 0.0
+    ] = OFF.min_p
     repetition_penalty: Annotated[
         float,
         Field(ge=0.01, le=100),
@@ -98,7 +98,7 @@ class Sampling(Settings):
             "decoding",
             per_request=True,
         ),
-    ] = 1.0
+    ] = OFF.repetition_penalty
     presence_penalty: Annotated[
         float,
         Field(ge=-100, le=100),
@@ -108,7 +108,7 @@ class Sampling(Settings):
             "stages",
             per_request=True,
         ),
-    ] = 0.0
+    ] = OFF.presence_penalty
     frequency_penalty: Annotated[
         float,
         Field(ge=-100, le=100),
@@ -118,7 +118,7 @@ class Sampling(Settings):
             "stages",
             per_request=True,
         ),
-    ] = 0.0
+    ] = OFF.frequency_penalty
     repeat_last_n: Annotated[
         int | None,
         Field(ge=1, lt=2**31),
@@ -133,7 +133,7 @@ class Sampling(Settings):
         _needs(
             "a repetition penalty, or one for presence or frequency", *STAGES["penalties"].switches
         ),
-    ] = None
+    ] = OFF.repeat_last_n
     penalize_prompt: Annotated[
         Switch,
         Setting(
@@ -154,7 +154,7 @@ class Sampling(Settings):
             "stages",
             per_request=True,
         ),
-    ] = 1.0
+    ] = OFF.typical_p
     top_n_sigma: Annotated[
         float,
         Field(ge=0, le=100),
@@ -164,7 +164,7 @@ class Sampling(Settings):
             "stages",
             per_request=True,
         ),
-    ] = 0.0
+    ] = OFF.top_n_sigma
     xtc_probability: Annotated[
         float,
         Field(ge=0, le=1),
@@ -175,7 +175,7 @@ class Sampling(Settings):
             "stages",
             per_request=True,
         ),
-    ] = 0.0
+    ] = OFF.xtc_probability
     xtc_threshold: Annotated[
         float,
         Field(ge=0, le=1),
@@ -196,7 +196,7 @@ class Sampling(Settings):
             "stages",
             per_request=True,
         ),
-    ] = 0.0
+    ] = OFF.dry_multiplier
     dry_base: Annotated[
         float,
         Field(ge=1, le=100),
@@ -230,7 +230,7 @@ class Sampling(Settings):
             unset="all",
         ),
         _NEEDS_DRY,
-    ] = None
+    ] = OFF.dry_penalty_last_n
     dry_sequence_breakers: Annotated[
         tuple[Annotated[str, Field(min_length=1, max_length=40)], ...],
         Field(max_length=100),
@@ -256,7 +256,7 @@ class Sampling(Settings):
             "stages",
             per_request=True,
         ),
-    ] = 0
+    ] = OFF.mirostat
     mirostat_tau: Annotated[
         float,
         Field(ge=0, le=100),

@@ -6,6 +6,7 @@ from typing import Any
 
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.order import LLAMA_CPP_ORDER, complete_order
+from decodescope.sampling.samplers import OTHER_STAGE_NAMES
 from decodescope.spec.declaration import Changes
 from decodescope.spec.prompt_sets.request_fields import NUMBERS, is_off, stage_off, unsupported
 from decodescope.spec.prompt_sets.row import Row, plain_name
@@ -39,11 +40,7 @@ _RUNTIME = {
 }
 # The stages that llama.cpp's list of samplers can hold, by their letters.
 _SAMPLERS = dict(zip("edskypmxt", LLAMA_CPP_ORDER[1:-1], strict=True))
-_OTHER_SAMPLER_NAMES = {
-    **dict.fromkeys(("typ_p", "typ", "typical"), "typical_p"),
-    "nucleus": "top_p",
-    "temp": "temperature",
-}
+_OTHER_SAMPLER_NAMES = OTHER_STAGE_NAMES | {"typ": "typical_p", "nucleus": "top_p"}
 KNOWN_FIELDS = frozenset(
     (
         *(name for names in NUMBERS.values() for name in names),

@@ -68,25 +68,25 @@ class _Options:
                 "has spaces in quotes, and write out any variable."
             )
         # Word processors turn two hyphens into a dash. llama.cpp takes _ for - itself.
-        spelled = ("-" if match[1] == "-" else "--") + match[2].replace("_", "-")
-        name = known.MAIN_SPELLING.get(spelled, spelled)
+        typed = ("-" if match[1] == "-" else "--") + match[2].replace("_", "-")
+        name = known.MAIN_SPELLING.get(typed, typed)
         value = None if match[3] is None else word._replace(text=match[3])
         if value is None and self._words and name not in known.SWITCHES:
             is_text = name in ("--prompt", "--system-prompt", "--reverse-prompt")
             if is_text or not is_option(self._words[-1]):
                 value = self._words.pop()
         if name in known.WITH_A_VALUE and value is None:
-            raise DecodescopeError(f"In the command, {spelled} lacks its value.")
+            raise DecodescopeError(f"In the command, {typed} lacks its value.")
         if name in known.SWITCHES and value is not None:
-            raise DecodescopeError(f"In the command, {spelled} takes no value.")
+            raise DecodescopeError(f"In the command, {typed} takes no value.")
         if name in known.WITH_A_VALUE | known.SWITCHES or name == "--flash-attn":
-            self.given.append((name, value.value_for(spelled) if value else ""))
+            self.given.append((name, value.value_for(typed) if value else ""))
         elif known.UNUSED.fullmatch(name) or _is_harmless(name, value):
-            self.unused.append(spelled)
+            self.unused.append(typed)
         elif close := get_close_matches(name, [*known.WITH_A_VALUE, *known.MAIN_SPELLING], 1, 0.9):
-            raise unsupported(spelled, f"If you meant {close[0]}, write that.")
+            raise unsupported(typed, f"If you meant {close[0]}, write that.")
         else:
-            raise unsupported(spelled)
+            raise unsupported(typed)
 
     def every(self, name: str) -> list[str]:
         return [value for given, value in self.given if given == name]

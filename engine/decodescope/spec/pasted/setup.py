@@ -13,7 +13,6 @@ from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
 from decodescope.spec.settings import SETTINGS, nested, value_of
 from decodescope.stacks.facts import STACKS
 
-PROMPT_KEYS = frozenset(("prompt", "prompts", "prefix", "suffix"))
 # A server has settled these for itself.
 _OF_A_LOCAL_RUNTIME = ("gpu_layers", "threads", "flash_attention", "kv_cache_type", "speculation")
 

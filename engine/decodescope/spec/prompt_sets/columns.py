@@ -11,7 +11,7 @@ from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
 from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, MAX_MADE_UP_TOKENS, made_up_text
 from decodescope.spec.prompt_sets.row import Row, RowError, is_blank, unpacked
-from decodescope.spec.prompt_sets.row_settings import spelled_count, take_settings
+from decodescope.spec.prompt_sets.row_settings import plain_count, take_settings
 from decodescope.spec.prompt_sets.shapes import (
     REFERENCE_IDS,
     REFERENCE_LENGTHS,
@@ -132,7 +132,7 @@ def _input(shape: Shape, row: Row) -> dict[str, Any]:
 
 
 def _made_up(shape: Shape, row: Row, seen: Seen) -> dict[str, Any]:
-    length = str(spelled_count(row.take(shape.column))).removesuffix(".0")
+    length = str(plain_count(row.take(shape.column))).removesuffix(".0")
     if not length.isdecimal() or not 0 < int(length) <= MAX_MADE_UP_TOKENS:
         raise RowError(
             f"should have a count from 1 to {MAX_MADE_UP_TOKENS:,} as its {shape.column}."
@@ -212,7 +212,7 @@ def _history(history: Any) -> list[Any]:
 def _reference(row: Row) -> dict[str, Any]:
     if (length := row.take(*REFERENCE_LENGTHS)) is not None:
         row.used.update(("ref_output", *REFERENCE_IDS))
-        return {"reference_length": spelled_count(length)}
+        return {"reference_length": plain_count(length)}
     if (ids := row.take(*REFERENCE_IDS)) is not None:
         row.used.add("ref_output")
         return {"reference_length": len(_ids(ids, "tok_ref_output"))}

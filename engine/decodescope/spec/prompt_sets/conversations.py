@@ -53,8 +53,8 @@ def text_of(content: Any) -> str:
     return "\n".join(texts)
 
 
-def _turns(spelled: dict[str, Any], row: Row) -> Iterator[dict[str, Any]]:
-    message = Row(spelled)
+def _turns(fields: dict[str, Any], row: Row) -> Iterator[dict[str, Any]]:
+    message = Row(fields)
     role = message.take("role", "from")
     if not isinstance(role, str):
         raise RowError(_NO_TEXT)

@@ -70,7 +70,7 @@ def settings_in(row: Row, ignored: Collection[str] = ()) -> Changes:
     return _numbers(row) | _lists(row) | _grammar(row, ignored) | _for_the_template(row)
 
 
-def spelled_count(cell: Any) -> Any:
+def plain_count(cell: Any) -> Any:
     """A spreadsheet may set the thousands apart."""
     if not isinstance(cell, str):
         return cell
@@ -81,7 +81,7 @@ def spelled_count(cell: Any) -> Any:
     return re.sub(r"\D", "", cell) if re.fullmatch(r"[1-9]\d{0,2}([,.'\s]\d{3})+", cell) else cell
 
 
-def _spelled_fraction(cell: Any) -> Any:
+def _plain_fraction(cell: Any) -> Any:
     return cell.strip().replace(",", ".") if isinstance(cell, str) else cell
 
 
@@ -92,7 +92,7 @@ def _numbers(row: Row) -> Changes:
         is_text = key == "sampling.seed" and re.search(r"[^\W\d]", str(row.cells.get("seed", "")))
         if not is_text and (value := row.take(*names)) is not None:
             is_count = SETTINGS[key].value_type is not float
-            value = spelled_count(value) if is_count else _spelled_fraction(value)
+            value = plain_count(value) if is_count else _plain_fraction(value)
             # To a server, a negative count is no limit, or any seed.
             may_be_negative = is_count or key in _FOR_A_NEGATIVE
             if not (may_be_negative and re.fullmatch(r"-[12](\.0+)?", str(value))):
@@ -104,7 +104,7 @@ def _numbers(row: Row) -> Changes:
             del settings[key]
             settings |= stage_off(stage)
     if "max_tokens" not in settings and not is_off(length := row.take(*_EXACT_LENGTHS), 0):
-        settings["max_tokens"] = settings["min_tokens"] = spelled_count(length)
+        settings["max_tokens"] = settings["min_tokens"] = plain_count(length)
     if flag(row, "ignore_eos"):
         settings["min_tokens"] = MAX_TOKENS
     if flag(row, "do_sample") is False:

@@ -55,12 +55,12 @@ def measure_agreement(
     )
     if scored is None:
         return {}
-    places = [(text.request, at) for text in texts for at in range(len(text.output_ids))]
+    positions = [(text.request, at) for text in texts for at in range(len(text.output_ids))]
     agreements = {}
     for name, scores in zip(variants, scored, strict=True):
         tokens = [
             _token(session, request, position, TokenScore(*score), is_exact=True)
-            for (request, position), score in zip(places, scores, strict=True)
+            for (request, position), score in zip(positions, scores, strict=True)
         ]
         agreements[name] = _summarise(session, tokens, len(tokens) < len(session.tokens))
     return agreements
@@ -132,19 +132,19 @@ def _kl_bound(first: dict[int, float], second: dict[int, float]) -> float:
 def _token(
     session: Session, request: int, position: int, score: TokenScore, is_exact: bool
 ) -> TokenAgreement:
-    def spelled(token_id: int) -> str:
+    def text_of(token_id: int) -> str:
         return session.piece(token_id).decode(errors="backslashreplace")
 
     return TokenAgreement(
         request=request,
         position=position,
-        text=spelled(session.tokens["id"][session.tokens_by_request[request][position]]),
+        text=text_of(session.tokens["id"][session.tokens_by_request[request][position]]),
         kl=score.kl if is_exact else None,
         kl_at_least=None if is_exact else score.kl,
         same_top=score.base_top_id == score.top_id,
-        base_top=spelled(score.base_top_id),
+        base_top=text_of(score.base_top_id),
         base_top_probability=score.base_top_probability,
-        top=spelled(score.top_id),
+        top=text_of(score.top_id),
         top_probability=score.top_probability,
     )
 

@@ -7,10 +7,11 @@ from decodescope.analysis.requests.outputs import RequestReport, request_reports
 from decodescope.formatting import excerpt
 from decodescope.grammar.formats import JSON_FORMATS
 from decodescope.grammar.languages import language_of
+from decodescope.session.records import CUT_OFF
 from decodescope.session.session import Session
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.own_settings import request_seed, request_spec
-from decodescope.studies.answers.result import CUT_OFF, Answers, GrammarChange, Output, OutputPair
+from decodescope.studies.answers.result import Answers, GrammarChange, Output, OutputPair
 from decodescope.studies.answers.shares import share_changes
 
 _MOST_PAIRS, _MOST_CHARACTERS = 200, 20_000

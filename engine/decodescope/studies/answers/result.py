@@ -5,9 +5,6 @@ from datetime import datetime
 from decodescope.grammar.formats import GrammarFormat
 from decodescope.session.info import FrozenModel
 
-# The reasons for which an output that was cut off ends.
-CUT_OFF = ("length", "context")
-
 
 class Output(FrozenModel):
     text: str

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection
 from scipy.special import bdtr
 
 from decodescope.analysis.statistics import share_interval
-from decodescope.studies.answers.result import CUT_OFF, Output, Share, ShareChange
+from decodescope.session.records import CUT_OFF
+from decodescope.studies.answers.result import Output, Share, ShareChange
 
 _TESTS: dict[str, Callable[[Output], bool | None]] = {
     "valid": lambda output: output.valid,

@@ -1,8 +1,8 @@
 """What became of the answers, in words."""
 
 from decodescope.formatting import ABSENT, counted, format_number, format_percent, show_spaces
+from decodescope.session.records import CUT_OFF
 from decodescope.studies.answers.result import (
-    CUT_OFF,
     Agreement,
     Answers,
     GrammarChange,

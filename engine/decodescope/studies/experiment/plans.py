@@ -186,7 +186,7 @@ def _plan(
         for name, spec in specs.items()
         if spec.slots < sizes[name]
     ]
-    if not free and (reason := _why_not_forced(session, list(specs.values()))):
+    if not free and (reason := _why_not_forced(list(specs.values()))):
         free = True
         notes.append(f"{reason}, so each repeat generated its own text.")
     forced = {} if free else _forced_prompts(session, count)
@@ -215,7 +215,7 @@ def _end_differently(specs: list[RunSpec]) -> bool:
     return len({(_values(spec, "max_tokens", "min_tokens"), spec.stop) for spec in specs}) > 1
 
 
-def _why_not_forced(session: Session, specs: list[RunSpec]) -> str | None:
+def _why_not_forced(specs: list[RunSpec]) -> str | None:
     if _end_differently(specs):
         return "The configurations stop generating at different points"
     drafting = [(spec.speculation, spec) for spec in specs if spec.speculation]

@@ -15,6 +15,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
+from decodescope.spec.groups.prompts import NO_SINGLE_PROMPT
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
@@ -175,7 +176,7 @@ def _cut_to(spec: RunSpec, lengths: list[int]) -> RunSpec:
         prompt.model_copy(update={"settings": _with_limit(prompt.settings, length)})
         for prompt, length in zip(spec.all_prompts, lengths, strict=True)
     )
-    return with_values(spec, {"prompts": prompts, "prompt": "", "prefix": None, "suffix": None})
+    return with_values(spec, NO_SINGLE_PROMPT | {"prompts": prompts})
 
 
 def _with_limit(settings: Changes, length: int) -> Changes:

@@ -158,10 +158,7 @@ def first_divergence(base: Session, other: Session) -> Divergence | None:
     """Tokens are compared by their bytes, so that two tokenizers can be."""
     base_ended, other_ended = ended_well(base), ended_well(other)
     differing = {}
-    has_same_vocabulary = all(
-        np.array_equal(base.tables[table], other.tables[table])
-        for table in ("vocabulary", "vocabulary_bytes")
-    )
+    has_same_vocabulary = same_vocabulary(base, other)
     for request in range(min(len(base.requests), len(other.requests))):
         if has_same_vocabulary and np.array_equal(
             base.output_ids(request), other.output_ids(request)
@@ -197,7 +194,7 @@ def _first_text(pieces: list[bytes]) -> str | None:
 
 
 def _pieces(session: Session, request: int) -> list[bytes]:
-    return [session.piece(token) for token in session.output_ids(request).tolist()]
+    return session.pieces(session.output_ids(request))
 
 
 def describe_unfinished(name: str, session: Session) -> list[str]:

@@ -46,7 +46,7 @@ def format_microseconds(time_us: float | None) -> str:
 
 
 def format_engine_result(result: EngineResult) -> list[str]:
-    """One cell for each of FIGURES."""
+    """One cell for each of BENCH_FIGURES."""
     judged = [answer for answer in result.accepted if answer is not None]
     return [
         result.status if result.installed else "not installed",
@@ -109,7 +109,8 @@ def _by_jsonschema(bench: GrammarBenchResult) -> Iterator[str]:
     for index, text in enumerate(bench.texts):
         for name, result in bench.engines.items():
             # An engine that did not get through a text has not judged it.
-            if index >= len(result.mask_us) - (result.status != "ok"):
+            finished = result.mask_us if result.status == "ok" else result.mask_us[:-1]
+            if index >= len(finished):
                 continue
             position = result.rejected_at[index]
             if text.keyword and position is None:

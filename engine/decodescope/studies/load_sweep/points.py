@@ -14,7 +14,7 @@ from decodescope.analysis.requests.latency import (
     latencies_without,
     output_lengths,
 )
-from decodescope.analysis.requests.queueing import client_lag_ms, lives, overload
+from decodescope.analysis.requests.queueing import client_lag_ms, lifetimes, overload
 from decodescope.analysis.requests.slo import is_past_the_limit
 from decodescope.analysis.statistics import Times, share_interval, spread
 from decodescope.session.session import Session
@@ -34,7 +34,7 @@ class _Steady(NamedTuple):
 
 
 def measure_point(session: Session) -> LoadPoint:
-    spec, (arrivals, ends, until_ms) = session.info.spec, lives(session)
+    spec, (arrivals, ends, until_ms) = session.info.spec, lifetimes(session)
     well, failed = ended_well(session), finish_reasons(session) == "error"
     measured, rate, is_steady = _closed_loop(session) if spec.concurrency else _open_loop(session)
     times = latencies_without(session, "probe")
@@ -94,12 +94,10 @@ def measure_point(session: Session) -> LoadPoint:
 
 def _closed_loop(session: Session) -> _Steady:
     """The warm-up is the first wave of requests, and the drain begins as the last is sent."""
-    (arrivals, ends, _), well = lives(session), ended_well(session)
+    (arrivals, ends, _), well = lifetimes(session), ended_well(session)
     has_arrived, concurrency = ~np.isnan(arrivals), session.info.spec.concurrency or 1
     if not well.any():
-        return _Steady(
-            has_arrived, 0 if (finish_reasons(session) == "error").any() else None, False
-        )
+        return _nothing_served(session, has_arrived)
     is_later = has_arrived & (np.arange(len(arrivals)) >= concurrency)
     start_ms = ends[:concurrency].max()
     # In a run that was cut off, it ends where the first unfinished request began.
@@ -118,24 +116,28 @@ def _closed_loop(session: Session) -> _Steady:
 
 
 def _open_loop(session: Session) -> _Steady:
-    (arrivals, ends, _), well = lives(session), ended_well(session)
+    (arrivals, ends, _), well = lifetimes(session), ended_well(session)
     has_arrived = ~np.isnan(arrivals)
     if not well.any():
-        return _Steady(
-            has_arrived, 0 if (finish_reasons(session) == "error").any() else None, False
-        )
+        return _nothing_served(session, has_arrived)
     last_ms, typical_ms = np.nanmax(arrivals), np.median((ends - arrivals)[well])
     warm_up_ms = _EDGE_SHARE * last_ms
     measured = (arrivals >= warm_up_ms) & (arrivals <= last_ms - min(typical_ms, warm_up_ms))
-    if found := overload(session):
-        rate = found.served_rate
+    if overloaded := overload(session):
+        rate = overloaded.served_rate
     else:
         # It cannot have served them faster than they came.
         rates = (_rate_of(ends[well]), _rate_of(arrivals[well]))
         rate = min(filter(None, rates), default=None)
     if not measured.any():
         return _Steady(has_arrived, rate, False)
-    return _Steady(measured, rate, bool(found or typical_ms <= 2 * warm_up_ms))
+    return _Steady(measured, rate, bool(overloaded or typical_ms <= 2 * warm_up_ms))
+
+
+def _nothing_served(session: Session, has_arrived: NDArray[np.bool_]) -> _Steady:
+    """The rate is 0 if requests failed, and unknown if none had the time to end."""
+    has_failures = (finish_reasons(session) == "error").any()
+    return _Steady(has_arrived, 0 if has_failures else None, False)
 
 
 def _rate_of(moments_ms: Times) -> float | None:

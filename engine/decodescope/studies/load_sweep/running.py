@@ -17,7 +17,7 @@ from decodescope.presentation.setup import describe_setup, model_name
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes
-from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt, with_timestamps
+from decodescope.spec.groups.prompts import MAX_PROMPTS, NO_SINGLE_PROMPT, Prompt, with_timestamps
 from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, made_up_text
 from decodescope.spec.run_spec import MAX_BATCH_SIZE, RunSpec
 from decodescope.spec.settings import with_values
@@ -165,9 +165,7 @@ class _Sweep:
             prompts = with_timestamps(prompts, times)
         values: Changes = {
             "prompts": tuple(prompts),
-            "prompt": "",
-            "prefix": None,
-            "suffix": None,
+            **NO_SINGLE_PROMPT,
             "rate": load.rate,
             "concurrency": load.concurrency,
             "replay": not load.concurrency,
@@ -197,9 +195,9 @@ class _Sweep:
         if not self._is_trace:
             return chosen
         stamps = np.array([prompt.timestamp_ms for prompt in prompts], float)
-        laps, places = np.divmod(np.arange(count), len(stamps))
+        laps, indices = np.divmod(np.arange(count), len(stamps))
         lap_ms = np.ptp(stamps) * len(stamps) / (len(stamps) - 1)
-        return with_timestamps(chosen, (stamps[places] + laps * lap_ms).tolist())
+        return with_timestamps(chosen, (stamps[indices] + laps * lap_ms).tolist())
 
     def _take(self, session: Session) -> None:
         if session.outcome.status in ("failed", "interrupted") and not (
@@ -212,10 +210,8 @@ class _Sweep:
             self._setup = describe_setup(info)
             del self._setup["Requests"]
         # Each run would say the same with its own counts, so one of each is enough.
-        told = [
-            *(check.message for check in info.checks),
-            *notes(session)[bool(session.outcome.message) :],
-        ]
+        told = [check.message for check in info.checks]
+        told += [note for note in notes(session) if note != session.outcome.message]
         self._notes += [note for note in told if note[:40] not in {one[:40] for one in self._notes}]
         self._points.append(measure_point(session))
         self._on_update(self._result(is_finished=False))

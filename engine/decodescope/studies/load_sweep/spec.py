@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import Changes, Settings, validated
+from decodescope.spec.groups.prompts import PROMPT_KEYS
 from decodescope.spec.prompt_sets.made_up import MAX_MADE_UP_TOKENS
 
 MAX_CONCURRENCY = 4096
@@ -54,7 +55,7 @@ def make_load_spec(asked: Changes, has_prompts: bool) -> LoadSpec:
 
 
 def names_prompts(settings: Changes) -> bool:
-    return any(settings.get(key) for key in ("prompt", "prompts", "prefix", "suffix"))
+    return any(settings.get(key) for key in PROMPT_KEYS)
 
 
 def for_made_up_prompts(settings: Changes) -> Changes:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.errors import DecodescopeError
-from decodescope.sampling.chain import after_each
+from decodescope.sampling.chain import after_all
 from decodescope.sampling.filters import softmax
 from decodescope.sampling.order import full_order
 from decodescope.sampling.reference import ranking
@@ -22,13 +22,7 @@ RunStages: TypeAlias = Callable[[NDArray[Any], ChainParams, tuple[str, ...], His
 _PROMPT, _OUTPUT = (4, 0, 1, 2, 3), (0, 0, 5, 1, 0, 1)
 
 
-def by_reference(
-    row: NDArray[Any], chain: ChainParams, stages: tuple[str, ...], history: History
-) -> NDArray[Any]:
-    return [row, *dict(after_each(row.astype(float), chain, stages, history)).values()][-1]
-
-
-def after_further_stages(case: Case, spec: SamplerCheckSpec, run: RunStages = by_reference) -> Case:
+def after_further_stages(case: Case, spec: SamplerCheckSpec, run: RunStages = after_all) -> Case:
     """What is then left for the sampler to do.
 
     As in a run, the penalties and DRY come before any sampler, and only ours has the other stages.

@@ -51,5 +51,5 @@ class SolutionResult(FrozenModel):
             if workload.latency_ms is not None
         )
         ends = dict.fromkeys(timed[:1] + timed[-1:])
-        spelled = (f"{format_number(ms)} ms for a batch of {batch:,}" for ms, batch in ends)
-        return " to ".join(spelled) or "not measured"
+        phrases = (f"{format_number(ms)} ms for a batch of {batch:,}" for ms, batch in ends)
+        return " to ".join(phrases) or "not measured"

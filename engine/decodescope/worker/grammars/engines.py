@@ -26,7 +26,7 @@ class PreparedEngine:
     """An adapter, with what all engines get alike: a later start, and named special tokens."""
 
     def __init__(self, name: str, vocabulary: Vocabulary) -> None:
-        self._vocabulary, self._plain = vocabulary, _adapter(name, vocabulary)
+        self._plain = _adapter(name, vocabulary)
         self._trigger = lru_cache(4)(partial(Trigger, vocabulary=vocabulary))
         self._specials = lru_cache(64)(partial(named_specials, vocabulary=vocabulary))
         self._with_specials = lru_cache(4)(partial(_adapter, name, vocabulary))

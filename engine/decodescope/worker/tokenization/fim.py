@@ -16,25 +16,25 @@ class FimConvention(NamedTuple):
     needs_bos: bool = False
 
 
-def _spelled(pattern: str, words: tuple[str, ...] = ROLES) -> tuple[str, ...]:
+def _texts(pattern: str, words: tuple[str, ...] = ROLES) -> tuple[str, ...]:
     return tuple(map(pattern.format, words))
 
 
 _SHORT, _UPPER = ("PRE", "SUF", "MID"), ("PREFIX", "SUFFIX", "MIDDLE")
 CONVENTIONS = (
-    FimConvention("Qwen and CodeGemma", _spelled("<|fim_{}|>")),
-    FimConvention("StarCoder, Granite, Refact and CodeQwen", _spelled("<fim_{}>")),
-    FimConvention("SantaCoder", _spelled("<fim-{}>")),
+    FimConvention("Qwen and CodeGemma", _texts("<|fim_{}|>")),
+    FimConvention("StarCoder, Granite, Refact and CodeQwen", _texts("<fim_{}>")),
+    FimConvention("SantaCoder", _texts("<fim-{}>")),
     FimConvention(
-        "DeepSeek", _spelled("<\uff5cfim▁{}\uff5c>", ("begin", "hole", "end")), needs_bos=True
+        "DeepSeek", _texts("<\uff5cfim▁{}\uff5c>", ("begin", "hole", "end")), needs_bos=True
     ),
-    FimConvention("CodeLlama", _spelled("▁<{}>", _SHORT), needs_bos=True),
-    FimConvention("CodeLlama", _spelled("<{}>", _SHORT), needs_bos=True),
-    FimConvention("Codestral", _spelled("[{}]", _UPPER), "SP", needs_bos=True),
-    FimConvention("Seed-Coder", _spelled("<[fim-{}]>"), "SPM"),
-    FimConvention("GLM", _spelled("<|code_{}|>")),
-    FimConvention("PLaMo", _spelled("<|plamo:fim_{}|>")),
-    FimConvention("some models", _spelled("<|{}|>")),
+    FimConvention("CodeLlama", _texts("▁<{}>", _SHORT), needs_bos=True),
+    FimConvention("CodeLlama", _texts("<{}>", _SHORT), needs_bos=True),
+    FimConvention("Codestral", _texts("[{}]", _UPPER), "SP", needs_bos=True),
+    FimConvention("Seed-Coder", _texts("<[fim-{}]>"), "SPM"),
+    FimConvention("GLM", _texts("<|code_{}|>")),
+    FimConvention("PLaMo", _texts("<|plamo:fim_{}|>")),
+    FimConvention("some models", _texts("<|{}|>")),
 )
 # What follows a finished middle in training: padding, the next file or repository, the end.
 _END = re.compile(
@@ -44,17 +44,17 @@ _END = re.compile(
 
 def find_fim(table: TokenTable, given: Fim) -> FimTokens:
     """Raises, naming what is missing, if the model cannot be asked to infill."""
-    spelling = max(CONVENTIONS, key=lambda convention: _support(convention, table))
+    convention = max(CONVENTIONS, key=lambda known: _support(known, table))
     tokens = {
         role: table.ids[text]
-        for role, text in zip(ROLES, spelling.texts, strict=True)
+        for role, text in zip(ROLES, convention.texts, strict=True)
         if text in table.ids
     }
     evidence = []
     if tokens:
         held = ", ".join(_name(token, table) for token in tokens.values())
-        evidence.append(f"The vocabulary holds {held}, as spelled by {spelling.users}.")
-    order, needs_bos = (spelling.order, spelling.needs_bos) if tokens else ("PSM", False)
+        evidence.append(f"The vocabulary holds {held}, as spelled by {convention.users}.")
+    order, needs_bos = (convention.order, convention.needs_bos) if tokens else ("PSM", False)
     evidence += [_weigh(role, tokens, table) for role in ROLES if role in table.declared]
     if not table.declared:
         evidence.append("The metadata names no FIM token.")
@@ -91,9 +91,9 @@ def find_fim(table: TokenTable, given: Fim) -> FimTokens:
     )
 
 
-def _support(spelling: FimConvention, table: TokenTable) -> tuple[int, int]:
+def _support(convention: FimConvention, table: TokenTable) -> tuple[int, int]:
     """How many of its tokens the vocabulary holds, and how many the metadata names."""
-    held = {table.ids[text] for text in spelling.texts if text in table.ids}
+    held = {table.ids[text] for text in convention.texts if text in table.ids}
     return len(held), len(held & {token for _, token in table.declared.values()})
 
 

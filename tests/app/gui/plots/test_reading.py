@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QApplication, QToolTip
 from clipping import settle
 from decodescope.analysis.tokens import rule_costs
 from decodescope.spec.groups.grammar import Grammar
-from decodescope_app.gui.tabs.dashboard import TABS
+from decodescope_app.gui.tabs.tab_bar import SESSION_TABS
 from decodescope_app.gui.widgets.basic import Card
 from decodescope_app.gui.widgets.plot import PlotCard
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR
@@ -106,7 +106,7 @@ def test_every_plot_reads_something_out(window, tmp_path):
 
 def test_any_panel_can_be_maximised_and_put_back(opened):
     dashboard, tried = opened.dashboard, set()
-    for tab in TABS:
+    for tab in (*SESSION_TABS, *dashboard.tools):
         dashboard.show_tab(tab)
         settle()
         cards = [card for card in dashboard.findChildren(Card) if card.isVisible()]

@@ -136,8 +136,9 @@ class FunnelView(QWidget):
             font.setStrikeOut(bool(fate.removed_by))
             row.setFont(0, font)
             row.setBackground(2, tint(self._theme.accent, 0.7 * fate.final_probability))
-            for column in range(len(cells)) if fate.removed_by else ():
-                row.setForeground(column, QColor(self._theme.muted))
+            if fate.removed_by:
+                for column in range(len(cells)):
+                    row.setForeground(column, QColor(self._theme.muted))
 
     def _move(self, name: str, steps: int) -> None:
         self._moved[name] = steps if name == "top_k" else steps / _SLIDERS[name][1]
@@ -149,7 +150,7 @@ class FunnelView(QWidget):
 
 
 def _signed(change: float) -> str:
-    return f"{change:+.3g}".replace("-", "−", change < 0)
+    return f"−{-change:.3g}" if change < 0 else f"{change:+.3g}"
 
 
 def _label(stage: str) -> str:

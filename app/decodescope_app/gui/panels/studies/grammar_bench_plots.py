@@ -33,8 +33,8 @@ class EnginePlot(PlotCard[GrammarBenchResult]):
 
     def read_out(self, _: GrammarBenchResult, x: float, __: float) -> list[str]:
         lines = {name: self.lines[name].getOriginalDataset() for name in self._shown}
-        places = np.concatenate([xs for xs, _ in lines.values()])
-        nearest = places[np.abs(places - x).argmin()]
+        positions = np.concatenate([xs for xs, _ in lines.values()])
+        nearest = positions[np.abs(positions - x).argmin()]
         return [f"{self.x_name} {self.x_axis.format_value(nearest)}"] + [
             f"{name}: {format_duration(10 ** ys[xs == nearest][0] / 1000)}"
             for name, (xs, ys) in lines.items()

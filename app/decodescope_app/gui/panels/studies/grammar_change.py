@@ -4,13 +4,13 @@ from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QSyntaxHighlighter, QTextCharFormat
-from PySide6.QtWidgets import QFileDialog, QPlainTextEdit, QPushButton
+from PySide6.QtWidgets import QPlainTextEdit, QPushButton
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import write_text
 from decodescope.formatting import visible
 from decodescope.grammar.diffs import grammar_diff
-from decodescope_app.gui.widgets.basic import Card, row_of, with_tooltip
+from decodescope_app.gui.widgets.basic import Card, ask_where_to_save, row_of, with_tooltip
 from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.theme import fixed_font, tint
 
@@ -75,11 +75,5 @@ class GrammarChange(Card):
         self.outcome.show()
 
     def _ask(self) -> None:
-        dialog = QFileDialog(self, "Save the grammar", "", f"Grammars (*.{self._suffix})")
-        # This mode asks before a file is replaced.
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix(self._suffix)
-        dialog.selectFile(f"fixed.{self._suffix}")
-        if dialog.exec():
-            self.write(Path(dialog.selectedFiles()[0]))
-        dialog.deleteLater()
+        if path := ask_where_to_save(self, "Save the grammar", "Grammars", f"fixed.{self._suffix}"):
+            self.write(path)

@@ -66,7 +66,8 @@ class _LoadPlot(PlotCard[LoadResult]):
                 self.plot.addItem(
                     pg.ScatterPlotItem([knee.x], [knee.y], size=18, pen=ring, brush=None)
                 )
-            legend += [(colour, sweep.name.partition(": ")[0])] * bool(result.other)
+            if result.other:
+                legend.append((colour, sweep.name.partition(": ")[0]))
         shapes = ("● Fixed rate", "■ Fixed concurrency", "◯ Knee", line)
         self.set_legend([*legend, *verdicts.items(), *((None, text) for text in shapes if text)])
         return [mark for marks in self.marks.values() for mark in marks]

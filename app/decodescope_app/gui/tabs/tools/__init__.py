@@ -1,1 +1,1 @@
-"""The tabs that show a result of their own, each named after its kind of result."""
+"""The tabs that show a result of their own, and not the session."""

@@ -312,6 +312,3 @@ class ExperimentTab(ToolTab):
         session = playhead.session
         if session and agreement and session.info.started == agreement.session_started:
             playhead.select(int(session.tokens_by_request[request][position]))
-
-
-TAB = ExperimentTab

@@ -182,6 +182,3 @@ class GrammarBenchTab(ToolTab):
 def _first_culprit(bench: GrammarBenchResult) -> Culprit | None:
     blames = (result.blame for result in bench.engines.values() if result.blame)
     return next((culprit for blame in blames for culprit in blame.culprits), None)
-
-
-TAB = GrammarBenchTab

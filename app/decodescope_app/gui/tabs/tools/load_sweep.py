@@ -63,10 +63,8 @@ class LoadSweepTab(ToolTab):
             "Synthetic prompts share no prefix, and each output runs to the token limit.",
         )
         self.source.addItems(["From Settings", "Synthetic"])
-        self.input_tokens, self.seconds = (
-            QLineEdit(str(INPUT_TOKENS)),
-            QLineEdit(f"{LoadSpec().time_limit:g}"),
-        )
+        self.input_tokens = QLineEdit(str(INPUT_TOKENS))
+        self.seconds = QLineEdit(f"{LoadSpec().time_limit:g}")
         self._tokens_unit = label("tokens")
         for field, width in ((self.loads, 90), (self.input_tokens, 54), (self.seconds, 48)):
             field.setFixedWidth(width)
@@ -74,17 +72,19 @@ class LoadSweepTab(ToolTab):
             QPushButton("Overlay…"), "Plot another saved sweep with this one."
         )
         self.controls = row_of(
-            *(
-                self.start,
-                label("Loads"),
-                self.mode,
-                self.loads,
-                label("Prompts"),
-                self.source,
-                self.input_tokens,
-                self._tokens_unit,
-            ),
-            *(label("Time limit"), self.seconds, label("s"), None, self.overlay),
+            self.start,
+            label("Loads"),
+            self.mode,
+            self.loads,
+            label("Prompts"),
+            self.source,
+            self.input_tokens,
+            self._tokens_unit,
+            label("Time limit"),
+            self.seconds,
+            label("s"),
+            None,
+            self.overlay,
         )
         self.facts = FactsCard()
         self.plots = load_plots(theme)
@@ -174,6 +174,3 @@ class LoadSweepTab(ToolTab):
                 row = self.table.add([mark + name, *(f"   {cell}" for cell in cells)])
                 row.setData(0, _POINT, (side == "B", index))
         self.facts.show_facts(facts, _HINT, lead=next(iter(facts), ""))
-
-
-TAB = LoadSweepTab

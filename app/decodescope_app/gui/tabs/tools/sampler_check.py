@@ -138,13 +138,12 @@ class SamplerCheckTab(ToolTab):
             # Its rows are already penalised.
             cases = [session_case(self.workbench.session(), basic)]
             described = "the session's logits"
-        elif name := QFileDialog.getOpenFileName(self, "Rows to verify on", "", "Arrays (*.npy)")[
-            0
-        ]:
-            cases = [file_case(Path(name), source == "probabilities", settings)]
-            described = f"the rows of {Path(name).name}"
         else:
-            return None
+            file, _ = QFileDialog.getOpenFileName(self, "Rows to verify on", "", "Arrays (*.npy)")
+            if not file:
+                return None
+            cases = [file_case(Path(file), source == "probabilities", settings)]
+            described = f"the rows of {Path(file).name}"
         asked = spec.sampling.model_dump(include={"sampler", "order", "seed"})
         asked |= {"device": spec.device, "draws": self._draws()}
         check = validated(SamplerCheckSpec, asked)
@@ -201,6 +200,3 @@ class SamplerCheckTab(ToolTab):
             plot.show_frame(
                 Shown(result, result.rows[index]) if result and index is not None else None
             )
-
-
-TAB = SamplerCheckTab

@@ -86,7 +86,8 @@ class TextTable(QTreeWidget):
     def minimumSizeHint(self) -> QSize:
         bar = self.verticalScrollBar()
         has_bar = self.verticalScrollBarPolicy() != Qt.ScrollBarPolicy.ScrollBarAlwaysOff
-        return QSize(min(self._least_width, _WIDEST) + has_bar * bar.sizeHint().width(), 62)
+        bar_width = bar.sizeHint().width() if has_bar else 0
+        return QSize(min(self._least_width, _WIDEST) + bar_width, 62)
 
     def _widths(self) -> tuple[int, int]:
         """That of the other columns, and the least that the wide one needs."""

@@ -112,8 +112,10 @@ class OpenAI(Dialect):
     def caveats(self, request: Request) -> list[str]:
         sampling = request.spec.sampling
         extras = [name for name, off in _EXTRA_SAMPLING.items() if getattr(sampling, name) != off]
-        extras += ["chat_template_kwargs"] * bool(request.spec.template_args)
-        extras += ["suffix"] * request.is_infill
+        if request.spec.template_args:
+            extras.append("chat_template_kwargs")
+        if request.is_infill:
+            extras.append("suffix")
         caveats = [
             "OpenAI's API cannot turn off top-k, min-p or a repetition penalty, so this server's "
             "own defaults apply for those that you did not set."

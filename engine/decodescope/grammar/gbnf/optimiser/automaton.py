@@ -114,8 +114,8 @@ def deterministic(name: str, rules: Rules, plain: set[str], names: Iterator[str]
     """`plain` are the rules that may be written out. Empty if the result would be too large."""
     try:
         graph = _Graph(name, rules, plain)
-        letters, spelled_by = _alphabet({item for item, _ in graph.steps.values()})
-        states = _minimised(_subsets(graph, spelled_by))
+        letters, letters_of = _alphabet({item for item, _ in graph.steps.values()})
+        states = _minimised(_subsets(graph, letters_of))
     except _TooLargeError:
         return {}
     return _as_rules(states, letters, name, names) if len(states) <= _MAX_STATES else {}
@@ -127,23 +127,23 @@ def _alphabet(items: set[Item]) -> tuple[list[Item], dict[Item, list[int]]]:
     edges = {edge for item in classes for low, high in item.ranges for edge in (low, high + 1)}
     spans = [(low, past - 1) for low, past in pairwise(sorted(edges | {0, LAST_CODE_POINT + 1}))]
     letters: list[Item] = [Characters((span,)) for span in spans]
-    spelled_by: dict[Item, list[int]] = {
+    letters_of: dict[Item, list[int]] = {
         item: [at for at, (low, _) in enumerate(spans) if item.holds(low)] for item in classes
     }
     for item in sorted(items.difference(classes), key=repr):
-        spelled_by[item] = [len(letters)]
+        letters_of[item] = [len(letters)]
         letters.append(item)
-    return letters, spelled_by
+    return letters, letters_of
 
 
-def _subsets(graph: _Graph, spelled_by: dict[Item, list[int]]) -> list[_State]:
+def _subsets(graph: _Graph, letters_of: dict[Item, list[int]]) -> list[_State]:
     subsets = [graph.reached_from([graph.start])]
     numbers, states, work = {subsets[0]: 0}, [], 0
     for subset in subsets:
         targets: dict[int, list[int]] = defaultdict(list)
         for node in subset - {_END}:
             item, target = graph.steps[node]
-            for letter in spelled_by[item]:
+            for letter in letters_of[item]:
                 targets[letter].append(target)
         moves = {}
         for letter in sorted(targets):
@@ -194,11 +194,11 @@ def _as_rules(states: list[_State], letters: list[Item], name: str, names: Itera
                 items.append(item)
         return [*items, Reference(named[target])] if target in named else items
 
-    ending: list[Items] = [[]]
-    return {
-        own: Alternatives([sequence(*each) for each in choices[at]] + ending * states[at].is_final)
-        for at, own in named.items()
-    }
+    def body(at: int) -> Alternatives:
+        alternatives = [sequence(item, target) for item, target in choices[at]]
+        return Alternatives([*alternatives, []] if states[at].is_final else alternatives)
+
+    return {rule: body(at) for at, rule in named.items()}
 
 
 def _choices(state: _State, letters: list[Item]) -> list[tuple[Item, int]]:

@@ -33,12 +33,12 @@ _MISREAD = {
 def patched(text: str, patches: dict[str, Rules]) -> str:
     """Comments from inside a rewritten rule go above it."""
     line_end, parts, done = "\r\n" if "\r\n" in text else "\n", [], 0
-    for name, place in definitions(text).items():
+    for name, definition in definitions(text).items():
         if name in patches:
             rules = (_rule(own, body) for own, body in patches[name].items())
-            lines = "\n".join([*place.comments, *rules]).replace("\n", line_end)
-            parts += [text[done : place.start], lines]
-            done = place.end
+            lines = "\n".join([*definition.comments, *rules]).replace("\n", line_end)
+            parts += [text[done : definition.start], lines]
+            done = definition.end
     return "".join([*parts, text[done:]])
 
 
@@ -46,12 +46,12 @@ def misread_rules(text: str, engine: str) -> dict[str, Rules]:
     """As patches that change only their spelling, those which the engine itself would not read."""
     if engine not in _MISREAD:
         return {}
-    rules, found = parse_gbnf(text), {}
-    for name, place in definitions(text).items():
-        is_misread = bool(_MISREAD[engine].search(text, place.start, place.end))
+    rules, patches_by_rule = parse_gbnf(text), {}
+    for name, definition in definitions(text).items():
+        is_misread = bool(_MISREAD[engine].search(text, definition.start, definition.end))
         if is_misread or (engine == "xgrammar" and any(map(_is_odd, items_within(rules[name])))):
-            found[name] = {name: rules[name]}
-    return found
+            patches_by_rule[name] = {name: rules[name]}
+    return patches_by_rule
 
 
 def _is_odd(item: Item) -> bool:
@@ -81,12 +81,12 @@ def _item(item: Item) -> str:
             spans = (
                 "-".join(_character(end, _IN_A_CLASS) for end in sorted({*span})) for span in ranges
             )
-            return f"[{'^' * negated}{''.join(spans)}]"
+            return f"[{'^' if negated else ''}{''.join(spans)}]"
         case Reference(name):
             return name
         case Repeat(inner, least, most):
-            spelled = f"({_item(inner)})" if isinstance(inner, Repeat) else _item(inner)
-            return spelled + repetition_sign(least, most)
+            repeated = f"({_item(inner)})" if isinstance(inner, Repeat) else _item(inner)
+            return repeated + repetition_sign(least, most)
         case Alternatives(alternatives):
             return f"({' | '.join(map(_sequence, alternatives))})"
         case Token(spelling):

@@ -230,12 +230,12 @@ REWRITES = {
 
 def patches(kind: str, rules: Rules) -> dict[str, Rules]:
     """For each rule that the rewrite changes, what takes its place."""
-    rewriter, found = Rewriter(rules), {}
+    rewriter, by_rule = Rewriter(rules), {}
     for name, body in rules.items():
         try:
             patch = REWRITES[kind].apply(rewriter, name)
         except RecursionError:
             continue
         if patch.get(name, body) != body:
-            found[name] = patch
-    return found
+            by_rule[name] = patch
+    return by_rule

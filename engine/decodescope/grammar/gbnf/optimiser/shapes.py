@@ -25,10 +25,10 @@ def names_within(item: Item) -> set[str]:
 
 def without_recursion(rules: Rules) -> set[str]:
     """The rules that can be written out in full, since they lead to no cycle."""
-    needs, found = {name: names_within(body) for name, body in rules.items()}, set[str]()
-    while more := {name for name in needs.keys() - found if needs[name] <= found}:
-        found |= more
-    return found
+    referenced, plain = {name: names_within(body) for name, body in rules.items()}, set[str]()
+    while more := {name for name in referenced.keys() - plain if referenced[name] <= plain}:
+        plain |= more
+    return plain
 
 
 def can_be_empty(item: Item, rules: Rules, entered: frozenset[str] = frozenset()) -> bool:

@@ -39,9 +39,9 @@ class Diagnosis(NamedTuple):
 def diagnose(failed: list[Counted], passed: list[Counted], redraw: Redraw | None) -> Diagnosis:
     """`failed` are the gravest first. A fault must also leave the other rows passing."""
     greedy = [row for row in failed if row.params.temperature == 0]
-    found = _fitting_fault(failed, passed)
-    if found.cause:
-        return found
+    fitting = _fitting_fault(failed, passed)
+    if fitting.cause:
+        return fitting
     if greedy:
         is_only_mixed = all(len({own.temperature for own in row.batch}) > 1 for row in greedy)
         cause = NOT_GREEDY + (" beside rows with other temperatures" if is_only_mixed else "")
@@ -50,8 +50,8 @@ def diagnose(failed: list[Counted], passed: list[Counted], redraw: Redraw | None
         rest = ([row for row in rows if row.params.temperature] for rows in (failed, passed))
         if other := _fitting_fault(*rest).cause:
             return Diagnosis(f"{cause}; {other}")
-    if found.candidates:
-        return found
+    if fitting.candidates:
+        return fitting
     if redraw and _passes_alone(failed[0], redraw):
         return Diagnosis(NEIGHBOURS)
     return Diagnosis(_rounding(failed) or _leak(failed, passed) or _overflow(failed, passed))

@@ -71,7 +71,7 @@ def rounding_families() -> Iterator[list[Fault]]:
         ]
 
 
-def _spelled(stage: str) -> str:
+def _format_stage(stage: str) -> str:
     return stage.replace("_", "-")
 
 
@@ -91,8 +91,10 @@ def _ignored(stage: str) -> Iterator[Fault]:
 
     if stage == "temperature":
         yield Fault("temperature is ignored", unless_greedy)
-    yield Fault(f"{_spelled(stage)} is ignored", lambda row: row.with_params(**off))
-    yield Fault(f"{_spelled(stage)} is ignored where the rows' values differ", where_rows_differ)
+    yield Fault(f"{_format_stage(stage)} is ignored", lambda row: row.with_params(**off))
+    yield Fault(
+        f"{_format_stage(stage)} is ignored where the rows' values differ", where_rows_differ
+    )
 
 
 def _off_by_one(step: int, word: str) -> Iterator[Fault]:
@@ -118,8 +120,8 @@ def _orders() -> Iterator[Fault]:
         order: f" (as in {name})" for name, order in ORDERS.items()
     }
     for order in dict.fromkeys([*names, *permutations(SAMPLER_STAGES)]):
-        spelled = _spelled(", ".join(order)) + names.get(order, "")
-        yield Fault(f"another order of stages: {spelled}", partial(_with_rule, order=order))
+        described = _format_stage(", ".join(order)) + names.get(order, "")
+        yield Fault(f"another order of stages: {described}", partial(_with_rule, order=order))
 
 
 def _temperatures(rows: list[Counted]) -> Iterator[Fault]:
@@ -157,7 +159,7 @@ def _shared_settings() -> Iterator[Fault]:
         )
         for stage in SAMPLER_STAGES:
             yield Fault(
-                f"the {whose} {_spelled(stage)} is used for all rows",
+                f"the {whose} {_format_stage(stage)} is used for all rows",
                 partial(shared, pick, (stage,)),
             )
 

@@ -29,18 +29,18 @@ def dependences(grids: list[NDArray[Any]]) -> list[Dependence]:
     One kind widens the noise in the other's test, so draws that plainly repeat are given alone.
     """
     chance = FALSE_ALARM_RATE / (3 * len(grids))
-    if not (found := _strongest(list(map(_evened, grids)), chance)):
+    if not (strongest := _strongest(list(map(_evened, grids)), chance)):
         return []
     # Evening out blurs draws that are exactly the same.
     repeats = [one for one in _strongest(grids, chance) if one.agreement == 1]
-    return repeats or found
+    return repeats or strongest
 
 
 def _strongest(grids: list[NDArray[Any]], chance: float) -> list[Dependence]:
-    found = [
+    candidates = [
         one for grid in grids for one in (*_agreements(grid, chance), *_fixed_offsets(grid, chance))
     ]
-    ranked = sorted(found, key=lambda one: (one.agreement == 1, one.size))
+    ranked = sorted(candidates, key=lambda one: (one.agreement == 1, one.size))
     return list({one.between: one for one in ranked}.values())
 
 

@@ -61,7 +61,7 @@ def conclude(
     redraw: Redraw | None = None,
     dependence: Callable[[], list[CheckResult]] | None = None,
 ) -> dict[str, Any]:
-    """The fields of a Verification that follow from the counts, and from the other `checks`.
+    """The fields of a SamplerCheckResult that follow from the counts and the other `checks`.
 
     `redraw` and `dependence` draw again, to find the cause of a failure.
     """
@@ -85,14 +85,7 @@ def conclude(
         key=lambda index: (not rows[index].failures, -rows[index].tvd / rows[index].tvd_limit),
     )
     for index in by_gravity[:_DETAILED_ROWS]:
-        (tally, row), judge = cells[index], counted[index].judge()
-        moments = [counts[row] for counts in [*tally.earlier, tally.counts] if row < len(counts)]
-        plots = {
-            "histogram": judge.histogram(tally.counts[row]),
-            "progress": list(map(judge.tvd, moments)),
-        }
-        rows[index] = rows[index].model_copy(update=plots)
-
+        rows[index] = rows[index].model_copy(update=_plots(counted[index].judge(), *cells[index]))
     failures = [check for check in all_checks if check.verdict == "fail"]
     if cells[by_gravity[0]][0].case.chains:
         # A row is drawn again without its further stages, which may be what is wrong.
@@ -103,20 +96,13 @@ def conclude(
     full_rows, shown = list(compress(rows, is_full)), [rows[index] for index in listed]
     detectable = max(row.detectable_tvd for row in full_rows)
     made = _describe_draws(full_rows, spec, why_short, detectable <= conclusive_tvd)
-    if failed := sum(bool(row.failures) for row in shown):
+    failed = sum(bool(row.failures) for row in shown)
+    if failed:
         message = f"{failed:,} of {len(shown):,} rows failed, with {made}."
     elif failures:
         message = f"No row failed, with {made}."
     else:
-        message = (
-            f"No row failed, with {made}. An error of {format_number(detectable)} in total "
-            "variation distance (TVD) would have been caught."
-        )
-        if detectable > conclusive_tvd:
-            message += (
-                f" A pass must be able to catch {conclusive_tvd}, so allow more samples or more "
-                "time."
-            )
+        message = f"No row failed, with {made}. {_describe_power(detectable, conclusive_tvd)}"
     unless_failed = "pass" if detectable <= conclusive_tvd else "inconclusive"
     others = [describe_failed(check) for check in failures if check in checks]
     return {
@@ -134,6 +120,27 @@ def conclude(
 
 def _labels(case: Case, row: int) -> dict[str, Any]:
     return {"check": case.check or None} | (settings_of(case.chains[row]) if case.chains else {})
+
+
+def _plots(judge: Judge, tally: Tally, row: int) -> dict[str, Any]:
+    moments = [counts[row] for counts in [*tally.earlier, tally.counts] if row < len(counts)]
+    return {
+        "histogram": judge.histogram(tally.counts[row]),
+        "progress": list(map(judge.tvd, moments)),
+    }
+
+
+def _describe_power(detectable: float, conclusive_tvd: float) -> str:
+    caught = (
+        f"An error of {format_number(detectable)} in total variation distance (TVD) would have "
+        "been caught."
+    )
+    if detectable <= conclusive_tvd:
+        return caught
+    return (
+        f"{caught} A pass must be able to catch {conclusive_tvd}, so allow more samples or more "
+        "time."
+    )
 
 
 def _diagnose(

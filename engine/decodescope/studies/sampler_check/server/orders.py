@@ -61,8 +61,8 @@ def telling_settings(
         ]
         others = tuple(stage for stage in SAMPLER_STAGES if stage not in pair)
         orders: list[Order] = [others + pair, others + pair[::-1]]
-        gaps = [_gap(logprobs, params, orders) for params in tried]
-        telling = (tried[at] for at in np.argsort(gaps)[::-1] if gaps[at] >= _TELLS_APART)
+        distances = [_tvd_between(logprobs, params, orders) for params in tried]
+        telling = (tried[at] for at in np.argsort(distances)[::-1] if distances[at] >= _TELLS_APART)
         safe = (
             params
             for params in telling
@@ -105,14 +105,14 @@ def _left(ranked: Floats, params: SamplingParams, order: Order) -> int:
     return min(stage_counts(ranked, params, SamplerRule(order, "exact")).values())
 
 
-def _gap(logprobs: Floats, params: SamplingParams, orders: list[Order]) -> float:
+def _tvd_between(logprobs: Floats, params: SamplingParams, orders: list[Order]) -> float:
     """The TVD between the distributions that the two orders give."""
     ranked = with_tail(logprobs)
     fewer, more = sorted(_left(ranked, params, order) for order in orders)
     held = weights(ranked, params.temperature).cumsum()
-    gap = 1 - held[fewer - 1] / held[more - 1]
+    distance = 1 - held[fewer - 1] / held[more - 1]
     # One token alone would show nothing of the draw, so it is the last resort.
-    return min(float(gap), 1 if fewer > 1 else _TELLS_APART)
+    return min(float(distance), 1 if fewer > 1 else _TELLS_APART)
 
 
 def _least_cut(logprobs: Floats, params: SamplingParams, stage: str, orders: list[Order]) -> float:

@@ -88,7 +88,8 @@ def check_server(
 ) -> SamplerCheckResult | None:
     """None if it was stopped too soon to be judged."""
     stop, started = stop or Event(), datetime.now(UTC)
-    for name in check.sampling.keys() - SamplingParams._fields:
+    if further := [name for name in check.sampling if name not in SamplingParams._fields]:
+        name = further[0]
         raise DecodescopeError(
             f"A server's draws cannot be predicted under {name.replace('_', '-')}, since it lists "
             "only its likeliest tokens' logprobs. Leave it out."

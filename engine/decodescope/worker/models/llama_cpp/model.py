@@ -125,7 +125,8 @@ def _options(spec: RunSpec, chosen: list[Gpu], report: OnProgress) -> Any:
 
     def show(fraction: float, _: object) -> bool:
         nonlocal shown
-        if shown != (shown := int(fraction * 20)):
+        if (twentieths := int(fraction * 20)) != shown:
+            shown = twentieths
             report("Loading the model", fraction)
         return True
 

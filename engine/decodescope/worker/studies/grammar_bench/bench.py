@@ -60,8 +60,8 @@ def bench_engines(
                         spec, sandbox, open_sandbox[name], task, trials[name], vocabulary, job
                     )
                 elif spec.blame:
-                    found = blame(sandbox, task, trials[name], spec.limits.seconds, job.progress)
-                    extras[name] = {"blame": found}
+                    blamed = blame(sandbox, task, trials[name], spec.limits.seconds, job.progress)
+                    extras[name] = {"blame": blamed}
     results = {
         name: engine_result(trials[name], fed, spec, vocabulary).model_copy(update=extras[name])
         for name in names

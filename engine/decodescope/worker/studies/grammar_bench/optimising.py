@@ -1,6 +1,7 @@
 """Tries each rewrite of a GBNF on one engine, keeps those that pay, and checks the outcome."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import why_unusable
@@ -32,6 +33,14 @@ _MAX_TRIMS = 12
 _CHECK_SECONDS = 4
 
 
+class _Proof(NamedTuple):
+    """At how many positions two grammars were seen to agree, or how they did not."""
+
+    masks: int = 0
+    characters: int = 0
+    problem: str = ""
+
+
 def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> GrammarBenchResult:
     grammar, name = spec.grammar, next(iter(spec.engines), spec.grammar.chosen_engine)
     rules = parse_gbnf(grammar.text)
@@ -57,30 +66,18 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
             search.try_rewrite(kind)
         best, kept = search.best, search.kept
         job.progress("Checking that both grammars accept the same texts")
-        masks = characters = 0
-        problem = "" if kept else search.problem
+        proof = _Proof(problem=search.problem)
         if kept:
-            fresh = _shortened(encoded(_walks(original, spec.seed + _WALKS), vocabulary))
-            check = Race(sandbox, _task(spec, fresh), _CHECK_SECONDS)
-            # An original that was cut off would be again.
-            texts = (grammar.text, best.text) if first.trial.status == "ok" else ()
-            on_fresh = masks_in_common(*(check.time(text).trial for text in texts)) if texts else 0
-            on_timed = masks_in_common(first.trial, best.trial)
-            agreed = _characters_in_common(original, Recogniser(parse_gbnf(best.text)), spec.seed)
-            if on_fresh is None or on_timed is None or agreed is None:
-                problem = (
-                    f"{name if agreed else 'The recogniser'} accepts different texts under the "
-                    "rewritten grammar"
-                )
+            proof = _prove_same_language(spec, sandbox, vocabulary, original, first, best)
+            if proof.problem:
                 best, kept = first, []
             else:
-                masks, characters = on_fresh + on_timed, agreed
                 race.time_again(first, best)
     after = best.text
-    if kept and (spelled := misread_rules(after, name)):
-        after = patched(after, spelled)
+    if kept and (misread := misread_rules(after, name)):
+        after = patched(after, misread)
         description = f"rewritten in a form that {name} parses correctly"
-        kept.append(KeptRewrite(kind="spelling", rules=list(spelled), description=description))
+        kept.append(KeptRewrite(kind="spelling", rules=list(misread), description=description))
     speedup, masks_timed = _speedup(first, best)
     result = engine_result(first.trial, fed, spec, vocabulary)
     update: dict[str, object] = {"speedup": speedup, "accepted": []}
@@ -92,13 +89,36 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
         mask_mean_us=best.mean_us if best.trial.status == "ok" else None,
         masks_timed=masks_timed,
         speedup_is_lower_bound=speedup is not None and first.trial.status != "ok",
-        masks_compared=masks,
-        characters_compared=characters,
+        masks_compared=proof.masks,
+        characters_compared=proof.characters,
         rewrites_tried=search.tried,
-        problem=problem,
+        problem=proof.problem,
     )
     bench = bench_result(spec, vocabulary, fed, {name: result.model_copy(update=update)})
     return bench.model_copy(update={"rewrites": kept, "optimised": optimised})
+
+
+def _prove_same_language(
+    spec: GrammarBenchSpec,
+    sandbox: Sandbox,
+    vocabulary: Vocabulary,
+    original: Recogniser,
+    first: Timed,
+    best: Timed,
+) -> _Proof:
+    """By the engine's masks, on the timed texts and on fresh ones, and by our own recogniser."""
+    fresh = _shortened(encoded(_walks(original, spec.seed + _WALKS), vocabulary))
+    on_fresh: int | None = 0
+    # An original that was cut off would be again.
+    if first.trial.status == "ok":
+        race = Race(sandbox, _task(spec, fresh), _CHECK_SECONDS)
+        on_fresh = masks_in_common(race.time(first.text).trial, race.time(best.text).trial)
+    on_timed = masks_in_common(first.trial, best.trial)
+    characters = _characters_in_common(original, Recogniser(parse_gbnf(best.text)), spec.seed)
+    if on_fresh is None or on_timed is None or characters is None:
+        judge = "The recogniser" if characters is None else sandbox.name
+        return _Proof(problem=f"{judge} accepts different texts under the rewritten grammar")
+    return _Proof(on_fresh + on_timed, characters)
 
 
 class _Search:
@@ -111,30 +131,30 @@ class _Search:
 
     def try_rewrite(self, kind: str) -> None:
         """On every rule at once; or, as one may gain what another loses, on the costliest alone."""
-        if not (found := patches(kind, parse_gbnf(self.best.text))):
+        if not (by_rule := patches(kind, parse_gbnf(self.best.text))):
             return
         self.tried += 1
-        ranked = [name for name in self._costliest(self.best) if name in found]
-        everywhere = list(dict.fromkeys([*ranked, *found]))
-        attempts = [everywhere, ranked[:1]] if ranked and len(found) > 1 else [everywhere]
+        ranked = [name for name in self._costliest(self.best) if name in by_rule]
+        everywhere = list(dict.fromkeys([*ranked, *by_rule]))
+        attempts = [everywhere, ranked[:1]] if ranked and len(by_rule) > 1 else [everywhere]
         for names in attempts:
-            timed = self._time(found, names, self.best)
+            timed = self._time(by_rule, names, self.best)
             if not self._race.beats(timed, self.best):
                 continue
             if masks_in_common(timed.trial, self.best.trial) is None:
                 self.problem = "the engine computes different masks for the rewritten grammar"
                 continue
-            names, self.best = self._trimmed(found, names, timed)
+            names, self.best = self._trimmed(by_rule, names, timed)
             description = REWRITES[kind].description
             self.kept.append(KeptRewrite(kind=kind, rules=names, description=description))
             return
 
-    def _time(self, found: dict[str, Rules], names: list[str], against: Timed) -> Timed:
-        text = patched(self.best.text, {name: found[name] for name in names})
+    def _time(self, by_rule: dict[str, Rules], names: list[str], against: Timed) -> Timed:
+        text = patched(self.best.text, {name: by_rule[name] for name in names})
         return self._race.time(text, against)
 
     def _trimmed(
-        self, found: dict[str, Rules], names: list[str], whole: Timed
+        self, by_rule: dict[str, Rules], names: list[str], whole: Timed
     ) -> tuple[list[str], Timed]:
         """Gives the user back each rule whose rewrite gains nothing. The cheap ones come last."""
         timed, chunks = whole, [names[:1], names[1:]]
@@ -142,7 +162,7 @@ class _Search:
             chunk = chunks.pop() if chunks else []
             if not chunk or not (rest := [name for name in names if name not in chunk]):
                 continue
-            without = self._time(found, rest, whole)
+            without = self._time(by_rule, rest, whole)
             if not self._race.beats(whole, without) and self._race.beats(without, self.best):
                 names, timed = rest, without
             elif half := len(chunk) // 2:

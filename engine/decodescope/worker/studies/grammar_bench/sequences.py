@@ -41,12 +41,12 @@ def encoded(samples: Iterable[SampleText], vocabulary: Vocabulary) -> list[Token
                 return TokenSequence(sample.name, tokens)
         raise DecodescopeError(f"{sample.name} holds a byte that no token of this model spells.")
 
-    found = [encode(sample) for sample in samples]
-    if (count := sum(len(sequence.tokens) for sequence in found)) > MAX_FED_TOKENS:
+    fed = [encode(sample) for sample in samples]
+    if (count := sum(len(sequence.tokens) for sequence in fed)) > MAX_FED_TOKENS:
         raise DecodescopeError(
             f"The texts are {count:,} tokens long. The limit is {MAX_FED_TOKENS:,}."
         )
-    return found
+    return fed
 
 
 def _walks(

@@ -36,7 +36,7 @@ _USUAL_WIDTH = 32_000
 def check_sampler(
     spec: SamplerCheckSpec, cases: list[Case], job: Job, sample: SampleFunction | None = None
 ) -> dict[str, Any]:
-    """The fields of a Verification that the engine finds. A given `sample` sees only the cases."""
+    """What the engine finds of a SamplerCheckResult. A given `sample` sees only the cases."""
     device = environment.choose_device(spec.device)
     if spec.sampler == OURS and not sample:
         # It is checked where a run on that device would sample.

@@ -31,14 +31,14 @@ _MAX_CHANGED = 0.01
 
 def check_independence(drawer: Drawer) -> list[CheckResult]:
     grids = [_grid(drawer, calls, rows) for calls, rows in _GRIDS]
-    found = {one.between: one for one in dependences(grids)}
+    by_axis = {one.between: one for one in dependences(grids)}
     tried = f"{sum(grid.size for grid in grids):,} draws in {sum(map(len, grids)):,} calls."
     checks = []
     for between, other in (("rows", "calls"), ("calls", "rows")):
         name = f"{between}_independent"
-        if between in found:
-            checks.append(failed_check(name, *_describe(found[between], other in found)))
-        elif found:
+        if between in by_axis:
+            checks.append(failed_check(name, *_describe(by_axis[between], other in by_axis)))
+        elif by_axis:
             checks.append(skipped_check(name, f"It needs independent {other}."))
         else:
             checks.append(passed_check(name, tried))
@@ -105,20 +105,21 @@ def _tokens(drawer: Drawer, logits: Tensor) -> NDArray[Any]:
     return drawer.call(logits.to(drawer.device), SamplingParams()._asdict()).cpu().numpy().copy()
 
 
-def _describe(found: Dependence, is_one_of_two: bool) -> tuple[str, str]:
+def _describe(dependence: Dependence, is_one_of_two: bool) -> tuple[str, str]:
     """The evidence, and the cause."""
-    whose = "" if is_one_of_two else f" of the {found.between}"
+    whose = "" if is_one_of_two else f" of the {dependence.between}"
     related = f"the random numbers{whose} are not independent"
-    if found.agreement is None:
-        return f"Rows {found.apart:,} apart kept one offset from call to call.", related
+    if dependence.agreement is None:
+        return f"Rows {dependence.apart:,} apart kept one offset from call to call.", related
     detail = (
-        f"Draws of {found.between} {found.apart:,} apart agreed {format_percent(found.agreement)} "
-        f"of the time, where chance gives {format_percent(1 / CLASSES)}."
+        f"Draws of {dependence.between} {dependence.apart:,} apart agreed "
+        f"{format_percent(dependence.agreement)} of the time, where chance gives "
+        f"{format_percent(1 / CLASSES)}."
     )
-    if found.agreement < 1:
+    if dependence.agreement < 1:
         return detail, related
-    if found.apart > 1:
-        return detail, f"the random numbers repeat every {found.apart:,} {found.between}"
-    if found.between == "rows":
+    if dependence.apart > 1:
+        return detail, f"the random numbers repeat every {dependence.apart:,} {dependence.between}"
+    if dependence.between == "rows":
         return detail, "the rows share one random number"
     return detail, "each call uses the random numbers of the call before"
