@@ -1,1 +1,6 @@
 """Speed targets, each a ratio taken in one run. `make benchmark` prints the table."""
+
+PARTS = (
+    "overhead window clock speed growth masks optimiser sampler sampler_chain llama_cpp "
+    "workload speculation comparisons server load commands reach startup preloading kills"
+)

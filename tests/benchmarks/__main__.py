@@ -6,13 +6,9 @@ from importlib import import_module
 import torch
 import transformers
 
+from benchmarks import PARTS
 from benchmarks.common import SCRATCH
 from decodescope.worker import environment
-
-PARTS = (
-    "overhead window clock speed growth masks optimiser sampler sampler_chain llama_cpp "
-    "workload speculation comparisons server load commands reach startup preloading kills"
-)
 
 
 def main():

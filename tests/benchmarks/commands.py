@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.common import SCRATCH, Row
 from benchmarks.reach import TOKENS, many_requests, one_request, with_drafts
-from decodescope.spec.grammar import Grammar
+from decodescope.spec.groups.grammar import Grammar
 from decodescope_assets import EXAMPLES
 from paper import paper_set, save
 

@@ -10,7 +10,7 @@ import numpy as np
 import transformers
 
 from decodescope.analysis.timing.stages import decode_steps
-from decodescope.spec.model import DEFAULT_MODEL
+from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope.spec.resolving import make_spec
 
 SCRATCH = Path(tempfile.mkdtemp(prefix="decodescope-benchmark-"))

@@ -18,13 +18,13 @@ from decodescope.sampling.samplers import (
 from decodescope.sampling.stages import ChainParams, History
 from decodescope.studies.sampler_check.cases import make_case
 from decodescope.studies.sampler_check.further_stages import after_further_stages
-from decodescope.studies.sampler_check.independence import CLASSES, dependences
-from decodescope.studies.sampler_check.judge import Judge
+from decodescope.studies.sampler_check.judging.independence import CLASSES, dependences
+from decodescope.studies.sampler_check.judging.judge import Judge
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.worker.device import synchronise
 from decodescope.worker.sampling.loading import load_sampler
-from decodescope.worker.studies.sampler_check import check_sampler
+from decodescope.worker.studies.sampler_check.check import check_sampler
 from in_process import LocalJob
 
 _SETTINGS = {

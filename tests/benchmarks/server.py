@@ -13,7 +13,7 @@ from huggingface_hub import snapshot_download
 
 import decodescope
 from benchmarks.common import SCRATCH, Row
-from decodescope.spec.model import DEFAULT_MODEL
+from decodescope.spec.groups.model import DEFAULT_MODEL
 from real_servers import ask
 
 OURS = str(Path(sys.executable).with_name("decodescope"))
