@@ -165,3 +165,21 @@ def test_a_system_column_is_sent_or_refused(read):
 def test_ids_that_cannot_be_checked_give_way_to_the_text(read):
     (prompt,) = read("a.jsonl", json.dumps({"question": "Hi", "tok_input": [5, 6]}))
     assert (prompt.text, prompt.ids) == ("Hi", ())
+
+
+def test_conversations_with_nothing_to_answer_are_left_out_and_counted(read):
+    def conversation(*roles, **columns):
+        return {"conversations": [{"from": role, "value": "Hi"} for role in roles]} | columns
+
+    rows = [
+        conversation(timestamp_ms=0),
+        conversation("human", "gpt", timestamp_ms=10),
+        conversation("gpt", timestamp_ms=20),
+        conversation("gpt", "human", timestamp_ms=50),
+    ]
+    first, second = read("a.json", json.dumps(rows))
+    assert (first.place, second.place) == ("item 2", "item 4")
+    assert first.unused[0] == "2 conversations with no user text"
+    assert second.timestamp_ms - first.timestamp_ms == 40
+    with pytest.raises(DecodescopeError, match=r"Item 5 .* Its roles are: usr"):
+        read("a.json", json.dumps([*rows, conversation("usr")]))

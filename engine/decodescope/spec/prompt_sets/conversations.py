@@ -4,7 +4,15 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from decodescope.spec.prompt_sets.row import Row, RowError, flag, is_blank, plain_name, unpacked
+from decodescope.spec.prompt_sets.row import (
+    NoUserTextError,
+    Row,
+    RowError,
+    flag,
+    is_blank,
+    plain_name,
+    unpacked,
+)
 
 _ROLES = {
     "human": "user",
@@ -20,8 +28,11 @@ def read_conversation(messages: Any, row: Row) -> dict[str, Any]:
         raise RowError("should have a list of messages, each with a role and a content.")
     turns = [turn for message in messages for turn in _turns(message, row)]
     if not any(turn["role"] == "user" and turn["content"].strip() for turn in turns):
-        roles = ", ".join(dict.fromkeys(turn["role"] for turn in turns))[:200]
-        raise RowError(f"has no text in a message whose role is user. Its roles are: {roles}.")
+        roles = list(dict.fromkeys(turn["role"] for turn in turns))
+        problem = "has no text in a message whose role is user."
+        if set(roles) <= {"system", "user", "assistant"}:
+            raise NoUserTextError(problem)
+        raise RowError(f"{problem} Its roles are: {', '.join(roles)[:200]}.")
     if turns[-1]["role"] != "assistant":
         return {"messages": turns}
     *earlier, answer = turns

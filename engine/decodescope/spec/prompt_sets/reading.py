@@ -9,11 +9,12 @@ from typing import Any
 
 from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
 from decodescope.files import MAX_FILE_LENGTH, over_the_limit, read_text
+from decodescope.formatting import counted
 from decodescope.grammar.sources.documents import without_repeats
 from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt, with_timestamps
 from decodescope.spec.prompt_sets.columns import Seen, make_prompt, shows_a_prompt
 from decodescope.spec.prompt_sets.json_tables import json_rows
-from decodescope.spec.prompt_sets.row import Row, RowError, plain_name
+from decodescope.spec.prompt_sets.row import NoUserTextError, Row, RowError, plain_name
 from decodescope.spec.prompt_sets.spreadsheet import (
     begins_with_a_header,
     spreadsheet_rows,
@@ -44,21 +45,27 @@ def read_prompts(
         raise DecodescopeError(f"{path} holds no prompts.")
     if all(isinstance(row, dict) and not shows_a_prompt(row, column) for _, row in rows):
         raise UnclearColumnError(str(path), list(rows[0][1]), column)
-    prompts, problems = [], {}
+    prompts, used_rows, problems, left_out = [], [], {}, {}
     seen = Seen()
     for number, (place, row) in enumerate(rows):
         if not number % _ROWS_A_REPORT:
             report(number / len(rows))
         try:
             prompts.append(make_prompt(row, place, column, seen))
+            used_rows.append(row)
+        except NoUserTextError as error:
+            left_out[place] = str(error)
         except RowError as error:
             problems[place] = str(error)
-    if problems := problems | seen.incomplete_rows():
+    if problems := (problems | seen.incomplete_rows()) or ({} if prompts else left_out):
         first, *others = problems
         listed = ", ".join(others[:_LISTED_ROWS]) + (", …" if len(others) > _LISTED_ROWS else "")
         more = f" {len(others):,} more cannot be read ({listed})." if others else ""
         raise DecodescopeError(f"{first.capitalize()} of {path} {problems[first]}{more}")
-    return _timed(prompts, [row for _, row in rows])
+    if left_out:
+        note = f"{counted(len(left_out), 'conversation')} with no user text"
+        prompts[0] = prompts[0].model_copy(update={"unused": (note, *prompts[0].unused)})
+    return _timed(prompts, used_rows)
 
 
 def _timed(prompts: list[Prompt], rows: list[Any]) -> list[Prompt]:

@@ -21,6 +21,10 @@ class RowError(Exception):
     """Its message goes on from "Row 3 of FILE"."""
 
 
+class NoUserTextError(RowError):
+    """A conversation with nothing to answer. Scraped data sets have some, which are left out."""
+
+
 class Row:
     def __init__(self, columns: dict[str, Any]) -> None:
         self.cells: dict[str, Any] = {}
