@@ -12,6 +12,7 @@ from decodescope.analysis.tokens.search import search
 from decodescope.session.info import ServerInfo
 from decodescope.spec.resolving import changed
 from paper import EOS, paper_session, paper_set, paper_speculation
+from written import written
 
 COUNT = 100
 WORDS = [b"%c%c" % (97 + number // 10, 97 + number % 10) for number in range(COUNT - 1)]
@@ -160,3 +161,12 @@ def test_outliers_and_search():
         [1],
         [],
     )
+
+
+def test_a_slow_grammars_costliest_rule_is_named():
+    grammar = 'root ::= digits ";" word\ndigits ::= [0-9]{10}\nword ::= [a-z]+'
+    session = written(list("0123456789;" + "w" * 30), ("gbnf", grammar))
+    session.tokens["mask_ms"] = session.steps["grammar_mask_ms"] = [100] * 10 + [1] * 31
+    session.steps["total_ms"] += session.steps["grammar_mask_ms"]
+    finding = next(one for one in findings(session) if one.kind == "slow_grammar")
+    assert "costliest rule is `digits`, at line 2, with 97.0% of the mask time" in finding.evidence

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 import pytest
+from jsonschema import Draft202012Validator as Validator
 
 from decodescope.analysis.findings import findings
 from decodescope.grammar.languages import language_of
@@ -187,3 +188,37 @@ def test_a_loop_is_found_in_any_request_of_a_large_set():
     session.tables["results"]["finish_reason"] = "length"
     (loops,) = (finding for finding in findings(session) if finding.kind == "whitespace_loop")
     assert loops.requests == list(range(700, 1300))
+
+
+DATES = '{"tags": [' + "".join(f'"2024-05-{day:02}", ' for day in range(3, 20))
+RAMBLING = '{"note": "' + " ".join(f"word{number}" for number in range(100))
+
+
+@pytest.mark.parametrize(
+    ("text", "said", "bound"),
+    [
+        (DATES, "array at `/tags`, which has no `maxItems`. Its 17 items", '"maxItems": 5'),
+        (RAMBLING, "string at `/note`, which has no `maxLength`", '"maxLength": 200'),
+    ],
+)
+def test_a_value_that_goes_on_without_repeating_is_named_and_bounded(text, said, bound):
+    finding = only_finding(written(text, SCHEMA, "length"), "unbounded_value")
+    assert said in finding.evidence and bound in finding.patched
+    assert [*finding.variants.values()][1].keys() == {"max_tokens"}
+    whole = json.loads(text + ('"x"]}' if text == DATES else '"}'))
+    assert Validator(SCHEMA).is_valid(whole)
+    assert not Validator(json.loads(finding.patched)).is_valid(whole)
+
+
+@pytest.mark.parametrize("bound", [{"maxItems": 30}, {"minItems": 15}])
+def test_an_array_whose_size_was_chosen_only_needs_more_tokens(bound):
+    schema = {"properties": {"tags": {"type": "array"} | bound}}
+    assert kinds(written(DATES, schema, "length")) == ["cut_off"]
+
+
+def test_an_empty_object_is_a_fault_only_if_the_model_wanted_to_begin_otherwise():
+    grammar = "gbnf", 'root ::= "{" [a-z]* "}"'
+    finding = only_finding(written("{}", grammar, wanted={0: "Here"}), "empty_json")
+    assert "begin with `Here`" in finding.evidence
+    assert kinds(written("{}", grammar, wanted={1: "!"})) == []
+    assert kinds(written("{a}", grammar, wanted={0: "Here"})) == []

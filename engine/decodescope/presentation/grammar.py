@@ -109,13 +109,14 @@ def describe_grammar_effects(session: Session) -> dict[str, str]:
             f"{whole.overridden:,} of {count:,} tokens"
         )
         facts["Unlikely tokens"] = (
-            f"of the tokens with a probability under 10%, {whole.odd_by_grammar:,} were forced by "
-            f"the grammar and {whole.odd_by_draw:,} sampled by chance"
+            f"{whole.odd_by_grammar:,} forced by the grammar and {whole.odd_by_draw:,} sampled by "
+            "chance had a probability under 10%"
         )
-        facts["Forced tokens"] = (
-            f"the grammar allowed only one token at {counted(whole.forced, 'position')}, whose "
-            f"forward passes took {format_duration(whole.forced_forward_ms)}"
-        )
+        if whole.forced:
+            facts["Forced tokens"] = (
+                f"the grammar allowed only one token at {counted(whole.forced, 'position')}, whose "
+                f"forward passes took {format_duration(whole.forced_forward_ms)}"
+            )
     return facts
 
 

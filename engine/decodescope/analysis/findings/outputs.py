@@ -12,6 +12,7 @@ from decodescope.analysis.findings.keywords import with_ignored_keyword
 from decodescope.analysis.findings.loops import loop_findings
 from decodescope.analysis.findings.schemas import schema_findings
 from decodescope.analysis.findings.texts import Output, about, read_output
+from decodescope.analysis.findings.unbounded import unbounded_findings
 from decodescope.analysis.requests.latency import finish_reasons
 from decodescope.analysis.requests.outputs import flags, suppressed
 from decodescope.analysis.requests.responses import responses, summarise_server
@@ -27,6 +28,7 @@ from decodescope.spec.own_settings import request_spec, values_of
 
 _CONFIDENT = 0.8
 _MANY_HITS = 0.1
+_MAX_EMPTY_JSON_BYTES = 32
 _NO_END = ("open_object", "whitespace_loop", "digit_loop", "repetition_loop")
 # Whether the grammar was complete is said only if it is known of every output that was cut off.
 _JUDGING_SECONDS, _MAX_JUDGED = 1, 500
@@ -49,15 +51,18 @@ def output_findings(session: Session) -> Iterator[Finding]:
         if check.kind in UNRUNNABLE:
             raised["error"][list(check.requests)] = False
     causes = [*schema_findings(session), *loop_findings(session)]
+    endless = {request for cause in causes if cause.kind in _NO_END for request in cause.requests}
+    unbounded = list(unbounded_findings(session, endless))
+    endless.update(request for finding in unbounded for request in finding.requests)
     yield from causes
+    yield from unbounded
+    yield from _empty_json(session)
     # More tokens would help only an output that was getting somewhere.
     raised["cut_off"] &= ~raised["invalid"]
     # A length that was held on purpose is no fault.
     if session.info.spec.min_tokens >= session.info.spec.max_tokens:
         raised["cut_off"] &= finish_reasons(session) != "length"
-    for cause in causes:
-        if cause.kind in _NO_END:
-            raised["cut_off"][list(cause.requests)] = False
+    raised["cut_off"][list(endless)] = False
     raised["no_tpot"] &= ~raised["empty"] & (finish_reasons(session) != "error")
     for flag, values in raised.items():
         if requests := np.flatnonzero(values).tolist():
@@ -157,6 +162,29 @@ def _is_complete(output: Output, deadline: float) -> bool | None:
             if (state := state_after(language, text, deadline)) is not None:
                 return language.is_complete(state)
     return None
+
+
+def _empty_json(session: Session) -> Iterator[Finding]:
+    """Only where the model would have begun otherwise, since `[]` can be the right answer."""
+    results, wanted = session.tables["results"], session.probes["wanted_id"]
+    if not (wanted >= 0).any():
+        return
+    requests, tokens = [], []
+    for request in results["request"][results["text_length"] <= _MAX_EMPTY_JSON_BYTES].tolist():
+        output = read_output(session, request)
+        is_empty = b"".join(output.text.split()) in (b"{}", b"[]")
+        if is_empty and (first := int(output.rows[0])) < len(wanted) and wanted[first] >= 0:
+            requests.append(request)
+            tokens.append(first)
+    if requests:
+        start = quoted(format_token(session.piece(wanted[tokens[0]])))
+        finding = Finding(
+            "empty_json",
+            "The output is an empty JSON value, which is too short to profile. The model wanted to "
+            f"begin with {start}, and the grammar blocked that.",
+            "Ask for JSON in the prompt, and say what it should hold.",
+        )
+        yield about(session, finding, requests, tokens)
 
 
 def _relaxed(session: Session) -> Iterator[Finding]:

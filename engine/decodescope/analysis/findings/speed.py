@@ -10,6 +10,7 @@ from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.analysis.speculation.payoff import payoff
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.stages import decode_steps, own_time, share, stage_times
+from decodescope.analysis.tokens.rule_costs import by_rule
 from decodescope.formatting import format_duration, format_number, format_percent
 from decodescope.sampling.samplers import OURS
 from decodescope.session.records import Origin
@@ -28,6 +29,8 @@ _GROWTH_SAMPLE = 20_000
 _LOSING = 0.9
 _PENALTY = "sampling.repetition_penalty"
 _LARGE_TOP_K = 200
+# Following them through the grammar must not delay the opening of a session.
+_TOKENS_FOR_THE_RULE = 2000
 _OPTIMISE = (
     "`decodescope grammar FILE --optimize OUT` looks for a faster grammar that accepts the same "
     "texts."
@@ -124,6 +127,15 @@ def _with_cheaper_stages(session: Session, finding: Finding) -> Finding:
 
 def _grammar(session: Session) -> Iterator[Finding]:
     if finding := _costly(session, "grammar", "grammar"):
+        costliest = next(iter(by_rule(session, slice(_TOKENS_FOR_THE_RULE))), None)
+        if costliest and costliest.share:
+            is_part = len(session.tokens) > _TOKENS_FOR_THE_RULE
+            which = f" of the first {_TOKENS_FOR_THE_RULE:,} tokens" if is_part else ""
+            finding = finding._replace(
+                evidence=f"{finding.evidence} Its costliest rule is `{costliest.name}`, at line "
+                f"{costliest.lines[0]}, with {format_percent(costliest.share)} of the mask "
+                f"time{which}."
+            )
         yield _with_grammar_cures(session, finding)
 
 
