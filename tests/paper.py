@@ -115,9 +115,13 @@ def _info(grammar):
 def paper_set(outputs):
     """Requests that all arrived at 0. Each is its tokens' times, or its (piece, time) pairs."""
     tokens = sorted(
-        (it[1] if isinstance(it, tuple) else it, request, it[0] if isinstance(it, tuple) else b"a")
+        (
+            token[1] if isinstance(token, tuple) else token,
+            request,
+            token[0] if isinstance(token, tuple) else b"a",
+        )
         for request, output in enumerate(outputs)
-        for it in output
+        for token in output
     )
     times, owners, pieces = map(list, zip(*tokens, strict=True))
     session = paper_session(pieces, times)
@@ -140,10 +144,10 @@ def paper_set(outputs):
         "results",
         count,
         request=range(count),
-        step=[rows["step"][it[-1]] if len(it) else -1 for it in own],
-        finish_reason=["eos" if len(it) else "error" for it in own],
-        text_length=[np.count_nonzero(rows["id"][it]) for it in own],
-        first_id=[rows["id"][it[0]] if len(it) else -1 for it in own],
+        step=[rows["step"][indices[-1]] if len(indices) else -1 for indices in own],
+        finish_reason=["eos" if len(indices) else "error" for indices in own],
+        text_length=[np.count_nonzero(rows["id"][indices]) for indices in own],
+        first_id=[rows["id"][indices[0]] if len(indices) else -1 for indices in own],
         token_count=list(map(len, own)),
         valid=-1,
         problem=b"",

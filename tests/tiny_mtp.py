@@ -60,7 +60,9 @@ def save_with_heads(folder, family, successors=None, heads=1, damped=False):
     tiny.save(folder, model)
     weights, size = load_file(path := Path(folder, "model.safetensors")), model.config.hidden_size
     last = "model.layers.1."
-    block = {name.removeprefix(last): it for name, it in weights.items() if name.startswith(last)}
+    block = {
+        name.removeprefix(last): weight for name, weight in weights.items() if name.startswith(last)
+    }
     # A head that passes the token's embedding on predicts what the model would.
     mixing = (
         torch.eye(size, 2 * size) if successors or damped else torch.randn(size, 2 * size) * 0.3
@@ -71,9 +73,11 @@ def save_with_heads(folder, family, successors=None, heads=1, damped=False):
         names = (
             ["mtp.fc", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.norm"]
             if is_qwen
-            else [start + it for it in ("eh_proj", "enorm", "hnorm", "shared_head.norm")]
+            else [start + name for name in ("eh_proj", "enorm", "hnorm", "shared_head.norm")]
         )
-        own = dict(zip((f"{it}.weight" for it in names), (mixing, norm, norm, norm), strict=True))
+        own = dict(
+            zip((f"{name}.weight" for name in names), (mixing, norm, norm, norm), strict=True)
+        )
         own |= {start + name: weight for name, weight in block.items()}
         weights |= {name: weight.clone() for name, weight in own.items()}
     save_file(weights, path, {"format": "pt"})

@@ -54,7 +54,7 @@ def _words(declared: Declared, value: Any) -> list[str] | None:
     if declared.value_type is bool:
         on, _, off = declared.options[0].partition("/")
         return [on if value else off]
-    return [f"{declared.option}={one}" for one in (value if declared.is_list else [value])]
+    return [f"{declared.option}={item}" for item in (value if declared.is_list else [value])]
 
 
 def _pastes(word: str) -> bool:

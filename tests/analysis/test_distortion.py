@@ -53,9 +53,9 @@ def session():
 
 
 def test_an_odd_token_is_the_grammars_doing_or_an_unlucky_draw(session):
-    found = distortion(session)
-    assert found.bits == pytest.approx([1, 5, 0, 2])
-    assert (found.odd_by.tolist(), found.wanted.tolist()) == (
+    effect = distortion(session)
+    assert effect.bits == pytest.approx([1, 5, 0, 2])
+    assert (effect.odd_by.tolist(), effect.wanted.tolist()) == (
         ["", "grammar", "draw", ""],
         [-1, 3, -1, 3],
     )
@@ -86,7 +86,7 @@ def test_every_number_is_at_its_path_however_the_text_is_cut(value):
             return [path or "/"]
         steps = value.items() if isinstance(value, dict) else (("*", item) for item in value)
         spelled = ((json.dumps(key)[1:-1], item) for key, item in steps)
-        return [found for key, item in spelled for found in numbers(item, f"{path}/{key}")]
+        return [number for key, item in spelled for number in numbers(item, f"{path}/{key}")]
 
     text, paths = json.dumps(value).encode(), JsonPaths()
     by_byte = paths.of(text[index : index + 1] for index in range(len(text)))

@@ -24,22 +24,24 @@ def test_each_stage_equals_transformers_under_settings_that_never_ran(run):
         ("min_p", transformers.MinPLogitsWarper(0.3)),
     ):
         left[name] = (scores := warper(None, scores)).isfinite()[0]
-    found = funnel(session, 4, SamplingParams(1.5, 15, 0.9, 0.3))
-    assert found.exact and [stage.name for stage in found.stages[1:]] == list(left)
-    for stage in found.stages[1:]:
+    shown = funnel(session, 4, SamplingParams(1.5, 15, 0.9, 0.3))
+    assert shown.exact and [stage.name for stage in shown.stages[1:]] == list(left)
+    for stage in shown.stages[1:]:
         assert stage.tokens == left[stage.name].sum()
         assert stage.probability == pytest.approx(
             logits.softmax(-1)[0][left[stage.name]].sum().item(), rel=1e-4
         )
-    for fate in found.fates:
-        assert fate.removed_by == next((it for it in left if not left[it][fate.token_id]), None)
+    for fate in shown.fates:
+        assert fate.removed_by == next(
+            (name for name in left if not left[name][fate.token_id]), None
+        )
         assert fate.final_probability == pytest.approx(
             scores.softmax(-1)[0, fate.token_id].item(), abs=1e-6
         )
 
 
 def test_without_full_logits_it_is_close_and_says_so(run):
-    exact, rough = (run(grammar=GRAMMAR, sampling=SAMPLING, keep_logits=it) for it in ([5], []))
+    exact, rough = (run(grammar=GRAMMAR, sampling=SAMPLING, keep_logits=ids) for ids in ([5], []))
     truth, guess = (funnel(session, 5, SamplingParams(**SAMPLING)) for session in (exact, rough))
     assert (truth.exact, guess.exact) == (True, False)
     assert truth.stages[-1].tokens == exact.probes["kept_count"][5]

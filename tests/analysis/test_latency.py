@@ -31,7 +31,7 @@ def test_short_outputs_are_left_out_and_counted():
     latency = session_report(paper_set([[], [50], [100, 120, 140, 160, 180]]))["latency"]
     assert (latency["tpot"]["count"], latency["tpot"]["mean_ms"]) == (1, 20)
     assert (latency["tpot_left_out"], latency["ttft"]["count"]) == (2, 2)
-    assert [it["request"] for it in latency["short_outputs"]] == [0, 1]
+    assert [output["request"] for output in latency["short_outputs"]] == [0, 1]
 
 
 def test_tpot_counts_tokens_and_a_gap_counts_rounds():
@@ -53,9 +53,9 @@ def test_tpot_counts_tokens_and_a_gap_counts_rounds():
 )
 def test_the_verdict_by_mlperfs_rule(count, over, verdict):
     session = paper_set([[900, 901]] * over + [[100, 101]] * (count - over))
-    found = check_slo(session, SLO(ttft_ms=500, tpot_ms=2, mlperf_rule=True))
-    assert found.verdict == found.checks["ttft_ms"].verdict == verdict
-    assert found.goodput == pytest.approx((count - over) / (0.901 if over else 0.101))
+    result = check_slo(session, SLO(ttft_ms=500, tpot_ms=2, mlperf_rule=True))
+    assert result.verdict == result.checks["ttft_ms"].verdict == verdict
+    assert result.goodput == pytest.approx((count - over) / (0.901 if over else 0.101))
 
 
 def test_a_small_set_passes_by_its_measured_percentile_and_says_how_sure_that_is():
@@ -117,10 +117,12 @@ def test_the_figures_agree_with_the_csv_of_tokens(run, tmp_path):
     data, tpots = session_report(session), []
     for request, shown in zip(tables["requests"], data["requests"], strict=True):
         times = [
-            float(it["time_ms"]) for it in tables["tokens"] if it["request"] == request["request"]
+            float(row["time_ms"])
+            for row in tables["tokens"]
+            if row["request"] == request["request"]
         ]
         parts = [
-            float(request[f"{it}_ms"]) for it in ("queue", "compile", "prefill", "first_sample")
+            float(request[f"{part}_ms"]) for part in ("queue", "compile", "prefill", "first_sample")
         ]
         ttft = times[0] - float(request["arrival_ms"])
         assert min(parts) > -1e-9 and sum(parts) == pytest.approx(ttft)
@@ -163,7 +165,9 @@ def test_the_untimed_pass_finds_each_token_whatever_the_arrivals(run):
     lazy = run(grammar=LETTERS | {"strategy": "sample-first"}, rate=100, **common)
     masked = run(grammar=LETTERS, **common)
     for request in range(len(PROMPTS)):
-        own, other = (np.flatnonzero(it.tokens["request"] == request) for it in (lazy, masked))
+        own, other = (
+            np.flatnonzero(session.tokens["request"] == request) for session in (lazy, masked)
+        )
         assert lazy.probes["logprob"][own] == pytest.approx(
             masked.probes["logprob"][other], abs=1e-3
         )

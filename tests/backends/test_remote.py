@@ -83,9 +83,9 @@ def have_ended(processes):
 
 def engines_under(server):
     return [
-        it
-        for it in server.children(recursive=True)
-        if "decodescope.worker" in " ".join(it.cmdline())
+        child
+        for child in server.children(recursive=True)
+        if "decodescope.worker" in " ".join(child.cmdline())
     ]
 
 

@@ -25,8 +25,10 @@ def test_a_message_arrives_whole_or_not_at_all(kind, body, counts, data):
     rows = {table: random_rows(DTYPES[table], count, count) for table, count in counts.items()}
     wire.send(stream := io.BytesIO(), kind, body, rows)
     sent = stream.getvalue()
-    found = wire.receive(io.BytesIO(sent + b"the next"))
-    assert (found.kind, found.body, list(found.rows)) == (kind, body, list(rows))
-    assert all(found.rows[table].tobytes() == it.tobytes() for table, it in rows.items())
+    received = wire.receive(io.BytesIO(sent + b"the next"))
+    assert (received.kind, received.body, list(received.rows)) == (kind, body, list(rows))
+    assert all(
+        received.rows[table].tobytes() == sent_rows.tobytes() for table, sent_rows in rows.items()
+    )
     with pytest.raises(EOFError):
         wire.receive(io.BytesIO(sent[: data.draw(st.integers(0, len(sent) - 1))]))

@@ -48,7 +48,7 @@ def test_text_is_no_formula_and_keeps_its_bytes(tmp_path):
 def test_trace_spans_lie_inside_their_steps(tmp_path):
     export_trace(paper_session([b"a", EOS], forward_ms=[90, 7], sampling_ms=1), tmp_path / "t.json")
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
-    spans = {(it["name"], it["ts"], it["dur"]) for it in events if it["ph"] == "X"}
+    spans = {(event["name"], event["ts"], event["dur"]) for event in events if event["ph"] == "X"}
     assert {
         ("step", 100_000, 10_000),
         ("forward", 100_000, 7000),
@@ -75,8 +75,14 @@ def test_on_cuda_the_host_runs_ahead_of_the_device(tmp_path):
         replace(session, info=session.info.model_copy(update={"model": model})), tmp_path / "t.json"
     )
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
-    tracks = {it["tid"]: it["args"]["name"] for it in events if it["name"] == "thread_name"}
-    spans = {(tracks[it["tid"]], it["ts"], it["dur"]) for it in events if it["name"] == "sampling"}
+    tracks = {
+        event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"
+    }
+    spans = {
+        (tracks[event["tid"]], event["ts"], event["dur"])
+        for event in events
+        if event["name"] == "sampling"
+    }
     assert {("host", 101_000, 2000), ("device (cuda:0)", 108_000, 1000)} <= spans
 
 

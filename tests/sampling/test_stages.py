@@ -71,9 +71,9 @@ def ours(logits, params, order, history):
     return fused
 
 
-def assert_same(found, expected):
-    assert np.array_equal(found > 1e-30, expected > 1e-30)
-    np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-7)
+def assert_same(actual, expected):
+    assert np.array_equal(actual > 1e-30, expected > 1e-30)
+    np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=1e-7)
 
 
 def check_against_llama_cpp(model, random, stages):
@@ -151,9 +151,9 @@ def test_on_wide_masked_rows_transformers_order_equals_transformers():
         ):
             scores = processor(torch.tensor(history.tokens.copy())[None], scores)
         history = history._replace(tokens=history.tokens.copy())
-        for found in (probabilities, ours):
+        for actual in (probabilities, ours):
             assert_same(
-                found(logits, params, full_order(None), history), scores.softmax(-1)[0].numpy()
+                actual(logits, params, full_order(None), history), scores.softmax(-1)[0].numpy()
             )
 
 
@@ -161,8 +161,8 @@ def test_presence_and_frequency_leave_out_the_prompt_by_default():
     params = ChainParams(repetition_penalty=2, presence_penalty=0.5, frequency_penalty=0.25)
     history, logits = History(np.array([0, 1, 1, 2, 2]), 2), np.full(4, 4, np.float32)
     expected = torch.tensor([2, 2 - 0.75, 2 - 1, 4]).softmax(-1).numpy()
-    for found in (probabilities, ours):
-        assert_same(found(logits, params, ("penalties",), history), expected)
+    for actual in (probabilities, ours):
+        assert_same(actual(logits, params, ("penalties",), history), expected)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
@@ -176,8 +176,8 @@ def test_an_unusable_row_gives_no_distribution(model, bad):
 def test_a_long_loop_still_leaves_a_grammars_only_token():
     params, history = ChainParams(0.01, dry_multiplier=100), History(np.zeros(5000, np.int64))
     logits = np.array([0, -np.inf], np.float32)
-    for found in (probabilities, ours):
-        assert found(logits, params, full_order(None), history).tolist() == [1, 0]
+    for actual in (probabilities, ours):
+        assert actual(logits, params, full_order(None), history).tolist() == [1, 0]
 
 
 def test_an_order_may_leave_out_all_but_the_four_basic_stages():

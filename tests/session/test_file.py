@@ -231,7 +231,8 @@ def test_a_session_of_format_1_opens_whole(tmp_path):
     data = session_report(session)
     expected = json.loads((FIXTURES / "format-1.json").read_text())
     assert [
-        [it[name] for name in ("text", "finish_reason", "ttft_ms")] for it in data["requests"]
+        [request[name] for name in ("text", "finish_reason", "ttft_ms")]
+        for request in data["requests"]
     ] == expected["requests"]
     assert data["speculation"]["accepted"] == expected["accepted"]
 

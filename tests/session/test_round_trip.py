@@ -38,8 +38,8 @@ def test_a_session_reads_back_exactly_however_its_commits_fall(pieces, batches, 
             writer.commit(recording.session)
             start += size
         writer.close(whole.outcome)
-        found = read_session(path)
-        assert (found.info, found.outcome) == (info, whole.outcome)
+        loaded = read_session(path)
+        assert (loaded.info, loaded.outcome) == (info, whole.outcome)
         for name, rows in tables.items():
-            assert (found.tables | found.wide)[name][:].tobytes() == rows.tobytes()
-        assert found.distribution(count - 1).tobytes() == tables["distributions"][-1].tobytes()
+            assert (loaded.tables | loaded.wide)[name][:].tobytes() == rows.tobytes()
+        assert loaded.distribution(count - 1).tobytes() == tables["distributions"][-1].tobytes()

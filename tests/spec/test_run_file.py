@@ -25,7 +25,7 @@ def test_a_bad_run_file_is_named(tmp_path, text):
 
 def test_aliases_are_read_but_cannot_multiply_a_run_file(tmp_path):
     (path := tmp_path / "run.yaml").write_text("prompts: [&a Hi, *a]")
-    assert [it.text for it in make_spec(read_run_file(path)).prompts] == ["Hi", "Hi"]
+    assert [prompt.text for prompt in make_spec(read_run_file(path)).prompts] == ["Hi", "Hi"]
     levels = (f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]" for n in range(60))
     path.write_text("\n".join(["a0: &a0 Hi", *levels, "prompts: *a60"]))
     with pytest.raises(DecodescopeError, match="over the limit"):

@@ -66,10 +66,10 @@ def test_a_refusal_is_traced_to_all_its_keywords():
     refused = {"tags": tags | {"uniqueItems": True}, "id": {"not": {"const": 1}}}
     vocabulary = Vocabulary.of(tiny.make_tokenizer(), (tiny.EOS,))
     with Sandbox("llguidance", vocabulary, ResourceLimits(), Event()) as sandbox:
-        found = culprits(sandbox, {"properties": INNOCENT | refused})
+        blamed = culprits(sandbox, {"properties": INNOCENT | refused})
         assert culprits(sandbox, {"properties": INNOCENT, "type": "thing"}) == []
-    assert [(one.keyword, one.path, one.cost) for one in found] == [
+    assert [(one.keyword, one.path, one.cost) for one in blamed] == [
         ("uniqueItems", "/properties/tags", "refused"),
         ("not", "/properties/id", "refused"),
     ]
-    assert json.loads(found[0].patched) == {"properties": INNOCENT | {"tags": tags, "id": {}}}
+    assert json.loads(blamed[0].patched) == {"properties": INNOCENT | {"tags": tags, "id": {}}}

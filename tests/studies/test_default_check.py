@@ -30,16 +30,16 @@ def of_checks(*names):
     return [SUITE[0], *(case for case in SUITE if case.check in names)]
 
 
-def failed_checks(found):
-    return {check.name for check in found["checks"] if check.verdict == "fail"}
+def failed_checks(result):
+    return {check.name for check in result["checks"] if check.verdict == "fail"}
 
 
 def test_the_default_check_passes_our_sampler_and_is_saved(engine, tmp_path):
-    found = run_sampler_check(engine, SamplerCheckSpec(device="cpu"), SUITE, "rows")
-    assert found.verdict == "pass" and found.detectable_tvd <= 0.05
-    assert {check.name: check.verdict for check in found.checks} == dict.fromkeys(CHECKS, "pass")
-    write_result(found, tmp_path / "v.h5")
-    assert read_result(tmp_path / "v.h5") == found
+    result = run_sampler_check(engine, SamplerCheckSpec(device="cpu"), SUITE, "rows")
+    assert result.verdict == "pass" and result.detectable_tvd <= 0.05
+    assert {check.name: check.verdict for check in result.checks} == dict.fromkeys(CHECKS, "pass")
+    write_result(result, tmp_path / "v.h5")
+    assert read_result(tmp_path / "v.h5") == result
 
 
 @pytest.mark.parametrize("sampler", ["by_gumbel", "by_rejection"])
@@ -80,31 +80,31 @@ def test_other_right_ways_to_draw_fail_no_check(sampler):
     ],
 )
 def test_a_fault_fails_its_check_and_is_named(sampler, check, cause):
-    found = verified(sampler, of_checks(check), draws=8000)
-    assert found["verdict"] == "fail" and check in failed_checks(found)
-    assert re.fullmatch(cause, found["cause"])
+    result = verified(sampler, of_checks(check), draws=8000)
+    assert result["verdict"] == "fail" and check in failed_checks(result)
+    assert re.fullmatch(cause, result["cause"])
 
 
 def test_two_faults_are_both_named():
-    found = verified("never_greedy_and_no_min_p", of_checks("settings", "greedy"), draws=2000)
-    assert found["cause"] == "temperature 0 is not greedy; min-p is ignored"
+    result = verified("never_greedy_and_no_min_p", of_checks("settings", "greedy"), draws=2000)
+    assert result["cause"] == "temperature 0 is not greedy; min-p is ignored"
 
 
 def test_skewed_random_numbers_are_not_called_a_wrong_temperature():
-    found = verified("skewed_uniforms", draws=150_000)
-    assert found["verdict"] == "fail" and found["cause"] is None
+    result = verified("skewed_uniforms", draws=150_000)
+    assert result["verdict"] == "fail" and result["cause"] is None
 
 
 def test_dependent_draws_are_named_under_the_users_own_settings():
-    found = verified("one_uniform", built_in_cases({"top_k": [5]}))
-    assert found["cause"] == "the rows share one random number"
+    result = verified("one_uniform", built_in_cases({"top_k": [5]}))
+    assert result["cause"] == "the rows share one random number"
 
 
 def test_faults_that_fit_alike_are_listed_and_none_is_the_cause():
     case = make_case(["a"], np.log([[0.5, 0.3, 0.2]]), {"top_k": [2]})
-    found = verified("one_more_by_k", [case])
-    assert found["cause"] is None
-    assert found["possible_causes"] == (
+    result = verified("one_more_by_k", [case])
+    assert result["cause"] is None
+    assert result["possible_causes"] == (
         "top-k is ignored",
         "off by one: top-k keeps one token too many",
     )
@@ -118,8 +118,8 @@ def test_independent_draws_are_not_called_dependent_whatever_their_distribution(
 
 def test_a_penalty_that_forgets_the_history_fails(monkeypatch):
     monkeypatch.setitem(host_chain._STAGES, "penalties", lambda *_: None)
-    found = verified("right", of_checks("penalties"), draws=8000)
-    assert failed_checks(found) == {"penalties"} and "penalties" in found["cause"]
+    result = verified("right", of_checks("penalties"), draws=8000)
+    assert failed_checks(result) == {"penalties"} and "penalties" in result["cause"]
 
 
 @pytest.mark.parametrize(
@@ -133,9 +133,9 @@ def test_a_penalty_that_forgets_the_history_fails(monkeypatch):
 )
 def test_a_further_stage_passes_only_while_it_acts(monkeypatch, stage, settings):
     cases = built_in_cases({name: [value] for name, value in settings.items()})
-    found = verified("decodescope", cases)
-    row = found["rows"][0]
-    assert found["verdict"] == "pass"
+    result = verified("decodescope", cases)
+    row = result["rows"][0]
+    assert result["verdict"] == "pass"
     assert settings.items() <= (row.params._asdict() | row.further_settings).items()
     monkeypatch.setitem(host_chain._STAGES, stage, lambda *_: None)
     assert verified("decodescope", cases)["verdict"] == "fail"

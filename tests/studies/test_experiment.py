@@ -28,12 +28,14 @@ LETTERS = {"format": "regex", "text": "[d-g]{12}"}
 
 def recorded(pieces=(b"a",) * 40, drift=1, sampling=1):
     stages = {"forward_ms": 20 * drift, "sampling_ms": sampling * drift}
-    stages = {name: it * RANDOM.lognormal(0, 0.02, len(pieces)) for name, it in stages.items()}
+    stages = {
+        name: times_ms * RANDOM.lognormal(0, 0.02, len(pieces)) for name, times_ms in stages.items()
+    }
     return paper_session(list(pieces), sum(stages.values()).cumsum().tolist(), **stages)
 
 
 def verdicts(result):
-    return {stage: it.verdict for stage, it in result.variants[0].stages.items()}
+    return {stage: ratio.verdict for stage, ratio in result.variants[0].stages.items()}
 
 
 def test_the_interval_of_repeats_is_a_paired_t_interval_corrected_for_the_claims():
@@ -56,14 +58,14 @@ def test_a_change_of_speed_within_some_pairs_does_not_hide_an_effect():
     jumps = np.exp(
         RANDOM.choice([-0.6, 0, 0.6], 60, p=[0.12, 0.76, 0.12]) + RANDOM.normal(0, 0.03, 60)
     )
-    found = from_repeats(np.ones(60), 1.1 * jumps, claims=6)
-    assert found.ratio == pytest.approx(np.exp(stats.trim_mean(np.log(1.1 * jumps), 0.25)))
-    assert found.verdict == "slower"
+    ratio = from_repeats(np.ones(60), 1.1 * jumps, claims=6)
+    assert ratio.ratio == pytest.approx(np.exp(stats.trim_mean(np.log(1.1 * jumps), 0.25)))
+    assert ratio.verdict == "slower"
 
 
 def test_a_sure_effect_under_five_percent_is_no_difference():
     base = RANDOM.lognormal(0, 0.3, 9)
-    assert [from_repeats(base, base * it, 1).verdict for it in (1.04, 1.06, 0.9)] == [
+    assert [from_repeats(base, base * factor, 1).verdict for factor in (1.04, 1.06, 0.9)] == [
         "no difference",
         "slower",
         "faster",
@@ -80,8 +82,8 @@ def test_two_single_runs_allow_for_drift_that_their_steps_do_not_show():
         session.tables["memory"]["pace_ms"] = pace_ms
         session.tables["prompts"] = make_rows("prompts", pace_ms, id=0)
     assert set(verdicts(compare_sessions(*sessions)).values()) == {"inconclusive"}
-    found = verdicts(compare_sessions(recorded(), recorded(sampling=3)))
-    assert (found["sampling"], found["forward"]) == ("slower", "inconclusive")
+    by_stage = verdicts(compare_sessions(recorded(), recorded(sampling=3)))
+    assert (by_stage["sampling"], by_stage["forward"]) == ("slower", "inconclusive")
 
 
 def test_no_difference_must_rule_out_a_fifth_and_else_the_repeats_that_it_takes_are_told():
@@ -149,15 +151,16 @@ def test_where_outputs_part_and_what_differs():
 def test_compare_on_the_command_line(cli, tmp_path):
     save(recorded(), tmp_path / "a.h5"), save(recorded(sampling=3), tmp_path / "b.h5")
     ran = cli("compare", "a.h5", "b.h5", "--json", "-o", "c.h5")
-    found = json.loads(ran.stdout)["stages"]["sampling"]
-    assert ran.returncode == 0 and found["ratio"] == pytest.approx(3, rel=0.05)
-    assert found["interval"][0] < found["ratio"] < found["interval"][1]
+    sampling = json.loads(ran.stdout)["stages"]["sampling"]
+    assert ran.returncode == 0 and sampling["ratio"] == pytest.approx(3, rel=0.05)
+    assert sampling["interval"][0] < sampling["ratio"] < sampling["interval"][1]
     assert cli("compare", "a.h5", "b.h5", "--threshold", 50).returncode == 1
     assert cli("compare", "b.h5", "a.h5", "--threshold", 50).returncode == 0
     assert cli("report", "c.h5", "--json").stdout == ran.stdout
     assert [cli("export", "c.h5", "-o", name).returncode for name in ("c.csv", "c.png")] == [0, 0]
     rows = csv.DictReader((tmp_path / "c.csv").read_text().splitlines())
-    assert [float(it["ratio"]) for it in rows if it["stage"] == "sampling"] == [found["ratio"]]
+    [in_csv] = [row["ratio"] for row in rows if row["stage"] == "sampling"]
+    assert in_csv == f"{sampling['ratio']:.6g}"
 
 
 def test_a_sweep_forces_the_sessions_tokens_and_takes_turns(run, engine, monkeypatch):
@@ -167,42 +170,50 @@ def test_a_sweep_forces_the_sessions_tokens_and_takes_turns(run, engine, monkeyp
     monkeypatch.setattr(
         engine, "run", lambda *it, **more: trials.append(real(*it, **more)) or trials[-1]
     )
-    found = run_experiment(engine, plan, repeats=2)
-    assert (found.repeats, found.forced, [it.name for it in found.variants]) == (2, True, options)
+    result = run_experiment(engine, plan, repeats=2)
+    assert (result.repeats, result.forced, [variant.name for variant in result.variants]) == (
+        2,
+        True,
+        options,
+    )
     for trial in trials:
-        assert [it.token_ids for it in request_reports(trial)] == [
-            it.token_ids for it in request_reports(session)
+        assert [request.token_ids for request in request_reports(trial)] == [
+            request.token_ids for request in request_reports(session)
         ]
     planned = [with_stack(spec, None, {}) for spec in plan.specs.values()]
-    assert [it.info.spec for it in trials] == [*planned, *reversed(planned)]
-    assert found.variants[0].stages["grammar"].ms is None
-    assert found.variants[1].differences == {"grammar.engine": ("llguidance", "xgrammar")}
+    assert [trial.info.spec for trial in trials] == [*planned, *reversed(planned)]
+    assert result.variants[0].stages["grammar"].ms is None
+    assert result.variants[1].differences == {"grammar.engine": ("llguidance", "xgrammar")}
 
 
 def test_a_variant_that_cannot_follow_the_text_is_left_out(run, engine):
     variants = {"digits": {"grammar.text": "[0-9]+"}, "lazy": {"grammar.strategy": "sample-first"}}
-    found = run_experiment(engine, plans.vary(run(grammar=LETTERS), variants), repeats=1)
-    assert [it.name for it in found.variants] == [
+    result = run_experiment(engine, plans.vary(run(grammar=LETTERS), variants), repeats=1)
+    assert [variant.name for variant in result.variants] == [
         "lazy"
-    ] and "does not allow token 0" in found.notes[0]
+    ] and "does not allow token 0" in result.notes[0]
 
 
 def test_a_stop_keeps_the_whole_repeats(run, engine):
     stop = Event()
     plan = plans.vary(run(), {"greedy": {"sampling.temperature": 0}})
-    found = run_experiment(
-        engine, plan, 9, stop=stop, on_update=lambda it: "Repeat 3" in it.text and stop.set()
+    result = run_experiment(
+        engine,
+        plan,
+        9,
+        stop=stop,
+        on_update=lambda update: "Repeat 3" in update.text and stop.set(),
     )
-    assert found.repeats == 2
+    assert result.repeats == 2
 
 
 def test_draft_lengths_are_checked_against_plain_decoding(run, engine):
     session = run(grammar=LETTERS, speculation={"draft": "ngram", "max_draft_len": 3})
-    found = run_experiment(engine, plans.draft_lengths(session), repeats=2)
-    assert found.base.name == "no speculation" and "draft length 3" in [
-        it.name for it in found.variants
+    result = run_experiment(engine, plans.draft_lengths(session), repeats=2)
+    assert result.base.name == "no speculation" and "draft length 3" in [
+        variant.name for variant in result.variants
     ]
-    assert found.base.acceptance_length is None and found.variants[0].acceptance_length >= 1
+    assert result.base.acceptance_length is None and result.variants[0].acceptance_length >= 1
 
 
 def test_a_sessions_code_runs_only_if_the_user_names_it(run, tmp_path):
@@ -218,7 +229,10 @@ def test_a_sessions_code_runs_only_if_the_user_names_it(run, tmp_path):
 
 def test_a_sweep_names_the_quickest_variant_and_what_it_cannot_tell():
     times = {"base": [10] * 4, "a": [5, 5.1, 5, 5.1], "b": [5.2, 5, 5.2, 5], "c": [6, 15, 7, 14]}
-    sides = [Measured(name, recorded(), [{"total": ms} for ms in it]) for name, it in times.items()]
+    sides = [
+        Measured(name, recorded(), [{"total": ms} for ms in repeats])
+        for name, repeats in times.items()
+    ]
     clear, unclear = judge_sides(sides[:3], True, []), judge_sides(sides[::3], True, [])
     assert describe_overall(clear) == {
         "Fastest variant": (
@@ -240,13 +254,13 @@ def with_settings(session, changes):
 def test_a_sweep_fills_the_batch_that_it_names(run, option):
     plan = plans.vary(run(grammar=LETTERS), plans.parse_variants([option]))
     assert plan.forced
-    assert [run_here(it).steps["batch"].max() for it in plan.specs.values()] == [1, 4]
+    assert [run_here(variant).steps["batch"].max() for variant in plan.specs.values()] == [1, 4]
 
 
 def test_a_sweep_keeps_the_concurrency_and_tells_of_empty_slots(run):
     session = run(prompts=["a", "b", "c"], batch_size=3, concurrency=1, grammar=LETTERS)
     plan = plans.vary(session, plans.parse_variants(["concurrency=8"]))
-    assert [run_here(it).steps["batch"].max() for it in plan.specs.values()] == [1, 3]
+    assert [run_here(variant).steps["batch"].max() for variant in plan.specs.values()] == [1, 3]
     assert plan.notes == ["With concurrency=8, the requests filled only 3 of 8 slots."]
 
 
@@ -281,16 +295,16 @@ def test_a_forced_trial_makes_the_drafts_that_the_session_made(run, tiny_model, 
 
 def test_requests_that_did_not_end_are_not_short_outputs():
     whole = paper_set([[10, 20, 30], [40, 50, 60], [70, 80]])
-    found = compare_sessions(whole, whole.until(5))
-    (variant,) = found.variants
-    assert variant.parting is None and "2 of 3 requests" in found.notes[0]
+    result = compare_sessions(whole, whole.until(5))
+    (variant,) = result.variants
+    assert variant.parting is None and "2 of 3 requests" in result.notes[0]
     assert (variant.lengths.base_mean, variant.lengths.mean, variant.lengths.changed) == (3, 3, 0)
     early = compare_sessions(whole, whole.until(2))
     assert "Lengths" not in describe_variant(early, early.variants[0])
 
 
 def test_two_folders_of_one_name_differ_and_stay_private():
-    sessions = (with_settings(recorded(), {"model": f"/{it}/final"}) for it in ("one", "two"))
+    sessions = (with_settings(recorded(), {"model": f"/{name}/final"}) for name in ("one", "two"))
     old, new = compare_sessions(*sessions).variants[0].differences["model"]
     assert old != new and old.startswith("final") and "/" not in old + new
 

@@ -34,11 +34,11 @@ def compared(grammar, *texts, **settings):
 
 def test_every_engine_judges_the_same_texts():
     grammar = Grammar(format="json", text='{"type": "array", "items": {"type": "string"}}')
-    found = compared(grammar, '["<s>€", "ok"]', '["a"', '["a",1]', engines=INSTALLED)
-    for name, result in found.engines.items():
+    bench = compared(grammar, '["<s>€", "ok"]', '["a"', '["a",1]', engines=INSTALLED)
+    for name, result in bench.engines.items():
         assert (result.status, result.accepted) == ("ok", [True, False, False])
         assert result.rejected_at == [None, 4, 5]
-        assert [len(times) for times in result.mask_us] == [len(found.texts[0].tokens) + 1, 5, 6]
+        assert [len(times) for times in result.mask_us] == [len(bench.texts[0].tokens) + 1, 5, 6]
         assert min(result.compile_ms, result.mask_p50_us, result.check_us, result.fork_us) > 0
         assert (result.rollback_us is None) == (name == "llama.cpp")
 
@@ -46,16 +46,16 @@ def test_every_engine_judges_the_same_texts():
 def test_an_engine_that_is_not_installed_is_not_said_to_refuse(monkeypatch):
     absent = GRAMMAR_ENGINES["outlines"]._replace(module="no_such_module")
     monkeypatch.setitem(GRAMMAR_ENGINES, "outlines", absent)
-    found = compared(Grammar(format="regex", text="a"), "a", engines=["outlines", "llguidance"])
-    results = list(found.engines.values())
+    bench = compared(Grammar(format="regex", text="a"), "a", engines=["outlines", "llguidance"])
+    results = list(bench.engines.values())
     assert [format_engine_result(result)[0] for result in results] == ["not installed", "ok"]
     assert (results[0].status, results[0].installed) == ("refused", False)
 
 
 def test_a_disagreement_names_its_step_and_tokens():
     grammar = Grammar(format="gbnf", text='root ::= "d" [d-e] "ok"')
-    found = compared(grammar, "deok", engines=["llguidance", "xgrammar"])
-    (disagreement,) = found.disagreements
+    bench = compared(grammar, "deok", engines=["llguidance", "xgrammar"])
+    (disagreement,) = bench.disagreements
     (split,) = disagreement.splits
     # Where the text is forced, llguidance allows only the tokenizer's own split of it.
     assert (disagreement.token, disagreement.after) == (2, "de")
@@ -64,7 +64,9 @@ def test_a_disagreement_names_its_step_and_tokens():
 
 def test_a_walk_is_seeded_and_in_the_grammar():
     grammar = Grammar(format="regex", text="[d-j]{9}")
-    first, again, other = (compared(grammar, engines=["llguidance"], seed=it) for it in (1, 1, 2))
+    first, again, other = (
+        compared(grammar, engines=["llguidance"], seed=number) for number in (1, 1, 2)
+    )
     assert first.texts == again.texts and first.texts[0].tokens != other.texts[0].tokens
     assert (len(first.texts[0].tokens), first.engines["llguidance"].rejected_at) == (9, [None] * 4)
 
@@ -77,13 +79,13 @@ def test_a_walk_is_seeded_and_in_the_grammar():
     ],
 )
 def test_an_engine_past_a_limit_is_a_result_and_the_others_stand(limits, status, message):
-    found = compared(BLOW_UP, "a" * 22, engines=["outlines", "llguidance"], limits=limits).engines
-    assert (found["outlines"].status, found["outlines"].accepted) == (status, [None])
+    bench = compared(BLOW_UP, "a" * 22, engines=["outlines", "llguidance"], limits=limits).engines
+    assert (bench["outlines"].status, bench["outlines"].accepted) == (status, [None])
     assert (
-        message in found["outlines"].message
-        and "accept it: llguidance" in found["outlines"].message
+        message in bench["outlines"].message
+        and "accept it: llguidance" in bench["outlines"].message
     )
-    assert found["llguidance"].accepted == [True]
+    assert bench["llguidance"].accepted == [True]
 
 
 def test_a_hang_in_mid_text_is_reported_with_its_token():
@@ -123,17 +125,19 @@ SCHEMA = {
 
 def test_blame_finds_the_keyword_that_hangs_an_engine():
     grammar = Grammar(format="json", text=json.dumps(SCHEMA))
-    found = compared(
+    bench = compared(
         grammar, "{", engines=["outlines"], blame=True, limits=ResourceLimits(seconds=3)
     )
-    assert any("`pattern` at `/properties/name` is why" in it for it in engine_remarks(found))
+    assert any(
+        "`pattern` at `/properties/name` is why" in remark for remark in engine_remarks(bench)
+    )
 
 
 def test_scaling_measures_each_size():
-    found = compared(
+    bench = compared(
         Grammar(format="regex", text="[a-z]+"), "cat", engines=["llguidance"], scaling=True
     )
-    curves = found.engines["llguidance"].scaling
+    curves = bench.engines["llguidance"].scaling
     assert [point.size for point in curves["grammar"].points][:4] == [30, 100, 300, 1000]
     assert all(point.mask_us > 0 < point.fork_us for point in curves["vocabulary"].points)
 
@@ -163,8 +167,8 @@ def test_peak_memory_leaves_out_the_masks_that_are_kept():
 
 
 def test_a_saved_comparison_is_reported_and_exported(cli, tmp_path):
-    found = compared(Grammar(format="regex", text="[a-z]+"), "abc", engines=["llguidance"])
-    write_result(found, tmp_path / "a.h5")
-    assert json.loads(cli("report", "a.h5", "--json").stdout) == found.model_dump(mode="json")
+    bench = compared(Grammar(format="regex", text="[a-z]+"), "abc", engines=["llguidance"])
+    write_result(bench, tmp_path / "a.h5")
+    assert json.loads(cli("report", "a.h5", "--json").stdout) == bench.model_dump(mode="json")
     assert [cli("export", "a.h5", "-o", name).returncode for name in ("a.png", "a.csv")] == [0, 0]
     assert (tmp_path / "a.csv").read_text().splitlines()[1].startswith("llguidance,1,ok")

@@ -29,7 +29,9 @@ def judged(logits, counts, params=SamplingParams(), ties=None):  # noqa: B008
 def test_ties_at_top_k(counts, passes_under):
     rules = ("kept", "exact", "either")
     assert {
-        it for it in rules if not judged([3, 3, 1], counts, SamplingParams(top_k=1), it).failures
+        rule
+        for rule in rules
+        if not judged([3, 3, 1], counts, SamplingParams(top_k=1), rule).failures
     } == passes_under
 
 

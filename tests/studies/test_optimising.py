@@ -53,41 +53,43 @@ def script(monkeypatch):
 
 def test_only_the_rule_whose_rewrite_pays_is_changed(script):
     script(lambda text: 1000 if '"ab" | "ac"' in text else 10)
-    found = optimised(TWO_CHOICES)
-    assert [(it.kind, it.rules) for it in found.rewrites] == [("common_prefixes", ["slow"])]
-    assert found.optimised.after == TWO_CHOICES.replace('"ab" | "ac"', '"a" ("b" | "c")')
-    assert found.engines["xgrammar"].speedup == 100
-    assert min(found.optimised.masks_compared, found.optimised.characters_compared) > 0
+    result = optimised(TWO_CHOICES)
+    assert [(rewrite.kind, rewrite.rules) for rewrite in result.rewrites] == [
+        ("common_prefixes", ["slow"])
+    ]
+    assert result.optimised.after == TWO_CHOICES.replace('"ab" | "ac"', '"a" ("b" | "c")')
+    assert result.engines["xgrammar"].speedup == 100
+    assert min(result.optimised.masks_compared, result.optimised.characters_compared) > 0
 
 
 @pytest.mark.parametrize("others_us", [900, 5000])
 def test_a_rewrite_that_is_not_clearly_faster_is_not_kept(script, others_us):
     script(lambda text: 1000 if text == TWO_CHOICES else others_us)
-    found = optimised(TWO_CHOICES)
-    assert (found.rewrites, found.optimised.after) == ([], TWO_CHOICES)
-    assert found.engines["xgrammar"].speedup == 1 and "unchanged" in describe_optimised(found)[0]
+    result = optimised(TWO_CHOICES)
+    assert (result.rewrites, result.optimised.after) == ([], TWO_CHOICES)
+    assert result.engines["xgrammar"].speedup == 1 and "unchanged" in describe_optimised(result)[0]
 
 
 def test_a_faster_rewrite_with_other_masks_is_not_kept(script):
     script(lambda text: 1000 if text == TWO_CHOICES else 10, lambda text: text == TWO_CHOICES)
-    found = optimised(TWO_CHOICES)
+    result = optimised(TWO_CHOICES)
     assert (
-        found.optimised.after == TWO_CHOICES and "different masks" in describe_optimised(found)[0]
+        result.optimised.after == TWO_CHOICES and "different masks" in describe_optimised(result)[0]
     )
 
 
 def test_an_unsound_rewrite_is_caught_where_the_engine_sees_nothing(script, monkeypatch):
     script(lambda text: 1000 if text == TWO_CHOICES else 10)
     monkeypatch.setattr(optimising, "patched", lambda text, _: text.replace('"df"', '"dg"'))
-    found = optimised(TWO_CHOICES)
-    assert found.optimised.after == TWO_CHOICES and "recogniser" in found.optimised.problem
+    result = optimised(TWO_CHOICES)
+    assert result.optimised.after == TWO_CHOICES and "recogniser" in result.optimised.problem
 
 
 def test_an_original_that_is_cut_off_gives_a_lower_bound(script):
     script(lambda text: None if '"ab" | "ac"' in text else 10)
-    found = optimised(TWO_CHOICES)
-    assert (found.engines["xgrammar"].speedup, found.optimised.masks_timed) == (10_000 / 20, 2)
-    assert "at least 500×" in describe_optimised(found)[0]
+    result = optimised(TWO_CHOICES)
+    assert (result.engines["xgrammar"].speedup, result.optimised.masks_timed) == (10_000 / 20, 2)
+    assert "at least 500×" in describe_optimised(result)[0]
 
 
 @needs_llama_cpp
@@ -125,8 +127,8 @@ def compared(grammar, text, engines):
 
 def test_an_engines_mask_time_is_shared_out_among_the_rules(script):
     script(lambda text: 10)
-    found = compared(Grammar(format="gbnf", text=TWO_CHOICES), b"ac df", ["xgrammar"])
-    shares = {rule.name: rule.share for rule in found.engines["xgrammar"].rules}
+    bench = compared(Grammar(format="gbnf", text=TWO_CHOICES), b"ac df", ["xgrammar"])
+    shares = {rule.name: rule.share for rule in bench.engines["xgrammar"].rules}
     # No rule is at work on the last of the six masks.
     assert shares == pytest.approx({"slow": 2 / 6, "fine": 2 / 6, "root": 1 / 6})
 

@@ -30,8 +30,8 @@ def test_every_back_end_passes_under_its_own_rule(sampler, device):
     cases = [*built_in_cases({}), *built_in_cases(EACH_ROW), *built_in_cases({"temperature": [0]})]
     assert verified(sampler, cases, draws=10_000, device=device)["verdict"] == "pass"
     for settings in ({"top_p": [0.5]}, {"top_k": [40], "top_p": [0.9], "temperature": [0.7]}):
-        found = verified(sampler, [make_case([""] * 3, WIDE, settings)], draws=600, device=device)
-        assert found["verdict"] != "fail"
+        result = verified(sampler, [make_case([""] * 3, WIDE, settings)], draws=600, device=device)
+        assert result["verdict"] != "fail"
 
 
 @pytest.mark.parametrize("order", [*ORDERS, "top-p, min-p, temperature, top-k"])
@@ -41,8 +41,8 @@ def test_our_sampler_follows_each_order(order):
 
 @pytest.mark.parametrize("sampler", ["right", "in_place"])
 def test_a_right_file_passes_with_settings_for_each_row(sampler):
-    found = verified(sampler, [*USUAL, *built_in_cases(EACH_ROW)])
-    assert found["verdict"] == "pass" and {row.draws for row in found["rows"]} == {20_000}
+    result = verified(sampler, [*USUAL, *built_in_cases(EACH_ROW)])
+    assert result["verdict"] == "pass" and {row.draws for row in result["rows"]} == {20_000}
 
 
 @pytest.mark.parametrize(
@@ -56,19 +56,19 @@ def test_a_right_file_passes_with_settings_for_each_row(sampler):
     ],
 )
 def test_a_small_fault_fails_and_is_named(sampler, draws, cause):
-    found = verified(sampler, draws=draws)
-    assert found["verdict"] == "fail" and re.search(cause, found["cause"])
-    worst = found["rows"][found["worst_row"]]
+    result = verified(sampler, draws=draws)
+    assert result["verdict"] == "fail" and re.search(cause, result["cause"])
+    worst = result["rows"][result["worst_row"]]
     assert worst.failures and (worst.over_drawn or worst.under_drawn)
 
 
 def test_one_token_past_the_nucleus_is_named():
     case = make_case(["a"], np.log([[0.5, 0.3, 0.15, 0.05]]), {"top_p": [0.6]})
-    found = verified("one_more_by_p", [case])
-    (row,) = found["rows"]
+    result = verified("one_more_by_p", [case])
+    (row,) = result["rows"]
     assert (row.valid_tokens, row.over_drawn[0].token_id) == (2, 2)
     assert row.tvd == pytest.approx(0.15 / 0.95, abs=0.01) == row.outside_support / row.draws
-    assert "one token too many" in found["cause"]
+    assert "one token too many" in result["cause"]
 
 
 def test_rows_are_never_pooled():
@@ -108,8 +108,8 @@ def test_a_sampler_that_breaks_its_contract_fails(engine, sampler, message):
         device="cpu",
         call_seconds=1 if sampler == "hangs" else 30,
     )
-    found = run_sampler_check(engine, spec, built_in_cases({}), "rows")
-    assert found.verdict == "fail" and re.search(message, found.message)
+    result = run_sampler_check(engine, spec, built_in_cases({}), "rows")
+    assert result.verdict == "fail" and re.search(message, result.message)
 
 
 def test_a_stopped_verification_is_judged_and_saved(engine, tmp_path):
@@ -119,7 +119,7 @@ def test_a_stopped_verification_is_judged_and_saved(engine, tmp_path):
         if "samples per row" in progress.text:
             stop.set()
 
-    found = run_sampler_check(
+    result = run_sampler_check(
         engine,
         SamplerCheckSpec(draws=10**9),
         built_in_cases({"top_k": [3]}),
@@ -127,9 +127,9 @@ def test_a_stopped_verification_is_judged_and_saved(engine, tmp_path):
         stop=stop,
         on_update=on_update,
     )
-    assert "as it was stopped" in found.message and found.verdict != "fail"
-    write_result(found, tmp_path / "v.h5")
-    assert read_result(tmp_path / "v.h5") == found
+    assert "as it was stopped" in result.message and result.verdict != "fail"
+    write_result(result, tmp_path / "v.h5")
+    assert read_result(tmp_path / "v.h5") == result
 
 
 @pytest.mark.parametrize(

@@ -217,7 +217,7 @@ def _check_solution_options(
     if trace and not workloads:
         raise DecodescopeError("A Trace record names its workload. Give --workloads too.")
     if trace and trace.resolve() in [
-        each.resolve() for each in (Path(spec.sampler), workloads, output) if each
+        path.resolve() for path in (Path(spec.sampler), workloads, output) if path
     ]:
         raise DecodescopeError(f"{trace} is named twice. Give the Trace records their own file.")
 

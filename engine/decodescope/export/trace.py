@@ -80,7 +80,7 @@ def _served_steps(session: Session) -> Iterator[list[str]]:
         for request in np.unique(owners).tolist()
     ]
     for first in range(0, len(session.steps), _BLOCK_ROWS):
-        steps, requests = (each[first : first + _BLOCK_ROWS] for each in (session.steps, owners))
+        steps, requests = (rows[first : first + _BLOCK_ROWS] for rows in (session.steps, owners))
         extents = _extents(steps["start_ms"], steps["start_ms"] + steps["total_ms"])
         yield [
             f'{{"ph":"X","name":"{"first token" if is_first else "step"}","ts":{start},'

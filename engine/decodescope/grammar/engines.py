@@ -33,7 +33,7 @@ def why_engine_missing(name: str) -> str | None:
 def why_unusable(name: str, grammar_format: GrammarFormat) -> str | None:
     formats = GRAMMAR_ENGINES[name].formats
     if grammar_format not in formats:
-        takes = " and ".join(GRAMMAR_FORMATS[each] for each in formats)
+        takes = " and ".join(GRAMMAR_FORMATS[name] for name in formats)
         return f"{name} takes only {takes}, not {GRAMMAR_FORMATS[grammar_format]}."
     return why_engine_missing(name)
 

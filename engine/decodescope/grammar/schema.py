@@ -171,7 +171,9 @@ def _is_assertion(keyword: str, value: Any) -> bool:
         case "uniqueItems":
             return value is True
         case "dependencies":
-            return isinstance(value, dict) and any(isinstance(one, list) for one in value.values())
+            return isinstance(value, dict) and any(
+                isinstance(member, list) for member in value.values()
+            )
         case "not" | "contains" | "dependentRequired":
             return isinstance(value, dict | bool)
     return keyword == "const" or (bool(_BOUNDS.fullmatch(keyword)) and type(value) in (int, float))

@@ -56,7 +56,7 @@ class StructuralTags(NamedTuple):
     def calls(self, output: bytes) -> Iterator[Call]:
         text, position = output.decode("latin-1"), 0
         triggers = [_bytewise(trigger) for trigger in self.triggers]
-        while starts := [at for each in triggers if (at := text.find(each, position)) >= 0]:
+        while starts := [at for trigger in triggers if (at := text.find(trigger, position)) >= 0]:
             yield (call := self._call_at(text, min(starts)))
             position = call.end
 
@@ -110,7 +110,7 @@ def _judge_call(call: Call, output: bytes) -> Validity:
         return Validity(False, f"`{show_spaces(opening)}` begins none of the tags")
     content = output[call.json_start : call.json_end]
     verdicts = [validate_output(json.dumps(tag.schema), content) for tag in call.tags]
-    verdict = next((each for each in verdicts if each.valid is not False), verdicts[0])
+    verdict = next((verdict for verdict in verdicts if verdict.valid is not False), verdicts[0])
     begin, _, end = call.tags[0]
     if verdict.valid is False:
         return verdict._replace(problem=f"after `{show_spaces(begin)}`, {verdict.problem}")
@@ -148,7 +148,9 @@ def parse_structural_tags(text: str) -> StructuralTags:
 def _checked(entries: Any, triggers: Any, **options: bool) -> StructuralTags:
     if not isinstance(entries, list) or not entries:
         raise _error("it needs a list of tags, each with a begin, a schema and an end")
-    if not isinstance(triggers, list) or not all(_is_text(each) and each for each in triggers):
+    if not isinstance(triggers, list) or not all(
+        _is_text(trigger) and trigger for trigger in triggers
+    ):
         raise _error("it needs a list of triggers, each a text that some tag begins with")
     tags = list(map(_tag, entries))
     for tag in tags:

@@ -55,9 +55,13 @@ def _cause(errors: list[Any]) -> Any:
     if not errors:
         return None
     inner = max(errors, key=relevance).context
-    other_types = {one.schema_path[0] for one in inner if one.validator == "type" and not one.path}
-    fitting = [one for one in inner if one.schema_path and one.schema_path[0] not in other_types]
-    if len({one.schema_path[0] for one in fitting}) == 1:
+    other_types = {
+        error.schema_path[0] for error in inner if error.validator == "type" and not error.path
+    }
+    fitting = [
+        error for error in inner if error.schema_path and error.schema_path[0] not in other_types
+    ]
+    if len({error.schema_path[0] for error in fitting}) == 1:
         return _cause(fitting)
     return best_match(errors)
 

@@ -36,7 +36,7 @@ def describe_grammar_costs(session: Session) -> dict[str, str]:
         return {}
     if not session.info.observed.stage_times:
         return describe_known_masks(session)
-    took, unhidden = (format_duration(each.mean_ms) for each in grammar_cost(session).values())
+    took, unhidden = (format_duration(figure.mean_ms) for figure in grammar_cost(session).values())
     cost = f"{format_duration(total_compile_ms(session))} to compile, then {took} per step"
     if took != unhidden:
         cost += f", of which {unhidden} did not overlap with the forward pass"

@@ -160,7 +160,10 @@ def _stages(data: dict[str, Any]) -> Iterator[Block]:
         yield Grid(
             ["Sampler stage (CPU time per token)", *statistics],
             [
-                [STAGES[name].label, *(format_duration(times[f"{one}_ms"]) for one in statistics)]
+                [
+                    STAGES[name].label,
+                    *(format_duration(times[f"{statistic}_ms"]) for statistic in statistics),
+                ]
                 for name, times in data["sampler_stages"].items()
             ],
         )

@@ -32,7 +32,9 @@ class SamplerCheckKind(JsonKind[SamplerCheckResult]):
     def blocks(self, result: SamplerCheckResult) -> Iterator[Block]:
         yield FactList(describe_verification(result))
         if result.solution:
-            yield Grid(WORKLOAD_COLUMNS, [each.cells() for each in result.solution.workloads])
+            yield Grid(
+                WORKLOAD_COLUMNS, [workload.cells() for workload in result.solution.workloads]
+            )
         if result.checks:
             yield Grid(list(CHECK_COLUMNS), list(map(format_check, result.checks)))
         if rows := sorted(result.rows, key=lambda row: not row.failures):

@@ -47,7 +47,7 @@ class Digest:
                 self._tables[table].update(values.view(np.uint8).data)
 
     def value(self) -> bytes:
-        return hashlib.sha256(b"".join(each.digest() for each in self._tables.values())).digest()
+        return hashlib.sha256(b"".join(table.digest() for table in self._tables.values())).digest()
 
 
 def with_todays_columns(table: str, stored: Table) -> Table:

@@ -104,7 +104,7 @@ def validated(kind: type[S], settings: dict[str, Any]) -> S:
 
 
 def _explain(error: ValidationError) -> str:
-    problem = min(error.errors(), key=lambda each: each["type"] == "missing")
+    problem = min(error.errors(), key=lambda problem: problem["type"] == "missing")
     name = next(part for part in reversed(problem["loc"]) if isinstance(part, str))
     name = name.rpartition(".")[2]
     if problem["type"] == "missing":

@@ -253,7 +253,7 @@ def _check_together(spec: RunSpec) -> None:
             f"sampler {OURS} exposes. Choose that sampler, or another strategy."
         )
     if spec.sampling.sampler != OURS and any(
-        "sampling.seed" in one.settings for one in spec.prompts
+        "sampling.seed" in prompt.settings for prompt in spec.prompts
     ):
         raise DecodescopeError(
             f"Some prompts have seeds of their own, which only the sampler {OURS} can follow. "

@@ -62,7 +62,7 @@ def _lacks_kernels(index: int, has_another: bool) -> str:
         f"capability {capability[0]}.{capability[1]}."
     )
     # The build for this GPU might lack the kernels for the one that works.
-    if has_another and not all(fitting_build([gpu]) in builds_for(each) for each in listed):
+    if has_another and not all(fitting_build([gpu]) in builds_for(other) for other in listed):
         return cause
     return f"{cause} {_how_to_install([gpu])}"
 

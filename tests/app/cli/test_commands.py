@@ -104,9 +104,9 @@ def test_grammar_prints_json_whether_or_not_an_engine_accepts(cli, tiny_model, t
     for rule, status, accepted in ((r'"a\r\n"', 0, [True, False]), ('"a', 2, [None, None])):
         (tmp_path / "a.gbnf").write_text(f"root ::= {rule}")
         result = cli(*words.split(), tiny_model)
-        (found,) = json.loads(result.stdout)["engines"].values()
-        assert (result.returncode, found["accepted"]) == (status, accepted)
-    assert found["status"] == "refused" and "line 1" in found["message"]
+        (figures,) = json.loads(result.stdout)["engines"].values()
+        assert (result.returncode, figures["accepted"]) == (status, accepted)
+    assert figures["status"] == "refused" and "line 1" in figures["message"]
 
 
 def test_verify_exits_by_its_verdict_and_its_file_reports_the_same(cli, tmp_path):
@@ -116,10 +116,10 @@ def test_verify_exits_by_its_verdict_and_its_file_reports_the_same(cli, tmp_path
     )
     for function, status, verdict in (("right", 0, "pass"), ("one_more_by_p", 1, "fail")):
         result = cli(*words.split(), f"{FAULTY_SAMPLERS}:{function}")
-        found = json.loads(result.stdout)
-        assert (result.returncode, found["verdict"]) == (status, verdict)
-        assert [row["valid_tokens"] for row in found["rows"]] == [2, 3]
-    assert json.loads(cli("report", "v.h5", "--json").stdout) == found
+        data = json.loads(result.stdout)
+        assert (result.returncode, data["verdict"]) == (status, verdict)
+        assert [row["valid_tokens"] for row in data["rows"]] == [2, 3]
+    assert json.loads(cli("report", "v.h5", "--json").stdout) == data
 
 
 def test_a_run_file_cannot_run_a_sampler_file(cli, tmp_path):

@@ -136,7 +136,9 @@ def test_try_it_runs_the_variant_and_opens_the_comparison(qtbot, live_window, ru
     window = live_window
     run(max_tokens=6, sampling={"temperature": 0})
     window.open(tmp_path / "0.h5")
-    buttons = {it.text(): it for it in window.dashboard.findings.findChildren(QToolButton)}
+    buttons = {
+        button.text(): button for button in window.dashboard.findings.findChildren(QToolButton)
+    }
     buttons["Show"].click()
     assert window.dashboard.inspector.list.tokens.tolist() == [5]
     buttons["Try it"].click()
@@ -157,8 +159,8 @@ def test_dropped_files(window, tmp_path):
     assert (spec.grammar.text, spec.prompts[0].text, spec.max_tokens) == (files["a.json"], "Hi", 7)
     assert use_of(tmp_path) == "model"
     pair = [
-        save(paper_session([it, EOS], forward_ms=1), tmp_path / f"{it.decode()}.h5")
-        for it in (b"x", b"y")
+        save(paper_session([text, EOS], forward_ms=1), tmp_path / f"{text.decode()}.h5")
+        for text in (b"x", b"y")
     ]
     window.take_files(pair)
     assert (

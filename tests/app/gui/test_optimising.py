@@ -16,7 +16,11 @@ def test_rules_are_tinted_and_linked_to_their_tokens(window, run, tmp_path):
     word = rules["word"]
     assert word.mask_ms == pytest.approx(session.tokens["mask_ms"][word.tokens].sum())
     assert word.bits > 0 and rules["number"].tokens == [len(session.tokens) - 2]
-    assert {2, 3} <= {it.cursor.blockNumber() for it in editor.extraSelections()} <= {1, 2, 3, 4}
+    assert (
+        {2, 3}
+        <= {selection.cursor.blockNumber() for selection in editor.extraSelections()}
+        <= {1, 2, 3, 4}
+    )
 
     dashboard.show_tab("Grammar")
     table = dashboard.grammar.rules

@@ -42,22 +42,23 @@ def short_sentences(text):
         return {a + b for a in starts for b in ends if len(a) + len(b) <= LONGEST}
 
     def of(item):
-        found = {""}
+        sentences = {""}
         match item:
             case Terminal(value):
-                return joined(found, {value})
+                return joined(sentences, {value})
             case Characters(ranges, negated):
                 return {c for c in "abc" if any(a <= ord(c) <= b for a, b in ranges) != negated}
             case Reference(name):
                 return known[name]
             case Repeat(inner, least, most):
-                once, counts = of(inner), [found]
+                once, counts = of(inner), [sentences]
                 for _ in range(least + LONGEST if most is None else most):
                     counts.append(joined(counts[-1], once))
                 return set().union(*counts[least:])
             case Alternatives(alternatives):
                 ends = (
-                    itertools.accumulate(map(of, s), joined, initial=found) for s in alternatives
+                    itertools.accumulate(map(of, s), joined, initial=sentences)
+                    for s in alternatives
                 )
                 return set().union(*(list(own)[-1] for own in ends))
 
@@ -107,7 +108,7 @@ def test_a_repetition_inside_another_takes_one_rule_for_each_count():
     text = rewritten("deterministic", 'root ::= ([a-z]{1,5} " "?){1,30} "."')
     recogniser = Recogniser(parse_gbnf(text))
     texts = ["a" * 150, "a" * 151, "a " * 30, "a " * 31, "abcdef " * 15, "abcdef " * 15 + "a"]
-    assert [recogniser.matches(f"{it}.") for it in texts] == [True, False] * 3
+    assert [recogniser.matches(f"{text}.") for text in texts] == [True, False] * 3
 
 
 def test_comments_names_and_other_rules_stay_as_they_were():
@@ -141,6 +142,6 @@ def test_a_rule_is_spelled_as_xgrammar_itself_reads_it(body, sentence):
     [('"a" ([b-m] | [n-z]) "."?', None), ('"a" [b-y] "."?', 1), ('"a" [b-z] "."', 2)],
 )
 def test_a_walk_finds_where_two_languages_part(other, length):
-    one, other = (Recogniser(parse_gbnf(f"root ::= {it}")) for it in ('"a" [b-z] "."?', other))
+    one, other = (Recogniser(parse_gbnf(f"root ::= {text}")) for text in ('"a" [b-z] "."?', other))
     assert one.matches(text := random_text(one, 1)) and text == random_text(one, 1)
     assert first_difference(one, other, text) == length

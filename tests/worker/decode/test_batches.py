@@ -68,7 +68,11 @@ def test_a_request_that_fails_does_not_end_the_others(run, tmp_path, device):
     session = run(
         model=folder, prompts=["a", "b!", "c"], batch_size=2, grammar=LETTERS, device=device
     )
-    assert [it.finish_reason for it in request_reports(session)] == ["eos", "error", "eos"]
+    assert [request.finish_reason for request in request_reports(session)] == [
+        "eos",
+        "error",
+        "eos",
+    ]
     assert session.outcome.status == "finished" and len(session.probes) == len(session.tokens)
     (error,) = (finding for finding in findings(session) if finding.kind == "error")
     assert error.requests == [1] and "NaN" in error.message

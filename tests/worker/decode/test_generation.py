@@ -80,7 +80,9 @@ def test_recorded_facts_equal_a_plain_calculation(run):
             assert row[column].tolist() == np.histogram(np.log10(values), 64, (-16, 0))[0].tolist()
         listed = {candidate.token_id: candidate for candidate in candidates(session, index)}
         assert set(np.argsort(-p)[:10]) <= set(listed)
-        assert {it for it in listed if listed[it].final_probability} == set(kept)
+        assert {candidate for candidate in listed if listed[candidate].final_probability} == set(
+            kept
+        )
         for token_id, candidate in listed.items():
             expected = pytest.approx(p[token_id] / p[letters].sum(), rel=1e-3)
             assert candidate.grammar_probability == (expected if token_id in letters else None)

@@ -70,7 +70,9 @@ def accepts(matcher, text):
     ],
 )  # fmt: skip
 def test_language(engine_name, grammar_format, text, good, bad):
-    accepted = [it for it in good + bad if accepts(start(grammar_format, text, engine_name), it)]
+    accepted = [
+        sample for sample in good + bad if accepts(start(grammar_format, text, engine_name), sample)
+    ]
     assert accepted == good
 
 
@@ -90,7 +92,10 @@ def test_left_recursion_works_or_is_refused_plainly(engine_name, text, good, bad
 @pytest.mark.parametrize("engine_name", ["llguidance", "xgrammar"])
 def test_the_built_in_engines_keep_bounds_and_undeclared_properties(engine_name):
     bounded = '{"type": "integer", "minimum": 5, "maximum": 20}'
-    assert [accepts(start("json", bounded, engine_name), it) for it in ("17", "4")] == [True, False]
+    assert [accepts(start("json", bounded, engine_name), text) for text in ("17", "4")] == [
+        True,
+        False,
+    ]
     schema = '{"type": "object", "properties": {"a": {"type": "null"}}}'
     assert accepts(start("json", schema, engine_name), '{"a":null,"b":1}')
     with pytest.raises(GrammarError, match="refused"):
@@ -103,7 +108,7 @@ def test_checking_tokens_agrees_with_the_mask_and_changes_nothing(engine_name):
     masks = Masks(None, VOCABULARY, 1, torch.device("cpu"))
     for token in [*TOKENIZER.encode('{"cat": "ok€"}', add_special_tokens=False), None]:
         answers = masks.allows(place_at(matcher), every_token)
-        assert {it for it in every_token if answers[it]} == allowed(matcher)
+        assert {token for token in every_token if answers[token]} == allowed(matcher)
         if token:
             matcher.advance(token)
     assert answers[tiny.EOS]

@@ -11,12 +11,16 @@ from ggufs import save_gguf
 
 def test_the_metadata_reader_agrees_with_the_gguf_package(tmp_path):
     save_gguf(path := tmp_path / "a.gguf", tiny.make_model())
-    fields, found = (
+    fields, metadata = (
         (reader := gguf.GGUFReader(path)).fields,
         (header := read_gguf_header(path)).metadata,
     )
-    expected = {key: it.contents() for key, it in fields.items() if not key.startswith("GGUF.")}
-    assert {key: list(it) if isinstance(it, tuple) else it for key, it in found.items()} == expected
+    expected = {
+        key: field.contents() for key, field in fields.items() if not key.startswith("GGUF.")
+    }
+    assert {
+        key: list(value) if isinstance(value, tuple) else value for key, value in metadata.items()
+    } == expected
     assert header.tensors == [
         (
             tensor.name,

@@ -25,10 +25,10 @@ def sample(logits, rows=1, **options):
 
 
 def probabilities(logits, **options):
-    _, found = ours.draw(
+    _, actual = ours.draw(
         logits.float().view(1, -1), [SamplingParams(**options)], SAMPLER_STAGES, [0]
     )
-    return found.dense(logits.shape[-1])
+    return actual.dense(logits.shape[-1])
 
 
 def log(*values):
@@ -83,8 +83,8 @@ def test_distribution_equals_that_of_transformers(seed, width, temperature, top_
     scores = transformers.TopKLogitsWarper(top_k or width)(None, scores)
     scores = transformers.TopPLogitsWarper(top_p)(None, scores)
     scores = transformers.MinPLogitsWarper(min_p)(None, scores)
-    found = probabilities(logits, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
-    torch.testing.assert_close(found, scores.softmax(-1).float())
+    actual = probabilities(logits, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
+    torch.testing.assert_close(actual, scores.softmax(-1).float())
 
 
 def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once():

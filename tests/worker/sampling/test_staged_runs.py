@@ -32,11 +32,11 @@ def funnel_at(session, index):
 def test_the_funnel_ends_with_what_the_run_drew_from(run, sampling):
     session = run(sampling=sampling, grammar=LETTERS, max_tokens=25, keep_logits=range(25))
     for index, token in enumerate(session.tokens["id"]):
-        found, probe = funnel_at(session, index), session.probes[index]
-        (fate,) = (fate for fate in found.fates if fate.token_id == token)
+        shown, probe = funnel_at(session, index), session.probes[index]
+        (fate,) = (fate for fate in shown.fates if fate.token_id == token)
         assert fate.final_probability == pytest.approx(probe["final_probability"], rel=1e-3)
-        assert found.stages[-1].tokens == probe["kept_count"]
-        assert all(stage.time_ms > 0 for stage in found.stages if stage.name == "dry")
+        assert shown.stages[-1].tokens == probe["kept_count"]
+        assert all(stage.time_ms > 0 for stage in shown.stages if stage.name == "dry")
 
 
 def test_without_full_logits_the_funnel_still_follows_penalties_and_xtc(run):
@@ -50,8 +50,8 @@ def test_without_full_logits_the_funnel_still_follows_penalties_and_xtc(run):
         assert not guess.exact
         assert [one[:2] for one in guess.stages] == [one[:2] for one in truth.stages]
         finals = [
-            {one.token_id: one.final_probability for one in it.fates if not one.removed_by}
-            for it in (truth, guess)
+            {one.token_id: one.final_probability for one in side.fates if not one.removed_by}
+            for side in (truth, guess)
         ]
         assert finals[1] == pytest.approx(finals[0], abs=1e-4)
         for stage in truth.stages:

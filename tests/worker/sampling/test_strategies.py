@@ -107,7 +107,7 @@ def test_greedy_runs_equal_mask_first_and_are_filled_in_afterwards(run, engine_n
     grammar = {"format": "json", "text": '{"type": "string"}', "engine": engine_name}
     common = {"prompts": ["a", "bb", "ccc"], "batch_size": 2, "sampling": {"temperature": 0}}
     masked, lazy = (
-        run(grammar=grammar | {"strategy": it}, **common) for it in ("mask-first", strategy)
+        run(grammar=grammar | {"strategy": name}, **common) for name in ("mask-first", strategy)
     )
     assert lazy.tokens["id"].tolist() == masked.tokens["id"].tolist()
     live = lazy.tables["probes"]
@@ -115,9 +115,9 @@ def test_greedy_runs_equal_mask_first_and_are_filled_in_afterwards(run, engine_n
     assert lazy.probes["allowed_count"].tolist() == masked.probes["allowed_count"].tolist()
     assert lazy.probes["allowed_logprob"] == pytest.approx(masked.probes["allowed_logprob"])
     # A greedy miss is a token that was not the model's first choice.
-    found = strategy_report(lazy)
-    assert 0 < found.misses == (masked.probes["rank"] > 1).sum() < len(lazy.tokens)
-    assert found.shift_max == 0 and found.mask_first_ms > 0
+    report = strategy_report(lazy)
+    assert 0 < report.misses == (masked.probes["rank"] > 1).sum() < len(lazy.tokens)
+    assert report.shift_max == 0 and report.mask_first_ms > 0
 
 
 @pytest.mark.parametrize("strategy", LAZY)
@@ -132,10 +132,10 @@ def test_no_full_mask_is_computed_on_the_clock_but_for_a_miss(
     spec = tiny_spec(grammar=grammar, sampling={"top_k": 2}, detail="timing", device=device)
     session = run_here(spec)
     assert re.fullmatch("[ -~]{20}", request_reports(session)[0].text)
-    found = session_report(session)["grammar"]
+    figures = session_report(session)["grammar"]
     timed = sum(place.request.spec.grammar.text == spec.grammar.text for place in masked)
-    assert 0 < timed == found["strategy"]["misses"] < 21
-    assert found["strategy"]["saved_ms"] is found["distortion"] is None
+    assert 0 < timed == figures["strategy"]["misses"] < 21
+    assert figures["strategy"]["saved_ms"] is figures["distortion"] is None
 
 
 def test_a_stage_that_most_steps_skip_is_averaged_over_all_on_every_clock(run):
@@ -143,5 +143,5 @@ def test_a_stage_that_most_steps_skip_is_averaged_over_all_on_every_clock(run):
     session = run(grammar=grammar)
     wall = session.steps["mask_apply_wall_ms"][1:]
     assert 0 < np.isnan(wall).sum() < len(wall)
-    found = session_report(session)["stages"]["mask_apply"]
-    assert found["wall_mean_ms"] == pytest.approx(np.nansum(wall) / len(wall))
+    figures = session_report(session)["stages"]["mask_apply"]
+    assert figures["wall_mean_ms"] == pytest.approx(np.nansum(wall) / len(wall))

@@ -62,26 +62,26 @@ TARGET, DRAFT = [0.4, 0.3, 0.2, 0.1], [0.1, 0.2, 0.3, 0.4]
     [SamplingParams(), SamplingParams(0.7, top_k=3), SamplingParams(1.5, top_p=0.7, min_p=0.1)],
 )
 def test_sampled_output_passes_the_verifier(tiny_spec, tmp_path, params, device):
-    counts, found = drawn(tiny_spec, tmp_path, TARGET, DRAFT, device, sampling=params._asdict())
+    counts, figures = drawn(tiny_spec, tmp_path, TARGET, DRAFT, device, sampling=params._asdict())
     assert not failures(TARGET, counts, params)
     if params == SamplingParams():
         # The sum of the smaller probabilities. Accepting only an equal draw would give 0.2.
-        assert found["per_position"][0] == pytest.approx(0.6, abs=0.04)
+        assert figures["per_position"][0] == pytest.approx(0.6, abs=0.04)
 
 
 def test_sampled_output_under_a_grammar_passes_it_too(tiny_spec, tmp_path):
-    counts, found = drawn(
+    counts, figures = drawn(
         tiny_spec, tmp_path, TARGET, DRAFT, grammar={"format": "regex", "text": "S[WXY]{999}"}
     )
     assert (
         not failures([0.4, 0.3, 0.2, 0], counts, SamplingParams())
-        and found["rejected_by_grammar"] > 0
+        and figures["rejected_by_grammar"] > 0
     )
 
 
 def test_a_wrong_rule_fails_it(tiny_spec, tmp_path, monkeypatch):
     def redraw_from_the_target(target, proposal, drafts, to_accept, to_redraw):
-        wanted, offered = (it.gather(-1, drafts[:, None])[:, 0] for it in (target, proposal))
+        wanted, offered = (row.gather(-1, drafts[:, None])[:, 0] for row in (target, proposal))
         return torch.where(to_accept * offered < wanted, drafts, torch.multinomial(target, 1)[:, 0])
 
     monkeypatch.setattr(speculator, "rejection_sample", redraw_from_the_target)
@@ -90,9 +90,9 @@ def test_a_wrong_rule_fails_it(tiny_spec, tmp_path, monkeypatch):
 
 def test_a_draft_chosen_by_argmax_does_not_tilt_the_output(tiny_spec, tmp_path):
     target, sampling = [0.5, 0.5, 0, 0], {"sampler": "transformers"}
-    counts, found = drawn(tiny_spec, tmp_path, target, [0.6, 0.4, 0, 0], sampling=sampling)
+    counts, figures = drawn(tiny_spec, tmp_path, target, [0.6, 0.4, 0, 0], sampling=sampling)
     assert not failures(target, counts, SamplingParams())
-    assert found["per_position"][0] == pytest.approx(0.5, abs=0.04)
+    assert figures["per_position"][0] == pytest.approx(0.5, abs=0.04)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_relaxed_acceptance_holds_only_while_thinking(run, tmp_path, prompt, top
         **{"prompt": prompt, "raw": True, "max_tokens": 5, "sampling": {"temperature": 0}},
     )
     assert request_reports(session)[0].text == text
-    (finding,) = (it for it in findings(session) if it.kind == "relaxed")
+    (finding,) = (finding for finding in findings(session) if finding.kind == "relaxed")
     assert f"distribution: {text.count('X')} tokens" in finding.message
 
 
@@ -145,8 +145,8 @@ def test_both_spellings_and_a_whole_options_file():
     for suffix in ({"sa_config": {"threshold": 5}}, {"use_sa_spec": True, "sa_spec_threshold": 5}):
         assert RunSpec(speculative_config=relaxed | suffix).speculation == expected
     block = {"decoding_type": "Draft_Target", "speculative_model_dir": "a/b"}
-    found = RunSpec(speculative_config=block, kv_cache_config={}, backend="pytorch")
-    assert (found.speculation.draft, found.ignored) == ("a/b", ("kv_cache_config", "backend"))
+    spec = RunSpec(speculative_config=block, kv_cache_config={}, backend="pytorch")
+    assert (spec.speculation.draft, spec.ignored) == ("a/b", ("kv_cache_config", "backend"))
     for block, message in (
         ({"decoding_type": "Eagle3"}, "not supported"),
         ({"max_draft": 1}, "max_draft"),
@@ -186,9 +186,9 @@ def test_an_explicit_zero_on_the_command_line_still_gives_statistics(cli, tiny_m
         "--json",
     )
     ran = cli("run", "-o", "a.h5", "--max-draft-len", 0, *words)
-    found = json.loads(ran.stdout)["speculation"]
-    assert (found["draft_length"], found["rounds"], found["drafted"]) == (0, 5, 0)
-    assert (found["acceptance_rate"], found["acceptance_length"], found["per_position"]) == (
+    figures = json.loads(ran.stdout)["speculation"]
+    assert (figures["draft_length"], figures["rounds"], figures["drafted"]) == (0, 5, 0)
+    assert (figures["acceptance_rate"], figures["acceptance_length"], figures["per_position"]) == (
         None,
         1,
         [],
@@ -196,12 +196,16 @@ def test_an_explicit_zero_on_the_command_line_still_gives_statistics(cli, tiny_m
 
 
 def test_statistics_count_the_drafts_really_made(tmp_path):
-    found = session_report(session := paper_speculation())["speculation"]
-    assert (found["acceptance_rate"], found["acceptance_length"], found["payoff"]) == (0.6, 2, None)
-    assert found["per_position"] == pytest.approx([2 / 3, 1 / 3, 0, 0])
-    assert (found["histogram"], found["per_request"]["drafted"]["p95"]) == ([1, 1, 1, 0, 0], 5)
+    figures = session_report(session := paper_speculation())["speculation"]
+    assert (figures["acceptance_rate"], figures["acceptance_length"], figures["payoff"]) == (
+        0.6,
+        2,
+        None,
+    )
+    assert figures["per_position"] == pytest.approx([2 / 3, 1 / 3, 0, 0])
+    assert (figures["histogram"], figures["per_request"]["drafted"]["p95"]) == ([1, 1, 1, 0, 0], 5)
     export_result(session, path := tmp_path / "a.csv", "rounds")
-    assert [it["draft_text"] for it in csv.DictReader(path.read_text().splitlines())] == [
+    assert [row["draft_text"] for row in csv.DictReader(path.read_text().splitlines())] == [
         "aaaa",
         "a",
         "",

@@ -66,13 +66,13 @@ def test_greedy_output_is_that_of_plain_decoding(
     common |= {"batch_size": batch_size, "device": device, "min_tokens": 5}
     plain, drafted = run(**common), run(speculation=drafters[drafter], **common)
     assert outputs(drafted) == outputs(plain) and drafted.steps["batch"].max() == batch_size
-    found = acceptance(drafted)
-    assert found.drafted > found.accepted > 0
-    assert (found.rejected_by_grammar > 0) == bool(grammar)
+    figures = acceptance(drafted)
+    assert figures.drafted > figures.accepted > 0
+    assert (figures.rejected_by_grammar > 0) == bool(grammar)
     for column in ("logprob", "allowed_count"):
         own, other = (
-            it.probes[column][it.tokens["request"].argsort(kind="stable")]
-            for it in (drafted, plain)
+            session.probes[column][session.tokens["request"].argsort(kind="stable")]
+            for session in (drafted, plain)
         )
         assert own == pytest.approx(other, abs=2e-3)
 
@@ -89,8 +89,8 @@ def test_copied_drafts_leave_each_seeds_text_as_it_was(run, drafters, engine_nam
     common["grammar"] = grammar | {"engine": engine_name, "strategy": strategy}
     plain, drafted = run(**common), run(speculation=drafters["ngram"], **common)
     assert outputs(drafted) == outputs(plain)
-    found = acceptance(drafted)
-    assert min(found.accepted, found.rejected_by_grammar) > 0
+    figures = acceptance(drafted)
+    assert min(figures.accepted, figures.rejected_by_grammar) > 0
     assert (drafted.probes["allowed_count"] > 0).all() and drafted.steps[
         "grammar_rollback_ms"
     ].max() > 0
@@ -127,19 +127,26 @@ def test_drafts_stop_at_the_end_of_learned_positions(run, tmp_path):
     common = {"model": folder, "prompts": ["a" * 60, "b" * 70], "batch_size": 2, "sampling": GREEDY}
     drafted = run(speculation={"draft": folder, "max_draft_len": 6}, **common)
     assert outputs(drafted) == outputs(run(**common))
-    assert [it.finish_reason for it in request_reports(drafted)] == ["context"] * 2
+    assert [request.finish_reason for request in request_reports(drafted)] == ["context"] * 2
 
 
-@pytest.mark.parametrize(("family", "heads"), [*((it, 1) for it in FAMILIES), ("deepseek_v3", 2)])
+@pytest.mark.parametrize(
+    ("family", "heads"), [*((family, 1) for family in FAMILIES), ("deepseek_v3", 2)]
+)
 def test_heads_that_are_always_right(run, tmp_path, family, heads, device):
     if family.startswith("qwen"):
         pytest.importorskip("transformers", "5.27", reason="5.17 cannot load Qwen's heads")
     folder, _ = save_with_heads(tmp_path / family, family, NEXT_LETTER, heads)
     settings = {"model": folder, "prompt": "a", "raw": True, "sampling": GREEDY, "device": device}
     session = run(max_tokens=41, speculative_config={"num_nextn_predict_layers": 3}, **settings)
-    found = acceptance(session)
+    figures = acceptance(session)
     assert outputs(session) == [ALPHABET[1:42]]
-    assert (found.draft_length, found.rounds, found.drafted, found.accepted) == (3, 10, 30, 30)
+    assert (figures.draft_length, figures.rounds, figures.drafted, figures.accepted) == (
+        3,
+        10,
+        30,
+        30,
+    )
     assert run(speculation={"draft": "mtp"}, **settings).info.draft.length == heads
 
 

@@ -84,8 +84,8 @@ def machine(monkeypatch):
 
 
 def has(times, **expected):
-    found = {name: times[f"{name}_ms"] for name in expected}
-    assert found == pytest.approx(expected, nan_ok=True)
+    actual = {name: times[f"{name}_ms"] for name in expected}
+    assert actual == pytest.approx(expected, nan_ok=True)
 
 
 def test_a_delay_is_in_its_own_stage_on_each_clock(machine):

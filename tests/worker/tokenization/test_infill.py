@@ -25,7 +25,7 @@ def vocabulary_file(
         "▁",
         *string.ascii_letters,
         *string.punctuation,
-        *(f"<0x{it:02X}>" for it in range(256)),
+        *(f"<0x{byte:02X}>" for byte in range(256)),
     ]
     if model == "gpt2":
         start[1], rest = "<\uff5cstart\uff5c>", [*pre_tokenizers.ByteLevel.alphabet(), "ok", "zq"]
@@ -56,12 +56,14 @@ def look(tmp_path):
 
     def looking(*marks, settings=None, **options):
         tokens = vocabulary_file(path := tmp_path / "my-code-model.gguf", marks, **options)
-        found = read_model_info(
+        info = read_model_info(
             make_spec({"model": str(path), "prompt": ""} | (settings or {})),
             bool(settings),
             lambda *_: None,
         )
-        return found, [it if it < 11 + len(marks) else tokens[it] for it in found.prompt_ids or ()]
+        return info, [
+            token if token < 11 + len(marks) else tokens[token] for token in info.prompt_ids or ()
+        ]
 
     return looking
 
@@ -70,9 +72,9 @@ CODE = {"prefix": "a", "suffix": "b"}
 
 
 def test_a_name_gives_no_tokens(look):
-    found, _ = look(name="my-code-model")
-    assert found.fim is None and "no prefix or suffix or middle token" in found.no_fim
-    assert (found.eos_ids, found.context_length) == ((2,), 512)
+    info, _ = look(name="my-code-model")
+    assert info.fim is None and "no prefix or suffix or middle token" in info.no_fim
+    assert (info.eos_ids, info.context_length) == ((2,), 512)
 
 
 @pytest.mark.parametrize(
@@ -91,8 +93,8 @@ def test_a_name_gives_no_tokens(look):
     ids=["starcoder", "deepseek", "codellama", "codestral", "seed"],
 )
 def test_each_kind_of_prompt(look, marks, options, expected):
-    found, prompt = look(*marks, settings=CODE, **options)
-    assert prompt == expected and "does not prove" in found.fim.evidence[-1]
+    info, prompt = look(*marks, settings=CODE, **options)
+    assert prompt == expected and "does not prove" in info.fim.evidence[-1]
 
 
 @pytest.mark.parametrize(
@@ -108,9 +110,9 @@ def test_the_user_overrides_tokens_and_order(look, fim, expected):
 
 def test_code_that_spells_a_special_token_stays_text(look):
     code = {"prefix": DEEPSEEK[1], "suffix": "</s>"}
-    found, prompt = look(*DEEPSEEK, model="gpt2", kind=USER_DEFINED, settings=code)
-    assert [it for it in prompt if isinstance(it, int)] == [1, PRE, SUF, MID]
-    assert found.prompt_text.endswith(f"{DEEPSEEK[1] * 2}</s>{DEEPSEEK[2]}")
+    info, prompt = look(*DEEPSEEK, model="gpt2", kind=USER_DEFINED, settings=code)
+    assert [piece for piece in prompt if isinstance(piece, int)] == [1, PRE, SUF, MID]
+    assert info.prompt_text.endswith(f"{DEEPSEEK[1] * 2}</s>{DEEPSEEK[2]}")
 
 
 def test_metadata_is_checked_against_the_text(look):

@@ -50,7 +50,7 @@ def test_text_in_the_template_passes_with_one_bos(template, text):
 
 
 @pytest.mark.parametrize(
-    ("template", "text", "found", "wanted"),
+    ("template", "text", "actual", "wanted"),
     [
         (INSTRUCT, "<s>[INST] Hi [/INST]", '"[INST]·Hi', '"·[INST]·Hi'),
         (INSTRUCT, "<s> [INST] Hi[/INST]", "Hi[/INST]", "Hi·[/INST]"),
@@ -67,11 +67,11 @@ def test_text_in_the_template_passes_with_one_bos(template, text):
         (CHAT_ML, "<|im_start|>user\nHi<|im_end|>\n", r'<|im_end|>\n"', "assistant"),
     ],
 )
-def test_a_departure_is_shown_with_its_spaces(template, text, found, wanted):
+def test_a_departure_is_shown_with_its_spaces(template, text, actual, wanted):
     _, (check,) = encode("Fine", templated(text), template=template)
     own, expected = check.message.partition(": ")[2].split("the template")
     assert (check.kind, check.requests) == ("template", (1,))
-    assert found in own and wanted in expected
+    assert actual in own and wanted in expected
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_departure_is_shown_with_its_spaces(template, text, found, wanted):
 def test_each_check(prompt, kind, fails):
     encoded, (check,) = encode({"text": "Fine", "reference": "a"}, prompt, prompt)
     assert (check.kind, check.requests) == (kind, (1, 2))
-    assert [bool(it.error) for it in encoded] == [False, fails, fails]
+    assert [bool(prompt.error) for prompt in encoded] == [False, fails, fails]
 
 
 def test_ids_that_spell_their_text_are_sent_as_they_are():
@@ -103,9 +103,13 @@ def test_ids_that_spell_their_text_are_sent_as_they_are():
 def test_a_prompt_that_is_too_long_fails_alone(run):
     long = {"text": "x" * tiny.CONTEXT, "place": "row 3"}
     data = session_report(run(prompts=["a", long, {"text": "b", "stop": ["\ue000"]}], max_tokens=2))
-    assert [it["finish_reason"] for it in data["requests"]] == ["length", "error", "length"]
+    assert [request["finish_reason"] for request in data["requests"]] == [
+        "length",
+        "error",
+        "length",
+    ]
     assert data["status"] == "finished" and "row 3" in data["requests"][1]["problem"]
-    assert [it["kind"] for it in data["findings"]] == ["too_long", "cut_off"]
+    assert [finding["kind"] for finding in data["findings"]] == ["too_long", "cut_off"]
     with pytest.raises(DecodescopeError, match="row 3"):
         run(prompts=[long])
 
@@ -125,7 +129,7 @@ def test_inspect_checks_a_set_with_no_weights(cli, tmp_path):
     data = json.loads(ran.stdout)
     assert (ran.returncode, data["fim"], data["eos_ids"]) == (1, None, [tiny.EOS])
     assert data["prompt_text"] == "<s><|user|>a<|assistant|>"
-    assert [(it["kind"], it["requests"]) for it in data["checks"]] == [("template", [1])]
+    assert [(check["kind"], check["requests"]) for check in data["checks"]] == [("template", [1])]
 
 
 TIDE = {"name": "tide", "description": "Its height.", "parameters": {"properties": {"port": {}}}}

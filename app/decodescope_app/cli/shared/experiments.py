@@ -46,6 +46,8 @@ def finish_experiment(
                 say(f"{RATIO_LABELS[name]} is worse in {variant.name}, past the threshold.")
                 raise Exit(1)
     if any(
-        one.verdict == "inconclusive" for own in result.variants for one in own.metrics.values()
+        metric.verdict == "inconclusive"
+        for own in result.variants
+        for metric in own.metrics.values()
     ):
         say("Nothing was shown to be past the threshold, but some figures were too noisy to tell.")

@@ -138,7 +138,11 @@ class Fields(QWidget):
             widget.setCursorPosition(0)
 
     def _honoured(self) -> list[str]:
-        return [key for key, each in self._declared.items() if each.is_honoured_by(self._backend)]
+        return [
+            key
+            for key, declared in self._declared.items()
+            if declared.is_honoured_by(self._backend)
+        ]
 
     def _is_emptied_list(self, key: str) -> bool:
         """A list that is not empty by default has been emptied on purpose."""

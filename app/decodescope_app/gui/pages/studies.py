@@ -46,7 +46,7 @@ def load_sweep_page(result: LoadResult) -> Page:
 def experiment_page(result: ExperimentResult) -> Page:
     title = f"{', '.join(variant.name for variant in result.variants)} against {result.base.name}"
     with _page(title, result) as page:
-        ratios = [each for variant in result.variants for each in shown_ratios(variant).items()]
+        ratios = [ratio for variant in result.variants for ratio in shown_ratios(variant).items()]
         changed = [figure for figure, ratio in ratios if ratio.verdict in ("faster", "slower")]
         if ratios:
             chosen = Chosen(result, changed[0] if changed else ratios[0][0])

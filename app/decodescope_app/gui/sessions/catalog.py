@@ -66,7 +66,7 @@ class Entry(NamedTuple):
 
 def total_size(entries: list[Entry]) -> int:
     """A load's session that is also listed by itself counts once."""
-    return sum({path: size for each in entries for path, size in each.files.items()}.values())
+    return sum({path: size for entry in entries for path, size in entry.files.items()}.values())
 
 
 class Catalog:

@@ -186,7 +186,7 @@ def _in_number(
     part = typed[-1]
     bounds = {"multipleOf": 0.001} if "." in value.text else {}
     for keyword, bound in (("minimum", -_LARGEST), ("maximum", _LARGEST)):
-        if not any(keyword in one or f"exclusive{keyword.title()}" in one for one in parts):
+        if not any(keyword in part or f"exclusive{keyword.title()}" in part for part in parts):
             bounds[keyword] = bound
     if not (bounds := {name: bound for name, bound in bounds.items() if name not in part}):
         cure = "The engine does not enforce its bounds. Make it a string with a `pattern`."
@@ -209,9 +209,9 @@ def _in_sized_value(
         useful = len(loop.output.text[value.start + 1 : loop.again].decode(errors="ignore"))
     else:
         useful = sum(child.start < loop.again for child in value.children)
-    least = (one.get(keyword.replace("max", "min"), 0) for one in parts)
+    least = (part.get(keyword.replace("max", "min"), 0) for part in parts)
     bound = max(lowest, useful, *(count for count in least if type(count) is int))
-    typed = [one for one in parts if value.kind in types_of(one)]
+    typed = [part for part in parts if value.kind in types_of(part)]
     # Few engines follow maxProperties, and a value that nests for ever has one child at each level.
     if not typed or value.kind == "object" or bound >= size or (part and part[keyword] < size):
         return _extended(finding, cause, "")

@@ -33,7 +33,7 @@ _WANTS_A_KEY = 0.5
 _NAMED = 3
 
 
-class _Seen(NamedTuple):
+class _Match(NamedTuple):
     """A value of an output, and the parts of the schema that apply to it."""
 
     output: Output
@@ -42,7 +42,7 @@ class _Seen(NamedTuple):
 
 
 class _KeyConflict(NamedTuple):
-    seen: _Seen
+    match: _Match
     part: Part
     wanted: str
     got: str
@@ -65,20 +65,23 @@ def schema_findings(session: Session) -> Iterator[Finding]:
             with suppress(ValueError, RecursionError):
                 # Each check patches a copy of its own.
                 schema = Schema(text)
-                seen = [_Seen(output, *pair) for output, root in own for pair in schema.match(root)]
-                raised += check(session, schema, seen)
+                matches = [
+                    _Match(output, *pair) for output, root in own for pair in schema.match(root)
+                ]
+                raised += check(session, schema, matches)
         if raised:
             requests = [request for finding in raised for request in finding.requests]
-            yield about(session, raised[0], requests, [row for one in raised for row in one.tokens])
+            tokens = [token for finding in raised for token in finding.tokens]
+            yield about(session, raised[0], requests, tokens)
 
 
-def _open_objects(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[Finding]:
-    filled = [(one, keys) for one in seen if (keys := _undeclared(one))]
+def _open_objects(session: Session, schema: Schema, matches: list[_Match]) -> Iterator[Finding]:
+    filled = [(match, keys) for match in matches if (keys := _undeclared(match))]
     if not filled:
         return
     first, first_keys = filled[0]
-    own = [(one, keys) for one, keys in filled if one.output is first.output]
-    paths = list(dict.fromkeys(one.value.json_path for one, _ in own))
+    own = [(match, keys) for match, keys in filled if match.output is first.output]
+    paths = list(dict.fromkeys(match.value.json_path for match, _ in own))
     count = sum(len(keys) for _, keys in own)
     finding = Finding(
         "open_object",
@@ -87,10 +90,10 @@ def _open_objects(session: Session, schema: Schema, seen: list[_Seen]) -> Iterat
         + (" The output was cut off before it ended." if first.output.is_cut_off else ""),
         "Several parts of the schema describe that object. Merge them into one, and add "
         '`"additionalProperties": false` to that, which forbids every other key.',
-        [one.output.request for one, _ in filled],
-        [one.output.tokens(key.start, key.end)[0] for one, keys in filled for key in keys],
+        [match.output.request for match, _ in filled],
+        [match.output.tokens(key.start, key.end)[0] for match, keys in filled for key in keys],
     )
-    closed = close_objects(schema, [part for one, _ in filled for part in one.parts])
+    closed = close_objects(schema, [part for match, _ in filled for part in match.parts])
     if not set(map(id, closed)) & set(map(id, first.parts)):
         yield finding
         return
@@ -103,8 +106,8 @@ def _open_objects(session: Session, schema: Schema, seen: list[_Seen]) -> Iterat
     )
 
 
-def _undeclared(seen: _Seen) -> list[Value]:
-    _, value, parts = seen
+def _undeclared(match: _Match) -> list[Value]:
+    _, value, parts = match
     if not value.keys or not is_open(parts):
         return []
     # A schema that asks for other keys is at fault only if they used up the tokens.
@@ -119,19 +122,24 @@ def _undeclared(seen: _Seen) -> list[Value]:
     ]
 
 
-def _cut_strings(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[Finding]:
-    strings = [one for one in seen if one.value.kind == "string" and one.value.is_finished]
+def _cut_strings(session: Session, schema: Schema, matches: list[_Match]) -> Iterator[Finding]:
+    strings = [
+        match for match in matches if match.value.kind == "string" and match.value.is_finished
+    ]
     cut = [
-        (one, part)
-        for one in strings
-        if (part := tightest(one.parts, "maxLength")) and _is_cut(session, one, part["maxLength"])
+        (match, part)
+        for match in strings
+        if (part := tightest(match.parts, "maxLength"))
+        and _is_cut(session, match, part["maxLength"])
     ]
     if not cut:
         return
     first, first_part = cut[0]
     place = first.output.request, first.value.json_path
-    at_place = [one for one in strings if (one.output.request, one.value.json_path) == place]
-    count = sum((one.output.request, one.value.json_path) == place for one, _ in cut)
+    at_place = [
+        match for match in strings if (match.output.request, match.value.json_path) == place
+    ]
+    count = sum((match.output.request, match.value.json_path) == place for match, _ in cut)
     which = f"{count:,} of the {len(at_place):,} strings" if len(at_place) > 1 else "the string"
     evidence = (
         f"`maxLength` cut off {which} at `{first.value.json_path}` in mid-sentence, at "
@@ -146,15 +154,15 @@ def _cut_strings(session: Session, schema: Schema, seen: list[_Seen]) -> Iterato
         evidence,
         f"The model cannot see the limit. Raise it {_few(changes)} to allow longer strings, or "
         "ask for short ones in the prompt.",
-        [one.output.request for one, _ in cut],
-        [one.output.tokens(one.value.end - 1, one.value.end)[0] for one, _ in cut],
+        [match.output.request for match, _ in cut],
+        [match.output.tokens(match.value.end - 1, match.value.end)[0] for match, _ in cut],
     )
     yield with_bound(session, finding, "longer strings", schema.patched_text())
 
 
-def _is_cut(session: Session, seen: _Seen, limit: int) -> bool:
+def _is_cut(session: Session, match: _Match, limit: int) -> bool:
     """By what the model wanted at its last tokens; or, where that is not known, by how it ends."""
-    output, value, parts = seen
+    output, value, parts = match
     has_shape = any(part.keys() & {"pattern", "format", "enum", "const"} for part in parts)
     is_code = limit <= _LONGEST_CODE and " " not in value.text
     if has_shape or is_code or len(value.text) > limit:
@@ -181,47 +189,49 @@ def _wanted_more(session: Session, token: int, room: int) -> bool:
 
     if (wanted := int(session.probes["wanted_id"][token])) >= 0:
         return is_too_long(wanted)
-    masked = (one for one in candidates(session, token) if one.grammar_probability is None)
-    too_long = sum(one.probability for one in masked if is_too_long(one.token_id))
+    masked = (rival for rival in candidates(session, token) if rival.grammar_probability is None)
+    too_long = sum(rival.probability for rival in masked if is_too_long(rival.token_id))
     return too_long > math.exp(session.probes["logprob"][token])
 
 
-def _key_order(session: Session, schema: Schema, seen: list[_Seen]) -> Iterator[Finding]:
+def _key_order(session: Session, schema: Schema, matches: list[_Match]) -> Iterator[Finding]:
     conflicts = [
         conflict
-        for one in seen
-        if len(session.probes) and (conflict := _first_conflict(session, one))
+        for match in matches
+        if len(session.probes) and (conflict := _first_conflict(session, match))
     ]
     if not conflicts:
         return
     # One move for each object of the schema: the one that the most outputs ask for.
     votes = Counter((id(conflict.part), conflict.wanted, conflict.got) for conflict in conflicts)
     chosen: dict[int, _KeyConflict] = {}
-    for conflict in sorted(conflicts, key=lambda one: -votes[id(one.part), one.wanted, one.got]):
+    for conflict in sorted(
+        conflicts, key=lambda move: -votes[id(move.part), move.wanted, move.got]
+    ):
         chosen.setdefault(id(conflict.part), conflict)
     for conflict in chosen.values():
         move_key(conflict.part, conflict.wanted, conflict.got)
     moves = [
-        f"{_quoted([one.wanted])} before {_quoted([one.got])} at `{schema.pointer(one.part)}`"
-        for one in chosen.values()
+        f"{_quoted([move.wanted])} before {_quoted([move.got])} at `{schema.pointer(move.part)}`"
+        for move in chosen.values()
     ]
     first = next(iter(chosen.values()))
     finding = Finding(
         "key_order",
-        f"In the object at `{first.seen.value.json_path}`, the model wanted to write the key "
+        f"In the object at `{first.match.value.json_path}`, the model wanted to write the key "
         f"{_quoted([first.wanted])} ({format_percent(first.probability)}), but the order of the "
         f"schema's properties made it write {_quoted([first.got])}.",
         f"Put {_few(moves)}. The same JSON stays valid, but the keys are then generated in the "
         "new order.",
-        [conflict.seen.output.request for conflict in (first, *conflicts)],
+        [conflict.match.output.request for conflict in (first, *conflicts)],
         list(dict.fromkeys(conflict.token for conflict in (first, *conflicts))),
     )
     yield with_patch(session, finding, "reordered keys", schema.patched_text())
 
 
-def _first_conflict(session: Session, seen: _Seen) -> _KeyConflict | None:
+def _first_conflict(session: Session, match: _Match) -> _KeyConflict | None:
     """After one, what the model wants is no longer a guide to its own order."""
-    output, value, parts = seen
+    output, value, parts = match
     part = next((part for part in parts if properties_of(part)), {})
     order, required = list(properties_of(part)), set(map(str, required_of(part)))
     for key in value.keys:
@@ -241,7 +251,7 @@ def _first_conflict(session: Session, seen: _Seen) -> _KeyConflict | None:
             fitting = [name for name in (key.text, *later) if f'{name}"'.startswith(begun + quote)]
             if len(fitting) == 1 and fitting != [key.text]:
                 probability, token = math.exp(probe["best_logprob"]), int(output.rows[position])
-                return _KeyConflict(seen, part, fitting[0], key.text, probability, token)
+                return _KeyConflict(match, part, fitting[0], key.text, probability, token)
     return None
 
 

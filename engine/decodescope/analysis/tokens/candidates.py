@@ -26,7 +26,11 @@ def candidates(session: Session, index: int) -> list[Candidate]:
         if math.isnan(probe["logprob"]):
             return []
         # A server's are one long list.
-        by_model = [one for one in (*by_model, *by_grammar, *by_sampler) if one.token_id >= 0]
+        by_model = [
+            candidate
+            for candidate in (*by_model, *by_grammar, *by_sampler)
+            if candidate.token_id >= 0
+        ]
         by_grammar = by_sampler = []
     # A list is padded with arbitrary tokens where its stage left too few.
     by_grammar = [entry for entry in by_grammar if entry.allowed]

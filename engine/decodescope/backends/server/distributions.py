@@ -46,7 +46,9 @@ def shared_positions(timed: Stream, again: Stream) -> Iterator[int]:
 
 
 def _both_end_at(position: int, *streams: Stream) -> bool:
-    return all(len(one.pieces) == position + 1 and one.finish_reason == "eos" for one in streams)
+    return all(
+        len(stream.pieces) == position + 1 and stream.finish_reason == "eos" for stream in streams
+    )
 
 
 def distribution_rows(
@@ -99,9 +101,9 @@ def distribution_rows(
 def _top_of(entry: Logprob) -> _Top:
     # vLLM gives a masked token -9999.
     known = [
-        (one.logprob, one.piece) for one in entry.top_logprobs or () if one.logprob is not None
+        (top.logprob, top.piece) for top in entry.top_logprobs or () if top.logprob is not None
     ]
-    ranked = sorted((one for one in known if one[0] > -9999), key=lambda one: -one[0])
+    ranked = sorted((top for top in known if top[0] > -9999), key=lambda pair: -pair[0])
     logprobs = np.minimum([logprob for logprob, _ in ranked], 0.0)
     return _Top([piece for _, piece in ranked], logprobs)
 
@@ -123,7 +125,7 @@ class _Masks:
         self._state = self._language.start if self._language else None
         self._position = 0
         self._survivors = {
-            position: [one.piece for one in entry.top_probs]
+            position: [top.piece for top in entry.top_probs]
             for position in (shared_positions(timed, survivors) if survivors else ())
             if survivors and (entry := survivors.logprobs.get(position)) and entry.top_probs
         }

@@ -80,7 +80,9 @@ def _check_grammars(spec: RunSpec) -> list[str]:
 
 
 def _unheld_lengths(requests: list[Request], dialect: Dialect) -> list[PromptCheck]:
-    unheld = [number for number, one in enumerate(requests) if not dialect.holds_length(one)]
+    unheld = [
+        number for number, request in enumerate(requests) if not dialect.holds_length(request)
+    ]
     if not unheld:
         return []
     but = ", unless it equals the token limit" if dialect.has_ignore_eos else ""

@@ -158,7 +158,7 @@ class Server(Backend):
                 yield recorder.pieces.new_rows() | rows
         if attached or stop.is_set():
             return ""
-        if problem := next((one.problem for one in again.values() if one.problem), None):
+        if problem := next((stream.problem for stream in again.values() if stream.problem), None):
             return f"There are no probabilities, since the request for them failed. {problem}"
         if any(stream.logprobs for stream in again.values()):
             reasons = ["the server wrote another text when it was asked for them"]
@@ -181,7 +181,7 @@ class Server(Backend):
         what = "Counting the grammar's rejections" if after_sampling else "Asking for the logprobs"
         pieces: list[bytes] = []
         total = sum(len(stream.pieces) for stream in timed)
-        for update in streams.follow(concurrency, stop, lambda one: pieces.extend(one.pieces)):
+        for update in streams.follow(concurrency, stop, lambda chunk: pieces.extend(chunk.pieces)):
             again |= {timed[stream.number].number: stream for stream in update.ended}
             yield Progress(
                 text=f"{what}, in a pass that is not timed", fraction=min(1, len(pieces) / total)

@@ -165,7 +165,9 @@ class Stream:
 
     def _take_chunk(self, chunk: Chunk, time_ms: float) -> None:
         if chunk.figures:
-            self.figures |= {name: one for name, one in chunk.figures.items() if one is not None}
+            self.figures |= {
+                name: figure for name, figure in chunk.figures.items() if figure is not None
+            }
         text = (chunk.reasoning + chunk.text).encode()
         if len(text) + len(self._carried) > MAX_PIECE_BYTES:
             raise self._endless()

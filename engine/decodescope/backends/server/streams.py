@@ -112,9 +112,9 @@ class Streams:
     def _call(self, request: Request) -> Call:
         self._dialect.check(request)
         http = self._http(*self._dialect.encode(request))
-        each = _BYTES_A_TOKEN + _BYTES_A_LOGPROB * request.top_logprobs
+        bytes_each = _BYTES_A_TOKEN + _BYTES_A_LOGPROB * request.top_logprobs
         # Some servers repeat the prompt at the end.
-        return Call(http, MAX_REPLY_BYTES + 4 * len(http) + each * request.spec.max_tokens)
+        return Call(http, MAX_REPLY_BYTES + 4 * len(http) + bytes_each * request.spec.max_tokens)
 
     def _http(self, path: str, body: object) -> bytes:
         return self._link.address.request(path, msgspec.json.encode(body))

@@ -120,7 +120,9 @@ class _Parser:
             return Reference(token[0])
         if token.lastgroup == "text":
             spellings = re.findall(_CHARACTER, token["text"], re.DOTALL)
-            return Terminal("".join(chr(self._code_point(each, token)) for each in spellings))
+            return Terminal(
+                "".join(chr(self._code_point(spelling, token)) for spelling in spellings)
+            )
         if token.lastgroup == "characters":
             return self._characters(token)
         if token.lastgroup == "token":

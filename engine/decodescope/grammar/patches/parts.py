@@ -54,7 +54,9 @@ class Schema:
                 choices.append(self.alternatives(pointed_at(self.root, reference[1:])))
             for keyword in ("anyOf", "oneOf"):
                 if branches := _listed(part.get(keyword)):
-                    choices.append([way for one in branches for way in self.alternatives(one)])
+                    choices.append(
+                        [way for branch in branches for way in self.alternatives(branch)]
+                    )
             self._alternatives[id(part)] = [
                 [part, *(inner for way in ways for inner in way)]
                 for ways in islice(product(*choices), _MAX_ALTERNATIVES)

@@ -291,7 +291,7 @@ class PromptSettings(Settings):
             per_request=True,
         ),
         Requires(
-            lambda spec: spec.tools or any("tools" in one.settings for one in spec.prompts),
+            lambda spec: spec.tools or any("tools" in prompt.settings for prompt in spec.prompts),
             "needs tools to choose from. Add --tools FILE, or leave it out.",
             switch="tools",
         ),
@@ -322,7 +322,7 @@ class PromptSettings(Settings):
     def chooses_tools(self) -> bool:
         """Whether the run, or any of its prompts, has a tool choice."""
         return bool(
-            self.tool_choice or any(one.settings.get("tool_choice") for one in self.prompts)
+            self.tool_choice or any(prompt.settings.get("tool_choice") for prompt in self.prompts)
         )
 
     @property

@@ -85,7 +85,7 @@ def _read_command(text: str, folder: Path) -> PastedSetup:
                 raise unsupported(variable[1], "Give it as an option instead.")
             rest = words[position + 1 :]
             if CURL.fullmatch(word.text) and any(
-                "{" in one.text or "@" in one.text for one in rest
+                "{" in word.text or "@" in word.text for word in rest
             ):
                 readers.append(partial(read_curl, rest, folder))
                 break

@@ -44,7 +44,9 @@ def json_rows(whole: Any, column: str | None) -> list[Any]:
 
 def _all(values: Any, kind: type) -> bool:
     return (
-        isinstance(values, list) and bool(values) and all(isinstance(one, kind) for one in values)
+        isinstance(values, list)
+        and bool(values)
+        and all(isinstance(value, kind) for value in values)
     )
 
 

@@ -69,7 +69,7 @@ def measure_agreement(
 def recorded_agreement(base: Session, other: Session) -> Agreement | None:
     """Of two sessions with the same prompts and vocabulary, until their outputs part."""
     observed = base.info.observed, other.info.observed
-    if not all(one.token_ids and one.whole_distributions for one in observed):
+    if not all(side.token_ids and side.whole_distributions for side in observed):
         return None
     tokens = list(islice(_shared_tokens(base, other), _MOST_TOKENS + 1))
     if not tokens:

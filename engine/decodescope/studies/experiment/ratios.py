@@ -118,7 +118,7 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
     shared = [
         name
         for name in first
-        if all(name in one and one[name].min() > 0 for one in (first, second))
+        if all(name in session and session[name].min() > 0 for session in (first, second))
     ]
     variances = _variances(base, other, changed, shared) if repeats == 1 else {}
 

@@ -93,7 +93,9 @@ def _describe_quickest(result: ExperimentResult) -> dict[str, str]:
         variant.name: variant.stages["total"] if is_by_step else variant.metrics["throughput"]
         for variant in result.variants
     }
-    known = [(one.ratio, one.interval, name) for name, one in ratios.items() if one.interval]
+    known = [
+        (ratio.ratio, ratio.interval, name) for name, ratio in ratios.items() if ratio.interval
+    ]
     if len(known) < 2:
         return {}
     (ratio, (low, high), quickest), *others = sorted(known, reverse=not is_by_step)
@@ -142,10 +144,10 @@ def _changed_settings(differences: Mapping[str, tuple[str, str]]) -> list[str]:
 
 def _describe_speed(result: ExperimentResult, variant: Variant) -> dict[str, str]:
     felt: Mapping[str, StageRatio] = {**variant.metrics} or {"total": variant.stages["total"]}
-    unsettled = {name: one for name, one in felt.items() if one.verdict == "inconclusive"}
+    unsettled = {name: ratio for name, ratio in felt.items() if ratio.verdict == "inconclusive"}
     verdicts = _claims(felt) or ("inconclusive" if unsettled else "no difference")
     facts = {"Result": f"{variant.name} against {result.base.name}: {verdicts}"}
-    stages = {name: one for name, one in shown_ratios(variant).items() if name not in felt}
+    stages = {name: ratio for name, ratio in shown_ratios(variant).items() if name not in felt}
     if claims := _claims(stages):
         facts["By stage"] = claims
     if unsettled:

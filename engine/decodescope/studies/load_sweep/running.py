@@ -183,7 +183,7 @@ class _Sweep:
         size = (
             BYTES_A_TOKEN * tokens
             if tokens
-            else np.mean([len(one.excerpt) for one in prompts[:100]])
+            else np.mean([len(prompt.excerpt) for prompt in prompts[:100]])
         )
         count = min(load.requests, MAX_PROMPTS, max(2, int(_MAX_PROMPT_BYTES / max(size, 1))))
         if tokens:
@@ -212,7 +212,7 @@ class _Sweep:
         # Each run would say the same with its own counts, so one of each is enough.
         told = [check.message for check in info.checks]
         told += [note for note in notes(session) if note != session.outcome.message]
-        self._notes += [note for note in told if note[:40] not in {one[:40] for one in self._notes}]
+        self._notes += [note for note in told if note[:40] not in {old[:40] for old in self._notes}]
         self._points.append(measure_point(session))
         self._on_update(self._result(is_finished=False))
 

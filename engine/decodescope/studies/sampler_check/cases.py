@@ -68,8 +68,8 @@ def unpack_cases(message: Message) -> list[Case]:
     values, cases = np.ascontiguousarray(message.rows["logits"]["logit"]), []
     for names, width, params, chains, *rest in message.body["cases"]:
         own, values = np.split(values, [len(names) * width])
-        params = [SamplingParams(*each) for each in params]
-        chains = tuple(ChainParams._make(map(_hashable, each)) for each in chains)
+        params = [SamplingParams(*row) for row in params]
+        chains = tuple(ChainParams._make(map(_hashable, chain)) for chain in chains)
         cases.append(Case(names, own.reshape(-1, width), params, chains, *rest))
     return cases
 

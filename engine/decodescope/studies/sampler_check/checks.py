@@ -67,8 +67,8 @@ def skipped_check(name: str, why: str) -> CheckResult:
 
 def merged(checks: list[CheckResult]) -> list[CheckResult]:
     """One for each name, in the order of CHECKS. A failure outweighs the rest."""
-    ranked = sorted(checks, key=lambda one: (one.verdict == "fail", bool(one.cause)))
-    gravest = {one.name: one for one in ranked}
+    ranked = sorted(checks, key=lambda check: (check.verdict == "fail", bool(check.cause)))
+    gravest = {check.name: check for check in ranked}
     return [gravest[name] for name in CHECKS if name in gravest]
 
 

@@ -123,7 +123,7 @@ def _summarise(solution: Solution, checked: list[_Checked]) -> SolutionResult:
         name=solution.name,
         definition=solution.definition,
         language=solution.spec.language,
-        interpreted=any(each.execution.interpreted for each in checked),
+        interpreted=any(workload.execution.interpreted for workload in checked),
         workloads=[
             WorkloadResult(
                 name=batch.name,
@@ -151,8 +151,11 @@ def _gravity(result: SamplerCheckResult) -> tuple[int, float]:
 
 def _join(checked: list[_Checked], batch_count: int) -> SamplerCheckResult:
     """The worst batch's verdict and cause, with the rows of all."""
-    ranked = sorted(checked, key=lambda each: _gravity(each.result))
-    worst, plotted = ranked[0], next((each for each in ranked if each.result.rows), None)
+    ranked = sorted(checked, key=lambda workload: _gravity(workload.result))
+    worst, plotted = (
+        ranked[0],
+        next((workload for workload in ranked if workload.result.rows), None),
+    )
     joined: dict[str, Any] = {"rows": [], "started": checked[0].result.started}
     for each in checked:
         rows = each.result.rows
@@ -167,7 +170,9 @@ def _join(checked: list[_Checked], batch_count: int) -> SamplerCheckResult:
         ("sampler_ms", sum),
         ("counting_and_judging_ms", sum),
     ):
-        values = [value for each in checked if (value := getattr(each.result, field)) is not None]
+        values = [
+            value for workload in checked if (value := getattr(workload.result, field)) is not None
+        ]
         joined[field] = combine(values) if values else None
     message = worst.result.message
     if batch_count > 1:

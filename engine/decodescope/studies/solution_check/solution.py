@@ -82,7 +82,9 @@ class Solution(FrozenModel):
         )
 
     def _parameters(self) -> list[str]:
-        entry = next(each for each in self.sources if PurePosixPath(each.path) == self.entry_file)
+        entry = next(
+            source for source in self.sources if PurePosixPath(source.path) == self.entry_file
+        )
         try:
             statements = ast.parse(entry.content).body
         except (SyntaxError, ValueError) as error:
@@ -91,7 +93,9 @@ class Solution(FrozenModel):
             ) from error
         for statement in statements:
             if isinstance(statement, ast.FunctionDef) and statement.name == self.entry_function:
-                return [each.arg for each in (*statement.args.posonlyargs, *statement.args.args)]
+                return [
+                    argument.arg for argument in (*statement.args.posonlyargs, *statement.args.args)
+                ]
         return []
 
 

@@ -41,7 +41,7 @@ def named_specials(grammar: Grammar, vocabulary: Vocabulary) -> frozenset[int]:
 
 def _named(grammar: Grammar, vocabulary: Vocabulary) -> Iterator[int]:
     if grammar.format == "gbnf":
-        yield from (token_id(each, vocabulary) for each in token_references(grammar.text))
+        yield from (token_id(reference, vocabulary) for reference in token_references(grammar.text))
     elif grammar.format == "structural_tag":
         tags = parse_structural_tags(grammar.text).tags
         texts = [text.encode() for tag in tags for text in (tag.begin, tag.end)]

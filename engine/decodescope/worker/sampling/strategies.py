@@ -82,7 +82,7 @@ class SampleFirst(MaskFirst):
 
     def __call__(self, logits: Tensor, positions: list[Position], clock: Clock) -> Selection:
         tokens = self.attempt(logits, positions, clock)
-        rows = [row for row, one in enumerate(positions) if one.check != GrammarCheck.HIT]
+        rows = [row for row, position in enumerate(positions) if position.check != GrammarCheck.HIT]
         if rows:
             again = [positions[row] for row in rows]
             with clock.device("mask_apply", logits):

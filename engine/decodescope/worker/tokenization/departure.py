@@ -76,7 +76,7 @@ class Departures:
             # Words after the template's end are the start of the answer, given on purpose.
             if text == expected or (text.startswith(expected) and text[len(expected) :].strip()):
                 return self._stray_marker(
-                    [*(one["content"] for one in messages), text[len(expected) :]]
+                    [*(turn["content"] for turn in messages), text[len(expected) :]]
                 )
             closest = max(
                 closest or expected,

@@ -72,8 +72,8 @@ class Encoder:
         for index, prompt in enumerate(prompts[::copies]):
             name = prompt.title(index) if self._spec.prompts else "The prompt"
             self._problems = {}
-            one = self._encode(prompt, grammar_problems.get(index))
-            encoded += [one._replace(error=one.error and f"{name} {one.error}")] * copies
+            result = self._encode(prompt, grammar_problems.get(index))
+            encoded += [result._replace(error=result.error and f"{name} {result.error}")] * copies
             for kind, problem in self._problems.items():
                 affected[kind] += range(index, index + copies)
                 messages.setdefault(kind, f"{name} {problem}")

@@ -32,7 +32,8 @@ class RenderingChecks:
         """By kind. Each goes on from the prompt's name."""
         shape = (
             tuple(
-                (one["role"], bool(one["content"]), "tool_calls" in one) for one in chat.messages
+                (turn["role"], bool(turn["content"]), "tool_calls" in turn)
+                for turn in chat.messages
             ),
             bool(chat.tools),
             repr(chat.arguments),
@@ -56,17 +57,18 @@ class RenderingChecks:
     def _trace(self, chat: Chat) -> _Traced:
         """With a mark for each message's text, since a short text may be there by chance."""
         marked = [
-            one | {"content": one["content"] and _mark(at)} for at, one in enumerate(chat.messages)
+            turn | {"content": turn["content"] and _mark(at)}
+            for at, turn in enumerate(chat.messages)
         ]
         tools = tuple(
-            one | {"function": one["function"] | {"name": _mark("tool")}} for one in chat.tools
+            tool | {"function": tool["function"] | {"name": _mark("tool")}} for tool in chat.tools
         )
         try:
             text = self._template.apply(chat := chat._replace(messages=marked, tools=tools))
         except DecodescopeError:
             # It reads the texts themselves.
             return _Traced(frozenset(), drops_tools=False, wrong_ending=False)
-        dropped = frozenset(at for at, one in enumerate(marked) if one["content"] not in text)
+        dropped = frozenset(at for at, turn in enumerate(marked) if turn["content"] not in text)
         return _Traced(dropped, _mark("tool") not in text, self._ends_wrongly(chat, text))
 
     def _ends_wrongly(self, chat: Chat, text: str) -> bool:
@@ -102,11 +104,11 @@ def _after_the_last_text(text: str) -> str:
 
 def _missing(chat: Chat, text: str, traced: _Traced) -> Iterator[str]:
     rendered = _squeezed(text)
-    for at, one in enumerate(chat.messages):
-        which = f"message {at + 1} ({excerpt(one['role'], 20)})"
+    for at, turn in enumerate(chat.messages):
+        which = f"message {at + 1} ({excerpt(turn['role'], 20)})"
         if at in traced.dropped:
             yield f"the text of {which}"
-        for part, piece in _pieces(one):
+        for part, piece in _pieces(turn):
             if not _is_in(piece, rendered):
                 yield f"{part} of {which}"
     for tool in chat.tools:
@@ -122,12 +124,12 @@ def _missing(chat: Chat, text: str, traced: _Traced) -> Iterator[str]:
             yield f"the parameters of the tool {name}"
 
 
-def _pieces(one: ChatMessage) -> Iterator[tuple[str, str]]:
-    thought, _, answer = one["content"].rpartition("</think>")
+def _pieces(turn: ChatMessage) -> Iterator[tuple[str, str]]:
+    thought, _, answer = turn["content"].rpartition("</think>")
     yield "the text", answer
     yield "the reasoning", thought.replace("<think>", "")
-    yield "the reasoning", one.get("reasoning_content", "")
-    for call in one.get("tool_calls", ()):
+    yield "the reasoning", turn.get("reasoning_content", "")
+    for call in turn.get("tool_calls", ()):
         function = call.get("function", {})
         for piece in (function.get("name", ""), *_strings(function.get("arguments"))):
             yield "a tool call", piece

@@ -26,7 +26,7 @@ def test_every_tab_fits(window, tmp_path, screen, switches_theme):
             problems[name].append(f"{hidden} px are below the window's edge")
         assert window.size().toTuple() == size
     assert len(problems) > 20
-    report = "\n".join(f"{name}: {found}" for name, found in problems.items() if found)
+    report = "\n".join(f"{name}: {texts}" for name, texts in problems.items() if texts)
     assert not report, report
 
 
@@ -41,5 +41,5 @@ def test_the_walk_sees_what_is_clipped(qtbot):
     for widget in (QLabel("Unaccounted", parent), box, wrapped):
         widget.setFixedSize(50, 18)
     parent.show()
-    found = " ".join(clipped(parent))
-    assert all(text in found for text in ("Unaccounted", "llguidance", "Whole step", "short words"))
+    texts = " ".join(clipped(parent))
+    assert all(text in texts for text in ("Unaccounted", "llguidance", "Whole step", "short words"))

@@ -172,10 +172,14 @@ class GrammarBenchTab(ToolTab):
         lines = [*engine_remarks(bench), describe_bench(bench)]
         self.remarks.setPlainText("\n".join(f"• {visible(line)}" for line in lines))
         self._disputes.title.setText(f"The masks disagree at {len(bench.disagreements):,} steps")
-        for each in bench.disagreements[:_MAX_ROWS]:
-            text = f"{each.text}:" if len(bench.texts) > 1 else ""
+        for disagreement in bench.disagreements[:_MAX_ROWS]:
+            text = f"{disagreement.text}:" if len(bench.texts) > 1 else ""
             self.disagreements.add(
-                [f"{text}{each.token}", f"{each.after[-24:]}  ", format_disagreement(each)]
+                [
+                    f"{text}{disagreement.token}",
+                    f"{disagreement.after[-24:]}  ",
+                    format_disagreement(disagreement),
+                ]
             )
 
 

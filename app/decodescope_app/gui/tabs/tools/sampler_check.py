@@ -187,7 +187,7 @@ class SamplerCheckTab(ToolTab):
             self.verdict.setText(verification.verdict.capitalize())
             colour = self._colours.get(verification.verdict, STAGE_COLOURS["mask_apply"])
             self.verdict.setStyleSheet(f"color: {colour}; padding-right: 8px")
-            listed = sorted(enumerate(verification.rows), key=lambda each: not each[1].failures)
+            listed = sorted(enumerate(verification.rows), key=lambda pair: not pair[1].failures)
             for index, result in listed[:_MAX_ROWS]:
                 row = self.rows.add(format_row(result))
                 row.setData(0, _INDEX, index)

@@ -76,7 +76,9 @@ def _sequence(items: list[Item]) -> str:
 def _item(item: Item) -> str:
     match item:
         case Terminal(text):
-            return '"' + "".join(_character(ord(each), _IN_A_STRING) for each in text) + '"'
+            return (
+                '"' + "".join(_character(ord(character), _IN_A_STRING) for character in text) + '"'
+            )
         case Characters(ranges, negated):
             spans = (
                 "-".join(_character(end, _IN_A_CLASS) for end in sorted({*span})) for span in ranges

@@ -32,16 +32,18 @@ def dependences(grids: list[NDArray[Any]]) -> list[Dependence]:
     if not (strongest := _strongest(list(map(_evened, grids)), chance)):
         return []
     # Evening out blurs draws that are exactly the same.
-    repeats = [one for one in _strongest(grids, chance) if one.agreement == 1]
+    repeats = [dependence for dependence in _strongest(grids, chance) if dependence.agreement == 1]
     return repeats or strongest
 
 
 def _strongest(grids: list[NDArray[Any]], chance: float) -> list[Dependence]:
     candidates = [
-        one for grid in grids for one in (*_agreements(grid, chance), *_fixed_offsets(grid, chance))
+        dependence
+        for grid in grids
+        for dependence in (*_agreements(grid, chance), *_fixed_offsets(grid, chance))
     ]
-    ranked = sorted(candidates, key=lambda one: (one.agreement == 1, one.size))
-    return list({one.between: one for one in ranked}.values())
+    ranked = sorted(candidates, key=lambda dependence: (dependence.agreement == 1, dependence.size))
+    return list({dependence.between: dependence for dependence in ranked}.values())
 
 
 def _evened(grid: NDArray[Any]) -> NDArray[np.intp]:

@@ -47,7 +47,7 @@ def conclusive_draws(spec: SamplerCheckSpec, cases: list[Case]) -> list[int]:
 
     return [
         case.spot_draws or max(_MIN_DRAWS, *map(draws_needed, case.logits, case.params))
-        for case in (after_further_stages(each, spec) for each in cases)
+        for case in (after_further_stages(case, spec) for case in cases)
     ]
 
 

@@ -51,14 +51,14 @@ class _Listed:
 
     def __init__(self, stream: Stream) -> None:
         entry = next(iter(stream.logprobs.values()), None)
-        known = [one for one in (entry and entry.top_logprobs) or () if one.logprob is not None]
+        known = [top for top in (entry and entry.top_logprobs) or () if top.logprob is not None]
         self.pieces: list[bytes] = []
         logprobs = []
-        for one in sorted(known, key=lambda one: -(one.logprob or 0)):
-            if (piece := _as_streamed(one.piece)) in self.pieces or (one.logprob or 0) < -60:
+        for rival in sorted(known, key=lambda top: -(top.logprob or 0)):
+            if (piece := _as_streamed(rival.piece)) in self.pieces or (rival.logprob or 0) < -60:
                 break
             self.pieces.append(piece)
-            logprobs.append(one.logprob)
+            logprobs.append(rival.logprob)
         if len(logprobs) < 2:
             raise DecodescopeError(
                 "The server listed too few logprobs to predict its draws from. Check that it "

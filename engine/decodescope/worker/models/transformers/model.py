@@ -48,7 +48,7 @@ class Model:
         self.module = module
         self.tokenizer = tokenizer
         self.device: torch.device = module.device
-        self.devices = list(dict.fromkeys(each.device for each in module.parameters()))
+        self.devices = list(dict.fromkeys(parameter.device for parameter in module.parameters()))
         self.table = table
         self.vocabulary = Vocabulary.of(tokenizer, table.eos_ids)
         self.notes = notes

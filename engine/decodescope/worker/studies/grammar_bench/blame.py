@@ -49,7 +49,9 @@ def blame(sandbox: Sandbox, task: Task, first: Trial, seconds: float, report: On
         name, path = keyword.name, schema.pointer(keyword.part)
         tried += 1
         # A container is blamed only where nothing inside it is.
-        if any(f"{one.path}/".startswith(f"{path.rstrip('/')}/{name}/") for one in culprits):
+        if any(
+            f"{culprit.path}/".startswith(f"{path.rstrip('/')}/{name}/") for culprit in culprits
+        ):
             continue
         report(f"{sandbox.name}: without {name} at {path}", tried / count)
         drop(keyword)

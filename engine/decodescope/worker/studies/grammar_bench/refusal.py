@@ -24,7 +24,7 @@ def why_refused(grammar: Grammar, vocabulary: Vocabulary, stop: Event) -> str:
         culprits = refused_keywords(sandbox, grammar, QUICK_LOOK.seconds).culprits
     if not culprits:
         return ""
-    named = [f"`{one.keyword}` at `{one.path}`" for one in culprits[:_NAMED]]
+    named = [f"`{culprit.keyword}` at `{culprit.path}`" for culprit in culprits[:_NAMED]]
     named += [f"{len(culprits) - _NAMED:,} more"] if len(culprits) > _NAMED else []
     return (
         f"It compiles the schema without {' and '.join(named)}, but that schema accepts more "

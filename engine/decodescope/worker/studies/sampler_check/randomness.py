@@ -31,7 +31,7 @@ _MAX_CHANGED = 0.01
 
 def check_independence(drawer: Drawer) -> list[CheckResult]:
     grids = [_grid(drawer, calls, rows) for calls, rows in _GRIDS]
-    by_axis = {one.between: one for one in dependences(grids)}
+    by_axis = {dependence.between: dependence for dependence in dependences(grids)}
     tried = f"{sum(grid.size for grid in grids):,} draws in {sum(map(len, grids)):,} calls."
     checks = []
     for between, other in (("rows", "calls"), ("calls", "rows")):
