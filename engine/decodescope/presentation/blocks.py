@@ -14,6 +14,8 @@ class Grid(NamedTuple):
 
     headings: list[str]
     rows: Sequence[Sequence[str]]
+    # Whether its cells hold pieces of the model's outputs.
+    quotes_outputs: bool = False
 
 
 class Passage(NamedTuple):

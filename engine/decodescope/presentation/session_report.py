@@ -17,6 +17,7 @@ from decodescope.formatting import (
     format_percent,
     show_spaces,
 )
+from decodescope.grammar.formats import JSON_FORMATS
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage
 from decodescope.presentation.costs import describe_conditions, describe_grammar_costs
 from decodescope.presentation.grammar import (
@@ -36,7 +37,7 @@ from decodescope.sampling.stages import STAGES
 from decodescope.session.session import Session
 from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
 from decodescope.spec.groups.slo import SLO
-from decodescope.spec.own_settings import request_spec
+from decodescope.spec.own_settings import request_grammars, request_spec
 
 _SHOWN_OUTPUTS = 3
 _SHOWN_CHARACTERS = 100_000
@@ -105,7 +106,9 @@ def _grammar_tables(session: Session, places: list[dict[str, Any]]) -> Iterator[
         [cell for column, cell in enumerate(row) if column not in hidden]
         for row in (PLACE_COLUMNS, *(format_place(PlaceStats(**place)) for place in places))
     )
-    yield Grid(headings, rows)
+    # Without a JSON path, a location is named by the text that was generated there.
+    grammars = request_grammars(session.info.spec)
+    yield Grid(headings, rows, any(grammar.format not in JSON_FORMATS for grammar in grammars))
     if rules := by_rule(session)[:_SHOWN_ROWS]:
         headings = list(RULE_COLUMNS)
         if len(session.tokens) > MAX_TOKENS:
@@ -113,7 +116,7 @@ def _grammar_tables(session: Session, places: list[dict[str, Any]]) -> Iterator[
         yield Grid(headings, [format_rule(rule, session) for rule in rules])
     if overridden := overrides(session, _SHOWN_ROWS):
         headings = ["Top token blocked at", "Generated", "Model wanted", "Distortion (bits)"]
-        yield Grid(headings, list(overridden.values()))
+        yield Grid(headings, list(overridden.values()), quotes_outputs=True)
 
 
 def _outputs(session: Session, requests: list[dict[str, Any]]) -> Iterator[Block]:

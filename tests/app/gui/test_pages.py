@@ -1,5 +1,7 @@
 """What the PNG pages hold."""
 
+from dataclasses import replace
+
 import pytest
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QAbstractButton
@@ -7,6 +9,7 @@ from PySide6.QtWidgets import QAbstractButton
 from decodescope.presentation.blocks import FactList, Grid, Passage
 from decodescope.presentation.summary import METRICS
 from decodescope.results.kinds import KINDS, SESSION, kind_of, read_result
+from decodescope.spec.groups.grammar import Grammar
 from decodescope_app.gui.pages.kinds import PAGES, report_page
 from decodescope_app.gui.pages.page import Page
 from decodescope_app.gui.pages.text import TextCard
@@ -43,7 +46,7 @@ def test_a_page_has_the_reports_tables_and_no_controls_or_empty_plots(tmp_path, 
     names = {name for block in blocks if isinstance(block, FactList) for name in block.facts}
     at_the_top = {"Status", *(metric.label for metric in METRICS.values())}
     assert names - at_the_top <= set(text_of(page).split("\n"))
-    tables = [block for block in blocks if isinstance(block, Grid)]
+    tables = [block for block in blocks if isinstance(block, Grid) and not block.quotes_outputs]
     cells = {" ".join(cell.split()) for table in tables for row in table.rows for cell in row}
     assert cells and cells <= set(text_of(page).split("\n"))
     for card in page.findChildren(TextCard):
@@ -67,3 +70,16 @@ def test_a_report_that_is_too_long_for_a_picture_says_so(tmp_path):
     assert "40 more rows" in text_of(page) and text_of(page).endswith("has the rest.")
     page.save(tmp_path / "a.png", overwrite=False)
     assert 10_000 < QImage(str(tmp_path / "a.png")).height() < 32_767
+
+
+def test_a_page_quotes_no_output_but_the_first():
+    session = paper_set([[(b"public", 1), (EOS, 2)], [(b"private", 3), (EOS, 4)]])
+    session.steps["grammar_mask_ms"] = session.tokens["mask_ms"] = 0.01
+    grammar = Grammar(format="regex", text="[a-z]+", strategy="mask-first")
+    spec = session.info.spec.model_copy(update={"grammar": grammar})
+    info = session.info.model_copy(update={"spec": spec, "grammar_engine": "llguidance"})
+    session = replace(session, info=info)
+    tables = [block.rows for block in SESSION.blocks(session) if isinstance(block, Grid)]
+    text = text_of(report_page(session))
+    assert "private" in str(tables)
+    assert "Grammar cost" in text and "private" not in text

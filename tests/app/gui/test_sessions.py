@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -213,3 +215,25 @@ def test_a_tool_that_fails_does_not_keep_its_last_result(qtbot, window, stand_in
     with qtbot.waitSignal(window.live.ended, timeout=PATIENCE_MS):
         tab.start.click()
     assert "no such model" in window.banner.text() and window.dashboard.exportable is None
+
+
+def test_naming_in_one_window_keeps_a_note_from_another(qtbot, new_window, saved):
+    first, second = panel_of(new_window()), panel_of(new_window())
+    for panel in (first, second):
+        select(panel, saved[0])
+    qtbot.keyClicks(first.note, "kept")
+    qtbot.keyClicks(second.name, "n")
+    assert first.catalog.annotation_of(saved[0]).model_dump() == {"name": "n", "note": "kept"}
+
+
+def test_a_file_that_was_written_over_is_not_listed_as_the_old_run(qtbot, window, tmp_path):
+    window.open(path := save(old := paper_session([b"a", EOS]), tmp_path / "run.h5"))
+    panel = panel_of(window)
+    qtbot.keyClicks(panel.name, "junk")
+    info = old.info.model_copy(update={"started": old.info.started + timedelta(hours=1)})
+    save(new := replace(old, info=info), tmp_path / "new.h5").replace(path)
+    panel.refresh()
+    assert listed(panel)[0].text().startswith("Changed since it was opened")
+    panel.add(path, new)
+    panel.refresh()
+    assert not any(word in listed(panel)[0].text() for word in ("junk", "Changed"))

@@ -69,6 +69,9 @@ def _tables_and_facts(session: Session) -> Iterator[Block]:
     """The report's, under its headings. Its other passages quote whole outputs."""
     headlines, heading = {metric.label for metric in METRICS.values()}, list[Block]()
     for block in SESSION.blocks(session):
+        # A page is made to be shared, and gives away no output but the first.
+        if isinstance(block, Grid) and block.quotes_outputs and len(session.requests) > 1:
+            continue
         if is_heading(block):
             heading = [block]
         elif (isinstance(block, Grid) and block.rows) or (

@@ -54,7 +54,8 @@ class HeatMap(TimelinePlot):
         if self.timeline.axis == "time":
             steps = self.timeline.edges(frame.whole).right.searchsorted(x)
             firsts = token_edges(frame.whole).left
-            tokens = (firsts[steps.clip(max=len(firsts) - 1)] + 0.5).astype(int)
+            # A live axis reaches past the last step, where there is no token yet.
+            tokens = np.append((firsts + 0.5).astype(int), len(frame.whole.tokens))[steps]
         shown = tokens < len(session.tokens)
         wanted, column_of = np.unique(tokens[shown], return_inverse=True)
         counts = np.zeros((len(wanted), HISTOGRAM_BINS))

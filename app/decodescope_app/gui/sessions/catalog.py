@@ -75,12 +75,16 @@ class Catalog:
 
     def entries(self) -> list[Entry]:
         """All in the sessions folder, and those that were opened from elsewhere."""
-        descriptions, annotations = self._descriptions(), _readable_annotations()
-        entries = []
+        descriptions, annotations = self._read("recent"), _readable_annotations()
+        modified, entries = self._read("modified"), []
         for path in {*map(Path, descriptions), *sessions_folder().glob("*.h5")}:
             with suppress(OSError):
                 description = descriptions.get(str(path)) or _describe_unopened(path)
                 annotation = annotations.get(str(path), _BLANK)
+                if str(path) in modified and modified[str(path)] != _modification_time(path):
+                    # It may be another run by now, which must not be deleted under the old name.
+                    description = _describe_unopened(path, "changed since it was opened")
+                    annotation = _BLANK
                 entries.append(Entry(path, description, annotation, _files_of(path)))
         return entries
 
@@ -89,20 +93,34 @@ class Catalog:
         started, state, details = kind_of(result).headline(result)
         lines = [f"{started.astimezone():{_TIME}} · {state}", *details]
         path, description = path.absolute(), "\n".join(map(visible, lines))
-        self._keep(self._descriptions() | {str(path): description})
+        self._write("recent", self._read("recent") | {str(path): description})
         with suppress(OSError):
+            # The window never writes over a session in its own folder.
+            if path.parent != sessions_folder():
+                self._note_version(path, started.isoformat())
             return Entry(path, description, self.annotation_of(path), _files_of(path))
         return None
+
+    def _note_version(self, path: Path, started: str) -> None:
+        """A name and a note belong to a run, and go when another run replaces its file."""
+        starts = self._read("started")
+        if starts.get(str(path), started) != started and self.annotation_of(path) != _BLANK:
+            with suppress(DecodescopeError):
+                self.annotate([path], name="", note="")
+        self._write("started", starts | {str(path): started})
+        self._write("modified", self._read("modified") | {str(path): _modification_time(path)})
 
     def annotation_of(self, path: Path) -> Annotation:
         return _readable_annotations().get(str(path.absolute()), _BLANK)
 
-    def annotate(self, changes: dict[Path, Annotation]) -> None:
+    def annotate(self, paths: list[Path], **fields: str) -> None:
+        """Sets only the given fields, since another window may have changed the others."""
         file = private_folder("sessions") / _NOTES_FILE
         try:
-            # Another window may be changing it too.
             with FileLock(file.with_name(".notes.lock"), timeout=2):
-                merged = _read_annotations() | {str(path): new for path, new in changes.items()}
+                merged = _read_annotations()
+                for path in map(str, paths):
+                    merged[path] = merged.get(path, _BLANK).model_copy(update=fields)
                 kept = {path: each.model_dump() for path, each in merged.items() if each != _BLANK}
                 write_text(json.dumps(kept, indent=1), file, overwrite=True)
         except OSError as error:
@@ -111,17 +129,20 @@ class Catalog:
     def forget(self, entries: list[Entry]) -> None:
         """Takes them off the list, with their names and notes, and leaves their files."""
         gone = {str(entry.path) for entry in entries}
-        self._keep({path: text for path, text in self._descriptions().items() if path not in gone})
-        if named := {entry.path: _BLANK for entry in entries if entry.annotation != _BLANK}:
-            self.annotate(named)
+        for key in ("recent", "started", "modified"):
+            self._write(
+                key, {path: text for path, text in self._read(key).items() if path not in gone}
+            )
+        if named := gone & _readable_annotations().keys():
+            self.annotate(list(map(Path, named)), name="", note="")
 
-    def _descriptions(self) -> dict[str, str]:
-        """By path. Another window may have added some."""
+    def _read(self, key: str) -> dict[str, str]:
+        """A text for each path. Another window may have added some."""
         self._settings.sync()
-        return dict(json.loads(str(self._settings.value("recent", "{}"))))
+        return dict(json.loads(str(self._settings.value(key, "{}"))))
 
-    def _keep(self, descriptions: dict[str, str]) -> None:
-        self._settings.setValue("recent", json.dumps(descriptions))
+    def _write(self, key: str, by_path: dict[str, str]) -> None:
+        self._settings.setValue(key, json.dumps(by_path))
         self._settings.sync()
 
 
@@ -144,9 +165,13 @@ def _readable_annotations() -> dict[str, Annotation]:
     return {}
 
 
-def _describe_unopened(path: Path) -> str:
+def _modification_time(path: Path) -> str:
+    return str(path.stat().st_mtime_ns)
+
+
+def _describe_unopened(path: Path, state: str = "not opened yet") -> str:
     changed = datetime.fromtimestamp(path.stat().st_mtime)
-    return f"{changed:{_TIME}} · not opened yet\n{visible(path.name)}"
+    return f"{changed:{_TIME}} · {state}\n{visible(path.name)}"
 
 
 def _files_of(path: Path) -> dict[Path, int]:

@@ -140,12 +140,12 @@ class SessionsPanel(QWidget):
     def _typed(self) -> Annotation:
         return Annotation(name=self.name.text(), note=self.note.value())
 
-    def _annotate(self) -> None:
+    def _annotate(self, **edited: str) -> None:
         """At every keystroke, so that nothing typed is lost."""
         (item,) = self.list.selectedItems()
         entry = self._entries[item.data(_PATH)]._replace(annotation=self._typed())
         try:
-            self.catalog.annotate({entry.path: entry.annotation})
+            self.catalog.annotate([entry.path], **edited)
         except DecodescopeError as error:
             self.failed.emit(str(error))
             return
@@ -201,8 +201,8 @@ class SessionsPanel(QWidget):
         self.list.itemClicked.connect(self._choose)
         self.list.itemActivated.connect(self._choose)
         self.list.itemSelectionChanged.connect(self._show_selection)
-        self.name.textEdited.connect(self._annotate)
-        self.note.textChanged.connect(self._annotate)
+        self.name.textEdited.connect(lambda name: self._annotate(name=name))
+        self.note.textChanged.connect(lambda: self._annotate(note=self.note.value()))
         self.compare.clicked.connect(self._compare)
         self.delete.clicked.connect(self._ask_to_delete)
         self.forget.clicked.connect(lambda: self._forget(self.selected()))

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QApplication, QToolTip
 
 from clipping import settle
 from decodescope.analysis.tokens import rule_costs
+from decodescope.session.info import Outcome
 from decodescope.spec.groups.grammar import Grammar
 from decodescope_app.gui.panels.request_plots import Waterfall
 from decodescope_app.gui.tabs.tab_bar import SESSION_TABS
@@ -178,3 +179,15 @@ def test_many_requests_in_turn_all_show_in_the_waterfall(window, tmp_path):
     waterfall.draw(window.playhead.frame())
     starts, ends = waterfall.bars["Queue"].opts["x0"], waterfall.bars["Decode"].opts["x1"]
     assert ((ends - starts) * waterfall.view.width() / ends.max()).min() > 1
+
+
+def test_a_live_heat_map_leaves_the_future_empty(window):
+    session = replace(paper_session([b"a"] * 20), outcome=Outcome(status="running"))
+    timing = window.dashboard.timing
+    window.playhead.load(session)
+    timing.shows_heat.setChecked(True)
+    window.dashboard.axis.choose("time")
+    settle()
+    window.draw()
+    end_ms = session.tokens["time_ms"][-1]
+    assert timing.heat_map.canvas.x_range[1] > 2 * end_ms >= 2 * timing.heat_map.chosen[-1][0]
