@@ -57,7 +57,7 @@ def test_gguf_runs_and_is_labelled(engine, tiny_spec, tmp_path):
     request = only_request(session)
     assert request.token_ids == tiny.greedy(model, request.prompt_ids, 24)
     assert any("not llama.cpp's" in note for note in session.info.notes)
-    assert any(re.search("needs .* MB", getattr(update, "text", "")) for update in updates)
+    assert any(re.search("needs .* kB of the ", getattr(update, "text", "")) for update in updates)
 
 
 def test_recorded_facts_equal_a_plain_calculation(run):

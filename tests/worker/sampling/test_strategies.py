@@ -25,7 +25,7 @@ from decodescope.worker.tokenization.vocabulary import Vocabulary
 from in_process import run_here
 
 LAZY = ["sample-first", "truncate-first"]
-CLOCK = SimpleNamespace(host=nullcontext, device=nullcontext, wait=lambda: None)
+CLOCK = SimpleNamespace(host=nullcontext, device=lambda *_: nullcontext(), wait=lambda: None)
 DRAWS = 4000
 
 
