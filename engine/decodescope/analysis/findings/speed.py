@@ -29,8 +29,8 @@ _GROWTH_SAMPLE = 20_000
 _LOSING = 0.9
 _PENALTY = "sampling.repetition_penalty"
 _LARGE_TOP_K = 200
-# Following them through the grammar must not delay the opening of a session.
-_TOKENS_FOR_THE_RULE = 2000
+# To follow more through the grammar would delay the opening of a session.
+_MAX_TOKENS_FOR_RULES = 2000
 _OPTIMISE = (
     "`decodescope grammar FILE --optimize OUT` looks for a faster grammar that accepts the same "
     "texts."
@@ -127,14 +127,11 @@ def _with_cheaper_stages(session: Session, finding: Finding) -> Finding:
 
 def _grammar(session: Session) -> Iterator[Finding]:
     if finding := _costly(session, "grammar", "grammar"):
-        costliest = next(iter(by_rule(session, slice(_TOKENS_FOR_THE_RULE))), None)
-        if costliest and costliest.share:
-            is_part = len(session.tokens) > _TOKENS_FOR_THE_RULE
-            which = f" of the first {_TOKENS_FOR_THE_RULE:,} tokens" if is_part else ""
+        rules = by_rule(session) if len(session.tokens) <= _MAX_TOKENS_FOR_RULES else []
+        if rules and rules[0].share:
             finding = finding._replace(
-                evidence=f"{finding.evidence} Its costliest rule is `{costliest.name}`, at line "
-                f"{costliest.lines[0]}, with {format_percent(costliest.share)} of the mask "
-                f"time{which}."
+                evidence=f"{finding.evidence} Its costliest rule is `{rules[0].name}`, at line "
+                f"{rules[0].lines[0]}, with {format_percent(rules[0].share)} of the mask time."
             )
         yield _with_grammar_cures(session, finding)
 
