@@ -26,8 +26,10 @@ from decodescope.studies.load_sweep.points import (
     knee_of,
     measure_point,
 )
+from decodescope.studies.load_sweep.wording import describe_sweep
 from decodescope_app.gui.tabs.tools.load_sweep import LoadSweepTab
 from paper import paper_session
+from shown_results import load_sweep
 from stand_in import paced
 
 
@@ -297,3 +299,26 @@ def test_a_point_opens_with_a_click_and_another_sweep_lies_over(window, qtbot, s
     mark = tab.plots[0].marks[False][1]
     tab.plots[0].view.clicked.emit(mark.x, mark.y)
     assert window.playhead.session.info.spec.concurrency == 2 and window.dashboard.tab == "Timing"
+
+
+def closed_point(concurrency, requests, rate):
+    changes = {"concurrency": concurrency, "requests": requests, "requests_per_second": rate}
+    return load_sweep().points[0].model_copy(update=changes | {"offered_rate": None})
+
+
+def test_a_few_requests_set_the_capacity_only_as_a_rough_last_resort():
+    def capacity(*points):
+        changes = {"points": points, "capacity_rps": highest_throughput(points), "knee": None}
+        return describe_sweep(load_sweep().model_copy(update=changes))["Capacity"]
+
+    lucky = closed_point(1, 1, 0.8)
+    assert capacity(lucky, closed_point(4, 40, 0.6)) == "0.600 requests/s"
+    assert "roughly 0.800 requests/s, from only 1 request" in capacity(
+        lucky, closed_point(4, 2, 0.6)
+    )
+
+
+def test_a_search_that_runs_out_of_time_says_how_much_it_needs():
+    loads = Loads([closed_point(1, 2, 0.5)], lambda: 1)
+    list(loads.search(10, has_limits=False, max_concurrency=8))
+    assert " ".join(loads.notes).count("Raise") == 1 and "to about 120 s" in loads.notes[-1]

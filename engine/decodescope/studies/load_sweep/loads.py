@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from decodescope.formatting import format_duration
 from decodescope.studies.load_sweep.points import has_reached_capacity, highest_throughput
 from decodescope.studies.load_sweep.result import LoadPoint
 from decodescope.studies.load_sweep.spec import LoadSpec
@@ -18,6 +19,8 @@ _BISECTIONS = 5
 # Shares of the capacity, in the order in which they matter if there is no time for all.
 _CURVE = (0.8, 0.5, 0.95)
 _MANY_ERRORS = 0.05
+# A whole search takes about as long as so many requests, one after another.
+_TIME_IN_REQUESTS = 60
 
 
 class Load(NamedTuple):
@@ -58,7 +61,13 @@ class Loads:
             for index, share in enumerate(sorted(_CURVE[:count])):
                 yield self._at_rate(_rounded(share * capacity), self._left() / (count - index))
         if not any(point.offered_rate for point in self._points):
-            self.notes.append("No time was left to try an arrival rate. Raise the time limit.")
+            self.notes.append("No time was left to try an arrival rate.")
+        if self.notes and (alone := self._points[0].total_p50_ms):
+            seconds = max(_TIME_IN_REQUESTS * alone / 1000, 2 * time_limit)
+            self.notes.append(
+                f"Raise the time limit to about {float(f'{seconds:.2g}'):,.0f} s, or ask for fewer "
+                f"tokens: one request alone took {format_duration(alone)}."
+            )
 
     def _capacity(self, time_limit: float, max_concurrency: int) -> Iterator[Load]:
         yield Load(_MIN_WAVES, time_limit / 2, concurrency=1)
@@ -71,9 +80,7 @@ class Loads:
             stride = 4 if self._latency() < 1.3 * alone else 2
             spare = self._left() - _RATES_SHARE * time_limit
             if _MIN_WAVES * self._latency() * (1 if stride == 4 else 1.5) > spare:
-                self.notes.append(
-                    "The time ran out before the throughput levelled off. Raise the time limit."
-                )
+                self.notes.append("The time ran out before the throughput levelled off.")
                 return
             concurrency = min(concurrency * stride, max_concurrency)
             load = self._at_concurrency(concurrency, _CONCURRENCY_SHARE * time_limit)

@@ -18,7 +18,7 @@ from decodescope.analysis.requests.queueing import client_lag_ms, lifetimes, ove
 from decodescope.analysis.requests.slo import is_past_the_limit
 from decodescope.analysis.statistics import Times, share_interval, spread
 from decodescope.session.session import Session
-from decodescope.studies.load_sweep.result import Interval, LoadPoint
+from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, Interval, LoadPoint
 
 # The share of an open loop's time that is its warm-up, and the most that is its drain.
 _EDGE_SHARE = 0.15
@@ -160,6 +160,8 @@ def _percentile_interval(times: Times, share: float) -> Interval | None:
 def highest_throughput(points: Sequence[LoadPoint]) -> float | None:
     """Of the runs that kept the server busy. At a rate that it keeps up with, it also idles."""
     busy = [point for point in points if point.concurrency or point.overloaded]
+    # A few requests may happen to be short ones, so they decide only if there is nothing better.
+    busy = [point for point in busy if point.requests - point.errors >= ENOUGH_REQUESTS] or busy
     return max((point.requests_per_second or 0 for point in busy), default=0) or None
 
 

@@ -7,6 +7,8 @@ from decodescope.session.info import FrozenModel
 from decodescope.spec.groups.slo import SLO
 
 Interval = tuple[float, float]
+# A throughput from fewer says more about those requests than about the server.
+ENOUGH_REQUESTS = 10
 
 
 class LoadPoint(FrozenModel):

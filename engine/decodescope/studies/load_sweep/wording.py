@@ -1,7 +1,7 @@
 """A load sweep in words, the same in the terminal, the window and the reports."""
 
 from decodescope.formatting import counted, format_duration, format_number
-from decodescope.studies.load_sweep.result import LoadPoint, LoadResult
+from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, LoadPoint, LoadResult
 
 POINT_COLUMNS = {
     "Load": "The arrival rate in requests per second, or the number of requests kept in flight.",
@@ -118,7 +118,15 @@ def _which_load_passed(result: LoadResult) -> str:
 
 def _describe_capacity(result: LoadResult) -> str:
     if result.capacity_reached and result.capacity_rps:
-        return f"{format_number(result.capacity_rps)} requests/s"
+        capacity = f"{format_number(result.capacity_rps)} requests/s"
+        for point in result.points:
+            if (
+                point.requests_per_second == result.capacity_rps
+                and point.requests < ENOUGH_REQUESTS
+            ):
+                count = counted(point.requests, "request")
+                return f"roughly {capacity}, from only {count}. Raise the time limit"
+        return capacity
     most = max(point.requests_per_second or 0 for point in result.points)
     if not most:
         return "not known, since too few requests ended. Allow more time, or fewer tokens"
