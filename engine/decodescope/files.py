@@ -11,8 +11,8 @@ from pathlib import Path
 from decodescope.errors import DecodescopeError
 
 MAX_TEXT_LENGTH = 4_000_000
-# Of a set of prompts.
-MAX_FILE_LENGTH = 500_000_000
+# Of a set of prompts. The ShareGPT file that serving benchmarks use has 673 MB.
+MAX_FILE_LENGTH = 1_000_000_000
 
 
 def read_text(path: Path, limit: int) -> str:
