@@ -15,6 +15,7 @@ from decodescope.presentation.blocks import SideBySide
 from decodescope.spec.resolving import changed
 from decodescope.studies.answers.marking import mark_differences
 from decodescope.studies.answers.outputs import matches_reference
+from decodescope.studies.answers.wording import describe_answers
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.running import run_experiment
 from paper import EOS, paper_session, paper_set, save
@@ -173,3 +174,12 @@ def test_an_empty_output_can_be_compared_though_it_has_no_speed(run, engine, win
     assert "The outputs" in decodescope.markdown(result)
     window.dashboard.show_result(result)
     assert window.dashboard.tools["Compare"].answers.texts[1].toPlainText()
+
+
+def test_a_change_that_leaves_the_answer_wrong_says_so():
+    def said(text):
+        session = answering([text], ["1"], grammar={"format": "regex", "text": "[0-9]+"})
+        session.tables["results"]["valid"] = text.isdigit()
+        return describe_answers(decodescope.compare(session, session).variants[0].answers)
+
+    assert said("a")["Answer"].startswith("still ended, not valid") and said("1") == {}

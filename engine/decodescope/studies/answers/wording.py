@@ -54,7 +54,9 @@ def describe_output(output: Output) -> str:
 def describe_answers(answers: Answers) -> dict[str, str]:
     if answers.requests == 1:
         before, after = map(describe_output, (answers.outputs[0].base, answers.outputs[0].variant))
-        return {} if before == after else {"Answer": f"{before} → {after}"}
+        if before != after:
+            return {"Answer": f"{before} → {after}"}
+        return {"Answer": f"still {after}"} if answers.outputs[0].variant.valid is False else {}
     changes = [
         f"{SHARE_LABELS[name].lower()}: {format_percent(change.base.share)} → "
         f"{format_percent(change.variant.share)}"
