@@ -24,6 +24,9 @@ def frame_style(theme: Theme) -> str:
         border: 1px solid {theme.accent}; border-radius: 4px; padding: 6px 12px; font-weight: 600;
     }}
     #primary {{ background: {theme.accent}; color: {theme.surface}; }}
+    #primary:disabled {{
+        background: {theme.window}; color: {theme.muted}; border-color: {theme.muted};
+    }}
     #secondary {{ background: {theme.surface}; color: {theme.accent}; }}
     #secondary:hover, #secondary:focus {{ background: {theme.window}; }}
     #segment {{ background: {theme.surface}; border: 1px solid {theme.border}; padding: 4px; }}

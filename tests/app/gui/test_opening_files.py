@@ -85,3 +85,12 @@ def test_a_set_too_large_to_remember_is_asked_for_again(window, tmp_path):
     assert restore_setup(preferences, window.form)
     with pytest.raises(DecodescopeError, match="No file of prompts is chosen"):
         window.form.spec()
+
+
+def test_a_sweep_cannot_be_started_while_work_is_under_way(window, qtbot):
+    tab = window.dashboard.tools["Load"]
+    window.workbench.launch(lambda _: lambda stop, on_update: stop.wait(30) and None)
+    assert not tab.start.isEnabled() and "Press" not in tab.plots[0].hint.text()
+    window.live.stop()
+    qtbot.waitUntil(tab.start.isEnabled)
+    assert tab.plots[0].hint.text() == "Press Start the sweep."

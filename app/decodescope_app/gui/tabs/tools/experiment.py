@@ -1,14 +1,13 @@
 """The comparison of two sessions, or of a session's variants."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import (
-    QApplication,
     QComboBox,
     QPushButton,
     QSpinBox,
@@ -20,7 +19,7 @@ from PySide6.QtWidgets import (
 
 from decodescope.analysis.findings.finding import Finding
 from decodescope.backends.backend import Backend
-from decodescope.errors import DecodescopeError
+from decodescope.errors import DecodescopeError, StoppedError
 from decodescope.formatting import visible
 from decodescope.grammar.formats import JSON_FORMATS
 from decodescope.session.reader import read_session
@@ -49,6 +48,7 @@ from decodescope_app.gui.widgets.basic import Card, column, label, row_of, split
 from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, Theme
+from decodescope_app.gui.widgets.waiting import wait_for
 from decodescope_app.gui.workbench import Workbench
 
 _ROW = Qt.ItemDataRole.UserRole + 1
@@ -160,12 +160,14 @@ class ExperimentTab(ToolTab):
         from decodescope.studies.experiment.ratios import compare_sessions
 
         workbench = self.workbench
-        # Two sessions of a million tokens take some seconds.
-        waiting: Any = QApplication.setOverrideCursor(Qt.CursorShape.WaitCursor)
-        with workbench.banner.catching(), waiting:
-            sessions = workbench.session(), read_session(path)
+        with workbench.banner.catching(), suppress(StoppedError):
+            base = workbench.session()
+            sessions = base, wait_for(self, f"Reading {path.name}", lambda _: read_session(path))
             names = f"A ({workbench.path.name if workbench.path else ''})", f"B ({path.name})"
-            workbench.result_ready.emit(compare_sessions(*sessions, names))
+            result = wait_for(
+                self, "Comparing the sessions", lambda _: compare_sessions(*sessions, names)
+            )
+            workbench.result_ready.emit(result)
             workbench.compared = dict(zip(names, sessions, strict=True))
             self.again.setEnabled(True)
 

@@ -106,10 +106,20 @@ class LoadSweepTab(ToolTab):
         super().attach(workbench)
         self.start.setObjectName("primary")
         self.start.clicked.connect(lambda: workbench.launch(self._work))
+        workbench.launched.connect(self._show_whether_free)
+        workbench.live.ended.connect(self._show_whether_free)
+        self._show_whether_free()
         self.overlay.clicked.connect(self._ask_for_another)
         self.table.itemClicked.connect(lambda row: self.open_point(*row.data(0, _POINT)))
         for plot in self.plots:
             plot.point_clicked.connect(self.open_point)
+
+    def _show_whether_free(self) -> None:
+        is_busy = self.workbench.live.busy
+        self.start.setEnabled(not is_busy)
+        for plot in self.plots:
+            plot.empty_hint = "No load has finished yet." if is_busy else type(plot).empty_hint
+            plot.redraw()
 
     def _show_what_applies(self) -> None:
         self.loads.setVisible(self.mode.currentData() != "search")
