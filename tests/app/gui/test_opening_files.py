@@ -8,9 +8,11 @@ from PySide6.QtWidgets import QApplication, QInputDialog
 
 from decodescope.errors import DecodescopeError, StoppedError
 from decodescope_app.gui.form.remembering import keep_setup, restore_setup
+from decodescope_app.gui.start.start_view import Choice
 from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.widgets.messages import ProgressStrip
 from decodescope_app.gui.widgets.waiting import wait_for
+from stand_in import paced
 
 CLASS = "from pydantic import BaseModel\nclass Ticket(BaseModel):\n    {}: str\n"
 
@@ -94,3 +96,23 @@ def test_a_sweep_cannot_be_started_while_work_is_under_way(window, qtbot):
     window.live.stop()
     qtbot.waitUntil(tab.start.isEnabled)
     assert tab.plots[0].hint.text() == "Press Start the sweep."
+
+
+def test_a_synthetic_sweep_needs_no_file_of_prompts(window, qtbot, stand_in):
+    window.start.chosen.emit(Choice("server", stand_in(paced(0.01, 0.002)).url, True))
+    window.form.decoding.set_value("max_tokens", 4)
+    tab = window.dashboard.tools["Load"]
+    tab.seconds.setText("1")
+    tab.start.click()
+    assert "No file of prompts is chosen" in window.banner.text()
+    tab.source.setCurrentText("Synthetic")
+    with qtbot.waitSignal(window.live.ended, timeout=60_000):
+        tab.start.click()
+    assert window.workbench.results["Load"].points
+
+
+def test_a_system_message_is_an_edit_before_any_file_is_chosen(window):
+    window.form.prompt.kind.choose("set")
+    window.form.mark_unedited()
+    window.form.prompt.system.set_value("Be brief.")
+    assert window.form.is_edited

@@ -95,15 +95,20 @@ class PromptEditor(QWidget):
             section.fields.show_for(backend)
         self._show()
 
-    def values(self) -> Changes:
-        if self.kind.value == "set" and not self._prompts:
+    def contents(self) -> object:
+        """But for its `Fields`, which the form compares itself. It need not be valid."""
+        texts = [editor.value() for editor in (self.text, self.prefix, self.suffix, self.system)]
+        return self.kind.value, texts, self.raw.isChecked(), self._prompts, self._tools
+
+    def values(self, needs_prompts: bool = True) -> Changes:
+        if needs_prompts and self.kind.value == "set" and not self._prompts:
             raise DecodescopeError(
                 "No file of prompts is chosen. Choose one under Prompt in Settings."
             )
         by_kind: dict[str, dict[str, Any]] = {
             "message": {"prompt": self.text.value()},
             "infill": {"prefix": self.prefix.value(), "suffix": self.suffix.value()},
-            "set": {"prompts": self._prompts},
+            "set": {"prompts": self._prompts} if self._prompts else {"prompt": ""},
         }
         common: dict[str, Any] = {"system": self.system.value(), "raw": self.raw.isChecked()}
         common |= self.template.fields.values() | {"tools": self._tools}

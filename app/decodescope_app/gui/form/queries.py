@@ -16,7 +16,7 @@ def connect_queries(
     form: SetupForm, launch: Launch, backend: Callable[[], Backend], say: Callable[[str], None]
 ) -> None:
     def ask_for_sampler(_: Path) -> Work:
-        return partial(ask_for_recommended, backend(), form.spec())
+        return partial(ask_for_recommended, backend(), form.spec(needs_prompts=False))
 
     def take_sampler(values: Changes) -> None:
         form.set_sampler(values)

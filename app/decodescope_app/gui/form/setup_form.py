@@ -1,7 +1,5 @@
 """The form that describes a run."""
 
-from contextlib import suppress
-
 from pydantic.fields import FieldInfo
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame, QMenu, QSizePolicy, QVBoxLayout, QWidget
@@ -104,13 +102,10 @@ class SetupForm(QWidget):
 
     def contents(self) -> object:
         """To be compared with its contents at another time. They need not make a valid spec."""
-        prompt: Changes = {}
-        with suppress(DecodescopeError):
-            prompt = self.prompt.values()
         groups = (fields for fields in self.findChildren(Fields) if fields is not self._location)
         return (
             (self.picker.target, self.model.text(), self.server.model.currentText()),
-            (prompt, self.grammar.format.currentData(), self.grammar.text.value()),
+            (self.prompt.contents(), self.grammar.format.currentData(), self.grammar.text.value()),
             [fields.texts() for fields in groups],
         )
 
@@ -121,7 +116,8 @@ class SetupForm(QWidget):
     def mark_edited(self) -> None:
         self._unedited = None
 
-    def spec(self) -> RunSpec:
+    def spec(self, needs_prompts: bool = True) -> RunSpec:
+        """For work that sends no prompts of the user's, a file of them need not be chosen."""
         if self.server.is_in_use:
             name = self.server.model.currentText().strip()
             values: Changes = {"model": name} if name else {}
@@ -133,13 +129,13 @@ class SetupForm(QWidget):
             raise DecodescopeError(f"No model is chosen. Enter a {field} in Settings.")
         parts = (
             self.loading,
-            self.prompt,
             self.grammar,
             self.decoding,
             self.stages,
             self.requests,
             self.runtime,
         )
+        values |= self.prompt.values(needs_prompts)
         for part in parts:
             values |= part.values()
         return make_spec(nested(values))

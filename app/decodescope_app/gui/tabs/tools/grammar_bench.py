@@ -109,9 +109,13 @@ class GrammarBenchTab(ToolTab):
         self.start.setObjectName("primary")
         form = workbench.form
         self.change.used.connect(form.grammar.use)
-        self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work(form.spec())))
+        self.start.clicked.connect(
+            lambda: workbench.launch(lambda _: self._work(form.spec(needs_prompts=False)))
+        )
         self.optimise.clicked.connect(
-            lambda: workbench.launch(lambda _: self._work(form.spec(), optimize=True))
+            lambda: workbench.launch(
+                lambda _: self._work(form.spec(needs_prompts=False), optimize=True)
+            )
         )
 
     def optimise_the_sessions(self) -> None:

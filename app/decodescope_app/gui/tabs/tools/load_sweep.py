@@ -130,7 +130,8 @@ class LoadSweepTab(ToolTab):
         # scipy is slow to import, and the first paint does not need it.
         from decodescope.studies.load_sweep.running import run_load_sweep
 
-        spec, is_made_up = self.workbench.form.spec(), bool(self.source.currentIndex())
+        is_made_up = bool(self.source.currentIndex())
+        spec = self.workbench.form.spec(needs_prompts=not is_made_up)
         given = {"time_limit": self.seconds.text().strip()}
         if (mode := self.mode.currentData()) != "search":
             given[mode] = self.loads.text()

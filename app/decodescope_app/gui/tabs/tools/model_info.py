@@ -66,7 +66,9 @@ class ModelInfoTab(ToolTab):
 
     def inspect(self, with_prompts: bool) -> None:
         engine, form = self.workbench.engine, self.workbench.form
-        self.workbench.launch(lambda _: partial(inspect_model, engine(), form.spec(), with_prompts))
+        self.workbench.launch(
+            lambda _: partial(inspect_model, engine(), form.spec(with_prompts), with_prompts)
+        )
 
     def show_result(self, model: ModelInfo | None) -> None:
         page = QWidget()

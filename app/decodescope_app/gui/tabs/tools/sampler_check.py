@@ -120,7 +120,7 @@ class SamplerCheckTab(ToolTab):
         return self.draws.text().strip() or None
 
     def _work(self) -> Work | None:
-        spec, source = self.workbench.form.spec(), self.source.currentData()
+        spec, source = self.workbench.form.spec(needs_prompts=False), self.source.currentData()
         if source == "solution":
             options = spec.sampling.model_dump(include={"order", "seed"})
             options |= {"device": spec.device, "draws": self._draws()}
