@@ -35,7 +35,7 @@ def take_run_file(form: SetupForm, path: Path) -> None:
             # One drafter's settings are not mixed with another's.
             has_drafter = "draft" in (settings.get("speculation") or ())
             drafter = {"speculation": None} if has_drafter else {}
-            spec = changed(form.spec(), drafter | flattened(settings))
+            spec = changed(form.spec(needs_prompts=False), drafter | flattened(settings))
         # The user has not yet seen the models that it names.
         spec = form.trust()._replace(models=()).applied_to(spec)
         _fill(form, spec, names_a_model="model" in settings)
@@ -62,7 +62,7 @@ def take_pasted(form: SetupForm, setup: PastedSetup) -> None:
 
 
 def _prompt_and_grammar(form: SetupForm, setup: PastedSetup) -> Changes:
-    kept = form.prompt.values()
+    kept = form.prompt.values(needs_prompts=False)
     if form.grammar.format.currentData() and "grammar.text" not in setup.settings:
         kept |= form.grammar.values()
     return {

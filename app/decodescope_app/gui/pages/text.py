@@ -2,7 +2,6 @@
 
 import html
 import math
-import re
 from collections.abc import Sequence
 
 from PySide6.QtGui import QFont, QPainter, QPaintEvent, QTextDocument, QTextOption
@@ -10,11 +9,11 @@ from PySide6.QtWidgets import QFrame
 
 from decodescope.formatting import visible
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage, SideBySide, Span
+from decodescope_app.gui.widgets.labels import sentence_as_html
 from decodescope_app.gui.widgets.theme import LIGHT, fixed_font
 
 _PADDING = 10
 _MAX_ROWS = 60
-_CODE = re.compile(r"(?<![\w`])`(.+?)`(?![\w`])")
 _REMOVED, _ADDED = "#fbd9d6", "#cdeedd"
 
 
@@ -55,7 +54,7 @@ def _style_sheet() -> str:
     table {{ border-collapse: collapse; }}
     td, th {{ padding: 2px 6px; }}
     th {{ font-weight: 600; border-bottom: 1px solid {LIGHT.border}; }}
-    code {{ {fixed}; background: {LIGHT.border}; }}
+    code {{ background: {LIGHT.border}; }}
     .verbatim {{ {fixed}; font-size: 11px; }}
     .name {{ font-weight: 600; white-space: nowrap; padding-left: 0; }}
     """
@@ -65,7 +64,7 @@ def _as_html(block: Block) -> str:
     match block:
         case FactList(facts):
             rows = (
-                f"<tr><td class=name>{_plain(name)}</td><td>{_sentence(text)}</td></tr>"
+                f"<tr><td class=name>{_plain(name)}</td><td>{sentence_as_html(text)}</td></tr>"
                 for name, text in facts.items()
             )
             return f"<table>{''.join(rows)}</table>"
@@ -74,7 +73,7 @@ def _as_html(block: Block) -> str:
         case Passage() if block.is_verbatim:
             return _title(block.title) + _verbatim([Span("\n".join(block.lines), False)])
         case Passage():
-            lines = (f"<p>{_sentence(line)}</p>" for line in block.lines)
+            lines = (f"<p>{sentence_as_html(line)}</p>" for line in block.lines)
             return _title(block.title) + "".join(lines)
         case SideBySide(title, headings, (before, after)):
             names = "".join(f"<th align=left width=50%>{_plain(name)}</th>" for name in headings)
@@ -109,10 +108,6 @@ def _verbatim(spans: Sequence[Span], mark_colour: str = "") -> str:
         marked = f'<span style="background: {mark_colour}">{text}</span>'
         parts.append(marked if span.is_marked else text)
     return f"<div class=verbatim>{''.join(parts)}</div>"
-
-
-def _sentence(text: str) -> str:
-    return _CODE.sub(r"<code>\1</code>", _plain(text))
 
 
 def _plain(text: str) -> str:

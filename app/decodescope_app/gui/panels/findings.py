@@ -6,9 +6,9 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from decodescope.analysis.findings import Finding
-from decodescope.formatting import counted, visible
+from decodescope.formatting import counted
 from decodescope_app.gui.widgets.basic import Card, link_button, row_of, scrolled, with_tooltip
-from decodescope_app.gui.widgets.labels import Paragraph
+from decodescope_app.gui.widgets.labels import Paragraph, sentence_as_html
 
 _BUTTONS_HEIGHT = 22
 
@@ -47,7 +47,8 @@ class FindingsView(Card):
                 widget.setParent(None)
         for rank, finding in enumerate(findings, 1):
             number = f"{rank}. " if len(findings) > 1 else ""
-            self._list.addWidget(Paragraph(number + visible(finding.message)))
+            self._list.addWidget(message := Paragraph(sentence_as_html(number + finding.message)))
+            message.setTextFormat(Qt.TextFormat.RichText)
             self._list.addWidget(row_of(*self._buttons(finding), None))
         self._list.addStretch(1)
 

@@ -84,7 +84,7 @@ def attend(
 
 @attend.register_fake
 def _empty_output(query: Tensor, keys: Tensor, values: Tensor, *_: object) -> Tensor:
-    rows, heads, width, _ = query.shape
+    rows, heads, width = query.shape[:3]
     return query.new_empty(rows, width, heads, values.shape[-1])
 
 

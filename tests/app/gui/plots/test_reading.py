@@ -11,12 +11,15 @@ from PySide6.QtGui import QMouseEvent, QTextDocumentFragment
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from clipping import settle
+from decodescope.analysis.findings import Finding
 from decodescope.analysis.tokens import rule_costs
 from decodescope.session.info import Outcome
 from decodescope.spec.groups.grammar import Grammar
+from decodescope_app.gui.panels.findings import FindingsView
 from decodescope_app.gui.panels.request_plots import Waterfall
 from decodescope_app.gui.tabs.tab_bar import SESSION_TABS
 from decodescope_app.gui.widgets.basic import Card
+from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.plot import PlotCard
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR
 from paper import EOS, paper_session, paper_set, save
@@ -191,3 +194,11 @@ def test_a_live_heat_map_leaves_the_future_empty(window):
     window.draw()
     end_ms = session.tokens["time_ms"][-1]
     assert timing.heat_map.canvas.x_range[1] > 2 * end_ms >= 2 * timing.heat_map.chosen[-1][0]
+
+
+def test_a_finding_sets_its_code_apart_and_its_quotes_stay_text(qapp):
+    view = FindingsView()
+    view.show_findings([Finding("empty", "It wrote `<b>  x`.", "Try <i>more</i>.")])
+    (message,) = view.findChildren(Paragraph)
+    shown = QTextDocumentFragment.fromHtml(message.text()).toPlainText()
+    assert shown == "It wrote <b>  x. Try <i>more</i>."
