@@ -35,7 +35,7 @@ class Shares(NamedTuple):
 
 WITH_A_FREE_CORE = Shares(0.25, 0.15)
 # The model's threads wait for each other, so what the window takes is added to its steps.
-_WITH_NO_FREE_CORE = Shares(0.03, 0.01)
+_WITH_NO_FREE_CORE = Shares(0.015, 0.005)
 
 
 class LiveRun(QObject):
