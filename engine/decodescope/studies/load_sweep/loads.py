@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from decodescope.formatting import format_duration
 from decodescope.studies.load_sweep.points import has_reached_capacity, highest_throughput
-from decodescope.studies.load_sweep.result import LoadPoint
+from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, LoadPoint
 from decodescope.studies.load_sweep.spec import LoadSpec
 
 # A warm-up, a steady part and a drain.
@@ -14,6 +14,8 @@ _MIN_WAVES = 3
 _MIN_REQUESTS_AT_A_RATE = 8
 # Shares of the time limit: the least that is kept for rates, and what one concurrency should take.
 _RATES_SHARE, _CONCURRENCY_SHARE = 0.2, 0.04
+# The most that one request at a time may take of it.
+_ALONE_SHARE = 0.25
 _REQUESTS_TO_REFINE = 20
 _BISECTIONS = 5
 # Shares of the capacity, in the order in which they matter if there is no time for all.
@@ -70,7 +72,8 @@ class Loads:
             )
 
     def _capacity(self, time_limit: float, max_concurrency: int) -> Iterator[Load]:
-        yield Load(_MIN_WAVES, time_limit / 2, concurrency=1)
+        # Later loads are judged against this one, and prompts can differ much in length.
+        yield Load(ENOUGH_REQUESTS + _MIN_WAVES - 1, _ALONE_SHARE * time_limit, concurrency=1)
         alone, concurrency = self._latency(), 1
         while concurrency < max_concurrency and not has_reached_capacity(self._points):
             last = self._points[-1]
