@@ -11,7 +11,7 @@ from decodescope.grammar.engines import why_engine_missing
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, SampleText
 from decodescope.studies.grammar_bench.wording import describe_optimised, engine_remarks
-from decodescope.worker.studies.grammar_bench import optimising
+from decodescope.worker.studies.grammar_bench import optimising, rewrite_search
 from decodescope.worker.studies.grammar_bench.bench import bench_engines
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
 from decodescope.worker.studies.grammar_bench.trial import Fed
@@ -80,7 +80,7 @@ def test_a_faster_rewrite_with_other_masks_is_not_kept(script):
 
 def test_an_unsound_rewrite_is_caught_where_the_engine_sees_nothing(script, monkeypatch):
     script(lambda text: 1000 if text == TWO_CHOICES else 10)
-    monkeypatch.setattr(optimising, "patched", lambda text, _: text.replace('"df"', '"dg"'))
+    monkeypatch.setattr(rewrite_search, "patched", lambda text, _: text.replace('"df"', '"dg"'))
     result = optimised(TWO_CHOICES)
     assert result.optimised.after == TWO_CHOICES and "recogniser" in result.optimised.problem
 

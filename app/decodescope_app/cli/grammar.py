@@ -65,8 +65,12 @@ def grammar(
     ] = None,
     *,
     changes: Changes,
-    time_limit: Annotated[float, Option(help="The time limit for each engine, in seconds.")] = 20,
-    memory_limit: Annotated[int, Option(help="The memory limit for each engine, in MB.")] = 2000,
+    time_limit: Annotated[
+        float, Option(help="The time limit for each engine and for each search, in seconds.")
+    ] = 20,
+    memory_limit: Annotated[
+        int, Option(help="The memory limit for each engine and for each search, in MB.")
+    ] = 2000,
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Run Python code that ships with the tokenizer.")
     ] = False,

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from decodescope.grammar.gbnf.optimiser.editing import misread_rules, patched
-from decodescope.grammar.gbnf.optimiser.rewrites import REWRITES, patches
+from decodescope.grammar.gbnf.optimiser.rewrites import REWRITES, each_patch
 from decodescope.grammar.gbnf.parser import parse_gbnf
 from decodescope.grammar.gbnf.recogniser import Recogniser
 from decodescope.grammar.gbnf.rules import Alternatives, Characters, Reference, Repeat, Terminal
@@ -68,7 +68,7 @@ def short_sentences(text):
 
 
 def rewritten(kind, text):
-    return patched(text, patches(kind, parse_gbnf(text)))
+    return patched(text, dict(each_patch(kind, parse_gbnf(text))))
 
 
 @pytest.mark.parametrize("kind", REWRITES)
@@ -145,3 +145,19 @@ def test_a_walk_finds_where_two_languages_part(other, length):
     one, other = (Recogniser(parse_gbnf(f"root ::= {text}")) for text in ('"a" [b-z] "."?', other))
     assert one.matches(text := random_text(one, 1)) and text == random_text(one, 1)
     assert first_difference(one, other, text) == length
+
+
+def test_left_recursion_through_a_rule_that_has_its_own_is_removed():
+    text = 'root ::= root "," path | path\npath ::= path "/" | path "?" root | root "#" | "p"'
+    after = rewritten("left_recursion", text)
+    assert len(after) < 4 * len(text) and rewritten("left_recursion", after) == after
+    assert short_sentences(after) == short_sentences(text)
+
+
+def test_a_rewrite_that_would_multiply_the_grammar_is_left_out():
+    names = ["root", *(f"r{number}" for number in range(12))]
+    body = " | ".join(f'{name} "{name}"' for name in names)
+    tangle = "\n".join(f'{name} ::= {body} | "."' for name in names)
+    assert rewritten("left_recursion", tangle) == tangle
+    nested = "root ::= " + "(" * 9 + '"a"' + ' "b"){8,}' * 9
+    assert rewritten("right_recursion", nested) == nested

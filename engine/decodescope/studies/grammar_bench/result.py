@@ -142,3 +142,5 @@ class GrammarBenchResult(FrozenModel):
     allows_any_json: bool = False
     rewrites: list[KeptRewrite] = Field(default_factory=list)
     optimised: Optimised | None = None
+    # What the limits cut short, apart from the engines' own trials.
+    notes: list[str] = Field(default_factory=list)

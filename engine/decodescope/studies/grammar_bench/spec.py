@@ -13,7 +13,7 @@ MAX_FED_TOKENS = 20_000
 
 
 class ResourceLimits(Settings):
-    """For each engine, over its compile and all its masks."""
+    """For each engine, over its compile and all its masks; and again for each search or check."""
 
     seconds: float = Field(default=20, gt=0)
     memory_bytes: int = Field(default=2_000_000_000, gt=0)

@@ -102,7 +102,7 @@ def engine_remarks(bench: GrammarBenchResult) -> list[str]:
                 )
         for axis, curve in (result.scaling or {}).items():
             growth += filter(None, [_format_growth(name, axis, curve)])
-    return list(dict.fromkeys(remarks + growth))
+    return list(dict.fromkeys(remarks + growth + bench.notes))
 
 
 def _by_jsonschema(bench: GrammarBenchResult) -> Iterator[str]:
@@ -134,9 +134,11 @@ def describe_optimised(bench: GrammarBenchResult) -> list[str]:
             why = f"A rewrite was faster, but {optimised.problem}."
         elif optimised.rewrites_tried:
             why = f"No rewrite was clearly faster on {name} ({optimised.rewrites_tried} tried)."
+        elif bench.notes:
+            why = "No rewrite was timed."
         else:
             why = "None of the optimiser's rewrites applies to it."
-        return [f"The grammar is unchanged. {why} {result.message}".strip()]
+        return [f"The grammar is unchanged. {why} {result.message}".strip(), *bench.notes]
     after = format_microseconds(optimised.mask_mean_us)
     speedup, masks = format_number(result.speedup), counted(optimised.masks_timed, "mask")
     if result.status == "ok":
@@ -165,6 +167,7 @@ def describe_optimised(bench: GrammarBenchResult) -> list[str]:
         f"Both grammars accept the same texts. {by_engine}an independent parser allowed the same "
         f"next characters under both at {optimised.characters_compared:,} positions in random "
         "texts.",
+        *bench.notes,
     ]
 
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 from operator import ge
 from typing import NamedTuple
 
-from decodescope.grammar.gbnf.optimiser.shapes import Items
+from decodescope.grammar.gbnf.optimiser.shapes import Items, TooLargeError
 from decodescope.grammar.gbnf.rules import (
     LAST_CODE_POINT,
     Alternatives,
@@ -25,10 +25,6 @@ from decodescope.grammar.gbnf.rules import (
 _END = 0
 # Past these the rule is left as it is: it would take too long, or be too long for an engine.
 _MAX_NODES, _MAX_WORK, _MAX_STATES = 20_000, 3_000_000, 3000
-
-
-class _TooLargeError(Exception):
-    pass
 
 
 class _State(NamedTuple):
@@ -74,7 +70,7 @@ class _Graph:
 
     def _node(self, *skips: int) -> int:
         if len(self.skips) > _MAX_NODES:
-            raise _TooLargeError
+            raise TooLargeError
         self.skips.append(list(skips))
         return len(self.skips) - 1
 
@@ -111,14 +107,13 @@ class _Graph:
 
 
 def deterministic(name: str, rules: Rules, plain: set[str], names: Iterator[str]) -> Rules:
-    """`plain` are the rules that may be written out. Empty if the result would be too large."""
-    try:
-        graph = _Graph(name, rules, plain)
-        letters, letters_of = _alphabet({item for item, _ in graph.steps.values()})
-        states = _minimised(_subsets(graph, letters_of))
-    except _TooLargeError:
-        return {}
-    return _as_rules(states, letters, name, names) if len(states) <= _MAX_STATES else {}
+    """`plain` are the rules that may be written out."""
+    graph = _Graph(name, rules, plain)
+    letters, letters_of = _alphabet({item for item, _ in graph.steps.values()})
+    states = _minimised(_subsets(graph, letters_of))
+    if len(states) > _MAX_STATES:
+        raise TooLargeError
+    return _as_rules(states, letters, name, names)
 
 
 def _alphabet(items: set[Item]) -> tuple[list[Item], dict[Item, list[int]]]:
@@ -152,7 +147,7 @@ def _subsets(graph: _Graph, letters_of: dict[Item, list[int]]) -> list[_State]:
                 subsets.append(reached)
             moves[letter] = numbers[reached]
             if (work := work + len(reached) + 10) > _MAX_WORK:
-                raise _TooLargeError
+                raise TooLargeError
         states.append(_State(_END in subset, moves))
     return states
 
@@ -170,7 +165,7 @@ def _minimised(states: list[_State]) -> list[_State]:
         if groups == before:
             return [_State(is_final, dict(moves)) for is_final, moves in numbers]
         if (work := work + len(states)) > _MAX_WORK:
-            raise _TooLargeError
+            raise TooLargeError
 
 
 def _as_rules(states: list[_State], letters: list[Item], name: str, names: Iterator[str]) -> Rules:

@@ -11,9 +11,12 @@ from decodescope.grammar.gbnf.optimiser.automaton import deterministic
 from decodescope.grammar.gbnf.optimiser.shapes import (
     Items,
     Names,
+    TooLargeError,
     can_be_empty,
     grouped,
     items_within,
+    nullable_rules,
+    size_up_to,
     spliced,
     with_each_choice,
     without_recursion,
@@ -24,6 +27,8 @@ from decodescope.grammar.gbnf.rules import Alternatives, Item, Reference, Repeat
 _MAX_COUNT = 2000
 _SMALL_RULE_ITEMS = 16
 _MAX_UNFOLDINGS = 20
+# Past these a rule is left as it is. Writing rules into each other can double them at every step.
+_MAX_UNFOLDED_ITEMS, _MAX_PATCH_ITEMS = 20_000, 500_000
 _MAX_COPIES = 8
 
 
@@ -32,21 +37,15 @@ class Rewriter:
 
     def __init__(self, rules: Rules) -> None:
         self._rules, self._names = rules, Names(rules)
+        # The work that has gone into the rule whose left recursion is being removed.
+        self._unfolded_items = 0
 
     def remove_left_recursion(self, name: str) -> Rules:
         """a ::= a x | y becomes a ::= y x*."""
-        own, alternatives = Reference(name), self._rules[name].alternatives
-        for _ in range(_MAX_UNFOLDINGS):
-            unfolded = [each for items in alternatives for each in self._led_by(name, items)]
-            if unfolded == alternatives:
-                break
-            alternatives = unfolded
-        tails = [items[1:] for items in alternatives if items[:1] == [own] and items[1:]]
-        starts = [items for items in alternatives if items[:1] != [own]]
-        if not starts or len(starts) == len(alternatives):
+        if not any(self._may_lead({name}, items) for items in self._rules[name].alternatives):
             return {}
-        loop = [Repeat(grouped(tails), 0, None)] if tails else []
-        return {name: Alternatives([[*spliced(starts), *loop]])}
+        self._unfolded_items = 0
+        return {name: Alternatives(self._without_left_recursion(name, set()))}
 
     def merge_repetitions(self, name: str) -> Rules:
         """x? x? x? becomes x{0,3}, which engines nest as (x (x x?)?)?."""
@@ -92,6 +91,10 @@ class Rewriter:
     def _plain(self) -> set[str]:
         return without_recursion(self._rules)
 
+    @cached_property
+    def _nullable(self) -> set[str]:
+        return nullable_rules(self._rules)
+
     def _unfolded(self, item: Item) -> list[Items]:
         """The alternatives of a group or of a small rule; or else the item alone."""
         if isinstance(item, Reference) and item.name in self._plain:
@@ -104,22 +107,49 @@ class Rewriter:
             if not isinstance(item, Repeat) or item.most is not None or item.least > _MAX_COPIES:
                 continue
             # A step that can be empty would make the new rule left-recursive.
-            if not can_be_empty(item.item, self._rules | added):
+            if not can_be_empty(item.item, self._nullable):
                 loop = Reference(next(names))
                 steps = [[*step, loop] for step in self._unfolded(item.item)]
                 rest = self._recursed(items[at + 1 :], names, added)
                 added[loop.name] = Alternatives([*steps, rest])
+                if can_be_empty(added[loop.name], self._nullable):
+                    self._nullable.add(loop.name)
                 return [*items[:at], *[item.item] * item.least, loop]
         return items
 
-    def _led_by(self, name: str, items: Items) -> list[Items]:
-        """Opens the first item, if the rule's own name may be hidden at its start."""
-        if not items or items[0] == Reference(name) or not self._may_lead(name, items):
+    def _without_left_recursion(self, name: str, outer: set[str]) -> list[Items]:
+        """Paull's algorithm. `outer` are the rules that this one is being written into.
+
+        A rule loses its own left recursion before it is written into another, since otherwise it
+        would open up for ever.
+        """
+        own, alternatives = Reference(name), self._rules[name].alternatives
+        names = outer | {name}
+        for _ in range(_MAX_UNFOLDINGS):
+            unfolded = [each for items in alternatives for each in self._led_by(names, items)]
+            if unfolded == alternatives:
+                break
+            alternatives = unfolded
+            self._unfolded_items += size_up_to(_MAX_UNFOLDED_ITEMS, [Alternatives(unfolded)])
+            if self._unfolded_items >= _MAX_UNFOLDED_ITEMS:
+                raise TooLargeError
+        tails = [items[1:] for items in alternatives if items[:1] == [own] and items[1:]]
+        starts = [items for items in alternatives if items[:1] != [own]]
+        if not starts or len(starts) == len(alternatives):
+            return alternatives if outer else self._rules[name].alternatives
+        loop = [Repeat(grouped(tails), 0, None)] if tails else []
+        return [[*spliced(starts), *loop]]
+
+    def _led_by(self, names: set[str], items: Items) -> list[Items]:
+        """Opens the first item, if one of the names may be hidden at its start."""
+        if not items or not self._may_lead(names, items):
             return [items]
         first, rest = items[0], items[1:]
         match first:
+            case Reference(other) if other in names:
+                return [items]
             case Reference(other):
-                openings = self._rules[other].alternatives
+                openings = self._without_left_recursion(other, names)
             case Alternatives(alternatives):
                 openings = alternatives
             case Repeat(inner, least, most) if most != 0:
@@ -129,7 +159,7 @@ class Rewriter:
                 openings = [[]]
         return [[*opening, *rest] for opening in openings]
 
-    def _may_lead(self, name: str, items: Items) -> bool:
+    def _may_lead(self, names: set[str], items: Items) -> bool:
         seen: set[str] = set()
         unread = [items]
         while unread:
@@ -142,9 +172,9 @@ class Rewriter:
                         unread.append([inner])
                     case Alternatives(alternatives):
                         unread += alternatives
-                if not can_be_empty(item, self._rules):
+                if not can_be_empty(item, self._nullable):
                     break
-        return name in seen
+        return not names.isdisjoint(seen)
 
 
 def _merged(items: Items) -> Items:
@@ -228,14 +258,14 @@ REWRITES = {
 }
 
 
-def patches(kind: str, rules: Rules) -> dict[str, Rules]:
-    """For each rule that the rewrite changes, what takes its place."""
-    rewriter, by_rule = Rewriter(rules), {}
+def each_patch(kind: str, rules: Rules) -> Iterator[tuple[str, Rules]]:
+    """Each rule that the rewrite changes, and what takes its place."""
+    rewriter = Rewriter(rules)
     for name, body in rules.items():
         try:
             patch = REWRITES[kind].apply(rewriter, name)
-        except RecursionError:
+            fits = size_up_to(_MAX_PATCH_ITEMS, patch.values()) < _MAX_PATCH_ITEMS
+        except (RecursionError, TooLargeError):
             continue
-        if patch.get(name, body) != body:
-            by_rule[name] = patch
-    return by_rule
+        if fits and patch.get(name, body) != body:
+            yield name, patch

@@ -1,11 +1,15 @@
 """Questions about rules that several rewrites ask."""
 
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, count, islice
 
 from decodescope.grammar.gbnf.rules import Alternatives, Item, Reference, Repeat, Rules, Terminal
 
 Items = list[Item]
+
+
+class TooLargeError(Exception):
+    """The rewritten rule would take too long to make, or be too long for an engine."""
 
 
 def items_within(item: Item) -> Iterator[Item]:
@@ -17,6 +21,11 @@ def items_within(item: Item) -> Iterator[Item]:
         for items in item.alternatives:
             for inner in items:
                 yield from items_within(inner)
+
+
+def size_up_to(most: int, items: Iterable[Item]) -> int:
+    """How many items they are, with all that they hold. The count stops at `most`."""
+    return sum(1 for _ in islice(chain.from_iterable(map(items_within, items)), most))
 
 
 def names_within(item: Item) -> set[str]:
@@ -31,18 +40,25 @@ def without_recursion(rules: Rules) -> set[str]:
     return plain
 
 
-def can_be_empty(item: Item, rules: Rules, entered: frozenset[str] = frozenset()) -> bool:
+def nullable_rules(rules: Rules) -> set[str]:
+    """The rules that can match the empty text."""
+    nullable: set[str] = set()
+    while more := {name for name in rules.keys() - nullable if can_be_empty(rules[name], nullable)}:
+        nullable |= more
+    return nullable
+
+
+def can_be_empty(item: Item, nullable: set[str]) -> bool:
     match item:
         case Terminal(text):
             return not text
         case Reference(name):
-            return name not in entered and can_be_empty(rules[name], rules, entered | {name})
+            return name in nullable
         case Repeat(inner, least, _):
-            return not least or can_be_empty(inner, rules, entered)
+            return not least or can_be_empty(inner, nullable)
         case Alternatives(alternatives):
             return any(
-                all(can_be_empty(inner, rules, entered) for inner in items)
-                for items in alternatives
+                all(can_be_empty(inner, nullable) for inner in items) for items in alternatives
             )
     return False
 

@@ -9,18 +9,28 @@ from decodescope.errors import GrammarError
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing, why_unusable
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.grammar_bench.result import EngineResult, GrammarBenchResult
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.worker.job import Job
 from decodescope.worker.studies.grammar_bench import scaling
+from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst
 from decodescope.worker.studies.grammar_bench.blame import blame
+from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.disagreements import disagreements
-from decodescope.worker.studies.grammar_bench.figures import bench_result, engine_result
+from decodescope.worker.studies.grammar_bench.figures import (
+    bench_result,
+    engine_result,
+    find_active_rules,
+    notes_on_rules,
+)
 from decodescope.worker.studies.grammar_bench.refusal import QUICK_LOOK, why_refused
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, SpareProcesses, Trial
-from decodescope.worker.studies.grammar_bench.sequences import sequences
+from decodescope.worker.studies.grammar_bench.sequences import TokenSequence, sequences
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+# The share of the memory limit for the masks that are kept, to compare the engines by.
+_KEPT_MASKS_SHARE = 0.5
 
 
 def bench_engines(
@@ -43,9 +53,9 @@ def bench_engines(
         sandboxes = {name: stack.enter_context(open_sandbox[name](vocabulary)) for name in usable}
         job.progress("Preparing the tokens")
         fed = sequences(spec, vocabulary, list(sandboxes.values()))
-        task = Task(
-            grammar, tuple(sequence.tokens for sequence in fed), keep_masks=True, time_states=True
-        )
+        tokens = tuple(sequence.tokens for sequence in fed)
+        most_masks = _most_masks(spec, fed, vocabulary, len(usable))
+        task = Task(grammar, tokens, keep_masks=True, time_states=True, most_masks=most_masks)
         extras: dict[str, dict[str, object]] = {
             name: {"installed": not why_engine_missing(name)} for name in names
         }
@@ -62,18 +72,48 @@ def bench_engines(
                 elif spec.blame:
                     blamed = blame(sandbox, task, trials[name], spec.limits.seconds, job.progress)
                     extras[name] = {"blame": blamed}
-    results = {
-        name: engine_result(trials[name], fed, spec, vocabulary).model_copy(update=extras[name])
-        for name in names
-    }
-    if accepting := [name for name in names if results[name].status == "ok"]:
-        for name in set(names) - set(accepting):
-            message = f"{results[name].message} {_accepted_by(accepting)}"
-            results[name] = results[name].model_copy(update={"message": message})
+    notes = []
+    if len(usable) > 1 and most_masks <= max(map(len, tokens)):
+        notes.append(
+            f"The memory limit let the engines' masks be compared at only the first {most_masks:,} "
+            "tokens of each text."
+        )
+    job.progress("Checking the texts")
+    with Analyst(spec.limits.memory_bytes, job.stop) as analyst:
+        # An engine that refused the grammar computed no masks.
+        compiled = [trial for trial in trials.values() if trial.compile_ms is not None]
+        seconds = spec.limits.seconds * ANALYSIS_SHARE
+        active = find_active_rules(analyst, seconds, grammar, compiled, fed, vocabulary)
+        results = {
+            name: engine_result(trials[name], fed, spec, vocabulary, active).model_copy(
+                update=extras[name]
+            )
+            for name in names
+        }
+        notes += notes_on_rules(active)
+        bench = bench_result(spec, vocabulary, fed, _with_advice(results), analyst, notes)
     disputed = disagreements({name: trials[name] for name in names}, fed, vocabulary)
-    return bench_result(spec, vocabulary, fed, results).model_copy(
-        update={"disagreements": disputed}
-    )
+    return bench.model_copy(update={"disagreements": disputed})
+
+
+def _most_masks(
+    spec: GrammarBenchSpec, fed: list[TokenSequence], vocabulary: Vocabulary, engine_count: int
+) -> int:
+    """How many masks of each text every engine can keep."""
+    mask_bytes = 4 * vocabulary.mask_words
+    room = int(_KEPT_MASKS_SHARE * spec.limits.memory_bytes / mask_bytes / max(engine_count, 1))
+    needed = sum(len(sequence.tokens) + 1 for sequence in fed)
+    return needed if needed <= room else max(1, room // len(fed))
+
+
+def _with_advice(results: dict[str, EngineResult]) -> dict[str, EngineResult]:
+    """An engine that failed names those that did not."""
+    accepting = [name for name, result in results.items() if result.status == "ok"]
+    return results | {
+        name: result.model_copy(update={"message": f"{result.message} {_accepted_by(accepting)}"})
+        for name, result in results.items()
+        if accepting and name not in accepting
+    }
 
 
 def who_else_accepts(grammar: Grammar, vocabulary: Vocabulary, stop: Event) -> str:
@@ -116,8 +156,11 @@ def _experiments(
     if spec.scaling:
         job.progress(f"Timing {sandbox.name} at other sizes")
         text = b"".join(vocabulary.pieces[token] for token in task.sequences[0])
+        half = spec.limits.seconds / 2
         results["scaling"] = {
-            "grammar": scaling.over_grammar(sandbox, spec.grammar, vocabulary),
-            "vocabulary": scaling.over_vocabulary(open_sandbox, spec.grammar, text, vocabulary),
+            "grammar": scaling.over_grammar(sandbox, spec.grammar, vocabulary, Budget(half)),
+            "vocabulary": scaling.over_vocabulary(
+                open_sandbox, spec.grammar, text, vocabulary, Budget(half)
+            ),
         }
     return results

@@ -9,6 +9,7 @@ from decodescope.grammar.patches.keywords import drop, keywords_of
 from decodescope.grammar.patches.parts import Schema
 from decodescope.studies.grammar_bench.result import Blame, Culprit
 from decodescope.worker.models.progress import OnProgress
+from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.refusal import refused_keywords
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
 from decodescope.worker.studies.grammar_bench.trial import Task
@@ -20,6 +21,8 @@ _MIN_MS = 2.0
 _MIN_ROUNDS, _MAX_ROUNDS, _ROUNDS_SECONDS = 2, 12, 4
 _WINS = 0.75
 _SECOND_LOOKS, _SHORT_MS = 3, 250
+# A saving this large stands even if no time is left to confirm it.
+_SURE_SHARE, _SURE_MS = 0.75, 500
 
 
 class Costs(NamedTuple):
@@ -35,15 +38,15 @@ class Saving(NamedTuple):
 
 
 def blame(sandbox: Sandbox, task: Task, first: Trial, seconds: float, report: OnProgress) -> Blame:
-    """`first` is the whole schema's trial. New experiments are begun for `seconds`."""
+    """`first` is the whole schema's trial. The experiments take at most `seconds` in all."""
     if first.status == "refused":
         return refused_keywords(sandbox, task.grammar, seconds)
-    deadline, count = time.monotonic() + seconds, len(keywords_of(Schema(task.grammar.text)))
+    budget, count = Budget(seconds), len(keywords_of(Schema(task.grammar.text)))
     task = task._replace(keep_masks=False, time_states=False)
     whole = _costs(first)
     culprits: list[Culprit] = []
     tried = 0
-    while tried < count and time.monotonic() < deadline:
+    while tried < count and not budget.is_spent:
         schema = Schema(task.grammar.text)
         keyword = keywords_of(schema)[tried]
         name, path = keyword.name, schema.pointer(keyword.part)
@@ -58,21 +61,23 @@ def blame(sandbox: Sandbox, task: Task, first: Trial, seconds: float, report: On
         patched = schema.patched_text()
         variant = task._replace(grammar=task.grammar.model_copy(update={"text": patched}))
         # Where the whole schema was cut off, most of these will be too.
-        without = _costs(sandbox.run(variant, seconds if whole else seconds / 4))
+        without = _costs(budget.run(sandbox, variant, seconds if whole else seconds / 4))
+        if not without and budget.is_spent:
+            tried -= 1
         if without and not whole and not culprits:
             # It may have been cut off only because the machine was busy then.
-            whole = _costs(sandbox.run(task, seconds))
+            whole = _costs(budget.run(sandbox, task))
         if without and not whole:
             culprits.append(_past_the_limit(name, path, patched, without))
         elif without and whole:
-            whole, savings = _confirm(sandbox, task, variant, whole, without, seconds)
+            whole, savings = _confirm(sandbox, task, variant, whole, without, budget)
             culprits += (_costly(name, path, patched, saving) for saving in savings)
     culprits.sort(key=lambda culprit: -(culprit.saved_ms or 0))
     return Blame(culprits=culprits, tried=tried, keywords=count)
 
 
 def _confirm(
-    sandbox: Sandbox, task: Task, variant: Task, whole: Costs, without: Costs, seconds: float
+    sandbox: Sandbox, task: Task, variant: Task, whole: Costs, without: Costs, budget: Budget
 ) -> tuple[Costs, list[Saving]]:
     """The whole schema's best costs so far, and the savings that noise cannot explain.
 
@@ -82,20 +87,24 @@ def _confirm(
     # One wait for a core would hide the saving of a short trial.
     for _ in range(_SECOND_LOOKS if whole.compile + whole.mask < _SHORT_MS else 0):
         if not _savings(whole, without) and max(whole.compile, whole.mask) >= _MIN_MS:
-            without = _least(without, _costs(sandbox.run(variant, seconds)) or without)
+            without = _least(without, _costs(budget.run(sandbox, variant)) or without)
     deadline, rounds = time.monotonic() + _ROUNDS_SECONDS, 0
     savings, wins = _savings(whole, without), Counter[str]()
-    before = _costs(sandbox.run(task, seconds)) if savings else None
+    before = _costs(budget.run(sandbox, task)) if savings else None
     while savings and rounds < (_MAX_ROUNDS if time.monotonic() < deadline else _MIN_ROUNDS):
-        between, after = (_costs(sandbox.run(one, seconds)) for one in (variant, task))
+        between, after = (_costs(budget.run(sandbox, one)) for one in (variant, task))
         if not (before and between and after):
-            return whole, []
+            return whole, list(filter(_is_sure, savings)) if budget.is_spent else []
         around = _least(before, after)
         whole, without = _least(whole, around), _least(without, between)
         savings = _savings(whole, without)
         wins.update(cost for cost, *_ in savings if getattr(between, cost) < getattr(around, cost))
         before, rounds = after, rounds + 1
     return whole, [saving for saving in savings if wins[saving.cost] >= _WINS * rounds]
+
+
+def _is_sure(saving: Saving) -> bool:
+    return saving.share >= _SURE_SHARE and saving.saved_ms >= _SURE_MS
 
 
 def _costs(trial: Trial) -> Costs | None:

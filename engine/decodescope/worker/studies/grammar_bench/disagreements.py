@@ -36,6 +36,9 @@ def disagreements(
 
 def _splits(masks: dict[str, np.ndarray], vocabulary: Vocabulary) -> list[MaskSplit]:
     """The disputed tokens, grouped by which engines allow them, the largest group first."""
+    first, *others = masks.values()
+    if all(np.array_equal(first, other) for other in others):
+        return []
     bits = np.unpackbits(np.array(list(masks.values())), 1, len(vocabulary), bitorder="little")
     # One bit an engine.
     votes = (bits << np.arange(len(masks), dtype=np.uint8)[:, None]).sum(0, dtype=np.uint8)

@@ -1,12 +1,15 @@
 """Turns trials into the figures of a result."""
 
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+
 import numpy as np
 
 from decodescope.analysis.statistics import percentiles
 from decodescope.formatting import format_token
-from decodescope.grammar.gbnf.active_rules import rule_reader, shared_out
+from decodescope.grammar.gbnf.active_rules import shared_out
 from decodescope.grammar.schema import allows_any_json
-from decodescope.grammar.validity import validate_output
+from decodescope.grammar.validity import Validity
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.result import (
     EngineResult,
@@ -15,11 +18,15 @@ from decodescope.studies.grammar_bench.result import (
     RuleShare,
 )
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
+from decodescope.worker.studies.grammar_bench import analyses
+from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst, Collected
 from decodescope.worker.studies.grammar_bench.sandbox import Trial
 from decodescope.worker.studies.grammar_bench.sequences import TokenSequence, text_of
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 _MIN_FOR_GROWTH = 30
+# For each text, the rules at work before each of its tokens and after the last.
+ActiveRules = Collected[list[Sequence[str]]]
 
 
 def bench_result(
@@ -27,8 +34,16 @@ def bench_result(
     vocabulary: Vocabulary,
     fed: list[TokenSequence],
     engines: dict[str, EngineResult],
+    analyst: Analyst,
+    notes: list[str],
 ) -> GrammarBenchResult:
-    grammar = spec.grammar
+    grammar, verdicts = spec.grammar, Collected[Validity]([])
+    if grammar.format == "json":
+        texts = [text_of(sequence.tokens, vocabulary) for sequence in fed]
+        seconds = spec.limits.seconds * ANALYSIS_SHARE
+        verdicts = analyst.collect(seconds, analyses.schema_verdicts, grammar.text, texts)
+    if verdicts.cut_off_by:
+        notes = [*notes, f"The check with jsonschema was cut off by {verdicts.cut_off_by}."]
     return GrammarBenchResult(
         format=grammar.format,
         grammar=grammar.text,
@@ -36,18 +51,21 @@ def bench_result(
         vocab_size=len(vocabulary),
         max_blanks=grammar.max_blanks if grammar.format == "json" else None,
         limits=spec.limits,
-        texts=[_fed_text(sequence, grammar, vocabulary) for sequence in fed],
+        texts=[
+            _fed_text(sequence, verdict, vocabulary)
+            for sequence, verdict in zip_longest(fed, verdicts.items)
+        ],
         engines=engines,
         allows_any_json=allows_any_json(grammar.format, grammar.text),
         disagreements=[],
+        notes=notes,
     )
 
 
-def _fed_text(sequence: TokenSequence, grammar: Grammar, vocabulary: Vocabulary) -> FedText:
+def _fed_text(sequence: TokenSequence, verdict: Validity | None, vocabulary: Vocabulary) -> FedText:
     tokens = [format_token(vocabulary.pieces[token]) for token in sequence.tokens]
-    if grammar.format != "json":
+    if verdict is None:
         return FedText(name=sequence.name, tokens=tokens)
-    verdict = validate_output(grammar.text, text_of(sequence.tokens, vocabulary))
     return FedText(
         name=sequence.name,
         tokens=tokens,
@@ -57,25 +75,57 @@ def _fed_text(sequence: TokenSequence, grammar: Grammar, vocabulary: Vocabulary)
     )
 
 
-def rule_shares(
-    trial: Trial, fed: list[TokenSequence], grammar: Grammar, vocabulary: Vocabulary
-) -> list[RuleShare]:
-    if not (reader := rule_reader(grammar.format, grammar.text)):
+def find_active_rules(
+    analyst: Analyst,
+    seconds: float,
+    grammar: Grammar,
+    trials: Iterable[Trial],
+    fed: list[TokenSequence],
+    vocabulary: Vocabulary,
+) -> ActiveRules:
+    """As far into each text as any of the trials got."""
+    if grammar.format not in ("gbnf", "lark"):
+        return Collected([])
+    counts = zip_longest(*(map(len, _mask_times(trial)) for trial in trials), fillvalue=0)
+    texts = [
+        [vocabulary.pieces[token] for token in sequence.tokens[: max(masks) - 1]]
+        for sequence, masks in zip(fed, counts, strict=False)
+    ]
+    if not texts:
+        return Collected([])
+    return analyst.collect(seconds, analyses.active_rules, grammar.format, grammar.text, texts)
+
+
+def notes_on_rules(active: ActiveRules) -> list[str]:
+    if not active.cut_off_by:
         return []
-    times = [text.mask_us.tolist() for text in trial.fed]
-    times.append([*trial.unfinished_us, trial.cut_off_us])
-    active, costs = [], []
-    for sequence, own in zip(fed, times, strict=False):
-        pieces = (vocabulary.pieces[token] for token in sequence.tokens[: len(own) - 1])
-        active += reader.active(pieces)
-        costs += own
+    return [f"There is no mask time by rule, since finding it was cut off by {active.cut_off_by}."]
+
+
+def rule_shares(trial: Trial, active: ActiveRules) -> list[RuleShare]:
+    if active.cut_off_by:
+        return []
+    names, costs = [], []
+    for names_in_text, times in zip(active.items, _mask_times(trial), strict=False):
+        names += names_in_text[: len(times)]
+        costs += times
     whole = sum(costs)
-    totals = shared_out(active, costs)
+    totals = shared_out(names, costs)
     return [RuleShare(name=name, share=cost / whole) for name, cost in totals.items() if cost]
 
 
+def _mask_times(trial: Trial) -> list[list[float]]:
+    """For each text, with the mask that the trial was cut off in."""
+    finished = [text.mask_us.tolist() for text in trial.fed]
+    return [*finished, [*trial.unfinished_us, trial.cut_off_us]]
+
+
 def engine_result(
-    trial: Trial, fed: list[TokenSequence], spec: GrammarBenchSpec, vocabulary: Vocabulary
+    trial: Trial,
+    fed: list[TokenSequence],
+    spec: GrammarBenchSpec,
+    vocabulary: Vocabulary,
+    active: ActiveRules,
 ) -> EngineResult:
     status, message, stopped_at = trial.status, trial.message, None
     if status != "ok" and trial.compile_ms is not None:
@@ -113,7 +163,7 @@ def engine_result(
         fork_us=states["fork"],
         rollback_us=states["rollback"],
         peak_memory_bytes=trial.peak_bytes,
-        rules=rule_shares(trial, fed, spec.grammar, vocabulary),
+        rules=rule_shares(trial, active),
         mask_us=[
             *(text.mask_us.tolist() for text in trial.fed),
             *filter(None, [trial.unfinished_us]),

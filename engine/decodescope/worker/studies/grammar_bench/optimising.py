@@ -1,26 +1,33 @@
-"""Tries each rewrite of a GBNF on one engine, keeps those that pay, and checks the outcome."""
+"""Optimises a GBNF for one engine: times it, searches for rewrites, and checks the outcome.
 
-from collections.abc import Callable
+Each of those three stages has the time limit to itself.
+"""
+
+import math
 from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
+from decodescope.formatting import listed
 from decodescope.grammar.engines import why_unusable
 from decodescope.grammar.gbnf.optimiser.editing import misread_rules, patched
-from decodescope.grammar.gbnf.optimiser.rewrites import REWRITES, patches
 from decodescope.grammar.gbnf.optimiser.shapes import items_within
 from decodescope.grammar.gbnf.parser import parse_gbnf
-from decodescope.grammar.gbnf.recogniser import Recogniser
-from decodescope.grammar.gbnf.rules import Rules, Token
-from decodescope.grammar.gbnf.walks import first_difference, random_text
+from decodescope.grammar.gbnf.rules import Token
 from decodescope.studies.grammar_bench.result import GrammarBenchResult, KeptRewrite, Optimised
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, SampleText
 from decodescope.worker.job import Job
+from decodescope.worker.studies.grammar_bench import analyses
+from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst
+from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.figures import (
     bench_result,
     engine_result,
+    find_active_rules,
+    notes_on_rules,
     rule_shares,
 )
 from decodescope.worker.studies.grammar_bench.race import Race, Timed, masks_in_common
+from decodescope.worker.studies.grammar_bench.rewrite_search import RewriteSearch
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
 from decodescope.worker.studies.grammar_bench.sequences import TokenSequence, encoded, text_of
 from decodescope.worker.studies.grammar_bench.trial import Task
@@ -29,8 +36,8 @@ from decodescope.worker.tokenization.vocabulary import Vocabulary
 # Every rewrite is timed on these, so they are few.
 _TIMED_TOKENS, _TIMED_WALKS = 160, 4
 _WALKS = 40
-_MAX_TRIMS = 12
 _CHECK_SECONDS = 4
+_DISAGREES = "accepts different texts under the rewritten grammar"
 
 
 class _Proof(NamedTuple):
@@ -46,40 +53,59 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
     rules = parse_gbnf(grammar.text)
     if any(isinstance(item, Token) for body in rules.values() for item in items_within(body)):
         raise DecodescopeError("A grammar that refers to tokens cannot be optimised.")
-    original = Recogniser(rules)
     if reason := why_unusable(name, grammar.format):
         raise DecodescopeError(reason)
-    fed = _shortened(encoded(spec.samples or _walks(original, spec.seed), vocabulary))
-    _refuse_rejected(fed, original, vocabulary)
-    with Sandbox(name, vocabulary, spec.limits, job.stop) as sandbox:
-        job.progress(f"Timing the grammar on {name}")
-        race = Race(sandbox, _task(spec, fed), spec.limits.seconds)
-        first = race.time(grammar.text)
+    with (
+        Analyst(spec.limits.memory_bytes, job.stop) as analyst,
+        Sandbox(name, vocabulary, spec.limits, job.stop) as sandbox,
+    ):
+        return _optimise(spec, vocabulary, job, analyst, sandbox)
 
-        def costliest(timed: Timed) -> list[str]:
-            own = grammar.model_copy(update={"text": timed.text})
-            return [rule.name for rule in rule_shares(timed.trial, fed, own, vocabulary)]
 
-        search = _Search(race, first, costliest)
-        for done, kind in enumerate(REWRITES):
-            job.progress(f"Trying: {REWRITES[kind].description}", done / len(REWRITES))
-            search.try_rewrite(kind)
-        best, kept = search.best, search.kept
-        job.progress("Checking that both grammars accept the same texts")
-        proof = _Proof(problem=search.problem)
-        if kept:
-            proof = _prove_same_language(spec, sandbox, vocabulary, original, first, best)
-            if proof.problem:
-                best, kept = first, []
-            else:
-                race.time_again(first, best)
+def _optimise(
+    spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job, analyst: Analyst, sandbox: Sandbox
+) -> GrammarBenchResult:
+    grammar, name, limit = spec.grammar, sandbox.name, spec.limits.seconds
+    job.progress("Preparing the tokens")
+    fed = _timed_sequences(spec, vocabulary, analyst)
+    task = _task(spec, fed)
+
+    job.progress(f"Timing the grammar on {name}")
+    first = Race(sandbox, task, Budget(math.inf)).time(grammar.text)
+    active = find_active_rules(
+        analyst, limit * ANALYSIS_SHARE, grammar, [first.trial], fed, vocabulary
+    )
+
+    def costliest_rules(timed: Timed, seconds: float) -> list[str]:
+        in_timed = active
+        if timed is not first:
+            rewritten = grammar.model_copy(update={"text": timed.text})
+            in_timed = find_active_rules(
+                analyst, seconds, rewritten, [timed.trial], fed, vocabulary
+            )
+        return [rule.name for rule in rule_shares(timed.trial, in_timed)]
+
+    search = RewriteSearch(Race(sandbox, task, Budget(limit)), analyst, first, costliest_rules)
+    search.run(job.progress)
+    best, kept = search.best, search.kept
+
+    job.progress("Checking that both grammars accept the same texts")
+    proof = _Proof(problem=search.problem)
+    if kept:
+        budget = Budget(limit)
+        proof = _prove_same_language(spec, sandbox, analyst, budget, vocabulary, first, best)
+        if proof.problem:
+            best, kept = first, []
+        else:
+            Race(sandbox, task, budget).time_again(first, best)
+
     after = best.text
     if kept and (misread := misread_rules(after, name)):
         after = patched(after, misread)
         description = f"rewritten in a form that {name} parses correctly"
         kept.append(KeptRewrite(kind="spelling", rules=list(misread), description=description))
     speedup, masks_timed = _speedup(first, best)
-    result = engine_result(first.trial, fed, spec, vocabulary)
+    result = engine_result(first.trial, fed, spec, vocabulary, active)
     update: dict[str, object] = {"speedup": speedup, "accepted": []}
     if first.trial.status == "ok":
         update["mask_mean_us"] = first.mean_us
@@ -94,91 +120,86 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
         rewrites_tried=search.tried,
         problem=proof.problem,
     )
-    bench = bench_result(spec, vocabulary, fed, {name: result.model_copy(update=update)})
+    notes = notes_on_rules(active)
+    if search.cut_short:
+        kinds = listed([f"`{kind}`" for kind in search.cut_short])
+        notes.append(
+            f"The limits cut these rewrites short: {kinds}. A higher --time-limit or "
+            "--memory-limit may find more."
+        )
+    results = {name: result.model_copy(update=update)}
+    bench = bench_result(spec, vocabulary, fed, results, analyst, notes)
     return bench.model_copy(update={"rewrites": kept, "optimised": optimised})
 
 
 def _prove_same_language(
     spec: GrammarBenchSpec,
     sandbox: Sandbox,
+    analyst: Analyst,
+    budget: Budget,
     vocabulary: Vocabulary,
-    original: Recogniser,
     first: Timed,
     best: Timed,
 ) -> _Proof:
-    """By the engine's masks, on the timed texts and on fresh ones, and by our own recogniser."""
-    fresh = _shortened(encoded(_walks(original, spec.seed + _WALKS), vocabulary))
+    """By our own recogniser, and by the engine's masks on the timed texts and on fresh ones."""
+    seeds = range(spec.seed, spec.seed + _WALKS)
+    places = analyst.collect(
+        budget.seconds_left / 2, analyses.places_in_common, first.text, best.text, seeds
+    )
+    if not places.items:
+        return _Proof(
+            problem=f"the check of the rewritten grammar was cut off by {places.cut_off_by}"
+        )
+    if None in places.items:
+        return _Proof(problem=f"the recogniser {_DISAGREES}")
     on_fresh: int | None = 0
     # An original that was cut off would be again.
     if first.trial.status == "ok":
-        race = Race(sandbox, _task(spec, fresh), _CHECK_SECONDS)
-        on_fresh = masks_in_common(race.time(first.text).trial, race.time(best.text).trial)
+        walks = _walks(analyst, budget.seconds_left / 4, first.text, spec.seed + _WALKS)
+        if walks:
+            race = Race(sandbox, _task(spec, _shortened(encoded(walks, vocabulary))), budget)
+            trials = (race.time(timed.text, _CHECK_SECONDS).trial for timed in (best, first))
+            on_fresh = masks_in_common(*trials)
     on_timed = masks_in_common(first.trial, best.trial)
-    characters = _characters_in_common(original, Recogniser(parse_gbnf(best.text)), spec.seed)
-    if on_fresh is None or on_timed is None or characters is None:
-        judge = "The recogniser" if characters is None else sandbox.name
-        return _Proof(problem=f"{judge} accepts different texts under the rewritten grammar")
-    return _Proof(on_fresh + on_timed, characters)
-
-
-class _Search:
-    def __init__(self, race: Race, first: Timed, costliest: Callable[[Timed], list[str]]) -> None:
-        self._race, self._costliest = race, costliest
-        self.best = first
-        self.kept: list[KeptRewrite] = []
-        self.tried = 0
-        self.problem = ""
-
-    def try_rewrite(self, kind: str) -> None:
-        """On every rule at once; or, as one may gain what another loses, on the costliest alone."""
-        if not (by_rule := patches(kind, parse_gbnf(self.best.text))):
-            return
-        self.tried += 1
-        ranked = [name for name in self._costliest(self.best) if name in by_rule]
-        everywhere = list(dict.fromkeys([*ranked, *by_rule]))
-        attempts = [everywhere, ranked[:1]] if ranked and len(by_rule) > 1 else [everywhere]
-        for names in attempts:
-            timed = self._time(by_rule, names, self.best)
-            if not self._race.beats(timed, self.best):
-                continue
-            if masks_in_common(timed.trial, self.best.trial) is None:
-                self.problem = "the engine computes different masks for the rewritten grammar"
-                continue
-            names, self.best = self._trimmed(by_rule, names, timed)
-            description = REWRITES[kind].description
-            self.kept.append(KeptRewrite(kind=kind, rules=names, description=description))
-            return
-
-    def _time(self, by_rule: dict[str, Rules], names: list[str], against: Timed) -> Timed:
-        text = patched(self.best.text, {name: by_rule[name] for name in names})
-        return self._race.time(text, against)
-
-    def _trimmed(
-        self, by_rule: dict[str, Rules], names: list[str], whole: Timed
-    ) -> tuple[list[str], Timed]:
-        """Gives the user back each rule whose rewrite gains nothing. The cheap ones come last."""
-        timed, chunks = whole, [names[:1], names[1:]]
-        for _ in range(_MAX_TRIMS):
-            chunk = chunks.pop() if chunks else []
-            if not chunk or not (rest := [name for name in names if name not in chunk]):
-                continue
-            without = self._time(by_rule, rest, whole)
-            if not self._race.beats(whole, without) and self._race.beats(without, self.best):
-                names, timed = rest, without
-            elif half := len(chunk) // 2:
-                chunks += [chunk[:half], chunk[half:]]
-        return names, timed
+    if on_fresh is None or on_timed is None:
+        return _Proof(problem=f"{sandbox.name} {_DISAGREES}")
+    return _Proof(on_fresh + on_timed, sum(filter(None, places.items)))
 
 
 def _task(spec: GrammarBenchSpec, fed: list[TokenSequence]) -> Task:
     return Task(spec.grammar, tuple(sequence.tokens for sequence in fed), keep_masks=True)
 
 
-def _walks(recogniser: Recogniser, seed: int) -> list[SampleText]:
+def _timed_sequences(
+    spec: GrammarBenchSpec, vocabulary: Vocabulary, analyst: Analyst
+) -> list[TokenSequence]:
+    gbnf, seconds = spec.grammar.text, spec.limits.seconds * ANALYSIS_SHARE
+    if not spec.samples:
+        if not (walks := _walks(analyst, seconds, gbnf, spec.seed)):
+            raise DecodescopeError(
+                "No random text of the grammar was found within the limits. Give a text to time it "
+                "on, or raise --time-limit or --memory-limit."
+            )
+        return _shortened(encoded(walks, vocabulary))
+    fed = _shortened(encoded(spec.samples, vocabulary))
+    # Masks past the place where a text leaves the grammar cannot be timed.
+    texts = [text_of(sequence.tokens, vocabulary).decode(errors="ignore") for sequence in fed]
+    verdicts = analyst.collect(seconds, analyses.allowed_beginnings, gbnf, texts).items
+    for sequence, is_allowed in zip(fed, verdicts, strict=False):
+        if not is_allowed:
+            raise DecodescopeError(
+                f"The grammar does not allow {sequence.name}, so it cannot be timed on it."
+            )
+    return fed
+
+
+def _walks(analyst: Analyst, seconds: float, gbnf: str, first_seed: int) -> list[SampleText]:
     """The longest of many, which reach the most rules."""
+    seeds = range(first_seed, first_seed + _WALKS)
+    texts = analyst.collect(seconds, analyses.random_texts, gbnf, seeds).items
     walks = [
-        SampleText(name=f"a random text (seed {own})", text=random_text(recogniser, own).encode())
-        for own in range(seed, seed + _WALKS)
+        SampleText(name=f"a random text (seed {seed})", text=text.encode())
+        for seed, text in zip(seeds, texts, strict=False)
     ]
     return sorted(walks, key=lambda walk: -len(walk.text))[:_TIMED_WALKS]
 
@@ -186,26 +207,6 @@ def _walks(recogniser: Recogniser, seed: int) -> list[SampleText]:
 def _shortened(fed: list[TokenSequence]) -> list[TokenSequence]:
     most = max(_TIMED_TOKENS // len(fed), _TIMED_TOKENS // 8)
     return [TokenSequence(name, tokens[:most]) for name, tokens in fed]
-
-
-def _refuse_rejected(
-    fed: list[TokenSequence], original: Recogniser, vocabulary: Vocabulary
-) -> None:
-    """Masks past the place where a text leaves the grammar cannot be timed."""
-    for sequence in fed:
-        text = text_of(sequence.tokens, vocabulary).decode(errors="ignore")
-        if original.after(original.start, text) is None:
-            raise DecodescopeError(
-                f"The grammar does not allow {sequence.name}, so it cannot be timed on it."
-            )
-
-
-def _characters_in_common(one: Recogniser, other: Recogniser, seed: int) -> int | None:
-    """Along walks of each, at how many places they allow the same. None if they ever do not."""
-    texts = {random_text(own, seed + walk) for own in (one, other) for walk in range(_WALKS)}
-    if any(first_difference(one, other, text) is not None for text in texts):
-        return None
-    return sum(len(text) + 1 for text in texts)
 
 
 def _speedup(first: Timed, best: Timed) -> tuple[float | None, int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
 from decodescope.worker.studies.grammar_bench.trial import Task
 
@@ -32,21 +33,22 @@ class Timed:
     def mean_us(self) -> float:
         return float(self.mask_us.mean()) if self.trial.status == "ok" else math.inf
 
+    @property
+    def clearly_slower_seconds(self) -> float:
+        """When to give up on another text that is timed against it."""
+        return 3 + 2 * self.seconds if self.trial.status == "ok" else math.inf
+
 
 class Race:
-    def __init__(self, sandbox: Sandbox, task: Task, limit_seconds: float) -> None:
-        self._sandbox, self._task, self._limit = sandbox, task, limit_seconds
+    def __init__(self, sandbox: Sandbox, task: Task, budget: Budget) -> None:
+        self._sandbox, self._task, self.budget = sandbox, task, budget
 
-    def time(self, text: str, against: Timed | None = None) -> Timed:
-        """It is cut off once it is clearly slower than the other."""
-        seconds = self._limit
-        if against:
-            is_known = against.trial.status == "ok"
-            seconds = min(seconds, 3 + 2 * against.seconds) if is_known else seconds / 3
+    def time(self, text: str, most_seconds: float = math.inf) -> Timed:
         grammar = self._task.grammar.model_copy(update={"text": text})
         start = time.monotonic()
-        trial = self._sandbox.run(self._task._replace(grammar=grammar), seconds)
-        return Timed(text, trial, np.array(trial.mask_us), time.monotonic() - start)
+        trial = self.budget.run(self._sandbox, self._task._replace(grammar=grammar), most_seconds)
+        seconds = time.monotonic() - start - trial.start_seconds
+        return Timed(text, trial, np.array(trial.mask_us), seconds)
 
     def beats(self, one: Timed, other: Timed) -> bool:
         if one.trial.status != "ok" or other.trial.status != "ok":
@@ -54,6 +56,8 @@ class Race:
         for _ in range(_CONFIRMATIONS):
             if MIN_GAIN <= other.mean_us / one.mean_us < _BEYOND_DOUBT:
                 self.time_again(other, one)
+                if self.budget.is_spent:
+                    return False
         saved_us = other.mean_us - one.mean_us
         added_ms = (one.trial.compile_ms or 0) - (other.trial.compile_ms or 0)
         return (

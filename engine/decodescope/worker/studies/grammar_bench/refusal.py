@@ -1,6 +1,5 @@
 """Finds the keywords for which an engine refuses a schema, by compiling it without them."""
 
-import time
 from threading import Event
 
 from decodescope.grammar.patches.keywords import drop, keywords_of
@@ -8,6 +7,7 @@ from decodescope.grammar.patches.parts import Schema
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.result import Blame, Culprit
 from decodescope.studies.grammar_bench.spec import ResourceLimits
+from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
@@ -34,7 +34,7 @@ def why_refused(grammar: Grammar, vocabulary: Vocabulary, stop: Event) -> str:
 
 def refused_keywords(sandbox: Sandbox, grammar: Grammar, seconds: float) -> Blame:
     """Each culprit's patch lacks all the culprits, since the engine takes no other."""
-    schema, deadline = Schema(grammar.text), time.monotonic() + seconds
+    schema, budget = Schema(grammar.text), Budget(seconds)
     keywords = keywords_of(schema)
 
     def text_without(indices: list[int]) -> str:
@@ -45,10 +45,11 @@ def refused_keywords(sandbox: Sandbox, grammar: Grammar, seconds: float) -> Blam
         return patched.patched_text()
 
     def compiles_without(indices: list[int]) -> bool:
-        if time.monotonic() > deadline:
-            raise TimeoutError
         task = Task(grammar.model_copy(update={"text": text_without(indices)}))
-        return sandbox.run(task, seconds).status == "ok"
+        status = budget.run(sandbox, task).status
+        if status == "timeout":
+            raise TimeoutError
+        return status == "ok"
 
     def needed(gone: list[int], suspects: list[int]) -> list[int]:
         """The fewest suspects that must go too, by halving. It compiles without all of both."""
@@ -62,10 +63,8 @@ def refused_keywords(sandbox: Sandbox, grammar: Grammar, seconds: float) -> Blam
         return needed(gone + outer, inner) + outer
 
     try:
-        # The first trial starts the engine's process, which is no part of the search.
         everything = list(range(len(keywords)))
         can_mend = bool(keywords) and compiles_without(everything)
-        deadline = time.monotonic() + seconds
         guilty = needed([], everything) if can_mend else []
     except TimeoutError:
         return Blame(culprits=[], tried=0, keywords=len(keywords))

@@ -1,5 +1,6 @@
 """Runs one engine's trials in a process of their own, and cuts it off at the limits."""
 
+import math
 import multiprocessing
 import signal
 import time
@@ -22,6 +23,8 @@ from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 _POLL_SECONDS = 0.02
 _START_SECONDS = 180
+# A process that keeps this share of the memory limit after a trial is replaced.
+_MAX_KEPT_SHARE = 0.25
 
 
 @dataclass
@@ -37,6 +40,8 @@ class Trial:
     peak_bytes: int | None = None
     # The CPU time of the mask that it was cut off in, at least.
     cut_off_us: float = 0
+    # How long its process took to start, if it needed a new one.
+    start_seconds: float = 0
 
     @property
     def mask_us(self) -> list[float]:
@@ -111,6 +116,8 @@ class Sandbox:
         self._shared: Any = None
         # Its process's CPU time, when it was last looked at.
         self._cpu_us = 0.0
+        # Its process's least memory before any trial. What earlier trials kept counts as used.
+        self._least_bytes = math.inf
 
     def __enter__(self) -> Self:
         return self
@@ -122,14 +129,20 @@ class Sandbox:
         """The next trial starts a new process."""
         if self._process:
             _Launched(self._process, self._pipe, self._shared).end()
-            self._process = None
+            self._process, self._least_bytes = None, math.inf
 
-    def run(self, task: Task, seconds: float | None = None) -> Trial:
-        if not self._process and (start := self._start()).status != "ok":
-            self.close()
-            return start
+    def run(self, task: Task, seconds: float = math.inf) -> Trial:
+        """`seconds` can only shorten the time limit."""
+        start_seconds = 0.0
+        if not self._process:
+            asked = time.monotonic()
+            if (start := self._start()).status != "ok":
+                self.close()
+                return start
+            start_seconds = time.monotonic() - asked
         self._pipe.send(task)
-        trial = self._watch(seconds or self._limits.seconds)
+        trial = self._watch(min(seconds, self._limits.seconds))
+        trial.start_seconds = start_seconds
         if trial.status != "ok" and 0 < len(trial.fed) == len(task.sequences):
             trial.status = "ok"
             trial.message += " That was after the last mask, while its state was being copied."
@@ -138,7 +151,15 @@ class Sandbox:
             trial.unfinished_us = times[times >= 0].tolist()
             if len(began := times[times < 0]) and self._cpu_us:
                 trial.cut_off_us = max(0, self._cpu_us + float(began[0]))
+        if self._kept_bytes() > _MAX_KEPT_SHARE * self._limits.memory_bytes:
+            self.close()
         return trial
+
+    def _kept_bytes(self) -> float:
+        if self._process:
+            with suppress(psutil.Error):
+                return psutil.Process(self._process.pid).memory_info().rss - self._least_bytes
+        return 0
 
     def _start(self) -> Trial:
         self._process, self._pipe, self._shared = self._spares.take(self.name)
@@ -148,7 +169,7 @@ class Sandbox:
         return self._watch(_START_SECONDS)
 
     def _watch(self, seconds: float) -> Trial:
-        trial, baseline, used, paused = Trial(), None, 0, False
+        trial, baseline, used, paused = Trial(), None, 0.0, False
         process, deadline = psutil.Process(self._process.pid), time.monotonic() + seconds
         body: Any
         while True:
@@ -171,11 +192,11 @@ class Sandbox:
                     trial.status, trial.message = "refused", body
                     return trial
                 case "baseline":
-                    baseline = body
+                    baseline, self._least_bytes = body, min(body, self._least_bytes)
                 case "memory" if baseline:
-                    used = body - baseline
+                    used = body - self._least_bytes
                     if not paused:
-                        trial.peak_bytes = max(used, trial.peak_bytes or 0)
+                        trial.peak_bytes = max(body - baseline, trial.peak_bytes or 0)
                 case "pause":
                     # Sending masks and copying states are no part of decoding.
                     paused = True

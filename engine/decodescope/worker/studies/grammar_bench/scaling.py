@@ -9,6 +9,7 @@ import numpy as np
 
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.result import ScalingCurve, ScalingPoint
+from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
@@ -19,7 +20,11 @@ _POINT_SECONDS = 5
 
 
 def over_vocabulary(
-    open_sandbox: Callable[[Vocabulary], Sandbox], grammar: Grammar, text: bytes, whole: Vocabulary
+    open_sandbox: Callable[[Vocabulary], Sandbox],
+    grammar: Grammar,
+    text: bytes,
+    whole: Vocabulary,
+    budget: Budget,
 ) -> ScalingCurve:
     """The user's grammar, on the first eighth, quarter and half of the tokens, and on all."""
     points = []
@@ -27,20 +32,26 @@ def over_vocabulary(
         vocabulary = whole.shrunk(size)
         task = Task(grammar, (vocabulary.longest_matches(text[:_TEXT_BYTES]),), time_states=True)
         with open_sandbox(vocabulary) as sandbox:
-            points.append(_point(len(vocabulary), sandbox.run(task, _POINT_SECONDS)))
+            points.append(_point(len(vocabulary), budget.run(sandbox, task, _POINT_SECONDS)))
         if points[-1].status != "ok":
             break
     return _curve(points)
 
 
-def over_grammar(sandbox: Sandbox, like: Grammar, vocabulary: Vocabulary) -> ScalingCurve:
+def over_grammar(
+    sandbox: Sandbox, like: Grammar, vocabulary: Vocabulary, budget: Budget
+) -> ScalingCurve:
     """A choice among ever more words, in the format of the user's grammar."""
     chance, points = random.Random(0), []
     for count in _ALTERNATIVES:
         words = ["".join(chance.choices(ascii_lowercase, k=8)) for _ in range(count)]
         quoted = " | ".join(map(json.dumps, words))
+        schema = {"enum": [f" {word}" for word in words]}
+        tag = {"begin": "<w>", "schema": schema, "end": "</w>"}
+        tags = {"type": "structural_tag", "structures": [tag], "triggers": ["<w>"]}
         text, sentence = {
-            "json": (json.dumps({"enum": [f" {word}" for word in words]}), f'" {words[0]}"'),
+            "json": (json.dumps(schema), f'" {words[0]}"'),
+            "structural_tag": (json.dumps(tags), f'<w>" {words[0]}"</w>'),
             "gbnf": (f'root ::= " " ({quoted})', f" {words[0]}"),
             "lark": (f'start: " " WORD\nWORD: {quoted}', f" {words[0]}"),
             "regex": (f" ({'|'.join(words)})", f" {words[0]}"),
@@ -52,7 +63,7 @@ def over_grammar(sandbox: Sandbox, like: Grammar, vocabulary: Vocabulary) -> Sca
             for token in vocabulary.longest_matches(bytes([byte]))
         ]
         task = Task(like.model_copy(update={"text": text}), (tokens,), time_states=True)
-        points.append(_point(count, sandbox.run(task, _POINT_SECONDS)))
+        points.append(_point(count, budget.run(sandbox, task, _POINT_SECONDS)))
         if points[-1].status != "ok":
             break
     return _curve(points)

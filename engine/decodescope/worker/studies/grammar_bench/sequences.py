@@ -6,6 +6,7 @@ from typing import NamedTuple
 from decodescope.errors import DecodescopeError
 from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, GrammarBenchSpec, SampleText
 from decodescope.worker.grammars.adapters.llguidance_engine import make_tokenizer
+from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
@@ -54,10 +55,13 @@ def _walks(
 ) -> list[SampleText]:
     """Several, since one may find a very short sentence, such as {}."""
     samples: list[SampleText] = []
+    budget = Budget(spec.limits.seconds)
     for seed in range(spec.seed, spec.seed + _MAX_WALKS):
         walked: list[int] = []
         while walkers:
-            trial = walkers[0].run(Task(spec.grammar, seed=seed), _WALK_SECONDS)
+            # An engine that hangs must leave time for the next.
+            seconds = min(_WALK_SECONDS, budget.seconds_left / len(walkers))
+            trial = budget.run(walkers[0], Task(spec.grammar, seed=seed), seconds)
             walked = max(walked, trial.walked, key=len)
             if trial.status == "ok":
                 break

@@ -1,6 +1,7 @@
 """What runs in a trial's own process, where an engine may hang, abort or eat memory."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -38,6 +39,8 @@ class Task(NamedTuple):
     seed: int | None = None
     keep_masks: bool = False
     time_states: bool = False
+    # Of each sequence, only the first so many masks are kept.
+    most_masks: int = sys.maxsize
 
 
 class Fed(NamedTuple):
@@ -77,7 +80,7 @@ def run_trials(name: str, pipe: Connection, shared: Any) -> None:
 def _work(
     task: Task, engine: PreparedEngine, vocabulary: Vocabulary, times: NDArray[np.float64]
 ) -> Iterator[TrialMessage]:
-    longest = max(map(len, task.sequences), default=0) + 1
+    longest = min(max(map(len, task.sequences), default=0) + 1, task.most_masks)
     # Filled now, so that it is not counted as the engine's memory.
     masks = np.full((longest, vocabulary.mask_words), 0, np.int32) if task.keep_masks else None
     times.fill(np.nan)
@@ -115,7 +118,7 @@ def _feed(
         times[position] = -1e6 * process_time()
         times[position] = time_call(matcher.fill_mask, mask)[1]
         complete.append(matcher.is_complete())
-        if masks is not None:
+        if masks is not None and position < len(masks):
             masks[position] = mask
         if token is not None and (bits[token >> 3] >> (token & 7) & 1 or matcher.fits(token)):
             matcher.advance(token)
@@ -125,9 +128,10 @@ def _feed(
     own_masks = None
     if masks is not None:
         own_masks = masks[: len(complete)].view(np.uint8)
+        may_end = np.array(complete[: len(own_masks)])
         for eos in vocabulary.eos_ids:
             byte, bit = divmod(eos, 8)
-            own_masks[:, byte] = own_masks[:, byte] & (255 ^ 1 << bit) | np.array(complete) << bit
+            own_masks[:, byte] = own_masks[:, byte] & (255 ^ 1 << bit) | may_end << bit
     return Fed(rejected_at, times[: len(complete)].copy(), own_masks)
 
 
