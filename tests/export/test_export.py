@@ -40,9 +40,21 @@ def test_text_is_no_formula_and_keeps_its_bytes(tmp_path):
     session = paper_session(pieces)
     tokens = rows(session, "tokens", tmp_path)
     assert [bytes.fromhex(row["bytes_hex"][2:]) for row in tokens] == pieces
-    expected = ["'=1+1", "'+", "' -2", "'@x", "'\t=1", 'a,"\n', r"\x1b[2J\r", r"\xe2\x82"]
+    expected = ["'=1+1", "'+", "' -2", "'@x", "'\t'=1", 'a,"\n', r"\x1b[2J\r", r"\xe2\x82"]
     assert [row["text"] for row in tokens] == expected
     assert rows(session, "requests", tmp_path)[0]["text"].startswith("'=")
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_no_cell_is_a_formula_whatever_the_file_is_split_on(tmp_path, separator):
+    pieces = [b"a;@b", b";; +2", b"c\t-3", b'd;"=4', b"e\n=5\n", b"f,=6", b"g;h-7"]
+    for table in ("tokens", "requests"):
+        export_result(paper_session(pieces), path := tmp_path / f"{table}.csv", table)
+        with path.open(newline="") as file:
+            cells = [cell.strip() for row in csv.reader(file, delimiter=separator) for cell in row]
+        texts = [cell for cell in cells if not re.fullmatch(r"[-\d.e]+", cell)]
+        assert not [text for text in texts if text.startswith(("=", "+", "-", "@"))]
+        assert "g;h-7" in path.read_text()
 
 
 def test_trace_spans_lie_inside_their_steps(tmp_path):

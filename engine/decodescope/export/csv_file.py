@@ -24,6 +24,9 @@ _MAX_DECIMALS = 22
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(_MAX_DECIMALS + 1)])
 _BLOCK_ROWS, _THREADS = 16_384, 4
 _NEEDS_QUOTES = re.compile('[,"\n]')
+# Where a spreadsheet would begin a formula. Many split a file on semicolons or tabs. To those, a
+# cell's quotes count only in the first column, so a line break in it begins a new cell too.
+_FORMULA_START = re.compile(r"""\A(?=\s*[=+@-])|(?<=[;\t\n])(?=(?:[^\S\t\n]|")*[=+@-])""")
 _TEXT = pa.large_string()
 
 
@@ -72,10 +75,7 @@ def _texts(values: Sequence[Any]) -> Any:
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         return "" if value is None else str(value)
-    text = visible(value, keep="\n\t")
-    # A spreadsheet would run it as a formula.
-    if text.lstrip().startswith(("=", "+", "-", "@")):
-        text = f"'{text}"
+    text = _FORMULA_START.sub("'", visible(value, keep="\n\t"))
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
