@@ -15,6 +15,11 @@ MAX_TEXT_LENGTH = 4_000_000
 MAX_FILE_LENGTH = 1_000_000_000
 
 
+def expand_home(path: str | Path) -> Path:
+    """As in a shell, `~nobody/a` stays as it is if there is no such user, and is then not found."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for that user)
+
+
 def read_text(path: Path, limit: int) -> str:
     try:
         opener = gzip.open if path.suffix.lower() == ".gz" else open

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from decodescope.errors import DecodescopeError
-from decodescope.files import MAX_TEXT_LENGTH, read_text
+from decodescope.files import MAX_TEXT_LENGTH, expand_home, read_text
 from decodescope.formatting import excerpt
 from decodescope.spec.declaration import Changes
 from decodescope.spec.pasted import llama_options as known
@@ -103,7 +103,7 @@ class _Options:
         last, value = self.last_of(name, file_option)
         if value is None or last == name:
             return value
-        path = self.folder / Path(value).expanduser()
+        path = self.folder / expand_home(value)
         return read_text(path, MAX_TEXT_LENGTH).removesuffix("\n")
 
     def unescaped(self, text: str) -> str:

@@ -39,6 +39,18 @@ _VARIABLE = r"\$\([^)]*\)|\$\{[^}]*\}|\$[A-Za-z_@][\w:]*"
 _BASH = _Shell(r"\\", r"\\.", r'\\["\\$`\n]', rf"{_VARIABLE}|`[^`]*`")
 _CMD = _Shell(r"\^", r'\^.|\\"', r'\\"|""', r"%[A-Za-z_]\w+%|%[*\d]", r"(?i:rem\s|::|#).*")
 _POWERSHELL = _Shell("`", r'`.|\\"', r'\\?`.|\\"|""', _VARIABLE)
+# A continued line, a prompt, or other syntax that only one shell has.
+_SIGNS = (
+    (r"\s\\[ \t]*\n|<<|\$'", _BASH),
+    (r"\s\^[ \t]*\n|\A\s*([A-Za-z]:\\[^>\n]*>|(?i:@echo off))", _CMD),
+    (r"\s`[ \t]*\n|\A\s*(PS |& |\.\\)", _POWERSHELL),
+)
+# The program's own name, or a path, which bash would strip of its backslashes.
+_SIGN_OF_WINDOWS = r"(?i)\b(curl|llama-\w+|main|server)\.exe\s|\s[a-z]:\\|\w\\[\w.-]+\.gguf"
+# A comment, an escaped quote, or a string in any kind of quotes.
+_QUOTED = re.compile(
+    r"""(?<!\S)#[^\n]*|\\["']|"(?:\\.|[^"\\])*"|'[^']*'|\u201c[^\u201d]*|\u2018[^\u2019]*""", re.S
+)
 _POWERSHELL_ESCAPES = {"`n": "\n", "`t": "\t", "`r": "\r"}
 _OPERATOR = re.compile(r"\n|&&|\|\|?|;|&(?!>)")
 _OUTPUT = re.compile(r"""[\d&*]?>>?(&\d|[ \t]*("[^"]*"|'[^']*'|[^\s;|&]+))""")
@@ -54,15 +66,14 @@ def commands_in(text: str) -> list[list[Word]]:
 
 
 def _shell_of(text: str) -> _Shell:
-    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "_", text)
-    if re.search(r"\s\\[ \t]*\n", unquoted):
-        return _BASH
-    if re.search(r"\s\^[ \t]*\n|\A\s*[A-Za-z]:\\[^>\n\"]*>|(?i:@echo off)", unquoted):
-        return _CMD
-    if re.search(r"\s`[ \t]*\n|\A\s*(PS |& |\.\\)", unquoted):
-        return _POWERSHELL
-    if re.search(r"(?i)\.exe\b|\s[a-z]:\\|\w\\[\w.-]+\.gguf", unquoted):
-        return _POWERSHELL if "'" in re.sub(r'"[^"]*"', "", text) else _CMD
+    """Bash, unless the command's own syntax shows another. What it quotes shows nothing."""
+    syntax = _QUOTED.sub(lambda quoted: quoted[0][0], text)
+    for sign, shell in _SIGNS:
+        if re.search(sign, syntax):
+            return shell
+    if re.search(_SIGN_OF_WINDOWS, syntax):
+        # cmd has no single quotes.
+        return _POWERSHELL if "'" in syntax else _CMD
     return _BASH
 
 
