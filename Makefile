@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-gpu benchmark lint setup check-wheel viewer
+.PHONY: run test test-servers test-gpu benchmark lint setup check-wheel viewer
 
 run:
 	@$(PYTHON) packaging/bootstrap.py --window
@@ -9,7 +9,11 @@ run:
 
 # Idle threads of torch must sleep, or the two workers starve each other.
 test: lint
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not servers"
+
+test-servers: setup
+	$(BIN)/python tests/install_servers.py
+	$(BIN)/pytest -m servers
 
 test-gpu: setup
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device.')"

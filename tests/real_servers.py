@@ -1,4 +1,4 @@
-"""Starts the real llama-server, Ollama and `transformers serve`, each on loopback."""
+"""Starts the real llama-server, Ollama, vLLM and `transformers serve`, each on loopback."""
 
 import json
 import os
@@ -12,22 +12,22 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
+from huggingface_hub import snapshot_download
 
-# Where `.ci/run` installs them.
-_PREFIXES = Path(__file__).parents[1] / ".servers"
-_PACKAGES = {"llama-server": "llama.cpp", "ollama": "ollama"}
+from decodescope.spec.groups.model import DEFAULT_MODEL
+from install_servers import PREFIXES
+
+_PACKAGES = {"llama-server": "llama.cpp", "ollama": "ollama", "vllm": "vllm"}
 
 
 def find(program):
-    return shutil.which(program, path=_PREFIXES / _PACKAGES[program] / "bin") or shutil.which(
-        program
-    )
+    """None until `make test-servers` has installed it."""
+    return shutil.which(program, path=PREFIXES / _PACKAGES[program] / "bin")
 
 
-def how_to_get(program):
-    package = _PACKAGES[program]
-    command = f"micromamba create -p .servers/{package} -c conda-forge '{package}=*=cpu*'"
-    return f"needs {program}: {command}"
+def installed(program):
+    return find(program) or pytest.skip(f"needs {program}, which `make test-servers` installs")
 
 
 def free_port():
@@ -36,11 +36,15 @@ def free_port():
 
 
 def ask(url, body=None):
+    return json.loads(ask_for_text(url, body))
+
+
+def ask_for_text(url, body=None):
     """By the standard library, apart from the code under test."""
     data = None if body is None else json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
-        return json.load(response)
+        return response.read().decode()
 
 
 @contextmanager
@@ -48,7 +52,7 @@ def _serving(command, port, ready, env=None):
     url, quiet = f"http://127.0.0.1:{port}", subprocess.DEVNULL
     process = psutil.Popen(list(map(str, command)), env=env, stdout=quiet, stderr=quiet)
     try:
-        deadline = time.monotonic() + 180
+        deadline = time.monotonic() + 400
         while True:
             with suppress(OSError):
                 ask(url + ready)
@@ -69,22 +73,37 @@ def _serving(command, port, ready, env=None):
 
 
 def llama_server(gguf, *options):
-    port = free_port()
-    command = [find("llama-server"), "-m", gguf, "-t", 1, "-c", 4096, "--metrics", "--port", port]
-    return _serving([*command, *options], port, "/health")
+    """Given a folder of GGUFs, it is a router."""
+    port, source = free_port(), "--models-dir" if Path(gguf).is_dir() else "-m"
+    command = [installed("llama-server"), source, gguf, "-t", 1, "-c", 4096, "--port", port]
+    return _serving([*command, "--metrics", "--offline", *options], port, "/health")
 
 
 @contextmanager
-def ollama(gguf, folder):
-    """With the one model smol."""
-    port = free_port()
+def ollama(gguf, folder, **models):
+    """With the model smol, and others that have these further lines in their Modelfiles."""
+    port, program = free_port(), installed("ollama")
     own = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_MODELS": folder / "models", "HOME": folder}
     env = os.environ | {name: str(value) for name, value in own.items()} | {"OLLAMA_NO_CLOUD": "1"}
-    (folder / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n")
-    with _serving([find("ollama"), "serve"], port, "/api/version", env) as url:
-        create = [find("ollama"), "create", "smol", "-f", folder / "Modelfile"]
-        subprocess.run(create, env=env, check=True, capture_output=True)
+    with _serving([program, "serve"], port, "/api/version", env) as url:
+        for name, lines in ({"smol": ""} | models).items():
+            (folder / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n{lines}")
+            create = [program, "create", name, "-f", folder / "Modelfile"]
+            subprocess.run(create, env=env, check=True, capture_output=True)
         yield url
+
+
+def vllm(*options):
+    """With the default model, on one thread."""
+    port, program = free_port(), installed("vllm")
+    snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    silent = dict.fromkeys(("VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_OFFLINE"), "1")
+    on_loopback = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    small = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    env = os.environ | silent | on_loopback | small | {"OMP_NUM_THREADS": "1"}
+    command = [program, "serve", DEFAULT_MODEL, "--host", "127.0.0.1", "--port", port]
+    command += ["--enforce-eager", "--dtype", "bfloat16", "--max-model-len", 2048]
+    return _serving([*command, *options], port, "/version", env)
 
 
 def transformers_serve(model):

@@ -128,6 +128,7 @@ EFFECTS = {
     "sampling.presence_penalty": (-9.0, {}, text),
     "sampling.frequency_penalty": (-9.0, {}, text),
     "sampling.penalize_prompt": ("on", {"sampling.presence_penalty": -9.0}, text),
+    "sampling.penalize_prompt_repeats": ("off", {"sampling.repetition_penalty": 0.05}, text),
     "sampling.typical_p": (0.3, {}, most_kept),
     "sampling.top_n_sigma": (1.0, {}, most_kept),
     "sampling.logit_bias": (["70=50"], {}, text),
@@ -193,6 +194,7 @@ IDLE = [
         for name, value in {
             "repeat_last_n": 3,
             "penalize_prompt": "on",
+            "penalize_prompt_repeats": "off",
             "xtc_threshold": 0.2,
             "dry_base": 2.0,
             "dry_allowed_length": 3,

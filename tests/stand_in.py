@@ -127,6 +127,7 @@ class StandIn:
         writer.write(
             f"HTTP/1.1 {first if isinstance(first, int) else 200} X\r\nContent-Type: {kind}\r\n"
             f"Location: {self._routes.get('location', '/')}\r\n"
+            f"Content-Encoding: {self._routes.get('encoding', 'identity')}\r\n"
             "Transfer-Encoding: chunked\r\nConnection: close\r\n\r\n".encode()
         )
         for part in ([first], steps):

@@ -11,8 +11,8 @@ from decodescope.backends.local.engine import Engine
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import as_arrays
-from decodescope.results.kinds import kind_of, read_result, write_result
-from decodescope.results.load_sweep import sessions_folder_for
+from decodescope.results.kinds import kind_of, read_result
+from decodescope.results.load_sweep import sweep_and_save
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.spec.resolving import make_spec
@@ -23,7 +23,6 @@ from decodescope.studies.experiment.ratios import compare_sessions
 from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.running import run_experiment
 from decodescope.studies.load_sweep.result import LoadResult
-from decodescope.studies.load_sweep.running import run_load_sweep
 from decodescope.studies.load_sweep.spec import (
     SET_BY_THE_SWEEP,
     for_made_up_prompts,
@@ -90,11 +89,12 @@ def sweep_load(
     given = {"rates": rates, "concurrencies": concurrencies, "input_tokens": input_tokens}
     asked = make_load_spec(given | {"time_limit": time_limit}, names_prompts(settings))
     whole = make_spec(settings, for_made_up_prompts(settings) if asked.input_tokens else {})
-    with Engine() as own, sessions_folder_for(target, overwrite) as folder:
-        result = run_load_sweep(engine or own, whole, asked, folder)
+    with Engine() as own:
+        result = sweep_and_save(engine or own, whole, asked, target, overwrite)
     assert result
-    if target:
-        write_result(result, target, overwrite)
+    if result.failure:
+        saved = f" What was measured is in {target}." if target else ""
+        raise DecodescopeError(result.failure + saved)
     return result
 
 

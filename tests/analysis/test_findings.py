@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from decodescope.analysis.findings import _for_its_stack, findings
+from decodescope.analysis.findings import findings
 from decodescope.analysis.summary import summarise
 from decodescope.analysis.timing.outliers import outliers
 from decodescope.analysis.tokens.search import search
-from decodescope.session.info import ServerInfo
 from decodescope.spec.resolving import changed
 from paper import EOS, paper_session, paper_set, paper_speculation
 from written import written
@@ -79,13 +78,6 @@ def test_speculation_is_a_finding_only_when_it_loses():
     assert findings(paper_speculation([10] * 6)) == []
     (finding,) = findings(paper_speculation([5] * 6))
     assert finding.kind == "speculation_loses" and "0.667×" in finding.evidence
-
-
-def test_a_servers_drafter_cannot_be_tried_away():
-    session = paper_speculation([5] * 6)
-    info = session.info.model_copy(update={"server": ServerInfo(kind="vllm", title="vLLM", url="")})
-    finding = _for_its_stack(findings(session)[0], info)
-    assert findings(session)[0].variants and finding.variants is None and finding.advice
 
 
 def test_wrong_outputs_rank_above_costs_and_costs_by_their_size():

@@ -85,6 +85,16 @@ def test_ollamas_penalty_is_llama_cpps_over_the_last_64_tokens(run):
     )
 
 
+def test_sglangs_repetition_penalty_leaves_the_prompt_alone(run):
+    def logprobs(like):
+        sampling = {"temperature": 1, "repetition_penalty": 0.05}
+        probes = run(like=like, sampling=sampling, max_tokens=1).probes
+        return probes["final_probability"][0], np.exp(probes["logprob"][0])
+
+    (final, plain), (boosted, unboosted) = logprobs("sglang"), logprobs("vllm")
+    assert final == pytest.approx(plain, rel=1e-3) and boosted > 2 * unboosted
+
+
 def test_vllm_falls_back_to_llguidance_for_what_xgrammar_would_ignore():
     def engine(field):
         return engine_of("vllm", "json", json.dumps({"type": "object", "properties": {"a": field}}))

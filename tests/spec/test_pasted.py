@@ -17,9 +17,6 @@ from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.run_file import read_run_file
 from decodescope_app.cli.run import spec_from
 
-needs_llama_server = pytest.mark.skipif(
-    not real_servers.find("llama-server"), reason=real_servers.how_to_get("llama-server")
-)
 HI = [{"role": "user", "content": "Hi"}]
 
 
@@ -71,7 +68,7 @@ p "\$5 50%" 'q''r' """
     assert [word.text for word in command] == expected
 
 
-@needs_llama_server
+@pytest.mark.servers
 @pytest.mark.parametrize(
     "options",
     [
@@ -99,7 +96,7 @@ def test_a_command_means_what_it_means_to_llama_server(tmp_path, options):
     assert list(sampling.stage_order[1:-1]) == order
 
 
-@needs_llama_server
+@pytest.mark.servers
 def test_each_of_llama_servers_options_is_treated_alike_in_all_its_spellings():
     shown = subprocess.run([real_servers.find("llama-server"), "--help"], capture_output=True)
     lines = re.findall(r"(?m)^(-[\w.-]+(?:,\s+-[\w.-]+)*)(?: |$)", shown.stdout.decode())

@@ -17,7 +17,6 @@ from decodescope.spec.declaration import Requires
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
-from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import FIELDS, SETTINGS, flattened, nested, value_of
 from decodescope.studies.experiment import plans
 from decodescope_app.cli.run import spec_from
@@ -121,7 +120,7 @@ def by_python(changes, _):
 
 def by_form(changes, window):
     form = window.form
-    form.fill(RunSpec(model=changes["model"]))
+    form.fill(make_spec({"model": changes["model"], "prompt": ""}))
     editors = {
         "prompt": form.prompt.text,
         "system": form.prompt.system,

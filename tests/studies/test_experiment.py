@@ -14,6 +14,7 @@ from decodescope.spec.like import with_stack
 from decodescope.spec.resolving import changed
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
+from decodescope.studies.experiment.basis import conditions_of
 from decodescope.studies.experiment.intervals import from_repeats
 from decodescope.studies.experiment.ratios import Measured, compare_sessions, judge_sides
 from decodescope.studies.experiment.running import run_experiment
@@ -121,9 +122,15 @@ def test_a_grammar_that_one_side_lacks_is_one_difference():
     assert describe_variant(result, variant)["What differs"] == "grammar regex → none"
 
 
+def measured(name, means):
+    return Measured(
+        name, session := recorded(), False, means, [conditions_of(session)] * len(means)
+    )
+
+
 def test_more_throughput_leads_the_verdict_though_each_step_is_slower():
     figures = {"one": {"total": 10, "throughput": 10}, "eight": {"total": 13, "throughput": 1.6}}
-    sides = [Measured(name, recorded(), [means] * 4) for name, means in figures.items()]
+    sides = [measured(name, [means] * 4) for name, means in figures.items()]
     result = judge_sides(sides, True, [])
     facts = describe_variant(result, result.variants[0])
     assert facts["Result"] == "eight against one: throughput is higher (6.25×)"
@@ -131,8 +138,7 @@ def test_more_throughput_leads_the_verdict_though_each_step_is_slower():
 
 def test_a_control_that_differs_from_itself_leaves_no_verdict():
     base, other, again = (
-        Measured(name, recorded(), [{"total": ms}] * 4)
-        for name, ms in zip("abc", (9, 5, 7), strict=True)
+        measured(name, [{"total": ms}] * 4) for name, ms in zip("abc", (9, 5, 7), strict=True)
     )
     assert verdicts(judge_sides([base, other], False, [], other)) == {"total": "faster"}
     assert verdicts(judge_sides([base, other], False, [], again)) == {"total": "inconclusive"}
@@ -229,10 +235,7 @@ def test_a_sessions_code_runs_only_if_the_user_names_it(run, tmp_path):
 
 def test_a_sweep_names_the_quickest_variant_and_what_it_cannot_tell():
     times = {"base": [10] * 4, "a": [5, 5.1, 5, 5.1], "b": [5.2, 5, 5.2, 5], "c": [6, 15, 7, 14]}
-    sides = [
-        Measured(name, recorded(), [{"total": ms} for ms in repeats])
-        for name, repeats in times.items()
-    ]
+    sides = [measured(name, [{"total": ms} for ms in repeats]) for name, repeats in times.items()]
     clear, unclear = judge_sides(sides[:3], True, []), judge_sides(sides[::3], True, [])
     assert describe_overall(clear) == {
         "Fastest variant": (
@@ -311,4 +314,4 @@ def test_two_folders_of_one_name_differ_and_stay_private():
 
 def test_a_rounds_time_is_shared_among_its_own_tokens():
     session = paper_session([b"a"] * 7, [100, 150, 250, 250, 250, 250, 250])
-    assert token_times(session)["total"].tolist() == [50, 20, 20, 20, 20, 20]
+    assert token_times(session, beside_a_server=False)["total"].tolist() == [50, 20, 20, 20, 20, 20]

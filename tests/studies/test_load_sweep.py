@@ -20,9 +20,9 @@ from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.settings import with_values
 from decodescope.studies.load_sweep.loads import Loads
 from decodescope.studies.load_sweep.points import (
+    around_the_limits,
     has_reached_capacity,
     highest_throughput,
-    highest_within_limits,
     knee_of,
     measure_point,
 )
@@ -158,6 +158,21 @@ def test_errors_count_against_goodput_and_the_limits():
     assert point.goodput == pytest.approx(3, rel=0.03)
 
 
+def test_one_slow_request_among_a_few_is_too_few_to_tell():
+    def at(rate, failing):
+        session = queued(12, slots=9, rate=rate, failing=failing, limits=SLO(ttft_ms=200))
+        return measure_point(session)
+
+    points = [at(1, []), at(2, [6]), at(3, [5, 6, 7])]
+    assert [point.within_limits for point in points] == [True, None, False]
+    assert around_the_limits(points, True) == (1, 3)
+    facts = {"points": points, "max_rate_within_limits": 1, "min_rate_over_limits": 3}
+    facts |= {"capacity_rps": None, "knee": None, "limits": SLO(ttft_ms=200)}
+    said = describe_sweep(load_sweep().model_copy(update=facts))["Within limits"]
+    assert "At 2.00 requests/s there were too few requests to tell" in said
+    assert "as high as 3.00" in said and f"rests on {points[0].requests} requests" in said
+
+
 def test_a_client_that_was_late_says_so():
     late, timely = (queued(20, slots=9, rate=4, lag_ms=lag_ms) for lag_ms in (40, 1))
     assert findings(late)[0].kind == "client_behind" and not measure_point(timely).client_behind
@@ -175,7 +190,7 @@ def test_a_search_finds_a_known_capacity_within_its_minute(slots):
     assert has_reached_capacity(points) and highest_throughput(points) == pytest.approx(
         2 * slots, rel=0.1
     )
-    assert left[0] >= 0 and 0.2 * slots < highest_within_limits(points, True) <= 2 * slots
+    assert left[0] >= 0 and 0.2 * slots < around_the_limits(points, True)[0] <= 2 * slots
     assert points[knee_of(points)].requests_per_second > slots
 
 

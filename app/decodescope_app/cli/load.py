@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from decodescope.results.kinds import write_result
-from decodescope.results.load_sweep import sessions_folder_for
+from decodescope.errors import DecodescopeError
+from decodescope.results.load_sweep import sweep_and_save
 from decodescope.session.info import Progress
 from decodescope.spec.declaration import Changes
 from decodescope.spec.settings import SETTINGS
@@ -73,23 +73,17 @@ def load(
 
     With --ttft-limit or --tpot-limit, it exits 1 unless some load meets the limits.
     """
-    # scipy is slow to import, and the other commands do not need it.
-    from decodescope.studies.load_sweep.running import run_load_sweep
-
     given = {"rates": rates, "concurrencies": concurrencies, "input_tokens": input_tokens}
     asked = make_load_spec(given | {"time_limit": time_limit}, names_prompts(changes))
     spec = spec_from(None, changes | (for_made_up_prompts(changes) if asked.input_tokens else {}))
     stop = stop_on_signals()
-    with (
-        choose_backend(server, api_key_env, ssh, python) as backend,
-        sessions_folder_for(output, overwrite) as folder,
-        RunProgress() as progress,
-    ):
-        result = run_load_sweep(
+    with choose_backend(server, api_key_env, ssh, python) as backend, RunProgress() as progress:
+        result = sweep_and_save(
             backend,
             spec,
             asked,
-            folder,
+            output,
+            overwrite,
             stop=stop,
             on_update=lambda update: (
                 progress.show(update) if isinstance(update, Progress) else None
@@ -97,13 +91,14 @@ def load(
         )
     if result is None:
         raise stopped("Stopped before the first load had run.")
-    if output:
-        write_result(result, output, overwrite)
     print_result(result, as_json)
+    if result.failure:
+        saved = f" What was measured is in {output}." if output else ""
+        raise DecodescopeError(result.failure + saved)
     if output:
         say(f"Saved {output}, and its sessions in {points_folder(output)}")
     if stop.is_set():
         raise stopped("Stopped.")
     if result.limits.given and result.max_rate_within_limits is None:
-        say("No rate was found that meets the limits.")
+        say("No rate was shown to meet the limits.")
         raise Exit(1)

@@ -57,7 +57,8 @@ def run(
     with choose_backend(server, api_key_env, ssh, python) as engine, RunProgress() as progress:
         if recommended and (settings := ask_for_recommended(engine, spec, stop=stop)):
             taken = {key: settings[key] for key in settings.keys() - changes.keys()}
-            spec = with_values(spec, taken | {"left_to_stack": ()})
+            left = tuple(key for key in spec.left_to_stack if key not in taken)
+            spec = with_values(spec, taken | {"left_to_stack": left})
         session = engine.run(spec, output, overwrite=overwrite, stop=stop, on_update=progress.show)
     if session is None:
         raise stopped("Stopped before the run began. Nothing was saved.")

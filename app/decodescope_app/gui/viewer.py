@@ -85,6 +85,7 @@ class Viewer(QObject):
         form, spec = self._workbench.form, session.info.spec_to_repeat()
         if server := session.info.server:
             form.fill_for_server(spec, server.url, spec.model, is_confirmed=False)
+            form.server.show_defaults(dict(session.info.model.recommended))
         else:
             form.fill(spec)
         form.mark_unedited()
@@ -97,7 +98,8 @@ class Viewer(QObject):
         self._show_result(result)
         if self._dashboard().exportable:
             with self._workbench.banner.catching():
-                write_result(result, path)
+                # A load sweep has been saving itself there as it went.
+                write_result(result, path, overwrite=True)
                 self.show_saved(result, path)
 
     def _load(self, session: Session, path: Path) -> None:

@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decodescope.analysis.requests.latency import latencies, output_total
+from decodescope.analysis.requests.latency import (
+    latencies_of_successes,
+    output_total,
+    streamed_lengths,
+)
 from decodescope.analysis.statistics import spread
 from decodescope.analysis.timing.stages import busy_spans, decode_steps, share, stage_times
 from decodescope.session.session import Session, cached
@@ -28,8 +32,10 @@ def summarise(session: Session) -> Summary:
     starts, ends = busy_spans(steps)
     if total is not None and (busy_ms := float((ends - starts).sum())):
         from_prefills = np.count_nonzero(session.steps["prefill"][session.tokens["step"]])
-        tokens_per_second = float(1000 * (total - from_prefills) / busy_ms)
-    waits = latencies(session)
+        tokens_per_second = float(
+            1000 * (streamed_lengths(session).sum() - from_prefills) / busy_ms
+        )
+    waits = latencies_of_successes(session)
     sampling = spread(stage_times(steps, "sampling"))
     return Summary(
         tokens=total,

@@ -31,8 +31,12 @@ class Begin(NamedTuple):
     rows: Rows
 
 
+class Save:
+    """What has come is to be saved at once, since the back end is about to check it."""
+
+
 # None says only that nothing has arrived for a while, so that what did can be saved.
-Record: TypeAlias = Progress | Begin | Rows | Outcome | None
+Record: TypeAlias = Progress | Begin | Rows | Save | Outcome | None
 
 
 class Backend(ABC):
@@ -110,7 +114,7 @@ def _save(
                     recording.append(record)
                     states.append(recording.session)
                     on_update(recording.session)
-            if time.monotonic() >= next_commit:
+            if isinstance(record, Save) or time.monotonic() >= next_commit:
                 next_commit = time.monotonic() + COMMIT_SECONDS
                 writer.commit(recording.session)
                 states = [recording.session]

@@ -170,6 +170,7 @@ def _requests(session: Session) -> Columns:
         "flags": [" ".join(request.flags) for request in requests],
         **{name: [getattr(request, name) for request in requests] for name in as_they_are},
         **by_request(session),
+        "server_finish_reason": [request.server_finish_reason for request in requests],
         "prompt": list(map(session.prompt_text, range(len(requests)))),
     }
 

@@ -4,9 +4,10 @@ Servers differ in what they make of a schema, so a text is condemned only if all
 """
 
 import json
+import math
+import time
 from abc import ABC, abstractmethod
 from functools import lru_cache
-from itertools import product
 from typing import Any, ClassVar, Literal
 
 from pydantic_core import from_json
@@ -17,7 +18,13 @@ from decodescope.grammar.formats import GrammarFormat
 from decodescope.grammar.gbnf.parser import parse_gbnf
 from decodescope.grammar.gbnf.recogniser import Recogniser
 from decodescope.grammar.structural_tags import parse_structural_tags
-from decodescope.grammar.validity import Validity, validate_beginning, validate_output
+from decodescope.grammar.validity import (
+    CHECK_SECONDS,
+    NOT_CHECKED,
+    Validity,
+    validate_beginning,
+    validate_output,
+)
 
 _JSON = r"""
 value ::= object | array | string | number | "true" | "false" | "null"
@@ -31,34 +38,58 @@ space ::= [ \t\n\r]*
 _ROOT_RULES = {"object": "object", "array": "array", "string": "string", "number": "number"}
 # A chat server may trim an answer's ends.
 _TRIMMED = ("", "\n", " ")
+_BYTES_AT_ONCE = 64
 
 
 class Language(ABC):
     """A state stands for a text that the grammar allows so far, and None for one that it bars."""
 
     start: Any
+    # After one text has taken too long, others of about its length are not tried.
+    _too_long = math.inf
 
     @abstractmethod
-    def after(self, state: Any, text: str) -> Any: ...
+    def after(self, state: Any, text: str, deadline: float) -> Any:
+        """Raises TimeoutError if that is too much work, or not done by the deadline."""
 
     @abstractmethod
     def is_complete(self, state: Any) -> bool: ...
 
+    def allows(self, text: str, deadline: float) -> bool:
+        """Whether an output can begin so."""
+        return self.after(self.start, text, deadline) is not None
+
     def judge(self, text: str, has_ended: bool) -> Validity:
         """An output that was cut off can be wrong, but cannot yet be right."""
-        states = [self.after(self.start, before + text) for before in _TRIMMED]
-        if all(state is None for state in states):
-            return Validity(False, self._explain(text))
-        if not has_ended:
-            return Validity(None)
-        endings = (self.after(state, after) for state, after in product(states, _TRIMMED))
-        if any(state is not None and self.is_complete(state) for state in endings):
-            return Validity(True)
-        return Validity(False, "it ends before the grammar is complete")
+        if len(text) >= self._too_long:
+            return NOT_CHECKED
+        began = time.thread_time()
+        try:
+            return self._judge(text, has_ended, time.monotonic() + CHECK_SECONDS)
+        except TimeoutError:
+            # Otherwise the machine was busy, which says nothing of the grammar.
+            if time.thread_time() - began > CHECK_SECONDS / 4:
+                self._too_long = len(text) // 2
+            return NOT_CHECKED
 
-    def _explain(self, text: str) -> str:
+    def _judge(self, text: str, has_ended: bool, deadline: float) -> Validity:
+        is_allowed = False
+        for before in _TRIMMED:
+            if (state := self.after(self.start, before + text, deadline)) is None:
+                continue
+            if not has_ended:
+                return Validity(None)
+            endings = (self.after(state, after, deadline) for after in _TRIMMED)
+            if any(ending is not None and self.is_complete(ending) for ending in endings):
+                return Validity(True)
+            is_allowed = True
+        if is_allowed:
+            return Validity(False, "it ends before the grammar is complete")
+        return Validity(False, self._explain(text, deadline))
+
+    def _explain(self, text: str, deadline: float) -> str:
         state, length = self.start, 0
-        while (state := self.after(state, text[length])) is not None:
+        while (state := self.after(state, text[length], deadline)) is not None:
             length += 1
         before = show_spaces(text[:length][-20:])
         where = f"after `{before}`" if length else "at the start"
@@ -70,8 +101,8 @@ class _Gbnf(Language):
         self._recogniser = Recogniser(parse_gbnf(text))
         self.start = self._recogniser.start
 
-    def after(self, state: Any, text: str) -> Any:
-        return self._recogniser.after(state, text)
+    def after(self, state: Any, text: str, deadline: float) -> Any:
+        return self._recogniser.after(state, text, deadline)
 
     def is_complete(self, state: Any) -> bool:
         return bool(state.is_complete)
@@ -85,10 +116,10 @@ class _Schema(_Gbnf):
         root = _ROOT_RULES.get(str(isinstance(schema, dict) and schema.get("type")), "value")
         super().__init__(f"root ::= space {root} space {_JSON}")
 
-    def judge(self, text: str, has_ended: bool) -> Validity:
+    def _judge(self, text: str, has_ended: bool, deadline: float) -> Validity:
         if has_ended:
             return validate_output(self._text, text.encode())
-        if (syntax := super().judge(text, has_ended)).valid is False:
+        if (syntax := super()._judge(text, has_ended, deadline)).valid is False:
             return syntax
         try:
             return validate_beginning(self._text, from_json(text, allow_partial=True))
@@ -104,13 +135,13 @@ class _Tagged(Language):
     def __init__(self, text: str) -> None:
         self._tags = parse_structural_tags(text)
 
-    def after(self, state: Any, text: str) -> Any:
+    def after(self, state: Any, text: str, deadline: float) -> Any:
         return state
 
     def is_complete(self, state: Any) -> bool:
         return True
 
-    def judge(self, text: str, has_ended: bool) -> Validity:
+    def _judge(self, text: str, has_ended: bool, deadline: float) -> Validity:
         return self._tags.judge(text.encode(), has_ended)
 
 
@@ -134,11 +165,19 @@ class _ByLlguidance(Language):
         if self.start.is_error():
             raise GrammarError(self.start.get_error())
 
-    def after(self, state: Any, text: str) -> Any:
+    def after(self, state: Any, text: str, deadline: float) -> Any:
         if state is None:
             return None
-        state, data = state.deep_copy(), list(text.encode())
-        return state if state.try_consume_tokens(data) == len(data) else None
+        state, data = state.deep_copy(), text.encode()
+        for start in range(0, len(data), _BYTES_AT_ONCE):
+            part = list(data[start : start + _BYTES_AT_ONCE])
+            taken = state.try_consume_tokens(part)
+            # Its only errors here are its own limits on the parser's work.
+            if state.is_error() or time.monotonic() > deadline:
+                raise TimeoutError
+            if taken < len(part):
+                return None
+        return state
 
     def is_complete(self, state: Any) -> bool:
         return bool(state.is_accepting())

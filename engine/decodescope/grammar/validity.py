@@ -1,7 +1,7 @@
 """Judges an output by its schema, apart from any engine."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,6 +17,12 @@ class Validity(NamedTuple):
     # The schema's keyword that it breaks, and a JSON pointer to the value that does.
     keyword: str | None = None
     path: str | None = None
+
+
+# The most time that is spent on one output.
+CHECK_SECONDS = 0.5
+NOT_CHECKED = Validity(None, "not checked, since following the grammar took too long")
+CUT_BY_A_STOP = "a stop string ended it before the grammar was complete"
 
 
 def validate_output(schema_text: str, output: bytes) -> Validity:
@@ -38,8 +44,10 @@ def _validate(schema_text: str, value: Any, matters: Callable[[str], bool]) -> V
     try:
         errors = _validator(schema_text).iter_errors(value)
         worst = _cause([error for error in errors if matters(error.validator)])
+    except TimeoutError:
+        return NOT_CHECKED
     except Exception:
-        # Engines take schemas that jsonschema cannot, such as patterns with \p{L}.
+        # Engines take schemas that jsonschema cannot.
         return Validity(None)
     if not worst:
         return Validity(True)
@@ -69,8 +77,18 @@ def _cause(errors: list[Any]) -> Any:
 @lru_cache(64)
 def _validator(schema_text: str) -> Any:
     import referencing
-    from jsonschema.validators import validator_for
+    from jsonschema.validators import extend, validator_for
 
     schema = parse_schema(schema_text)
     # With an empty registry, a $ref is never fetched from the network.
-    return validator_for(schema)(schema, registry=referencing.Registry())
+    limited = extend(validator_for(schema), {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    return limited(schema, registry=referencing.Registry())
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Any]:
+    """Python's own `re` cannot be stopped, and a pattern such as (a+)+$ can take it years."""
+    import regex
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and not regex.search(pattern, value, timeout=CHECK_SECONDS):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")

@@ -3,10 +3,23 @@
 import numpy as np
 
 from decodescope.analysis.requests.latency import ended_well, is_counted
-from decodescope.analysis.requests.responses import ServerSummary, summarise_server
+from decodescope.analysis.requests.prompt_cache import doubt_about_the_cache
+from decodescope.analysis.requests.responses import ServerSummary, responses, summarise_server
 from decodescope.analysis.tokens.distortion import known_masks
-from decodescope.formatting import counted, format_number, format_percent
+from decodescope.formatting import counted, format_duration, format_number, format_percent
+from decodescope.session.info import ServerInfo
 from decodescope.session.session import Session
+
+# A request that finds its model or its grammar ready takes less.
+_LONG_START_UP_MS = 400
+# What makes each server give a figure for every request.
+REPORTING_FLAGS = {
+    "vllm": {
+        "server_prefill_ms": "--enable-per-request-metrics",
+        "cached_share": "--enable-prompt-tokens-details",
+    },
+    "sglang": {"cached_share": "--enable-cache-report"},
+}
 
 
 def describe_server(session: Session) -> dict[str, str]:
@@ -20,7 +33,49 @@ def describe_server(session: Session) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def chunk_notes(session: Session) -> list[str]:
+def server_notes(session: Session) -> list[str]:
+    server, served = session.info.server, summarise_server(session)
+    if not server or not served:
+        return []
+    remarks = [*_start_up_notes(server), *_chunk_notes(session)]
+    if hidden := int(np.nansum(responses(session).hidden_tokens)):
+        remarks.append(
+            f"The server counted {counted(hidden, 'token')} of reasoning that it did not stream. "
+            "Their time is in TTFT, and TPOT is of the tokens that were streamed."
+        )
+    if (doubt := doubt_about_the_cache(session)) and served.cached_tokens is None:
+        remarks.append(f"This run {doubt}.")
+    if ended_well(session).any() and session.outcome.status != "running":
+        remarks += _flag_notes(server, served)
+    return remarks
+
+
+def _start_up_notes(server: ServerInfo) -> list[str]:
+    tasks = {"load the model": server.load_ms, "compile the grammar": server.compile_ms}
+    return [
+        f"The server took {format_duration(time_ms)} to {task} at its first use. That was done "
+        "before the timed requests, and is no part of their TTFT."
+        for task, time_ms in tasks.items()
+        if time_ms and time_ms >= _LONG_START_UP_MS
+    ]
+
+
+def _flag_notes(server: ServerInfo, served: ServerSummary) -> list[str]:
+    """Where a headline figure is absent, or less exact, for want of a flag."""
+    flags = REPORTING_FLAGS.get(server.kind, {})
+    absent = [flag for name, flag in flags.items() if getattr(served, name) is None]
+    if absent:
+        figures = "its own times and cache hits" if len(absent) > 1 else "all its own figures"
+        return [f"To have {server.title} report {figures}, start it with `{' '.join(absent)}`."]
+    if "server_prefill_ms" in served.from_metrics and "server_prefill_ms" in flags:
+        return [
+            "The server's prefill and TPOT are means from its /metrics. For each request's own, "
+            f"start it with `{flags['server_prefill_ms']}`."
+        ]
+    return []
+
+
+def _chunk_notes(session: Session) -> list[str]:
     """Where a chunk of the stream was not one token."""
     if not (served := summarise_server(session)):
         return []

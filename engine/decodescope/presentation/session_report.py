@@ -126,6 +126,12 @@ def _outputs(session: Session, requests: list[dict[str, Any]]) -> Iterator[Block
             facts.append(f"{request['prompt_tokens']:,} prompt tokens")
         if request["finish_reason"]:
             facts.append(f"finish reason: {request['finish_reason']}")
+        if (word := request["server_finish_reason"]) not in (
+            None,
+            "stop",
+            request["finish_reason"],
+        ):
+            facts.append(f"which the server calls {word}")
         if request["valid"]:
             grammar = request_spec(session.info.spec, index).grammar
             is_schema = grammar and grammar.format == "json"

@@ -17,9 +17,11 @@ from decodescope.grammar.tools import tool_names
 from decodescope.sampling.samplers import OURS
 from decodescope.sampling.stages import OFF, STAGES
 from decodescope.session.info import RunInfo
+from decodescope.spec.arrivals import arrival_times
 from decodescope.spec.groups.sampling import Sampling
+from decodescope.spec.own_settings import SEED_KEY
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.settings import SETTINGS, value_of
+from decodescope.spec.settings import SETTINGS, is_set, value_of
 from decodescope.stacks.facts import STACKS
 
 
@@ -104,7 +106,7 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
         **({"Behaves like": STACKS[info.spec.like].title} if info.spec.like else {}),
         "Requests": _describe_requests(info),
         "Grammar": describe_grammar(info),
-        "Sampling": _describe_sampling(info.spec),
+        "Sampling": _describe_sampling(info),
         **_describe_recommended(info),
         **_describe_own_settings(info.spec),
         **_describe_template(info.spec),
@@ -123,9 +125,15 @@ def _describe_place(info: RunInfo) -> dict[str, str]:
 
 
 def _describe_engine(info: RunInfo) -> dict[str, str]:
-    hardware, setup = info.hardware, info.setup
+    hardware, setup, server = info.hardware, info.setup, info.server
     if not hardware or not setup:
-        return {"Versions": format_versions(info.versions)}
+        tasks = (
+            {"model load": server.load_ms, "grammar compile": server.compile_ms} if server else {}
+        )
+        start_up = _describe_start_up(tasks)
+        return {"Versions": format_versions(info.versions)} | (
+            {"Start-up": start_up} if start_up else {}
+        )
     host = (
         f"{hardware.cpu}, {counted(hardware.cpu_threads, 'thread')}, "
         f"{format_bytes(hardware.memory_bytes)}"
@@ -140,10 +148,14 @@ def _describe_engine(info: RunInfo) -> dict[str, str]:
     return {
         "Hardware": "; ".join(filter(None, [hardware.accelerator, host, hardware.system])),
         "Versions": format_versions(info.versions),
-        "Start-up": ", ".join(
-            f"{name} {format_duration(time)}" for name, time in before.items() if time is not None
-        ),
+        "Start-up": _describe_start_up(before),
     }
+
+
+def _describe_start_up(tasks: Mapping[str, float | None]) -> str:
+    return ", ".join(
+        f"{name} {format_duration(time)}" for name, time in tasks.items() if time is not None
+    )
 
 
 def format_versions(versions: dict[str, str]) -> str:
@@ -159,7 +171,8 @@ def _describe_requests(info: RunInfo) -> str:
     if spec.concurrency and (count > 1 or not info.server):
         arriving = f", at a concurrency of {spec.concurrency:,}"
     elif spec.replay:
-        arriving = ", arriving at their timestamps" + (
+        span = format_duration(arrival_times(spec, [count - 1])[0])
+        arriving = f", arriving at their timestamps over {span}" + (
             f", scaled to {spec.rate:.3g} requests/s" if spec.rate else ""
         )
     elif spec.rate:
@@ -170,10 +183,21 @@ def _describe_requests(info: RunInfo) -> str:
     )
 
 
-def _describe_sampling(spec: RunSpec) -> str:
-    sampling = spec.sampling
-    parts = _describe_draw(sampling) if sampling.temperature else ["greedy"]
+def _describe_sampling(info: RunInfo) -> str:
+    spec, sampling = info.spec, info.spec.sampling
+    left = set(spec.left_to_stack) if info.server else set()
+    # A server that does not tell its defaults leaves ours in the spec.
+    unknown = set() if info.model.recommended else left - {SEED_KEY}
+    parts = ["greedy"]
+    if sampling.temperature:
+        parts = _describe_draw(sampling, "sampling.temperature" not in unknown)
+        parts += [] if SEED_KEY in left else [f"seed {sampling.seed}"]
     parts += _describe_further_stages(sampling)
+    if unknown:
+        parts.append("otherwise the server's defaults" if parts else "the server's defaults")
+    elif used := [key for key in info.model.recommended if key in left and is_set(spec, key)]:
+        names = listed([SETTINGS[key].option.removeprefix("--") for key in used])
+        parts[-1] += f" (the server chose {names})"
     if spec.min_tokens:
         parts.append(f"at least {spec.min_tokens:,} tokens")
     parts.append(f"at most {spec.max_tokens:,} tokens")
@@ -212,15 +236,15 @@ def _describe_further_stages(sampling: Sampling) -> list[str]:
     ]
 
 
-def _describe_draw(sampling: Sampling) -> list[str]:
-    parts = [f"temperature {sampling.temperature:g}"]
+def _describe_draw(sampling: Sampling, is_temperature_known: bool) -> list[str]:
+    parts = [f"temperature {sampling.temperature:g}"] if is_temperature_known else []
     if sampling.top_k:
         parts.append(f"top-k {sampling.top_k}")
     if sampling.top_p < 1:
         parts.append(f"top-p {sampling.top_p:g}")
     if sampling.min_p:
         parts.append(f"min-p {sampling.min_p:g}")
-    return [*parts, f"seed {sampling.seed}"]
+    return parts
 
 
 def format_recommended(settings: Mapping[str, float]) -> str:

@@ -35,7 +35,7 @@ def describe_speculation(session: Session) -> dict[str, str]:
         )
     is_served = session.info.server is not None
     if paid := payoff(session):
-        return facts | _describe_payoff(paid, is_served)
+        return facts | _describe_payoff(paid)
     how = ". Repeat the run on a server with speculation off, and compare the two sessions"
     return facts | {"Speed-up": f"not measured{how}" if is_served else "not measured"}
 
@@ -51,14 +51,11 @@ def _describe_accepted(drafts: Acceptance) -> str:
     return ", ".join(parts)
 
 
-def _describe_payoff(paid: Payoff, is_served: bool) -> dict[str, str]:
-    against = (
-        "in the rounds that had no draft" if is_served else "without speculation (one pass of each)"
-    )
+def _describe_payoff(paid: Payoff) -> dict[str, str]:
     facts = {
         "Speed-up": (
             f"{format_number(paid.speedup)}×: {format_duration(paid.speculative_ms)} per token, "
-            f"compared with {format_duration(paid.plain_ms)} {against}"
+            f"compared with {format_duration(paid.plain_ms)} without speculation (one pass of each)"
         )
     }
     if paid.break_even_rate is not None and (best := paid.best_draft_length) is not None:

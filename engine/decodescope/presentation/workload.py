@@ -3,15 +3,19 @@
 import numpy as np
 
 from decodescope.analysis.requests.latency import (
+    ended_well,
     finish_reasons,
     throughput,
 )
 from decodescope.analysis.requests.outputs import flags
-from decodescope.analysis.requests.slo import LimitCheck, audits, check_slo
+from decodescope.analysis.requests.slo import REQUESTS_FOR_A_P99, LimitCheck, audits, check_slo
 from decodescope.formatting import counted, format_duration, format_number, format_percent
 from decodescope.session.session import Session
 from decodescope.spec.groups.slo import SLO
 
+_SURE = 0.95
+# With no more than these, a 99th percentile is simply the largest value.
+_FEW = 100
 # Each figure's label and formula.
 LATENCIES = {
     "ttft_ms": ("TTFT", "Time to first token, from the request's arrival."),
@@ -55,6 +59,10 @@ def describe_workload(session: Session, limits: SLO) -> dict[str, str]:
     ended = ", ".join(f"{count:,} {reason or rest}" for reason, count in counts)
     if left_out := int(flags(session)["no_tpot"].sum()):
         ended += f". TPOT leaves out {counted(left_out, 'request')} with fewer than two tokens"
+    if failed := int(flags(session)["error"].sum()):
+        ended += f". The latencies leave out the {failed:,} that failed"
+    if 1 < (count := int(ended_well(session).sum())) <= _FEW:
+        ended += f". With only {count} requests, their p99 is simply the slowest"
     facts = {
         "Finish reasons": ended,
         "Throughput": (
@@ -91,13 +99,8 @@ def _format_check(check: LimitCheck, must_be_sure: bool) -> str:
     if check.verdict == "too few requests":
         size = f" of {check.needed:,} requests" if must_be_sure else ""
         return f"{text}. A pass needs a finished run{size}"
-    text += (
-        ". The confidence that the true p99 is on the same side of the limit is "
-        f"{format_percent(min(check.confidence, 0.999))}"
-    )
-    if check.verdict == "pass" and check.judged < check.needed:
-        text += (
-            f", and up to {format_percent(check.most_share_over)} of requests could be over the "
-            "limit"
-        )
-    return text
+    if check.judged < REQUESTS_FOR_A_P99 and check.confidence < _SURE:
+        few = f"{counted(check.judged, 'request')} {'is' if check.judged == 1 else 'are'}"
+        return f"{text}. {few} too few to be sure of a p99. Send about {REQUESTS_FOR_A_P99}"
+    sure = format_percent(min(check.confidence, 0.999))
+    return f"{text}. It is {sure} sure that the true p99 is on the same side of the limit"

@@ -42,11 +42,12 @@ class ExperimentKind(JsonKind[ExperimentResult]):
 
     def blocks(self, result: ExperimentResult) -> Iterator[Block]:
         overall = describe_overall(result)
-        if overall and len(result.variants) > 1:
+        has_several = len(result.variants) + len(result.left_out) > 1
+        if overall and has_several:
             yield FactList(overall)
         for variant in result.variants:
             facts = describe_variant(result, variant)
-            yield FactList(facts if len(result.variants) > 1 else facts | overall)
+            yield FactList(facts if has_several else facts | overall)
             rows = [
                 [RATIO_LABELS[stage], *format_ratio(ratio)]
                 for stage, ratio in shown_ratios(variant).items()

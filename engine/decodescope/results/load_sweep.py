@@ -1,18 +1,22 @@
 """A load sweep, as a kind of result."""
 
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any
 
+from decodescope.backends.backend import Backend
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import Columns, columns_of_records
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage
 from decodescope.results.kind import Headline, JsonKind
+from decodescope.session.info import Progress
 from decodescope.session.target import check_session_target
+from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.load_sweep.result import LoadResult, points_folder
+from decodescope.studies.load_sweep.spec import LoadSpec
 from decodescope.studies.load_sweep.wording import (
     POINT_COLUMNS,
     describe_sweep,
@@ -29,7 +33,9 @@ class LoadSweepKind(JsonKind[LoadResult]):
 
     def headline(self, result: LoadResult) -> Headline:
         return Headline(
-            result.started, "load sweep", [result.name, describe_sweep(result)["Capacity"]]
+            result.started,
+            "failed load sweep" if result.failure else "load sweep",
+            [result.name, describe_sweep(result)["Capacity"]],
         )
 
     def blocks(self, result: LoadResult) -> Iterator[Block]:
@@ -70,21 +76,49 @@ def overlaid(sweeps: Mapping[str, LoadResult]) -> LoadResult:
     return first.model_copy(update={"other": second})
 
 
+def sweep_and_save(
+    backend: Backend,
+    spec: RunSpec,
+    asked: LoadSpec,
+    path: Path | None,
+    overwrite: bool = False,
+    *,
+    stop: Event | None = None,
+    on_update: Callable[[Progress | LoadResult], None] = lambda update: None,
+) -> LoadResult | None:
+    """The result is saved after each load, so that a sweep which is killed keeps those."""
+    # scipy is slow to import, and reading a result does not need it.
+    from decodescope.studies.load_sweep.running import run_load_sweep
+
+    def save_and_tell(update: Progress | LoadResult) -> None:
+        nonlocal overwrite
+        if path and isinstance(update, LoadResult):
+            LoadSweepKind().write(update, path, overwrite)
+            overwrite = True
+        on_update(update)
+
+    with _sessions_folder(path, overwrite) as folder:
+        result = run_load_sweep(backend, spec, asked, folder, stop=stop, on_update=save_and_tell)
+    if result and path:
+        LoadSweepKind().write(result, path, overwrite)
+    return result
+
+
 @contextmanager
-def sessions_folder_for(path: Path | None, overwrite: bool) -> Iterator[Path]:
-    """Where a sweep saves its sessions. An earlier one's stay until it has its own."""
-    target = path and points_folder(path)
-    if path and target:
-        check_session_target(path, overwrite)
-        if target == path or (target.exists() and not (overwrite and target.is_dir())):
-            raise DecodescopeError(
-                f"{target} is in the way of the sweep's sessions. Choose another name."
-            )
-    with tempfile.TemporaryDirectory(prefix=".", dir=path and path.parent) as scratch:
-        yield Path(scratch)
-        if target and (sessions := list(Path(scratch).glob("point-*.h5"))):
-            target.mkdir(exist_ok=True)
-            for earlier in target.glob("point-*.h5"):
-                earlier.unlink()
-            for session in sessions:
-                shutil.move(session, target)
+def _sessions_folder(path: Path | None, overwrite: bool) -> Iterator[Path]:
+    if not path:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch)
+        return
+    check_session_target(path, overwrite)
+    folder = points_folder(path)
+    if folder == path or (folder.exists() and not (overwrite and folder.is_dir())):
+        raise DecodescopeError(
+            f"{folder} is in the way of the sweep's sessions. Choose another name."
+        )
+    folder.mkdir(exist_ok=True)
+    try:
+        yield folder
+    finally:
+        if not any(folder.iterdir()):
+            folder.rmdir()

@@ -26,6 +26,7 @@ class ChainParams(NamedTuple):
     frequency_penalty: float = 0.0
     repeat_last_n: int | None = None
     penalize_prompt: bool = False
+    penalize_prompt_repeats: bool = True
     logit_bias: tuple[tuple[int, float], ...] = ()
     typical_p: float = 1.0
     top_n_sigma: float = 0.0

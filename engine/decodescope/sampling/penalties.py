@@ -27,7 +27,11 @@ def penalties(logits: Floats, params: ChainParams, history: History) -> Floats:
 def penalty_starts(params: ChainParams, history: History) -> tuple[int, int]:
     """Where in the history the repetition penalty begins, and where the other two do."""
     start = max(0, len(history.tokens) - params.repeat_last_n) if params.repeat_last_n else 0
-    return start, start if params.penalize_prompt else max(start, history.prompt_length)
+    in_output = max(start, history.prompt_length)
+    return (
+        start if params.penalize_prompt_repeats else in_output,
+        start if params.penalize_prompt else in_output,
+    )
 
 
 def penalised(logits: Any, penalty: float) -> Any:

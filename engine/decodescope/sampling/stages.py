@@ -39,7 +39,7 @@ STAGES = {
         "adjusts",
         penalties.penalties,
         ("repetition_penalty", "presence_penalty", "frequency_penalty"),
-        ("repeat_last_n", "penalize_prompt"),
+        ("repeat_last_n", "penalize_prompt", "penalize_prompt_repeats"),
     ),
     "dry": Stage(
         "DRY",

@@ -10,7 +10,7 @@ from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.like import stack_of, without_stack
 from decodescope.spec.resolving import without_idle_settings
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.settings import with_values
+from decodescope.spec.settings import SETTINGS, with_values
 from decodescope.stacks.facts import STACKS, StackName
 
 RunStatus = Literal["running", "finished", "stopped", "failed", "interrupted"]
@@ -96,6 +96,11 @@ class ServerInfo(FrozenModel):
     speculates: bool | None = None
     # Where in its sampler it takes them. It goes on from "The probabilities are".
     logprobs: str = ""
+    # Whether its prompt cache is known to have held nothing of the run's prompts at the start.
+    starts_cold: bool = False
+    # What it did before the first timed request: loading the model, and compiling the grammars.
+    load_ms: float | None = None
+    compile_ms: float | None = None
 
 
 class RunInfo(FrozenModel):
@@ -129,6 +134,10 @@ class RunInfo(FrozenModel):
     def spec_to_repeat(self) -> RunSpec:
         """The spec, held to the revision that ran. A file cannot opt its reader in to code."""
         values: Changes = {"revision": self.model.revision, "trust_remote_code": False}
+        if self.server:
+            # Another server has other defaults.
+            left = (key for key in self.spec.left_to_stack if key in SETTINGS)
+            values |= {key: SETTINGS[key].default for key in left}
         if self.spec.batch_size == self.spec.automatic_batch_size:
             values["batch_size"] = None
         is_gguf = self.spec.model.lower().endswith(".gguf")

@@ -92,6 +92,8 @@ TABLES: dict[str, dict[str, Column]] = {
     "vocabulary_bytes": {"byte": Column("u1")},
     "requests": {
         "seed": Column("<u8"),
+        # Whether it was sent to a server without that seed.
+        "is_unseeded": Column("u1"),
         "prompt_start": Column("<i8", "tokens"),
         "prompt_length": Column("<i4", "tokens"),
         "reference_length": Column("<i4", "tokens"),
@@ -216,6 +218,11 @@ TABLES: dict[str, dict[str, Column]] = {
         "cached_tokens": Column("<i4", "tokens"),
         # The events that brought text or tokens.
         "chunks": Column("<i4"),
+        # HTTP's status code, and the finish reason in the server's own word.
+        "status": Column("<i2"),
+        "finish_word": Column("S48"),
+        # Tokens of reasoning that the server counted, and did not stream.
+        "hidden_tokens": Column("<i4", "tokens"),
         "reasoning_length": Column("<i8", "bytes"),
         "first_answer_ms": Column("<f8", "ms"),
         **{f"server_{name}_ms": Column("<f8", "ms") for name in SERVER_TIMES},
@@ -240,6 +247,13 @@ TABLES: dict[str, dict[str, Column]] = {
         "drafted": Column("<f8", "tokens"),
         "accepted": Column("<f8", "tokens"),
         "by_position": Column("<f8", "", (MAX_DRAFT_LENGTH,)),
+        "ended": Column("<f8", "requests"),
+        "first_tokens": Column("<f8", "tokens"),
+        "output_tokens": Column("<f8", "tokens"),
+        "prompt_tokens": Column("<f8", "tokens"),
+        "cached_tokens": Column("<f8", "tokens"),
+        "prefill_seconds": Column("<f8", "s"),
+        "decode_seconds": Column("<f8", "s"),
     },
     # What the likeliest few tokens show of the grammar's mask, at the tokens that have them.
     "known_masks": {

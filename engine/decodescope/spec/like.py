@@ -57,4 +57,7 @@ def _choices(spec: RunSpec, stack: StackName | None) -> Changes:
         )
         if STACKS[spec.like].penalizes_prompt and any(map(any, counting)):
             choices["sampling.penalize_prompt"] = "on"
+        repeating = values_of(spec, "sampling.repetition_penalty") != {1}
+        if repeating and not STACKS[spec.like].penalizes_prompt_repeats:
+            choices["sampling.penalize_prompt_repeats"] = "off"
     return choices

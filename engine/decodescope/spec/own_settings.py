@@ -25,6 +25,9 @@ SAMPLER_KEYS = tuple(
     if any(key == f"sampling.{name}" for stage in STAGES.values() for name in stage.switches)
     and key not in ("sampling.logit_bias", "sampling.mirostat")
 )
+# A server chooses these itself unless the user gives them.
+SEED_KEY = "sampling.seed"
+AUTO_KEYS = (*SAMPLER_KEYS, "sampling.mirostat", SEED_KEY)
 # All that shape the distribution.
 STAGE_KEYS = tuple(f"sampling.{name}" for stage in STAGES.values() for name in stage.settings)
 
@@ -59,6 +62,8 @@ def with_own(spec: RunSpec, settings: Mapping[str, Any]) -> RunSpec:
         own["grammar.per_prompt"] = False
     elif spec.grammar and spec.grammar.per_prompt:
         own["grammar"] = None
+    if not own.keys().isdisjoint(spec.left_to_stack):
+        own["left_to_stack"] = tuple(key for key in spec.left_to_stack if key not in own)
     if "template_args" in own:
         own["template_args"] = spec.template_args + own["template_args"]
     if "max_tokens" in own or "min_tokens" in own:
@@ -77,6 +82,17 @@ def request_grammar(spec: RunSpec, request: int) -> Grammar | None:
     if spec.grammar and (spec.grammar.per_prompt or any(key.startswith("grammar.") for key in own)):
         return request_spec(spec, request).grammar
     return spec.grammar
+
+
+def with_defaults(spec: RunSpec, defaults: Mapping[str, Any]) -> RunSpec:
+    """With a server's values for the settings that were left to it, where they are known."""
+    return with_values(spec, {key: defaults[key] for key in spec.left_to_stack if key in defaults})
+
+
+def has_fixed_length(spec: RunSpec, request: int) -> bool:
+    """Whether its token limit is a length to reach, as a load generator's is."""
+    own = spec.prompts[request].settings if spec.prompts else {}
+    return bool(own.get("min_tokens", spec.min_tokens) >= own.get("max_tokens", spec.max_tokens))
 
 
 def request_seed(spec: RunSpec, request: int) -> int:

@@ -13,7 +13,7 @@ from decodescope.sampling.samplers import OURS
 from decodescope.spec.declaration import Changes, Requires, validated
 from decodescope.spec.groups.model import is_url
 from decodescope.spec.groups.prompts import NO_SINGLE_PROMPT, Prompt
-from decodescope.spec.own_settings import OWN_KEYS, SAMPLER_KEYS, checked_own, with_own, without_own
+from decodescope.spec.own_settings import AUTO_KEYS, OWN_KEYS, checked_own, with_own, without_own
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
 from decodescope.spec.settings import (
@@ -58,7 +58,7 @@ def without_idle_settings(spec: RunSpec) -> RunSpec:
 def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> RunSpec:
     flat = _merged(with_speculation(dict(settings)), changes)
     _read_files(flat)
-    flat["left_to_stack"] = _left_to_stack(flat, changes, inherited) if flat.get("like") else ()
+    flat["left_to_stack"] = _left_to_stack(flat, changes, inherited)
     if flat.get("prompts"):
         # To run again with another value, or with no grammar, is meant for every request.
         overruled = {key for key in changes if key in OWN_KEYS} if inherited else set()
@@ -88,14 +88,15 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
 
 
 def _left_to_stack(flat: Changes, changes: Changes, inherited: bool) -> list[str]:
-    if flat.get("left_to_stack"):
-        return [key for key in SAMPLER_KEYS if key in flat["left_to_stack"] and key not in changes]
+    defaults = {key: SETTINGS[key].default for key in AUTO_KEYS if key not in changes}
+    untouched = [key for key, default in defaults.items() if flat.get(key, default) == default]
+    if left := flat.get("left_to_stack"):
+        # A stack has written its own values there. Without one, a value is the user's.
+        return [key for key in (defaults if flat.get("like") else untouched) if key in left]
     if not inherited:
-        return [key for key in SAMPLER_KEYS if key not in flat]
-    # An earlier run does not say which of its values the user gave.
-    defaults = {key: SETTINGS[key].default for key in SAMPLER_KEYS}
-    untouched = (key for key, default in defaults.items() if flat.get(key, default) == default)
-    return [key for key in untouched if "like" in changes and key not in changes]
+        return [key for key in AUTO_KEYS if key not in flat]
+    # An earlier run may not say which of its values the user gave.
+    return untouched if flat.get("like") and "like" in changes else []
 
 
 def _read_files(flat: Changes) -> None:

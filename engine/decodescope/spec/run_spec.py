@@ -13,8 +13,10 @@ from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt, PromptSettings,
 from decodescope.spec.groups.sampling import Sampling
 from decodescope.spec.groups.slo import SLO, SLO_PRESETS, from_preset
 from decodescope.spec.groups.speculation import Speculation
+from decodescope.spec.groups.written import WrittenField
 from decodescope.spec.timestamps import is_timestamp_column
 from decodescope.stacks.facts import StackName
+from decodescope.stacks.request_fields import Api
 from decodescope.stacks.tensorrt import with_speculation
 
 MAX_BATCH_SIZE = 256
@@ -55,7 +57,7 @@ class RunSpec(PromptSettings, ModelSettings):
             backends=LOCAL_ONLY,
         ),
     ] = None
-    # Under `like`, the sampler's settings that the user did not give.
+    # The sampler's settings that the user did not give. A server, or `like`, chooses them.
     left_to_stack: tuple[str, ...] = ()
     sampling: Sampling = Sampling()
     max_tokens: Annotated[
@@ -293,6 +295,9 @@ class RunSpec(PromptSettings, ModelSettings):
 
     # Options of TensorRT-LLM that were given, and mean nothing here.
     ignored: tuple[str, ...] = ()
+    # Of a request that was pasted for a server: the routes that it is for, and its own fields.
+    pasted_api: Api | None = None
+    as_written: tuple[WrittenField, ...] = ()
 
     @model_validator(mode="before")
     @classmethod

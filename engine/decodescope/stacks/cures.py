@@ -1,5 +1,7 @@
 """A change of our settings, in each stack's own flag or request field."""
 
+import json
+import re
 from typing import Any
 
 from decodescope.stacks.facts import STACKS, StackName
@@ -7,8 +9,6 @@ from decodescope.stacks.facts import STACKS, StackName
 # By our key, or by our key and its value. A stack that is not listed has no such setting.
 _CURES: dict[str, dict[StackName, str]] = {
     "grammar.engine=llguidance": {
-        "llama.cpp": "build it with `-DLLAMA_LLGUIDANCE=ON`, and send a JSON Schema "
-        "or a `%llguidance` grammar",
         "vllm": "start it with `--structured-outputs-config.backend guidance`",
         "sglang": "start it with `--grammar-backend llguidance`",
         "transformers": "pass `generate` a logits processor that uses llguidance",
@@ -20,7 +20,9 @@ _CURES: dict[str, dict[StackName, str]] = {
     },
     "grammar.strategy=sample-first": {"llama.cpp": "change nothing, since it samples first"},
     "grammar.after": {
-        "llama.cpp": "send `grammar_lazy` and `grammar_triggers`",
+        "llama.cpp": "send `grammar_lazy: true` and "
+        '`grammar_triggers: [{{"type": 2, "value": {pattern}}}]`, and make the GBNF begin with '
+        "that text, or the server crashes",
         "ollama": "send `think: true`",
         "vllm": "start it with `--reasoning-parser`",
         "sglang": "start it with `--reasoning-parser`",
@@ -84,18 +86,37 @@ _CURES: dict[str, dict[StackName, str]] = {
         "transformers": "pass `num_assistant_tokens={}`",
     },
 }
+# These take the place of the above when the drafts are copied from the text.
+_NGRAM_CURES: dict[str, dict[StackName, str]] = {
+    "speculation.max_draft_len": {
+        "llama.cpp": "start it with the option for its `--spec-type`: "
+        "`--spec-ngram-simple-size-m {0}`, `--spec-ngram-map-k-size-m {0}`, "
+        # Some builds give ngram-map-k4v the sizes of ngram-map-k.
+        "`--spec-ngram-map-k4v-size-m {0} --spec-ngram-map-k-size-m {0}`, or "
+        "`--spec-ngram-mod-n-max {0} --spec-ngram-mod-n-min 1`",
+        "sglang": "start it with `--speculative-num-draft-tokens {}`",
+        "transformers": "pass `prompt_lookup_num_tokens={}`",
+    },
+}
+# Every stack takes another grammar where it took the first, and a finding names a request's field.
+_SAME_EVERYWHERE = ("grammar.text", "as_written")
 
 
-def in_the_words_of(stack: StackName, variants: dict[str, dict[str, Any]]) -> str:
+def in_the_words_of(
+    stack: StackName, variants: dict[str, dict[str, Any]], drafter: str = ""
+) -> str:
     """`variants` are changes of settings, each under its name."""
     title, sentences, lacking = STACKS[stack].title, [], []
     for name, changes in variants.items():
         key, value = next(iter(changes.items()))
-        if key == "grammar.text":
-            # Every stack takes another grammar where it took the first.
+        if key in _SAME_EVERYWHERE:
             continue
-        if cure := _CURES.get(f"{key}={value}", _CURES.get(key, {})).get(stack):
-            sentences.append(f"To use {name} in {title}, {cure.format(value)}.")
+        cures = _CURES.get(f"{key}={value}", _CURES.get(key, {}))
+        if drafter == "ngram":
+            cures = cures | _NGRAM_CURES.get(key, {})
+        if cure := cures.get(stack):
+            how = cure.format(value, pattern=json.dumps(re.escape(str(value)), ensure_ascii=False))
+            sentences.append(f"To use {name} in {title}, {how}.")
         else:
             lacking.append(name)
     if lacking:

@@ -2,12 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from decodescope.grammar.engines import GRAMMAR_ENGINES
-from decodescope.grammar.schema import subschemas
 
 StackName = Literal["llama.cpp", "ollama", "vllm", "sglang", "transformers"]
 
@@ -23,6 +23,8 @@ class Stack(NamedTuple):
     penalty_window: int | None = None
     # Whether its presence and frequency penalties count the prompt's tokens.
     penalizes_prompt: bool = False
+    # Whether its repetition penalty does.
+    penalizes_prompt_repeats: bool = True
 
 
 STACKS: dict[StackName, Stack] = {
@@ -45,11 +47,15 @@ STACKS: dict[StackName, Stack] = {
         penalizes_prompt=True,
     ),
     "vllm": Stack("vLLM", "xgrammar", "mask-first", "vllm", {}),
-    "sglang": Stack("SGLang", "xgrammar", "mask-first", "sglang", {}),
+    "sglang": Stack(
+        "SGLang", "xgrammar", "mask-first", "sglang", {}, penalizes_prompt_repeats=False
+    ),
     "transformers": Stack(
         "transformers", None, "mask-first", "transformers", {"temperature": 0, "top_k": 50}
     ),
 }
+# On its /v1 routes these replace even a Modelfile's values.
+OLLAMAS_OPENAI_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}
 _XGRAMMAR_FORMATS = re.compile(
     "email|date|time|date-time|duration|ipv[46]|hostname|uuid|uri(-reference|-template)?|(relative-)?json-pointer"
 )
@@ -68,7 +74,16 @@ def engine_of(stack: StackName, grammar_format: str, text: str) -> str | None:
 
 @lru_cache(64)
 def _is_past_xgrammar(text: str) -> bool:
-    return any(map(_makes_vllm_fall_back, subschemas(json.loads(text))))
+    return any(map(_makes_vllm_fall_back, _objects_in(json.loads(text))))
+
+
+def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    """vLLM takes each for a schema, even under `default` or `examples`."""
+    if isinstance(value, dict):
+        yield value
+        for inner in value.values():
+            for item in inner if isinstance(inner, list) else [inner]:
+                yield from _objects_in(item)
 
 
 def _makes_vllm_fall_back(part: dict[str, Any]) -> bool:
@@ -82,7 +97,8 @@ def _makes_vllm_fall_back(part: dict[str, Any]) -> bool:
         or not _XGRAMMAR_FORMATS.fullmatch(str(part.get("format", "date"))),
         "object": _has_rival_rules_for_keys(part),
     }
-    return any(by_type.get(name) for name in types)
+    has_branches = isinstance(part.get("allOf"), list) and len(part["allOf"]) > 1
+    return has_branches or any(by_type.get(name) for name in types)
 
 
 def _is_shaped_and_bounded(part: Any) -> bool:
@@ -92,11 +108,8 @@ def _is_shaped_and_bounded(part: Any) -> bool:
 
 def _has_rival_rules_for_keys(part: dict[str, Any]) -> bool:
     patterns = part.get("patternProperties")
-    rules = ("properties" in part) + (len(patterns) if isinstance(patterns, dict) else 0)
     if "propertyNames" not in part:
-        return rules > 1
-    has_rest = (
-        isinstance(part.get("additionalProperties"), dict)
-        or part.get("unevaluatedProperties", True) is not True
-    )
-    return bool(rules or has_rest or _is_shaped_and_bounded(part["propertyNames"]))
+        return isinstance(patterns, dict) and ("properties" in part or len(patterns) > 1)
+    has_rest = part.get("unevaluatedProperties", True) is not True
+    has_others = "properties" in part or "patternProperties" in part
+    return bool(has_others or has_rest or _is_shaped_and_bounded(part["propertyNames"]))

@@ -1,4 +1,4 @@
-"""The servers that cannot run here, on stand-ins that follow their source."""
+"""What each server is sent, and what is read from its answers, on stand-ins."""
 
 import json
 
@@ -46,10 +46,11 @@ def test_a_grammar_goes_in_the_servers_own_field(stand_in, run_on, owner, gramma
 
 
 @pytest.mark.parametrize(("owner", "no_top_k"), [("vllm", -1), ("sglang", -1), ("tensorrt_llm", 0)])
-def test_settings_that_are_off_are_sent_too(stand_in, run_on, owner, no_top_k):
+def test_settings_that_the_user_turned_off_are_sent(stand_in, run_on, owner, no_top_k):
     server = stand_in(hello, owner)
-    run_on(server.url, prompt="a", raw=True, min_tokens=3)
-    off = {"temperature": 1, "top_k": no_top_k, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
+    off = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
+    run_on(server.url, prompt="a", raw=True, min_tokens=3, sampling=off)
+    off |= {"top_k": no_top_k}
     assert (off | {"min_tokens": 3, "ignore_eos": False}).items() <= server.bodies[0].items()
     assert [one.path for one in server.received if one.body] == ["/v1/completions"]
 
@@ -60,7 +61,7 @@ def test_the_cache_is_defeated_unless_it_is_to_be_kept(stand_in, run_on):
         run_on(server.url, prompt=long, requests=2)
         run_on(server.url, prompt=long, keep_cache=True)
     first, second, kept = (body.get("cache_salt") for body in salted.bodies)
-    assert first != second and kept is None and salted.bodies[0]["messages"][0]["content"] == long
+    assert len({first, second, kept}) == 3 and salted.bodies[0]["messages"][0]["content"] == long
     first, second, kept = (body["messages"][0]["content"] for body in plain.bodies)
     assert first[:6] != second[:6] and first.endswith(long) and kept == long
 

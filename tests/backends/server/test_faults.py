@@ -22,6 +22,11 @@ FAULTS = {
     "429": (lambda: [429, b'{"detail": "Slow down"}'], "429 Too Many Requests: Slow down"),
     "500": (lambda: [500, b"<h1>Oops</h1>"], "500 Internal Server Error: <h1>Oops</h1>"),
     "error event": (lambda: [chunk("a"), {"error": {"message": "Out of memory"}}], "Out of memory"),
+    "named error": (
+        lambda: [chunk("a"), b"event: error\ndata: GPU fell over\n\n", *says()],
+        "reported an error: GPU fell over",
+    ),
+    "unknown reason": (lambda: says("a", finish="no_resources"), "reason no_resources"),
     "cut": (lambda: [chunk("a"), CUT], "no finish reason"),
     "no reason": (lambda: [chunk("a"), DONE], "no finish reason"),
     "abort": (lambda: [chunk("a", "abort"), DONE], "reason abort"),
@@ -46,7 +51,9 @@ def test_a_fault_fails_its_request_alone_and_is_not_retried(stand_in, run_on, tm
     script, words = FAULTS[fault]
     server = stand_in(lambda body: script() if body["seed"] == 1 else says("a", "b"))
     timeout = 1 if words == "timed out" else 60
-    run_on(server.url, requests=3, max_tokens=8, timeout=timeout, detail="full")
+    run_on(
+        server.url, requests=3, max_tokens=8, timeout=timeout, detail="full", sampling={"seed": 0}
+    )
     data = decodescope.report(tmp_path / "served-0.h5")
     assert [request["finish_reason"] for request in data["requests"]] == ["eos", "error", "eos"]
     assert words in data["requests"][1]["problem"] and words in data["findings"][0]["message"]
@@ -97,11 +104,51 @@ def test_a_secret_is_sent_and_never_saved_or_printed(stand_in, cli, tmp_path, mo
         "password": ([server.url.replace("//", f"//me:{KEY}@")], f"Basic {basic}"),
         "query": ([f"{server.url}/v1?key={KEY}"], None),
     }[way]
-    done = cli("run", "--prompt", "Hi", "--requests", 2, "-o", "a.h5", "--json", "--server", *words)
+    done = cli(
+        "run",
+        "--prompt",
+        "Hi",
+        "--requests",
+        2,
+        "--seed",
+        0,
+        "-o",
+        "a.h5",
+        "--json",
+        "--server",
+        *words,
+    )
     assert {request.headers.get("authorization") for request in server.received} == {header}
     assert (KEY in server.received[-1].path) == (way == "query")
     everything = done.stdout + done.stderr + (tmp_path / "a.h5").read_bytes().decode("latin-1")
     assert "Wrong: [secret]" in done.stdout and KEY not in everything and basic not in everything
+
+
+@pytest.mark.parametrize(
+    ("query", "key", "echo"),
+    [
+        ("?key=Zq9%2Fab%3D%3Dxw77", None, "no key Zq9%2Fab%3D%3Dxw77."),
+        ("?key=Zq9/ab==xw77", None, "no key key%3DZq9%252fab%3d%3dxw77"),
+        ("?sig=Zq9+ab+xw77", None, "no key Zq9+ab+xw77, or Zq9 ab xw77, or Zq9%2Bab%2Bxw77"),
+        ("?k=Zq9", None, "no key /v1?k=Zq9&a, or k%3DZq9"),
+        ("?Zq9xw77", None, "no key Zq9xw77"),
+        ("", "Zq9/ab/xw77", r'{"no key": "Zq9\/ab\u002Fxw77", "nested": "Zq9\\\/ab/xw77"'),
+        ("", "Zq9&ab/xw77", "<p>no key Zq9&amp;ab&#x2F;xw77</p>"),
+    ],
+)
+def test_a_secret_is_hidden_however_its_echo_is_escaped(
+    stand_in, run_on, tmp_path, query, key, echo
+):
+    server = stand_in(lambda body: [401, echo.encode()])
+    message = run_on(server.url + query, key).outcome.message
+    assert "no key" in message and "Zq9" not in message and "xw77" not in message
+    assert b"Zq9" not in (tmp_path / "served-0.h5").read_bytes()
+
+
+def test_a_secret_is_hidden_in_an_answer_and_in_a_finish_reason(stand_in, run_on, tmp_path):
+    server = stand_in(lambda body: says(f"Bad key {KEY}", finish=KEY))
+    assert "reason [secret]" in run_on(server.url, KEY).outcome.message
+    assert KEY.encode() not in (tmp_path / "served-0.h5").read_bytes()
 
 
 def test_a_redirect_is_not_followed(stand_in, run_on):
@@ -142,11 +189,26 @@ def test_no_file_makes_us_contact_a_host(stand_in, run_on, cli, tmp_path):
         ("http://host:11434/api/chat", "http://host:11434", "/v1"),
         ("https://me:pw@host/llm/v1?a=b", "https://host/llm", "/llm/v1"),
         ("https://host/v1beta/openai", "https://host/v1beta/openai", "/v1beta/openai"),
+        (
+            "http://host/openai/deployments/x?api-version=1",
+            "http://host/openai/deployments/x",
+            "/openai/deployments/x",
+        ),
+        ("http://host/llm/chat/completions", "http://host/llm/chat/completions", "/llm"),
         ("http://[::1]:80", "http://[::1]:80", "/v1"),
     ],
 )
 def test_a_url_is_read_as_users_paste_it(pasted, url, api):
-    assert (Address(pasted).url, Address(pasted).api) == (url, api)
+    assert (Address(pasted).url, Address(pasted).api, Address(url).api) == (url, api, api)
+
+
+def test_a_deployments_url_is_used_as_given(stand_in, run_on):
+    server, route = (
+        stand_in(lambda body: says("a")),
+        "/openai/deployments/x/chat/completions?api-version=1",
+    )
+    assert run_on(server.url + route).outcome.status == "finished"
+    assert (server.received[-1].path, server.bodies[0]["model"]) == (route, "x")
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_llama_server_gets_them_all(stand_in, run_on):
     own = SHARED | {"typical_p": 0.9, "top_n_sigma": 2, "xtc_probability": 0.5}
     own |= {"xtc_threshold": 0.2, "dry_multiplier": 0.8, "dry_base": 2, "dry_penalty_last_n": 99}
     run_on(server.url, sampling=own | BIASES)
-    expected = own | {"logit_bias": [[5, 1.5], [7, False]], "mirostat": 0}
+    expected = own | {"logit_bias": [[5, 1.5], [7, False]]}
     assert expected.items() <= server.bodies[0].items()
     with pytest.raises(DecodescopeError, match="With Mirostat, llama-server ignores top-k"):
         run_on(server.url, sampling={"mirostat": 2, "top_k": 3})

@@ -2,11 +2,16 @@
 
 import json
 import math
+import shutil
+import zlib
 
 import numpy as np
 import pytest
 
 import decodescope
+from decodescope.backends.server import recorder
+from decodescope.backends.server.events import EventReader
+from decodescope.grammar.validity import Validity
 from decodescope.presentation.notes import notes
 from stand_in import DONE, chunk, paced, says, usage
 
@@ -93,6 +98,144 @@ def test_events_may_be_split_anywhere_and_have_comments_between(stand_in, run_on
     assert only_request(run_on(stand_in(lambda body: script).url))["text"] == "né😀"
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r", "\r\n"])
+@pytest.mark.parametrize("size", [1, 3, 10_000])
+def test_every_form_that_the_standard_allows_is_read(line_end, size):
+    lines = [
+        "\ufeffdata: a",
+        "",
+        ": note",
+        "data",
+        "data:b",
+        "data:  c",
+        "id: 1",
+        "",
+        "retry: 5",
+        "",
+    ]
+    lines += ["data: d", "event: ping", "", "event: lost", "", "data: e", "", ""]
+    data, reader = line_end.join(lines).encode(), EventReader()
+    events = [one for at in range(0, len(data), size) for one in reader.feed(data[at : at + size])]
+    assert events == [
+        (b"message", b"a"),
+        (b"message", b"\nb\n c"),
+        (b"ping", b"d"),
+        (b"message", b"e"),
+    ]
+    assert not reader.stray
+
+
+def test_pings_are_no_tokens_however_many_come(stand_in, run_on):
+    pings = [b"event: ping\ndata: 12:00\n\n", b'event: ping\ndata: {"type": "ping"}\n\n'] * 400
+    pretty = "".join(f"data: {line}\n" for line in json.dumps(chunk("a"), indent=1).splitlines())
+    server = stand_in(lambda body: [*pings, f"{pretty}\n".encode(), *says("b")])
+    assert only_request(run_on(server.url, max_tokens=4))["text"] == "ab"
+
+
+def test_the_json_of_other_languages_is_read(stand_in, run_on):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}
+    script = [
+        chunk([thought]),
+        chunk([{"type": "text", "text": "a"}]),
+        chunk("\ud83d"),
+        chunk("\ude00!"),
+    ]
+    server = stand_in(lambda body: [*script, chunk(finish="length"), usage(4.0), DONE])
+    request = only_request(run_on(server.url))
+    assert (request["reasoning"], request["text"], request["output_tokens"]) == ("Hm", "a😀!", 4)
+
+
+def test_a_compressed_stream_is_read_as_it_comes(stand_in, run_on):
+    def answer(body):
+        packer = zlib.compressobj(wbits=31)
+        for event in says("a", "b")[:-1]:
+            packed = packer.compress(f"data: {json.dumps(event)}\n\n".encode())
+            yield from (packed + packer.flush(zlib.Z_SYNC_FLUSH), 0.05)
+
+    server = stand_in(answer, routes={"encoding": "gzip", "/v1/models": [404]})
+    session = run_on(server.url, model="m")
+    assert only_request(session)["text"] == "ab" and np.diff(session.tokens["time_ms"])[0] > 0
+
+
+@pytest.mark.parametrize(
+    ("word", "ours"),
+    [("model_length", "context"), ("MAX_TOKENS", "length"), ("STOP", "eos"), ("SAFETY", "error")],
+)
+def test_the_servers_own_word_for_the_ending_is_kept(stand_in, run_on, word, ours):
+    request = only_request(run_on(stand_in(lambda body: says("a", finish=word)).url))
+    assert (request["finish_reason"], request["server_finish_reason"]) == (ours, word)
+
+
+@pytest.mark.parametrize(("count", "hidden"), [(60, 55), (5, 0)])
+def test_reasoning_that_is_not_streamed_is_no_part_of_tpot(stand_in, run_on, count, hidden):
+    """Some servers leave it out of the count."""
+    total = usage(count)
+    total["usage"]["completion_tokens_details"] = {"reasoning_tokens": 55}
+    script = [step for _ in range(5) for step in (0.02, chunk("a"))]
+    session = run_on(stand_in(lambda body: [*script, chunk(finish="length"), total, DONE]).url)
+    data, span_ms = decodescope.report(session), np.ptp(session.tokens["time_ms"])
+    assert data["summary"]["tpot_ms"] == pytest.approx(span_ms / 4)
+    assert data["summary"]["tokens_per_second"] == pytest.approx(4000 / span_ms)
+    assert (data["summary"]["tokens"], data["requests"][0]["hidden_tokens"]) == (count, hidden)
+
+
+def test_a_block_that_the_template_opened_is_reasoning(stand_in, run_on):
+    session = run_on(stand_in(lambda body: says("Hm", "</think>", "\n", "b")).url)
+    request = only_request(session)
+    assert (request["reasoning"], request["text"]) == ("Hm</think>", "\nb")
+    assert request["first_answer_ms"] == session.tokens["time_ms"][-1]
+    about_them = run_on(stand_in(lambda body: says("Use <think> and </think>.")).url)
+    assert only_request(about_them)["reasoning"] is None
+
+
+@pytest.mark.parametrize("finish", ["length", "stop"])
+@pytest.mark.parametrize("thought", [chunk(reasoning="Hm"), chunk("<think>Hm")])
+def test_reasoning_that_never_ends_is_not_an_ignored_grammar(stand_in, run_on, thought, finish):
+    server = stand_in(lambda body: [thought, thought, chunk(finish=finish), usage(2), DONE])
+    session = run_on(server.url, grammar={"format": "json", "text": '{"type": "object"}'})
+    assert kinds(session) == ["grammar_not_started"]
+
+
+def test_a_stop_string_that_cuts_the_grammar_is_named(stand_in, run_on):
+    server = stand_in(lambda body: says("{", '"a'))
+    session = run_on(
+        server.url, grammar={"format": "json", "text": '{"type": "object"}'}, stop=['"']
+    )
+    (finding,) = decodescope.report(session)["findings"]
+    assert (finding["kind"], finding["advice"]) == ("invalid", "Clear the stop strings.")
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "piece"),
+    [
+        ("gbnf", 'root ::= part+\npart ::= [a-z ]+ "."?', "ebb and flow " * 9),
+        ("json", '{"pattern": "^(a|aa)+$"}', f'"{"a" * 70}!"'),
+    ],
+)
+def test_a_check_that_would_never_end_is_given_up(stand_in, run_on, kind, text, piece):
+    pieces = [piece] * (200 if kind == "gbnf" else 1)
+    server = stand_in(lambda body: says(*pieces), "llamacpp")
+    session = run_on(server.url, grammar={"format": kind, "text": text})
+    request = decodescope.report(session)["requests"][0]
+    assert request["valid"] is None and request["problem"].startswith("not checked")
+    assert request["text"] == "".join(pieces)
+    assert any("could not be checked" in note for note in notes(session))
+
+
+def test_the_tokens_are_on_disk_before_they_are_checked(stand_in, run_on, tmp_path, monkeypatch):
+    saved = []
+
+    def look(stream):
+        shutil.copy(tmp_path / "served-0.h5", tmp_path / "copy.h5")
+        saved.append(len(decodescope.load(tmp_path / "copy.h5").tokens))
+        return Validity(None)
+
+    monkeypatch.setattr(recorder, "judge", look)
+    server = stand_in(lambda body: [chunk("a"), 0.2, *says("b", "c", finish="length")])
+    run_on(server.url, grammar={"format": "json", "text": '{"type": "object"}'})
+    assert saved == [3]
+
+
 def test_a_call_of_a_tool_is_timed_and_not_held_to_the_grammar(stand_in, run_on):
     calls = [{"name": "tide", "arguments": ""}, {"arguments": '{"port": 1}'}]
     script = [chunk(tool_calls=[{"function": call}]) for call in calls]
@@ -110,7 +253,7 @@ def test_a_concurrency_is_kept_and_a_set_goes_one_at_a_time_unasked(stand_in, ru
     def most_open(**settings):
         counts = []
         server = stand_in(lambda body: counts.append(server.open_streams) or paced(0.1, 0)(body))
-        session = run_on(server.url, requests=6, max_tokens=2, **settings)
+        session = run_on(server.url, requests=6, max_tokens=2, sampling={"seed": 0}, **settings)
         assert [body["seed"] for body in server.bodies if body["seed"] == 5] == [5]
         return max(counts), session
 

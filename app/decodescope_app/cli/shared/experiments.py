@@ -8,7 +8,7 @@ from decodescope.backends.backend import Backend
 from decodescope.results.kinds import write_result
 from decodescope.studies.experiment.plans import Plan
 from decodescope.studies.experiment.result import ExperimentResult
-from decodescope.studies.experiment.wording import RATIO_LABELS
+from decodescope.studies.experiment.wording import RATIO_LABELS, describe_errors
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.terminal import print_result, say
 
@@ -40,14 +40,16 @@ def finish_experiment(
     print_result(result, as_json)
     if threshold is None:
         return
+    if result.left_out or any(describe_errors(result, variant) for variant in result.variants):
+        say("Requests failed, so the comparison does not pass.")
+        raise Exit(1)
     for variant in result.variants:
         for name, ratio in (*variant.metrics.items(), *variant.stages.items()):
             if ratio.verdict == "slower" and 100 * ((ratio.slowdown or 1) - 1) >= threshold:
                 say(f"{RATIO_LABELS[name]} is worse in {variant.name}, past the threshold.")
                 raise Exit(1)
-    if any(
-        metric.verdict == "inconclusive"
-        for own in result.variants
-        for metric in own.metrics.values()
-    ):
+    metrics = [metric for variant in result.variants for metric in variant.metrics.values()]
+    if any(metric.withheld for metric in metrics):
+        say("Nothing was shown to be past the threshold, but some figures could not be compared.")
+    elif any(metric.verdict == "inconclusive" for metric in metrics):
         say("Nothing was shown to be past the threshold, but some figures were too noisy to tell.")

@@ -1,6 +1,7 @@
 """Work under way: its progress bar, and stopping it."""
 
 import signal
+import sys
 from threading import Event
 
 from rich import progress
@@ -15,7 +16,11 @@ from decodescope_app.cli.shared.terminal import err, say
 
 def stop_on_signals() -> Event:
     stop = Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # A terminal that closes sends this, and under nohup it is ignored on purpose.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
         signal.signal(number, lambda *_: stop.set())
     return stop
 

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLabel, QLineEd
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes, FormSection
-from decodescope.spec.own_settings import SAMPLER_KEYS
+from decodescope.spec.own_settings import AUTO_KEYS
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import GROUPS, SETTINGS, Declared, value_of
 from decodescope_app.gui.widgets.basic import label, with_tooltip
@@ -186,7 +186,7 @@ def _title_of(declared: Declared) -> str:
 def _hint_of(declared: Declared) -> str:
     if example := declared.setting.example:
         return f"such as {example}"
-    return declared.setting.unset or ("auto" if declared.key in SAMPLER_KEYS else "")
+    return declared.setting.unset or ("auto" if declared.key in AUTO_KEYS else "")
 
 
 def _columns_of(declared: Declared) -> int:

@@ -25,7 +25,8 @@ def connect_queries(
     def ask_for_models(_: Path) -> Work:
         server = backend()
         assert isinstance(server, Server)
-        return lambda stop, on_update: server.describe(stop)
+        name = form.server.model.currentText().strip() or None
+        return lambda stop, on_update: server.describe(name, stop)
 
     form.recommended.clicked.connect(lambda: launch(ask_for_sampler, take_sampler))
     form.server.list_models.clicked.connect(lambda: launch(ask_for_models, say))

@@ -2,16 +2,20 @@
 
 from contextlib import suppress
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QGridLayout, QLineEdit, QMessageBox, QWidget
 
 from decodescope.backends.server.link.address import Address
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
+from decodescope.spec.declaration import Changes
 from decodescope_app.gui.widgets.basic import label, link_button, plain_question, with_tooltip
 
 
 class ServerFields(QWidget):
+    defaults_changed = Signal()
+
     def __init__(self) -> None:
         super().__init__()
         # As it was typed, so it may hold a password.
@@ -19,6 +23,8 @@ class ServerFields(QWidget):
         self.is_in_use = False
         # It was taken from a session, and the user has not yet agreed to contact it.
         self.is_unconfirmed = False
+        # The sampler settings that the server uses for this model, once it has told them.
+        self.defaults: Changes = {}
         self.model = with_tooltip(
             QComboBox(editable=True), "One of the models that the server lists."
         )
@@ -36,12 +42,13 @@ class ServerFields(QWidget):
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setVerticalSpacing(1)
         grid.addWidget(label("Model name", "muted"), 0, 0)
-        grid.addWidget(with_tooltip(self.list_models, "Ask the server for its models."), 0, 1)
+        grid.addWidget(with_tooltip(self.list_models, "Ask for its models and its defaults."), 0, 1)
         grid.addWidget(label("API key", "muted"), 0, 2)
         grid.addWidget(self.model, 1, 0, 1, 2)
         grid.addWidget(self.key, 1, 2)
         grid.setColumnStretch(0, 2)
         grid.setColumnStretch(2, 1)
+        self.model.currentTextChanged.connect(lambda: self.show_defaults({}))
 
     @property
     def url(self) -> str:
@@ -55,6 +62,7 @@ class ServerFields(QWidget):
         self._typed, self.is_unconfirmed = text, False
         if url != earlier:
             self.model.clear()
+            self.show_defaults({})
         if url.split("/")[:3] != earlier.split("/")[:3]:
             self.key.clear()
 
@@ -64,6 +72,11 @@ class ServerFields(QWidget):
             self.model.clear()
             self.model.addItems(list(map(visible, server.models)))
             self.model.setCurrentText(chosen)
+            self.show_defaults(server.defaults)
+
+    def show_defaults(self, defaults: Changes) -> None:
+        self.defaults = defaults
+        self.defaults_changed.emit()
 
     def server(self) -> Server | None:
         """None if the user will not have it contacted."""

@@ -9,7 +9,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, is_sampler_file
 from decodescope.spec.declaration import LOCAL_BACKEND, SERVER_BACKEND, Changes, Setting
 from decodescope.spec.groups.model import LLAMA_CPP
-from decodescope.spec.own_settings import SAMPLER_KEYS
+from decodescope.spec.own_settings import AUTO_KEYS, SEED_KEY
 from decodescope.spec.pasted.reading import KINDS
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_spec import RunSpec
@@ -89,6 +89,8 @@ class SetupForm(QWidget):
         }
         # The keys of TensorRT-LLM that a file held, for the session to name.
         self._ignored: Changes = {}
+        # A pasted request's own fields. Each is sent for as long as its setting is not changed.
+        self._as_pasted: Changes = {}
         self._lay_out()
         self._connect()
         self._forget_the_last_drafter()
@@ -121,6 +123,7 @@ class SetupForm(QWidget):
         if self.server.is_in_use:
             name = self.server.model.currentText().strip()
             values: Changes = {"model": name} if name else {}
+            values |= self._as_pasted
         elif name := self.model.text().strip():
             values = {"model": name} | self.speculation.values()
             values |= {key: names for key, names in self._ignored.items() if names}
@@ -155,7 +158,22 @@ class SetupForm(QWidget):
 
     def set_sampler(self, values: Changes) -> None:
         for key, value in values.items():
-            (self.stages if key in self.stages.inputs else self.decoding).set_value(key, value)
+            self._fields_with(key).set_value(key, value)
+
+    def _fields_with(self, key: str) -> Fields:
+        return self.stages if key in self.stages.inputs else self.decoding
+
+    def _show_auto_values(self) -> None:
+        """What each of the sampler's fields stands for while it is empty, where that is known."""
+        ours = {key: SETTINGS[key].default for key in AUTO_KEYS}
+        if self.server.is_in_use:
+            values = ours | self.server.defaults | {SEED_KEY: None} if self.server.defaults else {}
+        else:
+            # Under a stack, the model's files have a say.
+            values = {} if self.loading.text("like") else ours
+        for key in AUTO_KEYS:
+            hint = "auto" if (value := values.get(key)) is None else f"auto: {value:g}"
+            self._fields_with(key).set_hint(key, hint)
 
     def fill(self, spec: RunSpec) -> None:
         self.picker.use_model(spec.model)
@@ -190,17 +208,12 @@ class SetupForm(QWidget):
         """What is asked of the model, apart from which model it is and how it runs."""
         for part in (self.prompt, self.grammar, self.decoding, self.stages, self.requests):
             part.fill(spec)
+        self._as_pasted = {"pasted_api": spec.pasted_api, "as_written": spec.as_written}
 
     def _use_example(self, name: str) -> None:
         if (spec := read_example(name)).speculation:
             self._fill_drafter(spec)
         self._fill_task(spec)
-
-    def _leave_the_sampler_to_the_stack(self) -> None:
-        has_stack = bool(self.loading.text("like"))
-        self.set_sampler(
-            {key: None if has_stack else SETTINGS[key].default for key in SAMPLER_KEYS}
-        )
 
     def _show_what_applies(self) -> None:
         is_local = not self.server.is_in_use
@@ -218,6 +231,7 @@ class SetupForm(QWidget):
             fields.show_for(backend, irrelevant)
         for key, hint in _SERVER_HINTS.items():
             self.requests.set_hint(key, SETTINGS[key].setting.unset if is_local else hint)
+        self._show_auto_values()
         self.prompt.show_for(backend)
         self.grammar.show_for(backend)
         for fields in (self.loading, self.speculation, self._location):
@@ -245,7 +259,8 @@ class SetupForm(QWidget):
         self.model.textChanged.connect(self._forget_the_last_model)
         self.picker.changed.connect(self._show_what_applies)
         self.runtime.on_change("runtime", self._show_what_applies)
-        self.loading.on_change("like", self._leave_the_sampler_to_the_stack)
+        self.loading.on_change("like", self._show_auto_values)
+        self.server.defaults_changed.connect(self._show_auto_values)
         self.speculation.on_change("speculation.draft", self._forget_the_last_drafter)
         self.speculation.on_change("speculation.relaxed", self._show_what_applies)
 

@@ -9,7 +9,7 @@ from decodescope.grammar.gbnf.active_rules import rule_reader
 from decodescope.grammar.languages import language_of
 from decodescope.grammar.patches.outline import Value, outline
 from decodescope.grammar.patches.parts import Part, Schema, tightest, types_of
-from decodescope.grammar.patches.repeats import bound_loop, state_after
+from decodescope.grammar.patches.repeats import bound_loop
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.groups.grammar import Grammar
@@ -24,7 +24,10 @@ _SIZES = {"string": ("maxLength", 40), "array": ("maxItems", 3), "object": ("max
 # An integer up to this survives a parser that holds numbers as doubles.
 _LARGEST = 10**15 - 1
 _NO_WHITESPACE = {
-    "vllm": "Start it with `--structured-outputs-config.disable_any_whitespace true`",
+    "vllm": (
+        "Start it with `--structured-outputs-config.backend xgrammar "
+        "--structured-outputs-config.disable_any_whitespace true`"
+    ),
     "sglang": "Start it with `--constrained-json-disable-any-whitespace`",
 }
 
@@ -89,9 +92,9 @@ def _in_rules(
             data + loop.sequel * (len(data) // len(loop.sequel) + 1),
         )
     )
-    if not language or state_after(language, text, deadline) is None:
+    if not language or not language.allows(text, deadline):
         return finding
-    if loop.kind != "whitespace_loop" and state_after(language, longer, deadline) is None:
+    if loop.kind != "whitespace_loop" and not language.allows(longer, deadline):
         return None
     if not with_cure:
         return finding
@@ -101,15 +104,16 @@ def _in_rules(
         cure = f"Change {patch.change}. The grammar then accepts fewer texts."
         finding = _extended(finding, f"{who} puts no limit on that.", cure)
         return with_patch(session, finding, "a bounded repetition", patch.patched)
-    rules = _rules_that_take(grammar, text, longer[len(text)])
+    rules = _rules_that_take(grammar, text, longer[len(text)], deadline)
     who = f"The rule `{'` or `'.join(rules)}`" if rules else "The grammar"
     cure = "Give the repetition there a low bound, such as `{0,20}`."
     return _extended(finding, f"{who} allows that.", cure)
 
 
-def _rules_that_take(grammar: Grammar, text: str, character: str) -> list[str]:
-    reader = rule_reader(grammar.format, grammar.text)
-    if not reader or not (state := reader.recogniser.after(reader.recogniser.start, text)):
+def _rules_that_take(grammar: Grammar, text: str, character: str, deadline: float) -> list[str]:
+    if not (reader := rule_reader(grammar.format, grammar.text)):
+        return []
+    if not (state := reader.recogniser.after(reader.recogniser.start, text, deadline)):
         return []
     asking = (rules for wanted, rules in state.expected.items() if wanted.holds(ord(character)))
     return sorted(reader.lines.keys() & set().union(*asking))

@@ -9,7 +9,7 @@ import numpy as np
 from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
 from decodescope.analysis.findings.loop_causes import Loop, explain_loop
 from decodescope.analysis.findings.texts import Output, about, read_output
-from decodescope.analysis.requests.outputs import flags
+from decodescope.analysis.requests.outputs import flags, is_as_long_as_asked
 from decodescope.formatting import excerpt, show_spaces
 from decodescope.session.session import Session
 
@@ -31,7 +31,10 @@ def loop_findings(session: Session) -> Iterator[Finding]:
     by_kind: dict[str, tuple[Finding, list[Loop]]] = {}
     # The kinds of which the grammar would have ended some, so that each must be looked into.
     doubtful: set[str] = set()
-    for request in np.flatnonzero(flags(session)["cut_off"]).tolist():
+    # An output that was made to go on has nothing else to do but repeat itself.
+    for request in np.flatnonzero(
+        flags(session)["cut_off"] & ~is_as_long_as_asked(session)
+    ).tolist():
         output = read_output(session, request)
         if not (loop := _run(output) or _repetition(output)):
             continue

@@ -12,22 +12,21 @@ from decodescope.analysis.findings.keywords import with_ignored_keyword
 from decodescope.analysis.findings.loops import loop_findings
 from decodescope.analysis.findings.schemas import schema_findings
 from decodescope.analysis.findings.texts import Output, about, read_output
+from decodescope.analysis.findings.thinking import still_reasoning
 from decodescope.analysis.findings.unbounded import unbounded_findings
-from decodescope.analysis.requests.latency import finish_reasons
-from decodescope.analysis.requests.outputs import flags, suppressed
-from decodescope.analysis.requests.responses import responses, summarise_server
+from decodescope.analysis.requests.outputs import flags, is_as_long_as_asked, suppressed
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.formatting import counted, format_number, format_percent, format_token, quoted
 from decodescope.grammar.languages import language_of
-from decodescope.grammar.patches.repeats import state_after
-from decodescope.session.info import UNRUNNABLE
+from decodescope.grammar.validity import CUT_BY_A_STOP
+from decodescope.session.info import UNRUNNABLE, PromptCheck
 from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import request_spec, values_of
+from decodescope.spec.run_spec import RunSpec
 
 _CONFIDENT = 0.8
-_MANY_HITS = 0.1
 _MAX_EMPTY_JSON_BYTES = 32
 _NO_END = ("open_object", "whitespace_loop", "digit_loop", "repetition_loop")
 # Whether the grammar was complete is said only if it is known of every output that was cut off.
@@ -42,14 +41,14 @@ _IGNORED_BY = {
 
 def output_findings(session: Session) -> Iterator[Finding]:
     checks = session.info.checks
-    yield from (
-        Finding(check.kind, check.message, requests=list(check.requests)) for check in checks
-    )
+    yield from map(_of_a_check, checks)
     raised = {flag: values.copy() for flag, values in flags(session).items()}
-    # A prompt that could not be run has been told of, and so has an empty output's TPOT.
+    # A prompt that could not be run has been told of, and so has a grammar that was never read.
     for check in checks:
         if check.kind in UNRUNNABLE:
             raised["error"][list(check.requests)] = False
+    unread = [one for check in checks if check.kind == "grammar_ignored" for one in check.requests]
+    raised["invalid"][unread] = False
     causes = [*schema_findings(session), *loop_findings(session)]
     endless = {request for cause in causes if cause.kind in _NO_END for request in cause.requests}
     unbounded = list(unbounded_findings(session, endless))
@@ -58,19 +57,22 @@ def output_findings(session: Session) -> Iterator[Finding]:
     yield from unbounded
     yield from _empty_json(session)
     # More tokens would help only an output that was getting somewhere.
-    raised["cut_off"] &= ~raised["invalid"]
-    # A length that was held on purpose is no fault.
-    if session.info.spec.min_tokens >= session.info.spec.max_tokens:
-        raised["cut_off"] &= finish_reasons(session) != "length"
-    raised["cut_off"][list(endless)] = False
-    raised["no_tpot"] &= ~raised["empty"] & (finish_reasons(session) != "error")
+    raised["cut_off"] &= ~flags(session)["invalid"] & ~is_as_long_as_asked(session)
+    raised["cut_off"][[*endless, *still_reasoning(session)]] = False
+    raised["no_tpot"] &= ~raised["empty"] & ~flags(session)["error"] & ~is_as_long_as_asked(session)
     for flag, values in raised.items():
         if requests := np.flatnonzero(values).tolist():
             yield _flagged(session, flag, requests)
     yield from _relaxed(session)
     yield from _overridden(session)
     yield from _suppressed(session)
-    yield from _cache_hits(session)
+
+
+def _of_a_check(check: PromptCheck) -> Finding:
+    finding = Finding(check.kind, check.message, requests=list(check.requests))
+    if check.kind != "grammar_ignored":
+        return finding
+    return finding._replace(variants={"that field": {"as_written": ()}}, changes_text=True)
 
 
 def _flagged(session: Session, flag: str, requests: list[int]) -> Finding:
@@ -106,7 +108,10 @@ def _explain(session: Session, flag: str, result: np.void) -> Finding:
 
 def _invalid(session: Session, result: np.void) -> Finding:
     problem = _problem(result)
-    if server := session.info.server:
+    if problem == CUT_BY_A_STOP and not session.info.spec.stop:
+        evidence = "The output ended before its grammar was complete."
+        return Finding("invalid", evidence, "Check the stop strings of the model and the prompt.")
+    if (server := session.info.server) and problem != CUT_BY_A_STOP:
         finding = Finding(
             "grammar_ignored",
             f"The server reported no error, but its output breaks the grammar: {problem}.",
@@ -139,15 +144,24 @@ def _cut_off(session: Session, result: np.void, requests: list[int]) -> Finding:
     if result["finish_reason"] == b"context":
         evidence = f"The output was cut off because the model's context was full{where}."
         return Finding("cut_off", evidence, "Shorten the prompt.")
-    limit = counted(
-        result["token_count"] if result["token_count"] > 0 else spec.max_tokens, "token"
-    )
-    evidence = f"The output was cut off at its limit of {limit}{where}."
+    if session.info.server and 0 < result["token_count"] < spec.max_tokens:
+        evidence = (
+            f"The server cut the output off after {counted(result['token_count'], 'token')}, "
+            f"short of its limit of {spec.max_tokens:,}{where}. Either its context was full, or it "
+            "has a lower limit of its own."
+        )
+        return Finding("cut_off", evidence)
+    limits = {request_spec(session.info.spec, request).max_tokens for request in requests}
+    count = result["token_count"] if result["token_count"] > 0 else spec.max_tokens
+    limit = f"of {counted(count, 'token')}"
+    if len(limits) > 1:
+        limit = f"(from {min(limits):,} to {max(limits):,} tokens)"
+    evidence = f"The output was cut off at its limit {limit}{where}."
     return Finding(
         "cut_off",
         evidence,
         "Raise the limit to let it finish.",
-        variants={f"{2 * spec.max_tokens:,} tokens": {"max_tokens": 2 * spec.max_tokens}},
+        variants={f"{2 * max(limits):,} tokens": {"max_tokens": 2 * max(limits)}},
         changes_text=True,
     )
 
@@ -159,7 +173,7 @@ def _is_complete(output: Output, deadline: float) -> bool | None:
     is_readable = grammar and grammar.format != "structural_tag"
     if grammar and is_readable and (language := language_of(grammar.format, grammar.text)):
         with suppress(TimeoutError):
-            if (state := state_after(language, text, deadline)) is not None:
+            if (state := language.after(language.start, text, deadline)) is not None:
                 return language.is_complete(state)
     return None
 
@@ -233,8 +247,11 @@ def _overridden(session: Session) -> Iterator[Finding]:
 
 def _suppressed(session: Session) -> Iterator[Finding]:
     """Under greedy decoding only a first choice matters, and else a chance of 1% in all."""
-    taken = suppressed(session)
-    is_sampled = any(values_of(session.info.spec, "sampling.temperature"))
+    taken, spec = suppressed(session), session.info.spec
+    # A load generator's rows ask for their lengths, whatever the model would write.
+    if taken and not spec.min_tokens and is_as_long_as_asked(session)[_with_a_minimum(spec)].all():
+        return
+    is_sampled = any(values_of(spec, "sampling.temperature"))
     if taken and (taken.likeliest or (is_sampled and taken.probability_sum > 0.01)):
         yield Finding(
             "suppressed_eos",
@@ -248,13 +265,5 @@ def _suppressed(session: Session) -> Iterator[Finding]:
         )
 
 
-def _cache_hits(session: Session) -> Iterator[Finding]:
-    served = summarise_server(session)
-    if served and (served.cached_share or 0) > _MANY_HITS and not session.info.spec.keep_cache:
-        yield Finding(
-            "cache_hits",
-            f"The server took {format_percent(served.cached_share)} of the prompt tokens from its "
-            "cache, so TTFT is lower than it would be for new prompts.",
-            "To time uncached prompts, start the server with prefix caching off.",
-            np.flatnonzero(responses(session).cached_tokens > 0).tolist(),
-        )
+def _with_a_minimum(spec: RunSpec) -> list[int]:
+    return [index for index, prompt in enumerate(spec.prompts) if prompt.settings.get("min_tokens")]

@@ -5,24 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
+import numpy as np
+
 from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
+from decodescope.analysis.findings.texts import about
+from decodescope.analysis.requests.latency import ended_well, finish_reasons
+from decodescope.analysis.requests.responses import reasoning_lengths, responses
 from decodescope.formatting import counted, show_spaces
 from decodescope.grammar.structural_tags import parse_structural_tags
-from decodescope.session.session import Session
+from decodescope.grammar.thinking_blocks import THINKING_BLOCKS
+from decodescope.session.session import Session, cached
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.spec.own_settings import request_grammars
+from decodescope.spec.own_settings import request_grammar, request_grammars, request_spec
 
-# How models open a thinking block, and how they close it.
-_BLOCKS = {
-    "<think>": "</think>",
-    "<thinking>": "</thinking>",
-    "<thought>": "</thought>",
-    "<seed:think>": "</seed:think>",
-    "[THINK]": "[/THINK]",
-    "◁think▷": "◁/think▷",
-    "<|START_THINKING|>": "<|END_THINKING|>",
-}
-_OPENINGS = "|".join(map(re.escape, _BLOCKS))
+_OPENINGS = "|".join(map(re.escape, THINKING_BLOCKS))
 # An opening in mid-sentence only speaks of a block.
 _OPENING = re.compile(rf"(?:(?<![^\n>\]])|(?<=: ))({_OPENINGS})")
 _ANOTHER_TURN = re.compile(r"<[|\uff5c]|\[/INST\]|<(start|end)_of_turn>|</s>")
@@ -33,6 +29,36 @@ def thinking_findings(session: Session) -> Iterator[Finding]:
     # A server shows neither its templated prompt nor where it starts the grammar.
     if (grammar := session.info.spec.grammar) and session.info.observed.token_ids:
         yield from _never_started(session, grammar) if grammar.after else _too_early(session)
+    elif requests := still_reasoning(session):
+        yield _never_answered(session, requests)
+
+
+@cached
+def still_reasoning(session: Session) -> list[int]:
+    """A server's requests that had a grammar, and ended with nothing but reasoning."""
+    has_reasoned = np.array(reasoning_lengths(session)) > 0
+    is_unanswered = np.isnan(responses(session).first_answer_ms) & ended_well(session)
+    results = session.tables["results"]
+    # A grammar with rules for the reasoning has judged that.
+    has_reasoned[results["request"][results["valid"] >= 0]] = False
+    requests = np.flatnonzero(has_reasoned & is_unanswered).tolist()
+    return [request for request in requests if request_grammar(session.info.spec, request)]
+
+
+def _never_answered(session: Session, requests: list[int]) -> Finding:
+    finding = Finding(
+        "grammar_not_started",
+        "The output ended before the model had finished reasoning, so the grammar never began.",
+    )
+    if finish_reasons(session)[requests[0]] == "length":
+        limit = 4 * request_spec(session.info.spec, requests[0]).max_tokens
+        finding = finding._replace(
+            advice="Leave room for the reasoning in the token limit.",
+            variants={f"{limit:,} tokens": {"max_tokens": limit}},
+            changes_text=True,
+        )
+    rows = session.tokens_by_request
+    return about(session, finding, requests, [int(rows[request][-1]) for request in requests])
 
 
 def _too_early(session: Session) -> Iterator[Finding]:
@@ -53,10 +79,10 @@ def _too_early(session: Session) -> Iterator[Finding]:
                 continue
             in_prompt = left_open(tuple(session.prompt_ids(request)[-_PROMPT_END_TOKENS:].tolist()))
             opening = in_prompt or _wanted_opening(session, int(rows[0]))
-            if opening and not _has_rules_for(session, request, grammar, _BLOCKS[opening]):
+            if opening and not _has_rules_for(session, request, grammar, THINKING_BLOCKS[opening]):
                 first_tokens[opening, bool(in_prompt)].append(int(rows[0]))
     for (opening, is_open), tokens in first_tokens.items():
-        closing = _BLOCKS[opening]
+        closing = THINKING_BLOCKS[opening]
         yield Finding(
             "grammar_in_thinking",
             f"The grammar starts inside an open thinking block: the prompt leaves `{opening}` "
@@ -75,7 +101,7 @@ def _too_early(session: Session) -> Iterator[Finding]:
 
 def _open_block(prompt: str) -> str | None:
     *before, rest = _OPENING.split(prompt)
-    if not before or _BLOCKS[before[-1]] in rest or _ANOTHER_TURN.search(rest):
+    if not before or THINKING_BLOCKS[before[-1]] in rest or _ANOTHER_TURN.search(rest):
         return None
     return str(before[-1])
 
@@ -84,7 +110,7 @@ def _wanted_opening(session: Session, token: int) -> str | None:
     if token >= len(session.probes) or (wanted := session.probes["wanted_id"][token]) < 0:
         return None
     text = session.piece(wanted).decode(errors="replace")
-    return text if text in _BLOCKS else None
+    return text if text in THINKING_BLOCKS else None
 
 
 def _has_rules_for(session: Session, request: int, grammar: Grammar, closing: str) -> bool:

@@ -45,6 +45,14 @@ def output_lengths(session: Session) -> NDArray[np.intp]:
 
 
 @cached
+def streamed_lengths(session: Session) -> NDArray[np.intp]:
+    """Without any reasoning that a server counted and did not stream, which came before TTFT."""
+    lengths, told = output_lengths(session).copy(), session.tables["responses"]
+    lengths[told["request"]] -= told["hidden_tokens"].clip(0)
+    return lengths
+
+
+@cached
 def row_counts(session: Session) -> NDArray[np.intp]:
     """Each request's rows in the table of tokens."""
     return np.bincount(session.tokens["request"], minlength=len(session.requests))
@@ -96,7 +104,7 @@ def latencies(session: Session) -> Latencies:
     sample[np.isnan(first)] = np.nan
     # A range can begin with a round that gave several tokens.
     later = np.bincount(owners, times > first[owners], len(session.requests))
-    unplaced = output_lengths(session) - row_counts(session)
+    unplaced = streamed_lengths(session) - row_counts(session)
     later = np.where((later > 0) & is_counted(session), later + unplaced, 0)
     compile_ms, grammar = session.info.compile_ms, session.info.spec.grammar
     compiling = np.maximum((np.nan if compile_ms is None else compile_ms) - arrival, 0)
@@ -112,6 +120,17 @@ def latencies(session: Session) -> Latencies:
         tpot_ms=(last - first) / np.where(later > 0, later, np.nan),
         total_ms=np.where(finish_reasons(session) != "", last - arrival, np.nan),
     )
+
+
+@cached
+def latencies_of_successes(session: Session) -> Latencies:
+    """For statistics. A request that fails is often quick, and would flatter them."""
+    return Latencies(*(without_failures(session, times) for times in latencies(session)))
+
+
+def without_failures(session: Session, values: Times) -> Times:
+    """`values` has one a request."""
+    return np.where(finish_reasons(session) == "error", np.nan, values)
 
 
 @cached
@@ -181,10 +200,11 @@ def throughput(session: Session) -> Throughput:
 
 
 def latency_columns(session: Session) -> dict[str, Times]:
-    """Every value of each latency: one a request, or for the ITL one a wait."""
-    columns = latencies(session)._asdict()
+    """Each latency's values, without failures: one a request, or for the ITL one a wait."""
+    columns = latencies_of_successes(session)._asdict()
     del columns["arrival_ms"]
-    return columns | {"gap_ms": inter_token_latencies(session)[1]}
+    owners, gaps = inter_token_latencies(session)
+    return columns | {"gap_ms": gaps[(finish_reasons(session) != "error")[owners]]}
 
 
 def total_compile_ms(session: Session) -> float | None:

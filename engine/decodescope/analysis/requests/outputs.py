@@ -15,17 +15,18 @@ from decodescope.analysis.requests.latency import (
     longest_itl,
     output_lengths,
 )
-from decodescope.analysis.requests.responses import reasoning_lengths, responses
+from decodescope.analysis.requests.responses import finish_words, reasoning_lengths, responses
 from decodescope.session.records import CUT_OFF, RowsByRequest, Table
 from decodescope.session.session import Session, cached
-from decodescope.spec.own_settings import values_of
+from decodescope.spec.own_settings import has_fixed_length, values_of
 
 
 @dataclass(frozen=True)
 class RequestReport:
     # The id that the file of prompts gave it.
     name: str | None
-    seed: int
+    # None if a server was sent none.
+    seed: int | None
     # None where the back end shows no ids.
     prompt_ids: list[int] | None
     token_ids: list[int] | None
@@ -38,6 +39,8 @@ class RequestReport:
     reference_length: int | None
     # None for a request that is under way, or whose run ended first.
     finish_reason: str | None
+    # In a server's own word.
+    server_finish_reason: str | None
     arrival_ms: float | None
     queue_ms: float | None
     compile_ms: float | None
@@ -53,6 +56,7 @@ class RequestReport:
     server_prefill_ms: float | None
     server_tpot_ms: float | None
     cached_tokens: int | None
+    hidden_tokens: int | None
     chunks: int | None
     # The verdict on a constrained output, and the reason for a bad one or an error.
     valid: bool | None
@@ -86,6 +90,15 @@ def flags(session: Session) -> dict[str, NDArray[np.bool_]]:
         "cut_off": np.isin(reasons, CUT_OFF),
         "no_tpot": (reasons != "") & (output_lengths(session) < 2) & is_counted(session),
     }
+
+
+@cached
+def is_as_long_as_asked(session: Session) -> NDArray[np.bool_]:
+    """Whether a request was to reach its token limit, and did."""
+    reached, spec = finish_reasons(session) == "length", session.info.spec
+    for request in np.flatnonzero(reached).tolist():
+        reached[request] = has_fixed_length(spec, request)
+    return np.asarray(reached)
 
 
 def suppressed(session: Session) -> Suppressed | None:
@@ -150,7 +163,7 @@ def _report(
     }
     return RequestReport(
         name=(prompts[index].name or None) if prompts else None,
-        seed=int(row["seed"]),
+        seed=None if row["is_unseeded"] else int(row["seed"]),
         prompt_ids=session.prompt_ids(index).tolist() if has_ids else None,
         token_ids=token_ids.tolist() if has_ids else None,
         prompt_tokens=None if row["prompt_length"] < 0 else int(row["prompt_length"]),
@@ -159,6 +172,7 @@ def _report(
         reasoning=text[:thought].decode(errors="replace") or None,
         reference_length=None if row["reference_length"] < 0 else int(row["reference_length"]),
         finish_reason=finish_reason,
+        server_finish_reason=finish_words(session).get(index) or None,
         **figures,
         valid=valid,
         problem=problem,

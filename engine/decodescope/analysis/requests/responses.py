@@ -1,15 +1,18 @@
 """What a server said of each request, beside what we measured."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from decodescope.analysis.requests.latency import (
     ended_well,
-    inter_token_latencies,
     is_counted,
     latencies,
+    latency_columns,
     output_lengths,
+    streamed_lengths,
+    without_failures,
 )
 from decodescope.analysis.statistics import Times, spread
 from decodescope.session.records import SERVER_TIMES
@@ -27,6 +30,7 @@ class Responses(NamedTuple):
     server_tpot_ms: Times
     cached_tokens: Times
     chunks: Times
+    hidden_tokens: Times
 
 
 class ServerSummary(NamedTuple):
@@ -44,6 +48,8 @@ class ServerSummary(NamedTuple):
     most_waiting: float | None
     most_running: float | None
     most_kv_usage: float | None
+    # Those of the figures above that are from its /metrics, where a time is a mean.
+    from_metrics: tuple[str, ...]
 
 
 def response_column(session: Session, name: str) -> Times:
@@ -65,13 +71,24 @@ def responses(session: Session) -> Responses:
         server_tpot_ms=times["decode"] / np.where(later > 0, later, np.nan),
         cached_tokens=response_column(session, "cached_tokens"),
         chunks=response_column(session, "chunks"),
+        hidden_tokens=response_column(session, "hidden_tokens"),
     )
 
 
 def response_latencies(session: Session) -> dict[str, Times]:
     """None for a local run."""
     columns = responses(session)._asdict() if session.info.server else {}
-    return {name: values for name, values in columns.items() if name.endswith("_ms")}
+    return {
+        name: without_failures(session, values)
+        for name, values in columns.items()
+        if name.endswith("_ms")
+    }
+
+
+@cached
+def finish_words(session: Session) -> dict[int, str]:
+    rows = session.tables["responses"][["request", "finish_word"]].tolist()
+    return {request: word.decode(errors="ignore") for request, word in rows}
 
 
 @cached
@@ -88,14 +105,45 @@ def summarise_server(session: Session) -> ServerSummary | None:
     has_hits = ~np.isnan(told.cached_tokens) & (prompts > 0)
     cached_tokens = int(told.cached_tokens[has_hits].sum()) if has_hits.any() else None
     whole = ended_well(session) & is_counted(session) & ~np.isnan(told.chunks)
-    metrics = session.tables["server_metrics"]
+    times, metrics = response_latencies(session), session.tables["server_metrics"]
+    figures: dict[str, Any] = {
+        "server_prefill_ms": spread(times["server_prefill_ms"]).p50_ms,
+        "server_tpot_ms": spread(times["server_tpot_ms"]).p50_ms,
+        "cached_share": cached_tokens and cached_tokens / int(prompts[has_hits].sum()),
+        "cached_tokens": cached_tokens,
+    }
+    lacking = {name: one for name, one in _from_metrics(session).items() if figures[name] is None}
     return ServerSummary(
-        spread(inter_token_latencies(session)[1]).p99_ms,
-        spread(told.server_prefill_ms).p50_ms,
-        spread(told.server_tpot_ms).p50_ms,
-        None if cached_tokens is None else cached_tokens / int(prompts[has_hits].sum()),
-        cached_tokens,
-        int(told.chunks[whole].sum()),
-        int(output_lengths(session)[whole].sum()),
-        *(spread(metrics[name]).max_ms for name in ("waiting", "running", "kv_usage")),
+        itl_p99_ms=spread(latency_columns(session)["gap_ms"]).p99_ms,
+        **figures | lacking,
+        chunks=int(told.chunks[whole].sum()),
+        tokens_in_chunks=int(streamed_lengths(session)[whole].sum()),
+        most_waiting=spread(metrics["waiting"]).max_ms,
+        most_running=spread(metrics["running"]).max_ms,
+        most_kv_usage=spread(metrics["kv_usage"]).max_ms,
+        from_metrics=tuple(lacking),
+    )
+
+
+def counter_rise(session: Session, name: str) -> Any:
+    """Of one of the server's counters, over the whole run. NaN where that is not known."""
+    counter = session.tables["server_metrics"][name]
+    if not len(counter) or session.first_token is not None:
+        return np.full(counter.shape[1:], np.nan)
+    return counter[-1] - counter[0]
+
+
+def _from_metrics(session: Session) -> dict[str, Any]:
+    """Only if the server counted as many requests as we did, and so served no other client."""
+    rise, ended = partial(counter_rise, session), np.count_nonzero(ended_well(session))
+    if not ended or not rise("ended") == rise("first_tokens") == ended:
+        return {}
+    figures = {"server_prefill_ms": 1000 * rise("prefill_seconds") / ended}
+    if (later := rise("output_tokens") - ended) > 0:
+        figures["server_tpot_ms"] = 1000 * rise("decode_seconds") / later
+    if rise("prompt_tokens") > 0 and rise("cached_tokens") >= 0:
+        figures["cached_share"] = rise("cached_tokens") / rise("prompt_tokens")
+    known = {name: float(figure) for name, figure in figures.items() if figure >= 0}
+    return known | (
+        {"cached_tokens": int(rise("cached_tokens"))} if "cached_share" in known else {}
     )

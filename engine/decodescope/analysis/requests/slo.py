@@ -19,6 +19,8 @@ from decodescope.spec.groups.slo import SLO
 SLOVerdict = Literal["pass", "fail", "too few requests"]
 # The limits are for the 99th percentile, and by MLPerf's rule a pass must be 99% sure.
 _SHARE_OVER = _DOUBT = 0.01
+# If none of so many is over the limit, it is 95% sure that the true 99th percentile is not.
+REQUESTS_FOR_A_P99 = 300
 
 
 class LimitCheck(NamedTuple):
@@ -82,7 +84,7 @@ def _check(
     if is_past_the_limit(over, judged):
         verdict, confidence = "fail", bdtr(over - 1, judged, _SHARE_OVER)
     most = betaincinv(over + 1, judged - over, 0.95) if over < judged else 1
-    p99_ms = spread(times).p99_ms
+    p99_ms = spread(times[~failed]).p99_ms
     return LimitCheck(
         limit_ms, p99_ms, judged, over, needed, verdict, float(confidence), float(most)
     )
@@ -91,6 +93,13 @@ def _check(
 def is_past_the_limit(over: int, count: int) -> bool:
     """Whether the 99th percentile is among so many that are over."""
     return bool(over) and count - over <= count * 99 // 100
+
+
+def is_surely_past_the_limit(over: int, count: int) -> bool:
+    """Whether so many would hardly be over by chance, were the true 99th percentile within it."""
+    from scipy.special import bdtrc
+
+    return over > 1 and bool(bdtrc(over - 1, count, _SHARE_OVER) < _DOUBT)
 
 
 def requests_needed(over: int) -> int:

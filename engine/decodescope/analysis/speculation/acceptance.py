@@ -4,7 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from decodescope.analysis.requests.responses import response_column
+from decodescope.analysis.requests.latency import ended_well, output_lengths
+from decodescope.analysis.requests.responses import counter_rise, response_column
 from decodescope.analysis.statistics import Times
 from decodescope.session.records import Origin, Table
 from decodescope.session.session import Session, cached
@@ -78,15 +79,18 @@ def _of_a_server(session: Session) -> Acceptance | None:
         return _of_rounds(rounds, int(rounds["drafted"].max()))
     told, metrics = session.tables["responses"], session.tables["server_metrics"]
     if (told["drafted"] > 0).any():
-        totals = {
+        totals: dict[str, Any] = {
             name: np.where((told[name] >= 0).any(0), told[name].clip(0).sum(0), np.nan)
             for name in _COUNTERS
         }
+        totals["rounds"] = np.nansum(_rounds_told(session))
         return _of_totals(**totals)._replace(source="requests")
-    drafts = None
-    if len(metrics) and session.first_token is None:
-        totals = {name: metrics[name][-1] - metrics[name][0] for name in _COUNTERS}
-        drafts = _of_totals(**totals)._replace(source="metrics") if totals["drafted"] > 0 else None
+    drafts, totals = None, {name: counter_rise(session, name) for name in _COUNTERS}
+    if totals["drafted"] > 0:
+        later = counter_rise(session, "output_tokens") - counter_rise(session, "first_tokens")
+        later = np.fmax(later, (output_lengths(session) - 1).clip(0).sum())
+        totals["rounds"] = np.maximum(totals["rounds"], later - totals["accepted"])
+        drafts = _of_totals(**totals)._replace(source="metrics")
     # Some give only a mean: for each request, or else lately. It is 1 with no speculation.
     means = told["acceptance_length"] if (told["acceptance_length"] > 1).any() else None
     lengths = metrics["acceptance_length"][1:] if means is None else means
@@ -96,6 +100,18 @@ def _of_a_server(session: Session) -> Acceptance | None:
         drafts = Acceptance(None, None, None, None, None, None, [], [], source="requests")
         drafts = drafts._replace(source="metrics") if means is None else drafts
     return drafts._replace(acceptance_length=float(lengths[lengths >= 1].mean()))
+
+
+def _rounds_told(session: Session) -> Times:
+    """By request. vLLM counts only the steps that had a draft, and we count every decode step.
+
+    Each step gives one token beside its accepted drafts, so the tokens show how many there were.
+    """
+    told, accepted = (response_column(session, name) for name in ("rounds", "accepted"))
+    if np.isnan(accepted).all():
+        return told
+    steps = (output_lengths(session) - 1).clip(0) - np.nan_to_num(accepted)
+    return np.where(ended_well(session), np.fmax(told, steps), told)
 
 
 def _of_totals(rounds: Any, drafted: Any, accepted: Any, by_position: Table) -> Acceptance:
@@ -122,7 +138,11 @@ def by_request(session: Session) -> dict[str, Times]:
         for weights in (None, table["drafted"], table["accepted"])
     )
     if not len(table):
-        rounds, drafted, accepted = (response_column(session, name) for name in _COUNTERS[:3])
+        rounds = _rounds_told(session).copy()
+        drafted, accepted = (
+            np.where(rounds > 0, np.nan_to_num(response_column(session, name)), np.nan)
+            for name in ("drafted", "accepted")
+        )
     drafted[rounds == 0] = accepted[rounds == 0] = rounds[rounds == 0] = np.nan
     told = response_column(session, "acceptance_length")
     return {

@@ -10,8 +10,6 @@ from decodescope.session.records import Table
 from decodescope.session.session import Session, cached
 from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
-_MIN_PLAIN_ROUNDS = 8
-
 
 class Payoff(NamedTuple):
     # A request's time for each token, without the probe and stalls.
@@ -28,10 +26,14 @@ class Payoff(NamedTuple):
 
 @cached
 def payoff(session: Session) -> Payoff | None:
-    """None until the time of a step without drafts is known."""
+    """None until the same tokens have been timed without a drafter.
+
+    A server's rounds that had no draft are no such baseline, since they still ran the drafter.
+    """
     rounds, steps, drafts = known_rounds(session), decode_steps(session), acceptance(session)
-    if not len(rounds) or not drafts or not (plain_ms := _plain_step_ms(session)):
+    if not len(rounds) or not drafts or not len(plain := session.tables["plain_steps"]):
         return None
+    plain_ms = float(np.average(plain["time_ms"], weights=plain["batch"]))
     spent = float(own_time(steps) @ steps["batch"])
     given = _tokens_given(session)
     if not (tokens := int(given.sum())):
@@ -48,19 +50,6 @@ def payoff(session: Session) -> Payoff | None:
         predicted=predicted,
         best_draft_length=int(np.argmax(predicted)) if predicted else None,
     )
-
-
-def _plain_step_ms(session: Session) -> float | None:
-    """From the same tokens, timed again. A server's comes from its rounds that had no draft."""
-    if len(plain := session.tables["plain_steps"]):
-        return float(np.average(plain["time_ms"], weights=plain["batch"]))
-    rounds = session.tables["rounds"]
-    # Beside other requests, such a round would wait for their drafts.
-    if not session.info.server or session.info.spec.concurrency != 1 or not rounds["drafted"].any():
-        return None
-    is_plain = (rounds["drafted"] == 0) & (_tokens_given(session) == 1)
-    times = session.steps["total_ms"][rounds["step"][is_plain]]
-    return float(times.mean()) if len(times) >= _MIN_PLAIN_ROUNDS else None
 
 
 def _tokens_given(session: Session) -> Table:

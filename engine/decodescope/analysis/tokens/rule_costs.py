@@ -1,6 +1,8 @@
 """A GBNF's or Lark grammar's mask time and distortion, by the rules that were at work."""
 
+import time
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,9 @@ from decodescope.spec.own_settings import request_spec
 
 # Following a grammar in Python takes some microseconds a character at best.
 MAX_TOKENS = 20_000
+_SECONDS = 1.5
+# The runs whose grammars took longer, by their starts: a live run is a new session in each frame.
+_given_up: set[datetime] = set()
 
 
 class RuleCost(NamedTuple):
@@ -29,16 +34,30 @@ class RuleCost(NamedTuple):
 
 
 def by_rule(session: Session, tokens: slice = slice(None)) -> list[RuleCost]:
-    """Of the first MAX_TOKENS of these tokens. The costliest rule comes first."""
+    """Of the first MAX_TOKENS of these tokens. The costliest rule comes first.
+
+    There are none for a grammar that is too ambiguous to follow in time.
+    """
     grammar = session.info.spec.grammar
-    if not grammar or not (reader := rule_reader(grammar.format, grammar.text)):
+    if not grammar or is_too_slow_to_follow(session):
+        return []
+    if not (reader := rule_reader(grammar.format, grammar.text)):
         return []
     first, end, _ = tokens.indices(len(session.tokens))
     tokens = slice(first, min(end, first + MAX_TOKENS))
     # The findings, the editor and the Grammar tab all ask for the same.
     if (key := (by_rule, tokens.start, tokens.stop)) not in session.memo:
-        session.memo[key] = _rule_costs(session, reader, tokens)
+        try:
+            session.memo[key] = _rule_costs(session, reader, tokens)
+        except TimeoutError:
+            _given_up.add(session.info.started)
+            return []
     return list(session.memo[key])
+
+
+def is_too_slow_to_follow(session: Session) -> bool:
+    """Whether `by_rule` has given up on this session."""
+    return session.info.started in _given_up
 
 
 def _rule_costs(session: Session, reader: RuleReader, tokens: slice) -> list[RuleCost]:
@@ -70,6 +89,7 @@ def _rule_costs(session: Session, reader: RuleReader, tokens: slice) -> list[Rul
 
 def _active_rules(session: Session, reader: RuleReader, tokens: slice) -> list[Sequence[str]]:
     active: list[Sequence[str]] = [()] * (tokens.stop - tokens.start)
+    deadline = time.monotonic() + _SECONDS
     for request in np.unique(session.tokens["request"][tokens]).tolist():
         if request_spec(session.info.spec, request).grammar != session.info.spec.grammar:
             continue
@@ -78,7 +98,8 @@ def _active_rules(session: Session, reader: RuleReader, tokens: slice) -> list[S
         pieces = session.pieces(session.tokens["id"][own])
         free, held = held_pieces(session, request, pieces)
         # The first of these is what the last free token holds of the grammar's text.
-        for token, names in zip(own[free:].tolist(), reader.active(held)[1:], strict=False):
+        rules = reader.active(held, deadline)[1:]
+        for token, names in zip(own[free:].tolist(), rules, strict=False):
             if token >= tokens.start:
                 active[token - tokens.start] = names
     return active

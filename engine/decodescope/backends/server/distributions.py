@@ -1,7 +1,9 @@
 """Gives a timed output the probabilities from a second, untimed request for the same text."""
 
 import math
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -12,10 +14,13 @@ from decodescope.backends.server.dialects.dialect import RAW_LOGPROBS, Dialect
 from decodescope.backends.server.dialects.stage_fields import stages_on
 from decodescope.backends.server.recorder import EOS_ID, Pieces
 from decodescope.backends.server.stream import Stream
+from decodescope.formatting import common_prefix_length
 from decodescope.grammar.languages import Language, language_of
+from decodescope.grammar.validity import CHECK_SECONDS
 from decodescope.sampling.reference import stage_counts, weights
 from decodescope.sampling.samplers import ORDERS, SAMPLER_STAGES, SamplerRule, SamplingParams
 from decodescope.session.records import CANDIDATES, Rows, Table, partial_rows
+from decodescope.spec.run_spec import RunSpec
 
 _TABLES = ("revisions", "revised_probes", "revised_distributions", "known_masks")
 # A token that is less likely than this after temperature may be rounded away.
@@ -31,6 +36,9 @@ class _Top(NamedTuple):
 
 def shared_positions(timed: Stream, again: Stream) -> Iterator[int]:
     """Where both requests put out the same token, after the same tokens."""
+    if timed.ids and again.ids:
+        yield from range(common_prefix_length(timed.ids, again.ids))
+        return
     lead = other_lead = b""
     for position, (piece, other) in enumerate(zip(timed.pieces, again.pieces, strict=False)):
         if not lead and not other_lead and piece and other and piece != other:
@@ -64,13 +72,14 @@ def distribution_rows(
         position: entry
         for position in shared_positions(timed, again)
         if (entry := again.logprobs.get(position))
-        and entry.piece == timed.pieces[position]
+        # A server that tells the ids may have held the token's text back.
+        and (timed.ids or entry.piece == timed.pieces[position])
         and entry.logprob is not None
     }
     rows = {table: partial_rows(table, len(entries)) for table in _TABLES}
     rows["revisions"]["token"] = rows["known_masks"]["token"] = token_rows[list(entries)]
     has_mask = dialect.logprobs == RAW_LOGPROBS and bool(timed.request.spec.grammar)
-    masks = _Masks(timed, survivors) if has_mask else None
+    masks = _Masks(timed, survivors, dialect.in_effect(timed.request)) if has_mask else None
     for index, (position, entry) in enumerate(entries.items()):
         top = _top_of(entry)
         masked = masks.at(position, top, rows["known_masks"][index]) if masks else []
@@ -111,8 +120,8 @@ def _top_of(entry: Logprob) -> _Top:
 class _Masks:
     """Which of the likeliest tokens the grammar must have masked. Others may have been too."""
 
-    def __init__(self, timed: Stream, survivors: Stream | None) -> None:
-        spec = timed.request.spec
+    def __init__(self, timed: Stream, survivors: Stream | None, spec: RunSpec) -> None:
+        self._deadline = time.monotonic() + CHECK_SECONDS
         assert spec.grammar
         self._pieces, self._params = timed.pieces, spec.sampling.params
         # Otherwise the sampler does not see the tokens in the order of their logprobs.
@@ -120,7 +129,7 @@ class _Masks:
         self._keeps_the_order = is_basic and not spec.min_tokens
         self._language: Language | None = language_of(spec.grammar.format, spec.grammar.text)
         # The grammar does not hold for reasoning, nor for a call of a tool.
-        self._unread = timed.reasoning.length
+        self._unread = timed.reasoning_length
         self._is_free = timed.calls_a_tool
         self._state = self._language.start if self._language else None
         self._position = 0
@@ -155,7 +164,10 @@ class _Masks:
         text = b"".join(self._pieces[self._position : position])
         if self._language:
             answer = text[max(0, self._unread) :]
-            self._state = self._language.after(self._state, answer.decode(errors="ignore"))
+            try:
+                self._state = self._after(answer.decode(errors="ignore"))
+            except TimeoutError:
+                self._state = None
         self._position, self._unread = position, self._unread - len(text)
 
     def _is_barred(self, piece: bytes) -> bool:
@@ -165,7 +177,14 @@ class _Masks:
             return not self._language.is_complete(self._state)
         # Of part of a character nothing is known.
         text = piece.decode(errors="replace").partition("\ufffd")[0]
-        return self._language.after(self._state, text) is None
+        with suppress(TimeoutError):
+            return self._after(text) is None
+        return False
+
+    def _after(self, text: str) -> Any:
+        """Once the time is up, fewer tokens are known to be masked, which is still a bound."""
+        assert self._language
+        return self._language.after(self._state, text, self._deadline)
 
     def _shown_by_the_sampler(self, position: int, top: _Top) -> tuple[list[bytes], bool | None]:
         """The tokens that were passed over for less likely ones, and if a draw was rejected."""

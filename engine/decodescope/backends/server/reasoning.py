@@ -1,32 +1,17 @@
-"""Finds where a model's reasoning ends, and its answer begins."""
+"""Finds where a model's reasoning ends, if the server left it in the text."""
 
-from decodescope.backends.server.dialects.chunk import Chunk
+from decodescope.grammar.thinking_blocks import THINKING_BLOCKS
 
-_OPENING, _CLOSING = b"<think>", b"</think>"
+_MARKERS = [(opening.encode(), closing.encode()) for opening, closing in THINKING_BLOCKS.items()]
 
 
-class Reasoning:
-    """A server sends it in a field of its own, or leaves it in the text between two tags."""
-
-    def __init__(self) -> None:
-        # Of the output's text, in bytes.
-        self.length = 0
-        # When the first token of the answer arrived.
-        self.ended_ms: float | None = None
-        self._is_between_tags = False
-        # Text that may yet turn out to be a tag, or blanks before the answer.
-        self._undecided = b""
-
-    def watch(self, chunk: Chunk, time_ms: float) -> None:
-        self.length += len(chunk.reasoning.encode())
-        text = self._undecided + chunk.text.encode()
-        if self._is_between_tags or text.lstrip().startswith(_OPENING):
-            _, closing, answer = text.partition(_CLOSING)
-            counted = len(self._undecided) if self._is_between_tags else 0
-            self.length += len(text) - len(answer) - counted
-            self._is_between_tags = not closing
-            text = answer if closing else text[-len(_CLOSING) :]
-        if self._is_between_tags or _OPENING.startswith(text.lstrip()):
-            self._undecided = text
-        else:
-            self.ended_ms = time_ms
+def inline_reasoning_length(text: bytes) -> int:
+    """In bytes. A chat template may have opened the block, so that only its end is in the text."""
+    for opening, closing in _MARKERS:
+        before, is_closed, _ = text.partition(closing)
+        if before.lstrip().startswith(opening):
+            return len(before) + len(is_closed)
+        # An answer that speaks of the markers has both, and one in JSON begins with a bracket.
+        if is_closed and opening not in before and not before.lstrip().startswith(b"{"):
+            return len(before) + len(closing)
+    return 0

@@ -1,13 +1,14 @@
 """Turns what the streams delivered into a session's rows."""
 
 from itertools import chain
+from threading import Event
 from typing import Any
 
 import numpy as np
 
+from decodescope.backends.server.judging import judge
 from decodescope.backends.server.stream import Delivery, Stream
 from decodescope.backends.server.streams import Update
-from decodescope.grammar.languages import language_of
 from decodescope.grammar.validity import Validity
 from decodescope.session.records import Origin, Rows, Table, make_rows, partial_rows
 from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
@@ -54,14 +55,12 @@ class Recorder:
         return np.flatnonzero(self._owners[0] == request)
 
     def rows(self, update: Update, metrics: list[Table]) -> Rows:
-        """Those of all that has happened since the last call."""
+        """Those of all that has happened since the last call, apart from the endings."""
         rows: Rows = {}
         if update.sent:
             rows["sends"] = self._sends(update.sent)
         if self.deliveries:
             rows |= self._delivered()
-        if update.ended:
-            rows |= self._endings(update.ended)
         if self._zero_ms is not None:
             time_ms = update.now_ms - self._zero_ms
             rows["client_lags"] = make_rows("client_lags", time_ms=time_ms, lag_ms=update.lag_ms)
@@ -144,19 +143,24 @@ class Recorder:
             ),
         }
 
-    def _endings(self, ended: list[Stream]) -> Rows:
+    def endings(self, ended: list[Stream], stop: Event) -> Rows:
+        """This checks each output against its grammar, unless the run has been stopped."""
         rows = {table: partial_rows(table, len(ended)) for table in ("results", "responses")}
         for index, stream in enumerate(ended):
-            for table, values in (("results", self._result), ("responses", self._response)):
+            verdict = Validity(None) if stop.is_set() else judge(stream)
+            columns = {
+                "results": self._result(stream, verdict),
+                "responses": self._response(stream),
+            }
+            for table, values in columns.items():
                 row = rows[table][index]
                 row["request"], row["step"] = stream.number, self._steps - 1
-                for name, value in values(stream).items():
+                for name, value in values.items():
                     if value is not None:
                         row[name] = value
-        return rows
+        return self.pieces.new_rows() | rows
 
-    def _result(self, stream: Stream) -> dict[str, Any]:
-        verdict = _judge(stream)
+    def _result(self, stream: Stream, verdict: Validity) -> dict[str, Any]:
         return {
             "finish_reason": stream.finish_reason,
             "text_length": sum(map(len, stream.pieces)),
@@ -167,35 +171,16 @@ class Recorder:
         }
 
     def _response(self, stream: Stream) -> dict[str, Any]:
-        zero_ms, answer_ms = self._zero_ms or 0, stream.reasoning.ended_ms
+        zero_ms, answer_ms = self._zero_ms or 0, stream.first_answer_ms
         figures = stream.figures | {
             "ended_ms": stream.ended_ms - zero_ms,
             "chunks": stream.chunks,
-            "reasoning_length": stream.reasoning.length,
+            "status": stream.reply.status,
+            "finish_word": stream.finish_word.encode(),
+            "hidden_tokens": stream.hidden_tokens,
+            "reasoning_length": stream.reasoning_length,
             "first_answer_ms": answer_ms and answer_ms - zero_ms,
         }
         if positions := stream.figures.get("by_position"):
             figures["by_position"] = [*positions, *[-1] * MAX_DRAFT_LENGTH][:MAX_DRAFT_LENGTH]
         return figures
-
-
-def _judge(stream: Stream) -> Validity:
-    grammar = stream.request.spec.grammar
-    if not grammar or stream.finish_reason == "error" or stream.calls_a_tool:
-        return Validity(None)
-    if not (language := language_of(grammar.format, grammar.text)):
-        return Validity(None)
-    has_ended = stream.finish_reason == "eos"
-    # The limit may have cut a character in two.
-    answer = stream.answer.decode(errors="ignore").rstrip("\ufffd")
-    verdict = language.judge(answer, has_ended)
-    if verdict.valid is None and stream.finish_reason == "length":
-        # The limit may have come just as the grammar was complete.
-        state = language.after(language.start, answer)
-        if state is not None and language.is_complete(state) and language.judge(answer, True).valid:
-            return Validity(True)
-    if verdict.valid is False and stream.reasoning.length:
-        # The grammar may be one that has rules for the reasoning too.
-        whole = language.judge(b"".join(stream.pieces).decode(errors="ignore"), has_ended)
-        return verdict if whole.valid is False else whole
-    return verdict

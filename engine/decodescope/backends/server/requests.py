@@ -4,15 +4,22 @@ import secrets
 from typing import NamedTuple
 
 from decodescope.backends.checks import empty_schema_checks
+from decodescope.backends.server.as_written import ignored_field_checks
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
+from decodescope.backends.server.warm_up import count_left_to_compile
 from decodescope.errors import DecodescopeError, GrammarError
 from decodescope.formatting import counted
 from decodescope.grammar.languages import language_of
 from decodescope.grammar.syntax import check_syntax
 from decodescope.session.info import PromptCheck
-from decodescope.spec.own_settings import request_grammars, request_seed, with_own
+from decodescope.spec.groups.prompts import Prompt
+from decodescope.spec.own_settings import SEED_KEY, request_grammars, request_seed, with_own
 from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.shared_prefixes import Novelty, novelties, prompt_as_text
+
+# So many characters can be the same by chance, as in "The ".
+_SHARED_BY_CHANCE = 16
 
 
 class Workload(NamedTuple):
@@ -26,21 +33,23 @@ class Workload(NamedTuple):
 def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
     is_serial = spec.concurrency == 1
     clears = is_serial and not spec.keep_cache and dialect.cache_clearer("") is not None
+    shortest = None if spec.keep_cache or clears else dialect.shortest_cached
+    run_salt, shares = secrets.token_hex(16), novelties(spec) if spec.keep_cache else []
     requests = []
     for number, prompt in enumerate(spec.all_prompts):
-        salt = "" if spec.keep_cache else secrets.token_hex(16)
-        length = len(prompt.text or prompt.prefix or "") + len(spec.system)
-        length += sum(len(turn.content) for turn in prompt.messages)
-        shortest = dialect.shortest_cached
-        needs_prefix = salt and not clears and shortest is not None and length >= max(shortest, 1)
+        own = with_own(spec, prompt.settings)
+        salt = run_salt if spec.keep_cache else secrets.token_hex(16)
+        needs_prefix = shortest is not None and _length(own, prompt) >= max(shortest, 1)
+        has_seed = dialect.seeds_for_free or SEED_KEY not in own.left_to_stack
         request = Request(
-            with_own(spec, prompt.settings),
+            own,
             prompt,
-            request_seed(spec, number),
+            request_seed(spec, number) if has_seed else None,
             salt,
-            f"{salt[:6]}\n" if needs_prefix else "",
+            # What a cache holds of a prompt that is new to this run is from before it.
+            reads_the_cache=spec.keep_cache and _is_worth_caching(shares[number]),
+            unique_prefix=f"{salt[:6]}\n" if needs_prefix else "",
         )
-        own = request.spec
         if not request.is_chat and (own.system or own.tools or own.template_args):
             raise DecodescopeError(
                 f"{prompt.title(number)} is raw text, and a system message, tools and template "
@@ -54,8 +63,26 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
             "This server's prompt cache cannot be turned off, so prompts that it might hold "
             "began with six random characters and a line break. --keep-cache leaves them out."
         )
-    checks = [*_unheld_lengths(requests, dialect), *empty_schema_checks(spec)]
+    if count := count_left_to_compile(dialect, requests):
+        notes.append(
+            f"The TTFT of {counted(count, 'request')} includes compiling a grammar of its own, "
+            "unless the server had seen that one before."
+        )
+    checks = [
+        *ignored_field_checks(dialect, requests),
+        *_unheld_lengths(requests, dialect),
+        *empty_schema_checks(spec),
+    ]
     return Workload(requests, clears, checks, notes)
+
+
+def _length(spec: RunSpec, prompt: Prompt) -> int:
+    answers = (turn.content for turn in prompt.messages if turn.role == "assistant")
+    return 0 if prompt.ids else len(prompt_as_text(spec, prompt)) + sum(map(len, answers))
+
+
+def _is_worth_caching(novelty: Novelty) -> bool:
+    return novelty.shared >= min(novelty.length, _SHARED_BY_CHANCE)
 
 
 def _check_grammars(spec: RunSpec) -> list[str]:
@@ -81,13 +108,20 @@ def _check_grammars(spec: RunSpec) -> list[str]:
 
 def _unheld_lengths(requests: list[Request], dialect: Dialect) -> list[PromptCheck]:
     unheld = [
-        number for number, request in enumerate(requests) if not dialect.holds_length(request)
+        number
+        for number, request in enumerate(requests)
+        if not dialect.holds_length(request)
+        and all(field.key != "min_tokens" for field in dialect.written_fields(request))
     ]
     if not unheld:
         return []
-    but = ", unless it equals the token limit" if dialect.has_ignore_eos else ""
+    if dialect.has_ignore_eos and requests[unheld[0]].has_fixed_length:
+        lack = "hold an output to a fixed length under a grammar, which decides where it ends"
+    else:
+        but = ", unless it equals the token limit" if dialect.has_ignore_eos else ""
+        lack = f"enforce a minimum length{but}"
     message = (
-        f"{dialect.title} cannot enforce a minimum length{but}. So that setting had no effect on "
+        f"{dialect.title} cannot {lack}. So that setting had no effect on "
         f"{counted(len(unheld), 'request')}."
     )
     return [PromptCheck(kind="setting_ignored", requests=tuple(unheld), message=message)]

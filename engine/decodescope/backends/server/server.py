@@ -1,15 +1,17 @@
 """The back end that profiles a running server."""
 
-import secrets
+import time
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from threading import Event
 
 from decodescope import __version__
-from decodescope.backends.backend import Backend, Begin, Record
+from decodescope.backends.backend import Backend, Begin, Record, Save
 from decodescope.backends.server.dialects.dialect import Dialect
+from decodescope.backends.server.dialects.ollama import Ollama, OllamaV1
 from decodescope.backends.server.dialects.recognition import Recognised, choose_model, recognise
 from decodescope.backends.server.distributions import distribution_rows
 from decodescope.backends.server.link.address import Address
@@ -19,12 +21,14 @@ from decodescope.backends.server.recorder import EOS_ID, Recorder
 from decodescope.backends.server.requests import Workload, make_workload
 from decodescope.backends.server.stream import Stream
 from decodescope.backends.server.streams import Streams
+from decodescope.backends.server.warm_up import compile_grammars
 from decodescope.errors import DecodescopeError, StoppedError
 from decodescope.formatting import listed
 from decodescope.session.info import Observed, Outcome, Progress, RunInfo
 from decodescope.session.records import Table, partial_rows
 from decodescope.spec.arrivals import arrival_times
-from decodescope.spec.declaration import SERVER_BACKEND
+from decodescope.spec.declaration import SERVER_BACKEND, Changes
+from decodescope.spec.own_settings import with_defaults
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
 
@@ -45,6 +49,9 @@ class Server(Backend):
         self.url = self.link.address.url
         # Those that it listed when it was last asked.
         self.models: list[str] = []
+        # The sampler settings that it uses unless it is sent others, as far as it tells.
+        self.defaults: Changes = {}
+        self._compiled: set[object] = set()
 
     def close(self) -> None:
         self.link.close()
@@ -54,22 +61,40 @@ class Server(Backend):
         self.models = [model.id for model in server.models]
         return server
 
-    def describe(self, stop: Event) -> str:
+    def describe(self, model: str | None, stop: Event) -> str:
+        """It also learns the defaults for that model, or for the only one, without loading it."""
         server = self.recognise(stop)
         if server.problem:
             raise DecodescopeError(f"{self.url} lists no models. {server.problem}")
+        with suppress(DecodescopeError):
+            chosen = choose_model(server, self.url, model)
+            self._look_around(server.dialect(self.link.address, chosen), stop)
         return f"{server.dialect.title}, with these models: {listed(self.models)}."
 
     def connect(self, spec: RunSpec, stop: Event) -> Dialect:
-        """With the model that the spec names, or else with the server's only one."""
+        """With the model that the spec names, or else with the server's only one, loaded."""
         server = self.recognise(stop)
         name = spec.model if "model" in spec.model_fields_set else None
-        dialect = server.dialect(self.link.address, choose_model(server, self.url, name))
-        dialect.look_around(partial(self.link.ask, stop=stop))
+        is_for_v1 = server.dialect is Ollama and spec.pasted_api == "openai"
+        kind = OllamaV1 if is_for_v1 else server.dialect
+        dialect = kind(self.link.address, choose_model(server, self.url, name))
+        ask = partial(self.link.ask, stop=stop)
+        facts: dict[str, object] = {"starts_cold": spec.keep_cache and dialect.start_cold(ask)}
+        if loader := dialect.loader():
+            began = time.perf_counter()
+            if (reply := ask(*loader, seconds=spec.timeout)).status != 200:
+                raise DecodescopeError(f"The model did not load. {self.link.explain(reply)}")
+            facts["load_ms"] = 1000 * (time.perf_counter() - began)
+        dialect.info = dialect.info.model_copy(update=facts)
+        self._look_around(dialect, stop)
         return dialect
 
+    def _look_around(self, dialect: Dialect, stop: Event) -> None:
+        dialect.look_around(partial(self.link.ask, stop=stop))
+        self.defaults = dict(dialect.model_info.recommended)
+
     def records(self, spec: RunSpec, stop: Event) -> Generator[Record]:
-        yield Progress(text=f"Connecting to {self.url}")
+        yield Progress(text=f"Waiting for {self.url} and its model")
         try:
             dialect = self.connect(spec, stop)
             # Unasked, a set is not thrown at someone's server all at once.
@@ -79,20 +104,22 @@ class Server(Backend):
             streams = Streams(self.link, dialect, workload.requests)
             if workload.clears_the_cache:
                 streams.clear_the_cache_between()
-            if clearer := dialect.cache_clearer("" if spec.keep_cache else secrets.token_hex()):
-                yield Progress(text="Waiting for the server to load the model")
-                reply = self.link.ask(*clearer, stop=stop, seconds=spec.timeout)
-                if reply.status != 200:
-                    raise DecodescopeError(f"The model did not load. {self.link.explain(reply)}")
+            compile_ms = yield from compile_grammars(
+                self.link, dialect, workload.requests, self._compiled, stop
+            )
         except StoppedError:
             yield Outcome(status="stopped")
             return
         recorder = Recorder(len(workload.requests))
-        seeds = [request.seed for request in workload.requests]
-        requests = partial_rows("requests", len(seeds), seed=seeds, prompt_start=0)
-        yield Begin(
-            _info(spec, dialect, workload), recorder.pieces.new_rows() | {"requests": requests}
+        requests = partial_rows(
+            "requests",
+            len(workload.requests),
+            seed=[request.seed or 0 for request in workload.requests],
+            is_unseeded=[request.seed is None for request in workload.requests],
+            prompt_start=0,
         )
+        info = _info(spec, dialect, workload, compile_ms)
+        yield Begin(info, recorder.pieces.new_rows() | {"requests": requests})
         yield from self._run(spec, dialect, streams, recorder, stop)
 
     def _run(
@@ -118,6 +145,10 @@ class Server(Backend):
                 if stream.number < REPEATED_REQUESTS and stream.pieces and not stream.problem
             )
             yield recorder.rows(update, metrics) or None
+            if any(stream.request.spec.grammar for stream in update.ended):
+                yield Save()
+            if update.ended:
+                yield recorder.endings(update.ended, stop)
         if len(problems) == count:
             whose = "The request" if count == 1 else f"All {count:,} requests"
             yield Outcome(status="failed", message=f"{whose} failed. {problems[0]}")
@@ -140,7 +171,7 @@ class Server(Backend):
             for stream in timed
             if dialect.samples_first
             and stream.request.spec.grammar
-            and stream.request.spec.sampling.temperature
+            and dialect.in_effect(stream.request).sampling.temperature
         ]
         survivors = yield from self._repeat(dialect, sampled, True, stop)
         attached = 0
@@ -156,6 +187,13 @@ class Server(Backend):
                 )
                 attached += len(rows["revisions"])
                 yield recorder.pieces.new_rows() | rows
+        tokens = sum(len(stream.pieces) for stream in timed)
+        if not stop.is_set() and any(_was_drawn_anew(one, again.get(one.number)) for one in timed):
+            return (
+                f"Only {attached:,} of {tokens:,} tokens have probabilities, since the server "
+                "sampled another text when it was asked for them. Give a seed to get them all. "
+                "None is sent unasked, because it slows some servers down."
+            )
         if attached or stop.is_set():
             return ""
         if problem := next((stream.problem for stream in again.values() if stream.problem), None):
@@ -189,17 +227,22 @@ class Server(Backend):
         return again
 
 
-def _info(spec: RunSpec, dialect: Dialect, workload: Workload) -> RunInfo:
+def _was_drawn_anew(timed: Stream, again: Stream | None) -> bool:
+    is_random = timed.request.seed is None and timed.request.spec.sampling.temperature
+    return bool(is_random and again and again.logprobs and again.answer != timed.answer)
+
+
+def _info(spec: RunSpec, dialect: Dialect, workload: Workload, compile_ms: float | None) -> RunInfo:
     return RunInfo(
         started=datetime.now(UTC),
-        spec=spec,
+        spec=with_defaults(spec, dialect.model_info.recommended),
         model=dialect.model_info.model_copy(update={"eos_ids": (EOS_ID,)}),
         runtime=dialect.title,
         grammar_engine=None,
         draft=None,
         clock="the arrival of each chunk",
         observed=_OBSERVED.model_copy(update={"token_counts": dialect.counts_as_it_goes}),
-        server=dialect.info,
+        server=dialect.info.model_copy(update={"compile_ms": compile_ms}),
         hardware=None,
         versions={"decodescope": __version__},
         setup=None,

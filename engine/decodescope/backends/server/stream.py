@@ -4,22 +4,30 @@ A chunk is not a token. Where the server counts as it goes, a chunk has as many 
 rose by, which all arrived together. Elsewhere it stands for one, until the end gives the count.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from decodescope.backends.server.dialects.chunk import Chunk, Logprob, StreamError
 from decodescope.backends.server.dialects.dialect import Dialect, ReportedError
 from decodescope.backends.server.dialects.request import Request
+from decodescope.backends.server.events import ERROR, MESSAGE, EventReader, StreamEvent
 from decodescope.backends.server.link.link import Link, Reply
 from decodescope.backends.server.link.messages import DATA, END, SENT
-from decodescope.backends.server.reasoning import Reasoning
+from decodescope.backends.server.reasoning import inline_reasoning_length
 from decodescope.session.checks import MAX_PIECE_BYTES, MAX_SERVER_DRAFTS
 
-_MAX_LINE_BYTES = 8_000_000
 _MAX_WORDS_BYTES = 65_536
 # A stream has a few events beside its tokens, and a proxy may split those.
 _SPARE_EVENTS, _EVENTS_A_TOKEN = 256, 2
-_SSE_FIELDS = (b":", b"event:", b"id:", b"retry:")
+# Our finish reason for each word of a server's. Any other word fails its request.
+_FINISH_REASONS = {
+    **dict.fromkeys(("eos", "eos_token", "end_turn", "complete"), "eos"),
+    **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "eos"),
+    **dict.fromkeys(("stop", "stop_sequence", "word"), "stop"),
+    **dict.fromkeys(("length", "limit", "max_tokens", "max_output_tokens"), "length"),
+    **dict.fromkeys(("model_length", "model_context_window_exceeded"), "context"),
+}
 
 
 class Delivery(NamedTuple):
@@ -50,46 +58,68 @@ class Stream:
         self._dialect, self._link, self._deliver = dialect, link, deliver
         self.arrival_ms = self.sent_ms = self.heard_ms = self.ended_ms = float("nan")
         self.is_over = False
+        # Ours, and the server's own word.
         self.finish_reason: str | None = None
+        self.finish_word = ""
         self.problem = ""
         self.pieces: list[bytes] = []
+        # One for each piece, where the server tells them.
+        self.ids: list[int] = []
         # By a token's place in `pieces`.
         self.logprobs: dict[int, Logprob] = {}
         self.token_count: int | None = None
         self.chunks = 0
         self.calls_a_tool = False
         self.figures: dict[str, Any] = {}
-        self.reasoning = Reasoning()
-        # Its status, and whatever it sent that was no event.
-        self._reply = Reply()
-        self._line = bytearray()
+        # In bytes of the text. It is settled once the stream is over.
+        self.reasoning_length = 0
+        # Its status, and the body of a refusal.
+        self.reply = Reply()
+        self._reader = EventReader()
         self._most_events = _SPARE_EVENTS + _EVENTS_A_TOKEN * request.spec.max_tokens
-        self._events = self._delivered = 0
-        self._is_counted = False
+        self._events = self._delivered = self._reasoning_count = 0
+        self._is_counted = self._has_answered = False
         # Text that came without a token of its own, and goes with the next.
         self._carried = b""
+        self._half_character = ""
+        # For each chunk that had text: the byte at which that ended, and when it came.
+        self._text_ends, self._text_times = [0], [0.0]
         self._delivered_ms = self._finish_ms = 0.0
         self._latest = self._before = Chunk()
 
     @property
     def answer(self) -> bytes:
-        return b"".join(self.pieces)[self.reasoning.length :]
+        return b"".join(self.pieces)[self.reasoning_length :]
+
+    @property
+    def first_answer_ms(self) -> float | None:
+        """When the first text after any reasoning came, apart from blanks."""
+        if not (answer := self.answer.lstrip()):
+            return None
+        return self._text_times[bisect_right(self._text_ends, self._text_ends[-1] - len(answer))]
+
+    @property
+    def hidden_tokens(self) -> int:
+        """Those of a reasoning that the server counted, and never streamed."""
+        if self.reasoning_length or not self.token_count:
+            return 0
+        return max(0, min(self._reasoning_count, self.token_count - len(self.pieces)))
 
     def take(self, time_ms: float, kind: int, value: Any) -> None:
         if self.is_over:
             return
         try:
-            if kind == DATA and self._reply.status == 200:
-                self._read(value, time_ms)
+            if kind == DATA and self.reply.status == 200:
+                self._read(self._reader.feed(value), time_ms)
             elif kind == SENT:
                 self.arrival_ms, self.sent_ms = value, time_ms
                 self.heard_ms = self._delivered_ms = time_ms
             elif kind == END:
-                self._reply.take(kind, value)
-                self._read_the_rest(time_ms)
+                self.reply.take(kind, value)
+                self._read(self._reader.finish(), time_ms)
                 self.close(time_ms)
-            else:
-                self._keep(kind, value)
+            elif len(self.reply.body) < _MAX_WORDS_BYTES:
+                self.reply.take(kind, value)
         except StreamError as error:
             self.finish_reason = None
             self.close(time_ms, str(error))
@@ -102,8 +132,8 @@ class Stream:
         self._flush(self.heard_ms)
         if not self.finish_reason:
             self.finish_reason, self.problem = "error", problem or self._explain_end()
-        elif self.finish_reason == "stop" and not self.request.stops:
-            self.finish_reason = "eos"
+        text = b"".join(self.pieces) + self._carried
+        self.reasoning_length += inline_reasoning_length(text[self.reasoning_length :])
         if self._carried or self._lacks_its_last_token():
             self.pieces.append(self._carried)
             self._flush(self._finish_ms or self.heard_ms)
@@ -111,79 +141,86 @@ class Stream:
         if self.token_count is None and is_counted:
             self.token_count = len(self.pieces)
 
-    def _keep(self, kind: int, value: Any) -> None:
-        if len(self._reply.body) < _MAX_WORDS_BYTES:
-            self._reply.take(kind, value)
+    def _read(self, events: list[StreamEvent], time_ms: float) -> None:
+        for event in events:
+            if not self.is_over and (chunk := self._chunk_of(event)):
+                self._take_chunk(chunk, time_ms)
+                if chunk.is_last:
+                    self.close(time_ms)
 
-    def _read(self, data: bytes, time_ms: float) -> None:
-        if b"\n" not in data:
-            self._line += data
-            if len(self._line) > _MAX_LINE_BYTES:
-                raise StreamError("The server sent an event that does not end.")
-            return
-        if self._line:
-            data, self._line = bytes(self._line + data), bytearray()
-        *lines, rest = data.split(b"\n")
-        self._line += rest
-        for line in lines:
-            if not line or self.is_over:
-                continue
-            if line.startswith(b"data:"):
-                self._read_event(line[5:], time_ms)
-            elif line.startswith(b"{"):
-                self._read_event(line, time_ms)
-            elif not line.startswith(_SSE_FIELDS):
-                self._keep(DATA, line.removeprefix(b"error:").strip())
-
-    def _read_the_rest(self, time_ms: float) -> None:
-        """A last line may lack its line break, or the stream may have been cut inside it."""
-        if self._line.rstrip().endswith((b"}", b"]")) or not self._line.startswith(
-            (b"data:", b"{")
-        ):
-            self._read(b"\n", time_ms)
-
-    def _read_event(self, event: bytes, time_ms: float) -> None:
-        self._events += 1
-        if self._events > self._most_events:
-            raise self._endless()
+    def _chunk_of(self, event: StreamEvent) -> Chunk | None:
+        """None for an event of another name that says nothing to us, such as a ping."""
         try:
-            chunk = self._dialect.read(event)
+            if event.name == ERROR:
+                raise ReportedError
+            chunk = self._dialect.read(event.data)
         except ReportedError:
-            raise StreamError(
-                f"The server reported an error: {self._link.quoted(event)}."
-            ) from None
+            words = self._link.quoted(event.data) or "it gave no reason"
+            raise StreamError(f"The server reported an error: {words}.") from None
         except (ValueError, RecursionError):
-            if event.strip() == b"[DONE]":
-                self.close(time_ms)
-            elif event.strip():
-                words = self._link.quoted(event)
-                raise StreamError(f"The server sent a malformed event: {words}.") from None
-            return
-        self._take_chunk(chunk, time_ms)
-        if chunk.is_last:
-            self.close(time_ms)
+            if event.data.strip() == b"[DONE]":
+                return Chunk(is_last=True)
+            if event.name != MESSAGE:
+                return None
+            words = self._link.quoted(event.data)
+            raise StreamError(f"The server sent a malformed event: {words}.") from None
+        return None if event.name != MESSAGE and chunk == Chunk() else chunk
 
     def _take_chunk(self, chunk: Chunk, time_ms: float) -> None:
+        self._events += 1
         if chunk.figures:
             self.figures |= {
                 name: figure for name, figure in chunk.figures.items() if figure is not None
             }
-        text = (chunk.reasoning + chunk.text).encode()
-        if len(text) + len(self._carried) > MAX_PIECE_BYTES:
+        has_text = bool(chunk.reasoning or chunk.text)
+        text = self._take_text(chunk, time_ms) if has_text else b""
+        if self._events > self._most_events or len(text) + len(self._carried) > MAX_PIECE_BYTES:
             raise self._endless()
-        if text and self.reasoning.ended_ms is None:
-            self.reasoning.watch(chunk, time_ms)
         self.calls_a_tool |= chunk.calls_a_tool
+        self._reasoning_count = chunk.reasoning_count or self._reasoning_count
         if chunk.server_ms is not None:
             self._latest = chunk
-        if (count := self._new_tokens(chunk, bool(text))) > 0:
+        if (count := self._new_tokens(chunk, has_text)) > 0:
             # A count that follows the finish reason is of a token that came with that.
             self._add_tokens(chunk, self._carried + text, count, self._finish_ms or time_ms)
             self._carried = b""
         else:
             self._carried += text
         if chunk.finish_reason and not self.finish_reason:
-            self.finish_reason, self._finish_ms = chunk.finish_reason, time_ms
+            self._finish(chunk, time_ms)
+
+    def _take_text(self, chunk: Chunk, time_ms: float) -> bytes:
+        reasoning = self._encoded(chunk.reasoning) if chunk.reasoning else b""
+        text = reasoning + self._encoded(chunk.text)
+        if not self._has_answered:
+            if reasoning:
+                self.reasoning_length = self._text_ends[-1] + len(reasoning)
+            self._has_answered = bool(chunk.text.strip())
+        self._text_ends.append(self._text_ends[-1] + len(text))
+        self._text_times.append(time_ms)
+        return text
+
+    def _encoded(self, text: str) -> bytes:
+        """A server that counts in UTF-16 may send the two halves of a character apart."""
+        if text and (self._half_character or not text.isascii()):
+            text, self._half_character = self._half_character + text, ""
+            if "\ud800" <= text[-1] <= "\udbff":
+                text, self._half_character = text[:-1], text[-1]
+            text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+        return self._link.address.redactor.in_output(text).encode()
+
+    def _finish(self, chunk: Chunk, time_ms: float) -> None:
+        word = self._link.quoted(str(chunk.finish_reason).encode(errors="replace"))
+        self.finish_word = word
+        if not (reason := _FINISH_REASONS.get(word.lower())):
+            raise StreamError(f"The server ended the request with the reason {word}.")
+        # Most servers say stop for an end-of-sequence token too.
+        may_be_a_string = chunk.met_stop_string
+        if may_be_a_string is None:
+            may_be_a_string = bool(self.request.stops or self._dialect.model_stops)
+        if word.lower() == "stop" and not may_be_a_string:
+            reason = "eos"
+        self.finish_reason, self._finish_ms = reason, time_ms
 
     def _new_tokens(self, chunk: Chunk, has_text: bool) -> int:
         if chunk.count:
@@ -206,6 +243,8 @@ class Stream:
             own = [entry.piece for entry in chunk.logprobs or ()]
             is_split = len(own) == count and b"".join(own) == text
             self.pieces += own if is_split else [*[b""] * (count - 1), text]
+        if chunk.ids and len(chunk.ids) == count and len(self.ids) == first:
+            self.ids += chunk.ids
         if chunk.logprobs and len(chunk.logprobs) == count:
             self.logprobs.update(enumerate(chunk.logprobs, first))
         # The tokens of a speculative round follow each other at once, and are one delivery.
@@ -229,7 +268,7 @@ class Stream:
 
     def _lacks_its_last_token(self) -> bool:
         """An end-of-sequence token has no text, and shows only as the finish reason."""
-        missing = (self.token_count or 0) - len(self.pieces)
+        missing = (self.token_count or 0) - len(self.pieces) - self.hidden_tokens
         has_stopped = self.finish_reason in ("eos", "stop")
         return has_stopped and (missing == 1 or (missing > 1 and self._dialect.counts_eos))
 
@@ -238,9 +277,9 @@ class Stream:
         return StreamError(f"The stream went on far past its limit of {limit:,} tokens.")
 
     def _explain_end(self) -> str:
-        reply = self._reply
+        reply = self.reply
         if reply.status != 200:
             return self._link.explain(reply)
-        words = self._link.quoted(bytes(reply.body))
+        words = self._link.quoted(bytes(self._reader.stray))
         parts = ("The stream ended with no finish reason.", reply.problem)
         return " ".join(filter(None, [*parts, words and f"The server also sent: {words}."]))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from decodescope.backends.server.as_written import encode_as_written
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.link import messages
@@ -59,8 +60,7 @@ class Streams:
         """`arrivals` is a concurrency, or each request's time. A stop leaves streams unended."""
         link, dialect, poll = self._link, self._dialect, None
         if polls_metrics:
-            path = link.address.root + dialect.metrics_path
-            poll = Call(link.address.request(path), MAX_REPLY_BYTES)
+            poll = Call(link.address.request(dialect.metrics_route()), MAX_REPLY_BYTES)
         if isinstance(arrivals, list):
             for call, due_ms in zip(self._calls, arrivals, strict=True):
                 call.due_ms = due_ms
@@ -110,8 +110,7 @@ class Streams:
                 self._link.cancel(call)
 
     def _call(self, request: Request) -> Call:
-        self._dialect.check(request)
-        http = self._http(*self._dialect.encode(request))
+        http = self._http(*encode_as_written(self._dialect, request))
         bytes_each = _BYTES_A_TOKEN + _BYTES_A_LOGPROB * request.top_logprobs
         # Some servers repeat the prompt at the end.
         return Call(http, MAX_REPLY_BYTES + 4 * len(http) + bytes_each * request.spec.max_tokens)

@@ -1,6 +1,7 @@
 """Which of a grammar's rules were at work at each token of a text."""
 
 import codecs
+import math
 import re
 from bisect import bisect
 from collections.abc import Iterable, Sequence
@@ -19,16 +20,16 @@ class RuleReader(NamedTuple):
     # The first and last line of each of the user's rules, from 1.
     lines: dict[str, tuple[int, int]]
 
-    def active(self, pieces: Iterable[bytes]) -> list[Sequence[str]]:
+    def active(self, pieces: Iterable[bytes], deadline: float = math.inf) -> list[Sequence[str]]:
         """Before each piece and after the last, the rules that could take the next character.
 
         A mask costs what it takes to try the vocabulary on these. After a piece that the grammar
-        does not allow there are none.
+        does not allow there are none. It raises TimeoutError past the deadline.
         """
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         states: list[State | None] = [self.recogniser.start]
         for piece in pieces:
-            states.append(self.recogniser.after(states[-1], decoder.decode(piece)))
+            states.append(self.recogniser.after(states[-1], decoder.decode(piece), deadline))
         names = {state: self._names(state) for state in set(states)}
         return [names[state] for state in states]
 

@@ -4,6 +4,8 @@ It is Earley's algorithm, so any rules will do. Equal sets of items are shared, 
 each character leads, so that a long string or number costs one look-up a character.
 """
 
+import math
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -25,7 +27,8 @@ from decodescope.grammar.gbnf.rules import (
 # A rule by its name, a group or a repetition by its number, or one character.
 _Symbol: TypeAlias = str | int | Characters
 _START = -1
-_MAX_STATES = 200_000
+# In all the states that are kept, which then take about 100 MB.
+_MAX_ITEMS = 500_000
 
 
 @dataclass(eq=False)
@@ -82,14 +85,21 @@ class Recogniser:
             self._add_choice(name, name, body)
         self._nullable = self._find_nullable()
         self._states: dict[object, State] = {}
+        self._item_count = 0
         self.start = self._close([_Item(_Production(ROOT, _START, [ROOT], 1, 1), 0, None)])
 
-    def after(self, state: State | None, text: str) -> State | None:
-        """None once no ending can make the text match."""
+    def after(self, state: State | None, text: str, deadline: float = math.inf) -> State | None:
+        """None once no ending can make the text match.
+
+        Under ambiguous rules each character costs more than the last, so it raises TimeoutError
+        once `time.monotonic()` is past the deadline.
+        """
         for character in text:
             if state is None:
                 break
             if character not in state.following:
+                if time.monotonic() > deadline:
+                    raise TimeoutError
                 state.following[character] = self._scan(state, ord(character))
             state = state.following[character]
         return state
@@ -172,15 +182,18 @@ class Recogniser:
             waiting.setdefault(symbol, []).append(item)
             if symbol in self._nullable and not production.repeats:
                 unread.append(_Item(production, dot + 1, origin))
-        if len(self._states) > _MAX_STATES:
+        if self._item_count > _MAX_ITEMS:
             self._forget()
         key = is_complete, frozenset(item for items in waiting.values() for item in items)
+        if key not in self._states:
+            self._item_count += len(key[1])
         return self._states.setdefault(key, State(is_complete, waiting))
 
     def _forget(self) -> None:
         for state in self._states.values():
             state.following.clear()
         self._states.clear()
+        self._item_count = 0
 
 
 def _advanced(state: State, symbol: _Symbol) -> list[_Item]:

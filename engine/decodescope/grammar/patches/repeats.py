@@ -3,10 +3,10 @@
 It goes by experiment: the bounded grammar must take the output up to its loop, and not all of it.
 """
 
+import math
 import re
-import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from decodescope.grammar.formats import GrammarFormat
 from decodescope.grammar.gbnf.parser import definitions
@@ -22,7 +22,6 @@ _SCANNERS = {
 }
 _WHITESPACE = {" ": " ", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 _DOUBLINGS = 7
-_CHUNK = 8
 
 
 class Bounded(NamedTuple):
@@ -33,17 +32,6 @@ class Bounded(NamedTuple):
     patched: str
 
 
-def state_after(language: Language, text: str, deadline: float) -> Any:
-    """None if it bars the text. An ambiguous grammar can take for ever: raises TimeoutError."""
-    state = language.start
-    for start in range(0, len(text), _CHUNK):
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        if (state := language.after(state, text[start : start + _CHUNK])) is None:
-            break
-    return state
-
-
 def bound_loop(
     grammar_format: GrammarFormat, text: str, before: str, output: str, bound: int, deadline: float
 ) -> Bounded | None:
@@ -51,7 +39,7 @@ def bound_loop(
 
     def takes(patch: Bounded, sample: str) -> bool | None:
         language = language_of(grammar_format, patch.patched)
-        return state_after(language, sample, deadline) is not None if language else None
+        return language.allows(sample, deadline) if language else None
 
     bounds = [bound * 2**doubling for doubling in range(_DOUBLINGS)]
     for patches in (
@@ -92,7 +80,7 @@ def _whitespace_rules(
 
     def bounded(rule: str, start: int, end: int, alone: Language) -> Iterator[Bounded]:
         def matches(sample: str) -> bool:
-            state = alone.after(alone.start, sample)
+            state = alone.after(alone.start, sample, math.inf)
             return state is not None and alone.is_complete(state)
 
         whitespace = "".join(

@@ -38,7 +38,11 @@ def _needs(what: str, *switches: str) -> Requires:
             getattr(spec.sampling, name) != getattr(OFF, name)
             or any(f"sampling.{name}" in prompt.settings for prompt in spec.prompts)
             # It is the only one of them that a stack turns on.
-            or (name == "repetition_penalty" and f"sampling.{name}" in spec.left_to_stack)
+            or (
+                name == "repetition_penalty"
+                and spec.like
+                and f"sampling.{name}" in spec.left_to_stack
+            )
             for name in switches
         )
 
@@ -144,6 +148,17 @@ class Sampling(Settings):
             backends=LOCAL_ONLY,
         ),
         _needs("a presence or frequency penalty", "presence_penalty", "frequency_penalty"),
+    ] = "auto"
+    penalize_prompt_repeats: Annotated[
+        Switch,
+        Setting(
+            "Penalise repeats of the prompt",
+            "Whether the repetition penalty counts the prompt's tokens. auto is off when running "
+            "like SGLang, and otherwise on.",
+            "stages",
+            backends=LOCAL_ONLY,
+        ),
+        _needs("a repetition penalty", "repetition_penalty"),
     ] = "auto"
     typical_p: Annotated[
         float,
@@ -284,7 +299,13 @@ class Sampling(Settings):
     seed: Annotated[
         int,
         Field(ge=0, lt=2**64),
-        Setting("Seed", "The same seed and settings repeat a run.", "decoding", per_request=True),
+        Setting(
+            "Seed",
+            "The same seed and settings repeat a run. Unless you give one, none is sent to a "
+            "server that it could slow down.",
+            "decoding",
+            per_request=True,
+        ),
     ] = 0
     sampler: Annotated[
         SamplerName,
@@ -320,6 +341,7 @@ class Sampling(Settings):
     def chain_params(self) -> ChainParams:
         values = {name: getattr(self, name) for stage in STAGES.values() for name in stage.settings}
         values["penalize_prompt"] = self.penalize_prompt == "on"
+        values["penalize_prompt_repeats"] = self.penalize_prompt_repeats != "off"
         values["logit_bias"] = tuple(map(parse_bias, self.logit_bias))
         return ChainParams(**values, ties=self.rule.ties)
 

@@ -13,28 +13,32 @@ from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.pasted.fields import KNOWN_FIELDS, take_fields
 from decodescope.spec.pasted.setup import PastedSetup
 from decodescope.spec.pasted.shell import Word
+from decodescope.spec.pasted.written import written_fields
 from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
 from decodescope.spec.prompt_sets.request_fields import unsupported
 from decodescope.spec.prompt_sets.row import Row
 from decodescope.spec.settings import FIELDS
 from decodescope.stacks.facts import STACKS, StackName
+from decodescope.stacks.request_fields import Api
 
 CURL = re.compile(r"(?i)(.*[/\\])?curl(\.exe)?")
 _BODY_OPTION = re.compile(
     r"(?:-[sSkLNvif]*d|--data(?:-raw|-binary|-ascii)?|--json)(?:=?(.+))?", re.S
 )
-# The first that fits counts: a route or a field that only one stack has, and then a usual port.
+# The first that fits counts: a route or a port that only one stack uses, then a field, and then a
+# port that many programs use.
 _SIGNS: list[tuple[StackName, str]] = [
     ("ollama", r"/api/(chat|generate)\b"),
     ("llama.cpp", r"(?<!v1)(?<!chat)/(completions?|infill)\b"),
+    ("ollama", r":11434\b"),
+    ("sglang", r":30000\b"),
     ("ollama", r"^(options|keep_alive|think|num_\w+)$"),
     ("llama.cpp", r"^(n_predict|n_probs|samplers|cache_prompt|repeat_\w+|(dry|xtc)_\w+|grammar)$"),
     ("llama.cpp", r"^(mirostat|top_n_sigma|typical_p|id_slot|input_prefix)$"),
+    ("sglang", r"^(ebnf|regex)$"),
     ("vllm", r"^(guided_\w+|structured_outputs|repetition_penalty|min_tokens)$"),
-    ("ollama", r":11434\b"),
     ("llama.cpp", r":8080\b"),
     ("vllm", r":8000\b"),
-    ("sglang", r":30000\b"),
 ]
 _IN_RUN_FILES_TOO = {
     *("model", "prompt", "system", "suffix", "raw", "stop", "max_tokens", "min_tokens"),
@@ -100,11 +104,17 @@ def read_request(body: dict[str, Any], url: str = "") -> PastedSetup:
     own, unused = take_fields(row, stack)
     if arguments and isinstance(others := own.get("template_args", {}), dict):
         own["template_args"] = arguments | others
-    if stack == "ollama" and "/v1/" in url:
-        settings |= {"sampling.temperature": 1, "sampling.top_p": 1}
-        settings |= {"raw": False} if "/chat/" in url else {}
     title = f"a request to {STACKS[stack].title}" if stack else "a request in OpenAI's form"
-    return PastedSetup(title, settings | own, unused)
+    api, written = _api_of(stack, url, settings), tuple(written_fields(body))
+    return PastedSetup(title, settings | own, unused, api=api, written=written)
+
+
+def _api_of(stack: StackName | None, url: str, settings: Changes) -> Api:
+    if re.search(r"/v1/|/chat/completions", url):
+        return "openai"
+    if stack == "llama.cpp" and (settings.get("raw") or "prefix" in settings):
+        return "llama.cpp"
+    return "ollama" if stack == "ollama" else "openai"
 
 
 def _stack_of(url: str, fields: list[str]) -> StackName | None:

@@ -7,11 +7,14 @@ from decodescope.errors import DecodescopeError
 from decodescope.formatting import listed
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes, validated
 from decodescope.spec.groups.prompts import Prompt, Turn
+from decodescope.spec.groups.written import GRAMMAR_KEY, WrittenField
 from decodescope.spec.own_settings import SAMPLER_KEYS
+from decodescope.spec.pasted.written import explain_ignored, ignored_fields, meaning_in
 from decodescope.spec.resolving import make_spec, without_idle_settings
 from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
-from decodescope.spec.settings import SETTINGS, nested, value_of
-from decodescope.stacks.facts import STACKS
+from decodescope.spec.settings import SETTINGS, nested, value_of, with_values
+from decodescope.stacks.facts import OLLAMAS_OPENAI_DEFAULTS, STACKS
+from decodescope.stacks.request_fields import READS, Api
 
 # A server has settled these for itself.
 _OF_A_LOCAL_RUNTIME = ("gpu_layers", "threads", "flash_attention", "kv_cache_type", "speculation")
@@ -27,14 +30,20 @@ class PastedSetup:
     remarks: list[str] = field(default_factory=list)
     # Messages that go before the prompt.
     history: tuple[Turn, ...] = ()
+    # Of a request: the routes that it is for, and its own words for its settings.
+    api: Api | None = None
+    written: tuple[WrittenField, ...] = ()
 
     def resolve(
         self, changes: Changes | None = None, backend: str = LOCAL_BACKEND
     ) -> tuple[RunSpec, list[str]]:
         """The run, and what the user must be told of it. `changes` override the text."""
         settings, changes, unused = dict(self.settings), dict(changes or {}), list(self.unused)
-        if backend != LOCAL_BACKEND:
-            unused += _fit_to_a_server(settings)
+        notes = [f"Read {self.title}.", *self.remarks]
+        if backend == LOCAL_BACKEND:
+            notes += self._treat_as_its_server_would(settings, changes)
+        else:
+            unused += _fit_to_a_server(settings, adds_defaults=not self.api)
         unused += _drop_idle(settings, changes)
         if self.history and isinstance(question := changes.pop("prompt", None), str):
             turns = (*self.history, Turn(role="user", content=question))
@@ -47,17 +56,45 @@ class PastedSetup:
         if settings.get("min_tokens") == MAX_TOKENS:
             settings["min_tokens"] = limit or SETTINGS["max_tokens"].default
         spec = make_spec(nested(settings), changes)
-        notes = [f"Read {self.title}.", *self.remarks]
+        if self.api and backend != LOCAL_BACKEND:
+            spec = self._with_its_own_words(spec, changes)
         if limit is None:
             notes.append(f"It sets no token limit, so the limit is {spec.max_tokens:,}.")
         if unused:
             notes.append(f"These have no effect here: {listed(list(dict.fromkeys(unused)), 60)}.")
         return spec, notes
 
+    def _treat_as_its_server_would(self, settings: Changes, changes: Changes) -> list[str]:
+        """Takes out the settings whose fields that server ignores, and says so of each."""
+        stack = (settings | changes).get("like")
+        if not (stack and self.api and (reads := READS.get((stack, self.api)))):
+            return []
+        ignored = ignored_fields(self.written, reads)
+        for each in ignored:
+            for key in ("grammar.format", each.key) if each.key == GRAMMAR_KEY else (each.key,):
+                settings.pop(key, None)
+        if (stack, self.api) == ("ollama", "openai"):
+            for name, value in OLLAMAS_OPENAI_DEFAULTS.items():
+                settings.setdefault(f"sampling.{name}", value)
+        title = STACKS[stack].title
+        return [
+            f"{explain_ignored(each, reads, title)} This run ignores it too." for each in ignored
+        ]
 
-def _fit_to_a_server(settings: Changes) -> list[str]:
-    """The stack's defaults are sent as values. Returns the settings that were taken out."""
-    if stack := STACKS.get(settings.pop("like", None)):
+    def _with_its_own_words(self, spec: RunSpec, changes: Changes) -> RunSpec:
+        written = tuple(
+            each.model_copy(update={"meaning": meaning_in(spec, each.key)})
+            for each in self.written
+            if not {each.key, each.key.partition(".")[0]} & changes.keys()
+            # A request with no limit, such as -1, gets ours.
+            and (each.key != "max_tokens" or each.key in self.settings)
+        )
+        return with_values(spec, {"pasted_api": self.api, "as_written": written})
+
+
+def _fit_to_a_server(settings: Changes, adds_defaults: bool) -> list[str]:
+    """A program's defaults are sent as values. Returns the settings that were taken out."""
+    if (stack := STACKS.get(settings.pop("like", None))) and adds_defaults:
         for name, value in stack.defaults.items():
             settings.setdefault(f"sampling.{name}", value)
     # llama-server lists a model by the name of its file.
@@ -73,8 +110,9 @@ def _drop_idle(settings: Changes, changes: Changes) -> list[str]:
     """Other tools let a stage be tuned while it is off. Returns the names of such settings."""
     given = settings | changes
     sampling = {key: value for key, value in given.items() if key.startswith("sampling.")}
-    left = [key for key in SAMPLER_KEYS if key not in given and given.get("like")]
-    spec = validated(RunSpec, nested(sampling) | {"left_to_stack": left})
+    left = [key for key in SAMPLER_KEYS if key not in given]
+    like = {"like": given["like"]} if given.get("like") in STACKS else {}
+    spec = validated(RunSpec, nested(sampling) | like | {"left_to_stack": left})
     active = without_idle_settings(spec)
     idle = [
         key for key in sampling if key in settings and value_of(spec, key) != value_of(active, key)

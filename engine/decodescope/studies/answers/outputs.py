@@ -87,7 +87,7 @@ def _outputs(session: Session, counterpart: Session | None) -> list[Output]:
             grammar = own or (_grammar_of(counterpart, request) if counterpart else None)
             answer = _answer(report.text, grammar)
             # A server's output that ended has a verdict already, unless it is a tool call.
-            is_settled = own and session.info.server and report.finish_reason == "eos"
+            is_settled = own and session.info.server and report.finish_reason not in CUT_OFF
             valid = report.valid
             if valid is None and grammar and not is_settled:
                 valid = _is_valid(report, answer, grammar, is_own=bool(own))

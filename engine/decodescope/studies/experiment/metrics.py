@@ -3,12 +3,13 @@
 import numpy as np
 
 from decodescope.analysis.requests.latency import (
-    finish_reasons,
+    latencies,
     latencies_without,
     throughput,
+    without_failures,
 )
 from decodescope.analysis.statistics import Times
-from decodescope.session.session import Session, cached
+from decodescope.session.session import Session
 from decodescope.studies.experiment.intervals import block_means, variance_within
 from decodescope.studies.experiment.result import MetricRatio, StageRatio
 
@@ -17,25 +18,35 @@ METRICS = ("ttft", "tpot", "throughput")
 _PREFILL_NOISE = 0.25
 
 
-@cached
-def request_times(session: Session) -> dict[str, Times]:
+def removed_parts(beside_a_server: bool) -> tuple[str, ...]:
+    """The parts of a step that are left out. A server's stalls cannot be, so then ours are not."""
+    return ("probe",) if beside_a_server else ("probe", "stalled")
+
+
+def request_times(session: Session, beside_a_server: bool) -> dict[str, Times]:
     """One value a request. A failure's is left out, since it is often quick."""
-    times = latencies_without(session, "probe", "stalled")
-    has_failed = finish_reasons(session) == "error"
-    own = {"ttft": times.ttft_ms, "tpot": times.tpot_ms}
-    return {name: np.where(has_failed, np.nan, values) for name, values in own.items()}
+    parts, spec = removed_parts(beside_a_server), session.info.spec
+    times = latencies_without(session, *parts)
+    ttfts = times.ttft_ms
+    if beside_a_server and not (session.info.server or spec.concurrency or spec.is_open_loop):
+        # A set that has no arrivals of its own queues here, but goes to a server one at a time.
+        ttfts = latencies(session).ttft_ms - latencies(session).queue_ms
+    own = {"ttft": ttfts, "tpot": times.tpot_ms}
+    return {name: without_failures(session, values) for name, values in own.items()}
 
 
-def metric_means(session: Session) -> dict[str, float]:
+def metric_means(session: Session, beside_a_server: bool) -> dict[str, float]:
     """Those that it has. Throughput is the run's time for each token, so less is better in all."""
     means = {
         name: float(np.nanmean(times))
-        for name, times in request_times(session).items()
+        for name, times in request_times(session, beside_a_server).items()
         if not np.isnan(times).all()
     }
     rates = throughput(session)
     if rates.output_tokens_per_second and rates.duration_ms:
-        lost_ms = np.nansum([session.steps["probe_ms"], session.steps["stalled_ms"]])
+        lost_ms = np.nansum(
+            [session.steps[f"{part}_ms"] for part in removed_parts(beside_a_server)]
+        )
         # At a given rate the run takes as long, whatever its steps lose.
         own_share = 1 if session.info.spec.is_open_loop else 1 - lost_ms / rates.duration_ms
         means["throughput"] = float(1000 * own_share / rates.output_tokens_per_second)
@@ -44,7 +55,8 @@ def metric_means(session: Session) -> dict[str, float]:
 
 def ttft_variance(base: Session, other: Session, are_paired: bool) -> float:
     """Of the log ratio of the two means. Pairing cancels what is due to the prompts' lengths."""
-    first, second = (request_times(session)["ttft"] for session in (base, other))
+    has_a_server = bool(base.info.server or other.info.server)
+    first, second = (request_times(session, has_a_server)["ttft"] for session in (base, other))
     fewest = min(np.count_nonzero(~np.isnan(times)) for times in (first, second))
     seen = 0.0
     if are_paired and (both := ~np.isnan(first + second)).sum() > 1:

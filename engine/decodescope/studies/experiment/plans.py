@@ -1,5 +1,6 @@
 """Which set-ups an experiment runs, and on which tokens."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
@@ -10,8 +11,9 @@ from decodescope.analysis.speculation.payoff import lengths_to_check
 from decodescope.analysis.tokens.distortion import known_masks
 from decodescope.errors import DecodescopeError
 from decodescope.session.session import Session
+from decodescope.spec.arrivals import arrival_times
 from decodescope.spec.declaration import Changes
-from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt
+from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt, with_timestamps
 from decodescope.spec.own_settings import STAGE_KEYS, values_of, without_own
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
@@ -20,6 +22,7 @@ from decodescope.spec.trust import Trust
 from decodescope.studies.experiment.sides import same_prompts, same_vocabulary
 
 MIN_REQUESTS = 8
+_LONGEST_ARRIVALS_MS = 60_000
 # Those that choose the weights, or the arithmetic by which they give logits.
 MODEL_KEYS = frozenset(
     {
@@ -28,8 +31,8 @@ MODEL_KEYS = frozenset(
     }
 )
 _NO_RATES = (
-    "A sweep's runs are too short to compare arrival rates. Use `decodescope load --rates`, or "
-    "compare the sessions as they were recorded."
+    "A sweep gives all sides the same arrivals. To compare rates, use `decodescope load "
+    "--rates`, or compare the sessions as they were recorded."
 )
 _TIMING_ONLY = (
     "A sweep records timing only. The session's Profiler share shows what the full detail costs."
@@ -102,7 +105,7 @@ def vary(
     for name, changes in variants.items():
         if reasons := [_NOT_IN_A_REPEAT[key] for key in changes if key in _NOT_IN_A_REPEAT]:
             raise DecodescopeError(f"{name} cannot be varied. {reasons[0]}")
-    base = _base(session)
+    base = session.info.spec_to_repeat()
     specs, notes = {"the session": base}, []
     for name, changes in variants.items():
         spec = changed(base, changes)
@@ -133,7 +136,7 @@ def draft_lengths(session: Session, free: bool = False, trust: Trust = NO_TRUST)
         raise DecodescopeError(
             "The session had no drafter, so there are no draft lengths to check."
         )
-    base = _base(session)
+    base = session.info.spec_to_repeat()
     specs = {
         f"draft length {length}": changed(base, {"speculation.max_draft_len": length})
         for length in lengths_to_check(session)
@@ -147,16 +150,9 @@ def both_again(sessions: dict[str, Session], trust: Trust = NO_TRUST) -> Plan:
     first, second = sessions.values()
     are_served = first.info.server and second.info.server
     free = not ((are_served or same_vocabulary(first, second)) and same_prompts(first, second))
-    plan = _plan(first, {name: _base(session) for name, session in sessions.items()}, free, trust)
+    specs = {name: session.info.spec_to_repeat() for name, session in sessions.items()}
+    plan = _plan(first, specs, free, trust)
     return plan._replace(session=first, other_models=[] if free else list(sessions)[1:])
-
-
-def _base(session: Session) -> RunSpec:
-    spec = session.info.spec_to_repeat()
-    if spec.is_open_loop and not spec.batch_size and not session.info.server:
-        # A trial's requests arrive at once, and would fill a batch that the rate never did.
-        return with_values(spec, {"batch_size": int(session.steps["batch"].max(initial=1))})
-    return spec
 
 
 def _plan(
@@ -167,25 +163,20 @@ def _plan(
     remarks: Sequence[str] = (),
     runs_all: bool = False,
 ) -> Plan:
-    if len({spec.rate for spec in specs.values()}) > 1:
+    if len({spec.rate for spec in specs.values() if spec.is_open_loop}) > 1:
         raise DecodescopeError(_NO_RATES)
-    least = MAX_PROMPTS if runs_all else MIN_REQUESTS
-    if session.info.server:
-        # The other side of a comparison may run here, and so may run code.
-        specs = {name: trust.applied_to(spec) for name, spec in specs.items()}
-        return _plan_for_a_server(session, specs, free, list(remarks), least)
-    sizes = {name: spec.batch_size or spec.automatic_batch_size for name, spec in specs.items()}
-    count = max(least, 2 * max(sizes.values()))
+    count = MAX_PROMPTS if runs_all else max(MIN_REQUESTS, *map(_needed, specs.values()))
     notes = list(remarks)
-    if session.info.spec.is_open_loop:
-        notes.append("In each repeat, the requests arrived all at once.")
     if len(session.requests) > count:
         notes.append(f"Each repeat ran the first {count:,} requests.")
-    notes += [
-        f"With {name}, the requests filled only {spec.slots} of {sizes[name]} slots."
-        for name, spec in specs.items()
-        if spec.slots < sizes[name]
-    ]
+    if session.info.server:
+        # The other side of a comparison may run here, and so may run code.
+        trials = {name: _trial(trust.applied_to(spec), {}, count) for name, spec in specs.items()}
+        return _plan_for_a_server(session, trials, free, notes)
+    for name, spec in specs.items():
+        size = spec.batch_size or spec.automatic_batch_size
+        if spec.slots < size and not spec.is_open_loop:
+            notes.append(f"With {name}, the requests filled only {spec.slots} of {size} slots.")
     if not free and (reason := _why_not_forced(list(specs.values()))):
         free = True
         notes.append(f"{reason}, so each repeat generated its own text.")
@@ -194,17 +185,18 @@ def _plan(
     return Plan(trials, bool(forced), notes)
 
 
+def _needed(spec: RunSpec) -> int:
+    """How many requests carry its load: two batches, or all that arrive in the first minute."""
+    if spec.is_open_loop:
+        return bisect(arrival_times(spec, range(len(spec.all_prompts))), _LONGEST_ARRIVALS_MS)
+    return 2 * max(spec.batch_size or 1, spec.concurrency or 1)
+
+
 def _plan_for_a_server(
-    session: Session, specs: dict[str, RunSpec], free: bool, notes: list[str], least: int
+    session: Session, trials: dict[str, RunSpec], free: bool, notes: list[str]
 ) -> Plan:
-    count = max(least, *(2 * (spec.concurrency or 1) for spec in specs.values()))
-    if session.info.spec.is_open_loop:
-        notes.append("In each repeat, the requests were sent one at a time.")
-    if len(session.requests) > count:
-        notes.append(f"Each repeat ran the first {count:,} requests.")
-    trials = {name: _trial(spec, {}, count) for name, spec in specs.items()}
     counts = {len(spec.all_prompts) for spec in trials.values()}
-    if free or len(counts) > 1 or _end_differently(list(specs.values())):
+    if free or len(counts) > 1 or _end_differently(list(trials.values())):
         return Plan(trials, False, notes)
     known = known_masks(session)
     rate = known.rejections / known.draws if known and known.rejections is not None else None
@@ -248,22 +240,28 @@ def _forced_prompts(session: Session, count: int) -> dict[int, Prompt]:
 
 
 def _trial(spec: RunSpec, forced: dict[int, Prompt], count: int) -> RunSpec:
-    changes: Changes = {"detail": "timing", "rate": None, "replay": False}
-    if spec.prompts:
-        changes["prompts"] = spec.prompts[:count]
+    changes: Changes = {"detail": "timing"}
+    prompts = list(spec.all_prompts[:count])
+    if spec.is_open_loop:
+        # As timestamps, so that they stay the same with fewer requests, and under another seed.
+        prompts = with_timestamps(prompts, arrival_times(spec, range(len(prompts))))
+        changes |= {"rate": None, "replay": True, "batch_size": spec.batch_size}
+    if spec.prompts or spec.is_open_loop:
+        changes["prompts"] = prompts
     if spec.grammar:
         changes["grammar.other_stacks"] = "auto"
     if spec.speculation:
         changes["speculation.baseline"] = False
     if forced:
-        # Copies fill a batch that is larger than the session's.
-        own = dict(enumerate(without_own(spec.prompts[:count], PROMPT_FIELDS)))
+        own = dict(enumerate(without_own(prompts, PROMPT_FIELDS)))
         prompts = [
-            prompt.model_copy(update={"settings": own[request].settings})
+            prompt.model_copy(update=own[request].model_dump(include={"settings", "timestamp_ms"}))
             if request in own
             else prompt
             for request, prompt in forced.items()
         ]
-        prompts = list(islice(cycle(prompts), max(len(prompts), spec.slots)))
+        if not spec.is_open_loop:
+            # Copies fill a batch that is larger than the session's.
+            prompts = list(islice(cycle(prompts), max(len(prompts), spec.slots)))
         changes |= {"prompts": prompts, "system": ""}
     return changed(spec, changes)

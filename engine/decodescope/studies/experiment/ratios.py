@@ -11,6 +11,12 @@ from decodescope.analysis.timing.stages import decode_steps
 from decodescope.session.session import Session
 from decodescope.studies.answers.agreement import recorded_agreement
 from decodescope.studies.answers.outputs import compare_answers, grammar_change
+from decodescope.studies.experiment.basis import (
+    Conditions,
+    conditions_of,
+    count_errors,
+    reasons_for_no_verdict,
+)
 from decodescope.studies.experiment.intervals import (
     block_means,
     from_repeats,
@@ -18,7 +24,7 @@ from decodescope.studies.experiment.intervals import (
     variance_within,
 )
 from decodescope.studies.experiment.metrics import METRICS, as_metric, metric_means, ttft_variance
-from decodescope.studies.experiment.result import ExperimentResult, StageRatio, Variant
+from decodescope.studies.experiment.result import ExperimentResult, Side, StageRatio, Variant
 from decodescope.studies.experiment.sides import (
     check_has_decode_steps,
     describe_side,
@@ -42,19 +48,32 @@ _MIN_DRIFT, _MIN_SERVER_DRIFT = 0.15, 0.05
 
 class Measured(NamedTuple):
     name: str
-    # Its first run, and each stage's and metric's mean in every run.
+    # Its first run.
     session: Session
+    # Whether any side of the comparison is a server.
+    beside_a_server: bool
+    # Of every run: each stage's and metric's mean, and how it went.
     means: list[dict[str, float]]
+    conditions: list[Conditions]
+
+    def add(self, run: Session) -> None:
+        times = token_times(run, self.beside_a_server)
+        stages = {stage: float(values.mean()) for stage, values in times.items()}
+        self.means.append(stages | metric_means(run, self.beside_a_server))
+        self.conditions.append(conditions_of(run))
+
+    def described(self) -> Side:
+        return describe_side(self.name, self.session, self.beside_a_server)
 
 
 def compare_sessions(
     base: Session, other: Session, names: tuple[str, str] = ("A", "B")
 ) -> ExperimentResult:
-    sides = [
-        Measured(name, session, []) for name, session in zip(names, (base, other), strict=True)
-    ]
-    for side in sides:
-        check_has_decode_steps(side.session, side.name)
+    has_a_server, sides = bool(base.info.server or other.info.server), []
+    for name, session in zip(names, (base, other), strict=True):
+        check_has_decode_steps(session, name)
+        sides.append(Measured(name, session, has_a_server, [], []))
+        sides[-1].add(session)
     result = judge_sides(sides, forced=False, notes=[])
     if not (same_prompts(base, other) and same_vocabulary(base, other)):
         return result
@@ -88,8 +107,9 @@ def judge_sides(
             "answers": compare_answers(*pair, same_prompts(*pair)) if has_answers else None,
             "grammar_change": grammar_change(*pair, tries_a_patch),
         }
-        variants.append(_variant(base, other, repeats, len(others)).model_copy(update=outputs))
-    against_itself = control and _variant(sides[-1], control, repeats, 1).stages["total"]
+        variant = _variant(base, other, repeats, len(others), at_equal_lengths=bool(control))
+        variants.append(variant.model_copy(update=outputs))
+    against_itself = control and _variant(sides[-1], control, repeats, 1, False).stages.get("total")
     if against_itself and against_itself.verdict in ("slower", "faster"):
         notes.append(
             "Two runs with identical settings differed, so the server was too noisy for a verdict."
@@ -99,19 +119,16 @@ def judge_sides(
         started=datetime.now(UTC),
         repeats=repeats,
         forced=forced,
-        base=describe_side(base.name, base.session),
+        base=base.described(),
         variants=variants,
         notes=notes,
         control=against_itself,
     )
 
 
-def run_means(session: Session) -> dict[str, float]:
-    stages = {stage: float(times.mean()) for stage, times in token_times(session).items()}
-    return stages | metric_means(session)
-
-
-def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) -> Variant:
+def _variant(
+    base: Measured, other: Measured, repeats: int, variant_count: int, at_equal_lengths: bool
+) -> Variant:
     changed = differences(base.session, other.session)
     first, second = (_columns(side, repeats) for side in (base, other))
     # A stage that a strategy never needed took no time at all.
@@ -120,11 +137,14 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
         for name in first
         if all(name in session and session[name].min() > 0 for session in (first, second))
     ]
+    runs = [(side.name, side.conditions[:repeats]) for side in (base, other)]
+    withheld = reasons_for_no_verdict(runs, list(first | second), at_equal_lengths)
     variances = _variances(base, other, changed, shared) if repeats == 1 else {}
 
     def judge(name: str) -> StageRatio:
-        if name not in shared:
-            return StageRatio(base_ms=_mean(first.get(name)), ms=_mean(second.get(name)))
+        if name not in shared or name in withheld:
+            base_ms, ms = _mean(first.get(name)), _mean(second.get(name))
+            return StageRatio(base_ms=base_ms, ms=ms, withheld=withheld.get(name))
         # The metrics have half of the false alarms, and the stages the other half.
         claims = 2 * variant_count * sum((one in METRICS) == (name in METRICS) for one in shared)
         if repeats > 1:
@@ -133,7 +153,8 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
 
     ratios = {name: judge(name) for name in first | second}
     return Variant(
-        **dict(describe_side(other.name, other.session)),
+        **dict(other.described()),
+        errors=count_errors(base.conditions[:repeats], other.conditions[:repeats]),
         metrics={name: as_metric(name, ratios[name]) for name in METRICS if name in ratios},
         stages={name: ratio for name, ratio in ratios.items() if name not in METRICS},
         differences=changed,
@@ -144,7 +165,7 @@ def _variant(base: Measured, other: Measured, repeats: int, variant_count: int) 
 
 def _columns(side: Measured, repeats: int) -> dict[str, Times]:
     """Each figure's mean in every repeat."""
-    runs = side.means[:repeats] or [run_means(side.session)]
+    runs = side.means[:repeats]
     return {name: np.array([means.get(name, 0) for means in runs]) for name in runs[0]}
 
 
@@ -152,7 +173,7 @@ def _variances(
     base: Measured, other: Measured, changed: dict[str, tuple[str, str]], names: list[str]
 ) -> dict[str, float]:
     """For two single runs, whose own steps cannot show how far two runs drift apart."""
-    sides = [token_times(side.session) for side in (base, other)]
+    sides = [token_times(side.session, side.beside_a_server) for side in (base, other)]
     within = {
         stage: sum(variance_within(times[stage]) for times in sides)
         for stage in names

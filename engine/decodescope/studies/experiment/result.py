@@ -21,6 +21,8 @@ class StageRatio(FrozenModel):
     verdict: RatioVerdict | None = None
     # About how many repeats would settle an inconclusive one.
     repeats_needed: int | None = None
+    # Why there is no ratio, though both sides have the figure.
+    withheld: str | None = None
 
     @property
     def slowdown(self) -> float | None:
@@ -58,6 +60,16 @@ class LengthShift(FrozenModel):
     mean_absolute_change: float | None
 
 
+class Errors(FrozenModel):
+    """The requests that failed on each side, and those that were sent, over all the repeats."""
+
+    base: int
+    variant: int
+    base_requests: int
+    variant_requests: int
+    first: str | None
+
+
 class Side(FrozenModel):
     name: str
     setup: dict[str, str]
@@ -71,6 +83,8 @@ class Side(FrozenModel):
 class Variant(Side):
     """A side, against the base."""
 
+    # None in a result from before they were counted.
+    errors: Errors | None = None
     metrics: dict[str, MetricRatio] = Field(default_factory=dict)
     stages: dict[str, StageRatio]
     # Each setting or fact of the hardware that differs: the base's, then its own.
@@ -94,6 +108,8 @@ class ExperimentResult(FrozenModel):
     base: Side
     variants: list[Variant] = Field(min_length=1)
     notes: list[str]
+    # The variants that could not run at all. The notes say why.
+    left_out: list[str] = Field(default_factory=list)
     # On a server: the TPOT of one set-up against itself, which shows how far noise alone goes.
     control: StageRatio | None = None
     # The share of the base's tokens at which llama-server rejected its first draw.

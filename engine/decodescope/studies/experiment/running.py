@@ -8,14 +8,15 @@ from threading import Event
 
 import numpy as np
 
-from decodescope.analysis.requests.latency import output_lengths
+from decodescope.analysis.requests.latency import ended_well, output_lengths
 from decodescope.backends.backend import Backend
 from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
-from decodescope.spec.declaration import Changes
+from decodescope.spec.declaration import SERVER_BACKEND, Changes
 from decodescope.spec.groups.prompts import NO_SINGLE_PROMPT
+from decodescope.spec.own_settings import SEED_KEY, request_spec
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
@@ -24,7 +25,7 @@ from decodescope.studies.answers.result import Agreement
 from decodescope.studies.experiment.intervals import lacks_power
 from decodescope.studies.experiment.metrics import METRICS
 from decodescope.studies.experiment.plans import Plan
-from decodescope.studies.experiment.ratios import Measured, judge_sides, run_means
+from decodescope.studies.experiment.ratios import Measured, judge_sides
 from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.sides import check_has_decode_steps, same_vocabulary
 
@@ -53,6 +54,7 @@ def run_experiment(
         last = list(specs)[-1]
         specs[_CONTROL], backends[_CONTROL] = specs[last], backends[last]
     names = list(specs)
+    has_a_server = any(one.name == SERVER_BACKEND for one in backends.values())
     sides: dict[str, Measured] = {}
     agreements: dict[str, Agreement] = {}
 
@@ -67,6 +69,7 @@ def run_experiment(
         return result.model_copy(
             update={
                 "variants": variants,
+                "left_out": [name for name in specs if name not in names],
                 "rejection_rate": plan.rejection_rate,
                 "is_about_answers": plan.is_about_answers,
             }
@@ -81,7 +84,8 @@ def run_experiment(
             on_update(Progress(text=f"Repeat {repeat + 1}: {name}", fraction=done))
             try:
                 keeps_text = plan.forced or plan.equal_lengths
-                session = _trial(backends[name], specs[name], 0 if keeps_text else repeat, stop)
+                draw = 0 if keeps_text else repeat
+                session = _trial(backends[name], specs[name], draw, stop, is_first=not repeat)
                 if not session:
                     return judged() if repeat else None
                 if not plan.is_about_answers:
@@ -92,7 +96,7 @@ def run_experiment(
                 names.remove(name)
                 notes.append(f"{name} was left out. {error}")
                 continue
-            sides.setdefault(name, Measured(name, session, [])).means.append(run_means(session))
+            sides.setdefault(name, Measured(name, session, has_a_server, [], [])).add(session)
             # Loading is no part of the time allowed.
             started = time.monotonic() if len(sides) == 1 else started
         if not repeat:
@@ -155,6 +159,7 @@ def _at_equal_lengths(
     """Each request is cut to its shortest output on any side. Empty if it was stopped."""
     has_grammar = any(spec.grammar for spec in specs.values())
     lengths: list[int] = []
+    is_unseeded = False
     # A side with no grammar goes last, and is held to the others' length if the server can.
     for name, spec in sorted(specs.items(), key=lambda side: not side[1].grammar):
         if lengths and has_grammar and not spec.grammar:
@@ -165,7 +170,18 @@ def _at_equal_lengths(
             raise DecodescopeError(f"With {name}: {error}") from error
         if not session:
             return {}
-        lengths = output_lengths(session).clip(1).tolist()
+        # A request that failed shows no length.
+        limits = lengths or [
+            request_spec(spec, one).max_tokens for one in range(len(session.requests))
+        ]
+        lengths = np.where(ended_well(session), output_lengths(session).clip(1), limits).tolist()
+        is_unseeded |= bool(session.requests["is_unseeded"].any())
+    if is_unseeded:
+        # Each repeat then draws another text, which must not end sooner.
+        specs = {
+            name: spec if spec.grammar else with_values(spec, {"min_tokens": spec.max_tokens})
+            for name, spec in specs.items()
+        }
     return {name: _cut_to(spec, lengths) for name, spec in specs.items()}
 
 
@@ -184,18 +200,21 @@ def _with_limit(settings: Changes, length: int) -> Changes:
     return settings | least | {"max_tokens": length}
 
 
-def _trial(backend: Backend, spec: RunSpec, repeat: int, stop: Event | None) -> Session | None:
+def _trial(
+    backend: Backend, spec: RunSpec, repeat: int, stop: Event | None, is_first: bool = True
+) -> Session | None:
     """Free runs draw other texts in each repeat, so that the interval covers those too."""
-    seed = spec.sampling.seed_of(repeat * len(spec.all_prompts))
+    trial = changed(spec, {SEED_KEY: spec.sampling.seed_of(repeat * len(spec.all_prompts))})
+    # That seed is ours, so a server gets it only if it would have got the first.
+    trial = with_values(trial, {"left_to_stack": spec.left_to_stack})
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        session = backend.run(
-            changed(spec, {"sampling.seed": seed}), Path(folder, "trial.h5"), stop=stop
-        )
+        session = backend.run(trial, Path(folder, "trial.h5"), stop=stop)
     if not session or session.outcome.status == "stopped":
         return None
     results = session.tables["results"]
     problems = results["problem"][results["finish_reason"] == b"error"]
-    needs_all = spec.all_prompts[0].forced or session.info.server
-    if session.outcome.status == "failed" or (len(problems) and needs_all):
+    # A server that begins to fail in a later repeat is a result, and so are some failed requests.
+    has_failed = session.outcome.status == "failed" and (is_first or not len(problems))
+    if has_failed or (len(problems) and spec.all_prompts[0].forced):
         raise DecodescopeError(session.outcome.message or problems[0].decode(errors="ignore"))
     return session

@@ -7,28 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from decodescope.analysis.requests.latency import ended_well, output_lengths
+from decodescope.analysis.requests.latency import (
+    ended_well,
+    finish_reasons,
+    output_lengths,
+    streamed_lengths,
+)
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.analysis.statistics import Times
-from decodescope.analysis.timing.stages import decode_steps, own_time, stage_names, stage_times
+from decodescope.analysis.timing.stages import decode_steps, stage_names, stage_times
 from decodescope.errors import DecodescopeError
-from decodescope.formatting import common_prefix_length, excerpt, format_token, show_spaces
+from decodescope.formatting import common_prefix_length, excerpt, format_token, listed, show_spaces
 from decodescope.presentation.setup import describe_setup, model_name
 from decodescope.session.session import Session, cached
 from decodescope.spec.own_settings import without_own
 from decodescope.spec.settings import PROMPT_FIELDS, with_values
+from decodescope.studies.experiment.metrics import removed_parts
 from decodescope.studies.experiment.result import Divergence, LengthShift, Side
 
 _NOT_THE_SETUPS = ("probe", "stalled", "unaccounted")
+_NOT_SETTINGS = {"threads", "ignored", "left_to_stack", "as_written"}
 _POINTS, _QUANTILES = 1000, 200
 
 
 def check_has_decode_steps(session: Session, name: str) -> None:
-    if session.steps["prefill"][session.tokens["step"]].all():
+    """Unless its requests failed, which the comparison is then to say."""
+    has_failures = (finish_reasons(session) == "error").any()
+    if session.steps["prefill"][session.tokens["step"]].all() and not has_failures:
         raise DecodescopeError(f"{name} has no decode steps to compare. It needs a second token.")
 
 
-def token_times(session: Session) -> dict[str, Times]:
+def token_times(session: Session, beside_a_server: bool) -> dict[str, Times]:
     """Each stage's time for each decoded token: its step's, over the tokens that a request got."""
     steps = decode_steps(session)
     counts = np.bincount(session.tokens["step"], minlength=len(session.steps))
@@ -38,17 +47,19 @@ def token_times(session: Session) -> dict[str, Times]:
     stages = [stage for stage in stage_names(session) if stage not in _NOT_THE_SETUPS]
     if "grammar_mask" in stages:
         stages.append("grammar")
-    times = {"total": own_time(steps)} | {stage: stage_times(steps, stage) for stage in stages}
+    removed = sum(np.fmax(steps[f"{part}_ms"], 0) for part in removed_parts(beside_a_server))
+    times = {"total": steps["total_ms"] - removed}
+    times |= {stage: stage_times(steps, stage) for stage in stages}
     share = steps["batch"] / np.maximum(counts, 1)
     if session.info.server:
         # A chunk that the server did not count holds the run's mean number of tokens.
         started = len(session.tables["starts"])
-        share *= counts.sum() / max(1, output_lengths(session).sum() - started)
+        share *= counts.sum() / max(1, streamed_lengths(session).sum() - started)
     return {stage: (step_times * share).repeat(counts) for stage, step_times in times.items()}
 
 
-def describe_side(name: str, session: Session) -> Side:
-    times, drafts = token_times(session), acceptance(session)
+def describe_side(name: str, session: Session, beside_a_server: bool) -> Side:
+    times, drafts = token_times(session, beside_a_server), acceptance(session)
     count = len(times.get("total", ()))
     starts = np.unique(np.linspace(0, count, _POINTS, endpoint=False).astype(int))
     shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
@@ -79,16 +90,20 @@ def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
 def _settings(session: Session) -> dict[str, str]:
     info = session.info
     ran = info.model.model_dump(include={"revision", "parameters", "device", "dtype"})
-    facts = (
-        info.spec.model_dump(exclude=PROMPT_FIELDS | {"threads", "ignored", "left_to_stack"}) | ran
-    )
+    facts = info.spec.model_dump(exclude=PROMPT_FIELDS | _NOT_SETTINGS) | ran
+    if info.server and not info.model.recommended:
+        left = (key.removeprefix("sampling.") for key in info.spec.left_to_stack)
+        facts["sampling"] |= dict.fromkeys(left, "the server's")
+    facts["pasted fields"] = listed([field.path for field in info.spec.as_written])
     facts |= {"runtime": info.runtime, "versions": info.versions}
     facts["model"] = (
         model_name(info) if info.server else _public(info.spec.model, info.model.revision)
     )
     # The CPU's name tells that too, and earlier sessions lack it.
     facts["hardware"] = info.hardware and info.hardware.model_dump(exclude={"cpu_has_bfloat16"})
-    facts["server"] = info.server and info.server.model_dump(exclude={"title", "logprobs"})
+    facts["server"] = info.server and info.server.model_dump(
+        include={"kind", "url", "version", "slots", "speculates"}
+    )
     sent = (
         session.tables["prompts"].tobytes()
         if info.observed.token_ids
@@ -198,10 +213,10 @@ def _pieces(session: Session, request: int) -> list[bytes]:
 
 
 def describe_unfinished(name: str, session: Session) -> list[str]:
-    if not (count := np.count_nonzero(~ended_well(session))):
+    if not (count := np.count_nonzero(finish_reasons(session) == "")):
         return []
     return [
-        f"In {name}, {count:,} of {len(session.requests):,} requests failed or did not end. "
+        f"In {name}, {count:,} of {len(session.requests):,} requests did not end. "
         "They are compared as far as they got, and left out of the lengths."
     ]
 

@@ -25,7 +25,7 @@ from decodescope.studies.experiment.result import (
 METRIC_LABELS = {"ttft": "TTFT", "tpot": "TPOT", "throughput": "Throughput"}
 RATIO_LABELS = METRIC_LABELS | {"total": "Whole step", "grammar": "Grammar total"} | STAGE_LABELS
 RATIO_COLUMNS = {
-    "Figure": "Every figure leaves out profiler overhead and stalls.",
+    "Figure": "Profiler overhead is left out, and so are stalls unless a server is compared.",
     "Baseline": "The mean over the requests. For a stage, it is the time per token.",
     "Variant": "The same figure for the variant.",
     "Ratio": "Variant ÷ baseline. For a time, under 1 is faster.",
@@ -55,7 +55,7 @@ def format_ratio(ratio: StageRatio) -> list[str]:
         rates = (ratio.base_tokens_per_second, ratio.tokens_per_second)
         values = [f"{format_number(rate)} tokens/s" for rate in rates]
     if ratio.ratio is None or ratio.interval is None:
-        return [*values, ABSENT, ABSENT, "one side only"]
+        return [*values, ABSENT, ABSENT, "no verdict" if ratio.withheld else "one side only"]
     return [*values, f"{format_number(ratio.ratio)}×", _interval(ratio), str(ratio.verdict)]
 
 
@@ -77,7 +77,11 @@ def describe_method(result: ExperimentResult) -> str:
 
 def describe_overall(result: ExperimentResult) -> dict[str, str]:
     """What is of no one variant."""
-    facts = {} if result.is_about_answers else _describe_quickest(result)
+    failing = [variant.name for variant in result.variants if describe_errors(result, variant)]
+    facts = {}
+    if result.left_out or (failing and len(result.variants) > 1):
+        facts["Requests failed in"] = ", ".join([*result.left_out, *failing])
+    facts |= {} if result.is_about_answers else _describe_quickest(result)
     if (control := result.control) and control.ratio:
         facts["Noise check"] = (
             f"{result.variants[-1].name} was also compared with itself. That gave a TPOT ratio of "
@@ -92,6 +96,7 @@ def _describe_quickest(result: ExperimentResult) -> dict[str, str]:
     ratios = {
         variant.name: variant.stages["total"] if is_by_step else variant.metrics["throughput"]
         for variant in result.variants
+        if variant.stages
     }
     known = [
         (ratio.ratio, ratio.interval, name) for name, ratio in ratios.items() if ratio.interval
@@ -118,16 +123,27 @@ def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, st
     changes = _changed_settings(variant.differences)
     more = f"; and {len(changes) - _LISTED} more" if len(changes) > _LISTED else ""
     answers = describe_answers(variant.answers) if variant.answers else {}
+    facts = {"Failed requests": failures} if (failures := describe_errors(result, variant)) else {}
     if result.is_about_answers:
-        facts = {"Tried": f"{variant.name} against {result.base.name}"} | answers
+        facts |= {"Tried": f"{variant.name} against {result.base.name}"} | answers
     else:
-        facts = _describe_speed(result, variant)
+        facts |= _describe_speed(result, variant)
     if agreement := shown_agreement(variant):
         facts |= describe_agreement(agreement)
     facts["What differs"] = "; ".join(changes[:_LISTED]) + more or "nothing"
     if variant.acceptance_length:
         facts["Acceptance length"] = format_number(variant.acceptance_length)
     return facts if result.forced else facts | answers | _describe_outputs(variant)
+
+
+def describe_errors(result: ExperimentResult, variant: Variant) -> str:
+    """Empty if no request failed."""
+    if not (errors := variant.errors) or not (errors.base or errors.variant):
+        return ""
+    return (
+        f"{errors.variant:,} of {errors.variant_requests:,} in {variant.name}, and {errors.base:,} "
+        f"of {errors.base_requests:,} in {result.base.name}. {errors.first}"
+    )
 
 
 def _changed_settings(differences: Mapping[str, tuple[str, str]]) -> list[str]:
@@ -143,10 +159,16 @@ def _changed_settings(differences: Mapping[str, tuple[str, str]]) -> list[str]:
 
 
 def _describe_speed(result: ExperimentResult, variant: Variant) -> dict[str, str]:
-    felt: Mapping[str, StageRatio] = {**variant.metrics} or {"total": variant.stages["total"]}
+    felt: Mapping[str, StageRatio] = {**variant.metrics} or variant.stages
     unsettled = {name: ratio for name, ratio in felt.items() if ratio.verdict == "inconclusive"}
+    withheld = {name: ratio.withheld for name, ratio in felt.items() if ratio.withheld}
     verdicts = _claims(felt) or ("inconclusive" if unsettled else "no difference")
+    if not _claims(felt) and (withheld or not any(ratio.verdict for ratio in felt.values())):
+        verdicts = "no verdict"
     facts = {"Result": f"{variant.name} against {result.base.name}: {verdicts}"}
+    if withheld:
+        names = ", ".join(RATIO_LABELS[name] for name in withheld)
+        facts["No verdict"] = f"{names}: {'; and '.join(dict.fromkeys(withheld.values()))}"
     stages = {name: ratio for name, ratio in shown_ratios(variant).items() if name not in felt}
     if claims := _claims(stages):
         facts["By stage"] = claims
@@ -171,8 +193,10 @@ def _claims(ratios: Mapping[str, StageRatio]) -> str:
 
 def _describe_overhead(result: ExperimentResult, variant: Variant) -> dict[str, str]:
     """On a server, of a variant that is the base without its grammar."""
-    step, formats = variant.stages["total"], variant.differences.get("grammar.format", ("", ""))
-    if not (result.control and formats[1] == "none" and step.base_ms and step.ms and step.interval):
+    step, formats = variant.stages.get("total"), variant.differences.get("grammar.format", ("", ""))
+    if not (result.control and formats[1] == "none" and step):
+        return {}
+    if not (step.base_ms and step.ms and step.interval):
         return {}
     cost_ms = step.base_ms - step.ms
     least_ms, most_ms = (step.base_ms * (1 - ratio) for ratio in step.interval[::-1])

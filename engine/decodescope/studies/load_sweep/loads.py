@@ -20,7 +20,7 @@ _REQUESTS_TO_REFINE = 20
 _BISECTIONS = 5
 # Shares of the capacity, in the order in which they matter if there is no time for all.
 _CURVE = (0.8, 0.5, 0.95)
-_MANY_ERRORS = 0.05
+_STEPS_TO_THE_ERRORS = 3
 # A whole search takes about as long as so many requests, one after another.
 _TIME_IN_REQUESTS = 60
 
@@ -53,10 +53,11 @@ class Loads:
 
     def search(self, time_limit: float, has_limits: bool, max_concurrency: int) -> Iterator[Load]:
         yield from self._capacity(time_limit, max_concurrency)
+        yield from self._up_to_the_errors(time_limit)
         if not (capacity := highest_throughput(self._points)):
             return
         # If one request at a time misses the limits, no rate can meet them.
-        if has_limits and self._points[0].within_limits:
+        if has_limits and self._points[0].within_limits is not False:
             yield from self._bisect(capacity)
         else:
             count = self._affordable(len(_CURVE), _CURVE[1] * capacity)
@@ -77,7 +78,7 @@ class Loads:
         alone, concurrency = self._latency(), 1
         while concurrency < max_concurrency and not has_reached_capacity(self._points):
             last = self._points[-1]
-            if not last.requests_per_second or last.errors > _MANY_ERRORS * last.requests:
+            if not last.requests_per_second or last.has_many_errors:
                 return
             # In long strides, until the latency shows that the server is getting busy.
             stride = 4 if self._latency() < 1.3 * alone else 2
@@ -88,6 +89,25 @@ class Loads:
             concurrency = min(concurrency * stride, max_concurrency)
             load = self._at_concurrency(concurrency, _CONCURRENCY_SHARE * time_limit)
             yield load._replace(seconds=max(spare, 0.7 * self._left()))
+
+    def _up_to_the_errors(self, time_limit: float) -> Iterator[Load]:
+        """A long stride may have gone from a server that idles to one that refuses requests."""
+        *earlier, last = self._points
+        if not earlier or not last.has_many_errors:
+            return
+        served, refused = earlier[-1].concurrency or 1, last.concurrency or 1
+        for _ in range(_STEPS_TO_THE_ERRORS):
+            middle, spare = (
+                round(math.sqrt(served * refused)),
+                self._left() - _RATES_SHARE * time_limit,
+            )
+            if middle in (served, refused) or _MIN_WAVES * self._latency() > spare:
+                return
+            load = self._at_concurrency(middle, _CONCURRENCY_SHARE * time_limit)
+            yield load._replace(seconds=spare)
+            served, refused = (
+                (served, middle) if self._points[-1].has_many_errors else (middle, refused)
+            )
 
     def _bisect(self, capacity: float) -> Iterator[Load]:
         low, high, rate = 0.0, capacity, 0.75 * capacity

@@ -1,6 +1,8 @@
 """One run's figures in its steady state, and what all the runs together say."""
 
+import math
 from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +17,8 @@ from decodescope.analysis.requests.latency import (
     output_lengths,
 )
 from decodescope.analysis.requests.queueing import client_lag_ms, lifetimes, overload
-from decodescope.analysis.requests.slo import is_past_the_limit
+from decodescope.analysis.requests.responses import response_column
+from decodescope.analysis.requests.slo import is_past_the_limit, is_surely_past_the_limit
 from decodescope.analysis.statistics import Times, share_interval, spread
 from decodescope.session.session import Session
 from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, Interval, LoadPoint
@@ -25,6 +28,7 @@ _EDGE_SHARE = 0.15
 # More load that gives less than this factor more throughput has found the capacity.
 PLATEAU = 1.1
 _DOUBT = 0.025
+_BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 
 
 class _Steady(NamedTuple):
@@ -43,15 +47,18 @@ def measure_point(session: Session) -> LoadPoint:
     values = {"ttft_ms": ttft, "tpot_ms": times.tpot_ms}
     over = {name: failed | (values[name] > limit) for name, limit in spec.limits.given.items()}
     count, is_overloaded = int(measured.sum()), overload(session) is not None
-    is_past = any(is_past_the_limit(int(one[measured].sum()), count) for one in over.values())
+    most_over = max((int(one[measured].sum()) for one in over.values()), default=0)
     # A request that time ran out on, before it showed a figure, may yet have gone over.
     is_open = np.isnan(ends) & np.any([np.isnan(getattr(times, name)) for name in over], axis=0)
     can_pass = (
         bool(well.any())
+        and not is_past_the_limit(most_over, count)
         and all(np.isfinite(values[name][measured]).any() for name in over)
         and not is_past_the_limit(int(is_open[measured].sum()), count)
     )
-    verdict = False if is_past or is_overloaded else can_pass or None
+    # One slow request among a few is no proof that a hundredth of all would be.
+    has_missed = is_overloaded or is_surely_past_the_limit(most_over, count)
+    verdict = False if has_missed else can_pass or None
     # The rate is of those that ended well, so the failures are already out of it.
     in_time = ~np.any([failed, *over.values()], axis=0)[measured & ~failed]
     figures, intervals = {}, {}
@@ -77,6 +84,8 @@ def measure_point(session: Session) -> LoadPoint:
         errors=len(problems),
         unfinished=int((~np.isnan(arrivals) & np.isnan(ends)).sum()),
         first_error=problems[0].decode(errors="ignore") if len(problems) else None,
+        refused=int(np.isin(response_column(session, "status"), _BUSY).sum()),
+        succeeded=int((measured & ~failed).sum()),
         requests_per_second=rate,
         output_tokens_per_second=rate and outputs and rate * outputs,
         goodput=None if rate is None else rate * (_mean(in_time) or 0),
@@ -160,33 +169,46 @@ def _percentile_interval(times: Times, share: float) -> Interval | None:
 def highest_throughput(points: Sequence[LoadPoint]) -> float | None:
     """Of the runs that kept the server busy. At a rate that it keeps up with, it also idles."""
     busy = [point for point in points if point.concurrency or point.overloaded]
-    # A few requests may happen to be short ones, so they decide only if there is nothing better.
-    busy = [point for point in busy if point.requests - point.errors >= ENOUGH_REQUESTS] or busy
-    return max((point.requests_per_second or 0 for point in busy), default=0) or None
+    solid = [point for point in busy if point.sample_size >= ENOUGH_REQUESTS]
+    best = max((point.requests_per_second or 0 for point in solid), default=0)
+    # A few requests may happen to be short ones. They count only where more load explains the gain.
+    heaviest = max((point.concurrency or math.inf for point in solid), default=0)
+    rough = (
+        one.requests_per_second or 0 for one in busy if (one.concurrency or math.inf) > heaviest
+    )
+    return max([best, *(rate for rate in rough if rate > PLATEAU * best)]) or None
 
 
 def has_reached_capacity(points: Sequence[LoadPoint]) -> bool:
-    if any(point.overloaded for point in points):
+    """Errors show a full server only if it said so. One that is broken serves less too."""
+    usable = [one for one in points if not one.has_many_errors or 2 * one.refused > one.errors]
+    if any(point.overloaded for point in usable):
         return True
-    rates = {one.concurrency: one.requests_per_second or 0 for one in points if one.concurrency}
-    top = max((one.concurrency or 0 for one in points if one.is_steady or one.errors), default=0)
+    rates = {one.concurrency: one.requests_per_second or 0 for one in usable if one.concurrency}
+    top = max((one.concurrency or 0 for one in usable if one.is_steady or one.refused), default=0)
     # Against one with clearly less load, which a busier server would have beaten.
     earlier = [rate for concurrency, rate in rates.items() if 1.5 * concurrency <= top]
     return bool(earlier) and rates[top] < PLATEAU * max(earlier)
 
 
-def highest_within_limits(points: Sequence[LoadPoint], is_search: bool) -> float | None:
-    """Below the lowest load that failed. A search trusts only rates, whose bursts are real."""
+def around_the_limits(
+    points: Sequence[LoadPoint], is_search: bool
+) -> tuple[float | None, float | None]:
+    """The highest rate that met the limits, below the lowest that surely did not; and that one.
+
+    A search trusts only rates, whose bursts are real.
+    """
     loads = sorted(
         (point for point in points if point.offered_rate or not is_search),
         key=lambda point: point.offered_rate or point.concurrency or 0,
     )
     best = None
     for point in loads:
-        if not point.within_limits:
-            break
-        best = max(best or 0, point.offered_rate or point.requests_per_second or 0)
-    return best
+        if point.within_limits is False:
+            return best, point.offered_rate
+        if point.within_limits:
+            best = max(best or 0, point.offered_rate or point.requests_per_second or 0)
+    return best, None
 
 
 def knee_of(points: Sequence[LoadPoint]) -> int | None:

@@ -9,6 +9,7 @@ from decodescope.spec.groups.slo import SLO
 Interval = tuple[float, float]
 # A throughput from fewer says more about those requests than about the server.
 ENOUGH_REQUESTS = 10
+_MANY_ERRORS = 0.05
 
 
 class LoadPoint(FrozenModel):
@@ -24,6 +25,10 @@ class LoadPoint(FrozenModel):
     errors: int
     unfinished: int
     first_error: str | None
+    # Of the errors, those in which the server said that it was busy.
+    refused: int = 0
+    # Of the requests behind the latencies, those that did not fail. None in an earlier result.
+    succeeded: int | None = None
     requests_per_second: float | None
     output_tokens_per_second: float | None
     # Requests a second that ended well, and within any limits.
@@ -45,6 +50,14 @@ class LoadPoint(FrozenModel):
     # Whether it was long enough to leave its warm-up and its drain out.
     is_steady: bool
 
+    @property
+    def has_many_errors(self) -> bool:
+        return self.errors > _MANY_ERRORS * self.requests
+
+    @property
+    def sample_size(self) -> int:
+        return max(0, self.requests - self.errors) if self.succeeded is None else self.succeeded
+
 
 class LoadResult(FrozenModel):
     started: datetime
@@ -53,12 +66,16 @@ class LoadResult(FrozenModel):
     setup: dict[str, str]
     limits: SLO
     is_finished: bool
+    # Why it ended early, if the server or the model broke down.
+    failure: str | None = None
     # In the order in which they ran.
     points: list[LoadPoint]
     capacity_rps: float | None
     # If it is false, more load might still have given more.
     capacity_reached: bool
     max_rate_within_limits: float | None
+    # The lowest rate above that one which surely missed the limits. The answer lies between them.
+    min_rate_over_limits: float | None = None
     # The point with the most throughput for its latency.
     knee: int | None
     notes: list[str]

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
 from threading import Event
 
@@ -24,9 +25,9 @@ from decodescope.spec.settings import with_values
 from decodescope.spec.timestamps import is_timestamp_column
 from decodescope.studies.load_sweep.loads import Load, Loads
 from decodescope.studies.load_sweep.points import (
+    around_the_limits,
     has_reached_capacity,
     highest_throughput,
-    highest_within_limits,
     knee_of,
     measure_point,
 )
@@ -35,6 +36,9 @@ from decodescope.studies.load_sweep.spec import LoadSpec
 from decodescope.studies.load_sweep.wording import load_name
 
 _SEARCHED_CONCURRENCY = 1024
+# The session of the load under way, so that an earlier sweep's stay until this has one of its own.
+_RUNNING = "running.h5"
+_PROBES, _PROBE_SECONDS = 2, 10
 # Of one run's prompts together, all of which are made before it starts.
 _MAX_PROMPT_BYTES = 100_000_000
 
@@ -60,7 +64,10 @@ def run_load_sweep(
     on_update: Callable[[Progress | LoadResult], None] = lambda update: None,
 ) -> LoadResult | None:
     """Each point's session is saved in `folder`. None if it was stopped before the first ended."""
-    return _Sweep(backend, spec, asked, folder, stop or Event(), on_update).run()
+    try:
+        return _Sweep(backend, spec, asked, folder, stop or Event(), on_update).run()
+    finally:
+        (folder / _RUNNING).unlink(missing_ok=True)
 
 
 class _Sweep:
@@ -109,14 +116,33 @@ class _Sweep:
             try:
                 if session := self._run_point(load):
                     self._take(session)
+                    self._check_that_it_still_answers()
             except DecodescopeError as error:
                 if not self._points:
                     raise
-                self._notes.append(
-                    f"The sweep ended at {load_name(load.rate, load.concurrency)}. {error}"
-                )
-                break
+                failure = f"The sweep failed at {load_name(load.rate, load.concurrency)}. {error}"
+                return self._result(is_finished=True, failure=failure)
         return self._result(is_finished=True) if self._points else None
+
+    def _check_that_it_still_answers(self) -> None:
+        """After errors. A server that has died would pass for one that has reached its capacity."""
+        if not self._points[-1].errors or self._backend.name == LOCAL_BACKEND:
+            return
+        spec = self._spec_at(Load(1, math.inf, concurrency=1))
+        spec = with_values(spec, {"prompts": (Prompt(text="Hi"),) * _PROBES, "max_tokens": 1})
+        deadline, path = _Deadline(self._stop), self._folder / _RUNNING
+        deadline.moment = time.monotonic() + _PROBE_SECONDS
+        for _ in range(_PROBES):
+            session = self._backend.run(spec, path, overwrite=True, stop=deadline)
+            if not session or session.outcome.status != "failed":
+                return
+            if HTTPStatus.TOO_MANY_REQUESTS in session.tables["responses"]["status"]:
+                return
+            # It may still be working off that load.
+            self._stop.wait(1)
+        assert session
+        problem = session.tables["results"]["problem"][-1].decode(errors="ignore")
+        raise DecodescopeError(f"The server no longer answers even one request. {problem}")
 
     def _each_load(self) -> Iterator[Load]:
         if self._is_search:
@@ -152,7 +178,7 @@ class _Sweep:
             share = min(1, 1 - self._seconds_left() / self._asked.time_limit)
             self._on_update(Progress(text=f"At {name}: {done} done", fraction=share))
 
-        path = point_path(self._folder, len(self._points))
+        path = self._folder / _RUNNING
         return self._backend.run(
             self._spec_at(load), path, overwrite=True, stop=deadline, on_update=watch
         )
@@ -207,6 +233,8 @@ class _Sweep:
             raise DecodescopeError(session.outcome.message)
         info = session.info
         if not self._points:
+            for earlier in self._folder.glob("point-*.h5"):
+                earlier.unlink()
             self._name = model_name(info) + (f" on {info.server.title}" if info.server else "")
             self._setup = describe_setup(info)
             del self._setup["Requests"]
@@ -214,21 +242,29 @@ class _Sweep:
         told = [check.message for check in info.checks]
         told += [note for note in notes(session) if note != session.outcome.message]
         self._notes += [note for note in told if note[:40] not in {old[:40] for old in self._notes}]
+        (self._folder / _RUNNING).replace(point_path(self._folder, len(self._points)))
         self._points.append(measure_point(session))
         self._on_update(self._result(is_finished=False))
 
-    def _result(self, is_finished: bool) -> LoadResult:
-        points, is_reached = list(self._points), has_reached_capacity(self._points)
+    def _result(self, is_finished: bool, failure: str | None = None) -> LoadResult:
+        points = list(self._points)
+        sound = points[:-1] if failure and points[-1].errors else points
+        is_reached, (within, over) = (
+            has_reached_capacity(sound),
+            around_the_limits(sound, self._is_search),
+        )
         return LoadResult(
             started=self._started,
             name=self._name,
             setup=self._setup,
             limits=self._spec.limits,
             is_finished=is_finished,
+            failure=failure,
             points=points,
             capacity_rps=highest_throughput(points) if is_reached or self._is_search else None,
             capacity_reached=is_reached,
-            max_rate_within_limits=highest_within_limits(points, self._is_search),
-            knee=knee_of(points),
+            max_rate_within_limits=within,
+            min_rate_over_limits=over,
+            knee=knee_of(sound),
             notes=[*self._loads.notes, *self._notes],
         )

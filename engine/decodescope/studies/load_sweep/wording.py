@@ -1,5 +1,9 @@
 """A load sweep in words, the same in the terminal, the window and the reports."""
 
+import math
+from collections.abc import Iterator
+
+from decodescope.analysis.requests.slo import REQUESTS_FOR_A_P99
 from decodescope.formatting import counted, format_duration, format_number
 from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, LoadPoint, LoadResult
 
@@ -31,7 +35,7 @@ _REMARKS = {
         "the warm-up, and a longer run may have higher latencies. Raise the time limit."
     ),
 }
-_VERDICTS = {True: "within limits", False: "over limits", None: "cannot tell"}
+_VERDICTS = {True: "within limits", False: "over limits", None: "too few to tell"}
 
 
 def load_name(rate: float | None, concurrency: int | None) -> str:
@@ -67,13 +71,21 @@ def format_point(result: LoadResult, index: int) -> list[str]:
 
 
 def describe_sweep(result: LoadResult) -> dict[str, str]:
-    facts = {"Capacity": _describe_capacity(result)}
+    facts = {"Failed": result.failure} if result.failure else {}
+    if failing := [point for point in result.points if point.errors]:
+        facts["Failed requests"] = (
+            f"{sum(point.errors for point in failing):,}, at {len(failing)} of "
+            f"{counted(len(result.points), 'load')}. They count against goodput and the limits. "
+            f"The first error was: {failing[0].first_error}"
+        )
+    facts["Capacity"] = _describe_capacity(result)
     if limits := result.limits.given:
         named = " and ".join(
             f"{name.removesuffix('_ms').upper()} {format_duration(limit)}"
             for name, limit in limits.items()
         )
-        facts["Within limits"] = f"{_which_load_passed(result)} met the p99 limits of {named}"
+        passed = f"{_which_load_passed(result)} met the p99 limits of {named}"
+        facts["Within limits"] = ". ".join([passed, *_doubts_about_the_limits(result)])
     if result.knee is not None:
         knee = result.points[result.knee]
         facts["Knee"] = (
@@ -90,12 +102,7 @@ def describe_sweep(result: LoadResult) -> dict[str, str]:
 
 def sweep_notes(result: LoadResult) -> list[str]:
     remarks = {remark for point in result.points for remark in _remarks(point)}
-    errors = [point.first_error for point in result.points if point.first_error]
     return [
-        *(
-            f"Failed requests count against goodput and the limits. The first error was: {one}"
-            for one in errors[:1]
-        ),
         *(sentence for remark, sentence in _REMARKS.items() if remark in remarks),
         *result.notes,
     ]
@@ -116,19 +123,43 @@ def _which_load_passed(result: LoadResult) -> str:
     return f"No {'arrival rate' if lightest.offered_rate else 'load'} that was tried"
 
 
+def _doubts_about_the_limits(result: LoadResult) -> Iterator[str]:
+    rate, over = result.max_rate_within_limits, result.min_rate_over_limits
+    # As in the search, the rates decide where there are any.
+    judged = [point for point in result.points if point.offered_rate] or result.points
+    loads = {point.offered_rate or point.requests_per_second or 0: point for point in judged}
+    undecided = [
+        load
+        for load, point in loads.items()
+        if point.within_limits is None and (rate or 0) < load < (over or math.inf)
+    ]
+    if undecided:
+        top = over or (result.capacity_rps if result.capacity_reached else None)
+        reach = f"as high as {format_number(top)} requests/s" if top else "higher"
+        yield (
+            f"At {format_number(min(undecided))} requests/s there were too few requests to tell, "
+            f"so the true figure could be {reach}. Raise the time limit"
+        )
+    elif rate and over:
+        yield f"{format_number(over)} requests/s did not"
+    if rate and rate in loads and (count := loads[rate].sample_size) < REQUESTS_FOR_A_P99:
+        yield (
+            f"The pass rests on {counted(count, 'request')}, and it takes about "
+            f"{REQUESTS_FOR_A_P99} to be sure of a p99"
+        )
+
+
 def _describe_capacity(result: LoadResult) -> str:
-    if result.capacity_reached and result.capacity_rps:
-        capacity = f"{format_number(result.capacity_rps)} requests/s"
-        for point in result.points:
-            if (
-                point.requests_per_second == result.capacity_rps
-                and point.requests < ENOUGH_REQUESTS
-            ):
-                count = counted(point.requests, "request")
-                return f"roughly {capacity}, from only {count}. Raise the time limit"
-        return capacity
-    most = max(point.requests_per_second or 0 for point in result.points)
+    most = result.capacity_rps or max(point.requests_per_second or 0 for point in result.points)
     if not most:
         return "not known, since too few requests ended. Allow more time, or fewer tokens"
+    capacity = f"{format_number(most)} requests/s"
+    count = max(one.sample_size for one in result.points if one.requests_per_second == most)
+    if is_rough := count < ENOUGH_REQUESTS:
+        capacity += f", from only {counted(count, 'request')}"
+    if result.capacity_reached:
+        return f"roughly {capacity}. Raise the time limit" if is_rough else capacity
+    if result.failure or any(point.has_many_errors for point in result.points):
+        return f"at least {capacity}. Requests failed before the throughput had levelled off"
     load = "load that was tried" if result.is_finished else "load so far"
-    return f"at least {format_number(most)} requests/s. No {load} reached the maximum throughput"
+    return f"at least {capacity}. No {load} reached the maximum throughput"

@@ -13,7 +13,7 @@ from decodescope.errors import DecodescopeError, GrammarError, RefusalError, Sto
 from decodescope.grammar.engines import why_unusable
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.session.info import Outcome, RunInfo, SetupTimes
-from decodescope.session.records import DTYPES, Rows, Table, make_rows
+from decodescope.session.records import DTYPES, Rows, Table, make_rows, partial_rows
 from decodescope.spec.like import stack_of, with_stack
 from decodescope.spec.own_settings import request_grammars, request_seed
 from decodescope.spec.run_spec import RunSpec
@@ -230,7 +230,7 @@ def _opening_rows(passes: Passes, prompts: list[Encoded]) -> Rows:
             (request := passes.request(index, prompt)).fail(prompt.error)
             refused.append(request.result(step=-1))
     return {
-        "requests": make_rows(
+        "requests": partial_rows(
             "requests",
             len(prompts),
             seed=np.array(

@@ -28,19 +28,17 @@ def penalise(
     frequency: float,
 ) -> None:
     """In place. A drafter's row may be too short for some of the history's ids."""
-    seen, counted = 1, 2
-    states = np.zeros(len(logits), np.uint8)
-    for at in range(seen_from, len(history)):
-        token = history[at]
-        if token >= len(logits):
-            continue
-        if not states[token]:
+    is_seen = np.zeros(len(logits), np.bool_)
+    for token in history[seen_from:]:
+        if token < len(logits) and not is_seen[token]:
             logit = logits[token]
             logits[token] = logit / repetition if logit > 0 else logit * repetition
-            states[token] = seen
-        if at >= counted_from:
-            logits[token] -= frequency + presence * (states[token] == seen)
-            states[token] = counted
+            is_seen[token] = True
+    is_seen[:] = False
+    for token in history[counted_from:]:
+        if token < len(logits):
+            logits[token] -= frequency + (0 if is_seen[token] else presence)
+            is_seen[token] = True
 
 
 @kernel("Tuple((i8[::1], i8[::1]))(i8[::1], i8)")

@@ -154,7 +154,7 @@ class RatioPlot(_Overlay):
                 )
                 reach, row = max(reach, *np.abs(ends)), row + 1
         if not row:
-            return "Only one side has this figure."
+            return "This figure has no ratio."
         # Round ratios, as evenly spaced on this axis as they can be.
         marks = {
             max(ratio for ratio in _RATIOS if ratio <= 2 ** (reach * part)) for part in (0.5, 1)

@@ -31,6 +31,7 @@ from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.wording import (
     RATIO_COLUMNS,
     RATIO_LABELS,
+    describe_errors,
     describe_method,
     describe_overall,
     describe_variant,
@@ -291,7 +292,8 @@ class ExperimentTab(ToolTab):
         result = self._result
         assert result
         variant = result.variants[index]
-        facts = describe_overall(result) | describe_variant(result, variant)
+        overall, own = describe_overall(result), describe_variant(result, variant)
+        facts = own | overall if describe_errors(result, variant) else overall | own
         self.facts.show_facts(facts | {"Method": describe_method(result)})
         self.shown_variant.setCurrentIndex(index)
         self.shares.show_shares(variant.answers.shares if variant.answers else {})

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QVBoxLayout
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
 from decodescope.results.kinds import read_result
-from decodescope.results.load_sweep import overlaid
+from decodescope.results.load_sweep import overlaid, sweep_and_save
 from decodescope.session.reader import read_session
 from decodescope.spec.settings import with_values
 from decodescope.studies.load_sweep.result import LoadResult, point_path, points_folder
@@ -127,9 +127,6 @@ class LoadSweepTab(ToolTab):
             widget.setVisible(bool(self.source.currentIndex()))
 
     def _work(self, path: Path) -> Work:
-        # scipy is slow to import, and the first paint does not need it.
-        from decodescope.studies.load_sweep.running import run_load_sweep
-
         is_made_up = bool(self.source.currentIndex())
         spec = self.workbench.form.spec(needs_prompts=not is_made_up)
         given = {"time_limit": self.seconds.text().strip()}
@@ -139,8 +136,7 @@ class LoadSweepTab(ToolTab):
             given["input_tokens"] = self.input_tokens.text().strip()
             spec = with_values(spec, {"min_tokens": spec.min_tokens or spec.max_tokens})
         asked, backend = make_load_spec(given, not is_made_up), self.workbench.backend()
-        (folder := points_folder(path)).mkdir()
-        return partial(run_load_sweep, backend, spec, asked, folder)
+        return partial(sweep_and_save, backend, spec, asked, path)
 
     def lay_over(self, path: Path) -> None:
         with self.workbench.banner.catching():

@@ -1,12 +1,13 @@
 """One event of a stream, in no server's words."""
 
-from typing import Annotated, Any
+import json
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 Duration = Annotated[float, msgspec.Meta(ge=0, lt=1e18)]
-_FAILURES = ("abort", "error", "content_filter", "cancelled", "timeout", "load", "unload")
+T = TypeVar("T")
 
 
 class StreamError(Exception):
@@ -27,7 +28,7 @@ class Logprob(msgspec.Struct):
 
     @property
     def piece(self) -> bytes:
-        return bytes(self.utf8) if self.utf8 else self.token.encode()
+        return bytes(self.utf8) if self.utf8 else self.token.encode(errors="replace")
 
 
 class Chunk(msgspec.Struct):
@@ -37,7 +38,14 @@ class Chunk(msgspec.Struct):
     calls_a_tool: bool = False
     # The server's count of the output's tokens so far.
     count: int | None = None
+    # Of those, the ones that it says were reasoning.
+    reasoning_count: int | None = None
+    # The ids of this chunk's tokens.
+    ids: list[int] | None = None
+    # In the server's own word.
     finish_reason: str | None = None
+    # Whether a stop string ended the output, if the server tells.
+    met_stop_string: bool | None = None
     # Whether it says that no event follows.
     is_last: bool = False
     logprobs: list[Logprob] | None = None
@@ -49,10 +57,12 @@ class Chunk(msgspec.Struct):
     figures: dict[str, Any] | None = None
 
 
-def finish_reason_of(word: str) -> str:
-    """Ours for a server's. Most say stop for an end-of-sequence token too."""
-    if word in _FAILURES:
-        raise StreamError(f"The server ended the request with the reason {word}.")
-    if word in ("length", "limit", "max_tokens"):
-        return "length"
-    return "eos" if word in ("eos", "eos_token", "tool_calls") else "stop"
+def decoded(decoder: msgspec.json.Decoder[T], event: bytes) -> T:
+    """Raises ValueError for an event that is malformed."""
+    try:
+        return decoder.decode(event)
+    except ValueError:
+        # Unlike msgspec, Python's parser takes half of a surrogate pair, and -Infinity.
+        document = json.loads(event.decode(errors="replace"))
+        result: T = msgspec.convert(document, decoder.type, strict=False)
+        return result

@@ -1,8 +1,9 @@
 """llama.cpp's llama-server. Chats use its OpenAI route, and raw text and infill its own."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, ClassVar
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -11,7 +12,6 @@ from decodescope.backends.server.dialects.chunk import (
     Count,
     Duration,
     Logprob,
-    finish_reason_of,
 )
 from decodescope.backends.server.dialects.dialect import (
     RAW_LOGPROBS,
@@ -23,12 +23,11 @@ from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.dialects.stage_fields import (
     llama_server_fields,
     stages_on,
-    within_context,
 )
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import ORDERS
 from decodescope.sampling.stages import STAGES
-from decodescope.stacks.facts import STACKS
+from decodescope.stacks.request_fields import Api
 
 # It gives -1 for none.
 SignedCount = Annotated[int, msgspec.Meta(ge=-1, lt=2**30)]
@@ -69,21 +68,6 @@ class _Slot(msgspec.Struct):
     speculative: bool = False
 
 
-def sampler_fields(request: Request, context_length: int | None) -> dict[str, Any]:
-    """Under the names that llama.cpp gives them, and Ollama too."""
-    sampling = request.spec.sampling
-    window = sampling.repeat_last_n or STACKS["llama.cpp"].penalty_window
-    return {
-        **sampling.params._asdict(),
-        "typical_p": sampling.typical_p,
-        "repeat_penalty": sampling.repetition_penalty,
-        "presence_penalty": sampling.presence_penalty,
-        "frequency_penalty": sampling.frequency_penalty,
-        "repeat_last_n": within_context(window, context_length),
-        "seed": request.seed,
-    }
-
-
 class LlamaServer(OpenAI):
     kind = "llama.cpp"
     title = "llama-server"
@@ -95,10 +79,10 @@ class LlamaServer(OpenAI):
     further_stages = tuple(STAGES)
     logprobs = RAW_LOGPROBS
     max_logprobs = 200
-    samples_first = counts_as_it_goes = has_ignore_eos = True
+    samples_first = counts_as_it_goes = has_ignore_eos = seeds_for_free = True
     batches_alike = False
     shortest_cached = None
-    decoder = msgspec.json.Decoder(_Event)
+    decoder = msgspec.json.Decoder(_Event, strict=False)
     metrics: ClassVar[Mapping[str, str]] = {
         "waiting": "llamacpp:requests_deferred",
         "running": "llamacpp:requests_processing",
@@ -110,10 +94,25 @@ class LlamaServer(OpenAI):
         path = PureWindowsPath(model.id)
         return [*super().names_of(model), path.name, path.name.removesuffix(".gguf")]
 
+    def loader(self) -> tuple[str, None] | None:
+        """A router loads a model when it is first asked about it."""
+        status = self.model.status
+        is_unloaded = isinstance(status, dict) and status.get("value") != "loaded"
+        return (self._route("props"), None) if is_unloaded else None
+
+    def metrics_route(self) -> str:
+        return self._route("metrics")
+
+    def _route(self, name: str, **query: str) -> str:
+        """A router must be told which of its models is meant."""
+        if self.model.status is None:
+            return f"{self.address.root}/{name}"
+        return f"{self.address.root}/{name}?{urlencode({'model': self.model.id} | query)}"
+
     def look_around(self, ask: Ask) -> None:
-        self._props = props = ask(f"{self.address.root}/props").parsed(_Props) or _Props()
+        props = self._props = ask(self._route("props", autoload="false")).parsed(_Props) or _Props()
         # /props says that it does not speculate even when it does.
-        slots = ask(f"{self.address.root}/slots").parsed(list[_Slot])
+        slots = ask(self._route("slots", autoload="false")).parsed(list[_Slot])
         facts = {
             "version": props.build_info,
             "slots": props.total_slots,
@@ -135,8 +134,8 @@ class LlamaServer(OpenAI):
     def why_no_logprobs(self, request: Request) -> str | None:
         return "llama-server gives none together with tools" if request.spec.tools else None
 
-    def check(self, request: Request) -> None:
-        super().check(request)
+    def check(self, request: Request, unchecked: Collection[str]) -> None:
+        super().check(request, unchecked)
         stages = [stage for stage in stages_on(request.spec.sampling) if stage != "logit_bias"]
         if "mirostat" in stages:
             if ignored := [stage for stage in stages if stage not in ("mirostat", "temperature")]:
@@ -153,8 +152,12 @@ class LlamaServer(OpenAI):
                 "ignore that setting. Leave it out, or start the server with it."
             )
 
+    def api_of(self, request: Request) -> Api:
+        is_for_v1 = request.spec.pasted_api == "openai" and not request.is_infill
+        return "openai" if request.is_chat or is_for_v1 else "llama.cpp"
+
     def encode(self, request: Request) -> tuple[str, dict[str, Any]]:
-        if request.is_chat:
+        if self.api_of(request) == "openai":
             return super().encode(request)
         body = self.own_fields(request) | {
             "model": self.model.id,
@@ -190,10 +193,9 @@ class LlamaServer(OpenAI):
 
     def own_fields(self, request: Request) -> dict[str, Any]:
         return {
-            **sampler_fields(request, self.model_info.context_length),
-            **llama_server_fields(request.spec.sampling, self.model_info.context_length),
+            **llama_server_fields(request, self.model_info.context_length),
             "ignore_eos": request.ignores_eos,
-            "cache_prompt": not request.salt,
+            "cache_prompt": request.reads_the_cache,
             "timings_per_token": True,
             "post_sampling_probs": request.after_sampling,
         }
@@ -203,7 +205,7 @@ class LlamaServer(OpenAI):
         if event.content is not None:
             chunk.text, chunk.logprobs = event.content, event.completion_probabilities
         if event.stop:
-            chunk.finish_reason, chunk.is_last = finish_reason_of(event.stop_type or "stop"), True
+            chunk.finish_reason, chunk.is_last = event.stop_type or "stop", True
         if timings := event.timings:
             chunk.count, chunk.server_ms = timings.predicted_n, timings.predicted_ms
             chunk.drafted, chunk.accepted = timings.draft_n, timings.draft_n_accepted

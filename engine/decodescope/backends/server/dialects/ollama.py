@@ -1,8 +1,11 @@
-"""Ollama, through its own API. Its OpenAI route ignores top-k and min-p, and always penalises."""
+"""Ollama. Its own API is used, unless a pasted request is for its poorer OpenAI routes."""
 
 import json
+import re
+import secrets
+import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -11,7 +14,7 @@ from decodescope.backends.server.dialects.chunk import (
     Count,
     Duration,
     Logprob,
-    finish_reason_of,
+    decoded,
 )
 from decodescope.backends.server.dialects.dialect import (
     RAW_LOGPROBS,
@@ -20,14 +23,17 @@ from decodescope.backends.server.dialects.dialect import (
     ListedModel,
     ReportedError,
 )
-from decodescope.backends.server.dialects.llama_cpp import sampler_fields
-from decodescope.backends.server.dialects.openai import Delta
+from decodescope.backends.server.dialects.openai import Delta, OpenAI
 from decodescope.backends.server.dialects.request import Request
+from decodescope.backends.server.dialects.stage_fields import llama_cpp_fields
 from decodescope.sampling.samplers import ORDERS
 from decodescope.spec.groups.prompts import Turn
-from decodescope.stacks.facts import STACKS
+from decodescope.stacks.facts import OLLAMAS_OPENAI_DEFAULTS, STACKS
+from decodescope.stacks.request_fields import Api
 
 _THINKING_SWITCHES = ("think", "enable_thinking", "thinking", "reasoning_effort")
+_FIRST_WITHOUT_A_PENALTY = [0, 30]
+_UNLOAD_SECONDS = 10
 _RENAMED = {"reasoning_content": "thinking", "name": "tool_name"}
 
 
@@ -53,7 +59,11 @@ class _Shown(msgspec.Struct):
     model_info: dict[str, Any] = {}
 
 
-_decoder = msgspec.json.Decoder(_Event)
+class _Loaded(msgspec.Struct):
+    models: list[dict[str, Any]]
+
+
+_decoder = msgspec.json.Decoder(_Event, strict=False)
 
 
 class Ollama(Dialect):
@@ -61,13 +71,11 @@ class Ollama(Dialect):
     title = "Ollama"
     max_seed = 2**32 - 2
     order = ORDERS["llama.cpp"]
-    further_stages = ("penalties", "typical_p")
+    further_stages: ClassVar[tuple[str, ...]] = ("penalties", "typical_p")
     logprobs = RAW_LOGPROBS
-    counts_eos = True
+    counts_eos = seeds_for_free = True
     batches_alike = False
     shortest_cached = 0
-    # Those of its Modelfile, which a request's own would replace.
-    _stops: tuple[str, ...] = ()
 
     @classmethod
     def names_of(cls, model: ListedModel) -> list[str]:
@@ -83,16 +91,39 @@ class Ollama(Dialect):
             name, _, value = line.partition(" ")
             with suppress(ValueError):
                 parameters.append((name, json.loads(value)))
-        self._stops = tuple(str(value) for name, value in parameters if name == "stop")
+        self.model_stops = tuple(str(value) for name, value in parameters if name == "stop")
         self.describe_model(
             architecture=shown.details.get("family"),
             parameters=shown.model_info.get("general.parameter_count"),
             dtype=shown.details.get("quantization_level"),
-            recommended=STACKS["ollama"].defaults | dict(parameters),
+            recommended=self._defaults(dict(parameters)),
         )
 
+    def _defaults(self, of_the_model: dict[str, Any]) -> dict[str, Any]:
+        defaults = dict(STACKS["ollama"].defaults)
+        release = [int(part) for part in re.findall(r"\d+", self.info.version or "")[:2]]
+        if release >= _FIRST_WITHOUT_A_PENALTY:
+            del defaults["repetition_penalty"]
+        return defaults | of_the_model
+
+    def start_cold(self, ask: Ask) -> bool:
+        """Only unloading the model empties every slot. That waits for other clients' requests."""
+        root = self.address.root
+        ask(f"{root}/api/generate", {"model": self.model.id, "prompt": "", "keep_alive": 0})
+        deadline = time.monotonic() + _UNLOAD_SECONDS
+        while time.monotonic() < deadline and (loaded := ask(f"{root}/api/ps").parsed(_Loaded)):
+            if all(model.get("name") != self.model.id for model in loaded.models):
+                return True
+            time.sleep(0.1)
+        return False
+
+    def loader(self) -> tuple[str, dict[str, Any]]:
+        return self.cache_clearer(secrets.token_hex())
+
+    def api_of(self, request: Request) -> Api:
+        return "ollama"
+
     def cache_clearer(self, salt: str) -> tuple[str, dict[str, Any]]:
-        # With no prompt, it only loads the model.
         body = {"model": self.model.id, "prompt": salt[:3], "raw": True, "stream": False}
         return f"{self.address.root}/api/generate", body | {"options": {"num_predict": 1}}
 
@@ -112,9 +143,10 @@ class Ollama(Dialect):
 
     def encode(self, request: Request) -> tuple[str, dict[str, Any]]:
         spec = request.spec
-        options = sampler_fields(request, None) | {"num_predict": spec.max_tokens}
+        options = llama_cpp_fields(request, None) | {"num_predict": spec.max_tokens}
         if request.stops:
-            options["stop"] = [*self._stops, *request.stops]
+            # A request's would replace those of the Modelfile.
+            options["stop"] = [*self.model_stops, *request.stops]
         # Otherwise it drops the start of a long prompt, and says nothing.
         body = {"model": self.model.id, "stream": True, "truncate": False, "options": options}
         if spec.grammar:
@@ -143,13 +175,13 @@ class Ollama(Dialect):
         return fields
 
     def read(self, event: bytes) -> Chunk:
-        own = _decoder.decode(event)
+        own = decoded(_decoder, event)
         if own.error:
             raise ReportedError
         chunk = own.message.as_chunk() if own.message else Chunk(own.response, own.thinking)
         chunk.logprobs = own.logprobs
         if own.done and own.done_reason:
-            chunk.finish_reason, chunk.is_last = finish_reason_of(own.done_reason), True
+            chunk.finish_reason, chunk.is_last = own.done_reason, True
             chunk.count = own.eval_count
             times = {
                 "server_load_ms": own.load_duration,
@@ -159,6 +191,32 @@ class Ollama(Dialect):
             chunk.figures = {name: time and time / 1e6 for name, time in times.items()}
             chunk.figures["prompt_tokens"] = own.prompt_eval_count
         return chunk
+
+
+class OllamaV1(OpenAI, Ollama):
+    """Its OpenAI routes."""
+
+    kind, title, logprobs = Ollama.kind, Ollama.title, Ollama.logprobs
+    shortest_cached = Ollama.shortest_cached
+    further_stages = ("penalties",)
+
+    def _defaults(self, of_the_model: dict[str, Any]) -> dict[str, Any]:
+        return super()._defaults(of_the_model) | OLLAMAS_OPENAI_DEFAULTS
+
+    def api_of(self, request: Request) -> Api:
+        return "openai"
+
+    def caveats(self, request: Request) -> list[str]:
+        return Ollama.caveats(self, request)
+
+    def extras(self, request: Request) -> dict[str, Any]:
+        pasted = {field.key.removeprefix("sampling.") for field in self.written_fields(request)}
+        if names := super().extras(request).keys() - pasted:
+            raise self.lacks(f"{min(names)} on the /v1 route that the pasted request is for")
+        return {}
+
+    def prefill_fields(self) -> dict[str, Any]:
+        return {}
 
 
 def _message(turn: Turn) -> dict[str, Any]:

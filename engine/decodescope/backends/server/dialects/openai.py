@@ -1,6 +1,7 @@
 """OpenAI's chat and completions API: for a server that is not recognised, and the base of most."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import msgspec
@@ -10,16 +11,17 @@ from decodescope.backends.server.dialects.chunk import (
     Count,
     Logprob,
     StreamError,
-    finish_reason_of,
+    decoded,
 )
 from decodescope.backends.server.dialects.dialect import Dialect, ReportedError
 from decodescope.backends.server.dialects.request import Request
-from decodescope.backends.server.dialects.stage_fields import openai_fields
+from decodescope.backends.server.dialects.stage_fields import openai_biases
 from decodescope.grammar.tools import AUTO, REQUIRED
+from decodescope.sampling.stages import OFF
 from decodescope.spec.groups.prompts import Turn
 
-# Beyond OpenAI's own, each with the value that turns it off.
-_EXTRA_SAMPLING = {"top_k": 0, "min_p": 0, "repetition_penalty": 1}
+# Beyond OpenAI's own.
+EXTRA_SAMPLING = ("top_k", "min_p", "repetition_penalty")
 
 
 class Function(msgspec.Struct):
@@ -37,8 +39,26 @@ class ToolCall(msgspec.Struct):
     function: Function | None = None
 
 
+class Part(msgspec.Struct):
+    """Of a content that is a list, as Mistral and some gateways send it."""
+
+    type: str = "text"
+    text: str = ""
+    thinking: "str | list[Part]" = ""
+
+    @property
+    def is_reasoning(self) -> bool:
+        return self.type in ("thinking", "reasoning")
+
+    @property
+    def words(self) -> str:
+        if isinstance(self.thinking, list):
+            return "".join(part.words for part in self.thinking)
+        return self.text or self.thinking
+
+
 class Delta(msgspec.Struct):
-    content: str | None = None
+    content: str | list[Part] | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     thinking: str | None = None
@@ -46,10 +66,12 @@ class Delta(msgspec.Struct):
     tool_calls: list[ToolCall] | None = None
 
     def as_chunk(self) -> Chunk:
-        chunk = Chunk(
-            self.content or self.refusal or "",
-            self.reasoning_content or self.reasoning or self.thinking or "",
-        )
+        chunk = Chunk(reasoning=self.reasoning_content or self.reasoning or self.thinking or "")
+        if isinstance(self.content, list):
+            chunk.reasoning += "".join(part.words for part in self.content if part.is_reasoning)
+            chunk.text = "".join(part.words for part in self.content if not part.is_reasoning)
+        else:
+            chunk.text = self.content or self.refusal or ""
         for call in self.tool_calls or ():
             chunk.text += call.function.text if call.function else ""
             chunk.calls_a_tool = True
@@ -78,6 +100,9 @@ class Choice(msgspec.Struct):
     logprobs: Logprobs | None = None
     # Only an answer that was not streamed has one.
     message: Any = None
+    # vLLM's. The stop string or token that ended the output is null for the usual EOS.
+    token_ids: list[int] | None = None
+    stop_reason: str | int | msgspec.UnsetType | None = msgspec.UNSET
     # trtllm-serve's.
     avg_decoded_tokens_per_iter: float | None = None
 
@@ -86,10 +111,15 @@ class PromptDetails(msgspec.Struct):
     cached_tokens: Count | None = None
 
 
+class OutputDetails(msgspec.Struct):
+    reasoning_tokens: Count | None = None
+
+
 class Usage(msgspec.Struct):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     prompt_tokens_details: PromptDetails | None = None
+    completion_tokens_details: OutputDetails | None = None
 
 
 class Event(msgspec.Struct):
@@ -105,38 +135,30 @@ class OpenAI(Dialect):
     title = "An OpenAI-compatible server"
     logprobs = "taken at a point in its sampler that this server does not reveal"
     counts_as_it_goes = False
-    # A cache saves little on a shorter one, and a prefix would change much of it.
-    shortest_cached: ClassVar[int | None] = 400
-    decoder: ClassVar[msgspec.json.Decoder[Any]] = msgspec.json.Decoder(Event)
+    # A shorter one barely fills a block of a cache, and a prefix would change much of it.
+    shortest_cached: ClassVar[int | None] = 80
+    decoder: ClassVar[msgspec.json.Decoder[Any]] = msgspec.json.Decoder(Event, strict=False)
 
     def caveats(self, request: Request) -> list[str]:
-        sampling = request.spec.sampling
-        extras = [name for name, off in _EXTRA_SAMPLING.items() if getattr(sampling, name) != off]
+        extras = list(self.extras(request))
         if request.spec.template_args:
             extras.append("chat_template_kwargs")
         if request.is_infill:
             extras.append("suffix")
-        caveats = [
-            "OpenAI's API cannot turn off top-k, min-p or a repetition penalty, so this server's "
-            "own defaults apply for those that you did not set."
-        ]
-        if extras:
-            caveats.append(
-                f"It was sent {', '.join(extras)}, which some OpenAI-compatible servers ignore."
-            )
-        return caveats
+        caveat = f"It was sent {', '.join(extras)}, which some OpenAI-compatible servers ignore."
+        return [caveat] if extras else []
 
     def encode(self, request: Request) -> tuple[str, dict[str, Any]]:
-        spec, sampling = request.spec, request.spec.sampling
+        spec = request.spec
         body: dict[str, Any] = {
             "model": self.model.id,
             "stream": True,
             "stream_options": {"include_usage": True},
             "max_tokens": spec.max_tokens,
-            "temperature": sampling.temperature,
-            "top_p": sampling.top_p,
-            "seed": request.seed,
+            **request.given("temperature", "top_p"),
         }
+        if request.seed is not None:
+            body["seed"] = request.seed
         if request.stops:
             body["stop"] = request.stops
         if spec.grammar:
@@ -149,12 +171,15 @@ class OpenAI(Dialect):
         spec = request.spec
         fields: dict[str, Any] = {"messages": list(map(_message, request.turns))}
         if spec.tools:
-            fields |= {"tools": spec.tools, "tool_choice": self.tool_choice(request)}
+            fields |= {"tools": self.tools(request), "tool_choice": self.tool_choice(request)}
         if spec.template_args:
             fields["chat_template_kwargs"] = spec.template_values
         if request.top_logprobs:
             fields |= {"logprobs": True, "top_logprobs": request.top_logprobs}
         return fields | (self.prefill_fields() if request.prompt.answer_start else {})
+
+    def tools(self, request: Request) -> Sequence[dict[str, Any]]:
+        return request.spec.tools
 
     def tool_choice(self, request: Request) -> Any:
         choice = request.spec.tool_choice or AUTO
@@ -177,15 +202,19 @@ class OpenAI(Dialect):
         return {"response_format": {"type": "json_schema", "json_schema": wrapped}}
 
     def own_fields(self, request: Request) -> dict[str, Any]:
-        """Only where they are set, since some servers refuse a field that they do not know."""
-        if request.spec.sampling.repeat_last_n:
+        sampling = request.spec.sampling
+        if sampling.repeat_last_n:
             raise self.lacks("the penalty's window")
-        values = {name: getattr(request.spec.sampling, name) for name in _EXTRA_SAMPLING}
-        extras = {name: value for name, value in values.items() if value != _EXTRA_SAMPLING[name]}
-        return extras | openai_fields(request.spec.sampling)
+        fields = request.given("presence_penalty", "frequency_penalty") | self.extras(request)
+        return fields | ({"logit_bias": openai_biases(sampling)} if sampling.logit_bias else {})
+
+    def extras(self, request: Request) -> dict[str, Any]:
+        """One that is off is left out, since OpenAI itself refuses a field that it lacks."""
+        given = request.given(*EXTRA_SAMPLING)
+        return {name: value for name, value in given.items() if value != getattr(OFF, name)}
 
     def read(self, event: bytes) -> Chunk:
-        return self.chunk_of(self.decoder.decode(event))
+        return self.chunk_of(decoded(self.decoder, event))
 
     def chunk_of(self, event: Any) -> Chunk:
         if event.error or event.object == "error":
@@ -193,6 +222,8 @@ class OpenAI(Dialect):
         chunk = _read_choice(event.choices[0]) if event.choices else Chunk()
         if usage := event.usage:
             chunk.count = usage.completion_tokens
+            if output := usage.completion_tokens_details:
+                chunk.reasoning_count = output.reasoning_tokens
             details = usage.prompt_tokens_details
             chunk.figures = {
                 "prompt_tokens": usage.prompt_tokens or None,
@@ -205,8 +236,9 @@ def _read_choice(choice: Choice) -> Chunk:
     if choice.message and not choice.delta:
         raise StreamError("The server did not stream its answer, so the tokens' times are unknown.")
     chunk = choice.delta.as_chunk() if choice.delta else Chunk(choice.text or "")
-    if choice.finish_reason:
-        chunk.finish_reason = finish_reason_of(choice.finish_reason)
+    chunk.finish_reason, chunk.ids = choice.finish_reason, choice.token_ids
+    if choice.finish_reason and choice.stop_reason is not msgspec.UNSET:
+        chunk.met_stop_string = isinstance(choice.stop_reason, str)
     if choice.logprobs:
         chunk.logprobs = choice.logprobs.entries()
     return chunk

@@ -1,6 +1,8 @@
 """Tells which server is at an address, and which of its models is meant."""
 
+import re
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import msgspec
 
@@ -60,6 +62,9 @@ def choose_model(server: Recognised, url: str, name: str | None) -> ListedModel:
             raise DecodescopeError(
                 f"{url} has several models: {names}. Choose one with --model, or in Settings."
             )
+        # Azure's URL names the model, and has no list of them.
+        if deployment := re.search(r"/deployments/([^/]+)", url):
+            return ListedModel(unquote(deployment[1]))
         remedy = server.problem or "Check the URL, or name the model with --model."
         raise DecodescopeError(f"{url} lists no models. {remedy}")
     for model in server.models:

@@ -13,14 +13,28 @@ class Request:
     # With the prompt's own settings.
     spec: RunSpec
     prompt: Prompt
-    seed: int
-    # No other request has the same. It is empty where the prompt cache is to be used.
+    seed: int | None
+    # Only requests with the same salt share cached prompts, on a server that takes one.
     salt: str = ""
+    # For a server that takes none, but can be told to leave its cache unread.
+    reads_the_cache: bool = True
     # Put before the prompt, for a server whose cache cannot be turned off.
     unique_prefix: str = ""
     top_logprobs: int = 0
     # Whether those are to be of the distribution that the sampler left.
     after_sampling: bool = False
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """Those of the sampler's settings that the user gave. The server chooses the others."""
+        return {
+            name: getattr(self.spec.sampling, name)
+            for name in names
+            if f"sampling.{name}" not in self.spec.left_to_stack
+        }
+
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.spec.grammar or self.spec.tool_choice)
 
     @property
     def is_infill(self) -> bool:
@@ -54,8 +68,13 @@ class Request:
         return [*self.spec.stop, *self.prompt.stop]
 
     @property
-    def ignores_eos(self) -> bool:
+    def has_fixed_length(self) -> bool:
         return self.spec.min_tokens >= self.spec.max_tokens
+
+    @property
+    def ignores_eos(self) -> bool:
+        """Never under a grammar, since the tokens after the grammar's end would be free ones."""
+        return self.has_fixed_length and not self.is_constrained
 
     @property
     def schema(self) -> Any:

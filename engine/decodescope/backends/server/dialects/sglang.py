@@ -42,7 +42,7 @@ class Sglang(GpuServer):
     grammar_formats = ("json", "gbnf", "regex", "structural_tag")
     order = ORDERS["sglang"]
     logprobs = "taken after the grammar's mask and temperature, and before top-k, top-p and min-p"
-    decoder = msgspec.json.Decoder(_Event)
+    decoder = msgspec.json.Decoder(_Event, strict=False)
     metrics: ClassVar[Mapping[str, str]] = {
         "waiting": "sglang:num_queue_reqs",
         "running": "sglang:num_running_reqs",
@@ -62,11 +62,18 @@ class Sglang(GpuServer):
             self.info = self.info.model_copy(update=facts)
 
     def caveats(self, request: Request) -> list[str]:
-        if self._launch.enable_deterministic_inference or not request.spec.sampling.temperature:
-            return []
-        return [
-            "SGLang ignores the seed, unless it is started with --enable-deterministic-inference."
-        ]
+        launch = self._launch
+        ignores_seeds = launch.speculative_algorithm and not launch.enable_deterministic_inference
+        caveat = (
+            "With speculative decoding, SGLang ignores the seed unless it is started with "
+            "--enable-deterministic-inference."
+        )
+        is_seeded = request.seed is not None and request.spec.sampling.temperature
+        return [caveat] if ignores_seeds and is_seeded else []
+
+    def text_fields(self, request: Request) -> dict[str, Any]:
+        # Under a completion template, any other suffix makes it an infill, even a missing one.
+        return {"suffix": ""} | super().text_fields(request)
 
     def fills_in(self) -> bool:
         return bool(self._launch.completion_template)

@@ -1,8 +1,10 @@
-"""The fields of a request for the sampler's further stages, which not every server has."""
+"""The fields of a request for the sampler's stages."""
 
 import math
 from typing import Any
 
+from decodescope.backends.server.dialects.request import Request
+from decodescope.sampling.samplers import SAMPLER_STAGES
 from decodescope.sampling.stages import STAGES
 from decodescope.spec.groups.sampling import Sampling
 
@@ -22,20 +24,28 @@ def total_biases(sampling: Sampling) -> dict[int, float]:
     return totals
 
 
-def openai_fields(sampling: Sampling) -> dict[str, Any]:
-    """Those that are set."""
-    biases = {str(token): max(bias, OPENAI_BAN) for token, bias in total_biases(sampling).items()}
-    fields = {name: getattr(sampling, name) for name in ("presence_penalty", "frequency_penalty")}
-    return {name: value for name, value in (fields | {"logit_bias": biases}).items() if value}
+def openai_biases(sampling: Sampling) -> dict[str, float]:
+    return {str(token): max(bias, OPENAI_BAN) for token, bias in total_biases(sampling).items()}
 
 
-def llama_server_fields(sampling: Sampling, context_length: int | None) -> dict[str, Any]:
-    """Stages that are off are sent too, since the server may have been started with them on."""
-    params = sampling.chain_params
-    fields: dict[str, Any] = {"dynatemp_range": 0}
+def llama_cpp_fields(request: Request, context_length: int | None) -> dict[str, Any]:
+    """Those that Ollama has too, under the same names."""
+    fields = request.given(*SAMPLER_STAGES, "typical_p", *STAGES["penalties"].switches)
+    if "repetition_penalty" in fields:
+        fields["repeat_penalty"] = fields.pop("repetition_penalty")
+    if window := request.spec.sampling.repeat_last_n:
+        fields["repeat_last_n"] = within_context(window, context_length)
+    return fields if request.seed is None else fields | {"seed": request.seed}
+
+
+def llama_server_fields(request: Request, context_length: int | None) -> dict[str, Any]:
+    sampling = request.spec.sampling
+    params, fields = sampling.chain_params, llama_cpp_fields(request, context_length)
+    if not request.spec.left_to_stack:
+        # With nothing left to the server, a stage that we lack must be off as well.
+        fields["dynatemp_range"] = 0
     for stage in map(STAGES.__getitem__, ("dry", "xtc", "mirostat")):
-        names = stage.settings if stage.is_on(params) else stage.switches
-        fields |= {name: getattr(params, name) for name in names}
+        fields |= request.given(*(stage.settings if stage.is_on(params) else stage.switches))
     if params.dry_multiplier:
         fields["dry_penalty_last_n"] = within_context(params.dry_penalty_last_n, context_length)
         # It refuses an empty list. No text holds this noncharacter.
@@ -45,7 +55,9 @@ def llama_server_fields(sampling: Sampling, context_length: int | None) -> dict[
         fields["logit_bias"] = [
             [token, math.isfinite(bias) and bias] for token, bias in total_biases(sampling).items()
         ]
-    return fields | {"top_n_sigma": params.top_n_sigma or -1}
+    if request.given("top_n_sigma"):
+        fields["top_n_sigma"] = params.top_n_sigma or -1
+    return fields
 
 
 def within_context(window: int | None, context_length: int | None) -> int:

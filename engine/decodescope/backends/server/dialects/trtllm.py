@@ -17,7 +17,6 @@ class Trtllm(GpuServer):
     logprobs = "taken before the sampler, and either before or after the grammar's mask"
     no_top_k = 0
     shortest_cached = 0
-    metrics_path = "/prometheus/metrics"
     metrics: ClassVar[Mapping[str, str]] = {
         "waiting": "trtllm_num_requests_waiting",
         "running": "trtllm_num_requests_running",
@@ -25,6 +24,9 @@ class Trtllm(GpuServer):
         "drafted": "trtllm_spec_decode_num_draft_tokens_total",
         "accepted": "trtllm_spec_decode_num_accepted_tokens_total",
     }
+
+    def metrics_route(self) -> str:
+        return f"{self.address.root}/prometheus/metrics"
 
     def prefill_fields(self) -> dict[str, Any]:
         return OpenAI.prefill_fields(self)

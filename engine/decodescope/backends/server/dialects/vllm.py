@@ -40,7 +40,7 @@ class Vllm(GpuServer):
     logprobs = (
         "taken after the grammar's mask and before temperature, unless --logprobs-mode is set"
     )
-    decoder = msgspec.json.Decoder(_Event)
+    decoder = msgspec.json.Decoder(_Event, strict=False)
     metrics: ClassVar[Mapping[str, str]] = {
         "waiting": "vllm:num_requests_waiting",
         "running": "vllm:num_requests_running",
@@ -49,11 +49,29 @@ class Vllm(GpuServer):
         "drafted": "vllm:spec_decode_num_draft_tokens_total",
         "accepted": "vllm:spec_decode_num_accepted_tokens_total",
         "by_position": "vllm:spec_decode_num_accepted_tokens_per_pos_total",
+        "ended": "vllm:request_prefill_time_seconds_count",
+        "first_tokens": "vllm:time_to_first_token_seconds_count",
+        "output_tokens": "vllm:generation_tokens_total",
+        "prompt_tokens": "vllm:prefix_cache_queries_total",
+        "cached_tokens": "vllm:prefix_cache_hits_total",
+        "prefill_seconds": "vllm:request_prefill_time_seconds_sum",
+        "decode_seconds": "vllm:request_decode_time_seconds_sum",
     }
 
     def look_around(self, ask: Ask) -> None:
         answer = ask(f"{self.address.root}/version").parsed(dict[str, str]) or {}
         self.info = self.info.model_copy(update={"version": answer.get("version")})
+
+    def caveats(self, request: Request) -> list[str]:
+        caveat = (
+            "vLLM holds text back while a stop string could still follow. Each token has its "
+            "own time, but its text may be shown on a later one."
+        )
+        return [caveat] if request.stops else []
+
+    def own_fields(self, request: Request) -> dict[str, Any]:
+        # Otherwise it sends no event for a token whose text it holds back.
+        return super().own_fields(request) | {"return_token_ids": True}
 
     def grammar_fields(self, request: Request) -> dict[str, Any]:
         grammar = request.spec.grammar

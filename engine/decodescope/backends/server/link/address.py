@@ -7,12 +7,14 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from decodescope import __version__
 from decodescope.backends.server.link.messages import Endpoint
+from decodescope.backends.server.link.redaction import Redactor
 from decodescope.errors import DecodescopeError
 
-_ROUTE = re.compile(r"(/(chat/completions|completions?|models|infill)|/api/(chat|generate|tags))$")
+_OPENAI_ROUTE = re.compile(r"/(chat/completions|completions|models)$")
+_OWN_ROUTE = re.compile(r"^/api$|/(completion|infill|api/(chat|generate|tags))$")
 _SAFE = "/%:@!$&'()*+,;=?"
-# A shorter value in a query is a setting, and hiding it would garble messages.
-_SHORTEST_QUERY_SECRET = 12
+# Every other value in a query may be a key.
+_PUBLIC_IN_A_QUERY = ("api-version", "model")
 
 
 class Address:
@@ -36,16 +38,20 @@ class Address:
         self.endpoint = Endpoint(host, port, is_tls)
         self._host = f"[{host}]" if ":" in host else host
         self._host += f":{port}" if parts.port else ""
-        path = quote(_ROUTE.sub("", parts.path.rstrip("/")), _SAFE)
-        # A server's own routes are beside /v1, and OpenAI's are under it.
-        self.root = path.removesuffix("/v1") if path != "/api" else ""
-        self.api = path if re.search(r"/v\d", path) else f"{self.root}/v1"
-        self._query = parts.query and f"?{quote(parts.query, _SAFE)}"
-        # Fit to save and to show.
-        self.url = f"{parts.scheme}://{self._host}{self.root}"
+        path = quote(parts.path.rstrip("/"), _SAFE)
+        # A server's own routes are at the root, and OpenAI's are under `api`.
+        self.api = _api_in(path)
+        self.root = self.api.removesuffix("/v1")
+        self._query = quote(parts.query, _SAFE)
+        # Fit to save and to show. It leads to the same routes again.
+        is_usual = _api_in(self.root) == self.api
+        shown = self.root if is_usual else f"{self.api}/chat/completions"
+        self.url = f"{parts.scheme}://{self._host}{shown}"
         self._authorization = ""
         self._secrets = [
-            value for _, value in parse_qsl(parts.query) if len(value) >= _SHORTEST_QUERY_SECRET
+            value or name
+            for name, value in parse_qsl(parts.query, keep_blank_values=True)
+            if name not in _PUBLIC_IN_A_QUERY
         ]
         if api_key:
             self._use_key(api_key.strip(), has_password=parts.username is not None)
@@ -53,12 +59,15 @@ class Address:
             user, password = unquote(parts.username), unquote(parts.password or "")
             token = base64.b64encode(f"{user}:{password}".encode()).decode()
             self._authorization = f"Basic {token}"
-            self._secrets += [token, password or user, parts.password or user]
+            self._secrets += [token, password or user]
+        self.redactor = Redactor(self._secrets)
 
     def request(self, path: str, body: bytes | None = None) -> bytes:
         """A POST if it has a body, and else a GET."""
+        if self._query:
+            path += ("&" if "?" in path else "?") + self._query
         lines = [
-            f"{'GET' if body is None else 'POST'} {path}{self._query} HTTP/1.1",
+            f"{'GET' if body is None else 'POST'} {path} HTTP/1.1",
             f"Host: {self._host}",
             f"User-Agent: decodescope/{__version__}",
             "Accept: */*",
@@ -72,12 +81,6 @@ class Address:
             lines += ["Content-Type: application/json", f"Content-Length: {len(body)}"]
         return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
 
-    def without_secrets(self, text: str) -> str:
-        """A server may repeat a key in its refusal."""
-        for secret in sorted(filter(None, self._secrets), key=len, reverse=True):
-            text = text.replace(secret, "[secret]")
-        return text
-
     def _use_key(self, key: str, has_password: bool) -> None:
         if has_password:
             raise DecodescopeError(
@@ -89,6 +92,14 @@ class Address:
             )
         self._authorization = f"Bearer {key}"
         self._secrets.append(key)
+
+
+def _api_in(path: str) -> str:
+    """The folder of OpenAI's routes. /v1 is added only to a URL that does not show that."""
+    if route := _OPENAI_ROUTE.search(path):
+        return path[: route.start()]
+    path = _OWN_ROUTE.sub("", path)
+    return path if re.search(r"/v\d|/deployments/", path) else f"{path}/v1"
 
 
 def key_in(variable: str) -> str:

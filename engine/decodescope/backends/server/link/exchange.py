@@ -5,12 +5,16 @@ redirect is followed, so a key goes only to the host that the user named.
 """
 
 import asyncio
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import httptools
 
 from decodescope.backends.server.link.messages import DATA, STATUS, Event
+
+# zlib then takes both gzip's header and its own.
+_EITHER_HEADER = 32 + zlib.MAX_WBITS
 
 
 class Exchange(asyncio.Protocol):
@@ -22,14 +26,13 @@ class Exchange(asyncio.Protocol):
         self._call, self._max_bytes, self._clock, self._log = call, max_bytes, clock, log
         self._parser: Any = httptools.HttpResponseParser(self)
         self._byte_count, self._arrived_ms = 0, 0.0
+        self._inflater: Any = None
         # What went wrong, or "".
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     def data_received(self, data: bytes) -> None:
         self._arrived_ms = self._clock()
-        self._byte_count += len(data)
-        if self._byte_count > self._max_bytes:
-            self._end(f"The server sent over {self._max_bytes / 1e6:,.0f} MB, and did not end.")
+        if not self._has_room_for(data):
             return
         try:
             self._parser.feed_data(data)
@@ -41,16 +44,42 @@ class Exchange(asyncio.Protocol):
         # The parser refers back to this, and a cycle would wait for the garbage collector.
         self._parser = None
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        """We ask for no compression, but some proxies compress all the same."""
+        if name.lower() != b"content-encoding" or value.lower() == b"identity":
+            return
+        if value.lower() in (b"gzip", b"x-gzip", b"deflate"):
+            self._inflater = zlib.decompressobj(_EITHER_HEADER)
+        else:
+            self._end("The server compressed its answer, and not with gzip. Turn that off.")
+
     def on_headers_complete(self) -> None:
         self._log((self._call, self._arrived_ms, STATUS, self._parser.get_status_code()))
 
     def on_body(self, body: bytes) -> None:
-        self._log((self._call, self._arrived_ms, DATA, body))
+        if not self._inflater:
+            self._log((self._call, self._arrived_ms, DATA, body))
+            return
+        while body:
+            plain = self._inflater.decompress(body, self._max_bytes)
+            if not self._has_room_for(plain):
+                return
+            self._log((self._call, self._arrived_ms, DATA, plain))
+            # Each chunk may have been compressed by itself.
+            body = self._inflater.unused_data
+            if self._inflater.eof:
+                self._inflater = zlib.decompressobj(_EITHER_HEADER)
 
     def on_message_complete(self) -> None:
         # After 100 Continue and the like, the real response is still to come.
         if self._parser.get_status_code() >= 200:
             self._end("")
+
+    def _has_room_for(self, data: bytes) -> bool:
+        self._byte_count += len(data)
+        if self._byte_count > self._max_bytes:
+            self._end(f"The server sent over {self._max_bytes / 1e6:,.0f} MB, and did not end.")
+        return not self.ended.done()
 
     def _end(self, problem: str) -> None:
         if not self.ended.done():

@@ -107,7 +107,7 @@ class Link:
     def explain(self, reply: Reply) -> str:
         """Why a request failed, in the server's own words."""
         if not reply.status:
-            return reply.problem
+            return self.address.redactor.in_message(reply.problem)
         name = next((f" {known.phrase}" for known in HTTPStatus if known == reply.status), "")
         words = self.quoted(bytes(reply.body))
         answer = f"The server answered {reply.status}{name}" + (f": {words}" if words else "")
@@ -121,7 +121,7 @@ class Link:
             for key in ("error", "detail", "message"):
                 words = (words.get(key) or words) if isinstance(words, dict) else words
         text = words if isinstance(words, str) else msgspec.json.encode(words).decode()
-        return " ".join(self.address.without_secrets(text).split())[:_MAX_WORDS].rstrip(".")
+        return " ".join(self.address.redactor.in_message(text).split())[:_MAX_WORDS].rstrip(".")
 
     def _send(self, message: Job | Cancel) -> None:
         assert self._process and self._process.stdin

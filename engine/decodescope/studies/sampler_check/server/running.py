@@ -209,7 +209,7 @@ def _draw(request: Request, params: SamplingParams, number: int) -> Request:
     return replace(
         request,
         spec=with_values(request.spec, values),
-        seed=request.seed + number + 1,
+        seed=(request.seed or 0) + number + 1,
         top_logprobs=int(request.is_chat),
     )
 

@@ -1,0 +1,44 @@
+"""Whether a server's prompt cache held a run's prompts from before the run."""
+
+import numpy as np
+
+from decodescope.analysis.requests.responses import responses, summarise_server
+from decodescope.session.session import Session, cached
+from decodescope.spec.shared_prefixes import novelties
+
+# Few texts have more characters to a token.
+_CHARACTERS_A_TOKEN = 6
+# Fewer tokens than this cost no time to speak of.
+_FEW_TOKENS = 16
+
+
+@cached
+def cached_beforehand(session: Session) -> list[int]:
+    """The requests of a run that kept the cache, whose hits its own prompts do not explain.
+
+    Of the text that was new to the run, the server processed under half.
+    """
+    server, hits = session.info.server, responses(session).cached_tokens
+    if not server or not session.info.spec.keep_cache or server.starts_cold or not (hits > 0).any():
+        return []
+    lengths, shared = np.array(novelties(session.info.spec), float).T
+    prompts = session.requests["prompt_length"]
+    new_tokens = (lengths - shared) * np.minimum(1 / _CHARACTERS_A_TOKEN, prompts / lengths.clip(1))
+    processed = prompts - hits
+    is_stale = (processed < new_tokens / 2) & (new_tokens - processed >= _FEW_TOKENS)
+    return list(np.flatnonzero(is_stale).tolist())
+
+
+def doubt_about_the_cache(session: Session) -> str | None:
+    """Why its TTFT may owe something to an earlier run. It goes on from the session's name."""
+    server, served = session.info.server, summarise_server(session)
+    if not server or not served or not session.info.spec.keep_cache or server.starts_cold:
+        return None
+    if served.cached_tokens is None:
+        return (
+            "kept the prompt cache of a server that reports no hits, so it may have held these "
+            "prompts from an earlier run"
+        )
+    if cached_beforehand(session):
+        return "found its prompts in the server's cache, from an earlier run"
+    return None

@@ -1,0 +1,78 @@
+"""Keeps a pasted request's own words for its settings, and tells which of them a server ignores."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from decodescope.grammar.sources.wrappers import GRAMMAR_KEYS, SCHEMA_KEYS, grammar_under
+from decodescope.spec.groups.written import GRAMMAR_KEY, WrittenField
+from decodescope.spec.prompt_sets.request_fields import NUMBERS
+from decodescope.spec.prompt_sets.row import ENVELOPES
+from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import SETTINGS, value_of
+from decodescope.stacks.request_fields import Reads, form_of, is_read
+
+_KEYS = {name: key for key, names in NUMBERS.items() for name in names} | {
+    "ignore_eos": "min_tokens",
+    "tool_choice": "tool_choice",
+}
+_GRAMMAR_FIELDS = (*SCHEMA_KEYS, *GRAMMAR_KEYS, "regex")
+# An SDK merges this into the body, so a text that has it shows a call's arguments.
+_MERGED = "extra_body"
+
+
+def written_fields(body: dict[str, Any], prefix: str = "") -> Iterator[WrittenField]:
+    """Their meanings are not known until the run's settings are."""
+    for name, value in body.items():
+        if name in ENVELOPES and isinstance(value, dict):
+            # A line of a log or of a batch file holds the whole request in one of these.
+            holds_all = name == _MERGED or value.keys() & {"messages", "prompt"}
+            yield from written_fields(value, prefix if holds_all else f"{prefix}{name}.")
+        elif name in _GRAMMAR_FIELDS and grammar_under(name, value):
+            yield WrittenField(path=prefix + name, value=value, key=GRAMMAR_KEY)
+        elif name in _KEYS and value is not None:
+            yield WrittenField(path=prefix + name, value=value, key=_KEYS[name])
+
+
+def names_of(key: str) -> Sequence[str]:
+    """The fields that give a setting, on any server."""
+    return _GRAMMAR_FIELDS if key == GRAMMAR_KEY else [name for name in _KEYS if _KEYS[name] == key]
+
+
+def meaning_in(spec: RunSpec, key: str) -> Any:
+    if key == GRAMMAR_KEY:
+        return spec.grammar and spec.grammar.text
+    return value_of(spec, key) if key in SETTINGS else None
+
+
+def still_as_written(spec: RunSpec) -> list[WrittenField]:
+    """Those whose settings have not been changed since."""
+    return [
+        field
+        for field in spec.as_written
+        # A session is a file from anyone, and may name only such fields as a paste gives.
+        if _name_of(field.path) in names_of(field.key)
+        and set(field.path.split(".")[:-1]) <= set(ENVELOPES)
+        and field.meaning == meaning_in(spec, field.key)
+    ]
+
+
+def ignored_fields(fields: Sequence[WrittenField], reads: Reads) -> list[WrittenField]:
+    """A request that gives a setting in two ways needs only one of them read."""
+    given = {field.key for field in fields if is_read(reads, field.path, field.value)}
+    return [field for field in fields if field.key not in given]
+
+
+def explain_ignored(field: WrittenField, reads: Reads, server: str) -> str:
+    if field.key == GRAMMAR_KEY:
+        grammar = grammar_under(_name_of(field.path), field.value)
+        right = reads.grammars.get(grammar.format) if grammar else None
+    else:
+        right = next(
+            (one for one in sorted(reads.others) if _name_of(one) in names_of(field.key)), None
+        )
+    instead = f"It reads that from `{right}`" if right else "It has no such field on this route"
+    return f"{server} does not read `{form_of(field.path, field.value)}`. {instead}."
+
+
+def _name_of(path: str) -> str:
+    return path.rpartition(".")[2]
