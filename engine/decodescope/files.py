@@ -1,18 +1,24 @@
 """Rules for every file that decodescope reads as text, or writes."""
 
 import gzip
+import io
 import os
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, TextIO
 
 from decodescope.errors import DecodescopeError
 
 MAX_TEXT_LENGTH = 4_000_000
 # Of a set of prompts. The ShareGPT file that serving benchmarks use has 673 MB.
 MAX_FILE_LENGTH = 1_000_000_000
+_BLOCK_LENGTH = 2**18
+
+# It is told the share of a file that has been read.
+OnShareRead = Callable[[float], None]
 
 
 def expand_home(path: str | Path) -> Path:
@@ -21,19 +27,53 @@ def expand_home(path: str | Path) -> Path:
 
 
 def read_text(path: Path, limit: int) -> str:
+    with _opened(path) as (file, _):
+        text = file.read(limit + 1)
+    if len(text) > limit:
+        raise over_the_limit(path, limit, "characters")
+    return text
+
+
+def text_blocks(path: Path, report: OnShareRead | None = None) -> Iterator[str]:
+    """A file that may be too large to hold at once."""
+    length = 0
+    with _opened(path) as (file, raw):
+        size = os.fstat(raw.fileno()).st_size
+        while block := file.read(_BLOCK_LENGTH):
+            if (length := length + len(block)) > MAX_FILE_LENGTH:
+                raise over_the_limit(path, MAX_FILE_LENGTH, "characters")
+            yield block
+            if report and size:
+                report(raw.tell() / size)
+
+
+def text_lines(path: Path, report: OnShareRead | None = None) -> Iterator[str]:
+    """The same, line by line. Each has its line break, if it had one."""
+    begun: list[str] = []
+    for block in text_blocks(path, report):
+        *ended, rest = block.split("\n")
+        for line in ended:
+            yield "".join([*begun, line, "\n"])
+            begun.clear()
+        begun.append(rest)
+    if last := "".join(begun):
+        yield last
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[TextIO, BinaryIO]]:
+    """As text, and the bytes on disk that it is read from."""
     try:
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read(limit + 1)
+        with path.open("rb") as raw:
+            unpacked = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+            with io.TextIOWrapper(unpacked, encoding="utf-8-sig") as file:
+                yield file, raw
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise DecodescopeError(f"{path} is not a whole gzip file: {error}.") from error
     except OSError as error:
         raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise DecodescopeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if len(text) > limit:
-        raise over_the_limit(path, limit, "characters")
-    return text
 
 
 def over_the_limit(path: Path, limit: int, unit: str) -> DecodescopeError:

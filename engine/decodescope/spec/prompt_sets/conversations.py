@@ -96,14 +96,16 @@ def _turns(fields: dict[str, Any], row: Row) -> Iterator[dict[str, Any]]:
     if role == "tool" and isinstance(content, dict):
         content = json.dumps(content, ensure_ascii=False)
     if not (results and is_blank(content)):
-        yield {
-            "role": role,
-            "content": "" if calls and content is None else text_of(content),
-            "tool_calls": list(map(_call, calls)),
+        text = "" if calls and content is None else text_of(content)
+        optional = {
+            "tool_calls": list(map(_call, calls)) or None,
             "tool_call_id": message.take("tool_call_id"),
             "name": message.take("name", "tool_name"),
             "reasoning_content": reasoning,
         }
+        # A turn remembers which fields it was given, and a set can have a million turns.
+        given = {name: value for name, value in optional.items() if value is not None}
+        yield {"role": role, "content": text} | given
     row.left_out += [f"a message's {name}" for name in message.unused]
 
 

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -65,6 +66,11 @@ class Row:
     def unused(self) -> list[str]:
         names = (name for name in self.cells if name not in self.used and self.has(name))
         return [*(self._spellings[name].strip() for name in names), *self.left_out]
+
+
+def numbered(noun: str, rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """Each row with its place in the file."""
+    return ((f"{noun} {number}", row) for number, row in enumerate(rows, 1))
 
 
 @lru_cache(1024)
