@@ -60,7 +60,7 @@ def look(tmp_path):
             make_spec({"model": str(path), "prompt": ""} | (settings or {})),
             bool(settings),
             lambda *_: None,
-        )
+        ).info
         return info, [
             token if token < 11 + len(marks) else tokens[token] for token in info.prompt_ids or ()
         ]

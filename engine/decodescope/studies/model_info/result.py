@@ -4,6 +4,7 @@ from pydantic import Field
 
 from decodescope.session.info import FrozenModel, PromptCheck
 from decodescope.spec.groups.prompts import FimOrder
+from decodescope.studies.model_info.problems import Problem
 
 # What each order sends, after any BOS.
 FIM_LAYOUTS: dict[FimOrder, tuple[str, ...]] = {
@@ -49,3 +50,10 @@ class ModelInfo(FrozenModel):
     prompt_text: str | None = None
     checks: tuple[PromptCheck, ...] = ()
     notes: tuple[str, ...] = ()
+
+
+class Inspection(FrozenModel):
+    """The engine's answer for one batch of prompts. The client makes the checks of all."""
+
+    info: ModelInfo
+    problems: dict[str, Problem] = Field(default_factory=dict)

@@ -1,11 +1,10 @@
 """Looks at a model, and at the prompts that it would get, without loading its weights."""
 
-from decodescope.backends.checks import empty_schema_checks
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import Changes
 from decodescope.spec.groups.prompts import Fim
 from decodescope.spec.run_spec import RunSpec
-from decodescope.studies.model_info.result import ModelInfo
+from decodescope.studies.model_info.result import Inspection, ModelInfo
 from decodescope.worker.grammars.checking import own_grammar_problems
 from decodescope.worker.models.gguf_files import find_gguf
 from decodescope.worker.models.gguf_header import read_gguf_header
@@ -17,32 +16,27 @@ from decodescope.worker.tokenization.fim import find_fim
 from decodescope.worker.tokenization.token_table import TokenTable
 
 
-def read_model_info(spec: RunSpec, with_prompts: bool, report: OnProgress) -> ModelInfo:
+def read_model_info(spec: RunSpec, with_prompts: bool, report: OnProgress) -> Inspection:
     if not with_prompts and (gguf := find_gguf(spec.model, spec.revision, report)):
         # The header tells all, even of a file that no library would load.
         header = read_gguf_header(gguf.path)
         table, recommended = TokenTable.of_gguf(header.metadata), recommended_by_files(gguf, header)
-        return _describe(table, header.architecture, header.context_length, recommended, spec.fim)
+        info = _describe(table, header.architecture, header.context_length, recommended, spec.fim)
+        return Inspection(info=info)
 
     files = load_without_weights(spec, report)
     info = _describe(
         files.table, files.architecture, files.context_length, files.recommended, spec.fim
     )
     if not with_prompts:
-        return info
+        return Inspection(info=info)
     encoder = Encoder(spec, files.tokenizer, files.table, files.context_length)
-    prompts, checks = encoder.encode(own_grammar_problems(spec))
-    ids = tuple(prompts[0].ids.tolist())
+    report("Checking the prompts", None)
+    first_ids, problems = encoder.check(own_grammar_problems(spec))
+    ids = tuple(first_ids.tolist())
     text = b"".join(files.vocabulary.pieces[token] for token in ids).decode(errors="replace")
-    checks += empty_schema_checks(spec)
-    return info.model_copy(
-        update={
-            "prompt_ids": ids,
-            "prompt_text": text,
-            "checks": tuple(checks),
-            "notes": tuple(encoder.notes),
-        }
-    )
+    update = {"prompt_ids": ids, "prompt_text": text, "notes": tuple(encoder.notes)}
+    return Inspection(info=info.model_copy(update=update), problems=problems)
 
 
 def _describe(

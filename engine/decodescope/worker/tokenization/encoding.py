@@ -1,7 +1,7 @@
 """From the user's prompts to token ids, noting what is wrong with them."""
 
+import math
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
@@ -15,6 +15,7 @@ from decodescope.session.records import Table
 from decodescope.spec.groups.prompts import Prompt, Turn
 from decodescope.spec.own_settings import with_own
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.model_info.problems import Problem, add_problems, as_checks, prompt_name
 from decodescope.studies.model_info.result import FimTokens
 from decodescope.worker.tokenization.departure import Departures
 from decodescope.worker.tokenization.fim import find_fim
@@ -26,6 +27,10 @@ from decodescope.worker.tokenization.token_table import TokenTable
 _CHAT_MARKER = re.compile(
     r"\[INST\]|<[|\uff5c](im_start|start_header_id|user|User)[|\uff5c]>|<start_of_turn>"
 )
+# More than any tokenizer puts around a text.
+_ADDED_TOKENS = 16
+# Enough for a doubled BOS.
+_CHECKED_CHARACTERS = 64
 _NO_TEMPLATE = "The model has no chat template, so the prompt was sent as raw text."
 
 
@@ -52,6 +57,7 @@ class Encoder:
         self._context_length = context_length
         self._template = Template(tokenizer) if table.chat_template else None
         self._problems: dict[str, str] = {}
+        self._needs_all_tokens = True
         self.notes = spec.notes_on_columns
         self.fim: FimTokens | None = None
         infills = [prompt.prefix is not None for prompt in spec.all_prompts]
@@ -65,32 +71,45 @@ class Encoder:
     def encode(
         self, grammar_problems: Mapping[int, str] = MappingProxyType({})
     ) -> tuple[list[Encoded], list[PromptCheck]]:
-        prompts, copies = self._spec.all_prompts, 1 if self._spec.prompts else self._spec.slots
+        spec = self._spec
         encoded: list[Encoded] = []
-        affected: dict[str, list[int]] = defaultdict(list)
-        messages: dict[str, str] = {}
-        for index, prompt in enumerate(prompts[::copies]):
-            name = prompt.title(index) if self._spec.prompts else "The prompt"
-            self._problems = {}
+        problems: dict[str, Problem] = {}
+        for index, prompt in enumerate(spec.distinct_prompts):
             result = self._encode(prompt, grammar_problems.get(index))
-            encoded += [result._replace(error=result.error and f"{name} {result.error}")] * copies
-            for kind, problem in self._problems.items():
-                affected[kind] += range(index, index + copies)
-                messages.setdefault(kind, f"{name} {problem}")
-        checks = []
-        for kind, requests in affected.items():
-            more = (
-                f" The same holds for {len(requests) - 1:,} more." if len(requests) > copies else ""
-            )
-            checks.append(
-                PromptCheck(kind=kind, requests=tuple(requests), message=messages[kind] + more)
-            )
-        return encoded, checks
+            error = result.error and f"{prompt_name(spec, index)} {result.error}"
+            encoded += [result._replace(error=error)] * (1 if spec.prompts else spec.slots)
+            add_problems(problems, index, self._problems)
+        return encoded, as_checks(spec, problems)
+
+    def check(self, grammar_problems: Mapping[int, str]) -> tuple[Table, dict[str, Problem]]:
+        """The first prompt's ids, and the same problems as `encode` finds, in much less time."""
+        problems: dict[str, Problem] = {}
+        for index, prompt in enumerate(self._spec.distinct_prompts):
+            # A row's own ids are checked against all the tokens of its text.
+            self._needs_all_tokens = index == 0 or bool(prompt.ids)
+            result = self._encode(prompt, grammar_problems.get(index))
+            if index == 0:
+                first_ids = result.ids
+            add_problems(problems, index, self._problems)
+        self._needs_all_tokens = True
+        return first_ids, problems
+
+    def _tokens(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        """Of a text that is only checked and surely fits the context, just the first few.
+
+        It surely fits if its bytes do, since a token spells at least one.
+        """
+        if not self._needs_all_tokens:
+            most_tokens = len(text.encode(errors="replace")) + _ADDED_TOKENS
+            if most_tokens < (self._context_length or math.inf):
+                text = text[: len(text) - len(text.lstrip()) + _CHECKED_CHARACTERS]
+        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens))
 
     def _encode(self, prompt: Prompt, grammar_problem: str | None) -> Encoded:
+        self._problems = {}
         length = prompt.reference_length
         if length is None and prompt.reference is not None:
-            length = len(self._tokenizer.encode(prompt.reference, add_special_tokens=False)) + 1
+            length = len(self._tokens(prompt.reference)) + 1
         if length is not None and length < 2:
             self._problems["short_reference"] = (
                 f"has a reference output of length {length}, EOS included. An output that short "
@@ -195,7 +214,7 @@ class Encoder:
         chat = Chat(messages, spec.tools, spec.template_values)
         text = self._template.apply(chat)
         self._problems |= self._rendering_checks.problems(chat, text)
-        return list(self._tokenizer.encode(text + answer_start, add_special_tokens=False))
+        return self._tokens(text + answer_start)
 
     def _raw(self, text: str, prompt: Prompt, spec: RunSpec) -> list[int]:
         if not (prompt.templated or spec.raw or _NO_TEMPLATE in self.notes):
@@ -204,7 +223,7 @@ class Encoder:
         if self._template and meant_as_chat and (difference := self._departures.departure(text)):
             self._problems["template"] = f"departs from the model's chat template: {difference}."
         # Text that was templated elsewhere already begins with its BOS.
-        ids = list(self._tokenizer.encode(text, add_special_tokens=not self._has_bos(text)))
+        ids = self._tokens(text, add_special_tokens=not self._has_bos(text))
         if not prompt.ids:
             return ids
         if max(prompt.ids) < len(self._table.texts) and self._words(prompt.ids) == self._words(ids):

@@ -102,8 +102,7 @@ def _after_the_last_text(text: str) -> str:
     return text.rpartition("kraM")[2]
 
 
-def _missing(chat: Chat, text: str, traced: _Traced) -> Iterator[str]:
-    rendered = _squeezed(text)
+def _missing(chat: Chat, rendered: str, traced: _Traced) -> Iterator[str]:
     for at, turn in enumerate(chat.messages):
         which = f"message {at + 1} ({excerpt(turn['role'], 20)})"
         if at in traced.dropped:
@@ -145,7 +144,10 @@ def _strings(value: Any) -> Iterator[str]:
 
 def _is_in(piece: str, rendered: str) -> bool:
     """A template may trim a text, indent it, or quote it."""
-    return any(_squeezed(spelling) in rendered for spelling in _spellings(piece.strip()))
+    if (piece := piece.strip()) in rendered:
+        return True
+    squeezed = _squeezed(rendered)
+    return any(_squeezed(spelling) in squeezed for spelling in _spellings(piece))
 
 
 def _spellings(piece: str) -> Iterator[str]:
