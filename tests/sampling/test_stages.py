@@ -43,6 +43,7 @@ def random_case(random, model, stages):
         "frequency_penalty": random.uniform(-0.1, 0.3),
         "repeat_last_n": [None, 1, 7, 64][random.integers(4)],
         "penalize_prompt": True,
+        "penalize_prompt_repeats": True,
         "dry_multiplier": random.uniform(0.1, 2),
         "dry_base": [1.0, 1.3, 1.75][random.integers(3)],
         "dry_allowed_length": int(random.integers(1, 4)),

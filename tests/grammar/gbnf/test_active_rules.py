@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import pytest
 
@@ -44,7 +45,8 @@ def test_lark_is_read_as_llguidance_reads_it():
     )
     texts = [f"[{''.join(own)}]" for own in itertools.product(["A", "1", ",", " ", "!"], repeat=4)]
     matched = [
-        (state := theirs.after(theirs.start, text)) is not None and theirs.is_complete(state)
+        (state := theirs.after(theirs.start, text, math.inf)) is not None
+        and theirs.is_complete(state)
         for text in texts
     ]
     assert list(map(ours.matches, texts)) == matched and any(matched)
