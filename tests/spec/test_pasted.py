@@ -266,3 +266,9 @@ def test_a_rows_stages_act_on_that_row_alone(run, tmp_path):
     assert forced == [70] * 6 != plain
     # With its bias cancelled, the token has to wait until it has left the window.
     assert [token == 70 for token in penalised] == [True, False, False] * 2
+
+
+def test_an_ngram_drafter_takes_its_length_from_its_own_option():
+    options = "--spec-type ngram-mod --spec-draft-n-max 9 --spec-ngram-mod-n-max 3"
+    spec, notes = read_pasted(f"llama-cli -p Hi {options}").resolve()
+    assert spec.speculation.max_draft_len == 3 and notes[-1].endswith("here: --draft-max.")

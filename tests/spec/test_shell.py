@@ -5,6 +5,8 @@ import pytest
 from decodescope.errors import DecodescopeError
 from decodescope.spec.pasted.reading import read_pasted
 from decodescope.spec.pasted.shell import commands_in
+from decodescope.spec.resolving import make_spec
+from decodescope.spec.run_file import read_run_file
 
 
 @pytest.mark.parametrize(
@@ -46,3 +48,12 @@ def test_a_windows_program_or_path_makes_it_windows(text, value):
 def test_a_file_in_the_home_of_an_unknown_user_is_not_found(option):
     with pytest.raises(DecodescopeError, match=r"Cannot read ~no-such-user/a\.txt"):
         read_pasted(f"llama-cli {option} ~no-such-user/a.txt")
+
+
+@pytest.mark.parametrize(
+    "text", ["prompts: ~no-such-user/a.txt", "grammar: {file: ~no-such-user/a.gbnf}"]
+)
+def test_so_is_one_that_a_run_file_names(tmp_path, text):
+    (path := tmp_path / "run.yaml").write_text(text)
+    with pytest.raises(DecodescopeError, match=r"Cannot read .*~no-such-user"):
+        make_spec(read_run_file(path))

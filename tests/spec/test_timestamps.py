@@ -80,5 +80,11 @@ def test_unclear_times_do_not_matter_unless_they_are_replayed(tmp_path):
     (path := tmp_path / "a.csv").write_text("timestamp,text\n4,b\n2,a\n")
     spec = make_spec({}, {"prompts": path})
     assert [(one.text, one.timestamp_ms) for one in spec.prompts] == [("b", None), ("a", None)]
-    with pytest.raises(DecodescopeError, match="timestamp"):
+    with pytest.raises(DecodescopeError, match="seconds or milliseconds"):
         make_spec({}, {"prompts": path, "replay": True})
+
+
+def test_a_short_run_takes_the_first_rows_of_a_trace(tmp_path):
+    (path := tmp_path / "a.csv").write_text("timestamp_s,text\n4,b\n2,a\n1,c\n")
+    spec = make_spec({}, {"prompts": path, "replay": True, "requests": "2"})
+    assert [one.text for one in spec.prompts] == ["a", "b"]

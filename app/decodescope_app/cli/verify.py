@@ -9,6 +9,7 @@ from typer import Exit, Option
 from decodescope.backends.local.engine import Engine
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
+from decodescope.files import expand_home
 from decodescope.results.kinds import write_result
 from decodescope.sampling.samplers import OURS, SAMPLERS, Ties
 from decodescope.session.reader import read_session
@@ -187,7 +188,7 @@ def verify(
                 option = next(iter(of_a_server)).replace("_", "-")
                 raise DecodescopeError(f"--{option} has no effect without --server. Leave it out.")
             if is_solution(sampler):
-                solution = read_solution(Path(sampler).expanduser())
+                solution = read_solution(expand_home(sampler))
                 batches = _batches(solution, workloads, spec.seed, logits, probs, settings)
                 run = partial(run_solution_check, backend.location, spec, solution, *batches)
             else:

@@ -12,7 +12,7 @@ from decodescope.grammar.tools import AUTO, REQUIRED, read_tools, tool_names
 from decodescope.sampling.samplers import OURS
 from decodescope.spec.declaration import Changes, Requires, validated
 from decodescope.spec.groups.model import is_url
-from decodescope.spec.groups.prompts import NO_SINGLE_PROMPT, Prompt
+from decodescope.spec.groups.prompts import MAX_PROMPTS, NO_SINGLE_PROMPT, Prompt
 from decodescope.spec.own_settings import AUTO_KEYS, OWN_KEYS, checked_own, with_own, without_own
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
@@ -76,6 +76,7 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
         prompts = tuple(islice(cycle(spec.distinct_prompts), spec.requests))
         spec = with_values(spec, NO_SINGLE_PROMPT | {"prompts": prompts, "requests": None})
     if spec.replay:
+        _check_timestamps(spec.prompts)
         in_order = sorted(spec.prompts, key=lambda prompt: prompt.timestamp_ms or 0)
         spec = with_values(spec, {"prompts": tuple(in_order)})
     for key, requirement in _idle_settings(spec):
@@ -85,6 +86,13 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
     spec = without_idle_settings(spec)
     _check_tool_choices(spec)
     return spec
+
+
+def _check_timestamps(prompts: tuple[Prompt, ...]) -> None:
+    if prompts and (problem := prompts[0].timestamp_problem):
+        untimed = next((prompt for prompt in prompts if prompt.timestamp_ms is None), None)
+        where = f", from {untimed.place} on" if untimed and untimed is not prompts[0] else ""
+        raise DecodescopeError(f"The file's timestamps cannot be replayed{where}. {problem}")
 
 
 def _left_to_stack(flat: Changes, changes: Changes, inherited: bool) -> list[str]:
@@ -102,7 +110,9 @@ def _left_to_stack(flat: Changes, changes: Changes, inherited: bool) -> list[str
 def _read_files(flat: Changes) -> None:
     if isinstance(file := flat.get("prompts"), Path):
         column = flat.pop("prompt_column", None)
-        flat["prompts"] = read_prompts(file, None if column is None else str(column))
+        # A short run of a large file need not hold the rest.
+        keep = validated(RunSpec, {"requests": flat.get("requests")}).requests or MAX_PROMPTS
+        flat["prompts"] = read_prompts(file, None if column is None else str(column), keep=keep)
     if isinstance(file := flat.get("tools"), str | Path):
         flat["tools"] = () if _means_none(file) else read_tools(Path(file))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from decodescope.errors import DecodescopeError
+from decodescope.files import expand_home
 from decodescope.grammar.sources.documents import YamlLoader, read_document
 from decodescope.grammar.sources.reading import names_a_class, read_grammar
 from decodescope.spec.prompt_sets.request_fields import UNSUPPORTED_SAMPLING, unsupported
@@ -26,11 +27,11 @@ def read_run_file(path: Path) -> dict[str, Any]:
             raise unsupported(key)
     for key in ("prompts", "tools"):
         if isinstance(flat.get(key), str):
-            flat[key] = path.parent / Path(flat[key]).expanduser()
+            flat[key] = path.parent / expand_home(flat[key])
     if "grammar.file" in flat:
         if "grammar.text" in flat:
             raise DecodescopeError(f"In {path}, the grammar has both a file and a text. Keep one.")
-        file = path.parent / Path(str(flat.pop("grammar.file"))).expanduser()
+        file = path.parent / expand_home(str(flat.pop("grammar.file")))
         if names_a_class(file):
             raise DecodescopeError(
                 f"{path} names {file.name}, which is code. If you trust it, take it out of the "

@@ -4,7 +4,7 @@ The libraries for this pull from a reader of their own, whereas our bytes come w
 """
 
 from codecs import BOM_UTF8
-from typing import NamedTuple
+from typing import TypeAlias
 
 from decodescope.backends.server.dialects.chunk import StreamError
 
@@ -13,11 +13,8 @@ _MAX_EVENT_BYTES = 8_000_000
 _MAX_STRAY_BYTES = 65_536
 # A comment has an empty field name.
 _UNUSED_FIELDS = (b"", b"id", b"retry")
-
-
-class StreamEvent(NamedTuple):
-    name: bytes
-    data: bytes
+# Its name and its data.
+StreamEvent: TypeAlias = tuple[bytes, bytes]
 
 
 class EventReader:
@@ -67,7 +64,7 @@ class EventReader:
     def _read_line(self, line: bytes) -> StreamEvent | None:
         if line.startswith(b"{") and line.rstrip().endswith(b"}"):
             self._event_bytes = 0
-            return StreamEvent(MESSAGE, line)
+            return MESSAGE, line
         field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if field == b"data":
@@ -76,12 +73,12 @@ class EventReader:
             self._name = value
         elif field == ERROR:
             # Older builds of llama-server report an error so.
-            return StreamEvent(ERROR, value)
+            return ERROR, value
         elif field not in _UNUSED_FIELDS and len(self.stray) < _MAX_STRAY_BYTES:
             self.stray += line + b"\n"
         return None
 
     def _dispatch(self) -> StreamEvent | None:
-        event = StreamEvent(self._name or MESSAGE, b"\n".join(self._data))
+        name, data = self._name or MESSAGE, b"\n".join(self._data)
         self._name, self._data, self._event_bytes = b"", [], 0
-        return event if event.data.strip() or event.name == ERROR else None
+        return (name, data) if data.strip() or name == ERROR else None

@@ -142,29 +142,29 @@ class Stream:
             self.token_count = len(self.pieces)
 
     def _read(self, events: list[StreamEvent], time_ms: float) -> None:
-        for event in events:
-            if not self.is_over and (chunk := self._chunk_of(event)):
+        for name, data in events:
+            if not self.is_over and (chunk := self._chunk_of(name, data)):
                 self._take_chunk(chunk, time_ms)
                 if chunk.is_last:
                     self.close(time_ms)
 
-    def _chunk_of(self, event: StreamEvent) -> Chunk | None:
+    def _chunk_of(self, name: bytes, data: bytes) -> Chunk | None:
         """None for an event of another name that says nothing to us, such as a ping."""
         try:
-            if event.name == ERROR:
+            if name == ERROR:
                 raise ReportedError
-            chunk = self._dialect.read(event.data)
+            chunk = self._dialect.read(data)
         except ReportedError:
-            words = self._link.quoted(event.data) or "it gave no reason"
+            words = self._link.quoted(data) or "it gave no reason"
             raise StreamError(f"The server reported an error: {words}.") from None
         except (ValueError, RecursionError):
-            if event.data.strip() == b"[DONE]":
+            if data.strip() == b"[DONE]":
                 return Chunk(is_last=True)
-            if event.name != MESSAGE:
+            if name != MESSAGE:
                 return None
-            words = self._link.quoted(event.data)
+            words = self._link.quoted(data)
             raise StreamError(f"The server sent a malformed event: {words}.") from None
-        return None if event.name != MESSAGE and chunk == Chunk() else chunk
+        return None if name != MESSAGE and chunk == Chunk() else chunk
 
     def _take_chunk(self, chunk: Chunk, time_ms: float) -> None:
         self._events += 1

@@ -58,6 +58,8 @@ class Prompt(Settings):
     forced: TokenIds = ()
     # When it arrived in the trace that it is from.
     timestamp_ms: float | None = None
+    # Why that trace cannot be replayed. It matters only to a run that would replay it.
+    timestamp_problem: str = Field(default="", exclude=True)
     # Those that it has in place of the run's, by their dotted keys.
     settings: Changes = Field(default_factory=dict)
     # The columns of its file that had no use, each named by the first prompt that has it.
@@ -78,7 +80,7 @@ class Prompt(Settings):
 
 def with_timestamps(prompts: list[Prompt], times_ms: Sequence[float | None]) -> list[Prompt]:
     return [
-        prompt.model_copy(update={"timestamp_ms": time_ms})
+        prompt.model_copy(update={"timestamp_ms": time_ms, "timestamp_problem": ""})
         for prompt, time_ms in zip(prompts, times_ms, strict=True)
     ]
 

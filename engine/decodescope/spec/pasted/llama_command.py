@@ -10,6 +10,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, expand_home, read_text
 from decodescope.formatting import excerpt
 from decodescope.spec.declaration import Changes
+from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 from decodescope.spec.pasted import llama_options as known
 from decodescope.spec.pasted.fields import take_fields
 from decodescope.spec.pasted.setup import PastedSetup
@@ -227,8 +228,13 @@ def _speculation(options: _Options) -> Changes:
         options.unused.append(name)
     elif model:
         draft = model_in(options.folder, model) if name == "--model-draft" else _on_the_hub(model)
-    length = options.value("--draft-max")
+    bound = draft and known.NGRAM_LENGTHS.get(kind, "--draft-max")
+    length = options.value(bound) if bound else None
+    if draft == "ngram" and length and length.isdecimal() and int(length) > MAX_DRAFT_LENGTH:
+        # Lengths such as 48 are usual there, and our own drafter has no use for them.
+        bound = length = None
+    others = {"--draft-max", *known.NGRAM_LENGTHS.values()} - {bound}
+    options.unused += [name for name, _ in options.given if name in others]
     if not draft:
-        options.unused += ["--draft-max"] if length else []
         return {}
     return {"speculation.draft": draft} | ({"speculation.max_draft_len": length} if length else {})

@@ -46,8 +46,14 @@ AS_FIELDS = frozenset(
         *("num_thread", "num_gpu", "dynatemp_range", "adaptive_target", "tfs"),
     )
 )
+# For each --spec-type that --draft-max does not bound, the option that does.
+NGRAM_LENGTHS = {
+    **{f"ngram-{kind}": f"--spec-ngram-{kind}-size-m" for kind in ("simple", "map-k", "map-k4v")},
+    "ngram-mod": "--spec-ngram-mod-n-max",
+}
 WITH_A_VALUE = frozenset(
     (
+        *NGRAM_LENGTHS.values(),
         *AS_FIELDS,
         *_SPELLINGS.keys() - {"--escape", "--conversation", "--no-conversation", "--flash-attn"},
         *("--samplers", "--dry-sequence-breaker", "--grammar", "--grammar-file"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from decodescope.errors import DecodescopeError
-from decodescope.files import MAX_TEXT_LENGTH, read_text
+from decodescope.files import MAX_TEXT_LENGTH, expand_home, read_text
 from decodescope.grammar.sources.documents import without_repeats
 from decodescope.spec.declaration import Changes, validated
 from decodescope.spec.groups.prompts import Prompt
@@ -77,7 +77,7 @@ def read_curl(words: list[Word], folder: Path) -> PastedSetup:
     if body == "@-" and Word("<<") in words:
         body = words[words.index(Word("<<")) + 1].value_for("the body")
     elif body.startswith("@"):
-        body = read_text(folder / Path(body[1:]).expanduser(), MAX_TEXT_LENGTH)
+        body = read_text(folder / expand_home(body[1:]), MAX_TEXT_LENGTH)
     urls = (word.text for word in words if re.fullmatch(r"[^\s{@]\S*/\w\S*", word.text))
     routes = (url for url in urls if re.search(r"://|:\d+/|/(v1|api)/|/completion|/infill", url))
     setup = read_request(parse_body(body), next(routes, ""))

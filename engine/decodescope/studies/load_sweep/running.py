@@ -96,9 +96,8 @@ class _Sweep:
             raise DecodescopeError(
                 f"{self._prompts[untimed[0]].title(untimed[0])} has no timestamp that can be read, "
                 f"so the file cannot be replayed: {len(untimed):,} of its {len(self._prompts):,} "
-                "prompts lack one. Write each as a number or as 2030-01-31 10:00:00, or remove the "
-                "column to search for the capacity. Numbers such as 45000.5 could be a "
-                "spreadsheet's dates; if they are seconds, name the column timestamp_s."
+                f"prompts lack one. {self._prompts[0].timestamp_problem} To search for the "
+                "capacity instead, remove the column."
             )
         if self._is_trace:
             self._prompts = tuple(

@@ -3,6 +3,7 @@
 import gc
 from pathlib import Path
 
+from decodescope.files import expand_home
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.engines import PreparedEngine, prepare_engine
@@ -43,7 +44,7 @@ class ModelCache:
         wanted = (
             spec.model_dump(include=settings),
             (files, spec.device),
-            _modification_times(files.path if files else Path(spec.model).expanduser()),
+            _modification_times(files.path if files else expand_home(spec.model)),
         )
         if self._model and self._model[0] == wanted:
             return self._model[1], None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from decodescope.errors import DecodescopeError
-from decodescope.files import is_gguf
+from decodescope.files import expand_home, is_gguf
 from decodescope.formatting import listed
 from decodescope.worker.models.progress import OnProgress, bar_class
 
@@ -77,9 +77,7 @@ def _in_ollama(model: str) -> GgufFiles | None:
     steps = (part or default for part, default in zip(match.groups(), defaults, strict=True))
     pattern = "/".join(["manifests", *steps])
     own_folder = os.environ.get("OLLAMA_MODELS")
-    for folder in (
-        Path(name).expanduser() for name in ([own_folder] if own_folder else _OLLAMA_FOLDERS)
-    ):
+    for folder in (expand_home(name) for name in ([own_folder] if own_folder else _OLLAMA_FOLDERS)):
         with suppress(OSError):
             for manifest in folder.glob("manifests/*/*/*/*"):
                 # Ollama's names match in any letter case.

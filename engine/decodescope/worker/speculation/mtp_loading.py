@@ -10,6 +10,7 @@ from safetensors import safe_open
 from transformers.modeling_layers import MtpModel
 
 from decodescope.errors import DecodescopeError, first_line
+from decodescope.files import expand_home
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
 from decodescope.worker.models.transformers.model import Model
@@ -22,7 +23,7 @@ from decodescope.worker.speculation.mtp import MtpDrafter
 def load_heads(spec: RunSpec, model: LanguageModel) -> Any:
     assert isinstance(model, Model)
     module, config = model.module, model.config
-    folder = Path(spec.model).expanduser()
+    folder = expand_home(spec.model)
     if model.info.revision and not spec.random_weights:
         folder = Path(
             hf_hub_download(spec.model, "config.json", revision=model.info.revision)

@@ -1,7 +1,6 @@
 """Asks for a flashinfer-bench solution, its workloads, and where its Trace records go."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from PySide6.QtWidgets import (
@@ -15,7 +14,7 @@ from PySide6.QtWidgets import (
 
 from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
-from decodescope.files import check_target
+from decodescope.files import check_target, expand_home
 from decodescope.spec.declaration import validated
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.running import run_solution_check
@@ -70,7 +69,7 @@ def ask_for_solution(
     if not dialog.exec():
         return None
     file, workloads, trace = (
-        Path(text).expanduser() if (text := field.text().strip()) else None
+        expand_home(text) if (text := field.text().strip()) else None
         for field in (dialog.solution, dialog.workloads, dialog.trace)
     )
     assert file

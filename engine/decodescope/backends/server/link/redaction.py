@@ -19,7 +19,9 @@ class Redactor:
 
     def in_output(self, text: str) -> str:
         """Some gateways send a refusal as the answer. Short words in that stay as they are."""
-        return self._distinct.sub("[secret]", text) if self._distinct else text
+        if self._distinct and len(text) >= _SHORTEST_DISTINCT:
+            return self._distinct.sub("[secret]", text)
+        return text
 
 
 def _compiled(secrets: list[str]) -> re.Pattern[str] | None:

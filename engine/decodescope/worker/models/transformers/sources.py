@@ -9,6 +9,7 @@ import transformers
 from safetensors import SafetensorError
 
 from decodescope.errors import DecodescopeError, first_line
+from decodescope.files import expand_home
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.files import ModelFiles
 from decodescope.worker.models.gguf_files import find_gguf
@@ -27,7 +28,7 @@ from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 def locate(spec: RunSpec, needs: str = "config.json") -> dict[str, Any]:
     """The arguments with which transformers finds the model."""
-    path, more = Path(spec.model).expanduser(), {}
+    path, more = expand_home(spec.model), {}
     name = str(path)
     if gguf := find_gguf(spec.model, spec.revision):
         if len(gguf.paths) > 1:

@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 
 from decodescope.errors import DecodescopeError, first_line
+from decodescope.files import expand_home
 from decodescope.worker.sampling.function import SampleFunction
 
 # Where the libraries are, which nobody edits and which could not be imported twice.
@@ -63,7 +64,7 @@ _helpers = _Helpers()
 
 def load_user_sampler(name: str) -> SampleFunction:
     file, _, function = name.rpartition(":")
-    path = Path(file).expanduser().absolute()
+    path = expand_home(file).absolute()
     module_spec = importlib.util.spec_from_file_location("decodescope_user_sampler", path)
     if not module_spec or not path.is_file():
         raise DecodescopeError(f"There is no sampler file {file}.")
