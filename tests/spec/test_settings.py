@@ -52,7 +52,7 @@ def folder(tmp_path_factory):
     turns = [{"role": role, "content": "Hi"} for role in ("system", "user")]
     for name, content in {
         "three.txt": "a\nb\nc",
-        "timed.csv": "prompt,timestamp\na,0\nb,30",
+        "timed.csv": "prompt,timestamp_ms\na,0\nb,30",
         "two.csv": "prompt,note\na,b",
         "templated.csv": "input,output\nName a colour.,Blue",
         "messages.jsonl": json.dumps({"messages": turns}),
