@@ -16,7 +16,10 @@ _FLOAT32 = 2.0**-24
 
 
 def ranking(logits: NDArray[np.floating]) -> tuple[NDArray[np.intp], Floats]:
-    """The tokens that are not masked, likeliest first, and their logits."""
+    """The tokens that are not masked, likeliest first, and their logits.
+
+    Of equal logits the lower id comes first, here and in every kernel.
+    """
     order = np.argsort(-logits, kind="stable")[: np.count_nonzero(logits > -np.inf)]
     return order, logits[order].astype(float)
 

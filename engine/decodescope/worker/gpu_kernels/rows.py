@@ -40,12 +40,12 @@ def read(row: tl.tensor, ids: tl.tensor, width: tl.tensor) -> tl.tensor:
 def key_of(values: tl.tensor) -> tl.tensor:
     """Not for NaN, which only `lane_ranks` looks for."""
     bits = values.to(tl.int32, bitcast=True)
-    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    return tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
 
 
 @triton.jit
 def value_of(key: tl.tensor) -> tl.tensor:
-    return tl.where(key < 0, key ^ 0x7FFFFFFF, key).to(tl.float32, bitcast=True)
+    return tl.where(key < 0, (key - 1) ^ 0x7FFFFFFF, key).to(tl.float32, bitcast=True)
 
 
 @triton.jit

@@ -174,8 +174,7 @@ def _sample(
             # All the tokens below this together hold less than top-p may drop.
             lightest = tl.log((1 - top_p) * whole / width) * seen_temperature
             low = tl.maximum(_key_below(top, lightest), floor)
-            key = _nucleus_key(row, width, maxima, low, seen_scale, top_p * whole, candidates, TILE)
-            cut = key.to(tl.int64) << ID_BITS
+            cut = _nucleus_cut(row, width, maxima, low, seen_scale, top_p * whole, candidates, TILE)
 
     if (wants_probabilities != 0) | (has_top_k == 0):
         tiles, sums = tl.arange(0, MOST_TILES), tl.zeros([MOST_TILES], tl.float32)
@@ -280,7 +279,7 @@ def _gather(
 
 
 @triton.jit
-def _nucleus_key(
+def _nucleus_cut(
     row: tl.tensor,
     width: tl.tensor,
     maxima: tl.tensor,
@@ -290,7 +289,7 @@ def _nucleus_key(
     candidates: tl.tensor,
     TILE: tl.constexpr,
 ) -> tl.tensor:
-    """The highest key, from `low` up, such that the tokens which reach it hold the wanted mass."""
+    """The rank, from the key `low` up, of the token that crosses the wanted mass."""
     high, above = tl.max(maxima), tl.zeros([], tl.float64)
     top = value_of(high)
     weights = weight_of(value_of(maxima), top, scale)
@@ -309,7 +308,7 @@ def _nucleus_key(
     count = _gather(row, width, low, high, candidates, TILE)
     rank = _crossing(row, candidates, count, BELOW_ALL, top, scale, 0.0, wanted - above, TILE // 8)
     # With no candidate, min-p has left less than top-p wants.
-    return tl.where(count > 0, key_in(rank), low)
+    return tl.where(count > 0, rank, low.to(tl.int64) << ID_BITS)
 
 
 @triton.jit

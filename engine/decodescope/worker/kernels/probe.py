@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.session.records import CANDIDATES, DTYPES, HISTOGRAM_BINS, HISTOGRAM_FLOOR
+from decodescope.worker.kernels.compiling import kernel
 from decodescope.worker.kernels.rows import (
     SHORT_SUM,
     UNDERFLOW,
@@ -16,7 +17,6 @@ from decodescope.worker.kernels.rows import (
     block_maxima,
     exp,
     is_usable,
-    kernel,
     largest,
     mass,
     value_of,

@@ -2,20 +2,20 @@
 
 import heapq
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TypeAlias
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from decodescope.worker.kernels.compiling import kernel
+
 Floats: TypeAlias = NDArray[np.float32]
 Ints: TypeAlias = NDArray[np.int32]
-F = TypeVar("F", bound=Callable[..., Any])
 
 BLOCK = 64
 # The keys of the two infinities. NaN's is above both.
-LOWEST, HIGHEST = -0x7F800001, 0x7F800000
+LOWEST, HIGHEST = -0x7F800000, 0x7F800000
+_SIGN_BIT, _MINUS_INFINITY_BITS = np.array([-0.0, -np.inf], np.float32).view(np.int32)
 _LOG2_E, UNDERFLOW = np.float32(math.log2(math.e)), np.float32(-87)
 # Added to a small number, it leaves the nearest integer in its low bits, biased as an exponent.
 _ROUNDER = np.float32(1.5 * 2**23 + 127)
@@ -26,27 +26,19 @@ _SERIES = tuple(np.polyfit(_NODES, (2**_NODES - 1) / _NODES, 4).astype(np.float3
 SHORT_SUM = 1024
 
 
-def kernel(signature: object = None, sums: bool = False) -> Callable[[F], F]:
-    """With a signature it is compiled on import, and so never on a run's clock.
-
-    `sums` lets additions be reordered, which vectorises them. Infinity and NaN keep their meaning.
-    """
-    flags = {"contract", "reassoc"} if sums else {"contract"}
-    compiler: Any = numba.njit
-    options = {"cache": True, "fastmath": flags, "error_model": "numpy", "nogil": True}
-    return cast(Callable[[F], F], compiler(signature, **options))
-
-
 @kernel()
 def key_of(bits: np.int32) -> np.int32:
-    """An integer that sorts as the float with these bits does. A maximum of those vectorises."""
-    magnitude = np.int32(bits & 0x7FFFFFFF)
-    return np.int32(~magnitude) if bits < 0 and magnitude <= HIGHEST else magnitude
+    """An integer that sorts as the float with these bits does. A maximum of those vectorises.
+
+    The two zeros have one key, since they tie.
+    """
+    is_negative = bits <= _MINUS_INFINITY_BITS
+    return np.int32(_SIGN_BIT - bits) if is_negative else np.int32(bits & 0x7FFFFFFF)
 
 
 @kernel()
 def value_of(key: int) -> np.float32:
-    return np.int32(key ^ 0x7FFFFFFF if key < 0 else key).view(np.float32)
+    return np.int32((key - 1) ^ 0x7FFFFFFF if key < 0 else key).view(np.float32)
 
 
 @kernel()

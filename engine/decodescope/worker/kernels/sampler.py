@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from decodescope.worker.kernels.compiling import kernel
 from decodescope.worker.kernels.rows import (
     BLOCK,
     LOWEST,
@@ -15,7 +16,6 @@ from decodescope.worker.kernels.rows import (
     block_maxima,
     exp,
     is_usable,
-    kernel,
     key_of,
     largest,
     mass,
@@ -67,15 +67,37 @@ def total_of(weights: Floats) -> float:
 
 
 @kernel(sums=True)
-def nucleus_floor(keys: Ints, weights: Floats, wanted: float) -> int:
-    """The highest key such that the tokens which reach it hold the wanted mass."""
-    low, high = int(keys.min()), int(keys.max())
+def _nucleus_floor(keys: Ints, weights: Floats, wanted: float) -> tuple[int, float]:
+    """The highest key such that the tokens which reach it hold the wanted mass, and the mass of
+    those above it.
+    """
+    low, high, above = int(keys.min()), int(keys.max()), 0.0
     while low < high:
         middle, held = np.int32((low + high + 1) >> 1), 0.0
         for at in range(len(keys)):
             held += weights[at] * np.float32(keys[at] >= middle)
-        low, high = (int(middle), high) if held >= wanted else (low, int(middle) - 1)
-    return low
+        if held >= wanted:
+            low = int(middle)
+        else:
+            high, above = int(middle) - 1, held
+    return low, above
+
+
+@kernel()
+def nucleus_of(ids: Ints, keys: Ints, weights: Floats, wanted: float) -> Ints:
+    """The ids of the highest keys, up to the one whose weight crosses the wanted mass.
+
+    They stay in their order, and of equal keys the earlier comes first. `ids` is overwritten.
+    """
+    floor, held = _nucleus_floor(keys, weights, wanted)
+    count = 0
+    for at in range(len(ids)):
+        ids[count] = ids[at]
+        count += keys[at] > floor
+        if keys[at] == floor and (held < wanted or not held):
+            held += weights[at]
+            count += 1
+    return ids[:count]
 
 
 @kernel()
@@ -126,13 +148,13 @@ def distribution(logits: Floats, settings: Settings) -> tuple[Ints, Floats, floa
         while logits[ids[count - 1]] < value_of(floor):
             count -= 1
         ids = ids[:count]
+    elif top_p < 1:
+        whole = mass(logits, top, seen_scale, seen_floor)
+        # All the tokens below this together hold less than top-p may drop.
+        lightest = math.log((1 - top_p) * whole / len(logits)) * seen_temperature
+        ids, keys = at_least(logits, maxima, max(floor, _key_below(top, lightest)))
+        ids = nucleus_of(ids, keys, _weights(logits, ids, top, seen_scale), top_p * whole)
     else:
-        if top_p < 1:
-            whole = mass(logits, top, seen_scale, seen_floor)
-            # All the tokens below this together hold less than top-p may drop.
-            lightest = math.log((1 - top_p) * whole / len(logits)) * seen_temperature
-            ids, keys = at_least(logits, maxima, max(floor, _key_below(top, lightest)))
-            floor = nucleus_floor(keys, _weights(logits, ids, top, seen_scale), top_p * whole)
         ids, _ = at_least(logits, maxima, floor)
     weights = _weights(logits, ids, top, scale)
     return ids, weights, total_of(weights)

@@ -3,18 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from decodescope.worker.kernels.compiling import kernel
 from decodescope.worker.kernels.rows import (
     Floats,
     Ints,
     at_least,
     block_maxima,
     exp,
-    kernel,
     key_of,
     largest,
     value_of,
 )
-from decodescope.worker.kernels.sampler import nucleus_floor, total_of
+from decodescope.worker.kernels.sampler import nucleus_of, total_of
 
 
 @kernel("void(f4[::1], i8[::1], i8, i8, f4, f4, f4)")
@@ -125,16 +125,7 @@ def nucleus(scores: Floats, weights: Floats, wanted: float) -> Ints:
     bits, keys = scores.view(np.int32), np.empty(len(scores), np.int32)
     for at in range(len(scores)):
         keys[at] = key_of(bits[at])
-    floor, held = nucleus_floor(keys, weights, wanted), 0.0
-    for at in range(len(keys)):
-        held += weights[at] if keys[at] > floor else 0
-    places, count = np.empty(len(keys), np.int32), 0
-    for at in range(len(keys)):
-        is_needed_tie = keys[at] == floor and (held < wanted or not held)
-        held += weights[at] if is_needed_tie else 0
-        places[count] = at
-        count += is_needed_tie or keys[at] > floor
-    return places[:count]
+    return nucleus_of(np.arange(len(keys), dtype=np.int32), keys, weights, wanted)
 
 
 @kernel("f4[::1](f4[::1], f4[::1], f8, f4)", sums=True)

@@ -71,7 +71,10 @@ class Candidates:
 
     def keep_from(self, floor: float) -> None:
         """The likeliest token always stays."""
-        self.keep(kernels.reaching(self.logits, self.survey()[0], min(floor, self.peak)))
+        if floor > self.peak:
+            self.keep(self.likeliest(1))
+        else:
+            self.keep(kernels.reaching(self.logits, self.survey()[0], floor))
 
     def distribution(self) -> tuple[Ints, Floats, float]:
         """As the fused kernel gives it."""
