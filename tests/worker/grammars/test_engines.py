@@ -59,7 +59,7 @@ def accepts(matcher, text):
     [
         ("json", '{"type": "integer"}', ["17"], ["", "1.5"]),
         ("json", '{"type": "object", "required": ["a"], "properties": {"a": {"type": "null"}}}',
-         ['{"a":null}', '{"a":' + " " * 20 + "null}"], ["{}", '{"a":' + " " * 21 + "null}"]),
+         ['{"a":null}', '{"a": null}'], ["{}", '{"a":' + " " * 21 + "null}"]),
         ("regex", "[^ ]+", ["a", "€"], ["", "a b"]),
         ("regex", "a.b", ["a-b"], ["a\nb"]),
         ("lark", 'start: "a" item*\nitem: "," /[0-9]/', ["a", "a,1,2"], ["a,", ""]),
@@ -124,6 +124,24 @@ def test_rollback_restores_the_mask(engine_name):
     else:
         matcher.rollback(1)
         assert allowed(matcher) == before
+
+
+@pytest.mark.parametrize("max_blanks", [1, 3, 20])
+def test_whitespace_is_bounded_and_on_llama_cpp_follows_its_own_rule(engine_name, max_blanks):
+    schema = '{"type": "array", "items": {"type": "string", "maxLength": 9}}'
+    grammar = Grammar(format="json", text=schema, max_blanks=max_blanks)
+    compiled = prepare_engine(engine_name, VOCABULARY).compile(grammar)
+
+    def takes(blanks):
+        return accepts(compiled.fork(), f'["a",{blanks}"b"]')
+
+    if engine_name != "llama.cpp":
+        assert takes(" " * max_blanks) and not takes(" " * (max_blanks + 1))
+        return
+    longest = {1: "\n", 3: "\n\n ", 20: "\n\n" + " " * 20}[max_blanks]
+    assert takes(" ") and takes(longest)
+    assert not any(map(takes, [longest + " ", "  ", "\n\n\n"]))
+    assert not accepts(compiled.fork(), '["a\nb"]')
 
 
 def test_gbnf_is_not_lexed_greedily_by_default():

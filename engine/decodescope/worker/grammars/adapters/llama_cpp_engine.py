@@ -25,6 +25,9 @@ from decodescope.worker.models.llama_cpp.library import logged
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 _MAX_REPETITIONS = 2000
+# From llama.cpp's own converter. Its Python port allows line breaks in strings, and none outside.
+_CHARACTER_RULE = r'[^"\\\x7F\x00-\x1F] | [\\] (["\\bfnrt] | "u" [0-9a-fA-F]{4})'
+_LINE_BREAKS, _INDENT = 2, 20
 
 
 class Candidates:
@@ -143,10 +146,19 @@ def _from_gbnf(grammar: Grammar, write_token: Callable[[Token], str]) -> str:
 def _from_schema(grammar: Grammar) -> str:
     converter_class: Any = SchemaConverter
     converter = converter_class(prop_order={}, allow_fetch=False, dotall=False, raw_pattern=False)
-    converter._rules["space"] = rf"[ \n\r\t]{{0,{grammar.max_blanks}}}"
+    converter._rules["space"] = _space_rule(grammar.max_blanks)
     try:
         converter.visit(converter.resolve_refs(json.loads(grammar.text), "schema"), "")
     except Exception as error:
         # The converter reports by assertions, or stumbles.
         raise RefusalError("llama.cpp", f"its converter says: {first_line(error)}") from error
+    if "char" in converter._rules:
+        converter._rules["char"] = _CHARACTER_RULE
     return str(converter.format_grammar())
+
+
+def _space_rule(max_blanks: int) -> str:
+    """By default it is llama.cpp's own. A lower bound than that counts the line breaks too."""
+    line_breaks = min(_LINE_BREAKS, max_blanks)
+    indent = max_blanks if max_blanks >= _INDENT else max_blanks - line_breaks
+    return rf'| " " | "\n"{{1,{line_breaks}}} [ \t]{{0,{indent}}}'
