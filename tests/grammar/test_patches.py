@@ -81,5 +81,4 @@ def test_a_property_named_like_a_keyword_is_no_keyword():
     assert [(name, schema.pointer(part)) for name, part in keywords_of(schema)] == [
         ("pattern", "/properties/a~1b"),
         ("maxLength", "/properties/pattern"),
-        ("properties", "/"),
     ]

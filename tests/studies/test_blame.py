@@ -73,3 +73,24 @@ def test_a_refusal_is_traced_to_all_its_keywords():
         ("not", "/properties/id", "refused"),
     ]
     assert json.loads(blamed[0].patched) == {"properties": INNOCENT | {"tags": tags, "id": {}}}
+
+
+PET = {"type": "object", "properties": {"name": {"type": "string"}}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        PET,
+        {"anyOf": [PET, {"type": "null"}]},
+        {"allOf": [{"$ref": "#/$defs/Pet"}], "$defs": {"Pet": PET}},
+    ],
+)
+def test_a_schema_is_not_blamed_for_having_fields(schema):
+    whole = json.dumps(schema)
+    assert culprits(Simulated(lambda text: 100 if text == whole else 3), schema) == []
+
+
+def test_the_patch_for_one_of_keeps_its_branches():
+    (culprit,) = culprits(Simulated(lambda text: 100 if "oneOf" in text else 3), {"oneOf": [PET]})
+    assert json.loads(culprit.patched) == {"anyOf": [PET]} and "`anyOf` in its" in culprit.message

@@ -9,6 +9,7 @@ from decodescope.grammar.patches.parts import Part, Schema, types_of
 from decodescope.grammar.schema import subschemas
 from decodescope.grammar.validity import validate_output
 
+_COMBINERS = ("oneOf", "anyOf", "allOf")
 # Dropping one of these only widens a schema. Those that are often costly come first.
 KEYWORDS = (
     *("pattern", "maxLength", "format", "minLength", "maxItems", "minItems", "enum"),
@@ -16,11 +17,10 @@ KEYWORDS = (
     *("exclusiveMinimum", "exclusiveMaximum", "uniqueItems", "contains", "minContains"),
     *("maxContains", "minProperties", "maxProperties", "dependentRequired", "dependentSchemas"),
     *("dependencies", "unevaluatedProperties", "unevaluatedItems", "not", "if"),
-    *("oneOf", "anyOf", "allOf", "properties"),
+    *_COMBINERS,
 )
 # What means nothing without a keyword, or would then forbid more.
 _GOES_WITH = {
-    "properties": ("additionalProperties", "unevaluatedProperties"),
     "patternProperties": ("additionalProperties", "unevaluatedProperties"),
     "contains": ("minContains", "maxContains"),
     "if": ("then", "else"),
@@ -42,8 +42,27 @@ def keywords_of(schema: Schema) -> list[Keyword]:
 
 
 def drop(keyword: Keyword) -> None:
+    if _keeps_its_branches(keyword):
+        keyword.part["anyOf"] = keyword.part["oneOf"]
     for name in (keyword.name, *_GOES_WITH.get(keyword.name, ())):
         keyword.part.pop(name, None)
+
+
+def holds_fields(keyword: Keyword) -> bool:
+    """Whether to drop it would delete fields, which makes any schema cheap and mends none."""
+    name, part = keyword
+    if name not in _COMBINERS or _keeps_its_branches(keyword):
+        return False
+    return any(inner.keys() & {"properties", "$ref"} for inner in subschemas(part[name]))
+
+
+def _keeps_its_branches(keyword: Keyword) -> bool:
+    return keyword.name == "oneOf" and "anyOf" not in keyword.part
+
+
+def drop_advice(keyword: Keyword) -> str:
+    change = "With `anyOf` in its place" if _keeps_its_branches(keyword) else "Without it"
+    return f"{change}, the schema accepts more values."
 
 
 def restate(keyword: Keyword) -> str | None:

@@ -155,8 +155,7 @@ class GrammarBenchTab(ToolTab):
             self.change.show_change(bench.grammar, optimised.after, ".gbnf", caption)
             return
         if bench and (culprit := _first_culprit(bench)) and culprit.patched:
-            caption = f"{culprit.message} Without it, the schema allows more than it did."
-            self.change.show_change(bench.grammar, culprit.patched, ".json", caption)
+            self.change.show_change(bench.grammar, culprit.patched, ".json", culprit.message)
             self.change.show()
         for plot in self.plots:
             plot.show_frame(bench)

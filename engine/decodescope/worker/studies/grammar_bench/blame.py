@@ -5,7 +5,13 @@ from collections import Counter
 from typing import NamedTuple
 
 from decodescope.formatting import format_duration
-from decodescope.grammar.patches.keywords import drop, keywords_of
+from decodescope.grammar.patches.keywords import (
+    Keyword,
+    drop,
+    drop_advice,
+    holds_fields,
+    keywords_of,
+)
 from decodescope.grammar.patches.parts import Schema
 from decodescope.studies.grammar_bench.result import Blame, Culprit
 from decodescope.worker.models.progress import OnProgress
@@ -41,15 +47,15 @@ def blame(sandbox: Sandbox, task: Task, first: Trial, seconds: float, report: On
     """`first` is the whole schema's trial. The experiments take at most `seconds` in all."""
     if first.status == "refused":
         return refused_keywords(sandbox, task.grammar, seconds)
-    budget, count = Budget(seconds), len(keywords_of(Schema(task.grammar.text)))
+    budget, count = Budget(seconds), len(_suspects(Schema(task.grammar.text)))
     task = task._replace(keep_masks=False, time_states=False)
     whole = _costs(first)
     culprits: list[Culprit] = []
     tried = 0
     while tried < count and not budget.is_spent:
         schema = Schema(task.grammar.text)
-        keyword = keywords_of(schema)[tried]
-        name, path = keyword.name, schema.pointer(keyword.part)
+        keyword = _suspects(schema)[tried]
+        name, path, advice = keyword.name, schema.pointer(keyword.part), drop_advice(keyword)
         tried += 1
         # A container is blamed only where nothing inside it is.
         if any(
@@ -68,12 +74,16 @@ def blame(sandbox: Sandbox, task: Task, first: Trial, seconds: float, report: On
             # It may have been cut off only because the machine was busy then.
             whole = _costs(budget.run(sandbox, task))
         if without and not whole:
-            culprits.append(_past_the_limit(name, path, patched, without))
+            culprits.append(_past_the_limit(name, path, patched, advice, without))
         elif without and whole:
             whole, savings = _confirm(sandbox, task, variant, whole, without, budget)
-            culprits += (_costly(name, path, patched, saving) for saving in savings)
+            culprits += (_costly(name, path, patched, advice, saving) for saving in savings)
     culprits.sort(key=lambda culprit: -(culprit.saved_ms or 0))
     return Blame(culprits=culprits, tried=tried, keywords=count)
+
+
+def _suspects(schema: Schema) -> list[Keyword]:
+    return [keyword for keyword in keywords_of(schema) if not holds_fields(keyword)]
 
 
 def _confirm(
@@ -130,17 +140,17 @@ def _savings(whole: Costs, without: Costs) -> list[Saving]:
     ]
 
 
-def _costly(keyword: str, path: str, patched: str, saving: Saving) -> Culprit:
+def _costly(keyword: str, path: str, patched: str, advice: str, saving: Saving) -> Culprit:
     message = (
         f"`{keyword}` at `{path}` is {saving.share:.0%} of {saving.cost} time: "
-        f"{format_duration(saving.saved_ms)}. Without it, the schema accepts more values."
+        f"{format_duration(saving.saved_ms)}. {advice}"
     )
     return Culprit(keyword=keyword, path=path, message=message, patched=patched, **saving._asdict())
 
 
-def _past_the_limit(keyword: str, path: str, patched: str, without: Costs) -> Culprit:
+def _past_the_limit(keyword: str, path: str, patched: str, advice: str, without: Costs) -> Culprit:
     message = (
-        f"`{keyword}` at `{path}` is why the engine hit the limit. Without it, the compile takes "
-        f"{format_duration(without.compile)}, and the schema accepts more values."
+        f"`{keyword}` at `{path}` is why the engine hit the limit. The compile can take just "
+        f"{format_duration(without.compile)}. {advice}"
     )
     return Culprit(keyword=keyword, path=path, cost="limit", message=message, patched=patched)

@@ -2,7 +2,7 @@
 
 from threading import Event
 
-from decodescope.grammar.patches.keywords import drop, keywords_of
+from decodescope.grammar.patches.keywords import drop, drop_advice, holds_fields, keywords_of
 from decodescope.grammar.patches.parts import Schema
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.result import Blame, Culprit
@@ -26,9 +26,10 @@ def why_refused(grammar: Grammar, vocabulary: Vocabulary, stop: Event) -> str:
         return ""
     named = [f"`{culprit.keyword}` at `{culprit.path}`" for culprit in culprits[:_NAMED]]
     named += [f"{len(culprits) - _NAMED:,} more"] if len(culprits) > _NAMED else []
+    how = " `decodescope grammar FILE --blame --json` gives that schema."
     return (
         f"It compiles the schema without {' and '.join(named)}, but that schema accepts more "
-        "values. `decodescope grammar FILE --blame --json` gives that schema."
+        f"values.{how if culprits[0].patched else ''}"
     )
 
 
@@ -68,12 +69,11 @@ def refused_keywords(sandbox: Sandbox, grammar: Grammar, seconds: float) -> Blam
         guilty = needed([], everything) if can_mend else []
     except TimeoutError:
         return Blame(culprits=[], tried=0, keywords=len(keywords))
-    patched, culprits = text_without(guilty), []
-    for name, part in (keywords[index] for index in guilty):
-        path = schema.pointer(part)
-        message = (
-            f"`{name}` at `{path}` is not supported. Without it, the schema accepts more values."
-        )
+    deletes_fields = any(holds_fields(keywords[index]) for index in guilty)
+    patched, culprits = None if deletes_fields else text_without(guilty), []
+    for keyword in (keywords[index] for index in guilty):
+        name, path = keyword.name, schema.pointer(keyword.part)
+        message = f"`{name}` at `{path}` is not supported. {drop_advice(keyword)}"
         culprits.append(
             Culprit(keyword=name, path=path, cost="refused", message=message, patched=patched)
         )
