@@ -8,10 +8,12 @@ import pytest
 from decodescope.analysis.findings import findings
 from decodescope.analysis.summary import summarise
 from decodescope.analysis.timing.outliers import outliers
+from decodescope.analysis.tokens.rule_costs import by_rule
 from decodescope.analysis.tokens.search import search
+from decodescope.session.records import GrammarCheck, make_rows
 from decodescope.spec.resolving import changed
 from paper import EOS, paper_session, paper_set, paper_speculation
-from written import written
+from written import kinds, written
 
 COUNT = 100
 WORDS = [b"%c%c" % (97 + number // 10, 97 + number % 10) for number in range(COUNT - 1)]
@@ -67,11 +69,11 @@ def test_each_names_its_evidence_its_tokens_and_what_to_try(
     assert len(tried) == variants and session.info.spec not in tried
 
 
-@pytest.mark.parametrize(("sure", "kinds"), [(0.9, ["overridden"]), (0.5, [])])
-def test_only_a_confident_model_counts_as_overridden(sure, kinds):
+@pytest.mark.parametrize(("sure", "expected"), [(0.9, ["overridden"]), (0.5, [])])
+def test_only_a_confident_model_counts_as_overridden(sure, expected):
     session = run_of()
     session.probes["wanted_id"][7], session.probes["best_logprob"][7] = 0, np.log(sure)
-    assert [(it.kind, it.tokens) for it in findings(session)] == [(kind, [7]) for kind in kinds]
+    assert [(it.kind, it.tokens) for it in findings(session)] == [(kind, [7]) for kind in expected]
 
 
 def test_speculation_is_a_finding_only_when_it_loses():
@@ -102,16 +104,22 @@ def test_more_tokens_are_not_advised_for_an_output_that_is_already_wrong():
     ("mask_ms", "kind"),
     [(4.7, "slow_grammar"), (spikes(40), "slow_masks"), (np.arange(COUNT) / 20, "growth")],
 )
-def test_only_gbnf_can_be_optimised_and_llguidance_comes_with_a_warning(mask_ms, kind):
-    def finding_under(**grammar):
+def test_the_optimiser_is_advised_only_once_proved_and_llguidance_has_a_warning(mask_ms, kind):
+    def finding_after(saved_share):
+        grammar = {"format": "gbnf", "text": 'root ::= "a"*', "strategy": "mask-first"}
         session = with_settings(run_of(grammar_mask_ms=mask_ms), grammar=grammar)
+        session.tables["rewrites"] = make_rows(
+            "rewrites", kind="inlining", rule="root", line=1, saved_share=saved_share
+        )
         return next(finding for finding in findings(session) if finding.kind == kind)
 
-    gbnf = finding_under(format="gbnf", text='root ::= "a"*', strategy="mask-first")
-    assert gbnf.can_optimise and "decodescope grammar FILE --optimize OUT" in gbnf.advice
-    assert "llguidance" in gbnf.variants and "llguidance can reject text" in gbnf.advice
-    regex = finding_under(format="regex", text="a*", strategy="mask-first")
-    assert not regex.can_optimise and "--optimize" not in regex.advice
+    proved = finding_after(0.6)
+    assert proved.can_optimise and "--session SESSION --optimize OUT" in proved.advice
+    assert "Rewriting `root` (line 1) saved 60.0%" in proved.evidence
+    assert "llguidance" in proved.variants and "llguidance can reject text" in proved.advice
+    for unproved in map(finding_after, (0.1, np.nan)):
+        assert not unproved.can_optimise and "--optimize" not in unproved.advice
+        assert "rule" not in unproved.message and "`root`" not in unproved.message
 
 
 def test_advice_names_only_the_sampler_stages_that_the_run_has():
@@ -155,10 +163,73 @@ def test_outliers_and_search():
     )
 
 
-def test_a_slow_grammars_costliest_rule_is_named():
-    grammar = 'root ::= digits ";" word\ndigits ::= [0-9]{10}\nword ::= [a-z]+'
-    session = written(list("0123456789;" + "w" * 30), ("gbnf", grammar))
-    session.tokens["mask_ms"] = session.steps["grammar_mask_ms"] = [100] * 10 + [1] * 31
+def test_a_rule_is_not_blamed_for_being_at_work_when_the_masks_were_slow():
+    grammar = 'root ::= word ";" digits\nword ::= [a-z]+\ndigits ::= [0-9]{10}'
+    session = written(list("w" * 30 + ";0123456789"), ("gbnf", grammar))
+    session.tokens["mask_ms"] = session.steps["grammar_mask_ms"] = [1] * 31 + [100] * 10
     session.steps["total_ms"] += session.steps["grammar_mask_ms"]
-    finding = next(one for one in findings(session) if one.kind == "slow_grammar")
-    assert "costliest rule is `digits`, at line 2, with 97.0% of the mask time" in finding.evidence
+    assert "slow_grammar" in kinds(session)
+    assert not any("digits" in finding.message for finding in findings(session))
+    assert [rule.name for rule in by_rule(session)] == ["root", "word", "digits"]
+
+
+def sampling_first(pieces, is_miss, mask_ms):
+    session = written(pieces, ("regex", ".*"), **{"grammar.strategy": "sample-first"})
+    session.tokens["check"] = np.where(is_miss, GrammarCheck.MISS, GrammarCheck.HIT)
+    session.tokens["mask_ms"] = session.steps["grammar_mask_ms"] = np.where(is_miss, mask_ms, 0.02)
+    session.steps["total_ms"] += session.steps["grammar_mask_ms"]
+    session.steps["cached_tokens"] = range(len(pieces))
+    return session
+
+
+def test_misses_that_gather_on_line_breaks_are_named_and_are_no_growth():
+    words = [word.decode() for word in WORDS[:80]]
+    session = sampling_first(words + ["\n"] * 20, np.arange(100) >= 80, 4)
+    (finding,) = findings(session)
+    assert finding.kind == "slow_masks" and "run of line breaks" in finding.evidence
+    assert finding.tokens == list(range(81, 100))
+
+
+def test_under_sample_first_growth_is_still_found_among_the_misses():
+    words = [word.decode() for word in WORDS] * 2
+    session = sampling_first(words, np.arange(198) % 2 == 0, np.arange(198) / 10)
+    assert set(kinds(session)) == {"growth", "slow_grammar"}
+    slow = next(finding for finding in findings(session) if finding.kind == "slow_grammar")
+    assert "broke the grammar at 99 of 198 tokens" in slow.evidence
+
+
+@pytest.mark.parametrize(
+    ("like", "engine", "variants"),
+    [
+        ("ollama", "llama.cpp", ["llama-server"]),
+        ("ollama", "llguidance", ["llama-server"]),
+        ("llama.cpp", "llama.cpp", ["sample-first"]),
+        ("vllm", "xgrammar", ["llguidance"]),
+        ("sglang", "llguidance", ["xgrammar"]),
+    ],
+)
+def test_a_slow_grammar_gets_only_the_settings_that_its_stack_has(like, engine, variants):
+    grammar = {
+        "format": "gbnf",
+        "text": 'root ::= "a"*',
+        "strategy": "mask-first",
+        "engine": engine,
+    }
+    session = with_settings(run_of(grammar_mask_ms=5), grammar=grammar, like=like)
+    (finding,) = findings(session)
+    assert list(finding.variants) == variants
+    for setting in {"llguidance", "xgrammar", "sample-first"} - set(variants):
+        assert setting not in finding.advice
+
+
+def test_no_other_finding_advises_what_the_stack_lacks():
+    def finding_under(like):
+        schema = {"type": "integer", "multipleOf": 7}
+        session = written("12", schema, like=like, **{"grammar.engine": "xgrammar"})
+        session.tables["results"]["valid"] = 0
+        return next(finding for finding in findings(session) if finding.kind == "invalid")
+
+    assert "llguidance" in finding_under("sglang").variants
+    lacking = finding_under("ollama")
+    assert list(lacking.variants) == ["no multipleOf"] and "llguidance" not in lacking.advice
+    assert lacking.advice.startswith("Take out `multipleOf`")

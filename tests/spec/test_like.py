@@ -10,7 +10,6 @@ from decodescope.analysis.findings import findings
 from decodescope.analysis.tokens.funnel import sampler_input, saved_logits
 from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.run_file import read_run_file
-from decodescope.stacks.cures import in_the_words_of
 from decodescope.stacks.facts import engine_of
 from decodescope.worker.grammars.adapters.llama_cpp_engine import Candidates
 from decodescope_app.setup_files import save_run_file
@@ -118,10 +117,6 @@ def test_a_cure_is_given_in_the_stacks_own_words(run):
 
     assert "send `options.num_predict: 6`" in advice("ollama") and "`n_predict: 6`" in advice(
         "llama.cpp"
-    )
-    assert (
-        in_the_words_of("ollama", {"llguidance": {"grammar.engine": "llguidance"}})
-        == "Ollama has no setting for llguidance."
     )
 
 

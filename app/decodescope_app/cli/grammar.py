@@ -16,6 +16,7 @@ from decodescope.spec.declaration import Changes, validated
 from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.grammar_bench.own_run import as_in_session
 from decodescope.studies.grammar_bench.running import run_grammar_bench
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.studies.grammar_bench.texts import file_sample, session_samples
@@ -41,7 +42,11 @@ def grammar(
         list[Path] | None, Option(help="A text file to feed to the engines. May be repeated.")
     ] = None,
     session: Annotated[
-        Path | None, Option(help="A session whose outputs to feed to the engines.")
+        Path | None,
+        Option(
+            help="A session whose outputs to feed to the engines. "
+            "--optimize and --blame also follow its engine and strategy."
+        ),
     ] = None,
     seed: Annotated[
         int, Option(help="The seed of the random texts that are used without --text or --session.")
@@ -60,7 +65,7 @@ def grammar(
         Path | None,
         Option(
             metavar="OUT",
-            help="Write a GBNF that accepts the same texts and is faster on --engine.",
+            help="Write a GBNF that accepts the same texts and is faster on the engine.",
         ),
     ] = None,
     *,
@@ -90,11 +95,13 @@ def grammar(
         if output and output.resolve() == optimize.resolve():
             raise DecodescopeError("--optimize and -o name the same file. Give each its own.")
     samples, model = [file_sample(path) for path in text or []], DEFAULT_MODEL
-    if session:
-        samples += session_samples(saved := read_session(session))
+    saved = read_session(session) if session else None
+    if saved:
+        samples += session_samples(saved)
         model = saved.info.spec.model
+    given = changed(RunSpec(), {"grammar": file} | changes).grammar
     settings = {
-        "grammar": changed(RunSpec(), {"grammar": file} | changes).grammar,
+        "grammar": given,
         "tokenizer": tokenizer or model,
         "samples": samples,
         "seed": seed,
@@ -105,6 +112,8 @@ def grammar(
         "limits": {"seconds": time_limit, "memory_bytes": memory_limit * 1_000_000},
         "trust_remote_code": trust_remote_code,
     }
+    if saved and given and not text:
+        settings |= as_in_session(given, saved)
     spec, stop = validated(GrammarBenchSpec, settings), stop_on_signals()
     with Engine(ssh, python) as client, RunProgress() as progress:
         bench = run_grammar_bench(client, spec, stop=stop, on_update=progress.show)

@@ -5,8 +5,12 @@ from typing import Annotated
 
 from typer import Option
 
+from decodescope.analysis.findings import Finding, findings, is_ready_for_findings
 from decodescope.errors import DecodescopeError
+from decodescope.presentation.session_report import findings_block, session_blocks
+from decodescope.session.info import Progress
 from decodescope.session.reader import read_session
+from decodescope.session.session import Session
 from decodescope.spec.declaration import LOCAL_BACKEND, SERVER_BACKEND, Changes
 from decodescope.spec.pasted.reading import KINDS, read_pasted_file
 from decodescope.spec.resolving import changed, make_spec
@@ -20,7 +24,7 @@ from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.backends import check_server_named, choose_backend
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.setting_options import with_settings
-from decodescope_app.cli.shared.terminal import AsJson, print_result, say
+from decodescope_app.cli.shared.terminal import AsJson, out, print_blocks, print_result, say
 
 
 @with_settings(SETTINGS)
@@ -59,18 +63,43 @@ def run(
             taken = {key: settings[key] for key in settings.keys() - changes.keys()}
             left = tuple(key for key in spec.left_to_stack if key not in taken)
             spec = with_values(spec, taken | {"left_to_stack": left})
-        session = engine.run(spec, output, overwrite=overwrite, stop=stop, on_update=progress.show)
+        early = _EarlyFindings(progress)
+        show = progress.show if as_json else early.show
+        session = engine.run(spec, output, overwrite=overwrite, stop=stop, on_update=show)
     if session is None:
         raise stopped("Stopped before the run began. Nothing was saved.")
     if session.outcome.status in ("failed", "interrupted"):
         if as_json:
             print_result(session, as_json)
         raise DecodescopeError(f"{session.outcome.message} What was recorded is in {output}.")
-    print_result(session, as_json)
+    if as_json:
+        print_result(session, as_json)
+    else:
+        print_blocks(session_blocks(session, shown=early.shown))
     if session.outcome.status == "stopped":
         raise stopped(f"Stopped. Saved {output}")
     say(f"Saved {output}")
     exit_unless_within(session, spec.limits)
+
+
+class _EarlyFindings:
+    """Prints the findings as soon as a further pass begins, so that they do not wait for it."""
+
+    def __init__(self, progress: RunProgress) -> None:
+        self._progress = progress
+        self._session: Session | None = None
+        self.shown: list[Finding] | None = None
+
+    def show(self, update: Progress | Session) -> None:
+        if isinstance(update, Session):
+            self._session = update
+        elif self.shown is None and self._session and is_ready_for_findings(self._session):
+            self.shown = findings(self._session)
+            self._progress.stop()
+            print_blocks([findings_block(self.shown, if_none="No findings so far.")])
+            out.print()
+            self._progress.start()
+        self._progress.show(update)
 
 
 def spec_from(config: Path | None, changes: Changes, server: str | None = None) -> RunSpec:

@@ -25,7 +25,7 @@ from decodescope.analysis.timing.stages import (
     stage_times,
 )
 from decodescope.analysis.tokens.distortion import by_place, distortion_totals, known_masks
-from decodescope.analysis.tokens.rule_costs import by_rule
+from decodescope.analysis.tokens.rule_costs import by_rule, proved_rewrites
 from decodescope.analysis.tokens.stack_costs import stack_costs
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.session.records import STEP_TIMES
@@ -119,5 +119,6 @@ def _grammar(session: Session, most: int | None) -> dict[str, Any]:
     return {name: part and part._asdict() for name, part in parts.items()} | {
         "places": places,
         "rules": [rule._asdict() | {"tokens": len(rule.tokens)} for rule in by_rule(session)],
+        "rewrites": [rewrite._asdict() for rewrite in proved_rewrites(session)],
         "stacks": [cost._asdict() for cost in stack_costs(session)],
     }

@@ -2,7 +2,7 @@
 
 from decodescope.analysis.tokens.distortion import PlaceStats, distortion, distortion_totals
 from decodescope.analysis.tokens.places import token_places
-from decodescope.analysis.tokens.rule_costs import RuleCost
+from decodescope.analysis.tokens.rule_costs import RuleCost, proved_rewrites
 from decodescope.analysis.tokens.strategy import strategy_report
 from decodescope.formatting import (
     ABSENT,
@@ -29,15 +29,14 @@ PLACE_COLUMNS = {
     "Forced": "Tokens at which the grammar allowed only one token.",
 }
 RULE_COLUMNS = {
-    "Rule": (
-        "A rule of the grammar. A token's cost is split evenly among the rules that could match "
-        "its first character."
-    ),
+    "Rule": "A rule of the grammar. Those proved to be slow come first, and the rest as written.",
     "Line": "Where the rule begins in the grammar.",
+    "Saved by rewriting": (
+        "The share of the grammar engine's time that a rewrite of this rule saved on this run's "
+        "tokens. Rewrites are timed only after a run in which a GBNF was costly."
+    ),
     "Tokens": "The number of tokens whose first character the rule could match.",
-    "Mask time": "The rule's part of the grammar engine's time on those tokens.",
-    "Share": "Its share of the run's mask time. For a server, it is the share of the distortion.",
-    "Distortion (bits)": "The rule's part of those tokens' distortion.",
+    "Distortion (bits)": "Each of those tokens' distortion, split evenly among its rules.",
 }
 UNLIKELY_CAUSES = {"grammar": "forced by the grammar", "draw": "sampled by chance"}
 
@@ -71,9 +70,8 @@ def format_rule(rule: RuleCost, session: Session) -> list[str]:
     return [
         rule.name,
         str(rule.lines[0]),
+        format_percent(rule.saved_share),
         f"{len(rule.tokens):,}",
-        format_duration(rule.mask_ms),
-        format_narrow_percent(rule.share),
         format_bits(rule.bits, is_exact=not session.info.server),
     ]
 
@@ -103,6 +101,8 @@ def describe_grammar_effects(session: Session) -> dict[str, str]:
                 f"average and {format_narrow_percent(strategy.shift_max)} at most (total "
                 "variation distance)"
             )
+    if len(session.tables["rewrites"]) and not proved_rewrites(session):
+        facts["Slow rules"] = "none found: no rewrite that was timed made the grammar much faster"
     if whole := distortion_totals(session):
         facts["Distortion"] = (
             f"{format_number(whole.bits)} bits. The grammar blocked the model's top token at "

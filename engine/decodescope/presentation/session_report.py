@@ -45,11 +45,18 @@ _SHOWN_ROWS = 8
 _SHOWN_TOKENS = 5
 
 
-def session_blocks(session: Session, slo: SLO | None = None) -> Iterator[Block]:
-    """The findings and the headline figures come first. `slo` replaces the run's own limits."""
+def session_blocks(
+    session: Session, slo: SLO | None = None, shown: list[Finding] | None = None
+) -> Iterator[Block]:
+    """The findings and the headline figures come first. `slo` replaces the run's own limits.
+
+    `shown` are the findings that were given before the further passes.
+    """
     slo = slo or session.info.spec.limits
     data = session_report(session, slo, most=_SHOWN_ROWS)
-    yield from _findings(session)
+    yield findings_block(findings(session)) if shown is None else _additions(session, shown)
+    if remarks := notes(session):
+        yield Passage(remarks, "Notes")
     figures = {
         METRICS[name].label: text
         for name, text in headline_figures(session).items()
@@ -61,13 +68,25 @@ def session_blocks(session: Session, slo: SLO | None = None) -> Iterator[Block]:
     yield from _tables(session, slo, data)
 
 
-def _findings(session: Session) -> Iterator[Block]:
-    ranked = [
-        f"{rank}. {_with_tokens(finding)}" for rank, finding in enumerate(findings(session), 1)
-    ]
-    yield Passage(ranked, "Findings" if ranked else "No findings.", is_warning=True)
-    if remarks := notes(session):
-        yield Passage(remarks, "Notes")
+def findings_block(found: list[Finding], if_none: str = "No findings.") -> Passage:
+    ranked = [f"{rank}. {_with_tokens(finding)}" for rank, finding in enumerate(found, 1)]
+    return Passage(ranked, "Findings" if ranked else if_none, is_warning=True)
+
+
+def _additions(session: Session, shown: list[Finding]) -> Passage:
+    """A finding that has changed is given again, under its number."""
+    found, lines, count = list(findings(session)), [], len(shown)
+    for rank, earlier in enumerate(shown, 1):
+        alike = [finding for finding in found if finding.kind == earlier.kind]
+        if not alike:
+            lines.append(f"{rank}. This was ruled out: {earlier.evidence}")
+            continue
+        found.remove(now := earlier if earlier in alike else alike[0])
+        if now.message != earlier.message:
+            lines.append(f"{rank}. {_with_tokens(now)}")
+    lines += [f"{rank}. {_with_tokens(finding)}" for rank, finding in enumerate(found, count + 1)]
+    if_none = "No further findings." if shown else "No findings."
+    return Passage(lines, "From the further passes" if lines else if_none, is_warning=True)
 
 
 def _texts(session: Session, data: dict[str, Any]) -> Iterator[Block]:

@@ -154,6 +154,14 @@ TABLES: dict[str, dict[str, Column]] = {
     "plain_steps": {"batch": Column("<i4", "requests"), "time_ms": Column("<f8", "ms")},
     # The masks of the first outputs again, by another stack's engine. No time means that it failed.
     "other_masks": {"engine": Column("S16"), "mask_ms": Column("<f8", "ms")},
+    # A rewrite of a GBNF that made this run's grammar work faster, once for each rule that it
+    # needs. It has no rule if those were not singled out. One row with no kind says that none did.
+    "rewrites": {
+        "kind": Column("S24"),
+        "rule": Column("S128"),
+        "line": Column("<i4"),
+        "saved_share": Column("<f4", "share"),
+    },
     # A token at which the minimum length kept the model from ending.
     "suppressions": {
         "request": Column("<i4"),

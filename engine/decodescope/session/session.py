@@ -125,6 +125,7 @@ class Session:
             "revised_probes": self.probes[:0],
             "plain_steps": self.tables["plain_steps"][:0],
             "other_masks": self.tables["other_masks"][:0],
+            "rewrites": self.tables["rewrites"][:0],
         }
         return replace(self, tables=self.tables | earlier, outcome=Outcome(status="running"))
 
@@ -143,6 +144,7 @@ class Session:
             "revised_probes": earlier.probes[:0],
             "plain_steps": earlier.tables["plain_steps"][:0],
             "other_masks": earlier.tables["other_masks"][:0],
+            "rewrites": earlier.tables["rewrites"][:0],
         }
         return replace(earlier, tables=earlier.tables | tables, first_token=skipped["tokens"])
 

@@ -26,6 +26,7 @@ _CURES: dict[str, dict[StackName, str]] = {
         "ollama": "send `think: true`",
         "vllm": "start it with `--reasoning-parser`",
         "sglang": "start it with `--reasoning-parser`",
+        "transformers": "generate up to that text first, and only then add the logits processor",
     },
     "grammar.after=": {
         "llama.cpp": "leave out `grammar_lazy`",
@@ -39,6 +40,14 @@ _CURES: dict[str, dict[StackName, str]] = {
         "vllm": "leave out `structured_outputs` and `response_format`",
         "sglang": "leave out `response_format`, `ebnf` and `regex`",
         "transformers": "leave out the logits processor",
+    },
+    "grammar.max_blanks": {
+        "llama.cpp": "change nothing, since it bounds whitespace itself",
+        "ollama": "change nothing, since it bounds whitespace itself",
+        "vllm": "start it with `--structured-outputs-config.backend xgrammar "
+        "--structured-outputs-config.disable_any_whitespace true`",
+        "sglang": "start it with `--constrained-json-disable-any-whitespace`",
+        "transformers": "compile the schema with xgrammar's `max_whitespace_cnt={}`",
     },
     "sampling.top_k": {
         "llama.cpp": "pass `--top-k {}`, or send `top_k`",
@@ -98,27 +107,35 @@ _NGRAM_CURES: dict[str, dict[StackName, str]] = {
         "transformers": "pass `prompt_lookup_num_tokens={}`",
     },
 }
-# Every stack takes another grammar where it took the first, and a finding names a request's field.
-_SAME_EVERYWHERE = ("grammar.text", "as_written")
+# These need no setting of a stack's. They change the user's own input, choose the stack, concern
+# only our own process, or turn off what the stack never does.
+_NEED_NO_SETTING = {
+    *("grammar.text", "as_written", "like", "dtype", "sampling.sampler", "sampling.order"),
+    *("speculation=None", "speculation.relaxed=False", "min_tokens=0", "grammar.after="),
+}
+
+
+def has_setting(stack: StackName | None, changes: dict[str, Any]) -> bool:
+    """Whether a user of this stack can make all these changes. With no stack, any can be made."""
+    return not stack or all(
+        _NEED_NO_SETTING & {key, f"{key}={value}"} or stack in _cures(key, value)
+        for key, value in changes.items()
+    )
 
 
 def in_the_words_of(
     stack: StackName, variants: dict[str, dict[str, Any]], drafter: str = ""
 ) -> str:
     """`variants` are changes of settings, each under its name."""
-    title, sentences, lacking = STACKS[stack].title, [], []
+    sentences = []
     for name, changes in variants.items():
         key, value = next(iter(changes.items()))
-        if key in _SAME_EVERYWHERE:
-            continue
-        cures = _CURES.get(f"{key}={value}", _CURES.get(key, {}))
-        if drafter == "ngram":
-            cures = cures | _NGRAM_CURES.get(key, {})
-        if cure := cures.get(stack):
+        if cure := _cures(key, value, drafter).get(stack):
             how = cure.format(value, pattern=json.dumps(re.escape(str(value)), ensure_ascii=False))
-            sentences.append(f"To use {name} in {title}, {how}.")
-        else:
-            lacking.append(name)
-    if lacking:
-        sentences.append(f"{title} has no setting for {' or '.join(lacking)}.")
+            sentences.append(f"To use {name} in {STACKS[stack].title}, {how}.")
     return " ".join(sentences)
+
+
+def _cures(key: str, value: Any, drafter: str = "") -> dict[StackName, str]:
+    cures = _CURES.get(f"{key}={value}", _CURES.get(key, {}))
+    return cures | _NGRAM_CURES.get(key, {}) if drafter == "ngram" else cures

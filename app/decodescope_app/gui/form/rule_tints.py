@@ -1,4 +1,4 @@
-"""Tints a grammar's lines in its editor by what each rule cost in a run."""
+"""Tints a grammar's lines in its editor by what a rewrite of each rule was measured to save."""
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QTextCursor, QTextFormat
@@ -8,11 +8,11 @@ from decodescope.analysis.tokens.rule_costs import RuleCost
 from decodescope_app.gui.widgets.text_editor import TextEditor
 from decodescope_app.gui.widgets.theme import STAGE_COLOURS, tint
 
-_STRONGEST, _LEAST_SHARE = 0.55, 0.01
+_STRONGEST = 0.55
 
 
 class RuleTints(QObject):
-    # The cursor was put in a rule that has a cost.
+    # The cursor was put in a rule that the run used.
     rule_chosen = Signal(object)
 
     def __init__(self, editor: TextEditor, parent: QObject) -> None:
@@ -43,7 +43,7 @@ class RuleTints(QObject):
     def _paint(self) -> None:
         selections = []
         for rule in self._in_sight():
-            if (share := rule.share or 0) < _LEAST_SHARE:
+            if not (share := rule.saved_share):
                 continue
             for line in range(rule.lines[0], rule.lines[1] + 1):
                 selection = QTextEdit.ExtraSelection()

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QWidget
 
-from decodescope.analysis.findings import Finding, findings
+from decodescope.analysis.findings import Finding, findings, is_ready_for_findings
 from decodescope.analysis.tokens.rule_costs import RuleCost, by_rule
+from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope_app.gui.form.rule_tints import RuleTints
 from decodescope_app.gui.panels.findings import FindingsView
@@ -92,6 +93,7 @@ class Dashboard(QWidget):
         self.maximiser = Maximiser(self._pages, theme)
         self._pacer = Pacer(self, catch_up=self._draw_what_is_new)
         self._untinted: Session | None = None
+        self._last_pass: object = None
         self._paced: list[Callable[[], None]] = []
         self._connect()
 
@@ -162,13 +164,29 @@ class Dashboard(QWidget):
 
     def show_conclusions(self, session: Session) -> None:
         """What is worked out once, when a run has ended."""
-        self.findings.show_findings(
-            [] if session.outcome.status == "running" else findings(session)
-        )
-        self._run_page.fit_findings()
+        self._show_findings(session)
         self._untinted = session
-        if len(session.tokens) <= _TINTED_AT_ONCE:
+        if session.outcome.status != "running" and len(session.tokens) <= _TINTED_AT_ONCE:
             self._tint_the_rules()
+
+    def _show_findings(self, session: Session) -> None:
+        found = findings(session) if is_ready_for_findings(session) else []
+        if found != self.findings.findings:
+            self.findings.show_findings(found)
+        self._run_page.fit_findings()
+
+    def _show_findings_so_far(self, progress: Progress) -> None:
+        """As each further pass begins, with what the earlier ones have added."""
+        session = self._workbench.playhead.session
+        if not session or session.outcome.status != "running" or not is_ready_for_findings(session):
+            return
+        if (this_pass := (session.info.started, progress.text)) != self._last_pass:
+            self._last_pass = this_pass
+            with self._workbench.banner.catching():
+                self._show_findings(session)
+                # The views that take turns may still show an earlier part of the run.
+                self._pacer.reset()
+                self._draw_what_is_new()
 
     def _tint_the_rules(self) -> None:
         if (session := self._untinted) and (grammar := session.info.spec.grammar):
@@ -259,7 +277,7 @@ class Dashboard(QWidget):
         self.list_tokens(finding.tokens, "from this finding", stage)
 
     def _show_rule(self, rule: RuleCost) -> None:
-        if self._playhead.session:
+        if self._playhead.session and rule.tokens:
             self.show_the_session()
             self._playhead.select(rule.tokens[0])
             self.list_tokens(rule.tokens, f"in {rule.name}", "grammar")
@@ -279,6 +297,7 @@ class Dashboard(QWidget):
             clicked.connect(playhead.select)
         self.requests.request_clicked.connect(playhead.select_request)
         self.output.request.valueChanged.connect(playhead.select_request)
+        self._workbench.live.progressed.connect(self._show_findings_so_far)
         self.findings.shown.connect(self._show_finding)
         self.findings.tried.connect(self.tool(ExperimentTab).try_finding)
         self.findings.optimised.connect(self.tool(GrammarBenchTab).optimise_the_sessions)

@@ -63,8 +63,9 @@ class GrammarTab(QWidget):
             self.tables.addTab(table, title)
         card = Card(
             "Mask time and distortion",
-            "Click a rule for its tokens and its lines in Settings. Click a location's time for "
-            "its slowest token, or its distortion for its most distorted token.",
+            "Where the time was spent need not be its cause. Click a rule for its tokens and its "
+            "lines in Settings. Click a location's time for its slowest token, or its distortion "
+            "for its most distorted token.",
         )
         card.body.addWidget(self.tables)
         column(self, self.facts, card)

@@ -1,5 +1,7 @@
 """What is wrong with a run, in sentences. A healthy run has no findings."""
 
+import re
+
 from decodescope.analysis.findings.cache import cache_findings
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.findings.load import load_findings
@@ -9,9 +11,10 @@ from decodescope.analysis.findings.speed import speed_findings
 from decodescope.analysis.findings.thinking import thinking_findings
 from decodescope.session.info import UNRUNNABLE, RunInfo
 from decodescope.session.session import Session, cached
-from decodescope.stacks.cures import in_the_words_of
+from decodescope.stacks.cures import has_setting, in_the_words_of
+from decodescope.stacks.facts import StackName
 
-__all__ = ["Finding", "findings"]
+__all__ = ["Finding", "findings", "is_ready_for_findings"]
 # These make an output differ, but not wrong.
 _MILD = ("key_order", "overridden", "cut_off", "no_tpot", "suppressed_eos", "short_reference")
 
@@ -33,11 +36,39 @@ def findings(session: Session) -> list[Finding]:
     return [_for_its_stack(finding, session.info) for finding in ranked]
 
 
+def is_ready_for_findings(session: Session) -> bool:
+    """From its last token on. The passes that follow may add to them."""
+    has_all_outputs = len(session.tables["results"]) == len(session.requests)
+    return has_all_outputs or session.outcome.status != "running"
+
+
 def _for_its_stack(finding: Finding, info: RunInfo) -> Finding:
+    if not info.stack or not finding.variants:
+        return finding
+    finding = _without_what_it_lacks(finding, info.stack)
     drafter = info.spec.speculation.draft if info.spec.speculation else ""
-    if info.stack and (cures := in_the_words_of(info.stack, finding.variants or {}, drafter)):
-        return finding._replace(advice=f"{finding.advice} {cures}")
-    return finding
+    cures = in_the_words_of(info.stack, finding.variants or {}, drafter)
+    return finding._replace(advice=f"{finding.advice} {cures}".strip())
+
+
+def _without_what_it_lacks(finding: Finding, stack: StackName) -> Finding:
+    """Such a change leaves the variants, and the sentences that name it leave the advice."""
+    variants, lacking = {}, []
+    for name, changes in (finding.variants or {}).items():
+        kept = {key: value for key, value in changes.items() if has_setting(stack, {key: value})}
+        if kept:
+            variants[name] = kept
+        else:
+            lacking.append(name)
+        lacking += [
+            value for key, value in changes.items() if key not in kept and isinstance(value, str)
+        ]
+    if not lacking:
+        return finding
+    sentences = re.split(r"(?<=\.) ", finding.advice)
+    advice = " ".join(one for one in sentences if not any(words in one for words in lacking))
+    advice = re.sub(r"^Or (\w)", lambda first: first[1].upper(), advice)
+    return finding._replace(advice=advice, variants=variants or None)
 
 
 def _rank(finding: Finding) -> tuple[int, float]:

@@ -4,19 +4,25 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
+from decodescope.analysis.findings.grammar_cures import (
+    SHOW_THE_FORMAT,
+    with_grammar_cures,
+    with_misses,
+)
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.analysis.speculation.payoff import payoff
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.stages import decode_steps, own_time, share, stage_times
-from decodescope.analysis.tokens.rule_costs import by_rule
 from decodescope.formatting import format_duration, format_number, format_percent
 from decodescope.sampling.samplers import OURS
-from decodescope.session.records import Origin
+from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import values_of
+from decodescope.stacks.cures import has_setting
 
 _MIN_STEPS = 8
 # A stage is costly past either share, if it also takes that many milliseconds a step.
@@ -29,17 +35,7 @@ _GROWTH_SAMPLE = 20_000
 _LOSING = 0.9
 _PENALTY = "sampling.repetition_penalty"
 _LARGE_TOP_K = 200
-# To follow more through the grammar would delay the opening of a session.
-_MAX_TOKENS_FOR_RULES = 2000
-_OPTIMISE = (
-    "`decodescope grammar FILE --optimize OUT` looks for a faster grammar that accepts the same "
-    "texts."
-)
-# By engine and format, where a change of engine can change the outputs too.
-_OTHER_LANGUAGE = {
-    ("llguidance", "gbnf"): "llguidance can reject text that a GBNF allows, so check its outputs.",
-    ("xgrammar", "json"): "xgrammar ignores some schema keywords, so check its outputs.",
-}
+_MIN_WHITESPACE_MISSES = 8
 
 
 def speed_findings(session: Session) -> Iterator[Finding]:
@@ -50,10 +46,28 @@ def speed_findings(session: Session) -> Iterator[Finding]:
     if len(decode_steps(session)) < _MIN_STEPS:
         return
     yield from _sampler(session)
-    if session.info.spec.grammar:
-        yield from _grammar(session)
-        yield from _few_tokens(session)
-    yield from _growth(session)
+    for finding in grammar_cost_findings(session):
+        yield with_grammar_cures(session, finding)
+    yield from _other_growth(session)
+
+
+def grammar_cost_findings(session: Session) -> Iterator[Finding]:
+    """The ways in which a local run's grammar was costly, with no cure yet."""
+    grammar = session.info.spec.grammar
+    if not grammar or len(decode_steps(session)) < _MIN_STEPS:
+        return
+    if finding := _costly(session, "grammar", "grammar"):
+        yield with_misses(session, finding)
+    # Under the other strategies a few misses are meant to hold most of the time.
+    yield from _few_tokens(session) if grammar.strategy == "mask-first" else _whitespace(session)
+    # Misses that gather late in a text are no growth, so like is compared with like.
+    needs_mask = np.zeros(len(session.steps), bool)
+    needs_mask[session.tokens["step"][session.tokens["check"] != GrammarCheck.HIT]] = True
+    needs_mask = needs_mask[session.steps["prefill"] == 0]
+    if finding := _growth(session, "grammar", needs_mask) or _growth(
+        session, "grammar", ~needs_mask
+    ):
+        yield finding
 
 
 def _noise(session: Session) -> Iterator[Finding]:
@@ -76,8 +90,10 @@ def _speculation(session: Session) -> Iterator[Finding]:
     if not paid or not drafts or paid.speedup >= _LOSING:
         return
     variants: dict[str, Changes] = {"no speculation": {"speculation": None}}
-    if (best := paid.best_draft_length) and best != drafts.draft_length:
-        variants[f"draft length {best}"] = {"speculation.max_draft_len": best}
+    best = paid.best_draft_length
+    length: Changes = {"speculation.max_draft_len": best}
+    if best and best != drafts.draft_length and has_setting(session.info.stack, length):
+        variants[f"draft length {best}"] = length
     yield Finding(
         "speculation_loses",
         f"Speculative decoding made this run slower, at {format_number(paid.speedup)}× the normal "
@@ -125,80 +141,88 @@ def _with_cheaper_stages(session: Session, finding: Finding) -> Finding:
     return finding._replace(advice=advice, variants=variants)
 
 
-def _grammar(session: Session) -> Iterator[Finding]:
-    if finding := _costly(session, "grammar", "grammar"):
-        rules = by_rule(session) if len(session.tokens) <= _MAX_TOKENS_FOR_RULES else []
-        if rules and rules[0].share:
-            finding = finding._replace(
-                evidence=f"{finding.evidence} Its costliest rule is `{rules[0].name}`, at line "
-                f"{rules[0].lines[0]}, with {format_percent(rules[0].share)} of the mask time."
-            )
-        yield _with_grammar_cures(session, finding)
-
-
 def _few_tokens(session: Session) -> Iterator[Finding]:
     times = np.nan_to_num(session.tokens["mask_ms"])
     count = max(1, int(_FEW * len(times)))
     tokens = _largest(times, count)
     held, whole = float(np.partition(times, -count)[-count:].sum()), float(times.sum())
     cost = held / float(own_time(session.steps).sum())
-    # Under the other strategies the few misses are meant to hold it.
-    masks_all = session.info.spec.grammar and session.info.spec.grammar.strategy == "mask-first"
-    if masks_all and held >= max(_FEW_HOLD * whole, _FEW_MS) and cost >= _FEW_SHARE:
-        finding = Finding(
+    if held >= max(_FEW_HOLD * whole, _FEW_MS) and cost >= _FEW_SHARE:
+        yield Finding(
             "slow_masks",
             f"{count:,} of {len(times):,} tokens account for {format_percent(held / whole)} of "
             f"the mask time, and the slowest took {format_duration(float(times.max()))}.",
-            "Simplify the grammar rules that apply at those tokens.",
             tokens=tokens,
             cost=cost,
         )
-        yield _with_grammar_cures(session, finding)
 
 
-def _growth(session: Session) -> Iterator[Finding]:
-    """Among steps of one batch size, so that a filling batch is not taken for it."""
+def _whitespace(session: Session) -> Iterator[Finding]:
+    """A model that may not write what it wants takes whitespace, and misses again after it."""
+    order = session.tokens_by_request.order
+    ids, of_token = np.unique(session.tokens["id"][order], return_inverse=True)
+    is_blank = np.array([piece.isspace() for piece in session.pieces(ids)])[of_token]
+    is_miss = session.tokens["check"][order] == GrammarCheck.MISS
+    tokens = order[1:][is_miss[1:] & is_blank[1:] & is_blank[:-1]]
+    held = float(session.tokens["mask_ms"][tokens].sum())
+    cost = held / float(own_time(session.steps).sum())
+    if len(tokens) >= _MIN_WHITESPACE_MISSES and held >= _FEW_MS and cost >= _FEW_SHARE:
+        has_breaks = sum(b"\n" in piece for piece in session.pieces(session.tokens["id"][tokens]))
+        yield Finding(
+            "slow_masks",
+            f"At {len(tokens):,} tokens the grammar blocked the model's choice, and it only added "
+            f"to a run of {'line breaks' if 2 * has_breaks > len(tokens) else 'whitespace'}. Each "
+            f"needed a full mask, and together they took {format_duration(held)}.",
+            SHOW_THE_FORMAT,
+            tokens=tokens[:MAX_FINDING_TOKENS].tolist(),
+            cost=cost,
+        )
+
+
+def _other_growth(session: Session) -> Iterator[Finding]:
+    every_step = np.ones(len(decode_steps(session)), bool)
+    if finding := _growth(session, "sampling", every_step):
+        if values_of(session.info.spec, _PENALTY) != {1}:
+            yield finding._replace(
+                advice="Try it without the repetition penalty.",
+                variants={"no repetition penalty": {_PENALTY: 1.0}},
+            )
+        else:
+            yield finding._replace(
+                advice="No setting of the sampler depends on the position. Run again, in case the "
+                "machine slowed down; in a sampler of your own, look for work that grows at each "
+                "call."
+            )
+    if finding := _growth(session, "forward", every_step):
+        yield finding._replace(
+            advice="Attention reads the whole text at each step. Shorten the prompt or the output."
+        )
+
+
+def _growth(session: Session, stage: str, among: NDArray[np.bool_]) -> Finding | None:
+    """Among decode steps of one batch size, so that a filling batch is not taken for it."""
     steps = decode_steps(session)
-    usual = np.flatnonzero(steps["batch"] == np.bincount(steps["batch"]).argmax())
+    usual = np.flatnonzero(among & (steps["batch"] == np.bincount(steps["batch"]).argmax()))
     if len(usual) < _GROWTH_STEPS:
-        return
+        return None
     usual = usual[:: math.ceil(len(usual) / _GROWTH_SAMPLE)]
     quarters = np.array_split(usual[steps["cached_tokens"][usual].argsort(kind="stable")], 4)
-    advice = {
-        "grammar": (
-            "Remove ambiguous rules, which make the parser track more and more alternatives."
-        ),
-        "sampling": "No setting of the sampler depends on the position. Run again, in case the "
-        "machine slowed down; in a sampler of your own, look for work that grows at each call.",
-        "forward": "Attention reads the whole text at each step. Shorten the prompt or the output.",
-    }
-    if not session.info.spec.grammar:
-        del advice["grammar"]
-    for stage in advice:
-        medians = [float(np.median(stage_times(steps, stage)[quarter])) for quarter in quarters]
-        gain = medians[-1] - medians[0]
-        cost = gain / float(np.median(own_time(steps)[quarters[-1]]))
-        steady = medians == sorted(medians) and medians[-1] >= _GROWTH * medians[0]
-        if steady and gain >= _GROWTH_MS and cost >= _GROWTH_SHARE:
-            late = np.zeros(len(steps))
-            late[quarters[-1]] = stage_times(steps, stage)[quarters[-1]]
-            finding = Finding(
-                "growth",
-                f"The {stage} time grows as the text gets longer, from "
-                f"{format_duration(medians[0])} per step in the first quarter to "
-                f"{format_duration(medians[-1])} in the last.",
-                advice[stage],
-                tokens=_slowest(session, late),
-                cost=cost,
-            )
-            if stage == "grammar":
-                finding = _with_grammar_cures(session, finding)
-            elif stage == "sampling" and values_of(session.info.spec, _PENALTY) != {1}:
-                finding = finding._replace(
-                    advice="Try it without the repetition penalty.",
-                    variants={"no repetition penalty": {_PENALTY: 1.0}},
-                )
-            yield finding
+    times = stage_times(steps, stage)
+    medians = [float(np.median(times[quarter])) for quarter in quarters]
+    gain = medians[-1] - medians[0]
+    cost = gain / float(np.median(own_time(steps)[quarters[-1]]))
+    steady = medians == sorted(medians) and medians[-1] >= _GROWTH * medians[0]
+    if not (steady and gain >= _GROWTH_MS and cost >= _GROWTH_SHARE):
+        return None
+    late = np.zeros(len(steps))
+    late[quarters[-1]] = times[quarters[-1]]
+    return Finding(
+        "growth",
+        f"The {stage} time grows as the text gets longer, from {format_duration(medians[0])} per "
+        f"step in the first quarter to {format_duration(medians[-1])} in the last.",
+        tokens=_slowest(session, late),
+        cost=cost,
+    )
 
 
 def _costly(session: Session, stage: str, name: str) -> Finding | None:
@@ -212,25 +236,6 @@ def _costly(session: Session, stage: str, name: str) -> Finding | None:
         "step."
     )
     return Finding(f"slow_{name}", evidence, tokens=_slowest(session, times), cost=part)
-
-
-def _with_grammar_cures(session: Session, finding: Finding) -> Finding:
-    grammar = session.info.spec.grammar
-    assert grammar
-    other = "xgrammar" if grammar.chosen_engine == "llguidance" else "llguidance"
-    variants: dict[str, Changes] = {other: {"grammar.engine": other}}
-    if grammar.strategy == "mask-first":
-        variants["sample-first"] = {"grammar.strategy": "sample-first"}
-    can_optimise = grammar.format == "gbnf" and not grammar.per_prompt
-    advice = [
-        finding.advice,
-        _OPTIMISE if can_optimise else "",
-        f"{'Or try' if finding.advice or can_optimise else 'Try'} {' or '.join(variants)}.",
-        _OTHER_LANGUAGE.get((other, grammar.format), ""),
-    ]
-    return finding._replace(
-        advice=" ".join(filter(None, advice)), variants=variants, can_optimise=can_optimise
-    )
 
 
 def _slowest(session: Session, times: Times) -> list[int]:

@@ -1,4 +1,4 @@
-"""A GBNF's or Lark grammar's mask time and distortion, by the rules that were at work."""
+"""A GBNF's or Lark grammar's rules: where each was at work, and which are proved to be costly."""
 
 import time
 from collections.abc import Sequence
@@ -16,6 +16,10 @@ from decodescope.spec.own_settings import request_spec
 # Following a grammar in Python takes some microseconds a character at best.
 MAX_TOKENS = 20_000
 _SECONDS = 1.5
+# A smaller saving is too close to the noise of a busy machine to accuse a rule.
+_LEAST_SAVED = 0.25
+# More would be shown as 100%.
+_MOST_SAVED = 0.999
 # The runs whose grammars took longer, by their starts: a live run is a new session in each frame.
 _given_up: set[datetime] = set()
 
@@ -26,15 +30,34 @@ class RuleCost(NamedTuple):
     lines: tuple[int, int]
     # Those at which it was at work, the costliest first.
     tokens: list[int]
+    # Its part of those tokens' time. The fault may lie in any rule that led there.
     mask_ms: float | None
     # Of the mask time; or, where that is not known, of the distortion.
     share: float | None
     # A lower bound, from a server.
     bits: float | None
+    # Of the grammar engine's time, what a rewrite of it was measured to save.
+    saved_share: float | None
+
+
+class ProvedRewrite(NamedTuple):
+    # The first line of each rule that it needs. Empty if they were not singled out.
+    lines: dict[str, int]
+    saved_share: float
+
+
+def proved_rewrites(session: Session) -> list[ProvedRewrite]:
+    """The one that saved the most comes first."""
+    by_kind: dict[bytes, ProvedRewrite] = {}
+    for kind, rule, line, saved_share in session.tables["rewrites"].tolist():
+        if saved_share >= _LEAST_SAVED:
+            lines = by_kind.setdefault(kind, ProvedRewrite({}, min(saved_share, _MOST_SAVED))).lines
+            lines |= {rule.decode(errors="replace"): line} if rule else {}
+    return sorted(by_kind.values(), key=lambda rewrite: -rewrite.saved_share)
 
 
 def by_rule(session: Session, tokens: slice = slice(None)) -> list[RuleCost]:
-    """Of the first MAX_TOKENS of these tokens. The costliest rule comes first.
+    """Of the first MAX_TOKENS of these tokens. Those proved costly come first, the rest as written.
 
     There are none for a grammar that is too ambiguous to follow in time.
     """
@@ -74,16 +97,24 @@ def _rule_costs(session: Session, reader: RuleReader, tokens: slice) -> list[Rul
         for name in active[token]:
             members[name].append(tokens.start + token)
     whole = float(costs.sum())
+    saved = {
+        name: rewrite.saved_share
+        for rewrite in reversed(proved_rewrites(session))
+        for name in rewrite.lines
+        if name in reader.lines
+    }
+    names = sorted({*totals, *saved}, key=lambda name: (-saved.get(name, 0), reader.lines[name]))
     return [
         RuleCost(
             name,
             lines=reader.lines[name],
-            tokens=members[name],
-            mask_ms=mask_ms[name] if is_timed else None,
-            share=total / whole if whole else None,
-            bits=own_bits[name] if has_bits else None,
+            tokens=members.get(name, []),
+            mask_ms=mask_ms.get(name, 0) if is_timed else None,
+            share=totals.get(name, 0) / whole if whole else None,
+            bits=own_bits.get(name, 0) if has_bits else None,
+            saved_share=saved.get(name),
         )
-        for name, total in totals.items()
+        for name in names
     ]
 
 

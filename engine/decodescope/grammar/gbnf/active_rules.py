@@ -42,18 +42,25 @@ def rule_reader(grammar_format: GrammarFormat, text: str) -> RuleReader | None:
     """None for a grammar that has no named rules, or whose syntax is not known here."""
     try:
         if grammar_format == "gbnf":
-            rules = parse_gbnf(text)
-            spans = {name: (at.start, at.end) for name, at in definitions(text).items()}
+            rules, lines = parse_gbnf(text), rule_lines(text)
         elif grammar_format == "lark":
             rules, spans = parse_lark(text)
+            lines = _lines(text, spans)
         else:
             return None
         recogniser = Recogniser(rules)
     except (GrammarError, RecursionError):
         return None
-    starts = [0, *(line_end.end() for line_end in re.finditer("\n", text))]
-    lines = {name: (bisect(starts, a), bisect(starts, b - 1)) for name, (a, b) in spans.items()}
     return RuleReader(recogniser, lines)
+
+
+def rule_lines(gbnf: str) -> dict[str, tuple[int, int]]:
+    return _lines(gbnf, {name: (at.start, at.end) for name, at in definitions(gbnf).items()})
+
+
+def _lines(text: str, spans: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+    starts = [0, *(line_end.end() for line_end in re.finditer("\n", text))]
+    return {name: (bisect(starts, a), bisect(starts, b - 1)) for name, (a, b) in spans.items()}
 
 
 def shared_out(active: Iterable[Sequence[str]], costs: Iterable[float]) -> dict[str, float]:

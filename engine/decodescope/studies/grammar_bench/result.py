@@ -73,7 +73,7 @@ class EngineResult(FrozenModel):
     mask_us: list[list[float]]
     blame: Blame | None = None
     scaling: dict[str, ScalingCurve] | None = None
-    # Of a GBNF or a Lark grammar, the costliest first.
+    # Where a GBNF or a Lark grammar was when the time was spent, which does not show the cause.
     rules: list[RuleShare] = Field(default_factory=list)
     # The mean mask time of the grammar over that of its optimised form.
     speedup: float | None = None
@@ -108,6 +108,10 @@ class KeptRewrite(FrozenModel):
     kind: str
     rules: list[str]
     description: str
+    # Of the original's time, on top of the earlier rewrites.
+    saved_share: float | None = None
+    # Whether it was seen to gain less without any one of its rules.
+    needs_each_rule: bool = False
 
 
 class Optimised(FrozenModel):
@@ -125,6 +129,11 @@ class Optimised(FrozenModel):
     rewrites_tried: int
     # Why rewrites that measured faster were not kept.
     problem: str = ""
+    # The session's strategy, if its work was timed and not a full mask at every token. The means
+    # are then of all the engine's time for a token.
+    strategy: str | None = None
+    # Of that session's decoding as a whole.
+    run_speedup: float | None = None
 
 
 class GrammarBenchResult(FrozenModel):

@@ -26,6 +26,26 @@ class SampleText(Settings):
     text: bytes
     # A session's own tokens. They are used if they spell the text in this tokenizer too.
     token_ids: tuple[int, ...] = ()
+    # In an OwnRun, by the byte at which a full mask is timed: how many of the run's it stands for.
+    mask_weights: dict[int, float] = Field(default_factory=dict)
+
+
+class OwnRun(Settings):
+    """What a session asked of its grammar engine."""
+
+    engine: str
+    strategy: str
+    samples: tuple[SampleText, ...]
+    # Of the decode time, what the engine added, or None if the session had another grammar; and
+    # what it did while the forward pass ran.
+    share: float | None
+    hidden_share: float
+
+    def speedup(self, of_the_engine: float) -> float | None:
+        if self.share is None:
+            return None
+        saved = (self.share + self.hidden_share) * (1 - 1 / of_the_engine)
+        return 1 / (1 - min(saved, self.share))
 
 
 class GrammarBenchSpec(Settings):
@@ -35,6 +55,8 @@ class GrammarBenchSpec(Settings):
     trust_remote_code: bool = False
     # With none, a seeded walk of the grammar.
     samples: tuple[SampleText, ...] = ()
+    # On its engine, blame and the optimiser time this in place of the samples' full masks.
+    own_run: OwnRun | None = None
     seed: int = Field(default=0, ge=0)
     # With none, all.
     engines: tuple[EngineName, ...] = ()
@@ -43,6 +65,9 @@ class GrammarBenchSpec(Settings):
     # Rewrite a GBNF for the one engine that is named, or else the grammar's own.
     optimize: bool = False
     limits: ResourceLimits = ResourceLimits()
+
+    def run_on(self, engine: str) -> OwnRun | None:
+        return self.own_run if self.own_run and self.own_run.engine == engine else None
 
     @field_validator("grammar")
     @classmethod

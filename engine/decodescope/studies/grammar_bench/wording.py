@@ -8,7 +8,6 @@ from decodescope.formatting import (
     format_bytes,
     format_duration,
     format_number,
-    format_percent,
 )
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.grammar.schema import ALLOWS_ANY_JSON
@@ -16,9 +15,12 @@ from decodescope.studies.grammar_bench.result import (
     Disagreement,
     EngineResult,
     GrammarBenchResult,
+    Optimised,
     ScalingCurve,
 )
 
+# Under this, a run's speed-up would not be noticed.
+_LEAST_RUN_SPEEDUP = 1.02
 BENCH_FIGURES = {
     "Status": (
         "ok; not installed; refused, if the engine does not support this grammar; timeout; or "
@@ -89,9 +91,6 @@ def engine_remarks(bench: GrammarBenchResult) -> list[str]:
             # A walk need not get to the end.
             elif position is not None and result.accepted:
                 remarks.append(f"The grammar is not complete at the end of {text.name}.")
-        if result.rules:
-            shares = (f"`{rule.name}` {format_percent(rule.share)}" for rule in result.rules[:5])
-            remarks.append(f"{name}'s mask time by rule: {', '.join(shares)}.")
         if blame := result.blame:
             remarks += [f"{name}: {culprit.message}" for culprit in blame.culprits]
             if not blame.culprits or blame.tried < blame.keywords:
@@ -133,25 +132,15 @@ def describe_optimised(bench: GrammarBenchResult) -> list[str]:
         if optimised.problem:
             why = f"A rewrite was faster, but {optimised.problem}."
         elif optimised.rewrites_tried:
-            why = f"No rewrite was clearly faster on {name} ({optimised.rewrites_tried} tried)."
+            how = f" under {optimised.strategy}" if optimised.strategy else ""
+            why = (
+                f"No rewrite was clearly faster on {name}{how} ({optimised.rewrites_tried} tried)."
+            )
         elif bench.notes:
             why = "No rewrite was timed."
         else:
             why = "None of the optimiser's rewrites applies to it."
         return [f"The grammar is unchanged. {why} {result.message}".strip(), *bench.notes]
-    after = format_microseconds(optimised.mask_mean_us)
-    speedup, masks = format_number(result.speedup), counted(optimised.masks_timed, "mask")
-    if result.status == "ok":
-        gain = (
-            f"It is {speedup}× as fast on {name}: a mask takes {after} instead of "
-            f"{format_microseconds(result.mask_mean_us)}, on average over {masks}."
-        )
-    else:
-        gain = f"With the original, {result.message} Now a mask takes {after} on average."
-        if result.speedup:
-            gain += (
-                f" That is at least {speedup}× as fast, over the {masks} that were timed for both."
-            )
     compiles = f"It compiles in {format_duration(optimised.compile_ms)}" + (
         f" instead of {format_duration(result.compile_ms)}." if result.compile_ms else "."
     )
@@ -159,16 +148,39 @@ def describe_optimised(bench: GrammarBenchResult) -> list[str]:
         f"{name} computed the same mask for both at {counted(optimised.masks_compared, 'token')}, "
         "and "
         if optimised.masks_compared
-        else f"{name} finished no text under the original, but "
+        else f"{name} gave no masks to compare, but "
     )
     return [
-        f"{gain} {compiles}",
+        f"{_describe_gain(name, result, optimised)} {compiles}",
         *(f"{_name_rules(rewrite.rules)}: {rewrite.description}." for rewrite in bench.rewrites),
         f"Both grammars accept the same texts. {by_engine}an independent parser allowed the same "
         f"next characters under both at {optimised.characters_compared:,} positions in random "
         "texts.",
         *bench.notes,
     ]
+
+
+def _describe_gain(name: str, result: EngineResult, optimised: Optimised) -> str:
+    """What the session's run would gain comes first, where that is known."""
+    before, after = map(format_microseconds, (result.mask_mean_us, optimised.mask_mean_us))
+    work = "a token's grammar work" if optimised.strategy else "a mask"
+    speedup, timed = format_number(result.speedup), counted(optimised.masks_timed, "position")
+    how = f"on {name} under {optimised.strategy or 'mask-first'}"
+    if result.status == "ok":
+        gain = (
+            f"The grammar is {speedup}× as fast {how}: {work} takes {after} instead of {before}, "
+            f"on average over {timed}."
+        )
+    else:
+        gain = f"With the original, {result.message} Now {work} takes {after} on average, {how}."
+        if result.speedup:
+            gain += f" That is at least {speedup}× as fast, over the {timed} timed for both."
+    if whole := optimised.run_speedup:
+        pace = f"{format_number(whole)}× as fast" if whole >= _LEAST_RUN_SPEEDUP else "no faster"
+        return f"The session's run would decode {pace}. {gain}"
+    if name == "llama.cpp" and not optimised.strategy:
+        gain += " Ollama masks first. llama-server seldom needs a full mask, so it gains less."
+    return gain
 
 
 def _name_rules(names: list[str]) -> str:

@@ -134,6 +134,7 @@ class Passes:
     def fill_in_masks(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
         """Run the same tokens again, off the clock, for the figures that need the full mask."""
         coming, done = [iter(own) for own in RowsByRequest(tokens, len(prompts))], 0
+        job.progress("Computing the full masks, off the clock", 0)
 
         def send(rows: Rows) -> None:
             nonlocal done

@@ -13,6 +13,7 @@ from decodescope.errors import DecodescopeError, GrammarError, RefusalError, Sto
 from decodescope.grammar.engines import why_unusable
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.session.info import Outcome, RunInfo, SetupTimes
+from decodescope.session.recording import Recording
 from decodescope.session.records import DTYPES, Rows, Table, make_rows, partial_rows
 from decodescope.spec.like import stack_of, with_stack
 from decodescope.spec.own_settings import request_grammars, request_seed
@@ -23,6 +24,7 @@ from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.decode.other_stacks import time_other_stacks
 from decodescope.worker.decode.passes import Passes
 from decodescope.worker.decode.preparation import prepare, with_batch_size
+from decodescope.worker.decode.rule_blame import blame_rules, can_blame_rules
 from decodescope.worker.decode.tool_grammars import with_tool_grammars
 from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.checking import check_quickly, own_grammar_problems
@@ -128,17 +130,25 @@ class Runner:
             grammar and {"on": True, "off": False}.get(grammar.other_stacks, by_default)
         )
         baseline = bool(spec.speculation and spec.speculation.baseline)
-        tally = _Tally(job, keeps_tokens=lazy or baseline or compares)
+        blames = can_blame_rules(spec)
+        tally = _Tally(job, keeps_tokens=lazy or baseline or compares or blames, keeps_steps=blames)
         # The first request arrived at 0, and has waited for its grammar since.
         passes.run(prompts, matchers, tally.record, job.stop, compile_ms or 0)
         outcome = tally.outcome(len(prompts) - len(opening["results"]))
-        if baseline and outcome.status == "finished":
-            passes.time_plain_decoding(prompts, np.concatenate(tally.tokens), job)
-        if lazy and outcome.status == "finished":
-            passes.fill_in_masks(prompts, np.concatenate(tally.tokens), job)
-        if compares and outcome.status == "finished":
-            with suppress(StoppedError):
-                time_other_stacks(spec, model.vocabulary, np.concatenate(tally.tokens), job)
+        if outcome.status != "finished" or not tally.tokens:
+            return outcome
+        tokens = np.concatenate(tally.tokens)
+        if baseline:
+            passes.time_plain_decoding(prompts, tokens, job)
+        if lazy:
+            passes.fill_in_masks(prompts, tokens, job)
+        with suppress(StoppedError):
+            if blames:
+                recording, steps = Recording(info), np.concatenate(tally.steps)
+                recording.append(vocabulary.rows() | opening | {"tokens": tokens, "steps": steps})
+                blame_rules(recording.session, model.vocabulary, job)
+            if compares:
+                time_other_stacks(spec, model.vocabulary, tokens, job)
         return outcome
 
     def _engines(
@@ -198,9 +208,10 @@ def _check_tool_grammars(spec: RunSpec) -> dict[int, str]:
 class _Tally:
     """Passes the rows on, and keeps what the end of the run needs of them."""
 
-    def __init__(self, job: Job, keeps_tokens: bool) -> None:
-        self._job, self._keeps_tokens = job, keeps_tokens
+    def __init__(self, job: Job, keeps_tokens: bool, keeps_steps: bool) -> None:
+        self._job, self._keeps_tokens, self._keeps_steps = job, keeps_tokens, keeps_steps
         self.tokens: list[Table] = []
+        self.steps: list[Table] = []
         self._ended = self._failed = 0
         self._first_error = ""
 
@@ -208,6 +219,8 @@ class _Tally:
         self._job.record(rows)
         if self._keeps_tokens:
             self.tokens.append(rows["tokens"])
+        if self._keeps_steps:
+            self.steps.append(rows["steps"])
         for result in rows.get("results", ()):
             self._ended += 1
             if result["finish_reason"] == b"error":

@@ -14,6 +14,7 @@ from clipping import settle
 from decodescope.analysis.findings import Finding
 from decodescope.analysis.tokens import rule_costs
 from decodescope.session.info import Outcome
+from decodescope.session.records import make_rows
 from decodescope.spec.groups.grammar import Grammar
 from decodescope_app.gui.panels.findings import FindingsView
 from decodescope_app.gui.panels.request_plots import Waterfall
@@ -144,6 +145,9 @@ def test_a_long_runs_rules_are_followed_once_and_only_for_the_grammar_tab(
 ):
     session = paper_session([b"a"] * 2500, grammar=True, grammar_mask_ms=1)
     session.tokens["mask_ms"] = 1
+    session.tables["rewrites"] = make_rows(
+        "rewrites", kind="inlining", rule="root", line=1, saved_share=0.5
+    )
     grammar = Grammar(format="gbnf", text='root ::= "a"*', strategy="mask-first")
     spec = session.info.spec.model_copy(update={"grammar": grammar})
     session = replace(session, info=session.info.model_copy(update={"spec": spec}))
@@ -152,7 +156,7 @@ def test_a_long_runs_rules_are_followed_once_and_only_for_the_grammar_tab(
     window.open(save(session, tmp_path / "a.h5"))
     assert not follow.called
     window.dashboard.show_tab("Grammar")
-    assert window.dashboard.grammar.rules.cells()[1][0][:3] == ["root", "1", "2,500"]
+    assert window.dashboard.grammar.rules.cells()[1][0][:4] == ["root", "1", "50.0%", "2,500"]
     assert window.form.grammar.text.extraSelections() and follow.call_count == 1
 
 

@@ -17,7 +17,9 @@ from PySide6.QtWidgets import (
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
 from decodescope.spec.declaration import validated
+from decodescope.spec.like import stack_of
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.grammar_bench.own_run import as_in_session
 from decodescope.studies.grammar_bench.result import Culprit, GrammarBenchResult
 from decodescope.studies.grammar_bench.running import run_grammar_bench
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
@@ -134,7 +136,10 @@ class GrammarBenchTab(ToolTab):
             names, _ = QFileDialog.getOpenFileNames(self, "Texts to feed")
             if not (samples := [file_sample(Path(name)) for name in names]):
                 return None
-        settings = spec.model_dump(include={"grammar", "revision", "trust_remote_code"}) | {
+        stack = spec.grammar.stack or stack_of(spec, spec.model.lower().endswith(".gguf"))
+        grammar = spec.grammar.model_copy(update={"stack": stack})
+        settings = spec.model_dump(include={"revision", "trust_remote_code"}) | {
+            "grammar": grammar,
             "tokenizer": spec.model,
             "seed": spec.sampling.seed,
             "samples": samples,
@@ -142,6 +147,8 @@ class GrammarBenchTab(ToolTab):
             "scaling": self.scaling.isChecked() and not optimize,
             "optimize": optimize,
         }
+        if session and source == "session":
+            settings |= as_in_session(grammar, session)
         return partial(
             run_grammar_bench, self.workbench.engine(), validated(GrammarBenchSpec, settings)
         )

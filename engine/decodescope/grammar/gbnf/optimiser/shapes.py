@@ -1,6 +1,7 @@
 """Questions about rules that several rewrites ask."""
 
 from collections.abc import Callable, Iterable, Iterator
+from graphlib import TopologicalSorter
 from itertools import chain, count, islice
 
 from decodescope.grammar.gbnf.rules import Alternatives, Item, Reference, Repeat, Rules, Terminal
@@ -38,6 +39,14 @@ def without_recursion(rules: Rules) -> set[str]:
     while more := {name for name in referenced.keys() - plain if referenced[name] <= plain}:
         plain |= more
     return plain
+
+
+def innermost_first(rules: Rules, names: Iterable[str]) -> list[str]:
+    """Each before the rules that refer to it. Recursive rules have no such order, and come last."""
+    plain = without_recursion(rules)
+    referenced = {name: sorted(names_within(rules[name])) for name in rules if name in plain}
+    place = {name: at for at, name in enumerate(TopologicalSorter(referenced).static_order())}
+    return sorted(names, key=lambda name: place.get(name, len(place)))
 
 
 def nullable_rules(rules: Rules) -> set[str]:

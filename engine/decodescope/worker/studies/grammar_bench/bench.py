@@ -25,7 +25,12 @@ from decodescope.worker.studies.grammar_bench.figures import (
 )
 from decodescope.worker.studies.grammar_bench.refusal import QUICK_LOOK, why_refused
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, SpareProcesses, Trial
-from decodescope.worker.studies.grammar_bench.sequences import TokenSequence, sequences
+from decodescope.worker.studies.grammar_bench.sequences import (
+    TokenSequence,
+    encoded,
+    replay_task,
+    sequences,
+)
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -152,7 +157,11 @@ def _experiments(
 ) -> dict[str, object]:
     results: dict[str, object] = {}
     if spec.blame:
-        results["blame"] = blame(sandbox, task, trial, spec.limits.seconds, job.progress)
+        blamed = task
+        if run := spec.run_on(sandbox.name):
+            blamed = replay_task(spec.grammar, run, encoded(run.samples, vocabulary), vocabulary)
+            trial = sandbox.run(blamed)
+        results["blame"] = blame(sandbox, blamed, trial, spec.limits.seconds, job.progress)
     if spec.scaling:
         job.progress(f"Timing {sandbox.name} at other sizes")
         text = b"".join(vocabulary.pieces[token] for token in task.sequences[0])

@@ -14,7 +14,7 @@ from decodescope.grammar.gbnf.optimiser.shapes import items_within
 from decodescope.grammar.gbnf.parser import parse_gbnf
 from decodescope.grammar.gbnf.rules import Token
 from decodescope.studies.grammar_bench.result import GrammarBenchResult, KeptRewrite, Optimised
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, SampleText
+from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, OwnRun, SampleText
 from decodescope.worker.job import Job
 from decodescope.worker.studies.grammar_bench import analyses
 from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst
@@ -29,7 +29,12 @@ from decodescope.worker.studies.grammar_bench.figures import (
 from decodescope.worker.studies.grammar_bench.race import Race, Timed, masks_in_common
 from decodescope.worker.studies.grammar_bench.rewrite_search import RewriteSearch
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
-from decodescope.worker.studies.grammar_bench.sequences import TokenSequence, encoded, text_of
+from decodescope.worker.studies.grammar_bench.sequences import (
+    TokenSequence,
+    encoded,
+    replay_task,
+    text_of,
+)
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -48,7 +53,10 @@ class _Proof(NamedTuple):
     problem: str = ""
 
 
-def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> GrammarBenchResult:
+def optimise(
+    spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job, checks_result: bool = True
+) -> GrammarBenchResult:
+    """The last stage is not needed where only the gains are wanted, and not the new grammar."""
     grammar, name = spec.grammar, next(iter(spec.engines), spec.grammar.chosen_engine)
     rules = parse_gbnf(grammar.text)
     if any(isinstance(item, Token) for body in rules.values() for item in items_within(body)):
@@ -59,16 +67,22 @@ def optimise(spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job) -> Gramma
         Analyst(spec.limits.memory_bytes, job.stop) as analyst,
         Sandbox(name, vocabulary, spec.limits, job.stop) as sandbox,
     ):
-        return _optimise(spec, vocabulary, job, analyst, sandbox)
+        return _optimise(spec, vocabulary, job, analyst, sandbox, checks_result)
 
 
 def _optimise(
-    spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job, analyst: Analyst, sandbox: Sandbox
+    spec: GrammarBenchSpec,
+    vocabulary: Vocabulary,
+    job: Job,
+    analyst: Analyst,
+    sandbox: Sandbox,
+    checks_result: bool,
 ) -> GrammarBenchResult:
     grammar, name, limit = spec.grammar, sandbox.name, spec.limits.seconds
     job.progress("Preparing the tokens")
-    fed = _timed_sequences(spec, vocabulary, analyst)
-    task = _task(spec, fed)
+    run = spec.run_on(name)
+    fed = _timed_sequences(spec, run, vocabulary, analyst)
+    task = replay_task(grammar, run, fed, vocabulary) if run else _task(spec, fed)
 
     job.progress(f"Timing the grammar on {name}")
     first = Race(sandbox, task, Budget(math.inf)).time(grammar.text)
@@ -89,15 +103,19 @@ def _optimise(
     search.run(job.progress)
     best, kept = search.best, search.kept
 
-    job.progress("Checking that both grammars accept the same texts")
     proof = _Proof(problem=search.problem)
     if kept:
         budget = Budget(limit)
-        proof = _prove_same_language(spec, sandbox, analyst, budget, vocabulary, first, best)
+        if checks_result:
+            job.progress("Checking that both grammars accept the same texts")
+            proof = _prove_same_language(spec, sandbox, analyst, budget, vocabulary, first, best)
+        else:
+            proof = _Proof()
         if proof.problem:
             best, kept = first, []
         else:
-            Race(sandbox, task, budget).time_again(first, best)
+            Race(sandbox, task, budget).time_again(first, *search.steps)
+            kept = _with_savings(kept, first, search.steps)
 
     after = best.text
     if kept and (misread := misread_rules(after, name)):
@@ -109,6 +127,10 @@ def _optimise(
     update: dict[str, object] = {"speedup": speedup, "accepted": []}
     if first.trial.status == "ok":
         update["mask_mean_us"] = first.mean_us
+    if run:
+        # Its times are weighted, so only their mean is a time that the run had.
+        update |= dict.fromkeys(("mask_p50_us", "mask_p99_us", "mask_max_us", "growth"))
+        update["mask_us"] = []
     optimised = Optimised(
         after=after,
         compile_ms=best.trial.compile_ms if best.trial.status == "ok" else None,
@@ -119,6 +141,8 @@ def _optimise(
         characters_compared=proof.characters,
         rewrites_tried=search.tried,
         problem=proof.problem,
+        strategy=run.strategy if run else None,
+        run_speedup=run.speedup(speedup) if run and speedup else None,
     )
     notes = notes_on_rules(active)
     if search.cut_short:
@@ -171,17 +195,19 @@ def _task(spec: GrammarBenchSpec, fed: list[TokenSequence]) -> Task:
 
 
 def _timed_sequences(
-    spec: GrammarBenchSpec, vocabulary: Vocabulary, analyst: Analyst
+    spec: GrammarBenchSpec, run: OwnRun | None, vocabulary: Vocabulary, analyst: Analyst
 ) -> list[TokenSequence]:
     gbnf, seconds = spec.grammar.text, spec.limits.seconds * ANALYSIS_SHARE
-    if not spec.samples:
+    if not run and not spec.samples:
         if not (walks := _walks(analyst, seconds, gbnf, spec.seed)):
             raise DecodescopeError(
                 "No random text of the grammar was found within the limits. Give a text to time it "
                 "on, or raise --time-limit or --memory-limit."
             )
         return _shortened(encoded(walks, vocabulary))
-    fed = _shortened(encoded(spec.samples, vocabulary))
+    fed = encoded(run.samples, vocabulary) if run else _shortened(encoded(spec.samples, vocabulary))
+    if run and run.share is not None:
+        return fed  # They were generated under this very grammar.
     # Masks past the place where a text leaves the grammar cannot be timed.
     texts = [text_of(sequence.tokens, vocabulary).decode(errors="ignore") for sequence in fed]
     verdicts = analyst.collect(seconds, analyses.allowed_beginnings, gbnf, texts).items
@@ -207,6 +233,15 @@ def _walks(analyst: Analyst, seconds: float, gbnf: str, first_seed: int) -> list
 def _shortened(fed: list[TokenSequence]) -> list[TokenSequence]:
     most = max(_TIMED_TOKENS // len(fed), _TIMED_TOKENS // 8)
     return [TokenSequence(name, tokens[:most]) for name, tokens in fed]
+
+
+def _with_savings(kept: list[KeptRewrite], first: Timed, steps: list[Timed]) -> list[KeptRewrite]:
+    measured, left = [], 1.0
+    for rewrite, step in zip(kept, steps, strict=True):
+        speedup, _ = _speedup(first, step)
+        before, left = left, 1 / speedup if speedup else left
+        measured.append(rewrite.model_copy(update={"saved_share": speedup and before - left}))
+    return measured
 
 
 def _speedup(first: Timed, best: Timed) -> tuple[float | None, int]:

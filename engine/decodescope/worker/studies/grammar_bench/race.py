@@ -79,4 +79,4 @@ def masks_in_common(one: Trial, other: Trial) -> int | None:
     pairs = [(ours.masks, theirs.masks) for ours, theirs in zip(one.fed, other.fed, strict=False)]
     if not all(np.array_equal(*pair) for pair in pairs):  # type: ignore[arg-type]
         return None
-    return sum(len(fed.mask_us) for fed in one.fed[: len(pairs)])
+    return sum(len(masks) for masks, _ in pairs if masks is not None)

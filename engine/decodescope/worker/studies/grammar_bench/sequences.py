@@ -1,10 +1,18 @@
 """The token sequences that a comparison feeds to every engine."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
-from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, GrammarBenchSpec, SampleText
+from decodescope.spec.groups.grammar import Grammar
+from decodescope.studies.grammar_bench.spec import (
+    MAX_FED_TOKENS,
+    GrammarBenchSpec,
+    OwnRun,
+    SampleText,
+)
 from decodescope.worker.grammars.adapters.llguidance_engine import make_tokenizer
 from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
@@ -48,6 +56,26 @@ def encoded(samples: Iterable[SampleText], vocabulary: Vocabulary) -> list[Token
             f"The texts are {count:,} tokens long. The limit is {MAX_FED_TOKENS:,}."
         )
     return fed
+
+
+def replay_task(
+    grammar: Grammar, run: OwnRun, fed: list[TokenSequence], vocabulary: Vocabulary
+) -> Task:
+    """`fed` is the run's samples, which another tokenizer may have split in other places."""
+    all_weights = []
+    for sample, (_, tokens) in zip(run.samples, fed, strict=True):
+        ends = list(accumulate(len(vocabulary.text_pieces[token]) for token in tokens))
+        weights = [0.0] * (len(tokens) + 1)
+        for byte, weight in sample.mask_weights.items():
+            weights[bisect_right(ends, byte)] += weight
+        all_weights.append(weights)
+    return Task(
+        grammar,
+        tuple(sequence.tokens for sequence in fed),
+        keep_masks=True,
+        mask_weights=tuple(all_weights),
+        times_checks=run.strategy != "mask-first",
+    )
 
 
 def _walks(

@@ -41,10 +41,17 @@ class Task(NamedTuple):
     time_states: bool = False
     # Of each sequence, only the first so many masks are kept.
     most_masks: int = sys.maxsize
+    # To do a run's work again: for each sequence, what the mask at each place counts for. One that
+    # counts for 0 is left out. The advances are timed too, and the checks if the run made them.
+    mask_weights: tuple[list[float], ...] = ()
+    times_checks: bool = False
 
 
 class Fed(NamedTuple):
-    """One sequence's result. The mask at index n is the one before token n, or before EOS."""
+    """One sequence's result. The mask at index n is the one before token n, or before EOS.
+
+    With weights, only the masks that were computed are kept, and the times are of all the work.
+    """
 
     rejected_at: int | None
     mask_us: NDArray[np.float64]
@@ -91,11 +98,11 @@ def _work(
     if task.seed is not None:
         yield from (("walked", token) for token in walk(compiled, vocabulary, task.seed))
     accepted = []
-    for tokens in task.sequences:
+    for index, tokens in enumerate(task.sequences):
         yield "resume", None
         # A fork of a matcher that has done nothing has cold caches.
         matcher = compiled.fork()
-        fed = _feed(matcher, tokens, vocabulary, times, masks)
+        fed = _feed(matcher, task, index, vocabulary, times, masks)
         yield "memory", psutil.Process().memory_info().rss
         times.fill(np.nan)
         yield "pause", None
@@ -107,22 +114,33 @@ def _work(
 
 def _feed(
     matcher: Matcher,
-    tokens: list[int],
+    task: Task,
+    index: int,
     vocabulary: Vocabulary,
     times: NDArray[np.float64],
     masks: NDArray[np.int32] | None,
 ) -> Fed:
     mask = np.zeros(vocabulary.mask_words, np.int32)
-    bits, complete, rejected_at = mask.view(np.uint8).data, [], None
-    for position, token in enumerate([*tokens, None]):
-        times[position] = -1e6 * process_time()
-        times[position] = time_call(matcher.fill_mask, mask)[1]
-        complete.append(matcher.is_complete())
-        if masks is not None and position < len(masks):
-            masks[position] = mask
-        if token is not None and (bits[token >> 3] >> (token & 7) & 1 or matcher.fits(token)):
-            matcher.advance(token)
-        elif token is not None or not complete[-1]:
+    bits, complete, rejected_at = mask.view(np.uint8).data, list[bool](), None
+    weights = task.mask_weights[index] if task.mask_weights else None
+    for position, token in enumerate([*task.sequences[index], None]):
+        times[position], spent_us = -1e6 * process_time(), 0.0
+        if weight := weights[position] if weights else 1:
+            spent_us = weight * time_call(matcher.fill_mask, mask)[1]
+            if masks is not None and len(complete) < len(masks):
+                masks[len(complete)] = mask
+            complete.append(matcher.is_complete())
+        if token is None:
+            is_allowed = matcher.is_complete()
+        elif weights:
+            is_allowed, rest_us = _check_and_advance(matcher, token, task.times_checks)
+            spent_us += rest_us
+        else:
+            times[position] = spent_us  # The advance may hang, and the mask is done.
+            if is_allowed := bool(bits[token >> 3] >> (token & 7) & 1) or matcher.fits(token):
+                matcher.advance(token)
+        times[position] = spent_us
+        if not is_allowed:
             rejected_at = position
             break
     own_masks = None
@@ -132,7 +150,15 @@ def _feed(
         for eos in vocabulary.eos_ids:
             byte, bit = divmod(eos, 8)
             own_masks[:, byte] = own_masks[:, byte] & (255 ^ 1 << bit) | may_end << bit
-    return Fed(rejected_at, times[: len(complete)].copy(), own_masks)
+    return Fed(rejected_at, times[: position + 1].copy(), own_masks)
+
+
+def _check_and_advance(matcher: Matcher, token: int, times_check: bool) -> tuple[bool, float]:
+    """Whether the grammar takes the token, and the time that counts."""
+    (is_allowed,), check_us = time_call(matcher.allows, [token])
+    if not is_allowed and not matcher.fits(token):
+        return False, 0
+    return True, time_call(matcher.advance, token)[1] + (check_us if times_check else 0)
 
 
 def _time_states(matcher: Matcher, tokens: list[int]) -> Iterator[TrialMessage]:
