@@ -55,6 +55,11 @@ def by_rejection(logits, *, generator, **settings):
     return tokens[:, 0]
 
 
+def higher_id_first(logits, **settings):
+    """Right, with another order for ties."""
+    return logits.shape[1] - 1 - right(logits.flip(-1), **settings)
+
+
 def in_place(logits, **settings):
     tokens = right(logits, **settings)
     logits.numpy()[:] = 0
@@ -116,6 +121,16 @@ def never_greedy(logits, *, temperature, **settings):
 
 def greedy_only_alone(logits, *, temperature, **settings):
     sample = never_greedy if torch.is_tensor(temperature) else right
+    return sample(logits, temperature=temperature, **settings)
+
+
+def nearly_greedy(logits, *, temperature, **settings):
+    temperature = _column(temperature).double().clamp(min=1e-7)
+    return right(logits - logits.amax(-1, True), temperature=temperature, **settings)
+
+
+def nearly_greedy_when_mixed(logits, *, temperature, **settings):
+    sample = nearly_greedy if torch.is_tensor(temperature) else right
     return sample(logits, temperature=temperature, **settings)
 
 

@@ -8,7 +8,7 @@ from decodescope.analysis.tokens.candidates import candidates
 from decodescope.sampling.chain import active_stages, after_each
 from decodescope.sampling.filters import softmax
 from decodescope.sampling.reference import Floats
-from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams
+from decodescope.sampling.samplers import OURS, SAMPLER_STAGES, SamplingParams
 from decodescope.sampling.stages import STAGES, ChainParams, History
 from decodescope.session.records import HISTOGRAM_CENTRES, Table
 from decodescope.session.session import Session
@@ -95,12 +95,16 @@ def funnel(session: Session, index: int, params: SamplingParams) -> Funnel | Non
     first = " and ".join(name for name, applies in limits.items() if applies)
     steps = [(first, logits)] if first else []
     stages = _shown_stages(chain, spec.sampling.stage_order)
-    steps += after_each(logits, chain, stages, history)
+    chosen, left = int(session.tokens["id"][index]), logits
+    for stage in stages:
+        for _, after in after_each(left, chain, (stage,), history):
+            left = after if spec.sampling.sampler == OURS else _with_tie_won(chosen, left, after)
+            steps.append((stage, left))
     if not steps[-1][1].max() > -np.inf:
         return None
     final = softmax(steps[-1][1])
     listed = {*_likeliest(model, _LISTED // 2), *_likeliest(logits, _LISTED, -np.inf)}
-    listed |= {*_likeliest(final, _LISTED // 2, 0), int(session.tokens["id"][index])}
+    listed |= {*_likeliest(final, _LISTED // 2, 0), chosen}
     # A bias or a penalty can put a token first that a later stage removes.
     listed |= {token for _, left in steps for token in _likeliest(left, _EXAMPLES, -np.inf)}
     fates = {
@@ -139,6 +143,16 @@ def funnel(session: Session, index: int, params: SamplingParams) -> Funnel | Non
             )
         )
     return Funnel(row is not None, narrowing, list(fates.values()))
+
+
+def _with_tie_won(chosen: int, before: Floats, after: Floats) -> Floats:
+    """Other samplers order ties in their own ways, and their token shows which of them stayed."""
+    kept_ties = np.flatnonzero((before == before[chosen]) & (after > -np.inf))
+    if after[chosen] > -np.inf or not len(kept_ties):
+        return after
+    swapped = after.copy()
+    swapped[chosen], swapped[kept_ties[-1]] = after[kept_ties[-1]], -np.inf
+    return swapped
 
 
 def _shown_stages(params: ChainParams, order: tuple[str, ...]) -> tuple[str, ...]:
@@ -204,8 +218,8 @@ def _estimated_row(
     rest = every[allowed.sum() :]
     if len(rest):
         held = np.exp(float(session.probes["allowed_logprob"][index])) - known[allowed].sum()
-        # The ten likeliest allowed tokens are all listed.
-        ceiling = np.sort(known[allowed])[::-1][:10].min()
+        # The ten likeliest allowed tokens are all listed, and no nameless one may win a tie.
+        ceiling = np.sort(known[allowed])[::-1][:10].min() * (1 - 1e-9)
         rest = np.minimum(rest * (held / rest.sum() if held > 1e-6 else 1), ceiling)
     ids = np.array([candidate.token_id for candidate in listed])
     is_named, is_adjusted = np.zeros((2, session.vocabulary_size), bool)
