@@ -51,3 +51,51 @@ def test_the_reference_keeps_what_transformers_keeps(seed, width, temperature, t
 def test_the_order_of_stages_matters(params, order, left):
     ranked = ranking(np.log([0.1, 0.4, 0.2, 0.3]))[1]
     assert min(stage_counts(ranked, params, rule_of("a.py:f", order)).values()) == left
+
+
+def nucleus_bounds(ranked, top_p):
+    params, rule = SamplingParams(top_p=top_p), rule_of("a.py:f")
+    return [stage_counts(ranked, params, rule, slack)["top_p"] for slack in (-1, 1)]
+
+
+@pytest.mark.parametrize(("off_by", "bounds"), [(-5e-6, [1, 1]), (0, [1, 2]), (5e-6, [2, 2])])
+def test_on_a_short_row_top_p_is_open_only_within_a_few_millionths(off_by, bounds):
+    assert nucleus_bounds(np.log([0.6, 0.3, 0.1]), 0.6 + off_by) == bounds
+
+
+@pytest.mark.parametrize(
+    ("ranked", "most_error"),
+    [
+        (np.sort(np.random.default_rng(0).normal(size=250_000))[::-1], 3e-4),
+        (-1.5 * np.log(np.arange(1, 250_000)), 2.1e-3),
+    ],
+)
+def test_on_a_wide_row_top_p_allows_for_float32_sums_and_little_more(ranked, most_error):
+    fewest, most = nucleus_bounds(ranked, 0.99)
+    exact = np.exp(ranked).cumsum() / np.exp(ranked).sum()
+    assert exact[[fewest - 1, most - 1]] == pytest.approx(0.99, abs=most_error)
+    weights = np.exp(ranked, dtype=np.float32)
+    for total in (weights.sum(), weights.cumsum()[-1], weights[::-1].cumsum()[-1]):
+        assert fewest <= 1 + (weights / total).cumsum().searchsorted(0.99) <= most
+
+
+def test_a_tail_that_float32_loses_whole_moves_top_p_only_so_far():
+    ranked = np.log([0.5, 0.496, *np.linspace(1.5e-8, 0.5e-8, 400_000)])
+    assert nucleus_bounds(ranked, 0.5015) == [1, 2]
+    assert nucleus_bounds(ranked, 0.5025) == [2, 2]
+    assert nucleus_bounds(ranked, 0.4995) == [1, 1]
+
+
+def test_a_wide_row_whose_sums_happen_to_be_exact_still_allows_for_another_order():
+    # Multiples of 2⁻¹⁷ add up exactly in float32.
+    assert nucleus_bounds(np.zeros(2**17), 0.5)[0] < 2**16 - 5
+
+
+@pytest.mark.parametrize(
+    ("top", "off_by", "bounds"),
+    [(0, -2e-5, [1, 1]), (0, 2e-6, [1, 2]), (0, 2e-5, [2, 2]), (1000, 1e-4, [1, 2])],
+)
+def test_min_p_is_open_only_within_the_rounding_of_its_logits(top, off_by, bounds):
+    ranked, params = top + np.array([0, np.log(0.5) + off_by]), SamplingParams(min_p=0.5)
+    counts = [stage_counts(ranked, params, rule_of("a.py:f"), slack)["min_p"] for slack in (-1, 1)]
+    assert counts == bounds

@@ -53,6 +53,8 @@ def test_other_right_ways_to_draw_fail_no_check(sampler):
         ("never_greedy", "greedy", "temperature 0 is not greedy"),
         ("divides_by_zero", "greedy", "temperature 0 is not greedy"),
         ("greedy_only_alone", "mixed_greedy", "temperature 0 is not greedy beside rows .*"),
+        ("nearly_greedy", "greedy", "temperature 0 is not greedy: it draws among tied tokens"),
+        ("nearly_greedy_when_mixed", "mixed_greedy", ".* beside rows .*: it draws among tied .*"),
         ("first_rows_settings", "row_settings", "the first row's settings are used for all rows"),
         ("first_rows_top_k", "row_settings", "the first row's top-k is used for all rows"),
         ("largest_top_k", "row_settings", "the batch's largest top-k is used for all rows"),

@@ -13,6 +13,8 @@ from decodescope.sampling.samplers import SamplerRule, SamplingParams
 Floats: TypeAlias = NDArray[np.float64]
 
 _FLOAT32 = 2.0**-24
+# However wide the row. llama.cpp's float32 sums lose about half of this at 262,144 tokens.
+_MAX_DRIFT = 0.002
 
 
 def ranking(logits: NDArray[np.floating]) -> tuple[NDArray[np.intp], Floats]:
@@ -35,6 +37,21 @@ def rounding(ranked: Floats, index: int) -> float:
     return float(
         8 * _FLOAT32 * max(abs(ranked[0]), abs(ranked[index]), ranked[0] - ranked[index], 1)
     )
+
+
+def _drift(ranked_weights: Floats, top_p: float, direction: int) -> float:
+    """How far plain float32 sums move top-p on this row, upward with +1 and downward with −1."""
+    total = ranked_weights.sum()
+    shares = ranked_weights / total
+    exact = shares.cumsum()
+    # A total that is too large keeps more tokens, and so does a running sum that is too small.
+    of_total = ranked_weights.cumsum(dtype=np.float32) / total - exact
+    of_running_sum = (exact - shares.cumsum(dtype=np.float32))[: exact.searchsorted(top_p) + 1]
+    measured = sum((direction * errors).max(initial=0) for errors in (of_total, of_running_sum))
+    # Sums in another order round differently, which adds up as a random walk does.
+    drift = min(measured + 4 * _FLOAT32 * np.sqrt(len(shares)), _MAX_DRIFT)
+    # Keeping every token must not pass for rounding.
+    return float(min(drift, (1 - top_p) / 2) if direction > 0 else drift)
 
 
 def stage_counts(
@@ -60,10 +77,12 @@ def stage_counts(
             keeps_ties = rule.ties == "kept" or (rule.ties == "either" and slack > 0)
             count = with_ties(params.top_k, near=slack > 0) if keeps_ties else params.top_k
         elif stage == "top_p" and params.top_p < 1:
-            mass = weights(ranked[:left], temperature).cumsum()
-            # Each term of a float32 sum can lose half a unit in its last place.
-            error = left * _FLOAT32 / 2 + rounding(ranked, 0) / temperature + 1e-6
-            count = 1 + int(np.searchsorted(mass[:-1], (params.top_p + slack * error) * mass[-1]))
+            own = weights(ranked[:left], temperature)
+            mass, share = own.cumsum(), params.top_p
+            if slack:
+                error = _drift(own, share, slack) + rounding(ranked, 0) / temperature + 1e-6
+                share += slack * error
+            count = 1 + int(np.searchsorted(mass[:-1], share * mass[-1]))
             count = with_ties(count, near=True) if slack > 0 else count
         elif stage == "min_p" and params.min_p > 0:
             floor = ranked[0] + temperature * (np.log(params.min_p) - slack * 2e-6)

@@ -50,7 +50,7 @@ class RowResult(FrozenModel):
     max_absolute_error: float
     max_relative_error: float | None
     detectable_tvd: float
-    # The checks that it failed: support, tvd, fit, token or max_tvd.
+    # The checks that it failed: support, tvd, fit, token, repeat or max_tvd.
     failures: list[str]
     over_drawn: list[Deviation]
     under_drawn: list[Deviation]

@@ -65,8 +65,10 @@ def _mixed_batches() -> Iterator[Case]:
     yield _case("row_settings", three, temperature=0.8, top_k=[0, 2, 7])
     yield _case("row_settings", three, top_k=10, top_p=[1.0, 0.5, 0.85])
     yield _case("row_settings", three, temperature=1.2, min_p=[0.0, 0.3, 0.1])
-    yield _case("mixed_greedy", three, temperature=[0, 0.8, 0], top_k=6)
-    yield _case("mixed_greedy", three, temperature=[1.2, 0, 0.7], top_k=[4, 0, 8])
+    # Only ties tell greedy from a tiny temperature.
+    four = _rows("flat", "peaked", "masked", "tied")
+    yield _case("mixed_greedy", four, temperature=[0, 0.8, 0, 0], top_k=6)
+    yield _case("mixed_greedy", four, temperature=[1.2, 0, 0.7, 0], top_k=[4, 0, 8, 0])
 
 
 def _extremes() -> Iterator[Case]:
@@ -96,8 +98,8 @@ def _precision() -> Iterator[Case]:
 
 def _shapes() -> Iterator[Case]:
     """Spot checks of the shapes at which kernels take other paths."""
-    for settings in ({"temperature": 0}, _ALL_FOUR):
-        alone = _case("shapes", {"batch of one": _PEAKED}, **settings)
+    for row, settings in (("peaked", _ALL_FOUR), ("tied", {"temperature": 0})):
+        alone = _case("shapes", {"batch of one": _USUAL[row]}, **settings)
         yield alone._replace(spot_draws=200, is_repeated=False)
     wide = {"3,001 tokens": -np.linspace(0, 2, 3001)}
     for cut in ({}, {"top_k": 300}, {"top_k": 2000}, {"top_p": 0.9}):

@@ -29,6 +29,7 @@ ROW_COLUMNS = {
     "Failed": (
         "The tests that failed. support: an invalid token was sampled. tvd: the TVD is over its "
         "limit. fit: a chi-square test rejects the counts. token: one token's count is too far off."
+        " repeat: temperature 0 gave different tokens."
     ),
 }
 CHECK_COLUMNS = {

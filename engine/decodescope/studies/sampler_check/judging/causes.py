@@ -45,6 +45,8 @@ def diagnose(failed: list[Counted], passed: list[Counted], redraw: Redraw | None
     if greedy:
         is_only_mixed = all(len({own.temperature for own in row.batch}) > 1 for row in greedy)
         cause = NOT_GREEDY + (" beside rows with other temperatures" if is_only_mixed else "")
+        if all(row.judge().row("", row.counts).failures == ["repeat"] for row in greedy):
+            cause += ": it draws among tied tokens"
         if len(greedy) == len(failed):
             return Diagnosis(cause)
         rest = ([row for row in rows if row.params.temperature] for rows in (failed, passed))

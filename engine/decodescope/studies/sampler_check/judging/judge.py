@@ -74,11 +74,14 @@ class Judge:
         own, each = counts[self.valid], self._each(counts)
         high, low = self._token_chances(own, each, draws)
         by_token = 2 * len(own) * min(high.min(), low.min())
+        # Greedy may take any one of the tokens that tie, but must take it every time.
+        wavers = self._params.temperature == 0 and np.count_nonzero(own) > 1
         failures = {
             "support": outside > 0,
             "tvd": distance.tvd > distance.tvd_limit,
             "fit": fit < self._chance,
             "token": by_token < self._chance,
+            "repeat": wavers,
             "max_tvd": max_tvd is not None and distance.tvd > max_tvd,
         }
         everywhere = np.zeros(len(counts))
@@ -107,7 +110,7 @@ class Judge:
             **distance.model_dump(),
             valid_tokens=len(self.valid),
             outside_support=outside,
-            p_value=0 if outside else min(1, 3 * min(fit, by_token)),
+            p_value=0 if outside or wavers else min(1, 3 * min(fit, by_token)),
             max_absolute_error=np.abs(errors).max(),
             max_relative_error=np.abs(errors[well_known] / everywhere[well_known]).max()
             if well_known.any()
