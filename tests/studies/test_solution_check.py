@@ -8,6 +8,7 @@ from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.results.kinds import read_result
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.sampler_check.judging.verdict import conclusive_draws
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.running import run_solution_check
 from decodescope.studies.solution_check.solution import read_solution
@@ -25,7 +26,7 @@ def checked(tmp_path, monkeypatch):
     """Checks a solution in this process, on one workload or on the built-in rows."""
     monkeypatch.setenv("TRITON_INTERPRET", "1")
 
-    def check(code, workload=None, order=None, **written):
+    def check(code, workload=None, order=None, seconds=600, draws=None, **written):
         solution = read_solution(write_solution(tmp_path, code, **written))
         batch = built_in_batch(solution, {})
         if workload:
@@ -33,10 +34,12 @@ def checked(tmp_path, monkeypatch):
             [batch] = read_workloads(file, solution, 0)
         job = LocalJob()
         job.send = lambda *_: None
-        spec = SamplerCheckSpec(
-            sampler="solution.json", draws=10_000, device="cpu", seconds=600, order=order
-        )
-        return check_solution(spec, solution, batch.load(), batch.scalars, job)
+        spec = SamplerCheckSpec(sampler="solution.json", device="cpu", seconds=seconds, order=order)
+        case = batch.load()
+        # Each draw is a call, so it gets no more than a pass needs.
+        [enough] = conclusive_draws(spec.model_copy(update={"workloads": 2}), [case])
+        spec = spec.model_copy(update={"draws": draws or enough})
+        return check_solution(spec, solution, case, batch.scalars, job)
 
     return check
 
@@ -78,7 +81,7 @@ def test_a_kernel_that_filters_jointly_passes_only_under_that_order(checked):
     cut = "probs * (probs >= probs.topk(3).values[:, -1:])"
     code = returning(f"draw({cut}, None, top_p)")
     workload = tensors([3, 3], [0.6, 0.7])
-    assert checked(code, workload)["verdict"] == "fail"
+    assert checked(code, workload, draws=1000)["verdict"] == "fail"
     assert checked(code, workload, order="sglang")["verdict"] == "pass"
 
 
@@ -91,7 +94,30 @@ def test_scalar_and_random_inputs(checked):
 
 def test_the_latency_is_that_of_the_workloads_own_batch(checked):
     code = returning("time.sleep(0.02 * (len(probs) == 3)) or draw(probs, top_k, top_p)")
-    assert checked(code, tensors([3, 4, 5], [1, 1, 1]))["latency_ms"] >= 20
+    result = checked(code, tensors([3, 4, 5], [1, 1, 1]), seconds=0.3)
+    assert result["latency_ms"] >= 20
+    # Larger batches would be quick, but say nothing of this one.
+    assert result["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("expression", "rows"),
+    [
+        ("draw(probs, top_k + (len(probs) == 1), top_p)", 1),
+        ("draw(probs ** (2 if len(probs) == 3 else 1), top_k, top_p)", 3),
+        ("torch.manual_seed(len(probs)) and draw(probs, top_k, top_p)", 1),
+    ],
+)
+def test_a_solution_that_is_wrong_at_the_timed_batch_size_fails(checked, expression, rows):
+    result = checked(returning(expression), tensors([4] * rows, [1] * rows), draws=500)
+    assert result["verdict"] == "fail" and "latency_ms" not in result
+    assert len(result["rows"]) == rows and "copies" not in result["message"]
+
+
+def test_a_solution_that_is_wrong_only_in_larger_batches_fails_and_says_so(checked):
+    code = returning("draw(probs, top_k + (len(probs) > 1), top_p)")
+    result = checked(code, tensors([4], [1]), draws=500)
+    assert result["verdict"] == "fail" and "copies of the batch" in result["message"]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +131,7 @@ def test_the_latency_is_that_of_the_workloads_own_batch(checked):
     ],
 )
 def test_a_wrong_solution_fails_untimed(checked, expression, failure, words):
-    result = checked(returning(expression))
+    result = checked(returning(expression), draws=1000)
     assert (result["verdict"], result.get("failure")) == ("fail", failure)
     assert words in f"{result['message']} {result.get('cause')}" and "latency_ms" not in result
 
@@ -183,7 +209,7 @@ def test_each_workload_gets_its_own_trace_record(cli, tmp_path):
     write_solution(tmp_path, code)
     given = [tensors([5, 9], [0.9, 0.8]), tensors([3], [1]), tensors([7], [1])]
     file = write_workloads(tmp_path, given)
-    options = ["--workloads", file, "--draws", 10_000, "--trace", "t.jsonl", "-o", "r.h5", "--json"]
+    options = ["--workloads", file, "--draws", 5000, "--trace", "t.jsonl", "-o", "r.h5", "--json"]
     done = cli("verify", "--sampler", "solution.json", "--device", "cpu", *options)
     assert done.returncode == 1, done.stderr
     report = json.loads(done.stdout)

@@ -38,6 +38,9 @@ from decodescope_app.cli.shared.backends import choose_backend
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.terminal import AsJson, print_result, say
 
+# A workload is verified one batch to a call, so many of them need more than the usual time.
+_WORKLOAD_SECONDS = 10
+
 EachRow = Annotated[str | None, Option(help="One value, or a comma-separated value for each row.")]
 
 
@@ -78,8 +81,8 @@ def verify(
         int | None,
         Option(
             help=(
-                "The number of samples for each row. Default: 500,000; the built-in checks use "
-                "fewer."
+                "The number of samples for each row. Default: 500,000; the built-in checks and "
+                "solutions use fewer."
             )
         ),
     ] = None,
@@ -121,7 +124,10 @@ def verify(
     time_limit: Annotated[
         float | None,
         Option(
-            help="The time limit for all the sampling, in seconds. Default: 60, or 120 on a server."
+            help=(
+                "The time limit for all the sampling, in seconds. Default: 60, or 120 on a server, "
+                "and at least 10 for each of a solution's workloads."
+            )
         ),
     ] = None,
     call_limit: Annotated[
@@ -189,8 +195,11 @@ def verify(
                 raise DecodescopeError(f"--{option} has no effect without --server. Leave it out.")
             if is_solution(sampler):
                 solution = read_solution(expand_home(sampler))
-                batches = _batches(solution, workloads, spec.seed, logits, probs, settings)
-                run = partial(run_solution_check, backend.location, spec, solution, *batches)
+                batches, source = _batches(solution, workloads, spec.seed, logits, probs, settings)
+                if time_limit is None:
+                    seconds = max(spec.seconds, _WORKLOAD_SECONDS * len(batches))
+                    spec = spec.model_copy(update={"seconds": seconds})
+                run = partial(run_solution_check, backend.location, spec, solution, batches, source)
             else:
                 run = partial(run_sampler_check, backend, spec, *_cases(logits, probs, settings))
             verification = run(stop=stop, on_update=progress.show)

@@ -12,6 +12,7 @@ import torch
 
 from decodescope.errors import DecodescopeError
 from decodescope.studies.sampler_check.cases import Case
+from decodescope.studies.sampler_check.judging.verdict import conclusive_draws
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.solution import Solution
 from decodescope.worker import environment
@@ -28,6 +29,9 @@ _WARM_UP_CALLS, _TIMED_CALLS = 10, 50
 # A slow solution gets only so many calls, once it has taken this long.
 _FEWEST_CALLS, _TIMING_SECONDS = 3, 1
 _SLOW_CALL_MS = 50
+# The calls on the workload's own batch, unless the user says how many or a verdict needs more.
+_USUAL_CALLS = 20_000
+_INTERPRETED_CALLS = 200
 
 
 def check_solution(
@@ -49,7 +53,7 @@ def check_solution(
         # Its first call may compile a kernel, which must not use up the time for the draws.
         _time_calls(sampler, case, device, job, most=1)
         if not sampler.error:
-            result |= check_sampler(spec, [case], job, sample=sampler) | facts
+            result |= _verify(spec, case, job, sampler, facts["interpreted"]) | facts
         if not sampler.error and result["verdict"] != "fail" and not facts["interpreted"]:
             job.send("drawing")
             job.progress("Timing it", 1)
@@ -72,6 +76,33 @@ def check_solution(
     if result["verdict"] == "fail" and (sampler.error or not result.get("rows")):
         result["failure"] = sampler.failure()
     return result
+
+
+def _verify(
+    spec: SamplerCheckSpec, case: Case, job: Job, sampler: SolutionSampler, interpreted: bool
+) -> dict[str, Any]:
+    """A kernel may take another path at each batch size, so it must pass at the one that is timed.
+
+    The time that is left goes to copies of the batch, whose many draws show smaller errors.
+    """
+    deadline = time.monotonic() + spec.seconds
+    # The two checks share the chance of a false alarm.
+    spec = spec.model_copy(update={"workloads": 2 * spec.workloads})
+    limits: dict[str, Any] = {
+        "draws": spec.draws or max(_USUAL_CALLS, *conclusive_draws(spec, [case]))
+    }
+    if interpreted:
+        # It is not timed there, and single calls are too slow to show more than gross errors.
+        limits = {"draws": _INTERPRETED_CALLS, "seconds": spec.seconds / 4}
+    own_batch = case._replace(is_repeated=False)
+    as_given = check_sampler(spec.model_copy(update=limits), [own_batch], job, sampler)
+    seconds_left = round(deadline - time.monotonic(), 1)
+    if as_given["verdict"] == "fail" or seconds_left <= 0 or job.stop.is_set():
+        return as_given
+    copied = check_sampler(spec.model_copy(update={"seconds": seconds_left}), [case], job, sampler)
+    if copied["verdict"] == "fail":
+        return copied | {"message": f"In calls with copies of the batch: {copied['message']}"}
+    return copied if interpreted else as_given
 
 
 def _describe_environment(solution: Solution, device: torch.device) -> dict[str, Any]:

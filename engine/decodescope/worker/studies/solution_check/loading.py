@@ -52,7 +52,9 @@ class SolutionSampler:
         arguments: list[Any] = []
         for name in self._inputs:
             if name == "probs":
-                arguments.append(logits.softmax(-1))
+                # softmax wakes torch's threads for even a tiny batch, which is slow under load.
+                weights = (logits - logits.amax(-1, keepdim=True)).exp_()
+                arguments.append(weights.div_(weights.sum(-1, keepdim=True)))
             elif name in self._scalars:
                 arguments.append(
                     torch.as_tensor(settings[name], dtype=_DTYPES[name]).flatten()[0].item()
