@@ -121,9 +121,11 @@ def grammar(
         raise stopped("Stopped.")
     if output:
         write_result(bench, output, overwrite)
+    optimised = bench.optimised
+    has_grammar = bool(optimised and optimised.mask_mean_us is not None)
+    if optimize and optimised and has_grammar:
+        write_text(optimised.after, optimize, overwrite)
     print_result(bench, as_json)
-    if optimize and bench.optimised and bench.optimised.mask_mean_us is not None:
-        write_text(bench.optimised.after, optimize, overwrite)
-    elif all(result.status != "ok" for result in bench.engines.values()):
+    if not has_grammar and all(result.status != "ok" for result in bench.engines.values()):
         first = next(iter(bench.engines.values()))
         raise DecodescopeError(f"No engine got through the grammar. {first.message}")

@@ -1,5 +1,6 @@
 """decodescope run"""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -96,8 +97,10 @@ class _EarlyFindings:
         elif self.shown is None and self._session and is_ready_for_findings(self._session):
             self.shown = findings(self._session)
             self._progress.stop()
-            print_blocks([findings_block(self.shown, if_none="No findings so far.")])
-            out.print()
+            # Rich exits if the reader has gone, as `head` does, and the run must still be finished.
+            with suppress(SystemExit):
+                print_blocks([findings_block(self.shown, if_none="No findings so far.")])
+                out.print()
             self._progress.start()
         self._progress.show(update)
 

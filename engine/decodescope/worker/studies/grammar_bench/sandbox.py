@@ -54,6 +54,13 @@ class _Launched(NamedTuple):
     # The mask times of the trial that is under way.
     shared: Any
 
+    def wait_until_idle(self, stop: Event) -> None:
+        """Until it has imported its engine, or died."""
+        deadline = time.monotonic() + _START_SECONDS
+        while not self.pipe.poll(_POLL_SECONDS) and time.monotonic() < deadline:
+            if stop.is_set():
+                raise StoppedError
+
     def end(self) -> None:
         self.process.kill()
         self.process.join()
@@ -86,11 +93,8 @@ class SpareProcesses:
 
     def wait_until_idle(self, stop: Event) -> None:
         """So that no import takes a core from a trial that is being timed."""
-        deadline = time.monotonic() + _START_SECONDS
         for _, spare in self._spares:
-            while not spare.pipe.poll(_POLL_SECONDS) and time.monotonic() < deadline:
-                if stop.is_set():
-                    raise StoppedError
+            spare.wait_until_idle(stop)
 
     def close(self) -> None:
         while self._spares:
@@ -162,7 +166,9 @@ class Sandbox:
         return 0
 
     def _start(self) -> Trial:
-        self._process, self._pipe, self._shared = self._spares.take(self.name)
+        self._process, self._pipe, self._shared = launched = self._spares.take(self.name)
+        # Sending would block until then, and could not be stopped.
+        launched.wait_until_idle(self._stop)
         # A process that has died is reported by `_watch`.
         with suppress(OSError):
             self._pipe.send(self._vocabulary)

@@ -1,7 +1,8 @@
 """The token sequences that a comparison feeds to every engine."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -36,15 +37,17 @@ def sequences(
 
 
 def encoded(samples: Iterable[SampleText], vocabulary: Vocabulary) -> list[TokenSequence]:
-    tokenizer = make_tokenizer(vocabulary)
+    # It takes a second to make, which a session's own tokens do not need.
+    tokenizer = cache(partial(make_tokenizer, vocabulary))
+
+    def splittings(sample: SampleText) -> Iterator[list[int]]:
+        yield list(sample.token_ids)
+        yield tokenizer().tokenize_bytes(sample.text)
+        yield vocabulary.longest_matches(sample.text)
 
     def encode(sample: SampleText) -> TokenSequence:
         # A tokenizer may normalise the text, or read a special token in it.
-        for tokens in (
-            list(sample.token_ids),
-            tokenizer.tokenize_bytes(sample.text),
-            vocabulary.longest_matches(sample.text),
-        ):
+        for tokens in splittings(sample):
             all_are_text = all(text_of([token], vocabulary) for token in tokens)
             if all_are_text and text_of(tokens, vocabulary) == sample.text:
                 return TokenSequence(sample.name, tokens)
