@@ -234,7 +234,7 @@ def test_each_drafters_advised_option_bounds_its_drafts(gguf, run_on, drafter):
         (own,) = (one for one in every if re.match(f"--spec-ngram-{drafter}-(size|n)", one))
         options = ["--spec-type", f"ngram-{drafter}", *own.split()]
         lookup = "n-match" if drafter == "mod" else "size-n"
-        options += [f"--spec-ngram-{drafter}-{lookup}", 3]
+        options += [] if drafter == "simple" else [f"--spec-ngram-{drafter}-{lookup}", 3]
     with real_servers.llama_server(gguf, *options) as url:
         session = run_on(
             url, prompt="a b c d e f g h " * 11 + "a b", raw=True, **GREEDY | {"max_tokens": 60}

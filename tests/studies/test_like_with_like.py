@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -123,6 +124,51 @@ def test_a_cache_that_was_not_empty_leaves_no_verdict_on_ttft(stand_in, run_on, 
     )
 
 
+def test_answers_that_a_log_brought_along_do_not_explain_a_warm_cache(stand_in, run_on):
+    server, roles = stand_in(caching(True)), ("system", "user", "assistant", "user")
+    prompts = [
+        {
+            "messages": [
+                {"role": role, "content": text} for role, text in zip(roles, texts, strict=True)
+            ]
+        }
+        for texts in (("Be brief. " * 9, f"{n}?", f"{n} {LONG}", "And?") for n in range(3))
+    ]
+    runs = [run_on(server.url, prompts=prompts, keep_cache=True) for _ in range(2)]
+    assert ["warm_cache" in kinds(one) for one in runs] == [False, True]
+
+
+def test_a_run_that_was_stopped_on_a_hanging_server_fails_the_gate(stand_in, run_on, cli, tmp_path):
+    def answer(body):
+        if len(hanging.bodies) > 2:
+            stop.set()
+            return [60.0]
+        return paced(0, 0.005)(body)
+
+    hanging, stop = stand_in(answer), threading.Event()
+    spec = run_on(stand_in(paced(0, 0.005)).url, requests=5, max_tokens=5).info.spec
+    with Server(hanging.url) as backend:
+        assert backend.run(spec, tmp_path / "hung.h5", stop=stop).outcome.status == "stopped"
+    done = cli("compare", "served-0.h5", "hung.h5", "--threshold", 10)
+    assert done.returncode == 1 and "3 of 5" in done.stdout and "same tokens" not in done.stdout
+
+
+def test_the_finished_repeats_are_kept_when_a_server_goes_away(stand_in, run_on, cli, tmp_path):
+    def listing():
+        return [503] if len(dying.bodies) > 5 else {"data": [{"id": "m"}]}
+
+    good, dying = (
+        stand_in(paced(0, 0.005)),
+        stand_in(paced(0, 0.005), routes={"/v1/models": listing}),
+    )
+    for server in (good, dying):
+        run_on(server.url, max_tokens=5)
+    servers = ["--server", good.url, "--server", dying.url]
+    done = cli("compare", "served-0.h5", "served-1.h5", "--repeats", 20, *servers, "-o", "both.h5")
+    data = decodescope.report(tmp_path / "both.h5")
+    assert done.returncode == 1 and "broke down" in done.stdout and 1 <= data["repeats"] < 20
+
+
 def test_a_run_that_keeps_the_cache_has_one_salt_of_its_own(stand_in, run_on):
     server = stand_in(paced(0, 0), "vllm")
     for _ in range(2):
@@ -161,6 +207,28 @@ def test_a_server_that_dies_fails_the_sweep_and_has_reached_nothing(stand_in, cl
     assert "at least" in done.stdout
     with pytest.raises(DecodescopeError, match="No upstream"):
         sweep(server, time_limit=2)
+
+
+@pytest.mark.parametrize(("then", "said"), [([600.0], "got nothing"), ([429], "has succeeded")])
+def test_a_server_that_hangs_or_refuses_for_good_fails_the_sweep(stand_in, monkeypatch, then, said):
+    monkeypatch.setattr("decodescope.studies.load_sweep.running._PROBE_SECONDS", 1)
+    server = stand_in(lambda body: then if len(server.bodies) > 12 else paced(0.05, 0)(body))
+    with pytest.raises(DecodescopeError, match=said):
+        sweep(server, concurrencies=[1, 2, 3, 4, 5], time_limit=5)
+
+
+def test_a_rate_limiters_burst_is_not_its_capacity(stand_in):
+    def answer(body):
+        now = time.monotonic()
+        bucket[:] = min(40, bucket[0] + 3 * (now - bucket[1])), now
+        if bucket[0] < 1:
+            return [429]
+        bucket[0] -= 1
+        return paced(0.02, 0)(body)
+
+    bucket = [40, time.monotonic()]
+    result = sweep(stand_in(answer), time_limit=15)
+    assert result.capacity_reached and 2 < result.capacity_rps < 6
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

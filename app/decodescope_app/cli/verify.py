@@ -32,14 +32,12 @@ from decodescope.studies.solution_check.workloads import (
     batch_of,
     built_in_batch,
     read_workloads,
+    with_time_for,
 )
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.backends import choose_backend
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.terminal import AsJson, print_result, say
-
-# A workload is verified one batch to a call, so many of them need more than the usual time.
-_WORKLOAD_SECONDS = 10
 
 EachRow = Annotated[str | None, Option(help="One value, or a comma-separated value for each row.")]
 
@@ -197,8 +195,7 @@ def verify(
                 solution = read_solution(expand_home(sampler))
                 batches, source = _batches(solution, workloads, spec.seed, logits, probs, settings)
                 if time_limit is None:
-                    seconds = max(spec.seconds, _WORKLOAD_SECONDS * len(batches))
-                    spec = spec.model_copy(update={"seconds": seconds})
+                    spec = with_time_for(spec, batches)
                 run = partial(run_solution_check, backend.location, spec, solution, batches, source)
             else:
                 run = partial(run_sampler_check, backend, spec, *_cases(logits, probs, settings))

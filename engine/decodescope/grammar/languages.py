@@ -39,6 +39,7 @@ _ROOT_RULES = {"object": "object", "array": "array", "string": "string", "number
 # A chat server may trim an answer's ends.
 _TRIMMED = ("", "\n", " ")
 _BYTES_AT_ONCE = 64
+AT_THE_START = "at the start"
 
 
 class Language(ABC):
@@ -92,7 +93,7 @@ class Language(ABC):
         while (state := self.after(state, text[length], deadline)) is not None:
             length += 1
         before = show_spaces(text[:length][-20:])
-        where = f"after `{before}`" if length else "at the start"
+        where = f"after `{before}`" if length else AT_THE_START
         return f"`{show_spaces(text[length:][:20])}` cannot stand {where}"
 
 
@@ -116,9 +117,12 @@ class _Schema(_Gbnf):
         root = _ROOT_RULES.get(str(isinstance(schema, dict) and schema.get("type")), "value")
         super().__init__(f"root ::= space {root} space {_JSON}")
 
-    def _judge(self, text: str, has_ended: bool, deadline: float) -> Validity:
+    def judge(self, text: str, has_ended: bool) -> Validity:
         if has_ended:
             return validate_output(self._text, text.encode())
+        return super().judge(text, has_ended)
+
+    def _judge(self, text: str, has_ended: bool, deadline: float) -> Validity:
         if (syntax := super()._judge(text, has_ended, deadline)).valid is False:
             return syntax
         try:

@@ -1,11 +1,11 @@
 """Judges an output by its schema, apart from any engine."""
 
 import json
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from decodescope.grammar.schema import json_pointer, parse_schema
+from decodescope.grammar.schema import json_pointer
+from decodescope.grammar.timed_validator import errors_in
 
 # A value that breaks one of these stays wrong, however it goes on.
 _PAST_MENDING = ("type", "additionalProperties", "maxItems", "maxProperties", "maxLength")
@@ -42,7 +42,7 @@ def validate_beginning(schema_text: str, value: Any) -> Validity:
 
 def _validate(schema_text: str, value: Any, matters: Callable[[str], bool]) -> Validity:
     try:
-        errors = _validator(schema_text).iter_errors(value)
+        errors = errors_in(schema_text, value, CHECK_SECONDS)
         worst = _cause([error for error in errors if matters(error.validator)])
     except TimeoutError:
         return NOT_CHECKED
@@ -72,23 +72,3 @@ def _cause(errors: list[Any]) -> Any:
     if len({error.schema_path[0] for error in fitting}) == 1:
         return _cause(fitting)
     return best_match(errors)
-
-
-@lru_cache(64)
-def _validator(schema_text: str) -> Any:
-    import referencing
-    from jsonschema.validators import extend, validator_for
-
-    schema = parse_schema(schema_text)
-    # With an empty registry, a $ref is never fetched from the network.
-    limited = extend(validator_for(schema), {"pattern": _pattern})  # type: ignore[no-untyped-call]
-    return limited(schema, registry=referencing.Registry())
-
-
-def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Any]:
-    """Python's own `re` cannot be stopped, and a pattern such as (a+)+$ can take it years."""
-    import regex
-    from jsonschema import ValidationError
-
-    if isinstance(value, str) and not regex.search(pattern, value, timeout=CHECK_SECONDS):
-        yield ValidationError(f"{value!r} does not match {pattern!r}")

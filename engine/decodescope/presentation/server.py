@@ -41,7 +41,7 @@ def server_notes(session: Session) -> list[str]:
     if hidden := int(np.nansum(responses(session).hidden_tokens)):
         remarks.append(
             f"The server counted {counted(hidden, 'token')} of reasoning that it did not stream. "
-            "Their time is in TTFT, and TPOT is of the tokens that were streamed."
+            "TPOT is of the answer that followed it."
         )
     if (doubt := doubt_about_the_cache(session)) and served.cached_tokens is None:
         remarks.append(f"This run {doubt}.")
@@ -100,10 +100,12 @@ def _chunk_notes(session: Session) -> list[str]:
 
 
 def describe_known_masks(session: Session) -> dict[str, str]:
+    if any(check.kind == "grammar_ignored" for check in session.info.checks):
+        return {"Grammar cost": "none, since the server did not read the grammar"}
     facts = {
         "Grammar cost": (
-            "not measured yet, since servers do not report it. Press Measure its overhead in the "
-            "Grammar tab, or run `decodescope sweep SESSION.h5 --server URL --vary grammar=none`"
+            "not measured yet, since servers do not report it. In the window, press Measure its "
+            "overhead. Or run `decodescope sweep SESSION.h5 --server URL --vary grammar=none`"
         )
     }
     if not (known := known_masks(session)):

@@ -1,7 +1,8 @@
 """How much of each prompt is new to a run, and so cannot be in a cache that began empty."""
 
 import json
-from bisect import bisect
+from bisect import bisect, insort
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from decodescope.spec.groups.prompts import Prompt
@@ -9,8 +10,6 @@ from decodescope.spec.run_spec import RunSpec
 
 # About the characters in a token, so that a prompt of ids is measured as a text is.
 _ID_WIDTH = 8
-# A model's answers may be cached from when it wrote them, so they count as nothing new.
-_ANSWERED = "assistant"
 
 
 class Novelty(NamedTuple):
@@ -21,31 +20,41 @@ class Novelty(NamedTuple):
     shared: int
 
 
-def novelties(spec: RunSpec) -> list[Novelty]:
-    """One for each request, in the order in which they are sent."""
+def novelties(spec: RunSpec, outputs: Iterable[str] = ()) -> list[Novelty]:
+    """One for each request, in the order in which they are sent.
+
+    The run's own `outputs` may be cached from when they were written, so they are nothing new.
+    """
     earlier: list[str] = []
-    found = []
+    found, answers = [], sorted(outputs)
     for prompt in spec.all_prompts:
-        text = prompt_as_text(spec, prompt)
-        # In sorted order, a text shares most with one of its two neighbours.
-        place = bisect(earlier, text)
-        neighbours = earlier[max(0, place - 1) : place + 1]
-        shared = max((_shared_length(text, other) for other in neighbours), default=0)
+        text = prompt_as_text(spec, prompt, answers)
+        shared = _most_shared(text, earlier)
         found.append(Novelty(len(text), shared))
         if shared < len(text):
-            earlier.insert(place, text)
+            insort(earlier, text)
     return found
 
 
-def prompt_as_text(spec: RunSpec, prompt: Prompt) -> str:
-    """Its parts in the order of most chat templates."""
-    turns = [turn.content for turn in prompt.messages if turn.role != _ANSWERED]
+def prompt_as_text(spec: RunSpec, prompt: Prompt, sorted_answers: Sequence[str] = ()) -> str:
+    """Its parts in the order of most chat templates, less what repeats one of those answers."""
+    turns = [
+        turn.content[_most_shared(turn.content, sorted_answers) * (turn.role == "assistant") :]
+        for turn in prompt.messages
+    ]
     if not (prompt.messages and prompt.messages[0].role == "system"):
         turns.insert(0, spec.system)
     if tools := prompt.settings.get("tools", spec.tools):
         turns.insert(1, json.dumps(tools))
     ids = "".join(f"{token:{_ID_WIDTH}}" for token in prompt.ids)
     return "".join([*turns, prompt.text or prompt.prefix or ids, prompt.suffix])
+
+
+def _most_shared(text: str, ordered: Sequence[str]) -> int:
+    """In sorted order, a text shares most with one of its two neighbours."""
+    place = bisect(ordered, text)
+    neighbours = ordered[max(0, place - 1) : place + 1]
+    return max((_shared_length(text, other) for other in neighbours), default=0)
 
 
 def _shared_length(text: str, other: str) -> int:

@@ -36,7 +36,7 @@ _CURES: dict[str, dict[StackName, str]] = {
     },
     "grammar=None": {
         "llama.cpp": "leave out `grammar`, `json_schema` and `response_format`",
-        "ollama": "leave out `format`",
+        "ollama": "leave out `format`, or on its /v1 routes `response_format`",
         "vllm": "leave out `structured_outputs` and `response_format`",
         "sglang": "leave out `response_format`, `ebnf` and `regex`",
         "transformers": "leave out the logits processor",
@@ -51,28 +51,28 @@ _CURES: dict[str, dict[StackName, str]] = {
     },
     "sampling.top_k": {
         "llama.cpp": "pass `--top-k {}`, or send `top_k`",
-        "ollama": "send `options.top_k: {}`",
+        "ollama": "send `options.top_k: {}` to /api/chat",
         "vllm": "send `top_k: {}`",
         "sglang": "send `top_k: {}`",
         "transformers": "pass `top_k={}`",
     },
     "sampling.repetition_penalty": {
         "llama.cpp": "pass `--repeat-penalty {}`, or send `repeat_penalty`",
-        "ollama": "send `options.repeat_penalty: {}`",
+        "ollama": "send `options.repeat_penalty: {}` to /api/chat",
         "vllm": "send `repetition_penalty: {}`",
         "sglang": "send `repetition_penalty: {}`",
         "transformers": "pass `repetition_penalty={}`",
     },
     "stop": {
         "llama.cpp": "leave out `stop`",
-        "ollama": "leave out `options.stop`",
+        "ollama": "leave out `options.stop`, or on its /v1 routes `stop`",
         "vllm": "leave out `stop`",
         "sglang": "leave out `stop`",
         "transformers": "leave out `stop_strings`",
     },
     "max_tokens": {
         "llama.cpp": "send `n_predict: {}`",
-        "ollama": "send `options.num_predict: {}`",
+        "ollama": "send `options.num_predict: {0}`, or on its /v1 routes `max_tokens: {0}`",
         "vllm": "send `max_tokens: {}`",
         "sglang": "send `max_tokens: {}`",
         "transformers": "pass `max_new_tokens={}`",
@@ -99,7 +99,9 @@ _CURES: dict[str, dict[StackName, str]] = {
 _NGRAM_CURES: dict[str, dict[StackName, str]] = {
     "speculation.max_draft_len": {
         "llama.cpp": "start it with the option for its `--spec-type`: "
-        "`--spec-ngram-simple-size-m {0}`, `--spec-ngram-map-k-size-m {0}`, "
+        # ngram-simple drafts nothing that is shorter than the n-gram that it looks up.
+        "`--spec-ngram-simple-size-m {0} --spec-ngram-simple-size-n {0}`, "
+        "`--spec-ngram-map-k-size-m {0}`, "
         # Some builds give ngram-map-k4v the sizes of ngram-map-k.
         "`--spec-ngram-map-k4v-size-m {0} --spec-ngram-map-k-size-m {0}`, or "
         "`--spec-ngram-mod-n-max {0} --spec-ngram-mod-n-min 1`",

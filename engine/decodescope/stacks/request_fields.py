@@ -19,16 +19,20 @@ _SCHEMA = "response_format.json_schema.schema"
 _ANY_OBJECT, _TAGS = "response_format.json_object", "response_format.structural_tag"
 _OF_OPENAI = frozenset(
     {"temperature", "top_p", "seed", "presence_penalty", "frequency_penalty", "max_tokens"}
+    | {"stop", "tools", "reasoning_effort"}
 )
-_OF_MOST = _OF_OPENAI | {"top_k", "min_p", "logit_bias", "ignore_eos", "max_completion_tokens"}
+_OF_MOST = _OF_OPENAI | {
+    *("top_k", "min_p", "logit_bias", "ignore_eos", "max_completion_tokens"),
+    "chat_template_kwargs",
+}
 _OF_GPU_SERVERS = _OF_MOST | {"repetition_penalty", "min_tokens", "tool_choice", _ANY_OBJECT}
-_OF_LLAMA_CPP = _OF_MOST | {
+_OF_LLAMA_CPP = _OF_MOST - {"reasoning_effort"} | {
     *("n_predict", "repeat_penalty", "repeat_last_n", "typical_p", "top_n_sigma", "tool_choice"),
     *("xtc_probability", "xtc_threshold", "mirostat", "mirostat_tau", "mirostat_eta"),
     *("dry_multiplier", "dry_base", "dry_allowed_length", "dry_penalty_last_n", "json_schema"),
 }
 _OLLAMAS_OPTIONS = (
-    *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "num_predict"),
+    *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "num_predict", "stop"),
     *("repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty"),
 )
 READS: dict[tuple[StackName, Api], Reads] = {
@@ -39,7 +43,8 @@ READS: dict[tuple[StackName, Api], Reads] = {
     ("llama.cpp", "llama.cpp"): Reads({"json": "json_schema", "gbnf": "grammar"}, _OF_LLAMA_CPP),
     ("ollama", "openai"): Reads({"json": _SCHEMA}, _OF_OPENAI | {_ANY_OBJECT}),
     ("ollama", "ollama"): Reads(
-        {"json": "format"}, frozenset(f"options.{name}" for name in _OLLAMAS_OPTIONS)
+        {"json": "format"},
+        frozenset({"think", "tools", *(f"options.{name}" for name in _OLLAMAS_OPTIONS)}),
     ),
     ("vllm", "openai"): Reads(
         {

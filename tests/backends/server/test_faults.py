@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import re
 import threading
 import time
 
@@ -131,6 +132,11 @@ def test_a_secret_is_sent_and_never_saved_or_printed(stand_in, cli, tmp_path, mo
         ("?key=Zq9/ab==xw77", None, "no key key%3DZq9%252fab%3d%3dxw77"),
         ("?sig=Zq9+ab+xw77", None, "no key Zq9+ab+xw77, or Zq9 ab xw77, or Zq9%2Bab%2Bxw77"),
         ("?k=Zq9", None, "no key /v1?k=Zq9&a, or k%3DZq9"),
+        ("?authorization=Bearer%20Zq9xw77", None, "no key Zq9xw77"),
+        ("?Zq9abxw77Q==", None, "no key Zq9abxw77Q=="),
+        ("?api-version=1;key=Zq9xw77", None, "no key Zq9xw77"),
+        ("", "Zq9/ab+xw77", r"no key Zq9&sol;ab&plus;xw77, or Zq9\x2fab+xw77"),
+        ("", "Zq9-abcdefghij-xw77-0123", "no key Zq9-abcdefghij-xw77-..."),
         ("?Zq9xw77", None, "no key Zq9xw77"),
         ("", "Zq9/ab/xw77", r'{"no key": "Zq9\/ab\u002Fxw77", "nested": "Zq9\\\/ab/xw77"'),
         ("", "Zq9&ab/xw77", "<p>no key Zq9&amp;ab&#x2F;xw77</p>"),
@@ -149,6 +155,26 @@ def test_a_secret_is_hidden_in_an_answer_and_in_a_finish_reason(stand_in, run_on
     server = stand_in(lambda body: says(f"Bad key {KEY}", finish=KEY))
     assert "reason [secret]" in run_on(server.url, KEY).outcome.message
     assert KEY.encode() not in (tmp_path / "served-0.h5").read_bytes()
+
+
+@pytest.mark.parametrize("size", [1, 3, 8])
+def test_a_key_is_hidden_across_the_chunks_of_an_answer(stand_in, run_on, size):
+    text = f"Bad key {KEY}. Use {KEY[:6]}"
+    server = stand_in(
+        lambda body: says(*(text[at : at + size] for at in range(0, len(text), size)))
+    )
+    (request,) = decodescope.report(run_on(server.url, KEY))["requests"]
+    assert re.fullmatch(rf"Bad key .{{0,3}}\[secret\]\. Use {KEY[:6]}", request["text"])
+
+
+def test_an_ordinary_value_in_the_query_changes_no_answer_and_no_figure(stand_in, run_on):
+    server = stand_in(lambda body: says('"production"'))
+    grammar = {"format": "json", "text": '{"enum": ["production"]}'}
+    session = run_on(f"{server.url}/v1?stage=production", grammar=grammar)
+    (request,) = decodescope.report(session)["requests"]
+    assert (request["text"], request["valid"]) == ('"production"', True)
+    server = stand_in(lambda body: [429, b"1 request in 1.5 s"])
+    assert "1 request in 1.5 s" in run_on(f"{server.url}/v1?v=1").outcome.message
 
 
 def test_a_redirect_is_not_followed(stand_in, run_on):

@@ -179,13 +179,60 @@ def test_reasoning_that_is_not_streamed_is_no_part_of_tpot(stand_in, run_on, cou
     assert (data["summary"]["tokens"], data["requests"][0]["hidden_tokens"]) == (count, hidden)
 
 
+@pytest.mark.parametrize(
+    "opening", [chunk(reasoning="In short"), chunk("<think></think>"), chunk("a")]
+)
+def test_tpot_is_of_the_answer_after_hidden_reasoning(stand_in, run_on, opening):
+    total = usage(206)
+    total["usage"]["reasoning_tokens"] = 200
+    script = [opening, 1.0, *(step for _ in range(5) for step in (0.02, chunk("a")))]
+    session = run_on(stand_in(lambda body: [*script, chunk(finish="length"), total, DONE]).url)
+    assert only_request(session)["tpot_ms"] == pytest.approx(
+        np.ptp(session.tokens["time_ms"][1:]) / 4
+    )
+
+
+@pytest.mark.parametrize("reasoning", [20, 200])
+def test_reasoning_that_is_counted_beside_the_completion_hides_nothing(stand_in, run_on, reasoning):
+    total = usage(30)
+    total["usage"] |= {"reasoning_tokens": reasoning, "total_tokens": 35 + reasoning}
+    server = stand_in(lambda body: [*[chunk("abc")] * 10, chunk(finish="length"), total, DONE])
+    assert only_request(run_on(server.url))["hidden_tokens"] == 0
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [chunk(finish="stop"), chunk(finish="error")],
+        [{"choices": [{"delta": {}, "finish_reason": "stop", "error": {"message": "No"}}]}],
+        [{"type": "error", "message": "No"}, chunk(finish="stop")],
+    ],
+)
+def test_an_error_beside_a_normal_ending_fails_the_request(stand_in, run_on, ending):
+    session = run_on(stand_in(lambda body: [chunk("a"), *ending, DONE]).url)
+    assert only_request(session)["finish_reason"] == "error"
+
+
+def test_events_with_no_blank_line_between_them_keep_their_times(stand_in, run_on):
+    lines = [f"data: {json.dumps(one)}\n".encode() for one in (chunk("a"), chunk("b", "length"))]
+    session = run_on(stand_in(lambda body: [lines[0], 0.2, lines[1] + b"data: [DONE]\n"]).url)
+    assert only_request(session)["text"] == "ab" and np.ptp(session.tokens["time_ms"]) > 0
+
+
+def test_reasoning_that_may_have_been_cut_off_is_named_beside_an_ignored_grammar(stand_in, run_on):
+    server = stand_in(lambda body: says("Let", " me", finish="length"))
+    session = run_on(server.url, grammar={"format": "json", "text": '{"type": "object"}'})
+    assert "thinking block" in decodescope.report(session)["findings"][0]["message"]
+
+
 def test_a_block_that_the_template_opened_is_reasoning(stand_in, run_on):
     session = run_on(stand_in(lambda body: says("Hm", "</think>", "\n", "b")).url)
     request = only_request(session)
     assert (request["reasoning"], request["text"]) == ("Hm</think>", "\nb")
     assert request["first_answer_ms"] == session.tokens["time_ms"][-1]
-    about_them = run_on(stand_in(lambda body: says("Use <think> and </think>.")).url)
-    assert only_request(about_them)["reasoning"] is None
+    for text in ("Use <think> and </think>.", "Strip it up to </think> first."):
+        about_them = run_on(stand_in(lambda body, text=text: says(text)).url)
+        assert only_request(about_them)["reasoning"] is None
 
 
 @pytest.mark.parametrize("finish", ["length", "stop"])

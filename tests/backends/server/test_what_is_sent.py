@@ -139,7 +139,7 @@ def test_a_pasted_requests_fields_are_sent_as_written_until_they_are_changed(sta
     assert not server.bodies[0].keys() & {"repeat_penalty", "max_tokens", "temperature"}
     grammar, penalty = decodescope.report(session)["findings"]
     assert "does not read `response_format.schema`" in grammar["message"]
-    assert penalty["message"].endswith("It reads that from `repeat_penalty`.")
+    assert penalty["message"].endswith("Use `repeat_penalty` instead.")
     pasted_on(server, tmp_path, CHAT | own, **{"sampling.repetition_penalty": 1.3})
     assert (
         server.bodies[1]["repeat_penalty"] == 1.3 and "repetition_penalty" not in server.bodies[1]
@@ -221,3 +221,33 @@ def test_a_length_that_a_row_asked_for_is_no_finding(stand_in, run_on, run):
     assert {"cut_off", "no_tpot", "suppressed_eos", "repetition_loop"}.isdisjoint(
         kinds(run(prompts=rows))
     )
+
+
+@pytest.mark.parametrize(
+    ("owner", "own", "ignored"),
+    [
+        ("someone", {"reasoning_effort": "low", "service_tier": "flex"}, []),
+        ("vllm", {"think": False, "system": "Be brief."}, ["think", "system"]),
+        ("llamacpp", {"backend_sampling": True, "speculative.n_max": 2, "stop": "x"}, []),
+    ],
+)
+def test_no_pasted_field_is_repaired_or_dropped(stand_in, tmp_path, owner, own, ignored):
+    server = stand_in(hello, owner)
+    found = decodescope.report(pasted_on(server, tmp_path, CHAT | own))["findings"]
+    assert (CHAT | own).items() <= server.bodies[-1].items()
+    assert "chat_template_kwargs" not in server.bodies[-1]
+    assert [one["message"].split("`")[1] for one in found] == ignored
+    saved = decodescope.load(tmp_path / "pasted.h5").info.spec
+    assert {one.path for one in still_as_written(saved)} == set(own)
+
+
+def test_a_stage_that_the_pasted_samplers_leave_out_stays_off(stand_in, tmp_path):
+    server = stand_in(hello, "llamacpp")
+    pasted_on(server, tmp_path, CHAT | {"samplers": ["top_k", "temperature"], "top_p": 0.5})
+    assert server.bodies[-1]["top_p"] == 1
+
+
+def test_a_request_for_anthropics_route_is_translated(stand_in, tmp_path):
+    server = stand_in(hello, "vllm")
+    pasted_on(server, tmp_path, CHAT | {"system": "Be brief."}, "/v1/messages")
+    assert server.bodies[-1]["messages"][0] == {"role": "system", "content": "Be brief."}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typer import Exit
 
 from decodescope.backends.backend import Backend
+from decodescope.formatting import listed
 from decodescope.results.kinds import write_result
 from decodescope.studies.experiment.plans import Plan
 from decodescope.studies.experiment.result import ExperimentResult
@@ -39,8 +40,11 @@ def finish_experiment(
         write_result(result, output, overwrite)
     print_result(result, as_json)
     if threshold is None:
-        return
-    if result.left_out or any(describe_errors(result, variant) for variant in result.variants):
+        raise Exit(1 if result.failure else 0)
+    if result.left_out:
+        say(f"{listed(result.left_out)} could not run, so the comparison does not pass.")
+        raise Exit(1)
+    if result.failure or any(describe_errors(result, variant) for variant in result.variants):
         say("Requests failed, so the comparison does not pass.")
         raise Exit(1)
     for variant in result.variants:

@@ -40,5 +40,7 @@ class GroupedTabBar(QTabBar):
         for title, applies in (("Grammar", spec.grammar), ("Speculation", may_speculate)):
             if self.title == title and not applies:
                 self.choose("Timing")
-            self.setTabVisible(self._indices[title], bool(applies))
+            # A call that changes nothing makes Qt forget that the one before needs a new layout.
+            if self.isTabVisible(self._indices[title]) != bool(applies):
+                self.setTabVisible(self._indices[title], bool(applies))
         self.updateGeometry()

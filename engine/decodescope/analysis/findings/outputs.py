@@ -17,7 +17,7 @@ from decodescope.analysis.findings.unbounded import unbounded_findings
 from decodescope.analysis.requests.outputs import flags, is_as_long_as_asked, suppressed
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.formatting import counted, format_number, format_percent, format_token, quoted
-from decodescope.grammar.languages import language_of
+from decodescope.grammar.languages import AT_THE_START, language_of
 from decodescope.grammar.validity import CUT_BY_A_STOP
 from decodescope.session.info import UNRUNNABLE, PromptCheck
 from decodescope.session.records import GrammarCheck, Origin
@@ -37,11 +37,15 @@ _IGNORED_BY = {
         "Schema, it skips keywords that it does not know."
     ),
 }
+_OR_REASONING = (
+    "If the chat template opens a thinking block, this text is reasoning that the token limit cut "
+    "off before the grammar began. A higher limit would show which it is."
+)
 
 
 def output_findings(session: Session) -> Iterator[Finding]:
     checks = session.info.checks
-    yield from map(_of_a_check, checks)
+    yield from (_of_a_check(session, check) for check in checks)
     raised = {flag: values.copy() for flag, values in flags(session).items()}
     # A prompt that could not be run has been told of, and so has a grammar that was never read.
     for check in checks:
@@ -68,11 +72,16 @@ def output_findings(session: Session) -> Iterator[Finding]:
     yield from _suppressed(session)
 
 
-def _of_a_check(check: PromptCheck) -> Finding:
+def _of_a_check(session: Session, check: PromptCheck) -> Finding:
     finding = Finding(check.kind, check.message, requests=list(check.requests))
     if check.kind != "grammar_ignored":
         return finding
-    return finding._replace(variants={"that field": {"as_written": ()}}, changes_text=True)
+    if broken := int(flags(session)["invalid"][finding.requests].sum()):
+        result = f"{counted(broken, 'output')} broke the grammar."
+        finding = finding._replace(evidence=f"{finding.evidence} {result}")
+    return finding._replace(
+        variants={"the field that it reads": {"as_written": ()}}, changes_text=True
+    )
 
 
 def _flagged(session: Session, flag: str, requests: list[int]) -> Finding:
@@ -117,6 +126,8 @@ def _invalid(session: Session, result: np.void) -> Finding:
             f"The server reported no error, but its output breaks the grammar: {problem}.",
             _IGNORED_BY.get(server.kind, "Check that it supports this kind of grammar."),
         )
+        if result["finish_reason"] == b"length" and problem.endswith(AT_THE_START):
+            finding = finding._replace(advice=f"{finding.advice} {_OR_REASONING}")
     else:
         evidence = f"The output does not satisfy the grammar: {problem}."
         if result["finish_reason"] == b"stop":

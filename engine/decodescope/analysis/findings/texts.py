@@ -102,8 +102,9 @@ def about(
 ) -> Finding:
     """`finding` tells of the first of these requests."""
     count, requests = len(session.requests), list(dict.fromkeys(requests))
-    more = f" and {len(requests) - 1:,} more" if len(requests) > 1 else ""
-    which = f"Request {requests[0]}{more} of {count:,}: " if count > 1 else ""
+    which = f"Request {requests[0]} of {count:,}: " if count > 1 else ""
+    if len(requests) > 1:
+        which = f"{len(requests):,} of {count:,} requests, such as request {requests[0]}: "
     return finding._replace(
         evidence=which + finding.evidence, requests=requests, tokens=tokens[:MAX_FINDING_TOKENS]
     )

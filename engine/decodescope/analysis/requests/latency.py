@@ -10,6 +10,9 @@ from decodescope.session.session import Session, cached
 from decodescope.session.stages import GRAMMAR_STAGES
 
 _FIRST_SAMPLE = (*GRAMMAR_STAGES, "sampling", "probe")
+_ROUNDING_MS = 0.01
+# A wait that is so many times the usual one has hidden tokens in it.
+_SILENCE = 3
 
 
 class Latencies(NamedTuple):
@@ -46,7 +49,7 @@ def output_lengths(session: Session) -> NDArray[np.intp]:
 
 @cached
 def streamed_lengths(session: Session) -> NDArray[np.intp]:
-    """Without any reasoning that a server counted and did not stream, which came before TTFT."""
+    """Without any reasoning that a server counted and did not stream."""
     lengths, told = output_lengths(session).copy(), session.tables["responses"]
     lengths[told["request"]] -= told["hidden_tokens"].clip(0)
     return lengths
@@ -103,7 +106,8 @@ def latencies(session: Session) -> Latencies:
     np.fmax.at(last, owners, times)
     sample[np.isnan(first)] = np.nan
     # A range can begin with a round that gave several tokens.
-    later = np.bincount(owners, times > first[owners], len(session.requests))
+    decoding = _after_hidden_reasoning(session, arrival, first)
+    later = np.bincount(owners, times > decoding[owners], len(session.requests))
     unplaced = streamed_lengths(session) - row_counts(session)
     later = np.where((later > 0) & is_counted(session), later + unplaced, 0)
     compile_ms, grammar = session.info.compile_ms, session.info.spec.grammar
@@ -117,9 +121,21 @@ def latencies(session: Session) -> Latencies:
         prefill_ms=first - began - sample,
         first_sample_ms=sample,
         ttft_ms=first - arrival,
-        tpot_ms=(last - first) / np.where(later > 0, later, np.nan),
+        tpot_ms=(last - decoding) / np.where(later > 0, later, np.nan),
         total_ms=np.where(finish_reasons(session) != "", last - arrival, np.nan),
     )
+
+
+def _after_hidden_reasoning(session: Session, arrival: Times, first: Times) -> Times:
+    """From when on every token was streamed: the longest wait's end, or the answer's start."""
+    told, starts = session.tables["responses"], first.copy()
+    for request, answer_ms in told[told["hidden_tokens"] > 0][["request", "first_answer_ms"]]:
+        if len(times := session.tokens["time_ms"][session.tokens_by_request[request]]):
+            waits = np.diff(times, prepend=arrival[request])
+            answered = times[min(times.searchsorted(answer_ms - _ROUNDING_MS), len(times) - 1)]
+            silence = waits.argmax() if waits.max() > _SILENCE * np.median(waits) else 0
+            starts[request] = max(times[silence], answered)
+    return starts
 
 
 @cached

@@ -21,7 +21,11 @@ def cached_beforehand(session: Session) -> list[int]:
     server, hits = session.info.server, responses(session).cached_tokens
     if not server or not session.info.spec.keep_cache or server.starts_cold or not (hits > 0).any():
         return []
-    lengths, shared = np.array(novelties(session.info.spec), float).T
+    outputs = (
+        b"".join(session.pieces(session.output_ids(request))).decode(errors="ignore")
+        for request in range(len(session.requests))
+    )
+    lengths, shared = np.array(novelties(session.info.spec, outputs), float).T
     prompts = session.requests["prompt_length"]
     new_tokens = (lengths - shared) * np.minimum(1 / _CHARACTERS_A_TOKEN, prompts / lengths.clip(1))
     processed = prompts - hits

@@ -84,6 +84,9 @@ def distribution_rows(
         top = _top_of(entry)
         masked = masks.at(position, top, rows["known_masks"][index]) if masks else []
         ids = [pieces[piece] if piece or piece == entry.piece else EOS_ID for piece in top.pieces]
+        if entry.piece in top.pieces and not timed.pieces[position]:
+            # A server may name an end-of-sequence token here, which has no text in the output.
+            ids[top.pieces.index(entry.piece)] = pieces[b""]
         probe = rows["revised_probes"][index]
         probe["logprob"] = max(min(entry.logprob or 0, 0), -1e30)
         if entry.piece in top.pieces:

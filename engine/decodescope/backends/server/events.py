@@ -6,6 +6,8 @@ The libraries for this pull from a reader of their own, whereas our bytes come w
 from codecs import BOM_UTF8
 from typing import TypeAlias
 
+import msgspec
+
 from decodescope.backends.server.dialects.chunk import StreamError
 
 MESSAGE, ERROR = b"message", b"error"
@@ -33,12 +35,23 @@ class EventReader:
         events = []
         for line in self._whole_lines(data):
             if line.startswith(b"data: "):
+                if self._data:
+                    events += self._if_whole()
                 self._data.append(line[6:])
             elif event := self._read_line(line) if line else self._dispatch():
                 events.append(event)
         if self._event_bytes > _MAX_EVENT_BYTES:
             raise StreamError("The server sent an event that does not end.")
-        return events
+        return events + self._if_whole() if self._data else events
+
+    def _if_whole(self) -> list[StreamEvent]:
+        """Some servers leave out the blank line, so a line that is whole JSON is not held back."""
+        try:
+            msgspec.json.decode(self._data[0], type=dict[str, msgspec.Raw])
+        except (ValueError, RecursionError):
+            if self._data[0] != b"[DONE]":
+                return []
+        return list(filter(None, [self._dispatch()]))
 
     def finish(self) -> list[StreamEvent]:
         """A last event may lack its blank line. One that was cut inside its JSON is dropped."""

@@ -7,7 +7,7 @@ from decodescope.grammar.validity import CUT_BY_A_STOP, Validity
 
 def judge(stream: Stream) -> Validity:
     grammar = stream.request.spec.grammar
-    if not grammar or stream.finish_reason == "error" or stream.calls_a_tool:
+    if not grammar or stream.finish_reason == "error" or stream.calls_a_tool or stream.is_redacted:
         return Validity(None)
     if not (language := language_of(grammar.format, grammar.text)):
         return Validity(None)

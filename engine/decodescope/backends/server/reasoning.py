@@ -8,10 +8,11 @@ _MARKERS = [(opening.encode(), closing.encode()) for opening, closing in THINKIN
 def inline_reasoning_length(text: bytes) -> int:
     """In bytes. A chat template may have opened the block, so that only its end is in the text."""
     for opening, closing in _MARKERS:
-        before, is_closed, _ = text.partition(closing)
+        before, is_closed, after = text.partition(closing)
         if before.lstrip().startswith(opening):
             return len(before) + len(is_closed)
-        # An answer that speaks of the markers has both, and one in JSON begins with a bracket.
-        if is_closed and opening not in before and not before.lstrip().startswith(b"{"):
+        # An answer that speaks of the markers has both, or has this one amid a sentence.
+        is_mentioned = opening in before or (before[-1:] in b" `'\"" and after[:1] not in b"\n{[")
+        if is_closed and not (before and is_mentioned) and not before.lstrip().startswith(b"{"):
             return len(before) + len(closing)
     return 0

@@ -4,7 +4,7 @@ import secrets
 from typing import NamedTuple
 
 from decodescope.backends.checks import empty_schema_checks
-from decodescope.backends.server.as_written import ignored_field_checks
+from decodescope.backends.server.as_written import ignored_field_checks, unsent_field_notes
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.warm_up import count_left_to_compile
@@ -32,7 +32,7 @@ class Workload(NamedTuple):
 
 def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
     is_serial = spec.concurrency == 1
-    clears = is_serial and not spec.keep_cache and dialect.cache_clearer("") is not None
+    clears = is_serial and not spec.keep_cache and dialect.cache_clearer(spec, "") is not None
     shortest = None if spec.keep_cache or clears else dialect.shortest_cached
     run_salt, shares = secrets.token_hex(16), novelties(spec) if spec.keep_cache else []
     requests = []
@@ -68,6 +68,7 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
             f"The TTFT of {counted(count, 'request')} includes compiling a grammar of its own, "
             "unless the server had seen that one before."
         )
+    notes += unsent_field_notes(dialect, requests[0])
     checks = [
         *ignored_field_checks(dialect, requests),
         *_unheld_lengths(requests, dialect),
@@ -77,8 +78,7 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
 
 
 def _length(spec: RunSpec, prompt: Prompt) -> int:
-    answers = (turn.content for turn in prompt.messages if turn.role == "assistant")
-    return 0 if prompt.ids else len(prompt_as_text(spec, prompt)) + sum(map(len, answers))
+    return 0 if prompt.ids else len(prompt_as_text(spec, prompt))
 
 
 def _is_worth_caching(novelty: Novelty) -> bool:
@@ -120,8 +120,6 @@ def _unheld_lengths(requests: list[Request], dialect: Dialect) -> list[PromptChe
     else:
         but = ", unless it equals the token limit" if dialect.has_ignore_eos else ""
         lack = f"enforce a minimum length{but}"
-    message = (
-        f"{dialect.title} cannot {lack}. So that setting had no effect on "
-        f"{counted(len(unheld), 'request')}."
-    )
+    which = "the outputs" if len(unheld) == len(requests) else counted(len(unheld), "output")
+    message = f"{dialect.title} cannot {lack}. So {which} may be shorter than was asked."
     return [PromptCheck(kind="setting_ignored", requests=tuple(unheld), message=message)]

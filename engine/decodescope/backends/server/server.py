@@ -80,7 +80,7 @@ class Server(Backend):
         dialect = kind(self.link.address, choose_model(server, self.url, name))
         ask = partial(self.link.ask, stop=stop)
         facts: dict[str, object] = {"starts_cold": spec.keep_cache and dialect.start_cold(ask)}
-        if loader := dialect.loader():
+        if loader := dialect.loader(spec):
             began = time.perf_counter()
             if (reply := ask(*loader, seconds=spec.timeout)).status != 200:
                 raise DecodescopeError(f"The model did not load. {self.link.explain(reply)}")
@@ -190,9 +190,9 @@ class Server(Backend):
         tokens = sum(len(stream.pieces) for stream in timed)
         if not stop.is_set() and any(_was_drawn_anew(one, again.get(one.number)) for one in timed):
             return (
-                f"Only {attached:,} of {tokens:,} tokens have probabilities, since the server "
-                "sampled another text when it was asked for them. Give a seed to get them all. "
-                "None is sent unasked, because it slows some servers down."
+                f"{attached:,} of {tokens:,} tokens have probabilities, since the server sampled "
+                "another text when it was asked for them. Give a seed to get them all, though a "
+                "seed slows some servers down."
             )
         if attached or stop.is_set():
             return ""

@@ -76,6 +76,7 @@ class Stream:
         # Its status, and the body of a refusal.
         self.reply = Reply()
         self._reader = EventReader()
+        self._redactor = link.address.redactor.for_an_output()
         self._most_events = _SPARE_EVENTS + _EVENTS_A_TOKEN * request.spec.max_tokens
         self._events = self._delivered = self._reasoning_count = 0
         self._is_counted = self._has_answered = False
@@ -92,6 +93,10 @@ class Stream:
         return b"".join(self.pieces)[self.reasoning_length :]
 
     @property
+    def is_redacted(self) -> bool:
+        return self._redactor.has_hidden
+
+    @property
     def first_answer_ms(self) -> float | None:
         """When the first text after any reasoning came, apart from blanks."""
         if not (answer := self.answer.lstrip()):
@@ -101,7 +106,8 @@ class Stream:
     @property
     def hidden_tokens(self) -> int:
         """Those of a reasoning that the server counted, and never streamed."""
-        if self.reasoning_length or not self.token_count:
+        # A mere summary of it has far fewer bytes than so many tokens would.
+        if self.reasoning_length >= 2 * self._reasoning_count or not self.token_count:
             return 0
         return max(0, min(self._reasoning_count, self.token_count - len(self.pieces)))
 
@@ -132,6 +138,9 @@ class Stream:
         self._flush(self.heard_ms)
         if not self.finish_reason:
             self.finish_reason, self.problem = "error", problem or self._explain_end()
+        if rest := self._redactor.rest().encode():
+            self._carried += rest
+            self._text_ends[-1] += len(rest)
         text = b"".join(self.pieces) + self._carried
         self.reasoning_length += inline_reasoning_length(text[self.reasoning_length :])
         if self._carried or self._lacks_its_last_token():
@@ -186,7 +195,7 @@ class Stream:
             self._carried = b""
         else:
             self._carried += text
-        if chunk.finish_reason and not self.finish_reason:
+        if chunk.finish_reason and chunk.finish_reason != self.finish_word:
             self._finish(chunk, time_ms)
 
     def _take_text(self, chunk: Chunk, time_ms: float) -> bytes:
@@ -207,7 +216,7 @@ class Stream:
             if "\ud800" <= text[-1] <= "\udbff":
                 text, self._half_character = text[:-1], text[-1]
             text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-        return self._link.address.redactor.in_output(text).encode()
+        return self._redactor.shown(text).encode() if text else b""
 
     def _finish(self, chunk: Chunk, time_ms: float) -> None:
         word = self._link.quoted(str(chunk.finish_reason).encode(errors="replace"))
@@ -220,7 +229,8 @@ class Stream:
             may_be_a_string = bool(self.request.stops or self._dialect.model_stops)
         if word.lower() == "stop" and not may_be_a_string:
             reason = "eos"
-        self.finish_reason, self._finish_ms = reason, time_ms
+        if not self.finish_reason:
+            self.finish_reason, self._finish_ms = reason, time_ms
 
     def _new_tokens(self, chunk: Chunk, has_text: bool) -> int:
         if chunk.count:

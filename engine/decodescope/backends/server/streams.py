@@ -45,7 +45,7 @@ class Streams:
     def clear_the_cache_between(self) -> None:
         calls, self._calls, self._numbers = self._calls, self._calls[:1], [0]
         for number, call in enumerate(calls[1:], 1):
-            clearer = self._dialect.cache_clearer(secrets.token_hex())
+            clearer = self._dialect.cache_clearer(self._requests[number].spec, secrets.token_hex())
             assert clearer
             self._calls += [Call(self._http(*clearer), MAX_REPLY_BYTES), call]
             self._numbers += [None, number]

@@ -5,6 +5,8 @@ from typing import Any
 from decodescope.spec.declaration import Settings
 
 GRAMMAR_KEY = "grammar.text"
+# Of a field that only the server has a use for.
+NO_KEY = ""
 
 
 class WrittenField(Settings):

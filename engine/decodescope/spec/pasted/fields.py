@@ -13,13 +13,21 @@ from decodescope.spec.prompt_sets.row import Row, plain_name
 from decodescope.spec.prompt_sets.row_settings import settings_in
 from decodescope.stacks.facts import StackName
 
-# They decide how an answer is delivered or where it is computed, or tune what is refused when on.
-_UNUSED = re.compile(
+# They decide how an answer is delivered or cached, which a run settles for itself.
+_OF_DELIVERY = re.compile(
     r"""
-    stream(_options)?|user|metadata|store|service_tier|safety_identifier|prompt_cache_\w+|keep_alive
+    stream(_options)?|user|metadata|store|safety_identifier|prompt_cache_\w+
     |(top_|prompt_)?logprobs|n_probs|post_sampling_probs|return_\w+|timings_per_token|verbose
-    |cache_(prompt|salt)|id_slot|slot_id|request_id|priority|response_fields|reasoning_format
-    |n_(keep|discard|cache_reuse)|num_(ctx|keep|batch|gqa)|main_gpu|low_vram|use_(mmap|mlock)|numa
+    |cache_(prompt|salt)|id_slot|slot_id|request_id|response_fields
+    """,
+    re.VERBOSE,
+)
+# They decide where or how an answer is computed, or tune what is refused when on. A server gets
+# them as they are, and a local run has no use for them.
+FOR_THE_SERVER = re.compile(
+    r"""
+    service_tier|keep_alive|priority|reasoning_format|n_(keep|discard|cache_reuse)
+    |num_(ctx|keep|batch|gqa|gpu|thread)|main_gpu|low_vram|use_(mmap|mlock)|numa
     |f16_kv|vocab_only|logits_all|penalize_(newline|nl)|truncate|shift|backend_sampling
     |(skip|spaces_between)_special_tokens|guided_decoding_backend|speculative\.\w+
     |dynatemp_exponent|adaptive_decay|length_penalty|early_stopping
@@ -96,8 +104,10 @@ def _stages(samplers: Any) -> list[str]:
 def _unused(row: Row) -> list[str]:
     for name in (names := row.unused):
         plain = plain_name(name)
-        is_harmless = _UNUSED.fullmatch(plain) or (
-            plain in _UNSUPPORTED and is_off(row.cells[plain], _UNSUPPORTED[plain])
+        is_harmless = (
+            _OF_DELIVERY.fullmatch(plain)
+            or FOR_THE_SERVER.fullmatch(plain)
+            or (plain in _UNSUPPORTED and is_off(row.cells[plain], _UNSUPPORTED[plain]))
         )
         # Of two names for one setting, the first counts.
         if is_harmless or plain in KNOWN_FIELDS:

@@ -10,6 +10,7 @@ from decodescope.files import MAX_TEXT_LENGTH, expand_home, read_text
 from decodescope.grammar.sources.documents import without_repeats
 from decodescope.spec.declaration import Changes, validated
 from decodescope.spec.groups.prompts import Prompt
+from decodescope.spec.groups.written import WrittenField
 from decodescope.spec.pasted.fields import KNOWN_FIELDS, take_fields
 from decodescope.spec.pasted.setup import PastedSetup
 from decodescope.spec.pasted.shell import Word
@@ -105,8 +106,24 @@ def read_request(body: dict[str, Any], url: str = "") -> PastedSetup:
     if arguments and isinstance(others := own.get("template_args", {}), dict):
         own["template_args"] = arguments | others
     title = f"a request to {STACKS[stack].title}" if stack else "a request in OpenAI's form"
-    api, written = _api_of(stack, url, settings), tuple(written_fields(body))
+    api, written = _api_of(stack, url, settings), _to_send_as_written(body, url, row, unused)
     return PastedSetup(title, settings | own, unused, api=api, written=written)
+
+
+def _to_send_as_written(
+    body: dict[str, Any], url: str, row: Row, unused: list[str]
+) -> tuple[WrittenField, ...]:
+    """A request for Anthropic's routes or for /v1/responses has to be translated."""
+    if re.search(r"/v1/(messages|responses)\b", url) or "input" in row.used:
+        return ()
+    is_for_a_chat = re.search(r"/chat/completions|/api/chat", url)
+    return tuple(
+        field
+        for field in written_fields(body)
+        if is_for_a_chat or field.key not in ("system", "tools")
+        # Its list of samplers may have left this stage out.
+        if not field.key.startswith("sampling.") or field.key.rpartition(".")[2] not in unused
+    )
 
 
 def _api_of(stack: StackName | None, url: str, settings: Changes) -> Api:

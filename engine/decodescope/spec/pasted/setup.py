@@ -7,7 +7,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.formatting import listed
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes, validated
 from decodescope.spec.groups.prompts import Prompt, Turn
-from decodescope.spec.groups.written import GRAMMAR_KEY, WrittenField
+from decodescope.spec.groups.written import GRAMMAR_KEY, NO_KEY, WrittenField
 from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.pasted.written import explain_ignored, ignored_fields, meaning_in
 from decodescope.spec.resolving import make_spec, without_idle_settings
@@ -39,7 +39,9 @@ class PastedSetup:
     ) -> tuple[RunSpec, list[str]]:
         """The run, and what the user must be told of it. `changes` override the text."""
         settings, changes, unused = dict(self.settings), dict(changes or {}), list(self.unused)
-        notes = [f"Read {self.title}.", *self.remarks]
+        # Which server a request is for is only a guess, and the real one is about to be known.
+        title = "a request" if self.api and backend != LOCAL_BACKEND else self.title
+        notes = [f"Read {title}.", *self.remarks]
         if backend == LOCAL_BACKEND:
             notes += self._treat_as_its_server_would(settings, changes)
         else:
@@ -58,6 +60,8 @@ class PastedSetup:
         spec = make_spec(nested(settings), changes)
         if self.api and backend != LOCAL_BACKEND:
             spec = self._with_its_own_words(spec, changes)
+            sent = [each.path for each in spec.as_written if each.key == NO_KEY]
+            unused = [name for name in unused if not any(path.endswith(name) for path in sent)]
         if limit is None:
             notes.append(f"It sets no token limit, so the limit is {spec.max_tokens:,}.")
         if unused:

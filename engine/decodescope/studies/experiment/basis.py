@@ -39,9 +39,14 @@ def conditions_of(session: Session) -> Conditions:
     problems = [
         one.decode(errors="ignore") for one in results["problem"][has_failed[results["request"]]]
     ]
-    if session.outcome.status in ("failed", "interrupted"):
+    # A server that hangs gets its run stopped. With one request, that only says how far to go.
+    is_cut_short = session.outcome.status == "stopped" and len(reasons) > 1
+    if session.outcome.status in ("failed", "interrupted") or (
+        is_cut_short and session.info.server
+    ):
         has_failed = has_failed | (reasons == "")
-        problems.append(session.outcome.message or "The run was interrupted.")
+        unended = f"The run was {session.outcome.status} before they had ended."
+        problems.append(session.outcome.message or unended)
     served = None if session.info.spec.keep_cache else summarise_server(session)
     return Conditions(
         requests=len(reasons),

@@ -108,6 +108,8 @@ class ExperimentResult(FrozenModel):
     base: Side
     variants: list[Variant] = Field(min_length=1)
     notes: list[str]
+    # Why the repeats ended early, if a configuration that had run broke down.
+    failure: str | None = None
     # The variants that could not run at all. The notes say why.
     left_out: list[str] = Field(default_factory=list)
     # On a server: the TPOT of one set-up against itself, which shows how far noise alone goes.

@@ -58,7 +58,7 @@ def run_experiment(
     sides: dict[str, Measured] = {}
     agreements: dict[str, Agreement] = {}
 
-    def judged() -> ExperimentResult:
+    def judged(failure: str | None = None) -> ExperimentResult:
         compared = [sides[name] for name in names if name != _CONTROL]
         tries_a_patch = plan.is_from_a_finding and plan.is_about_answers
         result = judge_sides(compared, plan.forced, notes, sides.get(_CONTROL), tries_a_patch)
@@ -69,6 +69,7 @@ def run_experiment(
         return result.model_copy(
             update={
                 "variants": variants,
+                "failure": failure,
                 "left_out": [name for name in specs if name not in names],
                 "rejection_rate": plan.rejection_rate,
                 "is_about_answers": plan.is_about_answers,
@@ -91,6 +92,8 @@ def run_experiment(
                 if not plan.is_about_answers:
                     check_has_decode_steps(session, name)
             except DecodescopeError as error:
+                if repeat:
+                    return judged(f"{name} broke down in repeat {repeat + 1}. {error}")
                 if name == names[0] or len(names) == 2 or plan.equal_lengths:
                     raise DecodescopeError(f"With {name}: {error}") from error
                 names.remove(name)

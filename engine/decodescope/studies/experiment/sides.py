@@ -80,6 +80,9 @@ def describe_side(name: str, session: Session, beside_a_server: bool) -> Side:
 
 def differences(base: Session, other: Session) -> dict[str, tuple[str, str]]:
     first, second = _settings(base), _settings(other)
+    # One side may have its prompts as token ids, and the other only as text.
+    if same_prompts(base, other):
+        second["prompts"] = first["prompts"]
     return {
         name: (first.get(name, "none"), second.get(name, "none"))
         for name in first | second
@@ -94,7 +97,9 @@ def _settings(session: Session) -> dict[str, str]:
     if info.server and not info.model.recommended:
         left = (key.removeprefix("sampling.") for key in info.spec.left_to_stack)
         facts["sampling"] |= dict.fromkeys(left, "the server's")
-    facts["pasted fields"] = listed([field.path for field in info.spec.as_written])
+    pasted = listed([field.path for field in info.spec.as_written])
+    if info.server:
+        facts["fields"] = f"as pasted ({pasted})" if pasted else "those that the server reads"
     facts |= {"runtime": info.runtime, "versions": info.versions}
     facts["model"] = (
         model_name(info) if info.server else _public(info.spec.model, info.model.revision)

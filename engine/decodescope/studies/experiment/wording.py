@@ -78,9 +78,11 @@ def describe_method(result: ExperimentResult) -> str:
 def describe_overall(result: ExperimentResult) -> dict[str, str]:
     """What is of no one variant."""
     failing = [variant.name for variant in result.variants if describe_errors(result, variant)]
-    facts = {}
-    if result.left_out or (failing and len(result.variants) > 1):
-        facts["Requests failed in"] = ", ".join([*result.left_out, *failing])
+    facts = {"Failed": result.failure} if result.failure else {}
+    if result.left_out:
+        facts["Could not run"] = ", ".join(result.left_out)
+    if failing and len(result.variants) > 1:
+        facts["Requests failed in"] = ", ".join(failing)
     facts |= {} if result.is_about_answers else _describe_quickest(result)
     if (control := result.control) and control.ratio:
         facts["Noise check"] = (
@@ -214,11 +216,12 @@ def _describe_overhead(result: ExperimentResult, variant: Variant) -> dict[str, 
 
 
 def _describe_outputs(variant: Variant) -> dict[str, str]:
-    outputs = (
-        _describe_divergence(variant.parting)
-        if variant.parting
-        else "Both generated the same tokens."
-    )
+    if variant.parting:
+        outputs = _describe_divergence(variant.parting)
+    elif variant.errors and (variant.errors.base or variant.errors.variant):
+        outputs = "They differ only where a request failed."
+    else:
+        outputs = "Both generated the same tokens."
     if "prompts" in variant.differences:
         outputs += " The prompts were not the same."
     if not (lengths := variant.lengths):

@@ -28,6 +28,7 @@ _EDGE_SHARE = 0.15
 # More load that gives less than this factor more throughput has found the capacity.
 PLATEAU = 1.1
 _DOUBT = 0.025
+_MOSTLY_REFUSED = 0.4
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 
 
@@ -176,13 +177,26 @@ def highest_throughput(points: Sequence[LoadPoint]) -> float | None:
     rough = (
         one.requests_per_second or 0 for one in busy if (one.concurrency or math.inf) > heaviest
     )
-    return max([best, *(rate for rate in rough if rate > PLATEAU * best)]) or None
+    best = max([best, *(rate for rate in rough if rate > PLATEAU * best)])
+    # A rate limiter lets a burst through, and then refuses most of a far lower rate.
+    limited = [
+        one.requests_per_second or 0
+        for one in points
+        if one.offered_rate and one.offered_rate < best and is_mostly_refused(one)
+    ]
+    return max(limited, default=0) or best or None
+
+
+def is_mostly_refused(point: LoadPoint) -> bool:
+    """Below its capacity, even a server with one slot and no queue refuses under half."""
+    served, offered = point.requests_per_second or 0, point.offered_rate or 0
+    return point.refused >= ENOUGH_REQUESTS and served < _MOSTLY_REFUSED * offered
 
 
 def has_reached_capacity(points: Sequence[LoadPoint]) -> bool:
     """Errors show a full server only if it said so. One that is broken serves less too."""
     usable = [one for one in points if not one.has_many_errors or 2 * one.refused > one.errors]
-    if any(point.overloaded for point in usable):
+    if any(point.overloaded or is_mostly_refused(point) for point in usable):
         return True
     rates = {one.concurrency: one.requests_per_second or 0 for one in usable if one.concurrency}
     top = max((one.concurrency or 0 for one in usable if one.is_steady or one.refused), default=0)

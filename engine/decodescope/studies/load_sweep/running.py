@@ -39,6 +39,8 @@ _SEARCHED_CONCURRENCY = 1024
 # The session of the load under way, so that an earlier sweep's stay until this has one of its own.
 _RUNNING = "running.h5"
 _PROBES, _PROBE_SECONDS = 2, 10
+# After so many loads in a row at which everything failed, the server is not just busy.
+_BARREN_LOADS = 3
 # Of one run's prompts together, all of which are made before it starts.
 _MAX_PROMPT_BYTES = 100_000_000
 
@@ -124,15 +126,29 @@ class _Sweep:
         return self._result(is_finished=True) if self._points else None
 
     def _check_that_it_still_answers(self) -> None:
-        """After errors. A server that has died would pass for one that has reached its capacity."""
-        if not self._points[-1].errors or self._backend.name == LOCAL_BACKEND:
+        """A server that has died or hangs would pass for one that has reached its capacity."""
+        last = self._points[-1]
+        if self._backend.name == LOCAL_BACKEND or (last.requests_per_second and not last.errors):
             return
+        recent = self._points[-_BARREN_LOADS:]
+        if len(recent) == _BARREN_LOADS and all(one.requests_per_second == 0 for one in recent):
+            raise DecodescopeError(
+                f"No request has succeeded at the last {_BARREN_LOADS} loads. {last.first_error}"
+            )
         spec = self._spec_at(Load(1, math.inf, concurrency=1))
         spec = with_values(spec, {"prompts": (Prompt(text="Hi"),) * _PROBES, "max_tokens": 1})
         deadline, path = _Deadline(self._stop), self._folder / _RUNNING
-        deadline.moment = time.monotonic() + _PROBE_SECONDS
+        # A slow server may still be on a request that it was told to drop.
+        longest_ms = max(point.total_p50_ms or 0 for point in self._points)
+        seconds = max(_PROBE_SECONDS, 2 * longest_ms / 1000)
+        deadline.moment = time.monotonic() + seconds
         for _ in range(_PROBES):
             session = self._backend.run(spec, path, overwrite=True, stop=deadline)
+            is_silent = not session or not len(session.tables["results"])
+            if is_silent and longest_ms and not self._stop.is_set():
+                raise DecodescopeError(
+                    f"The server no longer answers: a short request got nothing in {seconds:.0f} s."
+                )
             if not session or session.outcome.status != "failed":
                 return
             if HTTPStatus.TOO_MANY_REQUESTS in session.tables["responses"]["status"]:
@@ -234,7 +250,7 @@ class _Sweep:
         if not self._points:
             for earlier in self._folder.glob("point-*.h5"):
                 earlier.unlink()
-            self._name = model_name(info) + (f" on {info.server.title}" if info.server else "")
+            self._name = model_name(info) + (f" ({info.server.title})" if info.server else "")
             self._setup = describe_setup(info)
             del self._setup["Requests"]
         # Each run would say the same with its own counts, so one of each is enough.

@@ -109,7 +109,9 @@ def sweep_notes(result: LoadResult) -> list[str]:
 
 
 def _remarks(point: LoadPoint) -> list[str]:
-    raised = (point.overloaded, point.client_behind, not point.is_steady)
+    # More time would not steady a load whose requests are turned away.
+    is_short = not point.is_steady and not point.has_many_errors
+    raised = (point.overloaded, point.client_behind, is_short)
     return [remark for remark, is_raised in zip(_REMARKS, raised, strict=True) if is_raised]
 
 
@@ -138,7 +140,7 @@ def _doubts_about_the_limits(result: LoadResult) -> Iterator[str]:
         reach = f"as high as {format_number(top)} requests/s" if top else "higher"
         yield (
             f"At {format_number(min(undecided))} requests/s there were too few requests to tell, "
-            f"so the true figure could be {reach}. Raise the time limit"
+            f"so the load that meets the limits could be {reach}. Raise the time limit"
         )
     elif rate and over:
         yield f"{format_number(over)} requests/s did not"

@@ -1,6 +1,6 @@
 """The batches on which a solution is tried: a workload file's, or built-in ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -15,6 +15,7 @@ from decodescope.sampling.samplers import SamplingParams
 from decodescope.sampling.stages import ChainParams
 from decodescope.session.info import FrozenModel
 from decodescope.studies.sampler_check.cases import MAX_ROWS, MAX_VALUES, Case
+from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.studies.solution_check.solution import Solution, parse
 
@@ -22,6 +23,7 @@ from decodescope.studies.solution_check.solution import Solution, parse
 _BUILT_IN_SETTINGS: dict[str, list[Any]] = {"top_k": [5, 12, 9, 1], "top_p": [0.9, 0.6, 0.8, 0.3]}
 # Up to this size, a definition's own vocabulary costs little.
 _SMALL_VOCABULARY = 256
+_WORKLOAD_SECONDS = 10
 # Enough for probabilities that were once rounded to bfloat16.
 _SUM_TOLERANCE = 0.01
 
@@ -220,3 +222,8 @@ def _read_tensor(given: SafetensorsInput, workloads: Path) -> NDArray[Any]:
             f"Cannot read {given.tensor_key} from {given.path}: {first_line(error).rstrip('.')}. "
             "If the data set is a Git clone, fetch its large files with `git lfs pull`."
         ) from error
+
+
+def with_time_for(spec: SamplerCheckSpec, batches: Sized) -> SamplerCheckSpec:
+    """A workload is verified one batch to a call, so many of them need more than the usual time."""
+    return spec.model_copy(update={"seconds": max(spec.seconds, _WORKLOAD_SECONDS * len(batches))})

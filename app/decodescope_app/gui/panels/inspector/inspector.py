@@ -35,7 +35,7 @@ from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme, fixed_font, 
 
 _CANDIDATE_COLUMNS = {
     "Candidate": "The most likely tokens. Those that the grammar masked are struck out.",
-    "Model": "The model's own probability.",
+    "Model": "The model's own probability. vLLM and SGLang give it after the grammar's mask.",
     "Grammar": "The probability among the tokens that the grammar allowed.",
     "Final": "The probability of being sampled, after the grammar and the sampler.",
 }

@@ -168,12 +168,13 @@ class GoodputPlot(_LoadPlot):
         y = Axis("left", theme, lambda rate: f"{rate:g}/s" if rate else "0")
         explanation = (
             "Requests per second that succeeded within the latency limits. On the grey line, all "
-            "did. At a fixed concurrency, the offered rate is the served rate."
+            "did. At a fixed concurrency, the offered rate counts the requests that were sent."
         )
         super().__init__("Goodput by requests/s offered", explanation, theme, y)
 
     def mark_of(self, index: int, point: LoadPoint) -> _Mark | None:
-        offered = point.offered_rate or point.requests_per_second
+        attempts = max(1, point.requests / max(1, point.sample_size))
+        offered = point.offered_rate or (point.requests_per_second or 0) * attempts
         if not offered or point.goodput is None:
             return None
         return _Mark(index, offered, point.goodput, point.intervals.get("goodput"))

@@ -20,7 +20,11 @@ from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.running import run_solution_check
 from decodescope.studies.solution_check.solution import read_solution
 from decodescope.studies.solution_check.trace import write_traces
-from decodescope.studies.solution_check.workloads import built_in_batch, read_workloads
+from decodescope.studies.solution_check.workloads import (
+    built_in_batch,
+    read_workloads,
+    with_time_for,
+)
 from decodescope_app.gui.widgets.basic import label, link_button, row_of
 
 
@@ -33,7 +37,7 @@ class SolutionDialog(QDialog):
         self.solution = self._add_file("Solution", "A Python or Triton solution", "*.json")
         self.workloads = self._add_file("Workloads", "Without a file, the built-in rows", "*.jsonl")
         self.trace = self._add_file("Trace", "A new file for the records, if wanted", "*.jsonl")
-        self.seconds = QLineEdit(f"{SamplerCheckSpec().seconds:g}")
+        self.seconds = QLineEdit(placeholderText="auto")
         self._form.addRow("Time limit", row_of(self.seconds, label("s, for all the draws"), None))
         self._form.addRow(label("This runs the solution's code with your rights.", wrap=True))
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
@@ -74,7 +78,8 @@ def ask_for_solution(
     )
     assert file
     solution = read_solution(file)
-    own = {"sampler": str(file), "seconds": dialog.seconds.text().strip()}
+    seconds = dialog.seconds.text().strip()
+    own = {"sampler": str(file)} | ({"seconds": seconds} if seconds else {})
     spec = validated(SamplerCheckSpec, settings | own)
     if trace and not workloads:
         raise DecodescopeError("A Trace record names its workload. Choose a workload file too.")
@@ -89,7 +94,8 @@ def ask_for_solution(
             source = f"the workloads of {workloads.name}"
         else:
             batches, source = [built_in_batch(solution, {})], "the built-in rows"
-        result = run_solution_check(engine.location, spec, solution, batches, source, **hooks)
+        timed = spec if seconds else with_time_for(spec, batches)
+        result = run_solution_check(engine.location, timed, solution, batches, source, **hooks)
         if result and trace:
             write_traces(result, trace, overwrite=False)
         return result

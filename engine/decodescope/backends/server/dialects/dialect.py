@@ -107,7 +107,7 @@ class Dialect(ABC):
         """For a run that keeps the cache. Returns whether that run will find it empty."""
         return False
 
-    def loader(self) -> tuple[str, dict[str, Any] | None] | None:
+    def loader(self, spec: RunSpec) -> tuple[str, dict[str, Any] | None] | None:
         """A request that loads the model, for a server that does so at its first use."""
         return None
 
@@ -134,7 +134,7 @@ class Dialect(ABC):
             with suppress(ValueError):
                 self.model_info = LoadedModelInfo(**dict(self.model_info) | {name: value})
 
-    def cache_clearer(self, salt: str) -> tuple[str, dict[str, Any]] | None:
+    def cache_clearer(self, spec: RunSpec, salt: str) -> tuple[str, dict[str, Any]] | None:
         """A request that pushes the last prompt out of the cache."""
         return None
 

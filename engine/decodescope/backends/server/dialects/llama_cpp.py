@@ -27,6 +27,7 @@ from decodescope.backends.server.dialects.stage_fields import (
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import ORDERS
 from decodescope.sampling.stages import STAGES
+from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.request_fields import Api
 
 # It gives -1 for none.
@@ -94,7 +95,7 @@ class LlamaServer(OpenAI):
         path = PureWindowsPath(model.id)
         return [*super().names_of(model), path.name, path.name.removesuffix(".gguf")]
 
-    def loader(self) -> tuple[str, None] | None:
+    def loader(self, spec: RunSpec) -> tuple[str, None] | None:
         """A router loads a model when it is first asked about it."""
         status = self.model.status
         is_unloaded = isinstance(status, dict) and status.get("value") != "loaded"

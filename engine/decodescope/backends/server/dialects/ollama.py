@@ -28,6 +28,9 @@ from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.dialects.stage_fields import llama_cpp_fields
 from decodescope.sampling.samplers import ORDERS
 from decodescope.spec.groups.prompts import Turn
+from decodescope.spec.groups.written import NO_KEY
+from decodescope.spec.pasted.written import still_as_written, with_fields
+from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.facts import OLLAMAS_OPENAI_DEFAULTS, STACKS
 from decodescope.stacks.request_fields import Api
 
@@ -117,15 +120,19 @@ class Ollama(Dialect):
             time.sleep(0.1)
         return False
 
-    def loader(self) -> tuple[str, dict[str, Any]]:
-        return self.cache_clearer(secrets.token_hex())
+    def loader(self, spec: RunSpec) -> tuple[str, dict[str, Any]]:
+        return self.cache_clearer(spec, secrets.token_hex())
 
     def api_of(self, request: Request) -> Api:
         return "ollama"
 
-    def cache_clearer(self, salt: str) -> tuple[str, dict[str, Any]]:
+    def cache_clearer(self, spec: RunSpec, salt: str) -> tuple[str, dict[str, Any]]:
         body = {"model": self.model.id, "prompt": salt[:3], "raw": True, "stream": False}
-        return f"{self.address.root}/api/generate", body | {"options": {"num_predict": 1}}
+        body["options"] = {"num_predict": 1}
+        # With another context size than the requests', Ollama would load the model anew each time.
+        pasted = still_as_written(spec) if spec.pasted_api == "ollama" else []
+        same_load = (field for field in pasted if field.key == NO_KEY)
+        return f"{self.address.root}/api/generate", with_fields(body, same_load)
 
     def caveats(self, request: Request) -> list[str]:
         sampling = request.spec.sampling

@@ -43,8 +43,8 @@ class Part(msgspec.Struct):
     """Of a content that is a list, as Mistral and some gateways send it."""
 
     type: str = "text"
-    text: str = ""
-    thinking: "str | list[Part]" = ""
+    text: str | None = None
+    thinking: "str | list[Part] | None" = None
 
     @property
     def is_reasoning(self) -> bool:
@@ -54,7 +54,7 @@ class Part(msgspec.Struct):
     def words(self) -> str:
         if isinstance(self.thinking, list):
             return "".join(part.words for part in self.thinking)
-        return self.text or self.thinking
+        return self.text or self.thinking or ""
 
 
 class Delta(msgspec.Struct):
@@ -98,6 +98,7 @@ class Choice(msgspec.Struct):
     text: str | None = None
     finish_reason: str | None = None
     logprobs: Logprobs | None = None
+    error: Any = None
     # Only an answer that was not streamed has one.
     message: Any = None
     # vLLM's. The stop string or token that ended the output is null for the usual EOS.
@@ -120,6 +121,16 @@ class Usage(msgspec.Struct):
     completion_tokens: Count | None = None
     prompt_tokens_details: PromptDetails | None = None
     completion_tokens_details: OutputDetails | None = None
+    reasoning_tokens: Count | None = None
+    total_tokens: Count | None = None
+
+    @property
+    def counted_reasoning(self) -> int | None:
+        """Some servers count the reasoning beside the completion's tokens, and not among them."""
+        details, output = self.completion_tokens_details, self.completion_tokens or 0
+        count = (details and details.reasoning_tokens) or self.reasoning_tokens or 0
+        is_apart = count > output or self.total_tokens == (self.prompt_tokens or 0) + output + count
+        return None if is_apart else count
 
 
 class Event(msgspec.Struct):
@@ -128,6 +139,7 @@ class Event(msgspec.Struct):
     error: Any = None
     # An error of vLLM's or SGLang's may say only here that it is one.
     object: str | None = None
+    type: str | None = None
 
 
 class OpenAI(Dialect):
@@ -217,13 +229,12 @@ class OpenAI(Dialect):
         return self.chunk_of(decoded(self.decoder, event))
 
     def chunk_of(self, event: Any) -> Chunk:
-        if event.error or event.object == "error":
+        has_failed = event.choices and event.choices[0].error
+        if has_failed or event.error or "error" in (event.object, event.type):
             raise ReportedError
         chunk = _read_choice(event.choices[0]) if event.choices else Chunk()
         if usage := event.usage:
-            chunk.count = usage.completion_tokens
-            if output := usage.completion_tokens_details:
-                chunk.reasoning_count = output.reasoning_tokens
+            chunk.count, chunk.reasoning_count = usage.completion_tokens, usage.counted_reasoning
             details = usage.prompt_tokens_details
             chunk.figures = {
                 "prompt_tokens": usage.prompt_tokens or None,

@@ -3,7 +3,7 @@
 import base64
 import os
 import re
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from decodescope import __version__
 from decodescope.backends.server.link.messages import Endpoint
@@ -15,6 +15,8 @@ _OWN_ROUTE = re.compile(r"^/api$|/(completion|infill|api/(chat|generate|tags))$"
 _SAFE = "/%:@!$&'()*+,;=?"
 # Every other value in a query may be a key.
 _PUBLIC_IN_A_QUERY = ("api-version", "model")
+_NAME_OF_A_KEY = re.compile(r"(?i)key|token|secret|auth|sig|pass|code|cred")
+_LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{12,}|[A-Za-z]{20,}")
 
 
 class Address:
@@ -48,11 +50,7 @@ class Address:
         shown = self.root if is_usual else f"{self.api}/chat/completions"
         self.url = f"{parts.scheme}://{self._host}{shown}"
         self._authorization = ""
-        self._secrets = [
-            value or name
-            for name, value in parse_qsl(parts.query, keep_blank_values=True)
-            if name not in _PUBLIC_IN_A_QUERY
-        ]
+        values, self._secrets = _secrets_in(parts.query)
         if api_key:
             self._use_key(api_key.strip(), has_password=parts.username is not None)
         elif parts.username is not None:
@@ -60,7 +58,7 @@ class Address:
             token = base64.b64encode(f"{user}:{password}".encode()).decode()
             self._authorization = f"Basic {token}"
             self._secrets += [token, password or user]
-        self.redactor = Redactor(self._secrets)
+        self.redactor = Redactor(values, self._secrets)
 
     def request(self, path: str, body: bytes | None = None) -> bytes:
         """A POST if it has a body, and else a GET."""
@@ -92,6 +90,22 @@ class Address:
             )
         self._authorization = f"Bearer {key}"
         self._secrets.append(key)
+
+
+def _secrets_in(query: str) -> tuple[list[str], list[str]]:
+    """The values that may be secret, and those that surely are."""
+    values, keys = [], []
+    for item in re.split("[&;]", query):
+        name, _, value = map(unquote, item.partition("="))
+        # A bare key may end in the padding of base64.
+        value = (value if value.strip("=") else name).removeprefix("Bearer ")
+        if name in _PUBLIC_IN_A_QUERY:
+            continue
+        if _NAME_OF_A_KEY.search(name) or _LIKE_A_KEY.fullmatch(value):
+            keys.append(value)
+        elif len(value) > 2:
+            values.append(value)
+    return values, keys
 
 
 def _api_in(path: str) -> str:

@@ -22,7 +22,7 @@ MAX_REPLY_BYTES = 32_000_000
 _REPLY_SECONDS = 15
 _MAX_WORDS = 360
 _HINTS = {
-    401: "Give a key with --api-key-env, or in Settings.",
+    401: "It needs a valid key, from --api-key-env or Settings.",
     **dict.fromkeys((301, 302, 303, 307, 308), "No redirect is followed. Give the final URL."),
 }
 

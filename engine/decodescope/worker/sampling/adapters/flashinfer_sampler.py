@@ -10,14 +10,20 @@ from torch import Tensor
 def sample(
     logits: Tensor, *, temperature: Any, top_k: Any, top_p: Any, min_p: Any, generator: Any
 ) -> Any:
+    if not isinstance(temperature, Tensor):
+        if temperature == 0:
+            return logits.argmax(-1)
+        return _draw(logits / temperature, top_k, top_p, min_p, generator)
+    # A tiny temperature would not do for a greedy row, since it draws among tied logits.
+    is_greedy = temperature == 0
+    scaled = (logits - logits.amax(-1, keepdim=True)) / temperature.masked_fill(is_greedy, 1)[
+        :, None
+    ]
+    return torch.where(is_greedy, logits.argmax(-1), _draw(scaled, top_k, top_p, min_p, generator))
+
+
+def _draw(logits: Tensor, top_k: Any, top_p: Any, min_p: Any, generator: Any) -> Any:
     width = logits.shape[-1]
-    if isinstance(temperature, Tensor):
-        # A greedy row gets a temperature at which only its likeliest token is left.
-        logits = (logits - logits.amax(-1, keepdim=True)) / temperature[:, None].clamp_min(1e-30)
-    elif temperature == 0:
-        return logits.argmax(-1)
-    else:
-        logits = logits / temperature
     if isinstance(top_k, Tensor):
         top_k = torch.where(top_k > 0, top_k.clamp_max(width), width).int()
     else:
