@@ -75,6 +75,7 @@ class LiveRun(QObject):
         self._frame_seconds.extend([0.0] * 15)
         self._thread = RunThread(partial(_after_painting, work, self._has_painted))
         self._thread.finished.connect(self._finish)
+        self._thread.further_passes_began.connect(self._pull)
         self._shown = self._early_result = None
         self._thread.start()
         self._cpu_seconds = time.thread_time()

@@ -6,7 +6,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, TypeAlias
 
-from PySide6.QtCore import QThread
+from PySide6.QtCore import QThread, Signal
 
 from decodescope.errors import DecodescopeError, StoppedError, first_line
 from decodescope.session.info import Progress
@@ -22,6 +22,9 @@ Launch: TypeAlias = Callable[[Prepare, Callable[[Any], None]], None]
 
 class RunThread(QThread):
     """The window reads the latest state when it has time, so that a fast run builds no backlog."""
+
+    # The findings are due, and must not wait for the next frame.
+    further_passes_began = Signal()
 
     def __init__(self, work: Work) -> None:
         super().__init__()
@@ -47,7 +50,10 @@ class RunThread(QThread):
 
     def _keep(self, update: object) -> None:
         if isinstance(update, Progress):
+            is_first_since_the_tokens = self.session and not self.progress
             self.progress = update
+            if is_first_since_the_tokens:
+                self.further_passes_began.emit()
         elif not isinstance(update, Session):
             self.early_result = update
         elif self.session is None or update.outcome.status != "running":

@@ -25,6 +25,7 @@ from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import request_spec, values_of
 from decodescope.spec.run_spec import RunSpec
+from decodescope.stacks.cures import has_setting
 
 _CONFIDENT = 0.8
 _MAX_EMPTY_JSON_BYTES = 32
@@ -134,7 +135,9 @@ def _invalid(session: Session, result: np.void) -> Finding:
             variants: dict[str, Changes] = {"no stop strings": {"stop": ()}}
             advice = "Clear the stop strings."
             return Finding("invalid", evidence, advice, variants=variants, changes_text=True)
-        finding = Finding("invalid", evidence, "Try another grammar engine.")
+        has_others = has_setting(session.info.stack, {"grammar.engine": "llguidance"})
+        advice = "Try another grammar engine." if has_others else "Check it in your own code."
+        finding = Finding("invalid", evidence, advice)
     return with_ignored_keyword(session, finding, read_output(session, int(result["request"])))
 
 
