@@ -19,6 +19,7 @@ from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import flattened
 from decodescope.studies.experiment import plans
+from decodescope.studies.experiment.fixing import fix_grammar
 from decodescope.studies.experiment.ratios import compare_sessions
 from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.running import run_experiment
@@ -39,6 +40,7 @@ __all__ = [
     "Server",
     "Session",
     "compare",
+    "fix",
     "load",
     "markdown",
     "report",
@@ -162,6 +164,15 @@ def sweep(
     base, changes = _session(session), {name: dict(own) for name, own in variants.items()}
     _check_place([base], engine)
     return _run_plan(plans.vary(base, changes, free, answers=answers), repeats, engine)
+
+
+def fix(session: Session | StrPath, *, engine: Engine | Server | None = None) -> ExperimentResult:
+    """Patch a session's grammar until its outputs are valid, as `decodescope sweep --fix` does."""
+    _check_place([base := _session(session)], engine)
+    with Engine() as own:
+        result = fix_grammar(engine or own, base)
+    assert result
+    return result
 
 
 def _check_place(sessions: list[Session], engine: Engine | Server | None) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from decodescope.errors import DecodescopeError
 from decodescope.session.reader import read_session
@@ -11,7 +11,7 @@ from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.backends import check_server_named, choose_backend
-from decodescope_app.cli.shared.experiments import finish_experiment, run_plan
+from decodescope_app.cli.shared.experiments import finish_experiment, is_fixed, run_fix, run_plan
 from decodescope_app.cli.shared.terminal import AsJson
 
 
@@ -26,6 +26,12 @@ def sweep(
         Option(
             "--draft-lengths",
             help="Measure the predicted best draft length and the lengths next to it.",
+        ),
+    ] = False,
+    fix: Annotated[
+        bool,
+        Option(
+            "--fix", help="Apply the findings' patches to the grammar until the outputs are valid."
         ),
     ] = False,
     free: Annotated[bool, Option("--free", help="Let each variant generate its own text.")] = False,
@@ -52,8 +58,10 @@ def sweep(
 
     Where possible, every variant decodes the session's own tokens, in interleaved repeats.
     """
-    if bool(vary) == draft_lengths:
-        raise DecodescopeError("Give either --vary NAME=VALUES or --draft-lengths.")
+    if bool(vary) + draft_lengths + fix != 1:
+        raise DecodescopeError("Give one of --vary NAME=VALUES, --draft-lengths and --fix.")
+    if fix and (repeats or threshold is not None):
+        raise DecodescopeError("--fix compares answers, so leave out --repeats and --threshold.")
     if answers and draft_lengths:
         raise DecodescopeError("--answers has no effect with --draft-lengths. Leave it out.")
     options.check_output(output, overwrite)
@@ -71,13 +79,18 @@ def sweep(
     ]
     models = [base.info.spec.model, *typed, *(draft or ())]
     trust = Trust(sampler or (), models if trust_remote_code else ())
+    backend = choose_backend(server, api_key_env, ssh, python)
+    if fix:
+        result = run_fix(backend, base, trust)
+        finish_experiment(result, output, overwrite, None, as_json)
+        raise Exit(0 if is_fixed(result) else 1)
     plan = (
         plans.vary(base, variants, free, trust, answers)
         if vary
         else plans.draft_lengths(base, free, trust)
     )
     finish_experiment(
-        run_plan([choose_backend(server, api_key_env, ssh, python)], plan, repeats),
+        run_plan([backend], plan, repeats),
         output,
         overwrite,
         threshold,

@@ -70,6 +70,10 @@ def session_blocks(
 
 def findings_block(found: list[Finding], if_none: str = "No findings.") -> Passage:
     ranked = [f"{rank}. {_with_tokens(finding)}" for rank, finding in enumerate(found, 1)]
+    if any(finding.fixes_the_grammar for finding in found):
+        ranked.append(
+            "To apply every patch and check it, run `decodescope sweep SESSION.h5 --fix`."
+        )
     return Passage(ranked, "Findings" if ranked else if_none, is_warning=True)
 
 

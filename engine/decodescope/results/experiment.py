@@ -21,6 +21,7 @@ from decodescope.studies.experiment.result import ExperimentResult, Variant
 from decodescope.studies.experiment.wording import (
     RATIO_COLUMNS,
     RATIO_LABELS,
+    describe_class_edits,
     describe_method,
     describe_overall,
     describe_variant,
@@ -53,7 +54,7 @@ class ExperimentKind(JsonKind[ExperimentResult]):
                 for stage, ratio in shown_ratios(variant).items()
             ]
             ratios = [Grid(list(RATIO_COLUMNS), rows)]
-            answers = [*_answers(result, variant), *_grammar_change(variant)]
+            answers = [*_grammar_change(variant), *_answers(result, variant)]
             yield from [*answers, *ratios] if result.is_about_answers else [*ratios, *answers]
         yield Passage([describe_method(result)])
 
@@ -98,7 +99,10 @@ def _grammar_change(variant: Variant) -> Iterator[Block]:
         lines = grammar_diff(change.before, change.after)
         if len(lines) > _SHOWN_DIFF_LINES:
             lines = [*lines[:_SHOWN_DIFF_LINES], "…"]
-        yield Passage(lines, f"The grammar of {variant.name}", is_verbatim=True)
+        if edits := describe_class_edits(variant):
+            yield Passage(edits, "What to edit in the pydantic classes")
+        else:
+            yield Passage(lines, f"The grammar of {variant.name}", is_verbatim=True)
         yield Passage([describe_grammar_change(change)])
 
 

@@ -7,6 +7,8 @@ from typer import Exit
 from decodescope.backends.backend import Backend
 from decodescope.formatting import listed
 from decodescope.results.kinds import write_result
+from decodescope.session.session import Session
+from decodescope.spec.trust import Trust
 from decodescope.studies.experiment.plans import Plan
 from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.wording import RATIO_LABELS, describe_errors
@@ -29,6 +31,26 @@ def run_plan(backends: list[Backend], plan: Plan, repeats: int | None) -> Experi
     return result
 
 
+def run_fix(backend: Backend, session: Session, trust: Trust) -> ExperimentResult:
+    from decodescope.studies.experiment.fixing import fix_grammar
+
+    with backend, RunProgress() as progress:
+        result = fix_grammar(
+            backend, session, trust, stop=stop_on_signals(), on_update=progress.show
+        )
+    if not result:
+        raise stopped("Stopped before a fix was found.")
+    return result
+
+
+def is_fixed(result: ExperimentResult) -> bool:
+    answers = result.variants[0].answers
+    assert answers
+    if valid := answers.shares.get("valid"):
+        return valid.variant.count == valid.variant.total
+    return all(pair.variant.valid is not False for pair in answers.outputs)
+
+
 def finish_experiment(
     result: ExperimentResult,
     output: Path | None,
@@ -39,8 +61,8 @@ def finish_experiment(
     if output:
         write_result(result, output, overwrite)
     print_result(result, as_json)
-    if threshold is None:
-        raise Exit(1 if result.failure else 0)
+    if threshold is None and not result.failure:
+        return
     if result.left_out:
         say(f"{listed(result.left_out)} could not run, so the comparison does not pass.")
         raise Exit(1)
@@ -49,7 +71,7 @@ def finish_experiment(
         raise Exit(1)
     for variant in result.variants:
         for name, ratio in (*variant.metrics.items(), *variant.stages.items()):
-            if ratio.verdict == "slower" and 100 * ((ratio.slowdown or 1) - 1) >= threshold:
+            if ratio.verdict == "slower" and 100 * ((ratio.slowdown or 1) - 1) >= (threshold or 0):
                 say(f"{RATIO_LABELS[name]} is worse in {variant.name}, past the threshold.")
                 raise Exit(1)
     metrics = [metric for variant in result.variants for metric in variant.metrics.values()]

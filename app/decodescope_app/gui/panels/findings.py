@@ -16,6 +16,7 @@ _BUTTONS_HEIGHT = 22
 class FindingsView(Card):
     shown = Signal(object)
     tried = Signal(object)
+    fixed = Signal()
     optimised = Signal()
 
     def __init__(self) -> None:
@@ -62,6 +63,9 @@ class FindingsView(Card):
         if finding.tokens or finding.requests:
             which = "tokens" if finding.tokens else "requests"
             add("Show", f"List the {which} that this is about.", lambda: self.shown.emit(finding))
+        if finding.fixes_the_grammar:
+            hint = "Apply every patch, and run it again until the outputs are valid."
+            add("Fix the grammar", hint, lambda: self.fixed.emit())
         if finding.variants:
             hint = f"Run it again with {' and with '.join(finding.variants)}, and compare."
             add("Try it", hint, lambda: self.tried.emit(finding))

@@ -300,6 +300,7 @@ class Dashboard(QWidget):
         self._workbench.live.progressed.connect(self._show_findings_so_far)
         self.findings.shown.connect(self._show_finding)
         self.findings.tried.connect(self.tool(ExperimentTab).try_finding)
+        self.findings.fixed.connect(self.tool(ExperimentTab).fix_grammar)
         self.findings.optimised.connect(self.tool(GrammarBenchTab).optimise_the_sessions)
         self.grammar.rule_clicked.connect(self.rule_tints.go_to)
         for chosen in (self.grammar.rule_clicked, self.rule_tints.rule_chosen):

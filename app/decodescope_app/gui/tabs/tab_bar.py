@@ -3,7 +3,7 @@
 from PySide6.QtWidgets import QTabBar
 
 from decodescope.session.info import RunInfo
-from decodescope_app.gui.widgets.basic import tooltip
+from decodescope_app.gui.widgets.basic import show_tab, tooltip
 
 SESSION_TABS = {
     "Timing": "Where the time of each decode step went.",
@@ -40,7 +40,5 @@ class GroupedTabBar(QTabBar):
         for title, applies in (("Grammar", spec.grammar), ("Speculation", may_speculate)):
             if self.title == title and not applies:
                 self.choose("Timing")
-            # A call that changes nothing makes Qt forget that the one before needs a new layout.
-            if self.isTabVisible(self._indices[title]) != bool(applies):
-                self.setTabVisible(self._indices[title], bool(applies))
+            show_tab(self, self._indices[title], bool(applies))
         self.updateGeometry()

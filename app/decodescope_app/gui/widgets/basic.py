@@ -16,6 +16,7 @@ from PySide6.QtWidgets import (
     QScrollArea,
     QSizePolicy,
     QSplitter,
+    QTabBar,
     QToolButton,
     QVBoxLayout,
     QWidget,
@@ -59,6 +60,12 @@ def link_button(text: str, menu: QMenu | None = None) -> QToolButton:
     if menu:
         button.setMenu(menu)
     return button
+
+
+def show_tab(bar: QTabBar, index: int, is_shown: bool) -> None:
+    # A call that changes nothing makes Qt forget that the one before needs a new layout.
+    if bar.isTabVisible(index) != is_shown:
+        bar.setTabVisible(index, is_shown)
 
 
 def plain_question(title: str, text: str, parent: QWidget) -> QMessageBox:

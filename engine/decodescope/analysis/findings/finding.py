@@ -27,6 +27,15 @@ class Finding(NamedTuple):
     can_optimise: bool = False
     # The grammar's text with the advice applied. Its language differs.
     patched: str | None = None
+    # Whether that only takes out the keyword which the output broke, and so mends nothing.
+    only_relaxes: bool = False
+
+    @property
+    def fixes_the_grammar(self) -> bool:
+        patches = (
+            changes for changes in (self.variants or {}).values() if "grammar.text" in changes
+        )
+        return bool(self.patched and any(patches) and not self.only_relaxes)
 
     @property
     def message(self) -> str:

@@ -58,5 +58,6 @@ def with_ignored_keyword(session: Session, finding: Finding, output: Output) -> 
     finding = finding._replace(
         evidence=f"{finding.evidence} {engine} ignored `{keyword.name}` at `{value.json_path}`.",
         advice=" ".join(advice),
+        only_relaxes=not replacement,
     )
     return with_patch(session, finding, name, schema.patched_text())

@@ -172,6 +172,10 @@ def _is_cut(session: Session, match: _Match, limit: int) -> bool:
     if not len(probes) or math.isnan(probes["allowed_logprob"][-1]):
         is_prose = " " in value.text or not value.text.isascii()
         return is_prose and len(value.text) == limit and not _SENTENCE_END.search(value.text)
+    # A sampled string may have come to its end by chance, whatever the likeliest token was.
+    is_sampled = session.spec_at(int(output.rows[0])).sampling.temperature > 0
+    if is_sampled and _SENTENCE_END.search(value.text):
+        return False
     for position in positions if limit - len(value.text) < _LONGEST_TOKEN else ():
         before = unescaped(output.text[value.start + 1 : output.start_of(position)])
         if _wanted_more(session, int(output.rows[position]), limit - len(before)):

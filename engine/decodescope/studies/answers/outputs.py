@@ -7,6 +7,7 @@ from decodescope.analysis.requests.outputs import RequestReport, request_reports
 from decodescope.formatting import excerpt
 from decodescope.grammar.formats import JSON_FORMATS
 from decodescope.grammar.languages import language_of
+from decodescope.grammar.patches.class_edits import class_edits
 from decodescope.session.records import CUT_OFF
 from decodescope.session.session import Session
 from decodescope.spec.groups.grammar import Grammar
@@ -47,7 +48,10 @@ def grammar_change(base: Session, other: Session, is_a_patch: bool) -> GrammarCh
     old, new = _laid_out(before), _laid_out(after)
     if old == new:
         return None
-    return GrammarChange(format=after.format, before=old, after=new, changes_language=is_a_patch)
+    edits = class_edits(old, new) if after.format == "json" else {}
+    return GrammarChange(
+        format=after.format, before=old, after=new, changes_language=is_a_patch, class_edits=edits
+    )
 
 
 def matches_reference(text: str, reference: str) -> bool:

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from decodescope.grammar.formats import GrammarFormat
 from decodescope.session.info import FrozenModel
 
@@ -54,6 +56,8 @@ class GrammarChange(FrozenModel):
     after: str
     # Whether it is a finding's patch, which is meant to allow other texts.
     changes_language: bool
+    # For a schema of pydantic classes: what to edit in each class or field.
+    class_edits: dict[str, str] = Field(default_factory=dict)
 
 
 class TokenAgreement(FrozenModel):

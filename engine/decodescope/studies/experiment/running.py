@@ -86,7 +86,7 @@ def run_experiment(
             try:
                 keeps_text = plan.forced or plan.equal_lengths
                 draw = 0 if keeps_text else repeat
-                session = _trial(backends[name], specs[name], draw, stop, is_first=not repeat)
+                session = run_trial(backends[name], specs[name], draw, stop, is_first=not repeat)
                 if not session:
                     return judged() if repeat else None
                 if not plan.is_about_answers:
@@ -168,7 +168,7 @@ def _at_equal_lengths(
         if lengths and has_grammar and not spec.grammar:
             specs[name] = spec = with_values(spec, {"min_tokens": spec.max_tokens})
         try:
-            session = _trial(backends[name], _cut_to(spec, lengths), 0, stop)
+            session = run_trial(backends[name], _cut_to(spec, lengths), 0, stop)
         except DecodescopeError as error:
             raise DecodescopeError(f"With {name}: {error}") from error
         if not session:
@@ -203,7 +203,7 @@ def _with_limit(settings: Changes, length: int) -> Changes:
     return settings | least | {"max_tokens": length}
 
 
-def _trial(
+def run_trial(
     backend: Backend, spec: RunSpec, repeat: int, stop: Event | None, is_first: bool = True
 ) -> Session | None:
     """Free runs draw other texts in each repeat, so that the interval covers those too."""

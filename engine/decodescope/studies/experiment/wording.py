@@ -138,6 +138,14 @@ def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, st
     return facts if result.forced else facts | answers | _describe_outputs(variant)
 
 
+def describe_class_edits(variant: Variant) -> list[str]:
+    edits = variant.grammar_change.class_edits if variant.grammar_change else {}
+    lines = [f"`{place}`: {edit}." for place, edit in edits.items()]
+    if lines and (limits := variant.differences.get("max_tokens")):
+        lines.append(f"Also change the token limit from {limits[0]} to {limits[1]}.")
+    return lines
+
+
 def describe_errors(result: ExperimentResult, variant: Variant) -> str:
     """Empty if no request failed."""
     if not (errors := variant.errors) or not (errors.base or errors.variant):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QSyntaxHighlighter, QTextCharFormat
 from PySide6.QtWidgets import QPlainTextEdit, QPushButton
 
@@ -11,7 +11,7 @@ from decodescope.files import write_text
 from decodescope.formatting import visible
 from decodescope.grammar.diffs import grammar_diff
 from decodescope_app.gui.widgets.basic import Card, ask_where_to_save, row_of, with_tooltip
-from decodescope_app.gui.widgets.labels import Paragraph
+from decodescope_app.gui.widgets.labels import Paragraph, sentence_as_html
 from decodescope_app.gui.widgets.theme import fixed_font, tint
 
 _COLOURS = {"+": "#2ea043", "-": "#f85149"}
@@ -34,6 +34,9 @@ class GrammarChange(Card):
         self._text = self._suffix = ""
         self.save = QPushButton("Save the grammar…")
         self.caption = Paragraph()
+        self.class_edits = Paragraph()
+        self.class_edits.setTextFormat(Qt.TextFormat.RichText)
+        self.class_edits.hide()
         self.diff = QPlainTextEdit(readOnly=True)
         self.diff.setFont(fixed_font())
         self.diff.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
@@ -43,6 +46,7 @@ class GrammarChange(Card):
         )
         self.outcome = Paragraph(look="muted")
         self.outcome.hide()
+        self.body.addWidget(self.class_edits)
         self.body.addWidget(self.caption)
         self.body.addWidget(self.diff, 1)
         self.body.addWidget(row_of(self.use, self.save, None))
@@ -58,6 +62,11 @@ class GrammarChange(Card):
             button.setEnabled(before != after)
         self.caption.setText("\n".join(map(visible, caption.split("\n"))))
         self.diff.setPlainText("\n".join(map(visible, grammar_diff(before, after))))
+
+    def show_class_edits(self, edits: list[str]) -> None:
+        lines = ["<b>What to edit in the pydantic classes</b>", *map(sentence_as_html, edits)]
+        self.class_edits.setText("<br>".join(lines))
+        self.class_edits.setVisible(bool(edits))
 
     def write(self, path: Path) -> None:
         try:

@@ -31,6 +31,7 @@ from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.wording import (
     RATIO_COLUMNS,
     RATIO_LABELS,
+    describe_class_edits,
     describe_errors,
     describe_method,
     describe_overall,
@@ -45,7 +46,15 @@ from decodescope_app.gui.panels.studies.experiment_plots import Chosen, experime
 from decodescope_app.gui.panels.studies.grammar_change import GrammarChange
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
-from decodescope_app.gui.widgets.basic import Card, column, label, row_of, split, with_tooltip
+from decodescope_app.gui.widgets.basic import (
+    Card,
+    column,
+    label,
+    row_of,
+    show_tab,
+    split,
+    with_tooltip,
+)
 from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR, Theme
@@ -174,6 +183,18 @@ class ExperimentTab(ToolTab):
 
     def try_finding(self, finding: Finding) -> None:
         self._launch(lambda session, trust: plans.try_finding(session, finding, trust))
+
+    def fix_grammar(self) -> None:
+        from decodescope.studies.experiment.fixing import fix_grammar
+
+        def prepare(_: Path) -> Work:
+            session = workbench.session()
+            return partial(
+                fix_grammar, self._backend_of([session]), session, workbench.form.trust()
+            )
+
+        workbench = self.workbench
+        workbench.launch(prepare)
 
     def measure_grammar_overhead(self) -> None:
         variants = {"no grammar": {"grammar": None}}
@@ -305,10 +326,11 @@ class ExperimentTab(ToolTab):
             caption = describe_grammar_change(change)
             suffix = "json" if change.format in JSON_FORMATS else change.format
             self.grammar_change.show_change(change.before, change.after, suffix, caption)
+            self.grammar_change.show_class_edits(describe_class_edits(variant))
         self.agreement.show_frame(agreement := shown_agreement(variant))
         has_content = {"Speed": True, "Answers": variant.answers or change, "Tokens": agreement}
         for page, title in enumerate(self.pages):
-            self.page_bar.setTabVisible(page, bool(has_content[title]))
+            show_tab(self.page_bar, page, bool(has_content[title]))
 
     def _select_in_the_session(self, request: int, position: int) -> None:
         """If the one that is open is the one whose tokens were compared."""

@@ -1,0 +1,90 @@
+"""Patches a grammar round by round, since a bound on one field often moves a loop to the next."""
+
+from collections.abc import Callable
+from threading import Event
+
+import numpy as np
+
+from decodescope.analysis.findings import Finding, findings
+from decodescope.analysis.requests.latency import finish_reasons, output_lengths
+from decodescope.backends.backend import Backend
+from decodescope.errors import DecodescopeError
+from decodescope.formatting import counted
+from decodescope.grammar.patches.merging import merged
+from decodescope.session.info import Progress
+from decodescope.session.session import Session
+from decodescope.spec.declaration import Changes
+from decodescope.spec.trust import Trust
+from decodescope.studies.experiment import plans
+from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.experiment.running import run_experiment, run_trial
+
+_NAME = "the fixed grammar"
+_MOST_ROUNDS = 16
+# An output may need more room before its loop shows, or to end at all.
+_MOST_TIMES_THE_LIMIT = 4
+# These leave an output valid. In a later round they would undo an earlier round's bounds.
+_OF_THE_USERS_SCHEMA = ("cut_string", "key_order")
+
+
+def fix_grammar(
+    backend: Backend,
+    session: Session,
+    trust: Trust = plans.NO_TRUST,
+    *,
+    stop: Event | None = None,
+    on_update: Callable[[Progress], None] = lambda update: None,
+) -> ExperimentResult | None:
+    """The session against its best round, both run again. None if it was stopped."""
+    if not any(finding.fixes_the_grammar for finding in findings(session)):
+        raise DecodescopeError("No finding of this session has a patch for its grammar.")
+    limit, latest = session.info.spec.max_tokens, session
+    changes: Changes = {}
+    rounds: list[tuple[int, Changes]] = []
+    while len(rounds) < _MOST_ROUNDS and (more := _next_changes(latest, limit, not rounds)):
+        changes = changes | more
+        on_update(Progress(text=f"Round {len(rounds) + 1}: trying the patches"))
+        spec = plans.vary(session, {_NAME: changes}, trust=trust, answers=True).specs[_NAME]
+        if not (trial := run_trial(backend, spec, 0, stop)):
+            return None
+        latest = trial
+        if output_lengths(trial).max() <= limit:
+            changes.pop("max_tokens", None)
+        rounds.append((_count_invalid(trial), changes))
+        if not _count_invalid(trial):
+            break
+    best = min(range(len(rounds)), key=lambda number: rounds[number][0])
+    invalid, changes = rounds[best]
+    plan = plans.vary(session, {_NAME: changes}, trust=trust, answers=True)
+    note = f"The fix took {counted(best + 1, 'round')} of patches, with the session's own seeds."
+    if invalid:
+        note += f" It leaves {counted(invalid, 'output')} not valid, and no further patch helped."
+    plan = plan._replace(is_from_a_finding=True, notes=[*plan.notes, note])
+    return run_experiment(backend, plan, stop=stop, on_update=on_update)
+
+
+def _next_changes(run: Session, limit: int, is_first: bool) -> Changes:
+    grammar, changes = run.info.spec.grammar, Changes()
+    assert grammar
+    found = [one for one in findings(run) if is_first or one.kind not in _OF_THE_USERS_SCHEMA]
+    if patches := [_patch_of(finding) for finding in found if finding.fixes_the_grammar]:
+        for patch in reversed(patches):
+            changes |= patch
+        if grammar.format == "json":
+            texts = [patch["grammar.text"] for patch in patches]
+            changes["grammar.text"] = merged(grammar.text, texts)
+        return changes
+    has_room = 2 * run.info.spec.max_tokens <= _MOST_TIMES_THE_LIMIT * limit
+    is_cut_off = any(finding.kind == "cut_off" for finding in found)
+    return {"max_tokens": 2 * run.info.spec.max_tokens} if is_cut_off and has_room else {}
+
+
+def _patch_of(finding: Finding) -> Changes:
+    return next(own for own in (finding.variants or {}).values() if "grammar.text" in own)
+
+
+def _count_invalid(run: Session) -> int:
+    results = run.tables["results"]
+    # An output that ended under a grammar too slow to check is no worse for that.
+    is_whole = np.isin(finish_reasons(run)[results["request"]], ("eos", "stop"))
+    return int(np.count_nonzero((results["valid"] == 0) | ((results["valid"] < 0) & ~is_whole)))

@@ -1,0 +1,70 @@
+"""Rounds of patches, on a server that runs on in the first field that has no bound."""
+
+import json
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel, Field
+
+import decodescope
+from decodescope.backends.server.server import Server
+from stand_in import says
+
+
+class Note(BaseModel):
+    title: str
+    tags: list[str]
+
+
+class Edited(BaseModel):
+    title: str = Field(max_length=40)
+    tags: Annotated[list[Annotated[str, Field(max_length=40)]], Field(max_length=3)]
+
+
+def schema_in(body):
+    return body["response_format"]["json_schema"]["schema"]["properties"]
+
+
+def runs_on(body):
+    fields, text = schema_in(body), '{"title": "'
+    for is_bounded, repeated, ending in (
+        ("maxLength" in fields["title"], "ab ", 'ab", "tags": ["'),
+        ("maxLength" in fields["tags"]["items"], "cd ", 'cd"'),
+        ("maxItems" in fields["tags"], ', "cd"', "]}"),
+    ):
+        if not is_bounded:
+            return says(text, *[repeated] * (body["max_tokens"] - 1), finish="length")
+        text += ending
+    return says(text[:5], text[5:])
+
+
+def grammar_of(model):
+    return {"format": "json", "text": json.dumps(model.model_json_schema())}
+
+
+def test_a_loop_that_moves_from_field_to_field_is_fixed_in_one_go(stand_in, run_on, cli):
+    server = stand_in(runs_on)
+    run_on(server.url, grammar=grammar_of(Note), max_tokens=100)
+    assert "--fix" in cli("report", "served-0.h5").stdout
+    done = cli("sweep", "served-0.h5", "--fix", "--server", server.url)
+    assert not done.returncode and "ended, valid" in done.stdout and "3 rounds" in done.stdout
+    assert "`Note.title`: set `Field(max_length=40)`." in done.stdout
+    assert schema_in(server.bodies[-1]) == Edited.model_json_schema()["properties"]
+
+
+def test_a_fix_that_does_not_help_says_so(stand_in, run_on, cli):
+    server = stand_in(lambda body: says('{"title": "', *["ab "] * 99, finish="length"))
+    run_on(server.url, grammar=grammar_of(Note), max_tokens=100)
+    done = cli("sweep", "served-0.h5", "--fix", "--server", server.url)
+    assert done.returncode == 1 and "no further patch helped" in " ".join(done.stdout.split())
+
+
+def test_taking_out_a_broken_keyword_is_no_fix(stand_in, run_on):
+    server = stand_in(lambda body: says('"', 'b"'))
+    session = run_on(server.url, grammar={"format": "json", "text": '{"pattern": "^a"}'})
+    assert decodescope.report(session)["findings"][0]["patched"] == "{}"
+    with (
+        Server(server.url) as backend,
+        pytest.raises(decodescope.DecodescopeError, match="No finding"),
+    ):
+        decodescope.fix(session, engine=backend)
