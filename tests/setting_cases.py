@@ -167,6 +167,7 @@ EFFECTS = {
 }
 # These decide whether the engine runs at all, so the engine's answer is their effect.
 ANSWERS = {
+    "ollama_template": ("Q: {{ .Prompt }}\nA: ", {}, "needs a GGUF"),
     "device": ("cuda:99", {}, "not available"),
     "gpu_layers": (3, GGUF, "no effect on the device cpu"),
     "revision": ("main", {}, "is local, so it has no revision main"),
@@ -210,6 +211,7 @@ IDLE = [
     ),
     ("tools", "{folder}/tools.json", {"raw": True}),
     ("template_args", ["enable_thinking=false"], {"raw": True}),
+    ("ollama_template", "Q: {{ .Prompt }}", {"raw": True}),
     ("fim.order", "SPM", {}),
     ("grammar.engine", "xgrammar", {}),
     ("grammar.after", "</think>", {}),

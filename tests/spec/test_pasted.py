@@ -207,7 +207,7 @@ def test_a_server_is_sent_the_stacks_defaults(tmp_path):
         ("LLAMA_ARG_TOP_K=3 llama-cli -p Hi", "LLAMA_ARG_TOP_K is unsupported"),
         ("llama-cli -p a\nllama-cli -p b", "2 commands"),
         ("FROM a\nADAPTER b.gguf", "ADAPTER is unsupported"),
-        ('FROM a\nTEMPLATE """Q: {{ .Prompt }}"""', "TEMPLATE is unsupported"),
+        ("FROM a\nRENDERER qwen3", "RENDERER is unsupported"),
         ("FROM a\nPARAMETER tfs_z 0.9", "tfs_z, which is unsupported"),
         ('FROM a\nSYSTEM """Hi', "Line 2"),
         ('{"prompt": "Hi", "top_k": 1, "n": 2}', "n is unsupported"),

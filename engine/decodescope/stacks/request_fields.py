@@ -31,10 +31,13 @@ _OF_LLAMA_CPP = _OF_MOST - {"reasoning_effort"} | {
     *("xtc_probability", "xtc_threshold", "mirostat", "mirostat_tau", "mirostat_eta"),
     *("dry_multiplier", "dry_base", "dry_allowed_length", "dry_penalty_last_n", "json_schema"),
 }
-_OLLAMAS_OPTIONS = (
+OLLAMAS_OPTIONS = (
     *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "num_predict", "stop"),
     *("repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty"),
 )
+# The template arguments that its field `think` stands for.
+OLLAMAS_THINKING_SWITCHES = ("think", "enable_thinking", "thinking", "reasoning_effort")
+_RENAMED_IN_OLLAMA = {"reasoning_content": "thinking", "name": "tool_name"}
 READS: dict[tuple[StackName, Api], Reads] = {
     ("llama.cpp", "openai"): Reads(
         {"json": _SCHEMA, "gbnf": "grammar"},
@@ -44,7 +47,7 @@ READS: dict[tuple[StackName, Api], Reads] = {
     ("ollama", "openai"): Reads({"json": _SCHEMA}, _OF_OPENAI | {_ANY_OBJECT}),
     ("ollama", "ollama"): Reads(
         {"json": "format"},
-        frozenset({"think", "tools", *(f"options.{name}" for name in _OLLAMAS_OPTIONS)}),
+        frozenset({"think", "tools", *(f"options.{name}" for name in OLLAMAS_OPTIONS)}),
     ),
     ("vllm", "openai"): Reads(
         {
@@ -82,3 +85,7 @@ def form_of(path: str, value: Any) -> str:
     if not isinstance(wrapper := value.get("json_schema"), dict):
         return f"{path}.schema"
     return _SCHEMA if "schema" in wrapper else f"{path}.json_schema"
+
+
+def as_ollamas_message(message: dict[str, Any]) -> dict[str, Any]:
+    return {_RENAMED_IN_OLLAMA.get(name, name): value for name, value in message.items()}

@@ -7,6 +7,7 @@ import pytest
 
 import tiny
 from decodescope.errors import DecodescopeError
+from decodescope.stacks.ollama_store import names_in_ollama
 from decodescope.worker.models.gguf_files import find_gguf
 from ggufs import save_gguf
 from in_process import run_here
@@ -43,9 +44,19 @@ def test_a_model_that_ollama_has_pulled(tokens_of, tiny_spec, whole, tmp_path, m
     ]
     for tag in ("latest", "1b-q4_K_M"):
         (tags / tag).write_text(json.dumps({"layers": layers}))
-    assert tokens_of("tiny3.1") == tokens_of("Tiny3.1:1b-q4_k_m") == tokens_of(whole)
-    sampling = run_here(tiny_spec(model="tiny3.1", like="ollama")).info.spec.sampling
+    raw = {"raw": True, "sampling.temperature": 0}
+    named, tagged, plain = (
+        run_here(tiny_spec(model=str(model), **raw)).output_ids(0).tolist()
+        for model in ("tiny3.1", "Tiny3.1:1b-q4_k_m", whole)
+    )
+    assert named == tagged == plain
+    sampling = run_here(tiny_spec(model="tiny3.1", raw=True)).info.spec.sampling
     assert (sampling.temperature, sampling.top_k, sampling.repetition_penalty) == (0.8, 2, 1)
+    assert names_in_ollama() == ["tiny3.1:1b-q4_K_M", "tiny3.1:latest"]
+    monkeypatch.setattr("shutil.which", lambda name: None)
+    monkeypatch.delenv("OLLAMA_HOST", raising=False)
+    with pytest.raises(DecodescopeError, match=r"Only Ollama can make the prompt.*--server"):
+        run_here(tiny_spec(model="tiny3.1"))
     with pytest.raises(DecodescopeError, match=r"ollama pull tiny3\.1:7b"):
         find_gguf("tiny3.1:7b", None)
 

@@ -18,6 +18,7 @@ from PySide6.QtWidgets import (
 
 from decodescope.files import is_gguf
 from decodescope.spec.groups.model import DEFAULT_MODEL, is_url
+from decodescope_app.gui.form.installed_models import InstalledModels
 from decodescope_app.gui.form.server_fields import ServerFields
 from decodescope_app.gui.widgets.basic import label, link_button, row_of, with_tooltip
 
@@ -40,7 +41,7 @@ TARGETS: dict[Target, Wording] = {
     ),
     "gguf": Wording(
         "GGUF",
-        "GGUF file or Ollama model",
+        "File or Ollama model",
         "model.gguf or llama3.2:1b",
         "A GGUF that runs here, in llama.cpp: a file, a model that Ollama has pulled, or "
         "owner/repo:Q4_K_M on Hugging Face.",
@@ -69,6 +70,7 @@ class TargetPicker(QWidget):
         self.server = ServerFields()
         self._title = label(look="muted")
         self._browse = link_button("Browse…")
+        self.installed = InstalledModels(self)
         self.buttons: dict[Target, QPushButton] = {}
         switch, group = QHBoxLayout(), QButtonGroup(self)
         switch.setSpacing(0)
@@ -85,9 +87,14 @@ class TargetPicker(QWidget):
         layout.setSpacing(1)
         layout.addLayout(switch)
         layout.addSpacing(3)
-        for widget in (row_of(self._title, None, self._browse), self.name, self.server):
+        for widget in (
+            row_of(self._title, None, self.installed.button, self._browse),
+            self.name,
+            self.server,
+        ):
             layout.addWidget(widget)
         self.name.textChanged.connect(self._follow_the_name)
+        self.installed.chosen.connect(lambda name: self.choose("gguf", name))
         self._browse.clicked.connect(self._ask)
         self._show()
 
@@ -124,6 +131,7 @@ class TargetPicker(QWidget):
         self.name.setAccessibleName(wording.field)
         with_tooltip(self.name, wording.explanation)
         self._browse.setVisible(not is_server)
+        self.installed.button.setVisible(self.target == "gguf")
         self.server.is_in_use = is_server
         self.server.setVisible(is_server)
         if is_server:

@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
 
 from decodescope.spec.groups.model import DEFAULT_MODEL
+from decodescope_app.gui.form.installed_models import InstalledModels
 from decodescope_app.gui.form.target import TARGETS, Target, ask_for_model
 from decodescope_app.gui.widgets.basic import label, link_button, row_of, with_tooltip
 
@@ -63,7 +64,10 @@ class StartView(QWidget):
         if target == "server":
             return [title, field]
         (browse := link_button("Browse…")).clicked.connect(lambda: self._browse(target))
-        return [row_of(title, None, browse), field]
+        if target == "model":
+            return [row_of(title, None, browse), field]
+        (installed := InstalledModels(self)).chosen.connect(field.setText)
+        return [row_of(title, None, installed.button, browse), field]
 
     def _cards(self) -> list[QFrame]:
         note = "The first run downloads a 269 MB model." if self._has_torch else _NO_TORCH

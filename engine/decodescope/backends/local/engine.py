@@ -57,7 +57,9 @@ class Engine(Backend):
 
     def records(self, spec: RunSpec, stop: Event) -> Generator[Record]:
         spec = spec if self.location.ssh else _with_absolute_paths(spec)
-        with self._job("run", spec.model_dump(mode="json")) as process:
+        # An Ollama model may bring its own limit, which counts only if the user gave none.
+        settings = spec.model_dump(mode="json", exclude={"max_tokens"} - spec.model_fields_set)
+        with self._job("run", settings) as process:
             for message in self._messages(process, stop):
                 match message:
                     case None:

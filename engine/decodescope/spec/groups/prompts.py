@@ -313,6 +313,21 @@ class PromptSettings(Settings):
         ),
         _FOR_THE_TEMPLATE,
     ] = ()
+    ollama_template: Annotated[
+        UserText,
+        Setting(
+            "Ollama template",
+            "A Modelfile's TEMPLATE, in place of the model's chat template. Ollama must be "
+            "installed, since it renders the prompt.",
+            "template",
+            width=4,
+            unset="the model's own",
+            keeps_whitespace=True,
+            chooses="prompt",
+            backends=LOCAL_ONLY,
+        ),
+        _FOR_THE_TEMPLATE,
+    ] = ""
 
     @property
     def template_values(self) -> dict[str, Any]:

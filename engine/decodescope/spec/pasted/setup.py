@@ -17,7 +17,10 @@ from decodescope.stacks.facts import OLLAMAS_OPENAI_DEFAULTS, STACKS
 from decodescope.stacks.request_fields import READS, Api
 
 # A server has settled these for itself.
-_OF_A_LOCAL_RUNTIME = ("gpu_layers", "threads", "flash_attention", "kv_cache_type", "speculation")
+_OF_A_LOCAL_RUNTIME = (
+    *("gpu_layers", "threads", "flash_attention", "kv_cache_type"),
+    *("speculation", "ollama_template"),
+)
 
 
 @dataclass

@@ -40,6 +40,9 @@ class ModelInfo(FrozenModel):
     token_texts: dict[int, str]
     special_ids: tuple[int, ...]
     chat_template: str | None
+    # Of an Ollama model.
+    system: str | None = None
+    stop: tuple[str, ...] = ()
     fim: FimTokens | None
     # Why `fim` is None.
     no_fim: str | None

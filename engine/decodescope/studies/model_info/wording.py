@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from decodescope.formatting import ABSENT
+from decodescope.formatting import ABSENT, excerpt
 from decodescope.presentation.setup import format_recommended
 from decodescope.studies.model_info.result import FIM_LAYOUTS, ModelInfo
 
@@ -26,6 +26,10 @@ def describe_model(model: ModelInfo) -> dict[str, str]:
         "Special tokens": named(model.special_ids[:_LISTED])
         + (f" and {more:,} more" if more > 0 else ""),
     }
+    if model.system:
+        facts["System message"] = excerpt(model.system, 400)
+    if model.stop:
+        facts["Stop strings"] = ", ".join(map(repr, model.stop))
     if model.recommended:
         facts["Recommended"] = format_recommended(model.recommended)
     if not (fim := model.fim):

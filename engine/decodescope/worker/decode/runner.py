@@ -17,6 +17,7 @@ from decodescope.session.recording import Recording
 from decodescope.session.records import DTYPES, Rows, Table, make_rows, partial_rows
 from decodescope.spec.like import stack_of, with_stack
 from decodescope.spec.own_settings import request_grammars, request_seed
+from decodescope.spec.pasted.ollama_model import as_in_ollama, settings_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.facts import STACKS, engine_of
 from decodescope.worker import environment
@@ -34,6 +35,7 @@ from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.job import Job
 from decodescope.worker.measure.gpu_check import kernels_device
 from decodescope.worker.models.libraries import files_for_llama_cpp
+from decodescope.worker.models.ollama.template import ollama_model_of, template_of
 from decodescope.worker.models.runtime import LanguageModel
 from decodescope.worker.sampling.loading import load_sampler
 from decodescope.worker.studies.grammar_bench.bench import who_else_accepts
@@ -48,6 +50,9 @@ class Runner:
     @torch.inference_mode()
     def run(self, spec: RunSpec, job: Job, syntax_check_ms: float = 0) -> Outcome:
         files = files_for_llama_cpp(spec, job.progress)
+        ollama, ollama_notes = ollama_model_of(spec), list[str]()
+        if ollama:
+            spec, ollama_notes = as_in_ollama(spec, ollama)
         stack = stack_of(spec, runs_on_llama_cpp=bool(files))
         grammar_problems, check_ms = timed(lambda: _check_grammars(with_stack(spec, stack, {})))
         environment.set_threads(spec.threads)
@@ -61,12 +66,15 @@ class Runner:
                 lambda: _check_tool_grammars(with_stack(spec, stack, {}))
             )
         # Ollama reads no settings from a GGUF itself.
-        ignores_files = stack == "ollama" and (not files or files.ollama_parameters is None)
-        spec = with_stack(spec, stack, {} if ignores_files else model.info.recommended)
+        recommended = {} if stack == "ollama" else model.info.recommended
+        spec = with_stack(spec, stack, settings_of(ollama) if ollama else recommended)
         grammar = spec.grammar
         job.progress("Checking the prompts")
-        encoder = Encoder(spec, model.tokenizer, model.table, model.info.context_length)
-        prompts, checks = encoder.encode(grammar_problems)
+        with template_of(spec, ollama, model.tokenizer, job.progress) as template:
+            encoder = Encoder(
+                spec, model.tokenizer, model.table, model.info.context_length, template
+            )
+            prompts, checks = encoder.encode(grammar_problems)
         if all(prompt.error for prompt in prompts):
             raise DecodescopeError(prompts[0].error)
         longest = max(len(prompt.ids) for prompt in prompts if not prompt.error)
@@ -118,7 +126,7 @@ class Runner:
             ),
             compile_ms=compile_ms,
             checks=(*checks, *empty_schema_checks(spec)),
-            notes=(*notes, *kernel_notes, *engine_notes),
+            notes=(*ollama_notes, *notes, *kernel_notes, *engine_notes),
         )
         job.progress("Reading the prompt")
         opening = _opening_rows(passes, prompts)

@@ -1,23 +1,19 @@
 """Finds a GGUF model by the name that its user knows it by."""
 
-import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
-from decodescope.files import expand_home, is_gguf
+from decodescope.files import is_gguf
 from decodescope.formatting import listed
+from decodescope.stacks.ollama_store import OLLAMA_NAME, OllamaModel, find_in_ollama
 from decodescope.worker.models.progress import OnProgress, bar_class
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 _ON_THE_HUB = re.compile(r"(?:(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*):(\w[\w.-]*)")
-_OLLAMA_NAME = re.compile(r"(?:(?:(\w[\w.-]*)/)?(\w[\w-]*)/)?(\w[\w.-]*)(?::(\w[\w.-]*))?")
-# Where Ollama keeps its models: for a user, and as Linux's service.
-_OLLAMA_FOLDERS = ("~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/ollama/models")
-_LAYER = "application/vnd.ollama.image."
 
 
 class GgufFiles(NamedTuple):
@@ -26,7 +22,7 @@ class GgufFiles(NamedTuple):
     # Of a hub repository.
     revision: str | None = None
     # For a model that Ollama has pulled.
-    ollama_parameters: dict[str, Any] | None = None
+    ollama: OllamaModel | None = None
 
     @property
     def path(self) -> Path:
@@ -43,13 +39,17 @@ def find_gguf(
         files = GgufFiles(_parts(Path(path))) if is_gguf(Path(path)) else None
     elif model.lower().endswith(".gguf"):
         raise DecodescopeError(f"The model {model} does not exist. Check its path.")
-    elif not (files := _in_ollama(model)) and (match := _ON_THE_HUB.fullmatch(model)):
+    elif pulled := find_in_ollama(model):
+        files = GgufFiles((pulled.layers["model"],), ollama=pulled)
+    elif match := _ON_THE_HUB.fullmatch(model):
         return _on_the_hub(match[1], match[2], revision, report)
-    elif not files and ":" in model and _OLLAMA_NAME.fullmatch(model):
+    elif ":" in model and OLLAMA_NAME.fullmatch(model):
         raise DecodescopeError(
             f"Ollama has not pulled {model} on this computer. Run `ollama pull {model}`, or "
             "set OLLAMA_MODELS to the folder of its models."
         )
+    else:
+        return None
     if files and revision:
         raise DecodescopeError(
             f"The model {model} is local, so it has no revision {revision}. Leave that out."
@@ -68,43 +68,6 @@ def _parts(path: Path) -> tuple[Path, ...]:
     if missing := next((part for part in parts if not part.is_file()), None):
         raise DecodescopeError(f"The model lacks its part {missing}. Download it.")
     return parts or (path,)
-
-
-def _in_ollama(model: str) -> GgufFiles | None:
-    if not (match := _OLLAMA_NAME.fullmatch(model)):
-        return None
-    defaults = ("registry.ollama.ai", "library", "", "latest")
-    steps = (part or default for part, default in zip(match.groups(), defaults, strict=True))
-    pattern = "/".join(["manifests", *steps])
-    own_folder = os.environ.get("OLLAMA_MODELS")
-    for folder in (expand_home(name) for name in ([own_folder] if own_folder else _OLLAMA_FOLDERS)):
-        with suppress(OSError):
-            for manifest in folder.glob("manifests/*/*/*/*"):
-                # Ollama's names match in any letter case.
-                if manifest.relative_to(folder).as_posix().lower() == pattern.lower():
-                    return _from_manifest(model, manifest, folder / "blobs")
-    return None
-
-
-def _from_manifest(model: str, manifest: Path, blobs: Path) -> GgufFiles:
-    try:
-        layers = {
-            layer["mediaType"].removeprefix(_LAYER): blobs
-            / Path(layer["digest"].replace(":", "-")).name
-            for layer in reversed(json.loads(manifest.read_bytes())["layers"])
-        }
-        parameters = dict(json.loads(layers["params"].read_bytes())) if "params" in layers else {}
-        weights = layers["model"]
-        weights.stat()
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise DecodescopeError(
-            f"Ollama's {model} has no GGUF that can be read on this computer. Pull it again."
-        ) from error
-    if "adapter" in layers:
-        raise DecodescopeError(
-            f"Ollama's {model} has an adapter, which cannot be applied here. Choose a merged model."
-        )
-    return GgufFiles((weights,), ollama_parameters=parameters)
 
 
 def _on_the_hub(repository: str, tag: str, revision: str | None, report: OnProgress) -> GgufFiles:

@@ -8,7 +8,8 @@ from typing import Any
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, read_text
 from decodescope.spec.declaration import Changes
-from decodescope.spec.own_settings import checked_own
+from decodescope.spec.own_settings import SAMPLER_KEYS, checked_own
+from decodescope.spec.pasted.ollama_model import settings_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.gguf_files import GgufFiles
 from decodescope.worker.models.gguf_header import GgufHeader
@@ -71,6 +72,6 @@ def _usable(values: dict[str, Any]) -> Changes:
 
 def recommended_by_files(files: GgufFiles, header: GgufHeader) -> Changes:
     """Ollama keeps a model's parameters beside the file, and reads none from it."""
-    if (parameters := files.ollama_parameters) is None:
+    if not files.ollama:
         return recommended_by_gguf(header)
-    return _usable(parameters | {"repetition_penalty": parameters.get("repeat_penalty")})
+    return {key: value for key, value in settings_of(files.ollama).items() if key in SAMPLER_KEYS}

@@ -4,11 +4,13 @@ from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import Changes
 from decodescope.spec.groups.prompts import Fim
 from decodescope.spec.run_spec import RunSpec
+from decodescope.stacks.ollama_store import OllamaModel
 from decodescope.studies.model_info.result import Inspection, ModelInfo
 from decodescope.worker.grammars.checking import own_grammar_problems
 from decodescope.worker.models.gguf_files import find_gguf
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.libraries import load_without_weights
+from decodescope.worker.models.ollama.template import ollama_model_of, template_of
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.recommended import recommended_by_files
 from decodescope.worker.tokenization.encoding import Encoder
@@ -22,7 +24,7 @@ def read_model_info(spec: RunSpec, with_prompts: bool, report: OnProgress) -> In
         header = read_gguf_header(gguf.path)
         table, recommended = TokenTable.of_gguf(header.metadata), recommended_by_files(gguf, header)
         info = _describe(table, header.architecture, header.context_length, recommended, spec.fim)
-        return Inspection(info=info)
+        return Inspection(info=_as_ollamas(info, spec, gguf.ollama))
 
     files = load_without_weights(spec, report)
     info = _describe(
@@ -30,13 +32,28 @@ def read_model_info(spec: RunSpec, with_prompts: bool, report: OnProgress) -> In
     )
     if not with_prompts:
         return Inspection(info=info)
-    encoder = Encoder(spec, files.tokenizer, files.table, files.context_length)
     report("Checking the prompts", None)
-    first_ids, problems = encoder.check(own_grammar_problems(spec))
+    info = _as_ollamas(info, spec, ollama := ollama_model_of(spec))
+    with template_of(spec, ollama, files.tokenizer, report) as template:
+        encoder = Encoder(spec, files.tokenizer, files.table, files.context_length, template)
+        first_ids, problems = encoder.check(own_grammar_problems(spec))
     ids = tuple(first_ids.tolist())
     text = b"".join(files.vocabulary.pieces[token] for token in ids).decode(errors="replace")
     update = {"prompt_ids": ids, "prompt_text": text, "notes": tuple(encoder.notes)}
     return Inspection(info=info.model_copy(update=update), problems=problems)
+
+
+def _as_ollamas(info: ModelInfo, spec: RunSpec, model: OllamaModel | None) -> ModelInfo:
+    """Ollama keeps a template of its own beside the GGUF."""
+    if not model:
+        return info
+    renderer = (name := model.config.get("renderer")) and f"Ollama's built-in renderer {name}"
+    own = {
+        "chat_template": spec.ollama_template or renderer or model.text_of("template"),
+        "system": model.text_of("system"),
+        "stop": model.stops,
+    }
+    return info.model_copy(update=own)
 
 
 def _describe(

@@ -51,11 +51,17 @@ class Encoder:
     """A prompt that cannot be run fails alone. Each message goes on from the prompt's name."""
 
     def __init__(
-        self, spec: RunSpec, tokenizer: Any, table: TokenTable, context_length: int | None
+        self,
+        spec: RunSpec,
+        tokenizer: Any,
+        table: TokenTable,
+        context_length: int | None,
+        template: Template | None = None,
     ) -> None:
+        """`template` takes the place of the model's own."""
         self._spec, self._tokenizer, self._table = spec, tokenizer, table
         self._context_length = context_length
-        self._template = Template(tokenizer) if table.chat_template else None
+        self._template = template or (Template(tokenizer) if table.chat_template else None)
         self._problems: dict[str, str] = {}
         self._needs_all_tokens = True
         self.notes = spec.notes_on_columns
@@ -126,7 +132,7 @@ class Encoder:
             error = self._check(ids)
         except DecodescopeError as refusal:
             ids, error = [], self._problems.setdefault("unusable", str(refusal))
-        stop = self._spec.stop + prompt.stop
+        stop = self._spec.stop + prompt.stop + (self._template.stops if self._template else ())
         forced = np.array(prompt.forced) if prompt.forced else None
         return Encoded(
             np.array(ids, np.int32),
@@ -214,7 +220,8 @@ class Encoder:
         chat = Chat(messages, spec.tools, spec.template_values)
         text = self._template.apply(chat)
         self._problems |= self._rendering_checks.problems(chat, text)
-        return self._tokens(text + answer_start)
+        needs_bos = self._template.adds_no_bos and not self._has_bos(text)
+        return self._tokens(text + answer_start, needs_bos)
 
     def _raw(self, text: str, prompt: Prompt, spec: RunSpec) -> list[int]:
         if not (prompt.templated or spec.raw or _NO_TEMPLATE in self.notes):

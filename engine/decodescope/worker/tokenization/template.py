@@ -19,6 +19,11 @@ class Chat(NamedTuple):
 
 
 class Template:
+    # Whether it leaves the BOS to the tokenizer.
+    adds_no_bos = False
+    # The stop strings that come with it.
+    stops: tuple[str, ...] = ()
+
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
 

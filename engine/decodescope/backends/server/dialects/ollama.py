@@ -32,12 +32,10 @@ from decodescope.spec.groups.written import NO_KEY
 from decodescope.spec.pasted.written import still_as_written, with_fields
 from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.facts import OLLAMAS_OPENAI_DEFAULTS, STACKS
-from decodescope.stacks.request_fields import Api
+from decodescope.stacks.request_fields import OLLAMAS_THINKING_SWITCHES, Api, as_ollamas_message
 
-_THINKING_SWITCHES = ("think", "enable_thinking", "thinking", "reasoning_effort")
 _FIRST_WITHOUT_A_PENALTY = [0, 30]
 _UNLOAD_SECONDS = 10
-_RENAMED = {"reasoning_content": "thinking", "name": "tool_name"}
 
 
 class _Event(msgspec.Struct):
@@ -176,7 +174,7 @@ class Ollama(Dialect):
                 raise self.lacks("a tool choice")
             fields["tools"] = request.spec.tools
         for name, value in request.spec.template_values.items():
-            if name not in _THINKING_SWITCHES:
+            if name not in OLLAMAS_THINKING_SWITCHES:
                 raise self.lacks(f"the template argument {name}")
             fields["think"] = value
         return fields
@@ -227,5 +225,4 @@ class OllamaV1(OpenAI, Ollama):
 
 
 def _message(turn: Turn) -> dict[str, Any]:
-    fields = turn.model_dump(mode="json", exclude_defaults=True)
-    return {_RENAMED.get(name, name): value for name, value in fields.items()}
+    return as_ollamas_message(turn.model_dump(mode="json", exclude_defaults=True))

@@ -24,10 +24,6 @@ from decodescope.worker.models.runtime import CacheShape, Runtime
 
 # What the names of llama.cpp's devices begin with, for each of torch's kinds.
 _DEVICE_NAMES = {"cuda": ("CUDA", "ROCm"), "mps": ("MTL", "Metal")}
-_OLLAMA_NOTE = (
-    "The prompt went through the GGUF's own chat template. Ollama's template, system message and "
-    "stop strings for this model were not used."
-)
 
 
 class LlamaCppModel:
@@ -67,10 +63,9 @@ class LlamaCppModel:
         self._is_all_on_gpu = layers == all_layers
         self.accelerator = " + ".join(gpu.description for gpu in self._gpus) if layers else None
         where = f"{'+'.join(gpu.name for gpu in self._gpus)} ({layers} of {all_layers} layers)"
-        ollama_note = None if files.ollama_parameters is None else _OLLAMA_NOTE
         wants_a_gpu = spec.device == "auto" and spec.gpu_layers != 0 and not user_hid_the_gpus()
         gpu_note = why_llama_cpp_leaves_a_gpu_unused() if wants_a_gpu else None
-        self.notes: tuple[str, ...] = tuple(filter(None, [ollama_note, gpu_note]))
+        self.notes: tuple[str, ...] = (gpu_note,) if gpu_note else ()
         self.info = LoadedModelInfo(
             revision=files.revision,
             architecture=str(read.architecture),

@@ -1,0 +1,1 @@
+"""What only Ollama can tell of its models."""
