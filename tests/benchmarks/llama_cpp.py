@@ -11,9 +11,12 @@ import torch
 
 import ggufs
 from benchmarks.common import SCRATCH, Row, alternate, mean_step_ms, ratio, record
+from decodescope.analysis.findings import findings, is_ready_for_findings
 from decodescope.backends.local.engine import Engine
 from decodescope.session.records import partial_rows
+from decodescope.session.session import Session
 from decodescope.spec.resolving import make_spec
+from decodescope.worker.environment import usable_cores
 from decodescope.worker.kernels.probe import probe
 from decodescope.worker.kernels.sampler import apply_masks, distribution, pick
 
@@ -38,7 +41,11 @@ def rows(device):
             for kind in ("Q8_0", "Q4_0"):
                 path = ggufs.quantised(source, kind)
                 yield from _against_llama_cpp(engine, path, f"{size} {kind}")
-        yield _in_the_loop(engine, path := ggufs.quantised(SCRATCH / "135M.gguf", "Q8_0"))
+        path, fewer = ggufs.quantised(SCRATCH / "135M.gguf", "Q8_0"), usable_cores() - 1 or 1
+        yield next(_against_llama_cpp(engine, path, "135M Q8_0, with a core free", fewer))
+        yield _in_the_loop(engine, path, "every core in use", usable_cores())
+        yield _in_the_loop(engine, path, "a core free", fewer)
+        yield _until_the_findings(engine, path)
     yield _growth()
     yield from _starting(path)
 
@@ -54,8 +61,9 @@ def _spec(path, **more):
     )
 
 
-def _against_llama_cpp(engine, path, case):
-    threads, spec = torch.get_num_threads(), _spec(path)
+def _against_llama_cpp(engine, path, case, threads=None):
+    threads = threads or torch.get_num_threads()
+    spec = _spec(path, threads=threads)
     session = record(engine, spec)
     prompt, tokens = session.prompt_ids(0).tolist(), session.output_ids(0).tolist()
     options = {
@@ -82,7 +90,7 @@ def _against_llama_cpp(engine, path, case):
 
     speed = ratio(*alternate(bare_step_ms, our_step_ms, pairs=10))
     figure = f"Tokens/s with full recording against a bare `llama_decode` loop: {case}"
-    yield Row(figure, "at least 0.97×", speed.times(), speed.within(low=0.97))
+    yield Row(figure, "at least 0.98×", speed.times(), speed.within(low=0.98))
     peer = llama_cpp.Llama(path, logits_all=True, **options)
 
     def peer_step_ms():
@@ -98,13 +106,29 @@ def _against_llama_cpp(engine, path, case):
     )
 
 
-def _in_the_loop(engine, path):
+def _in_the_loop(engine, path, case, threads):
     steps = np.concatenate(
-        [record(engine, _spec(path, grammar=ENDLESS)).steps[1:] for _ in range(5)]
+        [record(engine, _spec(path, grammar=ENDLESS, threads=threads)).steps[1:] for _ in range(5)]
     )
     spent = 1000 * np.median(steps["probe_ms"] + steps["mask_apply_ms"] + steps["sampling_ms"])
-    figure = "The stages `probe`, `mask_apply` and `sampling` together, at 49k tokens"
+    figure = f"The stages `probe`, `mask_apply` and `sampling` together, at 49k tokens: {case}"
     return Row(figure, "at most 200 µs", f"{spent:,.0f} µs", bool(spent <= 200))
+
+
+def _until_the_findings(engine, path):
+    """Under sample-first, whose further passes once came before them."""
+    spec, moments = _spec(path, grammar={"format": "json", "text": "{}"}, max_tokens=256), []
+
+    def watch(update):
+        if isinstance(update, Session) and not moments:
+            moments.append(time.perf_counter())
+        elif isinstance(update, Session) and len(moments) == 1 and is_ready_for_findings(update):
+            findings(update)
+            moments.append(time.perf_counter() - update.tokens["time_ms"][-1] / 1000)
+
+    engine.run(spec, SCRATCH / "run.h5", overwrite=True, on_update=watch)
+    wait = moments[1] - moments[0]
+    return Row("From the last token to the findings", "under 1 s", f"{wait:.2f} s", bool(wait < 1))
 
 
 def _growth():
@@ -144,9 +168,9 @@ def _starting(path):
     measured = f"{wait.times()}, {np.median(ours):.1f} s"
     yield Row(
         "A run of one token on a GGUF, against `import torch`",
-        "at most 1.5×",
+        "at most 1.3×",
         measured,
-        wait.within(high=1.5),
+        wait.within(high=1.3),
     )
     inspecting = np.median([seconds(COMMAND, "inspect", path, "--prompt", "Hi") for _ in range(3)])
     yield Row(

@@ -22,8 +22,12 @@ class NoClock:
     def __init__(self, device, *_):
         self._device, self._nothing = device, nullcontext()
 
-    def defer(self, work):
+    helper = None
+
+    def defer(self, *_):
         pass
+
+    lend_deferred = defer
 
     def host(self, stage, operand=None):
         return self._nothing
@@ -110,7 +114,7 @@ def _case(device, shape, batch_size, detail, pairs, **changes):
     rows = np.concatenate([session.steps for session in sessions])
     steps = Steps(rows, rows["prefill"] == 0)
     case = f"{shape}, batch {batch_size}, {detail}"
-    most = 0.015 if (device, detail) == ("cpu", "full") else 0.03
+    most = {("cpu", "full"): 0.01, ("cuda", "full"): 0.015}.get((device, detail), 0.03)
     figure, target = f"Recording on against off: {case}", f"at most +{100 * most:g}%"
     yield Row(figure, target, cost.percent(), cost.within(high=1 + most))
     yield Row(

@@ -11,10 +11,12 @@ from importlib import import_module
 from typing import IO
 
 from decodescope.backends.local import wire
+from decodescope.backends.local.launching import PRELOAD_OPTION
 from decodescope.backends.local.pacing import widen_pipe
 from decodescope.errors import DecodescopeError, StoppedError, first_line, tells_of_no_memory
 from decodescope.session.info import Outcome
 from decodescope.worker.handlers import JOB_KINDS, handle
+from decodescope.worker.importing import without_collections
 from decodescope.worker.job import Job
 
 _SLOW_IMPORTS = (
@@ -33,6 +35,8 @@ def main() -> None:
     # None asks for the libraries to be imported ahead of the first job.
     jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(commands, replies, jobs), daemon=True).start()
+    if PRELOAD_OPTION in sys.argv:
+        jobs.put(None)
     while True:
         if (job := jobs.get()) is None:
             _preload(jobs)
@@ -66,7 +70,7 @@ def explain(error: Exception) -> str:
 
 def _preload(jobs: queue.SimpleQueue[Job | None]) -> None:
     """Gives way to a job, which may not need them all. A job reports any import that fails."""
-    with suppress(Exception):
+    with suppress(Exception), without_collections():
         for module in _SLOW_IMPORTS:
             if jobs.empty():
                 import_module(module)

@@ -65,13 +65,13 @@ def has_bfloat16(gpu: torch.device) -> bool:
 
 def set_threads(wanted: int | None) -> None:
     """By default torch's own number, but leaving the window a core where that costs little."""
-    cores = _usable_cores()
+    cores = usable_cores()
     threads = wanted or min(_TORCH_THREADS, cores - 1 if cores > MAX_WATCHED_THREADS else cores)
     if threads != torch.get_num_threads():
         torch.set_num_threads(threads)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -94,7 +94,7 @@ def hardware(accelerator: str | None = None) -> Hardware:
     return Hardware(
         system=f"{platform.system()} {platform.machine()}",
         cpu=capabilities.get("cpu_name") or platform.machine(),
-        cpu_cores=_usable_cores(),
+        cpu_cores=usable_cores(),
         cpu_threads=torch.get_num_threads(),
         memory_bytes=psutil.virtual_memory().total,
         accelerator=accelerator,

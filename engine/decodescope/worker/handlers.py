@@ -14,6 +14,7 @@ from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.studies.sampler_check.cases import unpack_cases
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.grammars.checking import check_quickly
+from decodescope.worker.importing import without_collections
 from decodescope.worker.job import Job
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_without_weights
 from decodescope.worker.studies.model_info import read_model_info
@@ -62,7 +63,8 @@ def _run(job: Job) -> Outcome:
 
 @cache
 def _runner() -> "Runner":
-    from decodescope.worker.decode.runner import Runner
+    with without_collections():
+        from decodescope.worker.decode.runner import Runner
 
     return Runner()
 

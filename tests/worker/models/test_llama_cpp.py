@@ -1,5 +1,8 @@
 """The llama.cpp runtime, against llama.cpp's own calls and against transformers."""
 
+import threading
+import time
+
 import pytest
 
 pytest.importorskip("llama_cpp")
@@ -9,10 +12,12 @@ import tiny
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.errors import DecodescopeError
 from decodescope.llama_cpp_build import pip_arguments
+from decodescope.spec.resolving import changed
 from decodescope.studies.experiment import plans
 from decodescope.studies.model_info.running import inspect_model
 from decodescope.worker.decode.runner import Runner
-from decodescope.worker.models.llama_cpp import library
+from decodescope.worker.measure.recorder import Recorder
+from decodescope.worker.models.llama_cpp import library, runtime
 from decodescope.worker.models.llama_cpp.runtime import LlamaCppRuntime
 from decodescope.worker.tokenization.jinja import render_chat
 from ggufs import own_greedy, quantised, save_gguf
@@ -229,3 +234,28 @@ def test_templates_render_as_in_transformers_and_stay_in_their_sandbox():
     assert render_chat(template, {"messages": messages}) == expected
     with pytest.raises(Exception, match="unsafe"):
         render_chat("{{ raise_exception.__globals__.keys() }}", {})
+
+
+@pytest.mark.parametrize("more", [{}, {"grammar": {"format": "regex", "text": "[a-z ]+"}}])
+def test_recording_beside_the_forward_pass_gives_the_same_figures(
+    tiny_spec, gguf, monkeypatch, more
+):
+    def late(recorder):
+        threads.add(threading.current_thread())
+        # By now the next forward pass has overwritten llama.cpp's logits.
+        time.sleep(0.01)
+        flush(recorder)
+
+    sampling = {"repetition_penalty": 1.3}
+    spec = tiny_spec(model=str(gguf), prompts=PROMPTS, batch_size=2, threads=1, sampling=sampling)
+    spec, flush, threads, sessions = changed(spec, more), Recorder.flush, set(), []
+    monkeypatch.setattr(Recorder, "flush", late)
+    for cores in (1, 2):
+        monkeypatch.setattr(runtime, "usable_cores", lambda cores=cores: cores)
+        sessions.append(run_here(spec))
+        assert (len(threads) > 1) == (cores > 1)
+    inline, beside = sessions
+    assert outputs(inline) == outputs(beside)
+    assert inline.probes.tobytes() == beside.probes.tobytes()
+    logits = [one.tables["sampler_stages"]["logit"].tolist() for one in sessions]
+    assert logits[0] == logits[1]

@@ -4,9 +4,6 @@ import io
 import os
 import queue
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
 from contextlib import suppress
 from typing import IO, Any
@@ -14,7 +11,8 @@ from typing import IO, Any
 import psutil
 
 from decodescope.backends.local import wire
-from decodescope.backends.local.location import Location, engine_command
+from decodescope.backends.local.launching import launch
+from decodescope.backends.local.location import Location
 from decodescope.backends.local.pacing import PIPE_BYTES, PacedPipe, widen_pipe
 from decodescope.errors import DecodescopeError, LinkLostError
 from decodescope.session.records import Rows
@@ -25,22 +23,8 @@ _PING_SECONDS = 2
 
 class EngineProcess:
     def __init__(self, location: Location) -> None:
-        self._location, command = location, engine_command(location)
-        # Libraries chatter on stderr; it is kept only to explain a crash.
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_read`)
-        try:
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=None if os.environ.get("DECODESCOPE_DEBUG") else self._log,
-                env=_environment(),
-                # Ctrl+C is for the client, which then stops the run in good order.
-                start_new_session=True,
-            )
-        except OSError as error:
-            self._log.close()
-            raise DecodescopeError(f"Cannot start {command[0]}: {error.strerror}.") from error
+        self._location = location
+        self._process, self._log = launch(location)
         self._inbox: queue.SimpleQueue[wire.Message | DecodescopeError] = queue.SimpleQueue()
         # Sent by a thread, so that a link that has stalled cannot keep Stop from working.
         self._outbox: queue.SimpleQueue[tuple[str, Any, Rows | None] | None] = queue.SimpleQueue()
@@ -148,11 +132,3 @@ class EngineProcess:
             f"The engine process died ({cause}). Run again to start a new one; if it recurs, "
             f"try another grammar engine or device.{last_words}"
         )
-
-
-def _environment() -> dict[str, str]:
-    """A stand-alone build puts its own libraries first, which other programs must not load."""
-    environment = dict(os.environ)
-    if getattr(sys, "frozen", False):
-        environment["LD_LIBRARY_PATH"] = environment.get("LD_LIBRARY_PATH_ORIG", "")
-    return environment

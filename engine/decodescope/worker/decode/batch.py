@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from decodescope.session.records import Origin
@@ -66,7 +67,8 @@ class Batch:
                 self.speculator.draft(self.requests)
         tokens = [[request.token_ids[-1], *request.drafts] for request in self.requests]
         positions = positions_of(self.requests)
-        launching = self._launching
+        if not (launching := self._launching):
+            clock.lend_deferred()
         with clock.device("forward"):
             logits = launching.launch(tokens) if launching else self.runtime.forward(tokens)
         if self.masks and self.speculator:
@@ -75,6 +77,7 @@ class Batch:
         if isinstance(logits, Tensor):
             return logits, positions
         self._compute_masks(positions, clock)
+        clock.lend_deferred()
         with clock.device("forward"):
             values, done_ns = logits.result()
         clock.hide_mask_until(done_ns)
@@ -82,6 +85,12 @@ class Batch:
 
     def hand_over(self, logits: Tensor, positions: list[Position], clock: Clock) -> Tensor:
         """The logits where they are sampled."""
+        if clock.helper:
+            with clock.host("probe"):
+                # Otherwise it could slow a later stage down.
+                clock.helper.finish()
+                # The next forward pass overwrites them, while the helper may still be reading.
+                return torch.from_numpy(logits.numpy().copy())
         if logits.is_cpu or self.sampler.device.type != "cpu":
             return logits
         self._compute_masks(positions, clock)

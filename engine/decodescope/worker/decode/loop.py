@@ -19,6 +19,8 @@ def decode(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
     try:
         _serve(batch, arrivals, clock, recorder, stop)
     finally:
+        if clock.helper:
+            clock.helper.finish()
         recorder.flush()
 
 
@@ -64,4 +66,4 @@ def _serve(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
         with clock.host("probe"):
             is_last = not (arrivals or batch.has_unfinished)
             recorder.record(requests, emitted, prefill, times, is_last)
-            clock.defer(recorder.flush)
+            clock.defer(recorder.flush, any(request.finish_reason for request in requests))

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from threading import Event
 from typing import Any
@@ -21,7 +22,7 @@ from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.grammars.protocols import GrammarEngine
 from decodescope.worker.job import Job
 from decodescope.worker.measure.recorder import Recorder
-from decodescope.worker.models.runtime import LanguageModel, Runtime
+from decodescope.worker.models.runtime import LanguageModel, LaunchingRuntime, Runtime
 from decodescope.worker.requests.arrivals import Arrivals
 from decodescope.worker.requests.request import Request
 from decodescope.worker.sampling.function import SampleFunction
@@ -37,6 +38,7 @@ from decodescope.worker.sampling.strategies import (
 )
 from decodescope.worker.speculation.speculator import Drafting, Speculator
 from decodescope.worker.timing.clock import Clock
+from decodescope.worker.timing.helper import Helper
 from decodescope.worker.timing.stalls import Stalls
 from decodescope.worker.tokenization.encoding import Encoded
 from decodescope.worker.tokenization.vocabulary import Vocabulary
@@ -100,11 +102,15 @@ class Passes:
         recorder = Recorder(spec, self.runtime, send)
         usable = [index for index, prompt in enumerate(prompts) if not prompt.error]
         arrivals = Arrivals(spec, usable, lambda index: self.request(index, prompts[index]))
+        can_lend = isinstance(self.runtime, LaunchingRuntime) and self.runtime.leaves_a_core_free
         # Among the libraries' many objects, a collection in mid-run would outlast a step.
         gc.freeze()
         try:
-            with Stalls(self.runtime.helper_threads()) as stalls:
-                decode(batch, arrivals, Clock(device, stalls, start_ms), recorder, stop)
+            with (
+                Helper() if can_lend else nullcontext() as helper,
+                Stalls(self.runtime.helper_threads()) as stalls,
+            ):
+                decode(batch, arrivals, Clock(device, stalls, start_ms, helper), recorder, stop)
         finally:
             gc.unfreeze()
             self.runtime.reset()

@@ -25,7 +25,6 @@ from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.decode.other_stacks import time_other_stacks
 from decodescope.worker.decode.passes import Passes
 from decodescope.worker.decode.preparation import prepare, with_batch_size
-from decodescope.worker.decode.rule_blame import blame_rules, can_blame_rules
 from decodescope.worker.decode.tool_grammars import with_tool_grammars
 from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.checking import check_quickly, own_grammar_problems
@@ -138,7 +137,12 @@ class Runner:
             grammar and {"on": True, "off": False}.get(grammar.other_stacks, by_default)
         )
         baseline = bool(spec.speculation and spec.speculation.baseline)
-        blames = can_blame_rules(spec)
+        blames = False
+        if grammar:
+            # Slow to import, and a run without a grammar does not need it.
+            from decodescope.worker.decode.rule_blame import blame_rules, can_blame_rules
+
+            blames = can_blame_rules(spec)
         tally = _Tally(job, keeps_tokens=lazy or baseline or compares or blames, keeps_steps=blames)
         # The first request arrived at 0, and has waited for its grammar since.
         passes.run(prompts, matchers, tally.record, job.stop, compile_ms or 0)

@@ -62,6 +62,8 @@ class LaunchingRuntime(Protocol):
 
     # Whether a GPU does all the work of a step.
     leaves_the_host_free: bool
+    # Whether a core, and Python's lock, are free during its forward pass.
+    leaves_a_core_free: bool
 
     def launch(self, tokens: list[list[int]]) -> Future[tuple[torch.Tensor, int]]:
         """As `forward`, but the logits come later, with the `perf_counter_ns` at which they did."""

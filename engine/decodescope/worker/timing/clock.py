@@ -12,6 +12,7 @@ import torch
 from decodescope.session.records import STEP_TIMES
 from decodescope.session.stages import STALL_CAUSES
 from decodescope.worker.device import synchronise
+from decodescope.worker.timing.helper import Helper
 from decodescope.worker.timing.stalls import Stalls
 
 CLOCK_NAMES = {"cpu": "host clock", "mps": "host clock, device synchronised", "cuda": "CUDA events"}
@@ -81,7 +82,15 @@ class Clock:
     passes on the device's own clock, which is nothing for host work that the device's hides.
     """
 
-    def __init__(self, device: torch.device, stalls: Stalls, start_ms: float = 0.0) -> None:
+    def __init__(
+        self,
+        device: torch.device,
+        stalls: Stalls,
+        start_ms: float = 0.0,
+        helper: Helper | None = None,
+    ) -> None:
+        """`helper` has a core of its own, so it can work beside a forward pass."""
+        self.helper = helper
         self._device = device
         self._stalls = stalls
         self._is_cuda, self._is_mps = device.type == "cuda", device.type == "mps"
@@ -113,12 +122,22 @@ class Clock:
         self._device_is_busy |= self._is_cuda and (operand is None or operand.is_cuda)
         return self
 
-    def defer(self, work: Callable[[], None]) -> None:
-        """The profiler's own work. On CUDA it is left until the host would otherwise be waiting."""
-        if self._is_cuda:
+    def defer(self, work: Callable[[], None], may_be_long: bool = False) -> None:
+        """The profiler's own work is left for the next forward pass, where that can hide it.
+
+        A long piece is kept from the helper, since the loop would wait for Python's lock unseen.
+        """
+        if self._is_cuda or (self.helper and not may_be_long):
             self._deferred = work
         else:
             work()
+
+    def lend_deferred(self) -> None:
+        """Just before the loop leaves Python for a forward pass."""
+        if self.helper and (work := self._deferred):
+            began, self._deferred = perf_counter_ns(), None
+            self.helper.start(work)
+            self._charge(perf_counter_ns() - began)
 
     def wait(self) -> None:
         """The step's one synchronisation."""
@@ -126,7 +145,8 @@ class Clock:
             self._deferred = None
             with self.host("probe"):
                 work()
-        synchronise(self._device)
+        if self._is_cuda or self._is_mps:
+            synchronise(self._device)
         self._device_is_busy = False
 
     def hide_mask_until(self, device_done_ns: int) -> None:

@@ -69,6 +69,7 @@ class Stalls(ExitStack):
         """`helpers` is whether the work since then needed the model's other threads."""
         was_off_cpu, self._off_cpu = self._off_cpu, perf_counter_ns() - thread_time_ns()
         # A thread that has not left its core has not waited for one, and asking is slow.
+        helpers = helpers and bool(self._helpers)
         if not (helpers or self._paused) and self._off_cpu - was_off_cpu < _NEVER_LEFT_NS:
             return {}
         earlier, self._waits = self._waits, self._read_waits()

@@ -17,6 +17,7 @@ from torch import Tensor
 from decodescope.errors import DecodescopeError
 from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.environment import usable_cores
 from decodescope.worker.models.llama_cpp.library import logged
 from decodescope.worker.models.llama_cpp.sequences import SequenceRows
 from decodescope.worker.models.llama_cpp.tokenizer import ModelHandle
@@ -60,6 +61,7 @@ class LlamaCppRuntime(SequenceRows[_Row]):
         self.handle, self.hidden = handle, torch.empty(0)
         self._state_width = llama_cpp.llama_model_n_embd_out(handle.model) if shape.hidden else 0
         self._slots, self._threads = shape.slots, torch.get_num_threads()
+        self.leaves_a_core_free = usable_cores() > (1 if is_all_on_gpu else self._threads)
         self._width = llama_cpp.llama_vocab_n_tokens(handle.vocab)
         with logged() as log:
             context = llama_cpp.llama_init_from_model(
