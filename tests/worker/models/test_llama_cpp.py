@@ -3,6 +3,7 @@
 import threading
 import time
 
+import numpy as np
 import pytest
 
 pytest.importorskip("llama_cpp")
@@ -256,6 +257,7 @@ def test_recording_beside_the_forward_pass_gives_the_same_figures(
         assert (len(threads) > 1) == (cores > 1)
     inline, beside = sessions
     assert outputs(inline) == outputs(beside)
-    assert inline.probes.tobytes() == beside.probes.tobytes()
+    for name in set(inline.probes.dtype.names) - {"full_mask_ms"}:
+        np.testing.assert_array_equal(inline.probes[name], beside.probes[name], name)
     logits = [one.tables["sampler_stages"]["logit"].tolist() for one in sessions]
     assert logits[0] == logits[1]
