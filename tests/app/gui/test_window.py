@@ -266,10 +266,10 @@ def test_a_sampler_is_verified_saved_and_exported(
     later.side_bar.setCurrentWidget(later.sessions)
     later.sessions.list.itemClicked.emit(later.sessions.list.item(0))
     assert later.workbench.results == window.workbench.results and later.dashboard.tab == "Sampler"
-    assert len(later.dashboard.tools["Sampler"].plots[1].points.getData()[0]) == 72
+    assert len(later.dashboard.tools["Sampler"].plots[1].points.getData()[0]) == 74
     assert later.form.spec().sampling.sampler == "decodescope"
     rows = csv_rows(export_from_menu(later, "Rows", tmp_path / "v.csv"))
-    assert len(rows) == 72 and {float(row["min_p"]) > 0 for row in rows if row["failures"]} == {
+    assert len(rows) == 74 and {float(row["min_p"]) > 0 for row in rows if row["failures"]} == {
         True
     }
     failed = STAGE_COLOURS["grammar_mask"]

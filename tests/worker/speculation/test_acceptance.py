@@ -14,6 +14,7 @@ from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.latency import latencies
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.speculation.payoff import lengths_to_check, payoff
+from decodescope.api import _given
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, SamplingParams, rule_of
 from decodescope.spec.groups.speculation import Speculation
@@ -129,7 +130,9 @@ def test_relaxed_acceptance_holds_only_while_thinking(run, tmp_path, prompt, top
 def test_the_draft_length_is_the_same_from_a_file_and_from_python(tmp_path, block, length):
     (path := tmp_path / "a.yaml").write_text(f"prompt: Hi\nspeculative_config: {block}")
     spec = make_spec(read_run_file(path))
-    assert spec == RunSpec(prompt="Hi", speculative_config=yaml.safe_load(block))
+    in_python = RunSpec(prompt="Hi", speculative_config=yaml.safe_load(block))
+    # `run` works out what was left to a server from the fields that were given.
+    assert spec == make_spec(_given(in_python))
     assert spec.speculation.draft_length(checkpoint_heads=2) == length
 
 
