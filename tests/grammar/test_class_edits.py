@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, create_model
+from pydantic import ConfigDict, Field, RootModel, create_model
 
 from decodescope.grammar.patches.class_edits import class_edits
 from decodescope.grammar.patches.merging import merged
@@ -54,6 +54,11 @@ def test_a_change_that_no_edit_gives_has_none():
     assert not class_edits(schema_of(a=str, b=str), schema_of(a=SHORT))
     assert not class_edits(schema_of(a=str, b=str), schema_of(a=SHORT, b=int))
     assert not class_edits(schema_of(a=str), schema_of(a=SHORT, b=int))
+    before, after = (
+        schema_of(a=kind, tags=create_model("Tags", __base__=RootModel[list[kind]]))
+        for kind in (str, SHORT)
+    )
+    assert not class_edits(before, after)
     plain = '{"properties": {"a": {"type": "string"%s}}}'
     assert not class_edits(plain % "", plain % ', "maxLength": 3')
 

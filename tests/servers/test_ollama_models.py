@@ -58,7 +58,11 @@ def test_its_template_messages_stops_and_parameters_take_effect(url, cli):
     assert ours["prompt_tokens"] == theirs["prompt_eval_count"]
     assert (ours["text"], ours["finish_reason"]) == (theirs["message"]["content"], "stop")
     assert ollamas() <= running
-    assert answer(cli, "--model", "pirate", "--raw", "--min-tokens", 21)["output_tokens"] <= 21
+    theirs = ask(f"{url}/api/chat", CHAT | {"options": {"stop": ["~~"]}})
+    ours = answer(cli, "--model", "pirate", "--stop", "~~")
+    assert (ours["text"], ours["output_tokens"]) == (theirs["message"]["content"], 21)
+    longer = answer(cli, "--model", "pirate", "--stop", "~~", "--min-tokens", 30)
+    assert longer["output_tokens"] >= 30
     assert answer(cli, "--model", "pirate", "--max-tokens", 2)["output_tokens"] == 2
 
 

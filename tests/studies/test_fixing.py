@@ -68,3 +68,35 @@ def test_taking_out_a_broken_keyword_is_no_fix(stand_in, run_on):
         pytest.raises(decodescope.DecodescopeError, match="No finding"),
     ):
         decodescope.fix(session, engine=backend)
+
+
+def test_a_fix_keeps_every_patch_though_the_output_is_still_cut_off(stand_in, run_on):
+    def never_ends(body):
+        is_bounded = "maxLength" in schema_in(body)["tags"]["items"]
+        return (
+            says('{"title"', ': "a", "tags": [', finish="length") if is_bounded else runs_on(body)
+        )
+
+    server = stand_in(never_ends)
+    session = run_on(server.url, grammar=grammar_of(Note), max_tokens=100)
+    with Server(server.url) as backend:
+        (variant,) = decodescope.fix(session, engine=backend).variants
+    assert list(variant.grammar_change.class_edits) == ["Note.title", "Note.tags"]
+    assert "max_tokens" not in variant.differences
+
+
+def test_a_fix_raises_a_rows_own_limit_where_it_must(stand_in, run_on):
+    def needs_room(body):
+        if "maxLength" not in schema_in(body)["title"]:
+            return runs_on(body)
+        pieces = ['{"title": "a", "tags": [', *" " * 20, '"b"', *"\t\n" * 20, "]}"]
+        if body["max_tokens"] < len(pieces):
+            return says(pieces[0], '"b"', finish="length")
+        return says(*pieces)
+
+    server = stand_in(needs_room)
+    prompts = [{"text": "Hi", "settings": {"max_tokens": 50}}]
+    session = run_on(server.url, grammar=grammar_of(Note), prompts=prompts, max_tokens=256)
+    with Server(server.url) as backend:
+        (variant,) = decodescope.fix(session, engine=backend).variants
+    assert variant.answers.outputs[0].variant.valid

@@ -1,5 +1,6 @@
 """The `decodescope` command."""
 
+import os
 import sys
 
 from decodescope_app.interrupts import interrupt_quietly
@@ -33,4 +34,6 @@ def main() -> None:
 
 def _runs_a_model_here(words: list[str]) -> bool:
     elsewhere = ("--server", "--ssh", "--python", "--help")
+    if os.environ.get("DECODESCOPE_SSH") or os.environ.get("DECODESCOPE_PYTHON"):
+        return False
     return words[:1] == ["run"] and not any(word.startswith(elsewhere) for word in words)

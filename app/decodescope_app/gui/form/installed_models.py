@@ -9,9 +9,13 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMenu, QWidget
 
+from decodescope.errors import DecodescopeError
 from decodescope.files import expand_home
 from decodescope.formatting import visible
-from decodescope.stacks.ollama_store import names_in_ollama
+from decodescope.spec.declaration import Changes
+from decodescope.spec.groups.model import LLAMA_CPP
+from decodescope.spec.pasted.ollama_model import settings_of
+from decodescope.stacks.ollama_store import find_in_ollama, names_in_ollama
 from decodescope_app.gui.widgets.basic import link_button, tooltip
 
 # A projector for pictures, and the later parts of a split model.
@@ -61,3 +65,13 @@ def _ggufs_in(folder: str, pattern: str) -> list[Path]:
             path for path in expand_home(folder).glob(pattern) if not _NO_MODEL.search(path.name)
         )
     return []
+
+
+def usual_settings(name: str) -> Changes:
+    """Those that a GGUF begins with in the form, which cannot leave the token limit unset."""
+    # A model that cannot be read is refused when it is run.
+    with suppress(DecodescopeError):
+        if model := find_in_ollama(name):
+            limit = settings_of(model).get("max_tokens")
+            return {"like": "ollama"} | ({"max_tokens": limit} if limit else {})
+    return {"like": LLAMA_CPP}

@@ -18,6 +18,7 @@ from decodescope.spec.trust import Trust
 from decodescope_app.gui.form.examples import EXAMPLE_TITLES, FIRST_EXAMPLE, read_example
 from decodescope_app.gui.form.fields import Fields, declared_in
 from decodescope_app.gui.form.grammar_editor import GrammarEditor
+from decodescope_app.gui.form.installed_models import usual_settings
 from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.form.prompt_editor import PromptEditor
 from decodescope_app.gui.form.section import Section
@@ -252,12 +253,17 @@ class SetupForm(QWidget):
             widget.setEnabled(self._has_drafter() or key == "speculation.draft")
         self._show_what_applies()
 
+    def _use_usual_settings(self, model: str) -> None:
+        for key, value in usual_settings(model).items():
+            (self.loading if key in self.loading.inputs else self.decoding).set_value(key, value)
+
     def _connect(self) -> None:
         self.prompt.failed.connect(self.failed)
         self.grammar.failed.connect(self.failed)
         self.prompt.has_grammars.connect(self.grammar.allow_for_prompts)
         self.model.textChanged.connect(self._forget_the_last_model)
         self.picker.changed.connect(self._show_what_applies)
+        self.picker.installed.chosen.connect(self._use_usual_settings)
         self.runtime.on_change("runtime", self._show_what_applies)
         self.loading.on_change("like", self._show_auto_values)
         self.server.defaults_changed.connect(self._show_auto_values)

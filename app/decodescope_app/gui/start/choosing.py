@@ -2,9 +2,9 @@
 
 from PySide6.QtCore import QObject, Signal
 
-from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.resolving import make_spec
 from decodescope_app.gui.form.examples import FIRST_EXAMPLE, read_example
+from decodescope_app.gui.form.installed_models import usual_settings
 from decodescope_app.gui.form.setup_form import SetupForm
 from decodescope_app.gui.start.start_view import Choice, StartView
 from decodescope_app.gui.widgets.basic import plain_question
@@ -46,9 +46,9 @@ class Chooser(QObject):
 
 def _fill_for(form: SetupForm, choice: Choice) -> None:
     """With no grammar, so that none is measured that the user did not choose."""
-    like = {"like": LLAMA_CPP} if choice.target == "gguf" else {}
+    usual = usual_settings(choice.name) if choice.target == "gguf" else {}
     form.picker.choose(choice.target, choice.name)
-    form.fill_settings(make_spec({"prompt": _PROMPT} | like))
+    form.fill_settings(make_spec({"prompt": _PROMPT} | usual))
     if choice.target == "gguf":
         # What a grammar costs depends most on whether it runs like llama.cpp or like Ollama.
         form.sections[form.loading].unfold()

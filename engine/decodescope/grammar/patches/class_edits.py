@@ -23,7 +23,11 @@ _CLOSING = 'add `model_config = ConfigDict(extra="forbid")`'
 
 def class_edits(before: str, after: str) -> dict[str, str]:
     """By class or by field. Empty if the schema is not of a class, or no edit gives the change."""
-    old_classes, new_classes = _classes(json.loads(before)), _classes(json.loads(after))
+    old_root, new_root = json.loads(before), json.loads(after)
+    old_classes, new_classes = _classes(old_root), _classes(new_root)
+    # Such as a RootModel or an alias of a type. A list of edits without those would mislead.
+    if not old_classes or _other_types(old_root) != _other_types(new_root):
+        return {}
     edits: dict[str, list[str]] = {}
     try:
         for name, old in old_classes.items():
@@ -48,6 +52,13 @@ def _classes(root: Any) -> dict[str, Part]:
         for field in fields
     )
     return {str(part["title"]): part for part in objects} if is_titled else {}
+
+
+def _other_types(root: Any) -> list[Any]:
+    if not isinstance(root, dict):
+        return [root]
+    parts = (root | {"$defs": None}, *dict(root.get("$defs") or {}).values())
+    return [part for part in parts if not (isinstance(part, dict) and properties_of(part))]
 
 
 def _of_a_class(old: Part, new: Part) -> Iterator[str]:

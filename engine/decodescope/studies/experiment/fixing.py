@@ -14,6 +14,7 @@ from decodescope.grammar.patches.merging import merged
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
+from decodescope.spec.own_settings import request_spec
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.result import ExperimentResult
@@ -38,22 +39,22 @@ def fix_grammar(
     """The session against its best round, both run again. None if it was stopped."""
     if not any(finding.fixes_the_grammar for finding in findings(session)):
         raise DecodescopeError("No finding of this session has a patch for its grammar.")
-    limit, latest = session.info.spec.max_tokens, session
+    limits, latest = _limits(session), session
     changes: Changes = {}
     rounds: list[tuple[int, Changes]] = []
-    while len(rounds) < _MOST_ROUNDS and (more := _next_changes(latest, limit, not rounds)):
+    while len(rounds) < _MOST_ROUNDS and (more := _next_changes(latest, max(limits), not rounds)):
         changes = changes | more
         on_update(Progress(text=f"Round {len(rounds) + 1}: trying the patches"))
         spec = plans.vary(session, {_NAME: changes}, trust=trust, answers=True).specs[_NAME]
         if not (trial := run_trial(backend, spec, 0, stop)):
             return None
         latest = trial
-        if output_lengths(trial).max() <= limit:
+        if (output_lengths(trial) <= limits).all():
             changes.pop("max_tokens", None)
         rounds.append((_count_invalid(trial), changes))
         if not _count_invalid(trial):
             break
-    best = min(range(len(rounds)), key=lambda number: rounds[number][0])
+    best = _best_of(rounds)
     invalid, changes = rounds[best]
     plan = plans.vary(session, {_NAME: changes}, trust=trust, answers=True)
     note = f"The fix took {counted(best + 1, 'round')} of patches, with the session's own seeds."
@@ -61,6 +62,21 @@ def fix_grammar(
         note += f" It leaves {counted(invalid, 'output')} not valid, and no further patch helped."
     plan = plan._replace(is_from_a_finding=True, notes=[*plan.notes, note])
     return run_experiment(backend, plan, stop=stop, on_update=on_update)
+
+
+def _limits(run: Session) -> list[int]:
+    return [request_spec(run.info.spec, one).max_tokens for one in range(len(run.requests))]
+
+
+def _best_of(rounds: list[tuple[int, Changes]]) -> int:
+    """Of those with the fewest invalid outputs: the most patches, at the lowest limit."""
+    fewest = min(invalid for invalid, _ in rounds)
+    texts = {
+        number: changes["grammar.text"]
+        for number, (invalid, changes) in enumerate(rounds)
+        if invalid == fewest
+    }
+    return min(number for number, text in texts.items() if text == texts[max(texts)])
 
 
 def _next_changes(run: Session, limit: int, is_first: bool) -> Changes:
@@ -74,9 +90,9 @@ def _next_changes(run: Session, limit: int, is_first: bool) -> Changes:
             texts = [patch["grammar.text"] for patch in patches]
             changes["grammar.text"] = merged(grammar.text, texts)
         return changes
-    has_room = 2 * run.info.spec.max_tokens <= _MOST_TIMES_THE_LIMIT * limit
+    has_room = (doubled := 2 * max(_limits(run))) <= _MOST_TIMES_THE_LIMIT * limit
     is_cut_off = any(finding.kind == "cut_off" for finding in found)
-    return {"max_tokens": 2 * run.info.spec.max_tokens} if is_cut_off and has_room else {}
+    return {"max_tokens": doubled} if is_cut_off and has_room else {}
 
 
 def _patch_of(finding: Finding) -> Changes:

@@ -132,7 +132,7 @@ class Encoder:
             error = self._check(ids)
         except DecodescopeError as refusal:
             ids, error = [], self._problems.setdefault("unusable", str(refusal))
-        stop = self._spec.stop + prompt.stop + (self._template.stops if self._template else ())
+        stop = self._spec.stop + prompt.stop or (self._template.stops if self._template else ())
         forced = np.array(prompt.forced) if prompt.forced else None
         return Encoded(
             np.array(ids, np.int32),

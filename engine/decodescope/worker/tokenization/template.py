@@ -21,7 +21,7 @@ class Chat(NamedTuple):
 class Template:
     # Whether it leaves the BOS to the tokenizer.
     adds_no_bos = False
-    # The stop strings that come with it.
+    # The stop strings that come with it. As in Ollama, any of the user's take their place.
     stops: tuple[str, ...] = ()
 
     def __init__(self, tokenizer: Any) -> None:
