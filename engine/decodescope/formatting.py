@@ -62,7 +62,8 @@ def format_duration(milliseconds: float | None) -> str:
         return f"{format_number(milliseconds / 1000)} s"
     if abs(milliseconds) >= 0.9995:
         return f"{format_number(milliseconds)} ms"
-    return f"{format_number(milliseconds * 1000)} µs"
+    # Anything finer is only what rounding left of a subtraction.
+    return f"{format_number(round(milliseconds * 1000, 6))} µs"
 
 
 def format_percent(share: float | None) -> str:

@@ -240,3 +240,19 @@ def test_each_drafters_advised_option_bounds_its_drafts(gguf, run_on, drafter):
             url, prompt="a b c d e f g h " * 11 + "a b", raw=True, **GREEDY | {"max_tokens": 60}
         )
     assert session.tables["rounds"]["drafted"].max() == 3
+
+
+def test_an_integers_bounds_hold_here_as_on_llama_server(llama, gguf, run_on, engine, tmp_path):
+    schema = {
+        "properties": {"n": {"type": "integer", "minimum": 1, "maximum": 50}},
+        "required": ["n"],
+    }
+    grammar = {"format": "json", "text": json.dumps(schema)}
+    settings = GREEDY | {
+        "prompt": 'n is 987. In JSON: {"n": 987}. Again: ',
+        "raw": True,
+        "grammar": grammar,
+    }
+    here = decodescope.run(settings | {"model": str(gguf)}, tmp_path / "here.h5", engine=engine)
+    for session in (here, run_on(llama, **settings)):
+        assert json.loads(first(session)["text"]) == {"n": 9}

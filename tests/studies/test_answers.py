@@ -140,7 +140,7 @@ def test_a_patch_is_tried_on_every_prompt(run, engine):
     recorded = [request["text"] for request in decodescope.report(session)["requests"]]
     assert decodescope.table(result, "outputs")["base_text"].tolist() == recorded
     assert json.loads(variant.grammar_change.after) == json.loads(after)
-    assert "does not accept the same texts" in decodescope.markdown(result)
+    assert "can allow other outputs" in decodescope.markdown(result)
 
 
 def test_the_answers_of_a_server(stand_in, run_on):

@@ -4,7 +4,7 @@ import json
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
 import decodescope
 from decodescope.backends.server.server import Server
@@ -100,3 +100,27 @@ def test_a_fix_raises_a_rows_own_limit_where_it_must(stand_in, run_on):
     with Server(server.url) as backend:
         (variant,) = decodescope.fix(session, engine=backend).variants
     assert variant.answers.outputs[0].variant.valid
+
+
+def test_a_dict_that_runs_on_is_named(stand_in, run_on):
+    words = [
+        "alpha",
+        "be",
+        "gam",
+        "delta",
+        "eps",
+        "zeta",
+        "et",
+        "theta",
+        "io",
+        "kappa",
+        "lam",
+        "mu",
+    ]
+    entries = [f'"{word}": {7**at}, ' for at, word in enumerate(words)]
+    server = stand_in(lambda body: says('{"extras": {', *entries, finish="length"))
+    order = create_model("Order", extras=dict[str, int])
+    session = run_on(server.url, grammar=grammar_of(order), max_tokens=13)
+    (finding,) = decodescope.report(session)["findings"]
+    assert finding["kind"] == "unbounded_value" and "object at `/extras`" in finding["message"]
+    assert not finding["patched"]

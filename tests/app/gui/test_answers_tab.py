@@ -30,7 +30,7 @@ def test_a_tried_patch_shows_both_outputs_and_can_be_saved(qtbot, live_window, r
     assert [view.toPlainText() for view in tab.answers.texts] == ['"<b>cat"', '"<b>dog"']
     assert list(map(marked, tab.answers.texts)) == [["cat"], ["dog"]]
     change = tab.grammar_change
-    assert change.save.isVisible() and "does not accept the same texts" in change.caption.text()
+    assert change.save.isVisible() and "can allow other outputs" in change.caption.text()
     assert '+  "const": "<b>dog"' in change.diff.toPlainText().splitlines()
     change.write(saved := tmp_path / "mended.json")
     assert json.loads(saved.read_text()) == json.loads(after)

@@ -18,6 +18,7 @@ from PySide6.QtWidgets import (
 
 from decodescope.files import is_gguf
 from decodescope.spec.groups.model import DEFAULT_MODEL, is_url
+from decodescope.stacks.ollama_store import names_in_ollama
 from decodescope_app.gui.form.installed_models import InstalledModels
 from decodescope_app.gui.form.server_fields import ServerFields
 from decodescope_app.gui.widgets.basic import label, link_button, row_of, with_tooltip
@@ -156,4 +157,8 @@ def ask_for_model(parent: QWidget, target: Target) -> str:
 def _names_a_gguf(name: str) -> bool:
     # Path's own methods raise on a name that is too long.
     is_file = os.path.isfile(name)  # noqa: PTH113
-    return is_gguf(Path(name)) if is_file else bool(_GGUF_NAME.fullmatch(name))
+    return (
+        is_gguf(Path(name))
+        if is_file
+        else bool(_GGUF_NAME.fullmatch(name) or f"{name}:latest" in names_in_ollama())
+    )

@@ -1,4 +1,4 @@
-"""Finds the JSON outputs that used up their tokens on one array or string, without repeating."""
+"""Finds the JSON outputs that used up their tokens on one value, without repeating."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -14,14 +14,23 @@ from decodescope.analysis.findings.texts import (
 from decodescope.analysis.requests.latency import finish_reasons
 from decodescope.formatting import counted, format_percent
 from decodescope.grammar.patches.outline import Value, outline
-from decodescope.grammar.patches.parts import Part, Schema, tightest, types_of
+from decodescope.grammar.patches.parts import Part, Schema, properties_of, tightest, types_of
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import request_spec
 
 # The keyword, what it counts, the size that is suspect, and the bound that a patch gives.
-_SIZES = {"array": ("maxItems", "item", 10, 5), "string": ("maxLength", "character", 400, 200)}
+_SIZES = {
+    "array": ("maxItems", "item", 10, 5),
+    "string": ("maxLength", "character", 400, 200),
+    "object": ("maxProperties", "key", 10, 5),
+}
 _MOST_OF_THE_OUTPUT = 0.5
+_FOR_AN_OBJECT = (
+    "Few engines enforce that keyword. List the object's keys, or make it an array of pairs with "
+    "`maxItems`; in pydantic, a class or a bounded list in place of the `dict`. If you do want it "
+    "this long, raise the token limit."
+)
 
 
 def unbounded_findings(session: Session, explained: Collection[int]) -> Iterator[Finding]:
@@ -61,6 +70,7 @@ def _unbounded_value(output: Output, schema: Schema) -> tuple[Value, list[Part]]
             _size(value) >= max(suspect, 2 * _least(parts, keyword))
             and _share(output, value) >= _MOST_OF_THE_OUTPUT
             and not tightest(parts, keyword)
+            and not any(map(properties_of, parts))
             and any(value.kind in types_of(part) for part in parts)
         ):
             return value, parts
@@ -87,6 +97,8 @@ def _explain(
         variants=variants,
         changes_text=True,
     )
+    if value.kind == "object":
+        return finding._replace(advice=_FOR_AN_OBJECT)
     return with_bound(session, finding, keyword, schema.patched_text())
 
 

@@ -71,7 +71,7 @@ def describe_answers(answers: Answers) -> dict[str, str]:
 
 def describe_grammar_change(change: GrammarChange) -> str:
     if change.changes_language:
-        return "This grammar does not accept the same texts as yours."
+        return "This grammar is patched, so it can allow other outputs than yours."
     return "This grammar may not accept the same texts as yours; that was not checked."
 
 

@@ -37,9 +37,11 @@ def fix_grammar(
     on_update: Callable[[Progress], None] = lambda update: None,
 ) -> ExperimentResult | None:
     """The session against its best round, both run again. None if it was stopped."""
-    if not any(finding.fixes_the_grammar for finding in findings(session)):
-        raise DecodescopeError("No finding of this session has a patch for its grammar.")
     limits, latest = _limits(session), session
+    if not session.info.spec.grammar or not _next_changes(session, max(limits), True):
+        if session.info.spec.grammar and not _count_invalid(session):
+            raise DecodescopeError("The outputs are valid already, and no finding has a patch.")
+        raise DecodescopeError("No finding of this session has a patch. Follow their own advice.")
     changes: Changes = {}
     rounds: list[tuple[int, Changes]] = []
     while len(rounds) < _MOST_ROUNDS and (more := _next_changes(latest, max(limits), not rounds)):
@@ -60,6 +62,7 @@ def fix_grammar(
     note = f"The fix took {counted(best + 1, 'round')} of patches, with the session's own seeds."
     if invalid:
         note += f" It leaves {counted(invalid, 'output')} not valid, and no further patch helped."
+        note += "".join(f" {one.message}" for one in findings(latest)[:1])
     plan = plan._replace(is_from_a_finding=True, notes=[*plan.notes, note])
     return run_experiment(backend, plan, stop=stop, on_update=on_update)
 
@@ -72,7 +75,7 @@ def _best_of(rounds: list[tuple[int, Changes]]) -> int:
     """Of those with the fewest invalid outputs: the most patches, at the lowest limit."""
     fewest = min(invalid for invalid, _ in rounds)
     texts = {
-        number: changes["grammar.text"]
+        number: changes.get("grammar.text")
         for number, (invalid, changes) in enumerate(rounds)
         if invalid == fewest
     }

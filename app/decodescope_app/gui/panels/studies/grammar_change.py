@@ -64,8 +64,11 @@ class GrammarChange(Card):
         self.diff.setPlainText("\n".join(map(visible, grammar_diff(before, after))))
 
     def show_class_edits(self, edits: list[str]) -> None:
-        lines = ["<b>What to edit in the pydantic classes</b>", *map(sentence_as_html, edits)]
-        self.class_edits.setText("<br>".join(lines))
+        items = "".join(f"<li>{sentence_as_html(edit)}</li>" for edit in edits)
+        style = "margin-top: 0; margin-left: 14px; -qt-list-indent: 0"
+        self.class_edits.setText(
+            f'<b>What to edit in the pydantic classes</b><ul style="{style}">{items}</ul>'
+        )
         self.class_edits.setVisible(bool(edits))
 
     def write(self, path: Path) -> None:

@@ -15,6 +15,7 @@ from llama_cpp.llama_grammar import SchemaConverter
 from numpy.typing import NDArray
 
 from decodescope.errors import RefusalError, first_line
+from decodescope.grammar.gbnf.integers import BOUNDS, bounded_integer
 from decodescope.grammar.gbnf.rules import Token
 from decodescope.grammar.gbnf.writer import normalise
 from decodescope.spec.groups.grammar import Grammar
@@ -100,6 +101,8 @@ class LlamaCppEngine:
         reason = next(filter(None, [printed.strip(), *log.errors]), "it gave no reason")
         if "left recursion" in reason:
             reason = "it cannot take left recursion"
+        if grammar.format == "json" and (escape := re.search(r"unknown escape at (\\\w)", reason)):
+            reason = f"it lacks the escape {escape[1]} in a pattern. Write a class, such as [0-9]"
         reason = re.sub(r"^\w+: (error parsing grammar: )?", "", reason.strip().partition("\n")[0])
         raise RefusalError("llama.cpp", reason[:300])
 
@@ -143,8 +146,20 @@ def _from_gbnf(grammar: Grammar, write_token: Callable[[Token], str]) -> str:
     return source
 
 
+class _Converter(SchemaConverter):
+    """llama.cpp's own converter enforces an integer's bounds, and its Python port does not."""
+
+    def visit(self, schema: Any, name: str) -> Any:
+        port: Any = super()
+        is_listed = schema.keys() & {"$ref", "oneOf", "anyOf", "const", "enum"}
+        if schema.get("type") == "integer" and schema.keys() & BOUNDS and not is_listed:
+            rule = f"{name}-range" if name else "root"
+            return port._add_rule(rule, f"({bounded_integer(schema)}) space")
+        return port.visit(schema, name)
+
+
 def _from_schema(grammar: Grammar) -> str:
-    converter_class: Any = SchemaConverter
+    converter_class: Any = _Converter
     converter = converter_class(prop_order={}, allow_fetch=False, dotall=False, raw_pattern=False)
     converter._rules["space"] = _space_rule(grammar.max_blanks)
     try:

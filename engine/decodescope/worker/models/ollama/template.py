@@ -24,7 +24,10 @@ from decodescope.worker.tokenization.template import Chat, Template
 # It loads the model before it renders anything.
 _SECONDS = 600
 _THIS_COMPUTER = ("localhost", "127.0.0.1", "0.0.0.0")
-_USE_THE_SERVER = "Profile Ollama itself with --server http://localhost:11434, or send raw text."
+_USE_THE_SERVER = (
+    "Put the program `ollama` on the PATH, profile Ollama itself with --server URL, or skip the "
+    "template with --raw."
+)
 # The prompts of the last model, by their requests, so that a sweep starts Ollama only once.
 _remembered: dict[str, dict[str, str]] = {}
 
@@ -82,6 +85,11 @@ class _OllamaTemplate(Template):
             if "_debug_info" not in answer:
                 raise OSError("this version does not show its prompts")
             return str(answer["_debug_info"].get("rendered_template", ""))
+        except ConnectionRefusedError as error:
+            raise _NoOllamaError(
+                f"Only Ollama can make the prompt of {self._name}, and none is running at "
+                f"OLLAMA_HOST. {_USE_THE_SERVER}"
+            ) from error
         except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
             raise _NoOllamaError(
                 f"Only Ollama can make the prompt of {self._name}, and that failed: "
@@ -99,7 +107,7 @@ class _OllamaTemplate(Template):
         elif (named := _port_of_the_users()) and not self._template:
             name, port = self._name, named
         else:
-            raise OSError("the program `ollama` is not on the PATH")
+            raise OSError("Ollama was not found")
 
         def ask(body: dict[str, Any]) -> Any:
             connection = HTTPConnection("127.0.0.1", port, timeout=_SECONDS)
