@@ -9,8 +9,10 @@ from decodescope.session.info import (
     DraftInfo,
     Hardware,
     LoadedModelInfo,
+    Observed,
     Outcome,
     RunInfo,
+    ServerInfo,
     SetupTimes,
 )
 from decodescope.session.records import DTYPES, WIDE_TABLES, RowsByRequest, make_rows, partial_rows
@@ -171,3 +173,41 @@ def paper_speculation(plain_ms=()):
         "plain_steps", len(plain_ms), batch=1, time_ms=plain_ms
     )
     return replace(session, info=info)
+
+
+def paper_inside_a_server():
+    """300 requests, as seen from within a server's engine. It times no stalls and no probe.
+
+    | Step | From | To  | Forward | Sampling | Requests 0 to 298, from 0 | Request 299, from 20 |
+    | 0    | 10   | 50  | 36      | 3        | prompt, first token       |                      |
+    | 1    | 50   | 80  | 27      | 2        | token                     | half of the prompt   |
+    | 2    | 80   | 100 | 18      | 1        | token                     | the rest, a token    |
+    | 3    | 100  | 110 | 7       | 2        | token                     | token                |
+    | 4    | 110  | 124 | 9       | 4        | token                     | token                |
+    """
+    ends = [50, 80, 100, 110, 124]
+    session = paper_set([ends] * 299 + [ends[2:]])
+    tables, is_late = session.tables, np.arange(300) == 299
+    tables["steps"] = partial_rows(
+        "steps",
+        5,
+        prefill=[1, 1, 1, 0, 0],
+        batch=[299, 300, 300, 300, 300],
+        start_ms=[10, *ends[:-1]],
+        total_ms=[40, 30, 20, 10, 14],
+        forward_ms=[36, 27, 18, 7, 9],
+        sampling_ms=[3, 2, 1, 2, 4],
+    )
+    tables["starts"] = partial_rows(
+        "starts", 300, request=range(300), step=is_late, arrival_ms=20 * is_late
+    )
+    tables["prompts"] = make_rows("prompts", 600, id=1)
+    tables["requests"]["prompt_start"], tables["requests"]["prompt_length"] = range(0, 600, 2), 2
+    tables["results"]["finish_reason"] = "stop"
+    facts = {
+        "server": ServerInfo(kind="vllm", title="vLLM", url="http://localhost:8000"),
+        "observed": Observed(decisions=False),
+        "hardware": None,
+        "setup": None,
+    }
+    return replace(session, info=session.info.model_copy(update=facts))

@@ -314,4 +314,4 @@ def test_two_folders_of_one_name_differ_and_stay_private():
 
 def test_a_rounds_time_is_shared_among_its_own_tokens():
     session = paper_session([b"a"] * 7, [100, 150, 250, 250, 250, 250, 250])
-    assert token_times(session, beside_a_server=False)["total"].tolist() == [50, 20, 20, 20, 20, 20]
+    assert token_times(session, as_a_client=False)["total"].tolist() == [50, 20, 20, 20, 20, 20]

@@ -15,7 +15,7 @@ import pytest
 import decodescope
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
-from decodescope.session.info import ServerInfo
+from decodescope.session.info import Observed, ServerInfo
 from decodescope.spec.arrivals import arrival_times
 from decodescope.studies.experiment import plans
 from decodescope.studies.load_sweep.wording import describe_sweep
@@ -64,7 +64,8 @@ def test_stalls_stay_in_beside_a_server_whose_own_cannot_be_seen():
     times = [100 + 30 * token for token in range(40)]
     stalled, idle = (paper_session([b"a"] * 40, times, stalled_ms=ms) for ms in (24, 0))
     server = ServerInfo(kind="openai", title="Paper", url="")
-    served = replace(idle, info=idle.info.model_copy(update={"server": server}))
+    facts = {"server": server, "observed": Observed(stage_times=False)}
+    served = replace(idle, info=idle.info.model_copy(update=facts))
     (variant,) = decodescope.compare(stalled, served).variants
     assert [one.ratio for one in (*variant.metrics.values(), variant.stages["total"])] == [1] * 4
     assert decodescope.compare(stalled, idle).variants[0].metrics["tpot"].ratio == pytest.approx(5)

@@ -30,7 +30,8 @@ def export_trace(session: Session, path: Path, overwrite: bool = False) -> None:
 def _events(session: Session) -> Iterator[list[str]]:
     """Many of one kind at a time, as JSON. A dictionary for each would take ten times as long."""
     tracks = {"host": _HOST, f"device ({session.info.model.device})": _DEVICE, "tokens": _TOKENS}
-    if session.info.server:
+    has_engine_steps = session.info.observed.engine_steps
+    if not has_engine_steps:
         tracks = {"tokens": _TOKENS}
     yield [_name("thread_name", name, track) for name, track in tracks.items()]
     if (compile_ms := session.info.compile_ms) is not None:
@@ -38,7 +39,11 @@ def _events(session: Session) -> Iterator[list[str]]:
     starts = session.tables["starts"][~np.isnan(session.tables["starts"]["compile_ms"])]
     prefills_ms = session.steps["start_ms"][starts["step"]]
     yield _spans("grammar_compile", _HOST, prefills_ms - starts["compile_ms"], prefills_ms)
-    yield from _served_steps(session) if session.info.server else _local_steps(session)
+    yield from _engine_steps(session) if has_engine_steps else _deliveries(session)
+    for metric in ("waiting", "running", "kv_usage"):
+        samples = session.tables["server_metrics"]
+        samples = samples[~np.isnan(samples[metric])]
+        yield _counter(metric, metric, np.maximum(0, samples["time_ms"]), samples[metric])
     yield from _tokens(session)
     yield from _requests(session)
     samples = session.tables["memory"]
@@ -46,7 +51,7 @@ def _events(session: Session) -> Iterator[list[str]]:
         yield _counter(name, "bytes", session.steps["start_ms"][samples["step"]], samples[name])
 
 
-def _local_steps(session: Session) -> Iterator[list[str]]:
+def _engine_steps(session: Session) -> Iterator[list[str]]:
     """A stage's length is recorded and its start is not, so they are laid end to end."""
     on_cuda = str(session.info.model.device).startswith("cuda")
     for first in range(0, len(session.steps), _BLOCK_ROWS):
@@ -71,7 +76,7 @@ def _local_steps(session: Session) -> Iterator[list[str]]:
             host, device = host + spent, device + added
 
 
-def _served_steps(session: Session) -> Iterator[list[str]]:
+def _deliveries(session: Session) -> Iterator[list[str]]:
     """Each request has a track, since their steps overlap."""
     owners = np.zeros(len(session.steps), int)
     owners[session.tokens["step"]] = session.tokens["request"]
@@ -87,10 +92,6 @@ def _served_steps(session: Session) -> Iterator[list[str]]:
             f'"dur":{length},"pid":1,"tid":{_FIRST_REQUEST + request}}}'
             for is_first, start, length, request in _rows(steps["prefill"], *extents, requests)
         ]
-    for metric in ("waiting", "running", "kv_usage"):
-        samples = session.tables["server_metrics"]
-        samples = samples[~np.isnan(samples[metric])]
-        yield _counter(metric, metric, np.maximum(0, samples["time_ms"]), samples[metric])
 
 
 def _tokens(session: Session) -> Iterator[list[str]]:

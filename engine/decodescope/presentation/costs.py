@@ -3,7 +3,7 @@
 from decodescope.analysis.requests.latency import total_compile_ms
 from decodescope.analysis.requests.outputs import suppressed
 from decodescope.analysis.timing.machine import mark_counts, peak_memory
-from decodescope.analysis.timing.stages import grammar_cost
+from decodescope.analysis.timing.stages import grammar_cost, stage_names
 from decodescope.analysis.tokens.stack_costs import stack_costs
 from decodescope.formatting import (
     counted,
@@ -75,7 +75,7 @@ def describe_conditions(session: Session) -> dict[str, str]:
             f"{format_number(taken.probability_sum)}, and the highest was "
             f"{format_percent(taken.probability_max)}"
         )
-    if session.info.observed.stage_times:
+    if "stalled" in stage_names(session):
         facts["Stalls"] = _describe_stalls(session)
     used, cache, reserved = peak_memory(session)
     if used is not None and cache is not None and reserved is not None:

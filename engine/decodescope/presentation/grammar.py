@@ -46,7 +46,7 @@ def format_bits(bits: float | None, is_exact: bool) -> str:
 
 
 def hidden_place_columns(session: Session) -> list[int]:
-    """Those that a server's run never has."""
+    """Those that need stage times, if the session has none."""
     names = () if session.info.observed.stage_times else ("Mask time", "Share", "Forced")
     return [list(PLACE_COLUMNS).index(name) for name in names]
 
@@ -72,7 +72,7 @@ def format_rule(rule: RuleCost, session: Session) -> list[str]:
         str(rule.lines[0]),
         format_percent(rule.saved_share),
         f"{len(rule.tokens):,}",
-        format_bits(rule.bits, is_exact=not session.info.server),
+        format_bits(rule.bits, is_exact=session.info.observed.whole_distributions),
     ]
 
 
@@ -124,13 +124,13 @@ def overrides(session: Session, most: int, tokens: slice = slice(None)) -> dict[
     """The tokens that the grammar bent most: each one's place, text, wanted token and bits."""
     effect, rows = distortion(session, tokens), {}
     first, places = tokens.indices(len(session.tokens))[0], token_places(session, tokens)
-    overridden, is_exact = (effect.wanted >= 0).nonzero()[0], not session.info.server
+    overridden = (effect.wanted >= 0).nonzero()[0]
     for at in overridden[(-effect.least_bits[overridden]).argsort(kind="stable")[:most]]:
         ids = session.tokens["id"][first + at], effect.wanted[at]
         texts = (format_token(session.piece(token)) for token in ids)
         rows[first + int(at)] = [
             places[at],
             *texts,
-            format_bits(effect.least_bits[at], is_exact),
+            format_bits(effect.least_bits[at], session.info.observed.whole_distributions),
         ]
     return rows

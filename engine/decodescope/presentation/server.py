@@ -141,10 +141,10 @@ def _describe_load(served: ServerSummary) -> str:
 
 
 def _describe_logprobs(session: Session) -> str:
-    assert session.info.server
-    if not (count := np.count_nonzero(~np.isnan(session.probes["logprob"]))):
+    server, count = session.info.server, np.count_nonzero(~np.isnan(session.probes["logprob"]))
+    if not server or not count or session.info.observed.whole_distributions:
         return ""
     return (
         f"known for {count:,} of {len(session.tokens):,} tokens, from a second, untimed request. "
-        f"They are {session.info.server.logprobs}"
+        f"They are {server.logprobs}"
     )

@@ -102,16 +102,17 @@ def _texts(session: Session, data: dict[str, Any]) -> Iterator[Block]:
 
 def _tables(session: Session, slo: SLO, data: dict[str, Any]) -> Iterator[Block]:
     """The figures that the findings rest on, and then the run's settings."""
-    if len(session.requests) > 1 or data["limits"] or session.info.server:
+    observed = session.info.observed
+    if len(session.requests) > 1 or data["limits"] or not observed.engine_steps:
         yield Passage(title="Latency")
         yield from _workload(session, slo, data["latency"])
-    if not session.info.server:
+    if observed.engine_steps:
         yield Passage(title="Time per step")
         yield from _stages(data)
     if session.info.spec.grammar:
         yield Passage(title="Grammar")
         yield FactList(describe_grammar_costs(session))
-        if not session.info.server or data["grammar"]["known_masks"]:
+        if observed.stage_times or data["grammar"]["known_masks"]:
             yield from _grammar_tables(session, data["grammar"]["places"])
     if drafts := data["speculation"]:
         facts = describe_speculation(session)

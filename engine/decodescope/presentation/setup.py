@@ -97,12 +97,12 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
     model = info.model
     revision = f" at {model.revision[:8]}" if model.revision else ""
     size = f"{format_number(model.parameters / 1e6)} M parameters" if model.parameters else None
-    about = ", ".join(
-        filter(None, [model.architecture, size, model.dtype if info.server else None])
-    )
+    place = _describe_place(info)
+    dtype = None if "Device" in place else model.dtype
+    about = ", ".join(filter(None, [model.architecture, size, dtype]))
     return {
         "Model": f"{model_name(info)}{revision}" + (f" ({about})" if about else ""),
-        **_describe_place(info),
+        **place,
         **({"Behaves like": STACKS[info.spec.like].title} if info.spec.like else {}),
         "Requests": _describe_requests(info),
         "Grammar": describe_grammar(info),
@@ -116,43 +116,43 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
 
 
 def _describe_place(info: RunInfo) -> dict[str, str]:
-    if not (server := info.server):
-        model = info.model
-        return {"Device": f"{model.device}, {model.dtype}, {info.runtime}, timed by {info.clock}"}
-    name = " ".join(filter(None, [server.title, server.version]))
-    slots = f", with {counted(server.slots, 'slot')}" if server.slots else ""
-    return {"Server": f"{name} at {server.url}{slots}"}
+    facts = {}
+    if server := info.server:
+        name = " ".join(filter(None, [server.title, server.version]))
+        slots = f", with {counted(server.slots, 'slot')}" if server.slots else ""
+        facts["Server"] = f"{name} at {server.url}{slots}"
+    if info.observed.engine_steps:
+        parts = [info.model.device, info.model.dtype, info.runtime, f"timed by {info.clock}"]
+        facts["Device"] = ", ".join(filter(None, parts))
+    return facts
 
 
 def _describe_engine(info: RunInfo) -> dict[str, str]:
-    hardware, setup, server = info.hardware, info.setup, info.server
-    if not hardware or not setup:
-        tasks = (
-            {"model load": server.load_ms, "grammar compile": server.compile_ms} if server else {}
+    facts = {}
+    if hardware := info.hardware:
+        host = (
+            f"{hardware.cpu}, {counted(hardware.cpu_threads, 'thread')}, "
+            f"{format_bytes(hardware.memory_bytes)}"
         )
-        start_up = _describe_start_up(tasks)
-        return {"Versions": format_versions(info.versions)} | (
-            {"Start-up": start_up} if start_up else {}
-        )
-    host = (
-        f"{hardware.cpu}, {counted(hardware.cpu_threads, 'thread')}, "
-        f"{format_bytes(hardware.memory_bytes)}"
-    )
-    before = {
-        "model load": setup.load_ms,
-        "runtime": setup.runtime_ms,
-        "grammar checks": setup.grammar_check_ms,
-        "grammar engine": setup.grammar_engine_ms,
-        "warm-up": setup.warm_up_ms,
-    }
-    return {
-        "Hardware": "; ".join(filter(None, [hardware.accelerator, host, hardware.system])),
-        "Versions": format_versions(info.versions),
-        "Start-up": _describe_start_up(before),
-    }
+        facts["Hardware"] = "; ".join(filter(None, [hardware.accelerator, host, hardware.system]))
+    facts["Versions"] = format_versions(info.versions)
+    if start_up := _describe_start_up(info):
+        facts["Start-up"] = start_up
+    return facts
 
 
-def _describe_start_up(tasks: Mapping[str, float | None]) -> str:
+def _describe_start_up(info: RunInfo) -> str:
+    tasks: dict[str, float | None] = {}
+    if setup := info.setup:
+        tasks = {
+            "model load": setup.load_ms,
+            "runtime": setup.runtime_ms,
+            "grammar checks": setup.grammar_check_ms,
+            "grammar engine": setup.grammar_engine_ms,
+            "warm-up": setup.warm_up_ms,
+        }
+    elif server := info.server:
+        tasks = {"model load": server.load_ms, "grammar compile": server.compile_ms}
     return ", ".join(
         f"{name} {format_duration(time)}" for name, time in tasks.items() if time is not None
     )

@@ -70,11 +70,12 @@ SERVER_METRICS = ("itl_p99_ms", "server_prefill_ms", "server_tpot_ms", "cached_s
 
 
 def headline_figures(session: Session) -> dict[str, str]:
-    """Each figure that the run's back end can give, with its unit, under its name in METRICS."""
+    """Each figure that was observed, with its unit, under its name in METRICS."""
     values = summarise(session)._asdict()
     if served := summarise_server(session):
         values |= served._asdict()
-    shown = [name for name in METRICS if name not in (LOCAL_METRICS if served else SERVER_METRICS)]
+    unseen = () if session.info.observed.stage_times else LOCAL_METRICS
+    shown = [name for name in METRICS if name in values and name not in unseen]
     return {name: _format(name, values[name]) for name in shown}
 
 

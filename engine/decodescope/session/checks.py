@@ -5,7 +5,6 @@ import numpy as np
 from decodescope.session.records import GrammarCheck, Origin, Table
 from decodescope.session.session import Session
 from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
-from decodescope.spec.run_spec import MAX_BATCH_SIZE
 
 MAX_SERVER_DRAFTS = 4096
 # Of a token, or of a chunk of a stream.
@@ -18,9 +17,9 @@ def check_session(session: Session) -> None:
     requests, steps, tokens, ids = map(
         len, (session.requests, session.steps, session.tokens, tables["vocabulary"])
     )
-    # A server does not tell its draft length beforehand.
-    is_served = session.info.server is not None
-    length = MAX_SERVER_DRAFTS if is_served else 0
+    observed = session.info.observed
+    # Where the drafting is not seen, its length may not be known beforehand.
+    length = 0 if observed.decisions else MAX_SERVER_DRAFTS
     if draft:
         length = draft.length
     # Each column's least value, and the first that is too large.
@@ -30,9 +29,9 @@ def check_session(session: Session) -> None:
             "step": (0, steps),
             "id": (0, ids),
             "check": (0, len(GrammarCheck)),
-            "origin": (0, len(Origin) if draft or is_served else 1),
+            "origin": (0, len(Origin) if draft or not observed.decisions else 1),
         },
-        "steps": {"batch": (1, MAX_BATCH_SIZE + 1)},
+        "steps": {"batch": (1, requests + 1)},
         "starts": {"request": (0, requests), "step": (0, steps)},
         "results": {"request": (0, requests), "step": (-1, steps)},
         "rounds": {
@@ -45,13 +44,15 @@ def check_session(session: Session) -> None:
         "memory": {"step": (0, steps)},
         "requests": {
             "prompt_start": (0, len(tables["prompts"]) + 1),
-            "prompt_length": (-1 if is_served else 0, 2**31),
+            "prompt_length": (0 if observed.token_ids else -1, 2**31),
         },
         "prompts": {"id": (0, ids)},
         "drafts": {"id": (0, ids)},
         "probes": {"wanted_id": (-1, ids)},
         "revised_probes": {"wanted_id": (-1, ids)},
-        "revisions": {"token": (0, tokens if is_served else len(tables["probes"]))},
+        "revisions": {
+            "token": (0, len(tables["probes"]) if observed.whole_distributions else tokens)
+        },
         "sends": {"request": (0, requests)},
         "responses": {"request": (0, requests), "step": (-1, steps)},
         "server_steps": {"step": (0, steps)},
@@ -67,7 +68,7 @@ def check_session(session: Session) -> None:
     checks = session.info.checks
     agreements = {
         "requests": requests > 0 and requests == (len(session.info.spec.prompts) or requests),
-        "prompts": not session.info.observed.token_ids
+        "prompts": not observed.token_ids
         or session.requests["prompt_length"].sum(dtype=int) <= len(tables["prompts"]),
         "checks": all(0 <= request < requests for check in checks for request in check.requests),
         "vocabulary": _within(pieces, 0, MAX_PIECE_BYTES + 1)
@@ -79,7 +80,7 @@ def check_session(session: Session) -> None:
         == len(wide["revised_distributions"]),
         "logits": len(wide["logits"]) == len(tables["kept"]) * ids,
         "drafts": (not draft or 0 <= length <= MAX_DRAFT_LENGTH)
-        and (is_served or tables["rounds"]["drafted"].sum() == len(tables["drafts"])),
+        and (not observed.decisions or tables["rounds"]["drafted"].sum() == len(tables["drafts"])),
     }
     if wrong := [name for name, agrees in agreements.items() if not agrees]:
         raise ValueError(f"its {wrong[0]} do not agree with the rest of it")

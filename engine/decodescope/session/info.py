@@ -1,9 +1,9 @@
 """The facts of a run that are not rows: where it ran, and how it ended."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from decodescope.spec.declaration import Changes
 from decodescope.spec.groups.model import LLAMA_CPP
@@ -83,6 +83,21 @@ class Observed(FrozenModel):
     token_counts: bool = True
     # Without them there are only the likeliest few tokens, and only for some of the output.
     whole_distributions: bool = True
+    # A step is one pass of the engine, for any number of requests. It is marked as a prefill if it
+    # read any prompt. Without them, a step is one delivery of a stream to one request.
+    engine_steps: bool = True
+    # Why each token came out: how it got past the grammar, where a minimum length kept the model
+    # from ending, which tokens were drafted, and what rejected them.
+    decisions: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_stage_times(cls, given: Any) -> Any:
+        """Sessions of formats 1 and 2 lack the last two, and had them wherever they had stages."""
+        if not isinstance(given, dict):
+            return given
+        is_timed = given.get("stage_times", True)
+        return {"engine_steps": is_timed, "decisions": is_timed} | given
 
 
 class ServerInfo(FrozenModel):

@@ -204,11 +204,10 @@ class ProbabilityHistogram(HistogramPlot):
         session = frame.session
         if not len(frame.part.tokens):
             return "No tokens so far."
+        is_whole = session.info.observed.whole_distributions
         if not len(session.probes):
-            return (
-                "The server reported no probabilities." if session.info.server else NO_PROBABILITIES
-            )
-        if self.subject.value == "vocabulary" and not session.info.observed.whole_distributions:
+            return NO_PROBABILITIES if is_whole else "The server reported no probabilities."
+        if self.subject.value == "vocabulary" and not is_whole:
             return "A server reports only its most likely tokens. The Token panel lists them."
         if np.isnan(frame.part.probes["logprob"]).all():
             return "These tokens have no probabilities."

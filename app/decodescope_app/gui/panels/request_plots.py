@@ -78,7 +78,7 @@ class Waterfall(PlotCard[Frame]):
         names = {phase: phase for phase in _PHASES}
         if total_compile_ms(frame.session) is None:
             del names["Compile"]
-        if frame.session.info.server:
+        if not frame.session.info.observed.engine_steps:
             names = {"Prefill": "To the first token", "Decode": "Decode"}
         self._names = names
         self.set_legend([(_PHASES[phase], name) for phase, name in names.items()])

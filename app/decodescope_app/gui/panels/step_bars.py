@@ -9,7 +9,12 @@ import numpy as np
 
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.machine import marks
-from decodescope.analysis.timing.stages import server_times, stage_names, stage_times
+from decodescope.analysis.timing.stages import (
+    is_lone_prefill,
+    server_times,
+    stage_names,
+    stage_times,
+)
 from decodescope.session.records import Table
 from decodescope.session.session import Session, cached
 from decodescope.session.stages import GRAMMAR_STAGES
@@ -66,9 +71,9 @@ class StepBars:
         stalled, server_ms = np.zeros(len(steps), bool), np.full(len(steps), np.nan)
         if self.subject == "total":
             # The prefill is no decode step, and would flatten them all.
-            times[:, steps["prefill"] == 1] = 0
+            times[:, is_lone_prefill(steps)] = 0
             stalled = np.any(list(marks(steps).values()), axis=0)
-            if session.info.server:
+            if len(session.tables["server_steps"]):
                 server_ms = server_times(session)[shown]
         rights = edges.right[np.minimum(firsts + self.group, end) - 1]
         columns = (shown, edges.left[firsts], rights, times.T, stalled, server_ms)
@@ -98,6 +103,6 @@ def _known_heights(session: Session) -> dict[str, Times]:
 
 def _heights_of(steps: Table, subject: str) -> Times:
     if subject == "total":
-        return np.where(steps["prefill"], 0, steps["total_ms"])
+        return np.where(is_lone_prefill(steps), 0, steps["total_ms"])
     hidden = np.fmax(steps["grammar_hidden_ms"], 0) if subject == "grammar" else 0
     return np.asarray(stage_times(steps, subject) + hidden)

@@ -7,6 +7,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFontMetrics, QPainter
 
 from decodescope.analysis.timing.machine import marks
+from decodescope.analysis.timing.stages import is_lone_prefill
 from decodescope.formatting import excerpt, format_duration, format_token
 from decodescope.presentation.costs import MARK_LABELS
 from decodescope.session.info import RunInfo
@@ -122,15 +123,15 @@ class StepPlot(TimelinePlot):
         lines = [f"{kind} {bar.step:,}: {self.text_of(bar)}"]
         if self.bars.group > 1:
             lines.append(f"The slowest of the {self.bars.group:,} steps that this bar covers")
-        if self._subject != "total" or not step["prefill"][0]:
+        if self._subject != "total" or not is_lone_prefill(step)[0]:
             lines += [
                 f"{_LABELS[stage]}: {format_duration(time)}"
                 for stage, time in zip(self.bars.stages, bar.times, strict=True)
                 if time and stage != "total"
             ]
-        whole = _LABELS["total"] if frame.whole.info.server else "Whole step"
-        if frame.whole.info.server and step["prefill"][0]:
-            whole = "Time since the request was sent"
+        whole = "Whole step"
+        if not frame.whole.info.observed.engine_steps:
+            whole = "Time since the request was sent" if step["prefill"][0] else _LABELS["total"]
         lines.append(f"{whole}: {format_duration(step['total_ms'][0])}")
         if not math.isnan(bar.server_ms):
             lines.append(f"{_SERVER_LABEL}: {format_duration(bar.server_ms)}")

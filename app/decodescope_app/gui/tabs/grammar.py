@@ -79,7 +79,8 @@ class GrammarTab(QWidget):
         self.overrides.clear()
         self.rules.clear()
         info = frame.session.info if frame else None
-        self.measure.setVisible(bool(info and info.server and info.spec.grammar))
+        is_untimed = info and info.spec.grammar and not info.observed.stage_times
+        self.measure.setVisible(bool(is_untimed))
         hidden = hidden_place_columns(frame.session) if frame else []
         for index in range(self.places.columnCount()):
             self.places.setColumnHidden(index, index in hidden)

@@ -110,9 +110,10 @@ def _columns(session: Session) -> list[TableColumn]:
     prompts = session.info.spec.prompts
     outputs = np.where(is_counted(session), output_lengths(session), -1)
     shown = {name: getattr(times, name) for name in _TIMES}
-    if session.info.server:
-        told = response_latencies(session)
-        del shown["queue_ms"], told["server_load_ms"]
+    if not session.info.observed.engine_steps:
+        del shown["queue_ms"]
+    if told := response_latencies(session):
+        del told["server_load_ms"]
         if not any(reasoning_lengths(session)):
             del told["first_answer_ms"]
         shown |= {name: values for name, values in told.items() if np.isfinite(values).any()}

@@ -41,7 +41,7 @@ class Throughput(NamedTuple):
 def output_lengths(session: Session) -> NDArray[np.intp]:
     """By a server's own count, once it has given one. Until then each chunk counts as a token."""
     lengths, results = row_counts(session).copy(), session.tables["results"]
-    if session.info.server:
+    if not session.info.observed.token_ids:
         counted = results[results["token_count"] >= 0]
         lengths[counted["request"]] = counted["token_count"]
     return lengths
@@ -94,17 +94,21 @@ def ended_well(session: Session) -> NDArray[np.bool_]:
 def latencies(session: Session) -> Latencies:
     tokens, starts = session.tokens, session.tables["starts"]
     arrival, began, sample, first, last = np.full((5, len(session.requests)), np.nan)
-    prefills, started = session.steps[starts["step"]], starts["request"]
-    arrival[started], began[started] = starts["arrival_ms"], prefills["start_ms"]
-    if not session.info.observed.stage_times:
-        # A server does not show when it began on a request.
-        began[:] = np.nan
-    else:
-        sample[started] = np.nansum([prefills[f"{stage}_ms"] for stage in _FIRST_SAMPLE], axis=0)
+    started = starts["request"]
+    arrival[started] = starts["arrival_ms"]
+    # A stream does not show when the work on its request began.
+    if session.info.observed.engine_steps:
+        began[started] = session.steps["start_ms"][starts["step"]]
     owners, times = np.ascontiguousarray(tokens["request"]), np.ascontiguousarray(tokens["time_ms"])
     np.fmin.at(first, owners, times)
     np.fmax.at(last, owners, times)
-    sample[np.isnan(first)] = np.nan
+    if session.info.observed.stage_times:
+        # A long prompt may be read over several steps, of which only the last samples for it.
+        first_steps = np.full(len(session.requests), len(session.steps))
+        np.minimum.at(first_steps, owners, np.ascontiguousarray(tokens["step"]))
+        sampled = started[~np.isnan(first[started])]
+        steps = session.steps[first_steps[sampled]]
+        sample[sampled] = np.nansum([steps[f"{stage}_ms"] for stage in _FIRST_SAMPLE], axis=0)
     # A range can begin with a round that gave several tokens.
     decoding = _after_hidden_reasoning(session, arrival, first)
     later = np.bincount(owners, times > decoding[owners], len(session.requests))
@@ -118,7 +122,7 @@ def latencies(session: Session) -> Latencies:
         arrival_ms=arrival,
         queue_ms=began - arrival - np.nan_to_num(compiling),
         compile_ms=compiling,
-        prefill_ms=first - began - sample,
+        prefill_ms=first - began - np.nan_to_num(sample),
         first_sample_ms=sample,
         ttft_ms=first - arrival,
         tpot_ms=(last - decoding) / np.where(later > 0, later, np.nan),

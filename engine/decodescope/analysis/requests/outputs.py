@@ -102,7 +102,7 @@ def is_as_long_as_asked(session: Session) -> NDArray[np.bool_]:
 
 
 def suppressed(session: Session) -> Suppressed | None:
-    if session.info.server or not any(values_of(session.info.spec, "min_tokens")):
+    if not session.info.observed.decisions or not any(values_of(session.info.spec, "min_tokens")):
         return None
     rows = session.tables["suppressions"]
     overruled = rows["request"][rows["likeliest"] == 1]

@@ -44,11 +44,10 @@ def lifetimes(session: Session) -> Lifetimes:
     arrivals, ends = times.arrival_ms.copy(), times.arrival_ms + times.total_ms
     moments = (session.tokens["time_ms"], session.tables["client_lags"]["time_ms"])
     until_ms = max(float(own.max(initial=0)) for own in moments)
-    if session.info.server:
-        sends = session.tables["sends"]
-        arrivals[sends["request"]] = sends["arrival_ms"]
-        ends = np.where(np.isnan(ends), response_column(session, "ended_ms"), ends)
-    elif spec.is_open_loop:
+    sends = session.tables["sends"]
+    arrivals[sends["request"]] = sends["arrival_ms"]
+    ends = np.where(np.isnan(ends), response_column(session, "ended_ms"), ends)
+    if spec.is_open_loop and session.info.observed.engine_steps:
         # One that still waits for a slot has no row yet.
         due = np.array(arrival_times(spec, range(len(arrivals))))
         arrivals = np.where(np.isnan(arrivals) & (due <= until_ms), due, arrivals)

@@ -75,9 +75,13 @@ def responses(session: Session) -> Responses:
     )
 
 
+def has_responses(session: Session) -> bool:
+    """Whether it has any, or is of streams, each of which brings one as it ends."""
+    return len(session.tables["responses"]) > 0 or not session.info.observed.engine_steps
+
+
 def response_latencies(session: Session) -> dict[str, Times]:
-    """None for a local run."""
-    columns = responses(session)._asdict() if session.info.server else {}
+    columns = responses(session)._asdict() if has_responses(session) else {}
     return {
         name: without_failures(session, values)
         for name, values in columns.items()
@@ -99,7 +103,7 @@ def reasoning_lengths(session: Session) -> list[int]:
 
 @cached
 def summarise_server(session: Session) -> ServerSummary | None:
-    if not session.info.server:
+    if not has_responses(session):
         return None
     told, prompts = responses(session), session.requests["prompt_length"]
     has_hits = ~np.isnan(told.cached_tokens) & (prompts > 0)

@@ -39,8 +39,8 @@ class Acceptance(NamedTuple):
 @cached
 def acceptance(session: Session) -> Acceptance | None:
     draft, settings = session.info.draft, session.info.spec.speculation
-    if not draft or not settings:
-        return _of_a_server(session) if session.info.server else None
+    if not draft or not settings or not session.info.observed.decisions:
+        return _as_reported(session)
     origins = np.bincount(session.tokens["origin"], minlength=len(Origin)).tolist()
     return _of_rounds(session.tables["rounds"], draft.length)._replace(
         rejected_by_grammar=origins[Origin.CORRECTED_BY_GRAMMAR],
@@ -73,8 +73,8 @@ def _of_rounds(rounds: Table, length: int) -> Acceptance:
     )
 
 
-def _of_a_server(session: Session) -> Acceptance | None:
-    """From the most exact account that it gives."""
+def _as_reported(session: Session) -> Acceptance | None:
+    """From the most exact account that the session has."""
     if len(rounds := known_rounds(session)):
         return _of_rounds(rounds, int(rounds["drafted"].max()))
     told, metrics = session.tables["responses"], session.tables["server_metrics"]

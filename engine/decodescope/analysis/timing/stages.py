@@ -19,9 +19,10 @@ def stage_names(session: Session) -> list[str]:
         return []
     spec = session.info.spec
     stages = stages_of_a_run(bool(spec.grammar), bool(spec.speculation))
-    # A session that was saved before a stage existed has no times for it.
-    timed = [name for name in stages if not np.isnan(session.steps[:1][f"{name}_ms"]).any()]
-    return [*timed, "stalled", "unaccounted"]
+    # Not every source times them all, and a session may be older than a stage.
+    first = session.steps[:1]
+    timed = [name for name in (*stages, "stalled") if not np.isnan(first[f"{name}_ms"]).any()]
+    return [*timed, "unaccounted"]
 
 
 class Steps:
@@ -71,6 +72,11 @@ def prefill_steps(session: Session) -> Steps:
     return Steps(session.steps, session.steps["prefill"] == 1)
 
 
+def is_lone_prefill(steps: Table) -> NDArray[np.bool_]:
+    """A prefill that shares its step is also a wait between the other requests' tokens."""
+    return np.asarray((steps["prefill"] == 1) & (steps["batch"] == 1))
+
+
 def stage_times(steps: Table | Steps, stage: str) -> Times:
     """One value a step, for a stage, for "grammar" (its stages together) or for "total"."""
     if stage == "grammar":
@@ -83,8 +89,9 @@ def stage_times(steps: Table | Steps, stage: str) -> Times:
         for part in TIMED_STAGES:
             times = steps[f"{part}_ms"]
             np.add(timed, times, out=timed, where=~np.isnan(times))
-        # A back end with no stage times has no stalls either, which leaves this absent too.
-        return np.asarray(steps["total_ms"] - timed - steps["stalled_ms"])
+        rest = steps["total_ms"] - timed - np.fmax(steps["stalled_ms"], 0)
+        # Stage times always include the forward pass. Without them, this is absent too.
+        return np.where(np.isnan(steps["forward_ms"]), np.nan, rest)
     return steps[f"{stage}_ms"]
 
 

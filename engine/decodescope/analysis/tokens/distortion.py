@@ -163,7 +163,8 @@ def by_place(
     mask_ms, whole_ms = groups.sums(times), np.nansum(times)
     is_timed, bits = session.info.observed.stage_times, groups.sums(effect.bits)
     is_known, is_missing = ~np.isnan(bits), np.isnan(effect.least_bits)
-    is_bounded = is_known | (groups.sums(~is_missing) > 0) if session.info.server else is_known
+    is_exact = session.info.observed.whole_distributions
+    is_bounded = is_known if is_exact else is_known | (groups.sums(~is_missing) > 0)
     least_bits = groups.sums(np.where(is_missing, 0, effect.least_bits))
     costs = np.where(is_timed & (mask_ms != 0), mask_ms, np.where(is_bounded, least_bits, 0))
     shown = np.argsort(-costs, kind="stable")[:most]

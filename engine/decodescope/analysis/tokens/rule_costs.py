@@ -86,8 +86,9 @@ def is_too_slow_to_follow(session: Session) -> bool:
 def _rule_costs(session: Session, reader: RuleReader, tokens: slice) -> list[RuleCost]:
     active = _active_rules(session, reader, tokens)
     times, bits = session.tokens["mask_ms"][tokens], distortion(session, tokens).least_bits
-    # A server's unknown tokens only lower its bound. Ours would make the sum wrong.
-    has_bits = not np.isnan(bits).all() if session.info.server else not np.isnan(bits).any()
+    # Unknown tokens only lower a bound, but would make an exact sum wrong.
+    is_known = ~np.isnan(bits)
+    has_bits = is_known.all() if session.info.observed.whole_distributions else is_known.any()
     is_timed = session.info.observed.stage_times
     times, bits = np.nan_to_num(times.astype(float)), np.nan_to_num(bits)
     mask_ms, own_bits = (shared_out(active, costs.tolist()) for costs in (times, bits))

@@ -26,7 +26,7 @@ class StrategyReport(NamedTuple):
 def strategy_report(session: Session) -> StrategyReport | None:
     """None under mask-first, against which the others are measured."""
     grammar, tokens = session.info.spec.grammar, session.tokens
-    if not grammar or grammar.strategy == "mask-first" or session.info.server:
+    if not grammar or grammar.strategy == "mask-first" or not session.info.observed.decisions:
         return None
     held = tokens["check"] != GrammarCheck.FREE
     tokens, revised = tokens[held], session.probes[held[: len(session.probes)]]

@@ -90,8 +90,9 @@ def _outputs(session: Session, counterpart: Session | None) -> list[Output]:
             own = _grammar_of(session, request)
             grammar = own or (_grammar_of(counterpart, request) if counterpart else None)
             answer = _answer(report.text, grammar)
-            # A server's output that ended has a verdict already, unless it is a tool call.
-            is_settled = own and session.info.server and report.finish_reason not in CUT_OFF
+            # A streamed output that ended has a verdict already, unless it is a tool call.
+            is_streamed = not session.info.observed.token_ids
+            is_settled = own and is_streamed and report.finish_reason not in CUT_OFF
             valid = report.valid
             if valid is None and grammar and not is_settled:
                 valid = _is_valid(report, answer, grammar, is_own=bool(own))

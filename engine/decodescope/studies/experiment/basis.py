@@ -42,7 +42,7 @@ def conditions_of(session: Session) -> Conditions:
     # A server that hangs gets its run stopped. With one request, that only says how far to go.
     is_cut_short = session.outcome.status == "stopped" and len(reasons) > 1
     if session.outcome.status in ("failed", "interrupted") or (
-        is_cut_short and session.info.server
+        is_cut_short and not session.info.observed.engine_steps
     ):
         has_failed = has_failed | (reasons == "")
         unended = f"The run was {session.outcome.status} before they had ended."

@@ -9,6 +9,7 @@ from decodescope.analysis.requests.latency import (
     without_failures,
 )
 from decodescope.analysis.statistics import Times
+from decodescope.analysis.timing.stages import stage_names
 from decodescope.session.session import Session
 from decodescope.studies.experiment.intervals import block_means, variance_within
 from decodescope.studies.experiment.result import MetricRatio, StageRatio
@@ -18,35 +19,38 @@ METRICS = ("ttft", "tpot", "throughput")
 _PREFILL_NOISE = 0.25
 
 
-def removed_parts(beside_a_server: bool) -> tuple[str, ...]:
-    """The parts of a step that are left out. A server's stalls cannot be, so then ours are not."""
-    return ("probe",) if beside_a_server else ("probe", "stalled")
+def is_timed_as_a_client(base: Session, other: Session) -> bool:
+    """Stalls that were not seen cannot be left out, and then the other side's are not either."""
+    return not all("stalled" in stage_names(session) for session in (base, other))
 
 
-def request_times(session: Session, beside_a_server: bool) -> dict[str, Times]:
+def removed_parts(as_a_client: bool) -> tuple[str, ...]:
+    """The parts of a step that are left out."""
+    return ("probe",) if as_a_client else ("probe", "stalled")
+
+
+def request_times(session: Session, as_a_client: bool) -> dict[str, Times]:
     """One value a request. A failure's is left out, since it is often quick."""
-    parts, spec = removed_parts(beside_a_server), session.info.spec
+    parts, spec = removed_parts(as_a_client), session.info.spec
     times = latencies_without(session, *parts)
     ttfts = times.ttft_ms
-    if beside_a_server and not (session.info.server or spec.concurrency or spec.is_open_loop):
+    if as_a_client and not (session.info.server or spec.concurrency or spec.is_open_loop):
         # A set that has no arrivals of its own queues here, but goes to a server one at a time.
         ttfts = latencies(session).ttft_ms - latencies(session).queue_ms
     own = {"ttft": ttfts, "tpot": times.tpot_ms}
     return {name: without_failures(session, values) for name, values in own.items()}
 
 
-def metric_means(session: Session, beside_a_server: bool) -> dict[str, float]:
+def metric_means(session: Session, as_a_client: bool) -> dict[str, float]:
     """Those that it has. Throughput is the run's time for each token, so less is better in all."""
     means = {
         name: float(np.nanmean(times))
-        for name, times in request_times(session, beside_a_server).items()
+        for name, times in request_times(session, as_a_client).items()
         if not np.isnan(times).all()
     }
     rates = throughput(session)
     if rates.output_tokens_per_second and rates.duration_ms:
-        lost_ms = np.nansum(
-            [session.steps[f"{part}_ms"] for part in removed_parts(beside_a_server)]
-        )
+        lost_ms = np.nansum([session.steps[f"{part}_ms"] for part in removed_parts(as_a_client)])
         # At a given rate the run takes as long, whatever its steps lose.
         own_share = 1 if session.info.spec.is_open_loop else 1 - lost_ms / rates.duration_ms
         means["throughput"] = float(1000 * own_share / rates.output_tokens_per_second)
@@ -55,8 +59,8 @@ def metric_means(session: Session, beside_a_server: bool) -> dict[str, float]:
 
 def ttft_variance(base: Session, other: Session, are_paired: bool) -> float:
     """Of the log ratio of the two means. Pairing cancels what is due to the prompts' lengths."""
-    has_a_server = bool(base.info.server or other.info.server)
-    first, second = (request_times(session, has_a_server)["ttft"] for session in (base, other))
+    as_a_client = is_timed_as_a_client(base, other)
+    first, second = (request_times(session, as_a_client)["ttft"] for session in (base, other))
     fewest = min(np.count_nonzero(~np.isnan(times)) for times in (first, second))
     seen = 0.0
     if are_paired and (both := ~np.isnan(first + second)).sum() > 1:

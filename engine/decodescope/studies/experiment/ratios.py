@@ -23,7 +23,13 @@ from decodescope.studies.experiment.intervals import (
     from_single_runs,
     variance_within,
 )
-from decodescope.studies.experiment.metrics import METRICS, as_metric, metric_means, ttft_variance
+from decodescope.studies.experiment.metrics import (
+    METRICS,
+    as_metric,
+    is_timed_as_a_client,
+    metric_means,
+    ttft_variance,
+)
 from decodescope.studies.experiment.result import ExperimentResult, Side, StageRatio, Variant
 from decodescope.studies.experiment.sides import (
     check_has_decode_steps,
@@ -51,28 +57,28 @@ class Measured(NamedTuple):
     # Its first run.
     session: Session
     # Whether any side of the comparison is a server.
-    beside_a_server: bool
+    as_a_client: bool
     # Of every run: each stage's and metric's mean, and how it went.
     means: list[dict[str, float]]
     conditions: list[Conditions]
 
     def add(self, run: Session) -> None:
-        times = token_times(run, self.beside_a_server)
+        times = token_times(run, self.as_a_client)
         stages = {stage: float(values.mean()) for stage, values in times.items()}
-        self.means.append(stages | metric_means(run, self.beside_a_server))
+        self.means.append(stages | metric_means(run, self.as_a_client))
         self.conditions.append(conditions_of(run))
 
     def described(self) -> Side:
-        return describe_side(self.name, self.session, self.beside_a_server)
+        return describe_side(self.name, self.session, self.as_a_client)
 
 
 def compare_sessions(
     base: Session, other: Session, names: tuple[str, str] = ("A", "B")
 ) -> ExperimentResult:
-    has_a_server, sides = bool(base.info.server or other.info.server), []
+    as_a_client, sides = is_timed_as_a_client(base, other), []
     for name, session in zip(names, (base, other), strict=True):
         check_has_decode_steps(session, name)
-        sides.append(Measured(name, session, has_a_server, [], []))
+        sides.append(Measured(name, session, as_a_client, [], []))
         sides[-1].add(session)
     result = judge_sides(sides, forced=False, notes=[])
     if not (same_prompts(base, other) and same_vocabulary(base, other)):
@@ -173,7 +179,7 @@ def _variances(
     base: Measured, other: Measured, changed: dict[str, tuple[str, str]], names: list[str]
 ) -> dict[str, float]:
     """For two single runs, whose own steps cannot show how far two runs drift apart."""
-    sides = [token_times(side.session, side.beside_a_server) for side in (base, other)]
+    sides = [token_times(side.session, side.as_a_client) for side in (base, other)]
     within = {
         stage: sum(variance_within(times[stage]) for times in sides)
         for stage in names
@@ -185,7 +191,7 @@ def _variances(
     within["tpot"] = within.get("total", 1)
     # It has some of each.
     within["throughput"] = max(within["tpot"], within.get("ttft", 0) / 4)
-    if base.session.info.server and other.session.info.server and all(sides):
+    if not any(side.session.info.observed.stage_times for side in (base, other)) and all(sides):
         # Nothing of its machine is seen, but one that drifts does so within a run too.
         wavering = (np.log(block_means(times["total"]).clip(1e-9)).std() for times in sides)
         drift = max(_MIN_SERVER_DRIFT, math.hypot(*wavering))
@@ -211,7 +217,7 @@ def _drift(base: Session, other: Session, changed: dict[str, tuple[str, str]]) -
     same_work = []
     if "hardware" not in groups:
         same_work.append([session.tables["memory"]["pace_ms"] for session in (base, other)])
-    if groups <= _APART_FROM_THE_FORWARD_PASS and not (base.info.server or other.info.server):
+    if groups <= _APART_FROM_THE_FORWARD_PASS:
         same_work.append([decode_steps(session)["forward_ms"] for session in (base, other)])
     ratios = [
         second.mean() / first.mean()

@@ -37,7 +37,7 @@ def check_has_decode_steps(session: Session, name: str) -> None:
         raise DecodescopeError(f"{name} has no decode steps to compare. It needs a second token.")
 
 
-def token_times(session: Session, beside_a_server: bool) -> dict[str, Times]:
+def token_times(session: Session, as_a_client: bool) -> dict[str, Times]:
     """Each stage's time for each decoded token: its step's, over the tokens that a request got."""
     steps = decode_steps(session)
     counts = np.bincount(session.tokens["step"], minlength=len(session.steps))
@@ -47,19 +47,19 @@ def token_times(session: Session, beside_a_server: bool) -> dict[str, Times]:
     stages = [stage for stage in stage_names(session) if stage not in _NOT_THE_SETUPS]
     if "grammar_mask" in stages:
         stages.append("grammar")
-    removed = sum(np.fmax(steps[f"{part}_ms"], 0) for part in removed_parts(beside_a_server))
+    removed = sum(np.fmax(steps[f"{part}_ms"], 0) for part in removed_parts(as_a_client))
     times = {"total": steps["total_ms"] - removed}
     times |= {stage: stage_times(steps, stage) for stage in stages}
     share = steps["batch"] / np.maximum(counts, 1)
-    if session.info.server:
+    if not session.info.observed.engine_steps:
         # A chunk that the server did not count holds the run's mean number of tokens.
         started = len(session.tables["starts"])
         share *= counts.sum() / max(1, streamed_lengths(session).sum() - started)
     return {stage: (step_times * share).repeat(counts) for stage, step_times in times.items()}
 
 
-def describe_side(name: str, session: Session, beside_a_server: bool) -> Side:
-    times, drafts = token_times(session, beside_a_server), acceptance(session)
+def describe_side(name: str, session: Session, as_a_client: bool) -> Side:
+    times, drafts = token_times(session, as_a_client), acceptance(session)
     count = len(times.get("total", ()))
     starts = np.unique(np.linspace(0, count, _POINTS, endpoint=False).astype(int))
     shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
@@ -191,7 +191,7 @@ def first_divergence(base: Session, other: Session) -> Divergence | None:
         if not base_ended[request]:
             second = second[: len(first)]
         # A server may cut the same text into other chunks.
-        is_chunked = base.info.server or other.info.server
+        is_chunked = not (base.info.observed.token_ids and other.info.observed.token_ids)
         if b"".join(first) != b"".join(second) if is_chunked else first != second:
             differing[request] = first, second
     if not differing:

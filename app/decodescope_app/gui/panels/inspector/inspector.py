@@ -50,8 +50,9 @@ _ORIGINS = {
 def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
     """Each fact's name, value and formula."""
     token = session.probes[index]
-    if server := session.info.server:
-        return _served_facts(session, index, f"They are {server.logprobs}.")
+    if not session.info.observed.whole_distributions:
+        server = session.info.server
+        return _logprob_facts(session, index, f"They are {server.logprobs}." if server else "")
     facts = [
         (
             "Probability",
@@ -84,7 +85,7 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
     return facts
 
 
-def _served_facts(session: Session, index: int, origin: str) -> list[tuple[str, str, str]]:
+def _logprob_facts(session: Session, index: int, origin: str) -> list[tuple[str, str, str]]:
     token, effect = session.probes[index], distortion(session, slice(index, index + 1))
     if math.isnan(token["logprob"]):
         return [
@@ -202,8 +203,8 @@ class Inspector(Card):
         for name, value, formula in token_facts(session, index) if probed else []:
             self.facts.add([name, value]).setToolTip(0, tooltip(formula))
         if origin := _ORIGINS.get(token["origin"]):
-            # A server does not say why.
-            self.facts.add(["Draft token", origin.split()[0] if session.info.server else origin])
+            knows_why = session.info.observed.decisions
+            self.facts.add(["Draft token", origin if knows_why else origin.split()[0]])
         self._show_times(session, int(token["step"]))
         is_whole = session.info.observed.whole_distributions
         self.candidates.setColumnHidden(2, not (is_whole and session.info.spec.grammar))
@@ -219,7 +220,7 @@ class Inspector(Card):
     def _show_times(self, session: Session, index: int) -> None:
         step = session.steps[index : index + 1]
         name = "Prefill step" if step["prefill"][0] else "Decode step"
-        if session.info.server:
+        if not session.info.observed.engine_steps:
             name = "Since the request was sent" if step["prefill"][0] else "Since the last chunk"
         elif len(session.requests) > 1:
             name += f", batch {step['batch'][0]}"
@@ -228,7 +229,7 @@ class Inspector(Card):
         bold.setBold(True)
         for column in (0, 1):
             row.setFont(column, bold)
-        if session.info.server:
+        if not session.info.observed.engine_steps:
             if not math.isnan(told := server_times(session)[index]):
                 self.times.add(["By the server's clock", format_duration(told)])
             if (

@@ -54,7 +54,7 @@ def tint_strengths(session: Session, indices: NDArray[np.intp], kind: str) -> ND
         return np.asarray(times / (times.max(initial=0) or 1))
     if not len(session.probes):
         return np.zeros(len(indices))
-    if kind == "masked" and session.info.server:
+    if kind == "masked" and not session.info.observed.whole_distributions:
         return np.asarray(np.nan_to_num(1 - 2 ** -distortion(session).least_bits[indices]))
     logprobs = session.probes["logprob" if kind == "surprise" else "allowed_logprob"]
     return np.asarray(np.nan_to_num(1 - np.exp(logprobs[indices])))
@@ -192,7 +192,7 @@ class TokenArea(QAbstractScrollArea):
             lines.append(f"Probability: {format_percent(math.exp(logprob))}")
         step = session.steps[token["step"]]
         name = "Prefill" if step["prefill"] else "Step time"
-        if session.info.server:
+        if not session.info.observed.engine_steps:
             name = "Since the request was sent" if step["prefill"] else "Since the last chunk"
         return [*lines, f"{name}: {format_duration(step['total_ms'])}"]
 
