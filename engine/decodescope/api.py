@@ -22,7 +22,7 @@ from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.fixing import fix_grammar
 from decodescope.studies.experiment.ratios import compare_sessions
 from decodescope.studies.experiment.result import ExperimentResult
-from decodescope.studies.experiment.running import run_experiment
+from decodescope.studies.experiment.trials import run_experiment
 from decodescope.studies.load_sweep.result import LoadResult
 from decodescope.studies.load_sweep.spec import (
     SET_BY_THE_SWEEP,

@@ -12,7 +12,7 @@ from benchmarks.common import LARGE, SCRATCH, Row, spec_for
 from decodescope.analysis.timing.stages import decode_steps, stage_times
 from decodescope.session.stages import DEVICE_STAGES
 from decodescope.worker.decode.runner import Runner
-from decodescope.worker.measure.recorder import Recorder
+from decodescope.worker.measure.recorder import StepRecorder
 from decodescope.worker.models.transformers.runtimes.static import StaticRuntime
 from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.stage import Sampler
@@ -24,7 +24,7 @@ _STAGE_CODE = {
     "mask_apply": (Masks, "apply"),
     "sampling": (Sampler, "draw"),
     "grammar_advance": (Masks, "advance"),
-    "probe": (Recorder, "probe"),
+    "probe": (StepRecorder, "probe"),
 }
 _ON_DEVICE = [stage for stage in _STAGE_CODE if stage in DEVICE_STAGES]
 
@@ -101,14 +101,14 @@ def _device_ms(work):
 def _against_the_profiler(runner, spec):
     """The profiler runs from the first decode step of the measured run to its end."""
     profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
-    record, started = Recorder.record, []
+    record, started = StepRecorder.record, []
 
     def recording(self, requests, emitted, prefill, times, is_last):
         record(self, requests, emitted, prefill, times, is_last)
         if requests[0].spec.max_tokens == spec.max_tokens and (prefill or is_last):
             started.append(profiler.stop() if started else profiler.start())
 
-    with patch.object(Recorder, "record", recording):
+    with patch.object(StepRecorder, "record", recording):
         steps = decode_steps(run_here(spec, runner))
     on_device = torch.autograd.DeviceType.CUDA
     kernels_us = sum(

@@ -8,9 +8,9 @@ import tiny
 from benchmarks.common import ENDLESS, SCRATCH, Row, spec_for
 from decodescope.backends.local.engine import Engine
 from decodescope.spec.trust import Trust
-from decodescope.studies.experiment import plans, running
+from decodescope.studies.experiment import plans, trials
 from decodescope.studies.experiment.ratios import compare_sessions
-from decodescope.studies.experiment.running import run_experiment
+from decodescope.studies.experiment.trials import run_experiment
 
 PAIRS = 20
 # Both take the same path, and one then waits a tenth as long again.
@@ -69,7 +69,7 @@ def _power(engine, device, model):
     session, trust = engine.run(usual, SCRATCH / "power.h5"), Trust((f"{path}:usual",))
     plan = plans.vary(session, {"slowed": {"sampling.sampler": f"{path}:slowed"}}, trust=trust)
     # Less time can only lower the power.
-    with mock.patch.multiple(running, SECONDS=6, SECONDS_IF_NOISY=18):
+    with mock.patch.multiple(trials, SECONDS=6, SECONDS_IF_NOISY=18):
         found = [run_experiment(engine, plan).variants[0].metrics["tpot"] for _ in range(10)]
     caught = sum(it.verdict == "slower" for it in found)
     measured = f"{caught}, at a median ratio of {np.median([it.ratio for it in found]):.2f}×"

@@ -14,7 +14,7 @@ from decodescope.analysis.timing.stages import Steps, share
 from decodescope.session.reader import read_session
 from decodescope.worker.decode import passes, runner
 from decodescope.worker.device import synchronise
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 from in_process import LocalJob
 
 
@@ -64,7 +64,7 @@ class NoRecorder:
         pass
 
 
-class SavedJob(Job):
+class SavedJob(EngineJob):
     def __init__(self, saver):
         super().__init__(None, saver.stdin)
         self._saver = saver
@@ -83,7 +83,7 @@ def recorded(local, spec, saver):
 
 def unrecorded_step_ms(local, spec):
     recorder = NoRecorder()
-    with patch.multiple(passes, Clock=NoClock, Recorder=recorder):
+    with patch.multiple(passes, Clock=NoClock, StepRecorder=recorder):
         local.run(spec, LocalJob())
     return np.diff(recorder.ends).mean() * 1000
 

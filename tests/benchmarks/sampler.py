@@ -23,7 +23,7 @@ from decodescope.studies.sampler_check.judging.judge import Judge
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.worker.device import synchronise
-from decodescope.worker.sampling.loading import load_sampler
+from decodescope.worker.sampling.function import load_sampler
 from decodescope.worker.studies.sampler_check.check import check_sampler
 from in_process import LocalJob
 

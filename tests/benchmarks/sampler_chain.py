@@ -14,7 +14,7 @@ from decodescope.sampling.samplers import ORDERS, why_sampler_missing
 from decodescope.sampling.stages import ChainParams, History
 from decodescope.worker.kernels import sampler as kernels
 from decodescope.worker.sampling.host_chain import distribution
-from decodescope.worker.sampling.on_host import kernel_settings
+from decodescope.worker.sampling.ours import kernel_settings
 
 _USUAL = ChainParams(0.8, 40, 0.95, 0.05, repeat_last_n=64, penalize_prompt=True)
 _DRY_AND_XTC = {"dry_multiplier": 0.8, "xtc_probability": 0.5}

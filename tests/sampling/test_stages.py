@@ -12,7 +12,7 @@ from decodescope.sampling.order import LLAMA_CPP_ORDER, complete_order, full_ord
 from decodescope.sampling.params import parse_bias
 from decodescope.sampling.stages import STAGES, ChainParams, History
 from decodescope.worker.sampling.host_chain import distribution, run_stages
-from decodescope.worker.sampling.on_host import HostDistribution
+from decodescope.worker.sampling.ours import HostDistribution
 
 llama_cpp = pytest.importorskip("llama_cpp")
 from ggufs import save_gguf  # noqa: E402

@@ -9,7 +9,7 @@ import decodescope
 import tiny
 from decodescope.studies.answers import agreement as measuring
 from decodescope.studies.experiment import plans
-from decodescope.studies.experiment.running import run_experiment
+from decodescope.studies.experiment.trials import run_experiment
 from exported import csv_rows
 from ggufs import quantised, save_gguf
 

@@ -17,7 +17,7 @@ from decodescope.studies.answers.marking import mark_differences
 from decodescope.studies.answers.outputs import matches_reference
 from decodescope.studies.answers.wording import describe_answers
 from decodescope.studies.experiment import plans
-from decodescope.studies.experiment.running import run_experiment
+from decodescope.studies.experiment.trials import run_experiment
 from paper import EOS, paper_session, paper_set, save
 from stand_in import paced
 

@@ -17,8 +17,8 @@ from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.basis import conditions_of
 from decodescope.studies.experiment.intervals import from_repeats
 from decodescope.studies.experiment.ratios import Measured, compare_sessions, judge_sides
-from decodescope.studies.experiment.running import run_experiment
 from decodescope.studies.experiment.sides import token_times
+from decodescope.studies.experiment.trials import run_experiment
 from decodescope.studies.experiment.wording import describe_overall, describe_variant
 from in_process import run_here
 from paper import EOS, paper_session, paper_set, save

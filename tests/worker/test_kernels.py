@@ -11,7 +11,7 @@ from decodescope.sampling.samplers import SAMPLER_STAGES, SamplerRule
 from decodescope.session.records import partial_rows
 from decodescope.worker.kernels.probe import end_probability, probe
 from decodescope.worker.kernels.sampler import NO_TOKEN, apply_masks, distribution, pick
-from decodescope.worker.sampling.on_host import kernel_settings
+from decodescope.worker.sampling.ours import kernel_settings
 from logit_rows import PARAMS, rows
 
 

@@ -180,7 +180,7 @@ def verify(
     with choose_backend(server, api_key_env, ssh, python) as backend, RunProgress() as progress:
         if isinstance(backend, Server):
             # scipy is slow to import, and the other commands do not need it.
-            from decodescope.studies.sampler_check.server.running import check_server
+            from decodescope.studies.sampler_check.server.black_box import check_server
 
             check = _server_check(spec, of_a_server, settings, bool(logits or probs))
             verification = check_server(

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from decodescope_app.gui.tabs.dashboard import Dashboard
 
 
-class Runner(QObject):
+class RunLauncher(QObject):
     def __init__(
         self,
         workbench: Workbench,

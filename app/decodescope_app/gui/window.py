@@ -25,7 +25,7 @@ from decodescope_app.gui.form.remembering import keep_setup, restore_setup
 from decodescope_app.gui.importing.dropping import use_of
 from decodescope_app.gui.importing.filling import ask_for_run_file, take_run_file
 from decodescope_app.gui.importing.pasting import Pasting
-from decodescope_app.gui.runner import Runner
+from decodescope_app.gui.runner import RunLauncher
 from decodescope_app.gui.side_bar import WIDTH, SideBar
 from decodescope_app.gui.start.choosing import Chooser
 from decodescope_app.gui.start.preloading import Preloader
@@ -64,7 +64,7 @@ class Window(QMainWindow):
         self.side_bar = SideBar(self.form, self._preferences)
         self.sessions = self.side_bar.sessions
         self.viewer = Viewer(workbench, self.side_bar, lambda: self.dashboard)
-        self.runner = Runner(workbench, self.viewer, self._preferences, lambda: self.dashboard)
+        self.runner = RunLauncher(workbench, self.viewer, self._preferences, lambda: self.dashboard)
         self.exports = Exports(self, workbench)
         self.pasting = Pasting(self, self.form)
         self._preloader = Preloader(workbench)

@@ -17,7 +17,7 @@ from decodescope.errors import DecodescopeError, StoppedError, first_line, tells
 from decodescope.session.info import Outcome
 from decodescope.worker.handlers import JOB_KINDS, handle
 from decodescope.worker.importing import without_collections
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 
 _SLOW_IMPORTS = (
     "torch",
@@ -33,7 +33,7 @@ def main() -> None:
     commands, replies = _take_standard_streams()
     wire.greet(replies)
     # None asks for the libraries to be imported ahead of the first job.
-    jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+    jobs: queue.SimpleQueue[EngineJob | None] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(commands, replies, jobs), daemon=True).start()
     if PRELOAD_OPTION in sys.argv:
         jobs.put(None)
@@ -68,7 +68,7 @@ def explain(error: Exception) -> str:
     )
 
 
-def _preload(jobs: queue.SimpleQueue[Job | None]) -> None:
+def _preload(jobs: queue.SimpleQueue[EngineJob | None]) -> None:
     """Gives way to a job, which may not need them all. A job reports any import that fails."""
     with suppress(Exception), without_collections():
         for module in _SLOW_IMPORTS:
@@ -91,12 +91,14 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return commands, replies
 
 
-def _listen(commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Job | None]) -> None:
+def _listen(
+    commands: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[EngineJob | None]
+) -> None:
     with suppress(EOFError):
         while True:
             message = wire.receive(commands)
             if message.kind in JOB_KINDS:
-                job = Job(message, replies)
+                job = EngineJob(message, replies)
                 jobs.put(job)
             elif message.kind == "preload":
                 jobs.put(None)

@@ -15,7 +15,7 @@ from decodescope.studies.sampler_check.cases import unpack_cases
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.grammars.checking import check_quickly
 from decodescope.worker.importing import without_collections
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_without_weights
 from decodescope.worker.studies.model_info import read_model_info
 from decodescope.worker.timing.stopwatch import timed
@@ -37,7 +37,7 @@ _NEEDED = (
 )
 
 
-def handle(job: Job) -> Outcome:
+def handle(job: EngineJob) -> Outcome:
     if missing := [name for name in _NEEDED if not find_spec(name)]:
         raise DecodescopeError(
             "This Python can replay, compare and export, but cannot run a model. Install what it "
@@ -50,7 +50,7 @@ def handle(job: Job) -> Outcome:
     return Outcome(status="finished")
 
 
-def _run(job: Job) -> Outcome:
+def _run(job: EngineJob) -> Outcome:
     spec, check_ms = RunSpec.model_validate(job.request.body), 0.0
     if (grammar := spec.grammar) and not grammar.per_prompt:
         job.progress("Reading the grammar")
@@ -69,7 +69,7 @@ def _runner() -> "Runner":
     return Runner()
 
 
-def _grammar_bench(job: Job) -> object:
+def _grammar_bench(job: EngineJob) -> object:
     job.progress("Loading the tokenizer")
     from decodescope.worker.studies.grammar_bench.bench import bench_engines
     from decodescope.worker.studies.grammar_bench.optimising import optimise
@@ -87,7 +87,7 @@ def _grammar_bench(job: Job) -> object:
     return bench_engines(spec, load_vocabulary, job)
 
 
-def _agreement(job: Job) -> object:
+def _agreement(job: EngineJob) -> object:
     from decodescope.studies.answers.agreement import Text
     from decodescope.worker.decode.agreement import score_models
 
@@ -96,7 +96,7 @@ def _agreement(job: Job) -> object:
     return score_models(specs, texts, _runner().model_cache, job)
 
 
-def _build_llama_cpp(job: Job) -> object:
+def _build_llama_cpp(job: EngineJob) -> object:
     if failure := run_build(job.progress):
         raise DecodescopeError(
             f"llama.cpp could not be built, which needs a C++ compiler: {failure}"
@@ -104,19 +104,19 @@ def _build_llama_cpp(job: Job) -> object:
     return "llama.cpp is built. Press Run."
 
 
-def _doctor(job: Job) -> object:
+def _doctor(job: EngineJob) -> object:
     from decodescope.worker.studies.doctor import describe_installation
 
     return describe_installation()
 
 
-def _model_info(job: Job) -> object:
+def _model_info(job: EngineJob) -> object:
     job.progress("Reading the model's files")
     spec, with_prompts = job.request.body
     return read_model_info(RunSpec.model_validate(spec), with_prompts, job.progress)
 
 
-def _sampler_check(job: Job) -> object:
+def _sampler_check(job: EngineJob) -> object:
     job.progress("Starting the engine")
     from decodescope.worker.studies.sampler_check.check import check_sampler
 
@@ -124,7 +124,7 @@ def _sampler_check(job: Job) -> object:
     return check_sampler(spec, unpack_cases(job.request), job)
 
 
-def _solution_check(job: Job) -> object:
+def _solution_check(job: EngineJob) -> object:
     job.progress("Loading the solution")
     from decodescope.studies.solution_check.solution import Solution
     from decodescope.worker.studies.solution_check.check import check_solution

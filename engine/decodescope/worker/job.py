@@ -8,7 +8,7 @@ from decodescope.session.info import Progress
 from decodescope.session.records import Rows
 
 
-class Job:
+class EngineJob:
     def __init__(self, request: wire.Message, replies: IO[bytes]) -> None:
         self.request = request
         self.stop = threading.Event()

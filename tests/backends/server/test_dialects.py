@@ -10,7 +10,7 @@ from transformers import generation
 import decodescope
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
-from decodescope.studies.sampler_check.server.running import check_server
+from decodescope.studies.sampler_check.server.black_box import check_server
 from decodescope.studies.sampler_check.spec import ServerCheck
 from stand_in import DONE, chunk, paced, says, usage
 

@@ -8,7 +8,7 @@ import torch
 
 import tiny
 from decodescope.worker.decode import loop
-from decodescope.worker.measure.recorder import Recorder
+from decodescope.worker.measure.recorder import StepRecorder
 from decodescope.worker.models.runtime import CacheShape
 from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.models.transformers.runtimes import static
@@ -96,9 +96,9 @@ def test_a_round_waits_once_for_all_its_drafts(simulated_cuda, tiny_spec, tmp_pa
 
 
 def test_a_step_is_recorded_while_the_next_one_runs(simulated_cuda, tiny_spec, monkeypatch):
-    flush = Recorder.flush
+    flush = StepRecorder.flush
     monkeypatch.setattr(
-        Recorder, "flush", lambda self: (simulated_cuda.note("host", "flush"), flush(self))
+        StepRecorder, "flush", lambda self: (simulated_cuda.note("host", "flush"), flush(self))
     )
     actions = second_step(simulated_cuda, tiny_spec(device="cuda", max_tokens=4))
     order = [action.name for action in actions if action.name in ("graph", "flush", "synchronize")]
@@ -186,7 +186,7 @@ def _tokens_left_on_the_device(patch):
 
 
 def _numpy_on_the_device(patch):
-    patch.setattr(loop.Batch, "hand_over", lambda self, logits, *_: np.asarray(logits))
+    patch.setattr(loop.DecodeBatch, "bring_to_sampler", lambda self, logits, *_: np.asarray(logits))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from decodescope.spec.resolving import changed
 from decodescope.studies.experiment import plans
 from decodescope.studies.model_info.running import inspect_model
 from decodescope.worker.decode.runner import Runner
-from decodescope.worker.measure.recorder import Recorder
+from decodescope.worker.measure.recorder import StepRecorder
 from decodescope.worker.models.llama_cpp import library, runtime
 from decodescope.worker.models.llama_cpp.runtime import LlamaCppRuntime
 from decodescope.worker.tokenization.jinja import render_chat
@@ -249,8 +249,8 @@ def test_recording_beside_the_forward_pass_gives_the_same_figures(
 
     sampling = {"repetition_penalty": 1.3}
     spec = tiny_spec(model=str(gguf), prompts=PROMPTS, batch_size=2, threads=1, sampling=sampling)
-    spec, flush, threads, sessions = changed(spec, more), Recorder.flush, set(), []
-    monkeypatch.setattr(Recorder, "flush", late)
+    spec, flush, threads, sessions = changed(spec, more), StepRecorder.flush, set(), []
+    monkeypatch.setattr(StepRecorder, "flush", late)
     for cores in (1, 2):
         monkeypatch.setattr(runtime, "usable_cores", lambda cores=cores: cores)
         sessions.append(run_here(spec))

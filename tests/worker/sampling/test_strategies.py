@@ -16,7 +16,7 @@ from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.grammars.cursor import Cursor
 from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.requests.position import positions_of
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.stage import Sampler
 from decodescope.worker.sampling.strategies import FullMaskReplay, make_strategy
@@ -54,7 +54,7 @@ def set_up(name, probabilities, forbidden, **sampling):
     vocabulary = Vocabulary([b"x"] * len(probabilities), frozenset(), ())
     matcher, spec = Forbids(forbidden, len(vocabulary)), RunSpec(sampling=Sampling(**sampling))
     requests = [
-        Request(
+        RunningRequest(
             n,
             spec,
             n,

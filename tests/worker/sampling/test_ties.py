@@ -10,7 +10,7 @@ from decodescope.sampling.samplers import parse_order
 from decodescope.sampling.stages import ChainParams, History
 from decodescope.worker.sampling import ours
 from decodescope.worker.sampling.host_chain import run_stages
-from decodescope.worker.sampling.on_host import HostDistribution
+from decodescope.worker.sampling.ours import HostDistribution
 
 ON_PAPER = [
     ([1, 3, 3, 3], ChainParams(top_p=0.5), [1, 2]),

@@ -11,7 +11,7 @@ import time
 import pytest
 import torch
 
-from decodescope.worker.decode.batch import Batch
+from decodescope.worker.decode.batch import DecodeBatch
 from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.timing import clock as clock_module
 from decodescope.worker.timing.clock import Clock
@@ -199,7 +199,7 @@ def test_the_loop_marks_the_step_that_collected_garbage(monkeypatch, tiny_spec):
 @pytest.mark.gpu
 def test_a_decode_step_synchronises_once(monkeypatch, tiny_spec):
     """From each decode step's start to its one wait, torch raises at any other."""
-    forward, wait = Batch.forward, Clock.wait
+    forward, wait = DecodeBatch.forward, Clock.wait
 
     def strict_forward(self, clock):
         torch.cuda.set_sync_debug_mode("error")
@@ -209,7 +209,7 @@ def test_a_decode_step_synchronises_once(monkeypatch, tiny_spec):
         torch.cuda.set_sync_debug_mode("default")
         wait(self)
 
-    monkeypatch.setattr(Batch, "forward", strict_forward)
+    monkeypatch.setattr(DecodeBatch, "forward", strict_forward)
     monkeypatch.setattr(Clock, "wait", allowed_wait)
     sampling = {"top_k": 9, "top_p": 0.9, "repetition_penalty": 1.1}
     grammar = {"format": "regex", "text": "[d-j]{9}"}

@@ -19,7 +19,7 @@ from decodescope_app.cli.shared.terminal import print_result, say
 def run_plan(backends: list[Backend], plan: Plan, repeats: int | None) -> ExperimentResult:
     """There is one back end for all the plan's set-ups, or one for each."""
     # scipy is slow to import, and the other commands do not need it.
-    from decodescope.studies.experiment.running import run_experiment
+    from decodescope.studies.experiment.trials import run_experiment
 
     own, stop = dict(zip(plan.specs, backends, strict=False)), stop_on_signals()
     with backends[0], backends[-1], RunProgress() as progress:

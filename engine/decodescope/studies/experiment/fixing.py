@@ -18,7 +18,7 @@ from decodescope.spec.own_settings import request_spec
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.result import ExperimentResult
-from decodescope.studies.experiment.running import run_experiment, run_trial
+from decodescope.studies.experiment.trials import run_experiment, run_trial
 
 _NAME = "the fixed grammar"
 _MOST_ROUNDS = 16
@@ -72,7 +72,7 @@ def _limits(run: Session) -> list[int]:
 
 
 def _best_of(rounds: list[tuple[int, Changes]]) -> int:
-    """Of those with the fewest invalid outputs: the most patches, at the lowest limit."""
+    """The round with the fewest invalid outputs, then the most patches, then the lowest limit."""
     fewest = min(invalid for invalid, _ in rounds)
     texts = {
         number: changes.get("grammar.text")
@@ -99,7 +99,7 @@ def _next_changes(run: Session, limit: int, is_first: bool) -> Changes:
 
 
 def _patch_of(finding: Finding) -> Changes:
-    return next(own for own in (finding.variants or {}).values() if "grammar.text" in own)
+    return next(patch for patch in (finding.variants or {}).values() if "grammar.text" in patch)
 
 
 def _count_invalid(run: Session) -> int:

@@ -15,7 +15,7 @@ from decodescope.studies.answers.agreement import Text, TokenScore
 from decodescope.worker import environment
 from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.decode.preparation import prepare
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 
 Logits = NDArray[np.float32]
 _TOKENS_BETWEEN_REPORTS = 16
@@ -23,7 +23,7 @@ _TOKENS_BETWEEN_REPORTS = 16
 
 @torch.inference_mode()
 def score_models(
-    specs: list[RunSpec], texts: list[Text], cache: ModelCache, job: Job
+    specs: list[RunSpec], texts: list[Text], cache: ModelCache, job: EngineJob
 ) -> list[list[TokenScore]]:
     """Each later model against the first, whose logits wait on disk, as two models may not fit."""
     with tempfile.TemporaryFile() as saved:
@@ -58,7 +58,9 @@ def score_token(base_logits: Logits, logits: Logits) -> TokenScore:
     )
 
 
-def _logits(spec: RunSpec, texts: list[Text], cache: ModelCache, job: Job) -> Iterator[Logits]:
+def _logits(
+    spec: RunSpec, texts: list[Text], cache: ModelCache, job: EngineJob
+) -> Iterator[Logits]:
     """Before each token of the outputs. They are fed one by one, to use the kernels of decoding."""
     lengths = [len(text.output_ids) for text in texts]
     alone = {"batch_size": 1, "speculation": None, "prompts": (), "max_tokens": max(lengths)}

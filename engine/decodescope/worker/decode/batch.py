@@ -11,7 +11,7 @@ from decodescope.worker.device import download
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.models.runtime import LaunchingRuntime, Runtime
 from decodescope.worker.requests.position import Position, positions_of
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.stage import Sampler
 from decodescope.worker.sampling.strategies import Selection, Strategy
@@ -20,7 +20,15 @@ from decodescope.worker.timing.clock import Clock
 
 
 @dataclass
-class Batch:
+class DecodeBatch:
+    """The requests that hold a slot, and what a step does to them. The loop calls, in turn:
+
+    1. `admit` for a prefill, or `forward` for a round, which give the logits.
+    2. `bring_to_sampler`, and `choose`, which picks a token at each position.
+    3. `emit`, which gives each request its tokens.
+    4. `settle`, which rewinds the rejected drafts and advances the grammars.
+    """
+
     runtime: Runtime
     slots: int
     choose: Strategy
@@ -29,7 +37,7 @@ class Batch:
     sampler: Sampler
     # Whether every step needs its masks, which can then be computed while a GPU works.
     masks_first: bool = False
-    requests: list[Request] = field(default_factory=list)
+    requests: list[RunningRequest] = field(default_factory=list)
 
     @property
     def is_full(self) -> bool:
@@ -46,7 +54,7 @@ class Batch:
             return self.runtime if self.runtime.leaves_the_host_free else None
         return None
 
-    def admit(self, request: Request, clock: Clock) -> Tensor:
+    def admit(self, request: RunningRequest, clock: Clock) -> Tensor:
         self.requests.append(request)
         if self.masks and self.masks.compile(request):
             clock.restart_step()
@@ -83,8 +91,8 @@ class Batch:
         clock.hide_mask_until(done_ns)
         return values, positions
 
-    def hand_over(self, logits: Tensor, positions: list[Position], clock: Clock) -> Tensor:
-        """The logits where they are sampled."""
+    def bring_to_sampler(self, logits: Tensor, positions: list[Position], clock: Clock) -> Tensor:
+        """Moves the logits to the sampler's device, or copies them for the helper thread."""
         if clock.helper:
             with clock.host("probe"):
                 # Otherwise it could slow a later stage down.

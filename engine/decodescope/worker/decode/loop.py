@@ -3,14 +3,16 @@
 from contextlib import nullcontext
 from threading import Event
 
-from decodescope.worker.decode.batch import Batch
-from decodescope.worker.measure.recorder import Recorder
+from decodescope.worker.decode.batch import DecodeBatch
+from decodescope.worker.measure.recorder import StepRecorder
 from decodescope.worker.requests.arrivals import Arrivals
 from decodescope.worker.requests.position import positions_of
 from decodescope.worker.timing.clock import Clock
 
 
-def decode(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, stop: Event) -> None:
+def decode(
+    batch: DecodeBatch, arrivals: Arrivals, clock: Clock, recorder: StepRecorder, stop: Event
+) -> None:
     """Serve the requests until all have ended or `stop` is set.
 
     A step is the prefill of a waiting request, if a slot is free, or else a round for each. A round
@@ -24,7 +26,9 @@ def decode(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
         recorder.flush()
 
 
-def _serve(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, stop: Event) -> None:
+def _serve(
+    batch: DecodeBatch, arrivals: Arrivals, clock: Clock, recorder: StepRecorder, stop: Event
+) -> None:
     while (arrivals or batch.has_unfinished) and not stop.is_set():
         if not batch.has_unfinished and not clock.has_reached(arrivals.next_ms):
             recorder.flush()
@@ -38,7 +42,7 @@ def _serve(batch: Batch, arrivals: Arrivals, clock: Clock, recorder: Recorder, s
         else:
             requests = batch.requests
             logits, positions = batch.forward(clock)
-        logits = batch.hand_over(logits, positions, clock)
+        logits = batch.bring_to_sampler(logits, positions, clock)
         selection = batch.choose(logits, positions, clock)
 
         drafted = len(positions) > len(requests)

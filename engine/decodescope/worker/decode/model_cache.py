@@ -13,6 +13,7 @@ from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
 from decodescope.worker.speculation.heads import Heads, find_heads
 from decodescope.worker.timing.stopwatch import timed
 
+_LOADED_BY = {"model", "revision", "dtype", "trust_remote_code", "random_weights", "gpu_layers"}
 _FEW_PARAMETERS = 10_000_000
 
 
@@ -33,16 +34,8 @@ class ModelCache:
 
     def model(self, spec: RunSpec, report: OnProgress) -> tuple[LanguageModel, float | None]:
         files = files_for_llama_cpp(spec, report)
-        settings = {
-            "model",
-            "revision",
-            "dtype",
-            "trust_remote_code",
-            "random_weights",
-            "gpu_layers",
-        }
         wanted = (
-            spec.model_dump(include=settings),
+            spec.model_dump(include=_LOADED_BY),
             (files, spec.device),
             _modification_times(files.path if files else expand_home(spec.model)),
         )
@@ -94,6 +87,6 @@ class ModelCache:
 
 
 def _modification_times(path: Path) -> list[tuple[str, int]]:
-    """Of a local model's files, so that one saved again is loaded again."""
+    """A local model that was saved again must be loaded again."""
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     return [(file.name, file.stat().st_mtime_ns) for file in files if file.is_file()]

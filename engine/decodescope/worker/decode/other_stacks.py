@@ -9,7 +9,7 @@ from decodescope.spec.own_settings import request_grammars
 from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.facts import engine_of
 from decodescope.studies.grammar_bench.spec import ResourceLimits
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
 from decodescope.worker.studies.grammar_bench.trial import Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
@@ -18,16 +18,22 @@ _LIMITS = ResourceLimits(seconds=3)
 _MOST_TOKENS = 2000
 
 
-def time_other_stacks(spec: RunSpec, vocabulary: Vocabulary, tokens: Table, job: Job) -> None:
+def times_other_stacks(spec: RunSpec, is_on_llama_cpp: bool) -> bool:
+    if not spec.grammar or spec.grammar.other_stacks == "off":
+        return False
+    return spec.grammar.other_stacks == "on" or (is_on_llama_cpp and spec.detail == "full")
+
+
+def time_other_stacks(spec: RunSpec, vocabulary: Vocabulary, tokens: Table, job: EngineJob) -> None:
     """Each engine runs in a process of its own, since a hard grammar can hang it."""
     if not (grammar := spec.grammar) or list(request_grammars(spec)) != [grammar]:
         return
     outputs, room = [], _MOST_TOKENS
-    for own in RowsByRequest(tokens, len(spec.all_prompts)):
+    for rows in RowsByRequest(tokens, len(spec.all_prompts)):
         # The engine is also asked for the mask after the last token that it is fed.
-        if len(own) and room > 0:
-            outputs.append(tokens["id"][own][:room].tolist()[:-1])
-            room -= len(own)
+        if len(rows) and room > 0:
+            outputs.append(tokens["id"][rows][:room].tolist()[:-1])
+            room -= len(rows)
     engines = (engine_of(stack, grammar.format, grammar.text) for stack in COMPARED_STACKS)
     for engine in dict.fromkeys(filter(None, engines)):
         if why_engine_missing(engine):

@@ -15,16 +15,16 @@ from decodescope.session.records import Rows, RowsByRequest, Table, make_rows
 from decodescope.spec.declaration import Changes
 from decodescope.spec.own_settings import request_seed, with_own
 from decodescope.spec.run_spec import RunSpec
-from decodescope.worker.decode.batch import Batch
+from decodescope.worker.decode.batch import DecodeBatch
 from decodescope.worker.decode.loop import decode
 from decodescope.worker.grammars.engines import WARM_UP_GRAMMAR
 from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.grammars.protocols import GrammarEngine
-from decodescope.worker.job import Job
-from decodescope.worker.measure.recorder import Recorder
+from decodescope.worker.job import EngineJob
+from decodescope.worker.measure.recorder import StepRecorder
 from decodescope.worker.models.runtime import LanguageModel, LaunchingRuntime, Runtime
 from decodescope.worker.requests.arrivals import Arrivals
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.sampling.function import SampleFunction
 from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.sampling.stage import Sampler
@@ -49,23 +49,27 @@ _MOST_WARMED = 4
 
 @dataclass
 class Passes:
+    """Holds what the passes of one run share. `run` makes a fresh batch and clock for each."""
+
     model: LanguageModel
     # The model's, with the tokens that end an output in this run.
     vocabulary: Vocabulary
     runtime: Runtime
     spec: RunSpec
-    # Those of the run's grammar, and of its prompts' own, by name.
+    # The engines of the run's grammar and of its prompts' grammars, by name.
     engines: dict[str, GrammarEngine]
     sample: SampleFunction
     drafting: Drafting | None
     kernels_device: torch.device
 
-    def request(self, index: int, prompt: Encoded) -> Request:
+    def request(self, index: int, prompt: Encoded) -> RunningRequest:
         spec, seed = with_own(self.spec, prompt.settings), request_seed(self.spec, index)
-        return Request(index, spec, seed, prompt, self.vocabulary, self.model.info.context_length)
+        return RunningRequest(
+            index, spec, seed, prompt, self.vocabulary, self.model.info.context_length
+        )
 
     def matchers(self) -> Matchers:
-        """With the run's own grammar compiled afresh."""
+        """Compiles the run's grammar afresh."""
         matchers = Matchers(self.engines)
         if self.spec.grammar and not self.spec.grammar.per_prompt:
             matchers.compiled(self.spec.grammar)
@@ -98,8 +102,10 @@ class Passes:
         )
         speculator = Speculator(self.drafting, sampler, samples_drafts) if self.drafting else None
         masks_first = bool(spec.grammar and spec.grammar.strategy == "mask-first")
-        batch = Batch(self.runtime, spec.slots, strategy, masks, speculator, sampler, masks_first)
-        recorder = Recorder(spec, self.runtime, send)
+        batch = DecodeBatch(
+            self.runtime, spec.slots, strategy, masks, speculator, sampler, masks_first
+        )
+        recorder = StepRecorder(spec, self.runtime, send)
         usable = [index for index, prompt in enumerate(prompts) if not prompt.error]
         arrivals = Arrivals(spec, usable, lambda index: self.request(index, prompts[index]))
         can_lend = isinstance(self.runtime, LaunchingRuntime) and self.runtime.leaves_a_core_free
@@ -133,13 +139,13 @@ class Passes:
             ids = [max(ids, key=len), *ids[: self.spec.slots]]
         else:
             ids = [ids[0][:4]] * min(self.spec.slots, 2)
-        samplings = _own_samplings(prompts)
-        brief = [Encoded(one, settings=own) for own in samplings for one in ids]
+        samplings = _distinct_samplings(prompts)
+        brief = [Encoded(one, settings=sampling) for sampling in samplings for one in ids]
         short.run(brief, short.matchers(), lambda rows: None, stop)
 
-    def fill_in_masks(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
+    def fill_in_masks(self, prompts: list[Encoded], tokens: Table, job: EngineJob) -> None:
         """Run the same tokens again, off the clock, for the figures that need the full mask."""
-        coming, done = [iter(own) for own in RowsByRequest(tokens, len(prompts))], 0
+        coming, done = [iter(rows) for rows in RowsByRequest(tokens, len(prompts))], 0
         job.progress("Computing the full masks, off the clock", 0)
 
         def send(rows: Rows) -> None:
@@ -163,7 +169,7 @@ class Passes:
         again = self._changed(**_AT_ONCE, speculation=None)
         again.run(_forcing(prompts, tokens), self.matchers(), send, job.stop, replaying=True)
 
-    def time_plain_decoding(self, prompts: list[Encoded], tokens: Table, job: Job) -> None:
+    def time_plain_decoding(self, prompts: list[Encoded], tokens: Table, job: EngineJob) -> None:
         """The same tokens and arrivals again, without drafts. A stopped pass leaves no rows."""
         plain, plain_steps, done = self._changed(speculation=None, detail="timing"), [], 0
         job.progress("Timing the same tokens without drafts", 0)
@@ -188,18 +194,21 @@ class Passes:
         return replace(self, spec=spec, drafting=self.drafting if spec.speculation else None)
 
 
-def _own_samplings(prompts: list[Encoded]) -> list[Changes]:
+def _distinct_samplings(prompts: list[Encoded]) -> list[Changes]:
     """The first of the sampler's settings for each set of stages that the requests use."""
     by_stages: dict[frozenset[tuple[str, bool]], Changes] = {}
     for prompt in prompts:
-        own = {key: value for key, value in prompt.settings.items() if key.startswith("sampling.")}
-        by_stages.setdefault(frozenset((key, value in (0, 1)) for key, value in own.items()), own)
+        sampling = {
+            key: value for key, value in prompt.settings.items() if key.startswith("sampling.")
+        }
+        by_stages.setdefault(
+            frozenset((key, value in (0, 1)) for key, value in sampling.items()), sampling
+        )
     return list(by_stages.values())[:_MOST_WARMED]
 
 
 def _forcing(prompts: list[Encoded], tokens: Table) -> list[Encoded]:
-    own_rows = RowsByRequest(tokens, len(prompts))
     return [
-        prompt._replace(forced=tokens["id"][own])
-        for prompt, own in zip(prompts, own_rows, strict=True)
+        prompt._replace(forced=tokens["id"][rows])
+        for prompt, rows in zip(prompts, RowsByRequest(tokens, len(prompts)), strict=True)
     ]

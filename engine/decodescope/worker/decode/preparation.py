@@ -62,8 +62,8 @@ def prepare(
             draft_spec = with_values(draft_spec, {"trust_remote_code": settings.trust_remote_code})
         small, _ = draft_cache.model(draft_spec, report)
         check_vocabulary(small, model, settings.draft)
-        own = shape._replace(widths=(1, 2, length + 1), rewinds_steps=True)
-        runtime, setbacks, _ = draft_cache.runtime(small, draft_spec, own, report)
+        draft_shape = shape._replace(widths=(1, 2, length + 1), rewinds_steps=True)
+        runtime, setbacks, _ = draft_cache.runtime(small, draft_spec, draft_shape, report)
         drafter, revision = ModelDrafter(runtime), small.info.revision
         notes = [
             f"For the draft model: {note}"

@@ -12,7 +12,7 @@ from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.grammar_bench.own_run import own_run
 from decodescope.studies.grammar_bench.result import KeptRewrite
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench.optimising import optimise
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -22,7 +22,7 @@ def can_blame_rules(spec: RunSpec) -> bool:
     return is_gbnf and spec.detail == "full" and list(request_grammars(spec)) == [spec.grammar]
 
 
-def blame_rules(session: Session, vocabulary: Vocabulary, job: Job) -> None:
+def blame_rules(session: Session, vocabulary: Vocabulary, job: EngineJob) -> None:
     """It is the optimiser's own search, so that what is advised is what the optimiser finds."""
     grammar = session.info.spec.grammar
     assert grammar

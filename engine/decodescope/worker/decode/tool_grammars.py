@@ -18,21 +18,19 @@ _NO_GRAMMAR = Grammar(format="structural_tag", text="", per_prompt=True)
 
 def with_tool_grammars(spec: RunSpec, model: LanguageModel) -> RunSpec:
     """The choice is used up, so that the session holds the grammar that it ran with."""
-    if not spec.chooses_tools:
-        return spec
     texts: dict[str, str] = {}
 
-    def grammar_of(own: RunSpec) -> dict[str, str]:
-        if not own.tool_choice or not own.tools:
+    def grammar_of(asked: RunSpec) -> dict[str, str]:
+        if not asked.tool_choice or not asked.tools:
             return {}
-        if (key := repr((own.tools, own.tool_choice, own.template_args))) not in texts:
-            texts[key] = _tags_text(own, model)
+        if (key := repr((asked.tools, asked.tool_choice, asked.template_args))) not in texts:
+            texts[key] = _tags_text(asked, model)
         return {"grammar.format": "structural_tag", "grammar.text": texts[key]}
 
     def with_grammar(prompt: Prompt) -> Prompt:
         kept = {key: value for key, value in prompt.settings.items() if key != "tool_choice"}
-        own = grammar_of(with_own(spec, prompt.settings))
-        return prompt.model_copy(update={"settings": kept | own})
+        grammar = grammar_of(with_own(spec, prompt.settings))
+        return prompt.model_copy(update={"settings": kept | grammar})
 
     used_up = spec.model_copy(update={"tool_choice": "", "grammar": spec.grammar or _NO_GRAMMAR})
     if any(

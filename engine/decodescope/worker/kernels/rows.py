@@ -134,8 +134,8 @@ def mass(values: Floats, top: np.float32, scale: np.float32, floor: np.float32) 
     """The sum of exp((value − top) × scale), over the values that reach the floor."""
     total = 0.0
     for start in range(0, len(values), SHORT_SUM):
-        part, own = values[start : start + SHORT_SUM], np.float32(0)
+        part, part_sum = values[start : start + SHORT_SUM], np.float32(0)
         for at in range(len(part)):
-            own += exp((part[at] - top) * scale) if part[at] >= floor else np.float32(0)
-        total += float(own)
+            part_sum += exp((part[at] - top) * scale) if part[at] >= floor else np.float32(0)
+        total += float(part_sum)
     return total

@@ -7,8 +7,7 @@ from decodescope.session.records import DTYPES, Rows, partial_rows
 from decodescope.worker.device import host_rows
 from decodescope.worker.kernels.probe import probe
 from decodescope.worker.sampling.masks import Masked
-from decodescope.worker.sampling.on_host import HostDistribution
-from decodescope.worker.sampling.ours import Distribution
+from decodescope.worker.sampling.ours import Distribution, HostDistribution
 
 _BLANK = {table: partial_rows(table).tobytes() for table in ("probes", "distributions")}
 _NO_MASK = np.empty(0, np.uint8)

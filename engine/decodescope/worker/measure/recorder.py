@@ -16,7 +16,7 @@ from decodescope.worker.device import upload, used_memory
 from decodescope.worker.measure.observation import Observation
 from decodescope.worker.models.runtime import Runtime
 from decodescope.worker.requests.position import Position
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.sampling.strategies import Selection
 from decodescope.worker.timing.clock import StepTimes
 from decodescope.worker.timing.stopwatch import timed
@@ -30,8 +30,8 @@ ALWAYS_SAVED = (0, 4, 16, 64)
 class _Step(NamedTuple):
     """What is needed to record a step after the next one has begun."""
 
-    requests: list[Request]
-    ended: list[Request]
+    requests: list[RunningRequest]
+    ended: list[RunningRequest]
     emitted: list[Position]
     prefill: bool
     times: StepTimes
@@ -41,7 +41,7 @@ class _Step(NamedTuple):
     rows: Rows
 
 
-class Recorder:
+class StepRecorder:
     """`record` only notes a step. The work is in `flush`, which a GPU's next step can hide."""
 
     def __init__(self, spec: RunSpec, runtime: Runtime, send: Callable[[Rows], None]) -> None:
@@ -72,7 +72,7 @@ class Recorder:
 
     def record(
         self,
-        requests: list[Request],
+        requests: list[RunningRequest],
         emitted: list[Position],
         prefill: bool,
         times: StepTimes,
@@ -137,7 +137,7 @@ class Recorder:
         self._step += 1
         self._token += len(emitted)
 
-    def _rounds(self, requests: list[Request], emitted: list[Position]) -> Rows:
+    def _rounds(self, requests: list[RunningRequest], emitted: list[Position]) -> Rows:
         accepted = Counter(
             position.request.index for position in emitted if position.origin in ACCEPTED
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from decodescope.sampling.params import History
 from decodescope.session.records import GrammarCheck, Origin, Table
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 
 # A position's uniforms are two for its draws, one for its draft, and one to accept that.
 DRAFT, ACCEPT = 2, 3
@@ -21,7 +21,7 @@ class StageTrace(NamedTuple):
 
 @dataclass(eq=False)
 class Position:
-    request: Request
+    request: RunningRequest
     # How many of the request's drafts come before it. It counts only if they are all accepted.
     depth: int = 0
     mask_us: float = 0
@@ -59,7 +59,7 @@ class Position:
         return float(self.request.uniforms(self.index)[purpose])
 
 
-def positions_of(requests: list[Request]) -> list[Position]:
+def positions_of(requests: list[RunningRequest]) -> list[Position]:
     """In the order of the runtime's logits."""
     return [
         Position(request, depth) for request in requests for depth in range(len(request.drafts) + 1)

@@ -23,7 +23,9 @@ ILLEGAL_TOKEN = -2
 
 
 @dataclass
-class Request:
+class RunningRequest:
+    """Its tokens, grammar cursor and random numbers. `append` decides when it has ended."""
+
     index: int
     # The run's, with this request's own settings.
     spec: RunSpec
@@ -72,7 +74,7 @@ class Request:
         return min(self.spec.max_tokens, fitting or self.spec.max_tokens) - len(self.token_ids)
 
     def tokens_from(self, start: int) -> list[int]:
-        """Of the prompt and the output together."""
+        """Counts through the prompt and the output together."""
         return self.prompt_ids[start:] + self.token_ids[max(0, start - len(self.prompt_ids)) :]
 
     def uniforms(self, position: int) -> Table:
@@ -80,11 +82,11 @@ class Request:
         if position >= len(self._uniforms):
             more = self._random.random((position + 16, 4))
             self._uniforms = np.concatenate([self._uniforms, more])
-        own: Table = self._uniforms[position]
-        return own
+        uniforms: Table = self._uniforms[position]
+        return uniforms
 
     def history(self, depth: int) -> History:
-        """With so many of its drafts. It holds until the next round."""
+        """Includes so many of its drafts, and holds until the next round."""
         length = len(self.prompt_ids) + len(self.token_ids)
         if length + depth > len(self._history):
             self._history = np.resize(self._history, 2 * (length + depth))

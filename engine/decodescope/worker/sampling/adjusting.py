@@ -39,8 +39,8 @@ def penalised_on_device(logits: Tensor, positions: list[Position]) -> Tensor:
         params = position.request.chain_params
         if params.repetition_penalty != 1:
             history = position.history
-            own = history.tokens[penalty_starts(params, history)[0] :]
-            places.setdefault(params.repetition_penalty, []).append(row * logits.shape[-1] + own)
+            tokens = history.tokens[penalty_starts(params, history)[0] :]
+            places.setdefault(params.repetition_penalty, []).append(row * logits.shape[-1] + tokens)
     for penalty, parts in places.items():
         seen = upload(np.concatenate(parts), logits.device)
         scores = penalised(logits.flatten().gather(0, seen), penalty)

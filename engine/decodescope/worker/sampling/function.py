@@ -1,12 +1,16 @@
-"""Samplers. Each is, or can be called as, the one function that a user would write."""
+"""Finds a sampler by its name, and calls it as the one function that a user would write."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from decodescope.sampling.samplers import SamplingParams
+from decodescope.errors import DecodescopeError, SamplerError
+from decodescope.sampling.samplers import OURS, SamplingParams, why_sampler_missing
+from decodescope.worker.sampling import ours
+from decodescope.worker.sampling.adapters.user_file import describe_failure, load_user_sampler
 
 # sample(logits, *, temperature, top_k, top_p, min_p, generator) -> token ids
 SampleFunction: TypeAlias = Callable[..., Any]
@@ -34,3 +38,47 @@ def row_by_row(
         return tokens
 
     return grouped
+
+
+def load_sampler(name: str, order: tuple[str, ...], device: torch.device) -> SampleFunction:
+    if missing := why_sampler_missing(name):
+        raise DecodescopeError(missing)
+    if name == OURS:
+        return row_by_row(partial(ours.sample, order=order))
+    if name == "transformers":
+        from decodescope.worker.sampling.adapters import transformers_sampler
+
+        return row_by_row(transformers_sampler.sample)
+    if name == "llama.cpp":
+        from decodescope.worker.sampling.adapters.llama_cpp_sampler import LlamaCppSampler
+
+        return row_by_row(LlamaCppSampler())
+    if name == "flashinfer":
+        if device.type != "cuda":
+            raise DecodescopeError("flashinfer needs a CUDA device. Choose another sampler.")
+        from decodescope.worker.sampling.adapters import flashinfer_sampler
+
+        return flashinfer_sampler.sample
+    return load_user_sampler(name)
+
+
+def call_sampler(sample: SampleFunction, logits: Tensor, **settings: Any) -> Tensor:
+    """Its tokens, whose values are still the caller's to check."""
+    try:
+        tokens = sample(logits, **settings)
+    except (Exception, SystemExit) as error:
+        raise SamplerError(f"The sampler raised {describe_failure(error)}") from error
+    try:
+        tokens = torch.as_tensor(tokens)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SamplerError(
+            f"The sampler returned {type(tokens).__name__}, not token ids."
+        ) from error
+    if tokens.shape != logits.shape[:1]:
+        raise SamplerError(
+            f"The sampler returned the shape {list(tokens.shape)} for a batch of {len(logits):,}. "
+            "It should return one id a row, shaped [batch]."
+        )
+    if tokens.is_floating_point() or tokens.dtype == torch.bool:
+        raise SamplerError(f"The sampler returned {tokens.dtype}. Token ids are integers.")
+    return tokens.to(logits.device, torch.long)

@@ -21,7 +21,7 @@ from decodescope.sampling.stages import STAGES, ChainParams, History
 from decodescope.worker.kernels import sampler as fused
 from decodescope.worker.kernels import stages as kernels
 from decodescope.worker.kernels.rows import Floats, Ints
-from decodescope.worker.sampling.on_host import kernel_settings
+from decodescope.worker.sampling.ours import kernel_settings
 
 _ALL = np.empty(0, np.int32)
 _LEAST_TEMPERATURE = 1e-30

@@ -13,7 +13,7 @@ from decodescope.worker.grammars.cursor import Cursor, FreeCursor, can_roll_back
 from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.kernels.sampler import apply_masks
 from decodescope.worker.requests.position import Position
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.timing.stopwatch import time_call, timed
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -51,7 +51,7 @@ class Masks:
         # The positions whose masks are in those rows.
         self.computed: list[Position] = []
 
-    def compile(self, request: Request) -> bool:
+    def compile(self, request: RunningRequest) -> bool:
         """Whether its grammar was new. One that the engine refuses fails it at its first token."""
         grammar = request.spec.grammar
         if not grammar or grammar in self._matchers:
@@ -60,14 +60,14 @@ class Masks:
             _, request.compile_ms = timed(lambda: self._matchers.compiled(grammar))
         return True
 
-    def start(self, request: Request) -> None:
+    def start(self, request: RunningRequest) -> None:
         if not request.spec.grammar or request.error:
             request.cursor = FreeCursor(self._vocabulary)
             return
         compiled = self._matchers.compiled(request.spec.grammar)
         request.cursor = Cursor(compiled.fork(), self._vocabulary, can_roll_back(compiled))
 
-    def begin(self, requests: list[Request]) -> None:
+    def begin(self, requests: list[RunningRequest]) -> None:
         for request in requests:
             _cursor(request).begin(request.drafts)
 
@@ -120,7 +120,7 @@ class Masks:
             with _failing(position.request):
                 _cursor(position.request).reach(position.depth)
 
-    def advance(self, requests: list[Request]) -> None:
+    def advance(self, requests: list[RunningRequest]) -> None:
         """By each one's last token."""
         for request in requests:
             if not request.error and request.token_ids[-1] not in self._vocabulary.eos_ids:
@@ -138,13 +138,13 @@ class Masks:
             )
 
 
-def _cursor(request: Request) -> Cursor:
+def _cursor(request: RunningRequest) -> Cursor:
     assert request.cursor
     return request.cursor
 
 
 @contextmanager
-def _failing(request: Request) -> Iterator[None]:
+def _failing(request: RunningRequest) -> Iterator[None]:
     try:
         yield
     except GrammarError as error:

@@ -16,13 +16,11 @@ from decodescope.worker.device import host_rows, upload
 from decodescope.worker.kernels.rows import Floats
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position, StageTrace
-from decodescope.worker.requests.request import ILLEGAL_TOKEN, Request
+from decodescope.worker.requests.request import ILLEGAL_TOKEN, RunningRequest
 from decodescope.worker.sampling import host_chain, ours
 from decodescope.worker.sampling.adjusting import held_to_length, penalised_on_device
-from decodescope.worker.sampling.function import SampleFunction
-from decodescope.worker.sampling.loading import call_sampler
-from decodescope.worker.sampling.on_host import HostDistribution
-from decodescope.worker.sampling.ours import Distribution
+from decodescope.worker.sampling.function import SampleFunction, call_sampler
+from decodescope.worker.sampling.ours import Distribution, HostDistribution
 from decodescope.worker.timing.clock import Clock
 
 
@@ -33,7 +31,13 @@ class Draw(NamedTuple):
 
 
 class Sampler:
-    """Tensors are [batch, vocabulary], one row a position, and are on `device`."""
+    """Draws a token at each position. Tensors are [positions, vocabulary], and are on `device`.
+
+    1. A row that is short of its minimum length loses its EOS.
+    2. With the four basic stages alone, one fused kernel draws, on the host or on CUDA.
+    3. With further stages, they run one at a time on the host, and each is timed.
+    4. Another's sampler gets a copy after the bias and penalties, and its tokens are checked.
+    """
 
     def __init__(
         self,
@@ -54,9 +58,10 @@ class Sampler:
         further = [stage for stage in stages if stage not in SAMPLER_STAGES]
         self.is_basic = not further
         # A GPU has the repetition penalty too. For the other stages its logits come to the host.
-        only_repetition = further == stages[:1] == ["penalties"] and all(
-            values_of(spec, f"sampling.{name}_penalty") == {0} for name in ("presence", "frequency")
-        )
+        only_penalties_first = further == ["penalties"] and stages[0] == "penalties"
+        has_presence = values_of(spec, "sampling.presence_penalty") != {0}
+        has_frequency = values_of(spec, "sampling.frequency_penalty") != {0}
+        only_repetition = only_penalties_first and not has_presence and not has_frequency
         self.device = kernels_device if self.is_basic or only_repetition else torch.device("cpu")
         self._runs_stage_by_stage = not self.is_basic and self.device.type == "cpu"
 
@@ -145,7 +150,7 @@ class Sampler:
 
 def _traced(
     logits: Tensor, positions: list[Position]
-) -> Iterator[tuple[Floats, Request, StageTrace]]:
+) -> Iterator[tuple[Floats, RunningRequest, StageTrace]]:
     """Each row, held to the minimum length. A second draw adds to the first's times."""
     rows = host_rows(held_to_length(logits, positions))
     for row, position in zip(rows, positions, strict=True):

@@ -12,8 +12,8 @@ from decodescope.session.records import GrammarCheck
 from decodescope.worker.device import download, upload
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position
-from decodescope.worker.sampling.dense import DenseDistribution
 from decodescope.worker.sampling.masks import Masked, Masks
+from decodescope.worker.sampling.ours import DenseDistribution
 from decodescope.worker.sampling.stage import Draw, Sampler
 from decodescope.worker.timing.clock import Clock
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from decodescope.spec.groups.speculation import Speculation
-from decodescope.worker.sampling.dense import DenseDistribution
+from decodescope.worker.sampling.ours import DenseDistribution
 
 
 def rejection_sample(

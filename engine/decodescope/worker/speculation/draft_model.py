@@ -10,7 +10,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.formatting import common_prefix_length
 from decodescope.worker.device import upload
 from decodescope.worker.models.runtime import ChainingRuntime, LanguageModel, Runtime
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.speculation.drafter import Pick
 
 
@@ -27,11 +27,11 @@ class ModelDrafter:
         self._takes_tensors = runtime if isinstance(runtime, ChainingRuntime) else None
         self._rows: list[_Row] = []
 
-    def admit(self, request: Request) -> None:
+    def admit(self, request: RunningRequest) -> None:
         self._runtime.admit(request.prompt_ids, rewindable=True)
         self._rows.append(_Row())
 
-    def draft(self, requests: list[Request], length: int, pick: Pick) -> None:
+    def draft(self, requests: list[RunningRequest], length: int, pick: Pick) -> None:
         unread = [
             request.token_ids[row.known :]
             for request, row in zip(requests, self._rows, strict=True)
@@ -53,7 +53,7 @@ class ModelDrafter:
             return self._takes_tensors.forward_one(tokens)
         return self._runtime.forward(tokens[:, None].tolist())
 
-    def settle(self, requests: list[Request], counts: list[int]) -> None:
+    def settle(self, requests: list[RunningRequest], counts: list[int]) -> None:
         wrong = []
         for request, row in zip(requests, self._rows, strict=True):
             # The last token stays unread, since the next draft needs its logits.

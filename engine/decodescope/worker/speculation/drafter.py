@@ -5,7 +5,7 @@ from typing import Protocol, TypeAlias
 
 from torch import Tensor
 
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 
 # From each row's logits to its next draft. After the last call, the requests have their drafts.
 Pick: TypeAlias = Callable[[Tensor], Tensor]
@@ -14,13 +14,13 @@ Pick: TypeAlias = Callable[[Tensor], Tensor]
 class Drafter(Protocol):
     """Holds one row a request, in the order of the runtime's rows."""
 
-    def admit(self, request: Request) -> None:
+    def admit(self, request: RunningRequest) -> None:
         """The target has just read its prompt."""
 
-    def draft(self, requests: list[Request], length: int, pick: Pick) -> None:
+    def draft(self, requests: list[RunningRequest], length: int, pick: Pick) -> None:
         """Catch up with each request's output, and call `pick` so many times."""
 
-    def settle(self, requests: list[Request], counts: list[int]) -> None:
+    def settle(self, requests: list[RunningRequest], counts: list[int]) -> None:
         """The target has checked their drafts, and each has gained so many tokens."""
 
     def release(self, row: int) -> None:

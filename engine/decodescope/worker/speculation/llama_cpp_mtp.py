@@ -20,7 +20,7 @@ from decodescope.worker.models.llama_cpp.library import logged
 from decodescope.worker.models.llama_cpp.runtime import LlamaCppRuntime, context_options
 from decodescope.worker.models.llama_cpp.sequences import SequenceRows
 from decodescope.worker.models.runtime import CacheShape, Runtime
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.speculation.drafter import Pick
 
 States = NDArray[np.float32]
@@ -56,7 +56,7 @@ class LlamaCppMtpDrafter(SequenceRows[_Row]):
         self._state_width = llama_cpp.llama_model_n_embd_out(model)
         self._width = llama_cpp.llama_vocab_n_tokens(target.handle.vocab)
 
-    def admit(self, request: Request) -> None:
+    def admit(self, request: RunningRequest) -> None:
         ids, states = request.prompt_ids, self._target.hidden.numpy()
         # The first token has no state before it.
         earlier = np.concatenate([np.zeros_like(states[:1]), states[:-1]])
@@ -68,7 +68,7 @@ class LlamaCppMtpDrafter(SequenceRows[_Row]):
             self._read([(row, start, ids[start : start + most], earlier[start : start + most])])
         self._rows.append(row)
 
-    def draft(self, requests: list[Request], length: int, pick: Pick) -> None:
+    def draft(self, requests: list[RunningRequest], length: int, pick: Pick) -> None:
         parts = []
         for request, row in zip(requests, self._rows, strict=True):
             # The last round's drafts were read with the head's own states.
@@ -88,7 +88,7 @@ class LlamaCppMtpDrafter(SequenceRows[_Row]):
                     [(row, row.settled + depth, [token], state[None]) for row, token, state in own]
                 )
 
-    def settle(self, requests: list[Request], counts: list[int]) -> None:
+    def settle(self, requests: list[RunningRequest], counts: list[int]) -> None:
         new_states = self._target.hidden.split([len(request.drafts) + 1 for request in requests])
         for row, states, count in zip(self._rows, new_states, counts, strict=True):
             row.states = states[:count].numpy()

@@ -18,7 +18,7 @@ from decodescope.worker.models.runtime import Runtime
 from decodescope.worker.models.transformers.model import Model
 from decodescope.worker.models.transformers.runtimes.attention import grouped_attention
 from decodescope.worker.models.transformers.runtimes.slot_cache import SlotCache, attention_mask
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.speculation.drafter import Pick
 
 # A mask is as large as this times the text's length.
@@ -55,7 +55,7 @@ class MtpDrafter:
         states = [each for layer in example.layers for each in (layer.keys, layer.values)]
         self._cache = SlotCache(states, slots, capacity)
 
-    def admit(self, request: Request) -> None:
+    def admit(self, request: RunningRequest) -> None:
         states, ids = self._target.hidden.to(self._device), request.prompt_ids
         settled = max(0, len(ids) - len(self._heads.layers))
         for start in range(0, settled, _PROMPT_PART):
@@ -65,7 +65,7 @@ class MtpDrafter:
                 part = self._run(head, part, tokens, [start], first_row=len(self._rows))
         self._rows.append(_Row(settled, states[settled:].clone()))
 
-    def draft(self, requests: list[Request], length: int, pick: Pick) -> None:
+    def draft(self, requests: list[RunningRequest], length: int, pick: Pick) -> None:
         count, rows = len(self._heads.layers), self._rows
         starts, sizes = [row.start for row in rows], [len(row.states) for row in rows]
         states = pad_sequence([row.states for row in rows], batch_first=True)
@@ -88,7 +88,7 @@ class MtpDrafter:
             if depth < length:
                 texts[every, ends + (depth + 1)] = pick(self._logits(last[:, 0])).to(self._device)
 
-    def settle(self, requests: list[Request], counts: list[int]) -> None:
+    def settle(self, requests: list[RunningRequest], counts: list[int]) -> None:
         fed = [len(request.drafts) + 1 for request in requests]
         new_states = self._target.hidden.to(self._device).split(fed)
         for row, new, count in zip(self._rows, new_states, counts, strict=True):

@@ -9,7 +9,7 @@ from torch import Tensor
 from decodescope.spec.groups.speculation import Speculation
 from decodescope.worker.device import download, upload
 from decodescope.worker.requests.position import ACCEPT, DRAFT, Position
-from decodescope.worker.requests.request import Request
+from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.sampling.stage import Sampler
 from decodescope.worker.sampling.strategies import Selection
 from decodescope.worker.speculation.acceptance import is_close_enough, rejection_sample
@@ -44,7 +44,7 @@ class Speculator:
         # The drafts that the requests have yet to be given, depth by depth.
         self._unread: list[Tensor] = []
 
-    def admit(self, request: Request) -> None:
+    def admit(self, request: RunningRequest) -> None:
         self._texts.append(SuffixAutomaton())
         if self._settings.min_ngram:
             self._texts[-1].extend(request.prompt_ids)
@@ -57,7 +57,7 @@ class Speculator:
         if self._drafter:
             self._drafter.release(row)
 
-    def draft(self, requests: list[Request]) -> None:
+    def draft(self, requests: list[RunningRequest]) -> None:
         # A round gives one token more than it accepts.
         lengths = [min(self._length, request.room - 1) for request in requests]
         copies = list(map(self._copy, requests, self._texts, lengths))
@@ -98,17 +98,17 @@ class Speculator:
             selection = selection._replace(close_enough=download(close & thinking))
         return selection
 
-    def settle(self, requests: list[Request], counts: list[int]) -> None:
+    def settle(self, requests: list[RunningRequest], counts: list[int]) -> None:
         if self._drafter:
             self._drafter.settle(requests, counts)
 
-    def _copy(self, request: Request, text: SuffixAutomaton, length: int) -> list[int]:
+    def _copy(self, request: RunningRequest, text: SuffixAutomaton, length: int) -> list[int]:
         if not (least := self._settings.min_ngram):
             return []
         text.extend(request.tokens_from(len(text.tokens)))
         return text.continuation(length) if text.match_length >= least else []
 
-    def _pick(self, logits: Tensor, requests: list[Request], length: int) -> Tensor:
+    def _pick(self, logits: Tensor, requests: list[RunningRequest], length: int) -> Tensor:
         """The drafts stay on the device until the last, unless the sampler must read them."""
         logits, depth = logits.to(self._sampler.device), len(requests[0].drafts) + len(self._unread)
         positions = [Position(request, depth) for request in requests]

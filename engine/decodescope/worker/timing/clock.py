@@ -70,13 +70,17 @@ class StepTimes(NamedTuple):
         # What is left holds the stalls between stages, the clock's own work, and the unaccounted.
         between = min(self.stalled_between_ms, max(0, left))
         times["stalled_ms"] = stalled + between
-        own = min(self.clocks_own_ms, max(0, left - between))
-        times["probe_ms"] = times.get("probe_ms", 0) + own
+        clocks_share = min(self.clocks_own_ms, max(0, left - between))
+        times["probe_ms"] = times.get("probe_ms", 0) + clocks_share
         return _UNMEASURED | times
 
 
 class Clock:
-    """`with clock.host(stage):` or `with clock.device(stage):` times a stage.
+    """Gives every moment of a step to a stage, to a stall or to the profiler.
+
+    1. `with clock.host(stage):` or `with clock.device(stage):` times a stage.
+    2. `wait` lets the device catch up.
+    3. `end_step` gives the step's times, and starts the next.
 
     On CUDA the host runs ahead of the device until `wait`. Until then a stage costs the step what
     passes on the device's own clock, which is nothing for host work that the device's hides.

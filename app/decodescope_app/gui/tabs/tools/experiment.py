@@ -220,7 +220,7 @@ class ExperimentTab(ToolTab):
         make_plan: Callable[[Session, Trust], plans.Plan],
         sessions: Collection[Session] = (),
     ) -> None:
-        from decodescope.studies.experiment.running import run_experiment
+        from decodescope.studies.experiment.trials import run_experiment
 
         def prepare(_: Path) -> Work:
             plan = make_plan(workbench.session(), workbench.form.trust())

@@ -151,7 +151,7 @@ class SamplerCheckTab(ToolTab):
 
     def _work_on_a_server(self, spec: RunSpec, source: str) -> Work:
         # scipy is slow to import, and the first paint does not need it.
-        from decodescope.studies.sampler_check.server.running import check_server
+        from decodescope.studies.sampler_check.server.black_box import check_server
 
         if not source.startswith("built-in"):
             raise DecodescopeError(

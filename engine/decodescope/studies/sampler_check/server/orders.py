@@ -46,7 +46,7 @@ def orders_from(usual: Order) -> list[Order]:
     return sorted(permutations(SAMPLER_STAGES), key=swaps)
 
 
-def telling_settings(
+def settings_that_reveal_order(
     logprobs: Floats, stages: set[str], max_top_k: int, usual: Order
 ) -> list[SamplingParams]:
     """For each pair of these stages, the settings under which its two orders differ most."""

@@ -6,11 +6,12 @@ import sys
 import sysconfig
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.files import expand_home
-from decodescope.worker.sampling.function import SampleFunction
 
 # Where the libraries are, which nobody edits and which could not be imported twice.
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
@@ -62,7 +63,7 @@ class _Helpers:
 _helpers = _Helpers()
 
 
-def load_user_sampler(name: str) -> SampleFunction:
+def load_user_sampler(name: str) -> Callable[..., Any]:
     file, _, function = name.rpartition(":")
     path = expand_home(file).absolute()
     module_spec = importlib.util.spec_from_file_location("decodescope_user_sampler", path)

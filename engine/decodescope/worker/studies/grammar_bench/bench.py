@@ -11,7 +11,7 @@ from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.result import EngineResult, GrammarBenchResult
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench import scaling
 from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst
 from decodescope.worker.studies.grammar_bench.blame import blame
@@ -39,7 +39,7 @@ _KEPT_MASKS_SHARE = 0.5
 
 
 def bench_engines(
-    spec: GrammarBenchSpec, load_vocabulary: Callable[[], Vocabulary], job: Job
+    spec: GrammarBenchSpec, load_vocabulary: Callable[[], Vocabulary], job: EngineJob
 ) -> GrammarBenchResult:
     grammar, names = spec.grammar, list(dict.fromkeys(spec.engines or GRAMMAR_ENGINES))
     reasons = {name: _syntax_error(grammar) or why_unusable(name, grammar.format) for name in names}
@@ -153,7 +153,7 @@ def _experiments(
     task: Task,
     trial: Trial,
     vocabulary: Vocabulary,
-    job: Job,
+    job: EngineJob,
 ) -> dict[str, object]:
     results: dict[str, object] = {}
     if spec.blame:

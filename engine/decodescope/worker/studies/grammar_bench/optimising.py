@@ -15,7 +15,7 @@ from decodescope.grammar.gbnf.parser import parse_gbnf
 from decodescope.grammar.gbnf.rules import Token
 from decodescope.studies.grammar_bench.result import GrammarBenchResult, KeptRewrite, Optimised
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, OwnRun, SampleText
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench import analyses
 from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst
 from decodescope.worker.studies.grammar_bench.budget import Budget
@@ -54,7 +54,7 @@ class _Proof(NamedTuple):
 
 
 def optimise(
-    spec: GrammarBenchSpec, vocabulary: Vocabulary, job: Job, checks_result: bool = True
+    spec: GrammarBenchSpec, vocabulary: Vocabulary, job: EngineJob, checks_result: bool = True
 ) -> GrammarBenchResult:
     """The last stage is not needed where only the gains are wanted, and not the new grammar."""
     grammar, name = spec.grammar, next(iter(spec.engines), spec.grammar.chosen_engine)
@@ -73,7 +73,7 @@ def optimise(
 def _optimise(
     spec: GrammarBenchSpec,
     vocabulary: Vocabulary,
-    job: Job,
+    job: EngineJob,
     analyst: Analyst,
     sandbox: Sandbox,
     checks_result: bool,

@@ -18,7 +18,7 @@ from decodescope.studies.sampler_check.result import CheckResult
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.wording import format_params
 from decodescope.worker import environment
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 from decodescope.worker.measure.gpu_check import kernels_device
 from decodescope.worker.sampling.function import SampleFunction
 from decodescope.worker.studies.sampler_check.drawing import Budget, Drawer
@@ -34,7 +34,7 @@ _USUAL_WIDTH = 32_000
 
 
 def check_sampler(
-    spec: SamplerCheckSpec, cases: list[Case], job: Job, sample: SampleFunction | None = None
+    spec: SamplerCheckSpec, cases: list[Case], job: EngineJob, sample: SampleFunction | None = None
 ) -> dict[str, Any]:
     """What the engine finds of a SamplerCheckResult. A given `sample` sees only the cases."""
     device = environment.choose_device(spec.device)
@@ -74,7 +74,7 @@ def check_sampler(
 
 
 class _Trial:
-    def __init__(self, spec: SamplerCheckSpec, drawer: Drawer, job: Job) -> None:
+    def __init__(self, spec: SamplerCheckSpec, drawer: Drawer, job: EngineJob) -> None:
         self._spec, self.drawer, self._job = spec, drawer, job
         self.tallies: list[Tally] = []
         self.checks: list[CheckResult] = []

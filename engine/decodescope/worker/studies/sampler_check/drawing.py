@@ -15,10 +15,9 @@ from decodescope.studies.sampler_check.further_stages import after_further_stage
 from decodescope.studies.sampler_check.judging.verdict import Tally
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.device import synchronise
-from decodescope.worker.job import Job
-from decodescope.worker.sampling.function import SampleFunction
+from decodescope.worker.job import EngineJob
+from decodescope.worker.sampling.function import SampleFunction, call_sampler, load_sampler
 from decodescope.worker.sampling.host_chain import run_stages
-from decodescope.worker.sampling.loading import call_sampler, load_sampler
 
 # Calls grow until they take this long, so that Stop and the time limit stay close at hand.
 _CALL_SECONDS = 0.04
@@ -42,7 +41,11 @@ class Budget(NamedTuple):
 
 class Drawer:
     def __init__(
-        self, spec: SamplerCheckSpec, device: torch.device, job: Job, sample: SampleFunction | None
+        self,
+        spec: SamplerCheckSpec,
+        device: torch.device,
+        job: EngineJob,
+        sample: SampleFunction | None,
     ) -> None:
         self._spec, self.device, self._job = spec, device, job
         self._sample = sample or load_sampler(spec.sampler, spec.rule.order, device)

@@ -17,7 +17,7 @@ from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.solution import Solution
 from decodescope.worker import environment
 from decodescope.worker.device import synchronise
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.sampler_check.check import check_sampler
 from decodescope.worker.studies.solution_check.loading import (
     SolutionSampler,
@@ -35,7 +35,7 @@ _INTERPRETED_CALLS = 200
 
 
 def check_solution(
-    spec: SamplerCheckSpec, solution: Solution, case: Case, scalars: list[str], job: Job
+    spec: SamplerCheckSpec, solution: Solution, case: Case, scalars: list[str], job: EngineJob
 ) -> dict[str, Any]:
     """The fields of a SamplerCheckResult and of an Execution that the engine finds."""
     device = environment.choose_device(spec.device)
@@ -79,7 +79,7 @@ def check_solution(
 
 
 def _verify(
-    spec: SamplerCheckSpec, case: Case, job: Job, sampler: SolutionSampler, interpreted: bool
+    spec: SamplerCheckSpec, case: Case, job: EngineJob, sampler: SolutionSampler, interpreted: bool
 ) -> dict[str, Any]:
     """A kernel may take another path at each batch size, so it must pass at the one that is timed.
 
@@ -123,7 +123,7 @@ def _describe_environment(solution: Solution, device: torch.device) -> dict[str,
 
 
 def _time_calls(
-    sampler: SolutionSampler, case: Case, device: torch.device, job: Job, most: int
+    sampler: SolutionSampler, case: Case, device: torch.device, job: EngineJob, most: int
 ) -> list[float]:
     """Milliseconds of the solution alone, on the batch as it was given, until it raises."""
     logits = torch.tensor(case.logits, device=device)

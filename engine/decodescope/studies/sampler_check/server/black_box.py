@@ -5,13 +5,14 @@ with another seed. The counts are judged as those of any sampler are.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from threading import Event
 
 import numpy as np
+from numpy.typing import NDArray
 
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
@@ -34,7 +35,7 @@ from decodescope.studies.sampler_check.server.orders import (
     Order,
     is_predictable,
     orders_from,
-    telling_settings,
+    settings_that_reveal_order,
     undecided_pairs,
     with_tail,
 )
@@ -88,18 +89,9 @@ def check_server(
 ) -> SamplerCheckResult | None:
     """None if it was stopped too soon to be judged."""
     stop, started = stop or Event(), datetime.now(UTC)
-    if further := [name for name in check.sampling if name not in SamplingParams._fields]:
-        name = further[0]
-        raise DecodescopeError(
-            f"A server's draws cannot be predicted under {name.replace('_', '-')}, since it lists "
-            "only its likeliest tokens' logprobs. Leave it out."
-        )
-    spec = RunSpec(max_tokens=1, model=check.model) if check.model else RunSpec(max_tokens=1)
+    _refuse_further_stages(check)
     try:
-        dialect = server.connect(spec, stop)
-        # Not every server of no known kind has a route for raw text.
-        spec = with_values(spec, {"raw": dialect.kind != "openai"})
-        request = Request(spec, Prompt(text=check.prompt), check.spec.seed)
+        dialect, request = _connect(server, check, stop)
         listed = _ask_for_the_likeliest(server, dialect, request, check, stop)
     except StoppedError:
         return None
@@ -107,42 +99,27 @@ def check_server(
     draws = min(check.spec.max_draws, (check.max_requests - 2) // len(rows))
     if draws < 1:
         raise DecodescopeError(f"The check needs {len(rows) + 2} requests at least. Allow more.")
-    total = draws * len(rows)
     announce(
-        f"Sending {total:,} requests of one token to {server.url}, for {check.spec.seconds:g} s "
-        "at most."
+        f"Sending {draws * len(rows):,} requests of one token to {server.url}, for "
+        f"{check.spec.seconds:g} s at most."
     )
     ranked = with_tail(listed.logprobs)
-    counts, deadline = (
-        np.zeros((len(rows), len(ranked)), int),
-        time.monotonic() + check.spec.seconds,
-    )
-    halt = Event()
-    # The rows take turns, so that each has its share whenever the time runs out.
-    for first in range(0, total, _DRAWS_AT_ONCE * len(rows)):
-        numbers = range(first, min(total, first + _DRAWS_AT_ONCE * len(rows)))
-        requests = [_draw(request, rows[number % len(rows)], number) for number in numbers]
-        streams = Streams(server.link, dialect, requests)
-        with closing(streams.follow(_CONCURRENCY if dialect.batches_alike else 1, halt)) as updates:
-            for update in updates:
-                for stream in update.ended:
-                    _raise_if_failed(stream)
-                    counts[numbers[stream.number] % len(rows), listed.index_of(stream)] += 1
-                made = int(counts.sum())
-                on_update(Progress(text=f"Request {made:,} of {total:,}", fraction=made / total))
-                if stop.is_set() or time.monotonic() > deadline:
-                    halt.set()
-        if halt.is_set():
-            break
+    counts = np.zeros((len(rows), len(ranked)), int)
+    total, halt, deadline = draws * len(rows), Event(), time.monotonic() + check.spec.seconds
+    with closing(_draw_in_turns(server, dialect, request, rows, total, halt)) as updates:
+        for answered in updates:
+            for row, stream in answered:
+                counts[row, listed.index_of(stream)] += 1
+            made = int(counts.sum())
+            on_update(Progress(text=f"Request {made:,} of {total:,}", fraction=made / total))
+            if stop.is_set() or time.monotonic() > deadline:
+                halt.set()
     if not counts.sum(1).all():
         if stop.is_set():
             return None
         raise DecodescopeError("The time ran out before every row had a draw. Allow more.")
-    case = Case(
-        ["first token"] * len(rows), np.tile(ranked.astype(np.float32), (len(rows), 1)), rows
-    )
     why_short = "it was stopped" if stop.is_set() else "the time ran out"
-    verdict = _judge(check, dialect, Tally(case, counts, []), draws, why_short)
+    verdict = _judge(check, dialect, ranked.astype(np.float32), rows, counts, draws, why_short)
     return SamplerCheckResult.model_validate(
         verdict
         | {
@@ -154,6 +131,23 @@ def check_server(
             "token_texts": list(map(format_token, listed.pieces)),
         }
     )
+
+
+def _refuse_further_stages(check: ServerCheck) -> None:
+    if further := [name for name in check.sampling if name not in SamplingParams._fields]:
+        raise DecodescopeError(
+            f"A server's draws cannot be predicted under {further[0].replace('_', '-')}, since it "
+            "lists only its likeliest tokens' logprobs. Leave it out."
+        )
+
+
+def _connect(server: Server, check: ServerCheck, stop: Event) -> tuple[Dialect, Request]:
+    """The server's dialect, and a request for the first token after the prompt."""
+    spec = RunSpec(max_tokens=1, model=check.model) if check.model else RunSpec(max_tokens=1)
+    dialect = server.connect(spec, stop)
+    # Not every server of no known kind has a route for raw text.
+    spec = with_values(spec, {"raw": dialect.kind != "openai"})
+    return dialect, Request(spec, Prompt(text=check.prompt), check.spec.seed)
 
 
 def _ask_for_the_likeliest(
@@ -184,23 +178,49 @@ def _settings(check: ServerCheck, listed: _Listed, usual: Order) -> list[Samplin
     is_whole = np.exp(listed.logprobs).sum() > 1 - 1e-6
     max_top_k = 0 if is_whole else max(1, count * 3 // 4)
     if not check.sampling:
-        rows = telling_settings(listed.logprobs, set(SAMPLER_STAGES), max_top_k, usual)
+        rows = settings_that_reveal_order(listed.logprobs, set(SAMPLER_STAGES), max_top_k, usual)
         # This one shows a wrong temperature best.
         return [SamplingParams(0.6, top_k=min(6, count - 1)), *rows]
-    own = SamplingParams(**{"top_k": max_top_k} | check.sampling)
-    if own.top_k > count and not is_whole:
+    asked = SamplingParams(**{"top_k": max_top_k} | check.sampling)
+    if asked.top_k > count and not is_whole:
         raise DecodescopeError(
             f"Only {count} of the tokens after this prompt can be told apart. Give a top-k of "
             f"{count} at most, or another prompt."
         )
-    if not is_predictable(listed.logprobs, own, usual):
+    if not is_predictable(listed.logprobs, asked, usual):
         raise DecodescopeError(
             "This server's top-p depends on tokens that it does not list, so its draws cannot be "
             "predicted under these settings. Give a lower temperature, or another prompt."
         )
-    stages = {name for name, value in own._asdict().items() if value != off[name]}
-    others = telling_settings(listed.logprobs, stages, max_top_k, usual) if own.temperature else []
-    return list(dict.fromkeys([own, *others]))
+    stages = {name for name, value in asked._asdict().items() if value != off[name]}
+    others = (
+        settings_that_reveal_order(listed.logprobs, stages, max_top_k, usual)
+        if asked.temperature
+        else []
+    )
+    return list(dict.fromkeys([asked, *others]))
+
+
+def _draw_in_turns(
+    server: Server,
+    dialect: Dialect,
+    request: Request,
+    rows: list[SamplingParams],
+    total: int,
+    halt: Event,
+) -> Generator[list[tuple[int, Stream]], None, None]:
+    """Yields the answers with their rows. Each row has its share whenever it is halted."""
+    for first in range(0, total, _DRAWS_AT_ONCE * len(rows)):
+        numbers = range(first, min(total, first + _DRAWS_AT_ONCE * len(rows)))
+        requests = [_draw(request, rows[number % len(rows)], number) for number in numbers]
+        streams = Streams(server.link, dialect, requests)
+        with closing(streams.follow(_CONCURRENCY if dialect.batches_alike else 1, halt)) as updates:
+            for update in updates:
+                for stream in update.ended:
+                    _raise_if_failed(stream)
+                yield [(numbers[stream.number] % len(rows), stream) for stream in update.ended]
+        if halt.is_set():
+            return
 
 
 def _draw(request: Request, params: SamplingParams, number: int) -> Request:
@@ -220,15 +240,19 @@ def _raise_if_failed(stream: Stream) -> None:
 
 
 def _judge(
-    check: ServerCheck, dialect: Dialect, tally: Tally, draws: int, why_short: str
+    check: ServerCheck,
+    dialect: Dialect,
+    logits: NDArray[np.float32],
+    rows: list[SamplingParams],
+    counts: NDArray[np.int_],
+    draws: int,
+    why_short: str,
 ) -> dict[str, object]:
-    case = tally.case
-
     def fits(order: Order) -> bool:
         rule = SamplerRule(order, "either")
         return not any(
-            Judge(logits, params, rule, len(case.params)).row("", counts).failures
-            for logits, params, counts in zip(case.logits, case.params, tally.counts, strict=True)
+            Judge(logits, params, rule, len(rows)).row("", drawn).failures
+            for params, drawn in zip(rows, counts, strict=True)
         )
 
     fitting = list(filter(fits, orders_from(dialect.order)))
@@ -238,10 +262,8 @@ def _judge(
     )
     # Each request is by itself, so no row can take another's settings.
     singly = [
-        Tally(Case([name], logits[None], [params]), counts[None], [])
-        for name, logits, params, counts in zip(
-            case.names, case.logits, case.params, tally.counts, strict=True
-        )
+        Tally(Case(["first token"], logits[None], [params]), drawn[None], [])
+        for params, drawn in zip(rows, counts, strict=True)
     ]
     return conclude(spec, singly, why_short, CONCLUSIVE_TVD) | {
         "spec": spec,

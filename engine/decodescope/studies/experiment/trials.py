@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
@@ -45,7 +46,7 @@ def run_experiment(
 ) -> ExperimentResult | None:
     """After a stop it gives the repeats that were whole, or None if there was none."""
     repeats = repeats or (1 if plan.is_about_answers else None)
-    specs, notes = dict(plan.specs), list(plan.notes)
+    specs = dict(plan.specs)
     backends = dict.fromkeys(specs, backend) | dict(own_backends or {})
     if plan.equal_lengths:
         on_update(Progress(text="Finding the length of each output"))
@@ -53,94 +54,114 @@ def run_experiment(
             return None
         last = list(specs)[-1]
         specs[_CONTROL], backends[_CONTROL] = specs[last], backends[last]
-    names = list(specs)
-    has_a_server = any(one.name == SERVER_BACKEND for one in backends.values())
-    sides: dict[str, Measured] = {}
-    agreements: dict[str, Agreement] = {}
+    return _Trials(plan, specs, backends, stop, on_update).run(repeats)
 
-    def judged(failure: str | None = None) -> ExperimentResult:
-        compared = [sides[name] for name in names if name != _CONTROL]
+
+@dataclass
+class _Trials:
+    """An experiment under way: a trial of each side in turn, until it has repeats enough."""
+
+    plan: Plan
+    specs: dict[str, RunSpec]
+    backends: dict[str, Backend]
+    stop: Event | None
+    on_update: Callable[[Progress], None]
+
+    def __post_init__(self) -> None:
+        self.names, self.notes = list(self.specs), list(self.plan.notes)
+        self.sides: dict[str, Measured] = {}
+        self.agreements: dict[str, Agreement] = {}
+
+    def run(self, repeats: int | None) -> ExperimentResult | None:
+        started, done = time.monotonic(), 0.0
+        for repeat in range(repeats or MAX_REPEATS):
+            # Each order and its reverse, so that a steady drift cancels.
+            for name in self.names[::-1] if repeat % 2 else self.names.copy():
+                self.on_update(Progress(text=f"Repeat {repeat + 1}: {name}", fraction=done))
+                try:
+                    if not self._measure(name, repeat):
+                        return self._judged() if repeat else None
+                except DecodescopeError as error:
+                    if repeat:
+                        return self._judged(f"{name} broke down in repeat {repeat + 1}. {error}")
+                    self._leave_out(name, error)
+                    continue
+                # Loading is no part of the time allowed.
+                started = time.monotonic() if len(self.sides) == 1 else started
+            if not repeat:
+                # Now, so that a stop leaves it in the result. Nor is this part of the time allowed.
+                paused = time.monotonic()
+                self._measure_agreements()
+                started += time.monotonic() - paused
+            done = (repeat + 1) / repeats if repeats else self._share_done(repeat + 1, started)
+            if done >= 1:
+                break
+        return self._judged()
+
+    def _measure(self, name: str, repeat: int) -> bool:
+        """Runs one trial of a side. False if it was stopped."""
+        draw = 0 if self.plan.forced or self.plan.equal_lengths else repeat
+        session = run_trial(self.backends[name], self.specs[name], draw, self.stop, not repeat)
+        if not session:
+            return False
+        if not self.plan.is_about_answers:
+            check_has_decode_steps(session, name)
+        has_a_server = any(backend.name == SERVER_BACKEND for backend in self.backends.values())
+        self.sides.setdefault(name, Measured(name, session, has_a_server, [], [])).add(session)
+        return True
+
+    def _leave_out(self, name: str, error: DecodescopeError) -> None:
+        """Goes on without a side that cannot run, unless the comparison needs it."""
+        if name == self.names[0] or len(self.names) == 2 or self.plan.equal_lengths:
+            raise DecodescopeError(f"With {name}: {error}") from error
+        self.names.remove(name)
+        self.notes.append(f"{name} was left out. {error}")
+
+    def _share_done(self, repeats: int, started: float) -> float:
+        is_noisy = _is_too_noisy([self.sides[name] for name in self.names])
+        by_time = (time.monotonic() - started) / (SECONDS_IF_NOISY if is_noisy else SECONDS)
+        return max(min(by_time, repeats / MIN_REPEATS), repeats / MAX_REPEATS)
+
+    def _measure_agreements(self) -> None:
+        """Compares the plan's other models with the base, or notes why it cannot."""
+        text, base = self.plan.session, self.sides[self.names[0]].session
+        if not text or not isinstance(engine := self.backends[self.names[0]], Engine):
+            return
+        specs = {}
+        for name in self.plan.other_models:
+            if name not in self.sides or (other := self.sides[name].session).info.server:
+                continue
+            if same_vocabulary(text, base) and same_vocabulary(text, other):
+                specs[name] = other.info.spec
+            else:
+                self.notes.append(f"{name} has another vocabulary, so there is no KL divergence.")
+        if not specs:
+            return
+        try:
+            self.agreements = measure_agreement(
+                engine, text, base.info.spec, specs, self.stop, self.on_update
+            )
+        except DecodescopeError as error:
+            self.notes.append(f"The KL divergence was not measured. {error}")
+
+    def _judged(self, failure: str | None = None) -> ExperimentResult:
+        plan, control = self.plan, self.sides.get(_CONTROL)
+        compared = [self.sides[name] for name in self.names if name != _CONTROL]
         tries_a_patch = plan.is_from_a_finding and plan.is_about_answers
-        result = judge_sides(compared, plan.forced, notes, sides.get(_CONTROL), tries_a_patch)
+        result = judge_sides(compared, plan.forced, self.notes, control, tries_a_patch)
         variants = [
-            variant.model_copy(update={"agreement": agreements.get(variant.name)})
+            variant.model_copy(update={"agreement": self.agreements.get(variant.name)})
             for variant in result.variants
         ]
         return result.model_copy(
             update={
                 "variants": variants,
                 "failure": failure,
-                "left_out": [name for name in specs if name not in names],
+                "left_out": [name for name in self.specs if name not in self.names],
                 "rejection_rate": plan.rejection_rate,
                 "is_about_answers": plan.is_about_answers,
             }
         )
-
-    started, done = time.monotonic(), 0.0
-    for repeat in range(repeats or MAX_REPEATS):
-        if done >= 1:
-            break
-        # Each order and its reverse, so that a steady drift cancels.
-        for name in names[::-1] if repeat % 2 else names.copy():
-            on_update(Progress(text=f"Repeat {repeat + 1}: {name}", fraction=done))
-            try:
-                keeps_text = plan.forced or plan.equal_lengths
-                draw = 0 if keeps_text else repeat
-                session = run_trial(backends[name], specs[name], draw, stop, is_first=not repeat)
-                if not session:
-                    return judged() if repeat else None
-                if not plan.is_about_answers:
-                    check_has_decode_steps(session, name)
-            except DecodescopeError as error:
-                if repeat:
-                    return judged(f"{name} broke down in repeat {repeat + 1}. {error}")
-                if name == names[0] or len(names) == 2 or plan.equal_lengths:
-                    raise DecodescopeError(f"With {name}: {error}") from error
-                names.remove(name)
-                notes.append(f"{name} was left out. {error}")
-                continue
-            sides.setdefault(name, Measured(name, session, has_a_server, [], [])).add(session)
-            # Loading is no part of the time allowed.
-            started = time.monotonic() if len(sides) == 1 else started
-        if not repeat:
-            # Now, so that a stop leaves it in the result. Nor is this part of the time allowed.
-            paused = time.monotonic()
-            agreements |= _agreements(plan, sides, backends[names[0]], notes, stop, on_update)
-            started += time.monotonic() - paused
-        seconds = SECONDS_IF_NOISY if _is_too_noisy([sides[name] for name in names]) else SECONDS
-        by_time = min((time.monotonic() - started) / seconds, (repeat + 1) / MIN_REPEATS)
-        done = (repeat + 1) / repeats if repeats else max(by_time, (repeat + 1) / MAX_REPEATS)
-    return judged()
-
-
-def _agreements(
-    plan: Plan,
-    sides: dict[str, Measured],
-    backend: Backend,
-    notes: list[str],
-    stop: Event | None,
-    on_update: Callable[[Progress], None],
-) -> dict[str, Agreement]:
-    """Of the plan's other models with the base. The notes get the reason where there is none."""
-    base, *_ = sides.values()
-    if not plan.session or not isinstance(backend, Engine):
-        return {}
-    specs = {}
-    for name in plan.other_models:
-        if name not in sides or sides[name].session.info.server:
-            continue
-        if all(same_vocabulary(plan.session, side.session) for side in (base, sides[name])):
-            specs[name] = sides[name].session.info.spec
-        else:
-            notes.append(f"{name} has another vocabulary, so there is no KL divergence.")
-    if not specs:
-        return {}
-    try:
-        base_spec = base.session.info.spec
-        return measure_agreement(backend, plan.session, base_spec, specs, stop, on_update)
-    except DecodescopeError as error:
-        notes.append(f"The KL divergence was not measured. {error}")
-        return {}
 
 
 def _is_too_noisy(sides: list[Measured]) -> bool:
