@@ -16,7 +16,7 @@ from decodescope.analysis.report import session_report
 from decodescope.presentation.notes import notes
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.resolving import changed
-from decodescope.worker.grammars.engines import prepare_engine
+from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 from paper import paper_set
 from stand_in import says
@@ -44,7 +44,7 @@ def is_valid(schema_text, output):
 
 
 def engine_takes(name, schema_text, output):
-    matcher = prepare_engine(name, VOCABULARY).compile(Grammar(format="json", text=schema_text))
+    matcher = PreparedEngine(name, VOCABULARY).compile(Grammar(format="json", text=schema_text))
     for token in VOCABULARY.tokenize(output.encode()):
         if not matcher.fits(token):
             return False

@@ -13,7 +13,7 @@ from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.spec import ResourceLimits
 from decodescope.worker.decode.model_cache import ModelCache
-from decodescope.worker.grammars.engines import prepare_engine
+from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
 from decodescope.worker.studies.grammar_bench.trial import Task
 
@@ -35,7 +35,7 @@ def rows(device):
 
 
 def _compare(name, vocabulary, tokens):
-    engine = prepare_engine(name, vocabulary)
+    engine = PreparedEngine(name, vocabulary)
     with Sandbox(name, vocabulary, ResourceLimits(), Event()) as sandbox:
         sides = alternate(
             lambda: np.median(sandbox.run(Task(_GRAMMAR, (tokens,))).mask_us[:-1]),

@@ -17,7 +17,7 @@ from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.studies.grammar_bench.wording import describe_optimised
 from decodescope.worker.decode import rule_blame
 from decodescope.worker.decode.rule_blame import blame_rules
-from decodescope.worker.grammars.engines import prepare_engine
+from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.studies.grammar_bench import trial
 from decodescope.worker.studies.grammar_bench.optimising import optimise
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
@@ -128,7 +128,7 @@ def test_a_few_masks_stand_for_many_and_the_slowest_is_among_them():
 
 def test_a_trial_computes_only_the_masks_that_count():
     grammar = Grammar(format="gbnf", text=GBNF)
-    matcher = Mock(wraps=prepare_engine("llguidance", VOCABULARY).compile(grammar))
+    matcher = Mock(wraps=PreparedEngine("llguidance", VOCABULARY).compile(grammar))
     tokens = [VOCABULARY.longest_matches(bytes([byte]))[0] for byte in b"ab=1x"]
     task = trial.Task(grammar, (tokens,), mask_weights=([0, 2, 0, 0, 0, 0],))
     fed = trial._feed(matcher, task, 0, VOCABULARY, np.zeros(9), None)

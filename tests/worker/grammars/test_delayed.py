@@ -9,7 +9,7 @@ import regex
 import tiny
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.worker.grammars.cursor import Cursor, can_roll_back
-from decodescope.worker.grammars.engines import prepare_engine
+from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 from matchers import masked_in
 
@@ -26,7 +26,7 @@ SCHEMA = json.dumps({"enum": [12, 13]})
 
 def start(engine_name, after):
     grammar = Grammar(format="json", text=SCHEMA, engine=engine_name, after=after)
-    return prepare_engine(engine_name, VOCABULARY).compile(grammar)
+    return PreparedEngine(engine_name, VOCABULARY).compile(grammar)
 
 
 def expected(after, output):

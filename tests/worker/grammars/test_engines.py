@@ -14,7 +14,7 @@ from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.grammars.cursor import Cursor
-from decodescope.worker.grammars.engines import prepare_engine
+from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.requests.position import Position
 from decodescope.worker.sampling.masks import Masks
@@ -31,7 +31,7 @@ def start(grammar_format, text, engine_name="auto"):
         pytest.skip("the engine does not take this format")
     check_syntax(grammar.format, grammar.text)
     check_has_sentences(grammar)
-    return prepare_engine(grammar.chosen_engine, VOCABULARY).compile(grammar)
+    return PreparedEngine(grammar.chosen_engine, VOCABULARY).compile(grammar)
 
 
 def place_at(matcher):
@@ -130,7 +130,7 @@ def test_rollback_restores_the_mask(engine_name):
 def test_whitespace_is_bounded_and_on_llama_cpp_follows_its_own_rule(engine_name, max_blanks):
     schema = '{"type": "array", "items": {"type": "string", "maxLength": 9}}'
     grammar = Grammar(format="json", text=schema, max_blanks=max_blanks)
-    compiled = prepare_engine(engine_name, VOCABULARY).compile(grammar)
+    compiled = PreparedEngine(engine_name, VOCABULARY).compile(grammar)
 
     def takes(blanks):
         return accepts(compiled.fork(), f'["a",{blanks}"b"]')

@@ -13,7 +13,7 @@ from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.prompt_sets.reading import read_prompts
 from decodescope.worker.grammars.checking import check_quickly
-from decodescope.worker.grammars.engines import prepare_engine
+from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 from matchers import takes
 
@@ -38,7 +38,7 @@ def verdicts(engine_name, document, outputs):
     """The engine's and our own."""
     text = json.dumps(document)
     grammar = Grammar(format="structural_tag", text=text, max_blanks=2)
-    matcher = prepare_engine(engine_name, VOCABULARY).compile(grammar)
+    matcher = PreparedEngine(engine_name, VOCABULARY).compile(grammar)
     return [
         (
             takes(matcher, VOCABULARY, TOKENIZER.encode(output, add_special_tokens=False)),

@@ -9,7 +9,7 @@ from decodescope.grammar.gbnf.rules import Repeat, Token
 from decodescope.grammar.languages import language_of
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.worker.grammars.engines import prepare_engine
+from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 from matchers import masked_in, takes
 
@@ -21,7 +21,7 @@ ENGINES = pytest.mark.parametrize("engine_name", ["xgrammar", "llama.cpp"])
 
 def start(engine_name, text):
     check_syntax("gbnf", text)
-    return prepare_engine(engine_name, VOCABULARY).compile(Grammar(format="gbnf", text=text))
+    return PreparedEngine(engine_name, VOCABULARY).compile(Grammar(format="gbnf", text=text))
 
 
 def ids(*texts):

@@ -6,7 +6,7 @@ from pathlib import Path
 from decodescope.files import expand_home
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import release_memory
-from decodescope.worker.grammars.engines import PreparedEngine, prepare_engine
+from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_model
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
@@ -70,7 +70,7 @@ class ModelCache:
         if name in self._engines:
             return self._engines[name], None
         report(f"Preparing {name}", None)
-        self._engines[name], engine_ms = timed(lambda: prepare_engine(name, model.vocabulary))
+        self._engines[name], engine_ms = timed(lambda: PreparedEngine(name, model.vocabulary))
         return self._engines[name], engine_ms
 
     def heads(self, model: LanguageModel, spec: RunSpec, report: OnProgress) -> Heads:

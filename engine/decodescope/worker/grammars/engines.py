@@ -53,10 +53,6 @@ class PreparedEngine:
         return self._plain.notes(grammar)
 
 
-def prepare_engine(name: str, vocabulary: Vocabulary) -> PreparedEngine:
-    return PreparedEngine(name, vocabulary)
-
-
 def adapter_class(name: str) -> Callable[[Vocabulary], GrammarEngine]:
     """This imports the engine's library, which can take seconds."""
     module, adapter = _ADAPTERS[name].split(".")

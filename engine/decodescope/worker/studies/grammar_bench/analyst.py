@@ -4,24 +4,21 @@ A grammar can make a parser, a rewrite or `jsonschema` take any time and memory,
 engine.
 """
 
-import multiprocessing
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from threading import Event
-from typing import Any, Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 import psutil
 
-from decodescope.errors import StoppedError
+from decodescope.worker.studies.grammar_bench.child import START_SECONDS, Child
 
 T = TypeVar("T")
 # The share of the time limit that an analysis gets, where it only supports the timings.
 ANALYSIS_SHARE = 0.25
-_POLL_SECONDS = 0.02
-_START_SECONDS = 180
 
 
 @dataclass
@@ -34,8 +31,7 @@ class Collected(Generic[T]):
 class Analyst:
     def __init__(self, memory_bytes: int, stop: Event) -> None:
         self._memory_bytes, self._stop = memory_bytes, stop
-        self._process: Any = None
-        self._pipe: Any = None
+        self._process: Child | None = None
         # Its process's memory before its first analysis.
         self._baseline_bytes = 0
 
@@ -48,53 +44,37 @@ class Analyst:
     def close(self) -> None:
         """The next analysis starts a new process."""
         if self._process:
-            self._process.kill()
-            self._process.join()
-            self._pipe.close()
+            self._process.end()
             self._process, self._baseline_bytes = None, 0
 
     def collect(
         self, seconds: float, analysis: Callable[..., Iterator[T]], *arguments: object
     ) -> Collected[T]:
         """What the analysis yields until it ends or is cut off. What it raises is raised here."""
-        if not self._process:
-            self._start()
+        process = self._process = self._process or Child(_serve)
+        process.send((analysis, arguments))
         items: list[T] = []
-        try:
-            self._pipe.send((analysis, arguments))
-            cut_off_by = self._watch(seconds, items)
-        except (EOFError, OSError, psutil.Error):
-            cut_off_by = "a crash"
-        if cut_off_by:
+        if cut_off_by := self._watch(process, seconds, items):
             self.close()
         return Collected(items, cut_off_by)
 
-    def _start(self) -> None:
-        # Forking a process that has threads, as torch's does, can deadlock.
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
-        self._process.start()
-        theirs.close()
-
-    def _watch(self, seconds: float, items: list[T]) -> str:
+    def _watch(self, process: Child, seconds: float, items: list[T]) -> str:
         """Adds to `items`, and returns the limit that was passed, if one was."""
-        process, deadline = psutil.Process(self._process.pid), time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
-            if self._stop.is_set():
-                raise StoppedError
-            if self._pipe.poll(_POLL_SECONDS):
-                match self._pipe.recv():
-                    case "begun", used_bytes:
-                        self._baseline_bytes = self._baseline_bytes or used_bytes
-                        deadline = time.monotonic() + seconds
-                    case "item", item:
-                        items.append(item)
-                    case "failed", error:
-                        raise error
-                    case "done", _:
-                        return ""
-            grown_bytes = process.memory_info().rss - self._baseline_bytes
+            match process.receive(self._stop):
+                case "begun", used_bytes:
+                    self._baseline_bytes = self._baseline_bytes or used_bytes
+                    deadline = time.monotonic() + seconds
+                case "item", item:
+                    items.append(item)
+                case "failed", error:
+                    raise error
+                case "crashed", _:
+                    return "a crash"
+                case "done", _:
+                    return ""
+            grown_bytes = process.resident_bytes() - self._baseline_bytes
             if self._baseline_bytes and grown_bytes > self._memory_bytes:
                 return "the memory limit"
         return "the time limit"

@@ -18,7 +18,6 @@ from decodescope.worker.grammars.engines import (
     WARM_UP_GRAMMAR,
     PreparedEngine,
     adapter_class,
-    prepare_engine,
 )
 from decodescope.worker.grammars.protocols import Matcher
 from decodescope.worker.studies.grammar_bench.walk import walk
@@ -58,7 +57,7 @@ class Fed(NamedTuple):
     masks: NDArray[np.uint8] | None
 
 
-def run_trials(name: str, pipe: Connection, shared: Any) -> None:
+def run_trials(pipe: Connection, name: str, shared: Any) -> None:
     """`shared` has the mask times so far, so that they outlive a process that is cut off.
 
     The place of the mask that is being computed holds the process's CPU time at its start, negated.
@@ -67,7 +66,7 @@ def run_trials(name: str, pipe: Connection, shared: Any) -> None:
         adapter_class(name)
         pipe.send(("imported", None))
         vocabulary = pipe.recv()
-        engine = prepare_engine(name, vocabulary)
+        engine = PreparedEngine(name, vocabulary)
         engine.compile(WARM_UP_GRAMMAR).fill_mask(np.zeros(vocabulary.mask_words, np.int32))
         gc.disable()
         pipe.send(("done", None))
@@ -143,14 +142,20 @@ def _feed(
         if not is_allowed:
             rejected_at = position
             break
-    own_masks = None
-    if masks is not None:
-        own_masks = masks[: len(complete)].view(np.uint8)
-        may_end = np.array(complete[: len(own_masks)])
-        for eos in vocabulary.eos_ids:
-            byte, bit = divmod(eos, 8)
-            own_masks[:, byte] = own_masks[:, byte] & (255 ^ 1 << bit) | may_end << bit
-    return Fed(rejected_at, times[: position + 1].copy(), own_masks)
+    kept = None if masks is None else _with_eos(masks[: len(complete)], complete, vocabulary)
+    return Fed(rejected_at, times[: position + 1].copy(), kept)
+
+
+def _with_eos(
+    masks: NDArray[np.int32], complete: list[bool], vocabulary: Vocabulary
+) -> NDArray[np.uint8]:
+    """Sets the EOS bits where the text is complete, and clears them elsewhere."""
+    as_bytes, may_end = masks.view(np.uint8), np.array(complete[: len(masks)], bool)
+    for eos in vocabulary.eos_ids:
+        byte, bit = divmod(eos, 8)
+        as_bytes[may_end, byte] |= np.uint8(1 << bit)
+        as_bytes[~may_end, byte] &= ~np.uint8(1 << bit)
+    return as_bytes
 
 
 def _check_and_advance(matcher: Matcher, token: int, times_check: bool) -> tuple[bool, float]:
