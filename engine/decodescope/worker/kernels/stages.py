@@ -119,22 +119,14 @@ def weigh(logits: Floats, peak: float) -> tuple[Floats, float]:
     return weights, total_of(weights)
 
 
-@kernel("i4[::1](f4[::1], f4[::1], f8)")
-def nucleus(scores: Floats, weights: Floats, wanted: float) -> Ints:
-    """The places of the highest scores, up to the one whose weight crosses the wanted mass."""
-    bits, keys = scores.view(np.int32), np.empty(len(scores), np.int32)
-    for at in range(len(scores)):
-        keys[at] = key_of(bits[at])
-    return nucleus_of(np.arange(len(keys), dtype=np.int32), keys, weights, wanted)
-
-
-@kernel("f4[::1](f4[::1], f4[::1], f8, f4)", sums=True)
-def typicality(logits: Floats, weights: Floats, total: float, peak: float) -> Floats:
-    """Minus the distance of each token's surprise from the entropy."""
+@kernel("i4[::1](f4[::1], f4, f8)", sums=True)
+def typical(logits: Floats, peak: float, share: float) -> Ints:
+    """The places whose surprise is nearest the entropy, up to the one that crosses the share."""
+    weights, total = weigh(logits, peak)
     mean = 0.0
     for at in range(len(logits)):
         mean += float(weights[at] * (logits[at] - peak)) if weights[at] > 0 else 0.0
-    scores, centre = np.empty_like(logits), np.float32(peak + mean / total)
+    keys, centre = np.empty(len(logits), np.int32), np.float32(peak + mean / total)
     for at in range(len(logits)):
-        scores[at] = -abs(logits[at] - centre)
-    return scores
+        keys[at] = key_of(np.float32(-abs(logits[at] - centre)).view(np.int32))
+    return nucleus_of(np.arange(len(keys), dtype=np.int32), keys, weights, share * total)

@@ -25,8 +25,6 @@ from decodescope.worker.sampling.ours import kernel_settings
 
 _ALL = np.empty(0, np.int32)
 _LEAST_TEMPERATURE = 1e-30
-# For so few candidates, looking for the ones that top-p cannot keep saves nothing.
-_FEW = 512
 
 
 class Candidates:
@@ -182,12 +180,8 @@ def _top_k(left: Candidates, params: ChainParams, history: History) -> None:
 
 
 def _top_p(left: Candidates, params: ChainParams, history: History) -> None:
-    weights, total = left.weights()
-    if len(left.logits) > _FEW:
-        # All the tokens below this together hold less than top-p may drop.
-        left.keep_from(left.peak + math.log((1 - params.top_p) * total / len(weights)))
-        weights, _ = left.weights()
-    left.keep(kernels.nucleus(left.logits, weights, params.top_p * total))
+    alone = kernel_settings(SamplingParams(top_p=params.top_p), SAMPLER_STAGES)
+    left.keep(fused.distribution(left.logits, alone)[0])
 
 
 def _min_p(left: Candidates, params: ChainParams, history: History) -> None:
@@ -195,9 +189,7 @@ def _min_p(left: Candidates, params: ChainParams, history: History) -> None:
 
 
 def _typical_p(left: Candidates, params: ChainParams, history: History) -> None:
-    weights, total = left.weights()
-    scores = kernels.typicality(left.logits, weights, total, left.peak)
-    left.keep(kernels.nucleus(scores, weights, params.typical_p * total))
+    left.keep(kernels.typical(left.logits, left.peak, params.typical_p))
 
 
 def _xtc(left: Candidates, params: ChainParams, history: History) -> None:
