@@ -28,7 +28,7 @@ from decodescope.studies.solution_check.running import run_solution_check
 from decodescope.studies.solution_check.solution import Solution, read_solution
 from decodescope.studies.solution_check.trace import write_traces
 from decodescope.studies.solution_check.workloads import (
-    Batch,
+    SolutionBatch,
     batch_of,
     built_in_batch,
     read_workloads,
@@ -236,7 +236,7 @@ def _batches(
     logits: Path | None,
     probs: Path | None,
     settings: dict[str, list[Any]],
-) -> tuple[list[Batch], str]:
+) -> tuple[list[SolutionBatch], str]:
     if workloads and (logits or probs or settings):
         raise DecodescopeError(
             "Workloads have their own rows and settings. Leave out --logits, --probs and the "

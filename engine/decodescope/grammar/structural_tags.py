@@ -66,10 +66,10 @@ class StructuralTags(NamedTuple):
         for call in calls:
             if not call.is_closed and not has_ended:
                 return Validity(None)
-            own = _judge_call(call, output)
-            if own.valid is False:
-                return own
-            verdict = verdict if own.valid else own
+            of_call = _judge_call(call, output)
+            if of_call.valid is False:
+                return of_call
+            verdict = verdict if of_call.valid else of_call
         if self.at_least_one and has_ended and not calls:
             return Validity(False, "it holds none of the tags")
         return verdict

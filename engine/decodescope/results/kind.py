@@ -32,6 +32,13 @@ class Headline(NamedTuple):
 
 
 class ResultKind(ABC, Generic[R]):
+    """All that the commands, the API and the window need of a result, so that they take any.
+
+    1. `read` and `write` are its file.
+    2. `headline`, `blocks` and `as_json` are its reports, from which the Markdown follows.
+    3. `tables` and `trace_writer` are its exports.
+    """
+
     name: str
     # The `format` attribute of its files. Once released, it never changes.
     format_name: str

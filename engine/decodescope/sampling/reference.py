@@ -77,10 +77,10 @@ def stage_counts(
             keeps_ties = rule.ties == "kept" or (rule.ties == "either" and slack > 0)
             count = with_ties(params.top_k, near=slack > 0) if keeps_ties else params.top_k
         elif stage == "top_p" and params.top_p < 1:
-            own = weights(ranked[:left], temperature)
-            mass, share = own.cumsum(), params.top_p
+            kept = weights(ranked[:left], temperature)
+            mass, share = kept.cumsum(), params.top_p
             if slack:
-                error = _drift(own, share, slack) + rounding(ranked, 0) / temperature + 1e-6
+                error = _drift(kept, share, slack) + rounding(ranked, 0) / temperature + 1e-6
                 share += slack * error
             count = 1 + int(np.searchsorted(mass[:-1], share * mass[-1]))
             count = with_ties(count, near=True) if slack > 0 else count

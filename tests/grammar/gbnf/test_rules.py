@@ -43,12 +43,12 @@ def test_pruning_keeps_the_rules_that_can_end(rules):
 def test_a_long_chain_is_read_a_few_times_in_either_order():
     reads = []
 
-    class Counted(list):
+    class DrawnRow(list):
         def __iter__(self):
             reads.append(1)
             return super().__iter__()
 
-    chain = [(f"r{at}", Alternatives(Counted([[Reference(f"r{at + 1}")]]))) for at in range(500)]
+    chain = [(f"r{at}", Alternatives(DrawnRow([[Reference(f"r{at + 1}")]]))) for at in range(500)]
     chain += [("r500", Alternatives([[]])), ("root", Alternatives([[Reference("r0")]]))]
     for rules in (chain, chain[::-1]):
         reads.clear()

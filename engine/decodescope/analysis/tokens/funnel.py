@@ -1,5 +1,6 @@
 """How the grammar and each stage of the sampler narrow one token's choices."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from decodescope.sampling.samplers import OURS, SAMPLER_STAGES, SamplingParams
 from decodescope.sampling.stages import STAGES, ChainParams, History
 from decodescope.session.records import HISTOGRAM_CENTRES, Table
 from decodescope.session.session import Session
+from decodescope.spec.groups.sampling import Sampling
 
 _LISTED = 20
 _EXAMPLES = 5
@@ -45,6 +47,18 @@ class Funnel(NamedTuple):
     exact: bool
     stages: list[FunnelStage]
     fates: list[FunnelToken]
+
+
+class _Move(NamedTuple):
+    """The logits before and after the mask, or one stage."""
+
+    name: str
+    before: Floats
+    after: Floats
+
+    @property
+    def adjusts(self) -> bool:
+        return self.name in STAGES and STAGES[self.name].effect == "adjusts"
 
 
 def tokens_with_logits(session: Session) -> list[int]:
@@ -93,56 +107,72 @@ def funnel(session: Session, index: int, params: SamplingParams) -> Funnel | Non
 
     limits = {"grammar": spec.grammar, "minimum length": is_short}
     first = " and ".join(name for name, applies in limits.items() if applies)
-    steps = [(first, logits)] if first else []
-    stages = _shown_stages(chain, spec.sampling.stage_order)
-    chosen, left = int(session.tokens["id"][index]), logits
-    for stage in stages:
-        for _, after in after_each(left, chain, (stage,), history):
-            left = after if spec.sampling.sampler == OURS else _with_tie_won(chosen, left, after)
-            steps.append((stage, left))
-    if not steps[-1][1].max() > -np.inf:
+    moves = [_Move(first, np.zeros(len(logits)), logits)] if first else []
+    chosen = int(session.tokens["id"][index])
+    moves += _stage_moves(logits, spec.sampling, chain, history, chosen)
+    if not moves[-1].after.max() > -np.inf:
         return None
-    final = softmax(steps[-1][1])
-    listed = {*_likeliest(model, _LISTED // 2), *_likeliest(logits, _LISTED, -np.inf)}
+    trace, final = _trace(session, index), softmax(moves[-1].after)
+    stages = [
+        _narrowing(move, model, is_named, trace) for move in moves if move.name != "temperature"
+    ]
+    listed = _listed_tokens(model, logits, final, moves, chosen)
+    return Funnel(
+        row is not None,
+        [FunnelStage("model", session.vocabulary_size, 1), *stages],
+        [_fate(token, model, final, moves) for token in listed if is_named[token]],
+    )
+
+
+def _stage_moves(
+    logits: Floats, sampling: Sampling, chain: ChainParams, history: History, chosen: int
+) -> Iterator[_Move]:
+    for stage in _shown_stages(chain, sampling.stage_order):
+        for _, after in after_each(logits, chain, (stage,), history):
+            after = after if sampling.sampler == OURS else _with_tie_won(chosen, logits, after)
+            is_greedy = stage == "temperature" and not chain.temperature
+            yield _Move("greedy" if is_greedy else stage, logits, after)
+            logits = after
+
+
+def _listed_tokens(
+    model: Floats, masked: Floats, final: Floats, moves: list[_Move], chosen: int
+) -> list[int]:
+    """The tokens that lead at any point, the model's likeliest first."""
+    listed = {*_likeliest(model, _LISTED // 2), *_likeliest(masked, _LISTED, -np.inf)}
     listed |= {*_likeliest(final, _LISTED // 2, 0), chosen}
     # A bias or a penalty can put a token first that a later stage removes.
-    listed |= {token for _, left in steps for token in _likeliest(left, _EXAMPLES, -np.inf)}
-    fates = {
-        token: FunnelToken(token, float(model[token]), float(final[token]), None, {})
-        for token in sorted(listed, key=lambda token: (-model[token], token))
-        if is_named[token]
-    }
-    trace = _trace(session, index)
-    narrowing = [FunnelStage("model", session.vocabulary_size, 1)]
-    before = np.zeros(len(logits)) if first else logits
-    for stage, after in steps:
-        is_left = after > -np.inf
-        removed = (before > -np.inf) & ~is_left
-        adjusts = stage in STAGES and STAGES[stage].effect == "adjusts"
-        changed = is_left & is_named & (after != before) & adjusts
-        name = "greedy" if stage == "temperature" and not chain.temperature else stage
-        for token, fate in fates.items():
-            if removed[token]:
-                fates[token] = fate._replace(removed_by=name)
-            elif changed[token]:
-                fate.changes[name] = float(after[token] - before[token])
-        before = after
-        if name == "temperature":
-            continue
-        time_ms = trace[f"{stage}_ms"] if trace is not None and stage in STAGES else np.nan
-        touched = np.where((removed | changed) & is_named, model, -1)
-        narrowing.append(
-            FunnelStage(
-                name,
-                int(is_left.sum()),
-                min(1, float(model[is_left].sum())),
-                int(removed.sum()),
-                int(changed.sum()),
-                tuple(_likeliest(touched, _EXAMPLES, -1)),
-                None if np.isnan(time_ms) else float(time_ms),
-            )
-        )
-    return Funnel(row is not None, narrowing, list(fates.values()))
+    listed |= {token for move in moves for token in _likeliest(move.after, _EXAMPLES, -np.inf)}
+    return sorted(listed, key=lambda token: (-model[token], token))
+
+
+def _fate(token: int, model: Floats, final: Floats, moves: list[_Move]) -> FunnelToken:
+    removed_by, changes = None, {}
+    for move in moves:
+        before, after = move.before[token], move.after[token]
+        if before > -np.inf and not after > -np.inf:
+            removed_by = move.name
+        elif move.adjusts and after > -np.inf and after != before:
+            changes[move.name] = float(after - before)
+    return FunnelToken(token, float(model[token]), float(final[token]), removed_by, changes)
+
+
+def _narrowing(move: _Move, model: Floats, is_named: Table, trace: np.void | None) -> FunnelStage:
+    is_left = move.after > -np.inf
+    removed = (move.before > -np.inf) & ~is_left
+    changed = is_left & is_named & (move.after != move.before) & move.adjusts
+    stage = "temperature" if move.name == "greedy" else move.name
+    time_ms = trace[f"{stage}_ms"] if trace is not None and stage in STAGES else np.nan
+    touched = np.where((removed | changed) & is_named, model, -1)
+    return FunnelStage(
+        move.name,
+        int(is_left.sum()),
+        min(1, float(model[is_left].sum())),
+        int(removed.sum()),
+        int(changed.sum()),
+        tuple(_likeliest(touched, _EXAMPLES, -1)),
+        None if np.isnan(time_ms) else float(time_ms),
+    )
 
 
 def _with_tie_won(chosen: int, before: Floats, after: Floats) -> Floats:
@@ -172,14 +202,14 @@ def _likeliest(values: Floats, count: int, above: float = -1) -> list[int]:
 
 def _trace(session: Session, index: int) -> np.void | None:
     rows = session.tables["sampler_stages"]
-    own = rows[rows["token"] == index]
-    return own[0] if len(own) else None
+    matching = rows[rows["token"] == index]
+    return matching[0] if len(matching) else None
 
 
 def _history(session: Session, index: int) -> History:
     request = session.tokens["request"][index]
-    prompt, own = session.prompt_ids(request), session.tokens_by_request[request]
-    tokens = np.concatenate([prompt, session.tokens["id"][own[own < index]]])
+    prompt, rows = session.prompt_ids(request), session.tokens_by_request[request]
+    tokens = np.concatenate([prompt, session.tokens["id"][rows[rows < index]]])
     history = History(tokens, len(prompt), session.piece)
     if (trace := _trace(session, index)) is None:
         return history

@@ -26,7 +26,11 @@ _POLL_SECONDS = 0.1
 
 
 class Engine(Backend):
-    """Keeps one engine process, and so one loaded model, between runs. One run at a time."""
+    """Keeps one engine process, and so one loaded model, between jobs. One job at a time.
+
+    `records` has it decode a run, and `ask` has it do a study. Either starts the process if need
+    be, passes Stop on, and kills a process that does not stop in time.
+    """
 
     name = LOCAL_BACKEND
 

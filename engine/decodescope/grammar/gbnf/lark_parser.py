@@ -168,7 +168,7 @@ def _part(kind: str, value: Any, flags: int) -> Item:
         case "ANY":
             return Characters(() if flags & re.DOTALL else ((10, 10),), negated=True)
         case "IN":
-            return _class([(str(inner), own) for inner, own in value], flags)
+            return _class([(str(inner), argument) for inner, argument in value], flags)
         case "BRANCH":
             return Alternatives([[_sequence(parts, flags)] for parts in value[1]])
         case "SUBPATTERN":
@@ -183,12 +183,12 @@ def _class(members: list[tuple[str, Any]], flags: int) -> Characters:
     ranges: list[tuple[int, int]] = []
     for kind, value in members:
         if kind == "CATEGORY":
-            own = _CATEGORIES[str(value).rpartition("_")[2]]
-            ends = [-1, *(end for span in own for end in span), 0x110000]
+            spans = _CATEGORIES[str(value).rpartition("_")[2]]
+            ends = [-1, *(end for span in spans for end in span), 0x110000]
             others = [
                 (a + 1, b - 1) for a, b in zip(ends[::2], ends[1::2], strict=True) if b > a + 1
             ]
-            ranges += others if "NOT" in str(value) else own
+            ranges += others if "NOT" in str(value) else spans
         elif kind != "NEGATE":
             ranges.append(value if kind == "RANGE" else (value, value))
     return _cased(ranges, members[0][0] == "NEGATE", flags)

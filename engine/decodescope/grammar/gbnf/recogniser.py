@@ -136,7 +136,7 @@ class Recogniser:
 
     def _find_nullable(self) -> set[_Symbol]:
         """The symbols that can match nothing."""
-        productions = [each for own in self._productions.values() for each in own]
+        productions = [each for of_rule in self._productions.values() for each in of_rule]
         users: dict[_Symbol, list[_Production]] = {}
         for production in productions:
             for symbol in production.symbols:

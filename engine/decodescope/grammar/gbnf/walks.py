@@ -27,7 +27,7 @@ def random_text(recogniser: Recogniser, seed: int) -> str:
         )
         if not classes or (state.is_complete and random.random() < _END_CHANCE):
             break
-        weights = [tastes[own] * math.sqrt(len(_choices(own))) for own in classes]
+        weights = [tastes[one] * math.sqrt(len(_choices(one))) for one in classes]
         text += chr(random.choice(_choices(random.choices(classes, weights)[0])))
         state = recogniser.after(state, text[-1])
     return text
@@ -49,7 +49,7 @@ def first_difference(one: Recogniser, other: Recogniser, text: str) -> int | Non
 
 def _edges(classes: frozenset[Characters]) -> list[int]:
     """The code points at which any class may begin or cease to hold."""
-    edges = {edge for own in classes for low, high in own.ranges for edge in (low, high + 1)}
+    edges = {edge for one in classes for low, high in one.ranges for edge in (low, high + 1)}
     return sorted((edges | {0}) - {LAST_CODE_POINT + 1})
 
 
@@ -58,7 +58,7 @@ def _allowed(classes: frozenset[Characters]) -> list[int]:
     """Their union, as the code points at which it begins or ceases to hold."""
     changes: list[int] = []
     for edge in _edges(classes):
-        if any(own.holds(edge) for own in classes) != len(changes) % 2:
+        if any(one.holds(edge) for one in classes) != len(changes) % 2:
             changes.append(edge)
     return changes
 

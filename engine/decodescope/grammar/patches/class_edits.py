@@ -37,7 +37,7 @@ def class_edits(before: str, after: str) -> dict[str, str]:
                 edits[f"{name}.{field}"] = list(_of_a_field(part, new["properties"][field]))
     except (LookupError, ValueError, TypeError, AttributeError):
         return {}
-    return {place: "; and ".join(own) for place, own in edits.items() if own}
+    return {place: "; and ".join(steps) for place, steps in edits.items() if steps}
 
 
 def _classes(root: Any) -> dict[str, Part]:

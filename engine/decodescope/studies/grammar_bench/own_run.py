@@ -23,18 +23,18 @@ _FEWEST_TOKENS, _MOST_TOKENS = 160, 2000
 
 def as_in_session(grammar: Grammar, session: Session) -> dict[str, Any]:
     """The settings of a benchmark that follows the session, unless the grammar names an engine."""
-    own = session.info.spec.grammar
-    if own and own.format == grammar.format and grammar.engine == "auto" and not grammar.stack:
-        grammar = grammar.model_copy(update={"engine": own.engine, "stack": session.info.stack})
+    ran = session.info.spec.grammar
+    if ran and ran.format == grammar.format and grammar.engine == "auto" and not grammar.stack:
+        grammar = grammar.model_copy(update={"engine": ran.engine, "stack": session.info.stack})
     return {"grammar": grammar, "own_run": own_run(session, grammar)}
 
 
 def own_run(session: Session, grammar: Grammar) -> OwnRun | None:
     """None where the session does not show when its engine computed a mask."""
-    own, steps = session.info.spec.grammar, decode_steps(session)
-    if not own or not session.info.observed.stage_times or not len(steps):
+    ran, steps = session.info.spec.grammar, decode_steps(session)
+    if not ran or not session.info.observed.stage_times or not len(steps):
         return None
-    if not (outputs := _first_outputs(session, own)):
+    if not (outputs := _first_outputs(session, ran)):
         return None
     weights = np.zeros(len(session.tokens))
     rows = np.concatenate([rows for rows, _ in outputs.values()])
@@ -42,13 +42,13 @@ def own_run(session: Session, grammar: Grammar) -> OwnRun | None:
     weights[masked] = _sample_weights(session.tokens["mask_ms"][masked])
     took = sum(share(steps, stage) or 0 for stage in ("grammar_mask", "grammar_advance"))
     return OwnRun(
-        engine=own.chosen_engine,
-        strategy=own.strategy,
+        engine=ran.chosen_engine,
+        strategy=ran.strategy,
         samples=tuple(
             _sample(session, request, rows, overhang, weights[rows])
             for request, (rows, overhang) in outputs.items()
         ),
-        share=took if own.text.split() == grammar.text.split() else None,
+        share=took if ran.text.split() == grammar.text.split() else None,
         hidden_share=share(steps, "grammar_hidden") or 0,
     )
 

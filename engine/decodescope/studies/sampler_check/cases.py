@@ -51,7 +51,7 @@ def make_case(names: list[str], logits: NDArray[Any], settings: dict[str, list[A
         {name: values[row % len(values)] for name, values in settings.items()}
         for row in range(len(logits))
     )
-    chains = tuple(validated(Sampling, own).chain_params for own in chosen)
+    chains = tuple(validated(Sampling, values).chain_params for values in chosen)
     is_basic = all(chain == ChainParams(*chain.basic) for chain in chains)
     params = [chain.basic for chain in chains]
     return Case(names, logits.astype(np.float32), params, () if is_basic else chains)
@@ -67,10 +67,10 @@ def pack_cases(cases: list[Case]) -> tuple[list[Any], Rows]:
 def unpack_cases(message: Message) -> list[Case]:
     values, cases = np.ascontiguousarray(message.rows["logits"]["logit"]), []
     for names, width, params, chains, *rest in message.body["cases"]:
-        own, values = np.split(values, [len(names) * width])
+        logits, values = np.split(values, [len(names) * width])
         params = [SamplingParams(*row) for row in params]
         chains = tuple(ChainParams._make(map(_hashable, chain)) for chain in chains)
-        cases.append(Case(names, own.reshape(-1, width), params, chains, *rest))
+        cases.append(Case(names, logits.reshape(-1, width), params, chains, *rest))
     return cases
 
 
@@ -85,12 +85,12 @@ def session_case(session: Session, settings: dict[str, list[Any]]) -> Case:
     logits = [sampler_input(session, index, row) for index, row in saved.items() if row is not None]
     if not logits:
         raise DecodescopeError("The session kept no logits. Run it again with the detail full.")
-    own = {
+    recorded = {
         name: [value]
         for name, value in request_spec(session.info.spec, 0).sampling.params._asdict().items()
     }
     names = [f"step {session.tokens['step'][index]}" for index in saved]
-    return make_case(names, np.array(logits), own | settings)
+    return make_case(names, np.array(logits), recorded | settings)
 
 
 def file_case(path: Path, are_probabilities: bool, settings: dict[str, list[Any]]) -> Case:

@@ -45,11 +45,11 @@ def only_where_it_fails(rows: list[RowResult]) -> str | None:
 def checks_of_rows(rows: list[RowResult]) -> list[CheckResult]:
     checks = []
     for name in dict.fromkeys(row.check for row in rows if row.check):
-        own = [row for row in rows if row.check == name]
-        if failed := sum(bool(row.failures) for row in own):
-            checks.append(failed_check(name, f"{failed} of {len(own)} rows failed."))
+        covered = [row for row in rows if row.check == name]
+        if failed := sum(bool(row.failures) for row in covered):
+            checks.append(failed_check(name, f"{failed} of {len(covered)} rows failed."))
         else:
-            checks.append(passed_check(name, f"{len(own)} rows."))
+            checks.append(passed_check(name, f"{len(covered)} rows."))
     return checks
 
 

@@ -123,5 +123,5 @@ def _rows(*names: str) -> dict[str, Floats]:
 def _case(check: str, rows: dict[str, Floats], **settings: Any) -> Case:
     # Shuffled, since a sampler may be right only where ids and ranks agree.
     logits = np.random.default_rng(0).permuted(np.array(list(rows.values())), axis=1)
-    lists = {name: own if isinstance(own, list) else [own] for name, own in settings.items()}
+    lists = {name: one if isinstance(one, list) else [one] for name, one in settings.items()}
     return make_case(list(rows), logits, lists)._replace(check=check)

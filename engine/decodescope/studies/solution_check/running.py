@@ -17,7 +17,7 @@ from decodescope.studies.sampler_check.solution_result import SolutionResult, Wo
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.solution import Solution
 from decodescope.studies.solution_check.trace import Execution, trace_record
-from decodescope.studies.solution_check.workloads import Batch
+from decodescope.studies.solution_check.workloads import SolutionBatch
 
 _GRAVEST_FIRST = ("fail", "inconclusive", "pass")
 # Past so many rows, only the worst workload keeps its plots.
@@ -25,7 +25,7 @@ _PLOTTED_ROWS = 256
 
 
 class _Checked(NamedTuple):
-    batch: Batch
+    batch: SolutionBatch
     shape: tuple[int, ...]
     result: SamplerCheckResult
     execution: Execution
@@ -35,7 +35,7 @@ def run_solution_check(
     location: Location,
     spec: SamplerCheckSpec,
     solution: Solution,
-    batches: list[Batch],
+    batches: list[SolutionBatch],
     source: str,
     *,
     stop: Event | None = None,
@@ -68,7 +68,7 @@ def _check(
     engine: Engine,
     spec: SamplerCheckSpec,
     solution: Solution,
-    batch: Batch,
+    batch: SolutionBatch,
     stop: Event,
     on_update: Callable[[Progress], None],
 ) -> _Checked | None:

@@ -8,7 +8,7 @@ from decodescope.files import write_text
 from decodescope.session.info import FrozenModel
 from decodescope.studies.sampler_check.result import SamplerCheckResult
 from decodescope.studies.solution_check.solution import Solution
-from decodescope.studies.solution_check.workloads import Workload
+from decodescope.studies.solution_check.workloads import BenchWorkload
 
 Failure = Literal[
     "INCORRECT_SHAPE", "INCORRECT_DTYPE", "INCORRECT_NUMERICAL", "RUNTIME_ERROR", "TIMEOUT"
@@ -27,7 +27,7 @@ class Execution(FrozenModel):
 
 
 def trace_record(
-    solution: Solution, workload: Workload, result: SamplerCheckResult, execution: Execution
+    solution: Solution, workload: BenchWorkload, result: SamplerCheckResult, execution: Execution
 ) -> dict[str, Any]:
     # The format has no "inconclusive". Such a check ended before it had enough draws.
     statuses = {"pass": "PASSED", "fail": "INCORRECT_NUMERICAL", "inconclusive": "TIMEOUT"}

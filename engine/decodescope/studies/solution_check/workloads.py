@@ -43,7 +43,7 @@ class SafetensorsInput(FrozenModel):
     tensor_key: str
 
 
-class Workload(FrozenModel):
+class BenchWorkload(FrozenModel):
     uuid: str = Field(min_length=1)
     axes: dict[str, Annotated[int, Field(ge=0)]]
     inputs: dict[
@@ -53,14 +53,14 @@ class Workload(FrozenModel):
 
 class WorkloadLine(FrozenModel):
     definition: str
-    workload: Workload
+    workload: BenchWorkload
 
 
-class Batch(NamedTuple):
+class SolutionBatch(NamedTuple):
     name: str
     # Called when its turn comes, since a file's workloads together can take gigabytes.
     load: Callable[[], Case]
-    workload: Workload | None = None
+    workload: BenchWorkload | None = None
 
     @property
     def scalars(self) -> list[str]:
@@ -69,7 +69,7 @@ class Batch(NamedTuple):
         return [name for name, given in inputs.items() if isinstance(given, ScalarInput)]
 
 
-def read_workloads(path: Path, solution: Solution, seed: int) -> list[Batch]:
+def read_workloads(path: Path, solution: Solution, seed: int) -> list[SolutionBatch]:
     """Those of the solution's definition, each once."""
     lines = [
         parse(WorkloadLine, line, f"Line {number:,} of {path} is not a workload")
@@ -85,7 +85,9 @@ def read_workloads(path: Path, solution: Solution, seed: int) -> list[Batch]:
         others = f" Its first is for {lines[0].definition}." if lines else ""
         raise DecodescopeError(f"{path} has no workload for {solution.definition}.{others}")
     batches = [
-        Batch(workload.uuid, partial(_load, workload, path, solution, [seed, index]), workload)
+        SolutionBatch(
+            workload.uuid, partial(_load, workload, path, solution, [seed, index]), workload
+        )
         for index, workload in enumerate(workloads.values())
     ]
     # A bad one is refused before any of the solution's code runs.
@@ -94,11 +96,11 @@ def read_workloads(path: Path, solution: Solution, seed: int) -> list[Batch]:
     return batches
 
 
-def built_in_batch(solution: Solution, settings: dict[str, list[Any]]) -> Batch:
+def built_in_batch(solution: Solution, settings: dict[str, list[Any]]) -> SolutionBatch:
     """The built-in rows, among zeros if the solution needs its definition's vocabulary."""
-    own = {name: values for name, values in _BUILT_IN_SETTINGS.items() if name in solution.inputs}
+    usual = {name: values for name, values in _BUILT_IN_SETTINGS.items() if name in solution.inputs}
     # With no settings at all, the built-in cases would be those of every check.
-    [case] = built_in_cases({"top_p": [1]} | own | settings)
+    [case] = built_in_cases({"top_p": [1]} | usual | settings)
     width = solution.vocab_size
     if width and (width <= _SMALL_VOCABULARY or solution.mentions(width)):
         kept = min(width, case.logits.shape[1])
@@ -108,7 +110,7 @@ def built_in_batch(solution: Solution, settings: dict[str, list[Any]]) -> Batch:
     return batch_of("built-in", case, solution)
 
 
-def batch_of(name: str, case: Case, solution: Solution) -> Batch:
+def batch_of(name: str, case: Case, solution: Solution) -> SolutionBatch:
     """For rows and settings that are not a workload's."""
     off = ChainParams()._asdict()
     for params in case.chains or case.params:
@@ -122,10 +124,10 @@ def batch_of(name: str, case: Case, solution: Solution) -> Batch:
         # To many kernels, a top-k of 0 does not mean "off".
         width = case.logits.shape[1]
         case = case._replace(params=[p._replace(top_k=p.top_k or width) for p in case.params])
-    return Batch(name, lambda: case)
+    return SolutionBatch(name, lambda: case)
 
 
-def _load(workload: Workload, path: Path, solution: Solution, seed: list[int]) -> Case:
+def _load(workload: BenchWorkload, path: Path, solution: Solution, seed: list[int]) -> Case:
     try:
         return _make_case(workload, path, solution, np.random.default_rng(seed))
     except DecodescopeError as error:
@@ -133,7 +135,7 @@ def _load(workload: Workload, path: Path, solution: Solution, seed: list[int]) -
 
 
 def _make_case(
-    workload: Workload, path: Path, solution: Solution, random: np.random.Generator
+    workload: BenchWorkload, path: Path, solution: Solution, random: np.random.Generator
 ) -> Case:
     if unknown := [name for name in workload.inputs if name not in solution.inputs]:
         raise DecodescopeError(
@@ -160,7 +162,7 @@ def _make_case(
 
 
 def _logits(
-    workload: Workload, path: Path, solution: Solution, random: np.random.Generator
+    workload: BenchWorkload, path: Path, solution: Solution, random: np.random.Generator
 ) -> NDArray[np.float32]:
     rows = workload.axes.get("batch_size")
     given = workload.inputs.get("probs")

@@ -89,10 +89,10 @@ def _rotate(
         source, target, count = key, new_key, KEY_HEADS
     heads, dims = tl.arange(0, PADDED_HEADS)[:, None], tl.arange(0, PADDED)[None, :]
     starts, inside = (token * count + heads) * SIZE, (heads < count) & (dims < SIZE)
-    own = tl.load(source + starts + dims, mask=inside).to(tl.float32)
+    unrotated = tl.load(source + starts + dims, mask=inside).to(tl.float32)
     partners = tl.load(source + starts + (dims + SIZE // 2) % SIZE, mask=inside).to(tl.float32)
     cosines = tl.load(cos + token * SIZE + dims, mask=dims < SIZE).to(tl.float32)
     sines = tl.load(sin + token * SIZE + dims, mask=dims < SIZE).to(tl.float32)
-    straight = (own * cosines).to(target.dtype.element_ty)
+    straight = (unrotated * cosines).to(target.dtype.element_ty)
     turned = (tl.where(dims < SIZE // 2, -partners, partners) * sines).to(target.dtype.element_ty)
     tl.store(target + starts + dims, straight.to(tl.float32) + turned.to(tl.float32), mask=inside)

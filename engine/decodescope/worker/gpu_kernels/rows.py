@@ -82,7 +82,7 @@ def lane_ranks(row: tl.tensor, width: tl.tensor, TILE: tl.constexpr) -> tl.tenso
     keys, ids = tl.full([TILE], LOWEST, tl.int32), lanes
     for start in tl.range(0, width, TILE, loop_unroll_factor=2):
         values = read(row, start + lanes, width)
-        own = tl.where(values == values, key_of(values), HIGHEST)
-        ids = tl.where(own > keys, start + lanes, ids)
-        keys = tl.maximum(keys, own)
+        tile_keys = tl.where(values == values, key_of(values), HIGHEST)
+        ids = tl.where(tile_keys > keys, start + lanes, ids)
+        keys = tl.maximum(keys, tile_keys)
     return (keys.to(tl.int64) << ID_BITS) + (LAST_ID - ids)

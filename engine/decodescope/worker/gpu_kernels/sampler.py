@@ -31,6 +31,8 @@ from decodescope.worker.kernels import sampler as host
 
 _NO_TOKEN = tl.constexpr(host.NO_TOKEN)
 _TINY = tl.constexpr(torch.finfo(torch.float32).tiny)
+# A row's settings are these four, and from _PLACES on, the place of each in the order.
+_TEMPERATURE, _TOP_K, _TOP_P, _MIN_P, _PLACES = map(tl.constexpr, range(5))
 _MASK_TILE = 2048
 # Each of these passes over the row halves the range of logits in which top-p's cut can lie.
 _NARROWINGS = tl.constexpr(4)
@@ -127,13 +129,14 @@ def _sample(
     row, output = logits + index * width, probabilities + index * width
     # Until the probabilities are written, their row holds the candidates' ids.
     candidates = output.to(tl.pointer_type(tl.int32))
-    own = settings + index * settings_stride
-    is_greedy = tl.load(own) == 0
-    temperature = tl.where(is_greedy, 1.0, tl.maximum(tl.load(own), _TINY))
-    top_k = tl.where(is_greedy, 1.0, tl.load(own + 1))
-    top_p, min_p = tl.load(own + 2), tl.load(own + 3)
-    temperature_at, top_k_at = tl.load(own + 4), tl.load(own + 5)
-    top_p_at, min_p_at = tl.load(own + 6), tl.load(own + 7)
+    first = settings + index * settings_stride
+    is_greedy = tl.load(first + _TEMPERATURE) == 0
+    temperature = tl.where(is_greedy, 1.0, tl.maximum(tl.load(first + _TEMPERATURE), _TINY))
+    top_k = tl.where(is_greedy, 1.0, tl.load(first + _TOP_K))
+    top_p, min_p = tl.load(first + _TOP_P), tl.load(first + _MIN_P)
+    places = first + _PLACES
+    temperature_at, top_k_at = tl.load(places + _TEMPERATURE), tl.load(places + _TOP_K)
+    top_p_at, min_p_at = tl.load(places + _TOP_P), tl.load(places + _MIN_P)
     uniform = tl.load(uniforms + index * uniforms_stride)
 
     maxima = key_in(lane_ranks(row, width, TILE))

@@ -22,7 +22,7 @@ def rejection_sample(
 def is_close_enough(logits: Tensor, drafts: Tensor, settings: Speculation) -> Tensor:
     """The relaxed rule, on probabilities without temperature."""
     probabilities = logits.softmax(-1)
-    own = probabilities.gather(-1, drafts[:, None])
-    among_the_top = (probabilities > own).sum(-1) < settings.relaxed_topk
-    near_the_top = own[:, 0] >= probabilities.amax(-1) - settings.relaxed_delta
-    return among_the_top & near_the_top & (own[:, 0] > 0)
+    drafted = probabilities.gather(-1, drafts[:, None])
+    among_the_top = (probabilities > drafted).sum(-1) < settings.relaxed_topk
+    near_the_top = drafted[:, 0] >= probabilities.amax(-1) - settings.relaxed_delta
+    return among_the_top & near_the_top & (drafted[:, 0] > 0)

@@ -73,12 +73,12 @@ class ModelDrafter:
 
 
 def check_vocabulary(draft: LanguageModel, target: LanguageModel, name: str) -> None:
-    own, wanted = draft.vocabulary.pieces, target.vocabulary.pieces
-    if own == wanted:
+    pieces, wanted = draft.vocabulary.pieces, target.vocabulary.pieces
+    if pieces == wanted:
         return
-    difference = f"it has {len(own):,} tokens, and the target has {len(wanted):,}"
-    if len(own) == len(wanted):
-        token = next(token for token, piece in enumerate(own) if piece != wanted[token])
+    difference = f"it has {len(pieces):,} tokens, and the target has {len(wanted):,}"
+    if len(pieces) == len(wanted):
+        token = next(token for token, piece in enumerate(pieces) if piece != wanted[token])
         texts = draft.table.texts[token], target.table.texts[token]
         difference = f"its token {token} is {texts[0]}, and the target's is {texts[1]}"
     raise DecodescopeError(

@@ -83,9 +83,9 @@ class LlamaCppMtpDrafter(SequenceRows[_Row]):
                 states = self._outputs(
                     llama_cpp.llama_get_embeddings_nextn_ith, ends, self._state_width
                 )
-                own = zip(self._rows, tokens, states, strict=True)
+                fed = zip(self._rows, tokens, states, strict=True)
                 ends = self._read(
-                    [(row, row.settled + depth, [token], state[None]) for row, token, state in own]
+                    [(row, row.settled + depth, [token], state[None]) for row, token, state in fed]
                 )
 
     def settle(self, requests: list[RunningRequest], counts: list[int]) -> None:

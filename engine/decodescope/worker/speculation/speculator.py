@@ -120,8 +120,10 @@ class Speculator:
         # Logits that hold NaN give no token, and any will do for a draft.
         self._unread.append(tokens := drawn.clamp_min(0))
         if depth + 1 == length or not self._sampler.is_basic:
-            for request, own in zip(requests, torch.stack(self._unread, 1).tolist(), strict=True):
-                request.drafts += own
+            for request, drafts in zip(
+                requests, torch.stack(self._unread, 1).tolist(), strict=True
+            ):
+                request.drafts += drafts
             self._unread = []
         return tokens
 

@@ -48,12 +48,12 @@ def _as_ollamas(info: ModelInfo, spec: RunSpec, model: OllamaModel | None) -> Mo
     if not model:
         return info
     renderer = (name := model.config.get("renderer")) and f"Ollama's built-in renderer {name}"
-    own = {
+    update = {
         "chat_template": spec.ollama_template or renderer or model.text_of("template"),
         "system": model.text_of("system"),
         "stop": model.stops,
     }
-    return info.model_copy(update=own)
+    return info.model_copy(update=update)
 
 
 def _describe(

@@ -43,32 +43,34 @@ class TokenTable:
 
     @classmethod
     def of_gguf(cls, metadata: dict[str, Any]) -> "TokenTable":
-        own = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
-        if not (texts := own.get("tokens")):
+        fields = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
+        if not (texts := fields.get("tokens")):
             raise DecodescopeError(
                 "The GGUF file holds no vocabulary. Give the model's first file."
             )
 
         def named(*names: str) -> tuple[int, ...]:
-            ids = (own.get(f"{name}_token_id", -1) for name in names)
+            ids = (fields.get(f"{name}_token_id", -1) for name in names)
             return tuple(token for token in ids if 0 <= token < len(texts))
 
-        kinds, template = own.get("token_type", ()), own.get("tokenizer.chat_template")
+        kinds, template = fields.get("token_type", ()), fields.get("tokenizer.chat_template")
         turn_ends = [
             texts.index(text) for text in _TURN_ENDS if text in (template or "") and text in texts
         ]
         declared = {
-            role: (f"tokenizer.ggml.{key}", own[key])
+            role: (f"tokenizer.ggml.{key}", fields[key])
             for role in ROLES
             for key in (f"{role}_token_id", f"fim_{role[:3]}_token_id")
-            if key in own
+            if key in fields
         }
         return cls(
             texts,
             special_ids=frozenset(token for token, kind in enumerate(kinds) if kind == _CONTROL),
             added_ids=frozenset(token for token, kind in enumerate(kinds) if kind == _USER_DEFINED),
             bos_id=next(iter(named("bos")), None),
-            adds_bos=bool(named("bos") and own.get("add_bos_token", own.get("model") == "llama")),
+            adds_bos=bool(
+                named("bos") and fields.get("add_bos_token", fields.get("model") == "llama")
+            ),
             eos_ids=tuple(dict.fromkeys([*named("eos", "eot", "eom"), *turn_ends[:1]])),
             chat_template=template,
             declared=declared,

@@ -71,8 +71,10 @@ class AgreementView(PlotCard[Agreement]):
         self._kl = np.array([token.divergence for token in agreement.per_token])
         same = np.array([token.same_top for token in agreement.per_token])
         for same_top, bars in self._bars.items():
-            own = np.flatnonzero(same == same_top)
-            bars.setOpts(x0=own - 0.4, x1=own + 0.4, y0=np.zeros(len(own)), y1=self._kl[own])
+            places = np.flatnonzero(same == same_top)
+            bars.setOpts(
+                x0=places - 0.4, x1=places + 0.4, y0=np.zeros(len(places)), y1=self._kl[places]
+            )
         top = self._kl.max() * 1.15 or 1
         self.view.setRange(xRange=(-1, len(self._kl)), yRange=(0, top), padding=0)
         self._select(int(self._kl.argmax()))

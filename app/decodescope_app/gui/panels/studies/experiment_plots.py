@@ -111,8 +111,8 @@ class HistogramOverlay(_Overlay):
         return [
             " to ".join(map(format_duration, self._edges[index : index + 2])),
             *(
-                f"{visible(name)}: {format_percent(own[index])}"
-                for name, own in self._shares.items()
+                f"{visible(name)}: {format_percent(shares[index])}"
+                for name, shares in self._shares.items()
             ),
         ]
 

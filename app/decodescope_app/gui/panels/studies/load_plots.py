@@ -54,12 +54,12 @@ class _LoadPlot(PlotCard[LoadResult]):
                 (True, "o", Qt.PenStyle.SolidLine),
                 (False, "s", Qt.PenStyle.DotLine),
             ):
-                own = [
+                joined = [
                     mark for mark in marks if is_rate != bool(sweep.points[mark.point].concurrency)
                 ]
-                judged = [self._verdict(sweep, sweep.points[mark.point]) for mark in own]
+                judged = [self._verdict(sweep, sweep.points[mark.point]) for mark in joined]
                 fills = [verdict[0] if verdict else colour for verdict in judged]
-                self._draw_line(own, colour, symbol, pg.mkPen(colour, style=style), fills)
+                self._draw_line(joined, colour, symbol, pg.mkPen(colour, style=style), fills)
                 verdicts |= dict(filter(None, judged))
             for knee in (mark for mark in marks if mark.point == sweep.knee):
                 ring = pg.mkPen(self.theme.text, width=1.5)
@@ -106,7 +106,7 @@ class _LoadPlot(PlotCard[LoadResult]):
         self.plot.addItem(pg.ScatterPlotItem(x, y, symbol=symbol, size=9, pen=None, brush=brushes))
 
     def _near(self, x: float, y: float) -> tuple[bool, int] | None:
-        marks = [(is_other, mark) for is_other, own in self.marks.items() for mark in own]
+        marks = [(is_other, mark) for is_other, side in self.marks.items() for mark in side]
         index = self.point_near([mark.x for _, mark in marks], [mark.y for _, mark in marks], x, y)
         return None if index is None else (marks[index][0], marks[index][1].point)
 

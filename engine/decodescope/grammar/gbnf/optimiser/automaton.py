@@ -84,7 +84,7 @@ class _Graph:
             case Alternatives(alternatives):
                 numbered = enumerate(alternatives)
                 return self._node(
-                    *(self._through(own, node, place.inside(n)) for n, own in numbered)
+                    *(self._through(inner, node, place.inside(n)) for n, inner in numbered)
                 )
             case Repeat(inner, least, most):
                 start = self._node(node)
@@ -170,12 +170,12 @@ def _minimised(states: list[_State]) -> list[_State]:
 
 def _as_rules(states: list[_State], letters: list[Item], name: str, names: Iterator[str]) -> Rules:
     choices = [_choices(state, letters) for state in states]
-    uses = Counter(target for own in choices for _, target in own)
+    uses = Counter(target for moves in choices for _, target in moves)
     # A state with no choice in it is written where it is used, so that a word stays in one piece.
     inlined = {
         at
-        for at, (own, state) in enumerate(zip(choices, states, strict=True))
-        if at and (not own if state.is_final else len(own) == uses[at] == 1)
+        for at, (moves, state) in enumerate(zip(choices, states, strict=True))
+        if at and (not moves if state.is_final else len(moves) == uses[at] == 1)
     }
     named = {at: next(names) if at else name for at in range(len(states)) if at not in inlined}
 
@@ -204,11 +204,11 @@ def _choices(state: _State, letters: list[Item]) -> list[tuple[Item, int]]:
         if not isinstance(item := letters[letter], Characters):
             others.append((item, target))
             continue
-        [(low, high)], own = item.ranges, ranges[target]
-        if own and own[-1][1] + 1 == low:
-            low = own.pop()[0]
-        own.append((low, high))
-    return [(_as_item(own), target) for target, own in ranges.items()] + others
+        [(low, high)], spans = item.ranges, ranges[target]
+        if spans and spans[-1][1] + 1 == low:
+            low = spans.pop()[0]
+        spans.append((low, high))
+    return [(_as_item(spans), target) for target, spans in ranges.items()] + others
 
 
 def _as_item(ranges: list[tuple[int, int]]) -> Item:

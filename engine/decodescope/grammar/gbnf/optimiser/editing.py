@@ -35,7 +35,7 @@ def patched(text: str, patches: dict[str, Rules]) -> str:
     line_end, parts, done = "\r\n" if "\r\n" in text else "\n", [], 0
     for name, definition in definitions(text).items():
         if name in patches:
-            rules = (_rule(own, body) for own, body in patches[name].items())
+            rules = (_rule(added, body) for added, body in patches[name].items())
             lines = "\n".join([*definition.comments, *rules]).replace("\n", line_end)
             parts += [text[done : definition.start], lines]
             done = definition.end

@@ -66,9 +66,9 @@ class Rewriter:
 
     def loop_by_repetition(self, name: str) -> Rules:
         """a ::= x a | y becomes a ::= x* y."""
-        own, alternatives = Reference(name), self._rules[name].alternatives
-        steps = [items[:-1] for items in alternatives if items[-1:] == [own] and items[:-1]]
-        ends = [items for items in alternatives if items[-1:] != [own]]
+        itself, alternatives = Reference(name), self._rules[name].alternatives
+        steps = [items[:-1] for items in alternatives if items[-1:] == [itself] and items[:-1]]
+        ends = [items for items in alternatives if items[-1:] != [itself]]
         if not steps or not ends:
             return {}
         return {name: Alternatives([[Repeat(grouped(steps), 0, None), *spliced(ends)]])}
@@ -123,7 +123,7 @@ class Rewriter:
         A rule loses its own left recursion before it is written into another, since otherwise it
         would open up for ever.
         """
-        own, alternatives = Reference(name), self._rules[name].alternatives
+        itself, alternatives = Reference(name), self._rules[name].alternatives
         names = outer | {name}
         for _ in range(_MAX_UNFOLDINGS):
             unfolded = [each for items in alternatives for each in self._led_by(names, items)]
@@ -133,8 +133,8 @@ class Rewriter:
             self._unfolded_items += size_up_to(_MAX_UNFOLDED_ITEMS, [Alternatives(unfolded)])
             if self._unfolded_items >= _MAX_UNFOLDED_ITEMS:
                 raise TooLargeError
-        tails = [items[1:] for items in alternatives if items[:1] == [own] and items[1:]]
-        starts = [items for items in alternatives if items[:1] != [own]]
+        tails = [items[1:] for items in alternatives if items[:1] == [itself] and items[1:]]
+        starts = [items for items in alternatives if items[:1] != [itself]]
         if not starts or len(starts) == len(alternatives):
             return alternatives if outer else self._rules[name].alternatives
         loop = [Repeat(grouped(tails), 0, None)] if tails else []

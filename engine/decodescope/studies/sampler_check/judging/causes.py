@@ -9,7 +9,7 @@ from scipy import special
 
 from decodescope.studies.sampler_check.checks import NOT_GREEDY
 from decodescope.studies.sampler_check.judging.faults import (
-    Counted,
+    DrawnRow,
     Fault,
     fault_families,
     rounding_families,
@@ -17,7 +17,7 @@ from decodescope.studies.sampler_check.judging.faults import (
 
 NEIGHBOURS = "a row's result depends on the other rows of its batch"
 # Draws a row again, in a batch of its own copies. None if it cannot.
-Redraw: TypeAlias = Callable[[Counted], NDArray[Any] | None]
+Redraw: TypeAlias = Callable[[DrawnRow], NDArray[Any] | None]
 # A fault whose chi-square over all the rows has less chance than this does not fit.
 _MIN_FIT = 1e-3
 # A lead in chi-square that makes one fault about 100 times as likely as another.
@@ -36,14 +36,14 @@ class Diagnosis(NamedTuple):
     candidates: tuple[str, ...] = ()
 
 
-def diagnose(failed: list[Counted], passed: list[Counted], redraw: Redraw | None) -> Diagnosis:
+def diagnose(failed: list[DrawnRow], passed: list[DrawnRow], redraw: Redraw | None) -> Diagnosis:
     """`failed` are the gravest first. A fault must also leave the other rows passing."""
     greedy = [row for row in failed if row.params.temperature == 0]
     fitting = _fitting_fault(failed, passed)
     if fitting.cause:
         return fitting
     if greedy:
-        is_only_mixed = all(len({own.temperature for own in row.batch}) > 1 for row in greedy)
+        is_only_mixed = all(len({params.temperature for params in row.batch}) > 1 for row in greedy)
         cause = NOT_GREEDY + (" beside rows with other temperatures" if is_only_mixed else "")
         if all(row.judge().row("", row.counts).failures == ["repeat"] for row in greedy):
             cause += ": it draws among tied tokens"
@@ -59,7 +59,7 @@ def diagnose(failed: list[Counted], passed: list[Counted], redraw: Redraw | None
     return Diagnosis(_rounding(failed) or _leak(failed, passed) or _overflow(failed, passed))
 
 
-def _fitting_fault(failed: list[Counted], passed: list[Counted]) -> Diagnosis:
+def _fitting_fault(failed: list[DrawnRow], passed: list[DrawnRow]) -> Diagnosis:
     misfits: dict[str, float] = {}
     roundings = rounding_families() if any(map(_is_precise, failed)) else ()
     for family in [*fault_families(failed + passed), *roundings]:
@@ -72,11 +72,11 @@ def _fitting_fault(failed: list[Counted], passed: list[Counted]) -> Diagnosis:
     return Diagnosis(close[0]) if len(close) == 1 else Diagnosis(None, close)
 
 
-def _is_precise(row: Counted) -> bool:
+def _is_precise(row: DrawnRow) -> bool:
     return row.judge().tvd(row.counts).tvd_limit < _MAX_NOISE
 
 
-def _misfit(fault: Fault, failed: list[Counted], passed: list[Counted]) -> float | None:
+def _misfit(fault: Fault, failed: list[DrawnRow], passed: list[DrawnRow]) -> float | None:
     """Chi-square less its mean, or None if the fault does not explain the counts."""
     statistic = freedom = 0.0
     for rows in (failed, passed):
@@ -87,8 +87,12 @@ def _misfit(fault: Fault, failed: list[Counted], passed: list[Counted]) -> float
             judge = supposed.judge()
             if judge.row("", row.counts).failures:
                 return None
-            own, own_freedom = judge.chi_square(row.counts)
-            statistic, freedom, explained = statistic + own, freedom + own_freedom, explained + 1
+            chi_square, own_freedom = judge.chi_square(row.counts)
+            statistic, freedom, explained = (
+                statistic + chi_square,
+                freedom + own_freedom,
+                explained + 1,
+            )
         if rows is failed and not explained:
             return None
         if freedom and special.chdtrc(freedom, statistic) < _MIN_FIT:
@@ -96,7 +100,7 @@ def _misfit(fault: Fault, failed: list[Counted], passed: list[Counted]) -> float
     return statistic - freedom
 
 
-def _passes_alone(row: Counted, redraw: Redraw) -> bool:
+def _passes_alone(row: DrawnRow, redraw: Redraw) -> bool:
     """Whether a failure is gone, with draws enough that it would have shown."""
     if len(row.batch) == 1 or (counts := redraw(row)) is None:
         return False
@@ -107,7 +111,7 @@ def _passes_alone(row: Counted, redraw: Redraw) -> bool:
     return would_show and not alone.failures
 
 
-def _rounding(failed: list[Counted]) -> str | None:
+def _rounding(failed: list[DrawnRow]) -> str | None:
     """The one format whose rounding accounts for most of the error."""
     failed = list(filter(_is_precise, failed))
     errors = [row.judge().tvd(row.counts).tvd for row in failed]
@@ -126,7 +130,7 @@ def _rounding(failed: list[Counted]) -> str | None:
     return best[1] if best[0] < min(_MAX_LEFT, other[0] / 2) else None
 
 
-def _leak(failed: list[Counted], passed: list[Counted]) -> str | None:
+def _leak(failed: list[DrawnRow], passed: list[DrawnRow]) -> str | None:
     """Rare draws outside the valid tokens, where all the others are right."""
     strays = draws = 0
     for row in [*failed, *passed]:
@@ -145,8 +149,8 @@ def _leak(failed: list[Counted], passed: list[Counted]) -> str | None:
     return f"a leak: about 1 draw in {draws / strays:,.0f} falls outside the valid tokens"
 
 
-def _overflow(failed: list[Counted], passed: list[Counted]) -> str | None:
-    def is_large(row: Counted) -> bool:
+def _overflow(failed: list[DrawnRow], passed: list[DrawnRow]) -> str | None:
+    def is_large(row: DrawnRow) -> bool:
         return bool(abs(row.logits.max()) > _LARGE_LOGIT)
 
     if all(map(is_large, failed)) and not all(map(is_large, passed)):

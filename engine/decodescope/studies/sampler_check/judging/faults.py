@@ -17,7 +17,9 @@ from decodescope.studies.sampler_check.judging import rounding
 from decodescope.studies.sampler_check.judging.judge import Judge
 
 
-class Counted(NamedTuple):
+class DrawnRow(NamedTuple):
+    """A row of logits, its settings, and how often the sampler drew each token."""
+
     logits: NDArray[Any]
     params: SamplingParams
     counts: NDArray[Any]
@@ -32,17 +34,17 @@ class Counted(NamedTuple):
     def judge(self) -> Judge:
         return Judge(self.logits, self.params, self.rule, self.row_count, self.extra)
 
-    def with_params(self, **settings: Any) -> "Counted":
+    def with_params(self, **settings: Any) -> "DrawnRow":
         return self._replace(params=self.params._replace(**settings))
 
 
 class Fault(NamedTuple):
     description: str
     # The row that a right sampler would need to draw alike. None where the fault cannot say.
-    suppose: Callable[[Counted], Counted | None]
+    suppose: Callable[[DrawnRow], DrawnRow | None]
 
 
-def fault_families(rows: list[Counted]) -> Iterator[list[Fault]]:
+def fault_families(rows: list[DrawnRow]) -> Iterator[list[Fault]]:
     """A family's faults are forms of one mistake, the likeliest first."""
     if rows[0].rule.ties != "either":
         yield [Fault("the other rule for ties", partial(_with_rule, ties="either"))]
@@ -75,17 +77,17 @@ def _format_stage(stage: str) -> str:
     return stage.replace("_", "-")
 
 
-def _with_rule(row: Counted, **changes: Any) -> Counted:
+def _with_rule(row: DrawnRow, **changes: Any) -> DrawnRow:
     return row._replace(rule=row.rule._replace(**changes))
 
 
 def _ignored(stage: str) -> Iterator[Fault]:
     off = {stage: getattr(SamplingParams(), stage)}
 
-    def unless_greedy(row: Counted) -> Counted:
+    def unless_greedy(row: DrawnRow) -> DrawnRow:
         return row.with_params(**off) if row.params.temperature else row
 
-    def where_rows_differ(row: Counted) -> Counted:
+    def where_rows_differ(row: DrawnRow) -> DrawnRow:
         differ = len({getattr(params, stage) for params in row.batch}) > 1
         return row.with_params(**off) if differ else row
 
@@ -98,13 +100,13 @@ def _ignored(stage: str) -> Iterator[Fault]:
 
 
 def _off_by_one(step: int, word: str) -> Iterator[Fault]:
-    def by_top_k(row: Counted) -> Counted:
+    def by_top_k(row: DrawnRow) -> DrawnRow:
         return row.with_params(top_k=row.params.top_k and max(1, row.params.top_k + step))
 
-    def by_any(row: Counted) -> Counted:
+    def by_any(row: DrawnRow) -> DrawnRow:
         return row._replace(extra=step) if row.params.temperature else row
 
-    def by_top_p(row: Counted) -> Counted | None:
+    def by_top_p(row: DrawnRow) -> DrawnRow | None:
         if row.params.top_p == 1:
             return row
         # Beside another cut-off, the extra token may or may not be cut again.
@@ -124,8 +126,8 @@ def _orders() -> Iterator[Fault]:
         yield Fault(f"another order of stages: {described}", partial(_with_rule, order=order))
 
 
-def _temperatures(rows: list[Counted]) -> Iterator[Fault]:
-    def changed(change: Callable[[float], float], row: Counted) -> Counted:
+def _temperatures(rows: list[DrawnRow]) -> Iterator[Fault]:
+    def changed(change: Callable[[float], float], row: DrawnRow) -> DrawnRow:
         return row.with_params(
             temperature=row.params.temperature and change(row.params.temperature)
         )
@@ -143,8 +145,8 @@ def _temperatures(rows: list[Counted]) -> Iterator[Fault]:
 
 
 def _shared_settings() -> Iterator[Fault]:
-    def shared(pick: Callable[[Any], Any], stages: tuple[str, ...], row: Counted) -> Counted:
-        values = {stage: [getattr(own, stage) for own in row.batch] for stage in stages}
+    def shared(pick: Callable[[Any], Any], stages: tuple[str, ...], row: DrawnRow) -> DrawnRow:
+        values = {stage: [getattr(params, stage) for params in row.batch] for stage in stages}
         return row.with_params(**{stage: pick(column) for stage, column in values.items()})
 
     picks: dict[str, Callable[[Any], Any]] = {
@@ -164,7 +166,7 @@ def _shared_settings() -> Iterator[Fault]:
             )
 
 
-def _softmax_twice(row: Counted) -> Counted | None:
+def _softmax_twice(row: DrawnRow) -> DrawnRow | None:
     if not row.params.temperature:
         return row
     # With a cut-off, it matters between which stages the second comes.
@@ -174,7 +176,7 @@ def _softmax_twice(row: Counted) -> Counted | None:
     return row._replace(logits=once, params=SamplingParams())
 
 
-def _absolute_min_p(row: Counted) -> Counted | None:
+def _absolute_min_p(row: DrawnRow) -> DrawnRow | None:
     if not (row.params.min_p and row.params.temperature):
         return row
     if (before := row.with_params(min_p=0).judge().probabilities(len(row.logits))) is None:
@@ -184,11 +186,11 @@ def _absolute_min_p(row: Counted) -> Counted | None:
     return row.with_params(min_p=relative) if relative < 1 else None
 
 
-def _with_logits(model: rounding.LogitsModel, row: Counted) -> Counted:
+def _with_logits(model: rounding.LogitsModel, row: DrawnRow) -> DrawnRow:
     return row._replace(logits=model(row.logits.astype(float), row.params.temperature or 1))
 
 
-def _with_draw(model: rounding.DrawModel, by_rank: bool, row: Counted) -> Counted | None:
+def _with_draw(model: rounding.DrawModel, by_rank: bool, row: DrawnRow) -> DrawnRow | None:
     exact = row.judge().probabilities(len(row.logits))
     # The order in which a sort leaves tied tokens is not known.
     if exact is None or (by_rank and len(np.unique(exact[exact > 0])) < np.count_nonzero(exact)):
@@ -199,7 +201,7 @@ def _with_draw(model: rounding.DrawModel, by_rank: bool, row: Counted) -> Counte
     return row._replace(logits=logits, params=SamplingParams())
 
 
-def _temperature_factor(rows: list[Counted]) -> tuple[float, float]:
+def _temperature_factor(rows: list[DrawnRow]) -> tuple[float, float]:
     """With its standard error, by maximum likelihood over the tokens that were drawn often."""
     drawn = []
     for logits, params, counts, *_ in rows:

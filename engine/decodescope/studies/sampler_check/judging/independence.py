@@ -60,17 +60,19 @@ def _agreements(grid: NDArray[np.intp], chance: float) -> Iterator[Dependence]:
     """Counts the equal pairs at every shift. Those pairs form chains, so each count is binomial."""
     calls, rows = grid.shape
     padded = (2 * calls, 2 * rows)
-    power = sum(np.abs(np.fft.rfft2(grid == own, padded)) ** 2 for own in range(CLASSES))
+    power = sum(np.abs(np.fft.rfft2(grid == kind, padded)) ** 2 for kind in range(CLASSES))
     equal = np.rint(np.fft.irfft2(power, padded))
     by_call, by_row = np.mgrid[:calls, 1 - rows : rows]
     counts, pairs = equal[by_call, by_row], (calls - by_call) * (rows - np.abs(by_row))
-    for between, apart, own in (
+    for between, apart, cells in (
         ("rows", by_row, (by_call == 0) & (by_row > 0)),
         ("calls", by_call, by_call > 0),
     ):
-        if worst := _least_likely(counts[own], pairs[own], chance):
+        if worst := _least_likely(counts[cells], pairs[cells], chance):
             at, size = worst
-            yield Dependence(between, int(apart[own][at]), counts[own][at] / pairs[own][at], size)
+            yield Dependence(
+                between, int(apart[cells][at]), counts[cells][at] / pairs[cells][at], size
+            )
 
 
 def _fixed_offsets(grid: NDArray[np.intp], chance: float) -> Iterator[Dependence]:

@@ -71,11 +71,11 @@ class Judge:
         fit = min(
             noise.chi_square_p(observed, means, bins) for bins in (fine, noise.coarse_bins(means))
         )
-        own, each = counts[self.valid], self._each(counts)
-        high, low = self._token_chances(own, each, draws)
-        by_token = 2 * len(own) * min(high.min(), low.min())
+        valid, each = counts[self.valid], self._each(counts)
+        high, low = self._token_chances(valid, each, draws)
+        by_token = 2 * len(valid) * min(high.min(), low.min())
         # Greedy may take any one of the tokens that tie, but must take it every time.
-        wavers = self._params.temperature == 0 and np.count_nonzero(own) > 1
+        wavers = self._params.temperature == 0 and np.count_nonzero(valid) > 1
         failures = {
             "support": outside > 0,
             "tvd": distance.tvd > distance.tvd_limit,
@@ -168,14 +168,14 @@ class Judge:
 
     def _pooled(self, counts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
         """Counts and probabilities of each sure token, and then of the open ones together."""
-        own, sure = counts[self.valid].astype(np.int64), self._weights[: self._sure]
-        if self._sure == len(own):
-            return own, sure / sure.sum()
-        drawn = own[self._sure :].sum()
+        valid, sure = counts[self.valid].astype(np.int64), self._weights[: self._sure]
+        if self._sure == len(valid):
+            return valid, sure / sure.sum()
+        drawn = valid[self._sure :].sum()
         bounds = (1 - sure.sum() / total for total in (self._least_total, self._most_total))
-        share = float(np.clip(drawn / max(own.sum(), 1), *bounds))
+        share = float(np.clip(drawn / max(valid.sum(), 1), *bounds))
         expected = sure * (1 - share) / sure.sum() if self._sure else sure
-        return np.append(own[: self._sure], drawn), np.append(expected, share)
+        return np.append(valid[: self._sure], drawn), np.append(expected, share)
 
     def _caps(self) -> NDArray[np.float64]:
         return np.asarray(np.minimum(self._weights / self._least_total, 1))
@@ -188,15 +188,15 @@ class Judge:
         return np.concatenate([expected[: self._sure], opened])
 
     def _token_chances(
-        self, own: NDArray[Any], each: NDArray[np.float64], draws: int
+        self, valid: NDArray[Any], each: NDArray[np.float64], draws: int
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """How likely a right sampler is to draw each token so often, and so seldom."""
         most = np.concatenate([each[: self._sure], self._caps()[self._sure :]])
         means = draws * most
         # The exact tails are slow, and matter only where a count is well off.
-        off = np.abs(own - means) > 2 * np.sqrt(means * (1 - most))
-        high, low = np.ones((2, len(own)))
-        high[off] = noise.chance_of_at_least(own[off], draws, most[off])
+        off = np.abs(valid - means) > 2 * np.sqrt(means * (1 - most))
+        high, low = np.ones((2, len(valid)))
+        high[off] = noise.chance_of_at_least(valid[off], draws, most[off])
         off[self._sure :] = False
-        low[off] = noise.chance_of_at_most(own[off], draws, most[off])
+        low[off] = noise.chance_of_at_most(valid[off], draws, most[off])
         return high, low

@@ -17,7 +17,7 @@ from decodescope.studies.sampler_check.checks import (
 )
 from decodescope.studies.sampler_check.further_stages import after_further_stages, settings_of
 from decodescope.studies.sampler_check.judging.causes import Diagnosis, Redraw, diagnose
-from decodescope.studies.sampler_check.judging.faults import Counted
+from decodescope.studies.sampler_check.judging.faults import DrawnRow
 from decodescope.studies.sampler_check.judging.judge import Judge
 from decodescope.studies.sampler_check.result import CheckResult, RowResult
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
@@ -68,14 +68,14 @@ def conclude(
     cells = [(tally, row) for tally in tallies for row in range(len(tally.counts))]
     row_count = len(cells) * spec.workloads
     counted = [
-        Counted(case.logits[row], case.params[row], counts[row], case.params, spec.rule, row_count)
+        DrawnRow(case.logits[row], case.params[row], counts[row], case.params, spec.rule, row_count)
         for (case, counts, _), row in cells
     ]
     rows = [
-        own.judge()
-        .row(tally.case.names[row], own.counts, spec.max_tvd)
+        drawn.judge()
+        .row(tally.case.names[row], drawn.counts, spec.max_tvd)
         .model_copy(update=_labels(tally.case, row))
-        for own, (tally, row) in zip(counted, cells, strict=True)
+        for drawn, (tally, row) in zip(counted, cells, strict=True)
     ]
     all_checks = merged([*checks_of_rows(rows), *checks])
     is_full = [not tally.case.spot_draws for tally, _ in cells]
@@ -144,13 +144,13 @@ def _describe_power(detectable: float, conclusive_tvd: float) -> str:
 
 
 def _diagnose(
-    by_gravity: list[tuple[Counted, RowResult]],
+    by_gravity: list[tuple[DrawnRow, RowResult]],
     failures: list[CheckResult],
     redraw: Redraw | None,
     dependence: Callable[[], list[CheckResult]] | None,
 ) -> Diagnosis:
-    failed: list[Counted] = []
-    passed: list[Counted] = []
+    failed: list[DrawnRow] = []
+    passed: list[DrawnRow] = []
     values = 0
     for index, (counted, row) in enumerate(by_gravity[:_MAX_DIAGNOSED_ROWS]):
         values += len(counted.logits)

@@ -127,13 +127,13 @@ class LlamaCppEngine:
 
 def _stderr_of(work: Callable[[], object]) -> str:
     with tempfile.TemporaryFile() as caught:
-        own = os.dup(2)
+        stderr = os.dup(2)
         os.dup2(caught.fileno(), 2)
         try:
             work()
         finally:
-            os.dup2(own, 2)
-            os.close(own)
+            os.dup2(stderr, 2)
+            os.close(stderr)
         caught.seek(0)
         return caught.read(1000).decode(errors="replace")
 

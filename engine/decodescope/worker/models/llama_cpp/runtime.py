@@ -146,12 +146,12 @@ class LlamaCppRuntime(SequenceRows[_Row]):
         count = self._decode(ordered)
         if ordered == parts:
             return count, None
-        lengths = (len(own) for _, own in ordered)
+        lengths = (len(fed) for _, fed in ordered)
         ends = dict(zip((row.sequence for row, _ in ordered), accumulate(lengths), strict=True))
         return count, [
             at
-            for row, own in parts
-            for at in range(ends[row.sequence] - len(own), ends[row.sequence])
+            for row, fed in parts
+            for at in range(ends[row.sequence] - len(fed), ends[row.sequence])
         ]
 
     def _collect(self, count: int, places: list[int] | None) -> Tensor:

@@ -35,14 +35,18 @@ def private_ollama(program: str, model: OllamaModel, template: str) -> Iterator[
         port = free.getsockname()[1]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         _write_store(Path(home), model, template)
-        own = {
+        variables = {
             "OLLAMA_HOST": f"127.0.0.1:{port}",
             "OLLAMA_NO_CLOUD": "1",
             **dict.fromkeys(("OLLAMA_MODELS", "HOME", "USERPROFILE"), home),
         }
         silent = subprocess.DEVNULL
         process = psutil.Popen(
-            [program, "serve"], env=os.environ | own, stdin=silent, stdout=silent, stderr=silent
+            [program, "serve"],
+            env=os.environ | variables,
+            stdin=silent,
+            stdout=silent,
+            stderr=silent,
         )
         try:
             _wait_for(port, process)

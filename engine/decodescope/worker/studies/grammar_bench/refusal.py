@@ -40,9 +40,9 @@ def refused_keywords(sandbox: Sandbox, grammar: Grammar, seconds: float) -> Blam
 
     def text_without(indices: list[int]) -> str:
         patched = Schema(grammar.text)
-        own = keywords_of(patched)
+        droppable = keywords_of(patched)
         for index in indices:
-            drop(own[index])
+            drop(droppable[index])
         return patched.patched_text()
 
     def compiles_without(indices: list[int]) -> bool:

@@ -12,7 +12,7 @@ from decodescope.errors import DecodescopeError, SamplerError
 from decodescope.sampling.samplers import OURS, SamplingParams
 from decodescope.studies.sampler_check.cases import Case
 from decodescope.studies.sampler_check.checks import ONLY_THERE, describe_failed, failed_check
-from decodescope.studies.sampler_check.judging.faults import Counted
+from decodescope.studies.sampler_check.judging.faults import DrawnRow
 from decodescope.studies.sampler_check.judging.verdict import Tally, conclude, conclusive_draws
 from decodescope.studies.sampler_check.result import CheckResult
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
@@ -102,7 +102,7 @@ class _Trial:
         self._attempt("rows_independent", lambda: check_independence(self.drawer))
         self._attempt("same_seed", lambda: check_seeds(self.drawer, self._spec.seed))
 
-    def redraw(self, row: Counted) -> NDArray[Any] | None:
+    def redraw(self, row: DrawnRow) -> NDArray[Any] | None:
         case, draws = Case([""], np.array([row.logits], np.float32), [row.params]), row.counts.sum()
         budget = Budget(int(draws), _REDRAW_SECONDS, int(draws), _REDRAW_SECONDS)
         tally: Tally | None = self._probe(lambda: self.drawer.draw(case, budget))

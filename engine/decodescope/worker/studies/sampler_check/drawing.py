@@ -99,13 +99,13 @@ class Drawer:
     def call(self, logits: Tensor, settings: dict[str, Any], repeats: int = 1) -> Tensor:
         # Every input is new, since a sampler may change it in place.
         batch = logits.repeat(repeats, 1)
-        own = {
+        repeated = {
             name: value.repeat(repeats) if isinstance(value, Tensor) else value
             for name, value in settings.items()
         }
         synchronise(self.device)
         start = time.perf_counter()
-        tokens = call_sampler(self._sample, batch, **own, generator=self._generator)
+        tokens = call_sampler(self._sample, batch, **repeated, generator=self._generator)
         synchronise(self.device)
         self.sampler_ms += (time.perf_counter() - start) * 1000
         _check_ids(tokens, logits.shape[1])

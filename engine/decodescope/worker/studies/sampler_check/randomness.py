@@ -77,10 +77,10 @@ def _other_seeds(drawer: Drawer, seed: int, flat: Tensor, first: NDArray[Any]) -
 
 def _neighbours(drawer: Drawer, seed: int, flat: Tensor, first: NDArray[Any]) -> CheckResult:
     """Every other row gets new logits. Nothing is cut, so no draw is rejected and made again."""
-    for own in (0, 1):
-        mixed = torch.randn(flat.shape, generator=torch.Generator().manual_seed(own))
-        mixed[own::2] = flat[own::2]
-        changed = np.mean((first != _from_the_start(drawer, seed, mixed))[:, own::2])
+    for parity in (0, 1):
+        mixed = torch.randn(flat.shape, generator=torch.Generator().manual_seed(parity))
+        mixed[parity::2] = flat[parity::2]
+        changed = np.mean((first != _from_the_start(drawer, seed, mixed))[:, parity::2])
         if changed > _MAX_CHANGED:
             detail = f"{format_percent(changed)} of rows' tokens changed with other rows' logits."
             return failed_check("neighbours", detail, NEIGHBOURS)

@@ -65,8 +65,8 @@ def _attention(
     if slot_attention is None or not is_plain:
         return original(module, query, key, value, attention_mask, *more, **options)
     scale = options.get("scaling") or query.shape[-1] ** -0.5
-    own = {ours: options.get(theirs) for theirs, ours in passed_on.items()}
-    return slot_attention(query, key, value, attention_mask, scale, **own), None
+    arguments = {ours: options.get(theirs) for theirs, ours in passed_on.items()}
+    return slot_attention(query, key, value, attention_mask, scale, **arguments), None
 
 
 transformers.AttentionInterface.register("sdpa", partial(_attention, sdpa_attention_forward, {}))

@@ -42,8 +42,8 @@ class EagerRuntime:
 
     def forward(self, tokens: list[list[int]]) -> torch.Tensor:
         logits, states = [], []
-        for row, own in zip(self._rows, tokens, strict=True):
-            logits.append(self._advance(row, own))
+        for row, fed in zip(self._rows, tokens, strict=True):
+            logits.append(self._advance(row, fed))
             states += [self._model.hidden] if self._shape.hidden else []
         self.hidden = torch.cat(states) if states else self.hidden
         return torch.cat(logits)

@@ -36,11 +36,11 @@ def fused_layers(model: Any) -> Iterator[None]:
                 ]
                 patches.enter_context(patch.object(layer, "forward", _Fused(layer.forward, forms)))
         for source in {sys.modules[type(layer).__module__] for layer in model.modules()}:
-            if own := getattr(source, _ROTARY, None):
-                patches.enter_context(patch.object(source, _ROTARY, _Fused(own, [rotate])))
+            if original := getattr(source, _ROTARY, None):
+                patches.enter_context(patch.object(source, _ROTARY, _Fused(original, [rotate])))
             # A family that can use FlashAttention passes on all that its own attention needs.
-            if model._supports_flash_attn and (own := getattr(source, _ATTENTION, None)):
-                patches.enter_context(patch.object(source, _ATTENTION, in_place_of_eager(own)))
+            if model._supports_flash_attn and (original := getattr(source, _ATTENTION, None)):
+                patches.enter_context(patch.object(source, _ATTENTION, in_place_of_eager(original)))
         yield
 
 
