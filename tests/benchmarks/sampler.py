@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from benchmarks.common import Row, alternate, ratio
-from decodescope.sampling.chain import probabilities
 from decodescope.sampling.order import full_order
 from decodescope.sampling.samplers import (
     OURS,
@@ -15,7 +14,7 @@ from decodescope.sampling.samplers import (
     rule_of,
     why_sampler_missing,
 )
-from decodescope.sampling.stages import ChainParams, History
+from decodescope.sampling.stages import ChainParams, History, probabilities
 from decodescope.studies.sampler_check.cases import make_case
 from decodescope.studies.sampler_check.further_stages import after_further_stages
 from decodescope.studies.sampler_check.judging.independence import CLASSES, dependences

@@ -8,10 +8,9 @@ import numpy as np
 
 import tiny
 from benchmarks.common import Row, alternate, ratio
-from decodescope.sampling.chain import active_stages
 from decodescope.sampling.order import LLAMA_CPP_ORDER
 from decodescope.sampling.samplers import ORDERS, why_sampler_missing
-from decodescope.sampling.stages import ChainParams, History
+from decodescope.sampling.stages import ChainParams, History, active_stages
 from decodescope.worker.kernels import sampler as kernels
 from decodescope.worker.sampling.host_chain import distribution
 from decodescope.worker.sampling.ours import kernel_settings

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, RootModel, create_model
 
 from decodescope.grammar.patches.class_edits import class_edits
-from decodescope.grammar.patches.merging import merged
+from decodescope.grammar.patches.schema_text import merged
 
 SHORT = Annotated[str, Field(max_length=40)]
 

@@ -13,9 +13,8 @@ from decodescope.analysis.findings.finding import Finding
 from decodescope.export.markdown import as_markdown
 from decodescope.presentation.blocks import SideBySide
 from decodescope.spec.resolving import changed
-from decodescope.studies.answers.marking import mark_differences
 from decodescope.studies.answers.outputs import matches_reference
-from decodescope.studies.answers.wording import describe_answers
+from decodescope.studies.answers.wording import describe_answers, mark_differences
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.trials import run_experiment
 from paper import EOS, paper_session, paper_set, save

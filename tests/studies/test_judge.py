@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from decodescope.sampling.chain import probabilities
 from decodescope.sampling.samplers import SamplingParams, rule_of
-from decodescope.sampling.stages import ChainParams, History
+from decodescope.sampling.stages import ChainParams, History, probabilities
 from decodescope.studies.sampler_check.judging import noise
 from decodescope.studies.sampler_check.judging.judge import Judge
 

@@ -6,7 +6,7 @@ import pytest
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.resolving import make_spec
-from decodescope.studies.model_info import running
+from decodescope.studies.model_info import inspection
 from decodescope.worker.models.libraries import load_without_weights
 from decodescope.worker.tokenization.encoding import Encoder
 
@@ -15,7 +15,7 @@ from decodescope.worker.tokenization.encoding import Encoder
 def test_a_set_gets_the_checks_of_a_run(
     engine, tiny_model, tmp_path, monkeypatch, batch_characters
 ):
-    monkeypatch.setattr(running, "_BATCH_CHARACTERS", batch_characters)
+    monkeypatch.setattr(inspection, "_BATCH_CHARACTERS", batch_characters)
     files = load_without_weights(make_spec({"model": tiny_model, "prompt": "a"}), lambda *_: None)
     rows = [
         {"prompt": "The first prompt is shown in full. " * 3, "note": "a"},
@@ -30,7 +30,7 @@ def test_a_set_gets_the_checks_of_a_run(
     encoder = Encoder(spec, files.tokenizer, files.table, files.context_length)
     encoded, checks = encoder.encode()
 
-    info = running.inspect_model(engine, spec, with_prompts=True)
+    info = inspection.inspect_model(engine, spec, with_prompts=True)
 
     assert {check.kind: check.requests for check in info.checks} == {
         "too_long": (1, 4),
@@ -42,9 +42,9 @@ def test_a_set_gets_the_checks_of_a_run(
 
 
 def test_infills_and_other_prompts_are_refused_across_batches(engine, tiny_model, monkeypatch):
-    monkeypatch.setattr(running, "_BATCH_CHARACTERS", 0)
+    monkeypatch.setattr(inspection, "_BATCH_CHARACTERS", 0)
     prompts = [{"prefix": "a", "suffix": "b"}, {"prefix": "c", "suffix": "d"}, "e"]
     markers = {"prefix_token": "5", "suffix_token": "6", "middle_token": "7"}
     spec = make_spec({"model": tiny_model, "prompts": prompts, "fim": markers})
     with pytest.raises(DecodescopeError, match="mixes infills"):
-        running.inspect_model(engine, spec, with_prompts=True)
+        inspection.inspect_model(engine, spec, with_prompts=True)

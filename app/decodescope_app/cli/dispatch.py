@@ -3,12 +3,14 @@
 import gc
 import io
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from decodescope import __version__
 from decodescope.errors import DecodescopeError
@@ -54,7 +56,6 @@ def window(
 
 def _commands(names: Sequence[str], first_word: str) -> typer.Typer:
     """Only the one that is named, if any is, so that it does not wait for the others' imports."""
-    from decodescope_app.cli.shared.grouped_help import GroupedHelp
 
     commands = typer.Typer(
         help=(
@@ -85,3 +86,17 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+class GroupedHelp(TyperCommand):
+    """Puts a command's options under headings. `run` has about ninety."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                heading = getattr(parameter, "rich_help_panel", None)
+                groups[heading or f"{parameter.param_type_name.title()}s"].append(record)
+        for heading, records in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)

@@ -16,10 +16,9 @@ from decodescope.spec.declaration import Changes, validated
 from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.grammar_bench.client import file_sample, run_grammar_bench, session_samples
 from decodescope.studies.grammar_bench.own_run import as_in_session
-from decodescope.studies.grammar_bench.running import run_grammar_bench
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
-from decodescope.studies.grammar_bench.texts import file_sample, session_samples
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.setting_options import with_settings

@@ -11,9 +11,8 @@ from decodescope.spec.declaration import Changes
 from decodescope.spec.groups.model import MODEL_NAMES
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.settings import SETTINGS
-from decodescope.studies.model_info.result import ModelInfo
-from decodescope.studies.model_info.running import inspect_model
-from decodescope.studies.model_info.wording import describe_model
+from decodescope.studies.model_info.inspection import inspect_model
+from decodescope.studies.model_info.result import ModelInfo, describe_model
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.setting_options import with_settings

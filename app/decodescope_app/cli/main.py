@@ -24,7 +24,7 @@ def main() -> None:
     # Before the imports, which take most of a short command's time.
     interrupt_quietly()
     if _runs_a_model_here(sys.argv[1:]):
-        from decodescope.backends.local.launching import start_early
+        from decodescope.backends.local.location import start_early
 
         start_early()
     from decodescope_app.cli.dispatch import dispatch

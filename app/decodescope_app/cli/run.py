@@ -19,7 +19,7 @@ from decodescope.spec.run_file import read_run_file
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import SETTINGS, value_of, with_values
 from decodescope.spec.trust import Trust
-from decodescope.studies.model_info.running import ask_for_recommended
+from decodescope.studies.model_info.inspection import ask_for_recommended
 from decodescope_app.cli.report import exit_unless_within
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.backends import check_server_named, choose_backend

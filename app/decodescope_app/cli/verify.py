@@ -16,7 +16,7 @@ from decodescope.session.reader import read_session
 from decodescope.spec.declaration import validated
 from decodescope.spec.groups.sampling import Sampling
 from decodescope.studies.sampler_check.cases import Case, file_case, session_case
-from decodescope.studies.sampler_check.running import run_sampler_check
+from decodescope.studies.sampler_check.client import run_sampler_check
 from decodescope.studies.sampler_check.spec import (
     SERVER_SECONDS,
     SamplerCheckSpec,
@@ -24,7 +24,7 @@ from decodescope.studies.sampler_check.spec import (
     is_solution,
 )
 from decodescope.studies.sampler_check.suite import built_in_cases
-from decodescope.studies.solution_check.running import run_solution_check
+from decodescope.studies.solution_check.batch_checks import run_solution_check
 from decodescope.studies.solution_check.solution import Solution, read_solution
 from decodescope.studies.solution_check.trace import write_traces
 from decodescope.studies.solution_check.workloads import (

@@ -9,8 +9,7 @@ from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
 from decodescope.results.kinds import kind_of
 from decodescope_app.gui.pages.kinds import report_page
-from decodescope_app.gui.widgets.basic import ask_where_to_save
-from decodescope_app.gui.widgets.pictures import save_png
+from decodescope_app.gui.widgets.basic import ask_where_to_save, save_png
 from decodescope_app.gui.widgets.tables.long_table import LongTable
 from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.workbench import Workbench

@@ -27,15 +27,13 @@ from decodescope_app.gui.importing.filling import ask_for_run_file, take_run_fil
 from decodescope_app.gui.importing.pasting import Pasting
 from decodescope_app.gui.runner import RunLauncher
 from decodescope_app.gui.side_bar import WIDTH, SideBar
-from decodescope_app.gui.start.choosing import Chooser
 from decodescope_app.gui.start.preloading import Preloader
-from decodescope_app.gui.start.start_view import StartView
+from decodescope_app.gui.start.start_view import Chooser, StartView
 from decodescope_app.gui.state.preferences import Preferences
-from decodescope_app.gui.style import frame_style
 from decodescope_app.gui.toolbar import Toolbar
 from decodescope_app.gui.viewer import Viewer
 from decodescope_app.gui.widgets.basic import split
-from decodescope_app.gui.widgets.theme import palette, style_sheet
+from decodescope_app.gui.widgets.theme import frame_style, palette, style_sheet
 from decodescope_app.gui.workbench import Workbench
 
 if TYPE_CHECKING:

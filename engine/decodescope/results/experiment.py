@@ -9,13 +9,14 @@ from decodescope.export.columns import Columns, columns_of_records
 from decodescope.grammar.diffs import grammar_diff
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage, SideBySide
 from decodescope.results.kind import Headline, JsonKind
-from decodescope.studies.answers.marking import cut_short, mark_differences
 from decodescope.studies.answers.wording import (
     SHARE_COLUMNS,
     SHARE_LABELS,
+    cut_short,
     describe_grammar_change,
     describe_output,
     format_share_change,
+    mark_differences,
 )
 from decodescope.studies.experiment.result import ExperimentResult, Variant
 from decodescope.studies.experiment.wording import (

@@ -6,13 +6,14 @@ from decodescope.export.columns import Columns, columns_of_records
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage
 from decodescope.results.kind import Headline, JsonKind
 from decodescope.studies.sampler_check.result import SamplerCheckResult
-from decodescope.studies.sampler_check.solution_result import WORKLOAD_COLUMNS
 from decodescope.studies.sampler_check.wording import (
     CHECK_COLUMNS,
     ROW_COLUMNS,
+    WORKLOAD_COLUMNS,
     describe_verification,
     format_check,
     format_row,
+    format_workload,
     sampler_name,
 )
 
@@ -32,9 +33,7 @@ class SamplerCheckKind(JsonKind[SamplerCheckResult]):
     def blocks(self, result: SamplerCheckResult) -> Iterator[Block]:
         yield FactList(describe_verification(result))
         if result.solution:
-            yield Grid(
-                WORKLOAD_COLUMNS, [workload.cells() for workload in result.solution.workloads]
-            )
+            yield Grid(WORKLOAD_COLUMNS, list(map(format_workload, result.solution.workloads)))
         if result.checks:
             yield Grid(list(CHECK_COLUMNS), list(map(format_check, result.checks)))
         if rows := sorted(result.rows, key=lambda row: not row.failures):

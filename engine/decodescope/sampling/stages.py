@@ -1,11 +1,15 @@
-"""The table of sampler stages. `--order`, the funnel, the sampler and the servers all read it."""
+"""The table of sampler stages, which all parts read, and their references run in turn."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from decodescope.sampling import filters, penalties
 from decodescope.sampling.dry import dry
+from decodescope.sampling.filters import softmax
 from decodescope.sampling.params import ChainParams, History
 from decodescope.sampling.reference import Floats
 
@@ -59,3 +63,43 @@ STAGES = {
         "Mirostat", "truncates", filters.mirostat, ("mirostat",), ("mirostat_tau", "mirostat_eta")
     ),
 }
+
+
+@lru_cache(256)
+def active_stages(params: ChainParams, order: tuple[str, ...]) -> tuple[str, ...]:
+    """Those that are on, and can change the outcome."""
+    stages = [stage for stage in order if STAGES[stage].is_on(params)]
+    if params.temperature == 0:
+        # It takes the likeliest token, which no truncation just before it would remove.
+        del stages[stages.index("temperature") :]
+        while stages and STAGES[stages[-1]].effect == "truncates":
+            stages.pop()
+        stages.append("temperature")
+    return tuple(stages)
+
+
+def after_each(
+    logits: Floats, params: ChainParams, stages: tuple[str, ...], history: History
+) -> Iterator[tuple[str, Floats]]:
+    """Each stage with the logits that it leaves. It ends early if no token is left."""
+    for stage in stages:
+        if logits.max() > -np.inf:
+            logits = STAGES[stage].reference(logits, params, history)
+            yield stage, logits
+
+
+def after_all(
+    logits: NDArray[np.floating], params: ChainParams, stages: tuple[str, ...], history: History
+) -> Floats:
+    """The logits that the last of the stages leaves."""
+    final = logits.astype(float)
+    for _, left in after_each(final, params, stages, history):
+        final = left
+    return final
+
+
+def probabilities(
+    logits: NDArray[np.floating], params: ChainParams, order: tuple[str, ...], history: History
+) -> Floats:
+    """What the token is drawn from. Every fast sampler is held to this."""
+    return softmax(after_all(logits, params, active_stages(params, order), history))

@@ -11,12 +11,11 @@ from importlib import import_module
 from typing import IO
 
 from decodescope.backends.local import wire
-from decodescope.backends.local.launching import PRELOAD_OPTION
+from decodescope.backends.local.location import PRELOAD_OPTION
 from decodescope.backends.local.pacing import widen_pipe
 from decodescope.errors import DecodescopeError, StoppedError, first_line, tells_of_no_memory
 from decodescope.session.info import Outcome
-from decodescope.worker.handlers import JOB_KINDS, handle
-from decodescope.worker.importing import without_collections
+from decodescope.worker.handlers import JOB_KINDS, handle, without_collections
 from decodescope.worker.job import EngineJob
 
 _SLOW_IMPORTS = (

@@ -1,5 +1,8 @@
 """Does each kind of job. Libraries are imported late, since torch alone takes seconds."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -14,7 +17,6 @@ from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.studies.sampler_check.cases import unpack_cases
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.grammars.checking import check_quickly
-from decodescope.worker.importing import without_collections
 from decodescope.worker.job import EngineJob
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_without_weights
 from decodescope.worker.studies.model_info import read_model_info
@@ -147,3 +149,15 @@ _STUDIES = {
     "solution_check": _solution_check,
 }
 JOB_KINDS = ("run", *_STUDIES)
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Their objects are no garbage, and looking through them takes a fifth of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        # Or the next collection would look through them all.
+        gc.freeze()
+        gc.enable()

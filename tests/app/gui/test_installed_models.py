@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from decodescope_app.gui.start.choosing import _fill_for
-from decodescope_app.gui.start.start_view import Choice
+from decodescope_app.gui.start.start_view import Choice, _fill_for
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ from decodescope.grammar.sources.reading import read_grammar
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.grammars.checking import check_has_sentences
 from decodescope.worker.grammars.cursor import Cursor
 from decodescope.worker.grammars.engines import PreparedEngine
-from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.requests.position import Position
 from decodescope.worker.sampling.masks import Masks
 from decodescope.worker.tokenization.vocabulary import Vocabulary

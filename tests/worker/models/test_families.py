@@ -11,7 +11,7 @@ import tiny
 from decodescope.errors import DecodescopeError
 from decodescope.presentation.setup import describe_setup
 from decodescope.spec.settings import nested
-from decodescope.studies.model_info.running import ask_for_recommended
+from decodescope.studies.model_info.inspection import ask_for_recommended
 from families import FAMILIES, make_family
 from ggufs import save_gguf
 

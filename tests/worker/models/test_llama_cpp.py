@@ -15,7 +15,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.llama_cpp_build import pip_arguments
 from decodescope.spec.resolving import changed
 from decodescope.studies.experiment import plans
-from decodescope.studies.model_info.running import inspect_model
+from decodescope.studies.model_info.inspection import inspect_model
 from decodescope.worker.decode.runner import Runner
 from decodescope.worker.measure.recorder import StepRecorder
 from decodescope.worker.models.llama_cpp import library, runtime

@@ -12,8 +12,8 @@ from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams, why_sa
 from decodescope.sampling.stages import ChainParams, History
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.sampling import ours
-from decodescope.worker.sampling.adjusting import penalised_on_device
 from decodescope.worker.sampling.host_chain import adjusted_row
+from decodescope.worker.sampling.stage import penalised_on_device
 from own_files import FAULTY_SAMPLERS
 
 

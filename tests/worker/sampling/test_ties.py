@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from decodescope.sampling.chain import active_stages, probabilities
 from decodescope.sampling.order import full_order
 from decodescope.sampling.samplers import parse_order
-from decodescope.sampling.stages import ChainParams, History
+from decodescope.sampling.stages import ChainParams, History, active_stages, probabilities
 from decodescope.worker.sampling import ours
 from decodescope.worker.sampling.host_chain import run_stages
 from decodescope.worker.sampling.ours import HostDistribution

@@ -7,7 +7,7 @@ from pathlib import Path
 from decodescope.backends.backend import Backend
 from decodescope.backends.server.server import Server
 from decodescope.spec.declaration import Changes
-from decodescope.studies.model_info.running import ask_for_recommended
+from decodescope.studies.model_info.inspection import ask_for_recommended
 from decodescope_app.gui.form.setup_form import SetupForm
 from decodescope_app.gui.state.run_thread import Launch, Work
 

@@ -12,8 +12,7 @@ from decodescope.formatting import excerpt, visible
 from decodescope.presentation.blocks import Block, Grid, Passage
 from decodescope.results.kind import Headline
 from decodescope_app.gui.pages.text import TextCard
-from decodescope_app.gui.widgets.basic import DropDown, label
-from decodescope_app.gui.widgets.pictures import save_png
+from decodescope_app.gui.widgets.basic import DropDown, label, save_png
 from decodescope_app.gui.widgets.plot import PlotCard
 from decodescope_app.gui.widgets.theme import LIGHT, palette, style_sheet
 

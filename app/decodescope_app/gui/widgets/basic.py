@@ -1,10 +1,12 @@
 """Small widgets that several views share."""
 
+import errno
 import html
 from pathlib import Path
 from typing import TypeVar
 
 from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QImage
 from PySide6.QtWidgets import (
     QFileDialog,
     QFrame,
@@ -22,6 +24,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from decodescope.files import whole_file
 from decodescope.formatting import visible
 
 W = TypeVar("W", bound=QWidget)
@@ -199,3 +202,9 @@ class Card(QFrame):
     def end_heading_with(self, widget: QWidget) -> None:
         self.heading.addStretch()
         self.heading.addWidget(widget)
+
+
+def save_png(image: QImage, path: Path, overwrite: bool) -> None:
+    with whole_file(path, overwrite) as scratch:
+        if not image.save(str(scratch), "PNG"):  # type: ignore[call-overload]
+            raise OSError(errno.EIO, "the picture could not be saved")

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from decodescope.analysis.tokens.candidates import candidates
-from decodescope.sampling.chain import active_stages, after_each
 from decodescope.sampling.filters import softmax
 from decodescope.sampling.reference import Floats
 from decodescope.sampling.samplers import OURS, SAMPLER_STAGES, SamplingParams
-from decodescope.sampling.stages import STAGES, ChainParams, History
+from decodescope.sampling.stages import STAGES, ChainParams, History, active_stages, after_each
 from decodescope.session.records import HISTOGRAM_CENTRES, Table
 from decodescope.session.session import Session
 from decodescope.spec.groups.sampling import Sampling

@@ -11,8 +11,7 @@ from typing import IO, Any
 import psutil
 
 from decodescope.backends.local import wire
-from decodescope.backends.local.launching import launch
-from decodescope.backends.local.location import Location
+from decodescope.backends.local.location import Location, launch
 from decodescope.backends.local.pacing import PIPE_BYTES, PacedPipe, widen_pipe
 from decodescope.errors import DecodescopeError, LinkLostError
 from decodescope.session.records import Rows

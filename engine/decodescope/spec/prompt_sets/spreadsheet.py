@@ -1,6 +1,7 @@
 """The rows of a table as a spreadsheet saves it in text: any separator, and a title above it."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -18,9 +19,10 @@ from decodescope.spec.prompt_sets.headers import (
     rows_below,
 )
 from decodescope.spec.prompt_sets.row import RowError, plain_name
-from decodescope.spec.prompt_sets.stray_quotes import swallowing_cell
 
 _SEPARATORS = ",;\t|"
+_NUMBER = re.compile(r"\s*-?\d[\d.,]*\s*")
+_NAME = re.compile(r"\s*[\w./:#-]+\s*")
 
 
 def spreadsheet_rows(
@@ -55,7 +57,7 @@ def _quoted_rows(path: Path, header: Header, report: OnShareRead) -> Iterator[li
     number = 0
     try:
         for number, cells in enumerate(_strict_reader(text_lines(path, report), header), 1):
-            if number > header.row and (cell := swallowing_cell(cells, header)):
+            if number > header.row and (cell := _swallowing_cell(cells, header)):
                 opening, line_count = excerpt(cell.partition("\n")[0], 40), cell.count("\n") + 1
                 raise DecodescopeError(
                     f'In row {number} of {path}, the double quote that begins "{opening} joins '
@@ -109,3 +111,37 @@ def _find_header(path: Path, column: str | None) -> Header:
             if all(len(cells) < 2 for cells in _strict_reader(text_lines(path), header)):
                 return header
     return best._replace(separator="\t") if ".tsv" in path.name.lower() else best
+
+
+def _swallowing_cell(cells: list[str], header: Header) -> str | None:
+    """The cell whose lines would each be a row, if its quotes were stray. Both are valid CSV."""
+    # With one column, any line would be a row, so its look tells nothing.
+    if len(header.cells) < 2:
+        return None
+    for at, cell in enumerate(cells):
+        if "\n" not in cell:
+            continue
+        rows = [line.split(header.separator) for line in cell.split("\n")]
+        rows[0] = cells[:at] + rows[0]
+        rows[-1] += cells[at + 1 :]
+        rows = [row for row in rows if "".join(row).strip()]
+        if len(rows) > 1 and all(_is_like(row, rows[0], at, header) for row in rows):
+            return cell
+    return None
+
+
+def _is_like(row: list[str], first: list[str], quoted_column: int, header: Header) -> bool:
+    if len(row) != len(header.cells):
+        return False
+    # In a sentence, a space follows the comma.
+    is_prose = any(cell.startswith(" ") for cell in row[1:]) and not header.is_padded
+    if is_prose and header.separator != "\t":
+        return False
+    # A line of code has commas or tabs too, but no id before them.
+    if quoted_column and _NAME.fullmatch(first[0]) and not _NAME.fullmatch(row[0]):
+        return False
+    return all(
+        bool(_NUMBER.fullmatch(cell)) == bool(_NUMBER.fullmatch(other))
+        for at, (cell, other) in enumerate(zip(row, first, strict=True))
+        if at != quoted_column and cell.strip() and other.strip()
+    )

@@ -1,6 +1,18 @@
-"""What became of the answers, in words."""
+"""What became of the answers: in words, and as marks where two outputs differ."""
 
-from decodescope.formatting import ABSENT, counted, format_number, format_percent, show_spaces
+import re
+from difflib import SequenceMatcher
+
+from decodescope.formatting import (
+    ABSENT,
+    common_prefix_length,
+    counted,
+    excerpt,
+    format_number,
+    format_percent,
+    show_spaces,
+)
+from decodescope.presentation.blocks import Span
 from decodescope.session.records import CUT_OFF
 from decodescope.studies.answers.result import (
     Agreement,
@@ -28,6 +40,9 @@ SHARE_COLUMNS = {
 }
 _ENDINGS = {None: "did not end", "error": "failed"} | dict.fromkeys(CUT_OFF, "cut off")
 _CONTEXT_CHARACTERS = 40
+_WORDS = re.compile(r"\w+|\s+|.")
+# Of a text that is cut short: the most characters of one stretch, and of the whole.
+_STRETCH, _WHOLE = 300, 1200
 
 
 def format_share_change(change: ShareChange) -> list[str]:
@@ -112,3 +127,37 @@ def describe_token(agreement: Agreement, token: TokenAgreement) -> str:
         f"`{show_spaces(token.base_top)}` ({format_percent(token.base_top_probability)}), and the "
         f"variant `{show_spaces(token.top)}` ({format_percent(token.top_probability)})."
     )
+
+
+def mark_differences(before: str, after: str) -> tuple[list[Span], list[Span]]:
+    """Each text in stretches, of which those that the other lacks are marked."""
+    old, new = _WORDS.findall(before), _WORDS.findall(after)
+    start = common_prefix_length(old, new)
+    left, right = [Span("".join(old[:start]), False)], [Span("".join(new[:start]), False)]
+    old, new = old[start:], new[start:]
+    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(
+        None, old, new
+    ).get_opcodes():
+        removed, added = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
+        # A space that two unlike phrases share would only break their marks up.
+        is_marked = kind != "equal" or (removed == " " and old[old_end:] != new[new_end:])
+        _append(left, Span(removed, is_marked))
+        _append(right, Span(added, is_marked))
+    return [span for span in left if span.text], [span for span in right if span.text]
+
+
+def cut_short(spans: list[Span]) -> list[Span]:
+    """For a terminal or a page."""
+    kept: list[Span] = []
+    for span in spans:
+        if sum(len(earlier.text) for earlier in kept) >= _WHOLE:
+            return [*kept, Span("…", False)]
+        kept.append(span._replace(text=excerpt(span.text, _STRETCH)))
+    return kept
+
+
+def _append(spans: list[Span], span: Span) -> None:
+    if spans[-1].is_marked == span.is_marked:
+        spans[-1] = span._replace(text=spans[-1].text + span.text)
+    elif span.text:
+        spans.append(span)

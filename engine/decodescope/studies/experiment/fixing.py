@@ -10,7 +10,7 @@ from decodescope.analysis.requests.latency import finish_reasons, output_lengths
 from decodescope.backends.backend import Backend
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import counted
-from decodescope.grammar.patches.merging import merged
+from decodescope.grammar.patches.schema_text import merged
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes

@@ -1,10 +1,14 @@
-"""What can be told of a model and its prompts without its weights."""
+"""What can be told of a model and its prompts without its weights, and the words for it."""
 
-from pydantic import Field
+from collections.abc import Iterable, Mapping
 
+from pydantic import BaseModel, Field
+
+from decodescope.formatting import ABSENT, excerpt
+from decodescope.presentation.setup import format_recommended
 from decodescope.session.info import FrozenModel, PromptCheck
 from decodescope.spec.groups.prompts import FimOrder
-from decodescope.studies.model_info.problems import Problem
+from decodescope.spec.run_spec import RunSpec
 
 # What each order sends, after any BOS.
 FIM_LAYOUTS: dict[FimOrder, tuple[str, ...]] = {
@@ -15,6 +19,36 @@ FIM_LAYOUTS: dict[FimOrder, tuple[str, ...]] = {
     "joined": ("PRE", "SUF", "suffix", "MID", "prefix"),
 }
 FIM_CAVEAT = "Having these tokens does not prove that the model was trained to fill in the middle."
+_LISTED = 24
+
+
+class Problem(BaseModel):
+    # That of the first prompt to have it. It goes on from the prompt's name.
+    text: str
+    # Among the spec's distinct prompts.
+    indices: list[int]
+
+
+def add_problems(problems: dict[str, Problem], index: int, texts: Mapping[str, str]) -> None:
+    """`texts` are one prompt's, by kind."""
+    for kind, text in texts.items():
+        problems.setdefault(kind, Problem(text=text, indices=[])).indices.append(index)
+
+
+def prompt_name(spec: RunSpec, index: int) -> str:
+    return spec.prompts[index].title(index) if spec.prompts else "The prompt"
+
+
+def as_checks(spec: RunSpec, problems: Mapping[str, Problem]) -> list[PromptCheck]:
+    checks = []
+    for kind, problem in problems.items():
+        first, *others = problem.indices
+        more = f" The same holds for {len(others):,} more." if others else ""
+        message = f"{prompt_name(spec, first)} {problem.text}{more}"
+        # A single prompt fills the batch with copies of itself.
+        requests = problem.indices if spec.prompts else range(spec.slots)
+        checks.append(PromptCheck(kind=kind, requests=tuple(requests), message=message))
+    return checks
 
 
 class FimTokens(FrozenModel):
@@ -60,3 +94,41 @@ class Inspection(FrozenModel):
 
     info: ModelInfo
     problems: dict[str, Problem] = Field(default_factory=dict)
+
+
+def describe_model(model: ModelInfo) -> dict[str, str]:
+    def named(ids: Iterable[int | None]) -> str:
+        return (
+            ", ".join(f"{model.token_texts[token]} ({token})" for token in ids if token is not None)
+            or "none"
+        )
+
+    more = len(model.special_ids) - _LISTED
+    facts = {
+        "Architecture": model.architecture or ABSENT,
+        "Context": f"{model.context_length:,} tokens" if model.context_length else ABSENT,
+        "Vocabulary": f"{model.vocab_size:,} tokens",
+        "BOS": named([model.bos_id]) + (", added to raw text" if model.adds_bos else ""),
+        "End tokens": named(model.eos_ids),
+        "Special tokens": named(model.special_ids[:_LISTED])
+        + (f" and {more:,} more" if more > 0 else ""),
+    }
+    if model.system:
+        facts["System message"] = excerpt(model.system, 400)
+    if model.stop:
+        facts["Stop strings"] = ", ".join(map(repr, model.stop))
+    if model.recommended:
+        facts["Recommended"] = format_recommended(model.recommended)
+    if not (fim := model.fim):
+        return facts | {"FIM": str(model.no_fim)}
+    markers = {"PRE": fim.prefix_id, "SUF": fim.suffix_id, "MID": fim.middle_id}
+    layout = [
+        named([markers[part]]) if part in markers else f"‹{part}›"
+        for part in FIM_LAYOUTS[fim.order]
+    ]
+    bos = [] if fim.bos_id is None else [named([fim.bos_id])]
+    return facts | {
+        "FIM": f"{fim.order}: {' '.join(bos + layout)}",
+        "FIM end tokens": named(fim.end_ids),
+        "FIM evidence": " ".join(fim.evidence),
+    }

@@ -51,7 +51,7 @@ def make_case(names: list[str], logits: NDArray[Any], settings: dict[str, list[A
         {name: values[row % len(values)] for name, values in settings.items()}
         for row in range(len(logits))
     )
-    chains = tuple(validated(Sampling, values).chain_params for values in chosen)
+    chains = tuple(validated(Sampling, given).chain_params for given in chosen)
     is_basic = all(chain == ChainParams(*chain.basic) for chain in chains)
     params = [chain.basic for chain in chains]
     return Case(names, logits.astype(np.float32), params, () if is_basic else chains)

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.errors import DecodescopeError
-from decodescope.sampling.chain import after_all
 from decodescope.sampling.filters import softmax
 from decodescope.sampling.order import full_order
 from decodescope.sampling.reference import ranking
 from decodescope.sampling.samplers import OURS, SamplingParams
-from decodescope.sampling.stages import STAGES, ChainParams, History
+from decodescope.sampling.stages import STAGES, ChainParams, History, after_all
 from decodescope.studies.sampler_check.cases import Case
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 

@@ -7,10 +7,29 @@ from pydantic import Field
 
 from decodescope.sampling.samplers import SamplingParams
 from decodescope.session.info import FrozenModel, ServerInfo
-from decodescope.studies.sampler_check.solution_result import SolutionResult
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 
 SamplerVerdict = Literal["pass", "fail", "inconclusive"]
+
+
+class WorkloadResult(FrozenModel):
+    name: str
+    batch_size: int
+    vocab_size: int
+    verdict: str
+    # The median of so many calls. None where it failed, or ran in Triton's interpreter.
+    latency_ms: float | None = None
+    timed_calls: int = 0
+
+
+class SolutionResult(FrozenModel):
+    name: str
+    definition: str
+    language: str
+    interpreted: bool
+    workloads: list[WorkloadResult]
+    # In flashinfer-bench's format, one for each workload of a file.
+    traces: list[dict[str, Any]] = Field(default_factory=list)
 
 
 class Deviation(FrozenModel):

@@ -1,5 +1,6 @@
 """A verification in words, the same in the terminal, the window and the report page."""
 
+from collections import Counter
 from pathlib import PureWindowsPath
 
 from decodescope.formatting import ABSENT, format_number, format_percent
@@ -10,6 +11,8 @@ from decodescope.studies.sampler_check.result import (
     Deviation,
     RowResult,
     SamplerCheckResult,
+    SolutionResult,
+    WorkloadResult,
 )
 
 ROW_COLUMNS = {
@@ -37,6 +40,7 @@ CHECK_COLUMNS = {
     "Result": "A check is skipped when it depends on one that failed.",
     "Detail": "What it found.",
 }
+WORKLOAD_COLUMNS = ["Workload", "Batch", "Vocabulary", "Verdict", "Latency (ms)"]
 _NAMED_TOKENS = 3
 
 
@@ -71,6 +75,11 @@ def format_check(check: CheckResult) -> list[str]:
     return [CHECKS.get(check.name, check.name), check.verdict, check.detail]
 
 
+def format_workload(one: WorkloadResult) -> list[str]:
+    sizes = [f"{one.batch_size:,}", f"{one.vocab_size:,}"]
+    return [one.name, *sizes, one.verdict, format_number(one.latency_ms)]
+
+
 def describe_verification(verification: SamplerCheckResult) -> dict[str, str]:
     facts = {"Verdict": f"{verification.verdict.upper()}. {verification.message}"}
     if verification.cause:
@@ -94,10 +103,28 @@ def describe_verification(verification: SamplerCheckResult) -> dict[str, str]:
                     _format_deviation(token, verification) for token in tokens[:_NAMED_TOKENS]
                 )
     if verification.solution:
-        facts |= verification.solution.facts()
+        facts |= _describe_solution(verification.solution)
     device = f" on {verification.device}" if verification.device else ""
     facts["Sampler"] = f"{sampler_name(verification)}{device}, with {verification.source}"
     return facts | {"Reference rule": verification.rule}
+
+
+def _describe_solution(solution: SolutionResult) -> dict[str, str]:
+    verdicts = Counter(workload.verdict for workload in solution.workloads)
+    timed = sorted(
+        (workload.latency_ms, workload.batch_size)
+        for workload in solution.workloads
+        if workload.latency_ms is not None
+    )
+    ends = dict.fromkeys(timed[:1] + timed[-1:])
+    latency = " to ".join(f"{format_number(ms)} ms for a batch of {batch:,}" for ms, batch in ends)
+    if solution.interpreted:
+        latency = "not measured, since it ran in Triton's interpreter"
+    return {
+        "Solution": f"{solution.name} ({solution.language}), for {solution.definition}",
+        "Workloads": ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items()),
+        "Latency": latency or "not measured",
+    }
 
 
 def _describe_order(verification: SamplerCheckResult) -> str:

@@ -29,10 +29,13 @@ from decodescope.worker.decode.passes import Passes
 from decodescope.worker.decode.preparation import prepare, with_batch_size
 from decodescope.worker.decode.tool_grammars import with_tool_grammars
 from decodescope.worker.device import release_memory
-from decodescope.worker.grammars.checking import check_quickly, own_grammar_problems
+from decodescope.worker.grammars.checking import (
+    check_has_sentences,
+    check_quickly,
+    own_grammar_problems,
+)
 from decodescope.worker.grammars.matchers import Matchers
 from decodescope.worker.grammars.protocols import GrammarEngine
-from decodescope.worker.grammars.sentences import check_has_sentences
 from decodescope.worker.job import EngineJob
 from decodescope.worker.measure.gpu_check import kernels_device
 from decodescope.worker.models.libraries import files_for_llama_cpp

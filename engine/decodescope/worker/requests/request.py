@@ -8,9 +8,9 @@ import numpy as np
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.grammar.validity import Validity, validate_output
-from decodescope.sampling.chain import active_stages
 from decodescope.sampling.filters import next_mu
 from decodescope.sampling.params import History
+from decodescope.sampling.stages import active_stages
 from decodescope.session.records import FinishReason, Table, make_rows
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.grammars.cursor import Cursor

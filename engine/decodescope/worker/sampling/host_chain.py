@@ -12,12 +12,11 @@ from time import thread_time_ns
 import numpy as np
 
 from decodescope.sampling import filters
-from decodescope.sampling.chain import active_stages
 from decodescope.sampling.dry import dry_penalties, dry_window
 from decodescope.sampling.order import full_order
 from decodescope.sampling.penalties import penalty_starts
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams
-from decodescope.sampling.stages import STAGES, ChainParams, History
+from decodescope.sampling.stages import STAGES, ChainParams, History, active_stages
 from decodescope.worker.kernels import sampler as fused
 from decodescope.worker.kernels import stages as kernels
 from decodescope.worker.kernels.rows import Floats, Ints

@@ -86,7 +86,10 @@ class Masks:
             mask = self._row_bytes[row]
             for eos in self._vocabulary.eos_ids:
                 byte, bit = divmod(eos, 8)
-                mask[byte] = mask[byte] & ~(1 << bit) | complete << bit
+                if complete:
+                    mask[byte] |= 1 << bit
+                else:
+                    mask[byte] &= ~(1 << bit)
 
     def apply(self, logits: Tensor) -> Masked:
         """For the positions last computed."""

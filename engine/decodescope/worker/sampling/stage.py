@@ -1,6 +1,8 @@
 """A run's sampling stage: the minimum length, and then the sampler's own stages."""
 
+import math
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +10,9 @@ import torch
 from torch import Tensor
 
 from decodescope.sampling.filters import mirostat_mu
+from decodescope.sampling.penalties import penalised, penalty_starts
 from decodescope.sampling.samplers import OURS, SAMPLER_STAGES, SamplingParams
+from decodescope.session.records import Table
 from decodescope.spec.own_settings import values_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.stage_checks import stages_in_use
@@ -18,7 +22,6 @@ from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position, StageTrace
 from decodescope.worker.requests.request import ILLEGAL_TOKEN, RunningRequest
 from decodescope.worker.sampling import host_chain, ours
-from decodescope.worker.sampling.adjusting import held_to_length, penalised_on_device
 from decodescope.worker.sampling.function import SampleFunction, call_sampler
 from decodescope.worker.sampling.ours import Distribution, HostDistribution
 from decodescope.worker.timing.clock import Clock
@@ -166,3 +169,38 @@ def _arguments(positions: list[Position], device: torch.device) -> dict[str, Any
         name: values[0] if len(set(values)) == 1 else torch.tensor(values, device=device)
         for name, values in zip(SamplingParams._fields, columns, strict=True)
     }
+
+
+def held_to_length(logits: Tensor, positions: list[Position]) -> Tensor:
+    """A short row loses its EOS, unless a grammar allows nothing else."""
+    is_short = [position.is_too_early_to_end for position in positions]
+    if not any(is_short):
+        return logits
+    ends = np.array(positions[0].request.vocabulary.eos_ids, np.int64)
+    if logits.is_cpu:
+        rows = logits.numpy().copy()
+        for row in compress(rows, is_short):
+            held, row[ends] = row[ends], -math.inf
+            if not row.max() > -math.inf:
+                row[ends] = held
+        return torch.from_numpy(rows)
+    rest = logits.index_fill(-1, upload(ends, logits.device), -math.inf)
+    suppressed = upload(np.array(is_short), logits.device) & (rest.amax(-1) > -math.inf)
+    return torch.where(suppressed[:, None], rest, logits)
+
+
+def penalised_on_device(logits: Tensor, positions: list[Position]) -> Tensor:
+    """By the repetition penalty, with no wait for the device."""
+    # For each penalty, its tokens as places in the flattened logits.
+    places: dict[float, list[Table]] = {}
+    for row, position in enumerate(positions):
+        params = position.request.chain_params
+        if params.repetition_penalty != 1:
+            history = position.history
+            tokens = history.tokens[penalty_starts(params, history)[0] :]
+            places.setdefault(params.repetition_penalty, []).append(row * logits.shape[-1] + tokens)
+    for penalty, parts in places.items():
+        seen = upload(np.concatenate(parts), logits.device)
+        scores = penalised(logits.flatten().gather(0, seen), penalty)
+        logits = logits.flatten().scatter(0, seen, scores).view(logits.shape)
+    return logits

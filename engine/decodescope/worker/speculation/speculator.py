@@ -10,9 +10,9 @@ from decodescope.spec.groups.speculation import Speculation
 from decodescope.worker.device import download, upload
 from decodescope.worker.requests.position import ACCEPT, DRAFT, Position
 from decodescope.worker.requests.request import RunningRequest
+from decodescope.worker.sampling.ours import DenseDistribution
 from decodescope.worker.sampling.stage import Sampler
 from decodescope.worker.sampling.strategies import Selection
-from decodescope.worker.speculation.acceptance import is_close_enough, rejection_sample
 from decodescope.worker.speculation.drafter import Drafter
 from decodescope.worker.speculation.suffix import SuffixAutomaton
 
@@ -160,3 +160,24 @@ class Speculator:
             request.is_thinking = marks[-1] == start if marks else request.is_thinking
         marks = [token for token in request.drafts[: position.depth] if token in self._thinking]
         return position.draft is not None and (marks[-1] == start if marks else request.is_thinking)
+
+
+def rejection_sample(
+    target: Tensor, proposal: Tensor, drafts: Tensor, to_accept: Tensor, to_redraw: Tensor
+) -> Tensor:
+    """Tokens that follow `target`, given drafts that were drawn from `proposal`."""
+    wanted, offered = (
+        probabilities.gather(-1, drafts[:, None])[:, 0] for probabilities in (target, proposal)
+    )
+    accepted = to_accept * offered < wanted
+    corrections = DenseDistribution((target - proposal).clamp_min_(0)).pick(to_redraw)
+    return torch.where(accepted, drafts, corrections)
+
+
+def is_close_enough(logits: Tensor, drafts: Tensor, settings: Speculation) -> Tensor:
+    """The relaxed rule, on probabilities without temperature."""
+    probabilities = logits.softmax(-1)
+    drafted = probabilities.gather(-1, drafts[:, None])
+    among_the_top = (probabilities > drafted).sum(-1) < settings.relaxed_topk
+    near_the_top = drafted[:, 0] >= probabilities.amax(-1) - settings.relaxed_delta
+    return among_the_top & near_the_top & (drafted[:, 0] > 0)

@@ -7,12 +7,12 @@ from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.ollama_store import OllamaModel
 from decodescope.studies.model_info.result import Inspection, ModelInfo
 from decodescope.worker.grammars.checking import own_grammar_problems
+from decodescope.worker.models.files import recommended_by_files
 from decodescope.worker.models.gguf_files import find_gguf
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.libraries import load_without_weights
 from decodescope.worker.models.ollama.template import ollama_model_of, template_of
 from decodescope.worker.models.progress import OnProgress
-from decodescope.worker.models.recommended import recommended_by_files
 from decodescope.worker.tokenization.encoding import Encoder
 from decodescope.worker.tokenization.fim import find_fim
 from decodescope.worker.tokenization.token_table import TokenTable

@@ -15,11 +15,15 @@ from decodescope.session.records import Table
 from decodescope.spec.groups.prompts import Prompt, Turn
 from decodescope.spec.own_settings import with_own
 from decodescope.spec.run_spec import RunSpec
-from decodescope.studies.model_info.problems import Problem, add_problems, as_checks, prompt_name
-from decodescope.studies.model_info.result import FimTokens
+from decodescope.studies.model_info.result import (
+    FimTokens,
+    Problem,
+    add_problems,
+    as_checks,
+    prompt_name,
+)
 from decodescope.worker.tokenization.departure import Departures
-from decodescope.worker.tokenization.fim import find_fim
-from decodescope.worker.tokenization.infill import InfillEncoder
+from decodescope.worker.tokenization.fim import InfillEncoder, find_fim
 from decodescope.worker.tokenization.rendering_checks import RenderingChecks
 from decodescope.worker.tokenization.template import Chat, ChatMessage, Template, message
 from decodescope.worker.tokenization.token_table import TokenTable

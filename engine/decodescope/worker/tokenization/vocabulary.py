@@ -88,12 +88,12 @@ class Vocabulary:
             if self.llama_cpp_model and text.decode():
                 # SentencePiece puts a space before a text, which this line break takes.
                 tokens = self.llama_cpp_model.tokenize(b"\n" + text)
-                for tokens in (
+                for split in (
                     self.llama_cpp_model.tokenize(text),
                     tokens[len(self.llama_cpp_model.tokenize(b"\n")) :],
                 ):
-                    if b"".join(self.text_pieces[token] for token in tokens) == text:
-                        return list(tokens)
+                    if b"".join(self.text_pieces[token] for token in split) == text:
+                        return list(split)
         return self.longest_matches(text)
 
     def shrunk(self, size: int) -> "Vocabulary":

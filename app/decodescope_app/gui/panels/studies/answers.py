@@ -6,13 +6,13 @@ from PySide6.QtGui import QColor, QTextCharFormat, QTextCursor
 from PySide6.QtWidgets import QComboBox, QGridLayout, QPlainTextEdit
 
 from decodescope.formatting import visible
-from decodescope.studies.answers.marking import mark_differences
 from decodescope.studies.answers.result import Answers, ShareChange
 from decodescope.studies.answers.wording import (
     SHARE_COLUMNS,
     SHARE_LABELS,
     describe_output,
     format_share_change,
+    mark_differences,
 )
 from decodescope_app.gui.widgets.basic import Card
 from decodescope_app.gui.widgets.labels import Paragraph

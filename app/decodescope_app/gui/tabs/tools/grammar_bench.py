@@ -19,11 +19,10 @@ from decodescope.formatting import visible
 from decodescope.spec.declaration import validated
 from decodescope.spec.like import stack_of
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.grammar_bench.client import file_sample, run_grammar_bench, session_samples
 from decodescope.studies.grammar_bench.own_run import as_in_session
 from decodescope.studies.grammar_bench.result import Culprit, GrammarBenchResult
-from decodescope.studies.grammar_bench.running import run_grammar_bench
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
-from decodescope.studies.grammar_bench.texts import file_sample, session_samples
 from decodescope.studies.grammar_bench.wording import (
     BENCH_FIGURES,
     describe_bench,

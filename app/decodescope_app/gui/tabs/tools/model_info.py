@@ -6,9 +6,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPlainTextEdit, QPushButton, QScrollArea, QWidget
 
 from decodescope.formatting import show_spaces, visible
-from decodescope.studies.model_info.result import ModelInfo
-from decodescope.studies.model_info.running import inspect_model
-from decodescope.studies.model_info.wording import describe_model
+from decodescope.studies.model_info.inspection import inspect_model
+from decodescope.studies.model_info.result import ModelInfo, describe_model
 from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     Card,

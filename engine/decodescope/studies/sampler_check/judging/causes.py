@@ -87,12 +87,9 @@ def _misfit(fault: Fault, failed: list[DrawnRow], passed: list[DrawnRow]) -> flo
             judge = supposed.judge()
             if judge.row("", row.counts).failures:
                 return None
-            chi_square, own_freedom = judge.chi_square(row.counts)
-            statistic, freedom, explained = (
-                statistic + chi_square,
-                freedom + own_freedom,
-                explained + 1,
-            )
+            chi_square, row_freedom = judge.chi_square(row.counts)
+            statistic, freedom = statistic + chi_square, freedom + row_freedom
+            explained += 1
         if rows is failed and not explained:
             return None
         if freedom and special.chdtrc(freedom, statistic) < _MIN_FIT:
@@ -136,14 +133,14 @@ def _leak(failed: list[DrawnRow], passed: list[DrawnRow]) -> str | None:
     for row in [*failed, *passed]:
         judge, inside = row.judge(), np.zeros_like(row.counts)
         inside[judge.valid] = row.counts[judge.valid]
-        own_strays, own_draws = int((row.counts - inside).sum()), int(row.counts.sum())
-        if own_strays > 2 + own_draws / 50 or not inside.any():
+        row_strays, row_draws = int((row.counts - inside).sum()), int(row.counts.sum())
+        if row_strays > 2 + row_draws / 50 or not inside.any():
             return None
         # A leak may also land on a valid token, and stands out if that one is rare.
         if set(judge.row("", inside).failures) - {"token"}:
             return None
         if len(judge.valid) < len(inside):
-            strays, draws = strays + own_strays, draws + own_draws
+            strays, draws = strays + row_strays, draws + row_draws
     if not strays:
         return None
     return f"a leak: about 1 draw in {draws / strays:,.0f} falls outside the valid tokens"

@@ -1,5 +1,6 @@
 """The llguidance adapter."""
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -8,9 +9,8 @@ import llguidance
 from decodescope.errors import GrammarError, RefusalError
 from decodescope.grammar.gbnf.rules import Token
 from decodescope.grammar.gbnf.writer import normalise
-from decodescope.grammar.structural_tags import parse_structural_tags
+from decodescope.grammar.structural_tags import StructuralTags, parse_structural_tags
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.worker.grammars.adapters.llguidance_tags import tags_as_lark
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -131,7 +131,7 @@ def _refuse_token(reference: Token) -> str:
 
 def _source(grammar: Grammar, specials: Mapping[str, int]) -> str:
     if grammar.format == "structural_tag":
-        return tags_as_lark(parse_structural_tags(grammar.text), _whitespace(grammar), specials)
+        return _tags_as_lark(parse_structural_tags(grammar.text), _whitespace(grammar), specials)
     if grammar.format == "json":
         return llguidance.LLMatcher.grammar_from_json_schema(
             grammar.text, defaults={"whitespace_pattern": _whitespace(grammar)}
@@ -141,3 +141,35 @@ def _source(grammar: Grammar, specials: Mapping[str, int]) -> str:
         source = normalise(grammar.text, r"\x{:02x}", _refuse_token)
         return llguidance.grammar_from("gbnf", source)
     return llguidance.grammar_from(grammar.format, grammar.text)
+
+
+def _tags_as_lark(tags: StructuralTags, whitespace: str, specials: Mapping[str, int]) -> str:
+    """A lazy lexeme reads free text up to a trigger. `specials` are matched only by their ids."""
+    spellings = "|".join(map(re.escape, sorted(specials, key=len, reverse=True))) or "(?!)"
+
+    def literal(text: str) -> str:
+        parts = filter(None, re.split(f"({spellings})", text))
+        return " ".join(
+            f"<[{specials[part]}]>" if part in specials else json.dumps(part, ensure_ascii=False)
+            for part in parts
+        )
+
+    lines, first, later = [r"TEXT: /(.|\n)*/"], [], []
+    for number, tag in enumerate(tags.tags):
+        schema = tag.schema if isinstance(tag.schema, dict) else {"allOf": [tag.schema]}
+        options = {"x-guidance": {"whitespace_pattern": whitespace}}
+        lines.append(f"json_{number}: %json {json.dumps(options | schema)}")
+        rest, trigger = f"json_{number} {literal(tag.end)}", tags.trigger_of(tag)
+        first.append(f"{literal(tag.begin)} {rest}")
+        if re.search(spellings, trigger):
+            later.append(f"TEXT {first[-1]}")
+        else:
+            lead_in = f"until_{tags.triggers.index(trigger)}"
+            lines.append(f"{lead_in}[lazy]: TEXT {literal(trigger)}")
+            later.append(f"{lead_in} {literal(tag.begin.removeprefix(trigger))} {rest}")
+    if tags.stop_after_first:
+        start = "first" if tags.at_least_one else "later | TEXT"
+    else:
+        start = "first later* TEXT" if tags.at_least_one else "later* TEXT"
+    rules = [f"start: {start}", f"first: {' | '.join(first)}", f"later: {' | '.join(later)}"]
+    return "\n".join([*rules, *dict.fromkeys(lines)])

@@ -11,11 +11,10 @@ from typing import Any
 import llama_cpp
 
 from decodescope.errors import DecodescopeError
-from decodescope.worker.models.files import ModelFiles
+from decodescope.worker.models.files import ModelFiles, recommended_by_files
 from decodescope.worker.models.gguf_files import GgufFiles
 from decodescope.worker.models.gguf_header import GgufHeader, read_gguf_header
 from decodescope.worker.models.llama_cpp.library import logged
-from decodescope.worker.models.recommended import recommended_by_files
 from decodescope.worker.tokenization.jinja import render_chat
 from decodescope.worker.tokenization.token_table import TokenTable
 from decodescope.worker.tokenization.vocabulary import Vocabulary

@@ -12,18 +12,17 @@ from decodescope.errors import tells_of_no_memory
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import free_memory
 from decodescope.worker.environment import accelerator_name, unused_gpu_notes
+from decodescope.worker.models.files import recommended_by_config, recommended_by_gguf
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.progress import OnProgress, reported_bars
-from decodescope.worker.models.recommended import recommended_by_config, recommended_by_gguf
 from decodescope.worker.models.runtime import CacheShape, Runtime
 from decodescope.worker.models.transformers import random_weights
-from decodescope.worker.models.transformers.captured_log import captured_warnings
-from decodescope.worker.models.transformers.dequantising import plan_dequantising
 from decodescope.worker.models.transformers.dtypes import (
     DtypeChoice,
     emulates_bfloat16,
     emulation_note,
     instead_of_bfloat16,
+    plan_dequantising,
 )
 from decodescope.worker.models.transformers.hub_kernels import (
     fp8_options,
@@ -33,6 +32,7 @@ from decodescope.worker.models.transformers.hub_kernels import (
 )
 from decodescope.worker.models.transformers.model import Model, auto_class
 from decodescope.worker.models.transformers.refusals import (
+    captured_warnings,
     check_gguf_rope,
     check_gguf_weights,
     check_rope,

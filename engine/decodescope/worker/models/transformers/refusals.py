@@ -1,13 +1,15 @@
 """Refuses a model that transformers has loaded, but not as its files describe it."""
 
+import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from typing import Any
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import counted, listed
 from decodescope.worker.models.gguf_header import GgufHeader
-from decodescope.worker.models.transformers.captured_log import captured_warnings
 
 # The parts for pictures and sound, prediction heads, and buffers that old checkpoints saved.
 _APART_FROM_THE_TEXT = re.compile(
@@ -113,3 +115,16 @@ def _of_the_text(names: Iterable[str], first_head: int | None) -> list[str]:
     return sorted(
         name for name in names if not (_APART_FROM_THE_TEXT.search(name) or is_a_head(name))
     )
+
+
+@contextmanager
+def captured_warnings(logger_name: str) -> Iterator[list[logging.LogRecord]]:
+    logger, log = logging.getLogger(logger_name), BufferingHandler(100_000)
+    level = logger.level
+    logger.addHandler(log)
+    logger.setLevel(logging.WARNING)
+    try:
+        yield log.buffer
+    finally:
+        logger.setLevel(level)
+        logger.removeHandler(log)

@@ -1,22 +1,22 @@
 """Finds a model's files and its tokenizer, without its weights."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import tokenizers
 import transformers
 from safetensors import SafetensorError
 
 from decodescope.errors import DecodescopeError, first_line
 from decodescope.files import expand_home
 from decodescope.spec.run_spec import RunSpec
-from decodescope.worker.models.files import ModelFiles
+from decodescope.worker.models.files import ModelFiles, recommended_by_config, recommended_by_gguf
 from decodescope.worker.models.gguf_files import find_gguf
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.hub import resolve_revision
-from decodescope.worker.models.recommended import recommended_by_config, recommended_by_gguf
-from decodescope.worker.models.transformers.gguf_tokenizer import mended
 from decodescope.worker.models.transformers.hub_kernels import (
     is_about_hub_kernels,
     needs_hub_kernel,
@@ -96,7 +96,7 @@ def with_table(tokenizer: Any, source: dict[str, Any], eos: Any) -> tuple[Any, T
     if "gguf_file" not in source:
         return tokenizer, TokenTable.of_tokenizer(tokenizer, eos)
     table = TokenTable.of_gguf(read_gguf_header(gguf_path(source)).metadata)
-    return mended(tokenizer, table), table
+    return _mended(tokenizer, table), table
 
 
 def gguf_path(source: dict[str, Any]) -> Path:
@@ -154,4 +154,46 @@ def _explain(spec: RunSpec, error: Exception) -> str:
     return (
         f"Cannot load {spec.model}: {first_line(error).rstrip('.')}. "
         "Check that the model is complete and that transformers supports it."
+    )
+
+
+def _mended(tokenizer: Any, table: TokenTable) -> Any:
+    """transformers builds a faulty tokenizer from a GGUF file."""
+    backend = tokenizer.backend_tokenizer
+    if "ByteLevel" in str(backend.decoder):
+        # transformers 5.17 puts SentencePiece's decoders first, so the tokens would be misread.
+        backend.decoder = tokenizers.decoders.ByteLevel()
+    return tokenizer if len(tokenizer) <= len(table.texts) else _respelled(tokenizer, table)
+
+
+def _respelled(tokenizer: Any, table: TokenTable) -> Any:
+    """transformers misspells some special tokens, and then adds them again past the vocabulary."""
+    description = json.loads(tokenizer.backend_tokenizer.to_str())
+    marked = table.special_ids | table.added_ids
+    model = description["model"]
+    model["vocab"] = {
+        table.texts[token] if token in marked else text: token
+        for text, token in model["vocab"].items()
+    }
+    core = tokenizers.Tokenizer.from_str(
+        json.dumps(description | {"added_tokens": [], "post_processor": None})
+    )
+    core.add_tokens(
+        [
+            tokenizers.AddedToken(
+                table.texts[token], special=token in table.special_ids, normalized=False
+            )
+            for token in sorted(marked)
+        ]
+    )
+    bos = None if table.bos_id is None else table.texts[table.bos_id]
+    if table.adds_bos:
+        core.post_processor = tokenizers.processors.TemplateProcessing(
+            [bos, "$A"], special_tokens=[(bos, table.bos_id)]
+        )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        bos_token=bos,
+        eos_token=next((table.texts[token] for token in table.eos_ids), None),
+        chat_template=table.chat_template,
     )

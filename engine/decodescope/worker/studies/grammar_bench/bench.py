@@ -14,16 +14,15 @@ from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench import scaling
 from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst
-from decodescope.worker.studies.grammar_bench.blame import blame
+from decodescope.worker.studies.grammar_bench.blame import QUICK_LOOK, blame, why_refused
 from decodescope.worker.studies.grammar_bench.budget import Budget
-from decodescope.worker.studies.grammar_bench.disagreements import disagreements
 from decodescope.worker.studies.grammar_bench.figures import (
     bench_result,
+    disagreements,
     engine_result,
     find_active_rules,
     notes_on_rules,
 )
-from decodescope.worker.studies.grammar_bench.refusal import QUICK_LOOK, why_refused
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, SpareProcesses, Trial
 from decodescope.worker.studies.grammar_bench.sequences import (
     TokenSequence,

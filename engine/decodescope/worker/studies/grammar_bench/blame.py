@@ -1,7 +1,8 @@
-"""Finds a schema's costly keywords by experiment: drop one, and time it again."""
+"""Finds a schema's costly or refused keywords by experiment: drop them, and try it again."""
 
 import time
 from collections import Counter
+from threading import Event
 from typing import NamedTuple
 
 from decodescope.formatting import format_duration
@@ -13,12 +14,14 @@ from decodescope.grammar.patches.keywords import (
     keywords_of,
 )
 from decodescope.grammar.patches.parts import Schema
+from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.result import Blame, Culprit
+from decodescope.studies.grammar_bench.spec import ResourceLimits
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.studies.grammar_bench.budget import Budget
-from decodescope.worker.studies.grammar_bench.refusal import refused_keywords
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
 from decodescope.worker.studies.grammar_bench.trial import Task
+from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 # Smaller savings are within the noise of a busy machine.
 _MIN_SHARE = 0.4
@@ -29,6 +32,8 @@ _WINS = 0.75
 _SECOND_LOOKS, _SHORT_MS = 3, 250
 # A saving this large stands even if no time is left to confirm it.
 _SURE_SHARE, _SURE_MS = 0.75, 500
+QUICK_LOOK = ResourceLimits(seconds=3)
+_NAMED = 3
 
 
 class Costs(NamedTuple):
@@ -154,3 +159,67 @@ def _past_the_limit(keyword: str, path: str, patched: str, advice: str, without:
         f"{format_duration(without.compile)}. {advice}"
     )
     return Culprit(keyword=keyword, path=path, cost="limit", message=message, patched=patched)
+
+
+def why_refused(grammar: Grammar, vocabulary: Vocabulary, stop: Event) -> str:
+    """For a run whose engine has refused the grammar. Empty if no keyword is to blame."""
+    if grammar.format != "json":
+        return ""
+    with Sandbox(grammar.chosen_engine, vocabulary, QUICK_LOOK, stop) as sandbox:
+        culprits = refused_keywords(sandbox, grammar, QUICK_LOOK.seconds).culprits
+    if not culprits:
+        return ""
+    named = [f"`{culprit.keyword}` at `{culprit.path}`" for culprit in culprits[:_NAMED]]
+    named += [f"{len(culprits) - _NAMED:,} more"] if len(culprits) > _NAMED else []
+    how = " `decodescope grammar FILE --blame --json` gives that schema."
+    return (
+        f"It compiles the schema without {' and '.join(named)}, but that schema accepts more "
+        f"values.{how if culprits[0].patched else ''}"
+    )
+
+
+def refused_keywords(sandbox: Sandbox, grammar: Grammar, seconds: float) -> Blame:
+    """Each culprit's patch lacks all the culprits, since the engine takes no other."""
+    schema, budget = Schema(grammar.text), Budget(seconds)
+    keywords = keywords_of(schema)
+
+    def text_without(indices: list[int]) -> str:
+        patched = Schema(grammar.text)
+        droppable = keywords_of(patched)
+        for index in indices:
+            drop(droppable[index])
+        return patched.patched_text()
+
+    def compiles_without(indices: list[int]) -> bool:
+        task = Task(grammar.model_copy(update={"text": text_without(indices)}))
+        status = budget.run(sandbox, task).status
+        if status == "timeout":
+            raise TimeoutError
+        return status == "ok"
+
+    def needed(gone: list[int], suspects: list[int]) -> list[int]:
+        """The fewest suspects that must go too, by halving. It compiles without all of both."""
+        if compiles_without(gone):
+            return []
+        if len(suspects) == 1:
+            return suspects
+        # Containers come last, and are put back first: one is blamed only if nothing in it is.
+        inner, outer = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+        outer = needed(gone + inner, outer)
+        return needed(gone + outer, inner) + outer
+
+    try:
+        everything = list(range(len(keywords)))
+        can_mend = bool(keywords) and compiles_without(everything)
+        guilty = needed([], everything) if can_mend else []
+    except TimeoutError:
+        return Blame(culprits=[], tried=0, keywords=len(keywords))
+    deletes_fields = any(holds_fields(keywords[index]) for index in guilty)
+    patched, culprits = None if deletes_fields else text_without(guilty), []
+    for keyword in (keywords[index] for index in guilty):
+        name, path = keyword.name, schema.pointer(keyword.part)
+        message = f"`{name}` at `{path}` is not supported. {drop_advice(keyword)}"
+        culprits.append(
+            Culprit(keyword=name, path=path, cost="refused", message=message, patched=patched)
+        )
+    return Blame(culprits=culprits, tried=len(keywords), keywords=len(keywords))

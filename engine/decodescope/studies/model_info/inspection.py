@@ -15,8 +15,7 @@ from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.own_settings import SAMPLER_KEYS
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import SETTINGS
-from decodescope.studies.model_info.problems import Problem, as_checks
-from decodescope.studies.model_info.result import Inspection, ModelInfo
+from decodescope.studies.model_info.result import Inspection, ModelInfo, Problem, as_checks
 
 # A large set is sent in batches of this much text, since each is copied several times on its way.
 _BATCH_CHARACTERS = 20_000_000

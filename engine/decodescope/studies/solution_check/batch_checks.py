@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 from decodescope.backends.local.engine import Engine
 from decodescope.backends.local.location import Location
-from decodescope.backends.local.wire import Message
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import Progress
 from decodescope.studies.sampler_check.cases import pack_cases
-from decodescope.studies.sampler_check.result import SamplerCheckResult
-from decodescope.studies.sampler_check.running import Watchdog
-from decodescope.studies.sampler_check.solution_result import SolutionResult, WorkloadResult
+from decodescope.studies.sampler_check.client import Watchdog
+from decodescope.studies.sampler_check.result import (
+    SamplerCheckResult,
+    SolutionResult,
+    WorkloadResult,
+)
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.solution import Solution
 from decodescope.studies.solution_check.trace import Execution, trace_record
@@ -72,7 +74,7 @@ def _check(
     stop: Event,
     on_update: Callable[[Progress], None],
 ) -> _Checked | None:
-    case, watch = batch.load(), _Watch(spec.call_seconds)
+    case, watch = batch.load(), Watchdog(spec.call_seconds)
     asked = {"spec": spec, "source": "", "rule": str(spec.rule), "started": datetime.now(UTC)}
     shapes, rows = pack_cases([case])
     body = {
@@ -86,7 +88,7 @@ def _check(
             "solution_check", body, rows, stop=stop, on_update=on_update, watch=watch
         )
     except DecodescopeError as error:
-        if not watch.watchdog.is_drawing:
+        if not watch.is_drawing:
             raise
         answer = {
             "verdict": "fail",
@@ -98,24 +100,6 @@ def _check(
     answer = watch.environment | answer
     result = SamplerCheckResult.model_validate(asked | answer)
     return _Checked(batch, case.logits.shape, result, Execution.model_validate(answer))
-
-
-class _Watch:
-    """Keeps what a Trace record needs even if the solution hangs or ends the process."""
-
-    def __init__(self, call_seconds: float) -> None:
-        self.watchdog = Watchdog(call_seconds)
-        self.environment: dict[str, Any] = {}
-        self.timed_out = False
-
-    def __call__(self, message: Message | None) -> None:
-        if message and message.kind == "environment":
-            self.environment = message.body
-        try:
-            self.watchdog(message)
-        except DecodescopeError:
-            self.timed_out = True
-            raise
 
 
 def _summarise(solution: Solution, checked: list[_Checked]) -> SolutionResult:

@@ -1,11 +1,29 @@
-"""The texts that a comparison of engines is fed."""
+"""Gathers the texts to feed, and has the engine process time the grammar engines on them."""
 
+from collections.abc import Callable
 from pathlib import Path
+from threading import Event
 
+from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
+from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.own_settings import request_spec
-from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, SampleText
+from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, GrammarBenchSpec, SampleText
+
+
+def run_grammar_bench(
+    engine: Engine,
+    spec: GrammarBenchSpec,
+    *,
+    stop: Event | None = None,
+    on_update: Callable[[Progress], None] = lambda update: None,
+) -> GrammarBenchResult | None:
+    """None if it was stopped."""
+    result = engine.ask("grammar_bench", spec.model_dump_json(), stop=stop, on_update=on_update)
+    return GrammarBenchResult.model_validate(result) if result else None
+
 
 _MAX_BYTES = 20 * MAX_FED_TOKENS
 _MAX_REQUESTS = 8

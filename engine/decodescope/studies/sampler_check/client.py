@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from threading import Event
+from typing import Any
 
 from decodescope.backends.local.engine import Engine
 from decodescope.backends.local.wire import Message
@@ -47,15 +48,22 @@ def run_sampler_check(
 
 
 class Watchdog:
+    """Reads the engine's messages, and raises once a call of the sampler has taken too long."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds, self._heard = seconds, time.monotonic()
         # A hang or a crash is the sampler's fault only while it is being called.
-        self.is_drawing = False
+        self.is_drawing = self.timed_out = False
+        # A solution's Trace record needs it even if the solution hangs or ends the process.
+        self.environment: dict[str, Any] = {}
 
     def __call__(self, message: Message | None) -> None:
         if message:
             self._heard = time.monotonic()
-            if message.kind in ("drawing", "judging", "end"):
+            if message.kind == "environment":
+                self.environment = message.body
+            elif message.kind in ("drawing", "judging", "end"):
                 self.is_drawing = message.kind == "drawing"
         elif self.is_drawing and time.monotonic() - self._heard > self._seconds:
+            self.timed_out = True
             raise DecodescopeError(f"It did not return within {self._seconds:g} s, so it hangs.")
