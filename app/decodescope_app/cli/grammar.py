@@ -1,5 +1,6 @@
 """decodescope grammar"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +21,7 @@ from decodescope.studies.grammar_bench.client import file_sample, run_grammar_be
 from decodescope.studies.grammar_bench.own_run import as_in_session
 from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope_app.cli.shared import options
-from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
+from decodescope_app.cli.shared.progress import followed
 from decodescope_app.cli.shared.setting_options import with_settings
 from decodescope_app.cli.shared.terminal import AsJson, print_result
 
@@ -113,11 +114,9 @@ def grammar(
     }
     if saved and given and not text:
         settings |= as_in_session(given, saved)
-    spec, stop = validated(GrammarBenchSpec, settings), stop_on_signals()
-    with Engine(ssh, python) as client, RunProgress() as progress:
-        bench = run_grammar_bench(client, spec, stop=stop, on_update=progress.show)
-    if bench is None:
-        raise stopped("Stopped.")
+    spec = validated(GrammarBenchSpec, settings)
+    with Engine(ssh, python) as client:
+        bench = followed(partial(run_grammar_bench, client, spec), "Stopped.")
     if output:
         write_result(bench, output, overwrite)
     optimised = bench.optimised

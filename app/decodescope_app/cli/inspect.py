@@ -1,6 +1,7 @@
 """decodescope inspect"""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Exit
@@ -14,7 +15,7 @@ from decodescope.spec.settings import SETTINGS
 from decodescope.studies.model_info.inspection import inspect_model
 from decodescope.studies.model_info.result import ModelInfo, describe_model
 from decodescope_app.cli.shared import options
-from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
+from decodescope_app.cli.shared.progress import followed
 from decodescope_app.cli.shared.setting_options import with_settings
 from decodescope_app.cli.shared.terminal import AsJson, print_blocks, print_json
 
@@ -36,12 +37,8 @@ def inspect(
     with_prompts = any(key in _OF_THE_PROMPT and not key.startswith("fim.") for key in changes)
     # With no prompt, the options of an infill still change the tokens that are shown for one.
     spec = make_spec({"model": model} if with_prompts else {"model": model, "prefix": ""}, changes)
-    with Engine(ssh, python) as engine, RunProgress() as progress:
-        info = inspect_model(
-            engine, spec, with_prompts, stop=stop_on_signals(), on_update=progress.show
-        )
-    if not info:
-        raise stopped("Stopped.")
+    with Engine(ssh, python) as engine:
+        info = followed(partial(inspect_model, engine, spec, with_prompts), "Stopped.")
     if as_json:
         print_json(info.model_dump(mode="json"))
     else:

@@ -7,13 +7,14 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from decodescope.backends.local.engine import Engine
+from decodescope.backends.local.location import Location
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.files import expand_home
 from decodescope.results.kinds import write_result
 from decodescope.sampling.samplers import OURS, SAMPLERS, Ties
 from decodescope.session.reader import read_session
-from decodescope.spec.declaration import validated
+from decodescope.spec.declaration import Changes, validated
 from decodescope.spec.groups.sampling import Sampling
 from decodescope.studies.sampler_check.cases import Case, file_case, session_case
 from decodescope.studies.sampler_check.client import run_sampler_check
@@ -30,18 +31,23 @@ from decodescope.studies.solution_check.trace import write_traces
 from decodescope.studies.solution_check.workloads import (
     SolutionBatch,
     batch_of,
-    built_in_batch,
-    read_workloads,
+    batches_for,
     with_time_for,
 )
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.backends import choose_backend
-from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
+from decodescope_app.cli.shared.progress import followed
+from decodescope_app.cli.shared.setting_options import with_settings
 from decodescope_app.cli.shared.terminal import AsJson, print_result, say
 
-EachRow = Annotated[str | None, Option(help="One value, or a comma-separated value for each row.")]
+_FOR_EACH_ROW = (
+    *("temperature", "top_k", "top_p", "min_p"),
+    *("repetition_penalty", "presence_penalty", "frequency_penalty", "dry_multiplier"),
+    *("typical_p", "top_n_sigma", "xtc_probability", "xtc_threshold"),
+)
 
 
+@with_settings((f"sampling.{name}" for name in _FOR_EACH_ROW), each_row=True)
 def verify(
     sampler: Annotated[
         str,
@@ -84,18 +90,8 @@ def verify(
             )
         ),
     ] = None,
-    temperature: EachRow = None,
-    top_k: EachRow = None,
-    top_p: EachRow = None,
-    min_p: EachRow = None,
-    repetition_penalty: EachRow = None,
-    presence_penalty: EachRow = None,
-    frequency_penalty: EachRow = None,
-    dry_multiplier: EachRow = None,
-    typical_p: EachRow = None,
-    top_n_sigma: EachRow = None,
-    xtc_probability: EachRow = None,
-    xtc_threshold: EachRow = None,
+    *,
+    changes: Changes,
     seed: Annotated[int, Option(help="The seed of the random generator.")] = 0,
     order: Annotated[
         str | None,
@@ -154,21 +150,7 @@ def verify(
     spec = validated(
         SamplerCheckSpec, {"device": device, "draws": draws, "seed": seed, **rule, **limits}
     )
-    given = {
-        "temperature": temperature,
-        "top_k": top_k,
-        "top_p": top_p,
-        "min_p": min_p,
-        "repetition_penalty": repetition_penalty,
-        "presence_penalty": presence_penalty,
-        "frequency_penalty": frequency_penalty,
-        "dry_multiplier": dry_multiplier,
-        "typical_p": typical_p,
-        "top_n_sigma": top_n_sigma,
-        "xtc_probability": xtc_probability,
-        "xtc_threshold": xtc_threshold,
-    }
-    settings = {name: text.split(",") for name, text in given.items() if text is not None}
+    settings = {key.removeprefix("sampling."): text.split(",") for key, text in changes.items()}
     of_a_server = {"model": model, "prompt": prompt, "max_requests": max_requests}
     of_a_server = {name: value for name, value in of_a_server.items() if value is not None}
     if output and output.suffix.lower() == ".jsonl" and workloads and not trace:
@@ -176,32 +158,27 @@ def verify(
     _check_solution_options(spec, workloads, trace, output)
     options.check_output(output, overwrite)
     options.check_output(trace, overwrite)
-    stop = stop_on_signals()
-    with choose_backend(server, api_key_env, ssh, python) as backend, RunProgress() as progress:
+    with choose_backend(server, api_key_env, ssh, python) as backend:
         if isinstance(backend, Server):
             # scipy is slow to import, and the other commands do not need it.
             from decodescope.studies.sampler_check.server.black_box import check_server
 
             check = _server_check(spec, of_a_server, settings, bool(logits or probs))
-            verification = check_server(
-                backend, check, stop=stop, on_update=progress.show, announce=say
+            run = partial(check_server, backend, check, announce=say)
+        elif of_a_server:
+            option = next(iter(of_a_server)).replace("_", "-")
+            raise DecodescopeError(f"--{option} has no effect without --server. Leave it out.")
+        elif is_solution(sampler):
+            solution = read_solution(expand_home(sampler))
+            batches, source = _batches(solution, workloads, spec.seed, logits, probs, settings)
+            spec = with_time_for(spec, batches) if time_limit is None else spec
+            run = partial(
+                run_solution_check, Location(ssh, python), spec, solution, batches, source
             )
         else:
             assert isinstance(backend, Engine)
-            if of_a_server:
-                option = next(iter(of_a_server)).replace("_", "-")
-                raise DecodescopeError(f"--{option} has no effect without --server. Leave it out.")
-            if is_solution(sampler):
-                solution = read_solution(expand_home(sampler))
-                batches, source = _batches(solution, workloads, spec.seed, logits, probs, settings)
-                if time_limit is None:
-                    spec = with_time_for(spec, batches)
-                run = partial(run_solution_check, backend.location, spec, solution, batches, source)
-            else:
-                run = partial(run_sampler_check, backend, spec, *_cases(logits, probs, settings))
-            verification = run(stop=stop, on_update=progress.show)
-    if verification is None:
-        raise stopped("Stopped before anything could be judged.")
+            run = partial(run_sampler_check, backend, spec, *_cases(logits, probs, settings))
+        verification = followed(run, "Stopped before anything could be judged.")
     print_result(verification, as_json)
     if output:
         write_result(verification, output, overwrite)
@@ -242,12 +219,10 @@ def _batches(
             "Workloads have their own rows and settings. Leave out --logits, --probs and the "
             "sampling options, or leave out --workloads."
         )
-    if workloads:
-        return read_workloads(workloads, solution, seed), f"the workloads of {workloads.name}"
     if path := logits or probs:
         [case], source = _cases(logits, probs, settings)
         return [batch_of(path.name, case, solution)], source
-    return [built_in_batch(solution, settings)], "the built-in rows"
+    return batches_for(solution, workloads, seed, settings)
 
 
 def _server_check(
@@ -264,8 +239,8 @@ def _server_check(
     if any(len(values) > 1 for values in settings.values()):
         raise DecodescopeError("A server is checked with one value of each setting. Give one.")
     sampling = validated(Sampling, {name: values[0] for name, values in settings.items()})
-    own = sampling.model_dump(include=set(settings))
-    return validated(ServerCheck, given | {"spec": spec, "sampling": own})
+    chosen = sampling.model_dump(include=set(settings))
+    return validated(ServerCheck, given | {"spec": spec, "sampling": chosen})
 
 
 def _cases(

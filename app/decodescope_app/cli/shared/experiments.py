@@ -1,5 +1,6 @@
 """What `compare` and `sweep` share."""
 
+from functools import partial
 from pathlib import Path
 
 from typer import Exit
@@ -12,7 +13,7 @@ from decodescope.spec.trust import Trust
 from decodescope.studies.experiment.plans import Plan
 from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.wording import RATIO_LABELS, describe_errors
-from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
+from decodescope_app.cli.shared.progress import followed
 from decodescope_app.cli.shared.terminal import print_result, say
 
 
@@ -21,26 +22,18 @@ def run_plan(backends: list[Backend], plan: Plan, repeats: int | None) -> Experi
     # scipy is slow to import, and the other commands do not need it.
     from decodescope.studies.experiment.trials import run_experiment
 
-    own, stop = dict(zip(plan.specs, backends, strict=False)), stop_on_signals()
-    with backends[0], backends[-1], RunProgress() as progress:
-        result = run_experiment(
-            backends[0], plan, repeats, own_backends=own, stop=stop, on_update=progress.show
-        )
-    if not result:
-        raise stopped("Stopped before every configuration had run once.")
-    return result
+    by_name = dict(zip(plan.specs, backends, strict=False))
+    work = partial(run_experiment, backends[0], plan, repeats, own_backends=by_name)
+    with backends[0], backends[-1]:
+        return followed(work, "Stopped before every configuration had run once.")
 
 
 def run_fix(backend: Backend, session: Session, trust: Trust) -> ExperimentResult:
     from decodescope.studies.experiment.fixing import fix_grammar
 
-    with backend, RunProgress() as progress:
-        result = fix_grammar(
-            backend, session, trust, stop=stop_on_signals(), on_update=progress.show
-        )
-    if not result:
-        raise stopped("Stopped before a fix was found.")
-    return result
+    work = partial(fix_grammar, backend, session, trust)
+    with backend:
+        return followed(work, "Stopped before a fix was found.")
 
 
 def is_fixed(result: ExperimentResult) -> bool:

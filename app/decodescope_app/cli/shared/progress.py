@@ -2,7 +2,9 @@
 
 import signal
 import sys
+from collections.abc import Callable
 from threading import Event
+from typing import TypeVar
 
 from rich import progress
 from typer import Exit
@@ -12,6 +14,8 @@ from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.own_settings import request_spec
 from decodescope_app.cli.shared.terminal import err, say
+
+R = TypeVar("R")
 
 
 def stop_on_signals() -> Event:
@@ -64,3 +68,12 @@ class RunProgress(progress.Progress):
         # `update` cannot take a total back to None, which is what makes the bar pulse.
         self.tasks[0].total = None if update.fraction is None else 1.001
         self.update(self._task, description=visible(update.text), completed=update.fraction)
+
+
+def followed(work: Callable[..., R | None], if_stopped: str) -> R:
+    """Does a study under a progress bar. A signal stops it."""
+    with RunProgress() as bar:
+        result = work(stop=stop_on_signals(), on_update=bar.show)
+    if result is None:
+        raise stopped(if_stopped)
+    return result

@@ -27,8 +27,11 @@ _HEADINGS = {
 }
 
 
-def with_settings(keys: Iterable[str]) -> Callable[[Command], Command]:
-    """The options take the place of the command's parameter `changes`, which gets those given."""
+def with_settings(keys: Iterable[str], each_row: bool = False) -> Callable[[Command], Command]:
+    """The options take the place of the command's parameter `changes`, which gets those given.
+
+    With `each_row` an option is text, which may hold a value for each row of a batch.
+    """
     settings = {key.replace(".", "__"): SETTINGS[key] for key in keys}
 
     def decorate(command: Command) -> Command:
@@ -45,7 +48,7 @@ def with_settings(keys: Iterable[str]) -> Callable[[Command], Command]:
         parameters = []
         for parameter in inspect.signature(command).parameters.values():
             if parameter.name == "changes":
-                parameters += [_parameter(name, declared) for name, declared in settings.items()]
+                parameters += [_parameter(*named, each_row) for named in settings.items()]
             else:
                 parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
         # typer reads both.
@@ -56,7 +59,7 @@ def with_settings(keys: Iterable[str]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _parameter(name: str, declared: Declared) -> inspect.Parameter:
+def _parameter(name: str, declared: Declared, each_row: bool) -> inspect.Parameter:
     kind: Any = Literal[declared.choices] if declared.choices else declared.value_type
     if declared.is_list:
         kind = list[str]
@@ -67,6 +70,9 @@ def _parameter(name: str, declared: Declared) -> inspect.Parameter:
         rich_help_panel=_heading(declared),
         case_sensitive=False,
     )
+    if each_row:
+        explanation = "One value, or a comma-separated value for each row."
+        kind, option = str, Option(declared.option, help=explanation)
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation

@@ -179,7 +179,7 @@ class DropDown(QToolButton):
 class Card(QFrame):
     """A titled panel."""
 
-    def __init__(self, title: str, explanation: str) -> None:
+    def __init__(self, title: str, explanation: str, *contents: QWidget) -> None:
         super().__init__()
         self.setObjectName("card")
         self.title = with_tooltip(label(title, "title"), explanation)
@@ -198,6 +198,8 @@ class Card(QFrame):
         self.body.setSpacing(2)
         self.body.addLayout(top)
         self.maximise.hide()
+        for widget in contents:
+            self.body.addWidget(widget)
 
     def end_heading_with(self, widget: QWidget) -> None:
         self.heading.addStretch()

@@ -69,6 +69,15 @@ class SolutionBatch(NamedTuple):
         return [name for name, given in inputs.items() if isinstance(given, ScalarInput)]
 
 
+def batches_for(
+    solution: Solution, workloads: Path | None, seed: int, settings: dict[str, list[Any]]
+) -> tuple[list[SolutionBatch], str]:
+    """The batches, and where they are from in words."""
+    if workloads:
+        return read_workloads(workloads, solution, seed), f"the workloads of {workloads.name}"
+    return [built_in_batch(solution, settings)], "the built-in rows"
+
+
 def read_workloads(path: Path, solution: Solution, seed: int) -> list[SolutionBatch]:
     """Those of the solution's definition, each once."""
     lines = [

@@ -62,6 +62,14 @@ def load_sampler(name: str, order: tuple[str, ...], device: torch.device) -> Sam
     return load_user_sampler(name)
 
 
+def as_arguments(params: list[SamplingParams], device: torch.device) -> dict[str, Any]:
+    """Each setting as a number, or as a tensor where the rows differ."""
+    return {
+        name: values[0] if len(set(values)) == 1 else torch.tensor(values, device=device)
+        for name, values in zip(SamplingParams._fields, zip(*params, strict=True), strict=True)
+    }
+
+
 def call_sampler(sample: SampleFunction, logits: Tensor, **settings: Any) -> Tensor:
     """Its tokens, whose values are still the caller's to check."""
     try:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from decodescope.sampling.filters import mirostat_mu
 from decodescope.sampling.penalties import penalised, penalty_starts
-from decodescope.sampling.samplers import OURS, SAMPLER_STAGES, SamplingParams
+from decodescope.sampling.samplers import OURS, SAMPLER_STAGES
 from decodescope.session.records import Table
 from decodescope.spec.own_settings import values_of
 from decodescope.spec.run_spec import RunSpec
@@ -22,7 +22,7 @@ from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position, StageTrace
 from decodescope.worker.requests.request import ILLEGAL_TOKEN, RunningRequest
 from decodescope.worker.sampling import host_chain, ours
-from decodescope.worker.sampling.function import SampleFunction, call_sampler
+from decodescope.worker.sampling.function import SampleFunction, as_arguments, call_sampler
 from decodescope.worker.sampling.ours import Distribution, HostDistribution
 from decodescope.worker.timing.clock import Clock
 
@@ -129,7 +129,8 @@ class Sampler:
             copy = self.adjusted(copy, positions)
         with clock.device("probe"):
             copy = copy.to(model_device)
-            settings = _arguments(positions, model_device) | {"generator": self._generator}
+            params = [position.request.params for position in positions]
+            settings = as_arguments(params, model_device) | {"generator": self._generator}
         with clock.device("sampling"):
             drawn = call_sampler(self._function, copy, **settings)
         with clock.device("probe"):
@@ -160,15 +161,6 @@ def _traced(
         times_ns = position.trace.times_ns if position.trace else {}
         position.trace = StageTrace(row, position.history, times_ns)
         yield row, position.request, position.trace
-
-
-def _arguments(positions: list[Position], device: torch.device) -> dict[str, Any]:
-    """A sampler function gets each setting as a number, or as a tensor where the rows differ."""
-    columns = zip(*(position.request.params for position in positions), strict=True)
-    return {
-        name: values[0] if len(set(values)) == 1 else torch.tensor(values, device=device)
-        for name, values in zip(SamplingParams._fields, columns, strict=True)
-    }
 
 
 def held_to_length(logits: Tensor, positions: list[Position]) -> Tensor:

@@ -55,8 +55,7 @@ class SharesView(Card):
     def show_shares(self, shares: dict[str, ShareChange]) -> None:
         self.table.clear()
         for name, change in shares.items():
-            cells = (f"   {cell}" for cell in format_share_change(change))
-            self.table.add([SHARE_LABELS[name], *cells])
+            self.table.add_figures([SHARE_LABELS[name]], format_share_change(change))
         self.table.fit_height()
         self.setVisible(bool(shares))
 

@@ -20,11 +20,7 @@ from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.batch_checks import run_solution_check
 from decodescope.studies.solution_check.solution import read_solution
 from decodescope.studies.solution_check.trace import write_traces
-from decodescope.studies.solution_check.workloads import (
-    built_in_batch,
-    read_workloads,
-    with_time_for,
-)
+from decodescope.studies.solution_check.workloads import batches_for, with_time_for
 from decodescope_app.gui.widgets.basic import label, link_button, row_of
 
 
@@ -79,8 +75,8 @@ def ask_for_solution(
     assert file
     solution = read_solution(file)
     seconds = dialog.seconds.text().strip()
-    own = {"sampler": str(file)} | ({"seconds": seconds} if seconds else {})
-    spec = validated(SamplerCheckSpec, settings | own)
+    entered = {"sampler": str(file)} | ({"seconds": seconds} if seconds else {})
+    spec = validated(SamplerCheckSpec, settings | entered)
     if trace and not workloads:
         raise DecodescopeError("A Trace record names its workload. Choose a workload file too.")
     if trace and trace.exists():
@@ -89,11 +85,7 @@ def ask_for_solution(
         check_target(trace, overwrite=False)
 
     def work(**hooks: Any) -> object:
-        if workloads:
-            batches = read_workloads(workloads, solution, spec.seed)
-            source = f"the workloads of {workloads.name}"
-        else:
-            batches, source = [built_in_batch(solution, {})], "the built-in rows"
+        batches, source = batches_for(solution, workloads, spec.seed, {})
         timed = spec if seconds else with_time_for(spec, batches)
         result = run_solution_check(engine.location, timed, solution, batches, source, **hooks)
         if result and trace:

@@ -7,15 +7,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import (
-    QComboBox,
-    QPushButton,
-    QSpinBox,
-    QTabBar,
-    QTreeWidgetItem,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QComboBox, QPushButton, QSpinBox, QTabBar, QTreeWidgetItem, QWidget
 
 from decodescope.analysis.findings.finding import Finding
 from decodescope.backends.backend import Backend
@@ -125,8 +117,7 @@ class ExperimentTab(ToolTab):
             selectable=True,
         )
         self.plots = experiment_plots(theme)
-        ratios = Card("Ratios", "Click a row to plot it.")
-        ratios.body.addWidget(self.table, 1)
+        ratios = Card("Ratios", "Click a row to plot it.", self.table)
         top = split(Qt.Orientation.Horizontal, {ratios: 2200, self.plots[0]: 1000})
         plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots[1:], 1000))
         self.answers, self.agreement = AnswersView(theme), AgreementView(theme)
@@ -142,14 +133,7 @@ class ExperimentTab(ToolTab):
             self.page_bar.addTab(title)
         self.shown_variant = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.page_controls = row_of(self.page_bar, None, self.shown_variant)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(5)
-        layout.addWidget(self.controls)
-        layout.addWidget(self.facts)
-        layout.addWidget(self.page_controls)
-        for page in self.pages.values():
-            layout.addWidget(page, 1)
+        self.lay_out([self.controls, self.facts, self.page_controls], *self.pages.values())
         self.page_bar.currentChanged.connect(self._show_page)
         self.shown_variant.activated.connect(self._show_variant)
         self.table.itemClicked.connect(self._show_row)
@@ -188,13 +172,10 @@ class ExperimentTab(ToolTab):
         from decodescope.studies.experiment.fixing import fix_grammar
 
         def prepare(_: Path) -> Work:
-            session = workbench.session()
-            return partial(
-                fix_grammar, self._backend_of([session]), session, workbench.form.trust()
-            )
+            session, form = self.workbench.session(), self.workbench.form
+            return partial(fix_grammar, self._backend_of([session]), session, form.trust())
 
-        workbench = self.workbench
-        workbench.launch(prepare)
+        self.workbench.launch(prepare)
 
     def measure_grammar_overhead(self) -> None:
         variants = {"no grammar": {"grammar": None}}
@@ -258,15 +239,13 @@ class ExperimentTab(ToolTab):
         self._result = result
         self.table.clear()
         self.table.setHeaderHidden(not result)
+        self.page_controls.setVisible(bool(result))
+        for plot in self.plots:
+            plot.show_frame(None)
         if not result:
             self.facts.show_facts({}, _HINT)
-            for plot in self.plots:
-                plot.show_frame(None)
-            self.page_controls.hide()
-            self.page_bar.setCurrentIndex(0)
-            self._show_page()
+            self.show_page("Speed")
             return
-        self.page_controls.show()
         self.shown_variant.clear()
         self.shown_variant.addItems([visible(variant.name) for variant in result.variants])
         self.shown_variant.setVisible(len(result.variants) > 1)
@@ -275,22 +254,16 @@ class ExperimentTab(ToolTab):
         for stage in RATIO_LABELS:
             for index, variant in enumerate(result.variants):
                 if ratio := shown_ratios(variant).get(stage):
-                    cells = [f"   {cell}" for cell in format_ratio(ratio)]
-                    row = self.table.add(
-                        [f"{visible(variant.name)}  ", RATIO_LABELS[stage], *cells]
-                    )
+                    names = [f"{visible(variant.name)}  ", RATIO_LABELS[stage]]
+                    row = self.table.add_figures(names, format_ratio(ratio))
                     row.setData(0, _ROW, (index, stage))
                     if colour := self._colours.get(ratio.verdict or ""):
-                        row.setForeground(len(cells) + 1, QColor(colour))
+                        row.setForeground(len(RATIO_COLUMNS), QColor(colour))
                     rows.append((not colour, len(rows), row))
         if rows:
             self.table.setCurrentItem(first_claim := min(rows)[2])
             self._show_row(first_claim)
-        else:
-            self._show_variant(0)
-            for plot in self.plots:
-                plot.show_frame(None)
-        if result.is_about_answers:
+        if not rows or result.is_about_answers:
             self._show_variant(0)
         self.show_page("Answers" if result.is_about_answers else "Speed")
 
@@ -313,8 +286,8 @@ class ExperimentTab(ToolTab):
         result = self._result
         assert result
         variant = result.variants[index]
-        overall, own = describe_overall(result), describe_variant(result, variant)
-        facts = own | overall if describe_errors(result, variant) else overall | own
+        overall, of_variant = describe_overall(result), describe_variant(result, variant)
+        facts = of_variant | overall if describe_errors(result, variant) else overall | of_variant
         self.facts.show_facts(facts | {"Method": describe_method(result)})
         self.shown_variant.setCurrentIndex(index)
         self.shares.show_shares(variant.answers.shares if variant.answers else {})

@@ -4,15 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QComboBox,
-    QFileDialog,
-    QPlainTextEdit,
-    QPushButton,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QPlainTextEdit, QPushButton
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
@@ -34,7 +26,7 @@ from decodescope.studies.grammar_bench.wording import (
 from decodescope_app.gui.panels.studies.grammar_bench_plots import MaskTimePlot, ScalingPlot
 from decodescope_app.gui.panels.studies.grammar_change import GrammarChange
 from decodescope_app.gui.state.run_thread import Work
-from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
+from decodescope_app.gui.tabs.tools.tool_tab import ToolTab, choice_box, start_button
 from decodescope_app.gui.widgets.basic import Card, label, row_of, split, tooltip, with_tooltip
 from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import Theme
@@ -59,17 +51,16 @@ class GrammarBenchTab(ToolTab):
 
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
-        self.start = QPushButton("Compare engines")
+        self.start = start_button("Compare engines")
         self.optimise = with_tooltip(
             QPushButton("Optimise"),
             "Make the GBNF in Settings faster, without changing the texts that it accepts.",
         )
         self.change = GrammarChange()
         self.source = with_tooltip(
-            QComboBox(), "The text to time the masks on. With no session, it is random text."
+            choice_box(_SOURCES),
+            "The text to time the masks on. With no session, it is random text.",
         )
-        for source, title in _SOURCES.items():
-            self.source.addItem(title, source)
         self.blame = with_tooltip(
             QCheckBox("Find slow keywords"),
             "Remove each keyword of the schema in turn, and time it again.",
@@ -82,42 +73,32 @@ class GrammarBenchTab(ToolTab):
         self.remarks.setFrameShape(QPlainTextEdit.Shape.NoFrame)
         self.plots = MaskTimePlot(theme), ScalingPlot(theme)
         self.disagreements = TextTable({"Token": "", "After": "", "Allowed by": ""}, wide=2)
-        figures = Card("Figures", "Hover over a figure's name for its meaning.")
-        remarks = Card("Results", "Unsupported grammars, rejected texts and slow keywords.")
-        self._disputes = Card(
-            "Where the masks disagree", "The tokens that only some grammar engines allow."
+        figures = Card("Figures", "Hover over a figure's name for its meaning.", self.figures)
+        remarks = Card(
+            "Results", "Unsupported grammars, rejected texts and slow keywords.", self.remarks
         )
-        figures.body.addWidget(self.figures)
-        remarks.body.addWidget(self.remarks)
-        self._disputes.body.addWidget(self.disagreements)
-
+        explanation = "The tokens that only some grammar engines allow."
+        self._disputes = Card("Where the masks disagree", explanation, self.disagreements)
         self.controls = row_of(
             self.start, self.optimise, label("Text"), self.source, self.blame, self.scaling, None
         )
         across = Qt.Orientation.Horizontal
         top = split(across, {figures: 1000, remarks: 1000})
         plots = split(across, {self.plots[0]: 1000, self.plots[1]: 1000})
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.controls)
-        heights: dict[QWidget, int] = {top: 2600, plots: 2300, self._disputes: 1500}
-        self._comparison = split(Qt.Orientation.Vertical, heights)
-        layout.addWidget(self._comparison, 1)
-        layout.addWidget(self.change, 1)
+        self._comparison = split(
+            Qt.Orientation.Vertical, {top: 2600, plots: 2300, self._disputes: 1500}
+        )
+        self.lay_out([self.controls], self._comparison, self.change)
 
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
-        self.start.setObjectName("primary")
-        form = workbench.form
-        self.change.used.connect(form.grammar.use)
-        self.start.clicked.connect(
-            lambda: workbench.launch(lambda _: self._work(form.spec(needs_prompts=False)))
-        )
-        self.optimise.clicked.connect(
-            lambda: workbench.launch(
-                lambda _: self._work(form.spec(needs_prompts=False), optimize=True)
-            )
-        )
+        self.change.used.connect(workbench.form.grammar.use)
+        self.start.clicked.connect(lambda: self._launch(optimize=False))
+        self.optimise.clicked.connect(lambda: self._launch(optimize=True))
+
+    def _launch(self, optimize: bool) -> None:
+        form = self.workbench.form
+        self.workbench.launch(lambda _: self._work(form.spec(needs_prompts=False), optimize))
 
     def optimise_the_sessions(self) -> None:
         """For a finding: the grammar, the engine and the outputs that it is about."""
@@ -125,7 +106,7 @@ class GrammarBenchTab(ToolTab):
         session = self.workbench.session
         self.workbench.launch(lambda _: self._work(session().info.spec, optimize=True))
 
-    def _work(self, spec: RunSpec, optimize: bool = False) -> Work | None:
+    def _work(self, spec: RunSpec, optimize: bool) -> Work | None:
         session = self.workbench.playhead.session
         if not spec.grammar:
             raise DecodescopeError("There is no grammar to time. Choose one in Settings.")
@@ -167,29 +148,23 @@ class GrammarBenchTab(ToolTab):
             plot.show_frame(bench)
         self._disputes.setVisible(bool(bench and bench.disagreements))
         self.remarks.clear()
-        self.figures.clear()
-        self.disagreements.clear()
         for table in (self.figures, self.disagreements):
+            table.clear()
             table.setHeaderHidden(not bench)
         if not bench:
             return
         self.figures.set_columns(dict.fromkeys(["", *bench.engines], ""))
         columns = [format_engine_result(result) for result in bench.engines.values()]
         for name, *cells in zip(BENCH_FIGURES, *columns, strict=True):
-            row = self.figures.add([name, *(f"   {cell}" for cell in cells)])
+            row = self.figures.add_figures([name], cells)
             row.setToolTip(0, tooltip(BENCH_FIGURES[name]))
         lines = [*engine_remarks(bench), describe_bench(bench)]
         self.remarks.setPlainText("\n".join(f"• {visible(line)}" for line in lines))
         self._disputes.title.setText(f"The masks disagree at {len(bench.disagreements):,} steps")
         for disagreement in bench.disagreements[:_MAX_ROWS]:
             text = f"{disagreement.text}:" if len(bench.texts) > 1 else ""
-            self.disagreements.add(
-                [
-                    f"{text}{disagreement.token}",
-                    f"{disagreement.after[-24:]}  ",
-                    format_disagreement(disagreement),
-                ]
-            )
+            place = [f"{text}{disagreement.token}", f"{disagreement.after[-24:]}  "]
+            self.disagreements.add([*place, format_disagreement(disagreement)])
 
 
 def _first_culprit(bench: GrammarBenchResult) -> Culprit | None:

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QVBoxLayout
+from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
@@ -23,7 +23,7 @@ from decodescope.studies.load_sweep.wording import (
 )
 from decodescope_app.gui.panels.studies.load_plots import load_plots
 from decodescope_app.gui.state.run_thread import Work
-from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
+from decodescope_app.gui.tabs.tools.tool_tab import ToolTab, choice_box, start_button
 from decodescope_app.gui.widgets.basic import Card, label, row_of, split, with_tooltip
 from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.tables.text_table import TextTable
@@ -51,12 +51,10 @@ class LoadSweepTab(ToolTab):
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
         self._result: LoadResult | None = None
-        self.start = QPushButton("Start the sweep")
+        self.start = start_button("Start the sweep")
         self.mode = with_tooltip(
-            QComboBox(), "Search for the capacity, or run only the loads that you list."
+            choice_box(_MODES), "Search for the capacity, or run only the loads that you list."
         )
-        for mode, title in _MODES.items():
-            self.mode.addItem(title, mode)
         self.loads = QLineEdit(placeholderText="1, 2, 4")
         self.source = with_tooltip(
             QComboBox(),
@@ -89,22 +87,16 @@ class LoadSweepTab(ToolTab):
         self.facts = FactsCard()
         self.plots = load_plots(theme)
         self.table = TextTable(POINT_COLUMNS, selectable=True)
-        points = Card("Loads", "Click a row to open its session.")
-        points.body.addWidget(self.table, 1)
+        points = Card("Loads", "Click a row to open its session.", self.table)
         plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots, 1000))
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(5)
-        layout.addWidget(self.controls)
-        layout.addWidget(self.facts)
-        layout.addWidget(split(Qt.Orientation.Vertical, {plots: 1300, points: 1000}), 1)
+        results = split(Qt.Orientation.Vertical, {plots: 1300, points: 1000})
+        self.lay_out([self.controls, self.facts], results)
         for choice in (self.mode, self.source):
             choice.currentIndexChanged.connect(self._show_what_applies)
         self._show_what_applies()
 
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
-        self.start.setObjectName("primary")
         self.start.clicked.connect(lambda: workbench.launch(self._work))
         workbench.launched.connect(self._show_whether_free)
         workbench.live.ended.connect(self._show_whether_free)
@@ -143,8 +135,9 @@ class LoadSweepTab(ToolTab):
             if not isinstance(other := read_result(path), LoadResult) or not self._result:
                 raise DecodescopeError(f"{path} holds no load sweep.")
             self.workbench.saved_at[other.started] = path
-            own = self._result.model_copy(update={"name": self._result.name.rpartition(": ")[2]})
-            self.take_result(overlaid({"A": own, f"B ({path.name})": other}))
+            name = self._result.name.rpartition(": ")[2]
+            first = self._result.model_copy(update={"name": name})
+            self.take_result(overlaid({"A": first, f"B ({path.name})": other}))
 
     def open_point(self, is_other: bool, index: int) -> None:
         sweep = self._result and (self._result.other if is_other else self._result)
@@ -174,10 +167,10 @@ class LoadSweepTab(ToolTab):
         facts: dict[str, str] = {}
         for side, sweep in zip("AB", filter(None, (result, result and result.other)), strict=False):
             mark = f"{side}: " if result and result.other else ""
-            own = describe_sweep(sweep) | {"Notes": " ".join(sweep_notes(sweep))}
-            facts |= {mark + name: text for name, text in own.items() if text}
+            described = describe_sweep(sweep) | {"Notes": " ".join(sweep_notes(sweep))}
+            facts |= {mark + name: text for name, text in described.items() if text}
             for index in in_order(sweep):
                 name, *cells = map(visible, format_point(sweep, index))
-                row = self.table.add([mark + name, *(f"   {cell}" for cell in cells)])
+                row = self.table.add_figures([mark + name], cells)
                 row.setData(0, _POINT, (side == "B", index))
         self.facts.show_facts(facts, _HINT, lead=next(iter(facts), ""))

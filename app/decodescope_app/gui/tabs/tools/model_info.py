@@ -8,15 +8,8 @@ from PySide6.QtWidgets import QPlainTextEdit, QPushButton, QScrollArea, QWidget
 from decodescope.formatting import show_spaces, visible
 from decodescope.studies.model_info.inspection import inspect_model
 from decodescope.studies.model_info.result import ModelInfo, describe_model
-from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
-from decodescope_app.gui.widgets.basic import (
-    Card,
-    column,
-    fact_grid,
-    row_of,
-    split,
-    with_tooltip,
-)
+from decodescope_app.gui.tabs.tools.tool_tab import ToolTab, start_button
+from decodescope_app.gui.widgets.basic import Card, fact_grid, row_of, split, with_tooltip
 from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.theme import Theme, fixed_font
 from decodescope_app.gui.workbench import Workbench
@@ -32,7 +25,7 @@ class ModelInfoTab(ToolTab):
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
         self.start = with_tooltip(
-            QPushButton("Inspect"), "Read the files of the model in Settings, but not its weights."
+            start_button("Inspect"), "Read the files of the model in Settings, but not its weights."
         )
         self.preview = with_tooltip(
             QPushButton("Preview the prompt"),
@@ -43,23 +36,16 @@ class ModelInfoTab(ToolTab):
         self.template = _text_box("Press Inspect.")
         self.prompt = _text_box("Press Preview the prompt.")
         self.checks = Paragraph(look="note")
-        facts = Card("Model", "Read from the model's metadata and vocabulary.")
-        template = Card("Chat template", "The template in the model's files.")
-        self._prompt_card = Card(
-            "Exact prompt",
-            "What the model receives. For a set, this is the first prompt. A dot is a space.",
-        )
-        facts.body.addWidget(self.facts)
-        template.body.addWidget(self.template)
-        self._prompt_card.body.addWidget(self.checks)
-        self._prompt_card.body.addWidget(self.prompt)
+        facts = Card("Model", "Read from the model's metadata and vocabulary.", self.facts)
+        template = Card("Chat template", "The template in the model's files.", self.template)
+        what = "What the model receives. For a set, this is the first prompt. A dot is a space."
+        self._prompt_card = Card("Exact prompt", what, self.checks, self.prompt)
         controls = row_of(self.start, self.preview, None)
         texts = split(Qt.Orientation.Horizontal, {self._prompt_card: 1200, template: 1000})
-        column(self, controls, split(Qt.Orientation.Vertical, {facts: 1000, texts: 1200}))
+        self.lay_out([controls], split(Qt.Orientation.Vertical, {facts: 1000, texts: 1200}))
 
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
-        self.start.setObjectName("primary")
         self.start.clicked.connect(lambda: self.inspect(with_prompts=False))
         self.preview.clicked.connect(lambda: self.inspect(with_prompts=True))
 

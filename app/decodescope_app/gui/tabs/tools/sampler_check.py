@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QPushButton, QVBoxLayout
+from PySide6.QtWidgets import QFileDialog, QLineEdit
 
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
@@ -26,15 +26,8 @@ from decodescope.studies.sampler_check.wording import (
 from decodescope_app.gui.panels.studies.sampler_check_plots import Shown, sampler_check_plots
 from decodescope_app.gui.panels.studies.solution_dialog import ask_for_solution
 from decodescope_app.gui.state.run_thread import Work
-from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
-from decodescope_app.gui.widgets.basic import (
-    Card,
-    label,
-    link_button,
-    row_of,
-    split,
-    with_tooltip,
-)
+from decodescope_app.gui.tabs.tools.tool_tab import ToolTab, choice_box, start_button
+from decodescope_app.gui.widgets.basic import Card, label, link_button, row_of, split, with_tooltip
 from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme
@@ -65,54 +58,38 @@ class SamplerCheckTab(ToolTab):
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
         self._verification: SamplerCheckResult | None = None
-        self.start = QPushButton("Verify")
+        self.start = start_button("Verify")
         self.choose = link_button("Choose the sampler…")
-        self.source = QComboBox()
-        for source, title in _SOURCES.items():
-            self.source.addItem(title, source)
+        self.source = choice_box(_SOURCES)
         self.draws = with_tooltip(
-            QLineEdit(),
+            QLineEdit(placeholderText="auto"),
             "Samples per row, within a minute. Auto is 500,000, or fewer so that the built-in "
             "checks end in seconds.",
         )
-        self.draws.setPlaceholderText("auto")
         self.draws.setFixedWidth(90)
         self.facts = FactsCard()
         self.verdict = label(look="figure")
         self._colours = {"pass": STAGE_COLOURS["sampling"], "fail": theme.error}
         self.rows = TextTable(ROW_COLUMNS, selectable=True)
         self.plots = sampler_check_plots(theme)
-        rows = Card("Rows", "Failed rows come first. Click one to plot it.")
-        rows.body.addWidget(self.rows)
+        rows = Card("Rows", "Failed rows come first. Click one to plot it.", self.rows)
         self.checks = TextTable(CHECK_COLUMNS, wide=2)
         self.checks.long_text_pixels = self.rows.long_text_pixels = 300
-        self._checks_card = Card("Checks", "The cases that the built-in rows and settings cover.")
-        self._checks_card.body.addWidget(self.checks)
+        explanation = "The cases that the built-in rows and settings cover."
+        self._checks_card = Card("Checks", explanation, self.checks)
         self._checks_card.hide()
         self.rows.itemClicked.connect(lambda row: self._plot(row.data(0, _INDEX)))
 
-        controls = row_of(
-            self.start,
-            label("Logits"),
-            self.source,
-            label("Samples"),
-            self.draws,
-            self.choose,
-            None,
-            self.verdict,
-        )
+        choices = (label("Logits"), self.source, label("Samples"), self.draws, self.choose)
+        controls = row_of(self.start, *choices, None, self.verdict)
         across = Qt.Orientation.Horizontal
         top = split(across, {self._checks_card: 2000, self.plots[0]: 2000, self.plots[2]: 1000})
         bottom = split(across, {rows: 2000, self.plots[1]: 1000})
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(controls)
-        layout.addWidget(self.facts)
-        layout.addWidget(split(Qt.Orientation.Vertical, {top: 1000, bottom: 1000}), 1)
+        results = split(Qt.Orientation.Vertical, {top: 1000, bottom: 1000})
+        self.lay_out([controls, self.facts], results)
 
     def attach(self, workbench: Workbench) -> None:
         super().attach(workbench)
-        self.start.setObjectName("primary")
         self.start.clicked.connect(lambda: workbench.launch(lambda _: self._work()))
         self.choose.clicked.connect(workbench.sampler_wanted)
 
@@ -121,10 +98,10 @@ class SamplerCheckTab(ToolTab):
 
     def _work(self) -> Work | None:
         spec, source = self.workbench.form.spec(needs_prompts=False), self.source.currentData()
+        asked = spec.sampling.model_dump(include={"sampler", "order", "seed"})
+        asked |= {"device": spec.device, "draws": self._draws()}
         if source == "solution":
-            options = spec.sampling.model_dump(include={"order", "seed"})
-            options |= {"device": spec.device, "draws": self._draws()}
-            return ask_for_solution(self, self.workbench.live.engine, options)
+            return ask_for_solution(self, self.workbench.live.engine, asked)
         if self.workbench.form.server.is_in_use:
             return self._work_on_a_server(spec, source)
         basic = {name: [value] for name, value in spec.sampling.params._asdict().items()}
@@ -144,8 +121,6 @@ class SamplerCheckTab(ToolTab):
                 return None
             cases = [file_case(Path(file), source == "probabilities", settings)]
             described = f"the rows of {Path(file).name}"
-        asked = spec.sampling.model_dump(include={"sampler", "order", "seed"})
-        asked |= {"device": spec.device, "draws": self._draws()}
         check = validated(SamplerCheckSpec, asked)
         return partial(run_sampler_check, self.workbench.live.engine, check, cases, described)
 
@@ -158,16 +133,14 @@ class SamplerCheckTab(ToolTab):
                 "A server samples from its own logits. Choose a built-in source."
             )
         # Without a top-k of the user's, the check sets one that it can predict.
-        own = {
-            name: value
-            for name, value in spec.sampling.params._asdict().items()
-            if name != "top_k" or value
-        }
+        chosen = spec.sampling.params._asdict()
+        if not chosen["top_k"]:
+            del chosen["top_k"]
         limits = {"draws": self._draws(), "seconds": SERVER_SECONDS}
         asked = {
             "spec": limits | {"seed": spec.sampling.seed},
             "model": spec.model if "model" in spec.model_fields_set else None,
-            "sampling": {} if source == "built-in" else own,
+            "sampling": {} if source == "built-in" else chosen,
         }
         check, server = validated(ServerCheck, asked), self.workbench.backend()
         assert isinstance(server, Server)

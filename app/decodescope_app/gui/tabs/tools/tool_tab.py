@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QComboBox, QPushButton, QVBoxLayout, QWidget
 
 from decodescope_app.gui.widgets.theme import Theme
 from decodescope_app.gui.workbench import Workbench
@@ -16,6 +16,13 @@ class ToolTab(QWidget):
     def __init__(self, theme: Theme) -> None:
         super().__init__()
 
+    def lay_out(self, above: list[QWidget], *filling: QWidget) -> None:
+        layout = QVBoxLayout(self)
+        layout.setSpacing(5)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (*above, *filling):
+            layout.addWidget(widget, int(widget in filling))
+
     def attach(self, workbench: Workbench) -> None:
         """Gives its controls their work."""
         self.workbench = workbench
@@ -27,3 +34,17 @@ class ToolTab(QWidget):
     def show_result(self, result: Any) -> None:
         """None clears it."""
         raise NotImplementedError
+
+
+def start_button(text: str) -> QPushButton:
+    button = QPushButton(text)
+    button.setObjectName("primary")
+    return button
+
+
+def choice_box(titles: dict[str, str]) -> QComboBox:
+    """`currentData` gives the chosen title's key."""
+    box = QComboBox()
+    for key, title in titles.items():
+        box.addItem(title, key)
+    return box

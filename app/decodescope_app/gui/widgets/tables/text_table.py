@@ -107,6 +107,10 @@ class TextTable(QTreeWidget):
         self.addTopLevelItem(row)
         return row
 
+    def add_figures(self, names: list[str], figures: Iterable[str]) -> QTreeWidgetItem:
+        """With room between the figures."""
+        return self.add([*names, *(f"   {figure}" for figure in figures)])
+
     def cells(self) -> tuple[list[str], list[list[str]]]:
         """The headings and the rows, as they are shown."""
         model, columns = self.model(), range(self.columnCount())

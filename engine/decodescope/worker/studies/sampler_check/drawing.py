@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from decodescope.errors import SamplerError
-from decodescope.sampling.samplers import SamplingParams, is_sampler_file
+from decodescope.sampling.samplers import is_sampler_file
 from decodescope.sampling.stages import ChainParams, History
 from decodescope.studies.sampler_check.cases import Case
 from decodescope.studies.sampler_check.further_stages import after_further_stages
@@ -16,7 +16,12 @@ from decodescope.studies.sampler_check.judging.verdict import Tally
 from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.device import synchronise
 from decodescope.worker.job import EngineJob
-from decodescope.worker.sampling.function import SampleFunction, call_sampler, load_sampler
+from decodescope.worker.sampling.function import (
+    SampleFunction,
+    as_arguments,
+    call_sampler,
+    load_sampler,
+)
 from decodescope.worker.sampling.host_chain import run_stages
 
 # Calls grow until they take this long, so that Stop and the time limit stay close at hand.
@@ -69,7 +74,7 @@ class Drawer:
         rows, width = case.logits.shape
         given = after_further_stages(case, self._spec, _by_our_kernels)
         logits = torch.tensor(given.logits, device=self.device)
-        settings = _settings(given.params, self.device)
+        settings = as_arguments(given.params, self.device)
         counts = torch.zeros(rows * width, dtype=torch.int32, device=self.device)
         offsets = torch.arange(rows, device=self.device) * width
         fitting = min(self._spec.memory_bytes // case.logits.nbytes, _MAX_ROWS_A_CALL // rows)
@@ -120,15 +125,6 @@ def _by_our_kernels(
     row: NDArray[Any], chain: ChainParams, stages: tuple[str, ...], history: History
 ) -> NDArray[Any]:
     return run_stages(row, chain, stages, history, {}).writable_row()
-
-
-def _settings(params: list[SamplingParams], device: torch.device) -> dict[str, Any]:
-    """Scalars, or tensors where the rows differ."""
-    columns = dict(zip(SamplingParams._fields, zip(*params, strict=True), strict=True))
-    return {
-        name: values[0] if len(set(values)) == 1 else torch.tensor(values, device=device)
-        for name, values in columns.items()
-    }
 
 
 def _check_ids(tokens: Tensor, width: int) -> None:
