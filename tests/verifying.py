@@ -1,7 +1,7 @@
 """Checks a sampler in this process."""
 
 from decodescope.sampling.samplers import SAMPLERS
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.worker.studies.sampler_check.check import check_sampler
 from in_process import LocalJob

@@ -11,7 +11,7 @@ import xgrammar
 from benchmarks.common import Row, alternate, spec_for
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.spec import ResourceLimits
+from decodescope.studies.grammar_bench.contract import ResourceLimits
 from decodescope.worker.decode.model_cache import ModelCache
 from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox

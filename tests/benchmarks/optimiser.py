@@ -8,7 +8,7 @@ from decodescope.backends.local.engine import Engine
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope.studies.grammar_bench.client import run_grammar_bench
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
+from decodescope.studies.grammar_bench.contract import GrammarBenchSpec
 from decodescope_assets import EXAMPLES
 
 

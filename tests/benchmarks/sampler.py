@@ -15,11 +15,10 @@ from decodescope.sampling.samplers import (
     why_sampler_missing,
 )
 from decodescope.sampling.stages import ChainParams, History, probabilities
-from decodescope.studies.sampler_check.cases import make_case
-from decodescope.studies.sampler_check.further_stages import after_further_stages
+from decodescope.studies.sampler_check.cases import after_further_stages, make_case
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.independence import CLASSES, dependences
 from decodescope.studies.sampler_check.judging.judge import Judge
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.worker.device import synchronise
 from decodescope.worker.sampling.function import load_sampler

@@ -8,7 +8,7 @@ import pytest
 
 import tiny
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.spec import ResourceLimits
+from decodescope.studies.grammar_bench.contract import ResourceLimits
 from decodescope.worker.studies.grammar_bench.blame import blame
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
 from decodescope.worker.studies.grammar_bench.trial import Fed, Task

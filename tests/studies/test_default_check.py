@@ -10,8 +10,8 @@ from decodescope.results.kinds import read_result, write_result
 from decodescope.studies.sampler_check.cases import make_case
 from decodescope.studies.sampler_check.checks import CHECKS
 from decodescope.studies.sampler_check.client import run_sampler_check
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.independence import CLASSES, dependences
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.worker.sampling import host_chain
 from decodescope.worker.studies.sampler_check import randomness

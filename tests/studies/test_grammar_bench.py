@@ -10,8 +10,12 @@ from decodescope.errors import StoppedError
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
 from decodescope.results.kinds import write_result
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.result import ScalingPoint
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, ResourceLimits, SampleText
+from decodescope.studies.grammar_bench.contract import (
+    GrammarBenchSpec,
+    ResourceLimits,
+    SampleText,
+    ScalingPoint,
+)
 from decodescope.studies.grammar_bench.wording import engine_remarks, format_engine_result
 from decodescope.worker.studies.grammar_bench import scaling
 from decodescope.worker.studies.grammar_bench.bench import bench_engines

@@ -11,7 +11,7 @@ import pytest
 import tiny
 from decodescope.errors import DecodescopeError, GrammarError, StoppedError
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, ResourceLimits, SampleText
+from decodescope.studies.grammar_bench.contract import GrammarBenchSpec, ResourceLimits, SampleText
 from decodescope.studies.grammar_bench.wording import describe_optimised, engine_remarks
 from decodescope.worker.studies.grammar_bench import analyses, blame, budget, race, scaling
 from decodescope.worker.studies.grammar_bench.analyst import Analyst

@@ -9,7 +9,7 @@ import tiny
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.engines import why_engine_missing
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, SampleText
+from decodescope.studies.grammar_bench.contract import GrammarBenchSpec, SampleText
 from decodescope.studies.grammar_bench.wording import describe_optimised, engine_remarks
 from decodescope.worker.studies.grammar_bench import optimising, rewrite_search
 from decodescope.worker.studies.grammar_bench.bench import bench_engines

@@ -14,7 +14,7 @@ from decodescope.studies.sampler_check.cases import (
     session_case,
 )
 from decodescope.studies.sampler_check.client import run_sampler_check
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from own_files import FAULTY_SAMPLERS
 from verifying import USUAL, verified

@@ -8,8 +8,8 @@ from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.results.kinds import read_result
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.verdict import conclusive_draws
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.batch_checks import run_solution_check
 from decodescope.studies.solution_check.solution import read_solution
 from decodescope.studies.solution_check.workloads import built_in_batch, read_workloads

@@ -18,8 +18,8 @@ from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.grammar_bench.client import file_sample, run_grammar_bench, session_samples
+from decodescope.studies.grammar_bench.contract import GrammarBenchSpec
 from decodescope.studies.grammar_bench.own_run import as_in_session
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope_app.cli.shared import options
 from decodescope_app.cli.shared.progress import followed
 from decodescope_app.cli.shared.setting_options import with_settings

@@ -18,7 +18,7 @@ from decodescope.spec.declaration import Changes, validated
 from decodescope.spec.groups.sampling import Sampling
 from decodescope.studies.sampler_check.cases import Case, file_case, session_case
 from decodescope.studies.sampler_check.client import run_sampler_check
-from decodescope.studies.sampler_check.spec import (
+from decodescope.studies.sampler_check.contract import (
     SERVER_SECONDS,
     SamplerCheckSpec,
     ServerCheck,

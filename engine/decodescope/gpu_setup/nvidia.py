@@ -22,7 +22,7 @@ class NvidiaGpu(NamedTuple):
 
 
 def nvidia_gpus() -> list[NvidiaGpu]:
-    """Those with a working driver."""
+    """The GPUs that have a working driver."""
     table = _nvidia_smi("--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader")
     if rows := re.findall(r"(?m)^(.+), (\d+)[\d.]*, (\d+)\.(\d+)\s*$", table):
         return [

@@ -68,7 +68,7 @@ def constrains(schema: Any) -> bool:
 
 
 def outside_references(schema: Any) -> list[str]:
-    """Those that an output can reach, and that lead out of this schema."""
+    """The references that an output can reach, and that lead out of this schema."""
     references = [
         reference
         for part in _reachable(schema)

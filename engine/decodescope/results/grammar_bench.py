@@ -7,7 +7,7 @@ from decodescope.formatting import counted, format_duration
 from decodescope.grammar.diffs import grammar_diff
 from decodescope.presentation.blocks import Block, Grid, Passage
 from decodescope.results.kind import Headline, JsonKind
-from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.grammar_bench.contract import GrammarBenchResult
 from decodescope.studies.grammar_bench.wording import (
     BENCH_FIGURES,
     describe_bench,

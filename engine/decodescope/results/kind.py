@@ -87,7 +87,7 @@ class ResultKind(ABC, Generic[R]):
 
 
 class JsonKind(ResultKind[M]):
-    """One that is a pydantic model, and is saved as its JSON with a digest.
+    """A kind whose result is a pydantic model, saved as its JSON with a digest.
 
     A field that is added later needs a default, so that earlier files still open.
     """

@@ -68,7 +68,7 @@ def _points(result: LoadResult) -> Columns:
 
 
 def overlaid(sweeps: Mapping[str, LoadResult]) -> LoadResult:
-    """Two, by the names that tell them apart."""
+    """Joins two sweeps, under the names that tell them apart."""
     first, second = (
         sweep.model_copy(update={"name": f"{name}: {sweep.name}", "other": None})
         for name, sweep in sweeps.items()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from decodescope.export.columns import Columns, columns_of_records
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage
 from decodescope.results.kind import Headline, JsonKind
-from decodescope.studies.sampler_check.result import SamplerCheckResult
+from decodescope.studies.sampler_check.contract import SamplerCheckResult
 from decodescope.studies.sampler_check.wording import (
     CHECK_COLUMNS,
     ROW_COLUMNS,

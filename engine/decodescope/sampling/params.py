@@ -44,7 +44,7 @@ class ChainParams(NamedTuple):
 
     @property
     def basic(self) -> SamplingParams:
-        """Those that every sampler takes."""
+        """The parameters that every sampler takes."""
         return SamplingParams(self.temperature, self.top_k, self.top_p, self.min_p)
 
 

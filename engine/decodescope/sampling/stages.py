@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.sampling import filters, penalties
-from decodescope.sampling.dry import dry
 from decodescope.sampling.filters import softmax
 from decodescope.sampling.params import ChainParams, History
 from decodescope.sampling.reference import Floats
@@ -48,7 +47,7 @@ STAGES = {
     "dry": Stage(
         "DRY",
         "adjusts",
-        dry,
+        penalties.dry,
         ("dry_multiplier",),
         ("dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"),
     ),
@@ -67,7 +66,7 @@ STAGES = {
 
 @lru_cache(256)
 def active_stages(params: ChainParams, order: tuple[str, ...]) -> tuple[str, ...]:
-    """Those that are on, and can change the outcome."""
+    """The stages that are on, and can change the outcome."""
     stages = [stage for stage in order if STAGES[stage].is_on(params)]
     if params.temperature == 0:
         # It takes the likeliest token, which no truncation just before it would remove.

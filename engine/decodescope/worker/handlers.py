@@ -13,9 +13,9 @@ from decodescope.errors import DecodescopeError
 from decodescope.llama_cpp_build import run_build
 from decodescope.session.info import Outcome
 from decodescope.spec.run_spec import RunSpec
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
+from decodescope.studies.grammar_bench.contract import GrammarBenchSpec
 from decodescope.studies.sampler_check.cases import unpack_cases
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.worker.grammars.checking import check_quickly
 from decodescope.worker.job import EngineJob
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_without_weights

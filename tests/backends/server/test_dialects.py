@@ -10,8 +10,8 @@ from transformers import generation
 import decodescope
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
+from decodescope.studies.sampler_check.contract import ServerCheck
 from decodescope.studies.sampler_check.server.black_box import check_server
-from decodescope.studies.sampler_check.spec import ServerCheck
 from stand_in import DONE, chunk, paced, says, usage
 
 SCHEMA = {"type": "string"}

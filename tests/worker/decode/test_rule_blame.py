@@ -12,8 +12,8 @@ from decodescope.analysis.tokens.rule_costs import by_rule
 from decodescope.errors import StoppedError
 from decodescope.session.records import GrammarCheck
 from decodescope.spec.groups.grammar import Grammar
+from decodescope.studies.grammar_bench.contract import GrammarBenchSpec
 from decodescope.studies.grammar_bench.own_run import as_in_session, own_run
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.studies.grammar_bench.wording import describe_optimised
 from decodescope.worker.decode import rule_blame
 from decodescope.worker.decode.rule_blame import blame_rules

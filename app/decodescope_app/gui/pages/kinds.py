@@ -11,9 +11,9 @@ from decodescope.presentation.setup import format_versions
 from decodescope.results.kinds import kind_of
 from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.wording import shown_agreement, shown_ratios
-from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.grammar_bench.contract import GrammarBenchResult
 from decodescope.studies.load_sweep.result import LoadResult
-from decodescope.studies.sampler_check.result import SamplerCheckResult
+from decodescope.studies.sampler_check.contract import SamplerCheckResult
 from decodescope.studies.sampler_check.wording import sampler_name
 from decodescope_app.gui.pages.page import Page
 from decodescope_app.gui.pages.session import session_page

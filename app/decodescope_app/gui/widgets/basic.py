@@ -166,7 +166,7 @@ class DropDown(QToolButton):
         self._options = options
         menu = QMenu(self)
         for value, text in options.items():
-            menu.addAction(text).triggered.connect(lambda _=False, own=value: self.choose(own))
+            menu.addAction(text).triggered.connect(lambda _=False, key=value: self.choose(key))
         self.setMenu(menu)
         self.choose(next(iter(options)))
 

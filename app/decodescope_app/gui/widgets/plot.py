@@ -96,13 +96,13 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
         super().setTicks(ticks)
 
     def tick_positions(self) -> list[float]:
-        """Of a left axis."""
+        """Only a left axis has these."""
         # The view has its new height before the axis does.
         levels = self.tickValues(*self.range, self.linkedView().height())
         return [tick for _, ticks in levels for tick in ticks]
 
     def fit_width(self) -> None:
-        """Of a left axis, to its longest label."""
+        """Fits a left axis to its longest label."""
         labels = self._own_labels or self.tickStrings(self.tick_positions())
         width = 9 + max(map(QFontMetrics(small_font()).horizontalAdvance, labels), default=0)
         if width != self.fixedWidth:

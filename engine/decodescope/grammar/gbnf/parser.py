@@ -62,7 +62,7 @@ class Definition:
 
 
 def definitions(text: str) -> dict[str, Definition]:
-    """Of a text that parses."""
+    """The text must parse."""
     by_name: dict[str, Definition] = {}
     current = Definition(0, 0)
     comments: list[str] = []

@@ -23,7 +23,7 @@ def random_text(recogniser: Recogniser, seed: int) -> str:
     text = ""
     while state and len(text) < _MAX_LENGTH:
         classes = sorted(
-            filter(_choices, state.expected), key=lambda own: (own.negated, own.ranges)
+            filter(_choices, state.expected), key=lambda one: (one.negated, one.ranges)
         )
         if not classes or (state.is_complete and random.random() < _END_CHANCE):
             break

@@ -49,7 +49,7 @@ def from_single_runs(base_ms: float, ms: float, variance: float, claims: int) ->
 
 
 def variance_within(times: Times) -> float:
-    """Of the log of the mean, from stretches of the run, since neighbouring steps are alike."""
+    """The variance of the log mean. It comes from blocks, since neighbouring steps are alike."""
     means = block_means(times)
     return float(means.var(ddof=1) / len(means) / means.mean() ** 2) if len(means) > 1 else 1.0
 

@@ -93,7 +93,7 @@ def describe_overall(result: ExperimentResult) -> dict[str, str]:
 
 
 def _describe_quickest(result: ExperimentResult) -> dict[str, str]:
-    """Of several variants, by throughput; in a result that has none, by the whole step."""
+    """Ranks several variants by throughput, or by the whole step if there is none."""
     is_by_step = not all("throughput" in variant.metrics for variant in result.variants)
     ratios = {
         variant.name: variant.stages["total"] if is_by_step else variant.metrics["throughput"]

@@ -9,8 +9,12 @@ from decodescope.errors import DecodescopeError
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.own_settings import request_spec
-from decodescope.studies.grammar_bench.result import GrammarBenchResult
-from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, GrammarBenchSpec, SampleText
+from decodescope.studies.grammar_bench.contract import (
+    MAX_FED_TOKENS,
+    GrammarBenchResult,
+    GrammarBenchSpec,
+    SampleText,
+)
 
 
 def run_grammar_bench(

@@ -13,7 +13,7 @@ from decodescope.session.records import GrammarCheck
 from decodescope.session.session import Session
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.own_settings import request_grammars
-from decodescope.studies.grammar_bench.spec import OwnRun, SampleText
+from decodescope.studies.grammar_bench.contract import OwnRun, SampleText
 
 # A search makes dozens of trials. Each spends about this long on full masks, and on the rest.
 _TRIAL_MS = 400

@@ -11,7 +11,7 @@ from decodescope.formatting import (
 )
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.grammar.schema import ALLOWS_ANY_JSON
-from decodescope.studies.grammar_bench.result import (
+from decodescope.studies.grammar_bench.contract import (
     Disagreement,
     EngineResult,
     GrammarBenchResult,

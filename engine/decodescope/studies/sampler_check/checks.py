@@ -1,6 +1,6 @@
 """The checks of a run with no options, and what the findings of each say."""
 
-from decodescope.studies.sampler_check.result import CheckResult, RowResult
+from decodescope.studies.sampler_check.contract import CheckResult, RowResult
 
 CHECKS = {
     "settings": "Usual settings",

@@ -12,10 +12,8 @@ from decodescope.backends.local.wire import Message
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import is_sampler_file
 from decodescope.session.info import Progress
-from decodescope.studies.sampler_check.cases import Case, pack_cases
-from decodescope.studies.sampler_check.further_stages import after_further_stages
-from decodescope.studies.sampler_check.result import SamplerCheckResult
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.cases import Case, after_further_stages, pack_cases
+from decodescope.studies.sampler_check.contract import SamplerCheckResult, SamplerCheckSpec
 
 
 def run_sampler_check(

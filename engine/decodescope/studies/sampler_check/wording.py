@@ -6,7 +6,7 @@ from pathlib import PureWindowsPath
 from decodescope.formatting import ABSENT, format_number, format_percent
 from decodescope.sampling.samplers import SamplingParams
 from decodescope.studies.sampler_check.checks import CHECKS
-from decodescope.studies.sampler_check.result import (
+from decodescope.studies.sampler_check.contract import (
     CheckResult,
     Deviation,
     RowResult,

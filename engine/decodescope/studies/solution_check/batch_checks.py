@@ -11,12 +11,12 @@ from decodescope.errors import DecodescopeError
 from decodescope.session.info import Progress
 from decodescope.studies.sampler_check.cases import pack_cases
 from decodescope.studies.sampler_check.client import Watchdog
-from decodescope.studies.sampler_check.result import (
+from decodescope.studies.sampler_check.contract import (
     SamplerCheckResult,
+    SamplerCheckSpec,
     SolutionResult,
     WorkloadResult,
 )
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.solution import Solution
 from decodescope.studies.solution_check.trace import Execution, trace_record
 from decodescope.studies.solution_check.workloads import SolutionBatch

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from decodescope.files import write_text
 from decodescope.session.info import FrozenModel
-from decodescope.studies.sampler_check.result import SamplerCheckResult
+from decodescope.studies.sampler_check.contract import SamplerCheckResult
 from decodescope.studies.solution_check.solution import Solution
 from decodescope.studies.solution_check.workloads import BenchWorkload
 

@@ -15,7 +15,7 @@ from decodescope.sampling.samplers import SamplingParams
 from decodescope.sampling.stages import ChainParams
 from decodescope.session.info import FrozenModel
 from decodescope.studies.sampler_check.cases import MAX_ROWS, MAX_VALUES, Case
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.studies.solution_check.solution import Solution, parse
 
@@ -79,7 +79,7 @@ def batches_for(
 
 
 def read_workloads(path: Path, solution: Solution, seed: int) -> list[SolutionBatch]:
-    """Those of the solution's definition, each once."""
+    """Reads the workloads of the solution's definition, each once."""
     lines = [
         parse(WorkloadLine, line, f"Line {number:,} of {path} is not a workload")
         for number, line in enumerate(read_text(path, MAX_FILE_LENGTH).split("\n"), 1)

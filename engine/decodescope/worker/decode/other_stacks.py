@@ -8,7 +8,7 @@ from decodescope.session.records import RowsByRequest, Table, make_rows
 from decodescope.spec.own_settings import request_grammars
 from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.facts import engine_of
-from decodescope.studies.grammar_bench.spec import ResourceLimits
+from decodescope.studies.grammar_bench.contract import ResourceLimits
 from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
 from decodescope.worker.studies.grammar_bench.trial import Task

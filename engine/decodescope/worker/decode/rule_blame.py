@@ -9,9 +9,8 @@ from decodescope.session.records import partial_rows, rows_of
 from decodescope.session.session import Session
 from decodescope.spec.own_settings import request_grammars
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.grammar_bench.contract import GrammarBenchSpec, KeptRewrite
 from decodescope.studies.grammar_bench.own_run import own_run
-from decodescope.studies.grammar_bench.result import KeptRewrite
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench.optimising import optimise
 from decodescope.worker.tokenization.vocabulary import Vocabulary

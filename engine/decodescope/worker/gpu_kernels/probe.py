@@ -183,7 +183,7 @@ def _probe(
 def _sums(
     row: tl.tensor, width: tl.tensor, top: tl.tensor, bar: tl.tensor, TILE: tl.constexpr
 ) -> tl.tensor:
-    """Of the weights, of each weight times its logarithm, and of the tokens above the bar."""
+    """Sums the weights, each weight times its logarithm, and the tokens above the bar."""
     lanes, above = tl.arange(0, TILE), tl.zeros([TILE], tl.int32)
     whole, weighted = tl.zeros([TILE], tl.float32), tl.zeros([TILE], tl.float32)
     for start in tl.range(0, width, TILE, loop_unroll_factor=2):
@@ -228,7 +228,7 @@ def _histogram(
     offset: tl.tensor,
     TILE: tl.constexpr,
 ) -> tl.tensor:
-    """Of this part's tiles: the allowed tokens' bins, and then the masked ones'."""
+    """Counts this part's tiles: the allowed tokens' bins, and then the masked ones'."""
     lanes, counts = tl.arange(0, TILE), tl.zeros([2 * _BINS], tl.int32)
     for start in range(part * TILE, width, _HISTOGRAM_PARTS * TILE):
         ids = start + lanes

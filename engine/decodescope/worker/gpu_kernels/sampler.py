@@ -227,7 +227,7 @@ def _mass(
     floor: tl.tensor,
     TILE: tl.constexpr,
 ) -> tl.tensor:
-    """Of the tokens whose keys reach the floor. A lane's short sum loses little in float32."""
+    """Weighs the tokens whose keys reach the floor. A lane's short sum loses little in float32."""
     lanes, sums = tl.arange(0, TILE), tl.zeros([TILE], tl.float32)
     for start in tl.range(0, width, TILE, loop_unroll_factor=2):
         values = read(row, start + lanes, width)

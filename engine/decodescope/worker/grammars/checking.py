@@ -38,7 +38,7 @@ def check_has_sentences(grammar: Grammar) -> None:
 
 
 def _skeleton(printed: str) -> Rules:
-    """Of xgrammar's flat printed form, only which rules each alternative cannot do without."""
+    """Keeps, of xgrammar's printed form, only the rules that each alternative needs."""
     bodies = dict(_RULE.findall(printed))
     rules = {}
     for name, body in bodies.items():

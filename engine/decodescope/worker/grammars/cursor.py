@@ -30,7 +30,7 @@ class Cursor:
         return True
 
     def takes_draft(self, depth: int) -> bool:
-        """Of a depth that can be reached."""
+        """The depth must be one that can be reached."""
         if depth == len(self._legal):
             self.reach(depth)
             self._legal += self.allows([self._drafts[depth]])

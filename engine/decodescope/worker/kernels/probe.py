@@ -36,7 +36,7 @@ _SIGNATURE = _types.void(
 
 @kernel(sums=True)
 def _sums(logits: Floats, top: np.float32, chosen: np.float32) -> tuple[float, float, int]:
-    """Of the weights, of each weight times its logarithm, and of the tokens above the chosen."""
+    """Sums the weights, each weight times its logarithm, and the tokens above the chosen."""
     total, weighted, likelier = 0.0, 0.0, 0
     for start in range(0, len(logits), SHORT_SUM):
         part = logits[start : start + SHORT_SUM]

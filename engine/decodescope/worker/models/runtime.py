@@ -58,7 +58,7 @@ class Runtime(Protocol):
 
 @runtime_checkable
 class LaunchingRuntime(Protocol):
-    """One whose logits come to the host, so that the host must wait for its GPU at each step."""
+    """A runtime whose logits come to the host, which must so wait for its GPU at each step."""
 
     # Whether a GPU does all the work of a step.
     leaves_the_host_free: bool
@@ -71,7 +71,7 @@ class LaunchingRuntime(Protocol):
 
 @runtime_checkable
 class ChainingRuntime(Protocol):
-    """One that can be given tokens which the host has not seen, so that nothing waits for them."""
+    """A runtime that takes tokens which the host has not seen, so that nothing waits for them."""
 
     def forward_one(self, tokens: torch.Tensor) -> torch.Tensor:
         """As `forward`, with one token for each row."""

@@ -12,9 +12,8 @@ from time import thread_time_ns
 import numpy as np
 
 from decodescope.sampling import filters
-from decodescope.sampling.dry import dry_penalties, dry_window
 from decodescope.sampling.order import full_order
-from decodescope.sampling.penalties import penalty_starts
+from decodescope.sampling.penalties import dry_penalties, dry_window, penalty_starts
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams
 from decodescope.sampling.stages import STAGES, ChainParams, History, active_stages
 from decodescope.worker.kernels import sampler as fused

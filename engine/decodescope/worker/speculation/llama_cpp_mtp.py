@@ -17,8 +17,11 @@ from numpy.typing import NDArray
 from decodescope.errors import DecodescopeError
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.llama_cpp.library import logged
-from decodescope.worker.models.llama_cpp.runtime import LlamaCppRuntime, context_options
-from decodescope.worker.models.llama_cpp.sequences import SequenceRows
+from decodescope.worker.models.llama_cpp.runtime import (
+    LlamaCppRuntime,
+    SequenceRows,
+    context_options,
+)
 from decodescope.worker.models.runtime import CacheShape, Runtime
 from decodescope.worker.requests.request import RunningRequest
 from decodescope.worker.speculation.drafter import Pick

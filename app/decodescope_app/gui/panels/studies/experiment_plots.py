@@ -35,7 +35,7 @@ class Chosen(NamedTuple):
         return [(side, SIDE_COLOURS[n % len(SIDE_COLOURS)]) for n, side in enumerate(sides)]
 
     def sides(self) -> list[tuple[Side, str]]:
-        """Those that have the stage, each with its colour."""
+        """The sides that have the stage, each with its colour."""
         return [(side, colour) for side, colour in self.coloured() if self.stage in side.series]
 
 

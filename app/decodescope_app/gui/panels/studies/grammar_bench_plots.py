@@ -7,7 +7,7 @@ import pyqtgraph as pg
 from numpy.typing import ArrayLike
 
 from decodescope.formatting import format_duration
-from decodescope.studies.grammar_bench.result import GrammarBenchResult
+from decodescope.studies.grammar_bench.contract import GrammarBenchResult
 from decodescope_app.gui.widgets.plot import (
     Axis,
     PlotCard,

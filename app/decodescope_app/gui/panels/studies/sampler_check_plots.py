@@ -6,7 +6,7 @@ import numpy as np
 import pyqtgraph as pg
 
 from decodescope.formatting import format_number, format_percent
-from decodescope.studies.sampler_check.result import RowResult, SamplerCheckResult
+from decodescope.studies.sampler_check.contract import RowResult, SamplerCheckResult
 from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count, format_power
 from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme, tint
 

@@ -16,7 +16,7 @@ from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.files import check_target, expand_home
 from decodescope.spec.declaration import validated
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.solution_check.batch_checks import run_solution_check
 from decodescope.studies.solution_check.solution import read_solution
 from decodescope.studies.solution_check.trace import write_traces

@@ -12,9 +12,8 @@ from decodescope.spec.declaration import validated
 from decodescope.spec.like import stack_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.grammar_bench.client import file_sample, run_grammar_bench, session_samples
+from decodescope.studies.grammar_bench.contract import Culprit, GrammarBenchResult, GrammarBenchSpec
 from decodescope.studies.grammar_bench.own_run import as_in_session
-from decodescope.studies.grammar_bench.result import Culprit, GrammarBenchResult
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.studies.grammar_bench.wording import (
     BENCH_FIGURES,
     describe_bench,

@@ -13,8 +13,12 @@ from decodescope.spec.declaration import validated
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.sampler_check.cases import file_case, session_case
 from decodescope.studies.sampler_check.client import run_sampler_check
-from decodescope.studies.sampler_check.result import SamplerCheckResult
-from decodescope.studies.sampler_check.spec import SERVER_SECONDS, SamplerCheckSpec, ServerCheck
+from decodescope.studies.sampler_check.contract import (
+    SERVER_SECONDS,
+    SamplerCheckResult,
+    SamplerCheckSpec,
+    ServerCheck,
+)
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.studies.sampler_check.wording import (
     CHECK_COLUMNS,

@@ -90,7 +90,7 @@ class TextTable(QTreeWidget):
         return QSize(min(self._least_width, _WIDEST) + bar_width, 62)
 
     def _widths(self) -> tuple[int, int]:
-        """That of the other columns, and the least that the wide one needs."""
+        """The width of the other columns, and the least that the wide one needs."""
         header = self.header()
         heading = 0 if self.isHeaderHidden() else header.sectionSizeHint(self._wide)
         least = max(heading, min(self.sizeHintForColumn(self._wide), self.long_text_pixels))

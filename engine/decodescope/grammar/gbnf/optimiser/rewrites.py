@@ -49,7 +49,7 @@ class Rewriter:
 
     def merge_repetitions(self, name: str) -> Rules:
         """x? x? x? becomes x{0,3}, which engines nest as (x (x x?)?)?."""
-        return {name: with_each_choice(self._rules[name], lambda own: list(map(_merged, own)))}
+        return {name: with_each_choice(self._rules[name], lambda ways: [*map(_merged, ways)])}
 
     def factor_prefixes(self, name: str) -> Rules:
         """x y | x z becomes x (y | z), inside strings too."""
@@ -60,7 +60,7 @@ class Rewriter:
         added: Rules = {}
         names = self._names.after(name)
         body = with_each_choice(
-            self._rules[name], lambda own: [self._recursed(items, names, added) for items in own]
+            self._rules[name], lambda ways: [self._recursed(items, names, added) for items in ways]
         )
         return {name: body} | added
 

@@ -138,9 +138,9 @@ def _temperatures(rows: list[DrawnRow]) -> Iterator[Fault]:
         factor = best + errors * error
         scaled = partial(changed, partial(mul, factor))
         yield Fault(f"a wrong temperature: about {factor:.3g} times the one asked for", scaled)
-    yield Fault("the temperature is applied twice", partial(changed, lambda own: own**2))
+    yield Fault("the temperature is applied twice", partial(changed, lambda value: value**2))
     yield Fault(
-        "the logits are multiplied by the temperature", partial(changed, lambda own: 1 / own)
+        "the logits are multiplied by the temperature", partial(changed, lambda value: 1 / value)
     )
 
 

@@ -8,8 +8,13 @@ from numpy.typing import NDArray
 
 from decodescope.sampling.reference import ranking, rounding, stage_counts, weights
 from decodescope.sampling.samplers import SamplerRule, SamplingParams
+from decodescope.studies.sampler_check.contract import (
+    Checkpoint,
+    Deviation,
+    DrawHistogram,
+    RowResult,
+)
 from decodescope.studies.sampler_check.judging import noise
-from decodescope.studies.sampler_check.result import Checkpoint, Deviation, DrawHistogram, RowResult
 
 # For a whole run. The promise is 1 in 1,000, with the checks of independence and a margin for
 # chi-square's approximation.
@@ -122,7 +127,7 @@ class Judge:
         )
 
     def chi_square(self, counts: NDArray[Any]) -> tuple[float, int]:
-        """Of the valid tokens in fine bins, with its degrees of freedom."""
+        """The statistic over the valid tokens in fine bins, with its degrees of freedom."""
         observed, expected = self._pooled(counts)
         means = expected * observed.sum()
         bins = noise.fine_bins(means)
@@ -132,7 +137,7 @@ class Judge:
         return float(((observed - means) ** 2 / means).sum()), len(bins) - 1
 
     def probabilities(self, width: int) -> NDArray[np.float64] | None:
-        """Of every token. None if some are open."""
+        """One for every token. None if some are open."""
         if self._sure < len(self.valid):
             return None
         everywhere = np.zeros(width)

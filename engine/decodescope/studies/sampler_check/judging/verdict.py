@@ -8,19 +8,17 @@ from numpy.typing import NDArray
 
 from decodescope.formatting import format_number
 from decodescope.sampling.samplers import SamplingParams
-from decodescope.studies.sampler_check.cases import Case
+from decodescope.studies.sampler_check.cases import Case, after_further_stages, settings_of
 from decodescope.studies.sampler_check.checks import (
     checks_of_rows,
     describe_failed,
     merged,
     only_where_it_fails,
 )
-from decodescope.studies.sampler_check.further_stages import after_further_stages, settings_of
+from decodescope.studies.sampler_check.contract import CheckResult, RowResult, SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.causes import Diagnosis, Redraw, diagnose
 from decodescope.studies.sampler_check.judging.faults import DrawnRow
 from decodescope.studies.sampler_check.judging.judge import Judge
-from decodescope.studies.sampler_check.result import CheckResult, RowResult
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 
 # A run that could have missed an error of this size proves too little.
 CONCLUSIVE_TVD = 0.05

@@ -28,9 +28,9 @@ from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
 from decodescope.studies.sampler_check.cases import Case
+from decodescope.studies.sampler_check.contract import SamplerCheckResult, ServerCheck
 from decodescope.studies.sampler_check.judging.judge import Judge
 from decodescope.studies.sampler_check.judging.verdict import Tally, conclude
-from decodescope.studies.sampler_check.result import SamplerCheckResult
 from decodescope.studies.sampler_check.server.orders import (
     Order,
     is_predictable,
@@ -39,7 +39,6 @@ from decodescope.studies.sampler_check.server.orders import (
     undecided_pairs,
     with_tail,
 )
-from decodescope.studies.sampler_check.spec import ServerCheck
 
 # A request for each draw leaves far fewer of them than a local sampler gives.
 CONCLUSIVE_TVD = 0.2

@@ -93,7 +93,7 @@ def is_predictable(logprobs: Floats, params: SamplingParams, order: Order) -> bo
 
 
 def undecided_pairs(fitting: list[Order]) -> list[tuple[str, str]]:
-    """Those that come in both orders among the orders that fit."""
+    """The pairs of stages that come in both orders among the orders that fit."""
     return [
         (first, second)
         for first, second in _PAIRS

@@ -7,6 +7,7 @@ import re
 import tempfile
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import llama_cpp
@@ -14,21 +15,25 @@ import numpy as np
 from llama_cpp.llama_grammar import SchemaConverter
 from numpy.typing import NDArray
 
-from decodescope.errors import RefusalError, first_line
+from decodescope.errors import DecodescopeError, GrammarError, RefusalError, first_line
 from decodescope.grammar.gbnf.integers import BOUNDS, bounded_integer
 from decodescope.grammar.gbnf.rules import Token
 from decodescope.grammar.gbnf.writer import normalise
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.worker.grammars.adapters.llama_cpp_vocabulary import LlamaCppVocabulary
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.grammars.special_tokens import token_id
 from decodescope.worker.models.llama_cpp.library import logged
+from decodescope.worker.models.llama_cpp.tokenizer import ModelHandle
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 _MAX_REPETITIONS = 2000
 # From llama.cpp's own converter. Its Python port allows line breaks in strings, and none outside.
 _CHARACTER_RULE = r'[^"\\\x7F\x00-\x1F] | [\\] (["\\bfnrt] | "u" [0-9a-fA-F]{4})'
 _LINE_BREAKS, _INDENT = 2, 20
+EOS, NEVER = 0, 1
+# How byte-level BPE spells each byte: as itself where it is printable.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_SPELLING = {byte: 256 + n for n, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
 
 
 class Candidates:
@@ -43,7 +48,7 @@ class Candidates:
         self._reference: Any = ctypes.byref(self._array)
 
     def allowed(self, sampler: Any, count: int) -> NDArray[np.bool_]:
-        """Of the first `count`."""
+        """Whether the grammar allows each of the first `count` tokens."""
         self._array.size = count
         (logits := self._logits[:count]).fill(0)
         llama_cpp.llama_sampler_apply(sampler, self._reference)
@@ -177,3 +182,50 @@ def _space_rule(max_blanks: int) -> str:
     line_breaks = min(_LINE_BREAKS, max_blanks)
     indent = max_blanks if max_blanks >= _INDENT else max_blanks - line_breaks
     return rf'| " " | "\n"{{1,{line_breaks}}} [ \t]{{0,{indent}}}'
+
+
+class LlamaCppVocabulary:
+    """Gives llama.cpp any model's tokens, through a GGUF file that holds only a vocabulary."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        # llama.cpp would match a special token by its spelling.
+        self.is_text = np.array(list(map(bool, vocabulary.text_pieces)))
+        self.model: ModelHandle = vocabulary.llama_cpp_model
+        if self.model:
+            # llama.cpp's id for each of the model's tokens.
+            self.ids = np.arange(len(vocabulary), dtype=np.int32)
+            self.eos = vocabulary.eos_ids[0]
+            return
+        # llama.cpp wants no piece twice, and never allows one that begins with a zero byte.
+        own_ids = {b"\0</s>": EOS, b"\0never": NEVER}
+        for piece in filter(None, vocabulary.text_pieces):
+            own_ids.setdefault(piece, len(own_ids))
+        self.ids = np.array(
+            [own_ids.get(piece, NEVER) for piece in vocabulary.text_pieces], np.int32
+        )
+        self.eos = EOS
+        with tempfile.TemporaryDirectory() as folder:
+            _write(path := Path(folder, "vocabulary.gguf"), list(own_ids))
+            try:
+                self.model = ModelHandle(path)
+            except DecodescopeError as error:
+                raise GrammarError(
+                    "llama.cpp cannot use this model's tokenizer. Try another engine."
+                ) from error
+
+
+def _write(path: Path, pieces: list[bytes]) -> None:
+    import gguf
+
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list([piece.decode("latin-1").translate(_SPELLING) for piece in pieces])
+    writer.add_token_types([gguf.TokenType.NORMAL.value] * len(pieces))
+    # It insists on merges, though it never tokenises here.
+    writer.add_token_merges(["a b"])
+    writer.add_bos_token_id(NEVER)
+    writer.add_eos_token_id(EOS)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()

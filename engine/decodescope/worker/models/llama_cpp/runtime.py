@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import llama_cpp
 import numpy as np
@@ -19,7 +19,6 @@ from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.environment import usable_cores
 from decodescope.worker.models.llama_cpp.library import logged
-from decodescope.worker.models.llama_cpp.sequences import SequenceRows
 from decodescope.worker.models.llama_cpp.tokenizer import ModelHandle
 from decodescope.worker.models.runtime import CacheShape
 from decodescope.worker.timing.stalls import helpers_of
@@ -42,6 +41,30 @@ _CACHE_TYPES = {
     "bf16": 30,
 }
 _CACHE_SIZE = re.compile(r"(?:KV|RS) buffer size = +([\d.]+) MiB")
+
+
+class _HasSequence(Protocol):
+    sequence: int
+
+
+Row = TypeVar("Row", bound=_HasSequence)
+
+
+class SequenceRows(Generic[Row]):
+    """A target and its drafter must keep their rows in the same order, so both use this."""
+
+    def __init__(self, context: Any) -> None:
+        self._memory: Any = llama_cpp.llama_get_memory(context)
+        self._rows: list[Row] = []
+
+    def release(self, row: int) -> None:
+        llama_cpp.llama_memory_seq_rm(self._memory, self._rows[row].sequence, -1, -1)
+        self._rows[row] = self._rows[-1]
+        self._rows.pop()
+
+    def reset(self) -> None:
+        llama_cpp.llama_memory_clear(self._memory, True)
+        self._rows = []
 
 
 @dataclass

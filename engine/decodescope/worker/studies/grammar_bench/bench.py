@@ -9,8 +9,11 @@ from decodescope.errors import GrammarError
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing, why_unusable
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.result import EngineResult, GrammarBenchResult
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
+from decodescope.studies.grammar_bench.contract import (
+    EngineResult,
+    GrammarBenchResult,
+    GrammarBenchSpec,
+)
 from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench import scaling
 from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst

@@ -15,8 +15,7 @@ from decodescope.grammar.patches.keywords import (
 )
 from decodescope.grammar.patches.parts import Schema
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.result import Blame, Culprit
-from decodescope.studies.grammar_bench.spec import ResourceLimits
+from decodescope.studies.grammar_bench.contract import Blame, Culprit, ResourceLimits
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial

@@ -11,15 +11,15 @@ from decodescope.grammar.gbnf.active_rules import shared_out
 from decodescope.grammar.schema import allows_any_json
 from decodescope.grammar.validity import Validity
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.result import (
+from decodescope.studies.grammar_bench.contract import (
     Disagreement,
     EngineResult,
     FedText,
     GrammarBenchResult,
+    GrammarBenchSpec,
     MaskSplit,
     RuleShare,
 )
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
 from decodescope.worker.studies.grammar_bench import analyses
 from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst, Collected
 from decodescope.worker.studies.grammar_bench.sandbox import Trial

@@ -13,8 +13,14 @@ from decodescope.grammar.gbnf.optimiser.editing import misread_rules, patched
 from decodescope.grammar.gbnf.optimiser.shapes import items_within
 from decodescope.grammar.gbnf.parser import parse_gbnf
 from decodescope.grammar.gbnf.rules import Token
-from decodescope.studies.grammar_bench.result import GrammarBenchResult, KeptRewrite, Optimised
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec, OwnRun, SampleText
+from decodescope.studies.grammar_bench.contract import (
+    GrammarBenchResult,
+    GrammarBenchSpec,
+    KeptRewrite,
+    Optimised,
+    OwnRun,
+    SampleText,
+)
 from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench import analyses
 from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst

@@ -7,7 +7,7 @@ from decodescope.grammar.gbnf.optimiser.rewrites import REWRITES
 from decodescope.grammar.gbnf.optimiser.shapes import innermost_first
 from decodescope.grammar.gbnf.parser import parse_gbnf
 from decodescope.grammar.gbnf.rules import Rules
-from decodescope.studies.grammar_bench.result import KeptRewrite
+from decodescope.studies.grammar_bench.contract import KeptRewrite
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.studies.grammar_bench import analyses
 from decodescope.worker.studies.grammar_bench.analyst import Analyst

@@ -11,8 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from decodescope.formatting import format_bytes
-from decodescope.studies.grammar_bench.result import TrialStatus
-from decodescope.studies.grammar_bench.spec import MAX_FED_TOKENS, ResourceLimits
+from decodescope.studies.grammar_bench.contract import MAX_FED_TOKENS, ResourceLimits, TrialStatus
 from decodescope.worker.studies.grammar_bench.child import CONTEXT, START_SECONDS, Child
 from decodescope.worker.studies.grammar_bench.trial import Fed, Task, run_trials
 from decodescope.worker.tokenization.vocabulary import Vocabulary

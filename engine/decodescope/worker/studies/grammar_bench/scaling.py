@@ -8,7 +8,7 @@ from string import ascii_lowercase
 import numpy as np
 
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.result import ScalingCurve, ScalingPoint
+from decodescope.studies.grammar_bench.contract import ScalingCurve, ScalingPoint
 from decodescope.worker.studies.grammar_bench.budget import Budget
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
 from decodescope.worker.studies.grammar_bench.trial import Task

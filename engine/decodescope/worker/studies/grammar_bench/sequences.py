@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.spec import (
+from decodescope.studies.grammar_bench.contract import (
     MAX_FED_TOKENS,
     GrammarBenchSpec,
     OwnRun,

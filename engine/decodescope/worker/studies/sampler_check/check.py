@@ -12,10 +12,9 @@ from decodescope.errors import DecodescopeError, SamplerError
 from decodescope.sampling.samplers import OURS, SamplingParams
 from decodescope.studies.sampler_check.cases import Case
 from decodescope.studies.sampler_check.checks import ONLY_THERE, describe_failed, failed_check
+from decodescope.studies.sampler_check.contract import CheckResult, SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.faults import DrawnRow
 from decodescope.studies.sampler_check.judging.verdict import Tally, conclude, conclusive_draws
-from decodescope.studies.sampler_check.result import CheckResult
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.wording import format_params
 from decodescope.worker import environment
 from decodescope.worker.job import EngineJob

@@ -10,10 +10,9 @@ from torch import Tensor
 from decodescope.errors import SamplerError
 from decodescope.sampling.samplers import is_sampler_file
 from decodescope.sampling.stages import ChainParams, History
-from decodescope.studies.sampler_check.cases import Case
-from decodescope.studies.sampler_check.further_stages import after_further_stages
+from decodescope.studies.sampler_check.cases import Case, after_further_stages
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.verdict import Tally
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.device import synchronise
 from decodescope.worker.job import EngineJob
 from decodescope.worker.sampling.function import (

@@ -12,13 +12,13 @@ from torch import Tensor
 from decodescope.formatting import format_percent
 from decodescope.sampling.samplers import SamplingParams
 from decodescope.studies.sampler_check.checks import failed_check, passed_check, skipped_check
+from decodescope.studies.sampler_check.contract import CheckResult
 from decodescope.studies.sampler_check.judging.causes import NEIGHBOURS
 from decodescope.studies.sampler_check.judging.independence import (
     CLASSES,
     Dependence,
     dependences,
 )
-from decodescope.studies.sampler_check.result import CheckResult
 from decodescope.worker.studies.sampler_check.drawing import Drawer
 
 # Calls and rows. Many short calls show patterns in time, and a few long ones streams that repeat.

@@ -12,8 +12,8 @@ import torch
 
 from decodescope.errors import DecodescopeError
 from decodescope.studies.sampler_check.cases import Case
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.verdict import conclusive_draws
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.solution_check.solution import Solution
 from decodescope.worker import environment
 from decodescope.worker.device import synchronise
