@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from benchmarks.common import Row, alternate, ratio
-from decodescope.sampling.chain import probabilities
 from decodescope.sampling.order import full_order
 from decodescope.sampling.samplers import (
     OURS,
@@ -15,15 +14,14 @@ from decodescope.sampling.samplers import (
     rule_of,
     why_sampler_missing,
 )
-from decodescope.sampling.stages import ChainParams, History
-from decodescope.studies.sampler_check.cases import make_case
-from decodescope.studies.sampler_check.further_stages import after_further_stages
+from decodescope.sampling.stages import ChainParams, History, probabilities
+from decodescope.studies.sampler_check.cases import after_further_stages, make_case
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.independence import CLASSES, dependences
 from decodescope.studies.sampler_check.judging.judge import Judge
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.suite import built_in_cases
 from decodescope.worker.device import synchronise
-from decodescope.worker.sampling.loading import load_sampler
+from decodescope.worker.sampling.function import load_sampler
 from decodescope.worker.studies.sampler_check.check import check_sampler
 from in_process import LocalJob
 

@@ -1,10 +1,12 @@
 """Small widgets that several views share."""
 
+import errno
 import html
 from pathlib import Path
 from typing import TypeVar
 
 from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QImage
 from PySide6.QtWidgets import (
     QFileDialog,
     QFrame,
@@ -22,6 +24,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from decodescope.files import whole_file
 from decodescope.formatting import visible
 
 W = TypeVar("W", bound=QWidget)
@@ -163,7 +166,7 @@ class DropDown(QToolButton):
         self._options = options
         menu = QMenu(self)
         for value, text in options.items():
-            menu.addAction(text).triggered.connect(lambda _=False, own=value: self.choose(own))
+            menu.addAction(text).triggered.connect(lambda _=False, key=value: self.choose(key))
         self.setMenu(menu)
         self.choose(next(iter(options)))
 
@@ -176,7 +179,7 @@ class DropDown(QToolButton):
 class Card(QFrame):
     """A titled panel."""
 
-    def __init__(self, title: str, explanation: str) -> None:
+    def __init__(self, title: str, explanation: str, *contents: QWidget) -> None:
         super().__init__()
         self.setObjectName("card")
         self.title = with_tooltip(label(title, "title"), explanation)
@@ -195,7 +198,15 @@ class Card(QFrame):
         self.body.setSpacing(2)
         self.body.addLayout(top)
         self.maximise.hide()
+        for widget in contents:
+            self.body.addWidget(widget)
 
     def end_heading_with(self, widget: QWidget) -> None:
         self.heading.addStretch()
         self.heading.addWidget(widget)
+
+
+def save_png(image: QImage, path: Path, overwrite: bool) -> None:
+    with whole_file(path, overwrite) as scratch:
+        if not image.save(str(scratch), "PNG"):  # type: ignore[call-overload]
+            raise OSError(errno.EIO, "the picture could not be saved")

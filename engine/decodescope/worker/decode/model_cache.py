@@ -6,13 +6,14 @@ from pathlib import Path
 from decodescope.files import expand_home
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import release_memory
-from decodescope.worker.grammars.engines import PreparedEngine, prepare_engine
+from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_model
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
 from decodescope.worker.speculation.heads import Heads, find_heads
 from decodescope.worker.timing.stopwatch import timed
 
+_LOADED_BY = {"model", "revision", "dtype", "trust_remote_code", "random_weights", "gpu_layers"}
 _FEW_PARAMETERS = 10_000_000
 
 
@@ -33,16 +34,8 @@ class ModelCache:
 
     def model(self, spec: RunSpec, report: OnProgress) -> tuple[LanguageModel, float | None]:
         files = files_for_llama_cpp(spec, report)
-        settings = {
-            "model",
-            "revision",
-            "dtype",
-            "trust_remote_code",
-            "random_weights",
-            "gpu_layers",
-        }
         wanted = (
-            spec.model_dump(include=settings),
+            spec.model_dump(include=_LOADED_BY),
             (files, spec.device),
             _modification_times(files.path if files else expand_home(spec.model)),
         )
@@ -77,7 +70,7 @@ class ModelCache:
         if name in self._engines:
             return self._engines[name], None
         report(f"Preparing {name}", None)
-        self._engines[name], engine_ms = timed(lambda: prepare_engine(name, model.vocabulary))
+        self._engines[name], engine_ms = timed(lambda: PreparedEngine(name, model.vocabulary))
         return self._engines[name], engine_ms
 
     def heads(self, model: LanguageModel, spec: RunSpec, report: OnProgress) -> Heads:
@@ -94,6 +87,6 @@ class ModelCache:
 
 
 def _modification_times(path: Path) -> list[tuple[str, int]]:
-    """Of a local model's files, so that one saved again is loaded again."""
+    """A local model that was saved again must be loaded again."""
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     return [(file.name, file.stat().st_mtime_ns) for file in files if file.is_file()]

@@ -1,14 +1,18 @@
 """A run's sampling stage: the minimum length, and then the sampler's own stages."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from decodescope.sampling.filters import mirostat_mu
-from decodescope.sampling.samplers import OURS, SAMPLER_STAGES, SamplingParams
+from decodescope.sampling.penalties import penalised, penalty_starts
+from decodescope.sampling.samplers import OURS, SAMPLER_STAGES
+from decodescope.session.records import Table
 from decodescope.spec.own_settings import values_of
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.stage_checks import stages_in_use
@@ -16,13 +20,10 @@ from decodescope.worker.device import host_rows, upload
 from decodescope.worker.kernels.rows import Floats
 from decodescope.worker.kernels.sampler import NO_TOKEN
 from decodescope.worker.requests.position import Position, StageTrace
-from decodescope.worker.requests.request import ILLEGAL_TOKEN, Request
+from decodescope.worker.requests.request import ILLEGAL_TOKEN, RunningRequest
 from decodescope.worker.sampling import host_chain, ours
-from decodescope.worker.sampling.adjusting import held_to_length, penalised_on_device
-from decodescope.worker.sampling.function import SampleFunction
-from decodescope.worker.sampling.loading import call_sampler
-from decodescope.worker.sampling.on_host import HostDistribution
-from decodescope.worker.sampling.ours import Distribution
+from decodescope.worker.sampling.function import SampleFunction, as_arguments, call_sampler
+from decodescope.worker.sampling.ours import Distribution, HostDistribution
 from decodescope.worker.timing.clock import Clock
 
 
@@ -33,7 +34,13 @@ class Draw(NamedTuple):
 
 
 class Sampler:
-    """Tensors are [batch, vocabulary], one row a position, and are on `device`."""
+    """Draws a token at each position. Tensors are [positions, vocabulary], and are on `device`.
+
+    1. A row that is short of its minimum length loses its EOS.
+    2. With the four basic stages alone, one fused kernel draws, on the host or on CUDA.
+    3. With further stages, they run one at a time on the host, and each is timed.
+    4. Another's sampler gets a copy after the bias and penalties, and its tokens are checked.
+    """
 
     def __init__(
         self,
@@ -54,9 +61,10 @@ class Sampler:
         further = [stage for stage in stages if stage not in SAMPLER_STAGES]
         self.is_basic = not further
         # A GPU has the repetition penalty too. For the other stages its logits come to the host.
-        only_repetition = further == stages[:1] == ["penalties"] and all(
-            values_of(spec, f"sampling.{name}_penalty") == {0} for name in ("presence", "frequency")
-        )
+        only_penalties_first = further == ["penalties"] and stages[0] == "penalties"
+        has_presence = values_of(spec, "sampling.presence_penalty") != {0}
+        has_frequency = values_of(spec, "sampling.frequency_penalty") != {0}
+        only_repetition = only_penalties_first and not has_presence and not has_frequency
         self.device = kernels_device if self.is_basic or only_repetition else torch.device("cpu")
         self._runs_stage_by_stage = not self.is_basic and self.device.type == "cpu"
 
@@ -121,7 +129,8 @@ class Sampler:
             copy = self.adjusted(copy, positions)
         with clock.device("probe"):
             copy = copy.to(model_device)
-            settings = _arguments(positions, model_device) | {"generator": self._generator}
+            params = [position.request.params for position in positions]
+            settings = as_arguments(params, model_device) | {"generator": self._generator}
         with clock.device("sampling"):
             drawn = call_sampler(self._function, copy, **settings)
         with clock.device("probe"):
@@ -145,7 +154,7 @@ class Sampler:
 
 def _traced(
     logits: Tensor, positions: list[Position]
-) -> Iterator[tuple[Floats, Request, StageTrace]]:
+) -> Iterator[tuple[Floats, RunningRequest, StageTrace]]:
     """Each row, held to the minimum length. A second draw adds to the first's times."""
     rows = host_rows(held_to_length(logits, positions))
     for row, position in zip(rows, positions, strict=True):
@@ -154,10 +163,36 @@ def _traced(
         yield row, position.request, position.trace
 
 
-def _arguments(positions: list[Position], device: torch.device) -> dict[str, Any]:
-    """A sampler function gets each setting as a number, or as a tensor where the rows differ."""
-    columns = zip(*(position.request.params for position in positions), strict=True)
-    return {
-        name: values[0] if len(set(values)) == 1 else torch.tensor(values, device=device)
-        for name, values in zip(SamplingParams._fields, columns, strict=True)
-    }
+def held_to_length(logits: Tensor, positions: list[Position]) -> Tensor:
+    """A short row loses its EOS, unless a grammar allows nothing else."""
+    is_short = [position.is_too_early_to_end for position in positions]
+    if not any(is_short):
+        return logits
+    ends = np.array(positions[0].request.vocabulary.eos_ids, np.int64)
+    if logits.is_cpu:
+        rows = logits.numpy().copy()
+        for row in compress(rows, is_short):
+            held, row[ends] = row[ends], -math.inf
+            if not row.max() > -math.inf:
+                row[ends] = held
+        return torch.from_numpy(rows)
+    rest = logits.index_fill(-1, upload(ends, logits.device), -math.inf)
+    suppressed = upload(np.array(is_short), logits.device) & (rest.amax(-1) > -math.inf)
+    return torch.where(suppressed[:, None], rest, logits)
+
+
+def penalised_on_device(logits: Tensor, positions: list[Position]) -> Tensor:
+    """By the repetition penalty, with no wait for the device."""
+    # For each penalty, its tokens as places in the flattened logits.
+    places: dict[float, list[Table]] = {}
+    for row, position in enumerate(positions):
+        params = position.request.chain_params
+        if params.repetition_penalty != 1:
+            history = position.history
+            tokens = history.tokens[penalty_starts(params, history)[0] :]
+            places.setdefault(params.repetition_penalty, []).append(row * logits.shape[-1] + tokens)
+    for penalty, parts in places.items():
+        seen = upload(np.concatenate(parts), logits.device)
+        scores = penalised(logits.flatten().gather(0, seen), penalty)
+        logits = logits.flatten().scatter(0, seen, scores).view(logits.shape)
+    return logits

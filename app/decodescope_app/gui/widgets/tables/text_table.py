@@ -90,7 +90,7 @@ class TextTable(QTreeWidget):
         return QSize(min(self._least_width, _WIDEST) + bar_width, 62)
 
     def _widths(self) -> tuple[int, int]:
-        """That of the other columns, and the least that the wide one needs."""
+        """The width of the other columns, and the least that the wide one needs."""
         header = self.header()
         heading = 0 if self.isHeaderHidden() else header.sectionSizeHint(self._wide)
         least = max(heading, min(self.sizeHintForColumn(self._wide), self.long_text_pixels))
@@ -106,6 +106,10 @@ class TextTable(QTreeWidget):
         row.setToolTip(self._wide, tooltip(cells[self._wide]))
         self.addTopLevelItem(row)
         return row
+
+    def add_figures(self, names: list[str], figures: Iterable[str]) -> QTreeWidgetItem:
+        """With room between the figures."""
+        return self.add([*names, *(f"   {figure}" for figure in figures)])
 
     def cells(self) -> tuple[list[str], list[list[str]]]:
         """The headings and the rows, as they are shown."""

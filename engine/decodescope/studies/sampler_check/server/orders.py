@@ -46,7 +46,7 @@ def orders_from(usual: Order) -> list[Order]:
     return sorted(permutations(SAMPLER_STAGES), key=swaps)
 
 
-def telling_settings(
+def settings_that_reveal_order(
     logprobs: Floats, stages: set[str], max_top_k: int, usual: Order
 ) -> list[SamplingParams]:
     """For each pair of these stages, the settings under which its two orders differ most."""
@@ -93,7 +93,7 @@ def is_predictable(logprobs: Floats, params: SamplingParams, order: Order) -> bo
 
 
 def undecided_pairs(fitting: list[Order]) -> list[tuple[str, str]]:
-    """Those that come in both orders among the orders that fit."""
+    """The pairs of stages that come in both orders among the orders that fit."""
     return [
         (first, second)
         for first, second in _PAIRS

@@ -9,21 +9,23 @@ from decodescope.errors import GrammarError
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing, why_unusable
 from decodescope.grammar.syntax import check_syntax
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.studies.grammar_bench.result import EngineResult, GrammarBenchResult
-from decodescope.studies.grammar_bench.spec import GrammarBenchSpec
-from decodescope.worker.job import Job
+from decodescope.studies.grammar_bench.contract import (
+    EngineResult,
+    GrammarBenchResult,
+    GrammarBenchSpec,
+)
+from decodescope.worker.job import EngineJob
 from decodescope.worker.studies.grammar_bench import scaling
 from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst
-from decodescope.worker.studies.grammar_bench.blame import blame
+from decodescope.worker.studies.grammar_bench.blame import QUICK_LOOK, blame, why_refused
 from decodescope.worker.studies.grammar_bench.budget import Budget
-from decodescope.worker.studies.grammar_bench.disagreements import disagreements
 from decodescope.worker.studies.grammar_bench.figures import (
     bench_result,
+    disagreements,
     engine_result,
     find_active_rules,
     notes_on_rules,
 )
-from decodescope.worker.studies.grammar_bench.refusal import QUICK_LOOK, why_refused
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, SpareProcesses, Trial
 from decodescope.worker.studies.grammar_bench.sequences import (
     TokenSequence,
@@ -39,7 +41,7 @@ _KEPT_MASKS_SHARE = 0.5
 
 
 def bench_engines(
-    spec: GrammarBenchSpec, load_vocabulary: Callable[[], Vocabulary], job: Job
+    spec: GrammarBenchSpec, load_vocabulary: Callable[[], Vocabulary], job: EngineJob
 ) -> GrammarBenchResult:
     grammar, names = spec.grammar, list(dict.fromkeys(spec.engines or GRAMMAR_ENGINES))
     reasons = {name: _syntax_error(grammar) or why_unusable(name, grammar.format) for name in names}
@@ -153,7 +155,7 @@ def _experiments(
     task: Task,
     trial: Trial,
     vocabulary: Vocabulary,
-    job: Job,
+    job: EngineJob,
 ) -> dict[str, object]:
     results: dict[str, object] = {}
     if spec.blame:

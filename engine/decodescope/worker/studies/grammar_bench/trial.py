@@ -18,10 +18,8 @@ from decodescope.worker.grammars.engines import (
     WARM_UP_GRAMMAR,
     PreparedEngine,
     adapter_class,
-    prepare_engine,
 )
 from decodescope.worker.grammars.protocols import Matcher
-from decodescope.worker.studies.grammar_bench.walk import walk
 from decodescope.worker.timing.stopwatch import time_call, timed
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -30,6 +28,10 @@ TrialMessage: TypeAlias = tuple[str, Any]
 # The one-token checks get as long again.
 _STATE_POSITIONS = 40
 _STATE_SECONDS = 0.3
+_LENGTH = 100
+# Drawn evenly, a string would never close: nearly every token is a word.
+_PUNCTUATION_CHANCE = 0.3
+_END_CHANCE = 0.1
 
 
 class Task(NamedTuple):
@@ -58,7 +60,7 @@ class Fed(NamedTuple):
     masks: NDArray[np.uint8] | None
 
 
-def run_trials(name: str, pipe: Connection, shared: Any) -> None:
+def run_trials(pipe: Connection, name: str, shared: Any) -> None:
     """`shared` has the mask times so far, so that they outlive a process that is cut off.
 
     The place of the mask that is being computed holds the process's CPU time at its start, negated.
@@ -67,7 +69,7 @@ def run_trials(name: str, pipe: Connection, shared: Any) -> None:
         adapter_class(name)
         pipe.send(("imported", None))
         vocabulary = pipe.recv()
-        engine = prepare_engine(name, vocabulary)
+        engine = PreparedEngine(name, vocabulary)
         engine.compile(WARM_UP_GRAMMAR).fill_mask(np.zeros(vocabulary.mask_words, np.int32))
         gc.disable()
         pipe.send(("done", None))
@@ -143,14 +145,20 @@ def _feed(
         if not is_allowed:
             rejected_at = position
             break
-    own_masks = None
-    if masks is not None:
-        own_masks = masks[: len(complete)].view(np.uint8)
-        may_end = np.array(complete[: len(own_masks)])
-        for eos in vocabulary.eos_ids:
-            byte, bit = divmod(eos, 8)
-            own_masks[:, byte] = own_masks[:, byte] & (255 ^ 1 << bit) | may_end << bit
-    return Fed(rejected_at, times[: position + 1].copy(), own_masks)
+    kept = None if masks is None else _with_eos(masks[: len(complete)], complete, vocabulary)
+    return Fed(rejected_at, times[: position + 1].copy(), kept)
+
+
+def _with_eos(
+    masks: NDArray[np.int32], complete: list[bool], vocabulary: Vocabulary
+) -> NDArray[np.uint8]:
+    """Sets the EOS bits where the text is complete, and clears them elsewhere."""
+    as_bytes, may_end = masks.view(np.uint8), np.array(complete[: len(masks)], bool)
+    for eos in vocabulary.eos_ids:
+        byte, bit = divmod(eos, 8)
+        as_bytes[may_end, byte] |= np.uint8(1 << bit)
+        as_bytes[~may_end, byte] &= ~np.uint8(1 << bit)
+    return as_bytes
 
 
 def _check_and_advance(matcher: Matcher, token: int, times_check: bool) -> tuple[bool, float]:
@@ -177,3 +185,28 @@ def _time_states(matcher: Matcher, tokens: list[int]) -> Iterator[TrialMessage]:
         if (checking_us := checking_us + times["check"][-1]) > _STATE_SECONDS * 1e6:
             break
     yield "states", times
+
+
+def walk(matcher: Matcher, vocabulary: Vocabulary, seed: int) -> Iterator[int]:
+    """A seeded random text of the grammar, for a comparison that was given none."""
+    random = np.random.default_rng(seed)
+    pieces = vocabulary.text_pieces
+    readable = np.array([bool(piece.strip()) and piece.isascii() for piece in pieces])
+    punctuation = np.array([piece in b'"\n,]});' and bool(piece) for piece in pieces])
+    text = np.array([bool(piece) for piece in pieces])
+    mask = np.zeros(vocabulary.mask_words, np.int32)
+    for position in range(_LENGTH):
+        if position > _LENGTH // 3 and matcher.is_complete() and random.random() < _END_CHANCE:
+            return
+        matcher.fill_mask(mask)
+        allowed = np.unpackbits(mask.view(np.uint8), count=len(pieces), bitorder="little") == 1
+        preferred = [readable, text]
+        if random.random() < _PUNCTUATION_CHANCE:
+            preferred.insert(0, punctuation)
+        for kind in preferred:
+            if len(choices := np.flatnonzero(allowed & kind)):
+                break
+        else:
+            return
+        yield (token := int(random.choice(choices)))
+        matcher.advance(token)

@@ -12,13 +12,12 @@ from decodescope.errors import DecodescopeError, SamplerError
 from decodescope.sampling.samplers import OURS, SamplingParams
 from decodescope.studies.sampler_check.cases import Case
 from decodescope.studies.sampler_check.checks import ONLY_THERE, describe_failed, failed_check
-from decodescope.studies.sampler_check.judging.faults import Counted
+from decodescope.studies.sampler_check.contract import CheckResult, SamplerCheckSpec
+from decodescope.studies.sampler_check.judging.faults import DrawnRow
 from decodescope.studies.sampler_check.judging.verdict import Tally, conclude, conclusive_draws
-from decodescope.studies.sampler_check.result import CheckResult
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.studies.sampler_check.wording import format_params
 from decodescope.worker import environment
-from decodescope.worker.job import Job
+from decodescope.worker.job import EngineJob
 from decodescope.worker.measure.gpu_check import kernels_device
 from decodescope.worker.sampling.function import SampleFunction
 from decodescope.worker.studies.sampler_check.drawing import Budget, Drawer
@@ -34,7 +33,7 @@ _USUAL_WIDTH = 32_000
 
 
 def check_sampler(
-    spec: SamplerCheckSpec, cases: list[Case], job: Job, sample: SampleFunction | None = None
+    spec: SamplerCheckSpec, cases: list[Case], job: EngineJob, sample: SampleFunction | None = None
 ) -> dict[str, Any]:
     """What the engine finds of a SamplerCheckResult. A given `sample` sees only the cases."""
     device = environment.choose_device(spec.device)
@@ -74,7 +73,7 @@ def check_sampler(
 
 
 class _Trial:
-    def __init__(self, spec: SamplerCheckSpec, drawer: Drawer, job: Job) -> None:
+    def __init__(self, spec: SamplerCheckSpec, drawer: Drawer, job: EngineJob) -> None:
         self._spec, self.drawer, self._job = spec, drawer, job
         self.tallies: list[Tally] = []
         self.checks: list[CheckResult] = []
@@ -102,7 +101,7 @@ class _Trial:
         self._attempt("rows_independent", lambda: check_independence(self.drawer))
         self._attempt("same_seed", lambda: check_seeds(self.drawer, self._spec.seed))
 
-    def redraw(self, row: Counted) -> NDArray[Any] | None:
+    def redraw(self, row: DrawnRow) -> NDArray[Any] | None:
         case, draws = Case([""], np.array([row.logits], np.float32), [row.params]), row.counts.sum()
         budget = Budget(int(draws), _REDRAW_SECONDS, int(draws), _REDRAW_SECONDS)
         tally: Tally | None = self._probe(lambda: self.drawer.draw(case, budget))

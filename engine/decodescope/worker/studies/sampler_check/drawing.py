@@ -8,17 +8,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from decodescope.errors import SamplerError
-from decodescope.sampling.samplers import SamplingParams, is_sampler_file
+from decodescope.sampling.samplers import is_sampler_file
 from decodescope.sampling.stages import ChainParams, History
-from decodescope.studies.sampler_check.cases import Case
-from decodescope.studies.sampler_check.further_stages import after_further_stages
+from decodescope.studies.sampler_check.cases import Case, after_further_stages
+from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.verdict import Tally
-from decodescope.studies.sampler_check.spec import SamplerCheckSpec
 from decodescope.worker.device import synchronise
-from decodescope.worker.job import Job
-from decodescope.worker.sampling.function import SampleFunction
+from decodescope.worker.job import EngineJob
+from decodescope.worker.sampling.function import (
+    SampleFunction,
+    as_arguments,
+    call_sampler,
+    load_sampler,
+)
 from decodescope.worker.sampling.host_chain import run_stages
-from decodescope.worker.sampling.loading import call_sampler, load_sampler
 
 # Calls grow until they take this long, so that Stop and the time limit stay close at hand.
 _CALL_SECONDS = 0.04
@@ -42,7 +45,11 @@ class Budget(NamedTuple):
 
 class Drawer:
     def __init__(
-        self, spec: SamplerCheckSpec, device: torch.device, job: Job, sample: SampleFunction | None
+        self,
+        spec: SamplerCheckSpec,
+        device: torch.device,
+        job: EngineJob,
+        sample: SampleFunction | None,
     ) -> None:
         self._spec, self.device, self._job = spec, device, job
         self._sample = sample or load_sampler(spec.sampler, spec.rule.order, device)
@@ -66,7 +73,7 @@ class Drawer:
         rows, width = case.logits.shape
         given = after_further_stages(case, self._spec, _by_our_kernels)
         logits = torch.tensor(given.logits, device=self.device)
-        settings = _settings(given.params, self.device)
+        settings = as_arguments(given.params, self.device)
         counts = torch.zeros(rows * width, dtype=torch.int32, device=self.device)
         offsets = torch.arange(rows, device=self.device) * width
         fitting = min(self._spec.memory_bytes // case.logits.nbytes, _MAX_ROWS_A_CALL // rows)
@@ -96,13 +103,13 @@ class Drawer:
     def call(self, logits: Tensor, settings: dict[str, Any], repeats: int = 1) -> Tensor:
         # Every input is new, since a sampler may change it in place.
         batch = logits.repeat(repeats, 1)
-        own = {
+        repeated = {
             name: value.repeat(repeats) if isinstance(value, Tensor) else value
             for name, value in settings.items()
         }
         synchronise(self.device)
         start = time.perf_counter()
-        tokens = call_sampler(self._sample, batch, **own, generator=self._generator)
+        tokens = call_sampler(self._sample, batch, **repeated, generator=self._generator)
         synchronise(self.device)
         self.sampler_ms += (time.perf_counter() - start) * 1000
         _check_ids(tokens, logits.shape[1])
@@ -117,15 +124,6 @@ def _by_our_kernels(
     row: NDArray[Any], chain: ChainParams, stages: tuple[str, ...], history: History
 ) -> NDArray[Any]:
     return run_stages(row, chain, stages, history, {}).writable_row()
-
-
-def _settings(params: list[SamplingParams], device: torch.device) -> dict[str, Any]:
-    """Scalars, or tensors where the rows differ."""
-    columns = dict(zip(SamplingParams._fields, zip(*params, strict=True), strict=True))
-    return {
-        name: values[0] if len(set(values)) == 1 else torch.tensor(values, device=device)
-        for name, values in columns.items()
-    }
 
 
 def _check_ids(tokens: Tensor, width: int) -> None:

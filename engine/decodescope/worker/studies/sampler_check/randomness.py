@@ -12,13 +12,13 @@ from torch import Tensor
 from decodescope.formatting import format_percent
 from decodescope.sampling.samplers import SamplingParams
 from decodescope.studies.sampler_check.checks import failed_check, passed_check, skipped_check
+from decodescope.studies.sampler_check.contract import CheckResult
 from decodescope.studies.sampler_check.judging.causes import NEIGHBOURS
 from decodescope.studies.sampler_check.judging.independence import (
     CLASSES,
     Dependence,
     dependences,
 )
-from decodescope.studies.sampler_check.result import CheckResult
 from decodescope.worker.studies.sampler_check.drawing import Drawer
 
 # Calls and rows. Many short calls show patterns in time, and a few long ones streams that repeat.
@@ -77,10 +77,10 @@ def _other_seeds(drawer: Drawer, seed: int, flat: Tensor, first: NDArray[Any]) -
 
 def _neighbours(drawer: Drawer, seed: int, flat: Tensor, first: NDArray[Any]) -> CheckResult:
     """Every other row gets new logits. Nothing is cut, so no draw is rejected and made again."""
-    for own in (0, 1):
-        mixed = torch.randn(flat.shape, generator=torch.Generator().manual_seed(own))
-        mixed[own::2] = flat[own::2]
-        changed = np.mean((first != _from_the_start(drawer, seed, mixed))[:, own::2])
+    for parity in (0, 1):
+        mixed = torch.randn(flat.shape, generator=torch.Generator().manual_seed(parity))
+        mixed[parity::2] = flat[parity::2]
+        changed = np.mean((first != _from_the_start(drawer, seed, mixed))[:, parity::2])
         if changed > _MAX_CHANGED:
             detail = f"{format_percent(changed)} of rows' tokens changed with other rows' logits."
             return failed_check("neighbours", detail, NEIGHBOURS)
