@@ -53,8 +53,7 @@ def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms
     lengths = [len(piece) for piece in vocabulary]
     tables["vocabulary"] = make_rows("vocabulary", len(lengths), end=np.cumsum(lengths))
     tables["vocabulary_bytes"] = make_rows("vocabulary_bytes", len(data), byte=data)
-    tables["requests"] = np.zeros(1, DTYPES["requests"])
-    tables["requests"]["reference_length"] = -1
+    tables["requests"] = partial_rows("requests", prompt_start=0, prompt_length=0)
     tables["starts"] = np.zeros(len(ends[:1]), DTYPES["starts"])
     tables["probes"]["wanted_id"], tables["probes"]["best_logprob"] = -1, -1
     if finish:

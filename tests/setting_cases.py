@@ -7,6 +7,7 @@ from decodescope.analysis.tokens.funnel import tokens_with_logits
 
 MARKS = ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"]
 SET = {"prompts": "{folder}/three.txt"}
+TURNS = {"prompts": "{folder}/turns.jsonl"}
 INFILL = {"model": "{folder}/coder", "prefix": "a", "suffix": "b"}
 LETTERS = {"grammar": "{folder}/letters.regex"}
 GGUF = {"model": "{folder}/a.gguf"}
@@ -35,6 +36,11 @@ def text(session):
 
 def prompt(session):
     return session.prompt_text(0)
+
+
+def pause_ms(session):
+    first, second = request_reports(session)
+    return second.arrival_ms - first.total_ms
 
 
 def most_kept(session):
@@ -113,6 +119,8 @@ EFFECTS = {
     "batch_size": (2, SET, largest_batch),
     "concurrency": (2, SET, largest_batch),
     "requests": (2, {}, lambda session: len(session.requests)),
+    "turns": ("one", TURNS, lambda session: len(session.requests)),
+    "think_time": (0.3, TURNS, lambda session: round(pause_ms(session))),
     "replay": (
         True,
         {"prompts": "{folder}/timed.csv"},
@@ -183,13 +191,15 @@ ANSWERS = {
     ),
 }
 # Only a server honours these. Their effects are tested in backends/server/.
-OF_A_SERVER = {"timeout": 5.0, "keep_cache": True}
+OF_A_SERVER = {"timeout": 5.0, "keep_cache": True, "protocol": "messages"}
 # Each is given where it can have no effect.
 IDLE = [
     ("prompt_column", "note", {}),
     ("raw", True, {"prompts": "{folder}/messages.jsonl"}),
     ("system", "Be brief", {"prompts": "{folder}/messages.jsonl"}),
     ("chat", True, INFILL),
+    ("turns", "all", {}),
+    ("think_time", 1.0, SET),
     *(
         (f"sampling.{name}", value, {})
         for name, value in {

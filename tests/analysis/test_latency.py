@@ -12,8 +12,8 @@ from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.latency import latencies
 from decodescope.analysis.requests.outputs import request_reports, suppressed
 from decodescope.analysis.requests.slo import audits, check_slo, requests_needed
+from decodescope.spec.arrivals import arrival_times
 from decodescope.spec.groups.slo import SLO
-from decodescope.worker.requests.arrivals import Arrivals
 from decodescope_app.cli.export import export_result
 from paper import EOS, paper_session, paper_set, save
 
@@ -145,10 +145,7 @@ def test_at_a_fixed_concurrency_each_end_brings_an_arrival(run):
 
 
 def test_poisson_arrivals_have_exponential_gaps(tiny_spec):
-    arrivals = Arrivals(
-        tiny_spec(rate=50, batch_size=2), list(range(2000)), lambda _: type("Made", (), {})()
-    )
-    times = [arrivals.take().arrival_ms for _ in range(2000)]
+    times = arrival_times(tiny_spec(rate=50, requests=2000))
     assert times[0] == 0 and stats.kstest(np.diff(times), "expon", args=(0, 20)).pvalue > 0.01
 
 

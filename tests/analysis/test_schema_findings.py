@@ -213,7 +213,7 @@ def test_the_patch_cures_a_real_run(run, engine, tmp_path):
     session = run(grammar=grammar, batch_size=8, max_tokens=40)
     finding = findings(session)[0]
     assert finding.kind == "open_object"
-    cured = changed(session.info.spec_to_repeat(), finding.variants["closed objects"])
+    cured = changed(session.spec_to_repeat(), finding.variants["closed objects"])
     report = session_report(engine.run(cured, tmp_path / "cured.h5"))
     assert [json.loads(request["text"]) for request in report["requests"]] == [{"a": 1}] * 8
 

@@ -5,4 +5,4 @@ from paper import EOS, paper_session
 
 
 def test_a_local_models_path_is_not_shown():
-    assert "private" not in str(describe_setup(paper_session([EOS]).info))
+    assert "private" not in str(describe_setup(paper_session([EOS])))

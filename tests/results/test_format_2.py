@@ -65,7 +65,7 @@ def test_a_session_opens_with_every_row_and_fact(tmp_path, name):
             rows = (session.tables | session.wide)[table][:]
             for column in set(file[table].dtype.names) - {"crc32"}:
                 np.testing.assert_array_equal(rows[column], file[table][column])
-    assert changes(session.info.model_dump(mode="json"), stored) == {}
+    assert changes(decodescope.report(session)["run"], stored) == {}
     observed = session.info.observed
     assert observed.engine_steps == observed.decisions == (name == "local")
 

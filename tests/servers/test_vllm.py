@@ -11,7 +11,7 @@ import pytest
 
 import decodescope
 import real_servers
-from decodescope.backends.server.as_written import encode_as_written
+from decodescope.backends.server.bodies import write_request
 from decodescope.backends.server.requests import make_workload
 from decodescope.backends.server.server import Server
 from decodescope.presentation.server import REPORTING_FLAGS
@@ -91,7 +91,7 @@ class TestWithItsDefaults:
             settings |= {"tools": TOOLS, "template_args": ["a=1"]}
         with Server(vllm) as server:
             dialect = server.connect(spec := make_spec(settings), Event())
-        _, body = encode_as_written(dialect, make_workload(spec, dialect).requests[0])
+        _, body = write_request(dialect, make_workload(spec, dialect).requests[0])
         schemas = ask(f"{vllm}/openapi.json")["components"]["schemas"]
         known = schemas["CompletionRequest" if raw else "ChatCompletionRequest"]["properties"]
         assert body.keys() <= known.keys() and len(body) > 16

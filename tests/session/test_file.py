@@ -34,7 +34,7 @@ def test_a_run_reads_back_exactly_and_h5py_alone_reads_it(run, tmp_path):
     session = run(grammar={"format": "gbnf", "text": "root ::= [a-z]{9}"})
     assert contents(read_session(tmp_path / "0.h5")) == contents(session)
     with h5py.File(tmp_path / "0.h5") as file:
-        assert file.attrs["format_version"] == 2
+        assert file.attrs["format_version"] == 3
         assert json.loads(file["steps"].attrs["units"])["sampling_ms"] == "ms"
         assert file["tokens"]["id"].tolist() == session.tokens["id"].tolist()
         assert b"root ::= [a-z]{9}" in file["info"][:].tobytes()

@@ -35,7 +35,7 @@ def choices(session):
 def test_each_stack_fresh_and_from_another_ones_session(run, engine, tmp_path, like, expected):
     assert choices(run(like=like, grammar=LETTERS)) == expected
     for earlier in (None, "llama.cpp"):
-        spec = changed(run(like=earlier, grammar=LETTERS).info.spec_to_repeat(), {"like": like})
+        spec = changed(run(like=earlier, grammar=LETTERS).spec_to_repeat(), {"like": like})
         assert choices(engine.run(spec, tmp_path / "again.h5", overwrite=True)) == expected
 
 
@@ -55,7 +55,7 @@ def test_what_the_user_gives_stays_even_at_our_default(run, tiny_spec, window, t
         0.9,
         0,
     )
-    save_run_file(spec := session.info.spec_to_repeat(), tmp_path / "a.yaml")
+    save_run_file(spec := session.spec_to_repeat(), tmp_path / "a.yaml")
     window.form.fill(spec)
     assert make_spec(read_run_file(tmp_path / "a.yaml")) == window.form.spec() == tiny_spec(**given)
 

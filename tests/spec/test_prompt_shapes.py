@@ -54,15 +54,6 @@ def turns(**contents):
             {"messages": turns(system="Be kind.", user="Hi"), "reference": "Yes", "name": "0"},
         ),
         (
-            {"question_id": 81, "turns": ["Hi", "So?"], "reference": ["Yes", "No"]},
-            {
-                "text": "Hi",
-                "reference": "Yes",
-                "name": "81",
-                "unused": ["the turns after the first"],
-            },
-        ),
-        (
             {"prompt": "def f():\n", "suffix": "", "canonical_solution": "  pass"},
             {"prefix": "def f():\n", "reference": "  pass"},
         ),
@@ -133,7 +124,10 @@ def turns(**contents):
             },
         ),
         ({"prompt": "Is it a cat?", "context": "cat"}, {"text": "cat\n\nIs it a cat?"}),
-        ({"model": "m", "input": "Hi", "output_tokens": 0}, {"text": "Hi", "unused": ["model"]}),
+        (
+            {"model": "m", "input": "Hi", "output_tokens": 0},
+            {"messages": turns(user="Hi"), "unused": ["model"]},
+        ),
         (
             {
                 "model": "m",
@@ -166,6 +160,13 @@ def turns(**contents):
 )
 def test_each_shape(read, row, expected):
     assert read(row) == [expected]
+
+
+def test_mt_benchs_row_gives_a_prompt_for_each_turn(read):
+    assert read({"question_id": 81, "turns": ["Hi", "So?"], "reference": ["Yes", "No"]}) == [
+        {"text": "Hi", "reference": "Yes", "name": "81"},
+        {"messages": turns(user="So?"), "follows": True, "reference": "No", "name": "81"},
+    ]
 
 
 @pytest.mark.parametrize(

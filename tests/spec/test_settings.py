@@ -53,6 +53,7 @@ def folder(tmp_path_factory):
     for name, content in {
         "three.txt": "a\nb\nc",
         "timed.csv": "prompt,timestamp_ms\na,0\nb,30",
+        "turns.jsonl": json.dumps({"turns": ["a", "b"]}),
         "two.csv": "prompt,note\na,b",
         "templated.csv": "input,output\nName a colour.,Blue",
         "messages.jsonl": json.dumps({"messages": turns}),
@@ -279,7 +280,7 @@ def test_a_rate_gets_enough_slots_as_far_as_memory_allows(tiny_spec, monkeypatch
     )
     session = run_here(spec)
     assert largest_batch(session) == 8 and not session.info.notes
-    assert session.info.spec_to_repeat() == spec
+    assert session.spec_to_repeat() == spec
     # A request's cache is 256 tokens of 256 bytes, and three tenths of this hold three of them.
     monkeypatch.setattr(
         "decodescope.worker.models.transformers.loading.free_memory", lambda _: 10 * 2**16

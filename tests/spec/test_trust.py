@@ -42,7 +42,7 @@ def test_nor_by_a_revision_or_by_a_key_of_its_own(tmp_path):
 
 def test_a_sweep_runs_the_code_of_a_sessions_draft_only_if_it_is_named(tiny_model, run):
     session = run(speculation={"draft": tiny_model, "baseline": False}, trust_remote_code=True)
-    assert session.info.spec_to_repeat().trust_remote_code is False
+    assert session.spec_to_repeat().trust_remote_code is False
     for models in ((), (tiny_model,)):
         spec = plans.vary(session, {}, trust=Trust(models=models)).specs["the session"]
         assert spec.speculation.trust_remote_code is bool(models)

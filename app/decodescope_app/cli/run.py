@@ -112,7 +112,7 @@ def spec_from(config: Path | None, changes: Changes, server: str | None = None) 
         session = read_session(config)
         if "model" not in changes:
             check_server_named(session, server)
-        spec = changed(session.info.spec_to_repeat(), changes)
+        spec = changed(session.spec_to_repeat(), changes)
     elif setup := read_pasted_file(config):
         spec, notes = setup.resolve(changes, SERVER_BACKEND if server else LOCAL_BACKEND)
         for note in notes:

@@ -82,7 +82,7 @@ class Viewer(QObject):
         self._retitle()
 
     def _fill_form(self, session: Session) -> None:
-        form, spec = self._workbench.form, session.info.spec_to_repeat()
+        form, spec = self._workbench.form, session.spec_to_repeat()
         if server := session.info.server:
             form.fill_for_server(spec, server.url, spec.model, is_confirmed=False)
             form.server.show_defaults(dict(session.info.model.recommended))

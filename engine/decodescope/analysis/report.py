@@ -75,8 +75,13 @@ def session_report(
         "findings": [
             finding._asdict() | {"message": finding.message} for finding in findings(session)
         ],
-        "run": session.info.model_dump(mode="json"),
+        "run": _run(session, with_prompts=most is None),
     }
+
+
+def _run(session: Session, with_prompts: bool) -> dict[str, Any]:
+    spec = session.whole_spec() if with_prompts else session.info.spec
+    return session.info.model_copy(update={"spec": spec}).model_dump(mode="json")
 
 
 def _latency(session: Session) -> dict[str, Any]:

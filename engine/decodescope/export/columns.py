@@ -172,6 +172,8 @@ def _requests(session: Session) -> Columns:
         **by_request(session),
         "server_finish_reason": [request.server_finish_reason for request in requests],
         "prompt": list(map(session.prompt_text, range(len(requests)))),
+        "protocol": [request.protocol for request in requests],
+        "parent": [request.parent for request in requests],
     }
 
 

@@ -37,7 +37,6 @@ from decodescope.sampling.stages import STAGES
 from decodescope.session.session import Session
 from decodescope.session.stages import STAGE_LABELS, TIMED_STAGES
 from decodescope.spec.groups.slo import SLO
-from decodescope.spec.own_settings import request_grammars, request_spec
 
 _SHOWN_OUTPUTS = 3
 _SHOWN_CHARACTERS = 100_000
@@ -121,7 +120,7 @@ def _tables(session: Session, slo: SLO, data: dict[str, Any]) -> Iterator[Block]
         yield Passage(title="Speculative decoding")
         yield FactList(facts)
     yield Passage(title="About the run")
-    yield FactList(describe_setup(session.info) | describe_conditions(session))
+    yield FactList(describe_setup(session) | describe_conditions(session))
 
 
 def _grammar_tables(session: Session, places: list[dict[str, Any]]) -> Iterator[Block]:
@@ -131,7 +130,7 @@ def _grammar_tables(session: Session, places: list[dict[str, Any]]) -> Iterator[
         for row in (PLACE_COLUMNS, *(format_place(PlaceStats(**place)) for place in places))
     )
     # Without a JSON path, a location is named by the text that was generated there.
-    grammars = request_grammars(session.info.spec)
+    grammars = session.grammars
     yield Grid(headings, rows, any(grammar.format not in JSON_FORMATS for grammar in grammars))
     if rules := by_rule(session)[:_SHOWN_ROWS]:
         headings = list(RULE_COLUMNS)
@@ -157,7 +156,7 @@ def _outputs(session: Session, requests: list[dict[str, Any]]) -> Iterator[Block
         ):
             facts.append(f"which the server calls {word}")
         if request["valid"]:
-            grammar = request_spec(session.info.spec, index).grammar
+            grammar = session.spec_of(index).grammar
             is_schema = grammar and grammar.format == "json"
             facts.append("valid against the schema" if is_schema else "matches the grammar")
         number = f" {index}" if len(requests) > 1 else ""

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
 
+import numpy as np
+
 from decodescope.formatting import (
     counted,
     format_bytes,
@@ -14,10 +16,11 @@ from decodescope.formatting import (
 )
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.grammar.tools import tool_names
+from decodescope.protocols.known import PROTOCOLS
 from decodescope.sampling.samplers import OURS
 from decodescope.sampling.stages import OFF, STAGES
 from decodescope.session.info import RunInfo
-from decodescope.spec.arrivals import arrival_times
+from decodescope.session.session import Session
 from decodescope.spec.groups.sampling import Sampling
 from decodescope.spec.own_settings import SEED_KEY
 from decodescope.spec.run_spec import RunSpec
@@ -52,32 +55,32 @@ def _describe_drafter(info: RunInfo) -> dict[str, str]:
     return {"Drafter": ", ".join(parts)}
 
 
-def describe_grammar(info: RunInfo) -> str:
-    grammar = info.spec.grammar
+def describe_grammar(session: Session) -> str:
+    info, grammar = session.info, session.info.spec.grammar
     if not grammar:
         return "no grammar"
     strategy = "" if grammar.strategy == "mask-first" else f", {grammar.strategy}"
     kinds = [] if grammar.per_prompt else [GRAMMAR_FORMATS[grammar.format]]
-    if own := _own_counts(info.spec)["grammar.text"]:
+    if own := _own_counts(session)["grammar.text"]:
         kinds.append(f"a per-prompt grammar in {counted(own, 'prompt')}")
     engine = f" on {info.grammar_engine}{strategy}" if info.grammar_engine else ""
     after = f", starting after {show_spaces(grammar.after)}" if grammar.after else ""
     return ", or ".join(kinds) + engine + after
 
 
-def _own_counts(spec: RunSpec) -> Counter[str]:
-    return Counter(key for prompt in spec.prompts for key in prompt.settings)
+def _own_counts(session: Session) -> Counter[str]:
+    return Counter(key for settings in session.own_settings for key in settings)
 
 
-def _describe_own_settings(spec: RunSpec) -> dict[str, str]:
+def _describe_own_settings(session: Session) -> dict[str, str]:
     """They hold in place of those above."""
     parts = [
         f"{SETTINGS[key].option.removeprefix('--')} in {count:,}"
-        for key, count in _own_counts(spec).items()
+        for key, count in _own_counts(session).items()
         if key in SETTINGS
     ]
     text = (
-        f"{', '.join(parts)} of {counted(len(spec.prompts), 'prompt')}, overriding the run's "
+        f"{', '.join(parts)} of {counted(len(session.requests), 'prompt')}, overriding the run's "
         "settings"
     )
     return {"Per-prompt settings": text} if parts else {}
@@ -93,8 +96,8 @@ def _describe_template(spec: RunSpec) -> dict[str, str]:
     return {name: str(text) for name, text in facts.items() if text}
 
 
-def describe_setup(info: RunInfo) -> dict[str, str]:
-    model = info.model
+def describe_setup(session: Session) -> dict[str, str]:
+    info, model = session.info, session.info.model
     revision = f" at {model.revision[:8]}" if model.revision else ""
     size = f"{format_number(model.parameters / 1e6)} M parameters" if model.parameters else None
     place = _describe_place(info)
@@ -104,11 +107,12 @@ def describe_setup(info: RunInfo) -> dict[str, str]:
         "Model": f"{model_name(info)}{revision}" + (f" ({about})" if about else ""),
         **place,
         **({"Behaves like": STACKS[info.spec.like].title} if info.spec.like else {}),
-        "Requests": _describe_requests(info),
-        "Grammar": describe_grammar(info),
+        "Requests": _describe_requests(session),
+        **_describe_protocols(session),
+        "Grammar": describe_grammar(session),
         "Sampling": _describe_sampling(info),
         **_describe_recommended(info),
-        **_describe_own_settings(info.spec),
+        **_describe_own_settings(session),
         **_describe_template(info.spec),
         **_describe_drafter(info),
         **_describe_engine(info),
@@ -162,22 +166,31 @@ def format_versions(versions: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
-def _describe_requests(info: RunInfo) -> str:
-    spec = info.spec
-    count = len(spec.prompts) or spec.slots
-    copies = " copies of one prompt" if count > 1 and not spec.prompts else ""
-    at_once = f", {spec.slots} at a time" if count > 1 and not info.server else ""
+def _describe_protocols(session: Session) -> dict[str, str]:
+    used = np.unique(session.requests["protocol"]).tolist()
+    titles = [one.title for name, one in PROTOCOLS.items() if name.encode() in used]
+    return {"Protocol": listed(titles)} if titles else {}
+
+
+def _describe_requests(session: Session) -> str:
+    info, spec, count = session.info, session.info.spec, len(session.requests)
+    copies = " copies of one prompt" if count > 1 and not session.has_prompt_set else ""
+    if later := int((session.requests["parent"] >= 0).sum()):
+        pause = f" with {format_duration(1000 * spec.think_time)} between turns"
+        copies = f" in {counted(count - later, 'conversation')}{pause if spec.think_time else ''}"
+    slots = min(count, spec.batch_size or spec.slots)
+    at_once = f", {slots} at a time" if count > 1 and not info.server else ""
     arriving = ""
     if spec.concurrency and (count > 1 or not info.server):
         arriving = f", at a concurrency of {spec.concurrency:,}"
     elif spec.replay:
-        span = format_duration(arrival_times(spec, [count - 1])[0])
+        span = format_duration(float(np.fmax.reduce(session.requests["due_ms"], initial=0)))
         arriving = f", arriving at their timestamps over {span}" + (
             f", scaled to {spec.rate:.3g} requests/s" if spec.rate else ""
         )
     elif spec.rate:
         arriving = f", arriving at a Poisson rate of {spec.rate:g} requests/s"
-    infill = "; infill" if spec.is_infill else ""
+    infill = "; infill" if count and session.prompt(0).prefix is not None else ""
     return f"{count:,}{copies}{at_once}{arriving}{infill}" + (
         "; timing only" if spec.detail == "timing" else ""
     )

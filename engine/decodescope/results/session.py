@@ -43,8 +43,8 @@ class SessionKind(ResultKind[Session]):
             # A run that is killed keeps the entry that it was given at its start.
             "unfinished" if status == "running" else f"{tokens}{status}",
             [
-                f"{model_name(info).rpartition('/')[2]} · {describe_grammar(info)}",
-                " ".join(info.spec.all_prompts[0].excerpt[:120].split()),
+                f"{model_name(info).rpartition('/')[2]} · {describe_grammar(result)}",
+                " ".join(result.first_prompt[:120].split()),
             ],
         )
 

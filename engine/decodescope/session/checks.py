@@ -14,8 +14,8 @@ MAX_PIECE_BYTES = 2**20
 def check_session(session: Session) -> None:
     """Raises ValueError. Analysis sizes its arrays by these numbers, and indexes with them."""
     tables, wide, draft = session.tables, session.wide, session.info.draft
-    requests, steps, tokens, ids = map(
-        len, (session.requests, session.steps, session.tokens, tables["vocabulary"])
+    requests, steps, tokens, ids, texts = (
+        len(tables[table]) for table in ("requests", "steps", "tokens", "vocabulary", "texts")
     )
     observed = session.info.observed
     # Where the drafting is not seen, its length may not be known beforehand.
@@ -45,7 +45,14 @@ def check_session(session: Session) -> None:
         "requests": {
             "prompt_start": (0, len(tables["prompts"]) + 1),
             "prompt_length": (0 if observed.token_ids else -1, 2**31),
+            **dict.fromkeys(("name", "prompt", "settings"), (0, texts + 1)),
         },
+        "later_prompts": {
+            "request": (0, requests),
+            "prompt_start": (0, len(tables["prompts"]) + 1),
+            "prompt_length": (0, 2**31),
+        },
+        "texts": {"start": (0, len(wide["text_bytes"])), "length": (1, 2**31)},
         "prompts": {"id": (0, ids)},
         "drafts": {"id": (0, ids)},
         "probes": {"wanted_id": (-1, ids)},
@@ -53,7 +60,7 @@ def check_session(session: Session) -> None:
         "revisions": {
             "token": (0, len(tables["probes"]) if observed.whole_distributions else tokens)
         },
-        "sends": {"request": (0, requests)},
+        "sends": {"request": (0, requests), "body": (0, texts + 1)},
         "responses": {"request": (0, requests), "step": (-1, steps)},
         "server_steps": {"step": (0, steps)},
         "known_masks": {"token": (0, tokens)},
@@ -67,7 +74,9 @@ def check_session(session: Session) -> None:
     pieces = np.diff(tables["vocabulary"]["end"], prepend=0)
     checks = session.info.checks
     agreements = {
-        "requests": requests > 0 and requests == (len(session.info.spec.prompts) or requests),
+        "requests": not session.info.spec.prompts
+        and bool((tables["requests"]["parent"] < np.arange(requests)).all()),
+        "texts": bool((tables["texts"]["before"] <= np.arange(texts)).all()),
         "prompts": not observed.token_ids
         or session.requests["prompt_length"].sum(dtype=int) <= len(tables["prompts"]),
         "checks": all(0 <= request < requests for check in checks for request in check.requests),

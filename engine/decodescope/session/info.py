@@ -120,6 +120,7 @@ class ServerInfo(FrozenModel):
 
 class RunInfo(FrozenModel):
     started: datetime
+    # What the requests share. Their prompts are in the session's tables.
     spec: RunSpec
     model: LoadedModelInfo
     runtime: str
@@ -146,30 +147,25 @@ class RunInfo(FrozenModel):
             return next((name for name in STACKS if name == self.server.kind), None)
         return stack_of(self.spec, self.runtime == LLAMA_CPP)
 
-    def spec_to_repeat(self) -> RunSpec:
+    def to_repeat(self, spec: RunSpec) -> RunSpec:
         """The spec, held to the revision that ran. A file cannot opt its reader in to code."""
         values: Changes = {"revision": self.model.revision, "trust_remote_code": False}
         if self.server:
             # Another server has other defaults.
-            left = (key for key in self.spec.left_to_stack if key in SETTINGS)
+            left = (key for key in spec.left_to_stack if key in SETTINGS)
             values |= {key: SETTINGS[key].default for key in left}
-        if self.spec.batch_size == self.spec.automatic_batch_size:
+        if spec.batch_size == spec.automatic_batch_size:
             values["batch_size"] = None
-        is_gguf = self.spec.model.lower().endswith(".gguf")
-        if (
-            is_gguf
-            and self.spec.runtime == "auto"
-            and self.runtime != LLAMA_CPP
-            and not self.server
-        ):
+        is_gguf = spec.model.lower().endswith(".gguf")
+        if is_gguf and spec.runtime == "auto" and self.runtime != LLAMA_CPP and not self.server:
             # In format 1, that was the only way to run one.
             values["runtime"] = "transformers"
-        if self.draft and self.spec.speculation:
+        if self.draft and spec.speculation:
             values |= {
                 "speculation.revision": self.draft.revision,
                 "speculation.trust_remote_code": None,
             }
-        return without_idle_settings(with_values(without_stack(self.spec, self.stack), values))
+        return without_idle_settings(with_values(without_stack(spec, self.stack), values))
 
 
 class Outcome(FrozenModel):

@@ -11,7 +11,7 @@ from decodescope.session.records import DTYPES, TABLES, Rows, Table, partial_row
 
 FORMAT_NAME = "decodescope session"
 # A new table or column needs no new version, since the reader takes those that a file has.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_SESSION_TOKENS = 20_000_000
 # Of the tables that are held in memory.
 MAX_SESSION_BYTES = 8_000_000_000

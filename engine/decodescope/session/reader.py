@@ -25,7 +25,9 @@ from decodescope.session.layout import (
     with_todays_columns,
 )
 from decodescope.session.records import DTYPES, WIDE_TABLES, Table
+from decodescope.session.request_records import with_records
 from decodescope.session.session import Session
+from decodescope.session.texts import TextWriter
 
 _CHECKED_AT_ONCE = 50_000
 _BLOCK_BYTES = 2**20
@@ -49,10 +51,15 @@ def read_session(path: Path) -> Session:
             )
         if digest.value() != saved_digest:
             raise ValueError("its contents do not match their digest")
-        wide = {
+        wide: dict[str, DiskRows | Table] = {
             table: stored.get(table, DiskRows(raw, table, DTYPES[table])) for table in WIDE_TABLES
         }
         info = _read_info(tables.pop("info").tobytes(), path)
+        if file.attrs["format_version"] < 3:
+            # Those formats kept the prompts in the spec.
+            info, records = with_records(info, tables["requests"], TextWriter())
+            wide["text_bytes"] = records.pop("text_bytes")
+            tables |= records
         outcome = Outcome(status="running" if _writer_lives(file) else "interrupted")
         if ending := tables.pop("outcome").tobytes():
             outcome = Outcome.model_validate_json(ending)

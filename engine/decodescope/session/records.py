@@ -97,7 +97,24 @@ TABLES: dict[str, dict[str, Column]] = {
         "prompt_start": Column("<i8", "tokens"),
         "prompt_length": Column("<i4", "tokens"),
         "reference_length": Column("<i4", "tokens"),
+        # When it was to arrive, unless that depends on when another ends.
+        "due_ms": Column("<f8", "ms"),
+        # The turn before it in its conversation.
+        "parent": Column("<i4"),
+        "protocol": Column("S16"),
+        # Each is a text, and the last two are JSON. With no prompt, it has the run's single one.
+        "name": Column("<u4"),
+        "prompt": Column("<u4"),
+        "settings": Column("<u4"),
     },
+    # A text is the one `before` it, and then these of `text_bytes`. They are numbered from 1, and 0
+    # is the empty text. So texts share what they have in common.
+    "texts": {
+        "before": Column("<u4"),
+        "start": Column("<i8", "bytes"),
+        "length": Column("<i4", "bytes"),
+    },
+    "text_bytes": {"byte": Column("u1")},
     # A request's prefill. Under a fixed concurrency, its arrival is known only by then.
     "starts": {
         "request": Column("<i4"),
@@ -107,6 +124,12 @@ TABLES: dict[str, dict[str, Column]] = {
         "compile_ms": Column("<f8", "ms"),
     },
     "prompts": {"id": Column("<i4")},
+    # Where a later turn's tokens are in those, once the turn before it has been answered.
+    "later_prompts": {
+        "request": Column("<i4"),
+        "prompt_start": Column("<i8", "tokens"),
+        "prompt_length": Column("<i4", "tokens"),
+    },
     "results": {
         "request": Column("<i4"),
         "step": Column("<i8"),
@@ -207,13 +230,15 @@ TABLES: dict[str, dict[str, Column]] = {
     "logits": {"logit": Column("<f4"), "allowed": Column("u1")},
     # The token that each revised row belongs to.
     "revisions": {"token": Column("<i8")},
-    # The rest come from a server. There a step is one delivery of tokens to one request, and lasts
-    # from that request's delivery before. So the steps of different requests overlap.
+    # The rest come from a server's streams. Without `engine_steps`, a step is one delivery of
+    # tokens to one request, and lasts from its delivery before. So different requests' overlap.
     "sends": {
         "request": Column("<i4"),
         # When it was due, and when it was written to its connection.
         "arrival_ms": Column("<f8", "ms"),
         "sent_ms": Column("<f8", "ms"),
+        # A text.
+        "body": Column("<u4"),
     },
     # Twenty times a second, how late the process that stamps the chunks was for its timer.
     "client_lags": {"time_ms": Column("<f8", "ms"), "lag_ms": Column("<f4", "ms")},
@@ -277,7 +302,7 @@ TABLES: dict[str, dict[str, Column]] = {
 # replace the rows above, or stand in for them.
 TABLES |= {f"revised_{table}": TABLES[table] for table in ("probes", "distributions")}
 # These are read from disk when they are needed.
-WIDE_TABLES = ("distributions", "revised_distributions", "logits")
+WIDE_TABLES = ("distributions", "revised_distributions", "logits", "text_bytes")
 
 DTYPES = {
     table: np.dtype([(name, column.dtype, column.shape) for name, column in columns.items()])

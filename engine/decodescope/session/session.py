@@ -2,25 +2,40 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
+from decodescope.errors import DecodescopeError
 from decodescope.session.disk_rows import DiskRows
 from decodescope.session.info import Outcome, RunInfo
 from decodescope.session.records import TABLES, Rows, RowsByRequest, Table, partial_rows
-from decodescope.spec.own_settings import request_spec
+from decodescope.session.texts import read_text
+from decodescope.spec.declaration import Changes
+from decodescope.spec.groups.grammar import Grammar
+from decodescope.spec.groups.prompts import Prompt
+from decodescope.spec.own_settings import own_grammar, request_grammars, values_of, with_own
 from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.settings import with_values
 
 T = TypeVar("T")
+_SETTINGS = TypeAdapter(dict[str, Any])
 _BY_STEP = [table for table, columns in TABLES.items() if "step" in columns]
 
 
 @dataclass(frozen=True, eq=False)
 class Session:
-    """A run up to some moment. It never changes, so any thread may read it."""
+    """A run up to some moment. It never changes, so any thread may read it.
+
+    1. `tables` hold the records of `records.py`, and `wide` those that stay on disk.
+    2. `info` says where it ran, under which shared settings, and what was observed.
+    3. A request is a row of `requests`. Ask `prompt`, `spec_of`, `name` and `body` for the rest of
+       it. There may be none yet, and more in the next `Session` of a live run.
+    4. `until` and `between` give the same for a part of the run.
+    """
 
     info: RunInfo
     tables: Rows
@@ -28,6 +43,8 @@ class Session:
     outcome: Outcome
     # For a range of steps, which has its own numbering: its first token's row in the whole.
     first_token: int | None = None
+    # By its text. A text never changes, so the later states of a run share these.
+    _settings: dict[int, Changes] = field(default_factory=dict)
 
     @cached_property
     def memo(self) -> dict[object, Any]:
@@ -36,9 +53,11 @@ class Session:
     @cached_property
     def requests(self) -> Table:
         requests, responses = self.tables["requests"], self.tables["responses"]
-        if len(responses):
-            # A server tells a prompt's length only as its request ends.
+        if len(later := self.tables["later_prompts"]) or len(responses):
             requests = requests.copy()
+            for name in ("prompt_start", "prompt_length"):
+                requests[name][later["request"]] = later[name]
+            # A server tells a prompt's length only as its request ends.
             requests["prompt_length"][responses["request"]] = responses["prompt_tokens"]
         return requests
 
@@ -59,7 +78,79 @@ class Session:
 
     def spec_at(self, token: int) -> RunSpec:
         """The settings under which the token in this row was chosen."""
-        return request_spec(self.info.spec, int(self.tokens["request"][token]))
+        return self.spec_of(int(self.tokens["request"][token]))
+
+    def text(self, number: int) -> bytes:
+        return read_text(self.tables["texts"], self.wide["text_bytes"], int(number))
+
+    def name(self, request: int) -> str:
+        return self.text(self.requests["name"][request]).decode(errors="replace")
+
+    def prompt(self, request: int) -> Prompt:
+        """As the user gave it. A later turn that was played here has only its own messages."""
+        if not (text := self.requests["prompt"][request]):
+            return self.info.spec.distinct_prompts[0]
+        prompt = self._parsed(Prompt.model_validate_json, text)
+        own = {"name": self.name(request), "settings": self.settings_of(request)}
+        return prompt.model_copy(update=own)
+
+    @property
+    def first_prompt(self) -> str:
+        return self.prompt(0).excerpt if len(self.requests) else ""
+
+    @property
+    def has_prompt_set(self) -> bool:
+        """Whether its requests have prompts of their own, and not the run's single one."""
+        return bool(self.requests["prompt"].any())
+
+    def body(self, request: int) -> bytes:
+        """As it was sent to a server. Empty if it was not, or if that was not recorded."""
+        sends = self.tables["sends"]
+        return b"".join(map(self.text, sends["body"][sends["request"] == request]))
+
+    def settings_of(self, request: int) -> Changes:
+        """Those that it has in place of the run's."""
+        if (text := int(self.requests["settings"][request])) not in self._settings:
+            self._settings[text] = self._parsed(_SETTINGS.validate_json, text) if text else {}
+        return self._settings[text]
+
+    @cached_property
+    def own_settings(self) -> list[Changes]:
+        """`settings_of` each request."""
+        _, firsts, kinds = np.unique(self.requests["settings"], True, True)
+        return list(map(list(map(self.settings_of, firsts)).__getitem__, kinds.tolist()))
+
+    def spec_of(self, request: int) -> RunSpec:
+        return with_own(self.info.spec, self.settings_of(request))
+
+    def grammar_of(self, request: int) -> Grammar | None:
+        return own_grammar(self.info.spec, self.settings_of(request))
+
+    @cached_property
+    def grammars(self) -> dict[Grammar, list[int]]:
+        """Each grammar that is used, with its requests."""
+        return request_grammars(self.info.spec, self.own_settings)
+
+    def values_of(self, key: str) -> set[Any]:
+        """Those that a setting has, over the requests."""
+        return values_of(self.info.spec, key, self.own_settings)
+
+    def whole_spec(self) -> RunSpec:
+        """With the requests as its set of prompts."""
+        requests = range(len(self.requests) if self.has_prompt_set else 0)
+        return with_values(self.info.spec, {"prompts": tuple(map(self.prompt, requests))})
+
+    def spec_to_repeat(self) -> RunSpec:
+        return self.info.to_repeat(self.whole_spec())
+
+    def _parsed(self, parse: Callable[[bytes], T], text: int) -> T:
+        try:
+            return parse(self.text(text))
+        except ValidationError as error:
+            raise DecodescopeError(
+                "One of the session's requests cannot be read. Upgrade decodescope, or use "
+                "another copy."
+            ) from error
 
     @cached_property
     def probes(self) -> Table:
@@ -107,8 +198,7 @@ class Session:
     def prompt_text(self, request: int) -> str:
         """As the model got it, special tokens included. A server's is as the user gave it."""
         if not self.info.observed.token_ids:
-            spec = self.info.spec
-            return spec.distinct_prompts[request if spec.prompts else 0].excerpt
+            return self.prompt(request).excerpt
         return b"".join(self.pieces(self.prompt_ids(request))).decode(errors="replace")
 
     def until(self, step_count: int) -> "Session":

@@ -1,6 +1,6 @@
 """The settings that a prompt of a set has in place of the run's."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any
 
@@ -72,15 +72,11 @@ def with_own(spec: RunSpec, settings: Mapping[str, Any]) -> RunSpec:
     return with_values(spec, own) if own else spec
 
 
-def request_spec(spec: RunSpec, request: int) -> RunSpec:
-    return with_own(spec, spec.prompts[request].settings) if spec.prompts else spec
-
-
-def request_grammar(spec: RunSpec, request: int) -> Grammar | None:
-    """`request_spec`'s, without checking every setting of a prompt that leaves the grammar be."""
-    own = spec.prompts[request].settings if spec.prompts else {}
-    if spec.grammar and (spec.grammar.per_prompt or any(key.startswith("grammar.") for key in own)):
-        return request_spec(spec, request).grammar
+def own_grammar(spec: RunSpec, settings: Mapping[str, Any]) -> Grammar | None:
+    """`with_own`'s, without checking every setting of a prompt that leaves the grammar be."""
+    has_its_own = any(key.startswith("grammar.") for key in settings)
+    if spec.grammar and (spec.grammar.per_prompt or has_its_own):
+        return with_own(spec, settings).grammar
     return spec.grammar
 
 
@@ -89,9 +85,8 @@ def with_defaults(spec: RunSpec, defaults: Mapping[str, Any]) -> RunSpec:
     return with_values(spec, {key: defaults[key] for key in spec.left_to_stack if key in defaults})
 
 
-def has_fixed_length(spec: RunSpec, request: int) -> bool:
-    """Whether its token limit is a length to reach, as a load generator's is."""
-    own = spec.prompts[request].settings if spec.prompts else {}
+def has_fixed_length(spec: RunSpec, own: Mapping[str, Any]) -> bool:
+    """Whether a request's token limit is a length to reach, as a load generator's is."""
     return bool(own.get("min_tokens", spec.min_tokens) >= own.get("max_tokens", spec.max_tokens))
 
 
@@ -100,21 +95,23 @@ def request_seed(spec: RunSpec, request: int) -> int:
     return int(own.get("sampling.seed", spec.sampling.seed_of(request)))
 
 
-def values_of(spec: RunSpec, key: str) -> set[Any]:
-    """Those that a setting has, over the requests."""
+def values_of(spec: RunSpec, key: str, own_settings: Sequence[Changes] = ()) -> set[Any]:
+    """Those that a setting has over the requests: the spec's own, or those with these settings."""
     shared = value_of(spec, key)
-    values = (prompt.settings.get(key, shared) for prompt in spec.distinct_prompts)
+    values = (own.get(key, shared) for own in own_settings or _own_settings(spec))
     # A prompt that has been through JSON has lists in place of tuples.
     return {tuple(value) if isinstance(value, list) else value for value in values}
 
 
-def request_grammars(spec: RunSpec) -> dict[Grammar, list[int]]:
+def request_grammars(
+    spec: RunSpec, own_settings: Sequence[Changes] | None = None
+) -> dict[Grammar, list[int]]:
     """Each grammar that is used, with its requests."""
     requests: dict[tuple[str, str], list[int]] = {}
     if not (shared := spec.grammar):
         return {}
-    for request, prompt in enumerate(spec.all_prompts):
-        if "grammar.text" in (own := prompt.settings):
+    for request, own in enumerate(_own_settings(spec) if own_settings is None else own_settings):
+        if "grammar.text" in own:
             requests.setdefault((own["grammar.format"], own["grammar.text"]), []).append(request)
         elif not shared.per_prompt:
             requests.setdefault((shared.format, shared.text), []).append(request)
@@ -122,6 +119,10 @@ def request_grammars(spec: RunSpec) -> dict[Grammar, list[int]]:
         shared.model_copy(update={"format": kind, "text": text, "per_prompt": False}): members
         for (kind, text), members in requests.items()
     }
+
+
+def _own_settings(spec: RunSpec) -> list[Changes]:
+    return [prompt.settings for prompt in spec.all_prompts]
 
 
 def without_own(prompts: Collection[Prompt], keys: Collection[str]) -> list[Prompt]:

@@ -28,6 +28,7 @@ from decodescope.spec.settings import (
     with_values,
 )
 from decodescope.spec.stage_checks import check_stages
+from decodescope.spec.turns import with_turns
 from decodescope.stacks.tensorrt import with_speculation
 
 # For each group that a run can be without: the key that makes it, and how a user gives that.
@@ -68,6 +69,8 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
             flat["prompts"], () if "prompts" in changes and inherited else overruled
         )
     spec = validated(RunSpec, _in_groups(_with_plain_grammar(flat)))
+    if spec.prompts:
+        spec = with_values(spec, {"prompts": with_turns(spec.prompts, spec.turns)})
     _check_together(spec)
     check_stages(spec)
     if "prompt" not in flat and not spec.prompts and not spec.is_infill:

@@ -163,6 +163,18 @@ class RunSpec(PromptSettings, ModelSettings):
             chooses="prompt",
         ),
     ] = None
+    protocol: Annotated[
+        Literal["chat", "responses", "messages"] | None,
+        Setting(
+            "Protocol",
+            "The API in which the requests are sent: OpenAI's Chat Completions or Responses, or "
+            "Anthropic's Messages. auto is the one in which the server tells most.",
+            "requests",
+            width=2,
+            unset="auto",
+            backends=SERVER_ONLY,
+        ),
+    ] = None
     timeout: Annotated[
         float,
         Field(gt=0, le=86_400),

@@ -55,7 +55,10 @@ STACKS: dict[StackName, Stack] = {
     ),
 }
 # On its /v1 routes these replace even a Modelfile's values.
-OLLAMAS_OPENAI_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}
+OLLAMAS_ROUTE_DEFAULTS = {
+    "openai": {"temperature": 1.0, "top_p": 1.0},
+    "responses": {"temperature": 1.0},
+}
 _XGRAMMAR_FORMATS = re.compile(
     "email|date|time|date-time|duration|ipv[46]|hostname|uuid|uri(-reference|-template)?|(relative-)?json-pointer"
 )

@@ -4,8 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 from decodescope.stacks.facts import StackName
 
-# The family of routes that a request is for: OpenAI's, or a server's own.
-Api = Literal["openai", "llama.cpp", "ollama"]
+# The family of routes that a request is for. OpenAI's are its chats and its completions.
+Api = Literal["openai", "responses", "messages", "llama.cpp", "ollama"]
 
 
 class Reads(NamedTuple):
@@ -37,14 +37,29 @@ OLLAMAS_OPTIONS = (
 )
 # The template arguments that its field `think` stands for.
 OLLAMAS_THINKING_SWITCHES = ("think", "enable_thinking", "thinking", "reasoning_effort")
-_RENAMED_IN_OLLAMA = {"reasoning_content": "thinking", "name": "tool_name"}
+_OF_RESPONSES = frozenset({"max_output_tokens", "temperature", "top_p", "tools", "reasoning"})
+_OF_MESSAGES = frozenset(
+    {"max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "system", "tools", "thinking"}
+)
+# What a server that is not listed below is taken to read.
+STANDARD_READS: dict[Api, Reads] = {
+    "responses": Reads({"json": "text"}, _OF_RESPONSES | {"tool_choice", "store"}),
+    "messages": Reads({"json": "output_config"}, _OF_MESSAGES | {"tool_choice"}),
+}
 READS: dict[tuple[StackName, Api], Reads] = {
     ("llama.cpp", "openai"): Reads(
         {"json": _SCHEMA, "gbnf": "grammar"},
         _OF_LLAMA_CPP | {_ANY_OBJECT, f"{_ANY_OBJECT}.schema"},
     ),
     ("llama.cpp", "llama.cpp"): Reads({"json": "json_schema", "gbnf": "grammar"}, _OF_LLAMA_CPP),
-    ("ollama", "openai"): Reads({"json": _SCHEMA}, _OF_OPENAI | {_ANY_OBJECT}),
+    ("llama.cpp", "responses"): Reads(
+        {"json": "json_schema", "gbnf": "grammar"},
+        _OF_LLAMA_CPP | {"max_output_tokens", "cache_prompt", "dry_sequence_breakers"},
+    ),
+    ("llama.cpp", "messages"): Reads({}, _OF_MESSAGES | {"tool_choice", "chat_template_kwargs"}),
+    ("ollama", "responses"): Reads({"json": "text"}, _OF_RESPONSES),
+    ("ollama", "messages"): Reads({}, _OF_MESSAGES),
+    ("ollama", "openai"): Reads({"json": _SCHEMA}, _OF_OPENAI | {_ANY_OBJECT, "stream_options"}),
     ("ollama", "ollama"): Reads(
         {"json": "format"},
         frozenset({"think", "tools", *(f"options.{name}" for name in OLLAMAS_OPTIONS)}),
@@ -58,6 +73,18 @@ READS: dict[tuple[StackName, Api], Reads] = {
         },
         _OF_GPU_SERVERS
         | {f"structured_outputs.{name}" for name in ("json", "choice", "structural_tag")},
+    ),
+    ("vllm", "responses"): Reads(
+        {"json": "text", "regex": "structured_outputs.regex"}
+        | dict.fromkeys(("gbnf", "lark"), "structured_outputs.grammar"),
+        _OF_RESPONSES
+        | {"top_k", "min_p", "seed", "stop", "logit_bias", "ignore_eos", "tool_choice"}
+        | {f"{kind}_penalty" for kind in ("repetition", "presence", "frequency")}
+        | {"structured_outputs.json", "chat_template_kwargs", "cache_salt"},
+    ),
+    ("vllm", "messages"): Reads(
+        {"json": "output_config"},
+        _OF_MESSAGES | {"tool_choice", "chat_template_kwargs", "cache_salt"},
     ),
     ("sglang", "openai"): Reads(
         {"json": _SCHEMA, "regex": "regex", "gbnf": "ebnf", "structural_tag": _TAGS},
@@ -85,7 +112,3 @@ def form_of(path: str, value: Any) -> str:
     if not isinstance(wrapper := value.get("json_schema"), dict):
         return f"{path}.schema"
     return _SCHEMA if "schema" in wrapper else f"{path}.json_schema"
-
-
-def as_ollamas_message(message: dict[str, Any]) -> dict[str, Any]:
-    return {_RENAMED_IN_OLLAMA.get(name, name): value for name, value in message.items()}

@@ -197,7 +197,7 @@ def test_a_set_up_comes_back_from_its_run_file_and_its_command(cli, tiny_spec, t
     assert make_spec(read_run_file(tmp_path / "a.yaml")) == spec
     assert (command := as_command(spec, Location())).isprintable()
     assert cli(*shlex.split(command)[1:]).returncode == 0
-    assert read_session(tmp_path / "run.h5").info.spec_to_repeat() == spec
+    assert read_session(tmp_path / "run.h5").spec_to_repeat() == spec
 
 
 def test_no_two_splitters_are_remembered_under_one_name(window):

@@ -193,7 +193,7 @@ def test_a_batch_shows_one_request_at_a_time(window, run, tmp_path):
         prompts=["a", "bb", "ccc"], batch_size=2, grammar={"format": "regex", "text": "[d-j]{6}"}
     )
     window.open(tmp_path / "0.h5")
-    assert window.form.spec() == session.info.spec_to_repeat()
+    assert window.form.spec() == session.spec_to_repeat()
     output = window.dashboard.output
     for index, request in reversed(list(enumerate(request_reports(session)))):
         output.request.setValue(index)

@@ -54,7 +54,7 @@ def test_the_servers_defaults_are_recorded_and_not_passed_on(stand_in, run_on):
     )
     sampling = session.info.spec.sampling
     assert (sampling.temperature, sampling.repetition_penalty, sampling.top_k) == (0.3, 1.2, 5)
-    left = changed(session.info.spec_to_repeat(), {}).left_to_stack
+    left = changed(session.spec_to_repeat(), {}).left_to_stack
     assert "sampling.temperature" in left and "sampling.top_k" not in left
 
 
@@ -247,7 +247,11 @@ def test_a_stage_that_the_pasted_samplers_leave_out_stays_off(stand_in, tmp_path
     assert server.bodies[-1]["top_p"] == 1
 
 
-def test_a_request_for_anthropics_route_is_translated(stand_in, tmp_path):
-    server = stand_in(hello, "vllm")
-    pasted_on(server, tmp_path, CHAT | {"system": "Be brief."}, "/v1/messages")
-    assert server.bodies[-1]["messages"][0] == {"role": "system", "content": "Be brief."}
+def test_a_request_for_anthropics_route_goes_there_unless_another_is_chosen(stand_in, tmp_path):
+    server, own = stand_in(hello, "vllm"), {"system": "Be brief.", "stop_sequences": ["x"]}
+    pasted_on(server, tmp_path, CHAT | own, "/v1/messages")
+    pasted_on(server, tmp_path, CHAT | own, "/v1/messages", protocol="chat")
+    as_pasted, translated = (one for one in server.received if one.body)
+    assert as_pasted.path == "/v1/messages" and (CHAT | own).items() <= as_pasted.body.items()
+    assert translated.body["messages"][0] == {"role": "system", "content": "Be brief."}
+    assert translated.body["stop"] == ["x"]

@@ -179,7 +179,7 @@ def test_random_weights_need_only_a_config(run, tmp_path, name):
     session = run(model=str(folder / name), random_weights=True, grammar=regex("[a-z]{9}"))
     assert re.fullmatch("[a-z]{9}", only_request(session).text)
     assert session.vocabulary_size == 5000
-    assert "random weights" in describe_setup(session.info)["Model"]
+    assert "random weights" in describe_setup(session)["Model"]
     assert any("stand-in" in note for note in session.info.notes)
 
 

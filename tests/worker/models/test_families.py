@@ -90,12 +90,10 @@ def test_generation_config_recommends_or_is_refused(run, engine, tiny_spec, tmp_
         file := tmp_path / "model/generation_config.json",
         {"do_sample": True, "top_k": 3, "temperature": 0.6},
     )
-    assert "temperature 0.6, top-k 3" in describe_setup(run(model=folder).info)["Recommended"]
+    assert "temperature 0.6, top-k 3" in describe_setup(run(model=folder))["Recommended"]
     settings = ask_for_recommended(engine, tiny_spec(model=folder))
     session = run(model=folder, **nested(settings))
-    assert session.probes["kept_count"].max() == 3 and "Recommended" not in describe_setup(
-        session.info
-    )
+    assert session.probes["kept_count"].max() == 3 and "Recommended" not in describe_setup(session)
     file.write_text(file.read_text()[:-9])
     with pytest.raises(DecodescopeError, match=r"generation_config.json .* cut off"):
         run(model=folder)

@@ -12,7 +12,6 @@ from typer import Exit
 from decodescope.formatting import visible
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
-from decodescope.spec.own_settings import request_spec
 from decodescope_app.cli.shared.terminal import err, say
 
 R = TypeVar("R")
@@ -59,7 +58,7 @@ class RunProgress(progress.Progress):
                 for check in update.info.checks:
                     say(check.message)
             self._warned = True
-            count, limit = len(update.tokens), request_spec(update.info.spec, 0).max_tokens
+            count, limit = len(update.tokens), update.spec_of(0).max_tokens
             text = f"Token {count:,} of at most {limit:,}"
             if len(update.requests) > 1:
                 count, limit = len(update.tables["results"]), len(update.requests)

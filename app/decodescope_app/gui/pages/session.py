@@ -41,7 +41,8 @@ def session_page(session: Session) -> Page:
         page.add_blocks([Passage(remarks, "Notes")])
     _add_plots(page, frame)
     page.add_blocks(_tables_and_facts(session))
-    page.add_blocks([_first_request(session)])
+    if len(session.requests):
+        page.add_blocks([_first_request(session)])
     return page
 
 
@@ -82,7 +83,7 @@ def _tables_and_facts(session: Session) -> Iterator[Block]:
 
 
 def _first_request(session: Session) -> SideBySide:
-    prompt, output = session.info.spec.all_prompts[0].excerpt, request_reports(session, [0])[0].text
+    prompt, output = session.first_prompt, request_reports(session, [0])[0].text
     return SideBySide(
         f"The first of {len(session.requests):,} requests" if len(session.requests) > 1 else "",
         ("Prompt", "Output"),

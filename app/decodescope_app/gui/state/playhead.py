@@ -78,7 +78,7 @@ class Playhead(QObject):
         return self._timer.isActive()
 
     def frame(self) -> Frame | None:
-        if self.session is None:
+        if self.session is None or not len(self.session.requests):
             return None
         # The same objects again, since each keeps what has been worked out of it.
         wanted = (self.session, self.position, self.span)

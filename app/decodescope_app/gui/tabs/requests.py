@@ -107,7 +107,7 @@ def _count_column(title: str, explanation: str, counts: Table) -> TableColumn:
 
 def _columns(session: Session) -> list[TableColumn]:
     numbers, times, raised = np.arange(len(session.requests)), latencies(session), flags(session)
-    prompts = session.info.spec.prompts
+    parents = session.requests["parent"]
     outputs = np.where(is_counted(session), output_lengths(session), -1)
     shown = {name: getattr(times, name) for name in _TIMES}
     if not session.info.observed.engine_steps:
@@ -123,6 +123,11 @@ def _columns(session: Session) -> list[TableColumn]:
         reference_column = [_count_column("Ref", "Tokens of the reference output.", references)]
     return [
         TableColumn("#", "The request's number, in the order of the file.", numbers),
+        *(
+            [_count_column("After", "The turn before it in its conversation.", parents)]
+            if (parents >= 0).any()
+            else []
+        ),
         _count_column("In", "Prompt tokens.", session.requests["prompt_length"]),
         _count_column("Out", "Output tokens, EOS included.", outputs),
         *reference_column,
@@ -144,8 +149,8 @@ def _columns(session: Session) -> list[TableColumn]:
             numbers,
             lambda request: (
                 show_spaces(excerpt(session.prompt_text(request), 600))
-                if raised["no_tpot"][request] or not prompts
-                else visible(prompts[request].excerpt[:600])
+                if raised["no_tpot"][request] or not session.has_prompt_set
+                else visible(session.prompt(request).excerpt[:600])
             ),
             is_text=True,
         ),

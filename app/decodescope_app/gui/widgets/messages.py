@@ -99,7 +99,7 @@ class _SetupLabel(QLabel):
 
     def enterEvent(self, event: QEnterEvent) -> None:
         if self.session:
-            facts = describe_setup(self.session.info) | describe_costs(self.session)
+            facts = describe_setup(self.session) | describe_costs(self.session)
             self.setToolTip(tooltip("\n".join(f"{name}: {text}" for name, text in facts.items())))
 
 
@@ -131,7 +131,7 @@ class StatusBar(QStatusBar):
             model_name(info)[-60:],
             info.server.url[:60] if info.server else f"{device}, {info.model.dtype}",
             info.runtime,
-            describe_grammar(info),
+            describe_grammar(session),
         )
         self._setup.setText(visible(" · ".join(parts)))
         self._setup.session = session

@@ -6,7 +6,7 @@ import numpy as np
 
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.requests.latency import latencies_of_successes
-from decodescope.analysis.requests.prompt_cache import cached_beforehand
+from decodescope.analysis.requests.prompt_cache import cached_beforehand, share_cached_unasked
 from decodescope.analysis.requests.responses import responses, summarise_server
 from decodescope.formatting import counted, format_duration, format_percent
 from decodescope.session.session import Session
@@ -29,13 +29,14 @@ def cache_findings(session: Session) -> Iterator[Finding]:
         )
     if session.info.spec.keep_cache:
         return
-    if (served.cached_share or 0) > _MANY_HITS:
+    is_first = session.requests["parent"] < 0
+    if (share := share_cached_unasked(session) or 0) > _MANY_HITS:
         yield Finding(
             "cache_hits",
-            f"The server took {format_percent(served.cached_share)} of the prompt tokens from its "
+            f"The server took {format_percent(share)} of the prompt tokens from its "
             "cache, so TTFT is lower than it would be for new prompts.",
             "To time uncached prompts, start the server with prefix caching off.",
-            np.flatnonzero(responses(session).cached_tokens > 0).tolist(),
+            np.flatnonzero(is_first & (responses(session).cached_tokens > 0)).tolist(),
         )
     else:
         yield from _slow_first_request(session, reports_hits=served.cached_tokens is not None)
@@ -43,13 +44,14 @@ def cache_findings(session: Session) -> Iterator[Finding]:
 
 def _slow_first_request(session: Session, reports_hits: bool) -> Iterator[Finding]:
     """Only one at a time, since requests that overlap wait for each other."""
-    spec, ttfts = session.info.spec, latencies_of_successes(session).ttft_ms
-    first, later = ttfts[0], ttfts[1:][~np.isnan(ttfts[1:])]
+    spec, firsts = session.info.spec, np.flatnonzero(session.requests["parent"] < 0)
+    ttfts = latencies_of_successes(session).ttft_ms[firsts]
+    later = ttfts[1:][~np.isnan(ttfts[1:])]
     if spec.concurrency != 1 or not len(later):
         return
-    if not first > max(_SLOWER * later.max(), later.max() + _SLOWER_MS):
+    if not (first := ttfts[0]) > max(_SLOWER * later.max(), later.max() + _SLOWER_MS):
         return
-    lengths = [len(prompt_as_text(spec, prompt)) for prompt in spec.all_prompts]
+    lengths = [len(prompt_as_text(spec, session.prompt(request))) for request in firsts.tolist()]
     if lengths[0] > 2 * max(lengths[1:]):
         return
     cause = "The server did some work only once, such as loading the model."

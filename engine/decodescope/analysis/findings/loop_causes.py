@@ -13,7 +13,6 @@ from decodescope.grammar.patches.repeats import bound_loop
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.spec.own_settings import request_spec
 from decodescope.spec.settings import SETTINGS
 
 _USUAL_WHITESPACE = SETTINGS["grammar.max_blanks"].default
@@ -60,7 +59,7 @@ def explain_loop(session: Session, loop: Loop, deadline: float, with_cure: bool)
 
 
 def _with_penalty(session: Session, finding: Finding, request: int) -> Finding:
-    if request_spec(session.info.spec, request).sampling.repetition_penalty >= _PENALTY:
+    if session.spec_of(request).sampling.repetition_penalty >= _PENALTY:
         return finding._replace(advice="Say in the prompt where the answer should end.")
     variants: dict[str, Changes] = {
         f"a repetition penalty of {_PENALTY}": {"sampling.repetition_penalty": _PENALTY}

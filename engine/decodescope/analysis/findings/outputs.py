@@ -23,8 +23,6 @@ from decodescope.session.info import UNRUNNABLE, PromptCheck
 from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
-from decodescope.spec.own_settings import request_spec, values_of
-from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.cures import has_setting
 
 _CONFIDENT = 0.8
@@ -105,7 +103,7 @@ def _problem(result: np.void) -> str:
 
 
 def _explain(session: Session, flag: str, result: np.void) -> Finding:
-    spec = request_spec(session.info.spec, int(result["request"]))
+    spec = session.spec_of(int(result["request"]))
     if flag == "error":
         return Finding(flag, _problem(result))
     if flag == "empty":
@@ -142,7 +140,7 @@ def _invalid(session: Session, result: np.void) -> Finding:
 
 
 def _cut_off(session: Session, result: np.void, requests: list[int]) -> Finding:
-    spec = request_spec(session.info.spec, requests[0])
+    spec = session.spec_of(requests[0])
     deadline, results = time.monotonic() + _JUDGING_SECONDS, session.tables["results"]
     unproved = np.setdiff1d(requests, results["request"][results["valid"] == 1]).tolist()
     verdicts: set[bool | None] = {True} if len(unproved) < len(requests) else set()
@@ -165,7 +163,7 @@ def _cut_off(session: Session, result: np.void, requests: list[int]) -> Finding:
             "has a lower limit of its own."
         )
         return Finding("cut_off", evidence)
-    limits = {request_spec(session.info.spec, request).max_tokens for request in requests}
+    limits = {session.spec_of(request).max_tokens for request in requests}
     count = result["token_count"] if result["token_count"] > 0 else spec.max_tokens
     limit = f"of {counted(count, 'token')}"
     if len(limits) > 1:
@@ -263,9 +261,10 @@ def _suppressed(session: Session) -> Iterator[Finding]:
     """Under greedy decoding only a first choice matters, and else a chance of 1% in all."""
     taken, spec = suppressed(session), session.info.spec
     # A load generator's rows ask for their lengths, whatever the model would write.
-    if taken and not spec.min_tokens and is_as_long_as_asked(session)[_with_a_minimum(spec)].all():
+    with_a_minimum = np.flatnonzero([own.get("min_tokens", 0) for own in session.own_settings])
+    if taken and not spec.min_tokens and is_as_long_as_asked(session)[with_a_minimum].all():
         return
-    is_sampled = any(values_of(spec, "sampling.temperature"))
+    is_sampled = any(session.values_of("sampling.temperature"))
     if taken and (taken.likeliest or (is_sampled and taken.probability_sum > 0.01)):
         yield Finding(
             "suppressed_eos",
@@ -277,7 +276,3 @@ def _suppressed(session: Session) -> Iterator[Finding]:
             variants={"no minimum": {"min_tokens": 0}},
             changes_text=True,
         )
-
-
-def _with_a_minimum(spec: RunSpec) -> list[int]:
-    return [index for index, prompt in enumerate(spec.prompts) if prompt.settings.get("min_tokens")]

@@ -21,7 +21,6 @@ from decodescope.sampling.samplers import OURS
 from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
-from decodescope.spec.own_settings import values_of
 from decodescope.stacks.cures import has_setting
 
 _MIN_STEPS = 8
@@ -129,7 +128,7 @@ def _with_cheaper_stages(session: Session, finding: Finding) -> Finding:
     sorts_many = sampling.top_k > _LARGE_TOP_K or (sampling.top_p < 1 and not sampling.top_k)
     if sampling.temperature and sorts_many:
         variants["top-k 50"] = {"sampling.top_k": 50}
-    if values_of(session.info.spec, _PENALTY) != {1}:
+    if session.values_of(_PENALTY) != {1}:
         variants["no repetition penalty"] = {_PENALTY: 1.0}
     if not variants:
         advice = (
@@ -182,7 +181,7 @@ def _whitespace(session: Session) -> Iterator[Finding]:
 def _other_growth(session: Session) -> Iterator[Finding]:
     every_step = np.ones(len(decode_steps(session)), bool)
     if finding := _growth(session, "sampling", every_step):
-        if values_of(session.info.spec, _PENALTY) != {1}:
+        if session.values_of(_PENALTY) != {1}:
             yield finding._replace(
                 advice="Try it without the repetition penalty.",
                 variants={"no repetition penalty": {_PENALTY: 1.0}},

@@ -14,7 +14,6 @@ from decodescope.analysis.requests.responses import reasoning_lengths
 from decodescope.session.records import CUT_OFF
 from decodescope.session.session import Session, cached
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.spec.own_settings import request_grammar
 
 # No more are parsed as JSON or followed through a grammar, so that a large session opens quickly.
 _MAX_TOKENS = 100_000
@@ -56,7 +55,7 @@ def read_output(session: Session, request: int) -> Output:
     """Of a request that has ended."""
     rows, length = session.tokens_by_request[request], _text_lengths(session)[request]
     text = output_bytes(session, request)[:length]
-    grammar = request_grammar(session.info.spec, request)
+    grammar = session.grammar_of(request)
     start = (
         grammar.start_in(text) if grammar and grammar.after else reasoning_lengths(session)[request]
     )
@@ -112,7 +111,7 @@ def about(
 
 def with_patch(session: Session, finding: Finding, name: str, patched: str) -> Finding:
     """A set whose prompts bring grammars has no one grammar to replace, so it gets no variant."""
-    if any("grammar.text" in prompt.settings for prompt in session.info.spec.prompts):
+    if any("grammar.text" in own for own in session.own_settings):
         return finding._replace(patched=patched)
     variants = {name: {"grammar.text": patched}} | (finding.variants or {})
     return finding._replace(patched=patched, variants=variants, changes_text=True)

@@ -16,7 +16,6 @@ from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.grammar.thinking_blocks import THINKING_BLOCKS
 from decodescope.session.session import Session, cached
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.spec.own_settings import request_grammar, request_grammars, request_spec
 
 _OPENINGS = "|".join(map(re.escape, THINKING_BLOCKS))
 # An opening in mid-sentence only speaks of a block.
@@ -42,7 +41,7 @@ def still_reasoning(session: Session) -> list[int]:
     # A grammar with rules for the reasoning has judged that.
     has_reasoned[results["request"][results["valid"] >= 0]] = False
     requests = np.flatnonzero(has_reasoned & is_unanswered).tolist()
-    return [request for request in requests if request_grammar(session.info.spec, request)]
+    return [request for request in requests if session.grammar_of(request)]
 
 
 def _never_answered(session: Session, requests: list[int]) -> Finding:
@@ -51,7 +50,7 @@ def _never_answered(session: Session, requests: list[int]) -> Finding:
         "The output ended before the model had finished reasoning, so the grammar never began.",
     )
     if finish_reasons(session)[requests[0]] == "length":
-        limit = 4 * request_spec(session.info.spec, requests[0]).max_tokens
+        limit = 4 * session.spec_of(requests[0]).max_tokens
         finding = finding._replace(
             advice="Leave room for the reasoning in the token limit.",
             variants={f"{limit:,} tokens": {"max_tokens": limit}},
@@ -68,7 +67,7 @@ def _too_early(session: Session) -> Iterator[Finding]:
 
     # The first token of each request, by its block's opening and whether the prompt holds that.
     first_tokens: dict[tuple[str, bool], list[int]] = defaultdict(list)
-    for grammar, requests in request_grammars(session.info.spec).items():
+    for grammar, requests in session.grammars.items():
         if (
             grammar.format == "structural_tag"
             and not parse_structural_tags(grammar.text).at_least_one
@@ -122,7 +121,7 @@ def _output(session: Session, request: int) -> bytes:
 
 
 def _never_started(session: Session, grammar: Grammar) -> Iterator[Finding]:
-    constrained = {each for own in request_grammars(session.info.spec).values() for each in own}
+    constrained = {each for own in session.grammars.values() for each in own}
     results = session.tables["results"]
     results = results[results["finish_reason"] != b"error"]
     requests = sorted(

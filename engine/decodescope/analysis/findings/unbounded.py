@@ -17,7 +17,6 @@ from decodescope.grammar.patches.outline import Value, outline
 from decodescope.grammar.patches.parts import Part, Schema, properties_of, tightest, types_of
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
-from decodescope.spec.own_settings import request_spec
 
 # The keyword, what it counts, the size that is suspect, and the bound that a patch gives.
 _SIZES = {
@@ -84,7 +83,7 @@ def _explain(
     keyword, unit, _, bound = _SIZES[value.kind]
     part = [part for part in parts if value.kind in types_of(part)][-1]
     part[keyword] = bound = max(bound, _least(parts, keyword))
-    more = 2 * request_spec(session.info.spec, output.request).max_tokens
+    more = 2 * session.spec_of(output.request).max_tokens
     variants: dict[str, Changes] = {f"{more:,} tokens": {"max_tokens": more}}
     finding = Finding(
         "unbounded_value",

@@ -18,13 +18,17 @@ from decodescope.analysis.requests.latency import (
 from decodescope.analysis.requests.responses import finish_words, reasoning_lengths, responses
 from decodescope.session.records import CUT_OFF, RowsByRequest, Table
 from decodescope.session.session import Session, cached
-from decodescope.spec.own_settings import has_fixed_length, values_of
+from decodescope.spec.own_settings import has_fixed_length
 
 
 @dataclass(frozen=True)
 class RequestReport:
     # The id that the file of prompts gave it.
     name: str | None
+    # None for a local run.
+    protocol: str | None
+    # The turn before it in its conversation.
+    parent: int | None
     # None if a server was sent none.
     seed: int | None
     # None where the back end shows no ids.
@@ -97,12 +101,12 @@ def is_as_long_as_asked(session: Session) -> NDArray[np.bool_]:
     """Whether a request was to reach its token limit, and did."""
     reached, spec = finish_reasons(session) == "length", session.info.spec
     for request in np.flatnonzero(reached).tolist():
-        reached[request] = has_fixed_length(spec, request)
+        reached[request] = has_fixed_length(spec, session.settings_of(request))
     return np.asarray(reached)
 
 
 def suppressed(session: Session) -> Suppressed | None:
-    if not session.info.observed.decisions or not any(values_of(session.info.spec, "min_tokens")):
+    if not session.info.observed.decisions or not any(session.values_of("min_tokens")):
         return None
     rows = session.tables["suppressions"]
     overruled = rows["request"][rows["likeliest"] == 1]
@@ -147,7 +151,7 @@ def _report(
     times: dict[str, float],
     raised: list[str],
 ) -> RequestReport:
-    row, prompts = session.requests[index], session.info.spec.prompts
+    row = session.requests[index]
     has_ids = session.info.observed.token_ids
     token_ids, text = session.output_ids(index), output_bytes(session, index)
     finish_reason = valid = problem = None
@@ -162,7 +166,9 @@ def _report(
         for name, value in times.items()
     }
     return RequestReport(
-        name=(prompts[index].name or None) if prompts else None,
+        name=session.name(index) or None,
+        protocol=bytes(row["protocol"]).decode(errors="replace") or None,
+        parent=None if row["parent"] < 0 else int(row["parent"]),
         seed=None if row["is_unseeded"] else int(row["seed"]),
         prompt_ids=session.prompt_ids(index).tolist() if has_ids else None,
         token_ids=token_ids.tolist() if has_ids else None,

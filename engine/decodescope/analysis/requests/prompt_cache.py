@@ -25,12 +25,23 @@ def cached_beforehand(session: Session) -> list[int]:
         b"".join(session.pieces(session.output_ids(request))).decode(errors="ignore")
         for request in range(len(session.requests))
     )
-    lengths, shared = np.array(novelties(session.info.spec, outputs), float).T
+    lengths, shared = np.array(novelties(session.whole_spec(), outputs), float).T
     prompts = session.requests["prompt_length"]
     new_tokens = (lengths - shared) * np.minimum(1 / _CHARACTERS_A_TOKEN, prompts / lengths.clip(1))
     processed = prompts - hits
     is_stale = (processed < new_tokens / 2) & (new_tokens - processed >= _FEW_TOKENS)
     return list(np.flatnonzero(is_stale).tolist())
+
+
+def share_cached_unasked(session: Session) -> float | None:
+    """Of the prompt tokens that were to bypass the cache, which are those of first turns."""
+    if session.info.spec.keep_cache or not (served := summarise_server(session)):
+        return None
+    if (is_first := session.requests["parent"] < 0).all():
+        return served.cached_share
+    hits, prompts = responses(session).cached_tokens, session.requests["prompt_length"]
+    told = is_first & ~np.isnan(hits) & (prompts > 0)
+    return float(hits[told].sum() / prompts[told].sum()) if told.any() else None
 
 
 def doubt_about_the_cache(session: Session) -> str | None:

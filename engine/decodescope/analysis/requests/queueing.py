@@ -14,7 +14,6 @@ from decodescope.analysis.requests.latency import (
 from decodescope.analysis.requests.responses import response_column
 from decodescope.analysis.statistics import Times, spread
 from decodescope.session.session import Session, cached
-from decodescope.spec.arrivals import arrival_times
 
 _MIN_REQUESTS = 8
 # By the end, requests must wait for this share of the time in which they arrived.
@@ -49,18 +48,26 @@ def lifetimes(session: Session) -> Lifetimes:
     ends = np.where(np.isnan(ends), response_column(session, "ended_ms"), ends)
     if spec.is_open_loop and session.info.observed.engine_steps:
         # One that still waits for a slot has no row yet.
-        due = np.array(arrival_times(spec, range(len(arrivals))))
+        due = session.requests["due_ms"]
         arrivals = np.where(np.isnan(arrivals) & (due <= until_ms), due, arrivals)
     # One that could not start ends as it arrives.
     ends = np.where(np.isnan(ends) & (finish_reasons(session) != ""), arrivals, ends)
     return Lifetimes(arrivals, ends, until_ms)
 
 
+def last_opening_ms(session: Session) -> float:
+    """The latest arrival of a request that follows no other."""
+    firsts = lifetimes(session).arrival_ms[session.requests["parent"] < 0]
+    return float(np.fmax.reduce(firsts, initial=0))
+
+
 @cached
 def overload(session: Session) -> Overload | None:
     """None unless the backlog was still growing when the arrivals stopped."""
     arrivals, ends, until_ms = lifetimes(session)
-    counted = np.flatnonzero(~np.isnan(arrivals) & (finish_reasons(session) != "error"))
+    # After the last conversation has begun, the load ebbs.
+    is_under_load = arrivals <= last_opening_ms(session)
+    counted = np.flatnonzero(is_under_load & (finish_reasons(session) != "error"))
     if (
         not session.info.spec.is_open_loop
         or len(counted) < _MIN_REQUESTS

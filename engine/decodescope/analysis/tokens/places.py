@@ -11,7 +11,6 @@ from decodescope.formatting import format_token
 from decodescope.grammar.formats import JSON_FORMATS
 from decodescope.grammar.structural_tags import StructuralTags, parse_structural_tags
 from decodescope.session.session import Session
-from decodescope.spec.own_settings import request_grammar
 
 _SPAN_TOKENS = 6
 _LINE_END = ord("\n")
@@ -48,7 +47,7 @@ def held_pieces(session: Session, request: int, pieces: list[bytes]) -> tuple[in
 
     The rest begins with one more piece: what the last of those tokens had past that point.
     """
-    grammar = request_grammar(session.info.spec, request)
+    grammar = session.grammar_of(request)
     if not grammar or not grammar.after:
         # A server's reasoning ends with the last token that lies wholly within it.
         length = reasoning_lengths(session)[request]
@@ -85,7 +84,7 @@ def _output_places(
     session: Session, request: int, start: int, stop: int, paths: JsonPaths
 ) -> list[str]:
     """Those of an output's tokens from `start` to `stop`."""
-    grammar = request_grammar(session.info.spec, request)
+    grammar = session.grammar_of(request)
     if session.info.spec.grammar and not grammar:
         return ["(no grammar)"] * (stop - start)
     # A JSON path depends on all the text before it, and so does where a grammar starts.

@@ -11,7 +11,6 @@ from decodescope.analysis.tokens.distortion import distortion
 from decodescope.analysis.tokens.places import held_pieces
 from decodescope.grammar.gbnf.active_rules import RuleReader, rule_reader, shared_out
 from decodescope.session.session import Session
-from decodescope.spec.own_settings import request_spec
 
 # Following a grammar in Python takes some microseconds a character at best.
 MAX_TOKENS = 20_000
@@ -123,7 +122,7 @@ def _active_rules(session: Session, reader: RuleReader, tokens: slice) -> list[S
     active: list[Sequence[str]] = [()] * (tokens.stop - tokens.start)
     deadline = time.monotonic() + _SECONDS
     for request in np.unique(session.tokens["request"][tokens]).tolist():
-        if request_spec(session.info.spec, request).grammar != session.info.spec.grammar:
+        if session.spec_of(request).grammar != session.info.spec.grammar:
             continue
         own = session.tokens_by_request[request]
         own = own[own < tokens.stop]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from decodescope.backends.server.dialects.chunk import Logprob
 from decodescope.backends.server.dialects.dialect import RAW_LOGPROBS, Dialect
 from decodescope.backends.server.dialects.stage_fields import stages_on
 from decodescope.backends.server.recorder import EOS_ID, Pieces
@@ -17,6 +16,7 @@ from decodescope.backends.server.stream import Stream
 from decodescope.formatting import common_prefix_length
 from decodescope.grammar.languages import Language, language_of
 from decodescope.grammar.validity import CHECK_SECONDS
+from decodescope.protocols.chunk import Logprob
 from decodescope.sampling.reference import stage_counts, weights
 from decodescope.sampling.samplers import ORDERS, SAMPLER_STAGES, SamplerRule, SamplingParams
 from decodescope.session.records import CANDIDATES, Rows, Table, partial_rows

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from decodescope.backends.server.dialects.chunk import StreamError
+from decodescope.protocols.chunk import StreamError
 
 MESSAGE, ERROR = b"message", b"error"
 _MAX_EVENT_BYTES = 8_000_000

@@ -11,6 +11,7 @@ from decodescope.backends.server.stream import Delivery, Stream
 from decodescope.backends.server.streams import Update
 from decodescope.grammar.validity import Validity
 from decodescope.session.records import Origin, Rows, Table, make_rows, partial_rows
+from decodescope.session.texts import TextWriter
 from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 # No server sends an end-of-sequence token's text, so this stands in for it.
@@ -41,7 +42,7 @@ class Pieces(dict[bytes, int]):
 
 class Recorder:
     def __init__(self, request_count: int) -> None:
-        self.pieces = Pieces()
+        self.pieces, self.texts = Pieces(), TextWriter()
         self.deliveries: list[Delivery] = []
         self._steps = 0
         # The run's clock starts when its first request is due.
@@ -59,9 +60,10 @@ class Recorder:
         rows: Rows = {}
         if update.sent:
             rows["sends"] = self._sends(update.sent)
+            rows |= self.texts.new_rows()
         if self.deliveries:
             rows |= self._delivered()
-        if self._zero_ms is not None:
+        if self._zero_ms is not None and update.lag_ms is not None:
             time_ms = update.now_ms - self._zero_ms
             rows["client_lags"] = make_rows("client_lags", time_ms=time_ms, lag_ms=update.lag_ms)
         if metrics and self._zero_ms is not None:
@@ -78,7 +80,12 @@ class Recorder:
             self._zero_ms = float(arrivals.min())
         self._arrivals[numbers.astype(int)] = arrivals = arrivals - self._zero_ms
         return make_rows(
-            "sends", len(sent), request=numbers, arrival_ms=arrivals, sent_ms=times - self._zero_ms
+            "sends",
+            len(sent),
+            request=numbers,
+            arrival_ms=arrivals,
+            sent_ms=times - self._zero_ms,
+            body=[self.texts.add(stream.body) for stream in sent],
         )
 
     def _delivered(self) -> Rows:

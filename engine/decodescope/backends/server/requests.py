@@ -4,7 +4,7 @@ import secrets
 from typing import NamedTuple
 
 from decodescope.backends.checks import empty_schema_checks
-from decodescope.backends.server.as_written import ignored_field_checks, unsent_field_notes
+from decodescope.backends.server.bodies import ignored_field_checks, unsent_field_notes
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.warm_up import count_left_to_compile
@@ -12,6 +12,7 @@ from decodescope.errors import DecodescopeError, GrammarError
 from decodescope.formatting import counted
 from decodescope.grammar.languages import language_of
 from decodescope.grammar.syntax import check_syntax
+from decodescope.protocols.known import PROTOCOLS
 from decodescope.session.info import PromptCheck
 from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.own_settings import SEED_KEY, request_grammars, request_seed, with_own
@@ -34,11 +35,13 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
     is_serial = spec.concurrency == 1
     clears = is_serial and not spec.keep_cache and dialect.cache_clearer(spec, "") is not None
     shortest = None if spec.keep_cache or clears else dialect.shortest_cached
-    run_salt, shares = secrets.token_hex(16), novelties(spec) if spec.keep_cache else []
-    requests = []
+    salt, shares = secrets.token_hex(16), novelties(spec) if spec.keep_cache else []
+    requests: list[Request] = []
     for number, prompt in enumerate(spec.all_prompts):
         own = with_own(spec, prompt.settings)
-        salt = run_salt if spec.keep_cache else secrets.token_hex(16)
+        # The turns of one conversation always share the cache, as a real user's do.
+        if not spec.keep_cache and not prompt.follows:
+            salt = secrets.token_hex(16)
         needs_prefix = shortest is not None and _length(own, prompt) >= max(shortest, 1)
         has_seed = dialect.seeds_for_free or SEED_KEY not in own.left_to_stack
         request = Request(
@@ -47,13 +50,19 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
             request_seed(spec, number) if has_seed else None,
             salt,
             # What a cache holds of a prompt that is new to this run is from before it.
-            reads_the_cache=spec.keep_cache and _is_worth_caching(shares[number]),
-            unique_prefix=f"{salt[:6]}\n" if needs_prefix else "",
+            reads_the_cache=prompt.follows
+            or (spec.keep_cache and _is_worth_caching(shares[number])),
+            unique_prefix=f"{salt[:6]}\n" if needs_prefix and not prompt.follows else "",
         )
         if not request.is_chat and (own.system or own.tools or own.template_args):
             raise DecodescopeError(
                 f"{prompt.title(number)} is raw text, and a system message, tools and template "
                 "arguments need a chat. Leave them out, or send it as a chat."
+            )
+        if not request.is_chat and spec.protocol:
+            raise DecodescopeError(
+                f"{prompt.title(number)} is no chat, and {PROTOCOLS[spec.protocol].title} takes "
+                "only those. Leave out the protocol, or send it as a chat."
             )
         requests.append(request)
     caveats = (caveat for request in requests for caveat in dialect.caveats(request))

@@ -11,7 +11,6 @@ from threading import Event
 from decodescope import __version__
 from decodescope.backends.backend import Backend, Begin, Record, Save
 from decodescope.backends.server.dialects.dialect import Dialect
-from decodescope.backends.server.dialects.ollama import Ollama, OllamaV1
 from decodescope.backends.server.dialects.recognition import Recognised, choose_model, recognise
 from decodescope.backends.server.distributions import distribution_rows
 from decodescope.backends.server.link.address import Address
@@ -26,11 +25,13 @@ from decodescope.errors import DecodescopeError, StoppedError
 from decodescope.formatting import listed
 from decodescope.session.info import Observed, Outcome, Progress, RunInfo
 from decodescope.session.records import Table, partial_rows
+from decodescope.session.request_records import with_records
 from decodescope.spec.arrivals import arrival_times
 from decodescope.spec.declaration import SERVER_BACKEND, Changes
 from decodescope.spec.own_settings import with_defaults
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
+from decodescope.stacks.request_fields import STANDARD_READS
 
 # So many of the first requests are sent again for their logprobs.
 REPEATED_REQUESTS = 8
@@ -68,16 +69,14 @@ class Server(Backend):
             raise DecodescopeError(f"{self.url} lists no models. {server.problem}")
         with suppress(DecodescopeError):
             chosen = choose_model(server, self.url, model)
-            self._look_around(server.dialect(self.link.address, chosen), stop)
+            self._read_facts(server.dialect(self.link.address, chosen, RunSpec()), stop)
         return f"{server.dialect.title}, with these models: {listed(self.models)}."
 
     def connect(self, spec: RunSpec, stop: Event) -> Dialect:
         """With the model that the spec names, or else with the server's only one, loaded."""
         server = self.recognise(stop)
         name = spec.model if "model" in spec.model_fields_set else None
-        is_for_v1 = server.dialect is Ollama and spec.pasted_api == "openai"
-        kind = OllamaV1 if is_for_v1 else server.dialect
-        dialect = kind(self.link.address, choose_model(server, self.url, name))
+        dialect = server.dialect(self.link.address, choose_model(server, self.url, name), spec)
         ask = partial(self.link.ask, stop=stop)
         facts: dict[str, object] = {"starts_cold": spec.keep_cache and dialect.start_cold(ask)}
         if loader := dialect.loader(spec):
@@ -86,15 +85,18 @@ class Server(Backend):
                 raise DecodescopeError(f"The model did not load. {self.link.explain(reply)}")
             facts["load_ms"] = 1000 * (time.perf_counter() - began)
         dialect.info = dialect.info.model_copy(update=facts)
-        self._look_around(dialect, stop)
+        self._read_facts(dialect, stop)
         return dialect
 
-    def _look_around(self, dialect: Dialect, stop: Event) -> None:
-        dialect.look_around(partial(self.link.ask, stop=stop))
+    def _read_facts(self, dialect: Dialect, stop: Event) -> None:
+        dialect.read_facts(partial(self.link.ask, stop=stop))
         self.defaults = dict(dialect.model_info.recommended)
 
     def records(self, spec: RunSpec, stop: Event) -> Generator[Record]:
         yield Progress(text=f"Waiting for {self.url} and its model")
+        named = self.link.address.protocol
+        if named and named.name in STANDARD_READS and not spec.protocol:
+            spec = with_values(spec, {"protocol": named.name})
         try:
             dialect = self.connect(spec, stop)
             # Unasked, a set is not thrown at someone's server all at once.
@@ -117,16 +119,19 @@ class Server(Backend):
             seed=[request.seed or 0 for request in workload.requests],
             is_unseeded=[request.seed is None for request in workload.requests],
             prompt_start=0,
+            protocol=[dialect.protocol_of(request).name for request in workload.requests],
         )
-        info = _info(spec, dialect, workload, compile_ms)
-        yield Begin(info, recorder.pieces.new_rows() | {"requests": requests})
+        info, rows = with_records(
+            _info(spec, dialect, workload, compile_ms), requests, recorder.texts
+        )
+        yield Begin(info, recorder.pieces.new_rows() | rows)
         yield from self._run(spec, dialect, streams, recorder, stop)
 
     def _run(
         self, spec: RunSpec, dialect: Dialect, streams: Streams, recorder: Recorder, stop: Event
     ) -> Generator[Record]:
         count = len(spec.all_prompts)
-        arrivals = spec.concurrency or arrival_times(spec, range(count))
+        arrivals = spec.concurrency or arrival_times(spec).tolist()
         metrics: list[Table] = []
         firsts: list[Stream] = []
         problems: list[str] = []

@@ -8,13 +8,14 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from decodescope.backends.server.dialects.chunk import Chunk, Logprob, StreamError
-from decodescope.backends.server.dialects.dialect import Dialect, ReportedError
+from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.events import ERROR, MESSAGE, EventReader, StreamEvent
 from decodescope.backends.server.link.link import Link, Reply
 from decodescope.backends.server.link.messages import DATA, END, SENT
 from decodescope.backends.server.reasoning import inline_reasoning_length
+from decodescope.protocols.chunk import Chunk, Logprob, ReportedError, StreamError
+from decodescope.protocols.responses import COMPLETED
 from decodescope.session.checks import MAX_PIECE_BYTES, MAX_SERVER_DRAFTS
 
 _MAX_WORDS_BYTES = 65_536
@@ -22,7 +23,7 @@ _MAX_WORDS_BYTES = 65_536
 _SPARE_EVENTS, _EVENTS_A_TOKEN = 256, 2
 # Our finish reason for each word of a server's. Any other word fails its request.
 _FINISH_REASONS = {
-    **dict.fromkeys(("eos", "eos_token", "end_turn", "complete"), "eos"),
+    **dict.fromkeys(("eos", "eos_token", "end_turn", "complete", COMPLETED), "eos"),
     **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "eos"),
     **dict.fromkeys(("stop", "stop_sequence", "word"), "stop"),
     **dict.fromkeys(("length", "limit", "max_tokens", "max_output_tokens"), "length"),
@@ -46,6 +47,14 @@ class Delivery(NamedTuple):
 
 
 class Stream:
+    """Follows one request.
+
+    1. `take` gets each stamped event of its connection, and cuts the bytes into events.
+    2. The protocol reads each event as a chunk, and the dialect adds the server's own figures.
+    3. Tokens that arrived together are delivered to the recorder as one step.
+    4. `close` settles how it ended: an unknown ending is a failure.
+    """
+
     def __init__(
         self,
         number: int,
@@ -56,6 +65,9 @@ class Stream:
     ) -> None:
         self.number, self.request = number, request
         self._dialect, self._link, self._deliver = dialect, link, deliver
+        self._protocol = dialect.protocol_of(request)
+        # As it was sent.
+        self.body = b""
         self.arrival_ms = self.sent_ms = self.heard_ms = self.ended_ms = float("nan")
         self.is_over = False
         # Ours, and the server's own word.
@@ -162,7 +174,8 @@ class Stream:
         try:
             if name == ERROR:
                 raise ReportedError
-            chunk = self._dialect.read(data)
+            chunk = self._protocol.read_reply(data)
+            self._dialect.add_figures(chunk, data)
         except ReportedError:
             words = self._link.quoted(data) or "it gave no reason"
             raise StreamError(f"The server reported an error: {words}.") from None
@@ -173,6 +186,10 @@ class Stream:
                 return None
             words = self._link.quoted(data)
             raise StreamError(f"The server sent a malformed event: {words}.") from None
+        if chunk.is_whole:
+            raise StreamError(
+                "The server did not stream its answer, so the tokens' times are unknown."
+            )
         return None if name != MESSAGE and chunk == Chunk() else chunk
 
     def _take_chunk(self, chunk: Chunk, time_ms: float) -> None:
@@ -223,14 +240,23 @@ class Stream:
         self.finish_word = word
         if not (reason := _FINISH_REASONS.get(word.lower())):
             raise StreamError(f"The server ended the request with the reason {word}.")
-        # Most servers say stop for an end-of-sequence token too.
+        if not self.finish_reason:
+            self.finish_reason = self._reason_behind(word.lower(), chunk) or reason
+            self._finish_ms = time_ms
+
+    def _reason_behind(self, word: str, chunk: Chunk) -> str | None:
+        """For a word that servers use for more than one ending."""
+        is_vague = self._dialect.has_vague_endings
+        if is_vague and word == COMPLETED and (chunk.count or 0) >= self.request.spec.max_tokens:
+            # In ASCII each token has a chunk, so one that had none ended the output.
+            has_eos = chunk.count == len(self.pieces) + 1 and all(map(bytes.isascii, self.pieces))
+            return "eos" if has_eos else "length"
+        if word not in ("stop", COMPLETED) and not (is_vague and word == "end_turn"):
+            return None
         may_be_a_string = chunk.met_stop_string
         if may_be_a_string is None:
             may_be_a_string = bool(self.request.stops or self._dialect.model_stops)
-        if word.lower() == "stop" and not may_be_a_string:
-            reason = "eos"
-        if not self.finish_reason:
-            self.finish_reason, self._finish_ms = reason, time_ms
+        return "stop" if may_be_a_string else "eos"
 
     def _new_tokens(self, chunk: Chunk, has_text: bool) -> int:
         if chunk.count:

@@ -3,18 +3,20 @@
 import secrets
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from threading import Event
 from typing import NamedTuple
 
 import msgspec
 
-from decodescope.backends.server.as_written import encode_as_written
+from decodescope.backends.server.bodies import write_request
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.link import messages
 from decodescope.backends.server.link.link import MAX_REPLY_BYTES, Link, Reply
-from decodescope.backends.server.link.messages import END, SENT, Call
+from decodescope.backends.server.link.messages import END, SENT, Call, NextTurn
 from decodescope.backends.server.stream import Delivery, Stream
+from decodescope.spec.groups.prompts import Turn, why_no_next_turn
 
 _BYTES_A_TOKEN, _BYTES_A_LOGPROB = 4096, 256
 
@@ -23,29 +25,47 @@ class Update(NamedTuple):
     """What happened in the last twentieth of a second."""
 
     now_ms: float
-    lag_ms: float
+    lag_ms: float | None
     sent: list[Stream]
     ended: list[Stream]
     # The answers of /metrics, each with its time.
     polled: list[tuple[float, Reply]]
 
 
+def _ignore(delivery: Delivery) -> None:
+    pass
+
+
 class Streams:
+    """Sends requests through the stamping process, and hands its events to each one's `Stream`.
+
+    The first turns of all conversations go to that process at once. A later turn is written when
+    the one before it has been answered.
+    """
+
     def __init__(self, link: Link, dialect: Dialect, requests: list[Request]) -> None:
         """A request that the server cannot take is refused here, before any is sent."""
-        self._link, self._dialect, self._requests = link, dialect, requests
-        self._calls = list(map(self._call, requests))
+        self._link, self._dialect, self._requests = link, dialect, list(requests)
+        calls = list(map(self._call, range(len(requests))))
         # The request that each call makes. One that only clears the cache makes none.
-        self._numbers: list[int | None] = list(range(len(requests)))
+        self._numbers: list[int | None] = [
+            number for number, request in enumerate(requests) if not request.awaits_an_answer
+        ]
+        self._calls = [
+            call for call, one in zip(calls, requests, strict=True) if not one.awaits_an_answer
+        ]
         # These are by the call's number.
         self._open: dict[int, Stream] = {}
+        self._later_calls: dict[int, Call] = {}
         self._cancelled: set[int] = set()
         self._others: dict[int, tuple[float, Reply]] = {}
 
     def clear_the_cache_between(self) -> None:
-        calls, self._calls, self._numbers = self._calls, self._calls[:1], [0]
-        for number, call in enumerate(calls[1:], 1):
-            clearer = self._dialect.cache_clearer(self._requests[number].spec, secrets.token_hex())
+        """Between conversations, and not between their turns."""
+        later = list(zip(self._numbers, self._calls, strict=True))[1:]
+        del self._numbers[1:], self._calls[1:]
+        for number, call in later:
+            clearer = self._dialect.cache_clearer(self._requests[0].spec, secrets.token_hex())
             assert clearer
             self._calls += [Call(self._http(*clearer), MAX_REPLY_BYTES), call]
             self._numbers += [None, number]
@@ -54,7 +74,7 @@ class Streams:
         self,
         arrivals: int | list[float],
         stop: Event,
-        deliver: Callable[[Delivery], None] = lambda delivery: None,
+        deliver: Callable[[Delivery], None] = _ignore,
         polls_metrics: bool = False,
     ) -> Generator[Update]:
         """`arrivals` is a concurrency, or each request's time. A stop leaves streams unended."""
@@ -62,8 +82,8 @@ class Streams:
         if polls_metrics:
             poll = Call(link.address.request(dialect.metrics_route()), MAX_REPLY_BYTES)
         if isinstance(arrivals, list):
-            for call, due_ms in zip(self._calls, arrivals, strict=True):
-                call.due_ms = due_ms
+            for call, number in zip(self._calls, self._numbers, strict=True):
+                call.due_ms = arrivals[number or 0]
         concurrency = arrivals if isinstance(arrivals, int) else None
         with closing(link.stream(self._calls, concurrency, stop, poll)) as batches:
             for batch in batches:
@@ -87,11 +107,36 @@ class Streams:
                 return
             stream = Stream(number, self._requests[number], self._dialect, self._link, deliver)
             self._open[call] = stream
+            sent = self._later_calls.pop(call, None) or self._calls[call]
+            stream.body = sent.request.partition(b"\r\n\r\n")[2]
         stream.take(time_ms, kind, value)
         if kind == SENT:
             update.sent.append(stream)
         elif kind == END:
-            update.ended.append(self._open.pop(call))
+            self._end(call, update)
+
+    def _end(self, call: int, update: Update) -> None:
+        update.ended.append(stream := self._open.pop(call))
+        if not self._is_continued(number := stream.number):
+            return
+        if problem := why_no_next_turn(bool(stream.problem), stream.calls_a_tool):
+            self._link.continue_with(NextTurn(call, -1, None))
+            while self._is_continued(number):
+                number += 1
+                unsent = Stream(number, self._requests[number], self._dialect, self._link, _ignore)
+                unsent.close(stream.ended_ms, problem)
+                update.ended.append(unsent)
+            return
+        answer = Turn(role="assistant", content=stream.answer.decode(errors="replace"))
+        request = replace(self._requests[number + 1], history=(*stream.request.turns, answer))
+        self._requests[number + 1] = request
+        turn = self._later_calls[len(self._numbers)] = self._call(number + 1)
+        turn.due_ms = stream.ended_ms + 1000 * request.spec.think_time
+        self._link.continue_with(NextTurn(call, len(self._numbers), turn))
+        self._numbers.append(number + 1)
+
+    def _is_continued(self, number: int) -> bool:
+        return number + 1 < len(self._requests) and self._requests[number + 1].awaits_an_answer
 
     def _give_up(self, now_ms: float, update: Update) -> None:
         """Closes the connections that have nothing more to give."""
@@ -104,16 +149,18 @@ class Streams:
             if stream.is_over:
                 self._link.cancel(call)
                 self._cancelled.add(call)
-                update.ended.append(self._open.pop(call))
+                self._end(call, update)
         for call, (since_ms, _) in self._others.items():
             if call >= 0 and since_ms < too_long_ago_ms:
                 self._link.cancel(call)
 
-    def _call(self, request: Request) -> Call:
-        http = self._http(*encode_as_written(self._dialect, request))
+    def _call(self, number: int) -> Call:
+        request = self._requests[number]
+        http = self._http(*write_request(self._dialect, request))
         bytes_each = _BYTES_A_TOKEN + _BYTES_A_LOGPROB * request.top_logprobs
         # Some servers repeat the prompt at the end.
-        return Call(http, MAX_REPLY_BYTES + 4 * len(http) + bytes_each * request.spec.max_tokens)
+        max_bytes = MAX_REPLY_BYTES + 4 * len(http) + bytes_each * request.spec.max_tokens
+        return Call(http, max_bytes, is_continued=self._is_continued(number))
 
     def _http(self, path: str, body: object) -> bytes:
         return self._link.address.request(path, msgspec.json.encode(body))

@@ -45,6 +45,8 @@ class Prompt(Settings):
     # Whether the text has been through a chat template already.
     templated: bool = False
     messages: tuple[Turn, ...] = ()
+    # Whether it is the next turn of the prompt before it, and so goes on from that one's answer.
+    follows: bool = False
     # The first words of the answer to those.
     answer_start: UserText = ""
     ids: TokenIds = ()
@@ -73,9 +75,23 @@ class Prompt(Settings):
         return f"The prompt of request {request}" + (f" ({self.place})" if self.place else "")
 
     @property
+    def turns(self) -> tuple[Turn, ...]:
+        """As a chat, without any turns that it follows."""
+        return self.messages or (Turn(role="user", content=self.text or ""),)
+
+    @property
     def excerpt(self) -> str:
         shown = self.messages[-1].content if self.messages else self.text or self.prefix
         return f"{len(self.ids):,} token ids" if shown is None and self.ids else shown or ""
+
+
+def why_no_next_turn(has_failed: bool, calls_a_tool: bool = False) -> str:
+    """The problem of each later turn, after a turn that ended so. Empty if they can go on."""
+    if has_failed:
+        return "It was not sent, since an earlier turn of its conversation failed."
+    if calls_a_tool:
+        return "It was not sent, since an earlier turn called a tool, whose result is not known."
+    return ""
 
 
 def with_timestamps(prompts: list[Prompt], times_ms: Sequence[float | None]) -> list[Prompt]:
@@ -140,7 +156,8 @@ def _has_no_conversation(spec: "PromptSettings") -> bool:
 
 def _lacks_a_system_message(spec: "PromptSettings") -> bool:
     return not all(
-        prompt.messages and prompt.messages[0].role == "system" for prompt in spec.distinct_prompts
+        prompt.follows or (prompt.messages and prompt.messages[0].role == "system")
+        for prompt in spec.distinct_prompts
     )
 
 
@@ -214,6 +231,39 @@ class PromptSettings(Settings):
             switch="prompt",
         ),
     ] = None
+    turns: Annotated[
+        Literal["auto", "all", "one"],
+        Setting(
+            "Turns",
+            "all plays every conversation turn by turn, on the model's own answers. one sends a "
+            "single request for each row. auto plays the rows that have no answers in between.",
+            "requests",
+            width=2,
+            chooses="prompt",
+        ),
+        Requires(
+            lambda spec: spec.prompts,
+            "applies only to a file of prompts. Name one with --prompts.",
+            switch="prompt",
+        ),
+    ] = "auto"
+    think_time: Annotated[
+        float,
+        Field(ge=0, le=86_400),
+        Setting(
+            "Think time",
+            "The pause between an answer's end and the next turn of its conversation.",
+            "requests",
+            width=2,
+            unit="s",
+        ),
+        Requires(
+            lambda spec: any(prompt.follows for prompt in spec.prompts),
+            "needs conversations that are played turn by turn. Give a file that has some, with "
+            "--turns all if it holds their answers.",
+            switch="turns",
+        ),
+    ] = 0
     system: Annotated[
         UserText,
         Setting(

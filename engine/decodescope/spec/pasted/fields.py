@@ -16,7 +16,7 @@ from decodescope.stacks.facts import StackName
 # They decide how an answer is delivered or cached, which a run settles for itself.
 _OF_DELIVERY = re.compile(
     r"""
-    stream(_options)?|user|metadata|store|safety_identifier|prompt_cache_\w+
+    stream(_options)?|include|user|metadata|store|safety_identifier|prompt_cache_\w+
     |(top_|prompt_)?logprobs|n_probs|post_sampling_probs|return_\w+|timings_per_token|verbose
     |cache_(prompt|salt)|id_slot|slot_id|request_id|response_fields
     """,
@@ -26,7 +26,7 @@ _OF_DELIVERY = re.compile(
 # them as they are, and a local run has no use for them.
 FOR_THE_SERVER = re.compile(
     r"""
-    service_tier|keep_alive|priority|reasoning_format|n_(keep|discard|cache_reuse)
+    service_tier|truncation|context_management|keep_alive|priority|reasoning_format|n_(keep|discard|cache_reuse)
     |num_(ctx|keep|batch|gqa|gpu|thread)|main_gpu|low_vram|use_(mmap|mlock)|numa
     |f16_kv|vocab_only|logits_all|penalize_(newline|nl)|truncate|shift|backend_sampling
     |(skip|spaces_between)_special_tokens|guided_decoding_backend|speculative\.\w+

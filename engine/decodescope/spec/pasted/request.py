@@ -8,6 +8,7 @@ from typing import Any
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, expand_home, read_text
 from decodescope.grammar.sources.documents import without_repeats
+from decodescope.protocols.known import protocol_of
 from decodescope.spec.declaration import Changes, validated
 from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.groups.written import WrittenField
@@ -17,10 +18,10 @@ from decodescope.spec.pasted.shell import Word
 from decodescope.spec.pasted.written import written_fields
 from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
 from decodescope.spec.prompt_sets.request_fields import unsupported
-from decodescope.spec.prompt_sets.row import Row
+from decodescope.spec.prompt_sets.row import Row, in_common_form, request_in
 from decodescope.spec.settings import FIELDS
 from decodescope.stacks.facts import STACKS, StackName
-from decodescope.stacks.request_fields import Api
+from decodescope.stacks.request_fields import STANDARD_READS, Api
 
 CURL = re.compile(r"(?i)(.*[/\\])?curl(\.exe)?")
 _BODY_OPTION = re.compile(
@@ -51,7 +52,7 @@ def is_request(document: Any) -> bool:
     """Whether it has a field that a run file has not, and none that only a run file has."""
     if not isinstance(document, dict) or document.keys() & (FIELDS.keys() - _IN_RUN_FILES_TOO):
         return False
-    only_in_requests = {"messages", "stream", "response_format", "input_prefix", "body"}
+    only_in_requests = {"messages", "input", "stream", "response_format", "input_prefix", "body"}
     names = {*document, *Row(document).cells}
     return bool(names & (KNOWN_FIELDS | only_in_requests) - _IN_RUN_FILES_TOO)
 
@@ -87,10 +88,10 @@ def read_curl(words: list[Word], folder: Path) -> PastedSetup:
 
 
 def read_request(body: dict[str, Any], url: str = "") -> PastedSetup:
-    row = Row(body)
     # A line of a batch file names its route.
-    url = url or str(row.take("url") or "")
-    row.take("custom_id")
+    url = url or str(Row(body).take("url") or "")
+    row = Row(in_common_form(body, url))
+    row.used.update(("url", "custom_id"))
     stack = _stack_of(url, [*body, *row.cells])
     settings = _prompt(row)
     if "prompt" in settings and "prompt" in row.used and stack != "ollama":
@@ -106,16 +107,14 @@ def read_request(body: dict[str, Any], url: str = "") -> PastedSetup:
     if arguments and isinstance(others := own.get("template_args", {}), dict):
         own["template_args"] = arguments | others
     title = f"a request to {STACKS[stack].title}" if stack else "a request in OpenAI's form"
-    api, written = _api_of(stack, url, settings), _to_send_as_written(body, url, row, unused)
+    api = _api_of(body, stack, url, settings)
+    written = _to_send_as_written(body, url, unused)
     return PastedSetup(title, settings | own, unused, api=api, written=written)
 
 
 def _to_send_as_written(
-    body: dict[str, Any], url: str, row: Row, unused: list[str]
+    body: dict[str, Any], url: str, unused: list[str]
 ) -> tuple[WrittenField, ...]:
-    """A request for Anthropic's routes or for /v1/responses has to be translated."""
-    if re.search(r"/v1/(messages|responses)\b", url) or "input" in row.used:
-        return ()
     is_for_a_chat = re.search(r"/chat/completions|/api/chat", url)
     return tuple(
         field
@@ -126,7 +125,10 @@ def _to_send_as_written(
     )
 
 
-def _api_of(stack: StackName | None, url: str, settings: Changes) -> Api:
+def _api_of(body: dict[str, Any], stack: StackName | None, url: str, settings: Changes) -> Api:
+    protocol = protocol_of(request_in(body), url)
+    if protocol and protocol.name in STANDARD_READS:
+        return protocol.name
     if re.search(r"/v1/|/chat/completions", url):
         return "openai"
     if stack == "llama.cpp" and (settings.get("raw") or "prefix" in settings):
@@ -143,9 +145,9 @@ def _stack_of(url: str, fields: list[str]) -> StackName | None:
 
 def _prompt(row: Row) -> Changes:
     settings: Changes = {}
-    if (system := row.take("system", "instructions")) is not None:
+    if (system := row.take("system")) is not None:
         settings["system"] = text_of(system)
-    prompt = row.take("messages", "prompt", "input", "input_prefix")
+    prompt = row.take("messages", "prompt", "input_prefix")
     if (suffix := row.take("suffix", "input_suffix")) is not None or "input_prefix" in row.used:
         return settings | {"prefix": prompt or "", "suffix": suffix or ""}
     if isinstance(prompt, str):

@@ -13,8 +13,8 @@ from decodescope.spec.pasted.written import explain_ignored, ignored_fields, mea
 from decodescope.spec.resolving import make_spec, without_idle_settings
 from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
 from decodescope.spec.settings import SETTINGS, nested, value_of, with_values
-from decodescope.stacks.facts import OLLAMAS_OPENAI_DEFAULTS, STACKS
-from decodescope.stacks.request_fields import READS, Api
+from decodescope.stacks.facts import OLLAMAS_ROUTE_DEFAULTS, STACKS
+from decodescope.stacks.request_fields import READS, STANDARD_READS, Api
 
 # A server has settled these for itself.
 _OF_A_LOCAL_RUNTIME = (
@@ -49,6 +49,8 @@ class PastedSetup:
             notes += self._treat_as_its_server_would(settings, changes)
         else:
             unused += _fit_to_a_server(settings, adds_defaults=not self.api)
+            if self.api in STANDARD_READS:
+                settings["protocol"] = self.api
         unused += _drop_idle(settings, changes)
         if self.history and isinstance(question := changes.pop("prompt", None), str):
             turns = (*self.history, Turn(role="user", content=question))
@@ -80,8 +82,8 @@ class PastedSetup:
         for each in ignored:
             for key in ("grammar.format", each.key) if each.key == GRAMMAR_KEY else (each.key,):
                 settings.pop(key, None)
-        if (stack, self.api) == ("ollama", "openai"):
-            for name, value in OLLAMAS_OPENAI_DEFAULTS.items():
+        if stack == "ollama":
+            for name, value in OLLAMAS_ROUTE_DEFAULTS.get(self.api, {}).items():
                 settings.setdefault(f"sampling.{name}", value)
         title = STACKS[stack].title
         return [

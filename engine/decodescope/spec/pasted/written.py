@@ -18,7 +18,9 @@ from decodescope.stacks.request_fields import Reads, form_of, is_read
 _KEYS = {name: key for key, names in NUMBERS.items() for name in names} | {
     "ignore_eos": "min_tokens",
     **{name: name for name in ("tool_choice", "stop", "system", "tools")},
-    **dict.fromkeys(("think", "reasoning_effort", "chat_template_kwargs"), "template_args"),
+    "stop_sequences": "stop",
+    **dict.fromkeys(("think", "thinking", "reasoning", "reasoning_effort"), "template_args"),
+    "chat_template_kwargs": "template_args",
 }
 _GRAMMAR_FIELDS = (*SCHEMA_KEYS, *GRAMMAR_KEYS, "regex")
 # An SDK merges this into the body, so a text that has it shows a call's arguments.
@@ -30,7 +32,7 @@ def written_fields(body: dict[str, Any], prefix: str = "") -> Iterator[WrittenFi
     for name, value in body.items():
         if name in ENVELOPES and isinstance(value, dict):
             # A line of a log or of a batch file holds the whole request in one of these.
-            holds_all = name == _MERGED or value.keys() & {"messages", "prompt"}
+            holds_all = name == _MERGED or value.keys() & {"messages", "prompt", "input"}
             yield from written_fields(value, prefix if holds_all else f"{prefix}{name}.")
         elif name in _GRAMMAR_FIELDS and grammar_under(name, value):
             yield WrittenField(path=prefix + name, value=value, key=GRAMMAR_KEY)

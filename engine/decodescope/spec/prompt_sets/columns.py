@@ -1,7 +1,9 @@
 """From one row's columns to a prompt."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from typing import Any
 
 from decodescope.errors import DecodescopeError
@@ -10,7 +12,7 @@ from decodescope.spec.declaration import validated
 from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.prompt_sets.conversations import read_conversation, text_of
 from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, MAX_MADE_UP_TOKENS, made_up_text
-from decodescope.spec.prompt_sets.row import Row, RowError, is_blank, unpacked
+from decodescope.spec.prompt_sets.row import Row, RowError, in_common_form, is_blank, unpacked
 from decodescope.spec.prompt_sets.row_settings import plain_count, take_settings
 from decodescope.spec.prompt_sets.shapes import (
     REFERENCE_IDS,
@@ -48,15 +50,16 @@ class Seen:
 
 
 def shows_a_prompt(columns: dict[str, Any], column: str | None) -> bool:
-    return bool(_shape(Row(columns), column))
+    return bool(_shape(_row_of(columns, column), column))
 
 
-def make_prompt(columns: Any, place: str, column: str | None, seen: Seen) -> Prompt:
+def make_prompts(columns: Any, place: str, column: str | None, seen: Seen) -> list[Prompt]:
+    """One, or one for each of the user's turns."""
     if isinstance(columns, RowError):
         raise columns
     if not isinstance(columns, dict):
         columns, column = {"prompt": columns}, None
-    if not (shape := _shape(row := Row(columns), column)):
+    if not (shape := _shape(row := _row_of(columns, column), column)):
         raise RowError(
             f"does not show its prompt. It has: {', '.join(row.cells)[:200] or 'nothing'}."
         )
@@ -68,6 +71,7 @@ def make_prompt(columns: Any, place: str, column: str | None, seen: Seen) -> Pro
     fields = _with_earlier_turns(
         _made_up(shape, row, seen) if shape.form == "length" else _input(shape, row), row
     )
+    later_turns = fields.pop("later_turns", ())
     if "reference" not in fields:
         fields |= _reference(row)
     fields["stop"] = _stops(row)
@@ -84,9 +88,31 @@ def make_prompt(columns: Any, place: str, column: str | None, seen: Seen) -> Pro
             )
         unused = [name for name in dict.fromkeys(row.unused) if name not in seen.unused]
         seen.unused.update(unused)
-        return validated(Prompt, fields | {"unused": unused})
+        return [
+            validated(Prompt, one)
+            for one in (fields | {"unused": unused}, *_later(fields, later_turns, row))
+        ]
     except DecodescopeError as error:
         raise RowError(f"cannot be used. {error}") from error
+
+
+def _row_of(columns: dict[str, Any], column: str | None) -> Row:
+    """A log's request is read by its protocol, unless the user has named one of its columns."""
+    return Row(columns if column else in_common_form(columns, str(columns.get("url") or "")))
+
+
+def _later(first: dict[str, Any], questions: Sequence[str], row: Row) -> Iterator[dict[str, Any]]:
+    """MT-Bench lists a reference for each turn, if it has any."""
+    shared = {name: first[name] for name in ("stop", "place", "name", "settings")}
+    listed = unpacked(row.cells.get("reference"))
+    references = listed[1:] if isinstance(listed, list) else []
+    for question, reference in zip(questions, chain(references, repeat(None)), strict=False):
+        message = {"role": "user", "content": question}
+        yield shared | {
+            "messages": [message],
+            "follows": True,
+            "reference": _first_answer(reference),
+        }
 
 
 def _shape(row: Row, column: str | None) -> Shape | None:
@@ -118,9 +144,8 @@ def _input(shape: Shape, row: Row) -> dict[str, Any]:
         case "turns" if (
             isinstance(turns := unpacked(value), list) and turns and isinstance(turns[0], str)
         ):
-            # A later turn follows the model's own answer to the first.
-            value = turns[0]
-            row.left_out += ["the turns after the first"] if turns[1:] else []
+            first, *later = (_text(turn, shape, row) for turn in turns)
+            return {"text": first, "later_turns": later}
     if isinstance(value, list) and value:
         return {"ids": value} if isinstance(value[0], int) else read_conversation(value, row)
     if shape.form == "templated":
@@ -176,13 +201,13 @@ def _with_earlier_turns(fields: dict[str, Any], row: Row) -> dict[str, Any]:
     if is_message and row.has("history"):
         history = [*_history(unpacked(row.take("history"))), {"role": "user", "content": text}]
         turns, text = read_conversation(history, row)["messages"], None
-        fields = {"messages": turns}
+        fields = fields | {"messages": turns, "text": None}
     # MLPerf's sets keep it beside the text that it is already part of.
     if not (is_message or turns or row.has("system")) or not (system := row.take(*SYSTEM_COLUMNS)):
         return fields
     turn = {"role": "system", "content": text_of(system)}
     if text and is_message:
-        return {"messages": [turn, {"role": "user", "content": text}]}
+        return fields | {"messages": [turn, {"role": "user", "content": text}], "text": None}
     if turns and turns[0]["role"] != "system":
         return fields | {"messages": [turn, *turns]}
     if (turns and turns[0]["content"] == turn["content"]) or (text and turn["content"] in text):

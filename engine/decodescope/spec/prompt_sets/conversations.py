@@ -1,15 +1,14 @@
-"""From messages as OpenAI, Anthropic and ShareGPT spell them to the turns that templates take."""
+"""From messages as chats and data sets spell them to the turns that templates take."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
+from decodescope.protocols.messages import without_blocks
 from decodescope.spec.prompt_sets.row import (
     NoUserTextError,
     Row,
     RowError,
     flag,
-    is_blank,
     plain_name,
     unpacked,
 )
@@ -26,7 +25,7 @@ def read_conversation(messages: Any, row: Row) -> dict[str, Any]:
     """A prompt's `messages`, and its `reference` if it ends with the answer that it expects."""
     if not isinstance(messages, list) or not all(isinstance(one, dict) for one in messages):
         raise RowError("should have a list of messages, each with a role and a content.")
-    turns = [turn for message in messages for turn in _turns(message, row)]
+    turns = [_turn(message, row) for message in without_blocks(messages)]
     if not any(turn["role"] == "user" and turn["content"].strip() for turn in turns):
         roles = list(dict.fromkeys(turn["role"] for turn in turns))
         problem = "has no text in a message whose role is user."
@@ -64,7 +63,7 @@ def text_of(content: Any) -> str:
     return "\n".join(texts)
 
 
-def _turns(fields: dict[str, Any], row: Row) -> Iterator[dict[str, Any]]:
+def _turn(fields: dict[str, Any], row: Row) -> dict[str, Any]:
     message = Row(fields)
     role = message.take("role", "from")
     if not isinstance(role, str):
@@ -79,34 +78,19 @@ def _turns(fields: dict[str, Any], row: Row) -> Iterator[dict[str, Any]]:
     if role == "function_call":
         role, calls, content = "assistant", unpacked(content), ""
     calls = list(calls) if isinstance(calls, list) else [calls]
-    reasoning = message.take("reasoning_content", "reasoning", "thinking")
-    results = []
-    if isinstance(content, list):
-        # Anthropic's calls, results and reasoning are parts of the content.
-        calls += [part for part in content if _type(part) == "tool_use"]
-        results = [part for part in content if _type(part) == "tool_result"]
-        thoughts = [str(part.get("thinking")) for part in content if _type(part) == "thinking"]
-        reasoning = reasoning or "\n".join(thoughts) or None
-        content = [
-            part for part in content if _type(part) not in ("tool_use", "tool_result", "thinking")
-        ]
-    for result in results:
-        text = text_of(result.get("content", ""))
-        yield {"role": "tool", "content": text, "tool_call_id": result.get("tool_use_id")}
     if role == "tool" and isinstance(content, dict):
         content = json.dumps(content, ensure_ascii=False)
-    if not (results and is_blank(content)):
-        text = "" if calls and content is None else text_of(content)
-        optional = {
-            "tool_calls": list(map(_call, calls)) or None,
-            "tool_call_id": message.take("tool_call_id"),
-            "name": message.take("name", "tool_name"),
-            "reasoning_content": reasoning,
-        }
-        # A turn remembers which fields it was given, and a set can have a million turns.
-        given = {name: value for name, value in optional.items() if value is not None}
-        yield {"role": role, "content": text} | given
+    text = "" if calls and content is None else text_of(content)
+    optional = {
+        "tool_calls": list(map(_call, calls)) or None,
+        "tool_call_id": message.take("tool_call_id"),
+        "name": message.take("name", "tool_name"),
+        "reasoning_content": message.take("reasoning_content", "reasoning", "thinking"),
+    }
     row.left_out += [f"a message's {name}" for name in message.unused]
+    # A turn remembers which fields it was given, and a set can have a million turns.
+    given = {name: value for name, value in optional.items() if value is not None}
+    return {"role": role, "content": text} | given
 
 
 def _type(part: Any) -> Any:

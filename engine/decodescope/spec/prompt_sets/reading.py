@@ -10,7 +10,7 @@ from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
 from decodescope.files import MAX_FILE_LENGTH, OnShareRead, over_the_limit, text_blocks
 from decodescope.formatting import counted
 from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt
-from decodescope.spec.prompt_sets.columns import Seen, make_prompt, shows_a_prompt
+from decodescope.spec.prompt_sets.columns import Seen, make_prompts, shows_a_prompt
 from decodescope.spec.prompt_sets.json_files import filled_lines, json_file_rows
 from decodescope.spec.prompt_sets.row import NoUserTextError, Row, RowError, numbered, plain_name
 from decodescope.spec.prompt_sets.spreadsheet import is_header, spreadsheet_rows
@@ -36,13 +36,13 @@ def read_prompts(
 ) -> list[Prompt]:
     """`column` names the one that holds the prompts, where the file leaves that unclear.
 
-    Every row is checked, one at a time, and only the first `keep` prompts are kept.
+    Every row is checked, one at a time, and only the first `keep` rows are kept.
     """
     prompts: list[Prompt] = []
     problems, left_out, seen = {}, {}, Seen()
     # Of every row, since all of them tell how the column is to be read.
     time_cells = []
-    first_row, is_column_clear = None, False
+    first_row, is_column_clear, kept = None, False, 0
     for number, (place, row) in enumerate(_rows(path, column, report)):
         if number == MAX_PROMPTS:
             raise over_the_limit(path, MAX_PROMPTS, "prompts")
@@ -51,15 +51,18 @@ def read_prompts(
             is_column_clear or not isinstance(row, dict) or shows_a_prompt(row, column)
         )
         try:
-            prompt = make_prompt(row, place, column, seen)
+            turns = make_prompts(row, place, column, seen)
         except NoUserTextError as error:
             left_out[place] = str(error)
         except RowError as error:
             problems[place] = str(error)
         else:
-            time_cells.append(_time_cells(row))
-            if len(prompts) < keep:
-                prompts.append(prompt)
+            time_cells += [_time_cells(row)] * len(turns)
+            if len(time_cells) > MAX_PROMPTS:
+                raise over_the_limit(path, MAX_PROMPTS, "prompts")
+            if kept < keep:
+                prompts += turns
+                kept += 1
     if not (prompts or problems or left_out):
         raise DecodescopeError(f"{path} holds no prompts.")
     if not is_column_clear:

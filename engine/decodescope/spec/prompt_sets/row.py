@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from decodescope.protocols.known import protocol_of
+
 # They hold a request, or some of its settings, and their keys count as the row's own columns.
-ENVELOPES = (
-    *("body", "request", "params", "payload", "row"),
-    *("extra_body", "options", "sampling_params", "parameters"),
-)
+_HOLD_A_REQUEST = ("body", "request", "params", "payload", "row")
+ENVELOPES = (*_HOLD_A_REQUEST, "extra_body", "options", "sampling_params", "parameters")
 _BOOL = TypeAdapter(bool)
 
 
@@ -66,6 +66,23 @@ class Row:
     def unused(self) -> list[str]:
         names = (name for name in self.cells if name not in self.used and self.has(name))
         return [*(self._spellings[name].strip() for name in names), *self.left_out]
+
+
+def request_in(columns: dict[str, Any]) -> dict[str, Any]:
+    """A line of a log or of a batch file holds the request in one of its columns."""
+    inner = (columns[name] for name in _HOLD_A_REQUEST if isinstance(columns.get(name), dict))
+    return next(inner, columns)
+
+
+def in_common_form(columns: dict[str, Any], url: str) -> dict[str, Any]:
+    """With its request as its protocol reads it, if that can be told."""
+    request = request_in(columns)
+    if not (protocol := protocol_of(request, url)):
+        return columns
+    common = protocol.read_request(request)
+    if request is columns:
+        return common
+    return {name: common if value is request else value for name, value in columns.items()}
 
 
 def numbered(noun: str, rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:

@@ -11,7 +11,6 @@ from decodescope.grammar.patches.class_edits import class_edits
 from decodescope.session.records import CUT_OFF
 from decodescope.session.session import Session
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.spec.own_settings import request_seed, request_spec
 from decodescope.studies.answers.result import Answers, GrammarChange, Output, OutputPair
 from decodescope.studies.answers.shares import share_changes
 
@@ -83,12 +82,12 @@ def _json_value(text: str) -> object:
 
 def _outputs(session: Session, counterpart: Session | None) -> list[Output]:
     """An output that had no grammar is judged by that of the other side."""
-    outputs, prompts = [], session.info.spec.all_prompts
+    outputs = []
     for request, report in enumerate(request_reports(session)):
         valid = matches = None
         if report.finish_reason not in (None, "error"):
-            own = _grammar_of(session, request)
-            grammar = own or (_grammar_of(counterpart, request) if counterpart else None)
+            own = session.grammar_of(request)
+            grammar = own or (counterpart.grammar_of(request) if counterpart else None)
             answer = _answer(report.text, grammar)
             # A streamed output that ended has a verdict already, unless it is a tool call.
             is_streamed = not session.info.observed.token_ids
@@ -96,8 +95,7 @@ def _outputs(session: Session, counterpart: Session | None) -> list[Output]:
             valid = report.valid
             if valid is None and grammar and not is_settled:
                 valid = _is_valid(report, answer, grammar, is_own=bool(own))
-            reference = prompts[request].reference if session.info.spec.prompts else None
-            if reference is not None:
+            if (reference := session.prompt(request).reference) is not None:
                 matches = answer is not None and matches_reference(answer, reference)
         outputs.append(
             Output(
@@ -128,24 +126,24 @@ def _is_valid(
     return False if is_own and report.finish_reason in CUT_OFF else None
 
 
-def _grammar_of(session: Session, request: int) -> Grammar | None:
-    return request_spec(session.info.spec, request).grammar
-
-
 def _samples(session: Session, outputs: list[Output]) -> dict[int, Output]:
     """By request, those that ended. One with another's prompt and draws is no new sample."""
-    spec, seen, samples = session.info.spec, set(), {}
+    seen, samples, inputs = set(), {}, list[object]()
     for request, output in enumerate(outputs):
-        if output.finish_reason in (None, "error"):
-            continue
-        prompt = spec.distinct_prompts[request if spec.prompts else 0]
-        is_sampled = request_spec(spec, request).sampling.temperature > 0
-        inputs = (
-            prompt.model_dump_json(exclude={"name", "place", "unused", "timestamp_ms"}),
-            request_seed(spec, request) if is_sampled else None,
+        row, is_sampled = session.requests[request], session.spec_of(request).sampling.temperature
+        # With no seed, a server draws anew for each request.
+        draws = (request if row["is_unseeded"] else int(row["seed"])) if is_sampled else None
+        inputs.append(
+            (
+                session.prompt(request).model_dump_json(
+                    exclude={"name", "place", "unused", "timestamp_ms"}
+                ),
+                draws,
+                hash(inputs[row["parent"]]) if row["parent"] >= 0 else None,
+            )
         )
-        if inputs not in seen:
-            seen.add(inputs)
+        if output.finish_reason not in (None, "error") and inputs[-1] not in seen:
+            seen.add(inputs[-1])
             samples[request] = output
     return samples
 

@@ -5,8 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from decodescope.analysis.requests.latency import finish_reasons, output_lengths
-from decodescope.analysis.requests.prompt_cache import doubt_about_the_cache
-from decodescope.analysis.requests.responses import summarise_server
+from decodescope.analysis.requests.prompt_cache import doubt_about_the_cache, share_cached_unasked
 from decodescope.formatting import format_percent
 from decodescope.session.session import Session
 from decodescope.studies.experiment.result import Errors
@@ -47,14 +46,13 @@ def conditions_of(session: Session) -> Conditions:
         has_failed = has_failed | (reasons == "")
         unended = f"The run was {session.outcome.status} before they had ended."
         problems.append(session.outcome.message or unended)
-    served = None if session.info.spec.keep_cache else summarise_server(session)
     return Conditions(
         requests=len(reasons),
         failed=frozenset(np.flatnonzero(has_failed).tolist()),
         first_error=problems[0] if problems else None,
         tokens=int(output_lengths(session).sum()),
         cache_doubt=doubt_about_the_cache(session),
-        unwanted_hits=served.cached_share if served else None,
+        unwanted_hits=share_cached_unasked(session),
     )
 
 

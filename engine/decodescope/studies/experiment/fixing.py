@@ -14,7 +14,6 @@ from decodescope.grammar.patches.schema_text import merged
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
-from decodescope.spec.own_settings import request_spec
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.result import ExperimentResult
@@ -68,7 +67,7 @@ def fix_grammar(
 
 
 def _limits(run: Session) -> list[int]:
-    return [request_spec(run.info.spec, one).max_tokens for one in range(len(run.requests))]
+    return [run.spec_of(one).max_tokens for one in range(len(run.requests))]
 
 
 def _best_of(rounds: list[tuple[int, Changes]]) -> int:

@@ -6,6 +6,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.speculation.payoff import lengths_to_check
 from decodescope.analysis.tokens.distortion import known_masks
@@ -105,7 +107,7 @@ def vary(
     for name, changes in variants.items():
         if reasons := [_NOT_IN_A_REPEAT[key] for key in changes if key in _NOT_IN_A_REPEAT]:
             raise DecodescopeError(f"{name} cannot be varied. {reasons[0]}")
-    base = session.info.spec_to_repeat()
+    base = session.spec_to_repeat()
     specs, notes = {"the session": base}, []
     for name, changes in variants.items():
         spec = changed(base, changes)
@@ -136,7 +138,7 @@ def draft_lengths(session: Session, free: bool = False, trust: Trust = NO_TRUST)
         raise DecodescopeError(
             "The session had no drafter, so there are no draft lengths to check."
         )
-    base = session.info.spec_to_repeat()
+    base = session.spec_to_repeat()
     specs = {
         f"draft length {length}": changed(base, {"speculation.max_draft_len": length})
         for length in lengths_to_check(session)
@@ -150,7 +152,7 @@ def both_again(sessions: dict[str, Session], trust: Trust = NO_TRUST) -> Plan:
     first, second = sessions.values()
     are_served = first.info.server and second.info.server
     free = not ((are_served or same_vocabulary(first, second)) and same_prompts(first, second))
-    specs = {name: session.info.spec_to_repeat() for name, session in sessions.items()}
+    specs = {name: session.spec_to_repeat() for name, session in sessions.items()}
     plan = _plan(first, specs, free, trust)
     return plan._replace(session=first, other_models=[] if free else list(sessions)[1:])
 
@@ -188,8 +190,13 @@ def _plan(
 def _needed(spec: RunSpec) -> int:
     """How many requests carry its load: two batches, or all that arrive in the first minute."""
     if spec.is_open_loop:
-        return bisect(arrival_times(spec, range(len(spec.all_prompts))), _LONGEST_ARRIVALS_MS)
+        return bisect(_conversation_starts(spec), _LONGEST_ARRIVALS_MS)
     return 2 * max(spec.batch_size or 1, spec.concurrency or 1)
+
+
+def _conversation_starts(spec: RunSpec) -> list[float]:
+    """For each request, when the first turn of its conversation is due."""
+    return list(np.fmax.accumulate(arrival_times(spec)).tolist())
 
 
 def _plan_for_a_server(
@@ -244,7 +251,7 @@ def _trial(spec: RunSpec, forced: dict[int, Prompt], count: int) -> RunSpec:
     prompts = list(spec.all_prompts[:count])
     if spec.is_open_loop:
         # As timestamps, so that they stay the same with fewer requests, and under another seed.
-        prompts = with_timestamps(prompts, arrival_times(spec, range(len(prompts))))
+        prompts = with_timestamps(prompts, _conversation_starts(spec)[:count])
         changes |= {"rate": None, "replay": True, "batch_size": spec.batch_size}
     if spec.prompts or spec.is_open_loop:
         changes["prompts"] = prompts
@@ -255,7 +262,9 @@ def _trial(spec: RunSpec, forced: dict[int, Prompt], count: int) -> RunSpec:
     if forced:
         own = dict(enumerate(without_own(prompts, PROMPT_FIELDS)))
         prompts = [
-            prompt.model_copy(update=own[request].model_dump(include={"settings", "timestamp_ms"}))
+            prompt.model_copy(
+                update=own[request].model_dump(include={"settings", "timestamp_ms", "follows"})
+            )
             if request in own
             else prompt
             for request, prompt in forced.items()

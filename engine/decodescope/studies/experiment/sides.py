@@ -20,7 +20,6 @@ from decodescope.errors import DecodescopeError
 from decodescope.formatting import common_prefix_length, excerpt, format_token, listed, show_spaces
 from decodescope.presentation.setup import describe_setup, model_name
 from decodescope.session.session import Session, cached
-from decodescope.spec.own_settings import without_own
 from decodescope.spec.settings import PROMPT_FIELDS, with_values
 from decodescope.studies.experiment.metrics import removed_parts
 from decodescope.studies.experiment.result import Divergence, LengthShift, Side
@@ -65,7 +64,7 @@ def describe_side(name: str, session: Session, as_a_client: bool) -> Side:
     shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     return Side(
         name=name,
-        setup=describe_setup(session.info),
+        setup=describe_setup(session),
         series={
             stage: np.maximum.reduceat(values, starts).tolist() for stage, values in times.items()
         },
@@ -115,7 +114,10 @@ def _settings(session: Session) -> dict[str, str]:
         else _prompts_as_given(session)
     )
     facts["prompts"] = f"{len(session.requests):,} ({_digest(sent)})"
-    own = [prompt.settings for prompt in without_own(info.spec.prompts, PROMPT_FIELDS)]
+    own = [
+        {key: value for key, value in settings.items() if key not in PROMPT_FIELDS}
+        for settings in session.own_settings
+    ]
     if any(own):
         facts["own settings"] = _digest(json.dumps(own, sort_keys=True).encode())
     facts["sampling"]["sampler"] = _public(info.spec.sampling.sampler)
@@ -162,7 +164,9 @@ def _digest(data: bytes) -> str:
 def same_prompts(base: Session, other: Session) -> bool:
     if len(base.requests) != len(other.requests):
         return False
-    if not (base.info.observed.token_ids and other.info.observed.token_ids):
+    # A later turn's tokens hold the answers before it, which may differ.
+    has_turns = (base.requests["parent"] >= 0).any()
+    if has_turns or not (base.info.observed.token_ids and other.info.observed.token_ids):
         return _prompts_as_given(base) == _prompts_as_given(other)
     return np.array_equal(base.tables["prompts"], other.tables["prompts"]) and np.array_equal(
         base.requests["prompt_length"], other.requests["prompt_length"]
@@ -244,8 +248,10 @@ def length_shift(base: Session, other: Session) -> LengthShift | None:
 
 @cached
 def _prompts_as_given(session: Session) -> bytes:
-    spec = session.info.spec
+    spec = session.whole_spec()
     bare = [prompt.model_copy(update={"settings": {}}) for prompt in spec.prompts]
     return (
-        with_values(spec, {"prompts": tuple(bare)}).model_dump_json(include=PROMPT_FIELDS).encode()
+        with_values(spec, {"prompts": tuple(bare)})
+        .model_dump_json(include=PROMPT_FIELDS - {"turns"})
+        .encode()
     )

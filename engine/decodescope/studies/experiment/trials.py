@@ -17,7 +17,7 @@ from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope.spec.declaration import SERVER_BACKEND, Changes
 from decodescope.spec.groups.prompts import NO_SINGLE_PROMPT
-from decodescope.spec.own_settings import SEED_KEY, request_spec
+from decodescope.spec.own_settings import SEED_KEY
 from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
@@ -196,7 +196,7 @@ def _at_equal_lengths(
             return {}
         # A request that failed shows no length.
         limits = lengths or [
-            request_spec(spec, one).max_tokens for one in range(len(session.requests))
+            session.spec_of(one).max_tokens for one in range(len(session.requests))
         ]
         lengths = np.where(ended_well(session), output_lengths(session).clip(1), limits).tolist()
         is_unseeded |= bool(session.requests["is_unseeded"].any())

@@ -8,7 +8,6 @@ from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
-from decodescope.spec.own_settings import request_spec
 from decodescope.studies.grammar_bench.contract import (
     MAX_FED_TOKENS,
     GrammarBenchResult,
@@ -51,7 +50,7 @@ def session_samples(session: Session) -> list[SampleText]:
         output = session.output_ids(request).tolist()
         ids = tuple(token for token in output if token not in session.info.model.eos_ids)
         text = b"".join(map(session.piece, ids))
-        if grammar := request_spec(session.info.spec, request).grammar:
+        if grammar := session.spec_of(request).grammar:
             if (start := grammar.start_in(text)) is None:
                 continue
             text = text[start:]

@@ -12,7 +12,6 @@ from decodescope.analysis.tokens.places import held_pieces
 from decodescope.session.records import GrammarCheck
 from decodescope.session.session import Session
 from decodescope.spec.groups.grammar import Grammar
-from decodescope.spec.own_settings import request_grammars
 from decodescope.studies.grammar_bench.contract import OwnRun, SampleText
 
 # A search makes dozens of trials. Each spends about this long on full masks, and on the rest.
@@ -59,7 +58,7 @@ def _first_outputs(session: Session, grammar: Grammar) -> dict[int, tuple[NDArra
     token_ms = 2 * float(np.fmax(decode_steps(session)["grammar_advance_ms"], 0).sum())
     affordable = _TRIAL_MS * len(session.tokens) / token_ms if token_ms else _MOST_TOKENS
     outputs, room = {}, int(np.clip(affordable, _FEWEST_TOKENS, _MOST_TOKENS))
-    for request in request_grammars(session.info.spec).get(grammar, ()):
+    for request in session.grammars.get(grammar, ()):
         free, held = held_pieces(session, request, session.pieces(session.output_ids(request)))
         if len(rows := session.tokens_by_request[request][free:][:room]):
             outputs[request] = rows, held[0]

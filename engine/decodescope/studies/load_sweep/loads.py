@@ -37,8 +37,19 @@ class Load(NamedTuple):
 class Loads:
     """`points` grows between one load and the next."""
 
-    def __init__(self, points: list[LoadPoint], seconds_left: Callable[[], float]) -> None:
-        self._points, self._left = points, seconds_left
+    def __init__(
+        self,
+        points: list[LoadPoint],
+        seconds_left: Callable[[], float],
+        turns: float = 1,
+        think_time: float = 0,
+    ) -> None:
+        """`turns` is the mean number of requests in a conversation."""
+        self._points, self._left, self._turns = points, seconds_left, turns
+        # The mean pause after a request, of which a conversation's last has none.
+        self._pause = think_time * (1 - 1 / turns)
+        # Each user holds two conversations, so that one is measured whole.
+        self._min_waves = max(_MIN_WAVES, math.ceil(2 * turns))
         self.notes: list[str] = []
 
     def given(self, asked: LoadSpec) -> Iterator[Load]:
@@ -66,7 +77,9 @@ class Loads:
         if not any(point.offered_rate for point in self._points):
             self.notes.append("No time was left to try an arrival rate.")
         if self.notes and (alone := self._points[0].total_p50_ms):
-            seconds = max(_TIME_IN_REQUESTS * alone / 1000, 2 * time_limit)
+            seconds = max(
+                _TIME_IN_REQUESTS * self._turns * (alone / 1000 + self._pause), 2 * time_limit
+            )
             self.notes.append(
                 f"Raise the time limit to about {float(f'{seconds:.2g}'):,.0f} s, or ask for fewer "
                 f"tokens: one request alone took {format_duration(alone)}."
@@ -83,7 +96,7 @@ class Loads:
             # In long strides, until the latency shows that the server is getting busy.
             stride = 4 if self._latency() < 1.3 * alone else 2
             spare = self._left() - _RATES_SHARE * time_limit
-            if _MIN_WAVES * self._latency() * (1 if stride == 4 else 1.5) > spare:
+            if self._min_waves * self._wave(1 if stride == 4 else 1.5) > spare:
                 self.notes.append("The time ran out before the throughput levelled off.")
                 return
             concurrency = min(concurrency * stride, max_concurrency)
@@ -101,7 +114,7 @@ class Loads:
                 round(math.sqrt(served * refused)),
                 self._left() - _RATES_SHARE * time_limit,
             )
-            if middle in (served, refused) or _MIN_WAVES * self._latency() > spare:
+            if middle in (served, refused) or self._min_waves * self._wave() > spare:
                 return
             load = self._at_concurrency(middle, _CONCURRENCY_SHARE * time_limit)
             yield load._replace(seconds=spare)
@@ -123,7 +136,8 @@ class Loads:
     def _affordable(self, most: int, rate: float, requests: int = _MIN_REQUESTS_AT_A_RATE) -> int:
         """How many runs at about this rate still fit, each long enough to settle."""
         alone = min(point.total_p50_ms or math.inf for point in self._points) / 1000
-        least = max(6 * alone, requests / rate + 2 * alone)
+        span = (self._turns - 1) * alone + self._turns * self._pause
+        least = max(6 * alone, requests / rate + 2 * alone) + 2 * span
         return min(most, int(self._left() / least))
 
     def _latency(self) -> float:
@@ -131,17 +145,23 @@ class Loads:
         known = [point.total_p50_ms for point in self._points if point.total_p50_ms]
         return known[-1] / 1000 if known else 0
 
+    def _wave(self, slowdown: float = 1) -> float:
+        """In seconds, from one request of a user's to the next."""
+        return slowdown * self._latency() + self._pause
+
     def _at_rate(self, rate: float, seconds: float) -> Load:
         calm = [point.total_p50_ms for point in self._points if point.total_p50_ms]
         drain = min(
             max(2 * min(calm, default=1000 * seconds) / 1000, 0.1 * seconds), 0.25 * seconds
         )
-        return Load(max(2, 1 + round(rate * (seconds - drain))), seconds, rate=rate)
+        return Load(
+            max(math.ceil(2 * self._turns), 1 + round(rate * (seconds - drain))), seconds, rate=rate
+        )
 
     def _at_concurrency(self, concurrency: int, seconds: float) -> Load:
         """As many waves as fit if the latency stays as it was. If it rises, time cuts them off."""
-        waves = math.ceil(seconds / (self._latency() or seconds / 200))
-        return Load(concurrency * max(_MIN_WAVES, waves), seconds, concurrency=concurrency)
+        waves = math.ceil(seconds / (self._wave() or seconds / 200))
+        return Load(concurrency * max(self._min_waves, waves), seconds, concurrency=concurrency)
 
 
 def _rounded(rate: float) -> float:

@@ -16,7 +16,12 @@ from decodescope.analysis.requests.latency import (
     latencies_without,
     output_lengths,
 )
-from decodescope.analysis.requests.queueing import client_lag_ms, lifetimes, overload
+from decodescope.analysis.requests.queueing import (
+    client_lag_ms,
+    last_opening_ms,
+    lifetimes,
+    overload,
+)
 from decodescope.analysis.requests.responses import response_column
 from decodescope.analysis.requests.slo import is_past_the_limit, is_surely_past_the_limit
 from decodescope.analysis.statistics import Times, share_interval, spread
@@ -76,10 +81,15 @@ def measure_point(session: Session) -> LoadPoint:
     prompts = session.requests["prompt_length"]
     outputs = _mean(output_lengths(session)[well & is_counted(session)])
     results = session.tables["results"]
-    problems = results["problem"][results["finish_reason"] == b"error"]
+    # A turn that was given up with its conversation is no error of the server's.
+    parents = session.requests["parent"]
+    is_abandoned = (parents >= 0) & failed[parents]
+    problems = results["problem"][(failed & ~is_abandoned)[results["request"]]]
+    # Conversations offer their full rate only once as many end as begin.
+    is_as_named = spec.rate and (is_steady or (parents < 0).all())
     return LoadPoint(
         started=session.info.started,
-        offered_rate=None if spec.concurrency else spec.rate or _rate_of(arrivals),
+        offered_rate=None if spec.concurrency else spec.rate if is_as_named else _rate_of(arrivals),
         concurrency=spec.concurrency,
         requests=count,
         errors=len(problems),
@@ -103,15 +113,18 @@ def measure_point(session: Session) -> LoadPoint:
 
 
 def _closed_loop(session: Session) -> _Steady:
-    """The warm-up is the first wave of requests, and the drain begins as the last is sent."""
+    """The warm-up is the first wave of requests, and the drain begins as the last one opens."""
     (arrivals, ends, _), well = lifetimes(session), ended_well(session)
     has_arrived, concurrency = ~np.isnan(arrivals), session.info.spec.concurrency or 1
     if not well.any():
         return _nothing_served(session, has_arrived)
-    is_later = has_arrived & (np.arange(len(arrivals)) >= concurrency)
-    start_ms = ends[:concurrency].max()
+    first_wave = np.flatnonzero(session.requests["parent"] < 0)[:concurrency]
+    is_later = has_arrived & ~np.isin(np.arange(len(arrivals)), first_wave)
+    start_ms = ends[first_wave].max()
+    has_all_begun = has_arrived[session.requests["parent"] < 0].all()
+    last_ms = last_opening_ms(session) if has_all_begun else np.nanmax(arrivals)
     # In a run that was cut off, it ends where the first unfinished request began.
-    end_ms = min(np.nanmax(arrivals), arrivals[has_arrived & np.isnan(ends)].min(initial=np.inf))
+    end_ms = min(last_ms, arrivals[has_arrived & np.isnan(ends)].min(initial=np.inf))
     end_ms = np.nanmax(ends) if concurrency == 1 else end_ms
     typical_ms = np.median((ends - arrivals)[well])
     if not end_ms - start_ms > typical_ms / 2:
@@ -130,18 +143,22 @@ def _open_loop(session: Session) -> _Steady:
     has_arrived = ~np.isnan(arrivals)
     if not well.any():
         return _nothing_served(session, has_arrived)
-    last_ms, typical_ms = np.nanmax(arrivals), np.median((ends - arrivals)[well])
-    warm_up_ms = _EDGE_SHARE * last_ms
-    measured = (arrivals >= warm_up_ms) & (arrivals <= last_ms - min(typical_ms, warm_up_ms))
+    last_ms, typical_ms = last_opening_ms(session), np.median((ends - arrivals)[well])
+    edge_ms, later = _EDGE_SHARE * last_ms, np.count_nonzero(session.requests["parent"] >= 0)
+    # From a conversation's first turn to its last.
+    span_ms = later / (len(arrivals) - later) * (typical_ms + 1000 * session.info.spec.think_time)
+    warm_up_ms = max(edge_ms, span_ms)
+    measured = (arrivals >= warm_up_ms) & (arrivals <= last_ms - min(typical_ms, edge_ms))
     if overloaded := overload(session):
         rate = overloaded.served_rate
     else:
         # It cannot have served them faster than they came.
-        rates = (_rate_of(ends[well]), _rate_of(arrivals[well]))
+        served = well & measured if later and measured.any() else well
+        rates = (_rate_of(ends[served]), _rate_of(arrivals[served]))
         rate = min(filter(None, rates), default=None)
     if not measured.any():
         return _Steady(has_arrived, rate, False)
-    return _Steady(measured, rate, bool(overloaded or typical_ms <= 2 * warm_up_ms))
+    return _Steady(measured, rate, bool(overloaded or typical_ms <= 2 * edge_ms))
 
 
 def _nothing_served(session: Session, has_arrived: NDArray[np.bool_]) -> _Steady:

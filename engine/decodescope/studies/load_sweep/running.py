@@ -17,6 +17,7 @@ from decodescope.presentation.notes import notes
 from decodescope.presentation.setup import describe_setup, model_name
 from decodescope.session.info import Progress
 from decodescope.session.session import Session
+from decodescope.spec.arrivals import poisson_times
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes
 from decodescope.spec.groups.prompts import MAX_PROMPTS, NO_SINGLE_PROMPT, Prompt, with_timestamps
 from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, made_up_text
@@ -85,7 +86,8 @@ class _Sweep:
         self._backend, self._spec, self._asked, self._folder = backend, spec, asked, folder
         self._stop, self._on_update = stop, on_update
         self._started, self._points = datetime.now(UTC), list[LoadPoint]()
-        self._loads = Loads(self._points, self._seconds_left)
+        turns = len(spec.distinct_prompts) / sum(not one.follows for one in spec.distinct_prompts)
+        self._loads = Loads(self._points, self._seconds_left, turns, spec.think_time)
         # The time limit counts from the first request, so that loading a model is no part of it.
         self._end: float | None = None
         self._sent, self._notes = 0, list[str]()
@@ -202,9 +204,10 @@ class _Sweep:
         prompts = self._next_prompts(load)
         if load.rate and not self._is_trace:
             # Poisson arrivals, given their number: so a short run has the very rate that it names.
-            random = np.random.default_rng([self._spec.sampling.seed, len(self._points)])
-            times = random.exponential(1000 / load.rate, len(prompts)).cumsum().tolist()
-            prompts = with_timestamps(prompts, times)
+            firsts = np.flatnonzero([not prompt.follows for prompt in prompts])
+            times = poisson_times(firsts, load.rate, [self._spec.sampling.seed, len(self._points)])
+            turns = np.diff(firsts, append=len(prompts))
+            prompts = with_timestamps(prompts, times.repeat(turns).tolist())
         values: Changes = {
             "prompts": tuple(prompts),
             **NO_SINGLE_PROMPT,
@@ -232,6 +235,8 @@ class _Sweep:
             numbers = range(self._sent, self._sent + count)
             self._sent += count
             return [Prompt(text=made_up_text(n, tokens, self._spec.sampling.seed)) for n in numbers]
+        while prompts[count % len(prompts)].follows and count < MAX_PROMPTS:
+            count += 1
         # Every run starts from the first, so that they differ only in their load.
         chosen = [prompts[number % len(prompts)] for number in range(count)]
         if not self._is_trace:
@@ -251,7 +256,7 @@ class _Sweep:
             for earlier in self._folder.glob("point-*.h5"):
                 earlier.unlink()
             self._name = model_name(info) + (f" ({info.server.title})" if info.server else "")
-            self._setup = describe_setup(info)
+            self._setup = describe_setup(session)
             del self._setup["Requests"]
         # Each run would say the same with its own counts, so one of each is enough.
         told = [check.message for check in info.checks]

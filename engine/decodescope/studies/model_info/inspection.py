@@ -77,7 +77,7 @@ def _batches(prompts: tuple[Prompt, ...]) -> Iterator[tuple[int, int]]:
     """The start and end of each, in the prompts after the first. There is at least one."""
     start, length = 1, 0
     for index, prompt in enumerate(prompts):
-        if length > _BATCH_CHARACTERS and index > start:
+        if length > _BATCH_CHARACTERS and index > start and not prompt.follows:
             yield start, index
             start, length = index, 0
         texts = (prompt.text, prompt.prefix, prompt.suffix, prompt.reference)

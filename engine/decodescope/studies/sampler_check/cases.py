@@ -19,7 +19,6 @@ from decodescope.session.records import Rows, make_rows
 from decodescope.session.session import Session
 from decodescope.spec.declaration import validated
 from decodescope.spec.groups.sampling import Sampling
-from decodescope.spec.own_settings import request_spec
 from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 
 MAX_ROWS = 10_000
@@ -95,8 +94,7 @@ def session_case(session: Session, settings: dict[str, list[Any]]) -> Case:
     if not logits:
         raise DecodescopeError("The session kept no logits. Run it again with the detail full.")
     recorded = {
-        name: [value]
-        for name, value in request_spec(session.info.spec, 0).sampling.params._asdict().items()
+        name: [value] for name, value in session.spec_of(0).sampling.params._asdict().items()
     }
     names = [f"step {session.tokens['step'][index]}" for index in saved]
     return make_case(names, np.array(logits), recorded | settings)

@@ -65,9 +65,11 @@ def _serve(
         batch.settle(emitted, prefill, clock)
 
         times = clock.end_step()
-        arrivals.end(requests, times.end_ms)
+        if later_turns := arrivals.end(requests, times.end_ms):
+            # Encoding their prompts is no part of the next step.
+            clock.restart_step()
         # A step cannot hold the cost of sending its own time, so the next one does.
         with clock.host("probe"):
             is_last = not (arrivals or batch.has_unfinished)
-            recorder.record(requests, emitted, prefill, times, is_last)
+            recorder.record(requests, emitted, prefill, times, is_last, later_turns)
             clock.defer(recorder.flush, any(request.finish_reason for request in requests))

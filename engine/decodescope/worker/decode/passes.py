@@ -40,10 +40,10 @@ from decodescope.worker.speculation.speculator import Drafting, Speculator
 from decodescope.worker.timing.clock import Clock
 from decodescope.worker.timing.helper import Helper
 from decodescope.worker.timing.stalls import Stalls
-from decodescope.worker.tokenization.encoding import Encoded
+from decodescope.worker.tokenization.encoding import Encoded, Encoder
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
-_AT_ONCE = {"rate": None, "replay": False, "concurrency": None}
+_AT_ONCE = {"rate": None, "replay": False, "concurrency": None, "think_time": 0}
 _MOST_WARMED = 4
 
 
@@ -61,6 +61,7 @@ class Passes:
     sample: SampleFunction
     drafting: Drafting | None
     kernels_device: torch.device
+    encoder: Encoder
 
     def request(self, index: int, prompt: Encoded) -> RunningRequest:
         spec, seed = with_own(self.spec, prompt.settings), request_seed(self.spec, index)
@@ -105,9 +106,9 @@ class Passes:
         batch = DecodeBatch(
             self.runtime, spec.slots, strategy, masks, speculator, sampler, masks_first
         )
-        recorder = StepRecorder(spec, self.runtime, send)
-        usable = [index for index, prompt in enumerate(prompts) if not prompt.error]
-        arrivals = Arrivals(spec, usable, lambda index: self.request(index, prompts[index]))
+        known = sum(len(prompt.ids) for prompt in prompts if not prompt.room)
+        recorder = StepRecorder(spec, self.runtime, send, known)
+        arrivals = Arrivals(spec, prompts, self.request, self.encoder)
         can_lend = isinstance(self.runtime, LaunchingRuntime) and self.runtime.leaves_a_core_free
         # Among the libraries' many objects, a collection in mid-run would outlast a step.
         gc.freeze()

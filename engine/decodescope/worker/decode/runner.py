@@ -1,6 +1,7 @@
 """Takes a run from its spec to its outcome."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -16,6 +17,8 @@ from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.session.info import Outcome, PromptCheck, RunInfo, SetupTimes
 from decodescope.session.recording import Recording
 from decodescope.session.records import DTYPES, Rows, Table, make_rows, partial_rows
+from decodescope.session.request_records import with_records
+from decodescope.session.texts import TextWriter
 from decodescope.spec.like import stack_of, with_stack
 from decodescope.spec.own_settings import request_grammars, request_seed
 from decodescope.spec.pasted.ollama_model import as_in_ollama, settings_of
@@ -78,13 +81,13 @@ class Runner:
     @torch.inference_mode()
     def run(self, spec: RunSpec, job: EngineJob, syntax_check_ms: float = 0) -> Outcome:
         loaded = self._load(spec, job, syntax_check_ms)
-        encoder, prompts, checks = _encode(loaded, job)
-        passes, info = self._warm_up(loaded, encoder, prompts, checks, job)
-        matchers, compile_ms = _compile_grammar(passes, job)
-        if job.stop.is_set():
-            return Outcome(status="stopped")
-        info = info.model_copy(update={"started": datetime.now(UTC), "compile_ms": compile_ms})
-        return _decode(passes, prompts, matchers, info, loaded.is_on_llama_cpp, job)
+        with _encoded(loaded, job) as (encoder, prompts, checks):
+            passes, info = self._warm_up(loaded, encoder, prompts, checks, job)
+            matchers, compile_ms = _compile_grammar(passes, job)
+            if job.stop.is_set():
+                return Outcome(status="stopped")
+            info = info.model_copy(update={"started": datetime.now(UTC), "compile_ms": compile_ms})
+            return _decode(passes, prompts, matchers, info, loaded.is_on_llama_cpp, job)
 
     def _load(self, spec: RunSpec, job: EngineJob, syntax_check_ms: float) -> _Loaded:
         """Whatever can be refused without the model is refused before it is loaded."""
@@ -120,7 +123,7 @@ class Runner:
     ) -> tuple[Passes, RunInfo]:
         """The passes, ready to be timed, and a description of what they run on."""
         model = loaded.model
-        longest = max(len(prompt.ids) for prompt in prompts if not prompt.error)
+        longest = max(len(prompt.ids) + prompt.room for prompt in prompts if not prompt.error)
         spec, batch_notes = with_batch_size(loaded.spec, model, longest, self.model_cache)
         vocabulary = model.vocabulary
         if encoder.fim:
@@ -135,7 +138,7 @@ class Runner:
         kernels_on, kernel_notes = kernels_device(model.device, len(vocabulary))
         sample, drafting = loaded.sample, ready.drafting
         passes = Passes(
-            model, vocabulary, ready.runtime, spec, engines, sample, drafting, kernels_on
+            model, vocabulary, ready.runtime, spec, engines, sample, drafting, kernels_on, encoder
         )
         release_memory()
         _, warm_up_ms = timed(lambda: passes.warm_up(prompts, job.stop))
@@ -195,15 +198,24 @@ class Runner:
         return engines, sum(times) if times else None, list(notes)
 
 
-def _encode(loaded: _Loaded, job: EngineJob) -> tuple[Encoder, list[Encoded], list[PromptCheck]]:
+@contextmanager
+def _encoded(
+    loaded: _Loaded, job: EngineJob
+) -> Iterator[tuple[Encoder, list[Encoded], list[PromptCheck]]]:
     job.progress("Checking the prompts")
     spec, model = loaded.spec, loaded.model
-    with template_of(spec, loaded.ollama, model.tokenizer, job.progress) as template:
+    with ExitStack() as rendering:
+        template = rendering.enter_context(
+            template_of(spec, loaded.ollama, model.tokenizer, job.progress)
+        )
         encoder = Encoder(spec, model.tokenizer, model.table, model.info.context_length, template)
         prompts, checks = encoder.encode(loaded.grammar_problems)
-    if all(prompt.error for prompt in prompts):
-        raise DecodescopeError(prompts[0].error)
-    return encoder, prompts, checks
+        if all(prompt.error for prompt in prompts):
+            raise DecodescopeError(prompts[0].error)
+        # Ollama may be rendering the template, and is kept running only for later turns.
+        if not any(prompt.room for prompt in prompts):
+            rendering.close()
+        yield encoder, prompts, checks
 
 
 def _compile_grammar(passes: Passes, job: EngineJob) -> tuple[Matchers, float | None]:
@@ -230,6 +242,8 @@ def _decode(
     """Runs the timed pass, and then the passes and trials that go over its tokens again."""
     job.progress("Reading the prompt")
     opening = passes.vocabulary.rows() | _opening_rows(passes, prompts)
+    info, records = with_records(info, opening["requests"], TextWriter())
+    opening |= records
     job.send("begin", info.model_dump(mode="json"), opening)
     job.go.wait()
     spec, grammar = passes.spec, passes.spec.grammar
@@ -314,8 +328,8 @@ class _Tally:
 
 def _opening_rows(passes: Passes, prompts: list[Encoded]) -> Rows:
     """A request whose prompt cannot be run has its result before the first step."""
-    lengths = np.array([len(prompt.ids) for prompt in prompts])
-    ids = np.concatenate([prompt.ids for prompt in prompts])
+    known = [prompt.ids[:0] if prompt.room else prompt.ids for prompt in prompts]
+    lengths, ids = np.array(list(map(len, known))), np.concatenate(known)
     refused = [np.empty(0, DTYPES["results"])]
     for index, prompt in enumerate(prompts):
         if prompt.error:

@@ -44,7 +44,11 @@ class _Step(NamedTuple):
 class StepRecorder:
     """`record` only notes a step. The work is in `flush`, which a GPU's next step can hide."""
 
-    def __init__(self, spec: RunSpec, runtime: Runtime, send: Callable[[Rows], None]) -> None:
+    def __init__(
+        self, spec: RunSpec, runtime: Runtime, send: Callable[[Rows], None], prompt_tokens: int
+    ) -> None:
+        """`prompt_tokens` are in the session already."""
+        self._prompt_tokens = prompt_tokens
         self._spec = spec
         self._runtime = runtime
         self._send = send
@@ -77,12 +81,15 @@ class StepRecorder:
         prefill: bool,
         times: StepTimes,
         is_last: bool,
+        later_turns: list[RunningRequest],
     ) -> None:
         rows = self._rounds(requests, emitted) if self._spec.speculation and not prefill else {}
         if is_last or times.end_ms >= self._memory_due_ms:
             self._memory_due_ms = times.end_ms + _MEMORY_EVERY_MS
             rows |= self._memory()
-        ended = [request for request in requests if request.finish_reason]
+        if later_turns:
+            rows |= self._prompts_of([turn for turn in later_turns if not turn.error])
+        ended = [request for request in requests + later_turns if request.finish_reason]
         cached_tokens = self._runtime.cached_tokens
         self._noted = _Step(
             requests.copy(), ended, emitted, prefill, times, cached_tokens, self._observation, rows
@@ -136,6 +143,22 @@ class StepRecorder:
         self._send(rows)
         self._step += 1
         self._token += len(emitted)
+
+    def _prompts_of(self, turns: list[RunningRequest]) -> Rows:
+        lengths = np.array([len(turn.prompt_ids) for turn in turns], int)
+        starts = self._prompt_tokens + lengths.cumsum() - lengths
+        ids = [token for turn in turns for token in turn.prompt_ids]
+        self._prompt_tokens += len(ids)
+        return {
+            "prompts": make_rows("prompts", len(ids), id=ids),
+            "later_prompts": make_rows(
+                "later_prompts",
+                len(turns),
+                request=[turn.index for turn in turns],
+                prompt_start=starts,
+                prompt_length=lengths,
+            ),
+        }
 
     def _rounds(self, requests: list[RunningRequest], emitted: list[Position]) -> Rows:
         accepted = Counter(

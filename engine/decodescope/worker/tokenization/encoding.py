@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from decodescope.errors import DecodescopeError
 from decodescope.session.info import PromptCheck
 from decodescope.session.records import Table
-from decodescope.spec.groups.prompts import Prompt, Turn
+from decodescope.spec.groups.prompts import Prompt, Turn, why_no_next_turn
 from decodescope.spec.own_settings import with_own
 from decodescope.spec.run_spec import RunSpec
 from decodescope.studies.model_info.result import (
@@ -49,6 +49,10 @@ class Encoded(NamedTuple):
     forced: Table | None = None
     # Those that it has in place of the run's.
     settings: Mapping[str, Any] = MappingProxyType({})
+    # Whether it waits for the request before it to end.
+    follows: bool = False
+    # While its ids hold stand-ins for the earlier answers, how many more the real ones may need.
+    room: int = 0
 
 
 class Encoder:
@@ -67,6 +71,8 @@ class Encoder:
         self._context_length = context_length
         self._template = template or (Template(tokenizer) if table.chat_template else None)
         self._problems: dict[str, str] = {}
+        # The latest turn of each conversation that is under way, with all before it.
+        self._played: dict[int, Prompt] = {}
         self._needs_all_tokens = True
         self.notes = spec.notes_on_columns
         self.fim: FimTokens | None = None
@@ -84,17 +90,20 @@ class Encoder:
         spec = self._spec
         encoded: list[Encoded] = []
         problems: dict[str, Problem] = {}
-        for index, prompt in enumerate(spec.distinct_prompts):
+        for index, (prompt, room) in enumerate(self._with_stand_ins()):
             result = self._encode(prompt, grammar_problems.get(index))
             error = result.error and f"{prompt_name(spec, index)} {result.error}"
-            encoded += [result._replace(error=error)] * (1 if spec.prompts else spec.slots)
+            error = error or why_no_next_turn(prompt.follows and bool(encoded[-1].error))
+            encoded += [result._replace(error=error, room=room)] * (
+                1 if spec.prompts else spec.slots
+            )
             add_problems(problems, index, self._problems)
         return encoded, as_checks(spec, problems)
 
     def check(self, grammar_problems: Mapping[int, str]) -> tuple[Table, dict[str, Problem]]:
         """The first prompt's ids, and the same problems as `encode` finds, in much less time."""
         problems: dict[str, Problem] = {}
-        for index, prompt in enumerate(self._spec.distinct_prompts):
+        for index, (prompt, _) in enumerate(self._with_stand_ins()):
             # A row's own ids are checked against all the tokens of its text.
             self._needs_all_tokens = index == 0 or bool(prompt.ids)
             result = self._encode(prompt, grammar_problems.get(index))
@@ -103,6 +112,30 @@ class Encoder:
             add_problems(problems, index, self._problems)
         self._needs_all_tokens = True
         return first_ids, problems
+
+    def next_turn(self, index: int, answer: str, provisional: Encoded) -> Encoded:
+        """Of the request that follows the one which gave this answer."""
+        before = self._played.pop(index - 1, None) or self._spec.prompts[index - 1]
+        prompt = self._played[index] = _after(before, answer, self._spec.prompts[index])
+        result = self._encode(prompt, None)
+        error = result.error
+        if len(result.ids) > len(provisional.ids) + provisional.room:
+            error = (
+                error or "has earlier answers that take far more tokens when they are read back."
+            )
+        return result._replace(error=error and f"{prompt_name(self._spec, index)} {error}")
+
+    def _with_stand_ins(self) -> Iterator[tuple[Prompt, int]]:
+        """Each prompt with short answers to its earlier turns, and the room for the real ones."""
+        before, room = Prompt(), 0
+        for prompt in self._spec.distinct_prompts:
+            if prompt.follows and prompt.messages:
+                # A text may be read back in more tokens than it was written in.
+                room += 16 + before.settings.get("max_tokens", self._spec.max_tokens) * 5 // 4
+                before = _after(before, "Yes.", prompt)
+            else:
+                before, room = prompt, 0
+            yield before, room
 
     def _tokens(self, text: str, add_special_tokens: bool = False) -> list[int]:
         """Of a text that is only checked and surely fits the context, just the first few.
@@ -145,6 +178,7 @@ class Encoder:
             error,
             forced,
             prompt.settings,
+            prompt.follows,
         )
 
     def _check(self, ids: list[int]) -> str:
@@ -250,6 +284,11 @@ class Encoder:
 
     def _words(self, ids: tuple[int, ...] | list[int]) -> str:
         return "".join(self._tokenizer.decode(list(ids), skip_special_tokens=True).split())
+
+
+def _after(before: Prompt, answer: str, prompt: Prompt) -> Prompt:
+    messages = (*before.turns, Turn(role="assistant", content=answer), *prompt.messages)
+    return prompt.model_copy(update={"messages": messages})
 
 
 def _as_message(turn: Turn) -> ChatMessage:

@@ -37,7 +37,7 @@ class OutputView(Card):
         self.request.setKeyboardTracking(False)
         self.heading.addWidget(self.request)
         self.prompt = ElidedLabel("muted", Qt.TextElideMode.ElideLeft)
-        self._heading_is_for: tuple[object, int] = None, 0
+        self._heading_is_for: object = None
         self.heading.addWidget(self.prompt, 1)
         self.search = SearchBox()
         self.earlier, self.later = link_button("‹ Earlier"), link_button("Later ›")
@@ -52,9 +52,16 @@ class OutputView(Card):
         copy.clicked.connect(self._copy)
 
     def show_frame(self, frame: Frame | None) -> None:
-        info, request = (frame.session.info, frame.request) if frame else (None, 0)
-        if info is not self._heading_is_for[0] or request != self._heading_is_for[1]:
-            self._heading_is_for = info, request
+        # The requests grow in number, and a later turn gets its prompt only as it starts.
+        shown = frame and (
+            id(frame.session.info),
+            frame.session.info.started,
+            frame.request,
+            len(frame.session.requests),
+            len(frame.session.tables["later_prompts"]),
+        )
+        if shown != self._heading_is_for:
+            self._heading_is_for = shown
             self._show_heading(frame)
         self.area.show_tokens(frame, self.tint.value)
         self.search.session = frame.session if frame else None

@@ -1,31 +1,39 @@
-"""What every dialect is: one kind of server, with one of its models chosen."""
+"""What is known of one kind of server, with one of its models chosen."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import msgspec
 
-from decodescope.backends.server.dialects.chunk import Chunk
 from decodescope.backends.server.dialects.request import Request
-from decodescope.backends.server.dialects.stage_fields import stages_on
+from decodescope.backends.server.dialects.stage_fields import openai_biases, stages_on
 from decodescope.backends.server.link.address import Address
 from decodescope.backends.server.link.link import Reply
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.formats import GRAMMAR_FORMATS, GrammarFormat
+from decodescope.grammar.tools import AUTO, REQUIRED
+from decodescope.protocols.chat import schema_format
+from decodescope.protocols.chunk import Chunk
+from decodescope.protocols.known import PROTOCOLS
+from decodescope.protocols.protocol import Body, Protocol
 from decodescope.sampling.samplers import SAMPLER_STAGES
-from decodescope.sampling.stages import STAGES
+from decodescope.sampling.stages import OFF, STAGES
 from decodescope.session.info import LoadedModelInfo, ServerInfo
 from decodescope.spec.groups.written import GRAMMAR_KEY, WrittenField
 from decodescope.spec.own_settings import AUTO_KEYS, SEED_KEY, with_defaults
 from decodescope.spec.pasted.written import still_as_written
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import SETTINGS
-from decodescope.stacks.request_fields import Api
+from decodescope.stacks.facts import StackName
+from decodescope.stacks.request_fields import READS, STANDARD_READS, Api, Reads
 
 # Takes a path and, for a POST, a body.
 Ask = Callable[..., Reply]
+# In characters. A shorter prompt hardly fills one of a cache, and a prefix would change much of it.
+_BARELY_A_BLOCK = 80
+# Beyond OpenAI's own.
+EXTRA_SAMPLING = ("top_k", "min_p", "repetition_penalty")
 RAW_LOGPROBS = "the model's own, before the grammar and the sampler"
 # What servers call the settings that they have defaults for.
 _DEFAULT_KEYS = {
@@ -44,47 +52,67 @@ class ListedModel(msgspec.Struct):
     status: Any = None
 
 
-class ReportedError(Exception):
-    """The event is the server's report of an error."""
+class Dialect:
+    """A server of no known kind, and the base of the known ones. It holds only facts.
 
+    1. Its attributes say what the server can do.
+    2. `read_facts`, `loader`, `start_cold` and `cache_clearer` use the server's other routes.
+    3. `own_fields` and its neighbours give the fields that it has beyond the standard, in the
+       protocols' common form. `bodies.py` makes a request of them.
+    4. `add_figures` reads what it adds to a reply.
+    """
 
-class Dialect(ABC):
-    kind: ClassVar[str]
-    title: ClassVar[str]
+    kind: ClassVar[str] = "openai"
+    title: ClassVar[str] = "An OpenAI-compatible server"
     # What its models have as `owned_by`.
     owner: ClassVar[str | None] = None
     grammar_formats: ClassVar[tuple[GrammarFormat, ...]] = ("json",)
     max_seed: ClassVar[int] = 2**63 - 1
-    # Whether it is known to be no slower for a request that has a seed.
-    seeds_for_free: ClassVar[bool] = False
     # Whether it compiles a grammar at its first use, and keeps the result.
     keeps_compiled_grammars: ClassVar[bool] = False
     # The order of its sampler's stages, by its source.
     order: ClassVar[tuple[str, ...]] = SAMPLER_STAGES
     # The stages that it has beside those four.
     further_stages: ClassVar[tuple[str, ...]] = ("logit_bias", "penalties")
-    logprobs: ClassVar[str]
+    logprobs: ClassVar[str] = "taken at a point in its sampler that this server does not reveal"
     max_logprobs: ClassVar[int] = 20
     # Whether it masks only after a draw that breaks the grammar, and can list the survivors.
     samples_first: ClassVar[bool] = False
-    # Whether its stream shows how many tokens there have been, before it ends.
-    counts_as_it_goes: ClassVar[bool] = True
     # Whether its final count holds an end-of-sequence token that it does not send.
     counts_eos: ClassVar[bool] = False
+    # Whether Responses and Messages get the word for a natural end, whatever ended the output.
+    has_vague_endings: ClassVar[bool] = False
     # Whether it gives a request the same logits however many others it is decoding.
     batches_alike: ClassVar[bool] = True
-    has_min_tokens: ClassVar[bool] = False
-    has_ignore_eos: ClassVar[bool] = False
-    # The shortest prompt, in characters, that needs a unique prefix. None if a field turns the
-    # prompt cache off.
-    shortest_cached: ClassVar[int | None] = None
     # The name in /metrics of each column of the table `server_metrics`.
     metrics: ClassVar[Mapping[str, str]] = {}
+
+    # The rest hold for its main routes, and may be lost on others.
+    # Whether it is known to be no slower for a request that has a seed.
+    seeds_for_free = False
+    # Whether its stream shows how many tokens there have been, before it ends.
+    counts_as_it_goes = False
+    has_min_tokens = has_ignore_eos = False
+    # The shortest prompt, in characters, that needs a unique prefix. None if a field turns the
+    # prompt cache off.
+    shortest_cached: int | None = _BARELY_A_BLOCK
     # The stop strings that the model has unasked.
     model_stops: tuple[str, ...] = ()
 
-    def __init__(self, address: Address, model: ListedModel) -> None:
+    def __init__(self, address: Address, model: ListedModel, spec: RunSpec) -> None:
         self.address, self.model = address, model
+        # The family of routes that chats go to.
+        self.api = self._choose_api(spec)
+        # The only fields that those read, if they lack some of the server's own.
+        self.limited_to = self._limits()
+        if self.limited_to:
+            fields = self.limited_to.others
+            self.counts_as_it_goes = False
+            self.seeds_for_free &= "seed" in fields
+            self.has_min_tokens &= "min_tokens" in fields
+            self.has_ignore_eos &= "ignore_eos" in fields
+            if self.shortest_cached is None and fields.isdisjoint(("cache_salt", "cache_prompt")):
+                self.shortest_cached = _BARELY_A_BLOCK
         self.info = ServerInfo(
             kind=self.kind, title=self.title, url=address.url, logprobs=self.logprobs
         )
@@ -97,6 +125,17 @@ class Dialect(ABC):
             context_length=model.max_model_len,
             eos_ids=(),
         )
+
+    def _choose_api(self, spec: RunSpec) -> Api:
+        return spec.protocol if spec.protocol in ("responses", "messages") else "openai"
+
+    def _limits(self) -> Reads | None:
+        standard = STANDARD_READS.get(self.api)
+        return standard and (self.reads(self.api) or standard)
+
+    def reads(self, api: Api) -> Reads | None:
+        """The fields that those routes read, if that is known."""
+        return READS.get((cast(StackName, self.kind), api))
 
     @classmethod
     def names_of(cls, model: ListedModel) -> list[str]:
@@ -111,7 +150,7 @@ class Dialect(ABC):
         """A request that loads the model, for a server that does so at its first use."""
         return None
 
-    def look_around(self, ask: Ask) -> None:  # noqa: B027 (not every server tells more)
+    def read_facts(self, ask: Ask) -> None:
         """Adds what the server's other routes tell to `info` and `model_info`."""
 
     def metrics_route(self) -> str:
@@ -134,15 +173,31 @@ class Dialect(ABC):
             with suppress(ValueError):
                 self.model_info = LoadedModelInfo(**dict(self.model_info) | {name: value})
 
+    def is_default(self, field: str, value: Any) -> bool:
+        """Whether the server would use that value of a sampler's field if it were not sent."""
+        if not (key := _DEFAULT_KEYS.get(field)):
+            return False
+        return bool(max(value, 0) == self.model_info.recommended.get(key, SETTINGS[key].default))
+
     def cache_clearer(self, spec: RunSpec, salt: str) -> tuple[str, dict[str, Any]] | None:
         """A request that pushes the last prompt out of the cache."""
         return None
 
     def caveats(self, request: Request) -> list[str]:
         """The request's settings that the server may ignore, each in a sentence."""
-        return []
+        extras = list(self.extras(request))
+        if request.spec.template_args:
+            extras.append("chat_template_kwargs")
+        if request.is_infill:
+            extras.append("suffix")
+        caveat = f"It was sent {', '.join(extras)}, which some OpenAI-compatible servers ignore."
+        return [caveat] if extras and not self.limited_to else []
 
     def why_no_logprobs(self, request: Request) -> str | None:
+        if self.api in STANDARD_READS:
+            return (
+                f"they are asked for only in Chat Completions, not in {PROTOCOLS[self.api].title}"
+            )
         return None
 
     def in_effect(self, request: Request) -> RunSpec:
@@ -151,27 +206,64 @@ class Dialect(ABC):
 
     def api_of(self, request: Request) -> Api:
         """The family of routes that the request goes to."""
-        return "openai"
+        return self.api
+
+    def protocol_of(self, request: Request) -> Protocol:
+        if (api := self.api_of(request)) == "openai":
+            return PROTOCOLS["chat" if request.is_chat else "completions"]
+        return PROTOCOLS[api]
 
     def written_fields(self, request: Request) -> list[WrittenField]:
         """Those of a pasted request, unless it was for routes that this server lacks."""
         is_served = request.spec.pasted_api == self.api_of(request)
         return still_as_written(request.spec) if is_served else []
 
-    @abstractmethod
-    def encode(self, request: Request) -> tuple[str, dict[str, Any]]:
-        """Its path and its body. What the server is known to ignore is refused."""
+    def tools(self, request: Request) -> Sequence[dict[str, Any]]:
+        return request.spec.tools
 
-    @abstractmethod
-    def read(self, event: bytes) -> Chunk:
-        """Raises ValueError for an event that is malformed."""
+    def tool_choice(self, request: Request) -> Any:
+        choice = request.spec.tool_choice or AUTO
+        if choice in (AUTO, REQUIRED):
+            return choice
+        return {"type": "function", "function": {"name": choice}}
+
+    def template_fields(self, request: Request) -> Body:
+        return {"chat_template_kwargs": request.spec.template_values}
+
+    def prefill_fields(self) -> Body:
+        """Those that make the server go on from a last message of the assistant's."""
+        raise self.lacks("the start of an answer", "End the conversation with the user's message")
+
+    def grammar_fields(self, request: Request) -> Body:
+        return {"response_format": schema_format(request.schema)}
+
+    def own_fields(self, request: Request) -> Body:
+        sampling = request.spec.sampling
+        if sampling.repeat_last_n:
+            raise self.lacks("the penalty's window")
+        fields = request.given("presence_penalty", "frequency_penalty") | self.extras(request)
+        return fields | ({"logit_bias": openai_biases(sampling)} if sampling.logit_bias else {})
+
+    def extras(self, request: Request) -> Body:
+        """One that is off is left out, since OpenAI itself refuses a field that it lacks."""
+        given = request.given(*EXTRA_SAMPLING)
+        return {name: value for name, value in given.items() if value != getattr(OFF, name)}
+
+    def add_figures(self, chunk: Chunk, event: bytes) -> None:
+        """Those that the server adds to an event. Raises ValueError if they are malformed."""
 
     def check(self, request: Request, unchecked: Collection[str]) -> None:
         """The `unchecked` settings are sent as the user wrote them, whatever comes of that."""
         grammar = None if GRAMMAR_KEY in unchecked else request.spec.grammar
-        if grammar and grammar.format not in self.grammar_formats:
-            takes = " or ".join(GRAMMAR_FORMATS[name] for name in self.grammar_formats)
-            raise self.lacks(f"a {GRAMMAR_FORMATS[grammar.format]} grammar", f"Give it {takes}")
+        formats = [
+            name
+            for name in self.grammar_formats
+            if not self.limited_to or name in self.limited_to.grammars
+        ]
+        if grammar and grammar.format not in formats:
+            takes = " or ".join(GRAMMAR_FORMATS[name] for name in formats)
+            remedy = f"Give it {takes}" if takes else "Leave it out"
+            raise self.lacks(f"a {GRAMMAR_FORMATS[grammar.format]} grammar", remedy)
         for stage in stages_on(request.spec.sampling):
             if stage not in (*SAMPLER_STAGES, *self.further_stages):
                 raise self.lacks(STAGES[stage].label)
@@ -185,4 +277,8 @@ class Dialect(ABC):
         return not request.spec.min_tokens or self.has_min_tokens
 
     def lacks(self, what: str, remedy: str = "Leave it out") -> DecodescopeError:
-        return DecodescopeError(f"{self.title} has no field for {what}. {remedy}.")
+        where = ""
+        if self.limited_to:
+            where = f" in {PROTOCOLS.get(self.api, PROTOCOLS['chat']).title}"
+            remedy += ", or use another protocol"
+        return DecodescopeError(f"{self.title} has no field for {what}{where}. {remedy}.")

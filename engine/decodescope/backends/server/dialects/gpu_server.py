@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, ClassVar
 
-from decodescope.backends.server.dialects.dialect import Ask
-from decodescope.backends.server.dialects.openai import EXTRA_SAMPLING, OpenAI
+from decodescope.backends.server.dialects.dialect import EXTRA_SAMPLING, Ask, Dialect
 from decodescope.backends.server.dialects.request import Request
 from decodescope.grammar.formats import GrammarFormat
 
 
-class GpuServer(OpenAI):
+class GpuServer(Dialect):
     grammar_formats: ClassVar[tuple[GrammarFormat, ...]] = ("json", "gbnf", "lark", "regex")
     counts_as_it_goes = True
     has_min_tokens = has_ignore_eos = keeps_compiled_grammars = True
-    shortest_cached: ClassVar[int | None] = None
+    shortest_cached: int | None = None
     # The top_k that keeps every token.
     no_top_k: ClassVar[int] = -1
 
@@ -26,6 +25,8 @@ class GpuServer(OpenAI):
         return self.shortest_cached is None
 
     def prefill_fields(self) -> dict[str, Any]:
+        if self.limited_to:
+            return super().prefill_fields()
         return {"continue_final_message": True, "add_generation_prompt": False}
 
     def tools(self, request: Request) -> Sequence[dict[str, Any]]:

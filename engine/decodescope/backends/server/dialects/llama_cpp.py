@@ -7,24 +7,24 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from decodescope.backends.server.dialects.chunk import (
-    Chunk,
-    Count,
-    Duration,
-    Logprob,
-)
 from decodescope.backends.server.dialects.dialect import (
     RAW_LOGPROBS,
     Ask,
+    Dialect,
     ListedModel,
 )
-from decodescope.backends.server.dialects.openai import Event, OpenAI
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.dialects.stage_fields import (
     llama_server_fields,
     stages_on,
 )
 from decodescope.errors import DecodescopeError
+from decodescope.protocols.chunk import (
+    Chunk,
+    Count,
+    Duration,
+    decoded,
+)
 from decodescope.sampling.samplers import ORDERS
 from decodescope.sampling.stages import STAGES
 from decodescope.spec.run_spec import RunSpec
@@ -44,13 +44,11 @@ class _Timings(msgspec.Struct):
     draft_n_accepted: Count = 0
 
 
-class _Event(Event):
+class _Event(msgspec.Struct):
     timings: _Timings | None = None
-    # The rest are of its own routes.
-    content: str | None = None
-    stop: bool = False
-    stop_type: str | None = None
-    completion_probabilities: list[Logprob] | None = None
+
+
+_decoder = msgspec.json.Decoder(_Event, strict=False)
 
 
 class _Defaults(msgspec.Struct):
@@ -69,7 +67,7 @@ class _Slot(msgspec.Struct):
     speculative: bool = False
 
 
-class LlamaServer(OpenAI):
+class LlamaServer(Dialect):
     kind = "llama.cpp"
     title = "llama-server"
     owner = "llamacpp"
@@ -81,9 +79,8 @@ class LlamaServer(OpenAI):
     logprobs = RAW_LOGPROBS
     max_logprobs = 200
     samples_first = counts_as_it_goes = has_ignore_eos = seeds_for_free = True
-    batches_alike = False
+    has_vague_endings, batches_alike = True, False
     shortest_cached = None
-    decoder = msgspec.json.Decoder(_Event, strict=False)
     metrics: ClassVar[Mapping[str, str]] = {
         "waiting": "llamacpp:requests_deferred",
         "running": "llamacpp:requests_processing",
@@ -110,7 +107,7 @@ class LlamaServer(OpenAI):
             return f"{self.address.root}/{name}"
         return f"{self.address.root}/{name}?{urlencode({'model': self.model.id} | query)}"
 
-    def look_around(self, ask: Ask) -> None:
+    def read_facts(self, ask: Ask) -> None:
         props = self._props = ask(self._route("props", autoload="false")).parsed(_Props) or _Props()
         # /props says that it does not speculate even when it does.
         slots = ask(self._route("slots", autoload="false")).parsed(list[_Slot])
@@ -133,7 +130,9 @@ class LlamaServer(OpenAI):
         return []
 
     def why_no_logprobs(self, request: Request) -> str | None:
-        return "llama-server gives none together with tools" if request.spec.tools else None
+        if request.spec.tools:
+            return "llama-server gives none together with tools"
+        return super().why_no_logprobs(request)
 
     def check(self, request: Request, unchecked: Collection[str]) -> None:
         super().check(request, unchecked)
@@ -155,24 +154,7 @@ class LlamaServer(OpenAI):
 
     def api_of(self, request: Request) -> Api:
         is_for_v1 = request.spec.pasted_api == "openai" and not request.is_infill
-        return "openai" if request.is_chat or is_for_v1 else "llama.cpp"
-
-    def encode(self, request: Request) -> tuple[str, dict[str, Any]]:
-        if self.api_of(request) == "openai":
-            return super().encode(request)
-        body = self.own_fields(request) | {
-            "model": self.model.id,
-            "stream": True,
-            "n_predict": request.spec.max_tokens,
-            "stop": request.stops,
-            "n_probs": request.top_logprobs,
-        }
-        if request.spec.grammar:
-            body |= self.grammar_fields(request)
-        if request.is_infill:
-            gap = {"input_prefix": request.raw_prompt, "input_suffix": request.prompt.suffix}
-            return f"{self.address.root}/infill", body | gap
-        return f"{self.address.root}/completion", body | {"prompt": request.raw_prompt}
+        return self.api if request.is_chat or is_for_v1 else "llama.cpp"
 
     def tool_choice(self, request: Request) -> Any:
         # It would take an object for auto.
@@ -188,9 +170,9 @@ class LlamaServer(OpenAI):
         assert grammar
         if grammar.format == "gbnf":
             return {"grammar": grammar.text}
-        return (
-            super().grammar_fields(request) if request.is_chat else {"json_schema": request.schema}
-        )
+        # In Responses it ignores the standard field.
+        is_standard = request.is_chat and self.api == "openai"
+        return super().grammar_fields(request) if is_standard else {"json_schema": request.schema}
 
     def own_fields(self, request: Request) -> dict[str, Any]:
         return {
@@ -201,13 +183,8 @@ class LlamaServer(OpenAI):
             "post_sampling_probs": request.after_sampling,
         }
 
-    def chunk_of(self, event: _Event) -> Chunk:
-        chunk = super().chunk_of(event)
-        if event.content is not None:
-            chunk.text, chunk.logprobs = event.content, event.completion_probabilities
-        if event.stop:
-            chunk.finish_reason, chunk.is_last = event.stop_type or "stop", True
-        if timings := event.timings:
+    def add_figures(self, chunk: Chunk, event: bytes) -> None:
+        if timings := decoded(_decoder, event).timings:
             chunk.count, chunk.server_ms = timings.predicted_n, timings.predicted_ms
             chunk.drafted, chunk.accepted = timings.draft_n, timings.draft_n_accepted
             cached, read = timings.cache_n, timings.prompt_n
@@ -217,4 +194,3 @@ class LlamaServer(OpenAI):
                 "server_prefill_ms": timings.prompt_ms,
                 "server_decode_ms": timings.predicted_ms,
             }
-        return chunk

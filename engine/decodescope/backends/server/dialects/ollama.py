@@ -1,57 +1,36 @@
-"""Ollama. Its own API is used, unless a pasted request is for its poorer OpenAI routes."""
+"""Ollama. Its own API is used, unless the user asks for another, poorer protocol."""
 
 import json
 import re
 import secrets
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, ClassVar
 
 import msgspec
 
-from decodescope.backends.server.dialects.chunk import (
-    Chunk,
-    Count,
-    Duration,
-    Logprob,
-    decoded,
-)
 from decodescope.backends.server.dialects.dialect import (
     RAW_LOGPROBS,
     Ask,
     Dialect,
     ListedModel,
-    ReportedError,
 )
-from decodescope.backends.server.dialects.openai import Delta, OpenAI
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.dialects.stage_fields import llama_cpp_fields
+from decodescope.protocols.chunk import (
+    Chunk,
+)
+from decodescope.protocols.protocol import Body
 from decodescope.sampling.samplers import ORDERS
-from decodescope.spec.groups.prompts import Turn
 from decodescope.spec.groups.written import NO_KEY
 from decodescope.spec.pasted.written import still_as_written, with_fields
 from decodescope.spec.run_spec import RunSpec
-from decodescope.stacks.facts import OLLAMAS_OPENAI_DEFAULTS, STACKS
-from decodescope.stacks.request_fields import OLLAMAS_THINKING_SWITCHES, Api, as_ollamas_message
+from decodescope.stacks.facts import OLLAMAS_ROUTE_DEFAULTS, STACKS
+from decodescope.stacks.request_fields import OLLAMAS_THINKING_SWITCHES, Api, Reads
 
 _FIRST_WITHOUT_A_PENALTY = [0, 30]
 _UNLOAD_SECONDS = 10
-
-
-class _Event(msgspec.Struct):
-    message: Delta | None = None
-    response: str = ""
-    thinking: str = ""
-    logprobs: list[Logprob] | None = None
-    error: Any = None
-    done: bool = False
-    done_reason: str | None = None
-    prompt_eval_count: Count | None = None
-    eval_count: Count | None = None
-    # In nanoseconds.
-    load_duration: Duration | None = None
-    prompt_eval_duration: Duration | None = None
-    eval_duration: Duration | None = None
 
 
 class _Shown(msgspec.Struct):
@@ -64,9 +43,6 @@ class _Loaded(msgspec.Struct):
     models: list[dict[str, Any]]
 
 
-_decoder = msgspec.json.Decoder(_Event, strict=False)
-
-
 class Ollama(Dialect):
     kind = "ollama"
     title = "Ollama"
@@ -74,7 +50,7 @@ class Ollama(Dialect):
     order = ORDERS["llama.cpp"]
     further_stages: ClassVar[tuple[str, ...]] = ("penalties", "typical_p")
     logprobs = RAW_LOGPROBS
-    counts_eos = seeds_for_free = True
+    counts_eos = seeds_for_free = counts_as_it_goes = has_vague_endings = True
     batches_alike = False
     shortest_cached = 0
 
@@ -82,7 +58,7 @@ class Ollama(Dialect):
     def names_of(cls, model: ListedModel) -> list[str]:
         return [model.id, model.id.removesuffix(":latest")]
 
-    def look_around(self, ask: Ask) -> None:
+    def read_facts(self, ask: Ask) -> None:
         root = self.address.root
         version = ask(f"{root}/api/version").parsed(dict[str, str]) or {}
         self.info = self.info.model_copy(update={"version": version.get("version")})
@@ -105,7 +81,7 @@ class Ollama(Dialect):
         release = [int(part) for part in re.findall(r"\d+", self.info.version or "")[:2]]
         if release >= _FIRST_WITHOUT_A_PENALTY:
             del defaults["repetition_penalty"]
-        return defaults | of_the_model
+        return defaults | of_the_model | OLLAMAS_ROUTE_DEFAULTS.get(self.api, {})
 
     def start_cold(self, ask: Ask) -> bool:
         """Only unloading the model empties every slot. That waits for other clients' requests."""
@@ -121,8 +97,12 @@ class Ollama(Dialect):
     def loader(self, spec: RunSpec) -> tuple[str, dict[str, Any]]:
         return self.cache_clearer(spec, secrets.token_hex())
 
-    def api_of(self, request: Request) -> Api:
-        return "ollama"
+    def _choose_api(self, spec: RunSpec) -> Api:
+        is_asked_for = spec.protocol or spec.pasted_api == "openai"
+        return super()._choose_api(spec) if is_asked_for else "ollama"
+
+    def _limits(self) -> Reads | None:
+        return None if self.api == "ollama" else self.reads(self.api)
 
     def cache_clearer(self, spec: RunSpec, salt: str) -> tuple[str, dict[str, Any]]:
         body = {"model": self.model.id, "prompt": salt[:3], "raw": True, "stream": False}
@@ -146,83 +126,34 @@ class Ollama(Dialect):
             if is_set
         ]
 
-    def encode(self, request: Request) -> tuple[str, dict[str, Any]]:
-        spec = request.spec
-        options = llama_cpp_fields(request, None) | {"num_predict": spec.max_tokens}
-        if request.stops:
-            # A request's would replace those of the Modelfile.
-            options["stop"] = [*self.model_stops, *request.stops]
-        # Otherwise it drops the start of a long prompt, and says nothing.
-        body = {"model": self.model.id, "stream": True, "truncate": False, "options": options}
-        if spec.grammar:
-            body["format"] = request.schema or "json"
-        if request.top_logprobs:
-            body |= {"logprobs": True, "top_logprobs": request.top_logprobs}
-        if request.is_chat:
-            return f"{self.address.root}/api/chat", body | self._chat_fields(request)
-        if not isinstance(request.raw_prompt, str):
+    def check(self, request: Request, unchecked: Collection[str]) -> None:
+        super().check(request, unchecked)
+        if request.prompt.ids and request.prompt.text is None:
             raise self.lacks("token ids", "Give the prompts as text")
         if request.is_infill and not request.prompt.suffix:
             raise self.lacks("an infill with no suffix", "Give a suffix, or send a raw prompt")
-        how = {"suffix": request.prompt.suffix} if request.is_infill else {"raw": True}
-        return f"{self.address.root}/api/generate", body | {"prompt": request.raw_prompt} | how
+        if request.spec.tools and request.spec.tool_choice and "tool_choice" not in unchecked:
+            raise self.lacks("a tool choice")
 
-    def _chat_fields(self, request: Request) -> dict[str, Any]:
-        fields: dict[str, Any] = {"messages": list(map(_message, request.turns))}
-        if request.spec.tools:
-            if request.spec.tool_choice:
-                raise self.lacks("a tool choice")
-            fields["tools"] = request.spec.tools
-        for name, value in request.spec.template_values.items():
-            if name not in OLLAMAS_THINKING_SWITCHES:
-                raise self.lacks(f"the template argument {name}")
-            fields["think"] = value
-        return fields
+    def template_fields(self, request: Request) -> Body:
+        values = request.spec.template_values
+        if others := values.keys() - OLLAMAS_THINKING_SWITCHES:
+            raise self.lacks(f"the template argument {min(others)}")
+        *_, think = values.values()
+        if self.api == "ollama" or (self.api == "messages" and isinstance(think, bool)):
+            return {"think": think}
+        return {"reasoning_effort": {True: "medium", False: "none"}.get(think, think)}
 
-    def read(self, event: bytes) -> Chunk:
-        own = decoded(_decoder, event)
-        if own.error:
-            raise ReportedError
-        chunk = own.message.as_chunk() if own.message else Chunk(own.response, own.thinking)
-        chunk.logprobs = own.logprobs
-        if own.done and own.done_reason:
-            chunk.finish_reason, chunk.is_last = own.done_reason, True
-            chunk.count = own.eval_count
-            times = {
-                "server_load_ms": own.load_duration,
-                "server_prefill_ms": own.prompt_eval_duration,
-                "server_decode_ms": own.eval_duration,
-            }
-            chunk.figures = {name: time and time / 1e6 for name, time in times.items()}
-            chunk.figures["prompt_tokens"] = own.prompt_eval_count
-        return chunk
-
-
-class OllamaV1(OpenAI, Ollama):
-    """Its OpenAI routes."""
-
-    kind, title, logprobs = Ollama.kind, Ollama.title, Ollama.logprobs
-    shortest_cached = Ollama.shortest_cached
-    further_stages = ("penalties",)
-
-    def _defaults(self, of_the_model: dict[str, Any]) -> dict[str, Any]:
-        return super()._defaults(of_the_model) | OLLAMAS_OPENAI_DEFAULTS
-
-    def api_of(self, request: Request) -> Api:
-        return "openai"
-
-    def caveats(self, request: Request) -> list[str]:
-        return Ollama.caveats(self, request)
-
-    def extras(self, request: Request) -> dict[str, Any]:
-        pasted = {field.key.removeprefix("sampling.") for field in self.written_fields(request)}
-        if names := super().extras(request).keys() - pasted:
-            raise self.lacks(f"{min(names)} on the /v1 route that the pasted request is for")
+    def prefill_fields(self) -> Body:
         return {}
 
-    def prefill_fields(self) -> dict[str, Any]:
-        return {}
+    def own_fields(self, request: Request) -> Body:
+        # Otherwise it drops the start of a long prompt, and says nothing.
+        fields = llama_cpp_fields(request, None) | {"truncate": False}
+        # A request's would replace those of the Modelfile.
+        return fields | ({"stop": [*self.model_stops, *request.stops]} if request.stops else {})
 
-
-def _message(turn: Turn) -> dict[str, Any]:
-    return as_ollamas_message(turn.model_dump(mode="json", exclude_defaults=True))
+    def add_figures(self, chunk: Chunk, event: bytes) -> None:
+        if chunk.figures:
+            # In Responses it gives 0, whatever was cached.
+            chunk.add_figures(cached_tokens=None)

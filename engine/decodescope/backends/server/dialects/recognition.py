@@ -9,7 +9,6 @@ import msgspec
 from decodescope.backends.server.dialects.dialect import Ask, Dialect, ListedModel
 from decodescope.backends.server.dialects.llama_cpp import LlamaServer
 from decodescope.backends.server.dialects.ollama import Ollama
-from decodescope.backends.server.dialects.openai import OpenAI
 from decodescope.backends.server.dialects.sglang import Sglang
 from decodescope.backends.server.dialects.trtllm import Trtllm
 from decodescope.backends.server.dialects.vllm import Vllm
@@ -49,7 +48,7 @@ def recognise(link: Link, ask: Ask) -> Recognised:
         key in (ask(f"{address.root}/api/{route}").parsed(dict[str, Any]) or ())
         for route, key in (("version", "version"), ("tags", "models"))
     )
-    return Recognised(Ollama if is_ollama else OpenAI, models, problem)
+    return Recognised(Ollama if is_ollama else Dialect, models, problem)
 
 
 def choose_model(server: Recognised, url: str, name: str | None) -> ListedModel:
@@ -71,7 +70,7 @@ def choose_model(server: Recognised, url: str, name: str | None) -> ListedModel:
         if name.lower() in map(str.lower, server.dialect.names_of(model)):
             return model
     # Others may serve more than they list, and refuse a wrong name themselves.
-    if server.dialect is OpenAI:
+    if server.dialect is Dialect:
         return ListedModel(name)
     raise DecodescopeError(
         f"{url} has no model {excerpt(name, 100)}. It has: {names}. Choose one with --model, or "

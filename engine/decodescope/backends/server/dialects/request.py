@@ -23,6 +23,12 @@ class Request:
     top_logprobs: int = 0
     # Whether those are to be of the distribution that the sampler left.
     after_sampling: bool = False
+    # Of a later turn: the conversation so far, once the turn before it has been answered.
+    history: tuple[Turn, ...] = ()
+
+    @property
+    def awaits_an_answer(self) -> bool:
+        return self.prompt.follows and not self.history
 
     def given(self, *names: str) -> dict[str, Any]:
         """Those of the sampler's settings that the user gave. The server chooses the others."""
@@ -53,7 +59,9 @@ class Request:
 
     @property
     def turns(self) -> list[Turn]:
-        turns = list(self.prompt.messages) or [Turn(role="user", content=self.prompt.text or "")]
+        if self.history:
+            return [*self.history, *self.prompt.turns]
+        turns = list(self.prompt.turns)
         if self.spec.system and turns[0].role != "system":
             turns.insert(0, Turn(role="system", content=self.spec.system))
         if self.unique_prefix:

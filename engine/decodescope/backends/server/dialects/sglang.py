@@ -5,11 +5,10 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from decodescope.backends.server.dialects.chunk import Chunk, Count
 from decodescope.backends.server.dialects.dialect import Ask
 from decodescope.backends.server.dialects.gpu_server import GpuServer, by_position
-from decodescope.backends.server.dialects.openai import Event
 from decodescope.backends.server.dialects.request import Request
+from decodescope.protocols.chunk import Chunk, Count, decoded
 from decodescope.sampling.samplers import ORDERS
 
 
@@ -32,8 +31,11 @@ class _Extensions(msgspec.Struct):
     spec_tokens_details: _Speculation | None = None
 
 
-class _Event(Event):
+class _Event(msgspec.Struct):
     sglext: _Extensions | None = None
+
+
+_decoder = msgspec.json.Decoder(_Event, strict=False)
 
 
 class Sglang(GpuServer):
@@ -42,7 +44,6 @@ class Sglang(GpuServer):
     grammar_formats = ("json", "gbnf", "regex", "structural_tag")
     order = ORDERS["sglang"]
     logprobs = "taken after the grammar's mask and temperature, and before top-k, top-p and min-p"
-    decoder = msgspec.json.Decoder(_Event, strict=False)
     metrics: ClassVar[Mapping[str, str]] = {
         "waiting": "sglang:num_queue_reqs",
         "running": "sglang:num_running_reqs",
@@ -51,7 +52,7 @@ class Sglang(GpuServer):
     }
     _launch = _ServerInfo()
 
-    def look_around(self, ask: Ask) -> None:
+    def read_facts(self, ask: Ask) -> None:
         if launch := ask(f"{self.address.root}/server_info").parsed(_ServerInfo):
             self._launch = launch
             facts = {
@@ -71,10 +72,6 @@ class Sglang(GpuServer):
         is_seeded = request.seed is not None and request.spec.sampling.temperature
         return [caveat] if ignores_seeds and is_seeded else []
 
-    def text_fields(self, request: Request) -> dict[str, Any]:
-        # Under a completion template, any other suffix makes it an infill, even a missing one.
-        return {"suffix": ""} | super().text_fields(request)
-
     def fills_in(self) -> bool:
         return bool(self._launch.completion_template)
 
@@ -88,15 +85,16 @@ class Sglang(GpuServer):
         return {"regex" if grammar.format == "regex" else "ebnf": grammar.text}
 
     def own_fields(self, request: Request) -> dict[str, Any]:
-        return super().own_fields(request) | {"return_spec_tokens_details": True}
+        fields = super().own_fields(request) | {"return_spec_tokens_details": True}
+        # Under a completion template, any other suffix makes it an infill, even a missing one.
+        return fields if request.is_chat or request.is_infill else fields | {"suffix": ""}
 
-    def chunk_of(self, event: _Event) -> Chunk:
-        chunk = super().chunk_of(event)
-        if event.sglext and (drafts := event.sglext.spec_tokens_details):
-            chunk.figures = (chunk.figures or {}) | {
-                "rounds": drafts.spec_verify_ct,
-                "drafted": drafts.spec_num_proposed_drafts,
-                "accepted": drafts.spec_num_correct_drafts,
-                "by_position": by_position(drafts.spec_correct_drafts_histogram),
-            }
-        return chunk
+    def add_figures(self, chunk: Chunk, event: bytes) -> None:
+        extensions = decoded(_decoder, event).sglext
+        if extensions and (drafts := extensions.spec_tokens_details):
+            chunk.add_figures(
+                rounds=drafts.spec_verify_ct,
+                drafted=drafts.spec_num_proposed_drafts,
+                accepted=drafts.spec_num_correct_drafts,
+                by_position=by_position(drafts.spec_correct_drafts_histogram),
+            )

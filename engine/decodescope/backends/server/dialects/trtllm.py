@@ -3,10 +3,23 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from decodescope.backends.server.dialects.chunk import Chunk
+import msgspec
+
+from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.gpu_server import GpuServer
-from decodescope.backends.server.dialects.openai import Event, OpenAI
 from decodescope.backends.server.dialects.request import Request
+from decodescope.protocols.chunk import Chunk, decoded
+
+
+class _Choice(msgspec.Struct):
+    avg_decoded_tokens_per_iter: float | None = None
+
+
+class _Event(msgspec.Struct):
+    choices: list[_Choice] | None = None
+
+
+_decoder = msgspec.json.Decoder(_Event, strict=False)
 
 
 class Trtllm(GpuServer):
@@ -29,7 +42,7 @@ class Trtllm(GpuServer):
         return f"{self.address.root}/prometheus/metrics"
 
     def prefill_fields(self) -> dict[str, Any]:
-        return OpenAI.prefill_fields(self)
+        return Dialect.prefill_fields(self)
 
     def grammar_fields(self, request: Request) -> dict[str, Any]:
         grammar = request.spec.grammar
@@ -39,9 +52,8 @@ class Trtllm(GpuServer):
         kind = "regex" if grammar.format == "regex" else "ebnf"
         return {"response_format": {"type": kind, kind: grammar.text}}
 
-    def chunk_of(self, event: Event) -> Chunk:
-        chunk = super().chunk_of(event)
+    def add_figures(self, chunk: Chunk, event: bytes) -> None:
+        choices = decoded(_decoder, event).choices
         # Without speculation it is 1.
-        if event.choices and (length := event.choices[0].avg_decoded_tokens_per_iter or 1) > 1:
-            chunk.figures = (chunk.figures or {}) | {"acceptance_length": length}
-        return chunk
+        if choices and (length := choices[0].avg_decoded_tokens_per_iter or 1) > 1:
+            chunk.add_figures(acceptance_length=length)

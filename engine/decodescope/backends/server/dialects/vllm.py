@@ -5,11 +5,10 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from decodescope.backends.server.dialects.chunk import Chunk, Count, Duration
 from decodescope.backends.server.dialects.dialect import Ask
 from decodescope.backends.server.dialects.gpu_server import GpuServer, by_position
-from decodescope.backends.server.dialects.openai import Event
 from decodescope.backends.server.dialects.request import Request
+from decodescope.protocols.chunk import Chunk, Count, Duration, decoded
 from decodescope.sampling.samplers import ORDERS
 
 
@@ -28,8 +27,11 @@ class _Metrics(msgspec.Struct):
     speculative_decoding: _Speculation | None = None
 
 
-class _Event(Event):
+class _Event(msgspec.Struct):
     metrics: _Metrics | None = None
+
+
+_decoder = msgspec.json.Decoder(_Event, strict=False)
 
 
 class Vllm(GpuServer):
@@ -40,7 +42,6 @@ class Vllm(GpuServer):
     logprobs = (
         "taken after the grammar's mask and before temperature, unless --logprobs-mode is set"
     )
-    decoder = msgspec.json.Decoder(_Event, strict=False)
     metrics: ClassVar[Mapping[str, str]] = {
         "waiting": "vllm:num_requests_waiting",
         "running": "vllm:num_requests_running",
@@ -58,7 +59,7 @@ class Vllm(GpuServer):
         "decode_seconds": "vllm:request_decode_time_seconds_sum",
     }
 
-    def look_around(self, ask: Ask) -> None:
+    def read_facts(self, ask: Ask) -> None:
         answer = ask(f"{self.address.root}/version").parsed(dict[str, str]) or {}
         self.info = self.info.model_copy(update={"version": answer.get("version")})
 
@@ -67,7 +68,7 @@ class Vllm(GpuServer):
             "vLLM holds text back while a stop string could still follow. Each token has its "
             "own time, but its text may be shown on a later one."
         )
-        return [caveat] if request.stops else []
+        return [caveat] if request.stops and not self.limited_to else []
 
     def own_fields(self, request: Request) -> dict[str, Any]:
         # Otherwise it sends no event for a token whose text it holds back.
@@ -76,6 +77,8 @@ class Vllm(GpuServer):
     def grammar_fields(self, request: Request) -> dict[str, Any]:
         grammar = request.spec.grammar
         assert grammar
+        if grammar.format == "json" and self.limited_to:
+            return super().grammar_fields(request)
         if grammar.format == "json":
             return {"structured_outputs": {"json": request.schema}}
         if grammar.format == "structural_tag":
@@ -83,17 +86,15 @@ class Vllm(GpuServer):
         field = "regex" if grammar.format == "regex" else "grammar"
         return {"structured_outputs": {field: grammar.text}}
 
-    def chunk_of(self, event: _Event) -> Chunk:
-        chunk = super().chunk_of(event)
-        if metrics := event.metrics:
+    def add_figures(self, chunk: Chunk, event: bytes) -> None:
+        if metrics := decoded(_decoder, event).metrics:
             drafts = metrics.speculative_decoding or _Speculation()
-            chunk.figures = (chunk.figures or {}) | {
-                "server_queue_ms": metrics.queue_time_ms,
-                "server_prefill_ms": metrics.time_to_first_token_ms,
-                "server_decode_ms": metrics.generation_time_ms,
-                "rounds": drafts.num_spec_steps,
-                "drafted": drafts.num_draft_tokens,
-                "accepted": drafts.num_accepted_draft_tokens,
-                "by_position": by_position(drafts.acceptance_histogram),
-            }
-        return chunk
+            chunk.add_figures(
+                server_queue_ms=metrics.queue_time_ms,
+                server_prefill_ms=metrics.time_to_first_token_ms,
+                server_decode_ms=metrics.generation_time_ms,
+                rounds=drafts.num_spec_steps,
+                drafted=drafts.num_draft_tokens,
+                accepted=drafts.num_accepted_draft_tokens,
+                by_position=by_position(drafts.acceptance_histogram),
+            )

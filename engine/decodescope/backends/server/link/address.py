@@ -9,8 +9,9 @@ from decodescope import __version__
 from decodescope.backends.server.link.messages import Endpoint
 from decodescope.backends.server.link.redaction import Redactor
 from decodescope.errors import DecodescopeError
+from decodescope.protocols.known import protocol_at
 
-_OPENAI_ROUTE = re.compile(r"/(chat/completions|completions|models)$")
+_OPENAI_ROUTE = re.compile(r"/(chat/completions|completions|responses|messages|models)$")
 _OWN_ROUTE = re.compile(r"^/api$|/(completion|infill|api/(chat|generate|tags))$")
 _SAFE = "/%:@!$&'()*+,;=?"
 # Every other value in a query may be a key.
@@ -44,12 +45,14 @@ class Address:
         # A server's own routes are at the root, and OpenAI's are under `api`.
         self.api = _api_in(path)
         self.root = self.api.removesuffix("/v1")
+        # The protocol whose route the URL ends in.
+        self.protocol = protocol_at(path)
         self._query = quote(parts.query, _SAFE)
         # Fit to save and to show. It leads to the same routes again.
         is_usual = _api_in(self.root) == self.api
         shown = self.root if is_usual else f"{self.api}/chat/completions"
         self.url = f"{parts.scheme}://{self._host}{shown}"
-        self._authorization = ""
+        self._authorization = self._key = ""
         values, self._secrets = _secrets_in(parts.query)
         if api_key:
             self._use_key(api_key.strip(), has_password=parts.username is not None)
@@ -62,6 +65,7 @@ class Address:
 
     def request(self, path: str, body: bytes | None = None) -> bytes:
         """A POST if it has a body, and else a GET."""
+        protocol = protocol_at(path)
         if self._query:
             path += ("&" if "?" in path else "?") + self._query
         lines = [
@@ -75,6 +79,10 @@ class Address:
         ]
         if self._authorization:
             lines.append(f"Authorization: {self._authorization}")
+        if protocol:
+            lines += (f"{name}: {value}" for name, value in protocol.headers.items())
+            if protocol.key_header and self._key:
+                lines.append(f"{protocol.key_header}: {self._key}")
         if body is not None:
             lines += ["Content-Type: application/json", f"Content-Length: {len(body)}"]
         return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
@@ -88,7 +96,7 @@ class Address:
             raise DecodescopeError(
                 "The API key holds a space, or a character that is not ASCII. Copy it again."
             )
-        self._authorization = f"Bearer {key}"
+        self._authorization, self._key = f"Bearer {key}", key
         self._secrets.append(key)
 
 

@@ -89,6 +89,9 @@ class Link:
     def cancel(self, call: int | None) -> None:
         self._send(Cancel(call))
 
+    def continue_with(self, turn: messages.NextTurn) -> None:
+        self._send(turn)
+
     def ask(
         self, path: str, body: Any = None, *, stop: Event, seconds: float = _REPLY_SECONDS
     ) -> Reply:
@@ -123,7 +126,7 @@ class Link:
         text = words if isinstance(words, str) else msgspec.json.encode(words).decode()
         return " ".join(self.address.redactor.in_message(text).split())[:_MAX_WORDS].rstrip(".")
 
-    def _send(self, message: Job | Cancel) -> None:
+    def _send(self, message: messages.Message) -> None:
         assert self._process and self._process.stdin
         # A dead process shows when it is next read.
         with suppress(OSError):

@@ -24,6 +24,8 @@ class Call(msgspec.Struct):
     request: bytes
     max_bytes: int
     due_ms: float = 0
+    # Whether a `NextTurn` will answer its end. It keeps its place in a concurrency meanwhile.
+    is_continued: bool = False
 
 
 class Job(msgspec.Struct, tag=True):
@@ -40,12 +42,23 @@ class Cancel(msgspec.Struct, tag=True):
     call: int | None
 
 
+class NextTurn(msgspec.Struct, tag=True):
+    after: int
+    number: int
+    # Due at a time of the job's own clock. None ends the conversation.
+    call: Call | None
+
+
+Message: TypeAlias = Job | Cancel | NextTurn
+
+
 class Batch(msgspec.Struct):
     now_ms: float
     events: list[Event]
     is_last: bool
-    # How late the process was in sending this, and so may have been with any stamp.
-    lag_ms: float
+    # How late the process was for its timer, and so may have been with any stamp. None for a
+    # batch that was sent between two ticks.
+    lag_ms: float | None
 
 
 def framed(message: msgspec.Struct) -> bytes:

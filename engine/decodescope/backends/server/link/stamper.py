@@ -12,6 +12,7 @@ import ssl
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -25,6 +26,8 @@ from decodescope.backends.server.link.messages import (
     Cancel,
     Event,
     Job,
+    Message,
+    NextTurn,
     framed,
     receive,
 )
@@ -50,7 +53,9 @@ class _Run:
         self._job, self._start = job, time.perf_counter()
         self._events: list[Event] = []
         self._open: dict[int, Exchange] = {}
-        self._polls, self._sent_ms = 0, 0.0
+        # By the number of the call that each follows.
+        self._turns: dict[int, asyncio.Future[NextTurn]] = defaultdict(asyncio.Future)
+        self._polls, self._ticked_ms = 0, 0.0
         self._task = asyncio.create_task(self._run())
         self._task.add_done_callback(self._finish)
         self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._tick)
@@ -61,11 +66,17 @@ class _Run:
         elif (exchange := self._open.get(call)) and not exchange.ended.done():
             exchange.ended.set_result("")
 
+    def continue_with(self, turn: NextTurn) -> None:
+        # A job that was given up has cancelled its wait.
+        if not self._turns[turn.after].done():
+            self._turns[turn.after].set_result(turn)
+
     def _now_ms(self) -> float:
         return (time.perf_counter() - self._start) * 1000
 
     def _tick(self) -> None:
-        self._send(is_last=False)
+        due_ms, self._ticked_ms = self._ticked_ms + 1000 * _BATCH_SECONDS, self._now_ms()
+        self._send(lag_ms=max(0, self._ticked_ms - due_ms))
         self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._tick)
 
     def _finish(self, task: asyncio.Task[None]) -> None:
@@ -73,12 +84,11 @@ class _Run:
         if not task.cancelled() and (error := task.exception()):
             sys.excepthook(type(error), error, error.__traceback__)
             os._exit(1)
-        self._send(is_last=True)
+        lag_ms = max(0, self._now_ms() - self._ticked_ms - 1000 * _BATCH_SECONDS)
+        self._send(lag_ms, is_last=True)
 
-    def _send(self, is_last: bool) -> None:
-        due_ms, self._sent_ms = self._sent_ms + 1000 * _BATCH_SECONDS, self._now_ms()
-        lag_ms = max(0, self._sent_ms - due_ms)
-        _outbox.put(framed(Batch(self._sent_ms, self._events, is_last, lag_ms)))
+    def _send(self, lag_ms: float | None, is_last: bool = False) -> None:
+        _outbox.put(framed(Batch(self._now_ms(), self._events, is_last, lag_ms)))
         self._events.clear()
 
     async def _run(self) -> None:
@@ -101,11 +111,25 @@ class _Run:
         zero_ms = self._now_ms() + self.lead_ms
         for number, call in calls:
             await self._wait_until(zero_ms + call.due_ms - self.lead_ms)
-            group.create_task(self._exchange(number, call, zero_ms + call.due_ms, is_due=True))
+            group.create_task(self._converse(number, call, zero_ms + call.due_ms, is_due=True))
 
     async def _one_after_another(self, calls: Iterator[tuple[int, Call]], start_ms: float) -> None:
         for number, call in calls:
-            await self._exchange(number, call, start_ms, is_due=False)
+            await self._converse(number, call, start_ms, is_due=False)
+
+    async def _converse(self, number: int, call: Call, moment_ms: float, is_due: bool) -> None:
+        """A call, and the turns that follow it."""
+        await self._exchange(number, call, moment_ms, is_due)
+        while call.is_continued:
+            # The client needs the answer to write the next turn, so it is not kept waiting.
+            self._send(lag_ms=None)
+            turn = await self._turns[number]
+            del self._turns[number]
+            if not turn.call:
+                return
+            number, call = turn.number, turn.call
+            await self._wait_until(call.due_ms - self.lead_ms)
+            await self._exchange(number, call, call.due_ms, is_due=False)
 
     async def _keep_polling(self) -> None:
         while self._job.poll:
@@ -166,12 +190,12 @@ def _explain(error: OSError) -> str:
 
 
 async def _serve() -> None:
-    loop, inbox = asyncio.get_running_loop(), asyncio.Queue[Job | Cancel]()
+    loop, inbox = asyncio.get_running_loop(), asyncio.Queue[Message]()
 
     def read() -> None:
         with suppress(EOFError):
             while True:
-                loop.call_soon_threadsafe(inbox.put_nowait, receive(sys.stdin.buffer, Job | Cancel))
+                loop.call_soon_threadsafe(inbox.put_nowait, receive(sys.stdin.buffer, Message))
         os._exit(0)
 
     def write() -> None:
@@ -190,8 +214,10 @@ async def _serve() -> None:
             # A collection would walk all the calls, and make the stamps late meanwhile.
             gc.freeze()
             run = _Run(message)
-        elif run:
+        elif run and isinstance(message, Cancel):
             run.cancel(message.call)
+        elif run and isinstance(message, NextTurn):
+            run.continue_with(message)
 
 
 def main() -> None:

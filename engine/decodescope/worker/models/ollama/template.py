@@ -9,9 +9,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from decodescope.errors import DecodescopeError, first_line
+from decodescope.protocols.ollama import as_ollamas_message
 from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.ollama_store import OllamaModel
-from decodescope.stacks.request_fields import OLLAMAS_THINKING_SWITCHES, as_ollamas_message
+from decodescope.stacks.request_fields import OLLAMAS_THINKING_SWITCHES
 from decodescope.worker.models.gguf_files import find_gguf
 from decodescope.worker.models.ollama.process import (
     MODEL_NAME,

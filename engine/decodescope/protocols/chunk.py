@@ -1,4 +1,4 @@
-"""One event of a stream, in no server's words."""
+"""One event of a stream, or a whole reply, in no protocol's words."""
 
 import json
 from typing import Annotated, Any, TypeVar
@@ -12,6 +12,10 @@ T = TypeVar("T")
 
 class StreamError(Exception):
     """It fails one request, and is shown as it is."""
+
+
+class ReportedError(Exception):
+    """The event is the server's report of an error."""
 
 
 class Logprob(msgspec.Struct):
@@ -48,6 +52,8 @@ class Chunk(msgspec.Struct):
     met_stop_string: bool | None = None
     # Whether it says that no event follows.
     is_last: bool = False
+    # Whether it is all of a reply that was not streamed.
+    is_whole: bool = False
     logprobs: list[Logprob] | None = None
     # Since the first token: the time by the server's clock, and the drafts made and accepted.
     server_ms: float | None = None
@@ -55,6 +61,9 @@ class Chunk(msgspec.Struct):
     accepted: int = 0
     # Columns of the table of responses.
     figures: dict[str, Any] | None = None
+
+    def add_figures(self, **figures: Any) -> None:
+        self.figures = (self.figures or {}) | figures
 
 
 def decoded(decoder: msgspec.json.Decoder[T], event: bytes) -> T:

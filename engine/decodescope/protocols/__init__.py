@@ -1,0 +1,1 @@
+"""How each API spells a request and a reply, whichever server speaks it."""
