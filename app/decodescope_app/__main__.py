@@ -7,10 +7,12 @@ from decodescope_app.interrupts import interrupt_quietly
 
 def _start() -> None:
     interrupt_quietly()
-    from decodescope.backends.server.link.link import STAMPER_OPTION
+    from decodescope.backends.server.link.helper import HELPER_OPTION
 
-    if sys.argv[1:] == [STAMPER_OPTION]:
+    if sys.argv[1:] == [HELPER_OPTION, "decodescope.backends.server.link.stamper"]:
         from decodescope.backends.server.link.stamper import main
+    elif sys.argv[1:] == [HELPER_OPTION, "decodescope.backends.proxy.relay"]:
+        from decodescope.backends.proxy.relay import main
     else:
         from decodescope_app.cli.main import main
     main()

@@ -1,13 +1,17 @@
 """The Python API; see docs/python.md."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from decodescope.backends.local.engine import Engine
+from decodescope.backends.proxy.proxy import LOOPBACK, Proxy
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import as_arrays
@@ -18,6 +22,7 @@ from decodescope.session.session import Session
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import flattened
+from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.fixing import fix_grammar
 from decodescope.studies.experiment.ratios import compare_sessions
@@ -43,6 +48,7 @@ __all__ = [
     "fix",
     "load",
     "markdown",
+    "record",
     "report",
     "run",
     "sweep",
@@ -54,7 +60,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 
 def run(
-    spec: RunSpec | Mapping[str, Any],
+    spec: RunSpec | Mapping[str, Any] | Session,
     path: StrPath,
     *,
     overwrite: bool = False,
@@ -74,7 +80,7 @@ def run(
 
 
 def sweep_load(
-    spec: RunSpec | Mapping[str, Any],
+    spec: RunSpec | Mapping[str, Any] | Session,
     path: StrPath | None = None,
     *,
     engine: Engine | Server | None = None,
@@ -86,7 +92,8 @@ def sweep_load(
 ) -> LoadResult:
     """Find how much load a server or a model can take, as `decodescope load` does."""
     settings, target = _given(spec), None if path is None else Path(path)
-    if idle := [key for key in SET_BY_THE_SWEEP if key in flattened(settings)]:
+    idle = [key for key in SET_BY_THE_SWEEP if key in flattened(settings)]
+    if idle and not isinstance(spec, Session):
         raise DecodescopeError(f"The sweep sets {idle[0]} itself. Leave it out.")
     given = {"rates": rates, "concurrencies": concurrencies, "input_tokens": input_tokens}
     asked = make_load_spec(given | {"time_limit": time_limit}, names_prompts(settings))
@@ -98,6 +105,42 @@ def sweep_load(
         saved = f" What was measured is in {target}." if target else ""
         raise DecodescopeError(result.failure + saved)
     return result
+
+
+@contextmanager
+def record(
+    server: str,
+    path: StrPath,
+    *,
+    port: int | None = 0,
+    host: str = LOOPBACK,
+    text: bool = True,
+    overwrite: bool = False,
+) -> Iterator[str]:
+    """Records the requests that are sent, within the block, to the URL that this gives.
+
+    They pass on to `server`. Raises DecodescopeError at the block's end if the recording failed.
+    """
+    stop, has_begun = Event(), Event()
+    with Proxy(server, host, port, text) as proxy, ThreadPoolExecutor(1) as pool:
+        proxy.keeps_rows = False
+        recording = pool.submit(
+            proxy.record,
+            Path(path),
+            overwrite=overwrite,
+            stop=stop,
+            on_update=lambda _: has_begun.set(),
+        )
+        recording.add_done_callback(lambda _: has_begun.set())
+        try:
+            has_begun.wait()
+            if recording.done():
+                recording.result()
+            yield proxy.url
+        finally:
+            stop.set()
+        if (outcome := recording.result().outcome).status != "finished":
+            raise DecodescopeError(f"{outcome.message} What was recorded is in {path}.")
 
 
 def markdown(session: Session | ExperimentResult | LoadResult | StrPath) -> str:
@@ -197,7 +240,9 @@ def _session(source: Session | StrPath) -> Session:
     return source if isinstance(source, Session) else load(source)
 
 
-def _given(spec: RunSpec | Mapping[str, Any]) -> dict[str, Any]:
+def _given(spec: RunSpec | Mapping[str, Any] | Session) -> dict[str, Any]:
+    if isinstance(spec, Session):
+        return dict(Trust().applied_to(spec.spec_to_repeat()))
     if isinstance(spec, RunSpec):
         return {name: getattr(spec, name) for name in spec.model_fields_set}
     return dict(spec)

@@ -11,6 +11,7 @@ from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.spec.arrivals import arrival_times
 from decodescope.spec.resolving import make_spec
+from decodescope.studies.experiment import plans
 from served import kinds
 from stand_in import DONE, chunk, paced, says, usage
 
@@ -162,3 +163,30 @@ def test_a_local_conversation_ends_where_it_outgrows_the_context(run, saved):
     session = run(prompts=saved([{"turns": ["a", "b" * 5000, "c"]}, MT_BENCH[1]]), max_tokens=4)
     problems = column(session, "problem")
     assert "context holds" in problems[1] and [bool(one) for one in problems] == [0, 1, 1, 0, 0]
+
+
+def test_a_sweep_keeps_as_many_users_as_the_run_had(stand_in, run_on, saved):
+    session = run_on(stand_in(echo).url, prompts=saved(MT_BENCH[:1] * 30), concurrency=6)
+    for spec in plans.vary(session, {"k": {"sampling.top_k": 2}}).specs.values():
+        assert [prompt.follows for prompt in spec.prompts] == [False, True, True] * 12
+
+
+def test_a_sweep_too_short_for_its_think_time_is_refused(stand_in, saved):
+    settings = {"prompts": saved(MT_BENCH[:1]), "think_time": 10}
+    with Server(stand_in(echo).url) as server, pytest.raises(DecodescopeError, match="100 s"):
+        decodescope.sweep_load(settings, engine=server, concurrencies=[8, 16], time_limit=16)
+
+
+def test_a_replay_keeps_each_turn_in_its_conversation():
+    def turn(text, time_ms, follows):
+        messages = [{"role": "user", "content": text}]
+        return {"messages": messages, "timestamp_ms": time_ms, "follows": follows}
+
+    prompts = [
+        turn("b1", 100, False),
+        turn("b2", 300, True),
+        turn("a1", 0, False),
+        turn("a2", 200, True),
+    ]
+    spec = make_spec({"prompts": prompts, "replay": True})
+    assert [prompt.excerpt for prompt in spec.prompts] == ["a1", "a2", "b1", "b2"]

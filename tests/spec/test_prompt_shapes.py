@@ -126,7 +126,7 @@ def turns(**contents):
         ({"prompt": "Is it a cat?", "context": "cat"}, {"text": "cat\n\nIs it a cat?"}),
         (
             {"model": "m", "input": "Hi", "output_tokens": 0},
-            {"messages": turns(user="Hi"), "unused": ["model"]},
+            {"text": "Hi", "unused": ["model"]},
         ),
         (
             {

@@ -9,6 +9,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.results.load_sweep import sweep_and_save
 from decodescope.session.info import Progress
 from decodescope.spec.declaration import Changes
+from decodescope.spec.resolving import changed
 from decodescope.spec.settings import SETTINGS
 from decodescope.studies.load_sweep.result import points_folder
 from decodescope.studies.load_sweep.spec import (
@@ -31,6 +32,12 @@ from decodescope_app.cli.shared.terminal import AsJson, print_result, say
 def load(
     server: options.ServerUrl = None,
     api_key_env: options.ApiKeyEnv = None,
+    config: Annotated[
+        Path | None,
+        Option(
+            help="A recording or another session, whose requests are sent again, or a run file."
+        ),
+    ] = None,
     rates: Annotated[
         str | None,
         Option(
@@ -74,8 +81,15 @@ def load(
     With --ttft-limit or --tpot-limit, it exits 1 unless some load meets the limits.
     """
     given = {"rates": rates, "concurrencies": concurrencies, "input_tokens": input_tokens}
-    asked = make_load_spec(given | {"time_limit": time_limit}, names_prompts(changes))
-    spec = spec_from(None, changes | (for_made_up_prompts(changes) if asked.input_tokens else {}))
+    asked = make_load_spec(
+        given | {"time_limit": time_limit}, bool(config) or names_prompts(changes)
+    )
+    # The sweep decides whether timestamps are replayed.
+    speed = changes.pop("speed", None)
+    changes |= for_made_up_prompts(changes) if asked.input_tokens else {}
+    spec = spec_from(config, changes, server)
+    if speed is not None:
+        spec = changed(spec, {"replay": True, "speed": speed})
     stop = stop_on_signals()
     with choose_backend(server, api_key_env, ssh, python) as backend, RunProgress() as progress:
         result = sweep_and_save(

@@ -8,6 +8,7 @@ from decodescope_app.interrupts import interrupt_quietly
 # Each is a file here with a function of the same name. `--help` lists them in this order.
 _COMMANDS = (
     "run",
+    "record",
     "load",
     "report",
     "export",

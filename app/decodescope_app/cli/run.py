@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from decodescope.analysis.findings import Finding, findings, is_ready_for_findings
+from decodescope.analysis.requests.changes import spec_for_one
 from decodescope.errors import DecodescopeError
 from decodescope.presentation.session_report import findings_block, session_blocks
 from decodescope.session.info import Progress
@@ -35,6 +36,10 @@ def run(
         Path | None,
         Option(help=f"A YAML or JSON run file, a session to run again, or a file with {KINDS}."),
     ] = None,
+    request: Annotated[
+        int | None,
+        Option(min=0, help="Run only this request of the session that --config names."),
+    ] = None,
     *,
     server: options.ServerUrl = None,
     api_key_env: options.ApiKeyEnv = None,
@@ -58,7 +63,7 @@ def run(
 
     Give a prompt with --prompt or --prompts. Options override what --config sets.
     """
-    spec, stop = spec_from(config, changes, server), stop_on_signals()
+    spec, stop = spec_from(config, changes, server, request), stop_on_signals()
     with choose_backend(server, api_key_env, ssh, python) as engine, RunProgress() as progress:
         if recommended and (settings := ask_for_recommended(engine, spec, stop=stop)):
             taken = {key: settings[key] for key in settings.keys() - changes.keys()}
@@ -105,14 +110,23 @@ class _EarlyFindings:
         self._progress.show(update)
 
 
-def spec_from(config: Path | None, changes: Changes, server: str | None = None) -> RunSpec:
+def spec_from(
+    config: Path | None, changes: Changes, server: str | None = None, request: int | None = None
+) -> RunSpec:
+    if request is not None and not (config and config.suffix.lower() == ".h5"):
+        raise DecodescopeError("--request needs a session. Name one with --config.")
     if not config:
         return make_spec({}, changes)
     if config.suffix.lower() == ".h5":
         session = read_session(config)
         if "model" not in changes:
             check_server_named(session, server)
-        spec = changed(session.spec_to_repeat(), changes)
+        spec = session.spec_to_repeat() if request is None else spec_for_one(session, request)
+        if server is None and any(prompt.recorded for prompt in spec.prompts):
+            # A local run has no prompt cache, and no use for the bodies.
+            prompts = (prompt.model_copy(update={"recorded": None}) for prompt in spec.prompts)
+            spec = with_values(spec, {"keep_cache": False, "prompts": tuple(prompts)})
+        spec = changed(spec, changes)
     elif setup := read_pasted_file(config):
         spec, notes = setup.resolve(changes, SERVER_BACKEND if server else LOCAL_BACKEND)
         for note in notes:

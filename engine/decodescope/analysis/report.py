@@ -80,7 +80,8 @@ def session_report(
 
 
 def _run(session: Session, with_prompts: bool) -> dict[str, Any]:
-    spec = session.whole_spec() if with_prompts else session.info.spec
+    is_a_set = session.fits_in_memory and not session.info.recorded_at
+    spec = session.whole_spec() if with_prompts and is_a_set else session.info.spec
     return session.info.model_copy(update={"spec": spec}).model_dump(mode="json")
 
 

@@ -35,8 +35,9 @@ class Save:
     """What has come is to be saved at once, since the back end is about to check it."""
 
 
-# None says only that nothing has arrived for a while, so that what did can be saved.
-Record: TypeAlias = Progress | Begin | Rows | Save | Outcome | None
+# A `RunInfo` replaces the one that the run began with. None says only that nothing has arrived for
+# a while, so that what did can be saved.
+Record: TypeAlias = Progress | Begin | Rows | RunInfo | Save | Outcome | None
 
 
 class Backend(ABC):
@@ -44,6 +45,9 @@ class Backend(ABC):
 
     # As the settings' declarations name it.
     name: ClassVar[str]
+    # Without it, memory stays flat, and only the first and the last session are handed on. They
+    # have no rows to read, which are in the file.
+    keeps_rows = True
 
     @abstractmethod
     def records(self, spec: RunSpec, stop: Event) -> Generator[Record]:
@@ -87,7 +91,7 @@ class Backend(ABC):
                         recording.append(rows)
                         writer = SessionWriter(path, recording.session, overwrite)
                         on_update(recording.session)
-                        return _save(records, recording, writer, on_update)
+                        return _save(records, recording, writer, on_update, self.keeps_rows)
                     case Outcome(status="failed"):
                         raise DecodescopeError(record.message)
         return None
@@ -98,6 +102,7 @@ def _save(
     recording: Recording,
     writer: SessionWriter,
     on_update: Callable[[Progress | Session], None],
+    keeps_rows: bool,
 ) -> Session:
     outcome, next_commit = Outcome(status="interrupted"), 0.0
     # The session as it is on disk, and then as it stood after each later record.
@@ -112,11 +117,18 @@ def _save(
                     on_update(record)
                 case dict():
                     recording.append(record)
-                    states.append(recording.session)
+                case RunInfo():
+                    recording.session = replace(recording.session, info=record)
+            if recording.session is not states[-1]:
+                states.append(recording.session)
+                if keeps_rows:
                     on_update(recording.session)
             if isinstance(record, Save) or time.monotonic() >= next_commit:
                 next_commit = time.monotonic() + COMMIT_SECONDS
                 writer.commit(recording.session)
+                if not keeps_rows and len(states) > 1:
+                    writer.forget_rows()
+                    recording.forget_rows()
                 states = [recording.session]
     except DecodescopeError as error:
         lost = isinstance(error, LinkLostError)

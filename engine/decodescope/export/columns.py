@@ -174,6 +174,8 @@ def _requests(session: Session) -> Columns:
         "prompt": list(map(session.prompt_text, range(len(requests)))),
         "protocol": [request.protocol for request in requests],
         "parent": [request.parent for request in requests],
+        "since_parent_ms": [request.since_parent_ms for request in requests],
+        "tool_calls": [" ".join(request.tool_calls) for request in requests],
     }
 
 

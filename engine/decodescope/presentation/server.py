@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from decodescope.analysis.requests.latency import ended_well, is_counted
+from decodescope.analysis.requests.latency import ended_well, is_counted, is_whole
 from decodescope.analysis.requests.prompt_cache import doubt_about_the_cache
 from decodescope.analysis.requests.responses import ServerSummary, responses, summarise_server
 from decodescope.analysis.tokens.distortion import known_masks
@@ -38,6 +38,11 @@ def server_notes(session: Session) -> list[str]:
     if not server or not served:
         return []
     remarks = [*_start_up_notes(server), *_chunk_notes(session)]
+    if whole := int((is_whole(session) & ended_well(session)).sum()):
+        remarks.append(
+            f"{counted(whole, 'request')} did not ask for a stream. Such a request has a total "
+            "time, but no TTFT or TPOT."
+        )
     if hidden := int(np.nansum(responses(session).hidden_tokens)):
         remarks.append(
             f"The server counted {counted(hidden, 'token')} of reasoning that it did not stream. "
@@ -124,7 +129,8 @@ def describe_known_masks(session: Session) -> dict[str, str]:
 
 
 def _describe_cache(session: Session, served: ServerSummary) -> str:
-    asked = "left on, as you asked" if session.info.spec.keep_cache else ""
+    is_asked_for = session.info.spec.keep_cache and not session.info.recorded_at
+    asked = "left on, as you asked" if is_asked_for else ""
     if served.cached_tokens is None:
         return "; ".join(filter(None, [asked, "the server does not report cache hits"]))
     share = format_percent(served.cached_share)

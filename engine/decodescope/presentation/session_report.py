@@ -7,6 +7,7 @@ from decodescope.analysis.findings import findings
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.responses import reasoning_lengths
+from decodescope.analysis.requests.turns import time_by_tool
 from decodescope.analysis.tokens.distortion import PlaceStats
 from decodescope.analysis.tokens.rule_costs import MAX_TOKENS, by_rule
 from decodescope.formatting import (
@@ -94,6 +95,8 @@ def _additions(session: Session, shown: list[Finding]) -> Passage:
 
 def _texts(session: Session, data: dict[str, Any]) -> Iterator[Block]:
     """The blocks that quote outputs and prompts. `data` is the session's `session_report`."""
+    if not session.info.observed.text:
+        return
     yield from _outputs(session, data["requests"])
     if short := data["latency"]["short_outputs"]:
         yield _short_outputs(short)
@@ -105,6 +108,18 @@ def _tables(session: Session, slo: SLO, data: dict[str, Any]) -> Iterator[Block]
     if len(session.requests) > 1 or data["limits"] or not observed.engine_steps:
         yield Passage(title="Latency")
         yield from _workload(session, slo, data["latency"])
+    if session.info.recorded_at and (pauses := time_by_tool(session)):
+        yield Passage(title="The application's time between turns")
+        rows = [
+            [
+                tools or "No tool",
+                f"{count:,}",
+                format_duration(total / count),
+                format_duration(total),
+            ]
+            for tools, count, total in pauses[:_SHOWN_ROWS]
+        ]
+        yield Grid(["After a call of", "turns", "mean", "total"], rows)
     if observed.engine_steps:
         yield Passage(title="Time per step")
         yield from _stages(data)

@@ -22,8 +22,8 @@ from decodescope.sampling.stages import OFF, STAGES
 from decodescope.session.info import RunInfo
 from decodescope.session.session import Session
 from decodescope.spec.groups.sampling import Sampling
-from decodescope.spec.own_settings import SEED_KEY
-from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.own_settings import AUTO_KEYS, SEED_KEY
+from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
 from decodescope.spec.settings import SETTINGS, is_set, value_of
 from decodescope.stacks.facts import STACKS
 
@@ -178,9 +178,11 @@ def _describe_requests(session: Session) -> str:
     if later := int((session.requests["parent"] >= 0).sum()):
         pause = f" with {format_duration(1000 * spec.think_time)} between turns"
         copies = f" in {counted(count - later, 'conversation')}{pause if spec.think_time else ''}"
-    slots = min(count, spec.batch_size or spec.slots)
+    slots = min(count - later, spec.batch_size or spec.slots)
     at_once = f", {slots} at a time" if count > 1 and not info.server else ""
     arriving = ""
+    if info.recorded_at:
+        return f"{count:,}{copies}, from an application that sent them to {info.recorded_at}"
     if spec.concurrency and (count > 1 or not info.server):
         arriving = f", at a concurrency of {spec.concurrency:,}"
     elif spec.replay:
@@ -198,6 +200,8 @@ def _describe_requests(session: Session) -> str:
 
 def _describe_sampling(info: RunInfo) -> str:
     spec, sampling = info.spec, info.spec.sampling
+    if spec.max_tokens == MAX_TOKENS and set(spec.left_to_stack) == set(AUTO_KEYS):
+        return "as each request asked, and otherwise the server's"
     left = set(spec.left_to_stack) if info.server else set()
     # A server that does not tell its defaults leaves ours in the spec.
     unknown = set() if info.model.recommended else left - {SEED_KEY}

@@ -16,8 +16,7 @@ class Function(msgspec.Struct):
     @property
     def text(self) -> str:
         is_text = self.arguments is None or isinstance(self.arguments, str)
-        arguments = self.arguments if is_text else json.dumps(self.arguments, ensure_ascii=False)
-        return (self.name or "") + (arguments or "")
+        return (self.arguments if is_text else json.dumps(self.arguments, ensure_ascii=False)) or ""
 
 
 class ToolCall(msgspec.Struct):
@@ -58,8 +57,8 @@ class Delta(msgspec.Struct):
         else:
             chunk.text = self.content or self.refusal or ""
         for call in self.tool_calls or ():
-            chunk.text += call.function.text if call.function else ""
-            chunk.calls_a_tool = True
+            if call.function:
+                chunk.add_call(call.function.name, call.function.text)
         return chunk
 
 
@@ -131,6 +130,7 @@ _decoder = msgspec.json.Decoder(_Event, strict=False)
 class Chat(Protocol):
     name, title = "chat", "Chat Completions"
     routes = "/chat/completions"
+    usual_route = "/v1/chat/completions"
 
     def write_request(self, common: Body) -> tuple[str, Body]:
         return "/chat/completions", common | {"messages": list(map(_message, common["messages"]))}

@@ -14,6 +14,10 @@ class StreamError(Exception):
     """It fails one request, and is shown as it is."""
 
 
+class MalformedError(StreamError):
+    """What the server sent cannot be read as its protocol."""
+
+
 class ReportedError(Exception):
     """The event is the server's report of an error."""
 
@@ -39,7 +43,8 @@ class Chunk(msgspec.Struct):
     # Of the answer, or of a call of a tool.
     text: str = ""
     reasoning: str = ""
-    calls_a_tool: bool = False
+    # The calls of tools that begin in that text: the character at which each does, and its name.
+    calls: tuple[tuple[int, str], ...] = ()
     # The server's count of the output's tokens so far.
     count: int | None = None
     # Of those, the ones that it says were reasoning.
@@ -54,6 +59,8 @@ class Chunk(msgspec.Struct):
     is_last: bool = False
     # Whether it is all of a reply that was not streamed.
     is_whole: bool = False
+    # By which a later request can name the reply, in place of repeating it.
+    reply_id: str | None = None
     logprobs: list[Logprob] | None = None
     # Since the first token: the time by the server's clock, and the drafts made and accepted.
     server_ms: float | None = None
@@ -61,6 +68,12 @@ class Chunk(msgspec.Struct):
     accepted: int = 0
     # Columns of the table of responses.
     figures: dict[str, Any] | None = None
+
+    def add_call(self, name: str | None, arguments: str = "") -> None:
+        """With no name, the arguments go on from the call before."""
+        if name:
+            self.calls += ((len(self.text), name),)
+        self.text += (name or "") + arguments
 
     def add_figures(self, **figures: Any) -> None:
         self.figures = (self.figures or {}) | figures

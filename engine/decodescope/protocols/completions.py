@@ -7,6 +7,7 @@ from decodescope.protocols.protocol import Body, renamed
 class Completions(Chat):
     name, title = "completions", "Completions"
     routes = r"/(v\d\w*|deployments/[^/]+)/completions"
+    usual_route = "/v1/completions"
 
     def write_request(self, common: Body) -> tuple[str, Body]:
         fields = {name: value for name, value in common.items() if name != "logprobs"}

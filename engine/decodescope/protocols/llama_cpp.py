@@ -22,6 +22,7 @@ _decoder = msgspec.json.Decoder(_Event, strict=False)
 class LlamaCpp(Protocol):
     name, title = "llama.cpp", "llama-server's own API"
     routes = "/(completions?|infill)"
+    usual_route = "/completion"
     is_under_v1 = False
 
     def write_request(self, common: Body) -> tuple[str, Body]:
@@ -33,6 +34,9 @@ class LlamaCpp(Protocol):
         if "suffix" in body:
             return "/infill", renamed(body, prompt="input_prefix", suffix="input_suffix")
         return "/completion", body
+
+    def route_of(self, body: Body) -> str:
+        return "/infill" if "input_prefix" in body else "/completion"
 
     def read_reply(self, data: bytes) -> Chunk:
         event = decoded(_decoder, data)

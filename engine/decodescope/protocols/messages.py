@@ -31,8 +31,7 @@ class _Block(msgspec.Struct):
         chunk.text += self.text or self.partial_json or ""
         if self.type == "tool_use":
             arguments = json.dumps(self.input, ensure_ascii=False) if self.input else ""
-            chunk.text += (self.name or "") + arguments
-            chunk.calls_a_tool = True
+            chunk.add_call(self.name, arguments)
 
 
 class _Usage(msgspec.Struct):
@@ -62,6 +61,7 @@ _decoder = msgspec.json.Decoder(_Event, strict=False)
 class Messages(Protocol):
     name, title = "messages", "Messages"
     routes = "/messages"
+    usual_route = "/v1/messages"
     headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
     key_header = "x-api-key"
 

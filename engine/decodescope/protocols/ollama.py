@@ -37,7 +37,8 @@ _decoder = msgspec.json.Decoder(_Event, strict=False)
 class Ollama(Protocol):
     name, title = "ollama", "Ollama's own API"
     routes = "/api/(chat|generate)"
-    is_under_v1 = False
+    usual_route = "/api/chat"
+    is_under_v1, streams_unasked = False, True
 
     def write_request(self, common: Body) -> tuple[str, Body]:
         options = renamed(common, max_tokens="num_predict")
@@ -50,6 +51,9 @@ class Ollama(Protocol):
         if "messages" in body:
             return "/api/chat", body | {"messages": list(map(as_ollamas_message, body["messages"]))}
         return "/api/generate", body if "suffix" in body else body | {"raw": True}
+
+    def route_of(self, body: Body) -> str:
+        return "/api/chat" if "messages" in body else "/api/generate"
 
     def read_reply(self, data: bytes) -> Chunk:
         event = decoded(_decoder, data)

@@ -1,8 +1,12 @@
 """What every protocol is."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, TypeAlias
+
+import msgspec
 
 from decodescope.protocols.chunk import Chunk
 
@@ -23,15 +27,22 @@ class Protocol(ABC):
     title: ClassVar[str]
     # A pattern for the end of its routes.
     routes: ClassVar[str]
+    usual_route: ClassVar[str]
     # Whether those lie under OpenAI's base URL, and not at the server's root.
     is_under_v1: ClassVar[bool] = True
     headers: ClassVar[Mapping[str, str]] = {}
     # The header that takes a bare key, beside `Authorization`.
     key_header: ClassVar[str | None] = None
+    # Whether a request that does not say gets a stream.
+    streams_unasked: ClassVar[bool] = False
 
     @abstractmethod
     def write_request(self, common: Body) -> tuple[str, Body]:
         """Its route and its body."""
+
+    def route_of(self, body: Body) -> str:
+        """Of one of its own bodies, on a server with no folders."""
+        return self.usual_route
 
     def read_request(self, body: Body) -> Body:
         """In the common form. What is malformed is left as it is, for the next reader to name."""
@@ -52,3 +63,15 @@ def renamed(fields: Body, **names: str) -> Body:
 
 def objects_in(value: Any) -> list[Body]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_object(data: bytes) -> Body | None:
+    try:
+        return msgspec.json.decode(data, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        pass
+    # Unlike msgspec, Python's parser takes half of a surrogate pair, which no text may keep.
+    with suppress(ValueError, RecursionError):
+        text = json.dumps(json.loads(data.decode(errors="replace")), ensure_ascii=False)
+        return msgspec.json.decode(text.encode(errors="replace"), type=dict[str, Any])
+    return None

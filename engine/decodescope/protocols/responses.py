@@ -17,6 +17,12 @@ _CALLS = ("function_call", "custom_tool_call")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
+_OTHER_PROMPTS = frozenset(
+    {"messages", "prompt", "prompts", "instruction", "question", "turns", "conversation"}
+    | {"conversations", "tok_input", "ref_output"}
+)
+
+
 class _Part(msgspec.Struct):
     text: str | None = None
     refusal: str | None = None
@@ -32,8 +38,6 @@ class _Item(msgspec.Struct):
 
     @property
     def words(self) -> str:
-        if self.type in _CALLS:
-            return f"{self.name or ''}{self.arguments or self.input or ''}"
         parts = self.content or self.summary or ()
         return "".join(part.text or part.refusal or "" for part in parts)
 
@@ -50,6 +54,7 @@ class _Incomplete(msgspec.Struct):
 
 
 class _Response(msgspec.Struct):
+    id: str | None = None
     status: str | None = None
     output: list[_Item] | None = None
     usage: _Usage | None = None
@@ -72,6 +77,7 @@ _decoder = msgspec.json.Decoder(_Event, strict=False)
 class Responses(Protocol):
     name, title = "responses", "Responses"
     routes = "/responses"
+    usual_route = "/v1/responses"
 
     def write_request(self, common: Body) -> tuple[str, Body]:
         body = renamed(common, max_tokens="max_output_tokens", messages="input")
@@ -92,7 +98,16 @@ class Responses(Protocol):
         return "/responses", body
 
     def read_request(self, body: Body) -> Body:
-        common = renamed(body, instructions="system", input="messages")
+        # A data set's row may have a page's address in a column named url.
+        if body.keys() & _OTHER_PROMPTS:
+            return body
+        common = renamed(body, input="messages")
+        if "system" not in common:
+            common = renamed(common, instructions="system")
+        if built_in := [tool for tool in objects_in(common.get("tools")) if "name" not in tool]:
+            # Such as a web search, which the server runs itself.
+            common["built-in tools"] = built_in
+            common["tools"] = [tool for tool in common["tools"] if tool not in built_in]
         if isinstance(given := common.get("messages"), str):
             common["messages"] = [{"role": "user", "content": given}]
         elif items := objects_in(given):
@@ -104,14 +119,9 @@ class Responses(Protocol):
         return common
 
     def is_shown_by(self, body: Body) -> bool:
-        has_its_fields = body.keys() & {"model", "instructions", "max_output_tokens", "stream"}
-        # A data set may have such columns too.
-        has_another_prompt = body.keys() & {
-            *("messages", "prompt", "prompts", "instruction", "question", "turns"),
-            *("conversation", "conversations", "tok_input", "ref_output"),
-        }
+        has_its_fields = body.keys() & {"instructions", "max_output_tokens", "stream"}
         is_its_input = "input" in body and (has_its_fields or objects_in(body["input"]))
-        return bool(is_its_input and not has_another_prompt)
+        return bool(is_its_input and not body.keys() & _OTHER_PROMPTS)
 
     def read_reply(self, data: bytes) -> Chunk:
         event = decoded(_decoder, data)
@@ -122,7 +132,8 @@ class Responses(Protocol):
                 return Chunk(reasoning=event.delta)
             return Chunk(event.delta if event.type in _ANSWER + _ARGUMENTS else "")
         if event.type == "response.output_item.added" and event.item and event.item.type in _CALLS:
-            return Chunk(event.item.name or "", calls_a_tool=True)
+            (chunk := Chunk()).add_call(event.item.name)
+            return chunk
         if event.type in _ENDINGS and event.response:
             return _ending(event.response)
         return _whole(event) if event.type is None and event.status else Chunk()
@@ -134,6 +145,7 @@ def _ending(response: _Response) -> Chunk:
     return Chunk(
         finish_reason=(details and details.reason) or response.status or COMPLETED,
         is_last=True,
+        reply_id=response.id,
         count=usage.output_tokens,
         reasoning_count=output.reasoning_tokens if output else None,
         figures={
@@ -144,10 +156,15 @@ def _ending(response: _Response) -> Chunk:
 
 
 def _whole(response: _Response) -> Chunk:
-    chunk, items = _ending(response), response.output or ()
-    chunk.reasoning = "".join(item.words for item in items if item.type == "reasoning")
-    chunk.text = "".join(item.words for item in items if item.type != "reasoning")
-    chunk.calls_a_tool, chunk.is_whole = any(item.type in _CALLS for item in items), True
+    chunk = _ending(response)
+    chunk.is_whole = True
+    for item in response.output or ():
+        if item.type in _CALLS:
+            chunk.add_call(item.name, str(item.arguments or item.input or ""))
+        elif item.type == "reasoning":
+            chunk.reasoning += item.words
+        else:
+            chunk.text += item.words
     return chunk
 
 

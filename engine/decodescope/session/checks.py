@@ -3,7 +3,7 @@
 import numpy as np
 
 from decodescope.session.records import GrammarCheck, Origin, Table
-from decodescope.session.session import Session
+from decodescope.session.session import MAX_HELD_TEXT_BYTES, Session
 from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 MAX_SERVER_DRAFTS = 4096
@@ -61,7 +61,9 @@ def check_session(session: Session) -> None:
             "token": (0, len(tables["probes"]) if observed.whole_distributions else tokens)
         },
         "sends": {"request": (0, requests), "body": (0, texts + 1)},
-        "responses": {"request": (0, requests), "step": (-1, steps)},
+        "responses": {"request": (0, requests), "step": (-1, steps)}
+        | dict.fromkeys(("calls", "reply"), (0, texts + 1)),
+        "renderings": {"request": (0, requests)} | dict.fromkeys(("text", "ids"), (0, texts + 1)),
         "server_steps": {"step": (0, steps)},
         "known_masks": {"token": (0, tokens)},
         "sampler_stages": {"token": (0, tokens)},
@@ -76,7 +78,7 @@ def check_session(session: Session) -> None:
     agreements = {
         "requests": not session.info.spec.prompts
         and bool((tables["requests"]["parent"] < np.arange(requests)).all()),
-        "texts": bool((tables["texts"]["before"] <= np.arange(texts)).all()),
+        "texts": _are_of_a_sane_size(session),
         "prompts": not observed.token_ids
         or session.requests["prompt_length"].sum(dtype=int) <= len(tables["prompts"]),
         "checks": all(0 <= request < requests for check in checks for request in check.requests),
@@ -93,6 +95,13 @@ def check_session(session: Session) -> None:
     }
     if wrong := [name for name, agrees in agreements.items() if not agrees]:
         raise ValueError(f"its {wrong[0]} do not agree with the rest of it")
+
+
+def _are_of_a_sane_size(session: Session) -> bool:
+    """Any number of requests can share a text, so a small file could ask for all the memory."""
+    sizes, requests = session.text_sizes, session.requests
+    held = (requests["name"], np.unique(requests["settings"]), session.tables["responses"]["calls"])
+    return sum(int(sizes[texts].sum()) for texts in held) <= MAX_HELD_TEXT_BYTES
 
 
 def _within(values: Table, least: int, end: int) -> bool:

@@ -89,6 +89,8 @@ class Observed(FrozenModel):
     # Why each token came out: how it got past the grammar, where a minimum length kept the model
     # from ending, which tokens were drafted, and what rejected them.
     decisions: bool = True
+    # Without it, the prompts are empty, and each piece of an output is the same placeholder.
+    text: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -130,6 +132,8 @@ class RunInfo(FrozenModel):
     observed: Observed = Observed()
     # A run has a server, or else the hardware and the set-up times of our own engine.
     server: ServerInfo | None = None
+    # Where an application's own requests were taken in, if they were not ours.
+    recorded_at: str | None = None
     hardware: Hardware | None
     versions: dict[str, str]
     setup: SetupTimes | None

@@ -20,6 +20,8 @@ MAX_SESSION_BYTES = 8_000_000_000
 STORED_TABLES: dict[str, np.dtype[Any]] = {
     "info": np.dtype("u1"),
     "outcome": np.dtype("u1"),
+    # A line for each time that more became known. The last takes the place of `info`.
+    "later_info": np.dtype("u1"),
 } | DTYPES
 # Most of a long session's bytes. Each row has a checksum of its own in place of the digest, so
 # that opening the session need not read them.

@@ -54,7 +54,8 @@ def read_session(path: Path) -> Session:
         wide: dict[str, DiskRows | Table] = {
             table: stored.get(table, DiskRows(raw, table, DTYPES[table])) for table in WIDE_TABLES
         }
-        info = _read_info(tables.pop("info").tobytes(), path)
+        revisions = [tables.pop("info").tobytes(), *tables.pop("later_info").tobytes().splitlines()]
+        info = _read_info(revisions[-1], path)
         if file.attrs["format_version"] < 3:
             # Those formats kept the prompts in the spec.
             info, records = with_records(info, tables["requests"], TextWriter())

@@ -17,6 +17,9 @@ Rows: TypeAlias = dict[str, Table]
 FinishReason = Literal["eos", "stop", "length", "context", "error"]
 # The reasons of an output that was cut off.
 CUT_OFF = ("length", "context")
+# Those of one that has no proper end. In a recording, the application may give a request up, and
+# a reply that passed may be one that we cannot read.
+UNFINISHED = ("error", "cancelled", "unread")
 
 # STAGE_ms is what a stage added to its step; the others are the same stage on each clock.
 STEP_TIMES = (
@@ -101,6 +104,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "due_ms": Column("<f8", "ms"),
         # The turn before it in its conversation.
         "parent": Column("<i4"),
+        # Whether we wrote it from that turn's answer, and so it had no time of its own.
+        "follows": Column("u1"),
         "protocol": Column("S16"),
         # Each is a text, and the last two are JSON. With no prompt, it has the run's single one.
         "name": Column("<u4"),
@@ -133,7 +138,7 @@ TABLES: dict[str, dict[str, Column]] = {
     "results": {
         "request": Column("<i4"),
         "step": Column("<i8"),
-        "finish_reason": Column("S8"),
+        "finish_reason": Column("S12"),
         "text_length": Column("<i8", "bytes"),
         # The engine's own account of the output, against which its tokens are audited.
         "first_id": Column("<i4"),
@@ -251,6 +256,11 @@ TABLES: dict[str, dict[str, Column]] = {
         "cached_tokens": Column("<i4", "tokens"),
         # The events that brought text or tokens.
         "chunks": Column("<i4"),
+        # Whether it was not streamed, so that only its end has a time.
+        "is_whole": Column("u1"),
+        # Texts: JSON of each tool call's first byte and name, and the body, compressed by zlib.
+        "calls": Column("<u4"),
+        "reply": Column("<u4"),
         # HTTP's status code, and the finish reason in the server's own word.
         "status": Column("<i2"),
         "finish_word": Column("S48"),
@@ -266,6 +276,8 @@ TABLES: dict[str, dict[str, Column]] = {
         # How many rounds accepted more than 0, 1, 2, … drafts.
         "by_position": Column("<i4", "", (MAX_DRAFT_LENGTH,)),
     },
+    # Texts: a request's prompt as the server renders it, and its token ids as 32-bit integers.
+    "renderings": {"request": Column("<i4"), "text": Column("<u4"), "ids": Column("<u4")},
     # A decode step by the server's own clock.
     "server_steps": {"step": Column("<i8"), "server_ms": Column("<f4", "ms")},
     # Its /metrics now and then, which count its other clients too.

@@ -10,18 +10,26 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from decodescope.errors import DecodescopeError
+from decodescope.formatting import format_bytes
 from decodescope.session.disk_rows import DiskRows
 from decodescope.session.info import Outcome, RunInfo
 from decodescope.session.records import TABLES, Rows, RowsByRequest, Table, partial_rows
-from decodescope.session.texts import read_text
+from decodescope.session.texts import read_text, text_sizes
 from decodescope.spec.declaration import Changes
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.groups.prompts import Prompt
-from decodescope.spec.own_settings import own_grammar, request_grammars, values_of, with_own
+from decodescope.spec.own_settings import (
+    checked_own,
+    own_grammar,
+    request_grammars,
+    values_of,
+    with_own,
+)
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
 
 T = TypeVar("T")
+MAX_HELD_TEXT_BYTES = 1_000_000_000
 _SETTINGS = TypeAdapter(dict[str, Any])
 _BY_STEP = [table for table, columns in TABLES.items() if "step" in columns]
 
@@ -83,6 +91,10 @@ class Session:
     def text(self, number: int) -> bytes:
         return read_text(self.tables["texts"], self.wide["text_bytes"], int(number))
 
+    @cached_property
+    def text_sizes(self) -> Table:
+        return text_sizes(self.tables["texts"])
+
     def name(self, request: int) -> str:
         return self.text(self.requests["name"][request]).decode(errors="replace")
 
@@ -105,13 +117,22 @@ class Session:
 
     def body(self, request: int) -> bytes:
         """As it was sent to a server. Empty if it was not, or if that was not recorded."""
-        sends = self.tables["sends"]
-        return b"".join(map(self.text, sends["body"][sends["request"] == request]))
+        return self.text_in("sends", "body", request)
+
+    def text_in(self, table: str, column: str, request: int) -> bytes:
+        """Of a table that has at most one row for each request."""
+        if (table, column) not in self.memo:
+            texts = np.zeros(len(self.requests), np.uint32)
+            texts[self.tables[table]["request"]] = self.tables[table][column]
+            self.memo[table, column] = texts
+        return self.text(self.memo[table, column][request])
 
     def settings_of(self, request: int) -> Changes:
         """Those that it has in place of the run's."""
         if (text := int(self.requests["settings"][request])) not in self._settings:
-            self._settings[text] = self._parsed(_SETTINGS.validate_json, text) if text else {}
+            self._settings[text] = (
+                checked_own(self._parsed(_SETTINGS.validate_json, text)) if text else {}
+            )
         return self._settings[text]
 
     @cached_property
@@ -135,13 +156,36 @@ class Session:
         """Those that a setting has, over the requests."""
         return values_of(self.info.spec, key, self.own_settings)
 
+    @property
+    def fits_in_memory(self) -> bool:
+        """Whether all its prompts do at once."""
+        return int(self.text_sizes[self.requests["prompt"]].sum()) <= MAX_HELD_TEXT_BYTES
+
     def whole_spec(self) -> RunSpec:
         """With the requests as its set of prompts."""
+        if not self.fits_in_memory:
+            raise DecodescopeError(
+                f"The session's prompts take over {format_bytes(MAX_HELD_TEXT_BYTES)}, which is "
+                "the limit for a set."
+            )
         requests = range(len(self.requests) if self.has_prompt_set else 0)
         return with_values(self.info.spec, {"prompts": tuple(map(self.prompt, requests))})
 
     def spec_to_repeat(self) -> RunSpec:
-        return self.info.to_repeat(self.whole_spec())
+        if not self.info.observed.text:
+            raise DecodescopeError(
+                "The session holds no text, so its requests cannot be sent again."
+            )
+        spec = self.whole_spec()
+        prompts = tuple(map(self._with_its_body, spec.prompts, range(len(spec.prompts))))
+        return self.info.to_repeat(with_values(spec, {"prompts": prompts}))
+
+    def _with_its_body(self, prompt: Prompt, request: int) -> Prompt:
+        if not prompt.recorded:
+            return prompt
+        sent = {"body": self.body(request).decode(errors="replace"), "model": self.info.spec.model}
+        recorded = prompt.recorded.model_copy(update=sent) if sent["body"] else None
+        return prompt.model_copy(update={"recorded": recorded})
 
     def _parsed(self, parse: Callable[[bytes], T], text: int) -> T:
         try:

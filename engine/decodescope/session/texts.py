@@ -9,11 +9,10 @@ from hashlib import blake2b
 
 import numpy as np
 
-from decodescope.errors import DecodescopeError
 from decodescope.session.disk_rows import DiskRows
 from decodescope.session.records import DTYPES, Rows, Table
 
-MAX_TEXT_BYTES = 500_000_000
+_MAX_TEXT_BYTES = 500_000_000
 _SHORTEST_PIECE, _LONGEST_PIECE = 1024, 8192
 # About one place in 1,024 has eight bytes whose hash is below this.
 _HASH_FACTOR, _CUT_BELOW = np.uint64(0x9E3779B97F4A7C15), np.uint64(2**54)
@@ -74,14 +73,26 @@ def _pieces(data: bytes) -> Iterator[bytes]:
         yield data[start:]
 
 
+def text_sizes(texts: Table) -> Table:
+    """By number. Raises ValueError unless the rows are such as the writer makes."""
+    before, sizes = np.append(0, texts["before"]), np.append(0, texts["length"]).astype(np.int64)
+    if (before[1:] > np.arange(len(texts))).any() or (
+        sizes[before[before > 0]] < _SHORTEST_PIECE
+    ).any():
+        raise ValueError("its texts are not stored as a session stores them")
+    # Each round doubles how many pieces a size covers.
+    while before.any():
+        sizes, before = sizes + sizes[before], before[before]
+    if sizes.max() > _MAX_TEXT_BYTES:
+        raise ValueError("one of its texts has no end")
+    return sizes
+
+
 def read_text(texts: Table, text_bytes: DiskRows | Table, text: int) -> bytes:
     # From its end to its start. Pieces that lie side by side are read together.
     spans: list[list[int]] = []
-    size = 0
     while text:
         text, start, length = texts[text - 1].item()
-        if (size := size + length) > MAX_TEXT_BYTES:
-            raise DecodescopeError("The session is damaged: one of its requests has no end.")
         if spans and spans[-1][0] == start + length:
             spans[-1][0] = start
         else:

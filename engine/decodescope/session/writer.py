@@ -41,6 +41,8 @@ class SessionWriter:
         check_session_target(path, overwrite)
         self._path, self._committed = path, np.zeros(1, COMMIT)
         self._digest = Digest(STORED_TABLES)
+        # The rows of each table that are saved, and that the session no longer holds.
+        self._info, self._forgotten = session.info, self._committed.copy()
         rows = {"info": _json_rows(session.info)} | self._new_rows(session)
         check_room(path, 0, HEADER_BYTES + self._growth(rows))
         with (
@@ -64,6 +66,11 @@ class SessionWriter:
         if rows := self._new_rows(session):
             check_room(self._path, self._file.id.get_filesize(), self._growth(rows))
             self._append(rows)
+            self._info = session.info
+
+    def forget_rows(self) -> None:
+        """From now on, a session has only the rows that came after the last commit."""
+        self._forgotten = self._committed.copy()
 
     def close(self, outcome: Outcome) -> None:
         # Another program may have taken the room for it. The file then opens as interrupted.
@@ -92,10 +99,12 @@ class SessionWriter:
 
     def _new_rows(self, session: Session) -> Rows:
         new = {
-            table: rows[int(self._committed[table][0]) :]
+            table: rows[int(self._committed[table][0] - self._forgotten[table][0]) :]
             for tables in (session.tables, session.wide)
             for table, rows in tables.items()
         }
+        if session.info is not self._info:
+            new["later_info"] = np.append(_json_rows(session.info), np.uint8(ord("\n")))
         return {table: rows for table, rows in new.items() if len(rows)}
 
     def _append(self, rows: Rows) -> None:

@@ -16,7 +16,7 @@ def arrival_times(spec: RunSpec) -> Times:
     firsts, times = np.flatnonzero(~follows), np.where(follows, np.nan, 0.0)
     if spec.replay and spec.prompts:
         stamps = np.array([spec.prompts[first].timestamp_ms for first in firsts], float)
-        times[firsts] = stamps - stamps[0]
+        times[firsts] = (stamps - stamps[0]) / spec.speed
         if spec.rate and times[firsts[-1]]:
             times *= 1000 * firsts[-1] / spec.rate / times[firsts[-1]]
     elif spec.rate:

@@ -47,6 +47,11 @@ def changed(spec: RunSpec, changes: Changes) -> RunSpec:
     """Another run like an earlier one. Of that one's settings, those that lose their effect go."""
     if any(changes.get(key) for key in ("concurrency", "rate", "replay")):
         changes = {"batch_size": None} | changes
+    if spec.turns not in ("auto", changes.get("turns", spec.turns)) and "prompts" not in changes:
+        raise DecodescopeError(
+            f"The earlier run's prompts were made with turns {spec.turns}. To change that, give "
+            "their file again."
+        )
     return _resolve(dict(spec), changes, inherited=True)
 
 

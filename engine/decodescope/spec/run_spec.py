@@ -1,5 +1,6 @@
 """What a run is: everything that the user chooses."""
 
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -150,6 +151,22 @@ class RunSpec(PromptSettings, ModelSettings):
             "needs a timestamp for every prompt. Give a file that has them, or leave it out.",
         ),
     ] = False
+    speed: Annotated[
+        float,
+        Field(ge=0.001, le=100_000),
+        Setting(
+            "Replay speed",
+            "Replays the timestamps this many times as fast.",
+            "requests",
+            width=2,
+            unit="×",
+        ),
+        Requires(
+            lambda spec: spec.replay and not spec.rate,
+            "applies only to a replay of timestamps that has no rate. Leave it out.",
+            switch="replay",
+        ),
+    ] = 1
     # It is used up when the set of prompts is made.
     requests: Annotated[
         int | None,
@@ -344,7 +361,9 @@ class RunSpec(PromptSettings, ModelSettings):
     def slots(self) -> int:
         """How many requests are decoded at once."""
         batch_size = self.batch_size or self.automatic_batch_size
-        return min(batch_size, len(self.prompts) or batch_size)
+        # A conversation has one request under way at a time.
+        firsts = (prompt for prompt in self.prompts if not prompt.follows)
+        return len(list(islice(firsts, batch_size))) or batch_size
 
     @property
     def all_prompts(self) -> tuple[Prompt, ...]:

@@ -1,7 +1,7 @@
 """Conversations that are played turn by turn, on the model's own answers."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt
@@ -26,7 +26,14 @@ def with_turns(prompts: Sequence[Prompt], turns: str) -> tuple[Prompt, ...]:
                 f"{prompt.title(number)} follows another, so it needs messages, and a chat "
                 "before it."
             )
-    return tuple(prompts)
+    return tuple(accumulate(prompts, _at_the_time_of))
+
+
+def _at_the_time_of(before: Prompt, prompt: Prompt) -> Prompt:
+    """A later turn has its first turn's timestamp, so that sorting by time keeps them together."""
+    if not prompt.follows or prompt.timestamp_ms == before.timestamp_ms:
+        return prompt
+    return prompt.model_copy(update={"timestamp_ms": before.timestamp_ms})
 
 
 def _is_a_chat(prompt: Prompt) -> bool:

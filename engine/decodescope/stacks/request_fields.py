@@ -37,6 +37,7 @@ OLLAMAS_OPTIONS = (
 )
 # The template arguments that its field `think` stands for.
 OLLAMAS_THINKING_SWITCHES = ("think", "enable_thinking", "thinking", "reasoning_effort")
+_EFFORT = "output_config.effort"
 _OF_RESPONSES = frozenset({"max_output_tokens", "temperature", "top_p", "tools", "reasoning"})
 _OF_MESSAGES = frozenset(
     {"max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "system", "tools", "thinking"}
@@ -44,7 +45,7 @@ _OF_MESSAGES = frozenset(
 # What a server that is not listed below is taken to read.
 STANDARD_READS: dict[Api, Reads] = {
     "responses": Reads({"json": "text"}, _OF_RESPONSES | {"tool_choice", "store"}),
-    "messages": Reads({"json": "output_config"}, _OF_MESSAGES | {"tool_choice"}),
+    "messages": Reads({"json": "output_config"}, _OF_MESSAGES | {"tool_choice", _EFFORT}),
 }
 READS: dict[tuple[StackName, Api], Reads] = {
     ("llama.cpp", "openai"): Reads(
@@ -58,7 +59,7 @@ READS: dict[tuple[StackName, Api], Reads] = {
     ),
     ("llama.cpp", "messages"): Reads({}, _OF_MESSAGES | {"tool_choice", "chat_template_kwargs"}),
     ("ollama", "responses"): Reads({"json": "text"}, _OF_RESPONSES),
-    ("ollama", "messages"): Reads({}, _OF_MESSAGES),
+    ("ollama", "messages"): Reads({}, _OF_MESSAGES | {_EFFORT}),
     ("ollama", "openai"): Reads({"json": _SCHEMA}, _OF_OPENAI | {_ANY_OBJECT, "stream_options"}),
     ("ollama", "ollama"): Reads(
         {"json": "format"},
@@ -84,7 +85,7 @@ READS: dict[tuple[StackName, Api], Reads] = {
     ),
     ("vllm", "messages"): Reads(
         {"json": "output_config"},
-        _OF_MESSAGES | {"tool_choice", "chat_template_kwargs", "cache_salt"},
+        _OF_MESSAGES | {"tool_choice", "chat_template_kwargs", "cache_salt", _EFFORT},
     ),
     ("sglang", "openai"): Reads(
         {"json": _SCHEMA, "regex": "regex", "gbnf": "ebnf", "structural_tag": _TAGS},

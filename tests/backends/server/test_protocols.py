@@ -96,7 +96,7 @@ def test_the_scripts_are_streams_that_the_sdks_read(stand_in):
     assert [block.type for block in message.content] == ["thinking", "text", "tool_use"]
     # The SDK has put the whole reply together, and that is read as its stream is.
     whole = PROTOCOLS["messages"].read_reply(message.to_json().encode())
-    assert (whole.reasoning, whole.text, whole.calls_a_tool) == ("Hmm.", "Hitide", True)
+    assert (whole.reasoning, whole.text, whole.calls) == ("Hmm.", "Hitide", ((2, "tide"),))
     assert (whole.count, whole.figures) == (5, {"prompt_tokens": 9, "cached_tokens": 4})
 
 
@@ -240,3 +240,33 @@ def test_a_url_that_ends_in_a_route_chooses_its_protocol(stand_in, run_on):
     server = stand_in(streaming(messages_events()))
     data = decodescope.report(run_on(f"{server.url}/v1/messages"))
     assert data["run"]["spec"]["protocol"] == data["requests"][0]["protocol"] == "messages"
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        (
+            "messages",
+            {
+                "messages": AGENT[1:2],
+                "max_tokens": 9,
+                "thinking": {"type": "adaptive"},
+                "output_config": {"effort": "high"},
+            },
+        ),
+        (
+            "responses",
+            {"input": "Hi", "parallel_tool_calls": False, "reasoning": {"effort": "low"}},
+        ),
+    ],
+)
+def test_a_coding_agents_switches_are_sent_as_written(stand_in, tmp_path, route, body):
+    server = stand_in(streaming(messages_events()), "vllm")
+    spec, _ = read_pasted(f"curl http://host:1/v1/{route} -d '{json.dumps(body)}'").resolve(
+        {}, "server"
+    )
+    with decodescope.Server(server.url) as backend:
+        backend.run(spec, tmp_path / "a.h5")
+    sent = server.bodies[0]
+    assert {name: sent[name] for name in body.keys() - {"input"}}.items() <= body.items()
+    assert "chat_template_kwargs" not in sent

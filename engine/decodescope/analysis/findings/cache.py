@@ -29,7 +29,7 @@ def cache_findings(session: Session) -> Iterator[Finding]:
         )
     if session.info.spec.keep_cache:
         return
-    is_first = session.requests["parent"] < 0
+    is_first = session.requests["follows"] == 0
     if (share := share_cached_unasked(session) or 0) > _MANY_HITS:
         yield Finding(
             "cache_hits",
@@ -44,7 +44,7 @@ def cache_findings(session: Session) -> Iterator[Finding]:
 
 def _slow_first_request(session: Session, reports_hits: bool) -> Iterator[Finding]:
     """Only one at a time, since requests that overlap wait for each other."""
-    spec, firsts = session.info.spec, np.flatnonzero(session.requests["parent"] < 0)
+    spec, firsts = session.info.spec, np.flatnonzero(session.requests["follows"] == 0)
     ttfts = latencies_of_successes(session).ttft_ms[firsts]
     later = ttfts[1:][~np.isnan(ttfts[1:])]
     if spec.concurrency != 1 or not len(later):

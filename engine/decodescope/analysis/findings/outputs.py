@@ -23,6 +23,7 @@ from decodescope.session.info import UNRUNNABLE, PromptCheck
 from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
+from decodescope.spec.run_spec import MAX_TOKENS
 from decodescope.stacks.cures import has_setting
 
 _CONFIDENT = 0.8
@@ -52,6 +53,11 @@ def output_findings(session: Session) -> Iterator[Finding]:
             raised["error"][list(check.requests)] = False
     unread = [one for check in checks if check.kind == "grammar_ignored" for one in check.requests]
     raised["invalid"][unread] = False
+    if not session.info.observed.text:
+        # The others are about what the outputs say.
+        if failed := np.flatnonzero(raised["error"]).tolist():
+            yield _flagged(session, "error", failed)
+        return
     causes = [*schema_findings(session), *loop_findings(session)]
     endless = {request for cause in causes if cause.kind in _NO_END for request in cause.requests}
     unbounded = list(unbounded_findings(session, endless))
@@ -63,6 +69,9 @@ def output_findings(session: Session) -> Iterator[Finding]:
     raised["cut_off"] &= ~flags(session)["invalid"] & ~is_as_long_as_asked(session)
     raised["cut_off"][[*endless, *still_reasoning(session)]] = False
     raised["no_tpot"] &= ~raised["empty"] & ~flags(session)["error"] & ~is_as_long_as_asked(session)
+    if session.info.recorded_at:
+        # An application may well want one token.
+        del raised["no_tpot"]
     for flag, values in raised.items():
         if requests := np.flatnonzero(values).tolist():
             yield _flagged(session, flag, requests)
@@ -157,10 +166,12 @@ def _cut_off(session: Session, result: np.void, requests: list[int]) -> Finding:
         evidence = f"The output was cut off because the model's context was full{where}."
         return Finding("cut_off", evidence, "Shorten the prompt.")
     if session.info.server and 0 < result["token_count"] < spec.max_tokens:
+        asked = (
+            f", short of its limit of {spec.max_tokens:,}" if spec.max_tokens < MAX_TOKENS else ""
+        )
         evidence = (
-            f"The server cut the output off after {counted(result['token_count'], 'token')}, "
-            f"short of its limit of {spec.max_tokens:,}{where}. Either its context was full, or it "
-            "has a lower limit of its own."
+            f"The server cut the output off after {counted(result['token_count'], 'token')}"
+            f"{asked}{where}. Either its context was full, or it has a lower limit of its own."
         )
         return Finding("cut_off", evidence)
     limits = {session.spec_of(request).max_tokens for request in requests}

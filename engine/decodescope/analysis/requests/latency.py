@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.statistics import Times
+from decodescope.session.records import UNFINISHED
 from decodescope.session.session import Session, cached
 from decodescope.session.stages import GRAMMAR_STAGES
 
@@ -81,13 +82,21 @@ def output_total(session: Session) -> int | None:
 @cached
 def finish_reasons(session: Session) -> NDArray[np.str_]:
     """Empty for a request that has not ended."""
-    reasons, results = np.zeros(len(session.requests), "U8"), session.tables["results"]
+    reasons, results = np.zeros(len(session.requests), "U12"), session.tables["results"]
     reasons[results["request"]] = results["finish_reason"]
     return reasons
 
 
+@cached
+def is_whole(session: Session) -> NDArray[np.bool_]:
+    """Whether a reply was not streamed, so that nobody saw when its first token was ready."""
+    whole, responses = np.zeros(len(session.requests), bool), session.tables["responses"]
+    whole[responses["request"]] = responses["is_whole"]
+    return whole
+
+
 def ended_well(session: Session) -> NDArray[np.bool_]:
-    return ~np.isin(finish_reasons(session), ("", "error"))
+    return ~np.isin(finish_reasons(session), ("", *UNFINISHED))
 
 
 @cached
@@ -114,6 +123,8 @@ def latencies(session: Session) -> Latencies:
     later = np.bincount(owners, times > decoding[owners], len(session.requests))
     unplaced = streamed_lengths(session) - row_counts(session)
     later = np.where((later > 0) & is_counted(session), later + unplaced, 0)
+    has_ended = ~np.isin(finish_reasons(session), ("", "cancelled", "unread"))
+
     compile_ms, grammar = session.info.compile_ms, session.info.spec.grammar
     compiling = np.maximum((np.nan if compile_ms is None else compile_ms) - arrival, 0)
     if grammar and session.info.grammar_engine and (compile_ms is not None or grammar.per_prompt):
@@ -124,9 +135,9 @@ def latencies(session: Session) -> Latencies:
         compile_ms=compiling,
         prefill_ms=first - began - np.nan_to_num(sample),
         first_sample_ms=sample,
-        ttft_ms=first - arrival,
+        ttft_ms=np.where(is_whole(session), np.nan, first - arrival),
         tpot_ms=(last - decoding) / np.where(later > 0, later, np.nan),
-        total_ms=np.where(finish_reasons(session) != "", last - arrival, np.nan),
+        total_ms=np.where(has_ended, last - arrival, np.nan),
     )
 
 

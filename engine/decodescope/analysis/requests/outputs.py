@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.requests.latency import (
+    ended_well,
     finish_reasons,
     is_counted,
     latencies,
@@ -16,6 +17,7 @@ from decodescope.analysis.requests.latency import (
     output_lengths,
 )
 from decodescope.analysis.requests.responses import finish_words, reasoning_lengths, responses
+from decodescope.analysis.requests.turns import times_since_parents, tool_calls
 from decodescope.session.records import CUT_OFF, RowsByRequest, Table
 from decodescope.session.session import Session, cached
 from decodescope.spec.own_settings import has_fixed_length
@@ -29,6 +31,10 @@ class RequestReport:
     protocol: str | None
     # The turn before it in its conversation.
     parent: int | None
+    # From that turn's end to this one's arrival.
+    since_parent_ms: float | None
+    # The tools that its output calls, from a server.
+    tool_calls: list[str]
     # None if a server was sent none.
     seed: int | None
     # None where the back end shows no ids.
@@ -90,9 +96,11 @@ def flags(session: Session) -> dict[str, NDArray[np.bool_]]:
     return {
         "error": reasons == "error",
         "invalid": invalid,
-        "empty": textless & (reasons != "error"),
+        "empty": textless & ended_well(session),
         "cut_off": np.isin(reasons, CUT_OFF),
-        "no_tpot": (reasons != "") & (output_lengths(session) < 2) & is_counted(session),
+        "no_tpot": ~np.isin(reasons, ("", "cancelled", "unread"))
+        & (output_lengths(session) < 2)
+        & is_counted(session),
     }
 
 
@@ -130,7 +138,7 @@ def request_reports(session: Session, only: Iterable[int] | None = None) -> list
     count, results = len(session.requests), session.tables["results"]
     own_results = RowsByRequest(results, count)
     times = latencies(session)._asdict() | {"longest_gap_ms": longest_itl(session)}
-    times |= responses(session)._asdict()
+    times |= responses(session)._asdict() | {"since_parent_ms": times_since_parents(session)}
     raised = flags(session)
     return [
         _report(
@@ -169,12 +177,13 @@ def _report(
         name=session.name(index) or None,
         protocol=bytes(row["protocol"]).decode(errors="replace") or None,
         parent=None if row["parent"] < 0 else int(row["parent"]),
+        tool_calls=[name for _, name in tool_calls(session, index)],
         seed=None if row["is_unseeded"] else int(row["seed"]),
         prompt_ids=session.prompt_ids(index).tolist() if has_ids else None,
         token_ids=token_ids.tolist() if has_ids else None,
         prompt_tokens=None if row["prompt_length"] < 0 else int(row["prompt_length"]),
         output_tokens=int(output_lengths(session)[index]) if is_counted(session)[index] else None,
-        text=text[thought:].decode(errors="replace"),
+        text=text[thought:].decode(errors="replace") if session.info.observed.text else "",
         reasoning=text[:thought].decode(errors="replace") or None,
         reference_length=None if row["reference_length"] < 0 else int(row["reference_length"]),
         finish_reason=finish_reason,

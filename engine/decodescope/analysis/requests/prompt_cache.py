@@ -19,7 +19,9 @@ def cached_beforehand(session: Session) -> list[int]:
     Of the text that was new to the run, the server processed under half.
     """
     server, hits = session.info.server, responses(session).cached_tokens
-    if not server or not session.info.spec.keep_cache or server.starts_cold or not (hits > 0).any():
+    if not server or not _is_meant_to_start_cold(session) or not (hits > 0).any():
+        return []
+    if not session.fits_in_memory:
         return []
     outputs = (
         b"".join(session.pieces(session.output_ids(request))).decode(errors="ignore")
@@ -33,11 +35,19 @@ def cached_beforehand(session: Session) -> list[int]:
     return list(np.flatnonzero(is_stale).tolist())
 
 
+def _is_meant_to_start_cold(session: Session) -> bool:
+    """And is not known to have. An application finds the cache as it is."""
+    info = session.info
+    return bool(
+        info.server and info.spec.keep_cache and not (info.server.starts_cold or info.recorded_at)
+    )
+
+
 def share_cached_unasked(session: Session) -> float | None:
     """Of the prompt tokens that were to bypass the cache, which are those of first turns."""
     if session.info.spec.keep_cache or not (served := summarise_server(session)):
         return None
-    if (is_first := session.requests["parent"] < 0).all():
+    if (is_first := session.requests["follows"] == 0).all():
         return served.cached_share
     hits, prompts = responses(session).cached_tokens, session.requests["prompt_length"]
     told = is_first & ~np.isnan(hits) & (prompts > 0)
@@ -46,8 +56,8 @@ def share_cached_unasked(session: Session) -> float | None:
 
 def doubt_about_the_cache(session: Session) -> str | None:
     """Why its TTFT may owe something to an earlier run. It goes on from the session's name."""
-    server, served = session.info.server, summarise_server(session)
-    if not server or not served or not session.info.spec.keep_cache or server.starts_cold:
+    served = summarise_server(session)
+    if not served or not _is_meant_to_start_cold(session):
         return None
     if served.cached_tokens is None:
         return (

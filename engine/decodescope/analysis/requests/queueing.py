@@ -57,7 +57,7 @@ def lifetimes(session: Session) -> Lifetimes:
 
 def last_opening_ms(session: Session) -> float:
     """The latest arrival of a request that follows no other."""
-    firsts = lifetimes(session).arrival_ms[session.requests["parent"] < 0]
+    firsts = lifetimes(session).arrival_ms[session.requests["follows"] == 0]
     return float(np.fmax.reduce(firsts, initial=0))
 
 
@@ -97,7 +97,9 @@ def _time_alone(session: Session) -> Times:
     times, gaps = latencies(session), inter_token_latencies(session)[1]
     paces = [*times.tpot_ms[~np.isnan(times.tpot_ms)], *([gaps[:4].mean()] if len(gaps) else [])]
     later = (output_lengths(session) - 1).clip(0)
-    return np.asarray(np.nanmin(times.ttft_ms) + later * min(paces, default=0))
+    return np.asarray(
+        np.fmin.reduce(np.fmin(times.ttft_ms, times.total_ms)) + later * min(paces, default=0)
+    )
 
 
 def _served_rate(session: Session, alone_ms: float) -> float | None:
@@ -114,7 +116,13 @@ def _served_rate(session: Session, alone_ms: float) -> float | None:
 def client_lag_ms(session: Session) -> float | None:
     """How late our own client often was, if that is enough to spoil the figures."""
     sends = session.tables["sends"]
-    lags = (sends["sent_ms"] - sends["arrival_ms"], session.tables["client_lags"]["lag_ms"])
+    arrivals, parents = lifetimes(session).arrival_ms, session.requests["parent"]
+    turns_due = response_column(session, "ended_ms")[parents] + 1000 * session.info.spec.think_time
+    lags = (
+        sends["sent_ms"] - sends["arrival_ms"],
+        session.tables["client_lags"]["lag_ms"],
+        (arrivals - turns_due)[session.requests["follows"] == 1],
+    )
     lag_ms = max(spread(own).p90_ms or 0 for own in lags)
     ttft_ms = spread(latencies(session).ttft_ms).p50_ms or 0
     return lag_ms if lag_ms > max(_LATE_MS, _LATE_SHARE * ttft_ms) else None

@@ -5,16 +5,27 @@ A pasted request's settings go in its own fields, since ours would hide a fault 
 
 from dataclasses import replace
 
+import msgspec
+
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
 from decodescope.formatting import listed
 from decodescope.grammar.tools import AUTO
-from decodescope.protocols.protocol import Body
+from decodescope.protocols.known import PROTOCOLS
+from decodescope.protocols.protocol import Body, Protocol, as_object
 from decodescope.session.info import PromptCheck
 from decodescope.spec.groups.written import GRAMMAR_KEY, NO_KEY
-from decodescope.spec.pasted.written import explain_ignored, ignored_fields, names_of, with_fields
-from decodescope.spec.settings import with_values
-from decodescope.stacks.request_fields import is_read
+from decodescope.spec.own_settings import OWN_KEYS, SEED_KEY, with_own
+from decodescope.spec.pasted.written import (
+    explain_ignored,
+    ignored_fields,
+    names_of,
+    other_names_of,
+    with_fields,
+)
+from decodescope.spec.recorded import WITH_OWN_GRAMMARS, read_recorded
+from decodescope.spec.settings import SETTINGS, value_of, with_values
+from decodescope.stacks.request_fields import STANDARD_READS, is_read
 
 # Every route reads these.
 _BASIC = ("model", "stream", "input", "messages", "prompt", "suffix")
@@ -38,6 +49,67 @@ def write_request(dialect: Dialect, request: Request) -> tuple[str, Body]:
             fields.pop(name, None)
     base = dialect.address.api if protocol.is_under_v1 else dialect.address.root
     return base + route, with_fields(_only_what_is_read(dialect, body), written)
+
+
+def write_again(dialect: Dialect, request: Request) -> tuple[str, bytes]:
+    """A recorded request, byte for byte. Only the fields of settings that were changed differ."""
+    recorded, protocol = request.prompt.recorded, dialect.protocol_of(request)
+    assert recorded
+    path, data = dialect.address.path_of(recorded.route), recorded.body.encode(errors="replace")
+    if (body := as_object(data)) is None:
+        return path, data
+    prompt = read_recorded(protocol, body).model_copy(update={"recorded": recorded})
+    seed, spec = prompt.settings.get(SEED_KEY), with_own(WITH_OWN_GRAMMARS, prompt.settings)
+    original = Request(spec, prompt, seed)
+    changed = {} if request.spec.model == recorded.model else {"model": dialect.model.id}
+    if _demands(request) == _demands(original):
+        return path, msgspec.json.encode(body | changed) if changed else data
+    dialect = dialect.speaking(protocol)
+    before, after = (
+        protocol.write_request(_common_form(dialect, one))[1] for one in (original, request)
+    )
+    if request.spec.grammar != original.spec.grammar:
+        dialect.check(request, unchecked=())
+    news = {name: value for name, value in after.items() if before.get(name) != value}
+    after = before | _only_what_is_read(dialect, news) | dict.fromkeys(before.keys() - after.keys())
+    return path, msgspec.json.encode(_patched(body, before, after) | changed)
+
+
+def _demands(request: Request) -> object:
+    spec, prompt = request.spec, request.prompt
+    settings = [value_of(spec, key) for key in OWN_KEYS if key in SETTINGS and key != SEED_KEY]
+    grammar = spec.grammar and (spec.grammar.format, spec.grammar.text)
+    content = request.turns if request.is_chat else (request.raw_prompt, prompt.suffix)
+    given = {*spec.left_to_stack}, request.seed, request.top_logprobs
+    return settings, grammar, request.stops, content, given
+
+
+def _patched(body: Body, before: Body, after: Body) -> Body:
+    """Makes the change from `before` to `after` in a body that may spell its fields otherwise."""
+    body = dict(body)
+    for name, value in after.items():
+        if value == before.get(name):
+            continue
+        if name == "options":
+            removed = dict.fromkeys(before[name].keys() - value.keys())
+            body[name] = _patched(body.get(name) or {}, before[name], value | removed)
+            continue
+        for other in (name, *other_names_of(name)):
+            body.pop(other, None)
+        if value is not None:
+            body[name] = value
+    return body
+
+
+def to_be_rendered(dialect: Dialect, request: Request, data: bytes) -> tuple[Protocol, Body]:
+    """Servers render only chats, into which they translate Responses and Messages as we do."""
+    protocol = dialect.protocol_of(request)
+    if protocol.name not in STANDARD_READS:
+        return protocol, as_object(data) or {}
+    chat = PROTOCOLS["chat"]
+    fields = {"model": dialect.model.id} | _chat_fields(dialect.speaking(chat), request)
+    fields.pop("tool_choice", None)
+    return chat, chat.write_request(fields)[1]
 
 
 def _common_form(dialect: Dialect, request: Request) -> Body:

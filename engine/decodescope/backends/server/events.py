@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from decodescope.protocols.chunk import StreamError
+from decodescope.protocols.chunk import MalformedError
 
 MESSAGE, ERROR = b"message", b"error"
 _MAX_EVENT_BYTES = 8_000_000
@@ -41,7 +41,7 @@ class EventReader:
             elif event := self._read_line(line) if line else self._dispatch():
                 events.append(event)
         if self._event_bytes > _MAX_EVENT_BYTES:
-            raise StreamError("The server sent an event that does not end.")
+            raise MalformedError("The server sent an event that does not end.")
         return events + self._if_whole() if self._data else events
 
     def _if_whole(self) -> list[StreamEvent]:
@@ -95,3 +95,21 @@ class EventReader:
         name, data = self._name or MESSAGE, b"\n".join(self._data)
         self._name, self._data, self._event_bytes = b"", [], 0
         return (name, data) if data.strip() or name == ERROR else None
+
+
+class WholeReader(EventReader):
+    """For a reply that was not asked for as a stream, whose JSON may span many lines."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._body = bytearray()
+
+    def feed(self, data: bytes) -> list[StreamEvent]:
+        self._body += data
+        if len(self._body) > _MAX_EVENT_BYTES:
+            raise MalformedError("The server sent a reply that does not end.")
+        return []
+
+    def finish(self) -> list[StreamEvent]:
+        body = bytes(self._body).removeprefix(BOM_UTF8).strip()
+        return [(MESSAGE, body)] if body else []

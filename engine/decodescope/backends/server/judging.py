@@ -3,11 +3,17 @@
 from decodescope.backends.server.stream import Stream
 from decodescope.grammar.languages import Language, language_of
 from decodescope.grammar.validity import CUT_BY_A_STOP, Validity
+from decodescope.session.records import UNFINISHED
 
 
 def judge(stream: Stream) -> Validity:
     grammar = stream.request.spec.grammar
-    if not grammar or stream.finish_reason == "error" or stream.calls_a_tool or stream.is_redacted:
+    if (
+        not grammar
+        or stream.finish_reason in UNFINISHED
+        or stream.calls_a_tool
+        or stream.is_redacted
+    ):
         return Validity(None)
     if not (language := language_of(grammar.format, grammar.text)):
         return Validity(None)

@@ -1,11 +1,14 @@
 """Turns what the streams delivered into a session's rows."""
 
+import zlib
 from itertools import chain
 from threading import Event
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from decodescope.backends.server.dialects.dialect import Rendering
 from decodescope.backends.server.judging import judge
 from decodescope.backends.server.stream import Delivery, Stream
 from decodescope.backends.server.streams import Update
@@ -16,17 +19,24 @@ from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 # No server sends an end-of-sequence token's text, so this stands in for it.
 EOS_ID, _EOS_TEXT = 0, b"<EOS>"
+_BYTES_AN_ENTRY, _MOST_REMEMBERED_BYTES = 100, 30_000_000
 
 
 class Pieces(dict[bytes, int]):
     """The session's own vocabulary: each piece of text gets the next id when it first comes."""
 
     def __init__(self) -> None:
-        self._new, self._byte_count = [_EOS_TEXT], 0
+        self._new, self._count, self._byte_count = [_EOS_TEXT], 1, 0
+        self._remembered_bytes = 0
 
     def __missing__(self, piece: bytes) -> int:
+        # Whole replies never repeat, and must not fill the memory of a long recording.
+        self._remembered_bytes += len(piece) + _BYTES_AN_ENTRY
+        if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
+            self._remembered_bytes = 0
+            self.clear()
         self._new.append(piece)
-        self[piece] = len(self) + 1
+        self[piece], self._count = self._count, self._count + 1
         return self[piece]
 
     def new_rows(self) -> Rows:
@@ -40,20 +50,24 @@ class Pieces(dict[bytes, int]):
         }
 
 
-class Recorder:
-    def __init__(self, request_count: int) -> None:
+class StreamRecorder:
+    """Gathers the deliveries of all streams, and makes rows of them twenty times a second."""
+
+    def __init__(self, remembered: int = 0) -> None:
+        """It remembers where the tokens of so many of the first requests are."""
         self.pieces, self.texts = Pieces(), TextWriter()
         self.deliveries: list[Delivery] = []
         self._steps = 0
         # The run's clock starts when its first request is due.
-        self._zero_ms: float | None = None
-        self._arrivals = np.full(request_count, np.nan)
-        self._owners: list[Table] = []
+        self.zero_ms: float | None = None
+        # Of the requests that are under way.
+        self._arrivals: dict[int, float] = {}
+        self._tokens = 0
+        self._token_rows: list[list[Table]] = [[] for _ in range(remembered)]
 
     def token_rows(self, request: int) -> Table:
         """Where a request's tokens are in the session's table of them."""
-        self._owners[:] = [np.concatenate(self._owners)]
-        return np.flatnonzero(self._owners[0] == request)
+        return np.concatenate(self._token_rows[request])
 
     def rows(self, update: Update, metrics: list[Table]) -> Rows:
         """Those of all that has happened since the last call, apart from the endings."""
@@ -63,12 +77,12 @@ class Recorder:
             rows |= self.texts.new_rows()
         if self.deliveries:
             rows |= self._delivered()
-        if self._zero_ms is not None and update.lag_ms is not None:
-            time_ms = update.now_ms - self._zero_ms
+        if self.zero_ms is not None:
+            time_ms = update.now_ms - self.zero_ms
             rows["client_lags"] = make_rows("client_lags", time_ms=time_ms, lag_ms=update.lag_ms)
-        if metrics and self._zero_ms is not None:
+        if metrics and self.zero_ms is not None:
             rows["server_metrics"] = np.concatenate(metrics)
-            rows["server_metrics"]["time_ms"] -= self._zero_ms
+            rows["server_metrics"]["time_ms"] -= self.zero_ms
             metrics.clear()
         return rows and self.pieces.new_rows() | rows
 
@@ -76,15 +90,16 @@ class Recorder:
         numbers, arrivals, times = np.array(
             [(stream.number, stream.arrival_ms, stream.sent_ms) for stream in sent]
         ).T
-        if self._zero_ms is None:
-            self._zero_ms = float(arrivals.min())
-        self._arrivals[numbers.astype(int)] = arrivals = arrivals - self._zero_ms
+        if self.zero_ms is None:
+            self.zero_ms = float(arrivals.min())
+        arrivals = arrivals - self.zero_ms
+        self._arrivals |= zip(numbers.astype(int).tolist(), arrivals.tolist(), strict=True)
         return make_rows(
             "sends",
             len(sent),
             request=numbers,
             arrival_ms=arrivals,
-            sent_ms=times - self._zero_ms,
+            sent_ms=times - self.zero_ms,
             body=[self.texts.add(stream.body) for stream in sent],
         )
 
@@ -92,22 +107,25 @@ class Recorder:
         columns = dict(zip(Delivery._fields, zip(*self.deliveries, strict=True), strict=True))
         self.deliveries.clear()
         pieces = columns.pop("pieces")
-        own = {name: np.array(values, float) for name, values in columns.items()}
-        requests, is_first = own["request"].astype(np.int32), own["is_first"] > 0
-        starts, ends = own["start_ms"] - self._zero_ms, own["end_ms"] - self._zero_ms
+        numbers = {name: np.array(values, float) for name, values in columns.items()}
+        requests, is_first = numbers["request"].astype(np.int32), numbers["is_first"] > 0
+        starts, ends = numbers["start_ms"] - self.zero_ms, numbers["end_ms"] - self.zero_ms
         steps = self._steps + np.arange(len(requests))
         self._steps += len(steps)
         counts = np.fromiter(map(len, pieces), int)
-        self._owners.append(requests.repeat(counts))
+        owners = requests.repeat(counts)
+        for request in np.unique(requests[requests < len(self._token_rows)]).tolist():
+            self._token_rows[request].append(self._tokens + np.flatnonzero(owners == request))
+        self._tokens += len(owners)
         # Of each token within its delivery.
         positions = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-        drafted, accepted = own["drafted"].repeat(counts), own["accepted"].repeat(counts)
+        drafted, accepted = numbers["drafted"].repeat(counts), numbers["accepted"].repeat(counts)
         origins = np.select(
             [positions < accepted, (positions == accepted) & (accepted < drafted)],
             [Origin.ACCEPTED, Origin.CORRECTED],
             Origin.PLAIN,
         )
-        is_timed = ~np.isnan(own["server_ms"])
+        is_timed = ~np.isnan(numbers["server_ms"])
         return {
             "steps": partial_rows(
                 "steps",
@@ -120,7 +138,7 @@ class Recorder:
             "tokens": partial_rows(
                 "tokens",
                 len(positions),
-                request=self._owners[-1],
+                request=owners,
                 step=steps.repeat(counts),
                 id=np.fromiter(map(self.pieces.__getitem__, chain.from_iterable(pieces)), int),
                 time_ms=ends.repeat(counts),
@@ -131,13 +149,13 @@ class Recorder:
                 is_first.sum(),
                 request=requests[is_first],
                 step=steps[is_first],
-                arrival_ms=self._arrivals[requests[is_first]],
+                arrival_ms=[self._arrivals[request] for request in requests[is_first].tolist()],
             ),
             "server_steps": make_rows(
                 "server_steps",
                 is_timed.sum(),
                 step=steps[is_timed],
-                server_ms=own["server_ms"][is_timed],
+                server_ms=numbers["server_ms"][is_timed],
             ),
             # Counters of drafts come with the server's clock.
             "rounds": partial_rows(
@@ -145,15 +163,26 @@ class Recorder:
                 is_timed.sum(),
                 request=requests[is_timed],
                 step=steps[is_timed],
-                drafted=own["drafted"][is_timed],
-                accepted=own["accepted"][is_timed],
+                drafted=numbers["drafted"][is_timed],
+                accepted=numbers["accepted"][is_timed],
             ),
         }
+
+    def renderings(self, found: list[tuple[int, Rendering]]) -> Rows:
+        rows = make_rows(
+            "renderings",
+            len(found),
+            request=[request for request, _ in found],
+            text=[self.texts.add(one.text.encode(errors="replace")) for _, one in found],
+            ids=[self.texts.add(np.array(one.ids, "<i4").tobytes()) for _, one in found],
+        )
+        return self.texts.new_rows() | {"renderings": rows}
 
     def endings(self, ended: list[Stream], stop: Event) -> Rows:
         """This checks each output against its grammar, unless the run has been stopped."""
         rows = {table: partial_rows(table, len(ended)) for table in ("results", "responses")}
         for index, stream in enumerate(ended):
+            self._arrivals.pop(stream.number, None)
             verdict = Validity(None) if stop.is_set() else judge(stream)
             columns = {
                 "results": self._result(stream, verdict),
@@ -165,7 +194,7 @@ class Recorder:
                 for name, value in values.items():
                     if value is not None:
                         row[name] = value
-        return self.pieces.new_rows() | rows
+        return self.pieces.new_rows() | self.texts.new_rows() | rows
 
     def _result(self, stream: Stream, verdict: Validity) -> dict[str, Any]:
         return {
@@ -178,10 +207,13 @@ class Recorder:
         }
 
     def _response(self, stream: Stream) -> dict[str, Any]:
-        zero_ms, answer_ms = self._zero_ms or 0, stream.first_answer_ms
+        zero_ms, answer_ms = self.zero_ms or 0, stream.first_answer_ms
         figures = stream.figures | {
             "ended_ms": stream.ended_ms - zero_ms,
-            "chunks": stream.chunks,
+            "chunks": None if stream.is_whole else stream.chunks,
+            "is_whole": stream.is_whole,
+            "calls": self.texts.add(msgspec.json.encode(stream.calls) if stream.calls else b""),
+            "reply": self.texts.add(stream.raw_reply and zlib.compress(stream.raw_reply, 1)),
             "status": stream.reply.status,
             "finish_word": stream.finish_word.encode(),
             "hidden_tokens": stream.hidden_tokens,

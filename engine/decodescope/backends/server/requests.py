@@ -32,6 +32,8 @@ class Workload(NamedTuple):
 
 
 def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
+    if any(prompt.recorded for prompt in spec.prompts):
+        return _as_recorded(spec)
     is_serial = spec.concurrency == 1
     clears = is_serial and not spec.keep_cache and dialect.cache_clearer(spec, "") is not None
     shortest = None if spec.keep_cache or clears else dialect.shortest_cached
@@ -42,7 +44,11 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
         # The turns of one conversation always share the cache, as a real user's do.
         if not spec.keep_cache and not prompt.follows:
             salt = secrets.token_hex(16)
-        needs_prefix = shortest is not None and _length(own, prompt) >= max(shortest, 1)
+        # A short first turn may grow into a long conversation.
+        is_continued = any(later.follows for later in spec.prompts[number + 1 : number + 2])
+        needs_prefix = shortest is not None and (
+            is_continued or _length(own, prompt) >= max(shortest, 1)
+        )
         has_seed = dialect.seeds_for_free or SEED_KEY not in own.left_to_stack
         request = Request(
             own,
@@ -84,6 +90,20 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
         *empty_schema_checks(spec),
     ]
     return Workload(requests, clears, checks, notes)
+
+
+def _as_recorded(spec: RunSpec) -> Workload:
+    if not spec.keep_cache:
+        raise DecodescopeError(
+            "A recording's bodies are sent unchanged, so they cannot bypass the prompt cache. "
+            "Keep the cache, or give a protocol to have them written anew."
+        )
+    requests = []
+    for number, prompt in enumerate(spec.prompts):
+        own = with_own(spec, prompt.settings)
+        seed = None if SEED_KEY in own.left_to_stack else request_seed(spec, number)
+        requests.append(Request(own, prompt, seed))
+    return Workload(requests, False, [], [])
 
 
 def _length(spec: RunSpec, prompt: Prompt) -> int:

@@ -11,13 +11,18 @@ from threading import Event
 from decodescope import __version__
 from decodescope.backends.backend import Backend, Begin, Record, Save
 from decodescope.backends.server.dialects.dialect import Dialect
-from decodescope.backends.server.dialects.recognition import Recognised, choose_model, recognise
+from decodescope.backends.server.dialects.recognition import (
+    Recognised,
+    choose_model,
+    model_or_any,
+    recognise,
+)
 from decodescope.backends.server.distributions import distribution_rows
 from decodescope.backends.server.link.address import Address
 from decodescope.backends.server.link.link import Link
 from decodescope.backends.server.metrics import read_metrics
-from decodescope.backends.server.recorder import EOS_ID, Recorder
-from decodescope.backends.server.requests import Workload, make_workload
+from decodescope.backends.server.recorder import EOS_ID, StreamRecorder
+from decodescope.backends.server.requests import make_workload
 from decodescope.backends.server.stream import Stream
 from decodescope.backends.server.streams import Streams
 from decodescope.backends.server.warm_up import compile_grammars
@@ -76,7 +81,17 @@ class Server(Backend):
         """With the model that the spec names, or else with the server's only one, loaded."""
         server = self.recognise(stop)
         name = spec.model if "model" in spec.model_fields_set else None
-        dialect = server.dialect(self.link.address, choose_model(server, self.url, name), spec)
+        is_recorded = _has_the_recorded_model(spec)
+        model = (
+            model_or_any(server, spec.model)
+            if is_recorded
+            else choose_model(server, self.url, name)
+        )
+        dialect = server.dialect(self.link.address, model, spec)
+        if _is_a_recording(spec):
+            # Its bodies cannot be salted, and decide for themselves how a model is loaded.
+            self._read_facts(dialect, stop)
+            return dialect
         ask = partial(self.link.ask, stop=stop)
         facts: dict[str, object] = {"starts_cold": spec.keep_cache and dialect.start_cold(ask)}
         if loader := dialect.loader(spec):
@@ -97,11 +112,15 @@ class Server(Backend):
         named = self.link.address.protocol
         if named and named.name in STANDARD_READS and not spec.protocol:
             spec = with_values(spec, {"protocol": named.name})
+        if spec.protocol and _is_a_recording(spec):
+            translated = (prompt.model_copy(update={"recorded": None}) for prompt in spec.prompts)
+            spec = with_values(spec, {"prompts": tuple(translated)})
         try:
             dialect = self.connect(spec, stop)
             # Unasked, a set is not thrown at someone's server all at once.
             concurrency = spec.concurrency or (None if spec.is_open_loop else 1)
-            spec = with_values(spec, {"model": dialect.model.id, "concurrency": concurrency})
+            model = spec.model if _has_the_recorded_model(spec) else dialect.model.id
+            spec = with_values(spec, {"model": model, "concurrency": concurrency})
             workload = make_workload(spec, dialect)
             streams = Streams(self.link, dialect, workload.requests)
             if workload.clears_the_cache:
@@ -112,7 +131,7 @@ class Server(Backend):
         except StoppedError:
             yield Outcome(status="stopped")
             return
-        recorder = Recorder(len(workload.requests))
+        recorder = StreamRecorder(REPEATED_REQUESTS)
         requests = partial_rows(
             "requests",
             len(workload.requests),
@@ -121,14 +140,20 @@ class Server(Backend):
             prompt_start=0,
             protocol=[dialect.protocol_of(request).name for request in workload.requests],
         )
-        info, rows = with_records(
-            _info(spec, dialect, workload, compile_ms), requests, recorder.texts
-        )
+        dialect.info = dialect.info.model_copy(update={"compile_ms": compile_ms})
+        info = describe_run(spec, dialect, dialect.counts_as_it_goes and not _is_a_recording(spec))
+        remarks = {"checks": tuple(workload.checks), "notes": tuple(workload.notes)}
+        info, rows = with_records(info.model_copy(update=remarks), requests, recorder.texts)
         yield Begin(info, recorder.pieces.new_rows() | rows)
         yield from self._run(spec, dialect, streams, recorder, stop)
 
     def _run(
-        self, spec: RunSpec, dialect: Dialect, streams: Streams, recorder: Recorder, stop: Event
+        self,
+        spec: RunSpec,
+        dialect: Dialect,
+        streams: Streams,
+        recorder: StreamRecorder,
+        stop: Event,
     ) -> Generator[Record]:
         count = len(spec.all_prompts)
         arrivals = spec.concurrency or arrival_times(spec).tolist()
@@ -165,7 +190,7 @@ class Server(Backend):
         yield Outcome(status="stopped" if is_cut_short else "finished", message=message)
 
     def _add_distributions(
-        self, dialect: Dialect, timed: list[Stream], recorder: Recorder, stop: Event
+        self, dialect: Dialect, timed: list[Stream], recorder: StreamRecorder, stop: Event
     ) -> Generator[Record, None, str]:
         """Logprobs slow a server down, so they are asked for apart. Returns why there are none."""
         reasons = [dialect.why_no_logprobs(stream.request) for stream in timed]
@@ -232,12 +257,20 @@ class Server(Backend):
         return again
 
 
+def _is_a_recording(spec: RunSpec) -> bool:
+    return any(prompt.recorded for prompt in spec.prompts)
+
+
+def _has_the_recorded_model(spec: RunSpec) -> bool:
+    return any(prompt.recorded and prompt.recorded.model == spec.model for prompt in spec.prompts)
+
+
 def _was_drawn_anew(timed: Stream, again: Stream | None) -> bool:
     is_random = timed.request.seed is None and timed.request.spec.sampling.temperature
     return bool(is_random and again and again.logprobs and again.answer != timed.answer)
 
 
-def _info(spec: RunSpec, dialect: Dialect, workload: Workload, compile_ms: float | None) -> RunInfo:
+def describe_run(spec: RunSpec, dialect: Dialect, counts_tokens: bool) -> RunInfo:
     return RunInfo(
         started=datetime.now(UTC),
         spec=with_defaults(spec, dialect.model_info.recommended),
@@ -246,12 +279,12 @@ def _info(spec: RunSpec, dialect: Dialect, workload: Workload, compile_ms: float
         grammar_engine=None,
         draft=None,
         clock="the arrival of each chunk",
-        observed=_OBSERVED.model_copy(update={"token_counts": dialect.counts_as_it_goes}),
-        server=dialect.info.model_copy(update={"compile_ms": compile_ms}),
+        observed=_OBSERVED.model_copy(update={"token_counts": counts_tokens}),
+        server=dialect.info,
         hardware=None,
         versions={"decodescope": __version__},
         setup=None,
         compile_ms=None,
-        checks=tuple(workload.checks),
-        notes=tuple(workload.notes),
+        checks=(),
+        notes=(),
     )

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
-from decodescope.backends.server.events import ERROR, MESSAGE, EventReader, StreamEvent
-from decodescope.backends.server.link.link import Link, Reply
+from decodescope.backends.server.events import ERROR, MESSAGE, EventReader, StreamEvent, WholeReader
 from decodescope.backends.server.link.messages import DATA, END, SENT
+from decodescope.backends.server.link.redaction import Redactor
+from decodescope.backends.server.link.replies import Reply, explain, quoted
 from decodescope.backends.server.reasoning import inline_reasoning_length
-from decodescope.protocols.chunk import Chunk, Logprob, ReportedError, StreamError
+from decodescope.protocols.chunk import Chunk, Logprob, MalformedError, ReportedError, StreamError
 from decodescope.protocols.responses import COMPLETED
 from decodescope.session.checks import MAX_PIECE_BYTES, MAX_SERVER_DRAFTS
+from decodescope.spec.run_spec import MAX_TOKENS
 
 _MAX_WORDS_BYTES = 65_536
 # A stream has a few events beside its tokens, and a proxy may split those.
@@ -60,14 +62,14 @@ class Stream:
         number: int,
         request: Request,
         dialect: Dialect,
-        link: Link,
+        redactor: Redactor,
         deliver: Callable[[Delivery], None],
     ) -> None:
         self.number, self.request = number, request
-        self._dialect, self._link, self._deliver = dialect, link, deliver
+        self.dialect, self._secrets, self._deliver = dialect, redactor, deliver
         self._protocol = dialect.protocol_of(request)
-        # As it was sent.
-        self.body = b""
+        # As it was sent, and the response as it came, if that is kept.
+        self.body = self.raw_reply = b""
         self.arrival_ms = self.sent_ms = self.heard_ms = self.ended_ms = float("nan")
         self.is_over = False
         # Ours, and the server's own word.
@@ -81,15 +83,21 @@ class Stream:
         self.logprobs: dict[int, Logprob] = {}
         self.token_count: int | None = None
         self.chunks = 0
-        self.calls_a_tool = False
+        # Each call of a tool: the byte of the text at which it begins, and its name.
+        self.calls: list[tuple[int, str]] = []
+        self.reply_id: str | None = None
+        # Whether all of the reply came at once, so that its tokens have no times of their own.
+        self.is_whole = not request.is_streamed
         self.figures: dict[str, Any] = {}
         # In bytes of the text. It is settled once the stream is over.
         self.reasoning_length = 0
         # Its status, and the body of a refusal.
         self.reply = Reply()
-        self._reader = EventReader()
-        self._redactor = link.address.redactor.for_an_output()
-        self._most_events = _SPARE_EVENTS + _EVENTS_A_TOKEN * request.spec.max_tokens
+        self._reader = EventReader() if request.is_streamed else WholeReader()
+        self._redactor = redactor.for_an_output()
+        # An application's limit may be in a field that the server does not read.
+        limit = MAX_TOKENS if request.prompt.recorded else request.spec.max_tokens
+        self._most_events = _SPARE_EVENTS + _EVENTS_A_TOKEN * limit
         self._events = self._delivered = self._reasoning_count = 0
         self._is_counted = self._has_answered = False
         # Text that came without a token of its own, and goes with the next.
@@ -99,6 +107,10 @@ class Stream:
         self._text_ends, self._text_times = [0], [0.0]
         self._delivered_ms = self._finish_ms = 0.0
         self._latest = self._before = Chunk()
+
+    @property
+    def calls_a_tool(self) -> bool:
+        return bool(self.calls)
 
     @property
     def answer(self) -> bytes:
@@ -111,7 +123,7 @@ class Stream:
     @property
     def first_answer_ms(self) -> float | None:
         """When the first text after any reasoning came, apart from blanks."""
-        if not (answer := self.answer.lstrip()):
+        if self.is_whole or not (answer := self.answer.lstrip()):
             return None
         return self._text_times[bisect_right(self._text_ends, self._text_ends[-1] - len(answer))]
 
@@ -139,8 +151,11 @@ class Stream:
             elif len(self.reply.body) < _MAX_WORDS_BYTES:
                 self.reply.take(kind, value)
         except StreamError as error:
-            self.finish_reason = None
-            self.close(time_ms, str(error))
+            self.fail(time_ms, error)
+
+    def fail(self, time_ms: float, error: StreamError) -> None:
+        self.finish_reason = None
+        self.close(time_ms, str(error))
 
     def close(self, time_ms: float, problem: str = "") -> None:
         """Without a finish reason it has failed, whatever else it said."""
@@ -158,7 +173,8 @@ class Stream:
         if self._carried or self._lacks_its_last_token():
             self.pieces.append(self._carried)
             self._flush(self._finish_ms or self.heard_ms)
-        is_counted = self._is_counted or self._dialect.counts_as_it_goes or not self.pieces
+        has_a_chunk_each = self.dialect.counts_as_it_goes and not self.request.prompt.recorded
+        is_counted = self._is_counted or has_a_chunk_each or not self.pieces
         if self.token_count is None and is_counted:
             self.token_count = len(self.pieces)
 
@@ -175,18 +191,19 @@ class Stream:
             if name == ERROR:
                 raise ReportedError
             chunk = self._protocol.read_reply(data)
-            self._dialect.add_figures(chunk, data)
+            self.dialect.add_figures(chunk, data)
         except ReportedError:
-            words = self._link.quoted(data) or "it gave no reason"
+            words = quoted(data, self._secrets) or "it gave no reason"
             raise StreamError(f"The server reported an error: {words}.") from None
         except (ValueError, RecursionError):
             if data.strip() == b"[DONE]":
                 return Chunk(is_last=True)
             if name != MESSAGE:
                 return None
-            words = self._link.quoted(data)
-            raise StreamError(f"The server sent a malformed event: {words}.") from None
-        if chunk.is_whole:
+            words = quoted(data, self._secrets)
+            raise MalformedError(f"The server sent a malformed event: {words}.") from None
+        self.is_whole |= chunk.is_whole
+        if chunk.is_whole and not self.request.prompt.recorded:
             raise StreamError(
                 "The server did not stream its answer, so the tokens' times are unknown."
             )
@@ -202,7 +219,7 @@ class Stream:
         text = self._take_text(chunk, time_ms) if has_text else b""
         if self._events > self._most_events or len(text) + len(self._carried) > MAX_PIECE_BYTES:
             raise self._endless()
-        self.calls_a_tool |= chunk.calls_a_tool
+        self.reply_id = chunk.reply_id or self.reply_id
         self._reasoning_count = chunk.reasoning_count or self._reasoning_count
         if chunk.server_ms is not None:
             self._latest = chunk
@@ -222,6 +239,11 @@ class Stream:
             if reasoning:
                 self.reasoning_length = self._text_ends[-1] + len(reasoning)
             self._has_answered = bool(chunk.text.strip())
+        for at, name in chunk.calls:
+            start = (
+                self._text_ends[-1] + len(reasoning) + len(chunk.text[:at].encode(errors="replace"))
+            )
+            self.calls.append((start, name))
         self._text_ends.append(self._text_ends[-1] + len(text))
         self._text_times.append(time_ms)
         return text
@@ -236,7 +258,7 @@ class Stream:
         return self._redactor.shown(text).encode() if text else b""
 
     def _finish(self, chunk: Chunk, time_ms: float) -> None:
-        word = self._link.quoted(str(chunk.finish_reason).encode(errors="replace"))
+        word = quoted(str(chunk.finish_reason).encode(errors="replace"), self._secrets)
         self.finish_word = word
         if not (reason := _FINISH_REASONS.get(word.lower())):
             raise StreamError(f"The server ended the request with the reason {word}.")
@@ -246,7 +268,7 @@ class Stream:
 
     def _reason_behind(self, word: str, chunk: Chunk) -> str | None:
         """For a word that servers use for more than one ending."""
-        is_vague = self._dialect.has_vague_endings
+        is_vague = self.dialect.has_vague_endings
         if is_vague and word == COMPLETED and (chunk.count or 0) >= self.request.spec.max_tokens:
             # In ASCII each token has a chunk, so one that had none ended the output.
             has_eos = chunk.count == len(self.pieces) + 1 and all(map(bytes.isascii, self.pieces))
@@ -255,7 +277,7 @@ class Stream:
             return None
         may_be_a_string = chunk.met_stop_string
         if may_be_a_string is None:
-            may_be_a_string = bool(self.request.stops or self._dialect.model_stops)
+            may_be_a_string = bool(self.request.stops or self.dialect.model_stops)
         return "stop" if may_be_a_string else "eos"
 
     def _new_tokens(self, chunk: Chunk, has_text: bool) -> int:
@@ -306,7 +328,7 @@ class Stream:
         """An end-of-sequence token has no text, and shows only as the finish reason."""
         missing = (self.token_count or 0) - len(self.pieces) - self.hidden_tokens
         has_stopped = self.finish_reason in ("eos", "stop")
-        return has_stopped and (missing == 1 or (missing > 1 and self._dialect.counts_eos))
+        return has_stopped and (missing == 1 or (missing > 1 and self.dialect.counts_eos))
 
     def _endless(self) -> StreamError:
         limit = self.request.spec.max_tokens
@@ -315,7 +337,7 @@ class Stream:
     def _explain_end(self) -> str:
         reply = self.reply
         if reply.status != 200:
-            return self._link.explain(reply)
-        words = self._link.quoted(bytes(self._reader.stray))
+            return explain(reply, self._secrets)
+        words = quoted(bytes(self._reader.stray), self._secrets)
         parts = ("The stream ended with no finish reason.", reply.problem)
         return " ".join(filter(None, [*parts, words and f"The server also sent: {words}."]))

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from decodescope.backends.server.bodies import write_request
+from decodescope.backends.server.bodies import write_again, write_request
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.link import messages
-from decodescope.backends.server.link.link import MAX_REPLY_BYTES, Link, Reply
+from decodescope.backends.server.link.link import MAX_REPLY_BYTES, Link
 from decodescope.backends.server.link.messages import END, SENT, Call, NextTurn
+from decodescope.backends.server.link.replies import Reply
 from decodescope.backends.server.stream import Delivery, Stream
 from decodescope.spec.groups.prompts import Turn, why_no_next_turn
 
@@ -86,12 +87,16 @@ class Streams:
                 call.due_ms = arrivals[number or 0]
         concurrency = arrivals if isinstance(arrivals, int) else None
         with closing(link.stream(self._calls, concurrency, stop, poll)) as batches:
+            update = Update(0, None, [], [], [])
             for batch in batches:
-                update = Update(batch.now_ms, batch.lag_ms, [], [], [])
+                update = update._replace(now_ms=batch.now_ms, lag_ms=batch.lag_ms)
                 for event in batch.events:
                     self._take(event, update, deliver)
-                self._give_up(batch.now_ms, update)
-                yield update
+                # Between two ticks only the next turns are sent, so that saving does not delay them.
+                if batch.lag_ms is not None:
+                    self._give_up(batch.now_ms, update)
+                    yield update
+                    update = Update(0, None, [], [], [])
 
     def _take(
         self, event: messages.Event, update: Update, deliver: Callable[[Delivery], None]
@@ -105,7 +110,9 @@ class Streams:
                 return
             if call in self._cancelled:
                 return
-            stream = Stream(number, self._requests[number], self._dialect, self._link, deliver)
+            stream = Stream(
+                number, self._requests[number], self._dialect, self._link.address.redactor, deliver
+            )
             self._open[call] = stream
             sent = self._later_calls.pop(call, None) or self._calls[call]
             stream.body = sent.request.partition(b"\r\n\r\n")[2]
@@ -123,7 +130,13 @@ class Streams:
             self._link.continue_with(NextTurn(call, -1, None))
             while self._is_continued(number):
                 number += 1
-                unsent = Stream(number, self._requests[number], self._dialect, self._link, _ignore)
+                unsent = Stream(
+                    number,
+                    self._requests[number],
+                    self._dialect,
+                    self._link.address.redactor,
+                    _ignore,
+                )
                 unsent.close(stream.ended_ms, problem)
                 update.ended.append(unsent)
             return
@@ -156,11 +169,18 @@ class Streams:
 
     def _call(self, number: int) -> Call:
         request = self._requests[number]
-        http = self._http(*write_request(self._dialect, request))
+        if request.prompt.recorded:
+            http = self._link.address.request(*write_again(self._dialect, request))
+        else:
+            http = self._http(*write_request(self._dialect, request))
         bytes_each = _BYTES_A_TOKEN + _BYTES_A_LOGPROB * request.top_logprobs
         # Some servers repeat the prompt at the end.
         max_bytes = MAX_REPLY_BYTES + 4 * len(http) + bytes_each * request.spec.max_tokens
-        return Call(http, max_bytes, is_continued=self._is_continued(number))
+        back = (
+            request.prompt.turns_back if request.prompt.recorded and not request.top_logprobs else 0
+        )
+        after = number - back if 0 < back <= number else None
+        return Call(http, max_bytes, is_continued=self._is_continued(number), after=after)
 
     def _http(self, path: str, body: object) -> bytes:
         return self._link.address.request(path, msgspec.json.encode(body))

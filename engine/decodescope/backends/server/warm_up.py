@@ -68,6 +68,8 @@ def _lasting(dialect: Dialect, requests: list[Request]) -> dict[object, Request]
 
 def _grammar_of(request: Request) -> object:
     spec = request.spec
+    if request.prompt.recorded:
+        return None
     if spec.grammar:
         return spec.grammar.text
     return (spec.tool_choice, str(spec.tools)) if spec.tool_choice and spec.tools else None

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from decodescope.grammar.tools import AUTO, REQUIRED, as_openai_tool
+from decodescope.protocols.known import protocol_at
 from decodescope.spec.declaration import (
     LOCAL_ONLY,
     Changes,
@@ -22,10 +23,17 @@ MAX_PROMPTS = 100_000
 PROMPT_KEYS = frozenset(("prompt", "prompts", "prefix", "suffix"))
 # For a run whose single prompt gives way to a set.
 NO_SINGLE_PROMPT: Changes = {"prompt": "", "prefix": None, "suffix": None}
+NOT_SENT = "It was not sent"
 _WORDS = {"true": "true", "false": "false", "none": "null", "null": "null"}
 FimOrder = Literal["PSM", "SPM", "PS", "SP", "joined"]
 Stops = tuple[Annotated[str, Field(min_length=1)], ...]
 TokenIds = tuple[Annotated[int, Field(ge=0, lt=2**31)], ...]
+
+
+def _of_a_protocol(route: str) -> str:
+    if not protocol_at(route):
+        raise ValueError("should be the route of a known protocol")
+    return route
 
 
 class Turn(Settings):
@@ -36,6 +44,19 @@ class Turn(Settings):
     tool_call_id: str | None = None
     name: str | None = None
     reasoning_content: UserText | None = None
+
+
+class Recorded(Settings):
+    """How an application sent a request, so that it can be sent so again."""
+
+    # A session is a file from anyone, so this can lead nowhere but to a protocol's route.
+    route: Annotated[str, Field(pattern=r"^(/[\w-][\w.:-]*)+$"), AfterValidator(_of_a_protocol)]
+    is_streamed: bool = True
+    # How many requests earlier the turn before it is, if it has one.
+    turns_back: int = Field(default=0, ge=0)
+    body: str = ""
+    # The session's. The body keeps its own unless the run names another.
+    model: str = ""
 
 
 class Prompt(Settings):
@@ -62,6 +83,7 @@ class Prompt(Settings):
     timestamp_ms: float | None = None
     # Why that trace cannot be replayed. It matters only to a run that would replay it.
     timestamp_problem: str = Field(default="", exclude=True)
+    recorded: Recorded | None = None
     # Those that it has in place of the run's, by their dotted keys.
     settings: Changes = Field(default_factory=dict)
     # The columns of its file that had no use, each named by the first prompt that has it.
@@ -73,6 +95,10 @@ class Prompt(Settings):
     def title(self, request: int) -> str:
         """To begin a sentence with."""
         return f"The prompt of request {request}" + (f" ({self.place})" if self.place else "")
+
+    @property
+    def turns_back(self) -> int:
+        return self.recorded.turns_back if self.recorded else int(self.follows)
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -88,9 +114,9 @@ class Prompt(Settings):
 def why_no_next_turn(has_failed: bool, calls_a_tool: bool = False) -> str:
     """The problem of each later turn, after a turn that ended so. Empty if they can go on."""
     if has_failed:
-        return "It was not sent, since an earlier turn of its conversation failed."
+        return f"{NOT_SENT}, since an earlier turn of its conversation failed."
     if calls_a_tool:
-        return "It was not sent, since an earlier turn called a tool, whose result is not known."
+        return f"{NOT_SENT}, since an earlier turn called a tool, whose result is not known."
     return ""
 
 
@@ -287,7 +313,8 @@ class PromptSettings(Settings):
         ),
         Requires(
             _has_no_conversation,
-            "cannot apply to conversations, which need the chat template. Leave it out.",
+            "cannot apply to conversations, which need the chat template. Leave it out, or send "
+            "only the first of several turns, with --turns one.",
         ),
     ] = False
     prefix: Annotated[

@@ -16,7 +16,7 @@ from decodescope.stacks.facts import StackName
 # They decide how an answer is delivered or cached, which a run settles for itself.
 _OF_DELIVERY = re.compile(
     r"""
-    stream(_options)?|include|user|metadata|store|safety_identifier|prompt_cache_\w+
+    stream(_options)?|include|built_in_tools|user|metadata|store|safety_identifier|prompt_cache_\w+
     |(top_|prompt_)?logprobs|n_probs|post_sampling_probs|return_\w+|timings_per_token|verbose
     |cache_(prompt|salt)|id_slot|slot_id|request_id|response_fields
     """,
@@ -30,13 +30,13 @@ FOR_THE_SERVER = re.compile(
     |num_(ctx|keep|batch|gqa|gpu|thread)|main_gpu|low_vram|use_(mmap|mlock)|numa
     |f16_kv|vocab_only|logits_all|penalize_(newline|nl)|truncate|shift|backend_sampling
     |(skip|spaces_between)_special_tokens|guided_decoding_backend|speculative\.\w+
-    |dynatemp_exponent|adaptive_decay|length_penalty|early_stopping
+    |dynatemp_exponent|adaptive_decay|length_penalty|early_stopping|parallel_tool_calls
     """,
     re.VERBOSE,
 )
 # Each with the value at which it changes nothing.
 _UNSUPPORTED: dict[str, float] = {
-    **dict.fromkeys(("n", "n_cmpl", "best_of", "add_generation_prompt", "parallel_tool_calls"), 1),
+    **dict.fromkeys(("n", "n_cmpl", "best_of", "add_generation_prompt"), 1),
     **dict.fromkeys(("echo", "min_keep", "n_indent", "include_stop_str_in_output"), 0),
     **dict.fromkeys(("grammar_lazy", "continue_final_message"), 0),
     "t_max_predict_ms": -1,

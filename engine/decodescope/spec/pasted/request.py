@@ -8,7 +8,7 @@ from typing import Any
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, expand_home, read_text
 from decodescope.grammar.sources.documents import without_repeats
-from decodescope.protocols.known import protocol_of
+from decodescope.protocols.known import PROTOCOLS, protocol_of
 from decodescope.spec.declaration import Changes, validated
 from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.groups.written import WrittenField
@@ -90,6 +90,8 @@ def read_curl(words: list[Word], folder: Path) -> PastedSetup:
 def read_request(body: dict[str, Any], url: str = "") -> PastedSetup:
     # A line of a batch file names its route.
     url = url or str(Row(body).take("url") or "")
+    if not url and request_in(body).keys() & {"input", "messages", "prompt"} == {"input"}:
+        url = PROTOCOLS["responses"].usual_route
     row = Row(in_common_form(body, url))
     row.used.update(("url", "custom_id"))
     stack = _stack_of(url, [*body, *row.cells])
@@ -102,7 +104,7 @@ def read_request(body: dict[str, Any], url: str = "") -> PastedSetup:
     if "stop" in row.cells:
         row.used.add("stop")
         settings["stop"] = row.cells["stop"] or ()
-    arguments = _template_arguments(row)
+    arguments = template_arguments(row)
     own, unused = take_fields(row, stack)
     if arguments and isinstance(others := own.get("template_args", {}), dict):
         own["template_args"] = arguments | others
@@ -176,8 +178,10 @@ def _conversation(messages: Any, row: Row) -> Changes:
     return {key: turn.content for key, turn in zip(keys, prompt.messages, strict=True)}
 
 
-def _template_arguments(row: Row) -> dict[str, Any]:
-    thinking = row.take("think", "reasoning_effort")
-    if thinking is None:
-        return {}
-    return {"enable_thinking" if isinstance(thinking, bool) else "reasoning_effort": thinking}
+def template_arguments(row: Row) -> dict[str, Any]:
+    switches = (row.take("think"), row.take("reasoning_effort"))
+    return {
+        "enable_thinking" if isinstance(value, bool) else "reasoning_effort": value
+        for value in switches
+        if value is not None
+    }

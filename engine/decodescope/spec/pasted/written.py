@@ -20,16 +20,20 @@ _KEYS = {name: key for key, names in NUMBERS.items() for name in names} | {
     **{name: name for name in ("tool_choice", "stop", "system", "tools")},
     "stop_sequences": "stop",
     **dict.fromkeys(("think", "thinking", "reasoning", "reasoning_effort"), "template_args"),
-    "chat_template_kwargs": "template_args",
+    **dict.fromkeys(("chat_template_kwargs", "effort"), "template_args"),
 }
 _GRAMMAR_FIELDS = (*SCHEMA_KEYS, *GRAMMAR_KEYS, "regex")
 # An SDK merges this into the body, so a text that has it shows a call's arguments.
 _MERGED = "extra_body"
+# In Messages, it holds both the grammar and a template's argument.
+_CONFIG = "output_config"
 
 
 def written_fields(body: dict[str, Any], prefix: str = "") -> Iterator[WrittenField]:
     """Their meanings are not known until the run's settings are."""
     for name, value in body.items():
+        if name == _CONFIG and isinstance(value, dict) and "effort" in value:
+            yield WrittenField(path=f"{name}.effort", value=value["effort"], key="template_args")
         if name in ENVELOPES and isinstance(value, dict):
             # A line of a log or of a batch file holds the whole request in one of these.
             holds_all = name == _MERGED or value.keys() & {"messages", "prompt", "input"}
@@ -55,6 +59,11 @@ def with_fields(body: dict[str, Any], fields: Iterable[WrittenField]) -> dict[st
 def names_of(key: str) -> Sequence[str]:
     """The fields that give a setting, on any server."""
     return _GRAMMAR_FIELDS if key == GRAMMAR_KEY else [name for name in _KEYS if _KEYS[name] == key]
+
+
+def other_names_of(field: str) -> Sequence[str]:
+    """Those of the setting that this field gives."""
+    return names_of(GRAMMAR_KEY if field in _GRAMMAR_FIELDS else _KEYS.get(field, NO_KEY))
 
 
 def meaning_in(spec: RunSpec, key: str) -> Any:
@@ -105,5 +114,5 @@ def _name_of(path: str) -> str:
 def _split(path: str) -> tuple[list[str], str]:
     """Its envelopes and its name, which may have a dot of its own, as `speculative.n_max` has."""
     *outer, _ = parts = path.split(".")
-    envelopes = list(takewhile(ENVELOPES.__contains__, outer))
+    envelopes = list(takewhile((*ENVELOPES, _CONFIG).__contains__, outer))
     return envelopes, ".".join(parts[len(envelopes) :])

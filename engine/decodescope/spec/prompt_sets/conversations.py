@@ -25,7 +25,7 @@ def read_conversation(messages: Any, row: Row) -> dict[str, Any]:
     """A prompt's `messages`, and its `reference` if it ends with the answer that it expects."""
     if not isinstance(messages, list) or not all(isinstance(one, dict) for one in messages):
         raise RowError("should have a list of messages, each with a role and a content.")
-    turns = [_turn(message, row) for message in without_blocks(messages)]
+    turns = [read_turn(message, row) for message in without_blocks(messages)]
     if not any(turn["role"] == "user" and turn["content"].strip() for turn in turns):
         roles = list(dict.fromkeys(turn["role"] for turn in turns))
         problem = "has no text in a message whose role is user."
@@ -63,7 +63,7 @@ def text_of(content: Any) -> str:
     return "\n".join(texts)
 
 
-def _turn(fields: dict[str, Any], row: Row) -> dict[str, Any]:
+def read_turn(fields: dict[str, Any], row: Row) -> dict[str, Any]:
     message = Row(fields)
     role = message.take("role", "from")
     if not isinstance(role, str):

@@ -188,10 +188,12 @@ def _plan(
 
 
 def _needed(spec: RunSpec) -> int:
-    """How many requests carry its load: two batches, or all that arrive in the first minute."""
+    """How many requests carry its load: two batches of conversations, or the first minute's."""
     if spec.is_open_loop:
         return bisect(_conversation_starts(spec), _LONGEST_ARRIVALS_MS)
-    return 2 * max(spec.batch_size or 1, spec.concurrency or 1)
+    wanted = max(MIN_REQUESTS, 2 * (spec.batch_size or 1), 2 * (spec.concurrency or 1))
+    firsts = [number for number, prompt in enumerate(spec.prompts) if not prompt.follows]
+    return firsts[wanted] if wanted < len(firsts) else max(wanted, len(spec.prompts))
 
 
 def _conversation_starts(spec: RunSpec) -> list[float]:
@@ -252,7 +254,7 @@ def _trial(spec: RunSpec, forced: dict[int, Prompt], count: int) -> RunSpec:
     if spec.is_open_loop:
         # As timestamps, so that they stay the same with fewer requests, and under another seed.
         prompts = with_timestamps(prompts, _conversation_starts(spec)[:count])
-        changes |= {"rate": None, "replay": True, "batch_size": spec.batch_size}
+        changes |= {"rate": None, "replay": True, "speed": 1, "batch_size": spec.batch_size}
     if spec.prompts or spec.is_open_loop:
         changes["prompts"] = prompts
     if spec.grammar:

@@ -249,7 +249,12 @@ def length_shift(base: Session, other: Session) -> LengthShift | None:
 @cached
 def _prompts_as_given(session: Session) -> bytes:
     spec = session.whole_spec()
-    bare = [prompt.model_copy(update={"settings": {}}) for prompt in spec.prompts]
+    # Two recordings of the same application differ in these.
+    untimed = {"recorded": None, "timestamp_ms": None}
+    bare = [
+        prompt.model_copy(update={"settings": {}} | (untimed if prompt.recorded else {}))
+        for prompt in spec.prompts
+    ]
     return (
         with_values(spec, {"prompts": tuple(bare)})
         .model_dump_json(include=PROMPT_FIELDS - {"turns"})

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from decodescope.errors import DecodescopeError
 from decodescope.formatting import format_duration
 from decodescope.studies.load_sweep.points import has_reached_capacity, highest_throughput
 from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, LoadPoint
@@ -16,6 +17,7 @@ _MIN_REQUESTS_AT_A_RATE = 8
 _RATES_SHARE, _CONCURRENCY_SHARE = 0.2, 0.04
 # The most that one request at a time may take of it.
 _ALONE_SHARE = 0.25
+_CONVERSATIONS_A_LOAD, _LOADS_A_SEARCH = 2.5, 5
 _REQUESTS_TO_REFINE = 20
 _BISECTIONS = 5
 # Shares of the capacity, in the order in which they matter if there is no time for all.
@@ -55,6 +57,7 @@ class Loads:
     def given(self, asked: LoadSpec) -> Iterator[Load]:
         """The lightest first, so that no backlog is left over for a lighter one."""
         loads = sorted({*asked.rates, *asked.concurrencies})
+        self._check_time(asked.time_limit, _CONVERSATIONS_A_LOAD * len(loads))
         for index, load in enumerate(loads):
             seconds = self._left() / (len(loads) - index)
             if asked.rates:
@@ -63,6 +66,7 @@ class Loads:
                 yield self._at_concurrency(int(load), seconds)._replace(seconds=seconds)
 
     def search(self, time_limit: float, has_limits: bool, max_concurrency: int) -> Iterator[Load]:
+        self._check_time(time_limit, _CONVERSATIONS_A_LOAD * _LOADS_A_SEARCH)
         yield from self._capacity(time_limit, max_concurrency)
         yield from self._up_to_the_errors(time_limit)
         if not (capacity := highest_throughput(self._points)):
@@ -83,6 +87,14 @@ class Loads:
             self.notes.append(
                 f"Raise the time limit to about {float(f'{seconds:.2g}'):,.0f} s, or ask for fewer "
                 f"tokens: one request alone took {format_duration(alone)}."
+            )
+
+    def _check_time(self, time_limit: float, conversations: float) -> None:
+        """A load that ends sooner has seen only the burst of first turns."""
+        if time_limit < (needed := conversations * self._turns * self._pause):
+            raise DecodescopeError(
+                f"With this think time, the sweep needs at least {math.ceil(needed):,} s. Raise "
+                "the time limit, or shorten the think time."
             )
 
     def _capacity(self, time_limit: float, max_concurrency: int) -> Iterator[Load]:

@@ -26,6 +26,7 @@ from decodescope.analysis.requests.responses import response_column
 from decodescope.analysis.requests.slo import is_past_the_limit, is_surely_past_the_limit
 from decodescope.analysis.statistics import Times, share_interval, spread
 from decodescope.session.session import Session
+from decodescope.spec.groups.prompts import NOT_SENT
 from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, Interval, LoadPoint
 
 # The share of an open loop's time that is its warm-up, and the most that is its drain.
@@ -81,12 +82,11 @@ def measure_point(session: Session) -> LoadPoint:
     prompts = session.requests["prompt_length"]
     outputs = _mean(output_lengths(session)[well & is_counted(session)])
     results = session.tables["results"]
+    problems = results["problem"][results["finish_reason"] == b"error"]
     # A turn that was given up with its conversation is no error of the server's.
-    parents = session.requests["parent"]
-    is_abandoned = (parents >= 0) & failed[parents]
-    problems = results["problem"][(failed & ~is_abandoned)[results["request"]]]
+    problems = problems[~np.char.startswith(problems, NOT_SENT.encode())]
     # Conversations offer their full rate only once as many end as begin.
-    is_as_named = spec.rate and (is_steady or (parents < 0).all())
+    is_as_named = spec.rate and (is_steady or not session.requests["follows"].any())
     return LoadPoint(
         started=session.info.started,
         offered_rate=None if spec.concurrency else spec.rate if is_as_named else _rate_of(arrivals),
@@ -114,21 +114,23 @@ def measure_point(session: Session) -> LoadPoint:
 
 def _closed_loop(session: Session) -> _Steady:
     """The warm-up is the first wave of requests, and the drain begins as the last one opens."""
-    (arrivals, ends, _), well = lifetimes(session), ended_well(session)
+    (arrivals, ends, until_ms), well = lifetimes(session), ended_well(session)
     has_arrived, concurrency = ~np.isnan(arrivals), session.info.spec.concurrency or 1
     if not well.any():
         return _nothing_served(session, has_arrived)
-    first_wave = np.flatnonzero(session.requests["parent"] < 0)[:concurrency]
+    first_wave = np.flatnonzero(session.requests["follows"] == 0)[:concurrency]
     is_later = has_arrived & ~np.isin(np.arange(len(arrivals)), first_wave)
     start_ms = ends[first_wave].max()
-    has_all_begun = has_arrived[session.requests["parent"] < 0].all()
+    has_all_begun = has_arrived[session.requests["follows"] == 0].all()
     last_ms = last_opening_ms(session) if has_all_begun else np.nanmax(arrivals)
     # In a run that was cut off, it ends where the first unfinished request began.
     end_ms = min(last_ms, arrivals[has_arrived & np.isnan(ends)].min(initial=np.inf))
     end_ms = np.nanmax(ends) if concurrency == 1 else end_ms
     typical_ms = np.median((ends - arrivals)[well])
     if not end_ms - start_ms > typical_ms / 2:
-        return _Steady(has_arrived, float(1000 * well.sum() / np.nanmax(ends)), False)
+        # Users who were still thinking at the end have taken that time too.
+        whole_ms = until_ms if session.info.spec.think_time else np.nanmax(ends)
+        return _Steady(has_arrived, float(1000 * well.sum() / whole_ms), False)
     # A request counts for the part of its life that lies in the window, so waves do not matter.
     inside = (ends.clip(start_ms, end_ms) - arrivals.clip(start_ms, end_ms))[well]
     served = (inside / (ends - arrivals)[well]).sum()
@@ -144,7 +146,7 @@ def _open_loop(session: Session) -> _Steady:
     if not well.any():
         return _nothing_served(session, has_arrived)
     last_ms, typical_ms = last_opening_ms(session), np.median((ends - arrivals)[well])
-    edge_ms, later = _EDGE_SHARE * last_ms, np.count_nonzero(session.requests["parent"] >= 0)
+    edge_ms, later = _EDGE_SHARE * last_ms, np.count_nonzero(session.requests["follows"])
     # From a conversation's first turn to its last.
     span_ms = later / (len(arrivals) - later) * (typical_ms + 1000 * session.info.spec.think_time)
     warm_up_ms = max(edge_ms, span_ms)

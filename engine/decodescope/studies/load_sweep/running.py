@@ -108,6 +108,8 @@ class _Sweep:
                 sorted(self._prompts, key=lambda prompt: prompt.timestamp_ms or 0)
             )
             self._is_trace = self._prompts[-1].timestamp_ms != self._prompts[0].timestamp_ms
+        if spec.speed != 1 and (asked.rates or asked.concurrencies):
+            raise DecodescopeError("Both a speed and loads were given. Keep one.")
         self._is_search = not (asked.rates or asked.concurrencies or self._is_trace)
 
     def run(self) -> LoadResult | None:
@@ -138,7 +140,10 @@ class _Sweep:
                 f"No request has succeeded at the last {_BARREN_LOADS} loads. {last.first_error}"
             )
         spec = self._spec_at(Load(1, math.inf, concurrency=1))
-        spec = with_values(spec, {"prompts": (Prompt(text="Hi"),) * _PROBES, "max_tokens": 1})
+        # A recorded request may name a model that the server does not list.
+        probe = self._prompts[0] if self._prompts[0].recorded else Prompt(text="Hi")
+        probe = probe.model_copy(update={"settings": probe.settings | {"max_tokens": 1}})
+        spec = with_values(spec, {"prompts": (probe,) * _PROBES})
         deadline, path = _Deadline(self._stop), self._folder / _RUNNING
         # A slow server may still be on a request that it was told to drop.
         longest_ms = max(point.total_p50_ms or 0 for point in self._points)
@@ -169,7 +174,8 @@ class _Sweep:
         if self._asked.rates or self._asked.concurrencies:
             return self._loads.given(self._asked)
         stamps = np.array([prompt.timestamp_ms for prompt in self._prompts], float)
-        count = int(np.count_nonzero(stamps - stamps[0] <= 900 * self._asked.time_limit))
+        fitting_ms = 900 * self._asked.time_limit * self._spec.speed
+        count = int(np.count_nonzero(stamps - stamps[0] <= fitting_ms))
         self._notes.append(
             f"The file's timestamps were read as spanning {format_duration(np.ptp(stamps))}, and "
             f"{count:,} of its {len(stamps):,} requests fitted the time limit. To give their unit, "

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, cast
+from copy import copy
+from typing import Any, ClassVar, NamedTuple, cast
 
 import msgspec
 
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.dialects.stage_fields import openai_biases, stages_on
 from decodescope.backends.server.link.address import Address
-from decodescope.backends.server.link.link import Reply
+from decodescope.backends.server.link.replies import Reply
 from decodescope.errors import DecodescopeError
 from decodescope.grammar.formats import GRAMMAR_FORMATS, GrammarFormat
 from decodescope.grammar.tools import AUTO, REQUIRED
 from decodescope.protocols.chat import schema_format
-from decodescope.protocols.chunk import Chunk
-from decodescope.protocols.known import PROTOCOLS
+from decodescope.protocols.chunk import Chunk, Count
+from decodescope.protocols.known import PROTOCOLS, protocol_at
 from decodescope.protocols.protocol import Body, Protocol
 from decodescope.sampling.samplers import SAMPLER_STAGES
 from decodescope.sampling.stages import OFF, STAGES
@@ -52,11 +53,23 @@ class ListedModel(msgspec.Struct):
     status: Any = None
 
 
+class Tokens(msgspec.Struct):
+    tokens: list[Count]
+
+
+class Rendering(NamedTuple):
+    """A prompt as the model gets it."""
+
+    text: str
+    # Empty where the server does not tell them.
+    ids: Sequence[int] = ()
+
+
 class Dialect:
     """A server of no known kind, and the base of the known ones. It holds only facts.
 
     1. Its attributes say what the server can do.
-    2. `read_facts`, `loader`, `start_cold` and `cache_clearer` use the server's other routes.
+    2. `read_facts`, `render`, `loader`, `start_cold` and `cache_clearer` use its other routes.
     3. `own_fields` and its neighbours give the fields that it has beyond the standard, in the
        protocols' common form. `bodies.py` makes a request of them.
     4. `add_figures` reads what it adds to a reply.
@@ -103,16 +116,7 @@ class Dialect:
         self.address, self.model = address, model
         # The family of routes that chats go to.
         self.api = self._choose_api(spec)
-        # The only fields that those read, if they lack some of the server's own.
-        self.limited_to = self._limits()
-        if self.limited_to:
-            fields = self.limited_to.others
-            self.counts_as_it_goes = False
-            self.seeds_for_free &= "seed" in fields
-            self.has_min_tokens &= "min_tokens" in fields
-            self.has_ignore_eos &= "ignore_eos" in fields
-            if self.shortest_cached is None and fields.isdisjoint(("cache_salt", "cache_prompt")):
-                self.shortest_cached = _BARELY_A_BLOCK
+        self._keep_to_its_limits()
         self.info = ServerInfo(
             kind=self.kind, title=self.title, url=address.url, logprobs=self.logprobs
         )
@@ -125,6 +129,27 @@ class Dialect:
             context_length=model.max_model_len,
             eos_ids=(),
         )
+
+    def speaking(self, protocol: Protocol) -> "Dialect":
+        """The same, for requests in that protocol. This one must be on the server's main routes."""
+        other = copy(self)
+        other.api = (
+            "openai" if protocol.name in ("chat", "completions") else cast(Api, protocol.name)
+        )
+        other._keep_to_its_limits()
+        return other
+
+    def _keep_to_its_limits(self) -> None:
+        # The only fields that those read, if they lack some of the server's own.
+        self.limited_to = self._limits()
+        if self.limited_to:
+            fields = self.limited_to.others
+            self.counts_as_it_goes = False
+            self.seeds_for_free &= "seed" in fields
+            self.has_min_tokens &= "min_tokens" in fields
+            self.has_ignore_eos &= "ignore_eos" in fields
+            if self.shortest_cached is None and fields.isdisjoint(("cache_salt", "cache_prompt")):
+                self.shortest_cached = _BARELY_A_BLOCK
 
     def _choose_api(self, spec: RunSpec) -> Api:
         return spec.protocol if spec.protocol in ("responses", "messages") else "openai"
@@ -152,6 +177,13 @@ class Dialect:
 
     def read_facts(self, ask: Ask) -> None:
         """Adds what the server's other routes tell to `info` and `model_info`."""
+
+    def render(self, ask: Ask, protocol: Protocol, body: Body) -> Rendering | None:
+        """Has the server apply its chat template, without running the model.
+
+        `body` is in that protocol, which is Chat Completions or one of the server's own.
+        """
+        return None
 
     def metrics_route(self) -> str:
         return f"{self.address.root}/metrics"
@@ -209,6 +241,8 @@ class Dialect:
         return self.api
 
     def protocol_of(self, request: Request) -> Protocol:
+        if (recorded := request.prompt.recorded) and (its_own := protocol_at(recorded.route)):
+            return its_own
         if (api := self.api_of(request)) == "openai":
             return PROTOCOLS["chat" if request.is_chat else "completions"]
         return PROTOCOLS[api]

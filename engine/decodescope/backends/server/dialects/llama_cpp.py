@@ -12,6 +12,8 @@ from decodescope.backends.server.dialects.dialect import (
     Ask,
     Dialect,
     ListedModel,
+    Rendering,
+    Tokens,
 )
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.dialects.stage_fields import (
@@ -25,6 +27,7 @@ from decodescope.protocols.chunk import (
     Duration,
     decoded,
 )
+from decodescope.protocols.protocol import Body, Protocol
 from decodescope.sampling.samplers import ORDERS
 from decodescope.sampling.stages import STAGES
 from decodescope.spec.run_spec import RunSpec
@@ -123,6 +126,17 @@ class LlamaServer(Dialect):
             context_length=defaults.n_ctx,
             recommended=defaults.params,
         )
+
+    def render(self, ask: Ask, protocol: Protocol, body: Body) -> Rendering | None:
+        model, text = {"model": self.model.id}, body.get("prompt")
+        if "messages" in body:
+            rendered = ask(self._route("apply-template", autoload="false"), body | model)
+            text = (rendered.parsed(dict[str, Any]) or {}).get("prompt")
+        if not isinstance(text, str):
+            return None
+        content = {"content": text, "add_special": True, "parse_special": True}
+        tokens = ask(self._route("tokenize", autoload="false"), content | model).parsed(Tokens)
+        return Rendering(text, tokens.tokens if tokens else ())
 
     def caveats(self, request: Request) -> list[str]:
         if request.spec.tools and self._props.chat_template_caps.get("supports_tools") is False:

@@ -15,13 +15,14 @@ from decodescope.backends.server.dialects.dialect import (
     Ask,
     Dialect,
     ListedModel,
+    Rendering,
 )
 from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.dialects.stage_fields import llama_cpp_fields
 from decodescope.protocols.chunk import (
     Chunk,
 )
-from decodescope.protocols.protocol import Body
+from decodescope.protocols.protocol import Body, Protocol
 from decodescope.sampling.samplers import ORDERS
 from decodescope.spec.groups.written import NO_KEY
 from decodescope.spec.pasted.written import still_as_written, with_fields
@@ -30,6 +31,8 @@ from decodescope.stacks.facts import OLLAMAS_ROUTE_DEFAULTS, STACKS
 from decodescope.stacks.request_fields import OLLAMAS_THINKING_SWITCHES, Api, Reads
 
 _FIRST_WITHOUT_A_PENALTY = [0, 30]
+# An earlier one would answer the request instead.
+_FIRST_THAT_RENDERS = [0, 13]
 _UNLOAD_SECONDS = 10
 
 
@@ -37,6 +40,14 @@ class _Shown(msgspec.Struct):
     parameters: str = ""
     details: dict[str, Any] = {}
     model_info: dict[str, Any] = {}
+
+
+class _Debug(msgspec.Struct):
+    rendered_template: str
+
+
+class _Rendered(msgspec.Struct):
+    debug: _Debug = msgspec.field(name="_debug_info")
 
 
 class _Loaded(msgspec.Struct):
@@ -78,8 +89,7 @@ class Ollama(Dialect):
 
     def _defaults(self, of_the_model: dict[str, Any]) -> dict[str, Any]:
         defaults = dict(STACKS["ollama"].defaults)
-        release = [int(part) for part in re.findall(r"\d+", self.info.version or "")[:2]]
-        if release >= _FIRST_WITHOUT_A_PENALTY:
+        if self._release >= _FIRST_WITHOUT_A_PENALTY:
             del defaults["repetition_penalty"]
         return defaults | of_the_model | OLLAMAS_ROUTE_DEFAULTS.get(self.api, {})
 
@@ -93,6 +103,21 @@ class Ollama(Dialect):
                 return True
             time.sleep(0.1)
         return False
+
+    def render(self, ask: Ask, protocol: Protocol, body: Body) -> Rendering | None:
+        """Only while the model is loaded, since asking would load it."""
+        loaded = ask(f"{self.address.root}/api/ps").parsed(_Loaded)
+        is_loaded = loaded and any(model.get("name") == self.model.id for model in loaded.models)
+        if not is_loaded or self._release < _FIRST_THAT_RENDERS or protocol.name == "completions":
+            return None
+        route = protocol.route_of(body)
+        only_render = {"_debug_render_only": True, "stream": False}
+        answer = ask(self.address.root + route, body | only_render).parsed(_Rendered)
+        return answer and Rendering(answer.debug.rendered_template)
+
+    @property
+    def _release(self) -> list[int]:
+        return [int(part) for part in re.findall(r"\d+", self.info.version or "")[:2]]
 
     def loader(self, spec: RunSpec) -> tuple[str, dict[str, Any]]:
         return self.cache_clearer(spec, secrets.token_hex())

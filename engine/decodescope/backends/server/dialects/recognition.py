@@ -76,3 +76,12 @@ def choose_model(server: Recognised, url: str, name: str | None) -> ListedModel:
         f"{url} has no model {excerpt(name, 100)}. It has: {names}. Choose one with --model, or "
         "in Settings."
     )
+
+
+def model_or_any(server: Recognised, name: str) -> ListedModel:
+    """For a request that an application wrote, whose model is the server's to refuse."""
+    for model in server.models:
+        if name.lower() in map(str.lower, server.dialect.names_of(model)):
+            return model
+    answers_to_any = server.dialect is LlamaServer and len(server.models) == 1
+    return server.models[0] if server.models and (answers_to_any or not name) else ListedModel(name)

@@ -27,6 +27,10 @@ class Request:
     history: tuple[Turn, ...] = ()
 
     @property
+    def is_streamed(self) -> bool:
+        return not self.prompt.recorded or self.prompt.recorded.is_streamed
+
+    @property
     def awaits_an_answer(self) -> bool:
         return self.prompt.follows and not self.history
 
@@ -59,9 +63,7 @@ class Request:
 
     @property
     def turns(self) -> list[Turn]:
-        if self.history:
-            return [*self.history, *self.prompt.turns]
-        turns = list(self.prompt.turns)
+        turns = [*self.history, *self.prompt.turns]
         if self.spec.system and turns[0].role != "system":
             turns.insert(0, Turn(role="system", content=self.spec.system))
         if self.unique_prefix:

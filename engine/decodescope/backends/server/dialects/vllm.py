@@ -5,11 +5,17 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from decodescope.backends.server.dialects.dialect import Ask
+from decodescope.backends.server.dialects.dialect import Ask, Rendering, Tokens
 from decodescope.backends.server.dialects.gpu_server import GpuServer, by_position
 from decodescope.backends.server.dialects.request import Request
 from decodescope.protocols.chunk import Chunk, Count, Duration, decoded
+from decodescope.protocols.protocol import Body, Protocol
 from decodescope.sampling.samplers import ORDERS
+
+_OF_A_PROMPT = (
+    *("prompt", "messages", "tools", "chat_template_kwargs", "chat_template"),
+    *("add_generation_prompt", "continue_final_message", "add_special_tokens"),
+)
 
 
 class _Speculation(msgspec.Struct):
@@ -62,6 +68,14 @@ class Vllm(GpuServer):
     def read_facts(self, ask: Ask) -> None:
         answer = ask(f"{self.address.root}/version").parsed(dict[str, str]) or {}
         self.info = self.info.model_copy(update={"version": answer.get("version")})
+
+    def render(self, ask: Ask, protocol: Protocol, body: Body) -> Rendering | None:
+        root, model = self.address.root, {"model": self.model.id}
+        prompt = {name: value for name, value in body.items() if name in _OF_A_PROMPT}
+        if not (tokens := ask(f"{root}/tokenize", prompt | model).parsed(Tokens)):
+            return None
+        text = ask(f"{root}/detokenize", {"tokens": tokens.tokens} | model).parsed(dict[str, Any])
+        return Rendering(str((text or {}).get("prompt", "")), tokens.tokens)
 
     def caveats(self, request: Request) -> list[str]:
         caveat = (

@@ -3,6 +3,8 @@
 import base64
 import os
 import re
+from contextlib import suppress
+from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from decodescope import __version__
@@ -17,7 +19,16 @@ _SAFE = "/%:@!$&'()*+,;=?"
 # Every other value in a query may be a key.
 _PUBLIC_IN_A_QUERY = ("api-version", "model")
 _NAME_OF_A_KEY = re.compile(r"(?i)key|token|secret|auth|sig|pass|code|cred")
+_NO_KEY = re.compile(r"encoding|idempotency")
 _LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{12,}|[A-Za-z]{20,}")
+
+
+class Secrets(NamedTuple):
+    # What may be secret, and what surely is.
+    values: tuple[str, ...]
+    keys: tuple[str, ...]
+    # The one that opens the server's API.
+    api_key: str
 
 
 class Address:
@@ -39,38 +50,65 @@ class Address:
                 "any /, ?, # or @ in a password percent-encoded."
             ) from None
         self.endpoint = Endpoint(host, port, is_tls)
-        self._host = f"[{host}]" if ":" in host else host
-        self._host += f":{port}" if parts.port else ""
+        self.host = f"[{host}]" if ":" in host else host
+        self.host += f":{port}" if parts.port else ""
         path = quote(parts.path.rstrip("/"), _SAFE)
         # A server's own routes are at the root, and OpenAI's are under `api`.
         self.api = _api_in(path)
         self.root = self.api.removesuffix("/v1")
         # The protocol whose route the URL ends in.
         self.protocol = protocol_at(path)
-        self._query = quote(parts.query, _SAFE)
+        self.query = quote(parts.query, _SAFE)
         # Fit to save and to show. It leads to the same routes again.
         is_usual = _api_in(self.root) == self.api
         shown = self.root if is_usual else f"{self.api}/chat/completions"
-        self.url = f"{parts.scheme}://{self._host}{shown}"
+        self.url = f"{parts.scheme}://{self.host}{shown}"
         self._authorization = self._key = ""
-        values, self._secrets = _secrets_in(parts.query)
+        # What the URL itself gives, which an application that used it would send.
+        self.basic_authorization = ""
+        self._values, self._secrets = _secrets_in(parts.query)
         if api_key:
             self._use_key(api_key.strip(), has_password=parts.username is not None)
         elif parts.username is not None:
             user, password = unquote(parts.username), unquote(parts.password or "")
             token = base64.b64encode(f"{user}:{password}".encode()).decode()
-            self._authorization = f"Basic {token}"
+            self._authorization = self.basic_authorization = f"Basic {token}"
             self._secrets += [token, password or user]
-        self.redactor = Redactor(values, self._secrets)
+        self.redactor = Redactor(self._values, self._secrets)
+
+    def path_of(self, route: str) -> str:
+        """Where a route lies that an application would ask of a server with no folders."""
+        return self.api + route[3:] if route.startswith("/v1/") else self.root + route
+
+    def secrets_of(self, query: str, headers: list[tuple[bytes, bytes]]) -> "Secrets":
+        """Those of someone else's request to this address."""
+        values, keys = _secrets_in(query)
+        key = ""
+        for name, value in ((n.decode("latin-1").lower(), v.decode("latin-1")) for n, v in headers):
+            if name == "cookie":
+                values += _secrets_in(value.replace(" ", ""))[0]
+                keys += _secrets_in(value.replace(" ", ""))[1]
+            elif _NAME_OF_A_KEY.search(name) and not _NO_KEY.search(name):
+                scheme, _, secret = value.rpartition(" ")
+                keys.append(secret)
+                if scheme.lower() == "basic":
+                    with suppress(ValueError):
+                        keys.append(base64.b64decode(secret).decode().partition(":")[2])
+                elif name in ("authorization", "x-api-key") and _is_one_word(secret):
+                    key = secret
+        # SDKs insist on a key, so users give a word, which may be in any prompt too.
+        words = [one for one in keys if one.isalpha() and not _LIKE_A_KEY.fullmatch(one)]
+        sure = [one for one in keys if one not in words]
+        return Secrets((*self._values, *values, *words), (*self._secrets, *sure), key)
 
     def request(self, path: str, body: bytes | None = None) -> bytes:
         """A POST if it has a body, and else a GET."""
         protocol = protocol_at(path)
-        if self._query:
-            path += ("&" if "?" in path else "?") + self._query
+        if self.query:
+            path += ("&" if "?" in path else "?") + self.query
         lines = [
             f"{'GET' if body is None else 'POST'} {path} HTTP/1.1",
-            f"Host: {self._host}",
+            f"Host: {self.host}",
             f"User-Agent: decodescope/{__version__}",
             "Accept: */*",
             # A compressor would hold tokens back.

@@ -5,16 +5,53 @@ redirect is followed, so a key goes only to the host that the user named.
 """
 
 import asyncio
+import ssl
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import httptools
 
-from decodescope.backends.server.link.messages import DATA, STATUS, Event
+from decodescope.backends.server.link.messages import DATA, STATUS, Endpoint, Event
 
-# zlib then takes both gzip's header and its own.
-_EITHER_HEADER = 32 + zlib.MAX_WBITS
+_CONNECT_SECONDS = 10
+_tls_context = cache(ssl.create_default_context)
+
+
+async def connect(endpoint: Endpoint, protocol: asyncio.Protocol) -> asyncio.Transport:
+    async with asyncio.timeout(_CONNECT_SECONDS):
+        transport, _ = await asyncio.get_running_loop().create_connection(
+            lambda: protocol,
+            endpoint.host,
+            endpoint.port,
+            ssl=_tls_context() if endpoint.is_tls else None,
+        )
+    return transport
+
+
+def why_not_connected(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return f"Cannot connect: no answer within {_CONNECT_SECONDS} s."
+    return f"Cannot connect: {str(error.strerror or error).rstrip('.') or 'it was closed'}."
+
+
+class Inflater:
+    """For gzip and deflate, in which each chunk may have been compressed by itself."""
+
+    ENCODINGS = (b"gzip", b"x-gzip", b"deflate")
+    # zlib then takes both gzip's header and its own.
+    _EITHER_HEADER = 32 + zlib.MAX_WBITS
+
+    def __init__(self) -> None:
+        self._zlib = zlib.decompressobj(self._EITHER_HEADER)
+
+    def inflate(self, data: bytes, max_bytes: int) -> Iterator[bytes]:
+        while data:
+            yield self._zlib.decompress(data, max_bytes)
+            data = self._zlib.unused_data
+            if self._zlib.eof:
+                self._zlib = zlib.decompressobj(self._EITHER_HEADER)
 
 
 class Exchange(asyncio.Protocol):
@@ -26,7 +63,7 @@ class Exchange(asyncio.Protocol):
         self._call, self._max_bytes, self._clock, self._log = call, max_bytes, clock, log
         self._parser: Any = httptools.HttpResponseParser(self)
         self._byte_count, self._arrived_ms = 0, 0.0
-        self._inflater: Any = None
+        self._inflater: Inflater | None = None
         # What went wrong, or "".
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
@@ -48,8 +85,8 @@ class Exchange(asyncio.Protocol):
         """We ask for no compression, but some proxies compress all the same."""
         if name.lower() != b"content-encoding" or value.lower() == b"identity":
             return
-        if value.lower() in (b"gzip", b"x-gzip", b"deflate"):
-            self._inflater = zlib.decompressobj(_EITHER_HEADER)
+        if value.lower() in Inflater.ENCODINGS:
+            self._inflater = Inflater()
         else:
             self._end("The server compressed its answer, and not with gzip. Turn that off.")
 
@@ -60,15 +97,10 @@ class Exchange(asyncio.Protocol):
         if not self._inflater:
             self._log((self._call, self._arrived_ms, DATA, body))
             return
-        while body:
-            plain = self._inflater.decompress(body, self._max_bytes)
+        for plain in self._inflater.inflate(body, self._max_bytes):
             if not self._has_room_for(plain):
                 return
             self._log((self._call, self._arrived_ms, DATA, plain))
-            # Each chunk may have been compressed by itself.
-            body = self._inflater.unused_data
-            if self._inflater.eof:
-                self._inflater = zlib.decompressobj(_EITHER_HEADER)
 
     def on_message_complete(self) -> None:
         # After 100 Continue and the like, the real response is still to come.

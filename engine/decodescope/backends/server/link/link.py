@@ -1,11 +1,8 @@
 """The client's side of the stamping process."""
 
 import subprocess
-import sys
 from collections.abc import Generator
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from http import HTTPStatus
+from contextlib import closing
 from threading import Event
 from typing import Any
 
@@ -13,42 +10,13 @@ import msgspec
 
 from decodescope.backends.server.link import messages
 from decodescope.backends.server.link.address import Address
-from decodescope.backends.server.link.messages import DATA, END, STATUS, Batch, Call, Cancel, Job
+from decodescope.backends.server.link.helper import end_helper, start_helper, tell
+from decodescope.backends.server.link.messages import Batch, Call, Cancel, Job
+from decodescope.backends.server.link.replies import Reply, explain
 from decodescope.errors import DecodescopeError, StoppedError
 
-# A stand-alone build has no Python to call, so it calls itself with this.
-STAMPER_OPTION = "--stamper"
 MAX_REPLY_BYTES = 32_000_000
 _REPLY_SECONDS = 15
-_MAX_WORDS = 360
-_HINTS = {
-    401: "It needs a valid key, from --api-key-env or Settings.",
-    **dict.fromkeys((301, 302, 303, 307, 308), "No redirect is followed. Give the final URL."),
-}
-
-
-@dataclass
-class Reply:
-    """A whole response."""
-
-    status: int = 0
-    body: bytearray = field(default_factory=bytearray)
-    # What kept it from arriving.
-    problem: str = ""
-
-    def take(self, kind: int, value: Any) -> None:
-        if kind == STATUS:
-            self.status = value
-        elif kind == DATA:
-            self.body += value
-        elif kind == END:
-            self.problem = value or ("" if self.status else "The server hung up without an answer.")
-
-    def parsed(self, kind: Any) -> Any:
-        """None unless it succeeded, and is JSON of that type."""
-        with suppress(ValueError, RecursionError):
-            return msgspec.json.decode(self.body, type=kind) if self.status == 200 else None
-        return None
 
 
 class Link:
@@ -59,9 +27,7 @@ class Link:
     def close(self) -> None:
         if process := self._process:
             self._process = None
-            process.kill()
-            with suppress(OSError):
-                process.communicate()
+            end_helper(process)
 
     def stream(
         self, calls: list[Call], concurrency: int | None, stop: Event, poll: Call | None = None
@@ -69,7 +35,7 @@ class Link:
         """What has arrived, twenty times a second. After `stop`, every connection is closed."""
         if self._process is None or self._process.poll() is not None:
             self.close()
-            self._process = _start()
+            self._process = start_helper(f"{__package__}.stamper")
         assert self._process.stdout
         self._send(Job(self.address.endpoint, calls, concurrency, poll))
         is_over = False
@@ -108,39 +74,8 @@ class Link:
         return reply
 
     def explain(self, reply: Reply) -> str:
-        """Why a request failed, in the server's own words."""
-        if not reply.status:
-            return self.address.redactor.in_message(reply.problem)
-        name = next((f" {known.phrase}" for known in HTTPStatus if known == reply.status), "")
-        words = self.quoted(bytes(reply.body))
-        answer = f"The server answered {reply.status}{name}" + (f": {words}" if words else "")
-        return f"{answer}. {_HINTS.get(reply.status, '')}".strip()
-
-    def quoted(self, data: bytes) -> str:
-        """The message in a body or an event, on one line. Each server nests it in its own way."""
-        words: Any = data.decode(errors="replace")
-        with suppress(ValueError, RecursionError):
-            words = msgspec.json.decode(data)
-            for key in ("error", "detail", "message"):
-                words = (words.get(key) or words) if isinstance(words, dict) else words
-        text = words if isinstance(words, str) else msgspec.json.encode(words).decode()
-        return " ".join(self.address.redactor.in_message(text).split())[:_MAX_WORDS].rstrip(".")
+        return explain(reply, self.address.redactor)
 
     def _send(self, message: messages.Message) -> None:
-        assert self._process and self._process.stdin
-        # A dead process shows when it is next read.
-        with suppress(OSError):
-            self._process.stdin.write(messages.framed(message))
-            self._process.stdin.flush()
-
-
-def _start() -> subprocess.Popen[bytes]:
-    # -P: an ssl.py in the user's folder must not be imported.
-    arguments = ["-P", "-m", f"{__package__}.stamper"]
-    return subprocess.Popen(
-        [sys.executable, *([STAMPER_OPTION] if getattr(sys, "frozen", False) else arguments)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        # Ctrl+C is for the client, which then stops the run in good order.
-        start_new_session=True,
-    )
+        assert self._process
+        tell(self._process, message)

@@ -26,6 +26,8 @@ class Call(msgspec.Struct):
     due_ms: float = 0
     # Whether a `NextTurn` will answer its end. It keeps its place in a concurrency meanwhile.
     is_continued: bool = False
+    # An earlier call, before whose end it is not sent.
+    after: int | None = None
 
 
 class Job(msgspec.Struct, tag=True):

@@ -1,9 +1,10 @@
 """Takes the user's secrets out of a server's words. A refusal often repeats the key."""
 
 import html
+import json
 import re
 from collections.abc import Iterable
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 _HIDDEN = "[secret]"
 # A shorter secret is hidden only where it stands alone, since it may be part of any word.
@@ -24,6 +25,13 @@ class Redactor:
 
     def in_message(self, text: str) -> str:
         return _without(self._in_messages, text)
+
+    def in_body(self, body: bytes) -> bytes:
+        """Only whole keys, so that the rest stays as it was sent."""
+        for key in self._keys:
+            for spelling in {key, json.dumps(key)[1:-1], key.replace("/", "\\/"), quote(key, "")}:
+                body = body.replace(spelling.encode(errors="replace"), _HIDDEN.encode())
+        return body
 
     def for_an_output(self) -> "OutputRedactor":
         return OutputRedactor(self._keys, self._in_outputs)

@@ -1,23 +1,16 @@
-"""The process that sends the calls, and stamps each arrival.
-
-It draws nothing, saves nothing and parses no JSON, so nothing holds up its clock. It ends when its
-standard input does.
-"""
+"""The helper process that sends the calls, and stamps each arrival."""
 
 import asyncio
 import gc
 import os
-import queue
-import ssl
 import sys
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 
-from decodescope.backends.server.link.exchange import Exchange
+from decodescope.backends.server.link.exchange import Exchange, connect, why_not_connected
+from decodescope.backends.server.link.helper import Pipes, run_helper
 from decodescope.backends.server.link.messages import (
     END,
     SENT,
@@ -28,29 +21,27 @@ from decodescope.backends.server.link.messages import (
     Job,
     Message,
     NextTurn,
-    framed,
-    receive,
 )
 
 _BATCH_SECONDS = 0.05
 _POLL_SECONDS = 0.5
 _POLL_PATIENCE_SECONDS = 2
-_CONNECT_SECONDS = 10
 # The event loop's timers count whole milliseconds.
 _TIMER_MS = 1
 # For each connection of a first wave, so that the server's accepting them all is no part of TTFT.
 _ACCEPT_MS = 0.4
-
-_outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-_tls_context = cache(ssl.create_default_context)
 
 
 class _Run:
     # How long before a call is due its connection is opened, so that no handshake counts as TTFT.
     lead_ms = 10.0
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._start = job, time.perf_counter()
+    def __init__(self, job: Job, pipes: Pipes) -> None:
+        self._job, self._pipes, self._start = job, pipes, time.perf_counter()
+        # Of the calls that others wait for.
+        self._endings = {
+            call.after: asyncio.Event() for call in job.calls if call.after is not None
+        }
         self._events: list[Event] = []
         self._open: dict[int, Exchange] = {}
         # By the number of the call that each follows.
@@ -88,7 +79,7 @@ class _Run:
         self._send(lag_ms, is_last=True)
 
     def _send(self, lag_ms: float | None, is_last: bool = False) -> None:
-        _outbox.put(framed(Batch(self._now_ms(), self._events, is_last, lag_ms)))
+        self._pipes.send(Batch(self._now_ms(), self._events, is_last, lag_ms))
         self._events.clear()
 
     async def _run(self) -> None:
@@ -119,7 +110,12 @@ class _Run:
 
     async def _converse(self, number: int, call: Call, moment_ms: float, is_due: bool) -> None:
         """A call, and the turns that follow it."""
+        if call.after is not None and not self._endings[call.after].is_set():
+            await self._endings[call.after].wait()
+            is_due = False
         await self._exchange(number, call, moment_ms, is_due)
+        if number in self._endings:
+            self._endings[number].set()
         while call.is_continued:
             # The client needs the answer to write the next turn, so it is not kept waiting.
             self._send(lag_ms=None)
@@ -153,7 +149,7 @@ class _Run:
         try:
             transport = await self._connect(exchange)
         except OSError as error:
-            self._events.append((number, self._now_ms(), END, _explain(error)))
+            self._events.append((number, self._now_ms(), END, why_not_connected(error)))
             return
         try:
             await self._wait_until(moment_ms)
@@ -171,69 +167,27 @@ class _Run:
             transport.abort()
 
     async def _connect(self, exchange: Exchange) -> asyncio.Transport:
-        endpoint, began_ms = self._job.endpoint, self._now_ms()
-        async with asyncio.timeout(_CONNECT_SECONDS):
-            transport, _ = await asyncio.get_running_loop().create_connection(
-                lambda: exchange,
-                endpoint.host,
-                endpoint.port,
-                ssl=_tls_context() if endpoint.is_tls else None,
-            )
+        began_ms = self._now_ms()
+        transport = await connect(self._job.endpoint, exchange)
         _Run.lead_ms = min(10 + 3 * (self._now_ms() - began_ms), 1000)
         return transport
 
 
-def _explain(error: OSError) -> str:
-    if isinstance(error, TimeoutError):
-        return f"Cannot connect: no answer within {_CONNECT_SECONDS} s."
-    return f"Cannot connect: {str(error.strerror or error).rstrip('.') or 'it was closed'}."
-
-
 async def _serve() -> None:
-    loop, inbox = asyncio.get_running_loop(), asyncio.Queue[Message]()
-
-    def read() -> None:
-        with suppress(EOFError):
-            while True:
-                loop.call_soon_threadsafe(inbox.put_nowait, receive(sys.stdin.buffer, Message))
-        os._exit(0)
-
-    def write() -> None:
-        """In a thread, so that a busy client cannot hold up the clock."""
-        with suppress(OSError):
-            while True:
-                sys.stdout.buffer.write(_outbox.get())
-                sys.stdout.buffer.flush()
-        os._exit(0)
-
-    for work in (read, write):
-        threading.Thread(target=work, daemon=True).start()
-    run = None
+    pipes, run = Pipes(Message), None
     while True:
-        if isinstance(message := await inbox.get(), Job):
+        if isinstance(message := await pipes.inbox.get(), Job):
             # A collection would walk all the calls, and make the stamps late meanwhile.
             gc.freeze()
-            run = _Run(message)
+            run = _Run(message, pipes)
         elif run and isinstance(message, Cancel):
             run.cancel(message.call)
-        elif run and isinstance(message, NextTurn):
+        elif run:
             run.continue_with(message)
 
 
 def main() -> None:
-    if sys.platform == "win32":
-        asyncio.run(_serve())
-        return
-    import resource
-
-    import uvloop
-
-    # Each stream is an open file, and the usual limit is 1,024, or 256 on macOS.
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(ValueError, OSError):
-        soft = 10_240 if most == resource.RLIM_INFINITY else most
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, most))
-    uvloop.run(_serve())
+    run_helper(_serve)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Records an application's own requests, from between it and its server."""
