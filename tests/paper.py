@@ -16,8 +16,10 @@ from decodescope.session.info import (
     SetupTimes,
 )
 from decodescope.session.records import DTYPES, WIDE_TABLES, RowsByRequest, make_rows, partial_rows
+from decodescope.session.request_records import with_records
 from decodescope.session.session import Session
 from decodescope.session.stages import GRAMMAR_STAGES, SPECULATION_STAGES
+from decodescope.session.texts import TextWriter
 from decodescope.session.writer import SessionWriter
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.spec.groups.speculation import Speculation
@@ -73,6 +75,14 @@ def paper_session(pieces, times_ms=None, finish="eos", grammar=False, **stage_ms
     return Session(
         _info(grammar), tables, wide, Outcome(status="finished" if finish else "stopped")
     )
+
+
+def with_spec(session, spec):
+    """With the spec's prompts as its requests."""
+    info = session.info.model_copy(update={"spec": spec})
+    info, rows = with_records(info, session.requests, TextWriter())
+    wide = dict(session.wide) | {name: rows.pop(name) for name in WIDE_TABLES if name in rows}
+    return Session(info, session.tables | rows, wide, session.outcome)
 
 
 def save(session, path):

@@ -126,6 +126,11 @@ EFFECTS = {
         {"prompts": "{folder}/timed.csv"},
         lambda session: session.tables["starts"]["arrival_ms"].max(),
     ),
+    "speed": (
+        4.0,
+        {"prompts": "{folder}/timed.csv", "replay": True},
+        lambda session: session.tables["starts"]["arrival_ms"].max(),
+    ),
     "rate": (500.0, SET, lambda session: session.tables["starts"]["arrival_ms"].max()),
     "limits": ("llama2-70b", {}, limit("ttft")),
     "limits.ttft_ms": (5.0, {}, limit("ttft")),
@@ -239,6 +244,7 @@ IDLE = [
     ("concurrency", 3, {"batch_size": 2}),
     ("rate", 8.0, {}),
     ("replay", True, SET),
+    ("speed", 2.0, SET),
     ("keep_logits", [2], {"detail": "timing"}),
     ("keep_logits", [99], {}),
 ]

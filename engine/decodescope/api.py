@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from decodescope.backends.local.engine import Engine
-from decodescope.backends.proxy.proxy import LOOPBACK, Proxy
+from decodescope.backends.proxy.addresses import LOOPBACK
+from decodescope.backends.proxy.proxy import Proxy
 from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import as_arrays

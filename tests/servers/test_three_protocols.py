@@ -1,11 +1,18 @@
-"""One prompt over all three protocols on the real servers, held to the official SDKs."""
+"""The protocols on the real servers, held to the official SDKs: as we send them, and recorded."""
+
+import json
+import os
+import subprocess
+import sys
 
 import anthropic
 import openai
 import pytest
 
+import applications
 import decodescope
 import real_servers
+from decodescope.backends.proxy.addresses import environment
 from decodescope.errors import DecodescopeError
 from decodescope.protocols.known import PROTOCOLS
 from real_servers import ask
@@ -131,3 +138,30 @@ def test_a_conversations_later_turn_uses_the_cache(server, run_on, protocol):
     else:
         assert reply["cached_tokens"] >= 128 > opening["cached_tokens"]
     assert "warm_cache" not in kinds(session)
+
+
+def test_recorded_programs_get_the_same_replies_and_are_read(server, cli, tmp_path):
+    stack, url, model = server
+    programs = ["agent", "on_openai", "on_anthropic", *(["on_ollama"] if stack == "ollama" else [])]
+    command = [sys.executable, applications.__file__, model, *programs]
+    # The first time leaves the cache as the other two find it, which can change a text.
+    for _ in range(2):
+        direct = subprocess.run(command, env=os.environ | environment(url), capture_output=True)
+    texts = json.loads(direct.stdout)
+    done = cli("record", "-o", "a.h5", "--server", url, "--", *command)
+    assert not done.returncode, done.stderr
+    assert json.loads(done.stdout.splitlines()[0]) == texts
+
+    session = decodescope.load(tmp_path / "a.h5")
+    requests = decodescope.report(session)["requests"]
+    assert [one["text"].replace("tide{", "{") for one in requests] == texts
+    assert [one["parent"] for one in requests[:18]] == [None, *range(11), *[None] * 5, 16]
+    assert {one["protocol"] for one in requests} >= {"chat", "completions", "responses", "messages"}
+    assert not {one["finish_reason"] for one in requests} & {"error", "unread"}
+    assert "Question 0" in session.text_in("renderings", "text", 11).decode()
+    if stack == "vllm":
+        assert requests[0]["tool_calls"] == ["tide"]
+    if stack != "ollama":
+        for request in (12, 14, 17):
+            ids = session.text_in("renderings", "ids", request)
+            assert len(ids) // 4 == requests[request]["prompt_tokens"]

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -17,7 +16,7 @@ from decodescope.studies.answers.outputs import matches_reference
 from decodescope.studies.answers.wording import describe_answers, mark_differences
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.trials import run_experiment
-from paper import EOS, paper_session, paper_set, save
+from paper import EOS, paper_session, paper_set, save, with_spec
 from stand_in import paced
 
 
@@ -30,7 +29,7 @@ def answering(texts, references, cut_off=(), **settings):
     results["finish_reason"][list(cut_off)] = b"length"
     prompts = [{"text": f"Prompt {n}", "reference": text} for n, text in enumerate(references)]
     spec = changed(session.info.spec, {"prompts": prompts} | settings)
-    return replace(session, info=session.info.model_copy(update={"spec": spec}))
+    return with_spec(session, spec)
 
 
 def test_the_shares_of_a_set_have_exact_intervals_and_a_paired_test():

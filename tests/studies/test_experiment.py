@@ -187,7 +187,7 @@ def test_a_sweep_forces_the_sessions_tokens_and_takes_turns(run, engine, monkeyp
             request.token_ids for request in request_reports(session)
         ]
     planned = [with_stack(spec, None, {}) for spec in plan.specs.values()]
-    assert [trial.info.spec for trial in trials] == [*planned, *reversed(planned)]
+    assert [trial.whole_spec() for trial in trials] == [*planned, *reversed(planned)]
     assert result.variants[0].stages["grammar"].ms is None
     assert result.variants[1].differences == {"grammar.engine": ("llguidance", "xgrammar")}
 

@@ -76,7 +76,7 @@ def test_running_again_keeps_the_arrivals(stand_in, run_on, cli):
     for server in servers:
         session = run_on(server.url, requests=12, rate=300, max_tokens=3)
     for spec in plans.both_again({"A": session, "B": session}).specs.values():
-        assert arrival_times(spec, range(12)) == arrival_times(session.info.spec, range(12))
+        assert list(arrival_times(spec)) == list(session.requests["due_ms"])
     urls = [word for server in servers for word in ("--server", server.url)]
     done = cli("compare", "served-0.h5", "served-1.h5", "--repeats", 2, "--json", *urls)
     # With one slot, the last request waits for the eleven before it.
@@ -88,7 +88,7 @@ def test_a_local_repeat_keeps_the_arrivals_of_its_forced_tokens(run):
     plan = plans.vary(session, {"other": {"sampling.top_k": 3}})
     for spec in plan.specs.values():
         assert spec.prompts[2].forced
-        assert arrival_times(spec, range(3)) == arrival_times(session.info.spec, range(3))
+        assert list(arrival_times(spec)) == list(session.requests["due_ms"])
 
 
 def caching(reports_hits):
@@ -147,7 +147,7 @@ def test_a_run_that_was_stopped_on_a_hanging_server_fails_the_gate(stand_in, run
         return paced(0, 0.005)(body)
 
     hanging, stop = stand_in(answer), threading.Event()
-    spec = run_on(stand_in(paced(0, 0.005)).url, requests=5, max_tokens=5).info.spec
+    spec = run_on(stand_in(paced(0, 0.005)).url, requests=5, max_tokens=5).whole_spec()
     with Server(hanging.url) as backend:
         assert backend.run(spec, tmp_path / "hung.h5", stop=stop).outcome.status == "stopped"
     done = cli("compare", "served-0.h5", "hung.h5", "--threshold", 10)

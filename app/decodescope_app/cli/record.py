@@ -12,7 +12,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from decodescope.backends.proxy.proxy import LOOPBACK, USUAL_PORT, Proxy
+from decodescope.backends.proxy.addresses import LOOPBACK, USUAL_PORT, environment, what_is_saved
+from decodescope.backends.proxy.proxy import Proxy
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import counted, listed
 from decodescope.session.info import Progress
@@ -71,9 +72,8 @@ def record(
         raise DecodescopeError(f"{session.outcome.message} What was recorded is in {output}.")
     say(f"Saved {output}, with {counted(proxy.request_count, 'request')}.")
     if application and not proxy.request_count:
-        say(
-            f"If the application names its server itself, have it read one of {listed(list(proxy.environment))}."
-        )
+        variables = listed(list(environment(proxy.url)))
+        say(f"If the application names its server itself, have it read one of {variables}.")
     if status:
         raise DecodescopeError(f"The application ended with status {status}.")
 
@@ -83,12 +83,10 @@ def _until_stopped(proxy: Proxy, output: Path, overwrite: bool, stop: Event) -> 
         if isinstance(update, Progress):
             progress.show(update)
         elif update.outcome.status == "running":
-            say(
-                f"Recording on {proxy.url}. Give your application one of these, and press Ctrl+C to end:"
-            )
-            for name, value in proxy.environment.items():
+            say(f"Recording on {proxy.url}, until Ctrl+C. Give your application one of these:")
+            for name, value in environment(proxy.url).items():
                 say(f"  {name}={value}")
-            say(proxy.what_is_saved)
+            say(what_is_saved(update.info.observed.text))
         else:
             _tell_of_a_failure(update, stop)
 
@@ -119,11 +117,11 @@ def _around(
         if update.outcome.status != "running":
             _tell_of_a_failure(update, ended)
             return
-        say(f"Recording on {proxy.url}. {proxy.what_is_saved}")
+        say(f"Recording on {proxy.url}. {what_is_saved(update.info.observed.text)}")
         try:
             process = subprocess.Popen(
                 [shutil.which(command[0]) or command[0], *command[1:]],
-                env=os.environ | proxy.environment,
+                env=os.environ | environment(proxy.url),
                 stdout=sys.stderr if as_json else None,
             )
         except OSError as error:

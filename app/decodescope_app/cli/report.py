@@ -10,7 +10,7 @@ from decodescope.analysis.requests.slo import check_slo
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import counted, visible
 from decodescope.presentation.blocks import Passage
-from decodescope.presentation.request import PAGE_TITLES, as_curl, request_page
+from decodescope.presentation.request import PAGES, as_curl, request_page
 from decodescope.presentation.session_report import session_blocks
 from decodescope.results.kinds import read_result
 from decodescope.results.session import session_json
@@ -66,7 +66,7 @@ def _print_request(session: Session, request: int, curl: bool, as_json: bool) ->
     if curl:
         pages = {"curl": as_curl(session, request)}
     else:
-        pages = {title: request_page(session, request, title) for title in PAGE_TITLES}
+        pages = {title: request_page(session, request, title) for title in PAGES}
     if as_json:
         print_json({title.lower(): text for title, text in pages.items()})
     elif curl:

@@ -7,7 +7,10 @@ from pathlib import Path
 from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
-from decodescope.results.kinds import kind_of
+from decodescope.errors import DecodescopeError
+from decodescope.results.kinds import kind_of, write_result
+from decodescope.session.session import Session
+from decodescope.session.without_text import without_text
 from decodescope_app.gui.pages.kinds import report_page
 from decodescope_app.gui.widgets.basic import ask_where_to_save, save_png
 from decodescope_app.gui.widgets.tables.long_table import LongTable
@@ -48,6 +51,13 @@ class Exports:
                     ".json",
                     lambda path: write_trace(result, path, True),
                 )
+            if isinstance(result, Session) and not result.info.observed.token_ids:
+                self._add(
+                    menu,
+                    "A copy of the session without its text",
+                    "-no-text.h5",
+                    lambda path: self._save_without_text(result, path),
+                )
             menu.addSeparator()
         self._add_picture(menu, "this view", view)
         menu.addSeparator()
@@ -84,6 +94,11 @@ class Exports:
                 lambda path: _save_table(candidates[0], path),
             )
         return menu
+
+    def _save_without_text(self, session: Session, path: Path) -> None:
+        if self._workbench.path and path.resolve() == self._workbench.path.resolve():
+            raise DecodescopeError("That is the session's own file. Choose another name.")
+        write_result(without_text(session), path, overwrite=True)
 
     def _copy_report(self, result: object) -> None:
         with self._workbench.banner.catching():

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject
 from PySide6.QtWidgets import QWidget
@@ -11,7 +11,9 @@ from PySide6.QtWidgets import QWidget
 from decodescope.errors import DecodescopeError, StoppedError
 from decodescope.llama_cpp_build import LLAMA_CPP_MISSING
 from decodescope.session.info import Progress
+from decodescope.session.session import Session
 from decodescope_app.gui.form.remembering import keep_setup
+from decodescope_app.gui.start.recording import RecordingChoice, RecordingStrip
 from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.viewer import Viewer
@@ -35,6 +37,7 @@ class RunLauncher(QObject):
         self._workbench, self._viewer, self._preferences = workbench, viewer, preferences
         self._dashboard, self._start = dashboard, workbench.run_start
         self.progress = ProgressStrip()
+        self.recording = RecordingStrip()
         # The form as it was when Run was pressed. The user may edit it while the model loads.
         self._contents: object = None
         # The tool that launched the work under way, and the result that it was showing.
@@ -67,6 +70,26 @@ class RunLauncher(QObject):
 
         workbench.launch(prepare)
 
+    def record(self, choice: RecordingChoice) -> None:
+        # Slow to import, and the first paint does not need it.
+        from decodescope.backends.proxy.proxy import Proxy
+
+        def prepare(path: Path) -> Work:
+            if not choice.server:
+                raise DecodescopeError("Enter the URL of the server that your application uses.")
+            proxy = Proxy(choice.server, port=choice.port, keeps_text=choice.keeps_text)
+
+            def work(**controls: Any) -> Session:
+                with proxy:
+                    return proxy.record(path, **controls)
+
+            self._contents = None
+            self._put_the_last_run_away()
+            self._start.enter("loading", proxy.address.url)
+            return work
+
+        self._workbench.launch(prepare)
+
     def _put_the_last_run_away(self) -> None:
         """Its figures must not be taken for those of the run that is starting."""
         self._start.earlier = self._workbench.path or self._start.earlier
@@ -89,13 +112,16 @@ class RunLauncher(QObject):
         else:
             self.progress.show_progress(progress)
 
-    def _began(self) -> None:
+    def _began(self, session: Session) -> None:
         self.progress.hide()
-        self._workbench.form.mark_unedited(self._contents)
+        self.recording.show_for(session.info)
+        if self._contents:
+            self._workbench.form.mark_unedited(self._contents)
 
     def _ended(self, error: str) -> None:
         workbench = self._workbench
         self.progress.hide()
+        self.recording.hide()
         if workbench.live.server:
             workbench.form.server.offer(workbench.live.server)
         if self._start.phase == "loading":

@@ -30,8 +30,9 @@ _KEYS = {
     "M": "Maximise the panel under the pointer, or bring the others back",
     "Space": "Play or pause the replay",
     "Home, End": "Go to the start or the end of the run",
-    "Ctrl+F": "Search the outputs",
+    "Ctrl+F": "Search the outputs, and a server's requests",
     "Ctrl+Return, Esc": "Run, stop",
+    "Ctrl+R": "Record your own application",
     "Ctrl+N, Ctrl+O": "Choose something new to profile, open a session",
     "Ctrl+B": "Show or hide the side bar",
     "Ctrl+V": "Fill in the settings from a llama.cpp command, a Modelfile or a request",
@@ -49,6 +50,7 @@ class Toolbar(QToolBar):
         self._icons: dict[QAction, str] = {}
         self.run = self._add("Run", "play", "Ctrl+Return", named=True)
         self._button(self.run).setObjectName("run")
+        self.record = self._add("Record my application", "record-rec", "Ctrl+R")
         self.stop = self._add("Stop", "stop", "Escape", named=True)
         self.addSeparator()
         self.new = self._add("New", "plus", "Ctrl+N", named=True)
@@ -104,6 +106,7 @@ class Toolbar(QToolBar):
 
     def set_running(self, running: bool) -> None:
         self.run.setEnabled(not running)
+        self.record.setEnabled(not running)
         self.new.setEnabled(not running)
         self.open.setEnabled(not running)
         self.stop.setEnabled(running)

@@ -1,15 +1,21 @@
 """Which session or result the window shows, and what follows from opening or closing one."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Signal
 
+from decodescope.analysis.requests.changes import spec_for_one
+from decodescope.errors import DecodescopeError
 from decodescope.presentation.notes import notes
 from decodescope.results.kinds import kind_of, read_result, write_result
 from decodescope.session.session import Session
+from decodescope.spec.run_spec import RunSpec
 from decodescope_app.gui.side_bar import SideBar
+from decodescope_app.gui.state.run_start import Phase
+from decodescope_app.gui.widgets.basic import plain_question
 from decodescope_app.gui.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -35,7 +41,7 @@ class Viewer(QObject):
         workbench.study_done.connect(self._save_result)
         workbench.session_opened.connect(self.show_saved)
         workbench.run_start.earlier_wanted.connect(self.open)
-        side_bar.use_session.clicked.connect(lambda: self._fill_form(workbench.session()))
+        side_bar.use_session.clicked.connect(self._use_the_sessions_settings)
         self._sessions.chosen.connect(self.open)
         self._sessions.compared.connect(self.compare)
         self._sessions.renamed.connect(self._retitle)
@@ -67,7 +73,9 @@ class Viewer(QObject):
             return
         keeps_edits = self._workbench.form.is_edited
         if not keeps_edits:
-            self._fill_form(saved)
+            # A session that cannot be sent again can still be read.
+            with suppress(DecodescopeError):
+                self._fill_form(saved, saved.spec_to_repeat())
         self._load(saved, path)
         self._side_bar.edits_kept.setVisible(keeps_edits)
 
@@ -75,14 +83,38 @@ class Viewer(QObject):
         workbench = self._workbench
         workbench.path = self.described = None
         workbench.playhead.load(None)
+        if workbench.run_start.phase == "empty":
+            workbench.run_start.enter("idle")
         self._dashboard().rule_tints.show_costs("", [])
         workbench.status.forget_session()
         workbench.banner.hide()
         self._side_bar.edits_kept.hide()
         self._retitle()
 
-    def _fill_form(self, session: Session) -> None:
-        form, spec = self._workbench.form, session.spec_to_repeat()
+    def profile_request(self, request: int) -> None:
+        def fill() -> None:
+            self._fill_form(session, spec)
+            self._side_bar.show_settings()
+            workbench.status.show_text(f"Settings now holds request {request}. Press Run.")
+
+        workbench = self._workbench
+        with workbench.banner.catching():
+            spec = spec_for_one(session := workbench.session(), request)
+            if not workbench.form.is_edited:
+                fill()
+                return
+            text = "Settings has edits that no saved run holds. Replace them?"
+            question = plain_question("Replace your edits", text, self._side_bar)
+            question.accepted.connect(fill)
+            question.open()
+
+    def _use_the_sessions_settings(self) -> None:
+        with self._workbench.banner.catching():
+            session = self._workbench.session()
+            self._fill_form(session, session.spec_to_repeat())
+
+    def _fill_form(self, session: Session, spec: RunSpec) -> None:
+        form = self._workbench.form
         if server := session.info.server:
             form.fill_for_server(spec, server.url, spec.model, is_confirmed=False)
             form.server.show_defaults(dict(session.info.model.recommended))
@@ -104,7 +136,7 @@ class Viewer(QObject):
 
     def _load(self, session: Session, path: Path) -> None:
         self._workbench.path = path
-        self._workbench.run_start.enter("idle")
+        self._show_whether_it_waits(session)
         self._retitle()
         self._dashboard().begin_session(session)
         self._describe(session, path)
@@ -113,9 +145,18 @@ class Viewer(QObject):
 
     def _grow(self, session: Session) -> None:
         assert self._workbench.path
-        if session.outcome.status != "running":
+        # A recording learns of its server and its model only from its requests.
+        is_revised = self.described and self.described.info is not session.info
+        if is_revised:
+            self._dashboard().tabs.offer_what_applies(session.info)
+        if is_revised or session.outcome.status != "running":
+            self._show_whether_it_waits(session)
             self._describe(session, self._workbench.path)
         self._workbench.playhead.grow(session)
+
+    def _show_whether_it_waits(self, session: Session) -> None:
+        phase: Phase = "waiting" if session.outcome.status == "running" else "empty"
+        self._workbench.run_start.enter("idle" if len(session.requests) else phase)
 
     def _describe(self, session: Session, path: Path) -> None:
         self._sessions.add(path, session)

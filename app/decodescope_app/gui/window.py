@@ -28,6 +28,7 @@ from decodescope_app.gui.importing.pasting import Pasting
 from decodescope_app.gui.runner import RunLauncher
 from decodescope_app.gui.side_bar import WIDTH, SideBar
 from decodescope_app.gui.start.preloading import Preloader
+from decodescope_app.gui.start.recording import RecordingChoice
 from decodescope_app.gui.start.start_view import Chooser, StartView
 from decodescope_app.gui.state.preferences import Preferences
 from decodescope_app.gui.toolbar import Toolbar
@@ -106,6 +107,10 @@ class Window(QMainWindow):
         self._show_start(False)
         self.runner.run()
 
+    def record(self, choice: RecordingChoice) -> None:
+        self._show_start(False)
+        self.runner.record(choice)
+
     def open(self, path: Path) -> None:
         self._show_start(False)
         self.viewer.open(path)
@@ -171,6 +176,7 @@ class Window(QMainWindow):
         self._results.setContentsMargins(0, 2, 6, 0)
         self._results.setSpacing(5)
         self._results.addWidget(self.banner)
+        self._results.addWidget(self.runner.recording)
         self._results.addWidget(self.runner.progress)
         self._columns = split(Qt.Orientation.Horizontal, {self.side_bar: WIDTH, results: 1000})
         self._columns.setStretchFactor(1, 1)
@@ -185,6 +191,8 @@ class Window(QMainWindow):
     def _connect(self) -> None:
         toolbar, form, workbench = self.toolbar, self.form, self.workbench
         toolbar.run.triggered.connect(self.run)
+        toolbar.record.triggered.connect(self._offer_to_record)
+        self.start.recording.chosen.connect(self.record)
         toolbar.stop.triggered.connect(self.live.stop)
         toolbar.new.triggered.connect(lambda: self._show_start(True))
         toolbar.open.triggered.connect(self._ask_to_open)
@@ -211,6 +219,7 @@ class Window(QMainWindow):
         workbench.launched.connect(lambda: self._set_running(True))
         workbench.run_start.run_wanted.connect(self.run)
         workbench.sampler_wanted.connect(self.side_bar.show_the_sampler)
+        workbench.request_wanted.connect(self.viewer.profile_request)
         self.viewer.titled.connect(self._set_title)
 
     def _set_running(self, running: bool) -> None:
@@ -223,6 +232,13 @@ class Window(QMainWindow):
         self.status.setVisible(not shown)
         if shown:
             self.start.suggested.setFocus()
+
+    def _offer_to_record(self) -> None:
+        self._show_start(True)
+        field = self.start.recording.server
+        if not field.text() and not self.form.server.is_unconfirmed:
+            field.setText(self.form.server.url)
+        field.setFocus()
 
     def _begin(self, wants_capacity: bool) -> None:
         """With the settings that the user has just chosen in the start view."""

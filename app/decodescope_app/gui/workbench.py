@@ -26,6 +26,8 @@ class Workbench(QObject):
     # With whether a tab is to get its result.
     launched = Signal(bool)
     sampler_wanted = Signal()
+    # One of the open session's, to be put in Settings.
+    request_wanted = Signal(int)
     # What a tool's work gave, and where to save it.
     study_done = Signal(object, object)
     # One that needed no engine, for its tab to show.

@@ -81,7 +81,7 @@ def _deliveries(session: Session) -> Iterator[list[str]]:
     owners = np.zeros(len(session.steps), int)
     owners[session.tokens["step"]] = session.tokens["request"]
     yield [
-        _name("thread_name", f"request {request}", _FIRST_REQUEST + request)
+        _name("thread_name", f"request {session.label(request)}", _FIRST_REQUEST + request)
         for request in np.unique(owners).tolist()
     ]
     for first in range(0, len(session.steps), _BLOCK_ROWS):

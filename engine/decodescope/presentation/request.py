@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from decodescope.analysis.requests.changes import MessageChange, as_sent, changes_since
 from decodescope.analysis.requests.outputs import output_bytes, request_reports
@@ -55,7 +55,7 @@ def _messages(session: Session, request: int) -> Iterator[str]:
         yield from (_section("Prefix", prompt.prefix), _section("Suffix", prompt.suffix))
     elif not prompt.messages:
         yield _section("Prompt", prompt.excerpt)
-    settings = prompt.settings | ({"stop": prompt.stop} if prompt.stop else {})
+    settings: dict[str, Any] = prompt.settings | ({"stop": prompt.stop} if prompt.stop else {})
     for tool in settings.pop("tools", ()):
         yield _section(f"Tool {tool['function']['name']}", _json(tool["function"]))
     if grammar := settings.pop("grammar.text", None):
@@ -153,27 +153,35 @@ def _raw(session: Session, request: int) -> Iterator[str]:
         yield _section(title, data.decode(errors="replace") or "The session does not hold it.")
 
 
-_PAGES: dict[str, Callable[[Session, int], Iterator[str]]] = {
-    "Messages": _messages,
-    "Rendered": _rendered,
-    "Reply": _reply,
-    "Changes": _changes,
-    "Raw": _raw,
+class Page(NamedTuple):
+    purpose: str
+    write: Callable[[Session, int], Iterator[str]]
+
+
+PAGES = {
+    "Messages": Page("Its messages, tools and settings.", _messages),
+    "Rendered": Page("Its prompt, as the server's chat template renders it.", _rendered),
+    "Reply": Page("Its reasoning, its answer and its tool calls.", _reply),
+    "Changes": Page("What differs from the turn before it.", _changes),
+    "Raw": Page("The bodies, as they passed.", _raw),
 }
-PAGE_TITLES = tuple(_PAGES)
 
 
 def request_page(session: Session, request: int, title: str) -> str:
     if not session.info.observed.text:
         return _NO_TEXT
-    return "\n\n".join(_PAGES[title](session, request))
+    return "\n\n".join(PAGES[title].write(session, request))
 
 
-def find_in_requests(session: Session, text: str) -> Iterator[tuple[int, str]]:
+def find_in_requests(
+    session: Session, text: str, report: Callable[[float], None] = lambda share: None
+) -> list[tuple[int, str]]:
     """Each request that holds the text, with the page that shows it. ASCII matches in any case."""
     plain = text.encode(errors="replace").lower()
     escaped = json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="replace").lower()
+    found = []
     for request, row in enumerate(session.requests if text else ()):
+        report(request / len(session.requests))
         places = (
             ("Messages", escaped, partial(session.text, row["prompt"])),
             ("Messages", escaped, partial(session.text, row["settings"])),
@@ -183,8 +191,9 @@ def find_in_requests(session: Session, text: str) -> Iterator[tuple[int, str]]:
         )
         for title, wanted, read in places:
             if wanted in read().lower():
-                yield request, title
+                found.append((request, title))
                 break
+    return found
 
 
 def _url_of(server_url: str, route: str) -> str:

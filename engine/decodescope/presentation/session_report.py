@@ -174,7 +174,9 @@ def _outputs(session: Session, requests: list[dict[str, Any]]) -> Iterator[Block
             grammar = session.spec_of(index).grammar
             is_schema = grammar and grammar.format == "json"
             facts.append("valid against the schema" if is_schema else "matches the grammar")
-        number = f" {index}" if len(requests) > 1 else ""
+        if request["parent"] is not None:
+            facts.insert(0, f"the turn after {request['parent']}")
+        number = f" {session.label(index)}" if len(requests) > 1 else ""
         if request["reasoning"]:
             yield Passage([request["reasoning"]], f"Reasoning{number}", is_verbatim=True)
         title = f"Output{number} ({', '.join(facts) or 'unfinished'})"

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from decodescope.errors import DecodescopeError
-from decodescope.formatting import format_bytes
+from decodescope.formatting import excerpt, format_bytes
 from decodescope.session.disk_rows import DiskRows
 from decodescope.session.info import Outcome, RunInfo
 from decodescope.session.records import TABLES, Rows, RowsByRequest, Table, partial_rows
@@ -97,6 +97,11 @@ class Session:
 
     def name(self, request: int) -> str:
         return self.text(self.requests["name"][request]).decode(errors="replace")
+
+    def label(self, request: int) -> str:
+        """Its number, and any name that the user gave it."""
+        name = self.name(request)
+        return f"{request} ({excerpt(name, 40)})" if name else str(request)
 
     def prompt(self, request: int) -> Prompt:
         """As the user gave it. A later turn that was played here has only its own messages."""

@@ -109,6 +109,18 @@ _NGRAM_CURES: dict[str, dict[StackName, str]] = {
         "transformers": "pass `prompt_lookup_num_tokens={}`",
     },
 }
+# And these, on any server, when the requests are in a protocol that has other names.
+_PROTOCOL_CURES = {
+    "responses": {
+        "max_tokens": "send `max_output_tokens: {}`",
+        "grammar=None": "leave out `text.format`",
+    },
+    "messages": {
+        "max_tokens": "send `max_tokens: {}`",
+        "stop": "leave out `stop_sequences`",
+        "grammar=None": "leave out `output_config.format`",
+    },
+}
 # These need no setting of a stack's. They change the user's own input, choose the stack, concern
 # only our own process, or turn off what the stack never does.
 _NEED_NO_SETTING = {
@@ -126,13 +138,15 @@ def has_setting(stack: StackName | None, changes: dict[str, Any]) -> bool:
 
 
 def in_the_words_of(
-    stack: StackName, variants: dict[str, dict[str, Any]], drafter: str = ""
+    stack: StackName, variants: dict[str, dict[str, Any]], drafter: str = "", protocol: str = ""
 ) -> str:
     """`variants` are changes of settings, each under its name."""
     sentences = []
     for name, changes in variants.items():
         key, value = next(iter(changes.items()))
-        if cure := _cures(key, value, drafter).get(stack):
+        renamed = _PROTOCOL_CURES.get(protocol, {})
+        cure = renamed.get(f"{key}={value}") or renamed.get(key)
+        if cure := cure or _cures(key, value, drafter).get(stack):
             how = cure.format(value, pattern=json.dumps(re.escape(str(value)), ensure_ascii=False))
             sentences.append(f"To use {name} in {STACKS[stack].title}, {how}.")
     return " ".join(sentences)

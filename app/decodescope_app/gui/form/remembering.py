@@ -13,7 +13,9 @@ _MAX_PROMPTS = 1000
 
 
 def keep_setup(settings: QSettings, spec: RunSpec, form: SetupForm) -> None:
-    settings.setValue("prompts_left_out", is_large := len(spec.prompts) > _MAX_PROMPTS)
+    # An application's prompts must go when their session is deleted.
+    is_large = len(spec.prompts) > _MAX_PROMPTS or any(one.recorded for one in spec.prompts)
+    settings.setValue("prompts_left_out", is_large)
     if is_large:
         spec = spec.model_copy(update={"prompts": ()})
     text = spec.model_dump_json(exclude={"trust_remote_code"})

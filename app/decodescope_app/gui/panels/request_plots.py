@@ -58,8 +58,11 @@ class Waterfall(PlotCard[Frame]):
         if not len(frame.session.tokens):
             return "No tokens so far."
         times, count = latencies(frame.session), len(frame.session.requests)
-        decoding = last_token_ms(frame.session) - times.ttft_ms
-        prefill = times.ttft_ms - np.nansum([times.queue_ms, times.compile_ms], axis=0)
+        last = last_token_ms(frame.session)
+        # A reply that was not streamed has only its end.
+        first = np.fmin(times.ttft_ms, last)
+        decoding = last - first
+        prefill = first - np.nansum([times.queue_ms, times.compile_ms], axis=0)
         parts = [times.arrival_ms, times.queue_ms, times.compile_ms, prefill, decoding]
         edges = np.nan_to_num(parts).cumsum(0)
         self._group = math.ceil(count / max(self.view.height(), 1))

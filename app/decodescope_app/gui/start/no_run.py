@@ -21,6 +21,10 @@ _NEXT_STEPS: dict[Target, str] = {
     "the time to the first token, and between tokens, of every request.\n\nTo find how many "
     "requests per second the server can take, use the Load tab above.",
 }
+_WHAT_TO_POINT = (
+    "Copy the line above into its environment, or enter that URL as its base URL. Then use it as "
+    "you always do. Each request shows here as it passes.\n\nPress Stop to end the recording."
+)
 # A message can quote a long stretch of a grammar.
 _LONGEST_MESSAGE = 1500
 
@@ -55,6 +59,8 @@ class NoRunView(QFrame):
             "loading": ("Starting the run", start.detail),
             "failed": ("The run could not start", start.detail),
             "cancelled": ("The run was cancelled", "It had not begun, so nothing was saved."),
+            "waiting": ("Waiting for your application", _WHAT_TO_POINT),
+            "empty": ("Nothing was recorded", "No request with a prompt came."),
         }[start.phase]
         self.title.setText(title)
         self.text.setText(visible(excerpt(text, _LONGEST_MESSAGE), keep="\n"))
@@ -67,7 +73,7 @@ class NoRunView(QFrame):
         for widget in (self.step, self._elapsed, self.cancel):
             widget.setVisible(is_loading)
         self.run.setText("Run" if start.phase == "idle" else "Run again")
-        self.run.setVisible(not is_loading)
+        self.run.setVisible(start.phase in ("idle", "failed", "cancelled"))
         self.back.setVisible(start.phase in ("failed", "cancelled") and bool(start.earlier))
 
     def _lay_out(self) -> None:

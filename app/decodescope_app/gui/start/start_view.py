@@ -13,6 +13,7 @@ from decodescope_app.gui.form.examples import FIRST_EXAMPLE, read_example
 from decodescope_app.gui.form.installed_models import InstalledModels, usual_settings
 from decodescope_app.gui.form.setup_form import SetupForm
 from decodescope_app.gui.form.target import TARGETS, Target, ask_for_model
+from decodescope_app.gui.start.recording import RecordingCard
 from decodescope_app.gui.widgets.basic import (
     label,
     link_button,
@@ -54,6 +55,7 @@ class StartView(QWidget):
         self._has_torch = bool(find_spec("torch"))
         self.suggested = self.example if self._has_torch else self.go_on["server"]
         self.suggested.setObjectName("primary")
+        self.recording = RecordingCard()
         self.open = link_button("Open a saved session…")
         self.skip = link_button("Go to Settings and Sessions")
         self._lay_out()
@@ -126,6 +128,8 @@ class StartView(QWidget):
         column.addWidget(label("What do you want to profile?", "question"))
         column.addSpacing(14)
         column.addLayout(cards)
+        column.addSpacing(6)
+        column.addWidget(self.recording)
         column.addSpacing(8)
         column.addWidget(row_of(self.open, self.skip, None, drop))
         column.addStretch(3)

@@ -102,7 +102,9 @@ class Playhead(QObject):
         is_at_the_end = earlier and len(earlier.steps) and self._position is None
         if earlier and is_at_the_end and self.timeline.shows(earlier, len(earlier.steps) - 1):
             self.timeline.reveal(session, self.length - 1)
-        (self.advanced if session.outcome.status == "running" else self.changed).emit()
+        only_goes_on = earlier and len(earlier.requests) and earlier.info is session.info
+        is_running = session.outcome.status == "running"
+        (self.advanced if is_running and only_goes_on else self.changed).emit()
 
     def seek(self, position: int) -> None:
         self._timer.stop()
@@ -198,4 +200,4 @@ def _oldest_unfinished(session: Session) -> int:
     """It changes only when a request ends, so the text that streams does not jump about."""
     ended = np.zeros(len(session.requests), bool)
     ended[session.tables["results"]["request"]] = True
-    return int(ended.argmin())
+    return len(ended) - 1 if session.info.recorded_at and ended.all() else int(ended.argmin())

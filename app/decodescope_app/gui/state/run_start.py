@@ -8,7 +8,8 @@ from PySide6.QtCore import QObject, Signal
 
 from decodescope.session.info import Progress
 
-Phase = Literal["idle", "loading", "failed", "cancelled"]
+# The last two are of a recording that has no request.
+Phase = Literal["idle", "loading", "failed", "cancelled", "waiting", "empty"]
 
 
 class RunStart(QObject):

@@ -107,7 +107,7 @@ class Dashboard(QWidget):
             return self.maximiser.card
         if self.tab in self.tools:
             return self.tools[self.tab]
-        return self._run_page if self._playhead.session else self.no_run
+        return self._run_page if self._playhead.frame() else self.no_run
 
     @property
     def exportable(self) -> object | None:
@@ -170,7 +170,8 @@ class Dashboard(QWidget):
             self._tint_the_rules()
 
     def _show_findings(self, session: Session) -> None:
-        found = findings(session) if is_ready_for_findings(session) else []
+        is_ready = is_ready_for_findings(session) or session.info.recorded_at
+        found = findings(session) if is_ready else []
         if found != self.findings.findings:
             self.findings.show_findings(found)
         self._run_page.fit_findings()
@@ -179,6 +180,8 @@ class Dashboard(QWidget):
         """As each further pass begins, with what the earlier ones have added."""
         session = self._workbench.playhead.session
         if not session or session.outcome.status != "running" or not is_ready_for_findings(session):
+            return
+        if session.info.recorded_at:
             return
         if (this_pass := (session.info.started, progress.text)) != self._last_pass:
             self._last_pass = this_pass
@@ -215,9 +218,16 @@ class Dashboard(QWidget):
         if tab == "Grammar":
             self._tint_the_rules()
         views: list[View] = [self.summary, *self._views_in(tab)]
-        for view in (*views, self.output):
+        for view in (*views, self.output, self.output.pages):
             view.show_frame(frame)
-        self._paced += [partial(self._draw_view, view) for view in views]
+        self._paced += [partial(self._draw_view, view) for view in (*views, self.output.pages)]
+        if frame.whole.info.recorded_at:
+            self._paced.append(self._show_a_recordings_findings)
+
+    def _show_a_recordings_findings(self) -> None:
+        """It may last for hours, so they do not wait for its end."""
+        if (session := self._playhead.session) and session.outcome.status == "running":
+            self._show_findings(session)
 
     def _views_in(self, tab: str) -> tuple[View, ...]:
         views: dict[str, tuple[View, ...]] = {
@@ -297,6 +307,9 @@ class Dashboard(QWidget):
             clicked.connect(playhead.select)
         self.requests.request_clicked.connect(playhead.select_request)
         self.output.request.valueChanged.connect(playhead.select_request)
+        self.output.request_found.connect(playhead.select_request)
+        self.output.pages.profile_wanted.connect(self._workbench.request_wanted)
+        self.output.pages.said.connect(self._workbench.status.show_text)
         self._workbench.live.progressed.connect(self._show_findings_so_far)
         self.findings.shown.connect(self._show_finding)
         self.findings.tried.connect(self.tool(ExperimentTab).try_finding)

@@ -1,5 +1,8 @@
 """A set of requests: its figures and limits, a table, and plots."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt, Signal
@@ -13,7 +16,8 @@ from decodescope.analysis.requests.latency import (
     output_lengths,
 )
 from decodescope.analysis.requests.outputs import flags
-from decodescope.analysis.requests.responses import reasoning_lengths, response_latencies
+from decodescope.analysis.requests.responses import reasoning_lengths, response_latencies, responses
+from decodescope.analysis.requests.turns import read_calls, times_since_parents
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import ABSENT, excerpt, format_duration, show_spaces, visible
 from decodescope.presentation.workload import LATENCIES, describe_workload
@@ -79,7 +83,7 @@ class RequestsTab(QWidget):
             self.facts.show_facts({}, "Open a set of prompts in Settings, and press Run.")
             return
         session = frame.session
-        if session.info is not self._info:
+        if not self._info or session.info.started != self._info.started:
             self._info, self._only = session.info, None
             self.limits.fill(session.info.spec)
         try:
@@ -105,9 +109,32 @@ def _count_column(title: str, explanation: str, counts: Table) -> TableColumn:
     )
 
 
+def _conversation_columns(session: Session) -> Iterator[TableColumn]:
+    """Those that say which request it is, and what came before it."""
+    names, parents = session.requests["name"], session.requests["parent"]
+    if names.any():
+        yield TableColumn("Name", "Its id in the file.", names, partial(_text, session), True)
+    if (parents >= 0).any():
+        yield _count_column("After", "The turn before it in its conversation.", parents)
+        explanation = "The application's own time, from the end of that turn."
+        yield TableColumn("Pause", explanation, times_since_parents(session), format_duration)
+    if len(called := session.tables["responses"]) and called["calls"].any():
+        calls = np.zeros(len(parents), np.uint32)
+        calls[called["request"]] = called["calls"]
+        yield TableColumn("Calls", "Its tool calls.", calls, partial(_tools, session), True)
+
+
+def _text(session: Session, text: int) -> str:
+    return visible(excerpt(session.text(text).decode(errors="replace"), 30))
+
+
+def _tools(session: Session, text: int) -> str:
+    return visible(excerpt(", ".join(name for _, name in read_calls(session.text(text))), 30))
+
+
 def _columns(session: Session) -> list[TableColumn]:
     numbers, times, raised = np.arange(len(session.requests)), latencies(session), flags(session)
-    parents = session.requests["parent"]
+    hits = np.nan_to_num(responses(session).cached_tokens, nan=-1)
     outputs = np.where(is_counted(session), output_lengths(session), -1)
     shown = {name: getattr(times, name) for name in _TIMES}
     if not session.info.observed.engine_steps:
@@ -123,12 +150,13 @@ def _columns(session: Session) -> list[TableColumn]:
         reference_column = [_count_column("Ref", "Tokens of the reference output.", references)]
     return [
         TableColumn("#", "The request's number, in the order of the file.", numbers),
+        *_conversation_columns(session),
+        _count_column("In", "Prompt tokens.", session.requests["prompt_length"]),
         *(
-            [_count_column("After", "The turn before it in its conversation.", parents)]
-            if (parents >= 0).any()
+            [_count_column("Cached", "Those from the server's cache.", hits.astype(int))]
+            if (hits > 0).any()
             else []
         ),
-        _count_column("In", "Prompt tokens.", session.requests["prompt_length"]),
         _count_column("Out", "Output tokens, EOS included.", outputs),
         *reference_column,
         *(TableColumn(*LATENCIES[name], values, format_duration) for name, values in shown.items()),

@@ -9,7 +9,7 @@ from decodescope.analysis.findings.outputs import output_findings
 from decodescope.analysis.findings.prefill import prefill_findings
 from decodescope.analysis.findings.speed import speed_findings
 from decodescope.analysis.findings.thinking import thinking_findings
-from decodescope.session.info import UNRUNNABLE, RunInfo
+from decodescope.session.info import UNRUNNABLE
 from decodescope.session.session import Session, cached
 from decodescope.stacks.cures import has_setting, in_the_words_of
 from decodescope.stacks.facts import StackName
@@ -33,7 +33,7 @@ def findings(session: Session) -> list[Finding]:
         ],
         key=_rank,
     )
-    return [_for_its_stack(finding, session.info) for finding in ranked]
+    return [_for_its_stack(finding, session) for finding in ranked]
 
 
 def is_ready_for_findings(session: Session) -> bool:
@@ -42,12 +42,14 @@ def is_ready_for_findings(session: Session) -> bool:
     return has_all_outputs or session.outcome.status != "running"
 
 
-def _for_its_stack(finding: Finding, info: RunInfo) -> Finding:
+def _for_its_stack(finding: Finding, session: Session) -> Finding:
+    info = session.info
     if not info.stack or not finding.variants:
         return finding
     finding = _without_what_it_lacks(finding, info.stack)
     drafter = info.spec.speculation.draft if info.spec.speculation else ""
-    cures = in_the_words_of(info.stack, finding.variants or {}, drafter)
+    protocol = session.requests["protocol"][next(iter(finding.requests), 0)].decode(errors="ignore")
+    cures = in_the_words_of(info.stack, finding.variants or {}, drafter, protocol)
     return finding._replace(advice=f"{finding.advice} {cures}".strip())
 
 

@@ -23,6 +23,7 @@ from decodescope.session.info import UNRUNNABLE, PromptCheck
 from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
+from decodescope.spec.groups.prompts import NOT_SENT
 from decodescope.spec.run_spec import MAX_TOKENS
 from decodescope.stacks.cures import has_setting
 
@@ -51,6 +52,11 @@ def output_findings(session: Session) -> Iterator[Finding]:
     for check in checks:
         if check.kind in UNRUNNABLE:
             raised["error"][list(check.requests)] = False
+    results = session.tables["results"]
+    unsent = results["request"][np.char.startswith(results["problem"], NOT_SENT.encode())]
+    raised["error"][unsent] = False
+    if len(unsent):
+        yield _flagged(session, "error", sorted(unsent.tolist()))._replace(kind="turn_not_sent")
     unread = [one for check in checks if check.kind == "grammar_ignored" for one in check.requests]
     raised["invalid"][unread] = False
     if not session.info.observed.text:

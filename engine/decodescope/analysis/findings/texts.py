@@ -101,9 +101,10 @@ def about(
 ) -> Finding:
     """`finding` tells of the first of these requests."""
     count, requests = len(session.requests), list(dict.fromkeys(requests))
-    which = f"Request {requests[0]} of {count:,}: " if count > 1 else ""
+    first = session.label(requests[0])
+    which = f"Request {first} of {count:,}: " if count > 1 else ""
     if len(requests) > 1:
-        which = f"{len(requests):,} of {count:,} requests, such as request {requests[0]}: "
+        which = f"{len(requests):,} of {count:,} requests, such as request {first}: "
     return finding._replace(
         evidence=which + finding.evidence, requests=requests, tokens=tokens[:MAX_FINDING_TOKENS]
     )

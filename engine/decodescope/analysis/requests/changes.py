@@ -43,9 +43,10 @@ def as_sent(session: Session, request: int) -> Prompt:
 
 def changes_since(earlier: Prompt, later: Prompt) -> Changes:
     before, after = earlier.turns, later.turns
-    marks = ([turn.model_dump_json() for turn in turns] for turns in (before, after))
+    marks, new_marks = ([turn.model_dump_json() for turn in turns] for turns in (before, after))
+    edits = SequenceMatcher(None, marks, new_marks, autojunk=False).get_opcodes()
     changes, kept = list[MessageChange](), 0
-    for kind, start, end, new_start, new_end in SequenceMatcher(None, *marks, False).get_opcodes():
+    for kind, start, end, new_start, new_end in edits:
         if kind == "equal":
             kept += end - start
             continue
@@ -78,7 +79,13 @@ def spec_for_one(session: Session, request: int) -> RunSpec:
         settings["min_tokens"] = settings.get("max_tokens", 0)
     if not prompt.messages:
         settings.pop("tools", None)
-    bare = {"settings": {}, "stop": (), "recorded": None, "timestamp_ms": None, "unused": ()}
+    bare: dict[str, Any] = {
+        "settings": {},
+        "stop": (),
+        "recorded": None,
+        "timestamp_ms": None,
+        "unused": (),
+    }
     model = (as_object(session.body(request)) or {}).get("model") or session.info.spec.model
     alone = settings | {"model": str(model), "prompts": [prompt.model_copy(update=bare)]}
     left = [key for key in AUTO_KEYS if key not in settings]

@@ -21,8 +21,11 @@ def times_since_parents(session: Session) -> Times:
 
 def tool_calls(session: Session, request: int) -> list[tuple[int, str]]:
     """Each call in a server's output: the byte at which it begins, and the tool's name."""
+    return read_calls(session.text_in("responses", "calls", request))
+
+
+def read_calls(text: bytes) -> list[tuple[int, str]]:
     try:
-        text = session.text_in("responses", "calls", request)
         return msgspec.json.decode(text or b"[]", type=list[tuple[int, str]])
     except ValueError:
         return []

@@ -74,13 +74,13 @@ class Parents:
                 continue
             answer = _plain(_as_answered(turns[at]))
             history = [_mark(turn) for turn in reversed(turns[max(0, at - _COMPARED) : at])]
-            candidates = [
+            candidates: list[_Earlier] = [
                 *self._index.get(("answer", answer), ())[-_RAW_SEARCHED:],
                 *self._index.get(("message", history[0] if history else None), ())[-_RAW_SEARCHED:],
             ]
             fits = {one: _fit(one, history, answer, system) for one in candidates}
             if any(fits.values()):
-                return max(fits, key=fits.__getitem__)
+                return max(fits, key=lambda one: fits[one])
         return None
 
     def _before_raw(self, prompt: Prompt) -> _Earlier | None:

@@ -9,6 +9,7 @@ from threading import Event
 from typing import TypeVar
 
 from decodescope.backends.backend import Backend, Begin, Record
+from decodescope.backends.proxy.addresses import LOOPBACK, USUAL_PORT
 from decodescope.backends.proxy.look_ups import LookUps
 from decodescope.backends.proxy.messages import Finish, Listen, Listening, Overheard, Upstream
 from decodescope.backends.proxy.traffic import Traffic
@@ -26,7 +27,6 @@ from decodescope.spec.declaration import SERVER_BACKEND
 from decodescope.spec.recorded import RECORDING_SPEC, WITH_OWN_GRAMMARS
 from decodescope.spec.run_spec import RunSpec
 
-LOOPBACK, USUAL_PORT = "127.0.0.1", 8900
 _PROGRESS_SECONDS = 0.5
 M = TypeVar("M")
 
@@ -56,21 +56,6 @@ class Proxy(Backend):
         # Where the application is to send its requests, once it is listening.
         self.url = ""
         self.request_count = 0
-
-    @property
-    def environment(self) -> dict[str, str]:
-        """The variables that the official SDKs read."""
-        return {
-            "OPENAI_BASE_URL": f"{self.url}/v1",
-            "ANTHROPIC_BASE_URL": self.url,
-            "OLLAMA_HOST": self.url,
-        }
-
-    @property
-    def what_is_saved(self) -> str:
-        if self._keeps_text:
-            return "The prompts and the replies are saved in the session. Keys are not."
-        return "Only times, counts and numeric settings are saved, and no text."
 
     def listen(self) -> None:
         address, endpoint = self.address, self.address.endpoint

@@ -92,7 +92,7 @@ class Streams:
                 update = update._replace(now_ms=batch.now_ms, lag_ms=batch.lag_ms)
                 for event in batch.events:
                     self._take(event, update, deliver)
-                # Between two ticks only the next turns are sent, so that saving does not delay them.
+                # Between ticks only next turns are sent, so that saving does not delay them.
                 if batch.lag_ms is not None:
                     self._give_up(batch.now_ms, update)
                     yield update

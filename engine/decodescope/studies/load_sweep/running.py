@@ -88,9 +88,15 @@ class _Sweep:
         self._started, self._points = datetime.now(UTC), list[LoadPoint]()
         turns = len(spec.distinct_prompts) / sum(not one.follows for one in spec.distinct_prompts)
         self._loads = Loads(self._points, self._seconds_left, turns, spec.think_time)
+        self._sent, self._notes = 0, list[str]()
+        if turns > 1:
+            self._notes.append(
+                f"The prompts are conversations of {turns:.1f} turns on average, with "
+                f"{spec.think_time:g} s of think time. A rate counts every turn. A concurrency "
+                "counts conversations, also while their users think."
+            )
         # The time limit counts from the first request, so that loading a model is no part of it.
         self._end: float | None = None
-        self._sent, self._notes = 0, list[str]()
         self._name, self._setup = "", dict[str, str]()
         self._prompts = spec.distinct_prompts
         untimed = [n for n, prompt in enumerate(self._prompts) if prompt.timestamp_ms is None]

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QApplication, QSpinBox
 from decodescope.analysis.requests.outputs import request_reports
 from decodescope.formatting import excerpt, show_spaces
 from decodescope.session.session import Session
+from decodescope_app.gui.panels.output.request_pages import OUTPUT, RequestPages
 from decodescope_app.gui.panels.output.search import SearchBox
 from decodescope_app.gui.panels.output.token_area import PAGE_TOKENS, TINTS, TokenArea
 from decodescope_app.gui.state.playhead import Frame
@@ -20,6 +21,7 @@ from decodescope_app.gui.widgets.theme import Theme
 
 class OutputView(Card):
     token_clicked = Signal(int)
+    request_found = Signal(int)
 
     def __init__(self, theme: Theme) -> None:
         super().__init__(
@@ -31,6 +33,7 @@ class OutputView(Card):
             "the grammar rejected them.",
         )
         self.area = TokenArea(theme)
+        self.pages = RequestPages()
         self.tint = DropDown({kind: title for kind, (title, _) in TINTS.items()})
         copy = link_button("Copy")
         self.request = QSpinBox(prefix="request ")
@@ -47,7 +50,12 @@ class OutputView(Card):
         self.area.token_clicked.connect(self.token_clicked)
         self.earlier.clicked.connect(lambda: self._turn_to(self.area.page * PAGE_TOKENS - 1))
         self.later.clicked.connect(lambda: self._turn_to((self.area.page + 1) * PAGE_TOKENS))
+        self.search.token_found.connect(lambda: self.pages.choose(OUTPUT))
+        self.search.request_found.connect(self._show_match)
+        self.pages.tabs.currentChanged.connect(self._show_the_page)
+        self.body.addWidget(self.pages.controls)
         self.body.addWidget(self.area, 1)
+        self.body.addWidget(self.pages, 1)
         self.tint.changed.connect(lambda: self.show_frame(self.area.frame))
         copy.clicked.connect(self._copy)
 
@@ -68,6 +76,15 @@ class OutputView(Card):
         length = len(frame.output) if frame else 0
         self.earlier.setVisible(self.area.page > 0)
         self.later.setVisible(length > (self.area.page + 1) * PAGE_TOKENS)
+
+    def _show_the_page(self) -> None:
+        for widget in (self.area, self.tint):
+            widget.setVisible(self.pages.title == OUTPUT)
+
+    def _show_match(self, request: int, title: str) -> None:
+        self.request_found.emit(request)
+        self.pages.choose(title)
+        self.pages.mark(self.search.text.text())
 
     def _show_heading(self, frame: Frame | None) -> None:
         count = len(frame.session.requests) if frame else 1
@@ -91,7 +108,9 @@ class OutputView(Card):
             self.token_clicked.emit(int(frame.output[position]))
 
     def _copy(self) -> None:
-        if frame := self.area.frame:
+        if self.pages.title != OUTPUT:
+            QApplication.clipboard().setText(self.pages.text)
+        elif frame := self.area.frame:
             QApplication.clipboard().setText(
                 request_reports(frame.session, [frame.request])[0].text
             )

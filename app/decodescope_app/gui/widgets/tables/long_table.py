@@ -133,7 +133,7 @@ class LongTable(QTableView):
         """Without formatting every cell."""
         values = column.values
         if column.is_text:
-            texts = [column.format_value(value) for value in np.unique(values).tolist()]
+            texts = [column.format_value(value) for value in np.unique(values)[-200:].tolist()]
         elif values.dtype.kind == "f":
             texts = ["00.0 ms", column.format_value(float(np.fmax.reduce(values, initial=0)))]
         else:
