@@ -33,7 +33,7 @@ def post(url, route, body, headers=None):
 
 
 def agent(model, turns=12):
-    """Every third turn must call the tool. Where a server cannot force that, a schema does."""
+    """Every third turn must call the tool, on a server that can force that."""
     import openai
 
     client, said = openai.OpenAI(api_key="k"), []
@@ -41,13 +41,13 @@ def agent(model, turns=12):
     for turn in range(turns):
         if messages[-1]["role"] != "tool":
             messages.append({"role": "user", "content": f"Question {turn}: the tide at Hull?"})
-        choice = "required" if turn % 3 == 0 else "none"
+        must_call = turn % 3 == 0
         stream = client.chat.completions.create(
             model=model,
             messages=messages,
-            tools=[{"type": "function", "function": TIDE}],
-            tool_choice=choice,
-            max_tokens=40 if choice == "required" else 6,
+            tools=[{"type": "function", "function": TIDE | {"strict": True}}],
+            tool_choice={"type": "function", "function": {"name": "tide"}} if must_call else "none",
+            max_tokens=60 if must_call else 6,
             temperature=0,
             stream=True,
         )

@@ -11,6 +11,8 @@ import sys
 import venv
 from pathlib import Path
 
+import wine
+
 PREFIXES = Path(__file__).parents[1] / ".servers"
 VLLM_VERSION = "0.32.0"
 _VLLM_SHA256 = "ad44bdad85566b1532aa95066d6c92a5f6715867efe7df9cf2178f182af814c6"
@@ -49,7 +51,10 @@ def install_vllm(package):
 
 def main():
     installers = dict.fromkeys(("llama.cpp", "ollama"), install_from_conda_forge)
-    for package, install in (installers | {"vllm": install_vllm}).items():
+    installers["vllm"] = install_vllm
+    if wine.is_available():
+        installers[wine.PREFIX.name] = wine.install
+    for package, install in installers.items():
         if not (stamp := PREFIXES / package / "installed").exists():
             print(f"Installing {package} into {stamp.parent}.", flush=True)
             shutil.rmtree(stamp.parent, ignore_errors=True)

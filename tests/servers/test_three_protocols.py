@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import anthropic
+import ollama
 import openai
 import pytest
 
@@ -140,13 +141,33 @@ def test_a_conversations_later_turn_uses_the_cache(server, run_on, protocol):
     assert "warm_cache" not in kinds(session)
 
 
-def test_recorded_programs_get_the_same_replies_and_are_read(server, cli, tmp_path):
+@pytest.fixture
+def model_with_tools(server):
+    """Ollama refuses tools unless the template has a place for them."""
     stack, url, model = server
+    if stack != "ollama":
+        yield model
+        return
+    template = (
+        "{{ range .Tools }}{{ . }}{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}\n"
+        "{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
+    )
+    with ollama.Client(url) as client:
+        client.create("agent", from_=model, template=template)
+        yield "agent"
+        client.delete("agent")
+
+
+def test_recorded_programs_get_the_same_replies_and_are_read(
+    server, model_with_tools, cli, tmp_path
+):
+    (stack, url, _), model = server, model_with_tools
     programs = ["agent", "on_openai", "on_anthropic", *(["on_ollama"] if stack == "ollama" else [])]
     command = [sys.executable, applications.__file__, model, *programs]
     # The first time leaves the cache as the other two find it, which can change a text.
     for _ in range(2):
         direct = subprocess.run(command, env=os.environ | environment(url), capture_output=True)
+    assert not direct.returncode, direct.stderr
     texts = json.loads(direct.stdout)
     done = cli("record", "-o", "a.h5", "--server", url, "--", *command)
     assert not done.returncode, done.stderr
