@@ -253,6 +253,7 @@ NOT_VARIED = {
     "prompt_column",
     "rate",
     "replay",
+    "speed",
     "detail",
     "keep_logits",
     "grammar.other_stacks",

@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
+_Run = TypeVar("_Run", str, bytes, list[int], list[bytes], tuple[int, ...])
 ABSENT = "–"
 
 # C0 and C1 controls, line separators, and the marks that reverse the text around them.
@@ -85,11 +87,14 @@ def format_bytes(byte_count: float) -> str:
     return f"{format_number(byte_count / 1e3)} kB"
 
 
-def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
-    for index, (own, other) in enumerate(zip(first, second, strict=False)):
-        if own != other:
-            return index
-    return min(len(first), len(second))
+def common_prefix_length(first: _Run, second: _Run) -> int:
+    """By bisection, since comparing long prompts a character at a time takes seconds."""
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        is_same = first[low:middle] == second[low:middle]
+        low, high = (middle, high) if is_same else (low, middle - 1)
+    return low
 
 
 def listed(names: Sequence[str], most: int = 20) -> str:

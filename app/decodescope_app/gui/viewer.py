@@ -152,6 +152,12 @@ class Viewer(QObject):
         if is_revised or session.outcome.status != "running":
             self._show_whether_it_waits(session)
             self._describe(session, self._workbench.path)
+        form = self._workbench.form
+        if session.info.recorded_at and session.outcome.status != "running" and not form.is_edited:
+            with suppress(DecodescopeError):
+                self._fill_form(session, session.spec_to_repeat())
+                # The user has just typed it.
+                form.server.is_unconfirmed = False
         self._workbench.playhead.grow(session)
 
     def _show_whether_it_waits(self, session: Session) -> None:
@@ -161,7 +167,10 @@ class Viewer(QObject):
     def _describe(self, session: Session, path: Path) -> None:
         self._sessions.add(path, session)
         self._workbench.status.show_session(session, path)
-        self._workbench.banner.show_lines(notes(session), failed=session.outcome.status == "failed")
+        # A recording's notes count its requests, and would soon be out of date.
+        is_early = session.info.recorded_at and session.outcome.status == "running"
+        remarks = [] if is_early else notes(session)
+        self._workbench.banner.show_lines(remarks, failed=session.outcome.status == "failed")
         self.described = session
         self._dashboard().show_conclusions(session)
 

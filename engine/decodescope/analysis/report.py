@@ -1,9 +1,11 @@
 """A session's whole report, as plain data for JSON."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from decodescope.analysis.breakdown.breakdown import breakdown, totals
 from decodescope.analysis.findings import findings
 from decodescope.analysis.requests.latency import latency_columns, throughput
 from decodescope.analysis.requests.outputs import flags, request_reports, suppressed
@@ -44,7 +46,11 @@ def session_report(
         "status": session.outcome.status,
         "message": session.outcome.message or None,
         "summary": summarise(session)._asdict(),
-        "requests": [vars(request) for request in requests],
+        "breakdown": {cause: total._asdict() for cause, total in totals(session).items()},
+        "requests": [
+            vars(request) | {"breakdown": parts}
+            for request, parts in zip(requests, _breakdowns(session, len(requests)), strict=True)
+        ],
         "latency": _latency(session),
         "throughput": throughput(session)._asdict(),
         "limits": _limits(session, limits or session.info.spec.limits),
@@ -73,10 +79,17 @@ def session_report(
         "speculation": _speculation(session),
         "server": (served := summarise_server(session)) and served._asdict(),
         "findings": [
-            finding._asdict() | {"message": finding.message} for finding in findings(session)
+            finding._asdict() | {"title": finding.title, "message": finding.message}
+            for finding in findings(session)
         ],
         "run": _run(session, with_prompts=most is None),
     }
+
+
+def _breakdowns(session: Session, count: int) -> list[dict[str, float] | None]:
+    parts = breakdown(session).parts
+    rows = np.column_stack(list(parts.values()))[:count].tolist()
+    return [None if math.isnan(row[0]) else dict(zip(parts, row, strict=True)) for row in rows]
 
 
 def _run(session: Session, with_prompts: bool) -> dict[str, Any]:

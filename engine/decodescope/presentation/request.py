@@ -77,7 +77,7 @@ def _rendered(session: Session, request: int) -> Iterator[str]:
         yield f"This has {count:,} tokens and the server counted {told:,}, so it is not exact."
     yield text or (
         "The server has not shown it. llama-server, Ollama and vLLM are asked for it once no "
-        "request is under way."
+        "request is under way, and Ollama only for a model that it lists as loaded."
     )
 
 
@@ -103,7 +103,7 @@ def _changes(session: Session, request: int) -> Iterator[str]:
     called = f", which called {tools}" if (tools := tools_before(session, request)) else ""
     pause = format_duration(times_since_parents(session)[request])
     yield (
-        f"It came {pause} after the end of request {parent}{called}. It repeats "
+        f"It goes on from request {parent}{called}, after a pause of {pause}. It repeats "
         f"{counted(changes.kept, 'message')} of that one."
     )
     yield from map(_describe_change, changes.messages)

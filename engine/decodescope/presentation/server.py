@@ -88,7 +88,7 @@ def _chunk_notes(session: Session) -> list[str]:
     if uncounted := int((ended & ~is_counted(session)).sum()):
         return [
             f"The server reported no token count for {counted(uncounted, 'request')}. A streamed "
-            "chunk may hold several tokens, so there is no TPOT. ITL and the plots are per chunk."
+            "chunk may hold several tokens, so those have no TPOT. ITL and the plots are per chunk."
         ]
     # An end-of-sequence token comes in no chunk.
     if 0 <= served.tokens_in_chunks - served.chunks <= np.count_nonzero(ended):

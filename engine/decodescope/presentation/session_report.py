@@ -20,6 +20,7 @@ from decodescope.formatting import (
 )
 from decodescope.grammar.formats import JSON_FORMATS
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage
+from decodescope.presentation.breakdown import breakdown_blocks, heading_of, with_no_findings
 from decodescope.presentation.costs import describe_conditions, describe_grammar_costs
 from decodescope.presentation.grammar import (
     PLACE_COLUMNS,
@@ -54,7 +55,11 @@ def session_blocks(
     """
     slo = slo or session.info.spec.limits
     data = session_report(session, slo, most=_SHOWN_ROWS)
-    yield findings_block(findings(session)) if shown is None else _additions(session, shown)
+    if shown is None:
+        yield findings_block(findings(session), with_no_findings(session))
+    else:
+        yield _additions(session, shown)
+    yield from breakdown_blocks(session)
     if remarks := notes(session):
         yield Passage(remarks, "Notes")
     figures = {
@@ -89,7 +94,7 @@ def _additions(session: Session, shown: list[Finding]) -> Passage:
         if now.message != earlier.message:
             lines.append(f"{rank}. {_with_tokens(now)}")
     lines += [f"{rank}. {_with_tokens(finding)}" for rank, finding in enumerate(found, count + 1)]
-    if_none = "No further findings." if shown else "No findings."
+    if_none = "No further findings." if shown else with_no_findings(session)
     return Passage(lines, "From the further passes" if lines else if_none, is_warning=True)
 
 
@@ -259,11 +264,10 @@ def _short_outputs(short: list[dict[str, Any]]) -> Passage:
 
 
 def _with_tokens(finding: Finding) -> str:
+    text = f"{heading_of(finding)}. {finding.message}"
     if not finding.tokens:
-        return finding.message
+        return text
     listed = [str(token) for token in finding.tokens[:_SHOWN_TOKENS]]
     if len(finding.tokens) > _SHOWN_TOKENS:
         listed.append("…")
-    return (
-        f"{finding.message} (See {'token' if len(listed) == 1 else 'tokens'} {', '.join(listed)})"
-    )
+    return f"{text} (See {'token' if len(listed) == 1 else 'tokens'} {', '.join(listed)})"

@@ -111,6 +111,9 @@ class ServerInfo(FrozenModel):
     # How many requests it decodes at once, and whether it drafts tokens, if it tells.
     slots: int | None = None
     speculates: bool | None = None
+    has_chat_template: bool | None = None
+    # The name of its only model, if it answers to any and a recorded application gave another.
+    only_model: str | None = None
     # Where in its sampler it takes them. It goes on from "The probabilities are".
     logprobs: str = ""
     # Whether its prompt cache is known to have held nothing of the run's prompts at the start.

@@ -277,7 +277,13 @@ TABLES: dict[str, dict[str, Column]] = {
         "by_position": Column("<i4", "", (MAX_DRAFT_LENGTH,)),
     },
     # Texts: a request's prompt as the server renders it, and its token ids as 32-bit integers.
-    "renderings": {"request": Column("<i4"), "text": Column("<u4"), "ids": Column("<u4")},
+    "renderings": {
+        "request": Column("<i4"),
+        "text": Column("<u4"),
+        "ids": Column("<u4"),
+        # Of a server that cuts a longer prompt without saying so.
+        "context_length": Column("<i4", "tokens"),
+    },
     # A decode step by the server's own clock.
     "server_steps": {"step": Column("<i8"), "server_ms": Column("<f4", "ms")},
     # Its /metrics now and then, which count its other clients too.

@@ -53,6 +53,8 @@ class Session:
     first_token: int | None = None
     # By its text. A text never changes, so the later states of a run share these.
     _settings: dict[int, Changes] = field(default_factory=dict)
+    # What has been worked out of requests that have ended, likewise.
+    lasting: dict[object, Any] = field(default_factory=dict)
 
     @cached_property
     def memo(self) -> dict[object, Any]:
@@ -181,6 +183,8 @@ class Session:
             raise DecodescopeError(
                 "The session holds no text, so its requests cannot be sent again."
             )
+        if not len(self.requests):
+            raise DecodescopeError("The session has no request to send again.")
         spec = self.whole_spec()
         prompts = tuple(map(self._with_its_body, spec.prompts, range(len(spec.prompts))))
         return self.info.to_repeat(with_values(spec, {"prompts": prompts}))
@@ -189,8 +193,7 @@ class Session:
         if not prompt.recorded:
             return prompt
         sent = {"body": self.body(request).decode(errors="replace"), "model": self.info.spec.model}
-        recorded = prompt.recorded.model_copy(update=sent) if sent["body"] else None
-        return prompt.model_copy(update={"recorded": recorded})
+        return prompt.model_copy(update={"recorded": prompt.recorded.model_copy(update=sent)})
 
     def _parsed(self, parse: Callable[[bytes], T], text: int) -> T:
         try:

@@ -14,6 +14,7 @@ from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.run_spec import RunSpec
 
 _PLACEHOLDER = "·".encode()
+_NO_REASON = b"It had a problem, whose description was left out with the text."
 # Only these are kept, so that a new table cannot bring text in unnoticed.
 _OF_FIGURES = (
     *("requests", "starts", "results", "steps", "tokens", "rounds", "sends", "responses"),
@@ -45,7 +46,9 @@ def without_text(session: Session) -> Session:
     wide = {table: tables.pop(table) for table in WIDE_TABLES}
     outcome = Outcome(status=session.outcome.status)
     info = info_without_text(session.info.model_copy(update={"notes": ()}))
-    return replace(session, info=info, tables=tables, wide=wide, outcome=outcome, _settings={})
+    return replace(
+        session, info=info, tables=tables, wide=wide, outcome=outcome, _settings={}, lasting={}
+    )
 
 
 def info_without_text(info: RunInfo) -> RunInfo:
@@ -73,7 +76,9 @@ def rows_without_text(rows: Rows) -> Rows:
     if "results" in bare:
         results, responses = bare["results"], bare["responses"]
         # A server's message may quote the request.
-        results["problem"] = np.where(results["problem"] == b"", b"", b"The reason was left out.")
+        refusals = np.char.add(b"The server answered with HTTP ", responses["status"].astype("S"))
+        reasons = np.where(responses["status"] >= 400, np.char.add(refusals, b"."), _NO_REASON)
+        results["problem"] = np.where(results["problem"] == b"", b"", reasons)
         results["first_id"] = results["first_id"].clip(max=1)
         results["text_length"] = np.where(results["text_length"] > 0, 2**40, 0)
         responses["calls"] = responses["reply"] = responses["reasoning_length"] = 0

@@ -37,8 +37,11 @@ def read_recorded(protocol: Protocol, body: Body) -> Prompt:
     common, unread = protocol.read_request(body), list[str]()
     fields = {name: value for name, value in common.items() if name not in _PROMPT_FIELDS}
     settings = _settings(fields, unread)
-    stops = Row(fields).cells.get("stop") or ()
-    prompt = {"stop": [stop for stop in ([stops] if isinstance(stops, str) else stops) if stop]}
+    given = Row(fields).cells.get("stop") or []
+    stops = given if isinstance(given, list | tuple) else [given]
+    prompt = {"stop": [stop for stop in stops if stop and isinstance(stop, str)]}
+    if not all(isinstance(stop, str) for stop in stops):
+        unread.append("stop")
     with suppress(*_UNREADABLE):
         content = _content(protocol, common, unread)
         if content.get("messages"):

@@ -5,6 +5,7 @@ from bisect import bisect, insort
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from decodescope.formatting import common_prefix_length
 from decodescope.spec.groups.prompts import Prompt
 from decodescope.spec.run_spec import RunSpec
 
@@ -54,13 +55,4 @@ def _most_shared(text: str, ordered: Sequence[str]) -> int:
     """In sorted order, a text shares most with one of its two neighbours."""
     place = bisect(ordered, text)
     neighbours = ordered[max(0, place - 1) : place + 1]
-    return max((_shared_length(text, other) for other in neighbours), default=0)
-
-
-def _shared_length(text: str, other: str) -> int:
-    """By bisection, since comparing long prompts a character at a time takes seconds."""
-    low, high = 0, min(len(text), len(other))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if other.startswith(text[low:middle], low) else (low, middle - 1)
-    return low
+    return max((common_prefix_length(text, other) for other in neighbours), default=0)

@@ -48,7 +48,7 @@ def test_run_report_and_run_again(cli, tiny_model, tmp_path):
         ("run -o a.h5 --prompt Hi --grammar none.json", "Cannot read none.json"),
         ("run -o none/a.h5 --prompt Hi", "does not exist"),
         ("report none.h5 --json", "Cannot read none.h5"),
-        ("export saved.h5 -o a.pdf", ".png, .md, .csv or .json"),
+        ("export saved.h5 -o a.pdf", ".png, .md, .csv, .json or .h5"),
         ("", "no display"),
     ],
 )

@@ -46,7 +46,7 @@ def test_requests_are_read_while_they_pass(window, qtbot, server, export_from_me
     qtbot.waitUntil(lambda: dashboard.summary.figures["tokens"].text() == "4", timeout=20_000)
     assert window.live.busy and dashboard.output.isVisible()
     pages.choose("Changes")
-    assert "after the end of request 0" in pages.toPlainText()
+    assert "goes on from request 0" in pages.toPlainText()
     pages.curl.click()
     assert QApplication.clipboard().text().startswith(f"curl --no-buffer --url {server.url}")
     dashboard.output.search.begin()

@@ -11,6 +11,7 @@ import pytest
 
 import decodescope
 from applications import TIDE, post, user
+from decodescope.analysis.requests.turns import time_by_tool
 from decodescope.presentation.request import find_in_requests, request_page
 from stand_in import DONE, chunk, says, usage
 
@@ -144,3 +145,30 @@ def test_sigterm_is_its_normal_end(server, tmp_path):
         process.send_signal(SIGTERM)
         assert process.wait(30) == 0
     assert decodescope.report(tmp_path / "a.h5")["status"] == "finished"
+
+
+def test_requests_that_share_an_example_are_no_conversation(recorded, server):
+    label = "About " + "a long label that the model repeats"
+    server._answer = lambda body: says(label)
+    session = recorded(*(chat("s", "Example", label, f"Review {n}") for n in range(3)))
+    assert session.requests["parent"].tolist() == [-1] * 3
+
+
+def test_a_retry_is_not_charged_to_the_tool(recorded, server):
+    server._answer = lambda body: answer(body) if len(body["messages"]) < 3 else [503, 0.4, b"Busy"]
+    later = [{"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "content": "High."}]
+    again = (first := chat("s", "Tide?")) | {"messages": first["messages"] + later}
+    session = recorded(first, again, again)
+    _, tried, retried = decodescope.report(session)["requests"]
+    assert retried["since_parent_ms"] < retried["arrival_ms"] - tried["arrival_ms"] - 390
+    assert {name: count for name, count, _ in time_by_tool(session)} == {"tide": 1, "": 1}
+
+
+def test_odd_fields_and_a_placeholder_key_are_recorded_as_they_are(server, tmp_path):
+    bodies = [user("I use lm-studio", stop=stop) for stop in (7, [7, "x"])]
+    with decodescope.record(server.url, tmp_path / "a.h5") as url:
+        for body in bodies:
+            post(url, CHAT, body, {"Authorization": "Bearer lm-studio"})
+    session = decodescope.load(tmp_path / "a.h5")
+    assert [json.loads(session.body(request)) for request in range(2)] == bodies
+    assert session.prompt(1).excerpt == "I use lm-studio"

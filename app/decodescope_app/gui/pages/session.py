@@ -7,6 +7,7 @@ from decodescope.analysis.requests.outputs import request_reports
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.formatting import excerpt
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage, SideBySide, Span
+from decodescope.presentation.breakdown import breakdown_blocks, heading_of, with_no_findings
 from decodescope.presentation.notes import notes
 from decodescope.presentation.setup import model_name
 from decodescope.presentation.summary import METRICS
@@ -19,6 +20,7 @@ from decodescope_app.gui.panels.histograms import (
     ProbabilityHistogram,
     choose_subjects,
 )
+from decodescope_app.gui.panels.lanes import Lanes
 from decodescope_app.gui.panels.request_plots import request_plots
 from decodescope_app.gui.panels.server_load import server_load_plots
 from decodescope_app.gui.panels.speculation_plots import speculation_plots
@@ -35,12 +37,17 @@ def session_page(session: Session) -> Page:
     page, frame = Page(model_name(session.info), SESSION.headline(session)), Frame.of(session)
     page.body.addWidget(summary := SummaryStrip())
     summary.show_frame(frame)
-    ranked = [f"{rank}. {finding.message}" for rank, finding in enumerate(findings(session), 1)]
-    page.add_blocks([Passage(ranked, "Findings", True) if ranked else Passage(["No findings."])])
+    ranked = [
+        f"{rank}. {heading_of(finding)}. {finding.message}"
+        for rank, finding in enumerate(findings(session), 1)
+    ]
+    healthy = Passage([with_no_findings(session)])
+    page.add_blocks([Passage(ranked, "Findings", True) if ranked else healthy])
+    page.add_blocks(account := list(breakdown_blocks(session)))
     if remarks := notes(session):
         page.add_blocks([Passage(remarks, "Notes")])
     _add_plots(page, frame)
-    page.add_blocks(_tables_and_facts(session))
+    page.add_blocks(block for block in _tables_and_facts(session) if block not in account)
     if len(session.requests):
         page.add_blocks([_first_request(session)])
     return page
@@ -50,6 +57,9 @@ def _add_plots(page: Page, frame: Frame) -> None:
     session, timeline = frame.session, Timeline(page)
     if not len(session.tokens):
         return
+    if len(session.requests) > 1:
+        (in_time := Timeline(page)).axis = "time"
+        page.add_plots([Lanes(LIGHT, in_time)], frame, 220)
     whole_steps, *stages = step_plots(LIGHT, timeline)
     page.add_plots([whole_steps], frame, 200)
     for plot in (*stages, *server_load_plots(LIGHT, timeline), HeatMap(LIGHT, timeline)):

@@ -1,5 +1,6 @@
 """The ranked list of what is wrong with a run."""
 
+import html
 from collections.abc import Callable
 
 from PySide6.QtCore import Qt, Signal
@@ -7,6 +8,7 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from decodescope.analysis.findings import Finding
 from decodescope.formatting import counted
+from decodescope.presentation.breakdown import heading_of
 from decodescope_app.gui.widgets.basic import Card, link_button, row_of, scrolled, with_tooltip
 from decodescope_app.gui.widgets.labels import Paragraph, sentence_as_html
 
@@ -48,7 +50,8 @@ class FindingsView(Card):
                 widget.setParent(None)
         for rank, finding in enumerate(findings, 1):
             number = f"{rank}. " if len(findings) > 1 else ""
-            self._list.addWidget(message := Paragraph(sentence_as_html(number + finding.message)))
+            heading = f"<b>{html.escape(number + heading_of(finding))}</b><br>"
+            self._list.addWidget(message := Paragraph(heading + sentence_as_html(finding.message)))
             message.setTextFormat(Qt.TextFormat.RichText)
             self._list.addWidget(row_of(*self._buttons(finding), None))
         self._list.addStretch(1)

@@ -16,6 +16,7 @@ from decodescope.analysis.requests.latency import (
     output_lengths,
     total_compile_ms,
 )
+from decodescope.analysis.requests.queueing import lifetimes
 from decodescope.formatting import counted, format_duration
 from decodescope.presentation.workload import LATENCIES
 from decodescope_app.gui.panels.histograms import TimeHistogram
@@ -63,7 +64,13 @@ class Waterfall(PlotCard[Frame]):
         first = np.fmin(times.ttft_ms, last)
         decoding = last - first
         prefill = first - np.nansum([times.queue_ms, times.compile_ms], axis=0)
-        parts = [times.arrival_ms, times.queue_ms, times.compile_ms, prefill, decoding]
+        parts = [
+            lifetimes(frame.session).arrival_ms,
+            times.queue_ms,
+            times.compile_ms,
+            prefill,
+            decoding,
+        ]
         edges = np.nan_to_num(parts).cumsum(0)
         self._group = math.ceil(count / max(self.view.height(), 1))
         self._shown = tallest(edges[-1] - edges[0], self._group)

@@ -157,6 +157,9 @@ class Dashboard(QWidget):
     def begin_session(self, session: Session) -> None:
         self.maximiser.restore()
         self.tabs.offer_what_applies(session.info)
+        if session.info.recorded_at or (session.info.server and len(session.requests) > 1):
+            # The lanes need a clock.
+            self.axis.choose("time")
         self.inspector.list.clear()
         self.rule_tints.show_costs("", [])
         self.output.choose_tint_for(session)
@@ -305,10 +308,12 @@ class Dashboard(QWidget):
             self.inspector.token_clicked,
         ):
             clicked.connect(playhead.select)
-        self.requests.request_clicked.connect(playhead.select_request)
+        for view in (self.requests, self.timing.lanes):
+            view.request_clicked.connect(playhead.select_request)
         self.output.request.valueChanged.connect(playhead.select_request)
         self.output.request_found.connect(playhead.select_request)
         self.output.pages.profile_wanted.connect(self._workbench.request_wanted)
+        self.output.pages.tabs.tabBarClicked.connect(self._run_page.make_room_below)
         self.output.pages.said.connect(self._workbench.status.show_text)
         self._workbench.live.progressed.connect(self._show_findings_so_far)
         self.findings.shown.connect(self._show_finding)

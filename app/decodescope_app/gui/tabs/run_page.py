@@ -55,6 +55,12 @@ class RunPage(QWidget):
                 self._side.insertWidget(0, self._findings)
         self.fit_findings()
 
+    def make_room_below(self) -> None:
+        """For a request's pages, which are long."""
+        above, below = self._main.sizes()
+        if below < (half := (above + below) // 2):
+            self._main.setSizes([half, half])
+
     def fit_findings(self) -> None:
         self._findings.setVisible(bool(self._findings.findings))
         # Once they are laid out, and so know their lines.

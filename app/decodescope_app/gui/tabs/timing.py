@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QWidget
 
 from decodescope_app.gui.panels.heat_map import HeatMap
 from decodescope_app.gui.panels.histograms import LatencyHistogram, ProbabilityHistogram
+from decodescope_app.gui.panels.lanes import Lanes
 from decodescope_app.gui.panels.server_load import server_load_plots
 from decodescope_app.gui.panels.step_plots import step_plots
 from decodescope_app.gui.state.playhead import Frame
@@ -18,10 +19,11 @@ _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
 class TimingTab(QWidget):
     def __init__(self, theme: Theme, timeline: Timeline) -> None:
         super().__init__()
+        self.lanes = Lanes(theme, timeline)
         self.plots = step_plots(theme, timeline)
         self.server_plots = server_load_plots(theme, timeline)
         self.heat_map = HeatMap(theme, timeline)
-        self.along_the_run = (*self.plots, *self.server_plots, self.heat_map)
+        self.along_the_run = (self.lanes, *self.plots, *self.server_plots, self.heat_map)
         self.latency = LatencyHistogram(theme)
         self.probability = ProbabilityHistogram(theme)
         # It stands in the row of tabs.
@@ -30,7 +32,7 @@ class TimingTab(QWidget):
         )
         heights: dict[QWidget, int] = dict(zip(self.plots, (1500, 1000, 1200), strict=True))
         heights |= dict.fromkeys(self.server_plots, 1000)
-        self._stacked = split(_DOWN, {**heights, self.heat_map: 1400})
+        self._stacked = split(_DOWN, {self.lanes: 2200, **heights, self.heat_map: 1400})
         histograms = split(_DOWN, {self.latency: 1000, self.probability: 1000})
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)

@@ -2,13 +2,19 @@
 
 import re
 
+import numpy as np
+
 from decodescope.analysis.findings.cache import cache_findings
+from decodescope.analysis.findings.demands import demand_findings
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.findings.load import load_findings
+from decodescope.analysis.findings.lost_cache import lost_cache_findings
 from decodescope.analysis.findings.outputs import output_findings
 from decodescope.analysis.findings.prefill import prefill_findings
 from decodescope.analysis.findings.speed import speed_findings
 from decodescope.analysis.findings.thinking import thinking_findings
+from decodescope.analysis.findings.waiting import waiting_findings
+from decodescope.analysis.timing.stages import decode_steps, own_time
 from decodescope.session.info import UNRUNNABLE
 from decodescope.session.session import Session, cached
 from decodescope.stacks.cures import has_setting, in_the_words_of
@@ -22,18 +28,29 @@ _MILD = ("key_order", "overridden", "cut_off", "no_tpot", "suppressed_eos", "sho
 @cached
 def findings(session: Session) -> list[Finding]:
     """Failed requests come first, then wrong outputs, what costs time by how much, and the rest."""
-    ranked = sorted(
-        [
-            *thinking_findings(session),
-            *output_findings(session),
-            *cache_findings(session),
-            *load_findings(session),
-            *speed_findings(session),
-            *prefill_findings(session),
-        ],
-        key=_rank,
-    )
+    found = [
+        *demand_findings(session),
+        *thinking_findings(session),
+        *output_findings(session),
+        *cache_findings(session),
+        *load_findings(session),
+        *lost_cache_findings(session),
+        *waiting_findings(session),
+        *speed_findings(session),
+        *prefill_findings(session),
+    ]
+    ranked = sorted((_with_its_time(finding, session) for finding in found), key=_rank)
     return [_for_its_stack(finding, session) for finding in ranked]
+
+
+def _with_its_time(finding: Finding, session: Session) -> Finding:
+    if not finding.cost or finding.cost_ms is not None:
+        return finding
+    steps = decode_steps(session)
+    whole_ms = steps["total_ms"] if finding.kind == "noise" else own_time(steps)
+    if not np.nansum(whole_ms):
+        return finding
+    return finding._replace(cost_ms=finding.cost * float(np.nansum(whole_ms)))
 
 
 def is_ready_for_findings(session: Session) -> bool:
@@ -78,7 +95,7 @@ def _rank(finding: Finding) -> tuple[int, float]:
         return -1, 0
     if finding.kind in _MILD:
         return 3, 0
-    if not finding.cost:
+    if not finding.cost and finding.cost_ms is None:
         return 0, 0
     # Noise puts every other timing in doubt.
-    return 1 if finding.kind == "noise" else 2, -finding.cost
+    return 1 if finding.kind == "noise" else 2, -(finding.cost_ms or 0)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from decodescope.analysis.findings.titles import TITLES
 from decodescope.spec.declaration import Changes
 
 # The most tokens that a finding points to.
@@ -29,6 +30,12 @@ class Finding(NamedTuple):
     patched: str | None = None
     # Whether that only takes out the keyword which the output broke, and so mends nothing.
     only_relaxes: bool = False
+    # The time that it cost, if it cost any.
+    cost_ms: float | None = None
+
+    @property
+    def title(self) -> str:
+        return TITLES.get(self.kind) or self.kind.replace("_", " ").capitalize()
 
     @property
     def fixes_the_grammar(self) -> bool:

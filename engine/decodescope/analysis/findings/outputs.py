@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
+from decodescope.analysis.findings.demands import SPOIL_THE_PROMPT, demand_findings
 from decodescope.analysis.findings.finding import MAX_FINDING_TOKENS, Finding
 from decodescope.analysis.findings.keywords import with_ignored_keyword
 from decodescope.analysis.findings.loops import loop_findings
@@ -14,7 +16,9 @@ from decodescope.analysis.findings.schemas import schema_findings
 from decodescope.analysis.findings.texts import Output, about, read_output
 from decodescope.analysis.findings.thinking import still_reasoning
 from decodescope.analysis.findings.unbounded import unbounded_findings
+from decodescope.analysis.requests.latency import finish_reasons, is_counted, output_lengths
 from decodescope.analysis.requests.outputs import flags, is_as_long_as_asked, suppressed
+from decodescope.analysis.requests.responses import reasoning_lengths, response_column, responses
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.formatting import counted, format_number, format_percent, format_token, quoted
 from decodescope.grammar.languages import AT_THE_START, language_of
@@ -25,9 +29,11 @@ from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.groups.prompts import NOT_SENT
 from decodescope.spec.run_spec import MAX_TOKENS
+from decodescope.spec.settings import SETTINGS
 from decodescope.stacks.cures import has_setting
 
 _CONFIDENT = 0.8
+_USUAL_LIMIT = SETTINGS["max_tokens"].default
 _MAX_EMPTY_JSON_BYTES = 32
 _NO_END = ("open_object", "whitespace_loop", "digit_loop", "repetition_loop")
 # Whether the grammar was complete is said only if it is known of every output that was cut off.
@@ -74,6 +80,10 @@ def output_findings(session: Session) -> Iterator[Finding]:
     # More tokens would help only an output that was getting somewhere.
     raised["cut_off"] &= ~flags(session)["invalid"] & ~is_as_long_as_asked(session)
     raised["cut_off"][[*endless, *still_reasoning(session)]] = False
+    for finding in demand_findings(session):
+        if finding.kind in SPOIL_THE_PROMPT:
+            raised["cut_off"][list(finding.requests)] = False
+    raised["cut_off"] &= ~_met_a_chosen_limit(session, raised["cut_off"])
     raised["no_tpot"] &= ~raised["empty"] & ~flags(session)["error"] & ~is_as_long_as_asked(session)
     if session.info.recorded_at:
         # An application may well want one token.
@@ -84,6 +94,23 @@ def output_findings(session: Session) -> Iterator[Finding]:
     yield from _relaxed(session)
     yield from _overridden(session)
     yield from _suppressed(session)
+
+
+def _met_a_chosen_limit(session: Session, is_cut_off: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Free text that is as long as its user allowed is no problem. An unfinished format is."""
+    met, spec = np.zeros(len(is_cut_off), bool), session.info.spec
+    is_free = (response_column(session, "calls") > 0) == 0
+    is_free &= ~(
+        np.isnan(responses(session).first_answer_ms) & np.array(reasoning_lengths(session), bool)
+    )
+    lengths = np.where(is_counted(session), output_lengths(session), MAX_TOKENS)
+    is_at_a_limit = is_cut_off & is_free & (finish_reasons(session) == "length")
+    for request in np.flatnonzero(is_at_a_limit).tolist():
+        own = session.own_settings[request]
+        is_chosen = "max_tokens" in own or spec.max_tokens not in (_USUAL_LIMIT, MAX_TOKENS)
+        is_reached = lengths[request] >= own.get("max_tokens", spec.max_tokens)
+        met[request] = is_chosen and is_reached and not session.grammar_of(request)
+    return met
 
 
 def _of_a_check(session: Session, check: PromptCheck) -> Finding:

@@ -36,4 +36,5 @@ def prefill_findings(session: Session) -> Iterator[Finding]:
         "Try the dtype float32. It needs twice the memory, and may decode more slowly.",
         variants={"float32": {"dtype": "float32"}},
         cost=float(times.sum() / own_time(session.steps).sum()),
+        cost_ms=float(times.sum()),
     )

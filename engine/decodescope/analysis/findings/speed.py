@@ -153,6 +153,7 @@ def _few_tokens(session: Session) -> Iterator[Finding]:
             f"the mask time, and the slowest took {format_duration(float(times.max()))}.",
             tokens=tokens,
             cost=cost,
+            cost_ms=held,
         )
 
 
@@ -175,6 +176,7 @@ def _whitespace(session: Session) -> Iterator[Finding]:
             SHOW_THE_FORMAT,
             tokens=tokens[:MAX_FINDING_TOKENS].tolist(),
             cost=cost,
+            cost_ms=held,
         )
 
 

@@ -87,6 +87,7 @@ def spec_for_one(session: Session, request: int) -> RunSpec:
         "unused": (),
     }
     model = (as_object(session.body(request)) or {}).get("model") or session.info.spec.model
+    model = (session.info.server and session.info.server.only_model) or model
     alone = settings | {"model": str(model), "prompts": [prompt.model_copy(update=bare)]}
     left = [key for key in AUTO_KEYS if key not in settings]
     # Settings that have no effect, such as a window for a penalty that is off, are dropped.

@@ -4,6 +4,7 @@ from collections import Counter
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from decodescope.analysis.requests.queueing import lifetimes
 from decodescope.analysis.requests.responses import response_column
@@ -13,10 +14,20 @@ from decodescope.session.session import Session, cached
 
 @cached
 def times_since_parents(session: Session) -> Times:
-    """From the end of the turn before to each request's arrival. NaN for a first turn."""
-    (arrivals, ends, _), parents = lifetimes(session), session.requests["parent"]
+    """From the end of the turn before, or of the last try, to each request's arrival."""
+    (arrivals, ends, _), before = lifetimes(session), _predecessors(session)
     ends = np.fmax(ends, response_column(session, "ended_ms"))
-    return np.where(parents >= 0, np.maximum(arrivals - ends[parents], 0), np.nan)
+    return np.where(before >= 0, np.maximum(arrivals - ends[before], 0), np.nan)
+
+
+@cached
+def _predecessors(session: Session) -> NDArray[np.intp]:
+    """Each request's parent; or, if that has gone on before, the request that did so last."""
+    parents = session.requests["parent"]
+    order, before = np.argsort(parents, kind="stable"), parents.astype(np.intp)
+    is_again = (np.diff(parents[order]) == 0) & (parents[order[1:]] >= 0)
+    before[order[1:][is_again]] = order[:-1][is_again]
+    return before
 
 
 def tool_calls(session: Session, request: int) -> list[tuple[int, str]]:
@@ -34,7 +45,8 @@ def read_calls(text: bytes) -> list[tuple[int, str]]:
 def tools_before(session: Session, request: int) -> str:
     """The names of those that the turn before it called."""
     parent = int(session.requests["parent"][request])
-    names = (name for _, name in tool_calls(session, parent)) if parent >= 0 else ()
+    is_next = parent >= 0 and _predecessors(session)[request] == parent
+    names = (name for _, name in tool_calls(session, parent)) if is_next else ()
     return ", ".join(dict.fromkeys(names))
 
 

@@ -17,7 +17,7 @@ from decodescope.backends.server.link.exchange import connect, why_not_connected
 from decodescope.backends.server.link.messages import DATA, END, STATUS, Event
 from decodescope.protocols.known import protocol_at
 
-_MAX_HEAD_BYTES = 1_000_000
+_MAX_HEAD_BYTES, _CLOSING_MS = 1_000_000, 200
 _OF_AN_UPGRADE = (b"upgrade", b"connection", b"http2-settings")
 
 
@@ -239,7 +239,7 @@ class Client(asyncio.Protocol):
         if passage.has_response:
             # A response with no stated length ends so. Any other is cut short here as it was there.
             self.answered(passage, stays_open=False)
-        elif server.answers and passage.size <= MAX_BODY_BYTES:
+        elif server.has_just_been_reused and passage.size <= MAX_BODY_BYTES:
             # llama-server closes a connection that it has promised to keep.
             passage.sent = 0
             self._forward()
@@ -272,8 +272,12 @@ class _Server(asyncio.Protocol):
         self._passage: _Passage | None = None
         self._parser: Any = None
         self._arrived_ms, self._stays_open = 0.0, True
-        # How many responses it has brought.
-        self.answers = 0
+        self._has_answered, self._carried_ms = False, 0.0
+
+    @property
+    def has_just_been_reused(self) -> bool:
+        """If it closes later, the server may have worked on the request, and must not again."""
+        return self._has_answered and self._client.shared.now_ms() - self._carried_ms < _CLOSING_MS
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -281,6 +285,7 @@ class _Server(asyncio.Protocol):
     def carry(self, passage: _Passage) -> None:
         if passage is not self._passage:
             self._passage, self._parser = passage, httptools.HttpResponseParser(self)
+            self._carried_ms = self._client.shared.now_ms()
         if not self.transport.is_closing():
             self.transport.writelines(passage.parts[passage.sent :])
         if passage.size > MAX_BODY_BYTES:
@@ -336,7 +341,7 @@ class _Server(asyncio.Protocol):
 
     def _end(self) -> None:
         if self._passage and self._passage.has_response and not self._passage.is_answered:
-            self.answers += 1
+            self._has_answered = True
             self._client.answered(self._passage, self._stays_open)
 
 

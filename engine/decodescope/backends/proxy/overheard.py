@@ -5,9 +5,10 @@ from typing import Any
 
 from decodescope.backends.proxy.messages import ENCODING, HUNG_UP, MAX_BODY_BYTES
 from decodescope.backends.server.link.exchange import Inflater
-from decodescope.backends.server.link.messages import DATA
+from decodescope.backends.server.link.messages import DATA, END
 from decodescope.backends.server.stream import Stream
 from decodescope.protocols.chunk import MalformedError, StreamError
+from decodescope.protocols.protocol import as_object
 
 _MAX_RAW_BYTES = 16_000_000
 
@@ -27,6 +28,8 @@ class OverheardStream(Stream):
             self._inflater = Inflater()
         elif kind == ENCODING and value != b"identity":
             self.give_up(time_ms, "unread", "The reply was compressed, and not with gzip.")
+        elif kind == END and not value and self._is_another_form():
+            self.give_up(time_ms, "unread", "The reply was passed on, but it was no stream.")
         elif kind == DATA:
             self._take_data(time_ms, value)
         else:
@@ -43,8 +46,14 @@ class OverheardStream(Stream):
         except zlib.error:
             self.give_up(time_ms, "unread", "The reply could not be decompressed.")
 
+    def _is_another_form(self) -> bool:
+        """Whole JSON over many lines, where a stream was asked for."""
+        whole = None if self.pieces or not self.request.is_streamed else as_object(bytes(self._raw))
+        return whole is not None and "error" not in whole and self.reply.status == 200
+
     def fail(self, time_ms: float, error: StreamError) -> None:
-        if isinstance(error, MalformedError):
+        # A request that runs in the background is answered before it has run.
+        if isinstance(error, MalformedError) or self.finish_word in ("queued", "in_progress"):
             self.give_up(time_ms, "unread", f"The reply was passed on, but not read. {error}")
         else:
             super().fail(time_ms, error)

@@ -78,7 +78,7 @@ class Parents:
                 *self._index.get(("answer", answer), ())[-_RAW_SEARCHED:],
                 *self._index.get(("message", history[0] if history else None), ())[-_RAW_SEARCHED:],
             ]
-            fits = {one: _fit(one, history, answer, system) for one in candidates}
+            fits = {one: _fit(one, history, turns[at], answer, system) for one in candidates}
             if any(fits.values()):
                 return max(fits, key=lambda one: fits[one])
         return None
@@ -93,11 +93,15 @@ class Parents:
         )
 
 
-def _fit(earlier: _Earlier, history: list[int], answer: str, system: int) -> tuple[int, ...]:
+def _fit(
+    earlier: _Earlier, history: list[int], turn: Turn, answer: str, system: int
+) -> tuple[int, ...]:
     """Larger for a likelier parent, and empty for one that cannot be it."""
     same = [ours == theirs for ours, theirs in zip(history, earlier.messages, strict=False)]
     shared = same.index(False) if False in same else len(same)
     has_its_answer = bool(answer) and answer == earlier.answer
+    # A model may well answer as the example in its prompt does.
+    has_its_answer &= shared > 0 or _mark(turn) not in earlier.messages
     has_its_system = system == earlier.system
     # Alone, each sign could be chance: many chats open with "Hi", and many answers are "OK".
     is_sure = (

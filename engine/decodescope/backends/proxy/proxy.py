@@ -173,6 +173,8 @@ class Proxy(Backend):
         spec = WITH_OWN_GRAMMARS if traffic.has_grammar else RECORDING_SPEC
         model = traffic.model or dialect.model.id or RECORDING_SPEC.model
         spec = spec.model_copy(update={"model": model})
+        if dialect.kind == "llama.cpp" and model not in dialect.names_of(dialect.model):
+            dialect.info = dialect.info.model_copy(update={"only_model": dialect.model.id})
         info = describe_run(spec, dialect, counts_tokens=False)
         info = info.model_copy(update={"recorded_at": self.url})
         return info if self._keeps_text else info_without_text(info)

@@ -29,7 +29,10 @@ from decodescope.spec.groups.prompts import Prompt, Recorded
 from decodescope.spec.own_settings import SEED_KEY, with_own
 from decodescope.spec.recorded import WITH_OWN_GRAMMARS, read_recorded
 
-_WHAT_TO_GO_ON_FROM = ("messages", "prompt", "input", "input_prefix", "input_suffix")
+_WHAT_TO_GO_ON_FROM = (
+    *("messages", "prompt", "input", "input_prefix", "input_suffix"),
+    "previous_response_id",
+)
 _redactor = lru_cache(32)(Redactor)
 
 

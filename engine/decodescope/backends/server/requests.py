@@ -7,6 +7,7 @@ from decodescope.backends.checks import empty_schema_checks
 from decodescope.backends.server.bodies import ignored_field_checks, unsent_field_notes
 from decodescope.backends.server.dialects.dialect import Dialect
 from decodescope.backends.server.dialects.request import Request
+from decodescope.backends.server.link.redaction import HIDDEN
 from decodescope.backends.server.warm_up import count_left_to_compile
 from decodescope.errors import DecodescopeError, GrammarError
 from decodescope.formatting import counted
@@ -103,7 +104,10 @@ def _as_recorded(spec: RunSpec) -> Workload:
         own = with_own(spec, prompt.settings)
         seed = None if SEED_KEY in own.left_to_stack else request_seed(spec, number)
         requests.append(Request(own, prompt, seed))
-    return Workload(requests, False, [], [])
+    notes = []
+    if count := sum(HIDDEN in one.recorded.body for one in spec.prompts if one.recorded):
+        notes.append(f"In {counted(count, 'request')}, {HIDDEN} was sent in the place of a key.")
+    return Workload(requests, False, [], notes)
 
 
 def _length(spec: RunSpec, prompt: Prompt) -> int:

@@ -26,7 +26,7 @@ _SPARE_EVENTS, _EVENTS_A_TOKEN = 256, 2
 # Our finish reason for each word of a server's. Any other word fails its request.
 _FINISH_REASONS = {
     **dict.fromkeys(("eos", "eos_token", "end_turn", "complete", COMPLETED), "eos"),
-    **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "eos"),
+    **dict.fromkeys(("tool_calls", "tool_use", "function_call", "pause_turn"), "eos"),
     **dict.fromkeys(("stop", "stop_sequence", "word"), "stop"),
     **dict.fromkeys(("length", "limit", "max_tokens", "max_output_tokens"), "length"),
     **dict.fromkeys(("model_length", "model_context_window_exceeded"), "context"),

@@ -44,7 +44,7 @@ class OutputView(Card):
         self.heading.addWidget(self.prompt, 1)
         self.search = SearchBox()
         self.earlier, self.later = link_button("‹ Earlier"), link_button("Later ›")
-        for widget in (self.search, self.earlier, self.later, self.tint, copy):
+        for widget in (self.search, self.earlier, self.later, self.tint, self.pages.buttons, copy):
             self.heading.addWidget(widget)
         self.search.token_found.connect(self.token_clicked)
         self.area.token_clicked.connect(self.token_clicked)
@@ -72,7 +72,7 @@ class OutputView(Card):
             self._heading_is_for = shown
             self._show_heading(frame)
         self.area.show_tokens(frame, self.tint.value)
-        self.search.session = frame.session if frame else None
+        self.search.use(frame.session if frame else None)
         length = len(frame.output) if frame else 0
         self.earlier.setVisible(self.area.page > 0)
         self.later.setVisible(length > (self.area.page + 1) * PAGE_TOKENS)

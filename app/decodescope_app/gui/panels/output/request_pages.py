@@ -25,7 +25,7 @@ class RequestPages(QPlainTextEdit):
         self.setFont(fixed_font(12))
         self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         self.setMinimumHeight(20)
-        self.tabs = QTabBar(drawBase=False, expanding=False)
+        self.tabs = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
         self.tabs.addTab(OUTPUT)
         for title, page in PAGES.items():
             self.tabs.setTabToolTip(self.tabs.addTab(title), tooltip(page.purpose))
@@ -34,7 +34,8 @@ class RequestPages(QPlainTextEdit):
             link_button("Profile this request"),
             "Put it in Settings, for its probabilities, its grammar's cost or a local run.",
         )
-        self.controls = row_of(self.tabs, None, self.curl, self.profile)
+        self.controls = row_of(self.tabs, None)
+        self.buttons = row_of(self.curl, self.profile)
         self._frame: Frame | None = None
         self._shown: object = None
         self.text = ""
@@ -42,6 +43,7 @@ class RequestPages(QPlainTextEdit):
         self.curl.clicked.connect(self._copy_as_curl)
         self.profile.clicked.connect(self._ask_to_profile)
         self.controls.hide()
+        self.buttons.hide()
         self.hide()
 
     @property
@@ -57,7 +59,8 @@ class RequestPages(QPlainTextEdit):
         self.controls.setVisible(applies)
         if not applies:
             self.choose(OUTPUT)
-        self.setVisible(self.title != OUTPUT)
+        for widget in (self, self.buttons):
+            widget.setVisible(self.title != OUTPUT)
         if not frame or self.title == OUTPUT:
             return
         text = request_page(frame.whole, frame.request, self.title)

@@ -42,6 +42,11 @@ class SearchBox(QWidget):
         self.text.escaped.connect(self._leave)
         self.hide()
 
+    def use(self, session: Session | None) -> None:
+        if not (session and self.session and session.info.started == self.session.info.started):
+            self.count.clear()
+        self.session = session
+
     def begin(self) -> None:
         self.show()
         self.text.setFocus()

@@ -63,6 +63,8 @@ class Rendering(NamedTuple):
     text: str
     # Empty where the server does not tell them.
     ids: Sequence[int] = ()
+    # Of a server that cuts a longer prompt without saying so.
+    context_length: int = -1
 
 
 class Dialect:

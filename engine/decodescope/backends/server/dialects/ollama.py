@@ -21,6 +21,7 @@ from decodescope.backends.server.dialects.request import Request
 from decodescope.backends.server.dialects.stage_fields import llama_cpp_fields
 from decodescope.protocols.chunk import (
     Chunk,
+    Count,
 )
 from decodescope.protocols.protocol import Body, Protocol
 from decodescope.sampling.samplers import ORDERS
@@ -33,11 +34,15 @@ from decodescope.stacks.request_fields import OLLAMAS_THINKING_SWITCHES, Api, Re
 _FIRST_WITHOUT_A_PENALTY = [0, 30]
 # An earlier one would answer the request instead.
 _FIRST_THAT_RENDERS = [0, 13]
+# From then on it may use the GGUF's own template in place of a missing one.
+_FIRST_WITH_JINJA = [0, 30]
 _UNLOAD_SECONDS = 10
 
 
 class _Shown(msgspec.Struct):
     parameters: str = ""
+    template: str = ""
+    modelfile: str = ""
     details: dict[str, Any] = {}
     model_info: dict[str, Any] = {}
 
@@ -50,8 +55,13 @@ class _Rendered(msgspec.Struct):
     debug: _Debug = msgspec.field(name="_debug_info")
 
 
+class _Running(msgspec.Struct):
+    name: str = ""
+    context_length: Count = 0
+
+
 class _Loaded(msgspec.Struct):
-    models: list[dict[str, Any]]
+    models: list[_Running]
 
 
 class Ollama(Dialect):
@@ -74,6 +84,9 @@ class Ollama(Dialect):
         version = ask(f"{root}/api/version").parsed(dict[str, str]) or {}
         self.info = self.info.model_copy(update={"version": version.get("version")})
         shown = ask(f"{root}/api/show", {"model": self.model.id}).parsed(_Shown) or _Shown()
+        is_bare = shown.template.strip() == "{{ .Prompt }}" and "\nRENDERER " not in shown.modelfile
+        if is_bare and self._release < _FIRST_WITH_JINJA:
+            self.info = self.info.model_copy(update={"has_chat_template": False})
         parameters = []
         for line in shown.parameters.splitlines():
             name, _, value = line.partition(" ")
@@ -99,7 +112,7 @@ class Ollama(Dialect):
         ask(f"{root}/api/generate", {"model": self.model.id, "prompt": "", "keep_alive": 0})
         deadline = time.monotonic() + _UNLOAD_SECONDS
         while time.monotonic() < deadline and (loaded := ask(f"{root}/api/ps").parsed(_Loaded)):
-            if all(model.get("name") != self.model.id for model in loaded.models):
+            if all(model.name != self.model.id for model in loaded.models):
                 return True
             time.sleep(0.1)
         return False
@@ -107,13 +120,17 @@ class Ollama(Dialect):
     def render(self, ask: Ask, protocol: Protocol, body: Body) -> Rendering | None:
         """Only while the model is loaded, since asking would load it."""
         loaded = ask(f"{self.address.root}/api/ps").parsed(_Loaded)
-        is_loaded = loaded and any(model.get("name") == self.model.id for model in loaded.models)
-        if not is_loaded or self._release < _FIRST_THAT_RENDERS or protocol.name == "completions":
+        model = (
+            next((one for one in loaded.models if one.name == self.model.id), None)
+            if loaded
+            else None
+        )
+        if not model or self._release < _FIRST_THAT_RENDERS or protocol.name == "completions":
             return None
         route = protocol.route_of(body)
         only_render = {"_debug_render_only": True, "stream": False}
         answer = ask(self.address.root + route, body | only_render).parsed(_Rendered)
-        return answer and Rendering(answer.debug.rendered_template)
+        return answer and Rendering(answer.debug.rendered_template, (), model.context_length)
 
     @property
     def _release(self) -> list[int]:

@@ -19,8 +19,9 @@ _SAFE = "/%:@!$&'()*+,;=?"
 # Every other value in a query may be a key.
 _PUBLIC_IN_A_QUERY = ("api-version", "model")
 _NAME_OF_A_KEY = re.compile(r"(?i)key|token|secret|auth|sig|pass|code|cred")
-_NO_KEY = re.compile(r"encoding|idempotency")
+_NO_KEY = re.compile(r"encoding|idempotency|claude-code")
 _LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{12,}|[A-Za-z]{20,}")
+_WORDS = re.compile(r"[A-Za-z]+|[a-z]{1,12}([-_][a-z]{1,12})+")
 
 
 class Secrets(NamedTuple):
@@ -97,7 +98,7 @@ class Address:
                 elif name in ("authorization", "x-api-key") and _is_one_word(secret):
                     key = secret
         # SDKs insist on a key, so users give a word, which may be in any prompt too.
-        words = [one for one in keys if one.isalpha() and not _LIKE_A_KEY.fullmatch(one)]
+        words = [one for one in keys if _WORDS.fullmatch(one) and not _LIKE_A_KEY.fullmatch(one)]
         sure = [one for one in keys if one not in words]
         return Secrets((*self._values, *values, *words), (*self._secrets, *sure), key)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
-_HIDDEN = "[secret]"
+HIDDEN = "[secret]"
 # A shorter secret is hidden only where it stands alone, since it may be part of any word.
 _SHORTEST_DISTINCT = 8
 # So much of a secret is hidden even without the rest, as in an echo that was cut short.
@@ -30,7 +30,7 @@ class Redactor:
         """Only whole keys, so that the rest stays as it was sent."""
         for key in self._keys:
             for spelling in {key, json.dumps(key)[1:-1], key.replace("/", "\\/"), quote(key, "")}:
-                body = body.replace(spelling.encode(errors="replace"), _HIDDEN.encode())
+                body = body.replace(spelling.encode(errors="replace"), HIDDEN.encode())
         return body
 
     def for_an_output(self) -> "OutputRedactor":
@@ -54,7 +54,7 @@ class OutputRedactor:
         if any(start in seen for start in self._starts):
             for key in self._keys:
                 if 0 <= (at := seen.find(key)) < len(before):
-                    text, self.has_hidden = _HIDDEN + seen[at + len(key) :], True
+                    text, self.has_hidden = HIDDEN + seen[at + len(key) :], True
             cut = max(0, len(text) - self._open_length(before + text))
             text, self._held = text[:cut], text[cut:]
         self._last_shown = (before + text)[1 - _START :]
@@ -94,7 +94,7 @@ def _without(parts: re.Pattern[str] | None, text: str) -> str:
     kept, end = [], -1
     for match in parts.finditer(plain):
         if match.start() > end:
-            kept += [plain[max(0, end) : match.start()], _HIDDEN]
+            kept += [plain[max(0, end) : match.start()], HIDDEN]
         end = max(end, match.end(1))
     return "".join([*kept, plain[end:]])
 

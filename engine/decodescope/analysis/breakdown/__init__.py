@@ -1,0 +1,1 @@
+"""Gives every millisecond of a request an owner."""

@@ -1,0 +1,45 @@
+"""What a request's time can go on. Each cause has one name and one colour everywhere."""
+
+from typing import NamedTuple
+
+from decodescope.analysis.statistics import Times
+from decodescope.session.stages import STEP_PARTS
+
+
+class Cause(NamedTuple):
+    label: str
+    colour: str
+
+
+def _like(stage: str, label: str = "") -> Cause:
+    return Cause(label or STEP_PARTS[stage].label, STEP_PARTS[stage].colour)
+
+
+# In the order in which a request meets them.
+BEFORE_THE_FIRST_TOKEN = {
+    "queue": Cause("Waiting for a slot", "#b9a37a"),
+    "load": Cause("Loading the model", "#8c3b12"),
+    "compile": Cause("Compiling the grammar", "#d9cd2b"),
+    "cache_miss": Cause("Prefill that a cache could have saved", "#e0457b"),
+    "prefill": Cause("Prefill", "#e69f00"),
+    "delivery": Cause("Held back in delivery", "#56c8e9"),
+}
+CAUSES = BEFORE_THE_FIRST_TOKEN | {
+    "reasoning": Cause("Reasoning", "#8fc06a"),
+    "decode": _like("forward", "Decoding"),
+    "grammar": _like("grammar_mask", "Grammar"),
+    "sampling": _like("sampling"),
+    "speculation": _like("draft", "Drafting and verifying"),
+    "profiler": _like("probe"),
+    "stalled": _like("stalled"),
+    "blocked": Cause("Paused for another's prefill", "#c81e1e"),
+    "unexplained": _like("unaccounted", "Unexplained"),
+}
+
+
+class Breakdown(NamedTuple):
+    """One value a request for each cause that was observed. NaN until the request has ended."""
+
+    parts: dict[str, Times]
+    # The causes that were inferred from outside, at least in part.
+    estimated: frozenset[str] = frozenset()

@@ -1,0 +1,211 @@
+"""Findings about the parts of a server's time that are large, and need not have been spent."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from decodescope.analysis.breakdown.breakdown import breakdown
+from decodescope.analysis.breakdown.from_outside import is_buffered, pauses, waits
+from decodescope.analysis.findings.finding import Finding
+from decodescope.analysis.requests.latency import (
+    ended_well,
+    is_whole,
+    last_token_ms,
+    latencies,
+    row_counts,
+)
+from decodescope.analysis.requests.queueing import overload
+from decodescope.analysis.requests.responses import response_column, responses
+from decodescope.analysis.statistics import Times
+from decodescope.formatting import counted, format_duration, format_percent
+from decodescope.protocols.protocol import Body, as_object
+from decodescope.session.session import Session
+
+# A part is large in a request if it takes this long, and this share of it.
+_LARGE_MS, _LARGE_SHARE = 500, 0.25
+_LONG_PAUSE_MS, _BEARABLE_PAUSE_MS = 500, 200
+# Fewer tokens at a time make the prefill itself far slower.
+_SMALLEST_PIECE = 128
+_LOAD_MS, _MOST_BODIES = 150, 1000
+_SMALLER_BATCH = {
+    "llama.cpp": "Start llama-server with `--batch-size {}`",
+}
+_MORE_SLOTS = {
+    "llama.cpp": "Start llama-server with `--parallel {}`",
+    "ollama": "Start Ollama with `OLLAMA_NUM_PARALLEL={}`",
+}
+# Ollama loads a model anew when one of these options changes.
+_OF_A_LOAD = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap")
+
+
+def waiting_findings(session: Session) -> Iterator[Finding]:
+    if session.info.observed.engine_steps or not len(session.tokens):
+        return
+    for find in (_blocked, _buffered, _queued, _reloaded, _unexplained):
+        yield from find(session)
+
+
+def _where_large(session: Session, times: Times | None) -> list[int]:
+    """The requests, the worst first."""
+    if times is None:
+        return []
+    least = np.maximum(_LARGE_MS, _LARGE_SHARE * latencies(session).total_ms)
+    large = np.flatnonzero(ended_well(session) & (times >= least))
+    return list(large[np.argsort(-times[large], kind="stable")].tolist())
+
+
+def _blocked(session: Session) -> Iterator[Finding]:
+    paused = pauses(session)
+    read = session.requests["prompt_length"] - np.nan_to_num(responses(session).cached_tokens)
+    # The share of its culprit's prompt that was read during each pause.
+    shares = paused.blocked_ms / waits(session).prefill[paused.culprit].clip(1)
+    pieces = shares * read[paused.culprit]
+    # A server that reads a prompt in small pieces is already doing what it can.
+    is_avoidable = (shares >= _LARGE_SHARE) | (pieces >= 2 * _SMALLEST_PIECE)
+    is_long = paused.blocked_ms >= np.maximum(_LONG_PAUSE_MS, paused.lost_ms / 2)
+    long = np.flatnonzero(is_long & is_avoidable)
+    if not len(long):
+        return
+    long = long[np.argsort(-paused.blocked_ms[long], kind="stable")]
+    victim, culprit = int(paused.request[long[0]]), int(paused.culprit[long[0]])
+    pause_ms = float(paused.end_ms[long[0]] - paused.start_ms[long[0]])
+    tokens = int(read[culprit])
+    size = f" of {counted(tokens, 'token')}" if tokens > 0 else ""
+    evidence = (
+        f"Request {session.label(victim)} got no token for {format_duration(pause_ms)}, while the "
+        f"server read request {session.label(culprit)}'s prompt{size}."
+    )
+    if len(long) > 1:
+        evidence += f" There were {len(long):,} such pauses."
+    advice = ""
+    fitting = tokens * _BEARABLE_PAUSE_MS / waits(session).prefill[culprit]
+    piece = 2 ** int(np.log2(max(fitting, _SMALLEST_PIECE)))
+    if (cure := _SMALLER_BATCH.get(session.info.stack or "")) and pieces[long[0]] >= 2 * piece:
+        advice = (
+            f"{cure.format(piece)}, so that it decodes between the pieces of a long prompt. That "
+            "prompt then takes longer."
+        )
+    requests = list(dict.fromkeys([*paused.request[long].tolist(), culprit]))
+    cost_ms = float(paused.blocked_ms[long].sum())
+    yield Finding("blocked_by_prefill", evidence, advice, requests, cost_ms=cost_ms)
+
+
+def _buffered(session: Session) -> Iterator[Finding]:
+    if not (requests := np.flatnonzero(is_buffered(session)).tolist()):
+        return
+    held_ms = waits(session).held
+    worst = requests[held_ms[requests].argmax()]
+    evidence = (
+        f"Something between the server and its client buffers the stream. The "
+        f"{row_counts(session)[worst]:,} chunks of request {session.label(worst)} came in blocks, "
+        f"and the first was held back for about {format_duration(held_ms[worst])}."
+    )
+    if not np.isnan(tpot_ms := responses(session).server_tpot_ms[worst]):
+        evidence += f" The server itself made a token every {format_duration(tpot_ms)}."
+    advice = "Turn off buffering in the gateway or proxy, or go to the server directly."
+    yield Finding(
+        "stream_buffered", evidence, advice, requests, cost_ms=float(held_ms[requests].sum())
+    )
+
+
+def _queued(session: Session) -> Iterator[Finding]:
+    """Only where the server says so, or could not have served them all at once."""
+    queue_ms, server = breakdown(session).parts.get("queue"), session.info.server
+    if queue_ms is None or not (requests := _where_large(session, queue_ms)) or overload(session):
+        return
+    times = latencies(session)
+    ends = times.arrival_ms + last_token_ms(session)
+    wanted = _most_at_once(times.arrival_ms, ends)
+    before = waits(session)
+    # A slot passes from one request to the next, so the edges are left out.
+    working = times.arrival_ms + before.queue + before.load + before.prefill
+    slots = (server and server.slots) or _most_at_once(working, ends - 1)
+    is_told = not np.isnan(responses(session).server_queue_ms[requests[0]])
+    if not is_told and (slots >= wanted or not (slots == 1 or (server and server.slots))):
+        return
+    cost_ms, advice = float(queue_ms[requests].sum()), ""
+    evidence = (
+        f"{counted(len(requests), 'request')} waited {format_duration(cost_ms)} in all before the "
+        f"server began on them. Up to {wanted:,} were under way, and it decoded "
+        f"{slots:,} at a time."
+    )
+    if slots < wanted and (cure := _MORE_SLOTS.get(session.info.stack or "")):
+        advice = f"{cure.format(wanted)}. They then start at once, and each decodes more slowly."
+    yield Finding("queued", evidence, advice, requests, cost_ms=cost_ms)
+
+
+def _most_at_once(starts: Times, ends: Times) -> int:
+    known = ends > starts
+    starts, ends = np.sort(starts[known]), np.sort(ends[known])
+    return int((np.arange(1, len(starts) + 1) - ends.searchsorted(starts, "right")).max(initial=1))
+
+
+def _reloaded(session: Session) -> Iterator[Finding]:
+    """A model's first use must load it, and so must be waited for by those that come meanwhile."""
+    loads, arrivals = (
+        np.nan_to_num(responses(session).server_load_ms),
+        latencies(session).arrival_ms,
+    )
+    # Ollama spends some time on finding even a model that is loaded.
+    least_ms = max(_LOAD_MS, 3 * loads[loads > 0].min(initial=np.inf))
+    first_ready: dict[str, float] = {}
+    again: list[tuple[int, str, str]] = []
+    before: dict[str, object] = {}
+    for request in np.flatnonzero(loads > 0)[:_MOST_BODIES].tolist():
+        body = as_object(session.body(request)) or {}
+        ready_ms = first_ready.setdefault(
+            str(body.get("model")), arrivals[request] + loads[request]
+        )
+        cause, cure = _why_loaded(before, body)
+        is_long = loads[request] >= (_LOAD_MS if cause else max(least_ms, _LARGE_MS))
+        if arrivals[request] >= ready_ms and is_long:
+            again.append((request, cause, cure))
+        before = body
+    if again:
+        requests, (first, cause, cure) = (
+            [one[0] for one in again],
+            max(again, key=lambda one: bool(one[1])),
+        )
+        cost_ms = float(loads[requests].sum())
+        evidence = (
+            f"The server loaded a model again for {counted(len(requests), 'request')}, such as "
+            f"request {session.label(first)}, which took {format_duration(cost_ms)} in all. {cause}"
+        )
+        yield Finding("model_reloaded", evidence.strip(), cure, requests, cost_ms=cost_ms)
+
+
+def _why_loaded(before: Body, body: Body) -> tuple[str, str]:
+    """The cause and its cure, where the two requests show it."""
+    if str(before.get("keep_alive")) in ("0", "0s", "0m"):
+        return "The request before it had `keep_alive: 0`.", "Leave out `keep_alive`."
+    old, new = _options(before), _options(body)
+    if before.get("model") == body.get("model"):
+        for name in _OF_A_LOAD:
+            if old.get(name) != new.get(name):
+                cause = f"Its `{name}` differs from that of the request before it."
+                return cause, f"Send the same `{name}` in every request."
+    return "", ""
+
+
+def _options(body: Body) -> Body:
+    return options if isinstance(options := body.get("options"), dict) else {}
+
+
+def _unexplained(session: Session) -> Iterator[Finding]:
+    times = breakdown(session).parts["unexplained"]
+    # A whole reply with no figures of the server's shows nothing, which is no fault.
+    is_opaque = is_whole(session) & np.isnan(response_column(session, "server_decode_ms"))
+    if not (requests := _where_large(session, np.where(is_opaque, 0, times))):
+        return
+    worst, paused = requests[0], pauses(session)
+    in_pauses = (paused.lost_ms - paused.blocked_ms)[paused.request == worst].sum()
+    where = (
+        "in pauses between its tokens" if in_pauses > times[worst] / 2 else "before its first token"
+    )
+    share = format_percent(times[worst] / latencies(session).total_ms[worst])
+    evidence = (
+        f"Request {session.label(worst)} spent {format_duration(times[worst])}, or {share} of its "
+        f"time, {where}. Neither the server's own figures nor this session's other requests "
+        "account for that."
+    )
+    yield Finding("unexplained", evidence, requests=requests, cost_ms=float(times[requests].sum()))

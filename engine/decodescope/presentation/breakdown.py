@@ -1,0 +1,46 @@
+"""Where the requests' time went, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from decodescope.analysis.breakdown.breakdown import totals
+from decodescope.analysis.breakdown.causes import CAUSES
+from decodescope.analysis.findings.finding import Finding
+from decodescope.analysis.requests.latency import ended_well
+from decodescope.analysis.requests.turns import times_since_parents
+from decodescope.formatting import format_duration, format_percent
+from decodescope.presentation.blocks import Block, Grid, Passage
+from decodescope.session.session import Session
+
+_NEGLIGIBLE = 0.001
+
+
+def breakdown_blocks(session: Session) -> Iterator[Block]:
+    rows = [
+        [
+            CAUSES[cause].label + (" (estimated)" if total.is_estimate else ""),
+            format_duration(total.ms),
+            format_percent(total.share),
+        ]
+        for cause, total in totals(session).items()
+        if total.share >= _NEGLIGIBLE
+    ]
+    if not rows:
+        return
+    if session.info.recorded_at and (own_ms := float(np.nansum(times_since_parents(session)))):
+        rows.append(["Besides: the application, between turns", format_duration(own_ms), ""])
+    yield Passage(title="Where the time went")
+    yield Grid(["Summed over the requests", "time", "share"], rows)
+
+
+def heading_of(finding: Finding) -> str:
+    cost = f" ({format_duration(finding.cost_ms)})" if finding.cost_ms else ""
+    return finding.title + cost
+
+
+def with_no_findings(session: Session) -> str:
+    is_whole = session.outcome.status == "finished" and len(session.requests)
+    return "No findings." + (
+        " The run looks healthy." if is_whole and ended_well(session).all() else ""
+    )

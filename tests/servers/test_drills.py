@@ -1,0 +1,258 @@
+"""Each fault is planted on a real server, and must be the first finding.
+
+Its advice is then followed, which gives the healthy twin, and that must have no finding.
+"""
+
+import json
+import random
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+import pytest
+
+import decodescope
+import real_servers
+from applications import post, user
+from decodescope.analysis.breakdown.prefixes import shared_tokens
+from decodescope.spec.groups.model import DEFAULT_MODEL
+from served import words_of
+
+pytestmark = [pytest.mark.servers, pytest.mark.real_model]
+
+CHAT = "/v1/chat/completions"
+_WORDS = [
+    "sea",
+    "tide",
+    "port",
+    "ship",
+    "rope",
+    "wind",
+    "sail",
+    "deck",
+    "mast",
+    "wave",
+    "salt",
+    "fish",
+    "gull",
+    "rock",
+    "sand",
+    "bay",
+]
+
+
+def prose(words, seed):
+    return " ".join(random.Random(seed).choices(_WORDS, k=words)) + "."
+
+
+def body(*messages, model="m", **fields):
+    turns = [{"role": role, "content": text} for role, text in messages]
+    usual = {"stream": True, "stream_options": {"include_usage": True}}
+    return {"model": model, "messages": turns, "max_tokens": 4, "temperature": 0} | usual | fields
+
+
+def answer(url, request):
+    lines = post(url, CHAT, request)[1].splitlines()
+    events = [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
+    return "".join(one["delta"].get("content") or "" for each in events for one in each["choices"])
+
+
+@pytest.fixture
+def drill(tmp_path):
+    """Records an application, which is given the URL, and returns its session's report."""
+    numbers = count()
+
+    def record(server, application):
+        with decodescope.record(server, path := tmp_path / f"{next(numbers)}.h5") as url:
+            application(url)
+        report = decodescope.report(path)
+        for request in report["requests"]:
+            assert sum(request["breakdown"].values()) == pytest.approx(request["total_ms"])
+        return report | {"path": path}
+
+    return record
+
+
+def first_finding(report, kind):
+    assert [finding["kind"] for finding in report["findings"]][:1] == [kind], report["findings"]
+    return report["findings"][0]
+
+
+def agent(model, seed, stamp_first, between=lambda url: None):
+    def talk(url):
+        history = []
+        for turn in range(3):
+            stamp = f"It is 12:0{turn}. "
+            system = stamp * stamp_first + prose(700, seed)
+            history.append(("user", f"Name sea number {turn}. " + stamp * (not stamp_first)))
+            history.append(
+                ("assistant", answer(url, body(("system", system), *history, model=model)))
+            )
+            between(url)
+
+    return talk
+
+
+def together(*later, route=CHAT):
+    """Each is a delay in seconds, and a request."""
+
+    def send(url):
+        timers = [threading.Timer(delay, post, (url, route, request)) for delay, request in later]
+        for timer in timers:
+            timer.start()
+        for timer in timers:
+            timer.join()
+
+    return send
+
+
+@pytest.fixture(scope="module")
+def llama(gguf):
+    with real_servers.llama_server(gguf, "--parallel", 2, "--kv-unified") as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def ollama(gguf, tmp_path_factory):
+    models = {
+        "bare": 'TEMPLATE """{{ .Prompt }}"""',
+        "narrow": "PARAMETER num_ctx 256",
+        "wide": "PARAMETER num_ctx 1024",
+    }
+    with real_servers.ollama(gguf, tmp_path_factory.mktemp("ollama"), **models) as url:
+        yield url
+
+
+def check_the_time_in_the_system_message(drill, url, model, block):
+    finding = first_finding(faulty := drill(url, agent(model, 1, True)), "prefix_changed")
+    assert "message 0 (system)" in finding["evidence"] and "12:0" in finding["evidence"]
+    healthy = drill(url, agent(model, 2, False))
+    assert healthy["findings"] == []
+    # The twin shows what could be cached. Ollama does not tell, but it has the same prompts.
+    twin = healthy["requests"][2]
+    share = twin["cached_tokens"] / twin["prompt_tokens"] if block else 0.95
+    waited_ms = sum(one["ttft_ms"] for one in faulty["requests"][1:])
+    assert finding["cost_ms"] == pytest.approx(share * waited_ms, rel=0.25)
+    for report in (faulty, healthy) if block else ():
+        session, last = decodescope.load(report["path"]), report["requests"][2]
+        predicted = shared_tokens(session, 2, 1) // block * block
+        # llama-server also keeps the answer of the turn before.
+        assert 0 <= last["cached_tokens"] - predicted <= (4 if block == 1 else 0)
+
+
+def test_a_time_in_the_system_message_on_llama_server(drill, llama):
+    check_the_time_in_the_system_message(drill, llama, "m", 1)
+
+
+def test_a_time_in_the_system_message_on_ollama(drill, ollama):
+    check_the_time_in_the_system_message(drill, ollama, "smol", None)
+
+
+def test_a_time_in_the_system_message_on_vllm(drill):
+    with real_servers.vllm("--enable-prompt-tokens-details") as url:
+        answer(url, body(("user", prose(700, 0)), model=DEFAULT_MODEL))
+        check_the_time_in_the_system_message(drill, url, DEFAULT_MODEL, 128)
+
+
+def test_a_long_document_pauses_a_chat(drill, llama, gguf):
+    chat = body(("user", "Tell a story."), max_tokens=200, ignore_eos=True)
+    application = together((0, chat), (0.5, body(("user", prose(1200, 3)))))
+    finding = first_finding(drill(llama, application), "blocked_by_prefill")
+    assert "Request 0 got no token" in finding["evidence"] and "request 1's" in finding["evidence"]
+    flags = words_of(finding["advice"])[0].split()
+    with real_servers.llama_server(gguf, "--parallel", 2, *flags) as url:
+        healthy = drill(url, application)
+    assert healthy["findings"] == []
+    # The chat got tokens all through the document's prefill.
+    story, document = healthy["requests"]
+    assert story["longest_gap_ms"] < document["ttft_ms"] / 3
+
+
+def test_one_slot_makes_chats_wait_and_evicts_their_prompts(drill, llama, gguf):
+    chat = body(("user", "Tell a story."), max_tokens=200, ignore_eos=True)
+    chats = together((0, chat), (0.1, chat))
+    titled = agent("m", 4, False, lambda url: answer(url, body(("user", "Write a title."))))
+    with real_servers.llama_server(gguf, "--parallel", 1, "--cache-ram", 0) as url:
+        assert "--parallel 2" in first_finding(drill(url, chats), "queued")["advice"]
+        assert "--parallel" in first_finding(drill(url, titled), "cache_evicted")["advice"]
+    with real_servers.llama_server(gguf, "--parallel", 2, "--cache-ram", 0) as url:
+        assert drill(url, titled)["findings"] == drill(url, chats)["findings"] == []
+
+
+@contextmanager
+def gateway(server):
+    """It passes a response on in blocks of 16 kB."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            data = self.rfile.read(int(self.headers.get("Content-Length", 0))) or None
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with opener.open(server + self.path, data) as response:
+                self.send_response(200)
+                self.end_headers()
+                while block := response.read(16_384):
+                    self.wfile.write(block)
+
+        do_GET = do_POST
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as front:
+        threading.Thread(target=front.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{front.server_port}"
+        front.shutdown()
+
+
+def test_a_gateway_buffers_the_stream(drill, llama):
+    application = together((0, body(("user", "Tell a story."), max_tokens=200, ignore_eos=True)))
+    with gateway(llama) as url:
+        first_finding(drill(url, application), "stream_buffered")
+    assert drill(llama, application)["findings"] == []
+
+
+def test_an_ollama_model_has_no_template(drill, ollama):
+    faulty, healthy = (together((0, body(("user", "Hi"), model=name))) for name in ("bare", "smol"))
+    first_finding(drill(ollama, faulty), "no_chat_template")
+    assert drill(ollama, healthy)["findings"] == []
+
+
+@pytest.mark.parametrize("turns", [1, 5])
+def test_ollama_cuts_a_long_history(drill, ollama, turns):
+    roles = ("user", "assistant")
+    history = [(roles[n % 2], prose(400 // turns, n)) for n in range(turns)]
+    faulty, healthy = (together((0, body(*history, model=name))) for name in ("narrow", "wide"))
+    finding = first_finding(drill(ollama, faulty), "prompt_truncated")
+    whole = drill(ollama, healthy)
+    assert "num_ctx 1024" in finding["advice"] and whole["findings"] == []
+    estimate = int(finding["evidence"].partition("from about ")[2].split()[0])
+    assert estimate == pytest.approx(whole["requests"][0]["prompt_tokens"], rel=0.3)
+
+
+def test_ollama_reloads_for_another_context(drill, ollama):
+    def application(contexts, **fields):
+        def send(url):
+            for context in contexts:
+                options = {"num_ctx": context, "num_predict": 2}
+                post(url, "/api/chat", user("Hi", model="smol", options=options, **fields))
+                time.sleep(0.05)
+
+        return send
+
+    finding = first_finding(drill(ollama, application([512, 768, 512])), "model_reloaded")
+    assert "same `num_ctx`" in finding["advice"]
+    finding = first_finding(drill(ollama, application([512] * 3, keep_alive=0)), "model_reloaded")
+    assert "keep_alive" in finding["advice"]
+    assert drill(ollama, application([512] * 3))["findings"] == []
+
+
+def test_ollama_serves_one_chat_at_a_time(drill, ollama, gguf, tmp_path, monkeypatch):
+    chat = user("Count: 1, 2, 3, 4,", model="smol", options={"num_predict": 200, "temperature": 0})
+    chat["messages"].append({"role": "assistant", "content": "1, 2, 3, 4, 5, 6, 7, 8, 9,"})
+    application = together((0, chat), (0.1, chat), route="/api/chat")
+    post(ollama, "/api/chat", {"model": "smol"})
+    advice = first_finding(drill(ollama, application), "queued")["advice"]
+    monkeypatch.setenv(*words_of(advice)[0].split("="))
+    with real_servers.ollama(gguf, tmp_path) as url:
+        post(url, "/api/chat", {"model": "smol"})
+        assert drill(url, application)["findings"] == []
