@@ -71,7 +71,7 @@ def test_each_turn_goes_on_from_the_servers_answer(stand_in, run_on, saved):
     ],
 )
 def test_the_setting_chooses_which_turns_are_played(stand_in, run_on, saved, rows, turns, expected):
-    server = stand_in(echo)
+    server = stand_in(echo, "vllm")
     session = run_on(server.url, prompts=saved(rows), turns=turns)
     assert list(map(said, server.bodies)) == expected
     if turns == "all":
@@ -92,7 +92,7 @@ def test_a_rate_counts_every_turn(saved):
 
 
 def test_a_failed_turn_ends_only_its_own_conversation(stand_in, run_on, saved):
-    server = stand_in(lambda body: [500, b"No"] if said(body) == ["a1"] else echo(body))
+    server = stand_in(lambda body: [500, b"No"] if said(body) == ["a1"] else echo(body), "vllm")
     session = run_on(server.url, prompts=saved(MT_BENCH))
     assert column(session, "finish_reason") == ["error"] * 3 + ["eos"] * 2
     assert "an earlier turn" in column(session, "problem")[2] and len(server.bodies) == 3
@@ -173,7 +173,10 @@ def test_a_sweep_keeps_as_many_users_as_the_run_had(stand_in, run_on, saved):
 
 def test_a_sweep_too_short_for_its_think_time_is_refused(stand_in, saved):
     settings = {"prompts": saved(MT_BENCH[:1]), "think_time": 10}
-    with Server(stand_in(echo).url) as server, pytest.raises(DecodescopeError, match="100 s"):
+    with (
+        Server(stand_in(echo).url) as server,
+        pytest.raises(DecodescopeError, match=r"at least 10\d s"),
+    ):
         decodescope.sweep_load(settings, engine=server, concurrencies=[8, 16], time_limit=16)
 
 

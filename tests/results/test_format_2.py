@@ -25,15 +25,15 @@ TABLES = {
     "grammar_bench": ("engines",),
     "sampler_check": ("rows",),
 }
-# The release named only the first request's limit, though another request had its own.
-_CUT_OFF = (
-    "3 of 4 requests, such as request 0: The output was cut off at its limit (from 5 to 8 tokens)."
+_REFUSED = (
+    "Request 4 (refused) of 5: The server answered 500 Internal Server Error: The engine is out of "
+    "memory."
 )
 CHANGED_ON_PURPOSE = {
-    "local": {
-        "/findings/0/evidence": _CUT_OFF,
-        "/findings/0/message": f"{_CUT_OFF} Raise the limit to let it finish.",
-    }
+    # Its only finding was that outputs reached the limits that their prompts had asked for.
+    "local": {"/findings": []},
+    # A finding gives a request's name.
+    "server": {"/findings/0/evidence": _REFUSED, "/findings/0/message": _REFUSED},
 }
 
 

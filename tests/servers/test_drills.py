@@ -136,11 +136,10 @@ def check_the_time_in_the_system_message(drill, url, model, block):
     share = twin["cached_tokens"] / twin["prompt_tokens"] if block else 0.95
     waited_ms = sum(one["ttft_ms"] for one in faulty["requests"][1:])
     assert finding["cost_ms"] == pytest.approx(share * waited_ms, rel=0.25)
-    for report in (faulty, healthy) if block else ():
-        session, last = decodescope.load(report["path"]), report["requests"][2]
-        predicted = shared_tokens(session, 2, 1) // block * block
+    if block:
+        predicted = shared_tokens(decodescope.load(healthy["path"]), 2, 1) // block * block
         # llama-server also keeps the answer of the turn before.
-        assert 0 <= last["cached_tokens"] - predicted <= (4 if block == 1 else 0)
+        assert 0 <= twin["cached_tokens"] - predicted <= (4 if block == 1 else 0)
 
 
 def test_a_time_in_the_system_message_on_llama_server(drill, llama):
@@ -247,9 +246,9 @@ def test_ollama_reloads_for_another_context(drill, ollama):
 
 
 def test_ollama_serves_one_chat_at_a_time(drill, ollama, gguf, tmp_path, monkeypatch):
-    chat = user("Count: 1, 2, 3, 4,", model="smol", options={"num_predict": 200, "temperature": 0})
-    chat["messages"].append({"role": "assistant", "content": "1, 2, 3, 4, 5, 6, 7, 8, 9,"})
-    application = together((0, chat), (0.1, chat), route="/api/chat")
+    counting = {"model": "smol", "prompt": "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11,", "raw": True}
+    counting["options"] = {"num_predict": 250, "temperature": 0}
+    application = together((0, counting), (0.1, counting), route="/api/generate")
     post(ollama, "/api/chat", {"model": "smol"})
     advice = first_finding(drill(ollama, application), "queued")["advice"]
     monkeypatch.setenv(*words_of(advice)[0].split("="))

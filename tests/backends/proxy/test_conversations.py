@@ -159,8 +159,9 @@ def test_a_retry_is_not_charged_to_the_tool(recorded, server):
     later = [{"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "content": "High."}]
     again = (first := chat("s", "Tide?")) | {"messages": first["messages"] + later}
     session = recorded(first, again, again)
-    _, tried, retried = decodescope.report(session)["requests"]
-    assert retried["since_parent_ms"] < retried["arrival_ms"] - tried["arrival_ms"] - 390
+    _, tried_ms, retried_ms = session.tables["sends"]["arrival_ms"]
+    pause_ms = decodescope.report(session)["requests"][2]["since_parent_ms"]
+    assert pause_ms < retried_ms - tried_ms - 390
     assert {name: count for name, count, _ in time_by_tool(session)} == {"tide": 1, "": 1}
 
 

@@ -42,7 +42,7 @@ _TIMING_ONLY = (
 _NO_LIMITS = "A sweep does not check latency limits. Give them to `decodescope report`."
 # The settings that a repeat sets for itself, each with the reason.
 _NOT_IN_A_REPEAT = {
-    **dict.fromkeys(("rate", "replay"), _NO_RATES),
+    **dict.fromkeys(("rate", "replay", "speed"), _NO_RATES),
     "detail": _TIMING_ONLY,
     "keep_logits": _TIMING_ONLY,
     "grammar.other_stacks": (
