@@ -181,3 +181,15 @@ def test_a_prompt_that_did_not_change_is_the_servers_loss(record):
 )
 def test_each_demand_is_checked(record, fields, script, found):
     assert kinds(record(user("Hi", **fields), answer=lambda body: script)) == found
+
+
+def test_a_comparison_and_a_load_tell_of_a_fault(record, stand_in, tmp_path):
+    def script(body):
+        return [0.01, chunk("a"), 0.01, *says(*"bcde")]
+
+    record(user("Hi", max_tokens=2), answer=script)
+    recording = decodescope.load(tmp_path / "a.h5")
+    with decodescope.Server(stand_in(script).url) as server:
+        sweep = decodescope.sweep_load(recording, engine=server, concurrencies=[1], time_limit=2)
+    for result in (decodescope.compare(recording, recording), sweep):
+        assert any("ignored the token limit" in note for note in result.notes)

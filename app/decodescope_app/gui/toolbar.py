@@ -50,10 +50,10 @@ class Toolbar(QToolBar):
         self._icons: dict[QAction, str] = {}
         self.run = self._add("Run", "play", "Ctrl+Return", named=True)
         self._button(self.run).setObjectName("run")
-        self.record = self._add("Record my application", "record-rec", "Ctrl+R")
         self.stop = self._add("Stop", "stop", "Escape", named=True)
         self.addSeparator()
         self.new = self._add("New", "plus", "Ctrl+N", named=True)
+        self.record = self._add("Record", "record-circle-outline", "Ctrl+R", named=True)
         self.open = self._add("Open", "folder-open-outline", "Ctrl+O", named=True)
         self.export = self._add("Export", "export-variant", named=True)
         self.export_menu = QMenu(self)

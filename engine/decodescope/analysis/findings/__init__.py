@@ -20,7 +20,7 @@ from decodescope.session.session import Session, cached
 from decodescope.stacks.cures import has_setting, in_the_words_of
 from decodescope.stacks.facts import StackName
 
-__all__ = ["Finding", "findings", "is_ready_for_findings"]
+__all__ = ["Finding", "findings", "is_ready_for_findings", "server_faults"]
 # These make an output differ, but not wrong.
 _MILD = ("key_order", "overridden", "cut_off", "no_tpot", "suppressed_eos", "short_reference")
 
@@ -51,6 +51,13 @@ def _with_its_time(finding: Finding, session: Session) -> Finding:
     if not np.nansum(whole_ms):
         return finding
     return finding._replace(cost_ms=finding.cost * float(np.nansum(whole_ms)))
+
+
+def server_faults(session: Session) -> list[Finding]:
+    """Those that a load sweep or a comparison must tell of, since they bend its figures."""
+    found = [*demand_findings(session), *lost_cache_findings(session), *waiting_findings(session)]
+    # Queueing is what a load is there to measure.
+    return sorted((one for one in found if one.kind not in ("queued", "unexplained")), key=_rank)
 
 
 def is_ready_for_findings(session: Session) -> bool:

@@ -123,9 +123,16 @@ def _truncated(sent: int, kept: int, tokens: int, context: int, is_full: bool) -
     )
 
 
+@cached
+def _is_recorded(session: Session) -> bool:
+    """Whether an application wrote its requests, be they overheard or sent again."""
+    return bool(session.prompt(0).recorded)
+
+
 def _of_the_output(session: Session, request: int) -> Iterator[Finding]:
     spec, own = session.spec_of(request), session.settings_of(request)
-    if not session.info.recorded_at and not spec.tools:
+    is_foreign = _is_recorded(session)
+    if not is_foreign and not spec.tools:
         # We send only what the server is known to read.
         return
     data = output_bytes(session, request)[reasoning_lengths(session)[request] :]
@@ -138,7 +145,7 @@ def _of_the_output(session: Session, request: int) -> Iterator[Finding]:
             choice = spec.tool_choice
             evidence = f"The tool choice was `{choice}`, and the server answered with no call."
             yield Finding("tool_not_called", evidence)
-    if not session.info.recorded_at:
+    if not is_foreign:
         return
     limit, count = own.get("max_tokens"), int(output_lengths(session)[request])
     # Some servers count an end-of-sequence token on top.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from decodescope.analysis.findings import server_faults
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.stages import decode_steps
 from decodescope.session.session import Session
@@ -80,7 +81,12 @@ def compare_sessions(
         check_has_decode_steps(session, name)
         sides.append(Measured(name, session, as_a_client, [], []))
         sides[-1].add(session)
-    result = judge_sides(sides, forced=False, notes=[])
+    faults = [
+        f"{side.name}: {fault.title}. {fault.message}"
+        for side in sides
+        for fault in server_faults(side.session)
+    ]
+    result = judge_sides(sides, forced=False, notes=faults)
     if not (same_prompts(base, other) and same_vocabulary(base, other)):
         return result
     variant = result.variants[0].model_copy(update={"agreement": recorded_agreement(base, other)})

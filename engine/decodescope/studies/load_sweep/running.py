@@ -10,6 +10,7 @@ from threading import Event
 
 import numpy as np
 
+from decodescope.analysis.findings import server_faults
 from decodescope.backends.backend import Backend
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import counted, format_duration
@@ -273,6 +274,9 @@ class _Sweep:
         # Each run would say the same with its own counts, so one of each is enough.
         told = [check.message for check in info.checks]
         told += [note for note in notes(session) if note != session.outcome.message]
+        for fault in server_faults(session):
+            if not any(note.startswith(fault.title) for note in self._notes):
+                told.append(f"{fault.title}. {fault.message}")
         self._notes += [note for note in told if note[:40] not in {old[:40] for old in self._notes}]
         (self._folder / _RUNNING).replace(point_path(self._folder, len(self._points)))
         self._points.append(measure_point(session))
