@@ -87,7 +87,8 @@ def ollama(gguf, folder, **models):
     env = os.environ | {name: str(value) for name, value in own.items()} | {"OLLAMA_NO_CLOUD": "1"}
     with _serving([program, "serve"], port, "/api/version", env) as url:
         for name, lines in ({"smol": ""} | models).items():
-            (folder / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n{lines}")
+            source = "" if lines.startswith("FROM") else f"FROM {gguf}\n"
+            (folder / "Modelfile").write_text(f"{source}PARAMETER num_thread 1\n{lines}")
             create = [program, "create", name, "-f", folder / "Modelfile"]
             subprocess.run(create, env=env, check=True, capture_output=True)
         yield url

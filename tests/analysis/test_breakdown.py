@@ -5,6 +5,7 @@ import random
 from dataclasses import replace
 
 import numpy as np
+import openai
 import pytest
 
 import decodescope
@@ -176,7 +177,8 @@ def test_a_prompt_that_did_not_change_is_the_servers_loss(record):
         ({"stop": ["b"]}, says(*"ab"), []),
         ({"tools": [tool("x")], "tool_choice": "required"}, says("No"), ["tool_not_called"]),
         ({"tools": [tool("x")]}, says("<tool_call>", "{}"), ["tool_call_as_text"]),
-        ({"tools": [tool("x")]}, says("No"), []),
+        ({"tools": [tool("x")]}, says("It uses ", "<tool_call> tags."), []),
+        ({}, says("Hi<|eot_id|>", "user"), ["turn_mark_as_text"]),
     ],
 )
 def test_each_demand_is_checked(record, fields, script, found):
@@ -193,3 +195,50 @@ def test_a_comparison_and_a_load_tell_of_a_fault(record, stand_in, tmp_path):
         sweep = decodescope.sweep_load(recording, engine=server, concurrencies=[1], time_limit=2)
     for result in (decodescope.compare(recording, recording), sweep):
         assert any("ignored the token limit" in note for note in result.notes)
+
+
+def picture(name):
+    parts = [
+        {"type": "image_url", "image_url": {"url": name * 3000}},
+        {"type": "text", "text": "?"},
+    ]
+    return user(parts)
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [picture("a"), picture("b")],
+        [chat(prose(0), "a"), chat(prose(0), "a", model="other")],
+        [chat("You help.", prose(0)), chat("Write a title for this chat.", f"User: {prose(0)}")],
+    ],
+)
+def test_other_pictures_models_and_tasks_have_no_cache_to_lose(record, bodies):
+    assert kinds(record(*bodies, caches=False)) == []
+
+
+def test_a_slower_models_pace_is_no_pause():
+    outputs = [list(range(100, 600, 5)), list(range(1000, 3000, 130))]
+    assert kinds(served(outputs, [0, 900], server_prefill_ms=100)) == []
+
+
+def test_many_short_prefills_fill_a_pause_together():
+    others = [[260 + 100 * n] for n in range(20)]
+    arrivals = [0, *(160 + 100 * n for n in range(20))]
+    report = served([[100, 120, 140, 160, 2160, 2180], *others], arrivals, server_prefill_ms=100)
+    assert parts(report, 0) == {"prefill": 100, "decode": 100, "blocked": 1980}
+
+
+def test_whole_replies_that_overlap_did_not_queue():
+    report = served([[1500], [1510], [1520]], [0, 10, 20], is_whole=1)
+    assert parts(report, 2) == {"unexplained": 1500} and "queued" not in kinds(report)
+
+
+def test_a_client_that_times_out_and_retries(stand_in, tmp_path):
+    server, path = stand_in(lambda body: [0.6, *says("a", "b")]), tmp_path / "a.h5"
+    with decodescope.record(server.url, path) as url:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="k", max_retries=0)
+        with pytest.raises(Exception, match="timed out"):
+            list(client.chat.completions.create(**user("Hi"), timeout=0.2))
+        list(client.chat.completions.create(**user("Hi")))
+    assert kinds(decodescope.report(path)) == ["client_gave_up"]

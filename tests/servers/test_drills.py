@@ -11,6 +11,7 @@ import urllib.request
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -254,4 +255,44 @@ def test_ollama_serves_one_chat_at_a_time(drill, ollama, gguf, tmp_path, monkeyp
     monkeypatch.setenv(*words_of(advice)[0].split("="))
     with real_servers.ollama(gguf, tmp_path) as url:
         post(url, "/api/chat", {"model": "smol"})
+        assert drill(url, application)["findings"] == []
+
+
+def test_ollama_swaps_two_models(drill, gguf, tmp_path, monkeypatch):
+    def alternate(url):
+        for name in ("smol", "other") * 3:
+            post(url, "/api/chat", user("Hi", model=name, options={"num_predict": 2}))
+
+    # Ollama shares one runner between models that have the same weights.
+    other = f"FROM {Path(gguf).with_name('135M.gguf')}"
+    monkeypatch.setenv("OLLAMA_MAX_LOADED_MODELS", "1")
+    with real_servers.ollama(gguf, tmp_path, other=other) as url:
+        finding = first_finding(drill(url, alternate), "model_reloaded")
+    monkeypatch.setenv(words_of(finding["advice"])[0], "2")
+    with real_servers.ollama(gguf, tmp_path, other=other) as url:
+        assert drill(url, alternate)["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("route", "wrong", "right", "kind"),
+    [
+        ("/api/chat", {"top_k": 1}, {"options": {"top_k": 1}}, "setting_ignored"),
+        ("/api/chat", {"options": {"repeat_penalty": 0, "num_predict": 8}}, {}, "harmful_setting"),
+        (CHAT, {"stop": ""}, {}, "harmful_setting"),
+    ],
+)
+def test_a_field_is_unread_or_does_harm(drill, ollama, route, wrong, right, kind):
+    asked = user("What is the capital of France?", model="smol")
+    short = {"max_tokens": 8} if route == CHAT else {"options": {"num_predict": 8}}
+    if "options" in right:
+        right = {"options": right["options"] | short["options"]}
+    first_finding(drill(ollama, together((0, asked | short | wrong), route=route)), kind)
+    assert drill(ollama, together((0, asked | short | right), route=route))["findings"] == []
+
+
+def test_slots_share_the_context(drill, gguf):
+    application = together((0, body(("user", prose(300, 5)))))
+    with real_servers.llama_server(gguf, "--parallel", 2, "-c", 512) as url:
+        flag = words_of(first_finding(drill(url, application), "error")["advice"])[0]
+    with real_servers.llama_server(gguf, "--parallel", 2, flag, 1024) as url:
         assert drill(url, application)["findings"] == []

@@ -41,6 +41,6 @@ def heading_of(finding: Finding) -> str:
 
 def with_no_findings(session: Session) -> str:
     is_whole = session.outcome.status == "finished" and len(session.requests)
-    return "No findings." + (
-        " The run looks healthy." if is_whole and ended_well(session).all() else ""
-    )
+    if is_whole and ended_well(session).all():
+        return "No findings. The run looks healthy, though the answers' quality is not judged."
+    return "No findings."

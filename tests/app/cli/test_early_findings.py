@@ -25,7 +25,9 @@ def test_a_pass_may_change_a_finding_add_one_or_rule_one_out():
         return list(next(session_blocks(session, shown=list(shown))).lines)
 
     assert additions(cut_off) == []
-    assert additions(cut_off._replace(advice=""))[0].startswith(f"1. {cut_off.message}")
+    assert additions(cut_off._replace(advice=""))[0].startswith(
+        f"1. {cut_off.title}. {cut_off.message}"
+    )
     ruled_out, added = additions(Finding("cut_string", "A string was cut."))
     assert ruled_out == "1. This was ruled out: A string was cut."
-    assert added.startswith(f"2. {cut_off.message}")
+    assert added.startswith(f"2. {cut_off.title}. {cut_off.message}")

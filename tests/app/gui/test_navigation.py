@@ -134,8 +134,11 @@ def test_the_heat_map_shows_each_tokens_distribution(window, run, tmp_path):
 
 def test_try_it_runs_the_variant_and_opens_the_comparison(qtbot, live_window, run, tmp_path):
     window = live_window
-    run(max_tokens=6, sampling={"temperature": 0})
+    run(max_tokens=6, grammar={"format": "regex", "text": "[a-z]{4000}"})
     window.open(tmp_path / "0.h5")
+    window.dashboard.findings.show_findings(
+        [finding for finding in window.dashboard.findings.findings if finding.kind == "cut_off"]
+    )
     buttons = {
         button.text(): button for button in window.dashboard.findings.findChildren(QToolButton)
     }

@@ -109,7 +109,7 @@ def test_a_prompt_that_is_too_long_fails_alone(run):
         "length",
     ]
     assert data["status"] == "finished" and "row 3" in data["requests"][1]["problem"]
-    assert [finding["kind"] for finding in data["findings"]] == ["too_long", "cut_off"]
+    assert [finding["kind"] for finding in data["findings"]] == ["too_long"]
     with pytest.raises(DecodescopeError, match="row 3"):
         run(prompts=[long])
 

@@ -93,7 +93,8 @@ class Lanes(TimelinePlot):
         self.show_range(frame, -bottom - 0.5, -top + 0.5)
         self.canvas.update()
         large = [cause for cause, total in totals(session).items() if total.share >= _LEGEND_SHARE]
-        drawn = [cause for cause in large if cause in (*_ORDER, "blocked")][:_LEGEND_LENGTH]
+        painted = _ORDER if session.info.observed.engine_steps else (*_ORDER, "blocked")
+        drawn = [cause for cause in large if cause in painted][:_LEGEND_LENGTH]
         self.set_legend(
             [(CAUSES[one].colour, _SHORT_LABELS.get(one, CAUSES[one].label)) for one in drawn]
         )

@@ -94,6 +94,8 @@ class Dashboard(QWidget):
         self._pacer = Pacer(self, catch_up=self._draw_what_is_new)
         self._untinted: Session | None = None
         self._last_pass: object = None
+        # While a session has chosen the axis.
+        self._users_axis: str | None = None
         self._paced: list[Callable[[], None]] = []
         self._connect()
 
@@ -136,7 +138,7 @@ class Dashboard(QWidget):
     def remember(self, preferences: Preferences) -> None:
         self.maximiser.restore()
         self._run_page.show_tab("Timing")
-        preferences.setValue("axis", self.axis.value)
+        preferences.setValue("axis", self._users_axis or self.axis.value)
         preferences.setValue("heat map", self.timing.shows_heat.isChecked())
         for name, splitter in splitters(self).items():
             preferences.setValue(name, splitter.saveState())
@@ -159,7 +161,11 @@ class Dashboard(QWidget):
         self.tabs.offer_what_applies(session.info)
         if session.info.recorded_at or (session.info.server and len(session.requests) > 1):
             # The lanes need a clock.
+            self._users_axis = self._users_axis or self.axis.value
             self.axis.choose("time")
+        elif self._users_axis:
+            self.axis.choose(self._users_axis)
+            self._users_axis = None
         self.inspector.list.clear()
         self.rule_tints.show_costs("", [])
         self.output.choose_tint_for(session)

@@ -1,7 +1,7 @@
 """Where the views of a run lie. The output and the findings are beside each of its tabs."""
 
 from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QShowEvent
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from decodescope_app.gui.panels.findings import FindingsView
@@ -67,7 +67,7 @@ class RunPage(QWidget):
         # Once they are laid out, and so know their lines.
         QTimer.singleShot(0, self, self._give_findings_their_height)
 
-    def showEvent(self, event: QShowEvent) -> None:
+    def resizeEvent(self, event: QResizeEvent) -> None:
         self.fit_findings()
 
     def _give_findings_their_height(self) -> None:

@@ -17,7 +17,7 @@ def _like(stage: str, label: str = "") -> Cause:
 
 # In the order in which a request meets them.
 BEFORE_THE_FIRST_TOKEN = {
-    "queue": Cause("Waiting for a slot", "#b9a37a"),
+    "queue": Cause("Waiting behind other requests", "#b9a37a"),
     "load": Cause("Loading the model", "#8c3b12"),
     "compile": Cause("Compiling the grammar", "#d9cd2b"),
     "cache_miss": Cause("Prefill that a cache could have saved", "#e0457b"),

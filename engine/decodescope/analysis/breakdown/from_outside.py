@@ -26,7 +26,8 @@ _PAUSE, _PAUSE_MS = 4, 100
 # A stream is buffered if so many of its chunks come at once, on average. At once is sooner than
 # any model makes a token.
 _BURST, _AT_ONCE_MS = 12, 0.3
-_HELD_MS = 300
+_HELD_MS, _TOGETHER_MS = 300, 5
+_FEWEST_GAPS = 4
 
 
 class Waits(NamedTuple):
@@ -56,14 +57,16 @@ def parts_from_outside(session: Session) -> Breakdown:
     before, paused, count = waits(session), pauses(session), len(session.requests)
     blocked = np.bincount(paused.request, paused.blocked_ms, count)
     # Tokens that had no chunk of their own, such as a tool call's, were made in those pauses.
-    unsent = (streamed_lengths(session) - row_counts(session)).clip(0) * _usual_gap_ms(session)
-    hidden = np.nan_to_num(responses(session).hidden_tokens) > 0
+    unsent = (streamed_lengths(session) - row_counts(session)).clip(0) * _usual_gaps(session)
+    hidden = _hides_reasoning(session)
     unowned = np.bincount(paused.request, paused.lost_ms - paused.blocked_ms, count) - unsent
     buffered = is_buffered(session)
     decoding = last_token_ms(session) - _first_ms(session) - blocked
     decoding = decoding - np.where(buffered | hidden, 0, unowned.clip(0))
     decoding = decoding + np.where(buffered, 0, before.held)
     reasoning = decoding * _reasoning_shares(session)
+    # Reasoning that is not streamed lies in the wait for the first token, with the prefill.
+    unowned_wait = _first_ms(session) - np.sum(before, axis=0)
     lost = np.zeros(count)
     for loss in cache_losses(session):
         lost[loss.request] = before.prefill[loss.request] * loss.share_of_prefill
@@ -73,17 +76,22 @@ def parts_from_outside(session: Session) -> Breakdown:
         "cache_miss": lost,
         "prefill": before.prefill - lost,
         "delivery": np.where(buffered, before.held, 0),
-        "reasoning": reasoning,
+        "reasoning": reasoning + np.where(hidden, unowned_wait, 0),
         "decode": decoding - reasoning,
         "blocked": blocked,
     }
     told = responses(session)
     is_inferred = {
+        "reasoning": hidden.any(),
         "queue": (np.isnan(told.server_queue_ms) & (before.queue > 0)).any(),
         "prefill": (np.isnan(told.server_prefill_ms) & (before.prefill > 0)).any(),
     }
     inferred = (cause for cause, is_so in is_inferred.items() if is_so)
     return Breakdown(parts, frozenset({"cache_miss", "delivery", "blocked", *inferred}))
+
+
+def _hides_reasoning(session: Session) -> NDArray[np.bool_]:
+    return np.asarray(responses(session).hidden_tokens > 0)
 
 
 def _first_ms(session: Session) -> Times:
@@ -102,17 +110,31 @@ def waits(session: Session) -> Waits:
     guess = np.where(bursts > 1, streamed / (bursts - 1).clip(1), 0) * is_buffered(session)
     held = np.minimum(np.where(np.isnan(held), guess, held), first - load)
     left, shared = first - load - held, _time_in_company(session)
-    queued = np.nan_to_num(told.server_queue_ms)
+    queued, is_untold = np.nan_to_num(told.server_queue_ms), np.isnan(told.server_prefill_ms)
+    # Nothing shows that it waited if it had a slot, or if its first token was not seen.
+    is_opaque = is_whole(session) | _hides_reasoning(session)
+    shared = np.where(is_untold & (is_opaque | found_a_slot(session)), 0, shared)
     prefill = np.minimum(
         np.where(
-            np.isnan(told.server_prefill_ms),
-            _guessed_prefill(session, (left - queued).clip(0), shared),
+            is_untold,
+            _guessed_prefill(session, np.where(is_opaque, 0, left - queued).clip(0), shared),
             told.server_prefill_ms,
         ),
         left,
     )
     queue = np.where(np.isnan(told.server_queue_ms), np.minimum(left - prefill, shared), queued)
     return Waits(queue, load, prefill, held)
+
+
+def found_a_slot(session: Session) -> NDArray[np.bool_]:
+    """Whether a request is known to have come while one was free."""
+    arrivals, ends, until_ms = lifetimes(session)
+    if not (slots := session.info.server and session.info.server.slots):
+        return np.zeros(len(arrivals), bool)
+    ends = np.sort(np.nan_to_num(ends, nan=until_ms)[~np.isnan(arrivals)])
+    # Requests that are sent together may reach the server in any order.
+    arrived = np.sort(arrivals).searchsorted(arrivals + _TOGETHER_MS)
+    return np.asarray(arrived - ends.searchsorted(arrivals, "right") <= slots)
 
 
 def _time_in_company(session: Session) -> Times:
@@ -138,8 +160,7 @@ def _guessed_prefill(session: Session, left: Times, shared: Times) -> Times:
     if (lengths[left > 0] < 0).any():
         work = session.text_sizes[session.requests["prompt"]].astype(float)
     work = work.clip(1)
-    # Nothing says how much of a whole reply's time came before its first token.
-    is_seen = ~is_whole(session) & (finish_reasons(session) != "error") & (left > 0)
+    is_seen = (finish_reasons(session) != "error") & (left > 0)
     if not (is_alone := is_seen & (shared == 0)).any():
         return np.zeros(len(left))
     paced = work * float(np.median(left[is_alone] / work[is_alone]))
@@ -147,10 +168,18 @@ def _guessed_prefill(session: Session, left: Times, shared: Times) -> Times:
 
 
 @cached
-def _usual_gap_ms(session: Session) -> float:
-    """Tokens that came at once say nothing of the pace."""
-    gaps = inter_token_latencies(session)[1]
-    return float(np.median(gaps)) if len(gaps := gaps[gaps > _AT_ONCE_MS]) else 0
+def _usual_gaps(session: Session) -> Times:
+    """Each request's wait for a token: the session's median, unless its own model is slower."""
+    owners, gaps = inter_token_latencies(session)
+    # Tokens that came at once say nothing of the pace.
+    owners, gaps = owners[gaps > _AT_ONCE_MS], gaps[gaps > _AT_ONCE_MS]
+    usual = np.full(len(session.requests), np.median(gaps) if len(gaps) else 0.0)
+    is_slow = gaps > 2 * usual[owners]
+    counts = np.bincount(owners, minlength=len(usual))
+    is_slower = np.bincount(owners[is_slow], minlength=len(usual)) > 0.9 * counts
+    for request in np.flatnonzero(is_slower & (counts >= _FEWEST_GAPS)):
+        usual[request] = np.median(gaps[slice(*owners.searchsorted([request, request + 1]))])
+    return usual
 
 
 @cached
@@ -184,16 +213,17 @@ def is_buffered(session: Session) -> NDArray[np.bool_]:
 def pauses(session: Session) -> Pauses:
     order = session.tokens_by_request.order
     owners, times = (session.tokens[name][order] for name in ("request", "time_ms"))
-    usual, gaps = _usual_gap_ms(session), np.diff(times)
-    is_pause = (np.diff(owners) == 0) & (gaps > max(_PAUSE * usual, usual + _PAUSE_MS))
+    usual, gaps = _usual_gaps(session), np.diff(times)
+    least = np.maximum(_PAUSE * usual, usual + _PAUSE_MS)
+    is_pause = (np.diff(owners) == 0) & (gaps > least[owners[1:]])
     is_pause &= ~is_buffered(session)[owners[1:]]
     paused, starts, ends = owners[1:][is_pause], times[:-1][is_pause], times[1:][is_pause]
-    lost = ends - starts - usual
+    lost = ends - starts - usual[paused]
     before, arrivals = waits(session), latencies(session).arrival_ms
     prefill_ends = arrivals + _first_ms(session) - before.held
     seen = np.flatnonzero(before.prefill > 0)
     seen = seen[prefill_ends[seen].argsort()]
-    culprits, most, covered = np.full(len(paused), -1), *np.zeros((2, len(paused)))
+    culprits, most = np.full(len(paused), -1), np.zeros(len(paused))
     # Those that ended during the pause, or next after it. A few suffice to name the largest.
     nearest = prefill_ends[seen].searchsorted(starts)
     for offset in range(min(8, len(seen))):
@@ -202,8 +232,21 @@ def pauses(session: Session) -> Pauses:
         overlap = np.minimum(ends, prefill_ends[other]) - np.maximum(starts, began)
         overlap = np.where((other != paused) & (nearest + offset < len(seen)), overlap.clip(0), 0)
         culprits = np.where(overlap > most, other, culprits)
-        most, covered = np.maximum(most, overlap), covered + overlap
-    return Pauses(paused, starts, ends, lost, culprits, np.minimum(covered, lost))
+        most = np.maximum(most, overlap)
+    covered = _covered(prefill_ends[seen] - before.prefill[seen], prefill_ends[seen], starts, ends)
+    return Pauses(paused, starts, ends, lost, culprits, np.minimum(covered, lost) * (culprits >= 0))
+
+
+def _covered(begins: Times, finishes: Times, starts: Times, ends: Times) -> Times:
+    """How much of each later span lies in the first ones, which are sorted by their ends."""
+    if not len(begins):
+        return np.zeros(len(starts))
+    earliest = np.minimum.accumulate(begins[::-1])[::-1]
+    begins = np.maximum(earliest, np.append(earliest[0], finishes[:-1]))
+    so_far = (lengths := finishes - begins).cumsum()
+    edges = np.column_stack([begins, finishes]).ravel()
+    totals = np.column_stack([so_far - lengths, so_far]).ravel()
+    return np.asarray(np.interp(ends, edges, totals) - np.interp(starts, edges, totals))
 
 
 def _reasoning_shares(session: Session) -> Times:

@@ -5,7 +5,7 @@ first character that differs, is read again.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from decodescope.analysis.requests.changes import as_sent
 from decodescope.analysis.requests.latency import ended_well, last_token_ms, latencies
 from decodescope.analysis.requests.responses import responses
 from decodescope.formatting import common_prefix_length
+from decodescope.protocols.protocol import as_object
 from decodescope.session.session import Session, cached
 from decodescope.spec.groups.prompts import Prompt, Turn
 
@@ -23,7 +24,7 @@ from decodescope.spec.groups.prompts import Prompt, Turn
 MOST_REQUESTS, _RECENT = 3000, 4
 # A smaller loss could be a block of the cache that was not full, or an error of the estimate.
 _LEAST_TOKENS, _LEAST_SHARE, _LARGEST_BLOCK = 64, 0.25, 128
-_HEAD_CHARACTERS, _WINDOW_BYTES, _SAMPLED_FROM = 200, 32, 32_000
+_HEAD_CHARACTERS, _WINDOW_BYTES, _SAMPLED_FROM = 200, 32, 8000
 _CHARACTERS_A_TOKEN = 4
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 Blame = Literal["application", "template", "server"]
@@ -32,6 +33,12 @@ Blame = Literal["application", "template", "server"]
 class Part(NamedTuple):
     # Such as "message 0 (system)" or "the tools".
     name: str
+    text: str
+
+
+class Head(NamedTuple):
+    model: str
+    # Empty for a prompt that cannot be compared as text.
     text: str
 
 
@@ -93,18 +100,21 @@ def _losses(session: Session) -> Iterator[CacheLoss]:
     is_long = (lengths < 0) | (lengths >= _LEAST_TOKENS)
     read_ms = times.arrival_ms + np.fmin(times.ttft_ms, last_token_ms(session))
     text_of = lru_cache(2 * _RECENT)(partial(_whole_text, session))
-    by_head: dict[str, int] = {}
+    by_head: dict[Head, int] = {}
     recent: list[int] = []
     for request in np.flatnonzero(ended_well(session) & may_hit & is_long)[
         -MOST_REQUESTS:
     ].tolist():
-        head = _remembered_head(session, request, text_of)
+        if not (head := _head(session, request)).text:
+            continue
         parent = int(requests["parent"][request])
         others = [by_head.get(head, -1), *reversed(recent)] if session.info.spec.keep_cache else []
         candidates = [
             one
             for one in dict.fromkeys([parent, *others])
-            if one >= 0 and read_ms[one] <= times.arrival_ms[request]
+            if one >= 0
+            and read_ms[one] <= times.arrival_ms[request]
+            and _head(session, one).model == head.model
         ]
         by_head[head], recent = request, [*recent[1 - _RECENT :], request]
         if not candidates or lengths[request] - hits[request] < _LEAST_TOKENS:
@@ -116,18 +126,49 @@ def _losses(session: Session) -> Iterator[CacheLoss]:
         if key not in session.lasting:
             text = text_of(request)
             session.lasting[key] = len(text), [_overlap(text, text_of(one)) for one in candidates]
-        if loss := _loss(session, request, candidates, *session.lasting[key]):
-            yield loss
+        if not (loss := _loss(session, request, candidates, *session.lasting[key])):
+            continue
+        if (key := ("blame", request, loss.earlier, loss.by)) not in session.lasting:
+            session.lasting[key] = _checked_blame(session, loss)
+        if blame := session.lasting[key]:
+            yield loss._replace(by=blame)
+
+
+def first_change(session: Session, request: int, earlier: int) -> tuple[Part, Part] | None:
+    """The earlier one's part, and what stands in its place. None if the prompt has only grown."""
+    pairs = zip(*(parts_of(as_sent(session, one)) for one in (earlier, request)), strict=False)
+    return next(((old, new) for old, new in pairs if old.text != new.text), None)
+
+
+def _checked_blame(session: Session, loss: CacheLoss) -> Blame | None:
+    """None where the request is another task, which only quotes the earlier one."""
+    if loss.by == "server" or not (change := first_change(session, loss.request, loss.earlier)):
+        return loss.by
+    old, new = change
+    if session.requests["parent"][loss.request] == loss.earlier:
+        # A template may put the tools first, so that a change in them comes earlier than it seems.
+        is_last = old == parts_of(as_sent(session, loss.earlier))[-1]
+        return loss.by if is_last else "application"
+    ends = common_prefix_length(old.text, new.text)
+    ends += common_prefix_length(old.text[::-1], new.text[::-1])
+    is_alike = max(ends, _overlap(new.text, old.text)[1]) > len(new.text) / 2
+    return "application" if is_alike and (len(old.text) > len(new.text) / 2) else None
 
 
 def _whole_text(session: Session, request: int) -> str:
     return "\n".join(part.text for part in parts_of(as_sent(session, request)))
 
 
-def _remembered_head(session: Session, request: int, text_of: Callable[[int], str]) -> str:
+def _head(session: Session, request: int) -> Head:
     if (key := ("head", request)) not in session.lasting:
-        session.lasting[key] = text_of(request)[:_HEAD_CHARACTERS]
-    return str(session.lasting[key])
+        prompt, body = as_sent(session, request), as_object(session.body(request)) or {}
+        text = "\n".join(part.text for part in parts_of(prompt))
+        # Every picture reads alike.
+        has_pictures = any(name == "images" or f"[{name}]" in text for name in prompt.unused)
+        start = "" if has_pictures else text[:_HEAD_CHARACTERS]
+        session.lasting[key] = Head(str(body.get("model")), start)
+    head: Head = session.lasting[key]
+    return head
 
 
 def _loss(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from decodescope.analysis.breakdown.prefixes import MOST_REQUESTS, parts_of, rendered_text
+from decodescope.analysis.findings.fields import field_findings
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.findings.texts import about
 from decodescope.analysis.requests.changes import as_sent
@@ -27,13 +28,16 @@ from decodescope.spec.groups.prompts import Prompt
 
 # So much of a message's end is looked for in the rendered prompt. A template may escape the rest.
 _PLAIN_WORDS = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ,.]{15,79}")
-_CALL_AS_TEXT = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<function=|<\|python_tag\|>")
+_CALL_AS_TEXT = re.compile(
+    r"(<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)(?=\s*(?:[{\[]|<function=))|<function=\w+>"
+)
+_TURN_MARK = re.compile(r"(eot_id|im_end|im_start|end_of_turn|start_of_turn|header_id)\|?>")
 _CHARACTERS_A_TOKEN = 4
 # Ollama keeps a few tokens of the context free.
 _SPARE_TOKENS = 8
 _CHECKED_TURNS = 50
 # After these, an output that does not end needs no other explanation.
-SPOIL_THE_PROMPT = ("no_chat_template", "prompt_truncated")
+SPOIL_THE_PROMPT = ("no_chat_template", "prompt_truncated", "turn_mark_as_text", "harmful_setting")
 
 
 @cached
@@ -66,6 +70,8 @@ def _unmet(session: Session, request: int, is_rendered: bool) -> Iterator[Findin
         )
     elif is_rendered:
         yield from _left_out(session, request, as_sent(session, request))
+    if _is_recorded(session):
+        yield from field_findings(session, request)
     yield from _of_the_output(session, request)
 
 
@@ -147,6 +153,12 @@ def _of_the_output(session: Session, request: int) -> Iterator[Finding]:
             yield Finding("tool_not_called", evidence)
     if not is_foreign:
         return
+    if (mark := _TURN_MARK.search(text)) and mark[1].encode() not in session.body(request):
+        yield Finding(
+            "turn_mark_as_text",
+            f"The model wrote `{mark[0]}`, a chat template's mark, as text. So the server's "
+            "template is not the model's own, or the server does not stop at that mark.",
+        )
     limit, count = own.get("max_tokens"), int(output_lengths(session)[request])
     # Some servers count an end-of-sequence token on top.
     if limit and is_counted(session)[request] and count > limit + 1:

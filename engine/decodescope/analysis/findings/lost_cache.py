@@ -9,8 +9,8 @@ from decodescope.analysis.breakdown.breakdown import breakdown
 from decodescope.analysis.breakdown.prefixes import (
     Blame,
     CacheLoss,
-    Part,
     cache_losses,
+    first_change,
     parts_of,
     rendered_text,
 )
@@ -68,9 +68,8 @@ def _describe_cost(session: Session, losses: list[CacheLoss], cost_ms: float) ->
 
 
 def _changed(session: Session, loss: CacheLoss) -> Finding:
-    ours, theirs = (parts_of(as_sent(session, one)) for one in (loss.request, loss.earlier))
-    pairs = zip(ours, [*theirs, *[Part("", "")] * len(ours)], strict=False)
-    part, old = next(((one, other) for one, other in pairs if one.text != other.text), ours[:1] * 2)
+    theirs = parts_of(as_sent(session, loss.earlier))
+    old, part = first_change(session, loss.request, loss.earlier) or (theirs[0], theirs[0])
     which = f"Request {session.label(loss.request)}"
     earlier = f"request {session.label(loss.earlier)}"
     later_texts = [one.text for one in theirs[theirs.index(old) + 1 :]] if old in theirs else []
@@ -82,7 +81,7 @@ def _changed(session: Session, loss: CacheLoss) -> Finding:
             "Trim the history seldom and in large steps, so that most turns only add to it.",
         )
     advice = "Hold that part still, or move it to the end of the last message."
-    if part.name == "the tools":
+    if "the tools" in (part.name, old.name):
         advice = "Send the same tools in every turn, with them and their keys in one order."
     return Finding(
         "prefix_changed",

@@ -82,9 +82,14 @@ def output_findings(session: Session) -> Iterator[Finding]:
     raised["cut_off"][[*endless, *still_reasoning(session)]] = False
     for finding in demand_findings(session):
         if finding.kind in SPOIL_THE_PROMPT:
-            raised["cut_off"][list(finding.requests)] = False
+            for flag in ("cut_off", "empty"):
+                raised[flag][list(finding.requests)] = False
+        elif finding.kind == "grammar_ignored":
+            raised["invalid"][list(finding.requests)] = False
     raised["cut_off"] &= ~_met_a_chosen_limit(session, raised["cut_off"])
-    raised["no_tpot"] &= ~raised["empty"] & ~flags(session)["error"] & ~is_as_long_as_asked(session)
+    raised["no_tpot"] &= (
+        ~flags(session)["empty"] & ~flags(session)["error"] & ~is_as_long_as_asked(session)
+    )
     if session.info.recorded_at:
         # An application may well want one token.
         del raised["no_tpot"]
@@ -147,13 +152,23 @@ def _problem(result: np.void) -> str:
 def _explain(session: Session, flag: str, result: np.void) -> Finding:
     spec = session.spec_of(int(result["request"]))
     if flag == "error":
-        return Finding(flag, _problem(result))
+        return Finding(flag, _problem(result), _cure_of_an_error(session, result))
     if flag == "empty":
         advice = "Check the prompt, its chat template and the stop strings."
         can_help = result["finish_reason"] == b"eos" and spec.min_tokens < 2 <= spec.max_tokens
         variants = {"at least 2 tokens": {"min_tokens": 2}} if can_help else None
         return Finding(flag, "The output is empty.", advice, variants=variants, changes_text=True)
     return Finding(flag, "The output is one token long, so it has no TPOT.")
+
+
+def _cure_of_an_error(session: Session, result: np.void) -> str:
+    server, problem = session.info.server, _problem(result)
+    if server and server.kind == "ollama" and problem.endswith("the reason load."):
+        return "Ollama only loads the model for a chat that has no `messages`. Send those."
+    slots = server and server.kind == "llama.cpp" and server.slots
+    if slots and slots > 1 and "available context size" in problem:
+        return f"Its {slots} slots share `--ctx-size`, so raise that."
+    return ""
 
 
 def _invalid(session: Session, result: np.void) -> Finding:

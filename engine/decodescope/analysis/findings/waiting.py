@@ -5,20 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from decodescope.analysis.breakdown.breakdown import breakdown
-from decodescope.analysis.breakdown.from_outside import is_buffered, pauses, waits
+from decodescope.analysis.breakdown.from_outside import found_a_slot, is_buffered, pauses, waits
 from decodescope.analysis.findings.finding import Finding
+from decodescope.analysis.findings.reloads import reload_findings
 from decodescope.analysis.requests.latency import (
     ended_well,
+    finish_reasons,
     is_whole,
     last_token_ms,
     latencies,
     row_counts,
 )
-from decodescope.analysis.requests.queueing import overload
+from decodescope.analysis.requests.queueing import lifetimes, overload
 from decodescope.analysis.requests.responses import response_column, responses
 from decodescope.analysis.statistics import Times
 from decodescope.formatting import counted, format_duration, format_percent
-from decodescope.protocols.protocol import Body, as_object
 from decodescope.session.session import Session
 
 # A part is large in a request if it takes this long, and this share of it.
@@ -26,7 +27,7 @@ _LARGE_MS, _LARGE_SHARE = 500, 0.25
 _LONG_PAUSE_MS, _BEARABLE_PAUSE_MS = 500, 200
 # Fewer tokens at a time make the prefill itself far slower.
 _SMALLEST_PIECE = 128
-_LOAD_MS, _MOST_BODIES = 150, 1000
+_NOTICED_MS = 100
 _SMALLER_BATCH = {
     "llama.cpp": "Start llama-server with `--batch-size {}`",
 }
@@ -34,14 +35,12 @@ _MORE_SLOTS = {
     "llama.cpp": "Start llama-server with `--parallel {}`",
     "ollama": "Start Ollama with `OLLAMA_NUM_PARALLEL={}`",
 }
-# Ollama loads a model anew when one of these options changes.
-_OF_A_LOAD = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap")
 
 
 def waiting_findings(session: Session) -> Iterator[Finding]:
-    if session.info.observed.engine_steps or not len(session.tokens):
+    if session.info.observed.engine_steps or not len(session.requests):
         return
-    for find in (_blocked, _buffered, _queued, _reloaded, _unexplained):
+    for find in (_blocked, _buffered, _queued, reload_findings, _abandoned, _unexplained):
         yield from find(session)
 
 
@@ -63,7 +62,9 @@ def _blocked(session: Session) -> Iterator[Finding]:
     # A server that reads a prompt in small pieces is already doing what it can.
     is_avoidable = (shares >= _LARGE_SHARE) | (pieces >= 2 * _SMALLEST_PIECE)
     is_long = paused.blocked_ms >= np.maximum(_LONG_PAUSE_MS, paused.lost_ms / 2)
-    long = np.flatnonzero(is_long & is_avoidable)
+    # An unknown length is negative.
+    is_short = (read[paused.culprit] >= 0) & (read[paused.culprit] < _SMALLEST_PIECE)
+    long = np.flatnonzero(is_long & is_avoidable & ~is_short)
     if not len(long):
         return
     long = long[np.argsort(-paused.blocked_ms[long], kind="stable")]
@@ -111,7 +112,10 @@ def _buffered(session: Session) -> Iterator[Finding]:
 def _queued(session: Session) -> Iterator[Finding]:
     """Only where the server says so, or could not have served them all at once."""
     queue_ms, server = breakdown(session).parts.get("queue"), session.info.server
-    if queue_ms is None or not (requests := _where_large(session, queue_ms)) or overload(session):
+    if queue_ms is None:
+        return
+    queue_ms = np.where(found_a_slot(session), 0, queue_ms)
+    if not (requests := _where_large(session, queue_ms)) or overload(session):
         return
     times = latencies(session)
     ends = times.arrival_ms + last_token_ms(session)
@@ -123,6 +127,7 @@ def _queued(session: Session) -> Iterator[Finding]:
     is_told = not np.isnan(responses(session).server_queue_ms[requests[0]])
     if not is_told and (slots >= wanted or not (slots == 1 or (server and server.slots))):
         return
+    requests = list(dict.fromkeys([*requests, *np.flatnonzero(queue_ms > _NOTICED_MS).tolist()]))
     cost_ms, advice = float(queue_ms[requests].sum()), ""
     evidence = (
         f"{counted(len(requests), 'request')} waited {format_duration(cost_ms)} in all before the "
@@ -140,55 +145,25 @@ def _most_at_once(starts: Times, ends: Times) -> int:
     return int((np.arange(1, len(starts) + 1) - ends.searchsorted(starts, "right")).max(initial=1))
 
 
-def _reloaded(session: Session) -> Iterator[Finding]:
-    """A model's first use must load it, and so must be waited for by those that come meanwhile."""
-    loads, arrivals = (
-        np.nan_to_num(responses(session).server_load_ms),
-        latencies(session).arrival_ms,
-    )
-    # Ollama spends some time on finding even a model that is loaded.
-    least_ms = max(_LOAD_MS, 3 * loads[loads > 0].min(initial=np.inf))
-    first_ready: dict[str, float] = {}
-    again: list[tuple[int, str, str]] = []
-    before: dict[str, object] = {}
-    for request in np.flatnonzero(loads > 0)[:_MOST_BODIES].tolist():
-        body = as_object(session.body(request)) or {}
-        ready_ms = first_ready.setdefault(
-            str(body.get("model")), arrivals[request] + loads[request]
-        )
-        cause, cure = _why_loaded(before, body)
-        is_long = loads[request] >= (_LOAD_MS if cause else max(least_ms, _LARGE_MS))
-        if arrivals[request] >= ready_ms and is_long:
-            again.append((request, cause, cure))
-        before = body
-    if again:
-        requests, (first, cause, cure) = (
-            [one[0] for one in again],
-            max(again, key=lambda one: bool(one[1])),
-        )
-        cost_ms = float(loads[requests].sum())
+def _abandoned(session: Session) -> Iterator[Finding]:
+    """A user may stop an answer. Only a program gives up and asks the same again."""
+    sends, (arrivals, ends, _) = session.tables["sends"], lifetimes(session)
+    last_of_body = dict(sends[["body", "request"]].tolist())
+    is_retried = np.zeros(len(arrivals), bool)
+    is_retried[sends["request"]] = [
+        body != 0 and last_of_body[body] != request
+        for body, request in sends[["body", "request"]].tolist()
+    ]
+    requests = np.flatnonzero(is_retried & (finish_reasons(session) == "cancelled")).tolist()
+    if requests:
+        waited = (ends - arrivals)[requests]
         evidence = (
-            f"The server loaded a model again for {counted(len(requests), 'request')}, such as "
-            f"request {session.label(first)}, which took {format_duration(cost_ms)} in all. {cause}"
+            f"The application hung up on {counted(len(requests), 'request')} after about "
+            f"{format_duration(float(np.median(waited)))}, and sent the same again. The server's "
+            "work on the answer was lost."
         )
-        yield Finding("model_reloaded", evidence.strip(), cure, requests, cost_ms=cost_ms)
-
-
-def _why_loaded(before: Body, body: Body) -> tuple[str, str]:
-    """The cause and its cure, where the two requests show it."""
-    if str(before.get("keep_alive")) in ("0", "0s", "0m"):
-        return "The request before it had `keep_alive: 0`.", "Leave out `keep_alive`."
-    old, new = _options(before), _options(body)
-    if before.get("model") == body.get("model"):
-        for name in _OF_A_LOAD:
-            if old.get(name) != new.get(name):
-                cause = f"Its `{name}` differs from that of the request before it."
-                return cause, f"Send the same `{name}` in every request."
-    return "", ""
-
-
-def _options(body: Body) -> Body:
-    return options if isinstance(options := body.get("options"), dict) else {}
+        advice = "Raise the client's timeout."
+        yield Finding("client_gave_up", evidence, advice, requests, cost_ms=float(waited.sum()))
 
 
 def _unexplained(session: Session) -> Iterator[Finding]:

@@ -205,4 +205,4 @@ def test_a_finding_sets_its_code_apart_and_its_quotes_stay_text(qapp):
     view.show_findings([Finding("empty", "It wrote `<b>  x`.", "Try <i>more</i>.")])
     (message,) = view.findChildren(Paragraph)
     shown = QTextDocumentFragment.fromHtml(message.text()).toPlainText()
-    assert shown == "It wrote <b>  x. Try <i>more</i>."
+    assert shown == "Nothing was generated\nIt wrote <b>  x. Try <i>more</i>."

@@ -1,0 +1,90 @@
+"""Finds the requests for which Ollama loaded a model that it had loaded before."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from decodescope.analysis.findings.finding import Finding
+from decodescope.analysis.requests.latency import latencies
+from decodescope.analysis.requests.responses import responses
+from decodescope.formatting import counted, excerpt, format_duration
+from decodescope.protocols.protocol import Body, as_object
+from decodescope.session.session import Session
+
+_MOST_REQUESTS = 1000
+# Ollama spends some time on finding even a model that is loaded. The plainer the cause, the
+# shorter a load can be told from that.
+_SURE_MS, _LIKELY_MS, _UNEXPLAINED_MS = 150, 300, 500
+_LIKELY_SHARE, _TIMES_THE_LEAST = 0.25, 3
+# It loads a model anew when one of these options changes.
+_OF_A_LOAD = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap")
+
+
+class Reload(NamedTuple):
+    request: int
+    cause: str = ""
+    cure: str = ""
+
+
+def reload_findings(session: Session) -> Iterator[Finding]:
+    if not (reloads := list(_reloads(session))):
+        return
+    requests, example = (
+        [one.request for one in reloads],
+        max(reloads, key=lambda one: bool(one.cause)),
+    )
+    cost_ms = float(responses(session).server_load_ms[requests].sum())
+    evidence = (
+        f"The server loaded a model again for {counted(len(requests), 'request')}, such as request "
+        f"{session.label(example.request)}, which took {format_duration(cost_ms)} in all. "
+    )
+    evidence = (evidence + example.cause).strip()
+    yield Finding("model_reloaded", evidence, example.cure, requests, cost_ms=cost_ms)
+
+
+def _reloads(session: Session) -> Iterator[Reload]:
+    loads, times = np.nan_to_num(responses(session).server_load_ms), latencies(session)
+    unusual_ms = _TIMES_THE_LEAST * loads[loads > 0].min(initial=np.inf)
+    # By model: when its first use had loaded it, and its latest request.
+    ready_ms: dict[str, float] = {}
+    latest: dict[str, Body] = {}
+    last_model = ""
+    for request in np.flatnonzero(loads > 0)[:_MOST_REQUESTS].tolist():
+        body = _settings_of(session, request)
+        model, load_ms = str(body.get("model")), loads[request]
+        if times.arrival_ms[request] >= ready_ms.setdefault(
+            model, times.arrival_ms[request] + load_ms
+        ):
+            is_likely = load_ms >= max(_LIKELY_MS, _LIKELY_SHARE * times.total_ms[request])
+            if (reload := _asked_for(request, latest[model], body)) and load_ms >= _SURE_MS:
+                yield reload
+            elif model != last_model and (is_likely or load_ms >= max(_SURE_MS, unusual_ms)):
+                cause = f"The request before it was for `{excerpt(last_model, 60)}`."
+                cure = "Use one model, or if both fit in memory, raise `OLLAMA_MAX_LOADED_MODELS`."
+                yield Reload(request, cause, cure)
+            elif load_ms >= max(_UNEXPLAINED_MS, unusual_ms):
+                yield Reload(request)
+        latest[model], last_model = body, model
+
+
+def _settings_of(session: Session, request: int) -> Body:
+    if (key := ("load settings", request)) not in session.lasting:
+        body = as_object(session.body(request)) or {}
+        options = body["options"] if isinstance(body.get("options"), dict) else {}
+        session.lasting[key] = {name: options.get(name) for name in _OF_A_LOAD} | {
+            name: body.get(name) for name in ("model", "keep_alive")
+        }
+    return dict(session.lasting[key])
+
+
+def _asked_for(request: int, before: Body, body: Body) -> Reload | None:
+    if str(before["keep_alive"]) in ("0", "0s", "0m"):
+        return Reload(
+            request, "The model's last request had `keep_alive: 0`.", "Leave out `keep_alive`."
+        )
+    for name in _OF_A_LOAD:
+        if before[name] != body[name]:
+            cause = f"Its `{name}` differs from that of the model's last request."
+            return Reload(request, cause, f"Send the same `{name}` in every request.")
+    return None
