@@ -71,7 +71,8 @@ def drill(tmp_path):
             application(url)
         report = decodescope.report(path)
         for request in report["requests"]:
-            assert sum(request["breakdown"].values()) == pytest.approx(request["total_ms"])
+            parts = request["breakdown"]
+            assert (parts and sum(parts.values())) == pytest.approx(request["total_ms"])
         return report | {"path": path}
 
     return record
@@ -247,9 +248,10 @@ def test_ollama_reloads_for_another_context(drill, ollama):
 
 
 def test_ollama_serves_one_chat_at_a_time(drill, ollama, gguf, tmp_path, monkeypatch):
-    counting = {"model": "smol", "prompt": "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11,", "raw": True}
-    counting["options"] = {"num_predict": 250, "temperature": 0}
-    application = together((0, counting), (0.1, counting), route="/api/generate")
+    numbers = ", ".join(map(str, range(101, 140)))
+    counting = {"model": "smol", "prompt": f"Count to a thousand: {numbers},", "raw": True}
+    counting["options"] = {"num_predict": 200, "temperature": 0}
+    application = together((0, counting), (0.05, counting), route="/api/generate")
     post(ollama, "/api/chat", {"model": "smol"})
     advice = first_finding(drill(ollama, application), "queued")["advice"]
     monkeypatch.setenv(*words_of(advice)[0].split("="))
