@@ -121,6 +121,8 @@ def llama(gguf):
 def ollama(gguf, tmp_path_factory):
     models = {
         "bare": 'TEMPLATE """{{ .Prompt }}"""',
+        "foreign": 'TEMPLATE """<|start_header_id|>user\n{{ .Prompt }}<|eot_id|>assistant\n"""',
+        "curt": "PARAMETER num_predict 3",
         "narrow": "PARAMETER num_ctx 256",
         "wide": "PARAMETER num_ctx 1024",
     }
@@ -298,3 +300,27 @@ def test_slots_share_the_context(drill, gguf):
         flag = words_of(first_finding(drill(url, application), "error")["advice"])[0]
     with real_servers.llama_server(gguf, "--parallel", 2, flag, 1024) as url:
         assert drill(url, application)["findings"] == []
+
+
+def test_the_template_is_another_models(drill, ollama, gguf):
+    first_finding(
+        drill(ollama, together((0, body(("user", "Hi"), model="foreign")))), "wrong_chat_template"
+    )
+    with real_servers.llama_server(gguf, "--no-jinja", "--chat-template", "llama3") as url:
+        first_finding(drill(url, together((0, body(("user", "Hi"))))), "wrong_chat_template")
+
+
+def test_ollamas_own_route_takes_a_context_and_a_limit(drill, ollama):
+    def ask(text, model, **options):
+        return together((0, user(text, model=model, options=options)), route="/api/chat")
+
+    advice = first_finding(
+        drill(ollama, ask(prose(400, 6), "narrow", num_predict=2)), "prompt_truncated"
+    )["advice"]
+    context = int(words_of(advice)[0].removeprefix("options.num_ctx: "))
+    assert not drill(ollama, ask(prose(400, 6), "narrow", num_predict=2, num_ctx=context))[
+        "findings"
+    ]
+    story = "Tell a long story."
+    assert "num_predict" in first_finding(drill(ollama, ask(story, "curt")), "cut_off")["evidence"]
+    assert not drill(ollama, ask(story, "curt", num_predict=9))["findings"]

@@ -283,6 +283,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "ids": Column("<u4"),
         # Of a server that cuts a longer prompt without saying so.
         "context_length": Column("<i4", "tokens"),
+        # A mark that ends a turn in that text, and is no token of the model's.
+        "foreign_mark": Column("S24"),
     },
     # A decode step by the server's own clock.
     "server_steps": {"step": Column("<i8"), "server_ms": Column("<f4", "ms")},

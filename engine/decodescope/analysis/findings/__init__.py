@@ -100,6 +100,8 @@ def _without_what_it_lacks(finding: Finding, stack: StackName) -> Finding:
 def _rank(finding: Finding) -> tuple[int, float]:
     if finding.kind in ("error", *UNRUNNABLE):
         return -1, 0
+    if finding.kind == "unexplained":
+        return 4, 0
     if finding.kind in _MILD:
         return 3, 0
     if not finding.cost and finding.cost_ms is None:

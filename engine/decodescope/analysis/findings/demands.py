@@ -37,7 +37,13 @@ _CHARACTERS_A_TOKEN = 4
 _SPARE_TOKENS = 8
 _CHECKED_TURNS = 50
 # After these, an output that does not end needs no other explanation.
-SPOIL_THE_PROMPT = ("no_chat_template", "prompt_truncated", "turn_mark_as_text", "harmful_setting")
+SPOIL_THE_PROMPT = (
+    "no_chat_template",
+    "prompt_truncated",
+    "wrong_chat_template",
+    "turn_mark_as_text",
+    "harmful_setting",
+)
 
 
 @cached
@@ -85,7 +91,15 @@ def _is_a_chat(session: Session, request: int) -> bool:
 
 def _left_out(session: Session, request: int, prompt: Prompt) -> Iterator[Finding]:
     rows, text = session.tables["renderings"], rendered_text(session, request)
-    context = int(rows["context_length"][rows["request"] == request][0])
+    row = rows[rows["request"] == request][0]
+    context = int(row["context_length"])
+    if mark := row["foreign_mark"].decode(errors="replace"):
+        yield Finding(
+            "wrong_chat_template",
+            f"The server's chat template ends a turn with `{mark}`, which is no token of this "
+            "model's. So the template was written for another model.",
+            "Use the model's own template.",
+        )
     tokens = int(session.requests["prompt_length"][request])
     missing = [
         place
@@ -96,8 +110,9 @@ def _left_out(session: Session, request: int, prompt: Prompt) -> Iterator[Findin
     first_turn = next((n for n, turn in enumerate(prompt.messages) if turn.role == "user"), None)
     is_full = 0 < context <= tokens + _SPARE_TOKENS
     if context > 0 and (is_full or first_turn in missing):
+        is_own_route = session.requests["protocol"][request] == b"ollama"
         sent = sum(len(part.text) for part in parts_of(prompt))
-        yield _truncated(sent, len(text), tokens, context, is_full)
+        yield _truncated(sent, len(text), tokens, context, is_full, is_own_route)
         return
     lost = [f"message {place} ({prompt.messages[place].role})" for place in missing]
     names = tool_names(prompt.settings.get("tools", ()))
@@ -113,7 +128,9 @@ def _is_missing(content: str, rendered: str) -> bool:
     return bool(words and words[0].strip() not in rendered)
 
 
-def _truncated(sent: int, kept: int, tokens: int, context: int, is_full: bool) -> Finding:
+def _truncated(
+    sent: int, kept: int, tokens: int, context: int, is_full: bool, is_own_route: bool
+) -> Finding:
     """`sent` and `kept` are characters. Ollama has no route that counts a text's tokens."""
     # Where it cut within a message, it rendered more than it read.
     each = kept / tokens if tokens > 0 and not is_full else _CHARACTERS_A_TOKEN
@@ -124,8 +141,10 @@ def _truncated(sent: int, kept: int, tokens: int, context: int, is_full: bool) -
         "prompt_truncated",
         f"Ollama cut the prompt from about {whole:,} tokens to {read}, to fit its context of "
         f"{context:,}, and did not say so. The model never saw the earlier part.",
-        f"Give the model a larger context, with `PARAMETER num_ctx {enough}` "
-        "in its Modelfile. The /v1 routes have no field for it.",
+        f"Send `options.num_ctx: {enough}`."
+        if is_own_route
+        else f"Give the model a larger context, with `PARAMETER num_ctx {enough}` in its "
+        "Modelfile. The /v1 routes have no field for it.",
     )
 
 

@@ -14,6 +14,7 @@ from decodescope.analysis.breakdown.prefixes import (
     parts_of,
     rendered_text,
 )
+from decodescope.analysis.findings.demands import demand_findings
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.requests.changes import as_sent
 from decodescope.analysis.requests.latency import latencies
@@ -36,9 +37,18 @@ _BEFORE, _AFTER = 16, 24
 def lost_cache_findings(session: Session) -> Iterator[Finding]:
     if (lost_ms := breakdown(session).parts.get("cache_miss")) is None:
         return
+    # A prompt that the server has cut loses the cache by that, which has its own finding.
+    cut = {
+        request
+        for finding in demand_findings(session)
+        if finding.kind == "prompt_truncated"
+        for request in finding.requests
+    }
     explain = {"application": _changed, "template": _rewritten, "server": _evicted}
     for blame in get_args(Blame):
-        losses = [loss for loss in cache_losses(session) if loss.by == blame]
+        losses = [
+            one for one in cache_losses(session) if one.by == blame and one.request not in cut
+        ]
         requests = [loss.request for loss in losses]
         cost_ms = float(np.nansum(lost_ms[requests]))
         waited_ms = np.nansum(

@@ -166,7 +166,7 @@ def _cure_of_an_error(session: Session, result: np.void) -> str:
     if server and server.kind == "ollama" and problem.endswith("the reason load."):
         return "Ollama only loads the model for a chat that has no `messages`. Send those."
     slots = server and server.kind == "llama.cpp" and server.slots
-    if slots and slots > 1 and "available context size" in problem:
+    if slots and slots > 1 and "context size" in problem.lower():
         return f"Its {slots} slots share `--ctx-size`, so raise that."
     return ""
 
@@ -214,6 +214,11 @@ def _cut_off(session: Session, result: np.void, requests: list[int]) -> Finding:
         evidence = f"The output was cut off because the model's context was full{where}."
         return Finding("cut_off", evidence, "Shorten the prompt.")
     if session.info.server and 0 < result["token_count"] < spec.max_tokens:
+        if result["token_count"] == (own_limit := session.info.server.token_limit):
+            evidence = (
+                f"The output was cut off by the model's own `num_predict` of {own_limit:,}{where}."
+            )
+            return Finding("cut_off", evidence, "Send a higher token limit with the request.")
         asked = (
             f", short of its limit of {spec.max_tokens:,}" if spec.max_tokens < MAX_TOKENS else ""
         )

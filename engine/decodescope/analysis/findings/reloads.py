@@ -1,5 +1,7 @@
 """Finds the requests for which Ollama loaded a model that it had loaded before."""
 
+import math
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,6 +21,8 @@ _SURE_MS, _LIKELY_MS, _UNEXPLAINED_MS = 150, 300, 500
 _LIKELY_SHARE, _TIMES_THE_LEAST = 0.25, 3
 # It loads a model anew when one of these options changes.
 _OF_A_LOAD = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap")
+_DURATION = r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)"
+_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
 
 
 class Reload(NamedTuple):
@@ -46,7 +50,8 @@ def reload_findings(session: Session) -> Iterator[Finding]:
 def _reloads(session: Session) -> Iterator[Reload]:
     loads, times = np.nan_to_num(responses(session).server_load_ms), latencies(session)
     unusual_ms = _TIMES_THE_LEAST * loads[loads > 0].min(initial=np.inf)
-    # By model: when its first use had loaded it, and its latest request.
+    # By model: when its first use had loaded it, and its latest request with that one's end.
+    ended_ms: dict[str, float] = {}
     ready_ms: dict[str, float] = {}
     latest: dict[str, Body] = {}
     last_model = ""
@@ -56,8 +61,11 @@ def _reloads(session: Session) -> Iterator[Reload]:
         if times.arrival_ms[request] >= ready_ms.setdefault(
             model, times.arrival_ms[request] + load_ms
         ):
+            idle_ms = times.arrival_ms[request] - ended_ms[model]
             is_likely = load_ms >= max(_LIKELY_MS, _LIKELY_SHARE * times.total_ms[request])
-            if (reload := _asked_for(request, latest[model], body)) and load_ms >= _SURE_MS:
+            if (
+                reload := _asked_for(request, latest[model], body, idle_ms)
+            ) and load_ms >= _SURE_MS:
                 yield reload
             elif model != last_model and (is_likely or load_ms >= max(_SURE_MS, unusual_ms)):
                 cause = f"The request before it was for `{excerpt(last_model, 60)}`."
@@ -66,6 +74,7 @@ def _reloads(session: Session) -> Iterator[Reload]:
             elif load_ms >= max(_UNEXPLAINED_MS, unusual_ms):
                 yield Reload(request)
         latest[model], last_model = body, model
+        ended_ms[model] = times.arrival_ms[request] + times.total_ms[request]
 
 
 def _settings_of(session: Session, request: int) -> Body:
@@ -78,11 +87,22 @@ def _settings_of(session: Session, request: int) -> Body:
     return dict(session.lasting[key])
 
 
-def _asked_for(request: int, before: Body, body: Body) -> Reload | None:
-    if str(before["keep_alive"]) in ("0", "0s", "0m"):
-        return Reload(
-            request, "The model's last request had `keep_alive: 0`.", "Leave out `keep_alive`."
+def _kept_ms(keep_alive: object) -> float:
+    """Seconds, or a duration as Go writes it. The server's own default is not known."""
+    if isinstance(keep_alive, int | float):
+        return 1000 * keep_alive if keep_alive >= 0 else math.inf
+    if not re.fullmatch(f"0|({_DURATION})+", text := str(keep_alive)):
+        return math.inf
+    return sum(float(count) * _UNIT_MS[unit] for count, unit in re.findall(_DURATION, text))
+
+
+def _asked_for(request: int, before: Body, body: Body, idle_ms: float) -> Reload | None:
+    if max(idle_ms, 0) >= _kept_ms(before["keep_alive"]):
+        cause = (
+            f"The model's last request had `keep_alive: {before['keep_alive']}`, and "
+            f"{format_duration(max(idle_ms, 0))} had passed."
         )
+        return Reload(request, cause, "Raise `keep_alive`, or leave it out.")
     for name in _OF_A_LOAD:
         if before[name] != body[name]:
             cause = f"Its `{name}` differs from that of the model's last request."

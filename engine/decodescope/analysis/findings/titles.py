@@ -62,4 +62,5 @@ TITLES = {
     "unusable": "The prompt cannot be run",
     "warm_cache": "The prompt cache was warm",
     "whitespace_loop": "The output runs on in whitespace",
+    "wrong_chat_template": "The chat template is another model's",
 }

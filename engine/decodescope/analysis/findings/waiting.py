@@ -134,6 +134,12 @@ def _queued(session: Session) -> Iterator[Finding]:
         f"server began on them. Up to {wanted:,} were under way, and it decoded "
         f"{slots:,} at a time."
     )
+    # The last to end before the longest wait did.
+    freed_ms = np.where(ends <= working[requests[0]], ends, -np.inf)
+    freed_ms[requests[0]] = -np.inf
+    if freed_ms.max() > times.arrival_ms[requests[0]]:
+        ahead = session.label(int(freed_ms.argmax()))
+        evidence += f" Request {session.label(requests[0])} waited longest, behind request {ahead}."
     if slots < wanted and (cure := _MORE_SLOTS.get(session.info.stack or "")):
         advice = f"{cure.format(wanted)}. They then start at once, and each decodes more slowly."
     yield Finding("queued", evidence, advice, requests, cost_ms=cost_ms)
@@ -174,9 +180,11 @@ def _unexplained(session: Session) -> Iterator[Finding]:
         return
     worst, paused = requests[0], pauses(session)
     in_pauses = (paused.lost_ms - paused.blocked_ms)[paused.request == worst].sum()
-    where = (
-        "in pauses between its tokens" if in_pauses > times[worst] / 2 else "before its first token"
-    )
+    where = "before its first token"
+    if is_whole(session)[worst]:
+        where = "outside the server's work on it"
+    elif in_pauses > times[worst] / 2:
+        where = "in pauses between its tokens"
     share = format_percent(times[worst] / latencies(session).total_ms[worst])
     evidence = (
         f"Request {session.label(worst)} spent {format_duration(times[worst])}, or {share} of its "

@@ -8,7 +8,7 @@ from functools import partial
 from threading import Event
 
 from decodescope.backends.server.bodies import to_be_rendered
-from decodescope.backends.server.dialects.dialect import Dialect, ListedModel, Rendering
+from decodescope.backends.server.dialects.dialect import Ask, Dialect, ListedModel, Rendering
 from decodescope.backends.server.dialects.recognition import Recognised, model_or_any, recognise
 from decodescope.backends.server.link.address import Address
 from decodescope.backends.server.link.link import Link
@@ -18,6 +18,7 @@ from decodescope.spec.recorded import RECORDING_SPEC
 
 _SECONDS, _RETRY_SECONDS, _RENDER_SECONDS = 3, 5, 10
 _MOST_MODELS = 16
+_TURN_ENDS = ("<|eot_id|>", "<|im_end|>", "<end_of_turn>")
 # Past this, the oldest requests go without their renderings.
 _MOST_WAITING_BYTES, _BYTES_A_REQUEST = 200_000_000, 50_000
 
@@ -41,6 +42,7 @@ class LookUps:
         self._waiting_bytes, self._lock = 0, threading.Lock()
         self._rendered: deque[tuple[int, Rendering]] = deque()
         self._is_rendering = False
+        self._is_foreign: dict[tuple[str, str], bool] = {}
         self._thread = threading.Thread(target=self._keep_rendering, daemon=True)
         self._thread.start()
 
@@ -103,8 +105,20 @@ class LookUps:
             with suppress(DecodescopeError, StoppedError, ValueError):
                 protocol, body = to_be_rendered(stream.dialect, stream.request, stream.body)
                 if rendering := stream.dialect.render(ask, protocol, body):
-                    self._rendered.append((stream.number, rendering))
+                    mark = self._foreign_mark(ask, stream, rendering.text)
+                    self._rendered.append((stream.number, rendering._replace(foreign_mark=mark)))
             self._is_rendering = False
+
+    def _foreign_mark(self, ask: Ask, stream: Stream, text: str) -> str:
+        """One that the template wrote, and not the application."""
+        marks = (mark for mark in _TURN_ENDS if mark in text)
+        if not (
+            mark := next((one for one in marks if one.strip("<|>").encode() not in stream.body), "")
+        ):
+            return ""
+        if (key := (stream.dialect.model.id, mark)) not in self._is_foreign:
+            self._is_foreign[key] = stream.dialect.lacks_token(ask, mark)
+        return mark if self._is_foreign[key] else ""
 
 
 def _size(stream: Stream) -> int:

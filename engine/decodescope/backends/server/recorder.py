@@ -175,6 +175,7 @@ class StreamRecorder:
             request=[request for request, _ in found],
             text=[self.texts.add(one.text.encode(errors="replace")) for _, one in found],
             context_length=[one.context_length for _, one in found],
+            foreign_mark=[one.foreign_mark for _, one in found],
             ids=[self.texts.add(np.array(one.ids, "<i4").tobytes()) for _, one in found],
         )
         return self.texts.new_rows() | {"renderings": rows}

@@ -65,6 +65,8 @@ class Rendering(NamedTuple):
     ids: Sequence[int] = ()
     # Of a server that cuts a longer prompt without saying so.
     context_length: int = -1
+    # A mark that ends a turn in the text, and is no token of the model's.
+    foreign_mark: str = ""
 
 
 class Dialect:
@@ -186,6 +188,10 @@ class Dialect:
         `body` is in that protocol, which is Chat Completions or one of the server's own.
         """
         return None
+
+    def lacks_token(self, ask: Ask, text: str) -> bool:
+        """Whether the model is known to have no single token for that text."""
+        return False
 
     def metrics_route(self) -> str:
         return f"{self.address.root}/metrics"

@@ -138,6 +138,12 @@ class LlamaServer(Dialect):
         tokens = ask(self._route("tokenize", autoload="false"), content | model).parsed(Tokens)
         return Rendering(text, tokens.tokens if tokens else ())
 
+    def lacks_token(self, ask: Ask, text: str) -> bool:
+        content = {"content": text, "parse_special": True, "model": self.model.id}
+        answer = ask(self._route("tokenize", autoload="false"), content).parsed(Tokens)
+        # Some tokenizers put a space first.
+        return bool(answer and len(answer.tokens) > 2)
+
     def caveats(self, request: Request) -> list[str]:
         if request.spec.tools and self._props.chat_template_caps.get("supports_tools") is False:
             return ["The server says that its chat template has no place for tools."]

@@ -92,6 +92,8 @@ class Ollama(Dialect):
             name, _, value = line.partition(" ")
             with suppress(ValueError):
                 parameters.append((name, json.loads(value)))
+        if isinstance(limit := dict(parameters).get("num_predict"), int) and limit > 0:
+            self.info = self.info.model_copy(update={"token_limit": limit})
         self.model_stops = tuple(str(value) for name, value in parameters if name == "stop")
         self.describe_model(
             architecture=shown.details.get("family"),
@@ -131,6 +133,12 @@ class Ollama(Dialect):
         only_render = {"_debug_render_only": True, "stream": False}
         answer = ask(self.address.root + route, body | only_render).parsed(_Rendered)
         return answer and Rendering(answer.debug.rendered_template, (), model.context_length)
+
+    def lacks_token(self, ask: Ask, text: str) -> bool:
+        in_full = {"model": self.model.id, "verbose": True}
+        shown = ask(f"{self.address.root}/api/show", in_full).parsed(_Shown) or _Shown()
+        tokens = shown.model_info.get("tokenizer.ggml.tokens")
+        return bool(isinstance(tokens, list) and tokens and text not in tokens)
 
     @property
     def _release(self) -> list[int]:
