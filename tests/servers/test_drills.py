@@ -154,10 +154,23 @@ def test_a_time_in_the_system_message_on_ollama(drill, ollama):
     check_the_time_in_the_system_message(drill, ollama, "smol", None)
 
 
-def test_a_time_in_the_system_message_on_vllm(drill):
-    with real_servers.vllm("--enable-prompt-tokens-details") as url:
+def test_the_drills_on_vllm(drill, run_on):
+    """In one test, since each start takes a while. The second server has both pieces of advice."""
+    chat = body(("user", "Tell a story."), model=DEFAULT_MODEL, max_tokens=120, ignore_eos=True)
+    application = together((0, chat), (0.7, body(("user", prose(1700, 3)), model=DEFAULT_MODEL)))
+    lengths = {"min_tokens": 400, "max_tokens": 400, "requests": 5, "prompt": prose(90, 7)}
+    # 17 blocks of 128 tokens.
+    with real_servers.vllm(
+        "--enable-prompt-tokens-details", "--num-gpu-blocks-override", 18
+    ) as url:
         answer(url, body(("user", prose(700, 0)), model=DEFAULT_MODEL))
         check_the_time_in_the_system_message(drill, url, DEFAULT_MODEL, 128)
+        advice = first_finding(drill(url, application), "blocked_by_prefill")["advice"]
+        first_finding(decodescope.report(run_on(url, concurrency=5, **lengths)), "preempted")
+    with real_servers.vllm(*words_of(advice)[0].split(), "--max-num-seqs", 8) as url:
+        answer(url, body(("user", prose(700, 0)), model=DEFAULT_MODEL))
+        assert drill(url, application)["findings"] == []
+        assert decodescope.report(run_on(url, concurrency=5, **lengths))["findings"] == []
 
 
 def test_a_long_document_pauses_a_chat(drill, llama, gguf):
@@ -321,6 +334,16 @@ def test_ollamas_own_route_takes_a_context_and_a_limit(drill, ollama):
     assert not drill(ollama, ask(prose(400, 6), "narrow", num_predict=2, num_ctx=context))[
         "findings"
     ]
+    counting = {
+        "prompt": ", ".join(map(str, range(101, 140))) + ",",
+        "raw": True,
+        "model": "narrow",
+    }
+    counting["options"] = options = {"num_predict": 100, "temperature": 0}
+    application = together((0, counting), route="/api/generate")
+    advice = first_finding(drill(ollama, application), "context_overflow")["advice"]
+    options["num_ctx"] = int(words_of(advice)[0].removeprefix("options.num_ctx: "))
+    assert not drill(ollama, application)["findings"]
     story = "Tell a long story."
     assert "num_predict" in first_finding(drill(ollama, ask(story, "curt")), "cut_off")["evidence"]
     assert not drill(ollama, ask(story, "curt", num_predict=9))["findings"]

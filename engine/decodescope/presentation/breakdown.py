@@ -13,7 +13,7 @@ from decodescope.formatting import format_duration, format_percent
 from decodescope.presentation.blocks import Block, Grid, Passage
 from decodescope.session.session import Session
 
-_NEGLIGIBLE = 0.001
+_NEGLIGIBLE, _MOSTLY = 0.001, 0.5
 
 
 def breakdown_blocks(session: Session) -> Iterator[Block]:
@@ -41,6 +41,9 @@ def heading_of(finding: Finding) -> str:
 
 def with_no_findings(session: Session) -> str:
     is_whole = session.outcome.status == "finished" and len(session.requests)
+    unseen = totals(session).get("unexplained")
+    if session.info.server and unseen and unseen.share > _MOSTLY:
+        return "No findings, but most of the time is unexplained."
     if is_whole and ended_well(session).all():
         return "No findings. The run looks healthy, though the answers' quality is not judged."
     return "No findings."

@@ -307,6 +307,7 @@ TABLES: dict[str, dict[str, Column]] = {
         "cached_tokens": Column("<f8", "tokens"),
         "prefill_seconds": Column("<f8", "s"),
         "decode_seconds": Column("<f8", "s"),
+        "preemptions": Column("<f8", "requests"),
     },
     # What the likeliest few tokens show of the grammar's mask, at the tokens that have them.
     "known_masks": {

@@ -9,7 +9,7 @@ from PySide6.QtGui import QColor, QPainter
 
 from decodescope.analysis.breakdown.breakdown import breakdown, totals
 from decodescope.analysis.breakdown.causes import BEFORE_THE_FIRST_TOKEN, CAUSES
-from decodescope.analysis.breakdown.from_outside import pauses
+from decodescope.analysis.breakdown.from_outside import is_preempted, pauses
 from decodescope.analysis.requests.latency import last_token_ms, latencies
 from decodescope.analysis.requests.queueing import lifetimes
 from decodescope.analysis.requests.turns import times_since_parents, tools_before
@@ -26,7 +26,12 @@ from decodescope_app.gui.widgets.theme import Theme, tint
 # Of more requests in sight, the longest are drawn.
 _MOST_DRAWN, _MOST_TICKS = 600, 3000
 _LEGEND_LENGTH, _LEGEND_SHARE = 4, 0.02
-_SHORT_LABELS = {"cache_miss": "Cache miss", "blocked": "Paused", "queue": "Queue"}
+_SHORT_LABELS = {
+    "cache_miss": "Cache miss",
+    "blocked": "Paused",
+    "queue": "Queue",
+    "preempted": "Preempted",
+}
 # What lies between these edges, one after the other.
 _ORDER = (*BEFORE_THE_FIRST_TOKEN, "unexplained", "reasoning", "decode")
 
@@ -93,7 +98,9 @@ class Lanes(TimelinePlot):
         self.show_range(frame, -bottom - 0.5, -top + 0.5)
         self.canvas.update()
         large = [cause for cause, total in totals(session).items() if total.share >= _LEGEND_SHARE]
-        painted = _ORDER if session.info.observed.engine_steps else (*_ORDER, "blocked")
+        painted = (
+            _ORDER if session.info.observed.engine_steps else (*_ORDER, "blocked", "preempted")
+        )
         drawn = [cause for cause in large if cause in painted][:_LEGEND_LENGTH]
         self.set_legend(
             [(CAUSES[one].colour, _SHORT_LABELS.get(one, CAUSES[one].label)) for one in drawn]
@@ -132,7 +139,8 @@ class Lanes(TimelinePlot):
         seen = np.flatnonzero(np.isin(paused.request, self._shown))
         seen = seen[np.argsort(-paused.lost_ms[seen])[:_MOST_DRAWN]]
         blocked = seen[paused.blocked_ms[seen] >= paused.lost_ms[seen] / 2]
-        for cause, own in (("unexplained", seen), ("blocked", blocked)):
+        preempted = seen[is_preempted(session)[seen]]
+        for cause, own in (("unexplained", seen), ("preempted", preempted), ("blocked", blocked)):
             spans = paused.start_ms[own], paused.end_ms[own], lanes[paused.request[own]]
             self._fill(painter, QColor(CAUSES[cause].colour), *spans, height)
         painter.setPen(QColor(CAUSES["blocked"].colour))

@@ -33,6 +33,7 @@ CAUSES = BEFORE_THE_FIRST_TOKEN | {
     "profiler": _like("probe"),
     "stalled": _like("stalled"),
     "blocked": Cause("Paused for another's prefill", "#c81e1e"),
+    "preempted": Cause("Set aside, as the KV cache was full", "#7a3fa0"),
     "unexplained": _like("unaccounted", "Unexplained"),
 }
 

@@ -60,6 +60,7 @@ def parts_from_outside(session: Session) -> Breakdown:
     unsent = (streamed_lengths(session) - row_counts(session)).clip(0) * _usual_gaps(session)
     hidden = _hides_reasoning(session)
     unowned = np.bincount(paused.request, paused.lost_ms - paused.blocked_ms, count) - unsent
+    preempted = (paused.lost_ms - paused.blocked_ms) * is_preempted(session)
     buffered = is_buffered(session)
     decoding = last_token_ms(session) - _first_ms(session) - blocked
     decoding = decoding - np.where(buffered | hidden, 0, unowned.clip(0))
@@ -79,6 +80,7 @@ def parts_from_outside(session: Session) -> Breakdown:
         "reasoning": reasoning + np.where(hidden, unowned_wait, 0),
         "decode": decoding - reasoning,
         "blocked": blocked,
+        "preempted": np.minimum(np.bincount(paused.request, preempted, count), unowned),
     }
     told = responses(session)
     is_inferred = {
@@ -87,7 +89,9 @@ def parts_from_outside(session: Session) -> Breakdown:
         "prefill": (np.isnan(told.server_prefill_ms) & (before.prefill > 0)).any(),
     }
     inferred = (cause for cause, is_so in is_inferred.items() if is_so)
-    return Breakdown(parts, frozenset({"cache_miss", "delivery", "blocked", *inferred}))
+    return Breakdown(
+        parts, frozenset({"cache_miss", "delivery", "blocked", "preempted", *inferred})
+    )
 
 
 def _hides_reasoning(session: Session) -> NDArray[np.bool_]:
@@ -235,6 +239,17 @@ def pauses(session: Session) -> Pauses:
         most = np.maximum(most, overlap)
     covered = _covered(prefill_ends[seen] - before.prefill[seen], prefill_ends[seen], starts, ends)
     return Pauses(paused, starts, ends, lost, culprits, np.minimum(covered, lost) * (culprits >= 0))
+
+
+def is_preempted(session: Session) -> NDArray[np.bool_]:
+    """For each pause, whether the server's count of preemptions rose in it, or as it ended."""
+    paused, rows = pauses(session), session.tables["server_metrics"]
+    if not len(rows := rows[rows["preemptions"] >= 0]):
+        return np.zeros(len(paused.request), bool)
+    before = (rows["time_ms"].searchsorted(paused.start_ms) - 1).clip(0)
+    # vLLM counts a preemption only with that request's next token.
+    after = (rows["time_ms"].searchsorted(paused.end_ms) + 1).clip(max=len(rows) - 1)
+    return np.asarray(rows["preemptions"][after] > rows["preemptions"][before])
 
 
 def _covered(begins: Times, finishes: Times, starts: Times, ends: Times) -> Times:

@@ -109,11 +109,18 @@ def _left_out(session: Session, request: int, prompt: Prompt) -> Iterator[Findin
     ]
     first_turn = next((n for n, turn in enumerate(prompt.messages) if turn.role == "user"), None)
     is_full = 0 < context <= tokens + _SPARE_TOKENS
+    is_own_route = session.requests["protocol"][request] == b"ollama"
     if context > 0 and (is_full or first_turn in missing):
-        is_own_route = session.requests["protocol"][request] == b"ollama"
         sent = sum(len(part.text) for part in parts_of(prompt))
         yield _truncated(sent, len(text), tokens, context, is_full, is_own_route)
         return
+    if 0 < context < (needed := tokens + int(output_lengths(session)[request])) and tokens > 0:
+        yield Finding(
+            "context_overflow",
+            f"The prompt and the output took {needed:,} tokens, and Ollama's context has "
+            f"{context:,}. It went on by forgetting the start, and did not say so.",
+            _more_context(needed, is_own_route),
+        )
     lost = [f"message {place} ({prompt.messages[place].role})" for place in missing]
     names = tool_names(prompt.settings.get("tools", ()))
     if prompt.settings.get("tool_choice") != "none" and names and not any(n in text for n in names):
@@ -135,16 +142,22 @@ def _truncated(
     # Where it cut within a message, it rendered more than it read.
     each = kept / tokens if tokens > 0 and not is_full else _CHARACTERS_A_TOKEN
     whole = int(round(max(sent / each, context * 1.05), -1))
-    enough = 2 ** (3 * whole // 2).bit_length()
     read = f"{tokens:,}" if tokens > 0 else f"at most {context:,}"
     return Finding(
         "prompt_truncated",
         f"Ollama cut the prompt from about {whole:,} tokens to {read}, to fit its context of "
         f"{context:,}, and did not say so. The model never saw the earlier part.",
-        f"Send `options.num_ctx: {enough}`."
-        if is_own_route
-        else f"Give the model a larger context, with `PARAMETER num_ctx {enough}` in its "
-        "Modelfile. The /v1 routes have no field for it.",
+        _more_context(whole, is_own_route),
+    )
+
+
+def _more_context(tokens: int, is_own_route: bool) -> str:
+    enough = 2 ** (3 * tokens // 2).bit_length()
+    if is_own_route:
+        return f"Send `options.num_ctx: {enough}`."
+    return (
+        f"Give the model a larger context, with `PARAMETER num_ctx {enough}` in its Modelfile. "
+        "The /v1 routes have no field for it."
     )
 
 

@@ -40,8 +40,8 @@ def reload_findings(session: Session) -> Iterator[Finding]:
     )
     cost_ms = float(responses(session).server_load_ms[requests].sum())
     evidence = (
-        f"The server loaded a model again for {counted(len(requests), 'request')}, such as request "
-        f"{session.label(example.request)}, which took {format_duration(cost_ms)} in all. "
+        f"Loading a model again took {format_duration(cost_ms)}, over "
+        f"{counted(len(requests), 'request')} such as request {session.label(example.request)}. "
     )
     evidence = (evidence + example.cause).strip()
     yield Finding("model_reloaded", evidence, example.cure, requests, cost_ms=cost_ms)
@@ -71,7 +71,7 @@ def _reloads(session: Session) -> Iterator[Reload]:
                 cause = f"The request before it was for `{excerpt(last_model, 60)}`."
                 cure = "Use one model, or if both fit in memory, raise `OLLAMA_MAX_LOADED_MODELS`."
                 yield Reload(request, cause, cure)
-            elif load_ms >= max(_UNEXPLAINED_MS, unusual_ms):
+            elif load_ms >= _UNEXPLAINED_MS and (is_likely or load_ms >= unusual_ms):
                 yield Reload(request)
         latest[model], last_model = body, model
         ended_ms[model] = times.arrival_ms[request] + times.total_ms[request]
@@ -105,6 +105,7 @@ def _asked_for(request: int, before: Body, body: Body, idle_ms: float) -> Reload
         return Reload(request, cause, "Raise `keep_alive`, or leave it out.")
     for name in _OF_A_LOAD:
         if before[name] != body[name]:
-            cause = f"Its `{name}` differs from that of the model's last request."
+            now, was = (excerpt(str(one[name] or "not set"), 20) for one in (body, before))
+            cause = f"Its `{name}` is {now}, and that of the model's last request was {was}."
             return Reload(request, cause, f"Send the same `{name}` in every request.")
     return None

@@ -30,6 +30,7 @@ _SMALLEST_PIECE = 128
 _NOTICED_MS = 100
 _SMALLER_BATCH = {
     "llama.cpp": "Start llama-server with `--batch-size {}`",
+    "vllm": "Start vLLM with `--max-num-batched-tokens {}`",
 }
 _MORE_SLOTS = {
     "llama.cpp": "Start llama-server with `--parallel {}`",
@@ -40,7 +41,15 @@ _MORE_SLOTS = {
 def waiting_findings(session: Session) -> Iterator[Finding]:
     if session.info.observed.engine_steps or not len(session.requests):
         return
-    for find in (_blocked, _buffered, _queued, reload_findings, _abandoned, _unexplained):
+    for find in (
+        _blocked,
+        _buffered,
+        _queued,
+        reload_findings,
+        _preempted,
+        _abandoned,
+        _unexplained,
+    ):
         yield from find(session)
 
 
@@ -151,22 +160,31 @@ def _most_at_once(starts: Times, ends: Times) -> int:
     return int((np.arange(1, len(starts) + 1) - ends.searchsorted(starts, "right")).max(initial=1))
 
 
+def _preempted(session: Session) -> Iterator[Finding]:
+    times = breakdown(session).parts.get("preempted")
+    if times is not None and (requests := _where_large(session, times)):
+        evidence = (
+            "The server's KV cache was full, so it set some requests aside. Request "
+            f"{session.label(requests[0])} lost {format_duration(times[requests[0]])} to that."
+        )
+        advice = "Give it a larger KV cache, or send fewer requests at once."
+        yield Finding("preempted", evidence, advice, requests, cost_ms=float(times[requests].sum()))
+
+
 def _abandoned(session: Session) -> Iterator[Finding]:
     """A user may stop an answer. Only a program gives up and asks the same again."""
     sends, (arrivals, ends, _) = session.tables["sends"], lifetimes(session)
-    last_of_body = dict(sends[["body", "request"]].tolist())
+    _, of_body, counts = np.unique(sends["body"], return_inverse=True, return_counts=True)
     is_retried = np.zeros(len(arrivals), bool)
-    is_retried[sends["request"]] = [
-        body != 0 and last_of_body[body] != request
-        for body, request in sends[["body", "request"]].tolist()
-    ]
+    is_retried[sends["request"]] = (counts[of_body] > 1) & (sends["body"] != 0)
     requests = np.flatnonzero(is_retried & (finish_reasons(session) == "cancelled")).tolist()
-    if requests:
+    # Its last request may have been under way only because the recording ended.
+    if (ends[requests] <= arrivals[-1] + _NOTICED_MS).any():
         waited = (ends - arrivals)[requests]
         evidence = (
             f"The application hung up on {counted(len(requests), 'request')} after about "
-            f"{format_duration(float(np.median(waited)))}, and sent the same again. The server's "
-            "work on the answer was lost."
+            f"{format_duration(float(np.median(waited)))}, and retried. The server's work on "
+            "those answers was lost."
         )
         advice = "Raise the client's timeout."
         yield Finding("client_gave_up", evidence, advice, requests, cost_ms=float(waited.sum()))

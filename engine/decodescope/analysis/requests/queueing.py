@@ -70,6 +70,8 @@ def overload(session: Session) -> Overload | None:
     counted = np.flatnonzero(is_under_load & (finish_reasons(session) != "error"))
     if (
         not session.info.spec.is_open_loop
+        # An application sends in bursts, and offers no steady rate.
+        or session.info.recorded_at
         or len(counted) < _MIN_REQUESTS
         or not len(session.tokens)
     ):

@@ -129,9 +129,9 @@ class Proxy(Backend):
     def _follow(
         self, traffic: Traffic, look_ups: LookUps, info: RunInfo, stop: Event
     ) -> Generator[Record]:
-        known, said, next_progress, dropped = None, "", 0.0, 0
+        known, said, next_progress, dropped, others = None, "", 0.0, 0, 0
         for batch in self._batches(stop):
-            found, dropped = traffic.rows(batch), batch.dropped
+            found, dropped, others = traffic.rows(batch), batch.dropped, batch.others
             self.request_count = traffic.count
             if traffic.count:
                 dialect = look_ups.dialect_for(traffic.model or "") if batch.events else None
@@ -147,7 +147,12 @@ class Proxy(Backend):
                 yield Progress(text=text)
         look_ups.finish()
         yield from traffic.renderings()
-        yield Outcome(status="finished", message=_losses(traffic.unread, dropped))
+        message = _losses(traffic.unread, dropped)
+        if not traffic.count and (others := others + traffic.others):
+            message = (
+                f"{counted(others, 'request')} passed, and none of them asked for a generation."
+            )
+        yield Outcome(status="finished", message=message)
 
     def _batches(self, stop: Event) -> Iterator[Overheard]:
         assert self._relay

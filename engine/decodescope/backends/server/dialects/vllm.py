@@ -62,6 +62,7 @@ class Vllm(GpuServer):
         "prompt_tokens": "vllm:prefix_cache_queries_total",
         "cached_tokens": "vllm:prefix_cache_hits_total",
         "prefill_seconds": "vllm:request_prefill_time_seconds_sum",
+        "preemptions": "vllm:num_preemptions_total",
         "decode_seconds": "vllm:request_decode_time_seconds_sum",
     }
 
