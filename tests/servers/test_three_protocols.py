@@ -94,7 +94,7 @@ def test_the_sdks_read_the_same(server, facts):
     "settings",
     [
         {"stop": [" of"]},
-        {"grammar": JSON, "max_tokens": 30},
+        {"grammar": JSON, "max_tokens": 50},
         {"grammar": {"format": "gbnf", "text": 'root ::= "zed"'}},
         {"sampling": {"temperature": 2, "top_k": 1}},
         {"sampling": {"temperature": 2, "min_p": 1}},
@@ -142,30 +142,33 @@ def test_a_conversations_later_turn_uses_the_cache(server, run_on, protocol):
 
 
 @pytest.fixture
-def model_with_tools(server):
-    """Ollama refuses tools unless the template has a place for them."""
+def server_for_agents(server, gguf):
     stack, url, model = server
-    if stack != "ollama":
-        yield model
+    if stack == "llama.cpp":
+        # Its texts depend on what it finds in its slots, which differs from one time to the next.
+        with real_servers.llama_server(gguf, "--parallel", 1, "--no-cache-prompt") as url:
+            yield stack, url, model
         return
+    if stack == "vllm":
+        yield server
+        return
+    # Ollama refuses tools unless the template has a place for them.
     template = (
         "{{ range .Tools }}{{ . }}{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}\n"
         "{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
     )
     with ollama.Client(url) as client:
         client.create("agent", from_=model, template=template)
-        yield "agent"
+        yield stack, url, "agent"
         client.delete("agent")
 
 
-def test_recorded_programs_get_the_same_replies_and_are_read(
-    server, model_with_tools, cli, tmp_path
-):
-    (stack, url, _), model = server, model_with_tools
+def test_recorded_programs_get_the_same_replies_and_are_read(server_for_agents, cli, tmp_path):
+    stack, url, model = server_for_agents
     programs = ["agent", "on_openai", "on_anthropic", *(["on_ollama"] if stack == "ollama" else [])]
     command = [sys.executable, applications.__file__, model, *programs]
     # The first time leaves the cache as the other two find it, which can change a text.
-    for _ in range(2):
+    for _ in range(1 if stack == "llama.cpp" else 2):
         direct = subprocess.run(command, env=os.environ | environment(url), capture_output=True)
     assert not direct.returncode, direct.stderr
     texts = json.loads(direct.stdout)

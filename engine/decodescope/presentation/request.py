@@ -77,7 +77,7 @@ def _rendered(session: Session, request: int) -> Iterator[str]:
         yield f"This has {count:,} tokens and the server counted {told:,}, so it is not exact."
     yield text or (
         "The server has not shown it. llama-server, Ollama and vLLM are asked for it once no "
-        "request is under way, and Ollama only for a model that it lists as loaded."
+        "request is under way, and Ollama only if that would load no model."
     )
 
 

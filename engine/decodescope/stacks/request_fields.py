@@ -35,6 +35,8 @@ OLLAMAS_OPTIONS = (
     *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "num_predict", "stop"),
     *("repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty"),
 )
+# It loads a model anew when one of these options changes.
+OLLAMAS_LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap")
 # The template arguments that its field `think` stands for.
 OLLAMAS_THINKING_SWITCHES = ("think", "enable_thinking", "thinking", "reasoning_effort")
 _EFFORT = "output_config.effort"

@@ -13,14 +13,13 @@ from decodescope.analysis.requests.responses import responses
 from decodescope.formatting import counted, excerpt, format_duration
 from decodescope.protocols.protocol import Body, as_object
 from decodescope.session.session import Session
+from decodescope.stacks.request_fields import OLLAMAS_LOAD_OPTIONS
 
 _MOST_REQUESTS = 1000
 # Ollama spends some time on finding even a model that is loaded. The plainer the cause, the
 # shorter a load can be told from that.
 _SURE_MS, _LIKELY_MS, _UNEXPLAINED_MS = 150, 300, 500
 _LIKELY_SHARE, _TIMES_THE_LEAST = 0.25, 3
-# It loads a model anew when one of these options changes.
-_OF_A_LOAD = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap")
 _DURATION = r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)"
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
 
@@ -81,7 +80,7 @@ def _settings_of(session: Session, request: int) -> Body:
     if (key := ("load settings", request)) not in session.lasting:
         body = as_object(session.body(request)) or {}
         options = body["options"] if isinstance(body.get("options"), dict) else {}
-        session.lasting[key] = {name: options.get(name) for name in _OF_A_LOAD} | {
+        session.lasting[key] = {name: options.get(name) for name in OLLAMAS_LOAD_OPTIONS} | {
             name: body.get(name) for name in ("model", "keep_alive")
         }
     return dict(session.lasting[key])
@@ -103,7 +102,7 @@ def _asked_for(request: int, before: Body, body: Body, idle_ms: float) -> Reload
             f"{format_duration(max(idle_ms, 0))} had passed."
         )
         return Reload(request, cause, "Raise `keep_alive`, or leave it out.")
-    for name in _OF_A_LOAD:
+    for name in OLLAMAS_LOAD_OPTIONS:
         if before[name] != body[name]:
             now, was = (excerpt(str(one[name] or "not set"), 20) for one in (body, before))
             cause = f"Its `{name}` is {now}, and that of the model's last request was {was}."

@@ -14,7 +14,9 @@ from decodescope.backends.server.link.address import Address
 from decodescope.backends.server.link.link import Link
 from decodescope.backends.server.stream import Stream
 from decodescope.errors import DecodescopeError, StoppedError
+from decodescope.protocols.protocol import as_object
 from decodescope.spec.recorded import RECORDING_SPEC
+from decodescope.stacks.request_fields import OLLAMAS_LOAD_OPTIONS
 
 _SECONDS, _RETRY_SECONDS, _RENDER_SECONDS = 3, 5, 10
 _MOST_MODELS = 16
@@ -42,6 +44,7 @@ class LookUps:
         self._waiting_bytes, self._lock = 0, threading.Lock()
         self._rendered: deque[tuple[int, Rendering]] = deque()
         self._is_rendering = False
+        self._latest_load: list[object] = []
         self._is_foreign: dict[tuple[str, str], bool] = {}
         self._thread = threading.Thread(target=self._keep_rendering, daemon=True)
         self._thread.start()
@@ -74,6 +77,8 @@ class LookUps:
         return dialect
 
     def ask_to_render(self, stream: Stream) -> None:
+        if stream.dialect.kind == "ollama":
+            self._latest_load = _load_options(stream)
         if (
             stream.finish_reason in ("error", "unread")
             or type(stream.dialect).render is Dialect.render
@@ -102,6 +107,10 @@ class LookUps:
                     continue
                 self._is_rendering, stream = True, self._waiting.popleft()
                 self._waiting_bytes -= _size(stream)
+            if stream.dialect.kind == "ollama" and _load_options(stream) != self._latest_load:
+                # To render it, Ollama would load the model anew.
+                self._is_rendering = False
+                continue
             with suppress(DecodescopeError, StoppedError, ValueError):
                 protocol, body = to_be_rendered(stream.dialect, stream.request, stream.body)
                 if rendering := stream.dialect.render(ask, protocol, body):
@@ -119,6 +128,13 @@ class LookUps:
         if (key := (stream.dialect.model.id, mark)) not in self._is_foreign:
             self._is_foreign[key] = stream.dialect.lacks_token(ask, mark)
         return mark if self._is_foreign[key] else ""
+
+
+def _load_options(stream: Stream) -> list[object]:
+    options = (as_object(stream.body) or {}).get("options")
+    return [
+        options.get(name) if isinstance(options, dict) else None for name in OLLAMAS_LOAD_OPTIONS
+    ]
 
 
 def _size(stream: Stream) -> int:

@@ -29,7 +29,12 @@ from decodescope.spec.groups.written import NO_KEY
 from decodescope.spec.pasted.written import still_as_written, with_fields
 from decodescope.spec.run_spec import RunSpec
 from decodescope.stacks.facts import OLLAMAS_ROUTE_DEFAULTS, STACKS
-from decodescope.stacks.request_fields import OLLAMAS_THINKING_SWITCHES, Api, Reads
+from decodescope.stacks.request_fields import (
+    OLLAMAS_LOAD_OPTIONS,
+    OLLAMAS_THINKING_SWITCHES,
+    Api,
+    Reads,
+)
 
 _FIRST_WITHOUT_A_PENALTY = [0, 30]
 # An earlier one would answer the request instead.
@@ -37,6 +42,7 @@ _FIRST_THAT_RENDERS = [0, 13]
 # From then on it may use the GGUF's own template in place of a missing one.
 _FIRST_WITH_JINJA = [0, 30]
 _UNLOAD_SECONDS = 10
+_OF_A_LOAD = re.compile(rf"(?m)^(?:FROM|ADAPTER|PARAMETER (?:{'|'.join(OLLAMAS_LOAD_OPTIONS)})) .*")
 
 
 class _Shown(msgspec.Struct):
@@ -121,18 +127,28 @@ class Ollama(Dialect):
 
     def render(self, ask: Ask, protocol: Protocol, body: Body) -> Rendering | None:
         """Only while the model is loaded, since asking would load it."""
-        loaded = ask(f"{self.address.root}/api/ps").parsed(_Loaded)
-        model = (
-            next((one for one in loaded.models if one.name == self.model.id), None)
-            if loaded
-            else None
-        )
+        model = self._runner(ask)
         if not model or self._release < _FIRST_THAT_RENDERS or protocol.name == "completions":
             return None
         route = protocol.route_of(body)
         only_render = {"_debug_render_only": True, "stream": False}
         answer = ask(self.address.root + route, body | only_render).parsed(_Rendered)
         return answer and Rendering(answer.debug.rendered_template, (), model.context_length)
+
+    def _runner(self, ask: Ask) -> _Running | None:
+        """Models that load alike share one, which is listed under the name of the first."""
+        root = self.address.root
+        loaded = ask(f"{root}/api/ps").parsed(_Loaded) or _Loaded([])
+        by_name = {model.name: model for model in loaded.models}
+        if self.model.id in by_name or not by_name:
+            return by_name.get(self.model.id)
+
+        def how_it_loads(name: str) -> list[str]:
+            shown = ask(f"{root}/api/show", {"model": name}).parsed(_Shown) or _Shown()
+            return sorted(_OF_A_LOAD.findall(shown.modelfile))
+
+        own = how_it_loads(self.model.id)
+        return next((by_name[name] for name in by_name if own and how_it_loads(name) == own), None)
 
     def lacks_token(self, ask: Ask, text: str) -> bool:
         in_full = {"model": self.model.id, "verbose": True}
