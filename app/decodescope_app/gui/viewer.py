@@ -15,7 +15,6 @@ from decodescope.session.session import Session
 from decodescope.spec.run_spec import RunSpec
 from decodescope_app.gui.side_bar import SideBar
 from decodescope_app.gui.state.run_start import Phase
-from decodescope_app.gui.widgets.basic import plain_question
 from decodescope_app.gui.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -100,13 +99,7 @@ class Viewer(QObject):
         workbench = self._workbench
         with workbench.banner.catching():
             spec = spec_for_one(session := workbench.session(), request)
-            if not workbench.form.is_edited:
-                fill()
-                return
-            text = "Settings has edits that no saved run holds. Replace them?"
-            question = plain_question("Replace your edits", text, self._side_bar)
-            question.accepted.connect(fill)
-            question.open()
+            workbench.form.unless_edits_are_kept(fill, self._side_bar)
 
     def _use_the_sessions_settings(self) -> None:
         with self._workbench.banner.catching():

@@ -210,7 +210,7 @@ def as_curl(session: Session, request: int) -> str:
         session.info.server,
         session.prompt(request).recorded,
     )
-    protocol = PROTOCOLS.get(session.requests["protocol"][request].decode(errors="replace"))
+    protocol = PROTOCOLS.get(session.protocol(request))
     if not (body and server and protocol):
         raise DecodescopeError(f"The session does not hold the body of request {request}.")
     route = recorded.route if recorded else protocol.route_of(as_object(body) or {})

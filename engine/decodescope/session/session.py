@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import excerpt, format_bytes
+from decodescope.protocols.protocol import Body, as_object
 from decodescope.session.disk_rows import DiskRows
 from decodescope.session.info import Outcome, RunInfo
 from decodescope.session.records import TABLES, Rows, RowsByRequest, Table, partial_rows
@@ -125,6 +126,14 @@ class Session:
     def body(self, request: int) -> bytes:
         """As it was sent to a server. Empty if it was not, or if that was not recorded."""
         return self.text_in("sends", "body", request)
+
+    def body_fields(self, request: int) -> Body:
+        """Empty unless the session holds its body, and that is a JSON object."""
+        return as_object(self.body(request)) or {}
+
+    def protocol(self, request: int) -> str:
+        """The name of the one in which a server got it. Empty for a local run."""
+        return bytes(self.requests["protocol"][request]).decode(errors="replace")
 
     def text_in(self, table: str, column: str, request: int) -> bytes:
         """Of a table that has at most one row for each request."""

@@ -96,6 +96,11 @@ READS: dict[tuple[StackName, Api], Reads] = {
 }
 
 
+def ollamas_load_options(body: dict[str, Any]) -> dict[str, Any]:
+    options = body["options"] if isinstance(body.get("options"), dict) else {}
+    return {name: options.get(name) for name in OLLAMAS_LOAD_OPTIONS}
+
+
 def is_read(reads: Reads, path: str, value: Any) -> bool:
     form = form_of(path, value)
     return form in reads.others or form in reads.grammars.values()

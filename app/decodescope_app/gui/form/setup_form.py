@@ -1,5 +1,7 @@
 """The form that describes a run."""
 
+from collections.abc import Callable
+
 from pydantic.fields import FieldInfo
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame, QMenu, QSizePolicy, QVBoxLayout, QWidget
@@ -23,7 +25,7 @@ from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.form.prompt_editor import PromptEditor
 from decodescope_app.gui.form.section import Section
 from decodescope_app.gui.form.target import TARGETS, TargetPicker
-from decodescope_app.gui.widgets.basic import heading, link_button, with_tooltip
+from decodescope_app.gui.widgets.basic import heading, link_button, plain_question, with_tooltip
 
 # No part of the spec, so that no session or run file can name a host.
 _LOCATION = {
@@ -115,6 +117,16 @@ class SetupForm(QWidget):
     def mark_unedited(self, contents: object = None) -> None:
         """The present contents, or these earlier ones, can be had again from elsewhere."""
         self._unedited = contents or self.contents()
+
+    def unless_edits_are_kept(self, replace: Callable[[], None], parent: QWidget) -> None:
+        """If it has edits, the user is asked before they are replaced."""
+        if not self.is_edited:
+            replace()
+            return
+        text = "Settings has edits that no saved run holds. Replace them?"
+        question = plain_question("Replace your edits", text, parent)
+        question.accepted.connect(replace)
+        question.open()
 
     def mark_edited(self) -> None:
         self._unedited = None

@@ -10,7 +10,7 @@ from PySide6.QtGui import QColor, QPainter
 from decodescope.analysis.breakdown.breakdown import breakdown, totals
 from decodescope.analysis.breakdown.causes import BEFORE_THE_FIRST_TOKEN, CAUSES
 from decodescope.analysis.breakdown.from_outside import is_preempted, pauses
-from decodescope.analysis.requests.latency import last_token_ms, latencies
+from decodescope.analysis.requests.latency import first_chunk_ms
 from decodescope.analysis.requests.queueing import lifetimes
 from decodescope.analysis.requests.turns import times_since_parents, tools_before
 from decodescope.analysis.statistics import Times
@@ -51,7 +51,7 @@ def _spans(session: Session) -> Spans:
         roots = roots[roots]
     (arrivals, ends, until_ms), parts = lifetimes(session), breakdown(session).parts
     ends = np.nan_to_num(ends, nan=until_ms)
-    waited = np.fmin(latencies(session).ttft_ms, last_token_ms(session))
+    waited = first_chunk_ms(session)
     first = np.fmin(arrivals + waited, ends)
     zero = np.zeros(len(roots))
     before = np.nan_to_num([parts.get(cause, zero) for cause in BEFORE_THE_FIRST_TOKEN]).cumsum(0)

@@ -8,6 +8,7 @@ from PySide6.QtCore import Signal
 
 from decodescope.analysis.requests.latency import (
     ended_well,
+    first_chunk_ms,
     inter_token_latencies,
     is_counted,
     last_token_ms,
@@ -59,10 +60,8 @@ class Waterfall(PlotCard[Frame]):
         if not len(frame.session.tokens):
             return "No tokens so far."
         times, count = latencies(frame.session), len(frame.session.requests)
-        last = last_token_ms(frame.session)
-        # A reply that was not streamed has only its end.
-        first = np.fmin(times.ttft_ms, last)
-        decoding = last - first
+        first = first_chunk_ms(frame.session)
+        decoding = last_token_ms(frame.session) - first
         prefill = first - np.nansum([times.queue_ms, times.compile_ms], axis=0)
         parts = [
             lifetimes(frame.session).arrival_ms,

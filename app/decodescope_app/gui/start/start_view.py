@@ -17,7 +17,6 @@ from decodescope_app.gui.start.recording import RecordingCard
 from decodescope_app.gui.widgets.basic import (
     label,
     link_button,
-    plain_question,
     row_of,
     with_tooltip,
 )
@@ -175,13 +174,7 @@ class Chooser(QObject):
         view.chosen.connect(self._ask_then_apply)
 
     def _ask_then_apply(self, choice: Choice | None) -> None:
-        if not self._form.is_edited:
-            self._apply(choice)
-            return
-        text = "Settings has edits that no saved run holds. Replace them?"
-        question = plain_question("Replace your edits", text, self._view)
-        question.accepted.connect(lambda: self._apply(choice))
-        question.open()
+        self._form.unless_edits_are_kept(lambda: self._apply(choice), self._view)
 
     def _apply(self, choice: Choice | None) -> None:
         """None stands for the example, which runs at once."""

@@ -9,6 +9,7 @@ from decodescope.analysis.breakdown.causes import Breakdown
 from decodescope.analysis.breakdown.prefixes import cache_losses
 from decodescope.analysis.requests.latency import (
     finish_reasons,
+    first_chunk_ms,
     inter_token_latencies,
     is_whole,
     last_token_ms,
@@ -62,12 +63,12 @@ def parts_from_outside(session: Session) -> Breakdown:
     unowned = np.bincount(paused.request, paused.lost_ms - paused.blocked_ms, count) - unsent
     preempted = (paused.lost_ms - paused.blocked_ms) * is_preempted(session)
     buffered = is_buffered(session)
-    decoding = last_token_ms(session) - _first_ms(session) - blocked
+    decoding = last_token_ms(session) - first_chunk_ms(session) - blocked
     decoding = decoding - np.where(buffered | hidden, 0, unowned.clip(0))
     decoding = decoding + np.where(buffered, 0, before.held)
     reasoning = decoding * _reasoning_shares(session)
     # Reasoning that is not streamed lies in the wait for the first token, with the prefill.
-    unowned_wait = _first_ms(session) - np.sum(before, axis=0)
+    unowned_wait = first_chunk_ms(session) - np.sum(before, axis=0)
     lost = np.zeros(count)
     for loss in cache_losses(session):
         lost[loss.request] = before.prefill[loss.request] * loss.share_of_prefill
@@ -98,14 +99,9 @@ def _hides_reasoning(session: Session) -> NDArray[np.bool_]:
     return np.asarray(responses(session).hidden_tokens > 0)
 
 
-def _first_ms(session: Session) -> Times:
-    """From each request's arrival to its first chunk, which may be its whole reply."""
-    return np.fmin(latencies(session).ttft_ms, last_token_ms(session))
-
-
 @cached
 def waits(session: Session) -> Waits:
-    told, first = responses(session), np.nan_to_num(_first_ms(session))
+    told, first = responses(session), np.nan_to_num(first_chunk_ms(session))
     load = np.minimum(np.nan_to_num(told.server_load_ms), first)
     streamed = np.nan_to_num(last_token_ms(session)) - first
     held = (response_column(session, "server_decode_ms") - streamed).clip(0)
@@ -149,11 +145,11 @@ def _time_in_company(session: Session) -> Times:
     shared = np.zeros(len(arrivals))
     shared[order[1:]] = latest_end[:-1] - arrivals[order[1:]]
     # One that was sent a moment later may have been served first.
-    firsts = arrivals + _first_ms(session)
+    firsts = arrivals + first_chunk_ms(session)
     later_first = np.fmin.accumulate(firsts[order][::-1])[::-1]
     was_overtaken = np.zeros(len(arrivals), bool)
     was_overtaken[order[:-1]] = later_first[1:] < firsts[order[:-1]]
-    waited = np.nan_to_num(_first_ms(session))
+    waited = np.nan_to_num(first_chunk_ms(session))
     return np.where(was_overtaken, waited, np.minimum(np.nan_to_num(shared).clip(0), waited))
 
 
@@ -201,7 +197,7 @@ def _bursts(session: Session) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 def is_buffered(session: Session) -> NDArray[np.bool_]:
     """Whether something held a stream's chunks back, and passed them on in blocks."""
     (bursts, chunks), server = _bursts(session), session.info.server
-    streamed = np.nan_to_num(last_token_ms(session) - _first_ms(session))
+    streamed = np.nan_to_num(last_token_ms(session) - first_chunk_ms(session))
     decode_ms = response_column(session, "server_decode_ms")
     # A single burst could be a very fast server's, unless the server's own clock says otherwise.
     burst_ms = np.where(np.isnan(decode_ms), streamed / (bursts - 1).clip(1), decode_ms / bursts)
@@ -224,7 +220,7 @@ def pauses(session: Session) -> Pauses:
     paused, starts, ends = owners[1:][is_pause], times[:-1][is_pause], times[1:][is_pause]
     lost = ends - starts - usual[paused]
     before, arrivals = waits(session), latencies(session).arrival_ms
-    prefill_ends = arrivals + _first_ms(session) - before.held
+    prefill_ends = arrivals + first_chunk_ms(session) - before.held
     seen = np.flatnonzero(before.prefill > 0)
     seen = seen[prefill_ends[seen].argsort()]
     culprits, most = np.full(len(paused), -1), np.zeros(len(paused))
@@ -269,7 +265,7 @@ def _reasoning_shares(session: Session) -> Times:
     thought, results = np.array(reasoning_lengths(session), float), session.tables["results"]
     lengths = np.ones(len(thought))
     lengths[results["request"]] = results["text_length"].clip(1)
-    first, last = _first_ms(session), last_token_ms(session)
+    first, last = first_chunk_ms(session), last_token_ms(session)
     answered = np.fmin(responses(session).first_answer_ms, last)
     by_clock = (answered - first) / np.where(last > first, last - first, np.nan)
     return np.where(thought > 0, np.where(np.isnan(by_clock), thought / lengths, by_clock), 0).clip(

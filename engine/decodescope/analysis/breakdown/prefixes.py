@@ -13,10 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.requests.changes import as_sent
-from decodescope.analysis.requests.latency import ended_well, last_token_ms, latencies
+from decodescope.analysis.requests.latency import (
+    ended_well,
+    first_chunk_ms,
+    latencies,
+)
 from decodescope.analysis.requests.responses import responses
 from decodescope.formatting import common_prefix_length
-from decodescope.protocols.protocol import as_object
 from decodescope.session.session import Session, cached
 from decodescope.spec.groups.prompts import Prompt, Turn
 
@@ -98,7 +101,7 @@ def _losses(session: Session) -> Iterator[CacheLoss]:
     may_hit = (requests["follows"] == 1) | session.info.spec.keep_cache
     lengths, hits = requests["prompt_length"], responses(session).cached_tokens
     is_long = (lengths < 0) | (lengths >= _LEAST_TOKENS)
-    read_ms = times.arrival_ms + np.fmin(times.ttft_ms, last_token_ms(session))
+    read_ms = times.arrival_ms + first_chunk_ms(session)
     text_of = lru_cache(2 * _RECENT)(partial(_whole_text, session))
     by_head: dict[Head, int] = {}
     recent: list[int] = []
@@ -161,7 +164,7 @@ def _whole_text(session: Session, request: int) -> str:
 
 def _head(session: Session, request: int) -> Head:
     if (key := ("head", request)) not in session.lasting:
-        prompt, body = as_sent(session, request), as_object(session.body(request)) or {}
+        prompt, body = as_sent(session, request), session.body_fields(request)
         text = "\n".join(part.text for part in parts_of(prompt))
         # Every picture reads alike.
         has_pictures = any(name == "images" or f"[{name}]" in text for name in prompt.unused)

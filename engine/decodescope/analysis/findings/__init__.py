@@ -72,7 +72,7 @@ def _for_its_stack(finding: Finding, session: Session) -> Finding:
         return finding
     finding = _without_what_it_lacks(finding, info.stack)
     drafter = info.spec.speculation.draft if info.spec.speculation else ""
-    protocol = session.requests["protocol"][next(iter(finding.requests), 0)].decode(errors="ignore")
+    protocol = session.protocol(next(iter(finding.requests), 0))
     cures = in_the_words_of(info.stack, finding.variants or {}, drafter, protocol)
     return finding._replace(advice=f"{finding.advice} {cures}".strip())
 

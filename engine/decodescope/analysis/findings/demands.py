@@ -22,11 +22,10 @@ from decodescope.analysis.requests.responses import reasoning_lengths
 from decodescope.analysis.requests.turns import tool_calls
 from decodescope.formatting import counted, listed, show_spaces
 from decodescope.grammar.tools import AUTO, tool_names
-from decodescope.protocols.protocol import as_object
 from decodescope.session.session import Session, cached
 from decodescope.spec.groups.prompts import Prompt
 
-# So much of a message's end is looked for in the rendered prompt. A template may escape the rest.
+# A message is looked for by its first plain words, since a template may escape the rest.
 _PLAIN_WORDS = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ,.]{15,79}")
 _CALL_AS_TEXT = re.compile(
     r"(<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)(?=\s*(?:[{\[]|<function=))|<function=\w+>"
@@ -83,7 +82,7 @@ def _unmet(session: Session, request: int, is_rendered: bool) -> Iterator[Findin
 
 def _is_a_chat(session: Session, request: int) -> bool:
     """Of the session's own model, whose template is the one that is known."""
-    body = as_object(session.body(request)) or {}
+    body = session.body_fields(request)
     model = str(body.get("model")).removesuffix(":latest")
     is_its_own = model == session.info.spec.model.removesuffix(":latest")
     return is_its_own and bool(body.get("messages") or body.get("input"))
@@ -109,7 +108,7 @@ def _left_out(session: Session, request: int, prompt: Prompt) -> Iterator[Findin
     ]
     first_turn = next((n for n, turn in enumerate(prompt.messages) if turn.role == "user"), None)
     is_full = 0 < context <= tokens + _SPARE_TOKENS
-    is_own_route = session.requests["protocol"][request] == b"ollama"
+    is_own_route = session.protocol(request) == "ollama"
     if context > 0 and (is_full or first_turn in missing):
         sent = sum(len(part.text) for part in parts_of(prompt))
         yield _truncated(sent, len(text), tokens, context, is_full, is_own_route)

@@ -6,7 +6,6 @@ from typing import Any, cast
 
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.requests.outputs import flags
-from decodescope.protocols.protocol import as_object
 from decodescope.session.session import Session
 from decodescope.spec.groups.written import GRAMMAR_KEY, NO_KEY, WrittenField
 from decodescope.spec.pasted.written import explain_ignored, ignored_fields, written_fields
@@ -26,11 +25,11 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 
 def field_findings(session: Session, request: int) -> Iterator[Finding]:
     server, stack = session.info.server, session.info.stack
-    protocol = session.requests["protocol"][request].decode(errors="ignore")
+    protocol = session.protocol(request)
     api = cast(Api, "openai" if protocol in ("chat", "completions") else protocol)
     fields = [
         field
-        for field in written_fields(as_object(session.body(request)) or {})
+        for field in written_fields(session.body_fields(request))
         if field.value not in (*_NEUTRAL.get(field.key, ()), [], {})
         # Each route has a place of its own for these, and the rendered prompt shows them.
         and field.key not in ("system", "tools", "template_args")

@@ -27,7 +27,6 @@ from decodescope.formatting import (
     listed,
     show_spaces,
 )
-from decodescope.protocols.protocol import as_object
 from decodescope.session.session import Session
 
 _LEAST_MS, _LEAST_SHARE = 100, 0.1
@@ -72,8 +71,9 @@ def _describe_cost(session: Session, losses: list[CacheLoss], cost_ms: float) ->
     return (
         f"In {counted(len(losses), 'request')}, about {format_percent(reusable / tokens)} of the "
         f"prompt could have come from the cache, and {'' if is_told else 'about '}"
-        f"{format_percent(cached / tokens)} {'did' if is_told else 'can have'}. Reading those "
-        f"{reusable - cached:,.0f} tokens again took about {format_duration(cost_ms)}."
+        f"{format_percent(cached / tokens)} {'did' if is_told else 'is predicted to have'}. "
+        f"Reading those {reusable - cached:,.0f} tokens again took about "
+        f"{format_duration(cost_ms)}."
     )
 
 
@@ -90,12 +90,12 @@ def _changed(session: Session, loss: CacheLoss) -> Finding:
             "prompt cache cannot serve it.",
             "Trim the history seldom and in large steps, so that most turns only add to it.",
         )
-    advice = "Hold that part still, or move it to the end of the last message."
+    advice = "Keep that part constant, or move it to the end of the last message."
     if "the tools" in (part.name, old.name):
-        advice = "Send the same tools in every turn, with them and their keys in one order."
+        advice = "Send the same tools in every turn, in the same order and with the same key order."
     return Finding(
         "prefix_changed",
-        f"{which} parts from {earlier} in {part.name}, {_difference(old.text, part.text)}. "
+        f"{which} first differs from {earlier} in {part.name}, {_difference(old.text, part.text)}. "
         "The prompt cache serves nothing after that.",
         advice,
     )
@@ -116,10 +116,14 @@ def _evicted(session: Session, loss: CacheLoss) -> Finding:
         f"Request {session.label(loss.request)} begins as request {session.label(loss.earlier)} "
         "does, but the server did not take that from its cache"
     )
-    body = as_object(session.body(loss.request)) or {}
-    salt = (as_object(session.body(loss.earlier)) or {}).get("cache_salt")
+    body = session.body_fields(loss.request)
+    salt = session.body_fields(loss.earlier).get("cache_salt")
     if body.get("cache_prompt") is False and session.info.stack == "llama.cpp":
-        return Finding("cache_unused", f"{evidence}, as it was told.", "Leave out `cache_prompt`.")
+        return Finding(
+            "cache_unused",
+            f"{evidence}, since the request turned it off.",
+            "Leave out `cache_prompt`.",
+        )
     if body.get("cache_salt") != salt:
         advice = "Send the same `cache_salt` in every turn."
         return Finding("cache_unused", f"{evidence}, since their salts differ.", advice)

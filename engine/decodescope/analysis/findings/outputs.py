@@ -164,7 +164,7 @@ def _explain(session: Session, flag: str, result: np.void) -> Finding:
 def _cure_of_an_error(session: Session, result: np.void) -> str:
     server, problem = session.info.server, _problem(result)
     if server and server.kind == "ollama" and problem.endswith("the reason load."):
-        return "Ollama only loads the model for a chat that has no `messages`. Send those."
+        return "Without `messages`, Ollama just loads the model and returns. Send those."
     slots = server and server.kind == "llama.cpp" and server.slots
     if slots and slots > 1 and "context size" in problem.lower():
         return f"Its {slots} slots share `--ctx-size`, so raise that."

@@ -11,9 +11,9 @@ from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.requests.latency import latencies
 from decodescope.analysis.requests.responses import responses
 from decodescope.formatting import counted, excerpt, format_duration
-from decodescope.protocols.protocol import Body, as_object
+from decodescope.protocols.protocol import Body
 from decodescope.session.session import Session
-from decodescope.stacks.request_fields import OLLAMAS_LOAD_OPTIONS
+from decodescope.stacks.request_fields import OLLAMAS_LOAD_OPTIONS, ollamas_load_options
 
 _MOST_REQUESTS = 1000
 # Ollama spends some time on finding even a model that is loaded. The plainer the cause, the
@@ -78,11 +78,9 @@ def _reloads(session: Session) -> Iterator[Reload]:
 
 def _settings_of(session: Session, request: int) -> Body:
     if (key := ("load settings", request)) not in session.lasting:
-        body = as_object(session.body(request)) or {}
-        options = body["options"] if isinstance(body.get("options"), dict) else {}
-        session.lasting[key] = {name: options.get(name) for name in OLLAMAS_LOAD_OPTIONS} | {
-            name: body.get(name) for name in ("model", "keep_alive")
-        }
+        body = session.body_fields(request)
+        others = {name: body.get(name) for name in ("model", "keep_alive")}
+        session.lasting[key] = ollamas_load_options(body) | others
     return dict(session.lasting[key])
 
 

@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 
 from decodescope.errors import DecodescopeError
 from decodescope.protocols.known import PROTOCOLS
-from decodescope.protocols.protocol import as_object
 from decodescope.session.session import Session
 from decodescope.spec.declaration import validated
 from decodescope.spec.groups.prompts import Prompt, Turn
@@ -34,10 +33,10 @@ class Changes(NamedTuple):
 def as_sent(session: Session, request: int) -> Prompt:
     """With all its messages and settings, where the session has its body."""
     prompt = session.prompt(request)
-    protocol = PROTOCOLS.get(session.requests["protocol"][request].decode(errors="replace"))
+    protocol = PROTOCOLS.get(session.protocol(request))
     if prompt.recorded and session.info.recorded_at:
         return prompt
-    body = as_object(session.body(request))
+    body = session.body_fields(request)
     return read_recorded(protocol, body) if protocol and body else prompt
 
 
@@ -86,7 +85,7 @@ def spec_for_one(session: Session, request: int) -> RunSpec:
         "timestamp_ms": None,
         "unused": (),
     }
-    model = (as_object(session.body(request)) or {}).get("model") or session.info.spec.model
+    model = session.body_fields(request).get("model") or session.info.spec.model
     model = (session.info.server and session.info.server.only_model) or model
     alone = settings | {"model": str(model), "prompts": [prompt.model_copy(update=bare)]}
     left = [key for key in AUTO_KEYS if key not in settings]

@@ -208,6 +208,11 @@ def last_token_ms(session: Session) -> Times:
     return np.asarray(last - latencies(session).arrival_ms)
 
 
+def first_chunk_ms(session: Session) -> Times:
+    """From each request's arrival to its first chunk, which may be its whole reply."""
+    return np.fmin(latencies(session).ttft_ms, last_token_ms(session))
+
+
 def throughput(session: Session) -> Throughput:
     """From the first arrival, or the start of a range, to the latest token."""
     if not len(session.tokens):

@@ -14,9 +14,9 @@ from decodescope.backends.server.link.address import Address
 from decodescope.backends.server.link.link import Link
 from decodescope.backends.server.stream import Stream
 from decodescope.errors import DecodescopeError, StoppedError
-from decodescope.protocols.protocol import as_object
+from decodescope.protocols.protocol import Body, as_object
 from decodescope.spec.recorded import RECORDING_SPEC
-from decodescope.stacks.request_fields import OLLAMAS_LOAD_OPTIONS
+from decodescope.stacks.request_fields import ollamas_load_options
 
 _SECONDS, _RETRY_SECONDS, _RENDER_SECONDS = 3, 5, 10
 _MOST_MODELS = 16
@@ -44,7 +44,7 @@ class LookUps:
         self._waiting_bytes, self._lock = 0, threading.Lock()
         self._rendered: deque[tuple[int, Rendering]] = deque()
         self._is_rendering = False
-        self._latest_load: list[object] = []
+        self._latest_load: Body = {}
         self._is_foreign: dict[tuple[str, str], bool] = {}
         self._thread = threading.Thread(target=self._keep_rendering, daemon=True)
         self._thread.start()
@@ -130,11 +130,8 @@ class LookUps:
         return mark if self._is_foreign[key] else ""
 
 
-def _load_options(stream: Stream) -> list[object]:
-    options = (as_object(stream.body) or {}).get("options")
-    return [
-        options.get(name) if isinstance(options, dict) else None for name in OLLAMAS_LOAD_OPTIONS
-    ]
+def _load_options(stream: Stream) -> Body:
+    return ollamas_load_options(as_object(stream.body) or {})
 
 
 def _size(stream: Stream) -> int:
