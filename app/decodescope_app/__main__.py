@@ -13,6 +13,8 @@ def _start() -> None:
         from decodescope.backends.server.link.stamper import main
     elif sys.argv[1:] == [HELPER_OPTION, "decodescope.backends.proxy.relay"]:
         from decodescope.backends.proxy.relay import main
+    elif sys.argv[1:] == [HELPER_OPTION, "decodescope.backends.launch.keeper"]:
+        from decodescope.backends.launch.keeper import main
     else:
         from decodescope_app.cli.main import main
     main()

@@ -1,15 +1,17 @@
 """The Python API; see docs/python.md."""
 
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
+from decodescope.backends.inside.inside import GOES_ON, InsideVllm
 from decodescope.backends.local.engine import Engine
 from decodescope.backends.proxy.addresses import LOOPBACK
 from decodescope.backends.proxy.proxy import Proxy
@@ -18,6 +20,7 @@ from decodescope.errors import DecodescopeError
 from decodescope.export.columns import as_arrays
 from decodescope.results.kinds import kind_of, read_result
 from decodescope.results.load_sweep import sweep_and_save
+from decodescope.session.info import Progress
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.spec.resolving import make_spec
@@ -50,6 +53,7 @@ __all__ = [
     "load",
     "markdown",
     "record",
+    "record_vllm",
     "report",
     "run",
     "sweep",
@@ -122,22 +126,66 @@ def record(
 
     They pass on to `server`. Raises DecodescopeError at the block's end if the recording failed.
     """
-    stop, has_begun = Event(), Event()
-    with Proxy(server, host, port, text) as proxy, ThreadPoolExecutor(1) as pool:
-        proxy.keeps_rows = False
+    with Proxy(server, host, port, text) as proxy, _recording(proxy, Path(path), overwrite):
+        yield proxy.url
+
+
+@contextmanager
+def record_vllm(
+    command: Sequence[str],
+    path: StrPath,
+    *,
+    detail: Literal["timing", "full"] = "timing",
+    ssh: str | None = None,
+    folder: StrPath | None = None,
+    overwrite: bool = False,
+) -> Iterator[str]:
+    """Starts vLLM with the plug-in, and records inside it until the block ends, which stops it.
+
+    It gives vLLM's URL once that takes requests. With no command, it reads a plug-in's `folder`.
+    """
+    if (
+        isinstance(command, str)
+        or bool(command) == bool(folder)
+        or detail not in ("timing", "full")
+    ):
+        raise DecodescopeError(
+            "Give either vLLM's command, as a list, or a folder. The detail is timing or full."
+        )
+    words, logs = list(map(os.fspath, command)), folder and os.fspath(folder)
+    with (
+        InsideVllm(words, detail=detail, ssh=ssh, folder=logs or None) as inside,
+        _recording(inside, Path(path), overwrite) as recording,
+    ):
+        while command and not inside.is_ready and not recording.done():
+            time.sleep(0.05)
+        if inside.is_ready or not command:
+            yield inside.url
+            return
+    raise DecodescopeError("The command ended before vLLM took requests.")
+
+
+@contextmanager
+def _recording(
+    backend: Proxy | InsideVllm, path: Path, overwrite: bool
+) -> Iterator[Future[Session]]:
+    """The block begins once the session's file has been made."""
+    stop, has_begun, backend.keeps_rows = Event(), Event(), False
+
+    def note(update: Progress | Session) -> None:
+        if isinstance(update, Session) or update.text.startswith(GOES_ON):
+            has_begun.set()
+
+    with ThreadPoolExecutor(1) as pool:
         recording = pool.submit(
-            proxy.record,
-            Path(path),
-            overwrite=overwrite,
-            stop=stop,
-            on_update=lambda _: has_begun.set(),
+            backend.record, path, overwrite=overwrite, stop=stop, on_update=note
         )
         recording.add_done_callback(lambda _: has_begun.set())
         try:
             has_begun.wait()
             if recording.done():
                 recording.result()
-            yield proxy.url
+            yield recording
         finally:
             stop.set()
         if (outcome := recording.result().outcome).status != "finished":

@@ -17,6 +17,7 @@ _COMMANDS = (
     "grammar",
     "verify",
     "inspect",
+    "plugin",
     "doctor",
 )
 

@@ -27,7 +27,7 @@ def describe_server(session: Session) -> dict[str, str]:
         return {}
     facts = {
         "Prompt cache": _describe_cache(session, served),
-        "Server load": _describe_load(served),
+        "Server load": _describe_load(served, session.info.is_inside_a_server),
         "Probabilities": _describe_logprobs(session),
     }
     return {name: text for name, text in facts.items() if text}
@@ -140,12 +140,13 @@ def _describe_cache(session: Session, served: ServerSummary) -> str:
     return "; ".join(filter(None, [asked, hits if served.cached_tokens else "no hits"]))
 
 
-def _describe_load(served: ServerSummary) -> str:
+def _describe_load(served: ServerSummary, is_inside: bool) -> str:
     counts = {"running": served.most_running, "waiting": served.most_waiting}
     parts = [f"{count:,.0f} {name}" for name, count in counts.items() if count is not None]
     if served.most_kv_usage is not None:
         parts.append(f"{format_percent(served.most_kv_usage)} of the KV cache in use")
-    return f"at most {', '.join(parts)}, counting the server's other clients too" if parts else ""
+    others = "" if is_inside else ", counting the server's other clients too"
+    return f"at most {', '.join(parts)}{others}" if parts else ""
 
 
 def _describe_logprobs(session: Session) -> str:

@@ -124,7 +124,7 @@ def _describe_place(info: RunInfo) -> dict[str, str]:
     if server := info.server:
         name = " ".join(filter(None, [server.title, server.version]))
         slots = f", with {counted(server.slots, 'slot')}" if server.slots else ""
-        facts["Server"] = f"{name} at {server.url}{slots}"
+        facts["Server"] = name + (f" at {server.url}" if server.url else "") + slots
     if info.observed.engine_steps:
         parts = [info.model.device, info.model.dtype, info.runtime, f"timed by {info.clock}"]
         facts["Device"] = ", ".join(filter(None, parts))
@@ -181,6 +181,8 @@ def _describe_requests(session: Session) -> str:
     slots = min(count - later, spec.batch_size or spec.slots)
     at_once = f", {slots} at a time" if count > 1 and not info.server else ""
     arriving = ""
+    if info.recorded_at and info.is_inside_a_server:
+        return f"{count:,}{copies}, recorded inside {info.recorded_at}"
     if info.recorded_at:
         return f"{count:,}{copies}, from an application that sent them to {info.recorded_at}"
     if spec.concurrency and (count > 1 or not info.server):

@@ -13,6 +13,9 @@ from decodescope.sampling.samplers import SamplingParams, Ties
 _BIAS = re.compile(r"\s*(\d{1,9})\s*(?:[=:]|(?=[+-]))\s*(\S+)\s*")
 _MAX_BIAS = 1e6
 
+# The most draft tokens that one round of speculation verifies.
+MAX_DRAFT_LENGTH = 32
+
 
 class ChainParams(NamedTuple):
     """Every stage's parameters, under their settings' names. By default all stages are off."""

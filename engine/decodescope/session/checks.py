@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from decodescope.sampling.params import MAX_DRAFT_LENGTH
 from decodescope.session.records import GrammarCheck, Origin, Table
 from decodescope.session.session import MAX_HELD_TEXT_BYTES, Session
-from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
-MAX_SERVER_DRAFTS = 4096
+MAX_SERVER_DRAFTS = MAX_ENGINES = 4096
 # Of a token, or of a chunk of a stream.
 MAX_PIECE_BYTES = 2**20
 
@@ -64,6 +64,9 @@ def check_session(session: Session) -> None:
         "responses": {"request": (0, requests), "step": (-1, steps)}
         | dict.fromkeys(("calls", "reply"), (0, texts + 1)),
         "renderings": {"request": (0, requests)} | dict.fromkeys(("text", "ids"), (0, texts + 1)),
+        "schedules": {"step": (0, steps), "engine": (0, MAX_ENGINES)},
+        "prefills": {"request": (0, requests), "step": (0, steps)},
+        "preemptions": {"request": (0, requests), "step": (0, steps)},
         "server_steps": {"step": (0, steps)},
         "known_masks": {"token": (0, tokens)},
         "sampler_stages": {"token": (0, tokens)},
@@ -85,6 +88,7 @@ def check_session(session: Session) -> None:
         "vocabulary": _within(pieces, 0, MAX_PIECE_BYTES + 1)
         and pieces.sum() == len(tables["vocabulary_bytes"]),
         "tokens": bool((np.diff(session.tokens["step"]) >= 0).all()),
+        "schedules": len(tables["schedules"]) in (0, steps),
         "probes": len(tables["probes"]) == len(wide["distributions"]) in (0, tokens),
         "revisions": len(tables["revisions"])
         == len(tables["revised_probes"])

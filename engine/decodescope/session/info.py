@@ -137,7 +137,7 @@ class RunInfo(FrozenModel):
     observed: Observed = Observed()
     # A run has a server, or else the hardware and the set-up times of our own engine.
     server: ServerInfo | None = None
-    # Where an application's own requests were taken in, if they were not ours.
+    # Where requests that were not ours were taken in: at the proxy's URL, or inside the server.
     recorded_at: str | None = None
     hardware: Hardware | None
     versions: dict[str, str]
@@ -148,6 +148,10 @@ class RunInfo(FrozenModel):
     checks: tuple[PromptCheck, ...]
     # What a reader must know in order to read the figures rightly.
     notes: tuple[str, ...]
+
+    @property
+    def is_inside_a_server(self) -> bool:
+        return bool(self.server) and self.observed.engine_steps
 
     @property
     def stack(self) -> StackName | None:

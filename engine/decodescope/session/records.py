@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from decodescope.sampling.params import MAX_DRAFT_LENGTH
 from decodescope.sampling.stages import STAGES
 from decodescope.session.stages import DEVICE_STAGES, STALL_CAUSES, TIMED_STAGES
-from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 Table: TypeAlias = NDArray[Any]
 Rows: TypeAlias = dict[str, Table]
@@ -268,6 +268,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "hidden_tokens": Column("<i4", "tokens"),
         "reasoning_length": Column("<i8", "bytes"),
         "first_answer_ms": Column("<f8", "ms"),
+        # Inside a server: whether the request had its sampler compute logprobs.
+        "wants_logprobs": Column("u1"),
         **{f"server_{name}_ms": Column("<f8", "ms") for name in SERVER_TIMES},
         "rounds": Column("<i4"),
         "drafted": Column("<i4", "tokens"),
@@ -285,6 +287,25 @@ TABLES: dict[str, dict[str, Column]] = {
         "context_length": Column("<i4", "tokens"),
         # A mark that ends a turn in that text, and is no token of the model's.
         "foreign_mark": Column("S24"),
+    },
+    # These three are seen inside a server. Steps overlap only if they are of different engines.
+    "schedules": {
+        "step": Column("<i8"),
+        "engine": Column("<i4"),
+        "waiting": Column("<i4", "requests"),
+        "kv_usage": Column("<f4", "share"),
+    },
+    # The part of a prompt that a step read. After a preemption, that includes the output so far.
+    "prefills": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "tokens": Column("<i4", "tokens"),
+    },
+    # The step that took a request up again, and when it had been set aside.
+    "preemptions": {
+        "request": Column("<i4"),
+        "step": Column("<i8"),
+        "since_ms": Column("<f8", "ms"),
     },
     # A decode step by the server's own clock.
     "server_steps": {"step": Column("<i8"), "server_ms": Column("<f4", "ms")},
@@ -322,6 +343,13 @@ TABLES: dict[str, dict[str, Column]] = {
 # From an untimed pass: after a strategy that computes no masks, or for a server's logprobs. They
 # replace the rows above, or stand in for them.
 TABLES |= {f"revised_{table}": TABLES[table] for table in ("probes", "distributions")}
+# The figures that need the sampler's own distribution, with their values where it is not seen.
+WITHOUT_THE_SAMPLERS_DISTRIBUTION = {
+    ("probes", "kept_count"): -1,
+    ("probes", "final_probability"): np.nan,
+    ("probes", "shift"): np.nan,
+    ("distributions", "candidate_final_probability"): np.nan,
+}
 # These are read from disk when they are needed.
 WIDE_TABLES = ("distributions", "revised_distributions", "logits", "text_bytes")
 
@@ -360,6 +388,15 @@ def partial_rows(table: str, count: int = 1, /, **values: Any) -> Table:
     for name, value in values.items():
         rows[name] = value
     return rows
+
+
+def vocabulary_rows(pieces: list[bytes]) -> Rows:
+    data = np.frombuffer(b"".join(pieces), np.uint8)
+    ends = np.cumsum([len(piece) for piece in pieces])
+    return {
+        "vocabulary": make_rows("vocabulary", len(ends), end=ends),
+        "vocabulary_bytes": make_rows("vocabulary_bytes", len(data), byte=data),
+    }
 
 
 class RowsByRequest:

@@ -14,10 +14,12 @@ class TimedStage(NamedTuple):
     # What a run must have for the stage to run.
     needs_grammar: bool = False
     needs_drafter: bool = False
+    needs_server: bool = False
 
 
 # In the order in which a step runs them.
 TIMED_STAGES = {
+    "schedule": TimedStage("Scheduling", "#4f6d7a", "Schedule", needs_server=True),
     "draft": TimedStage("Draft", "#56c8e9", on_device=True, needs_drafter=True),
     "forward": TimedStage("Forward", "#3d8fcb", on_device=True),
     "grammar_mask": TimedStage("Grammar mask", "#d55e00", "Mask", needs_grammar=True),
@@ -43,11 +45,12 @@ DEVICE_STAGES = tuple(name for name, stage in TIMED_STAGES.items() if stage.on_d
 STALL_CAUSES = ("descheduled", "gc", "compile")
 
 
-def stages_of_a_run(has_grammar: bool, speculates: bool) -> list[str]:
+def stages_of_a_run(has_grammar: bool, speculates: bool, is_served: bool = False) -> list[str]:
     """The others are absent, not zero."""
     return [
         stage
         for stage in TIMED_STAGES
         if (has_grammar or stage not in GRAMMAR_STAGES)
         and (speculates or stage not in SPECULATION_STAGES)
+        and (is_served or not TIMED_STAGES[stage].needs_server)
     ]

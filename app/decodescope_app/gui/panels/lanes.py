@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from PySide6.QtCore import QLineF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QPainter
 
-from decodescope.analysis.breakdown.breakdown import breakdown, totals
+from decodescope.analysis.breakdown.breakdown import breakdown, pauses, totals
 from decodescope.analysis.breakdown.causes import BEFORE_THE_FIRST_TOKEN, CAUSES
-from decodescope.analysis.breakdown.from_outside import is_preempted, pauses
+from decodescope.analysis.breakdown.from_steps import engines_of_steps
 from decodescope.analysis.requests.latency import first_chunk_ms
 from decodescope.analysis.requests.queueing import lifetimes
 from decodescope.analysis.requests.turns import times_since_parents, tools_before
@@ -40,6 +40,7 @@ class Spans(NamedTuple):
     """One value a request."""
 
     lane: NDArray[np.intp]
+    engine: NDArray[np.intp]
     # Where each cause of `_ORDER` begins, and last where the request ends.
     edges: Times
 
@@ -60,7 +61,11 @@ def _spans(session: Session) -> Spans:
     first = np.clip(ends - streamed, np.fmin(arrivals + before[-1], first), first)
     answered = first + np.nan_to_num(parts.get("reasoning", zero))
     edges = np.vstack([arrivals, np.fmin(arrivals + before, first), first, answered, ends])
-    return Spans(np.unique(roots, return_inverse=True)[1], edges)
+    engines, starts = np.zeros(len(roots), np.intp), session.tables["starts"]
+    engines[starts["request"]] = engines_of_steps(session)[starts["step"]]
+    # Each data-parallel engine has its lanes together.
+    lanes = np.unique(engines * len(roots) + roots, return_inverse=True)[1]
+    return Spans(lanes, engines, edges)
 
 
 class Lanes(TimelinePlot):
@@ -84,7 +89,7 @@ class Lanes(TimelinePlot):
 
     def draw(self, frame: Frame) -> str | None:
         self._session = session = frame.session
-        (lanes, edges), (low, high) = _spans(session), self.timeline.in_sight(frame.whole)
+        (lanes, _, edges), (low, high) = _spans(session), self.timeline.in_sight(frame.whole)
         shown = np.flatnonzero((edges[-1] >= low) & (edges[0] <= high))
         if not len(shown) and not self.timeline.zoom:
             return "No request has begun yet."
@@ -98,9 +103,7 @@ class Lanes(TimelinePlot):
         self.show_range(frame, -bottom - 0.5, -top + 0.5)
         self.canvas.update()
         large = [cause for cause, total in totals(session).items() if total.share >= _LEGEND_SHARE]
-        painted = (
-            _ORDER if session.info.observed.engine_steps else (*_ORDER, "blocked", "preempted")
-        )
+        painted = (*_ORDER, "blocked", "preempted")
         drawn = [cause for cause in large if cause in painted][:_LEGEND_LENGTH]
         self.set_legend(
             [(CAUSES[one].colour, _SHORT_LABELS.get(one, CAUSES[one].label)) for one in drawn]
@@ -110,7 +113,7 @@ class Lanes(TimelinePlot):
     def paint(self, painter: QPainter, between: Ends) -> None:
         if not (session := self._session) or not self.frame:
             return
-        (lanes, edges), shown = _spans(session), self._shown
+        (lanes, _, edges), shown = _spans(session), self._shown
         lane_pixels = -self.canvas.y_scale()[0]
         height = float(np.clip(0.7 * lane_pixels, 1, 26))
         turns = shown[(parents := session.requests["parent"])[shown] >= 0]
@@ -118,8 +121,7 @@ class Lanes(TimelinePlot):
         self._fill(painter, muted, edges[-1, parents[turns]], edges[0, turns], lanes[turns], 1)
         for cause, starts, ends in zip(_ORDER, edges[:, shown], edges[1:, shown], strict=False):
             self._fill(painter, QColor(CAUSES[cause].colour), starts, ends, lanes[shown], height)
-        if not session.info.observed.engine_steps:
-            self._paint_pauses(painter, session, height)
+        self._paint_pauses(painter, session, height)
         first, end = session.tokens["time_ms"].searchsorted(between) if height > 6 else (0, 0)
         if end - first <= min(_MOST_TICKS, self.canvas.width() / 3 * len(set(lanes[shown]))):
             tokens, colour = session.tokens[first:end], tint(self.theme.surface, 0.55)
@@ -139,7 +141,7 @@ class Lanes(TimelinePlot):
         seen = np.flatnonzero(np.isin(paused.request, self._shown))
         seen = seen[np.argsort(-paused.lost_ms[seen])[:_MOST_DRAWN]]
         blocked = seen[paused.blocked_ms[seen] >= paused.lost_ms[seen] / 2]
-        preempted = seen[is_preempted(session)[seen]]
+        preempted = seen[paused.is_preempted[seen]]
         for cause, own in (("unexplained", seen), ("preempted", preempted), ("blocked", blocked)):
             spans = paused.start_ms[own], paused.end_ms[own], lanes[paused.request[own]]
             self._fill(painter, QColor(CAUSES[cause].colour), *spans, height)
@@ -178,7 +180,7 @@ class Lanes(TimelinePlot):
         """Or the next turn, between two."""
         if not self._session:
             return None
-        (lanes, edges), shown = _spans(self._session), self._shown
+        (lanes, _, edges), shown = _spans(self._session), self._shown
         reach = max(0.5, -2 / self.canvas.y_scale()[0])
         near = shown[(abs(lanes[shown] + y) <= reach) & (edges[-1, shown] >= x)]
         return int(near[edges[0, near].argmin()]) if len(near) else None
@@ -187,7 +189,9 @@ class Lanes(TimelinePlot):
         if (request := self._request_at(x, y)) is None or not (session := self._session):
             return []
         parts, estimated = breakdown(session)
-        lines = [f"Request {session.label(request)}"]
+        engines = _spans(session).engine
+        where = f", on engine {engines[request]}" if engines.any() else ""
+        lines = [f"Request {session.label(request)}{where}"]
         if (pause_ms := times_since_parents(session)[request]) >= 0:
             tools = tools_before(session, request)
             lines.append(f"Before it, {tools or 'the application'}: {format_duration(pause_ms)}")

@@ -4,21 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decodescope.analysis.breakdown.causes import CAUSES, Breakdown
-from decodescope.analysis.breakdown.from_outside import parts_from_outside
+from decodescope.analysis.breakdown.causes import CAUSES, Breakdown, Pauses, Waits
+from decodescope.analysis.breakdown.from_outside import (
+    parts_from_outside,
+    pauses_from_outside,
+    waits_from_outside,
+)
+from decodescope.analysis.breakdown.from_steps import (
+    parts_from_steps,
+    pauses_from_steps,
+    waits_from_steps,
+)
 from decodescope.analysis.requests.latency import latencies
-from decodescope.analysis.statistics import Times
 from decodescope.session.session import Session, cached
-from decodescope.session.stages import GRAMMAR_STAGES, SPECULATION_STAGES
-
-_STAGES_OF_CAUSE = {
-    "decode": ("forward",),
-    "grammar": GRAMMAR_STAGES,
-    "sampling": ("sampling",),
-    "speculation": tuple(stage for stage in SPECULATION_STAGES if stage not in GRAMMAR_STAGES),
-    "profiler": ("probe",),
-    "stalled": ("stalled",),
-}
 
 
 class Total(NamedTuple):
@@ -30,7 +28,7 @@ class Total(NamedTuple):
 @cached
 def breakdown(session: Session) -> Breakdown:
     parts, estimated = (
-        _from_the_steps(session)
+        parts_from_steps(session)
         if session.info.observed.engine_steps
         else parts_from_outside(session)
     )
@@ -57,26 +55,11 @@ def totals(session: Session) -> dict[str, Total]:
     }
 
 
-def _from_the_steps(session: Session) -> Breakdown:
-    times, steps, tokens = latencies(session), session.steps, session.tokens
-    first = np.full(len(session.requests), len(steps))
-    last = np.full(len(session.requests), -1)
-    owners, token_steps = (np.ascontiguousarray(tokens[name]) for name in ("request", "step"))
-    np.minimum.at(first, owners, token_steps)
-    np.maximum.at(last, owners, token_steps)
+def waits(session: Session) -> Waits:
+    is_seen = session.info.observed.engine_steps
+    return waits_from_steps(session) if is_seen else waits_from_outside(session)
 
-    def after_the_first_token(by_step: Times) -> Times:
-        so_far = np.concatenate([[0], np.nan_to_num(by_step).cumsum(), [0]])
-        return np.where(last >= 0, so_far[last + 1] - so_far[first + 1], 0)
 
-    is_prefill = steps["prefill"] != 0
-    parts = {
-        "queue": times.queue_ms,
-        "compile": times.compile_ms,
-        "prefill": times.prefill_ms + np.nan_to_num(times.first_sample_ms),
-        "blocked": after_the_first_token(np.where(is_prefill, steps["total_ms"], 0)),
-    }
-    for cause, stages in _STAGES_OF_CAUSE.items():
-        by_step = np.nansum([steps[f"{stage}_ms"] for stage in stages], axis=0)
-        parts[cause] = after_the_first_token(np.where(is_prefill, 0, by_step))
-    return Breakdown(parts)
+def pauses(session: Session) -> Pauses:
+    is_seen = session.info.observed.engine_steps
+    return pauses_from_steps(session) if is_seen else pauses_from_outside(session)

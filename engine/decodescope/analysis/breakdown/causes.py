@@ -2,8 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from decodescope.analysis.statistics import Times
 from decodescope.session.stages import STEP_PARTS
+
+# A wait for a token is a pause if it is this many times the usual one, and this much longer.
+_PAUSE, _PAUSE_MS = 4, 100
 
 
 class Cause(NamedTuple):
@@ -30,6 +36,7 @@ CAUSES = BEFORE_THE_FIRST_TOKEN | {
     "grammar": _like("grammar_mask", "Grammar"),
     "sampling": _like("sampling"),
     "speculation": _like("draft", "Drafting and verifying"),
+    "schedule": _like("schedule"),
     "profiler": _like("probe"),
     "stalled": _like("stalled"),
     "blocked": Cause("Paused for another's prefill", "#c81e1e"),
@@ -44,3 +51,32 @@ class Breakdown(NamedTuple):
     parts: dict[str, Times]
     # The causes that were inferred from outside, at least in part.
     estimated: frozenset[str] = frozenset()
+
+
+class Waits(NamedTuple):
+    """What came before each request's first token."""
+
+    queue: Times
+    load: Times
+    prefill: Times
+    # The server was already decoding.
+    held: Times
+
+
+class Pauses(NamedTuple):
+    """One value a pause."""
+
+    request: NDArray[np.int32]
+    start_ms: Times
+    end_ms: Times
+    # Beyond the usual wait for a token.
+    lost_ms: Times
+    # The request whose prefill ran meanwhile, or -1, and how much of the loss that covers.
+    culprit: NDArray[np.intp]
+    blocked_ms: Times
+    # Whether the server had set the request aside.
+    is_preempted: NDArray[np.bool_]
+
+
+def is_pause(gaps: Times, usual: Times) -> NDArray[np.bool_]:
+    return gaps > np.maximum(_PAUSE * usual, usual + _PAUSE_MS)

@@ -1,12 +1,10 @@
 """A request's parts, from its stream, what its server told, and the requests around it."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
-from decodescope.analysis.breakdown.causes import Breakdown
-from decodescope.analysis.breakdown.prefixes import cache_losses
+from decodescope.analysis.breakdown.causes import Breakdown, Pauses, Waits, is_pause
+from decodescope.analysis.breakdown.prefixes import lost_to_the_cache
 from decodescope.analysis.requests.latency import (
     finish_reasons,
     first_chunk_ms,
@@ -22,8 +20,6 @@ from decodescope.analysis.requests.responses import reasoning_lengths, response_
 from decodescope.analysis.statistics import Times
 from decodescope.session.session import Session, cached
 
-# A wait for a token is a pause if it is this many times the usual one, and this much longer.
-_PAUSE, _PAUSE_MS = 4, 100
 # A stream is buffered if so many of its chunks come at once, on average. At once is sooner than
 # any model makes a token.
 _BURST, _AT_ONCE_MS = 12, 0.3
@@ -31,37 +27,18 @@ _HELD_MS, _TOGETHER_MS = 300, 5
 _FEWEST_GAPS = 4
 
 
-class Waits(NamedTuple):
-    """What came before each request's first token."""
-
-    queue: Times
-    load: Times
-    prefill: Times
-    # The server was already decoding.
-    held: Times
-
-
-class Pauses(NamedTuple):
-    """One value a pause."""
-
-    request: NDArray[np.int32]
-    start_ms: Times
-    end_ms: Times
-    # Beyond the usual wait for a token.
-    lost_ms: Times
-    # The request whose prefill ran meanwhile, or -1, and how much of the loss that covers.
-    culprit: NDArray[np.intp]
-    blocked_ms: Times
-
-
 def parts_from_outside(session: Session) -> Breakdown:
-    before, paused, count = waits(session), pauses(session), len(session.requests)
+    before, paused, count = (
+        waits_from_outside(session),
+        pauses_from_outside(session),
+        len(session.requests),
+    )
     blocked = np.bincount(paused.request, paused.blocked_ms, count)
     # Tokens that had no chunk of their own, such as a tool call's, were made in those pauses.
     unsent = (streamed_lengths(session) - row_counts(session)).clip(0) * _usual_gaps(session)
     hidden = _hides_reasoning(session)
     unowned = np.bincount(paused.request, paused.lost_ms - paused.blocked_ms, count) - unsent
-    preempted = (paused.lost_ms - paused.blocked_ms) * is_preempted(session)
+    preempted = (paused.lost_ms - paused.blocked_ms) * paused.is_preempted
     buffered = is_buffered(session)
     decoding = last_token_ms(session) - first_chunk_ms(session) - blocked
     decoding = decoding - np.where(buffered | hidden, 0, unowned.clip(0))
@@ -69,9 +46,7 @@ def parts_from_outside(session: Session) -> Breakdown:
     reasoning = decoding * _reasoning_shares(session)
     # Reasoning that is not streamed lies in the wait for the first token, with the prefill.
     unowned_wait = first_chunk_ms(session) - np.sum(before, axis=0)
-    lost = np.zeros(count)
-    for loss in cache_losses(session):
-        lost[loss.request] = before.prefill[loss.request] * loss.share_of_prefill
+    lost = lost_to_the_cache(session, before.prefill)
     parts = {
         "queue": before.queue,
         "load": before.load,
@@ -100,7 +75,7 @@ def _hides_reasoning(session: Session) -> NDArray[np.bool_]:
 
 
 @cached
-def waits(session: Session) -> Waits:
+def waits_from_outside(session: Session) -> Waits:
     told, first = responses(session), np.nan_to_num(first_chunk_ms(session))
     load = np.minimum(np.nan_to_num(told.server_load_ms), first)
     streamed = np.nan_to_num(last_token_ms(session)) - first
@@ -210,16 +185,15 @@ def is_buffered(session: Session) -> NDArray[np.bool_]:
 
 
 @cached
-def pauses(session: Session) -> Pauses:
+def pauses_from_outside(session: Session) -> Pauses:
     order = session.tokens_by_request.order
     owners, times = (session.tokens[name][order] for name in ("request", "time_ms"))
     usual, gaps = _usual_gaps(session), np.diff(times)
-    least = np.maximum(_PAUSE * usual, usual + _PAUSE_MS)
-    is_pause = (np.diff(owners) == 0) & (gaps > least[owners[1:]])
-    is_pause &= ~is_buffered(session)[owners[1:]]
-    paused, starts, ends = owners[1:][is_pause], times[:-1][is_pause], times[1:][is_pause]
+    is_long = (np.diff(owners) == 0) & is_pause(gaps, usual[owners[1:]])
+    is_long &= ~is_buffered(session)[owners[1:]]
+    paused, starts, ends = owners[1:][is_long], times[:-1][is_long], times[1:][is_long]
     lost = ends - starts - usual[paused]
-    before, arrivals = waits(session), latencies(session).arrival_ms
+    before, arrivals = waits_from_outside(session), latencies(session).arrival_ms
     prefill_ends = arrivals + first_chunk_ms(session) - before.held
     seen = np.flatnonzero(before.prefill > 0)
     seen = seen[prefill_ends[seen].argsort()]
@@ -234,17 +208,20 @@ def pauses(session: Session) -> Pauses:
         culprits = np.where(overlap > most, other, culprits)
         most = np.maximum(most, overlap)
     covered = _covered(prefill_ends[seen] - before.prefill[seen], prefill_ends[seen], starts, ends)
-    return Pauses(paused, starts, ends, lost, culprits, np.minimum(covered, lost) * (culprits >= 0))
+    blocked = np.minimum(covered, lost) * (culprits >= 0)
+    return Pauses(
+        paused, starts, ends, lost, culprits, blocked, _is_preempted(session, starts, ends)
+    )
 
 
-def is_preempted(session: Session) -> NDArray[np.bool_]:
+def _is_preempted(session: Session, starts: Times, ends: Times) -> NDArray[np.bool_]:
     """For each pause, whether the server's count of preemptions rose in it, or as it ended."""
-    paused, rows = pauses(session), session.tables["server_metrics"]
+    rows = session.tables["server_metrics"]
     if not len(rows := rows[rows["preemptions"] >= 0]):
-        return np.zeros(len(paused.request), bool)
-    before = (rows["time_ms"].searchsorted(paused.start_ms) - 1).clip(0)
+        return np.zeros(len(starts), bool)
+    before = (rows["time_ms"].searchsorted(starts) - 1).clip(0)
     # vLLM counts a preemption only with that request's next token.
-    after = (rows["time_ms"].searchsorted(paused.end_ms) + 1).clip(max=len(rows) - 1)
+    after = (rows["time_ms"].searchsorted(ends) + 1).clip(max=len(rows) - 1)
     return np.asarray(rows["preemptions"][after] > rows["preemptions"][before])
 
 

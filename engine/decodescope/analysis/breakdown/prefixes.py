@@ -19,6 +19,7 @@ from decodescope.analysis.requests.latency import (
     latencies,
 )
 from decodescope.analysis.requests.responses import responses
+from decodescope.analysis.statistics import Times
 from decodescope.formatting import common_prefix_length
 from decodescope.session.session import Session, cached
 from decodescope.spec.groups.prompts import Prompt, Turn
@@ -83,16 +84,25 @@ def rendered_text(session: Session, request: int) -> str:
 
 def shared_tokens(session: Session, request: int, earlier: int) -> int | None:
     """At the start of their rendered prompts. None unless the server gave the ids of both."""
-    data = [session.text_in("renderings", "ids", one) for one in (request, earlier)]
+    data = [
+        session.prompt_ids(one).tobytes() or session.text_in("renderings", "ids", one)
+        for one in (request, earlier)
+    ]
     ours, theirs = (np.frombuffer(one, "<i4", min(map(len, data)) // 4) for one in data)
     return int(np.append(ours != theirs, True).argmax()) if len(ours) else None
 
 
 @cached
 def cache_losses(session: Session) -> list[CacheLoss]:
-    if not session.info.observed.text or session.info.observed.engine_steps:
-        return []
-    return list(_losses(session))
+    return list(_losses(session)) if session.info.server and session.info.observed.text else []
+
+
+def lost_to_the_cache(session: Session, prefill_ms: Times) -> Times:
+    """The part of each request's prefill that read what a cache could have served."""
+    lost = np.zeros(len(prefill_ms))
+    for loss in cache_losses(session):
+        lost[loss.request] = prefill_ms[loss.request] * loss.share_of_prefill
+    return lost
 
 
 def _losses(session: Session) -> Iterator[CacheLoss]:

@@ -12,6 +12,7 @@ from decodescope.analysis.findings.grammar_cures import (
     with_grammar_cures,
     with_misses,
 )
+from decodescope.analysis.findings.neighbours import with_whose_grammar, with_whose_sampler
 from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.analysis.speculation.payoff import payoff
 from decodescope.analysis.statistics import Times
@@ -44,10 +45,21 @@ def speed_findings(session: Session) -> Iterator[Finding]:
     yield from _noise(session)
     if len(decode_steps(session)) < _MIN_STEPS:
         return
+    if session.info.is_inside_a_server:
+        yield from _in_shared_steps(session)
+        return
     yield from _sampler(session)
     for finding in grammar_cost_findings(session):
         yield with_grammar_cures(session, finding)
     yield from _other_growth(session)
+
+
+def _in_shared_steps(session: Session) -> Iterator[Finding]:
+    """The requests in a step keep changing, so a stage that grows says nothing of the text."""
+    if finding := _costly(session, "sampling", "sampler"):
+        yield with_whose_sampler(session, finding)
+    if session.info.spec.grammar and (finding := _costly(session, "grammar", "grammar")):
+        yield with_grammar_cures(session, with_whose_grammar(session, finding))
 
 
 def grammar_cost_findings(session: Session) -> Iterator[Finding]:
@@ -229,7 +241,9 @@ def _growth(session: Session, stage: str, among: NDArray[np.bool_]) -> Finding |
 def _costly(session: Session, stage: str, name: str) -> Finding | None:
     steps = decode_steps(session)
     times = stage_times(steps, stage)
-    part, mean = share(steps, stage) or 0, float(times.mean())
+    if (part := share(steps, stage)) is None:
+        return None
+    mean = float(np.nanmean(times))
     if not any(part >= least_share and mean >= least_ms for least_share, least_ms in _COSTLY):
         return None
     evidence = (

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from decodescope.analysis.breakdown.breakdown import breakdown
-from decodescope.analysis.breakdown.from_outside import found_a_slot, is_buffered, pauses, waits
+from decodescope.analysis.breakdown.breakdown import breakdown, pauses, waits
+from decodescope.analysis.breakdown.from_outside import found_a_slot, is_buffered
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.findings.reloads import reload_findings
 from decodescope.analysis.requests.latency import (
@@ -35,11 +35,12 @@ _SMALLER_BATCH = {
 _MORE_SLOTS = {
     "llama.cpp": "Start llama-server with `--parallel {}`",
     "ollama": "Start Ollama with `OLLAMA_NUM_PARALLEL={}`",
+    "vllm": "Start vLLM with `--max-num-seqs {}`",
 }
 
 
 def waiting_findings(session: Session) -> Iterator[Finding]:
-    if session.info.observed.engine_steps or not len(session.requests):
+    if not session.info.server or not len(session.requests):
         return
     for find in (
         _blocked,
@@ -101,6 +102,8 @@ def _blocked(session: Session) -> Iterator[Finding]:
 
 
 def _buffered(session: Session) -> Iterator[Finding]:
+    if session.info.observed.engine_steps:
+        return
     if not (requests := np.flatnonzero(is_buffered(session)).tolist()):
         return
     held_ms = waits(session).held
@@ -149,7 +152,9 @@ def _queued(session: Session) -> Iterator[Finding]:
     if freed_ms.max() > times.arrival_ms[requests[0]]:
         ahead = session.label(int(freed_ms.argmax()))
         evidence += f" Request {session.label(requests[0])} waited longest, behind request {ahead}."
-    if slots < wanted and (cure := _MORE_SLOTS.get(session.info.stack or "")):
+    # vLLM also holds requests back for its KV cache, and only the plug-in sees its slots.
+    has_slots = session.info.stack != "vllm" or session.info.is_inside_a_server
+    if has_slots and slots < wanted and (cure := _MORE_SLOTS.get(session.info.stack or "")):
         advice = f"{cure.format(wanted)}. They then start at once, and each decodes more slowly."
     yield Finding("queued", evidence, advice, requests, cost_ms=cost_ms)
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from decodescope.analysis.speculation.acceptance import acceptance, known_rounds
 from decodescope.analysis.timing.stages import decode_steps, own_time
+from decodescope.sampling.params import MAX_DRAFT_LENGTH
 from decodescope.session.records import Table
 from decodescope.session.session import Session, cached
-from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 
 class Payoff(NamedTuple):

@@ -17,8 +17,9 @@ def stage_names(session: Session) -> list[str]:
     """The parts of a step that were timed, and then the stalls and the unaccounted."""
     if not session.info.observed.stage_times:
         return []
-    spec = session.info.spec
-    stages = stages_of_a_run(bool(spec.grammar), bool(spec.speculation))
+    spec, server = session.info.spec, session.info.server
+    speculates = bool(spec.speculation or (server and server.speculates))
+    stages = stages_of_a_run(bool(spec.grammar), speculates, bool(server))
     # Not every source times them all, and a session may be older than a stage.
     first = session.steps[:1]
     timed = [name for name in (*stages, "stalled") if not np.isnan(first[f"{name}_ms"]).any()]

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple
 
@@ -28,16 +29,20 @@ class Location(NamedTuple):
         return " on ".join(filter(None, [self.python or "the Python", self.ssh]))
 
 
+def ssh_command(host: str, line: str, options: Sequence[str] = ()) -> list[str]:
+    try:
+        return [*_SSH, *options, *shlex.split(host, posix=os.name == "posix"), line]
+    except ValueError as error:
+        raise DecodescopeError(f"Cannot read the ssh host {host}: {error}.") from error
+
+
 def engine_command(location: Location) -> list[str]:
     if location.ssh:
         python = location.python or "python3"
         # The other host's shell reads the command, and must still expand a leading ~.
         home = "~/" if python.startswith("~/") else ""
         words = [home + shlex.quote(python.removeprefix(home)), *_ARGUMENTS, "--remote"]
-        try:
-            return [*_SSH, *shlex.split(location.ssh, posix=os.name == "posix"), " ".join(words)]
-        except ValueError as error:
-            raise DecodescopeError(f"Cannot read the ssh host {location.ssh}: {error}.") from error
+        return ssh_command(location.ssh, " ".join(words))
     if not location.python and getattr(sys, "frozen", False):
         raise DecodescopeError(
             "This stand-alone viewer has no engine. Install decodescope with pip, and name that "

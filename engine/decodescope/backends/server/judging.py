@@ -17,18 +17,18 @@ def judge(stream: Stream) -> Validity:
         return Validity(None)
     if not (language := language_of(grammar.format, grammar.text)):
         return Validity(None)
-    verdict = _judge_text(language, stream.answer, stream.finish_reason)
+    verdict = judge_text(language, stream.answer, stream.finish_reason)
     if not stream.reasoning_length or verdict.valid:
         return verdict
     # The grammar may be one that has rules for the reasoning too.
-    whole = _judge_text(language, b"".join(stream.pieces), stream.finish_reason)
+    whole = judge_text(language, b"".join(stream.pieces), stream.finish_reason)
     if whole.valid is not False:
         return whole
     # If the reasoning never ended, there is nothing that the grammar should have held.
     return verdict if stream.answer.strip() else Validity(None)
 
 
-def _judge_text(language: Language, data: bytes, finish_reason: str | None) -> Validity:
+def judge_text(language: Language, data: bytes, finish_reason: str | None) -> Validity:
     # The limit may have cut a character in two.
     text = data.decode(errors="ignore").rstrip("\ufffd")
     as_a_whole = language.judge(text, has_ended=True)

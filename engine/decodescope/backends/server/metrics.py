@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from decodescope.sampling.params import MAX_DRAFT_LENGTH
 from decodescope.session.records import Table, partial_rows
-from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 # Over a server's engines these are averaged, and the others are added up.
 _AVERAGED = ("kv_usage", "acceptance_length")

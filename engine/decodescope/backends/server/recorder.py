@@ -13,9 +13,9 @@ from decodescope.backends.server.judging import judge
 from decodescope.backends.server.stream import Delivery, Stream
 from decodescope.backends.server.streams import Update
 from decodescope.grammar.validity import Validity
+from decodescope.sampling.params import MAX_DRAFT_LENGTH
 from decodescope.session.records import Origin, Rows, Table, make_rows, partial_rows
 from decodescope.session.texts import TextWriter
-from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 
 # No server sends an end-of-sequence token's text, so this stands in for it.
 EOS_ID, _EOS_TEXT = 0, b"<EOS>"

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from decodescope.sampling.params import MAX_DRAFT_LENGTH
 from decodescope.spec.declaration import LOCAL_ONLY, Requires, Setting, Settings, TokenName
 
-MAX_DRAFT_LENGTH = 32
 _BUILT_IN_DRAFTERS = ("ngram", "mtp")
 _WHEN_RELAXED = Requires(
     lambda speculation: speculation.relaxed,

@@ -9,8 +9,8 @@ from typing import Any
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, expand_home, read_text
 from decodescope.formatting import excerpt
+from decodescope.sampling.params import MAX_DRAFT_LENGTH
 from decodescope.spec.declaration import Changes
-from decodescope.spec.groups.speculation import MAX_DRAFT_LENGTH
 from decodescope.spec.pasted import llama_options as known
 from decodescope.spec.pasted.fields import take_fields
 from decodescope.spec.pasted.setup import PastedSetup

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from decodescope.sampling.samplers import OURS
-from decodescope.session.records import Rows, Table, make_rows
+from decodescope.session.records import WITHOUT_THE_SAMPLERS_DISTRIBUTION, Rows, Table, make_rows
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import download, host_rows, upload
 from decodescope.worker.kernels.probe import end_probability
@@ -17,13 +17,7 @@ from decodescope.worker.requests.position import Position
 from decodescope.worker.sampling.strategies import Selection
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
-_NEEDS_THE_DISTRIBUTION = {
-    ("probes", "kept_count"): -1,
-    ("probes", "final_probability"): math.nan,
-    ("probes", "shift"): math.nan,
-    ("distributions", "candidate_final_probability"): math.nan,
-}
-_NEEDS_THE_MASK = _NEEDS_THE_DISTRIBUTION | {
+_NEEDS_THE_MASK = WITHOUT_THE_SAMPLERS_DISTRIBUTION | {
     ("probes", "allowed_count"): -1,
     ("probes", "allowed_logprob"): math.nan,
     ("distributions", "allowed_histogram"): 0,
@@ -51,7 +45,7 @@ class Observation:
         draw, masked = selection.draw, selection.masked
         self._probe = Probe(logits, draw.tokens, masked, draw.distribution)
         self._shift = None if selection.shift is None else download(selection.shift)
-        self._absent = {} if spec.sampling.sampler == OURS else _NEEDS_THE_DISTRIBUTION
+        self._absent = {} if spec.sampling.sampler == OURS else WITHOUT_THE_SAMPLERS_DISTRIBUTION
         if selection.unmasked:
             self._absent = _NEEDS_THE_MASK
         self._saved_logits = {

@@ -5,10 +5,27 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from decodescope.errors import DecodescopeError
-from decodescope.session.records import Rows, make_rows
+from decodescope.session.records import Rows, vocabulary_rows
+
+
+def read_pieces(tokenizer: Any) -> tuple[list[bytes], frozenset[int]]:
+    """Each token's bytes, and the ids of the special ones, from a tokenizer of transformers."""
+    import xgrammar
+
+    size = max(tokenizer.get_vocab().values()) + 1
+    # xgrammar undoes each tokenizer family's spelling of bytes. It insists on a stop token.
+    decoded = xgrammar.TokenizerInfo.from_huggingface(
+        tokenizer, vocab_size=size, stop_token_ids=[0]
+    )
+    pieces = list(map(bytes, decoded.decoded_vocab))
+    special_ids = {
+        token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special
+    }
+    special_ids.update(tokenizer.all_special_ids)
+    for token in special_ids:
+        pieces[token] = tokenizer.convert_ids_to_tokens(token).encode()
+    return pieces, frozenset(special_ids)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,27 +40,14 @@ class Vocabulary:
 
     @classmethod
     def of(cls, tokenizer: Any, eos_ids: tuple[int, ...]) -> "Vocabulary":
-        import xgrammar
-
-        size = max(tokenizer.get_vocab().values()) + 1
-        eos_ids = tuple(token for token in eos_ids if 0 <= token < size)
-        # xgrammar undoes each tokenizer family's spelling of bytes. It insists on a stop token.
-        decoded = xgrammar.TokenizerInfo.from_huggingface(
-            tokenizer, vocab_size=size, stop_token_ids=list(eos_ids) or [0]
-        )
-        pieces = list(decoded.decoded_vocab)
-        special_ids = {
-            token for token, entry in tokenizer.added_tokens_decoder.items() if entry.special
-        }
-        special_ids.update(tokenizer.all_special_ids)
-        for token in special_ids:
-            pieces[token] = tokenizer.convert_ids_to_tokens(token).encode()
+        pieces, special_ids = read_pieces(tokenizer)
+        eos_ids = tuple(token for token in eos_ids if 0 <= token < len(pieces))
         description = None
         if backend := getattr(tokenizer, "backend_tokenizer", None):
             backend.no_padding()
             backend.no_truncation()
             description = backend.to_str()
-        return cls(pieces, frozenset(special_ids), eos_ids, description)
+        return cls(pieces, special_ids, eos_ids, description)
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -103,9 +107,4 @@ class Vocabulary:
 
     def rows(self) -> Rows:
         """The whole vocabulary goes into the session, so that replay needs no tokenizer."""
-        data = np.frombuffer(b"".join(self.pieces), np.uint8)
-        ends = np.cumsum([len(piece) for piece in self.pieces])
-        return {
-            "vocabulary": make_rows("vocabulary", len(ends), end=ends),
-            "vocabulary_bytes": make_rows("vocabulary_bytes", len(data), byte=data),
-        }
+        return vocabulary_rows(self.pieces)

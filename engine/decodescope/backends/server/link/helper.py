@@ -23,11 +23,15 @@ from decodescope.backends.server.link.messages import framed, receive
 HELPER_OPTION = "--helper"
 
 
-def start_helper(module: str) -> subprocess.Popen[bytes]:
+def helper_command(module: str) -> list[str]:
     # -P: an ssl.py in the user's folder must not be imported.
     how = [HELPER_OPTION] if getattr(sys, "frozen", False) else ["-P", "-m"]
+    return [sys.executable, *how, module]
+
+
+def start_helper(module: str) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, *how, module],
+        helper_command(module),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         # Ctrl+C is for the client, which then stops the run in good order.
