@@ -16,6 +16,7 @@ from decodescope.backends.server.server import Server
 from decodescope.grammar.engines import GRAMMAR_ENGINES
 from decodescope.spec.resolving import make_spec
 from decodescope_app.gui.window import Window
+from loopback_ssh import running_sshd
 from simulated.running import installed
 from stand_in import StandIn
 
@@ -98,6 +99,12 @@ def stand_in():
     """Starts scripted servers, and stops them after the test."""
     with ExitStack() as servers:
         yield lambda *args, **options: servers.enter_context(closing(StandIn(*args, **options)))
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    with running_sshd(tmp_path_factory.mktemp("ssh")) as started:
+        yield started
 
 
 @pytest.fixture

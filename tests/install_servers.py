@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 import wine
@@ -49,9 +50,20 @@ def install_vllm(package):
     (alias / "METADATA").write_text(f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n")
 
 
+def unpack_the_newest_vllm(package):
+    """Only its source, against which the plug-in's hooks are checked."""
+    prefix = PREFIXES / package
+    download = ["download", "--quiet", "--no-deps", "--only-binary", ":all:", "--dest", prefix]
+    subprocess.run([sys.executable, "-m", "pip", *download, "vllm"], check=True)
+    (wheel,) = prefix.glob("*.whl")
+    with zipfile.ZipFile(wheel) as files:
+        files.extractall(prefix, [name for name in files.namelist() if name.endswith(".py")])
+    wheel.unlink()
+
+
 def main():
     installers = dict.fromkeys(("llama.cpp", "ollama"), install_from_conda_forge)
-    installers["vllm"] = install_vllm
+    installers |= {"vllm": install_vllm, "vllm-source": unpack_the_newest_vllm}
     if wine.is_available():
         installers[wine.PREFIX.name] = wine.install
     for package, install in installers.items():

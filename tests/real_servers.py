@@ -94,17 +94,25 @@ def ollama(gguf, folder, **models):
         yield url
 
 
-def vllm(*options):
-    """With the default model, on one thread."""
-    port, program = free_port(), installed("vllm")
+def vllm_environment():
+    """Silent, on loopback, and on one thread."""
     snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     silent = dict.fromkeys(("VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_OFFLINE"), "1")
     on_loopback = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     small = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-    env = os.environ | silent | on_loopback | small | {"OMP_NUM_THREADS": "1"}
-    command = [program, "serve", DEFAULT_MODEL, "--host", "127.0.0.1", "--port", port]
-    command += ["--enforce-eager", "--dtype", "bfloat16", "--max-model-len", 2048]
-    return _serving([*command, *options], port, "/version", env)
+    return silent | on_loopback | small | {"OMP_NUM_THREADS": "1"}
+
+
+def vllm_command(port, *options, **variables):
+    """With the default model. Its variables stand before it, as NAME=VALUE."""
+    command = [installed("vllm"), "serve", DEFAULT_MODEL, "--host", "127.0.0.1", "--port", port]
+    command += ["--enforce-eager", "--dtype", "bfloat16", "--max-model-len", 2048, *options]
+    assignments = (f"{name}={value}" for name, value in (vllm_environment() | variables).items())
+    return [*assignments, *map(str, command)]
+
+
+def vllm(*options):
+    return _serving(["env", *vllm_command(port := free_port(), *options)], port, "/version")
 
 
 def transformers_serve(model):

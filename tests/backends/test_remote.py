@@ -1,14 +1,8 @@
 """The engine in another Python, and behind a real sshd on loopback."""
 
-import getpass
-import os
-import shutil
 import signal
-import socket
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import psutil
 import pytest
@@ -20,55 +14,13 @@ from decodescope.errors import DecodescopeError
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from later_build import LaterBuild
+from loopback_ssh import wait_until
 
-SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
 ENDLESS = {
     "grammar": {"format": "regex", "text": "[a-z]{8000}"},
     "max_tokens": 4000,
     "batch_size": 64,
 }
-
-
-@pytest.fixture(scope="module")
-def host(tmp_path_factory):
-    """What to type after `ssh`. It reads none of the user's own keys or settings."""
-    if not SSHD:
-        pytest.skip("needs sshd")
-    folder = tmp_path_factory.mktemp("ssh")
-    for key in ("host", "user"):
-        subprocess.run(
-            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
-        )
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    (folder / "sshd").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\n"
-        f"AuthorizedKeysFile {folder}/user.pub\n"
-        "PidFile none\nStrictModes no\nUsePAM no\n"
-        "PasswordAuthentication no\nKbdInteractiveAuthentication no\n"
-    )
-    (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
-    (folder / "ssh").write_text(
-        f"HostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {folder}/user\n"
-        "IdentitiesOnly yes\nIdentityAgent none\n"
-        f"UserKnownHostsFile {folder}/known\nBatchMode yes\n"
-    )
-    if os.geteuid() == 0:
-        # sshd needs it when it runs as root.
-        Path("/run/sshd").mkdir(exist_ok=True)
-    with subprocess.Popen([SSHD, "-D", "-E", folder / "log", "-f", folder / "sshd"]) as server:
-        wait_until(
-            lambda: (folder / "log").exists() and "listening" in (folder / "log").read_text()
-        )
-        yield f"-F {folder}/ssh gpu", psutil.Process(server.pid)
-        server.terminate()
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def have_ended(processes):

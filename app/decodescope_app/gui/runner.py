@@ -52,6 +52,7 @@ class RunLauncher(QObject):
         workbench, form = self._workbench, self._workbench.form
         if not workbench.is_free():
             return
+        self._start.is_recording = False
         try:
             spec, backend = form.spec(), workbench.backend()
         except StoppedError:
@@ -71,23 +72,25 @@ class RunLauncher(QObject):
         workbench.launch(prepare)
 
     def record(self, choice: RecordingChoice) -> None:
-        # Slow to import, and the first paint does not need it.
-        from decodescope.backends.proxy.proxy import Proxy
-
         def prepare(path: Path) -> Work:
-            if not choice.server:
-                raise DecodescopeError("Enter the URL of the server that your application uses.")
-            proxy = Proxy(choice.server, port=choice.port, keeps_text=choice.keeps_text)
-
             def work(**controls: Any) -> Session:
-                with proxy:
-                    return proxy.record(path, **controls)
+                with backend:
+                    return backend.record(path, **controls)
 
             self._contents = None
             self._put_the_last_run_away()
-            self._start.enter("loading", proxy.address.url)
+            self._start.enter("loading")
             return work
 
+        if not self._workbench.is_free():
+            return
+        self._start.is_recording = True
+        try:
+            backend = choice()
+        except DecodescopeError as error:
+            self._put_the_last_run_away()
+            self._start.enter("failed", str(error))
+            return
         self._workbench.launch(prepare)
 
     def _put_the_last_run_away(self) -> None:

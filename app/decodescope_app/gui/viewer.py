@@ -155,7 +155,14 @@ class Viewer(QObject):
 
     def _show_whether_it_waits(self, session: Session) -> None:
         phase: Phase = "waiting" if session.outcome.status == "running" else "empty"
-        self._workbench.run_start.enter("idle" if len(session.requests) else phase)
+        server, detail = session.info.server, ""
+        if server and session.info.is_inside_a_server:
+            where = f" at {server.url}" if server.url else ""
+            detail = (
+                f"Send requests to vLLM{where}, as you always do. Each shows here as it is served."
+                "\n\nPress Stop to end the recording."
+            )
+        self._workbench.run_start.enter("idle" if len(session.requests) else phase, detail)
 
     def _describe(self, session: Session, path: Path) -> None:
         self._sessions.add(path, session)

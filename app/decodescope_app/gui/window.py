@@ -192,7 +192,9 @@ class Window(QMainWindow):
         toolbar, form, workbench = self.toolbar, self.form, self.workbench
         toolbar.run.triggered.connect(self.run)
         toolbar.record.triggered.connect(self._offer_to_record)
-        self.start.recording.chosen.connect(self.record)
+        for answer in (self.start.recording, self.start.vllm):
+            answer.chosen.connect(self.record)
+        workbench.run_start.start_view_wanted.connect(lambda: self._show_start(True))
         toolbar.stop.triggered.connect(self.live.stop)
         toolbar.new.triggered.connect(lambda: self._show_start(True))
         toolbar.open.triggered.connect(self._ask_to_open)
@@ -238,7 +240,7 @@ class Window(QMainWindow):
         field = self.start.recording.server
         if not field.text() and not self.form.server.is_unconfirmed:
             field.setText(self.form.server.url)
-        field.setFocus()
+        self.start.show_answer(self.start.recording)
 
     def _begin(self, wants_capacity: bool) -> None:
         """With the settings that the user has just chosen in the start view."""

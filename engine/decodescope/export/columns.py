@@ -145,6 +145,19 @@ def _steps(session: Session) -> Columns:
             lambda bits: " ".join(cause for bit, cause in enumerate(marked) if bits >> bit & 1),
         ),
         **{name: _known(values) for name, values in memory.items()},
+        **_schedules(session),
+    }
+
+
+def _schedules(session: Session) -> Columns:
+    """What only a recording inside a server has."""
+    if not len(rows := session.tables["schedules"]):
+        return {}
+    prefills, count = session.tables["prefills"], len(session.steps)
+    return {
+        **{name: rows[name] for name in ("engine", "waiting", "kv_usage")},
+        "prefill_tokens": np.bincount(prefills["step"], prefills["tokens"], count).astype(int),
+        "resumed": np.bincount(session.tables["preemptions"]["step"], minlength=count),
     }
 
 

@@ -35,7 +35,7 @@ def describe_server(session: Session) -> dict[str, str]:
 
 def server_notes(session: Session) -> list[str]:
     server, served = session.info.server, summarise_server(session)
-    if not server or not served:
+    if not server or not served or session.info.is_inside_a_server:
         return []
     remarks = [*_start_up_notes(server), *_chunk_notes(session)]
     if whole := int((is_whole(session) & ended_well(session)).sum()):

@@ -69,7 +69,7 @@ def test_the_example_runs_with_one_click(greeted, monkeypatch):
 def test_without_torch_it_suggests_a_server(greeted, monkeypatch):
     monkeypatch.setattr(start_view, "find_spec", lambda name: None)
     start = greeted().start
-    assert start.suggested is start.go_on["server"]
+    assert start.suggested is start.recording.record
     assert any("torch is not installed" in each.text() for each in start.findChildren(QLabel))
 
 

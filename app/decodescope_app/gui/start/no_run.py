@@ -44,12 +44,19 @@ class NoRunView(QFrame):
         self.cancel = QPushButton("Cancel")
         self.back = QPushButton("Back to the last run")
         self._lay_out()
-        self.run.clicked.connect(self._start.run_wanted)
+        self.run.clicked.connect(self._go_on)
         self.cancel.clicked.connect(workbench.live.stop)
         self.back.clicked.connect(lambda: self._start.earlier_wanted.emit(self._start.earlier))
         self._start.changed.connect(self._show)
         workbench.form.picker.changed.connect(self._show)
         self._show()
+
+    def _go_on(self) -> None:
+        start = self._start
+        (start.start_view_wanted if self._goes_back() else start.run_wanted).emit()
+
+    def _goes_back(self) -> bool:
+        return self._start.is_recording and self._start.phase != "idle"
 
     def _show(self) -> None:
         start = self._start
@@ -59,7 +66,7 @@ class NoRunView(QFrame):
             "loading": ("Starting the run", start.detail),
             "failed": ("The run could not start", start.detail),
             "cancelled": ("The run was cancelled", "It had not begun, so nothing was saved."),
-            "waiting": ("Waiting for your application", _WHAT_TO_POINT),
+            "waiting": ("Waiting for the first request", start.detail or _WHAT_TO_POINT),
             "empty": ("Nothing was recorded", "No request with a prompt came."),
         }[start.phase]
         self.title.setText(title)
@@ -73,6 +80,8 @@ class NoRunView(QFrame):
         for widget in (self.step, self._elapsed, self.cancel):
             widget.setVisible(is_loading)
         self.run.setText("Run" if start.phase == "idle" else "Run again")
+        if self._goes_back():
+            self.run.setText("Back")
         self.run.setVisible(start.phase in ("idle", "failed", "cancelled"))
         self.back.setVisible(start.phase in ("failed", "cancelled") and bool(start.earlier))
 

@@ -1,11 +1,17 @@
-"""The first thing that the window asks, what to profile, and the settings that follow."""
+"""The window's first page, which asks for the user's question, and the settings that follow."""
 
-from collections.abc import Callable
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from PySide6.QtCore import QObject, Qt, Signal
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import (
+    QHBoxLayout,
+    QLineEdit,
+    QPushButton,
+    QStackedWidget,
+    QVBoxLayout,
+    QWidget,
+)
 
 from decodescope.spec.groups.model import DEFAULT_MODEL
 from decodescope.spec.resolving import make_spec
@@ -13,7 +19,8 @@ from decodescope_app.gui.form.examples import FIRST_EXAMPLE, read_example
 from decodescope_app.gui.form.installed_models import InstalledModels, usual_settings
 from decodescope_app.gui.form.setup_form import SetupForm
 from decodescope_app.gui.form.target import TARGETS, Target, ask_for_model
-from decodescope_app.gui.start.recording import RecordingCard
+from decodescope_app.gui.start.answer import Answer, answer_button
+from decodescope_app.gui.start.recording import ProxyAnswer, VllmAnswer
 from decodescope_app.gui.widgets.basic import (
     label,
     link_button,
@@ -21,7 +28,8 @@ from decodescope_app.gui.widgets.basic import (
     with_tooltip,
 )
 
-_MAX_WIDTH = 1280
+_MAX_WIDTH = 1100
+_EXAMPLE = "What does decodescope show?"
 _NO_TORCH = (
     "torch is not installed here, so the example, a model and a GGUF need a remote engine. A "
     "server needs nothing more."
@@ -36,6 +44,8 @@ class Choice(NamedTuple):
 
 
 class StartView(QWidget):
+    """Asks for the user's question, and shows beside it how that is answered."""
+
     example_chosen = Signal()
     chosen = Signal(Choice)
 
@@ -44,20 +54,32 @@ class StartView(QWidget):
         self.names = {target: QLineEdit() for target in TARGETS}
         self.names["model"].setText(DEFAULT_MODEL)
         self.names["model"].setCursorPosition(0)
-        self.example = _button("Run the example", self.example_chosen.emit)
+        self.example = answer_button("Run the example", self.example_chosen.emit)
         self.go_on = {
-            "model": _button("Continue", lambda: self._choose("model")),
-            "gguf": _button("Continue", lambda: self._choose("gguf")),
-            "server": _button("Profile it", lambda: self._choose("server")),
+            "model": answer_button("Continue", lambda: self._choose("model")),
+            "gguf": answer_button("Continue", lambda: self._choose("gguf")),
+            "server": answer_button("Profile it", lambda: self._choose("server")),
         }
-        self.capacity = _button("Find its capacity", lambda: self._choose("server", True))
+        self.capacity = answer_button("Find its capacity", lambda: self._choose("server", True))
         self._has_torch = bool(find_spec("torch"))
-        self.suggested = self.example if self._has_torch else self.go_on["server"]
-        self.suggested.setObjectName("primary")
-        self.recording = RecordingCard()
+        self.recording, self.vllm = ProxyAnswer(), VllmAnswer()
+        self.answers = self._answers()
+        self.questions = {text: QPushButton(text) for text in self.answers}
+        self._pages = QStackedWidget()
         self.open = link_button("Open a saved session…")
         self.skip = link_button("Go to Settings and Sessions")
         self._lay_out()
+        self.show_answer(self.answers[_EXAMPLE] if self._has_torch else self.recording)
+
+    @property
+    def suggested(self) -> QPushButton:
+        return cast(Answer, self._pages.currentWidget()).button
+
+    def show_answer(self, answer: Answer) -> None:
+        self._pages.setCurrentWidget(answer)
+        for text, button in self.questions.items():
+            button.setChecked(self.answers[text] is answer)
+        (answer.findChild(QLineEdit) or answer.button).setFocus()
 
     def _choose(self, target: Target, wants_capacity: bool = False) -> None:
         self.chosen.emit(Choice(target, self.names[target].text().strip(), wants_capacity))
@@ -66,69 +88,77 @@ class StartView(QWidget):
         if name := ask_for_model(self, target):
             self.names[target].setText(name)
 
-    def _field(self, target: Target) -> list[QWidget]:
+    def _field(self, target: Target) -> dict[str, QWidget]:
         wording, field = TARGETS[target], self.names[target]
         with_tooltip(field, wording.explanation).setPlaceholderText(f"such as {wording.example}")
         field.setAccessibleName(wording.field)
         field.returnPressed.connect(lambda: self._choose(target))
-        title = label(wording.field, "muted")
         if target == "server":
-            return [title, field]
+            return {wording.field: field}
         (browse := link_button("Browse…")).clicked.connect(lambda: self._browse(target))
         if target == "model":
-            return [row_of(title, None, browse), field]
+            return {wording.field: row_of(field, browse)}
         (installed := InstalledModels(self)).chosen.connect(field.setText)
-        return [row_of(title, None, installed.button, browse), field]
+        return {wording.field: row_of(field, installed.button, browse)}
 
-    def _cards(self) -> list[QFrame]:
+    def _answers(self) -> dict[str, Answer]:
         note = "The first run downloads a 269 MB model." if self._has_torch else _NO_TORCH
-        return [
-            _card(
-                "The example",
-                "A small model writes a recipe under a JSON Schema. It is the quickest way to see "
-                "what decodescope shows.",
-                [label(note, "muted", wrap=True)],
-                [self.example],
-            ),
-            _card(
-                "A model",
-                "Runs a transformers model on this computer. See where each token's time goes, "
-                "and what a schema or a sampler does to the output.",
-                self._field("model"),
-                [self.go_on["model"]],
-            ),
-            _card(
-                "A GGUF file",
-                "Runs it in llama.cpp, with llama.cpp's sampler and grammar engine. See how much "
-                "a grammar slows it down, and which rule is to blame.",
-                self._field("gguf"),
-                [self.go_on["gguf"]],
-            ),
-            _card(
-                "A server",
-                "Sends requests to your llama-server, Ollama, vLLM, SGLang or trtllm-serve. "
-                "Measure its latency, or find how much load it can take.",
+        return {
+            "Why is my agent or chat slow?": self.recording,
+            "Why does my vLLM pause, or slow down?": self.vllm,
+            "How fast is my server, and how much can it take?": Answer().lay_out(
+                "Send it requests",
+                "decodescope sends prompts to your llama-server, Ollama, vLLM, SGLang or "
+                "trtllm-serve. It measures their latency, or finds how much load it can take.",
                 self._field("server"),
                 [self.go_on["server"], self.capacity],
             ),
-        ]
+            "Why are my structured outputs bad, or endless?": Answer().lay_out(
+                "Run a model under your schema",
+                "decodescope runs a transformers model on this computer. Next, give it a prompt "
+                "and your JSON Schema or pydantic class. It shows what the schema and the sampler "
+                "did to each token, and offers a fix.",
+                self._field("model"),
+                [self.go_on["model"]],
+            ),
+            "Why does my grammar slow a GGUF down?": Answer().lay_out(
+                "Run it in llama.cpp",
+                "decodescope runs the file with llama.cpp's own sampler and grammar engine. Next, "
+                "give it a prompt and your GBNF. It shows what the grammar costs, and which rule "
+                "is to blame.",
+                self._field("gguf"),
+                [self.go_on["gguf"]],
+            ),
+            _EXAMPLE: Answer().lay_out(
+                "The example",
+                f"A small model writes a recipe under a JSON Schema. {note}",
+                {},
+                [self.example],
+            ),
+        }
 
     def _lay_out(self) -> None:
-        cards = QHBoxLayout()
-        cards.setSpacing(12)
-        for card in self._cards():
-            cards.addWidget(card, 1)
+        questions = QVBoxLayout()
+        questions.setSpacing(6)
+        for text, button in self.questions.items():
+            button.setObjectName("asked")
+            button.setCheckable(True)
+            button.clicked.connect(lambda _=False, own=text: self.show_answer(self.answers[own]))
+            questions.addWidget(button)
+            self._pages.addWidget(self.answers[text])
+        both = QHBoxLayout()
+        both.setSpacing(12)
+        both.addLayout(questions)
+        both.addWidget(self._pages, 1)
         drop = label("You can also drop a session, a model, a grammar or prompts here.", "muted")
         page = QWidget(maximumWidth=_MAX_WIDTH)
         column = QVBoxLayout(page)
         column.setSpacing(6)
         column.addStretch(2)
         column.addWidget(label("decodescope, a profiler for LLM decoding", "tagline"))
-        column.addWidget(label("What do you want to profile?", "question"))
+        column.addWidget(label("What do you want to know?", "question"))
         column.addSpacing(14)
-        column.addLayout(cards)
-        column.addSpacing(6)
-        column.addWidget(self.recording)
+        column.addLayout(both)
         column.addSpacing(8)
         column.addWidget(row_of(self.open, self.skip, None, drop))
         column.addStretch(3)
@@ -136,30 +166,6 @@ class StartView(QWidget):
         row.addStretch()
         row.addWidget(page, 1)
         row.addStretch()
-
-
-def _button(text: str, react: Callable[[], None]) -> QPushButton:
-    button = QPushButton(text, autoDefault=True)
-    button.setObjectName("secondary")
-    button.clicked.connect(lambda: react())
-    return button
-
-
-def _card(title: str, purpose: str, fields: list[QWidget], buttons: list[QPushButton]) -> QFrame:
-    card = QFrame()
-    card.setMinimumHeight(230)
-    card.setObjectName("stage")
-    column = QVBoxLayout(card)
-    column.setContentsMargins(16, 14, 16, 16)
-    column.setSpacing(3)
-    column.addWidget(label(title, "figure"))
-    column.addSpacing(4)
-    column.addWidget(label(purpose, wrap=True), 1, Qt.AlignmentFlag.AlignTop)
-    for widget in fields:
-        column.addWidget(widget)
-    column.addSpacing(8)
-    column.addWidget(row_of(*buttons, None))
-    return card
 
 
 class Chooser(QObject):

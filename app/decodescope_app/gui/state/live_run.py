@@ -147,7 +147,8 @@ def _leaves_no_core(session: Session) -> bool:
     info = session.info
     if info.server:
         # It does not tell how many it uses.
-        return urlsplit(info.server.url).hostname in _THIS_MACHINE
+        is_on_a_gpu = info.is_inside_a_server and info.model.device != "cpu"
+        return urlsplit(info.server.url).hostname in _THIS_MACHINE and not is_on_a_gpu
     if not (hardware := info.hardware):
         return False
     return (hardware.cpu_threads if info.model.device == "cpu" else 1) >= hardware.cpu_cores

@@ -15,6 +15,7 @@ Phase = Literal["idle", "loading", "failed", "cancelled", "waiting", "empty"]
 class RunStart(QObject):
     changed = Signal()
     run_wanted = Signal()
+    start_view_wanted = Signal()
     earlier_wanted = Signal(Path)
 
     def __init__(self, parent: QObject) -> None:
@@ -25,6 +26,8 @@ class RunStart(QObject):
         self.progress = Progress(text="Starting")
         # The session that was open when Run was pressed.
         self.earlier: Path | None = None
+        # Whether it was begun from the start view's Record, and not from Settings.
+        self.is_recording = False
         self._since = time.monotonic()
 
     @property

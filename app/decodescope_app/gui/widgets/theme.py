@@ -145,6 +145,12 @@ def frame_style(theme: Theme) -> str:
     }}
     #secondary {{ background: {theme.surface}; color: {theme.accent}; }}
     #secondary:hover, #secondary:focus {{ background: {theme.window}; }}
+    #asked {{
+        background: {theme.surface}; border: 1px solid {theme.border}; border-radius: 5px;
+        padding: 13px 16px; font-size: 14px; text-align: left;
+    }}
+    #asked:hover, #asked:focus {{ border-color: {theme.accent}; }}
+    #asked:checked {{ border-color: {theme.accent}; color: {theme.accent}; }}
     #segment {{ background: {theme.surface}; border: 1px solid {theme.border}; padding: 4px; }}
     #segment:checked {{ border-color: {theme.accent}; color: {theme.accent}; font-weight: 600; }}
     QProgressBar {{ background: {theme.border}; border: 0; border-radius: 3px; }}

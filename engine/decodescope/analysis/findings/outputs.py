@@ -300,7 +300,9 @@ def _overridden(session: Session) -> Iterator[Finding]:
     if not len(tokens):
         return
     tokens = tokens[np.argsort(-probes["best_logprob"][tokens], kind="stable")]
-    is_held = session.tokens["check"][: len(probes)] != GrammarCheck.FREE
+    constrained = [request for own in session.grammars.values() for request in own]
+    is_held = np.isin(session.tokens["request"], constrained)
+    is_held = (is_held & (session.tokens["check"] != GrammarCheck.FREE))[: len(probes)]
     worst, probed = probes[tokens[0]], np.count_nonzero(~np.isnan(probes["logprob"]) & is_held)
     sure = format_percent(math.exp(worst["best_logprob"]))
     wanted, got = (

@@ -26,6 +26,11 @@ def stage_names(session: Session) -> list[str]:
     return [*timed, "unaccounted"]
 
 
+def has_mask_times(session: Session) -> bool:
+    """For each token."""
+    return session.info.observed.stage_times and not np.isnan(session.tokens["mask_ms"]).any()
+
+
 class Steps:
     """Some of a session's steps. A column is gathered when it is first wanted, and then kept."""
 
@@ -150,5 +155,9 @@ def share(steps: Steps, stage: str) -> float | None:
 def grammar_cost(session: Session) -> dict[str, Spread]:
     """The time that it took in a decode step, and the part that the forward pass did not hide."""
     steps = decode_steps(session)
+    if session.info.is_inside_a_server:
+        # Many of its steps have no request with a grammar.
+        is_masked = (session.steps["prefill"] == 0) & (session.steps["grammar_mask_wall_ms"] > 0)
+        steps = Steps(session.steps, is_masked)
     unhidden = stage_times(steps, "grammar")
     return {"took": spread(unhidden + steps["grammar_hidden_ms"]), "unhidden": spread(unhidden)}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from decodescope.analysis.timing.stages import has_mask_times
 from decodescope.analysis.tokens.places import token_places
 from decodescope.session.records import GrammarCheck, Table
 from decodescope.session.session import Session, cached
@@ -161,7 +162,7 @@ def by_place(
     groups, first = _Groups(numbers), tokens.indices(len(session.tokens))[0]
     effect, times = distortion(session, tokens), session.tokens["mask_ms"][tokens]
     mask_ms, whole_ms = groups.sums(times), np.nansum(times)
-    is_timed, bits = session.info.observed.stage_times, groups.sums(effect.bits)
+    is_timed, bits = has_mask_times(session), groups.sums(effect.bits)
     is_known, is_missing = ~np.isnan(bits), np.isnan(effect.least_bits)
     is_exact = session.info.observed.whole_distributions
     is_bounded = is_known if is_exact else is_known | (groups.sums(~is_missing) > 0)

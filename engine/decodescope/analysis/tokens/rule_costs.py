@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from decodescope.analysis.timing.stages import has_mask_times
 from decodescope.analysis.tokens.distortion import distortion
 from decodescope.analysis.tokens.places import held_pieces
 from decodescope.grammar.gbnf.active_rules import RuleReader, rule_reader, shared_out
@@ -88,7 +89,7 @@ def _rule_costs(session: Session, reader: RuleReader, tokens: slice) -> list[Rul
     # Unknown tokens only lower a bound, but would make an exact sum wrong.
     is_known = ~np.isnan(bits)
     has_bits = is_known.all() if session.info.observed.whole_distributions else is_known.any()
-    is_timed = session.info.observed.stage_times
+    is_timed = has_mask_times(session)
     times, bits = np.nan_to_num(times.astype(float)), np.nan_to_num(bits)
     mask_ms, own_bits = (shared_out(active, costs.tolist()) for costs in (times, bits))
     costs, totals = (times, mask_ms) if is_timed else (bits, own_bits)

@@ -166,7 +166,8 @@ class Assembler:
         if speculates and request.output_ids:
             self._add("rounds", drafted=drafted, accepted=accepted, **place)
         last = Origin.CORRECTED if accepted < drafted else Origin.PLAIN
-        mask_ms = step.masks_ms.get(name, math.nan) / len(ids)
+        unseen = math.nan if request.arrived.grammar_engine else 0
+        mask_ms = step.masks_ms.get(name, unseen) / len(ids)
         self._new["tokens"] += [
             place
             | {"id": token, "time_ms": self._last_ms, "mask_ms": mask_ms, "check": 0}

@@ -14,7 +14,7 @@ from decodescope.backends.inside.assembler import Assembler
 from decodescope.backends.inside.bundle import plug_in_environment, plug_in_files
 from decodescope.backends.inside.logs import Logs
 from decodescope.backends.launch.keeper import HOME
-from decodescope.backends.launch.process import ServerProcess
+from decodescope.backends.launch.process import Report, ServerProcess
 from decodescope.errors import DecodescopeError, StoppedError
 from decodescope.formatting import counted
 from decodescope.session.info import (
@@ -125,8 +125,8 @@ class InsideVllm(Backend):
         )
         logs, started = Logs(), datetime.now(UTC)
         turns = self._read(process, logs, stop)
-        for has_caught_up in turns:
-            if logs.engines and (has_caught_up or logs.worker):
+        for _ in turns:
+            if logs.engines:
                 break
             yield self._describe_the_wait(process, logs)
         if not logs.engines:
@@ -151,21 +151,24 @@ class InsideVllm(Backend):
         else:
             yield Outcome(status="finished", message=losses)
 
-    def _read(self, process: ServerProcess, logs: Logs, stop: Event) -> Iterator[bool]:
-        """Yields after each report whether the logs have been read as far as they go."""
+    def _read(self, process: ServerProcess, logs: Logs, stop: Event) -> Iterator[None]:
+        """Yields whenever each log has had its turn."""
         deadline = None
         while deadline is None or time.monotonic() < deadline:
             if deadline is None and (stop.is_set() or process.status is not None):
                 deadline = time.monotonic() + _DRAIN_SECONDS
                 process.drain()
-            report = process.report(_POLL_SECONDS)
-            if report and report.kind == "log":
+            report = process.report(_POLL_SECONDS) or Report("silence")
+            if report.kind == "log":
                 logs.read(report.name, report.data)
-            elif report and (report.kind == "drained" or not self._follows):
+                # A backlog is read to its end, however long that takes.
+                deadline = deadline and time.monotonic() + _DRAIN_SECONDS
+                continue
+            if report.kind == "drained" or (report.kind == "caught_up" and not self._follows):
                 break
-            elif report:
+            if report.kind == "caught_up":
                 logs.catch_up()
-            yield bool(report and report.kind != "log")
+            yield
         logs.catch_up(for_good=True)
 
     def _read_output(self, line: str) -> None:
@@ -217,7 +220,7 @@ class InsideVllm(Backend):
         detail = "full" if assembler.probes else "timing"
         return RunInfo(
             started=started,
-            spec=spec.model_copy(update={"model": engine.model, "detail": detail}),
+            spec=spec.model_copy(update={"model": _name_of(engine.model), "detail": detail}),
             model=LoadedModelInfo(
                 revision=None,
                 architecture=engine.architecture,
@@ -250,7 +253,13 @@ class InsideVllm(Backend):
         )
 
 
-def _marking_the_last(turns: Iterator[bool]) -> Iterator[bool]:
+def _name_of(model: str) -> str:
+    """Offline, vLLM's engine knows a model of the hub only by its folder in the cache."""
+    cached = re.search(r"models--([^/]+)/snapshots/\w+$", model)
+    return cached[1].replace("--", "/") if cached else model
+
+
+def _marking_the_last(turns: Iterator[None]) -> Iterator[bool]:
     for _ in turns:
         yield False
     yield True

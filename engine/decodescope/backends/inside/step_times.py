@@ -27,7 +27,7 @@ class StepClock:
             "grammar_advance": step.advance_ms,
             "schedule": step.schedule_ms,
         }
-        times = {f"{stage}_wall_ms": took for stage, took in on_the_host.items()}
+        times = {f"{stage}_wall_ms": took for stage, took in on_the_host.items() if took}
         total_ms = max(0, step.time_ms - start_ms)
         if seen:
             added = {stage: seen.stages_ms.get(stage, 0) for stage in self._stages}

@@ -170,6 +170,7 @@ class Keeper:
                     self._positions[path] = file.tell() if data else sizes[path]
                 kind = "log" if path.suffix == LOG_SUFFIX else "output"
                 say(kind, path.name, base64.b64encode(data).decode())
+            say("turn")
 
     def _end_the_server(self) -> None:
         if not self._server:

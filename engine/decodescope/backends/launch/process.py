@@ -36,7 +36,7 @@ class Ports(NamedTuple):
 
 
 class Report(NamedTuple):
-    """More of one of the plug-in's logs, or word that all so far has been sent."""
+    """More of one of the plug-in's logs, or word that each has had its turn, or all is sent."""
 
     kind: str
     name: str = ""

@@ -190,7 +190,8 @@ def wrap(owner: Any, name: str, around: Around, log: Log) -> None:
             return original(*arguments, **keywords)
         result = original(*arguments, **keywords)
         try:
-            after(noted, result)
+            if log.is_on:
+                after(noted, result)
         except Exception as error:
             log.fail(error)
         return result
