@@ -20,6 +20,8 @@ def main(model, rounds):
     llm = LLM(
         model, dtype="bfloat16", max_model_len=512, enforce_eager=True, profiler_config=profiler
     )
+    # vLLM hides what it made at its start from the collector.
+    gc.unfreeze()
     logs, (watch,) = (
         [one for one in gc.get_objects() if type(one).__name__ == name and is_ours(one)]
         for name in ("Log", "RunnerWatch")

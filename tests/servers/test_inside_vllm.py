@@ -122,7 +122,7 @@ def test_rounds_and_preemptions_are_those_that_vllm_counts(tmp_path):
     small = ("--max-model-len", 512, "--num-gpu-blocks-override", 6, "--no-enable-prefix-caching")
     prompt = "one two three four five. " * 20
     with recorded(tmp_path, "--speculative-config", json.dumps(drafter), *small) as seen:
-        reply = complete(seen.url, prompt + "Tell me", 40, logprobs=1, temperature=2, seed=1)
+        reply = complete(seen.url, "I like tea. I like rain. I like", 60, logprobs=1)
         with ThreadPoolExecutor() as pool:
             for _ in range(3):
                 pool.submit(complete, seen.url, prompt, 250, ignore_eos=True)
