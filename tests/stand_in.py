@@ -55,7 +55,7 @@ _ENVELOPE = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1
 
 
 class StandIn:
-    def __init__(self, answer, owner="someone", models=("m",), routes=None, slots=None):
+    def __init__(self, answer, owner="someone", models=("m",), routes=None, slots=None, port=0):
         """`answer` takes a POST's body. `routes` are GET's answers by path, or what gives them."""
         listing = {"data": [{"id": name, "owned_by": owner} for name in models]}
         self._answer, self._routes = answer, {"/v1/models": listing} | (routes or {})
@@ -64,7 +64,7 @@ class StandIn:
         # For each answer: the seconds from its request to its first wait's end, and to its last's.
         self.waited = []
         self._loop = asyncio.new_event_loop()
-        start = asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=4096)
+        start = asyncio.start_server(self._serve, "127.0.0.1", port, backlog=4096)
         self._server = self._loop.run_until_complete(start)
         self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)

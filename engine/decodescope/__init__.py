@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
+    "BestConfiguration",
     "DecodescopeError",
     "Engine",
     "ExperimentResult",
@@ -12,6 +13,7 @@ __all__ = [
     "RunSpec",
     "Server",
     "Session",
+    "best_configuration",
     "compare",
     "fix",
     "load",
@@ -21,12 +23,15 @@ __all__ = [
     "report",
     "run",
     "sweep",
+    "sweep_launch",
     "sweep_load",
     "table",
+    "try_cure",
 ]
 
 if TYPE_CHECKING:
     from decodescope.api import (
+        BestConfiguration,
         DecodescopeError,
         Engine,
         ExperimentResult,
@@ -34,6 +39,7 @@ if TYPE_CHECKING:
         RunSpec,
         Server,
         Session,
+        best_configuration,
         compare,
         fix,
         load,
@@ -43,8 +49,10 @@ if TYPE_CHECKING:
         report,
         run,
         sweep,
+        sweep_launch,
         sweep_load,
         table,
+        try_cure,
     )
 else:
 

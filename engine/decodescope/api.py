@@ -12,6 +12,8 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import NDArray
 
 from decodescope.backends.inside.inside import GOES_ON, InsideVllm
+from decodescope.backends.launch.command import configurations, split_command
+from decodescope.backends.launch.launcher import Launcher
 from decodescope.backends.local.engine import Engine
 from decodescope.backends.proxy.addresses import LOOPBACK
 from decodescope.backends.proxy.proxy import Proxy
@@ -27,20 +29,24 @@ from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import flattened
 from decodescope.spec.trust import Trust
-from decodescope.studies.experiment import plans
+from decodescope.studies.best_configuration.result import BestConfiguration
+from decodescope.studies.best_configuration.search import find_best
+from decodescope.studies.experiment import cures, plans
 from decodescope.studies.experiment.fixing import fix_grammar
 from decodescope.studies.experiment.ratios import compare_sessions
 from decodescope.studies.experiment.result import ExperimentResult
-from decodescope.studies.experiment.trials import run_experiment
+from decodescope.studies.experiment.trials import run_experiment, run_launched
 from decodescope.studies.load_sweep.result import LoadResult
 from decodescope.studies.load_sweep.spec import (
     SET_BY_THE_SWEEP,
+    LoadSpec,
     for_made_up_prompts,
     make_load_spec,
     names_prompts,
 )
 
 __all__ = [
+    "BestConfiguration",
     "DecodescopeError",
     "Engine",
     "ExperimentResult",
@@ -48,6 +54,7 @@ __all__ = [
     "RunSpec",
     "Server",
     "Session",
+    "best_configuration",
     "compare",
     "fix",
     "load",
@@ -57,11 +64,14 @@ __all__ = [
     "report",
     "run",
     "sweep",
+    "sweep_launch",
     "sweep_load",
     "table",
+    "try_cure",
 ]
 
 StrPath: TypeAlias = str | os.PathLike[str]
+Result: TypeAlias = Session | ExperimentResult | LoadResult | BestConfiguration | StrPath
 
 
 def run(
@@ -96,13 +106,9 @@ def sweep_load(
     overwrite: bool = False,
 ) -> LoadResult:
     """Find how much load a server or a model can take, as `decodescope load` does."""
-    settings, target = _given(spec), None if path is None else Path(path)
-    idle = [key for key in SET_BY_THE_SWEEP if key in flattened(settings)]
-    if idle and not isinstance(spec, Session):
-        raise DecodescopeError(f"The sweep sets {idle[0]} itself. Leave it out.")
     given = {"rates": rates, "concurrencies": concurrencies, "input_tokens": input_tokens}
-    asked = make_load_spec(given | {"time_limit": time_limit}, names_prompts(settings))
-    whole = make_spec(settings, for_made_up_prompts(settings) if asked.input_tokens else {})
+    whole, asked = _for_a_load(spec, given | {"time_limit": time_limit})
+    target = None if path is None else Path(path)
     with Engine() as own:
         result = sweep_and_save(engine or own, whole, asked, target, overwrite)
     assert result
@@ -110,6 +116,17 @@ def sweep_load(
         saved = f" What was measured is in {target}." if target else ""
         raise DecodescopeError(result.failure + saved)
     return result
+
+
+def _for_a_load(
+    spec: RunSpec | Mapping[str, Any] | Session, given: dict[str, Any]
+) -> tuple[RunSpec, LoadSpec]:
+    settings = _given(spec)
+    idle = [key for key in SET_BY_THE_SWEEP if key in flattened(settings)]
+    if idle and not isinstance(spec, Session):
+        raise DecodescopeError(f"The sweep sets {idle[0]} itself. Leave it out.")
+    asked = make_load_spec(given, names_prompts(settings))
+    return make_spec(settings, for_made_up_prompts(settings) if asked.input_tokens else {}), asked
 
 
 @contextmanager
@@ -192,7 +209,7 @@ def _recording(
             raise DecodescopeError(f"{outcome.message} What was recorded is in {path}.")
 
 
-def markdown(session: Session | ExperimentResult | LoadResult | StrPath) -> str:
+def markdown(session: Result) -> str:
     """The report of a session or of any result, fit to paste into a pull request."""
     result = _opened(session)
     return kind_of(result).markdown(result)
@@ -203,15 +220,13 @@ def load(path: StrPath) -> Session:
     return read_session(Path(path))
 
 
-def report(session: Session | ExperimentResult | LoadResult | StrPath) -> dict[str, Any]:
+def report(session: Result) -> dict[str, Any]:
     """What `decodescope report --json` prints of a session, a comparison or any saved file."""
     result = _opened(session)
     return kind_of(result).as_json(result)
 
 
-def table(
-    session: Session | ExperimentResult | LoadResult | StrPath, name: str
-) -> dict[str, NDArray[Any]]:
+def table(session: Result, name: str) -> dict[str, NDArray[Any]]:
     """One array for each column of a CSV table, as `pandas.DataFrame` takes them.
 
     A session has tokens, steps, requests, places and rounds. An absent number is NaN.
@@ -256,6 +271,74 @@ def sweep(
     base, changes = _session(session), {name: dict(own) for name, own in variants.items()}
     _check_place([base], engine)
     return _run_plan(plans.vary(base, changes, free, answers=answers), repeats, engine)
+
+
+def sweep_launch(
+    session: Session | StrPath,
+    command: str,
+    vary: Mapping[str, Sequence[object]],
+    *,
+    repeats: int | None = None,
+    ssh: str | None = None,
+    api_key: str | None = None,
+) -> ExperimentResult:
+    """Send a session's traffic to each configuration of a server, as `sweep --launch` does."""
+    plan = cures.launch_each(_session(session), split_command(command), _as_options(vary))
+    result = run_launched(Launcher(ssh, api_key), plan, repeats)
+    assert result
+    return result
+
+
+def try_cure(
+    session: Session | StrPath,
+    kind: str,
+    *,
+    command: str | None = None,
+    engine: Engine | Server | None = None,
+    repeats: int | None = None,
+    ssh: str | None = None,
+    api_key: str | None = None,
+) -> ExperimentResult:
+    """Try the cure of a session's finding, as `sweep --try` does. A flag needs the `command`."""
+    finding = cures.finding_named(base := _session(session), kind)
+    if command is None:
+        plan = (
+            plans.try_finding(base, finding) if finding.variants else cures.try_cure(base, finding)
+        )
+        _check_place([base], engine)
+        return _run_plan(plan, repeats, engine)
+    if engine or finding.variants:
+        raise DecodescopeError(
+            "A command has no effect with an engine, or on a cure that is a setting."
+        )
+    plan = cures.try_cure(base, finding, split_command(command))
+    result = run_launched(Launcher(ssh, api_key), plan, repeats)
+    assert result
+    return result
+
+
+def best_configuration(
+    spec: RunSpec | Mapping[str, Any] | Session,
+    command: str,
+    vary: Mapping[str, Sequence[object]],
+    *,
+    input_tokens: int | None = None,
+    time_limit: float | None = None,
+    ssh: str | None = None,
+    api_key: str | None = None,
+) -> BestConfiguration:
+    """Find the configuration that carries the most load, as `load --launch --vary` does."""
+    whole, asked = _for_a_load(spec, {"input_tokens": input_tokens, "time_limit": time_limit})
+    sides = configurations(split_command(command), _as_options(vary))
+    result = find_best(Launcher(ssh, api_key), whole, asked, sides, time_limit)
+    assert result
+    return result
+
+
+def _as_options(vary: Mapping[str, Sequence[object]]) -> list[str]:
+    if any(isinstance(own, str) or "," in "".join(map(str, own)) for own in vary.values()):
+        raise DecodescopeError("Give each name a list of values, none of which holds a comma.")
+    return [f"{name}={','.join(map(str, values))}" for name, values in vary.items()]
 
 
 def fix(session: Session | StrPath, *, engine: Engine | Server | None = None) -> ExperimentResult:

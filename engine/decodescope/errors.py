@@ -1,5 +1,8 @@
 """Failures that are the user's to mend."""
 
+# In a message, the lines that a server last wrote follow this.
+LAST_OUTPUT = " Its last output was:\n"
+
 
 class DecodescopeError(Exception):
     """Its message names the cause and what to do, and is shown as it is."""
@@ -36,6 +39,13 @@ class SamplerError(DecodescopeError):
 
 class LinkLostError(DecodescopeError):
     """The link to an engine on another host dropped."""
+
+
+class ServerEndedError(DecodescopeError):
+    """A server that we started has ended, or never came up."""
+
+    def __init__(self, problem: str, output: str) -> None:
+        super().__init__(f"{problem}{LAST_OUTPUT}{output}" if output else problem)
 
 
 class StoppedError(Exception):

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 _Run = TypeVar("_Run", str, bytes, list[int], list[bytes], tuple[int, ...])
 ABSENT = "–"
+CODE_SPAN = re.compile(r"(?<![\w`])`(.+?)`(?![\w`])")
 
 # C0 and C1 controls, line separators, and the marks that reverse the text around them.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -66,6 +67,11 @@ def format_duration(milliseconds: float | None) -> str:
         return f"{format_number(milliseconds)} ms"
     # Anything finer is only what rounding left of a subtraction.
     return f"{format_number(round(milliseconds * 1000, 6))} µs"
+
+
+def format_speed(slowdown: float) -> str:
+    """A ratio of two times. Every view words it so, with a factor that is never under 1."""
+    return f"{format_number(max(slowdown, 1 / slowdown))}× as {'slow' if slowdown > 1 else 'fast'}"
 
 
 def format_percent(share: float | None) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 import decodescope
 from benchmarks.common import SCRATCH, Row, ratio
+from decodescope.api import _recording
 from decodescope.backends.inside.bundle import plug_in_environment, write_plug_in
 from decodescope.backends.inside.inside import InsideVllm
 from decodescope.spec.groups.model import DEFAULT_MODEL
@@ -32,7 +33,7 @@ def _seconds_to_open():
     """From the stop to a session that has been read. Ending vLLM comes after that."""
     inside = InsideVllm(vllm_command(free_port()), detail="full")
     with inside:
-        with decodescope.api._recording(inside, path := SCRATCH / "inside.h5", overwrite=True):
+        with _recording(inside, path := SCRATCH / "inside.h5", overwrite=True):
             while not inside.is_ready:
                 time.sleep(0.1)
             body = {"prompt": ["Once"] * 32, "max_tokens": 80, "ignore_eos": True}

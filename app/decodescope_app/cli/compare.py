@@ -9,7 +9,7 @@ from typer import Argument, Option
 from decodescope.backends.backend import Backend
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import counted
-from decodescope.results.kinds import read_result, write_result
+from decodescope.results.kinds import read_result, side_names, write_result
 from decodescope.results.load_sweep import overlaid
 from decodescope.session.session import Session
 from decodescope.spec.trust import Trust
@@ -48,13 +48,13 @@ def compare(
 ) -> None:
     """Compare two sessions, or overlay two load sweeps.
 
-    It gives the ratio B ÷ A of TTFT, TPOT, throughput and the time of each stage.
+    It sets B against A in TTFT, TPOT, the longest pause, throughput and the time of each stage.
     """
     # scipy is slow to import, and the other commands do not need it.
     from decodescope.studies.experiment.ratios import compare_sessions
 
     options.check_output(output, overwrite)
-    names = f"A ({first.name})", f"B ({second.name})"
+    names = side_names(first, second)
     results = [read_result(path) for path in (first, second)]
     if all(isinstance(result, LoadResult) for result in results):
         if again or repeats or server or threshold is not None:

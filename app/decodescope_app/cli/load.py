@@ -1,16 +1,24 @@
 """decodescope load"""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import Annotated
 
 from typer import Exit, Option
 
+from decodescope.backends.launch.command import configurations, split_command
+from decodescope.backends.launch.launcher import LaunchedServer
 from decodescope.errors import DecodescopeError
+from decodescope.results.kinds import write_result
 from decodescope.results.load_sweep import sweep_and_save
 from decodescope.session.info import Progress
 from decodescope.spec.declaration import Changes
 from decodescope.spec.resolving import changed
 from decodescope.spec.settings import SETTINGS
+from decodescope.studies.best_configuration.result import BestConfiguration
+from decodescope.studies.best_configuration.search import find_best
 from decodescope.studies.load_sweep.result import points_folder
 from decodescope.studies.load_sweep.spec import (
     INPUT_TOKENS,
@@ -22,7 +30,7 @@ from decodescope.studies.load_sweep.spec import (
 )
 from decodescope_app.cli.run import spec_from
 from decodescope_app.cli.shared import options
-from decodescope_app.cli.shared.backends import choose_backend
+from decodescope_app.cli.shared.backends import choose_backend, choose_launcher
 from decodescope_app.cli.shared.progress import RunProgress, stop_on_signals, stopped
 from decodescope_app.cli.shared.setting_options import with_settings
 from decodescope_app.cli.shared.terminal import AsJson, print_result, say
@@ -31,6 +39,13 @@ from decodescope_app.cli.shared.terminal import AsJson, print_result, say
 @with_settings(key for key in SETTINGS if key not in SET_BY_THE_SWEEP)
 def load(
     server: options.ServerUrl = None,
+    launch: options.Launch = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            help="A placeholder of --launch and its values, as in slots=1,4. It finds the best."
+        ),
+    ] = None,
     api_key_env: options.ApiKeyEnv = None,
     config: Annotated[
         Path | None,
@@ -61,8 +76,9 @@ def load(
         ),
     ] = None,
     time_limit: Annotated[
-        float, Option(help="The time limit for the whole sweep, in seconds.")
-    ] = 60,
+        float | None,
+        Option(help="The seconds for it all. Default: 60, and with --vary 60 for each finalist."),
+    ] = None,
     output: Annotated[
         Path | None,
         Option(
@@ -78,7 +94,7 @@ def load(
 ) -> None:
     """Find how much load a server or a model can take.
 
-    With --ttft-limit or --tpot-limit, it exits 1 unless some load meets the limits.
+    With a latency limit, it exits 1 unless some load meets the limits.
     """
     given = {"rates": rates, "concurrencies": concurrencies, "input_tokens": input_tokens}
     asked = make_load_spec(
@@ -87,11 +103,26 @@ def load(
     # The sweep decides whether timestamps are replayed.
     speed = changes.pop("speed", None)
     changes |= for_made_up_prompts(changes) if asked.input_tokens else {}
-    spec = spec_from(config, changes, server)
+    spec = spec_from(config, changes, server or launch)
     if speed is not None:
         spec = changed(spec, {"replay": True, "speed": speed})
     stop = stop_on_signals()
-    with choose_backend(server, api_key_env, ssh, python) as backend, RunProgress() as progress:
+    if launch is None:
+        if vary:
+            raise DecodescopeError(
+                "--vary needs the command that starts the server. Give --launch."
+            )
+        backend = choose_backend(server, api_key_env, ssh, python)
+    else:
+        launcher = choose_launcher(server, api_key_env, ssh, python)
+        launcher.keeps_the_model = "model" in changes
+        if len(sides := configurations(split_command(launch), vary or [])) > 1:
+            options.check_output(output, overwrite)
+            search = partial(find_best, launcher, spec, asked, sides, time_limit, stop=stop)
+            _report_the_best(search, output, as_json, stop)
+            return
+        backend = LaunchedServer(launcher, sides[0])
+    with backend, RunProgress() as progress:
         result = sweep_and_save(
             backend,
             spec,
@@ -115,4 +146,27 @@ def load(
         raise stopped("Stopped.")
     if result.limits.given and result.max_rate_within_limits is None:
         say("No rate was shown to meet the limits.")
+        raise Exit(1)
+
+
+def _report_the_best(
+    search: Callable[..., BestConfiguration | None], output: Path | None, as_json: bool, stop: Event
+) -> None:
+    def show(update: Progress | BestConfiguration) -> None:
+        if isinstance(update, Progress):
+            progress.show(update)
+        elif output:
+            # So that a search which is killed keeps what it has found.
+            write_result(update, output, overwrite=True)
+
+    with RunProgress() as progress:
+        if (result := search(on_update=show)) is None:
+            raise stopped("Stopped before the first load had run.")
+        show(result)
+    print_result(result, as_json)
+    if stop.is_set():
+        raise stopped("Stopped.")
+    if all(candidate.failure for candidate in result.candidates):
+        raise DecodescopeError("Every configuration failed.")
+    if not result.winner:
         raise Exit(1)

@@ -163,7 +163,7 @@ def _conclude(session: Session, request_count: int, output: Path, as_json: bool)
     if as_json or 0 < request_count <= _MOST_REPORTED:
         print_result(read_session(output), as_json)
     if session.outcome.status != "finished":
-        raise DecodescopeError(f"{session.outcome.message}\nWhat was recorded is in {output}.")
+        raise DecodescopeError(f"What was recorded is in {output}. {session.outcome.message}")
     say(f"Saved {output}, with {counted(request_count, 'request')}.")
 
 

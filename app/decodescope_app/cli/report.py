@@ -38,7 +38,7 @@ def report(
 ) -> None:
     """Print the findings and figures of a session or result.
 
-    With --ttft-limit, --tpot-limit or --limits, it exits 1 unless the run meets the limits.
+    With a latency limit, it exits 1 unless the run meets the limits.
     """
     if request is not None or curl:
         if request is None or changes:

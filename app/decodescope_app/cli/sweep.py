@@ -5,21 +5,41 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from decodescope.backends.launch.command import split_command
 from decodescope.errors import DecodescopeError
 from decodescope.session.reader import read_session
+from decodescope.spec.declaration import Changes
+from decodescope.spec.resolving import changed
+from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.trust import Trust
-from decodescope.studies.experiment import plans
+from decodescope.studies.experiment import cures, plans
 from decodescope_app.cli.shared import options
-from decodescope_app.cli.shared.backends import check_server_named, choose_backend
-from decodescope_app.cli.shared.experiments import finish_experiment, is_fixed, run_fix, run_plan
+from decodescope_app.cli.shared.backends import check_server_named, choose_backend, choose_launcher
+from decodescope_app.cli.shared.experiments import (
+    finish_experiment,
+    is_fixed,
+    run_fix,
+    run_plan,
+    run_with_launches,
+)
+from decodescope_app.cli.shared.setting_options import with_settings
 from decodescope_app.cli.shared.terminal import AsJson
 
 
+@with_settings(("limits.ttft_ms", "limits.tpot_ms", "limits.itl_ms"))
 def sweep(
     session: Annotated[Path, Argument(metavar="SESSION.h5")],
     vary: Annotated[
         list[str] | None,
-        Option(help="An option of `run` and its values, as in grammar-engine=xgrammar,outlines."),
+        Option(
+            help="An option of `run` and its values, as in grammar-engine=xgrammar,outlines. With "
+            "--launch, a placeholder of the command, as in slots=1,4."
+        ),
+    ] = None,
+    launch: options.Launch = None,
+    cure: Annotated[
+        str | None,
+        Option("--try", metavar="KIND", help="Try the cure of the session's finding of this kind."),
     ] = None,
     draft_lengths: Annotated[
         bool,
@@ -41,6 +61,8 @@ def sweep(
             "--answers", help="Have each variant answer every prompt once, and compare the answers."
         ),
     ] = False,
+    *,
+    changes: Changes,
     server: options.ServerUrl = None,
     api_key_env: options.ApiKeyEnv = None,
     repeats: options.Repeats = None,
@@ -58,24 +80,52 @@ def sweep(
 
     Where possible, every variant decodes the session's own tokens, in interleaved repeats.
     """
-    if bool(vary) + draft_lengths + fix != 1:
-        raise DecodescopeError("Give one of --vary NAME=VALUES, --draft-lengths and --fix.")
+    if bool(vary) + bool(cure) + draft_lengths + fix != 1:
+        raise DecodescopeError("Give one of --vary NAME=VALUES, --try, --draft-lengths and --fix.")
     if fix and (repeats or threshold is not None):
         raise DecodescopeError("--fix compares answers, so leave out --repeats and --threshold.")
     if answers and draft_lengths:
         raise DecodescopeError("--answers has no effect with --draft-lengths. Leave it out.")
     options.check_output(output, overwrite)
-    base, variants = read_session(session), plans.parse_variants(vary or [])
+    base = read_session(session)
+    finding = cures.finding_named(base, cure) if cure else None
+    is_about_a_server = bool(finding and not finding.variants) or launch is not None
+    if is_about_a_server:
+        if fix or draft_lengths or free or answers or (finding and finding.variants):
+            raise DecodescopeError(
+                "A server's flags and prompts are compared on the session's own traffic, with "
+                "--vary or --try alone."
+            )
+        words, limits = (
+            [] if launch is None else split_command(launch),
+            changed(RunSpec(), changes).limits,
+        )
+        if finding:
+            plan = cures.try_cure(base, finding, words, limits)
+        else:
+            plan = cures.launch_each(base, words, vary or [], limits)
+        if words:
+            result = run_with_launches(
+                choose_launcher(server, api_key_env, ssh, python), plan, repeats
+            )
+        else:
+            check_server_named(base, server)
+            result = run_plan([choose_backend(server, api_key_env, ssh, python)], plan, repeats)
+        finish_experiment(result, output, overwrite, threshold, as_json)
+        return
+    if changes:
+        raise DecodescopeError("A latency limit has no effect without --launch. Leave it out.")
+    variants = plans.parse_variants(vary or [])
     check_server_named(base, server)
     if server and not base.info.server:
         raise DecodescopeError(
             "The session did not run on a server. Run it there first, with --config."
         )
     typed = [
-        changes[key]
-        for changes in variants.values()
+        own[key]
+        for own in variants.values()
         for key in ("model", "speculation.draft")
-        if key in changes
+        if key in own
     ]
     models = [base.info.spec.model, *typed, *(draft or ())]
     trust = Trust(sampler or (), models if trust_remote_code else ())
@@ -84,11 +134,12 @@ def sweep(
         result = run_fix(backend, base, trust)
         finish_experiment(result, output, overwrite, None, as_json)
         raise Exit(0 if is_fixed(result) else 1)
-    plan = (
-        plans.vary(base, variants, free, trust, answers)
-        if vary
-        else plans.draft_lengths(base, free, trust)
-    )
+    if finding:
+        plan = plans.try_finding(base, finding, trust)
+    elif vary:
+        plan = plans.vary(base, variants, free, trust, answers)
+    else:
+        plan = plans.draft_lengths(base, free, trust)
     finish_experiment(
         run_plan([backend], plan, repeats),
         output,

@@ -13,6 +13,7 @@ from decodescope.presentation.notes import notes
 from decodescope.results.kinds import kind_of, read_result, write_result
 from decodescope.session.session import Session
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.load_sweep.result import LoadResult
 from decodescope_app.gui.side_bar import SideBar
 from decodescope_app.gui.state.run_start import Phase
 from decodescope_app.gui.workbench import Workbench
@@ -58,10 +59,11 @@ class Viewer(QObject):
     def compare(self, baseline: Path, variant: Path) -> None:
         if not self.open(baseline):
             return
-        if self._workbench.path == baseline:
-            self._dashboard().compare_with(variant)
-        else:
-            self._workbench.banner.show_error(f"{baseline} is not a run, so it cannot be compared.")
+        if not isinstance(self._dashboard().exportable, Session | LoadResult):
+            self._workbench.banner.show_error("Only two runs, or two load sweeps, can be compared.")
+            return
+        first, second = (self._sessions.catalog.name_of(path) for path in (baseline, variant))
+        self._dashboard().compare_with(variant, (first, second))
 
     def show_saved(self, saved: object, path: Path) -> None:
         if not isinstance(saved, Session):

@@ -108,6 +108,9 @@ class Window(QMainWindow):
         self.runner.run()
 
     def record(self, choice: RecordingChoice) -> None:
+        if command := self.start.vllm.command.text():
+            self.workbench.server_command = command
+            self.workbench.server_host = self.start.vllm.ssh.text()
         self._show_start(False)
         self.runner.record(choice)
 
@@ -207,6 +210,7 @@ class Window(QMainWindow):
         self._chooser.run_wanted.connect(self.run)
         # The keys then move about the run, and do not type in the prompt.
         self._chooser.run_wanted.connect(self.setFocus)
+        self.start.flags.clicked.connect(self._show_the_flags)
         self.start.open.clicked.connect(self._ask_to_open)
         self.start.skip.clicked.connect(lambda: self._show_start(False))
         form.failed.connect(self.banner.show_error)
@@ -251,6 +255,11 @@ class Window(QMainWindow):
         self.dashboard.show_tab("Load" if wants_capacity else "Timing")
         (self.form.prompt.text if self.form.model.text() else self.form.model).setFocus()
         self._preloader.start()
+
+    def _show_the_flags(self) -> None:
+        self._show_start(False)
+        self.side_bar.hide()
+        self.dashboard.show_tab("Flags")
 
     def _show_pasted(self, notes: list[str]) -> None:
         self._show_start(False)

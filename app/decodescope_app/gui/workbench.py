@@ -51,6 +51,8 @@ class Workbench(QObject):
         self.compared: dict[str, Session] = {}
         # Where each result is, by the moment that it started.
         self.saved_at: dict[datetime, Path] = {}
+        # What the user last typed to start a server. It may hold a key, so it is not saved.
+        self.server_command = self.server_host = ""
         self._on_result: Callable[[Any], None] | None = None
         self.live.produced.connect(self._deliver)
 

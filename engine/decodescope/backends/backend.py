@@ -49,6 +49,14 @@ class Backend(ABC):
     # have no rows to read, which are in the file.
     keeps_rows = True
 
+    @property
+    def return_seconds(self) -> float:
+        """What its next run would take longer, if another back end ran in between."""
+        return 0
+
+    def check_alive(self) -> None:  # noqa: B027 (most back ends have nothing to check)
+        """Raises if a server that it started has ended."""
+
     @abstractmethod
     def records(self, spec: RunSpec, stop: Event) -> Generator[Record]:
         """Progress, then Begin and rows if the run gets so far, and last its Outcome.

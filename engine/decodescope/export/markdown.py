@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from decodescope.formatting import visible
+from decodescope.formatting import CODE_SPAN, visible
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage, SideBySide, Span
 
 # Marks that act anywhere; those that make a link of bare text; and those that act at the start.
@@ -36,6 +36,8 @@ def as_markdown(title: str, blocks: Iterable[Block]) -> str:
 
 def _passage(passage: Passage) -> list[str]:
     title = [f"**{_escaped(passage.title)}**"] if passage.title else []
+    if passage.is_lead:
+        return [f"**{_escaped(line)}**" for line in passage.lines]
     if not passage.is_verbatim:
         return [*title, *map(_escaped, passage.lines)]
     text = visible("\n".join(passage.lines), keep="\n\t")
@@ -59,7 +61,12 @@ def _row(cells: Sequence[str]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _without_marks(visible(text).strip())
+    """What a sentence has between backticks stays code, in which nothing is a mark."""
+    parts = CODE_SPAN.split(visible(text).strip())
+    is_safe = not any("`" in part for part in parts) and not any("|" in one for one in parts[1::2])
+    if not is_safe:
+        return _without_marks(visible(text).strip())
+    return "".join(f"`{part}`" if at % 2 else _without_marks(part) for at, part in enumerate(parts))
 
 
 def _without_marks(text: str) -> str:

@@ -24,6 +24,8 @@ class Passage(NamedTuple):
     is_warning: bool = False
     # Whether the lines are a model's text, whose own line breaks and tabs are shown as they are.
     is_verbatim: bool = False
+    # Whether it is the answer with which its report opens.
+    is_lead: bool = False
 
 
 class Span(NamedTuple):

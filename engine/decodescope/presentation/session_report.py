@@ -79,6 +79,11 @@ def findings_block(found: list[Finding], if_none: str = "No findings.") -> Passa
         ranked.append(
             "To apply every patch and check it, run `decodescope sweep SESSION.h5 --fix`."
         )
+    if first := next((one for one in found if one.flags or one.has_prompt_edit), None):
+        where = "--launch 'YOUR SERVER COMMAND'" if first.flags else "--server URL"
+        ranked.append(
+            f"To prove a cure, run `decodescope sweep SESSION.h5 --try {first.kind} {where}`."
+        )
     return Passage(ranked, "Findings" if ranked else if_none, is_warning=True)
 
 

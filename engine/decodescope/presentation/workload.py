@@ -80,7 +80,9 @@ def describe_workload(session: Session, limits: SLO) -> dict[str, str]:
         )
     if judgement := check_slo(session, limits):
         for name, check in judgement.checks.items():
-            facts[f"{LATENCIES[name][0]} limit"] = _format_check(check, limits.mlperf_rule)
+            facts[f"{name.removesuffix('_ms').upper()} limit"] = _format_check(
+                check, limits.mlperf_rule
+            )
         has_probe = np.nansum(session.steps["probe_ms"]) > 0
         facts["Verdict"] = (
             f"{judgement.verdict}; goodput {format_number(judgement.goodput)} requests/s"

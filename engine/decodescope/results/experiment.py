@@ -18,13 +18,13 @@ from decodescope.studies.answers.wording import (
     format_share_change,
     mark_differences,
 )
+from decodescope.studies.experiment.decision import decide
 from decodescope.studies.experiment.result import ExperimentResult, Variant
 from decodescope.studies.experiment.wording import (
     RATIO_COLUMNS,
     RATIO_LABELS,
     describe_class_edits,
-    describe_method,
-    describe_overall,
+    describe_how,
     describe_variant,
     format_ratio,
     shown_ratios,
@@ -40,31 +40,41 @@ class ExperimentKind(JsonKind[ExperimentResult]):
 
     def headline(self, result: ExperimentResult) -> Headline:
         names = ", ".join(variant.name for variant in result.variants)
-        return Headline(result.started, "comparison", [result.base.name, names])
+        return Headline(
+            result.started,
+            "comparison",
+            [f"{names} against {result.base.name}", decide(result).sentence],
+        )
 
     def blocks(self, result: ExperimentResult) -> Iterator[Block]:
-        overall = describe_overall(result)
-        has_several = len(result.variants) + len(result.left_out) > 1
-        if overall and has_several:
-            yield FactList(overall)
-        for variant in result.variants:
-            facts = describe_variant(result, variant)
-            yield FactList(facts if has_several else facts | overall)
+        yield from decide(result).blocks()
+        for variant in (one for one in result.variants if not one.failure):
+            if len(result.variants) > 1:
+                yield Passage(title=f"{variant.name} against {result.base.name}")
+            if facts := describe_variant(result, variant):
+                yield FactList(facts)
             rows = [
                 [RATIO_LABELS[stage], *format_ratio(ratio)]
                 for stage, ratio in shown_ratios(variant).items()
             ]
-            ratios = [Grid(list(RATIO_COLUMNS), rows)]
+            ratios = [
+                Grid(["Figure", result.base.name, variant.name, *list(RATIO_COLUMNS)[3:]], rows)
+            ]
             answers = [*_grammar_change(variant), *_answers(result, variant)]
             yield from [*answers, *ratios] if result.is_about_answers else [*ratios, *answers]
-        yield Passage([describe_method(result)])
+        yield FactList(describe_how(result))
 
     def as_json(self, result: ExperimentResult) -> dict[str, Any]:
         plots: dict[str, Any] = {"series": True, "quantiles": True, "agreement": {"per_token"}}
         data = result.model_dump(
             mode="json", exclude={"base": plots, "variants": {"__all__": plots}}
         )
-        return {**data, **data["variants"][0]}
+        return {
+            **data,
+            **data["variants"][0],
+            "failure": result.failure,
+            "decision": decide(result).sentence,
+        }
 
     def tables(self) -> Mapping[str, Callable[[ExperimentResult], Columns]]:
         return {
@@ -76,7 +86,10 @@ class ExperimentKind(JsonKind[ExperimentResult]):
 
 
 def _answers(result: ExperimentResult, variant: Variant) -> Iterator[Block]:
-    if not (answers := variant.answers):
+    # Where a side's own answers vary, two that differ show nothing.
+    if not (answers := variant.answers) or (
+        result.base.traffic and result.base.traffic.answers_vary
+    ):
         return
     if shares := answers.shares.items():
         rows = [[SHARE_LABELS[name], *format_share_change(change)] for name, change in shares]

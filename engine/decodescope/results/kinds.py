@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from decodescope.errors import DecodescopeError
+from decodescope.results.best_configuration import BestConfigurationKind
 from decodescope.results.experiment import ExperimentKind
 from decodescope.results.grammar_bench import GrammarBenchKind
 from decodescope.results.kind import ResultKind
@@ -16,6 +17,7 @@ SESSION = SessionKind()
 KINDS: tuple[ResultKind[Any], ...] = (
     SESSION,
     LoadSweepKind(),
+    BestConfigurationKind(),
     ExperimentKind(),
     GrammarBenchKind(),
     SamplerCheckKind(),
@@ -43,3 +45,9 @@ def read_result(path: Path) -> Any:
 
 def write_result(result: object, path: Path, overwrite: bool = False) -> None:
     kind_of(result).write(result, path, overwrite)
+
+
+def side_names(first: Path, second: Path, given: tuple[str, str] = ("", "")) -> tuple[str, str]:
+    """For a comparison: the names that the user gave two results, or else those of their files."""
+    names = given[0] or first.stem, given[1] or second.stem
+    return (f"{names[0]} (A)", f"{names[1]} (B)") if names[0] == names[1] else names

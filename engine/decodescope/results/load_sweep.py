@@ -15,6 +15,7 @@ from decodescope.results.kind import Headline, JsonKind
 from decodescope.session.info import Progress
 from decodescope.session.target import check_session_target
 from decodescope.spec.run_spec import RunSpec
+from decodescope.studies.load_sweep.decision import decide_between
 from decodescope.studies.load_sweep.result import LoadResult, points_folder
 from decodescope.studies.load_sweep.spec import LoadSpec
 from decodescope.studies.load_sweep.wording import (
@@ -39,6 +40,8 @@ class LoadSweepKind(JsonKind[LoadResult]):
         )
 
     def blocks(self, result: LoadResult) -> Iterator[Block]:
+        if result.other:
+            yield from decide_between(result, result.other).blocks()
         for sweep in filter(None, (result, result.other)):
             if result.other:
                 yield Passage(title=sweep.name)
@@ -51,7 +54,8 @@ class LoadSweepKind(JsonKind[LoadResult]):
             yield FactList(sweep.setup)
 
     def as_json(self, result: LoadResult) -> dict[str, Any]:
-        return super().as_json(result) | {"notes": sweep_notes(result)}
+        decision = decide_between(result, result.other).sentence if result.other else None
+        return super().as_json(result) | {"notes": sweep_notes(result), "decision": decision}
 
     def tables(self) -> Mapping[str, Callable[[LoadResult], Columns]]:
         return {"points": _points}

@@ -3,6 +3,7 @@
 import os
 
 from decodescope.backends.backend import Backend
+from decodescope.backends.launch.launcher import Launcher
 from decodescope.backends.local.engine import Engine
 from decodescope.backends.server.link.address import key_in
 from decodescope.backends.server.server import Server
@@ -17,17 +18,29 @@ def choose_backend(
         if key_variable is not None:
             raise DecodescopeError("--api-key-env has no effect without --server. Leave it out.")
         return Engine(ssh, python)
-    # Their variables may be set for other runs.
-    for name, value in (("ssh", ssh), ("python", python)):
-        if value and value != os.environ.get(f"DECODESCOPE_{name.upper()}"):
-            raise DecodescopeError(f"--{name} has no effect with --server. Leave it out.")
+    _refuse_beside("--server", ssh=ssh, python=python)
     return Server(url, None if key_variable is None else key_in(key_variable))
+
+
+def choose_launcher(
+    url: str | None, key_variable: str | None, ssh: str | None, python: str | None
+) -> Launcher:
+    _refuse_beside("--launch", server=url, python=python)
+    return Launcher(ssh, None if key_variable is None else key_in(key_variable))
+
+
+def _refuse_beside(option: str, **given: str | None) -> None:
+    for name, value in given.items():
+        # Its variable may be set for other runs.
+        if value and value != os.environ.get(f"DECODESCOPE_{name.upper()}"):
+            raise DecodescopeError(f"--{name} has no effect with {option}. Leave it out.")
 
 
 def check_server_named(session: Session, url: str | None) -> None:
     """Sessions get passed around, so the URL in one is never contacted."""
     if session.info.server and url is None:
+        where = f", at {session.info.server.url:.200}" if session.info.server.url else ""
         raise DecodescopeError(
-            f"The session ran on a server, at {session.info.server.url:.200}. To send requests "
-            "there, or to another, name it with --server."
+            f"The session ran on a server{where}. To send requests there, or to another, name it "
+            "with --server."
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typer import Exit
 
 from decodescope.backends.backend import Backend
+from decodescope.backends.launch.launcher import Launcher
 from decodescope.formatting import listed
 from decodescope.results.kinds import write_result
 from decodescope.session.session import Session
@@ -26,6 +27,13 @@ def run_plan(backends: list[Backend], plan: Plan, repeats: int | None) -> Experi
     work = partial(run_experiment, backends[0], plan, repeats, own_backends=by_name)
     with backends[0], backends[-1]:
         return followed(work, "Stopped before every configuration had run once.")
+
+
+def run_with_launches(launcher: Launcher, plan: Plan, repeats: int | None) -> ExperimentResult:
+    from decodescope.studies.experiment.trials import run_launched
+
+    work = partial(run_launched, launcher, plan, repeats)
+    return followed(work, "Stopped before every configuration had run once.")
 
 
 def run_fix(backend: Backend, session: Session, trust: Trust) -> ExperimentResult:

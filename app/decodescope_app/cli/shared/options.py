@@ -13,7 +13,7 @@ TrustRemoteCode = Annotated[
 ]
 Ssh = Annotated[
     str | None,
-    Option(envvar="DECODESCOPE_SSH", help="Run the model on this host, over ssh."),
+    Option(envvar="DECODESCOPE_SSH", help="Run the model, or --launch, on this host, over ssh."),
 ]
 Python = Annotated[
     str | None,
@@ -29,6 +29,13 @@ ServerUrl = Annotated[
         metavar="URL",
         help="Send the requests to this llama-server, Ollama, vLLM, SGLang, trtllm-serve or other "
         "OpenAI-compatible server.",
+    ),
+]
+Launch = Annotated[
+    str | None,
+    Option(
+        metavar="COMMAND",
+        help="Start the server with this command, which holds {port} and each {NAME} to vary.",
     ),
 ]
 ApiKeyEnv = Annotated[
@@ -60,7 +67,7 @@ Threshold = Annotated[
     float | None,
     Option(
         min=0,
-        help="Exit 1 if TTFT, TPOT, throughput or a stage is at least this many percent worse.",
+        help="Exit 1 if a latency, the throughput or a stage is at least this many percent worse.",
     ),
 ]
 

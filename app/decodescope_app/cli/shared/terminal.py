@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 from typer import Option
 
+from decodescope.errors import LAST_OUTPUT
 from decodescope.formatting import visible
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage, SideBySide, Span
 from decodescope.results.kinds import kind_of
@@ -21,8 +22,9 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON object instead of
 
 
 def say(message: str) -> None:
-    """One unbroken line on stderr."""
-    err.print(visible(message), soft_wrap=True)
+    """One unbroken line on stderr. Only a server's last output may follow it."""
+    first, mark, output = message.partition(LAST_OUTPUT)
+    err.print(visible(first) + mark + visible(output, keep="\n"), soft_wrap=True)
 
 
 def print_result(result: object, as_json: bool) -> None:
@@ -60,7 +62,8 @@ def _print_passage(passage: Passage) -> None:
         out.print(visible(passage.title), style="bold")
     for line in passage.lines:
         text = visible(line, keep="\n\t" if passage.is_verbatim else "")
-        out.print(text, style="yellow" if passage.is_warning else None, soft_wrap=True)
+        style = "yellow" if passage.is_warning else "bold" if passage.is_lead else None
+        out.print(text, style=style, soft_wrap=True)
 
 
 def _print_side_by_side(block: SideBySide) -> None:

@@ -39,7 +39,7 @@ class LimitFields(Fields):
     def _use_preset(self, name: str) -> None:
         preset = SLO_PRESETS.get(name, SLO())
         self._has_mlperf_rule = preset.mlperf_rule
-        for limit in ("ttft_ms", "tpot_ms"):
+        for limit in ("ttft_ms", "tpot_ms", "itl_ms"):
             self.set_value(f"limits.{limit}", getattr(preset, limit))
         self.changed.emit()
 

@@ -7,18 +7,23 @@ from typing import Any
 
 from decodescope.formatting import visible
 from decodescope.presentation.blocks import FactList, Grid
+from decodescope.presentation.decision import Decision
 from decodescope.presentation.setup import format_versions
 from decodescope.results.kinds import kind_of
+from decodescope.studies.best_configuration.result import BestConfiguration
+from decodescope.studies.best_configuration.wording import decide_best
+from decodescope.studies.experiment.decision import decide
 from decodescope.studies.experiment.result import ExperimentResult
-from decodescope.studies.experiment.wording import shown_agreement, shown_ratios
+from decodescope.studies.experiment.wording import shown_agreement
 from decodescope.studies.grammar_bench.contract import GrammarBenchResult
+from decodescope.studies.load_sweep.decision import decide_between
 from decodescope.studies.load_sweep.result import LoadResult
 from decodescope.studies.sampler_check.contract import SamplerCheckResult
 from decodescope.studies.sampler_check.wording import sampler_name
 from decodescope_app.gui.pages.page import Page
 from decodescope_app.gui.pages.session import session_page
 from decodescope_app.gui.panels.studies.agreement import AgreementView
-from decodescope_app.gui.panels.studies.experiment_plots import Chosen, experiment_plots
+from decodescope_app.gui.panels.studies.decision import SideBars
 from decodescope_app.gui.panels.studies.grammar_bench_plots import MaskTimePlot, ScalingPlot
 from decodescope_app.gui.panels.studies.load_plots import load_plots
 from decodescope_app.gui.panels.studies.sampler_check_plots import Shown, sampler_check_plots
@@ -38,27 +43,43 @@ def _page(title: str, result: object) -> Iterator[Page]:
     page.add_blocks(blocks[len(conclusions) :])
 
 
+@contextmanager
+def _decision_page(title: str, result: object, decision: Decision) -> Iterator[Page]:
+    """The sentence, the table and its plot. The caller's plots follow what to keep."""
+    kind = kind_of(result)
+    page, blocks = Page(title, kind.headline(result)), list(kind.blocks(result))
+    opening, table_end = len(list(decision.blocks())), 2 if decision.figures else 1
+    page.add_blocks(blocks[:table_end])
+    if (bars := SideBars(LIGHT, decision)).figures:
+        page.body.addWidget(bars)
+    page.add_blocks(blocks[table_end:opening])
+    yield page
+    page.add_blocks(blocks[opening:])
+
+
 def load_sweep_page(result: LoadResult) -> Page:
-    title = f"{result.name} and {result.other.name}" if result.other else result.name
-    with _page(title, result) as page:
+    opened = _page(result.name, result)
+    if result.other:
+        decision = decide_between(result, result.other)
+        opened = _decision_page(" and ".join(decision.names), result, decision)
+    with opened as page:
         page.add_plots(load_plots(LIGHT), result, 320)
     return page
 
 
+def best_configuration_page(result: BestConfiguration) -> Page:
+    with _decision_page("The best configuration", result, decide_best(result)) as page:
+        return page
+
+
 def experiment_page(result: ExperimentResult) -> Page:
     title = f"{', '.join(variant.name for variant in result.variants)} against {result.base.name}"
-    with _page(title, result) as page:
-        ratios = [ratio for variant in result.variants for ratio in shown_ratios(variant).items()]
-        changed = [figure for figure, ratio in ratios if ratio.verdict in ("faster", "slower")]
-        if ratios:
-            chosen = Chosen(result, changed[0] if changed else ratios[0][0])
-            page.add_plots(experiment_plots(LIGHT), chosen, 260)
+    with _decision_page(title, result, decide(result)) as page:
         for variant in result.variants[:_MAX_AGREEMENT_PLOTS]:
             if agreement := shown_agreement(variant):
                 (view := AgreementView(LIGHT)).text.hide()
                 page.add_plots([view], agreement, 240)
                 view.title.setText(visible(f"{variant.name}: {view.title.text()}"))
-    page.add_blocks([FactList(result.base.setup)])
     return page
 
 
@@ -84,6 +105,7 @@ def sampler_check_page(result: SamplerCheckResult) -> Page:
 PAGES: dict[str, Callable[[Any], Page]] = {
     "session": session_page,
     "load_sweep": load_sweep_page,
+    "best_configuration": best_configuration_page,
     "experiment": experiment_page,
     "grammar_bench": grammar_bench_page,
     "sampler_check": sampler_check_page,

@@ -56,6 +56,7 @@ def _style_sheet() -> str:
     th {{ font-weight: 600; border-bottom: 1px solid {LIGHT.border}; }}
     code {{ background: {LIGHT.border}; }}
     .verbatim {{ {fixed}; font-size: 11px; }}
+    .lead {{ font-size: 17px; font-weight: 600; }}
     .name {{ font-weight: 600; white-space: nowrap; padding-left: 0; }}
     """
 
@@ -72,6 +73,8 @@ def _as_html(block: Block) -> str:
             return _table(block.headings, block.rows)
         case Passage() if block.is_verbatim:
             return _title(block.title) + _verbatim([Span("\n".join(block.lines), False)])
+        case Passage() if block.is_lead:
+            return f"<p class=lead>{sentence_as_html(' '.join(block.lines))}</p>"
         case Passage():
             lines = (f"<p>{sentence_as_html(line)}</p>" for line in block.lines)
             return _title(block.title) + "".join(lines)
@@ -98,7 +101,7 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _title(title: str) -> str:
-    return f"<p class=name>{_plain(title)}</p>" if title else ""
+    return f"<p><b>{_plain(title)}</b></p>" if title else ""
 
 
 def _verbatim(spans: Sequence[Span], mark_colour: str = "") -> str:

@@ -69,8 +69,9 @@ class FindingsView(Card):
         if finding.fixes_the_grammar:
             hint = "Apply every patch, and run it again until the outputs are valid."
             add("Fix the grammar", hint, lambda: self.fixed.emit())
-        if finding.variants:
-            hint = f"Run it again with {' and with '.join(finding.variants)}, and compare."
+        if finding.can_be_tried:
+            cure = " and with ".join(finding.variants or ["the cure"])
+            hint = f"Run it again with {cure}, and compare."
             add("Try it", hint, lambda: self.tried.emit(finding))
         if finding.can_optimise:
             hint = "Rewrite the grammar to be faster, without changing the texts that it accepts."

@@ -113,6 +113,14 @@ class Catalog:
     def annotation_of(self, path: Path) -> Annotation:
         return _readable_annotations().get(str(path.absolute()), _BLANK)
 
+    def name_of(self, path: Path) -> str:
+        """What the user calls it. The window's own files are named by the time, which is short."""
+        if name := self.annotation_of(path).name.strip():
+            return name
+        started = self._read("recent").get(str(path.absolute()), "").partition(" · ")[0]
+        is_ours = path.absolute().parent == sessions_folder()
+        return f"the run of {started.partition(' ')[2]}" if is_ours and started else ""
+
     def annotate(self, paths: list[Path], **fields: str) -> None:
         """Sets only the given fields, since another window may have changed the others."""
         file = private_folder("sessions") / _NOTES_FILE

@@ -51,7 +51,8 @@ class SessionsPanel(QWidget):
         self.note = TextEditor("What you changed, or what you found")
         self.note.setFixedHeight(56)
         self.compare = with_tooltip(
-            QPushButton("Compare"), "Compare two selected runs. The older one is the baseline."
+            QPushButton("Compare"),
+            "Compare two runs, or two load sweeps. The older one is the baseline.",
         )
         self.delete = with_tooltip(QPushButton("Delete…"), "Delete the selected sessions' files.")
         self.forget = with_tooltip(

@@ -61,6 +61,7 @@ class StartView(QWidget):
             "server": answer_button("Profile it", lambda: self._choose("server")),
         }
         self.capacity = answer_button("Find its capacity", lambda: self._choose("server", True))
+        self.flags = answer_button("Continue", lambda: None)
         self._has_torch = bool(find_spec("torch"))
         self.recording, self.vllm = ProxyAnswer(), VllmAnswer()
         self.answers = self._answers()
@@ -112,6 +113,14 @@ class StartView(QWidget):
                 "trtllm-serve. It measures their latency, or finds how much load it can take.",
                 self._field("server"),
                 [self.go_on["server"], self.capacity],
+            ),
+            "Which flags should my server have?": Answer().lay_out(
+                "Try them, under load",
+                "Is one slot better, or four? Next, give the command that starts your server and "
+                "the values to try. decodescope starts each, sends it the same traffic, and says "
+                "which to keep.",
+                {},
+                [self.flags],
             ),
             "Why are my structured outputs bad, or endless?": Answer().lay_out(
                 "Run a model under your schema",

@@ -33,6 +33,7 @@ from decodescope_app.gui.tabs.tab_bar import SESSION_TABS, GroupedTabBar
 from decodescope_app.gui.tabs.timing import TimingTab
 from decodescope_app.gui.tabs.tools.experiment import ExperimentTab
 from decodescope_app.gui.tabs.tools.grammar_bench import GrammarBenchTab
+from decodescope_app.gui.tabs.tools.launch import LaunchTab
 from decodescope_app.gui.tabs.tools.load_sweep import LoadSweepTab
 from decodescope_app.gui.tabs.tools.model_info import ModelInfoTab
 from decodescope_app.gui.tabs.tools.sampler_check import SamplerCheckTab
@@ -52,6 +53,7 @@ from decodescope_app.gui.workbench import Workbench
 
 _TOOL_TABS: list[type[ToolTab]] = [
     LoadSweepTab,
+    LaunchTab,
     ExperimentTab,
     GrammarBenchTab,
     SamplerCheckTab,
@@ -129,8 +131,12 @@ class Dashboard(QWidget):
         self._show_page()
         tab.take_result(result)
 
-    def compare_with(self, path: Path) -> None:
-        self.tool(ExperimentTab).compare_with(path)
+    def compare_with(self, path: Path, names: tuple[str, str] = ("", "")) -> None:
+        """With the session or the load sweep that is showing."""
+        if self.tab == LoadSweepTab.title:
+            self.tool(LoadSweepTab).lay_over(path, names)
+        else:
+            self.tool(ExperimentTab).compare_with(path, names)
 
     def preview_prompt(self) -> None:
         self.tool(ModelInfoTab).inspect(with_prompts=True)

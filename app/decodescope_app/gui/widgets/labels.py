@@ -1,25 +1,22 @@
 """Text that is never cut off: it wraps, or it ends in an ellipsis and has the rest in a tooltip."""
 
 import html
-import re
 from collections.abc import Sequence
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QLabel, QSizePolicy, QWidget
 
-from decodescope.formatting import visible
+from decodescope.formatting import CODE_SPAN, visible
 from decodescope_app.gui.widgets.basic import tooltip
 from decodescope_app.gui.widgets.theme import fixed_font
-
-_CODE = re.compile(r"(?<![\w`])`(.+?)`(?![\w`])")
 
 
 def sentence_as_html(text: str) -> str:
     """What it has between backticks is set as code, and nothing else in it is markup."""
     style = f"font-family: '{fixed_font().family()}'; white-space: pre-wrap"
     code = f'<code style="{style}">'
-    return _CODE.sub(lambda match: f"{code}{match[1]}</code>", html.escape(visible(text)))
+    return CODE_SPAN.sub(lambda match: f"{code}{match[1]}</code>", html.escape(visible(text)))
 
 
 class Paragraph(QLabel):

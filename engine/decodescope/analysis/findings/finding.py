@@ -32,6 +32,14 @@ class Finding(NamedTuple):
     only_relaxes: bool = False
     # The time that it cost, if it cost any.
     cost_ms: float | None = None
+    # Options to start the server with, each with its value.
+    flags: dict[str, str] | None = None
+    # Whether an edit of the prompts would cure it.
+    has_prompt_edit: bool = False
+
+    @property
+    def can_be_tried(self) -> bool:
+        return bool(self.variants or self.flags or self.has_prompt_edit)
 
     @property
     def title(self) -> str:

@@ -14,6 +14,7 @@ from decodescope.analysis.breakdown.prefixes import (
     parts_of,
     rendered_text,
 )
+from decodescope.analysis.breakdown.prompt_edits import can_be_edited
 from decodescope.analysis.findings.demands import demand_findings
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.requests.changes import as_sent
@@ -28,9 +29,11 @@ from decodescope.formatting import (
     show_spaces,
 )
 from decodescope.session.session import Session
+from decodescope.stacks.flags import flag_value
 
 _LEAST_MS, _LEAST_SHARE = 100, 0.1
 _BEFORE, _AFTER = 16, 24
+_MOST_FURTHER_SLOTS = 3
 
 
 def lost_cache_findings(session: Session) -> Iterator[Finding]:
@@ -98,6 +101,7 @@ def _changed(session: Session, loss: CacheLoss) -> Finding:
         f"{which} first differs from {earlier} in {part.name}, {_difference(old.text, part.text)}. "
         "The prompt cache serves nothing after that.",
         advice,
+        has_prompt_edit=can_be_edited(old, part),
     )
 
 
@@ -136,10 +140,14 @@ def _evicted(session: Session, loss: CacheLoss) -> Finding:
             "cache_unused", f"{evidence}, though no request of this session came between."
         )
     others = listed([session.label(one) for one in between[:5].tolist()])
-    advice = ""
-    if session.info.stack == "llama.cpp":
-        advice = "Give llama-server a slot for each conversation, with `--parallel`."
-    return Finding("cache_evicted", f"{evidence}. In between came request {others}.", advice)
+    finding = Finding("cache_evicted", f"{evidence}. In between came request {others}.")
+    if not (server := session.info.server) or server.kind != "llama.cpp":
+        return finding
+    slots = (server.slots or 1) + min(len(between), _MOST_FURTHER_SLOTS)
+    return finding._replace(
+        advice=f"Give llama-server a slot for each conversation, with `--parallel {slots}`.",
+        flags=flag_value("slots", server.kind, slots),
+    )
 
 
 def _difference(old: str, new: str) -> str:

@@ -13,6 +13,7 @@ from decodescope.analysis.requests.responses import responses
 from decodescope.formatting import counted, excerpt, format_duration
 from decodescope.protocols.protocol import Body
 from decodescope.session.session import Session
+from decodescope.stacks.flags import flag_value
 from decodescope.stacks.request_fields import OLLAMAS_LOAD_OPTIONS, ollamas_load_options
 
 _MOST_REQUESTS = 1000
@@ -28,6 +29,7 @@ class Reload(NamedTuple):
     request: int
     cause: str = ""
     cure: str = ""
+    flags: dict[str, str] | None = None
 
 
 def reload_findings(session: Session) -> Iterator[Finding]:
@@ -43,7 +45,9 @@ def reload_findings(session: Session) -> Iterator[Finding]:
         f"{counted(len(requests), 'request')} such as request {session.label(example.request)}. "
     )
     evidence = (evidence + example.cause).strip()
-    yield Finding("model_reloaded", evidence, example.cure, requests, cost_ms=cost_ms)
+    yield Finding(
+        "model_reloaded", evidence, example.cure, requests, cost_ms=cost_ms, flags=example.flags
+    )
 
 
 def _reloads(session: Session) -> Iterator[Reload]:
@@ -69,7 +73,9 @@ def _reloads(session: Session) -> Iterator[Reload]:
             elif model != last_model and (is_likely or load_ms >= max(_SURE_MS, unusual_ms)):
                 cause = f"The request before it was for `{excerpt(last_model, 60)}`."
                 cure = "Use one model, or if both fit in memory, raise `OLLAMA_MAX_LOADED_MODELS`."
-                yield Reload(request, cause, cure)
+                yield Reload(
+                    request, cause, cure, flag_value("loaded_models", "ollama", len(ready_ms))
+                )
             elif load_ms >= _UNEXPLAINED_MS and (is_likely or load_ms >= unusual_ms):
                 yield Reload(request)
         latest[model], last_model = body, model

@@ -21,6 +21,7 @@ from decodescope.analysis.requests.responses import response_column, responses
 from decodescope.analysis.statistics import Times
 from decodescope.formatting import counted, format_duration, format_percent
 from decodescope.session.session import Session
+from decodescope.stacks.flags import flag_value, start_with
 
 # A part is large in a request if it takes this long, and this share of it.
 _LARGE_MS, _LARGE_SHARE = 500, 0.25
@@ -28,15 +29,6 @@ _LONG_PAUSE_MS, _BEARABLE_PAUSE_MS = 500, 200
 # Fewer tokens at a time make the prefill itself far slower.
 _SMALLEST_PIECE = 128
 _NOTICED_MS = 100
-_SMALLER_BATCH = {
-    "llama.cpp": "Start llama-server with `--batch-size {}`",
-    "vllm": "Start vLLM with `--max-num-batched-tokens {}`",
-}
-_MORE_SLOTS = {
-    "llama.cpp": "Start llama-server with `--parallel {}`",
-    "ollama": "Start Ollama with `OLLAMA_NUM_PARALLEL={}`",
-    "vllm": "Start vLLM with `--max-num-seqs {}`",
-}
 
 
 def waiting_findings(session: Session) -> Iterator[Finding]:
@@ -91,14 +83,15 @@ def _blocked(session: Session) -> Iterator[Finding]:
     advice = ""
     fitting = tokens * _BEARABLE_PAUSE_MS / waits(session).prefill[culprit]
     piece = 2 ** int(np.log2(max(fitting, _SMALLEST_PIECE)))
-    if (cure := _SMALLER_BATCH.get(session.info.stack or "")) and pieces[long[0]] >= 2 * piece:
+    stack, flags = session.info.stack, None
+    if pieces[long[0]] >= 2 * piece and (flags := flag_value("prompt_piece", stack, piece)):
         advice = (
-            f"{cure.format(piece)}, so that it decodes between the pieces of a long prompt. That "
-            "prompt then takes longer."
+            f"{start_with(stack, flags)}, so that it decodes between the pieces of a long prompt. "
+            "That prompt then takes longer."
         )
     requests = list(dict.fromkeys([*paused.request[long].tolist(), culprit]))
     cost_ms = float(paused.blocked_ms[long].sum())
-    yield Finding("blocked_by_prefill", evidence, advice, requests, cost_ms=cost_ms)
+    yield Finding("blocked_by_prefill", evidence, advice, requests, cost_ms=cost_ms, flags=flags)
 
 
 def _buffered(session: Session) -> Iterator[Finding]:
@@ -153,10 +146,13 @@ def _queued(session: Session) -> Iterator[Finding]:
         ahead = session.label(int(freed_ms.argmax()))
         evidence += f" Request {session.label(requests[0])} waited longest, behind request {ahead}."
     # vLLM also holds requests back for its KV cache, and only the plug-in sees its slots.
-    has_slots = session.info.stack != "vllm" or session.info.is_inside_a_server
-    if has_slots and slots < wanted and (cure := _MORE_SLOTS.get(session.info.stack or "")):
-        advice = f"{cure.format(wanted)}. They then start at once, and each decodes more slowly."
-    yield Finding("queued", evidence, advice, requests, cost_ms=cost_ms)
+    stack, flags = session.info.stack, None
+    has_slots = stack != "vllm" or session.info.is_inside_a_server
+    if has_slots and slots < wanted and (flags := flag_value("slots", stack, wanted)):
+        advice = (
+            f"{start_with(stack, flags)}. They then start at once, and each decodes more slowly."
+        )
+    yield Finding("queued", evidence, advice, requests, cost_ms=cost_ms, flags=flags)
 
 
 def _most_at_once(starts: Times, ends: Times) -> int:

@@ -180,11 +180,25 @@ def longest_itl(session: Session) -> Times:
     return longest
 
 
+def longest_itl_without(session: Session, *parts: str) -> Times:
+    """Less what these parts of the steps took in each wait."""
+    if not (lost := _lost_to(session, parts)).any():
+        return longest_itl(session)
+    order, longest = session.tokens_by_request.order, np.full(len(session.requests), np.nan)
+    owners, steps, times = (session.tokens[name][order] for name in ("request", "step", "time_ms"))
+    is_gap = (np.diff(owners) == 0) & (np.diff(steps) > 0)
+    np.fmax.at(longest, owners[1:][is_gap], np.diff(times - lost.cumsum()[steps])[is_gap].clip(0))
+    return longest
+
+
+def _lost_to(session: Session, parts: tuple[str, ...]) -> Times:
+    return np.asarray(np.sum([np.fmax(session.steps[f"{part}_ms"], 0) for part in parts], axis=0))
+
+
 def latencies_without(session: Session, *parts: str) -> Latencies:
     """TTFT, TPOT and the total, less what these parts of the steps took meanwhile."""
     times, steps = latencies(session), session.steps
-    lost = np.sum([np.fmax(steps[f"{part}_ms"], 0) for part in parts], axis=0)
-    if not lost.any():
+    if not (lost := _lost_to(session, parts)).any():
         return times
     edges = np.column_stack([steps["start_ms"], steps["start_ms"] + steps["total_ms"]]).ravel()
     so_far = np.column_stack([lost.cumsum() - lost, lost.cumsum()]).ravel()

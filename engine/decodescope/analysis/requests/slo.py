@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from decodescope.analysis.requests.latency import (
     finish_reasons,
     latencies_without,
+    longest_itl_without,
     output_lengths,
     throughput,
 )
@@ -45,10 +46,17 @@ class SLOResult(NamedTuple):
     goodput: float | None
 
 
+def limited_times(session: Session) -> dict[str, Times]:
+    """What each limit is held against: one value a request, less the profiler's own time."""
+    times = latencies_without(session, "probe")
+    pauses = longest_itl_without(session, "probe")
+    return {"ttft_ms": times.ttft_ms, "tpot_ms": times.tpot_ms, "itl_ms": pauses}
+
+
 def check_slo(session: Session, limits: SLO) -> SLOResult | None:
     if not (given := limits.given):
         return None
-    times, reasons = latencies_without(session, "probe")._asdict(), finish_reasons(session)
+    times, reasons = limited_times(session), finish_reasons(session)
     failed, whole = reasons == "error", bool((reasons != "").all())
     checks = {
         name: _check(times[name], failed, limit, whole, limits.mlperf_rule)

@@ -15,7 +15,7 @@ from decodescope.backends.inside.bundle import plug_in_environment, plug_in_file
 from decodescope.backends.inside.logs import Logs
 from decodescope.backends.launch.keeper import HOME
 from decodescope.backends.launch.process import Report, ServerProcess
-from decodescope.errors import DecodescopeError, StoppedError
+from decodescope.errors import DecodescopeError, ServerEndedError, StoppedError
 from decodescope.formatting import counted
 from decodescope.session.info import (
     LoadedModelInfo,
@@ -273,8 +273,8 @@ def _rows(assembler: Assembler, is_last: bool) -> Rows:
 
 
 def _describe_the_end(process: ServerProcess) -> str:
-    return (
-        f"vLLM ended with status {process.status}. Its last output was:\n{process.end_of_output()}"
+    return str(
+        ServerEndedError(f"vLLM ended with status {process.status}.", process.end_of_output())
     )
 
 

@@ -1,15 +1,31 @@
 """A command that the user gave. It is a list of arguments, and no shell ever reads it."""
 
+import math
 import os
 import re
 import shlex
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, product, takewhile
+from pathlib import PurePath
+from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
+from decodescope.stacks.flags import Flag
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _OPERATORS = frozenset(("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>"))
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*)\}")
+_SECRET = re.compile(r"(^|[-_])(key|token|secret|password)$|^-hft$", re.IGNORECASE)
+_PASSWORD = re.compile(r"://[^/@\s]+@")
+_KEY_OPTIONS = ("--api-key", "VLLM_API_KEY", "LLAMA_API_KEY")
+PORT = "{port}"
+MAX_CONFIGURATIONS = 64
+
+
+class Configuration(NamedTuple):
+    name: str
+    # Only the port is still to be filled in.
+    words: list[str]
 
 
 def split_command(text: str) -> list[str]:
@@ -33,3 +49,95 @@ def without_assignments(words: Sequence[str]) -> tuple[list[str], dict[str, str]
     """The program with its arguments, and the variables that stood before it as NAME=VALUE."""
     leading = list(takewhile(_ASSIGNMENT.match, words))
     return list(words[len(leading) :]), dict(word.split("=", 1) for word in leading)
+
+
+def configurations(words: Sequence[str], options: Sequence[str]) -> list[Configuration]:
+    """One for each combination of the values. Each option is NAME=VALUE,VALUE,…"""
+    names = {name for word in words for name in _PLACEHOLDER.findall(word)}
+    if PORT[1:-1] not in names:
+        raise DecodescopeError(f"The command must hold {PORT} where the server's port goes.")
+    varied: dict[str, list[str]] = {}
+    for option in options:
+        name, has_values, values = (part.strip() for part in option.partition("="))
+        if not has_values or name not in names - {PORT[1:-1]} or name in varied:
+            raise DecodescopeError(
+                f"{option} should name a placeholder of the command once, with its values, as "
+                "slots=1,4 does for {slots}."
+            )
+        varied[name] = list(dict.fromkeys(value.strip() for value in values.split(",")))
+    if unfilled := sorted(names - {PORT[1:-1], *varied}):
+        raise DecodescopeError(f"The command holds {{{unfilled[0]}}}, which has no values to try.")
+    if (count := math.prod(map(len, varied.values()))) > MAX_CONFIGURATIONS:
+        raise DecodescopeError(
+            f"Those values make {count:,} configurations, and the limit is {MAX_CONFIGURATIONS}."
+        )
+    combinations = (dict(zip(varied, own, strict=True)) for own in product(*varied.values()))
+    return [Configuration(_name(own, varied), filled(words, own)) for own in combinations]
+
+
+def _name(values: Mapping[str, str], varied: Mapping[str, list[str]]) -> str:
+    """A result gets shared, so it names a file without its folder where that is enough."""
+    parts = []
+    for name, value in values.items():
+        is_enough = len({PurePath(one).name for one in varied[name]}) == len(varied[name])
+        parts.append(f"{name}={(PurePath(value).name if is_enough else value) or 'none'}")
+    return ", ".join(parts)
+
+
+def filled(words: Sequence[str], values: Mapping[str, str]) -> list[str]:
+    """A value stays within its argument. An argument that an empty value fills is left out."""
+    results = (_PLACEHOLDER.sub(lambda hit: values.get(hit[1], hit[0]), word) for word in words)
+    return [result for result, word in zip(results, words, strict=True) if result or not word]
+
+
+def with_flag(words: Sequence[str], flag: Flag, value: str) -> list[str]:
+    """In place of any value that the command gave it."""
+    if flag.is_a_variable:
+        return [
+            f"{flag.name}={value}",
+            *(one for one in words if not one.startswith(f"{flag.name}=")),
+        ]
+    kept, rest = [], iter(words)
+    for word in rest:
+        name, has_value, _ = word.partition("=")
+        if name.replace("_", "-") not in (flag.name, *flag.other_names):
+            kept.append(word)
+        elif not has_value:
+            next(rest, None)
+    return [*kept, flag.name, value]
+
+
+def with_a_free_port(words: Sequence[str], stack: str | None) -> list[str]:
+    """For the command that a user always starts a known server with."""
+    if any(PORT in word for word in words) or not stack:
+        return list(words)
+    if stack == "ollama":
+        return with_flag(words, Flag("OLLAMA_HOST"), f"127.0.0.1:{PORT}")
+    return with_flag(words, Flag("--port"), PORT)
+
+
+def key_given_in(words: Sequence[str]) -> str | None:
+    """The one that llama-server, vLLM or SGLang will then ask for."""
+    parts = [part for word in words for part in word.split("=", 1)]
+    return next((key for name, key in pairwise(parts) if name in _KEY_OPTIONS), None)
+
+
+def as_shown(words: Sequence[str]) -> str:
+    """For a POSIX shell, and without its secrets, since a result gets sent on."""
+    shown, follows_a_secret = [], False
+    for word in words:
+        name, has_value, value = word.partition("=")
+        is_secret = bool(_SECRET.search(name))
+        if follows_a_secret and not word.startswith("--"):
+            word = "…"
+        elif has_value and (is_secret or _ASSIGNMENT.match(word)):
+            word = f"{name}={'…' if is_secret else _quoted(value)}"
+        else:
+            word, follows_a_secret = _quoted(word), is_secret and word.startswith("-")
+        shown.append(_PASSWORD.sub("://…@", word))
+    return " ".join(shown)
+
+
+def _quoted(word: str) -> str:
+    is_plain = shlex.quote(bare := word.replace(PORT, "0").removeprefix("~/")) == bare
+    return word if is_plain else shlex.quote(word)

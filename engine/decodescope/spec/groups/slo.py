@@ -7,10 +7,10 @@ from pydantic import Field
 from decodescope.spec.declaration import Setting, Settings
 
 
-def _limit(name: str) -> Setting:
+def _limit(name: str, what: str = "") -> Setting:
     return Setting(
         f"{name} limit",
-        f"The limit on {name} at the 99th percentile.",
+        f"The limit on {what or name} at the 99th percentile.",
         "limits",
         unit="ms",
         unset="no limit",
@@ -21,6 +21,9 @@ def _limit(name: str) -> Setting:
 class SLO(Settings):
     ttft_ms: Annotated[float | None, Field(gt=0), _limit("TTFT")] = None
     tpot_ms: Annotated[float | None, Field(gt=0), _limit("TPOT")] = None
+    itl_ms: Annotated[
+        float | None, Field(gt=0), _limit("ITL", "a request's longest wait between two tokens,")
+    ] = None
     # Whether a pass must be 99% sure, which takes 459 requests at least. The presets set it.
     mlperf_rule: bool = False
 

@@ -77,7 +77,7 @@ def reasons_for_no_verdict(
     if at_equal_lengths and lengths[1] > _OTHER_LENGTH * lengths[0]:
         reasons["throughput"] = "the outputs could not be held to the same lengths"
     if doubt := _doubt_about_caches(sides):
-        reasons |= dict.fromkeys(("ttft", "throughput"), doubt)
+        reasons |= dict.fromkeys(("ttft", "pause", "throughput"), doubt)
     if [run.failed for run in base] != [run.failed for run in variant]:
         errors = count_errors(base, variant)
         worst = max(errors.base / errors.base_requests, errors.variant / errors.variant_requests)

@@ -1,20 +1,26 @@
-"""What users feel of a run: TTFT, TPOT and throughput, less our probe and the machine's stalls."""
+"""What users feel of a run, less our probe and the machine's stalls."""
 
 import numpy as np
 
 from decodescope.analysis.requests.latency import (
     latencies,
     latencies_without,
+    longest_itl_without,
     throughput,
     without_failures,
 )
-from decodescope.analysis.statistics import Times
+from decodescope.analysis.statistics import Times, spread
 from decodescope.analysis.timing.stages import stage_names
 from decodescope.session.session import Session
 from decodescope.studies.experiment.intervals import block_means, variance_within
 from decodescope.studies.experiment.result import MetricRatio, StageRatio
 
-METRICS = ("ttft", "tpot", "throughput")
+# The last is a request's whole time, which is compared only where both sides got the same traffic.
+METRICS = ("ttft", "tpot", "pause", "throughput", "request")
+# Nobody feels a smaller change of a pause. In one run, a hiccup of the machine can give the second.
+_FELT_MS, _HICCUP_MS = 100, 400
+# How far the longest pause strays from run to run, as the standard deviation of a log ratio.
+PAUSE_NOISE = 0.25
 # How far one prefill strays from the next, as the standard deviation of a log ratio.
 _PREFILL_NOISE = 0.25
 
@@ -48,6 +54,8 @@ def metric_means(session: Session, as_a_client: bool) -> dict[str, float]:
         for name, times in request_times(session, as_a_client).items()
         if not np.isnan(times).all()
     }
+    pauses = without_failures(session, longest_itl_without(session, *removed_parts(as_a_client)))
+    means["pause"] = spread(pauses).p99_ms or 0
     rates = throughput(session)
     if rates.output_tokens_per_second and rates.duration_ms:
         lost_ms = np.nansum([session.steps[f"{part}_ms"] for part in removed_parts(as_a_client)])
@@ -71,7 +79,13 @@ def ttft_variance(base: Session, other: Session, are_paired: bool) -> float:
     return max(seen, _PREFILL_NOISE**2 / int(fewest))
 
 
-def as_metric(name: str, ratio: StageRatio) -> MetricRatio:
+def as_metric(name: str, ratio: StageRatio, repeats: int) -> MetricRatio:
+    if name == "pause" and ratio.verdict and ratio.base_ms and ratio.ms:
+        change_ms = abs(ratio.ms - ratio.base_ms)
+        if change_ms < _FELT_MS:
+            ratio = ratio.model_copy(update={"verdict": "no difference", "repeats_needed": None})
+        elif repeats == 1 and change_ms < _HICCUP_MS and ratio.verdict != "no difference":
+            ratio = ratio.model_copy(update={"verdict": "inconclusive"})
     if name != "throughput":
         return MetricRatio(**dict(ratio))
     return MetricRatio.model_validate(

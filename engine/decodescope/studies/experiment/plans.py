@@ -1,7 +1,7 @@
 """Which set-ups an experiment runs, and on which tokens."""
 
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from decodescope.analysis.findings.finding import Finding
 from decodescope.analysis.speculation.payoff import lengths_to_check
 from decodescope.analysis.tokens.distortion import known_masks
+from decodescope.backends.launch.command import Configuration
 from decodescope.errors import DecodescopeError
 from decodescope.session.session import Session
 from decodescope.spec.arrivals import arrival_times
@@ -51,7 +52,7 @@ _NOT_IN_A_REPEAT = {
     "speculation.baseline": (
         "A sweep makes no pass without speculation. Use --vary draft=none for one."
     ),
-    **dict.fromkeys(("limits", "limits.ttft_ms", "limits.tpot_ms"), _NO_LIMITS),
+    **dict.fromkeys(("limits", "limits.ttft_ms", "limits.tpot_ms", "limits.itl_ms"), _NO_LIMITS),
 }
 
 
@@ -73,6 +74,18 @@ class Plan(NamedTuple):
     # Whether each side is to answer every prompt, and whether a finding gave the variants.
     is_about_answers: bool = False
     is_from_a_finding: bool = False
+    traffic: "TrafficPlan | None" = None
+
+
+class TrafficPlan(NamedTuple):
+    """All sides get the session's own traffic, each time on a cold cache."""
+
+    # The server that each side starts. With none, they share one that is running.
+    commands: Mapping[str, Configuration]
+    # What was done to a side's prompts, in words.
+    edits: Mapping[str, str] = {}
+    # The metric that a finding's cure is to improve.
+    aim: str | None = None
 
 
 def parse_variants(options: list[str]) -> dict[str, Changes]:
@@ -130,6 +143,14 @@ def vary(
 def try_finding(session: Session, finding: Finding, trust: Trust = NO_TRUST) -> Plan:
     plan = vary(session, finding.variants or {}, trust=trust, answers=finding.changes_text)
     return plan._replace(is_from_a_finding=True)
+
+
+def same_traffic(session: Session, specs: dict[str, RunSpec], traffic: TrafficPlan) -> Plan:
+    if not session.info.server:
+        raise DecodescopeError(
+            "The session did not run on a server. Run it there first, with --config."
+        )
+    return _plan(session, specs, True, NO_TRUST)._replace(traffic=traffic)
 
 
 def draft_lengths(session: Session, free: bool = False, trust: Trust = NO_TRUST) -> Plan:

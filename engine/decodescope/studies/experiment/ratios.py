@@ -1,8 +1,9 @@
 """Sets each variant against the base, stage by stage."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from decodescope.studies.experiment.intervals import (
 )
 from decodescope.studies.experiment.metrics import (
     METRICS,
+    PAUSE_NOISE,
     as_metric,
     is_timed_as_a_client,
     metric_means,
@@ -43,6 +45,7 @@ from decodescope.studies.experiment.sides import (
     same_vocabulary,
     token_times,
 )
+from decodescope.studies.experiment.traffic import TrafficLog
 
 # A change in anything else can change the forward pass.
 _APART_FROM_THE_FORWARD_PASS = {
@@ -62,15 +65,21 @@ class Measured(NamedTuple):
     # Of every run: each stage's and metric's mean, and how it went.
     means: list[dict[str, float]]
     conditions: list[Conditions]
+    # Where all sides get the same traffic, and each run starts cold.
+    traffic: TrafficLog | None = None
 
     def add(self, run: Session) -> None:
         times = token_times(run, self.as_a_client)
         stages = {stage: float(values.mean()) for stage, values in times.items()}
         self.means.append(stages | metric_means(run, self.as_a_client))
         self.conditions.append(conditions_of(run))
+        if self.traffic:
+            self.means[-1]["request"] = self.traffic.add(run)
+            self.conditions[-1] = self.conditions[-1]._replace(cache_doubt=None)
 
-    def described(self) -> Side:
-        return describe_side(self.name, self.session, self.as_a_client)
+    def described(self, repeats: int) -> Side:
+        side = describe_side(self.name, self.session, self.as_a_client)
+        return side.model_copy(update={"traffic": self.traffic and self.traffic.mean(repeats)})
 
 
 def compare_sessions(
@@ -99,6 +108,7 @@ def judge_sides(
     notes: list[str],
     control: Measured | None = None,
     tries_a_patch: bool = False,
+    failed: Sequence[Variant] = (),
 ) -> ExperimentResult:
     """`control` is the last side over again, where the outputs were cut to equal lengths."""
     base, *others = sides
@@ -106,7 +116,7 @@ def judge_sides(
     notes = notes + [
         note for side in sides for note in describe_unfinished(side.name, side.session)
     ]
-    if repeats == 1:
+    if repeats == 1 and others:
         notes.append(
             "Each session ran only once, so the intervals are widened to allow for the machine's "
             "speed drifting between runs."
@@ -131,11 +141,17 @@ def judge_sides(
         started=datetime.now(UTC),
         repeats=repeats,
         forced=forced,
-        base=base.described(),
-        variants=variants,
+        base=base.described(repeats),
+        variants=[*variants, *failed],
         notes=notes,
         control=against_itself,
     )
+
+
+def failed_variant(name: str, failure: str) -> Variant:
+    nothing: dict[str, Any] = dict.fromkeys(("acceptance_length", "parting", "lengths"))
+    empty: dict[str, Any] = {key: {} for key in ("setup", "series", "quantiles", "stages")}
+    return Variant(name=name, tokens=0, differences={}, failure=failure, **nothing, **empty)
 
 
 def _variant(
@@ -165,9 +181,11 @@ def _variant(
 
     ratios = {name: judge(name) for name in first | second}
     return Variant(
-        **dict(other.described()),
+        **dict(other.described(repeats)),
         errors=count_errors(base.conditions[:repeats], other.conditions[:repeats]),
-        metrics={name: as_metric(name, ratios[name]) for name in METRICS if name in ratios},
+        metrics={
+            name: as_metric(name, ratios[name], repeats) for name in METRICS if name in ratios
+        },
         stages={name: ratio for name, ratio in ratios.items() if name not in METRICS},
         differences=changed,
         parting=first_divergence(base.session, other.session),
@@ -196,14 +214,16 @@ def _variances(
         within["ttft"] = ttft_variance(base.session, other.session, are_paired)
     within["tpot"] = within.get("total", 1)
     # It has some of each.
-    within["throughput"] = max(within["tpot"], within.get("ttft", 0) / 4)
+    within["throughput"] = within["request"] = max(within["tpot"], within.get("ttft", 0) / 4)
     if not any(side.session.info.observed.stage_times for side in (base, other)) and all(sides):
         # Nothing of its machine is seen, but one that drifts does so within a run too.
         wavering = (np.log(block_means(times["total"]).clip(1e-9)).std() for times in sides)
         drift = max(_MIN_SERVER_DRIFT, math.hypot(*wavering))
     else:
         drift = max(_MIN_DRIFT, _drift(base.session, other.session, changed))
-    return {name: variance + drift**2 for name, variance in within.items()}
+    variances = {name: variance + drift**2 for name, variance in within.items()}
+    # A pause is itself a wavering, and must not be taken for the machine's.
+    return variances | {"pause": PAUSE_NOISE**2 + _MIN_DRIFT**2}
 
 
 def _without_verdicts(variant: Variant) -> Variant:

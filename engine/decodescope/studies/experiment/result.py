@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from decodescope.session.info import FrozenModel
+from decodescope.spec.groups.slo import SLO
 from decodescope.studies.answers.result import Agreement, Answers, GrammarChange
 
 RatioVerdict = Literal["slower", "faster", "no difference", "inconclusive"]
@@ -28,9 +29,15 @@ class StageRatio(FrozenModel):
     def slowdown(self) -> float | None:
         return self.ratio
 
+    @property
+    def slowdown_interval(self) -> tuple[float, float] | None:
+        if not self.interval or self.slowdown == self.ratio:
+            return self.interval
+        return 1 / self.interval[1], 1 / self.interval[0]
+
 
 class MetricRatio(StageRatio):
-    """TTFT, TPOT or throughput. Throughput has no times, and over 1 its ratio is the faster."""
+    """One of the metrics. Throughput has no times, and over 1 its ratio is the faster."""
 
     base_tokens_per_second: float | None = None
     tokens_per_second: float | None = None
@@ -70,6 +77,22 @@ class Errors(FrozenModel):
     first: str | None
 
 
+class Traffic(FrozenModel):
+    """What a side made of the same traffic. Each figure is a mean over its repeats."""
+
+    requests: float
+    failed: float
+    # Of the prompt tokens, where the server tells.
+    cached_share: float | None
+    # Requests a second that ended well, and within any limits.
+    goodput: float | None
+    # Summed over the requests.
+    total_ms: float
+    breakdown_ms: dict[str, float]
+    # Whether its own answers differ from one repeat to the next.
+    answers_vary: bool
+
+
 class Side(FrozenModel):
     name: str
     setup: dict[str, str]
@@ -78,6 +101,10 @@ class Side(FrozenModel):
     quantiles: dict[str, list[float]]
     tokens: int
     acceptance_length: float | None
+    traffic: Traffic | None = None
+    # What to do to get this side: the command that starts its server, or an edit of the prompts.
+    command: str | None = None
+    edit: str | None = None
 
 
 class Variant(Side):
@@ -97,6 +124,8 @@ class Variant(Side):
     # Of the two models, where they saw the same tokens.
     agreement: Agreement | None = None
     grammar_change: GrammarChange | None = None
+    # Why it has no figures: its server did not start, or died.
+    failure: str | None = None
 
 
 class ExperimentResult(FrozenModel):
@@ -118,3 +147,6 @@ class ExperimentResult(FrozenModel):
     rejection_rate: float | None = None
     # Whether it was run for the sake of the outputs, and not of their times.
     is_about_answers: bool = False
+    # The metric that a finding's cure was to improve, and the limits that the goodput is within.
+    aim: str | None = None
+    limits: SLO = SLO()

@@ -8,6 +8,7 @@ from decodescope.formatting import (
     format_duration,
     format_number,
     format_percent,
+    format_speed,
     quoted,
 )
 from decodescope.session.stages import STAGE_LABELS
@@ -22,13 +23,19 @@ from decodescope.studies.experiment.result import (
     Variant,
 )
 
-METRIC_LABELS = {"ttft": "TTFT", "tpot": "TPOT", "throughput": "Throughput"}
+METRIC_LABELS = {
+    "ttft": "TTFT",
+    "tpot": "TPOT",
+    "pause": "Longest pause",
+    "throughput": "Throughput",
+    "request": "Whole request",
+}
 RATIO_LABELS = METRIC_LABELS | {"total": "Whole step", "grammar": "Grammar total"} | STAGE_LABELS
 RATIO_COLUMNS = {
     "Figure": "Profiler overhead is left out, and so are stalls unless a server is compared.",
     "Baseline": "The mean over the requests. For a stage, it is the time per token.",
     "Variant": "The same figure for the variant.",
-    "Ratio": "Variant ÷ baseline. For a time, under 1 is faster.",
+    "Ratio": "How many times as fast, or as slow, as the baseline the variant is.",
     "Interval": (
         "The ratio's 99% confidence interval, corrected for the number of figures and variants."
     ),
@@ -48,69 +55,56 @@ def shown_ratios(variant: Variant) -> dict[str, StageRatio]:
     return {**variant.metrics, **({} if is_served else variant.stages)}
 
 
-def format_ratio(ratio: StageRatio) -> list[str]:
-    """One cell for each of RATIO_COLUMNS after the first."""
-    values = [format_duration(ratio.base_ms), format_duration(ratio.ms)]
+def in_a_sentence(figure: str) -> str:
+    label = RATIO_LABELS[figure]
+    if label.isupper():
+        return label
+    return {"request": "a request's whole time"}.get(figure, f"the {label.lower()}")
+
+
+def format_sides(ratio: StageRatio) -> list[str]:
+    """The baseline's figure, and the variant's."""
     if isinstance(ratio, MetricRatio) and (ratio.base_tokens_per_second or ratio.tokens_per_second):
         rates = (ratio.base_tokens_per_second, ratio.tokens_per_second)
-        values = [f"{format_number(rate)} tokens/s" for rate in rates]
-    if ratio.ratio is None or ratio.interval is None:
+        return [f"{format_number(rate)} tokens/s" for rate in rates]
+    return [format_duration(ratio.base_ms), format_duration(ratio.ms)]
+
+
+def format_ratio(ratio: StageRatio) -> list[str]:
+    """One cell for each of RATIO_COLUMNS after the first."""
+    values = format_sides(ratio)
+    if ratio.slowdown is None or ratio.interval is None:
         return [*values, ABSENT, ABSENT, "no verdict" if ratio.withheld else "one side only"]
-    return [*values, f"{format_number(ratio.ratio)}×", _interval(ratio), str(ratio.verdict)]
+    return [*values, format_speed(ratio.slowdown), format_interval(ratio), str(ratio.verdict)]
 
 
-def _interval(ratio: StageRatio) -> str:
-    assert ratio.interval
-    low, high = ratio.interval
-    return f"{format_number(low)} to {format_number(high)}" if high < 1000 * low else "very wide"
+def format_interval(ratio: StageRatio) -> str:
+    assert ratio.slowdown_interval
+    low, high = ratio.slowdown_interval
+    if high >= 1000 * low:
+        return "very wide"
+    if low < 1 < high:
+        return f"{format_speed(low)} to {format_speed(high)}"
+    least, most = (low, high) if low >= 1 else (high, low)
+    return f"{format_speed(least).partition('×')[0]} to {format_speed(most)}"
 
 
 def describe_method(result: ExperimentResult) -> str:
     if result.repeats == 1:
         return " ".join(result.notes)
     text = "All decoded the same tokens" if result.forced else "Each generated its own text"
-    if result.control:
-        text += ", to the same length"
+    if result.base.traffic:
+        text = "Each got the session's own requests, at their own times, on a cold prompt cache"
+        if not result.base.command:
+            text += ". For that, each run's prompts began with six random characters"
+    if (control := result.control) and control.slowdown:
+        text += (
+            f", to the same length. To show the noise, {result.variants[-1].name} was also "
+            f"compared with itself, and its TPOT was {format_speed(control.slowdown)} "
+            f"({format_interval(control)})"
+        )
     method = f"Each configuration ran {result.repeats} times, interleaved with the others. {text}."
     return " ".join([method, *result.notes])
-
-
-def describe_overall(result: ExperimentResult) -> dict[str, str]:
-    """What is of no one variant."""
-    failing = [variant.name for variant in result.variants if describe_errors(result, variant)]
-    facts = {"Failed": result.failure} if result.failure else {}
-    if result.left_out:
-        facts["Could not run"] = ", ".join(result.left_out)
-    if failing and len(result.variants) > 1:
-        facts["Requests failed in"] = ", ".join(failing)
-    facts |= {} if result.is_about_answers else _describe_quickest(result)
-    if (control := result.control) and control.ratio:
-        facts["Noise check"] = (
-            f"{result.variants[-1].name} was also compared with itself. That gave a TPOT ratio of "
-            f"{format_number(control.ratio)}× ({_interval(control)}), which shows the noise"
-        )
-    return facts
-
-
-def _describe_quickest(result: ExperimentResult) -> dict[str, str]:
-    """Ranks several variants by throughput, or by the whole step if there is none."""
-    is_by_step = not all("throughput" in variant.metrics for variant in result.variants)
-    ratios = {
-        variant.name: variant.stages["total"] if is_by_step else variant.metrics["throughput"]
-        for variant in result.variants
-        if variant.stages
-    }
-    known = [
-        (ratio.ratio, ratio.interval, name) for name, ratio in ratios.items() if ratio.interval
-    ]
-    if len(known) < 2:
-        return {}
-    (ratio, (low, high), quickest), *others = sorted(known, reverse=not is_by_step)
-    figure = "time per token" if is_by_step else "throughput"
-    text = f"{quickest}, at {format_number(ratio)}× the {figure} of {result.base.name}"
-    if close := [name for _, (start, end), name in others if start <= high and low <= end]:
-        text += f"; its interval overlaps that of {' and '.join(close)}"
-    return {"Fastest variant": text}
 
 
 def shown_agreement(variant: Variant) -> Agreement | None:
@@ -122,20 +116,41 @@ def shown_agreement(variant: Variant) -> Agreement | None:
 
 
 def describe_variant(result: ExperimentResult, variant: Variant) -> dict[str, str]:
-    changes = _changed_settings(variant.differences)
-    more = f"; and {len(changes) - _LISTED} more" if len(changes) > _LISTED else ""
-    answers = describe_answers(variant.answers) if variant.answers else {}
+    """What the decision leaves unsaid about it."""
+    if variant.failure:
+        return {}
     facts = {"Failed requests": failures} if (failures := describe_errors(result, variant)) else {}
-    if result.is_about_answers:
-        facts |= {"Tried": f"{variant.name} against {result.base.name}"} | answers
-    else:
-        facts |= _describe_speed(result, variant)
+    facts |= {} if result.is_about_answers else _describe_speed(result, variant)
     if agreement := shown_agreement(variant):
         facts |= describe_agreement(agreement)
-    facts["What differs"] = "; ".join(changes[:_LISTED]) + more or "nothing"
     if variant.acceptance_length:
         facts["Acceptance length"] = format_number(variant.acceptance_length)
-    return facts if result.forced else facts | answers | _describe_outputs(variant)
+    if result.forced or variant.traffic:
+        return facts
+    return (
+        facts
+        | (describe_answers(variant.answers) if variant.answers else {})
+        | _describe_outputs(variant)
+    )
+
+
+def describe_differences(variant: Variant) -> str:
+    if variant.command or variant.edit:
+        return f"`{variant.command}`" if variant.command and not variant.edit else str(variant.edit)
+    changes = _changed_settings(variant.differences)
+    more = f"; and {len(changes) - _LISTED} more" if len(changes) > _LISTED else ""
+    return "; ".join(changes[:_LISTED]) + more or "nothing"
+
+
+def describe_how(result: ExperimentResult) -> dict[str, str]:
+    """For the end of a report."""
+    facts = {"Method": describe_method(result)}
+    for variant in result.variants:
+        title = "What differs" if len(result.variants) == 1 else f"What differs in {variant.name}"
+        facts[title] = describe_differences(variant)
+    shared = ("Model", "Server", "Hardware", "Versions")
+    setup = {f"{name} of {result.base.name}": result.base.setup.get(name) for name in shared}
+    return {name: text for name, text in (facts | setup).items() if text}
 
 
 def describe_class_edits(variant: Variant) -> list[str]:
@@ -172,10 +187,7 @@ def _describe_speed(result: ExperimentResult, variant: Variant) -> dict[str, str
     felt: Mapping[str, StageRatio] = {**variant.metrics} or variant.stages
     unsettled = {name: ratio for name, ratio in felt.items() if ratio.verdict == "inconclusive"}
     withheld = {name: ratio.withheld for name, ratio in felt.items() if ratio.withheld}
-    verdicts = _claims(felt) or ("inconclusive" if unsettled else "no difference")
-    if not _claims(felt) and (withheld or not any(ratio.verdict for ratio in felt.values())):
-        verdicts = "no verdict"
-    facts = {"Result": f"{variant.name} against {result.base.name}: {verdicts}"}
+    facts = {}
     if withheld:
         names = ", ".join(RATIO_LABELS[name] for name in withheld)
         facts["No verdict"] = f"{names}: {'; and '.join(dict.fromkeys(withheld.values()))}"
@@ -191,14 +203,11 @@ def _describe_speed(result: ExperimentResult, variant: Variant) -> dict[str, str
 
 
 def _claims(ratios: Mapping[str, StageRatio]) -> str:
-    claims = []
-    for name, ratio in ratios.items():
-        if ratio.verdict in ("slower", "faster"):
-            label = RATIO_LABELS[name] if name in ("ttft", "tpot") else RATIO_LABELS[name].lower()
-            word = {"slower": "lower", "faster": "higher"}[ratio.verdict]
-            word = word if name == "throughput" else ratio.verdict
-            claims.append(f"{label} is {word} ({format_number(ratio.ratio)}×)")
-    return ", ".join(claims)
+    return ", ".join(
+        f"{RATIO_LABELS[name].lower()} is {format_speed(ratio.slowdown)}"
+        for name, ratio in ratios.items()
+        if ratio.slowdown and ratio.verdict in ("slower", "faster")
+    )
 
 
 def _describe_overhead(result: ExperimentResult, variant: Variant) -> dict[str, str]:

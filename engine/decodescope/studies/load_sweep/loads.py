@@ -7,9 +7,10 @@ from typing import NamedTuple
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import format_duration
 from decodescope.studies.load_sweep.points import has_reached_capacity, highest_throughput
-from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, LoadPoint
+from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, PLATEAU, LoadPoint
 from decodescope.studies.load_sweep.spec import LoadSpec
 
+SEARCHED_CONCURRENCY = 1024
 # A warm-up, a steady part and a drain.
 _MIN_WAVES = 3
 _MIN_REQUESTS_AT_A_RATE = 8
@@ -88,6 +89,26 @@ class Loads:
                 f"Raise the time limit to about {float(f'{seconds:.2g}'):,.0f} s, or ask for fewer "
                 f"tokens: one request alone took {format_duration(alone)}."
             )
+
+    def climb(self, concurrency: int, seconds: float, to_beat: float) -> Iterator[Load]:
+        """A quick look: from this concurrency to the highest that pays, and meets any limits."""
+        passed, missed = 0, math.inf
+        while True:
+            yield self._at_concurrency(concurrency, seconds)._replace(seconds=self._left())
+            last, earlier = self._points[-1], self._points[:-1]
+            if meets_the_limits(last):
+                before = max((one.requests_per_second or 0 for one in earlier), default=0)
+                if missed == math.inf and (last.requests_per_second or 0) < PLATEAU * before:
+                    return
+                passed = concurrency
+            elif PLATEAU * (last.requests_per_second or 0) < to_beat:
+                # Less load would give no more.
+                return
+            else:
+                missed = concurrency
+            if missed - passed <= max(1, passed / 2) or passed >= SEARCHED_CONCURRENCY:
+                return
+            concurrency = 2 * passed if missed == math.inf else round((passed + missed) / 2)
 
     def _check_time(self, time_limit: float, conversations: float) -> None:
         """A load that ends sooner has seen only the burst of first turns."""
@@ -174,6 +195,11 @@ class Loads:
         """As many waves as fit if the latency stays as it was. If it rises, time cuts them off."""
         waves = math.ceil(seconds / (self._wave() or seconds / 200))
         return Load(concurrency * max(self._min_waves, waves), seconds, concurrency=concurrency)
+
+
+def meets_the_limits(point: LoadPoint) -> bool:
+    """With no limits, a load meets them if its requests succeed."""
+    return bool(point.goodput) and point.goodput == point.requests_per_second and not point.errors
 
 
 def _rounded(rate: float) -> float:

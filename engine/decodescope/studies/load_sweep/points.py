@@ -23,16 +23,18 @@ from decodescope.analysis.requests.queueing import (
     overload,
 )
 from decodescope.analysis.requests.responses import response_column
-from decodescope.analysis.requests.slo import is_past_the_limit, is_surely_past_the_limit
+from decodescope.analysis.requests.slo import (
+    is_past_the_limit,
+    is_surely_past_the_limit,
+    limited_times,
+)
 from decodescope.analysis.statistics import Times, share_interval, spread
 from decodescope.session.session import Session
 from decodescope.spec.groups.prompts import NOT_SENT
-from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, Interval, LoadPoint
+from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, PLATEAU, Interval, LoadPoint
 
 # The share of an open loop's time that is its warm-up, and the most that is its drain.
 _EDGE_SHARE = 0.15
-# More load that gives less than this factor more throughput has found the capacity.
-PLATEAU = 1.1
 _DOUBT = 0.025
 _MOSTLY_REFUSED = 0.4
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
@@ -48,15 +50,15 @@ def measure_point(session: Session) -> LoadPoint:
     spec, (arrivals, ends, until_ms) = session.info.spec, lifetimes(session)
     well, failed = ended_well(session), finish_reasons(session) == "error"
     measured, rate, is_steady = _closed_loop(session) if spec.concurrency else _open_loop(session)
-    times = latencies_without(session, "probe")
+    times, total_ms = limited_times(session), latencies_without(session, "probe").total_ms
     # One that was still waiting has waited so long at least, and to leave it out would flatter.
-    ttft = np.where(np.isnan(times.ttft_ms) & np.isnan(ends), until_ms - arrivals, times.ttft_ms)
-    values = {"ttft_ms": ttft, "tpot_ms": times.tpot_ms}
+    is_waiting = np.isnan(times["ttft_ms"]) & np.isnan(ends)
+    values = times | {"ttft_ms": np.where(is_waiting, until_ms - arrivals, times["ttft_ms"])}
     over = {name: failed | (values[name] > limit) for name, limit in spec.limits.given.items()}
     count, is_overloaded = int(measured.sum()), overload(session) is not None
     most_over = max((int(one[measured].sum()) for one in over.values()), default=0)
     # A request that time ran out on, before it showed a figure, may yet have gone over.
-    is_open = np.isnan(ends) & np.any([np.isnan(getattr(times, name)) for name in over], axis=0)
+    is_open = np.isnan(ends) & np.any([np.isnan(times[name]) for name in over], axis=0)
     can_pass = (
         bool(well.any())
         and not is_past_the_limit(most_over, count)
@@ -103,7 +105,7 @@ def measure_point(session: Session) -> LoadPoint:
         mean_prompt_tokens=_mean(prompts[well & (prompts >= 0)]),
         mean_output_tokens=outputs,
         **figures,
-        total_p50_ms=spread(times.total_ms[measured & well]).p50_ms,
+        total_p50_ms=spread(total_ms[measured & well]).p50_ms,
         intervals=intervals,
         within_limits=verdict if over else None,
         overloaded=is_overloaded,

@@ -10,6 +10,8 @@ Interval = tuple[float, float]
 # A throughput from fewer says more about those requests than about the server.
 ENOUGH_REQUESTS = 10
 _MANY_ERRORS = 0.05
+# More load that gives less than this factor more throughput has found the capacity.
+PLATEAU = 1.1
 
 
 class LoadPoint(FrozenModel):
@@ -41,6 +43,10 @@ class LoadPoint(FrozenModel):
     tpot_mean_ms: float | None
     tpot_p50_ms: float | None
     tpot_p99_ms: float | None
+    # Of each request's longest wait between two tokens.
+    itl_mean_ms: float | None = None
+    itl_p50_ms: float | None = None
+    itl_p99_ms: float | None = None
     total_p50_ms: float | None
     # 95% intervals, under the names of the figures that have enough requests for one.
     intervals: dict[str, Interval]

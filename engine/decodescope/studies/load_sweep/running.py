@@ -25,7 +25,7 @@ from decodescope.spec.prompt_sets.made_up import BYTES_A_TOKEN, made_up_text
 from decodescope.spec.run_spec import MAX_BATCH_SIZE, RunSpec
 from decodescope.spec.settings import with_values
 from decodescope.spec.timestamps import is_timestamp_column
-from decodescope.studies.load_sweep.loads import Load, Loads
+from decodescope.studies.load_sweep.loads import SEARCHED_CONCURRENCY, Load, Loads
 from decodescope.studies.load_sweep.points import (
     around_the_limits,
     has_reached_capacity,
@@ -37,7 +37,6 @@ from decodescope.studies.load_sweep.result import LoadPoint, LoadResult, point_p
 from decodescope.studies.load_sweep.spec import LoadSpec
 from decodescope.studies.load_sweep.wording import load_name
 
-_SEARCHED_CONCURRENCY = 1024
 # The session of the load under way, so that an earlier sweep's stay until this has one of its own.
 _RUNNING = "running.h5"
 _PROBES, _PROBE_SECONDS = 2, 10
@@ -66,10 +65,14 @@ def run_load_sweep(
     *,
     stop: Event | None = None,
     on_update: Callable[[Progress | LoadResult], None] = lambda update: None,
+    choose: Callable[[Loads], Iterator[Load]] | None = None,
 ) -> LoadResult | None:
-    """Each point's session is saved in `folder`. None if it was stopped before the first ended."""
+    """Each point's session is saved in `folder`. None if it was stopped before the first ended.
+
+    `choose` gives the loads, in place of those that were asked for.
+    """
     try:
-        return _Sweep(backend, spec, asked, folder, stop or Event(), on_update).run()
+        return _Sweep(backend, spec, asked, folder, stop or Event(), on_update).run(choose)
     finally:
         (folder / _RUNNING).unlink(missing_ok=True)
 
@@ -117,16 +120,18 @@ class _Sweep:
             self._is_trace = self._prompts[-1].timestamp_ms != self._prompts[0].timestamp_ms
         if spec.speed != 1 and (asked.rates or asked.concurrencies):
             raise DecodescopeError("Both a speed and loads were given. Keep one.")
-        self._is_search = not (asked.rates or asked.concurrencies or self._is_trace)
+        replays = self._is_trace and not asked.searches
+        self._is_search = not (asked.rates or asked.concurrencies or replays)
 
-    def run(self) -> LoadResult | None:
-        for load in self._each_load():
+    def run(self, choose: Callable[[Loads], Iterator[Load]] | None) -> LoadResult | None:
+        for load in choose(self._loads) if choose else self._each_load():
             if self._stop.is_set() or load.seconds <= 0:
                 reason = "it was stopped" if self._stop.is_set() else "the time ran out"
                 self._notes.append(f"The sweep ended early, since {reason}.")
                 break
             try:
                 if session := self._run_point(load):
+                    self._backend.check_alive()
                     self._take(session)
                     self._check_that_it_still_answers()
             except DecodescopeError as error:
@@ -176,7 +181,7 @@ class _Sweep:
     def _each_load(self) -> Iterator[Load]:
         if self._is_search:
             is_local = self._backend.name == LOCAL_BACKEND
-            most = MAX_BATCH_SIZE if is_local else _SEARCHED_CONCURRENCY
+            most = MAX_BATCH_SIZE if is_local else SEARCHED_CONCURRENCY
             return self._loads.search(self._asked.time_limit, bool(self._spec.limits.given), most)
         if self._asked.rates or self._asked.concurrencies:
             return self._loads.given(self._asked)

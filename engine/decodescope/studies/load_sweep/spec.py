@@ -34,6 +34,8 @@ class LoadSpec(Settings):
         BeforeValidator(_split),
         Field(max_length=50),
     ] = ()
+    # Whether it searches even if they have timestamps, whose pace it then scales.
+    searches: bool = False
     # Made-up prompts of this length take the place of the run's.
     input_tokens: int | None = Field(default=None, ge=1, le=MAX_MADE_UP_TOKENS)
     # In seconds, for the whole sweep.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from decodescope.analysis.requests.slo import REQUESTS_FOR_A_P99
 from decodescope.formatting import counted, format_duration, format_number
+from decodescope.spec.groups.slo import SLO
 from decodescope.studies.load_sweep.result import ENOUGH_REQUESTS, LoadPoint, LoadResult
 
 POINT_COLUMNS = {
@@ -18,6 +19,7 @@ POINT_COLUMNS = {
     "TTFT p99": "TTFT's 99th percentile. With 100 requests or fewer, that is the slowest.",
     "TPOT p50": "The median time per output token.",
     "TPOT p99": "TPOT's 99th percentile.",
+    "Pause p99": "The 99th percentile of each request's longest wait between two tokens.",
     "Count": "The number of requests behind these percentiles.",
     "Remarks": "Whether this load met the latency limits, and any caveat about its figures.",
 }
@@ -44,6 +46,13 @@ def load_name(rate: float | None, concurrency: int | None) -> str:
     return f"{format_number(rate)} requests/s" if rate else "the file's timestamps"
 
 
+def name_limits(limits: SLO) -> str:
+    return " and ".join(
+        f"{name.removesuffix('_ms').upper()} {format_duration(limit)}"
+        for name, limit in limits.given.items()
+    )
+
+
 def in_order(result: LoadResult) -> list[int]:
     """The concurrencies from the lightest, and then the rates."""
     loads = [
@@ -64,7 +73,7 @@ def format_point(result: LoadResult, index: int) -> list[str]:
     return [
         f"{point.concurrency:,} in flight" if point.concurrency else rate,
         *map(format_number, (point.requests_per_second, point.output_tokens_per_second)),
-        *map(format_duration, times),
+        *map(format_duration, (*times, point.itl_p99_ms)),
         f"{point.requests:,}",
         ", ".join(remarks),
     ]
@@ -79,12 +88,8 @@ def describe_sweep(result: LoadResult) -> dict[str, str]:
             f"The first error was: {failing[0].first_error}"
         )
     facts["Capacity"] = _describe_capacity(result)
-    if limits := result.limits.given:
-        named = " and ".join(
-            f"{name.removesuffix('_ms').upper()} {format_duration(limit)}"
-            for name, limit in limits.items()
-        )
-        passed = f"{_which_load_passed(result)} met the p99 limits of {named}"
+    if result.limits.given:
+        passed = f"{_which_load_passed(result)} met the p99 limits of {name_limits(result.limits)}"
         facts["Within limits"] = ". ".join([passed, *_doubts_about_the_limits(result)])
     if result.knee is not None:
         knee = result.points[result.knee]

@@ -8,9 +8,19 @@ import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
 from decodescope.analysis.statistics import Times
-from decodescope.formatting import format_duration, format_number, format_percent, visible
+from decodescope.formatting import (
+    format_duration,
+    format_percent,
+    format_speed,
+    visible,
+)
 from decodescope.studies.experiment.result import ExperimentResult, Side
-from decodescope.studies.experiment.wording import METRIC_LABELS, RATIO_LABELS, shown_ratios
+from decodescope.studies.experiment.wording import (
+    METRIC_LABELS,
+    RATIO_LABELS,
+    format_interval,
+    shown_ratios,
+)
 from decodescope_app.gui.widgets.plot import Axis, PlotCard, format_count, format_time_tick
 from decodescope_app.gui.widgets.theme import SIDE_COLOURS, Theme, tint
 
@@ -120,7 +130,7 @@ class HistogramOverlay(_Overlay):
 class RatioPlot(_Overlay):
     def __init__(self, theme: Theme) -> None:
         explanation = (
-            "Variant ÷ baseline, with its interval. For a time, left of the line is faster."
+            "Each variant against the baseline, with its interval. Left of the line is faster."
         )
         x = Axis("bottom", theme, str)
         super().__init__("ratio", explanation, theme, x, Axis("left", theme, lambda _: ""))
@@ -137,36 +147,40 @@ class RatioPlot(_Overlay):
         for variant in chosen.result.variants:
             if (
                 (ratio := shown_ratios(variant).get(chosen.figure))
-                and ratio.ratio
-                and ratio.interval
+                and ratio.slowdown
+                and ratio.slowdown_interval
             ):
-                ends, colour = np.log2(ratio.interval), colours[variant.name]
+                ends, colour = np.log2(ratio.slowdown_interval), colours[variant.name]
                 self.plot.plot(ends, [row, row], pen=pg.mkPen(colour, width=3))
                 self.plot.plot(
-                    [math.log2(ratio.ratio)], [row], symbol="o", symbolBrush=colour, symbolPen=None
+                    [math.log2(ratio.slowdown)],
+                    [row],
+                    symbol="o",
+                    symbolBrush=colour,
+                    symbolPen=None,
                 )
-                low, high = map(format_number, ratio.interval)
                 self._rows.append(
                     [
                         visible(variant.name),
-                        f"{format_number(ratio.ratio)}× the baseline ({low} to {high})",
+                        f"{format_speed(ratio.slowdown)} ({format_interval(ratio)})",
                     ]
                 )
                 reach, row = max(reach, *np.abs(ends)), row + 1
         if not row:
             return "This figure has no ratio."
-        # Round ratios, as evenly spaced on this axis as they can be.
-        marks = {
-            max(ratio for ratio in _RATIOS if ratio <= 2 ** (reach * part)) for part in (0.5, 1)
-        }
-        marks = {mark for mark in marks if math.log2(mark) > reach / 4}
-        ticks = sorted({1, *marks, *(1 / mark for mark in marks)})
-        self.x_axis.setTicks([[(math.log2(tick), f"{float(f'{tick:.3g}'):g}×") for tick in ticks]])
+        mark = max(ratio for ratio in _RATIOS if ratio <= 2**reach)
+        ticks = sorted({1, mark, 1 / mark})
+        self.x_axis.setTicks([[(math.log2(tick), _tick(tick)) for tick in ticks]])
         self.view.setRange(xRange=(-reach, reach), yRange=(-0.7, row - 0.3), padding=0.05)
         return None
 
     def read_out(self, _: Chosen, __: float, y: float) -> list[str]:
         return self._rows[round(y)] if 0 <= round(y) < len(self._rows) else []
+
+
+def _tick(slowdown: float) -> str:
+    factor = float(f"{max(slowdown, 1 / slowdown):.3g}")
+    return f"{factor:g}× as {'slow' if slowdown > 1 else 'fast'}" if slowdown != 1 else "same"
 
 
 def experiment_plots(theme: Theme) -> tuple[RatioPlot, SeriesOverlay, HistogramOverlay]:

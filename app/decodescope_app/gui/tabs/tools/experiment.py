@@ -11,22 +11,25 @@ from PySide6.QtWidgets import QComboBox, QPushButton, QSpinBox, QTabBar, QTreeWi
 
 from decodescope.analysis.findings.finding import Finding
 from decodescope.backends.backend import Backend
+from decodescope.backends.launch.launcher import Launcher
 from decodescope.errors import DecodescopeError, StoppedError
 from decodescope.formatting import visible
 from decodescope.grammar.formats import JSON_FORMATS
+from decodescope.results.kinds import side_names
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.spec.trust import Trust
 from decodescope.studies.answers.wording import describe_grammar_change
 from decodescope.studies.experiment import plans
+from decodescope.studies.experiment.cures import try_cure
+from decodescope.studies.experiment.decision import decide
 from decodescope.studies.experiment.result import ExperimentResult
 from decodescope.studies.experiment.wording import (
     RATIO_COLUMNS,
     RATIO_LABELS,
     describe_class_edits,
-    describe_errors,
-    describe_method,
-    describe_overall,
+    describe_differences,
+    describe_how,
     describe_variant,
     format_ratio,
     shown_agreement,
@@ -34,9 +37,11 @@ from decodescope.studies.experiment.wording import (
 )
 from decodescope_app.gui.panels.studies.agreement import AgreementView
 from decodescope_app.gui.panels.studies.answers import AnswersView, SharesView
+from decodescope_app.gui.panels.studies.decision import DecisionView
 from decodescope_app.gui.panels.studies.experiment_plots import Chosen, experiment_plots
 from decodescope_app.gui.panels.studies.grammar_change import GrammarChange
 from decodescope_app.gui.state.run_thread import Work
+from decodescope_app.gui.tabs.tools.launch import CommandDialog
 from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     Card,
@@ -110,7 +115,7 @@ class ExperimentTab(ToolTab):
             self.sweep,
             self.answer,
         )
-        self.facts = FactsCard()
+        self.decision, self.facts = DecisionView(theme), FactsCard()
         self.table = TextTable(
             {"Configuration": "The variant that is compared with the baseline."} | RATIO_COLUMNS,
             wide=1,
@@ -124,6 +129,7 @@ class ExperimentTab(ToolTab):
         self.shares, self.grammar_change = SharesView(), GrammarChange()
         outputs = split(Qt.Orientation.Horizontal, {self.answers: 2000, self.grammar_change: 1000})
         self.pages: dict[str, QWidget] = {
+            "Decision": self.decision,
             "Speed": split(Qt.Orientation.Vertical, {top: 1200, plots: 1000}),
             "Answers": column(QWidget(), self.shares, outputs),
             "Tokens": self.agreement,
@@ -133,7 +139,7 @@ class ExperimentTab(ToolTab):
             self.page_bar.addTab(title)
         self.shown_variant = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.page_controls = row_of(self.page_bar, None, self.shown_variant)
-        self.lay_out([self.controls, self.facts, self.page_controls], *self.pages.values())
+        self.lay_out([self.controls, self.page_controls, self.facts], *self.pages.values())
         self.page_bar.currentChanged.connect(self._show_page)
         self.shown_variant.activated.connect(self._show_variant)
         self.table.itemClicked.connect(self._show_row)
@@ -149,7 +155,7 @@ class ExperimentTab(ToolTab):
         self.grammar_change.used.connect(workbench.form.grammar.use)
         self.again.setEnabled(bool(workbench.compared))
 
-    def compare_with(self, path: Path) -> None:
+    def compare_with(self, path: Path, given: tuple[str, str] = ("", "")) -> None:
         # scipy is slow to import, and the first paint does not need it.
         from decodescope.studies.experiment.ratios import compare_sessions
 
@@ -157,7 +163,7 @@ class ExperimentTab(ToolTab):
         with workbench.banner.catching(), suppress(StoppedError):
             base = workbench.session()
             sessions = base, wait_for(self, f"Reading {path.name}", lambda _: read_session(path))
-            names = f"A ({workbench.path.name if workbench.path else ''})", f"B ({path.name})"
+            names = side_names(workbench.path or path, path, given)
             result = wait_for(
                 self, "Comparing the sessions", lambda _: compare_sessions(*sessions, names)
             )
@@ -166,7 +172,23 @@ class ExperimentTab(ToolTab):
             self.again.setEnabled(True)
 
     def try_finding(self, finding: Finding) -> None:
-        self._launch(lambda session, trust: plans.try_finding(session, finding, trust))
+        from decodescope.studies.experiment.trials import run_launched
+
+        def launch(words: list[str], launcher: Launcher) -> None:
+            def prepare(_: Path) -> Work:
+                plan = try_cure(session, finding, words)
+                return partial(run_launched, launcher, plan, self.repeats.value() or None)
+
+            self.workbench.launch(prepare)
+
+        session = self.workbench.session()
+        if finding.variants:
+            self._launch(lambda session, trust: plans.try_finding(session, finding, trust))
+        # A vLLM that was recorded from inside has ended with the recording.
+        elif finding.flags or session.info.is_inside_a_server:
+            CommandDialog(self, self.workbench, launch).open()
+        else:
+            self._launch(lambda session, _: try_cure(session, finding))
 
     def fix_grammar(self) -> None:
         from decodescope.studies.experiment.fixing import fix_grammar
@@ -243,12 +265,13 @@ class ExperimentTab(ToolTab):
         for plot in self.plots:
             plot.show_frame(None)
         if not result:
+            self.decision.show_decision(None, {})
             self.facts.show_facts({}, _HINT)
-            self.show_page("Speed")
+            self.show_page("Decision")
             return
+        self.decision.show_decision(decide(result), describe_how(result))
         self.shown_variant.clear()
         self.shown_variant.addItems([visible(variant.name) for variant in result.variants])
-        self.shown_variant.setVisible(len(result.variants) > 1)
         rows: list[tuple[bool, int, QTreeWidgetItem]] = []
         # A stage's variants stand together, with the metrics first.
         for stage in RATIO_LABELS:
@@ -265,7 +288,7 @@ class ExperimentTab(ToolTab):
             self._show_row(first_claim)
         if not rows or result.is_about_answers:
             self._show_variant(0)
-        self.show_page("Answers" if result.is_about_answers else "Speed")
+        self.show_page("Answers" if result.is_about_answers else "Decision")
 
     def show_page(self, title: str) -> None:
         self.page_bar.setCurrentIndex(list(self.pages).index(title))
@@ -274,6 +297,9 @@ class ExperimentTab(ToolTab):
     def _show_page(self) -> None:
         for index, page in enumerate(self.pages.values()):
             page.setVisible(index == self.page_bar.currentIndex())
+        is_in_detail = self.page_bar.currentIndex() > 0
+        self.facts.setVisible(is_in_detail or not self._result)
+        self.shown_variant.setVisible(is_in_detail and self.shown_variant.count() > 1)
 
     def _show_row(self, row: QTreeWidgetItem) -> None:
         assert self._result
@@ -286,9 +312,8 @@ class ExperimentTab(ToolTab):
         result = self._result
         assert result
         variant = result.variants[index]
-        overall, of_variant = describe_overall(result), describe_variant(result, variant)
-        facts = of_variant | overall if describe_errors(result, variant) else overall | of_variant
-        self.facts.show_facts(facts | {"Method": describe_method(result)})
+        facts = describe_variant(result, variant) | {"What differs": describe_differences(variant)}
+        self.facts.show_facts(facts)
         self.shown_variant.setCurrentIndex(index)
         self.shares.show_shares(variant.answers.shares if variant.answers else {})
         self.answers.setVisible(bool(variant.answers))
@@ -301,9 +326,9 @@ class ExperimentTab(ToolTab):
             self.grammar_change.show_change(change.before, change.after, suffix, caption)
             self.grammar_change.show_class_edits(describe_class_edits(variant))
         self.agreement.show_frame(agreement := shown_agreement(variant))
-        has_content = {"Speed": True, "Answers": variant.answers or change, "Tokens": agreement}
+        has_content = {"Answers": variant.answers or change, "Tokens": agreement}
         for page, title in enumerate(self.pages):
-            show_tab(self.page_bar, page, bool(has_content[title]))
+            show_tab(self.page_bar, page, bool(has_content.get(title, True)))
 
     def _select_in_the_session(self, request: int, position: int) -> None:
         """If the one that is open is the one whose tokens were compared."""

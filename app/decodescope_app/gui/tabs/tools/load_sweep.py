@@ -8,10 +8,11 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
-from decodescope.results.kinds import read_result
+from decodescope.results.kinds import read_result, side_names
 from decodescope.results.load_sweep import overlaid, sweep_and_save
 from decodescope.session.reader import read_session
 from decodescope.spec.settings import with_values
+from decodescope.studies.load_sweep.decision import decide_between
 from decodescope.studies.load_sweep.result import LoadResult, point_path, points_folder
 from decodescope.studies.load_sweep.spec import INPUT_TOKENS, LoadSpec, make_load_spec
 from decodescope.studies.load_sweep.wording import (
@@ -21,6 +22,7 @@ from decodescope.studies.load_sweep.wording import (
     in_order,
     sweep_notes,
 )
+from decodescope_app.gui.panels.studies.decision import DecisionView
 from decodescope_app.gui.panels.studies.load_plots import load_plots
 from decodescope_app.gui.state.run_thread import Work
 from decodescope_app.gui.tabs.tools.tool_tab import ToolTab, choice_box, start_button
@@ -67,7 +69,7 @@ class LoadSweepTab(ToolTab):
         for field, width in ((self.loads, 90), (self.input_tokens, 54), (self.seconds, 48)):
             field.setFixedWidth(width)
         self.overlay = with_tooltip(
-            QPushButton("Overlay…"), "Plot another saved sweep with this one."
+            QPushButton("Compare with…"), "Set another saved sweep against this one."
         )
         self.controls = row_of(
             self.start,
@@ -90,7 +92,8 @@ class LoadSweepTab(ToolTab):
         points = Card("Loads", "Click a row to open its session.", self.table)
         plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots, 1000))
         results = split(Qt.Orientation.Vertical, {plots: 1300, points: 1000})
-        self.lay_out([self.controls, self.facts], results)
+        self.decision = DecisionView(theme)
+        self.lay_out([self.controls, self.facts, self.decision], results)
         for choice in (self.mode, self.source):
             choice.currentIndexChanged.connect(self._show_what_applies)
         self._show_what_applies()
@@ -130,14 +133,15 @@ class LoadSweepTab(ToolTab):
         asked, backend = make_load_spec(given, not is_made_up), self.workbench.backend()
         return partial(sweep_and_save, backend, spec, asked, path)
 
-    def lay_over(self, path: Path) -> None:
+    def lay_over(self, path: Path, given: tuple[str, str] = ("", "")) -> None:
         with self.workbench.banner.catching():
             if not isinstance(other := read_result(path), LoadResult) or not self._result:
                 raise DecodescopeError(f"{path} holds no load sweep.")
             self.workbench.saved_at[other.started] = path
             name = self._result.name.rpartition(": ")[2]
             first = self._result.model_copy(update={"name": name})
-            self.take_result(overlaid({"A": first, f"B ({path.name})": other}))
+            names = side_names(self.workbench.saved_at.get(first.started, path), path, given)
+            self.take_result(overlaid(dict(zip(names, (first, other), strict=True))))
 
     def open_point(self, is_other: bool, index: int) -> None:
         sweep = self._result and (self._result.other if is_other else self._result)
@@ -164,13 +168,15 @@ class LoadSweepTab(ToolTab):
         self.table.setHeaderHidden(not result)
         for plot in self.plots:
             plot.show_frame(result)
-        facts: dict[str, str] = {}
-        for side, sweep in zip("AB", filter(None, (result, result and result.other)), strict=False):
-            mark = f"{side}: " if result and result.other else ""
-            described = describe_sweep(sweep) | {"Notes": " ".join(sweep_notes(sweep))}
-            facts |= {mark + name: text for name, text in described.items() if text}
+        other = result.other if result else None
+        for sweep in filter(None, (result, other)):
+            mark = f"{sweep.name.partition(': ')[0]}: " if other else ""
             for index in in_order(sweep):
-                name, *cells = map(visible, format_point(sweep, index))
-                row = self.table.add_figures([mark + name], cells)
-                row.setData(0, _POINT, (side == "B", index))
+                name, *cells = format_point(sweep, index)
+                row = self.table.add_figures([visible(mark + name)], cells)
+                row.setData(0, _POINT, (sweep is other, index))
+        self.decision.show_decision(decide_between(result, other) if result and other else None, {})
+        self.facts.setVisible(not other)
+        facts = describe_sweep(result) | {"Notes": " ".join(sweep_notes(result))} if result else {}
+        facts = {name: text for name, text in facts.items() if text}
         self.facts.show_facts(facts, _HINT, lead=next(iter(facts), ""))

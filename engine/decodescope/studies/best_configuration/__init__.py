@@ -1,0 +1,1 @@
+"""Finds the configuration of a server that carries the most load."""
