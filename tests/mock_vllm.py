@@ -15,10 +15,11 @@ import torch
 
 VOCABULARY = 96
 OFF = dict.fromkeys(("seed", "logit_bias", "logprobs", "stop", "ignore_eos")) | {
+    **dict.fromkeys(("stop_token_ids", "bad_words", "allowed_token_ids")),
     **dict.fromkeys(("temperature", "top_k", "min_p", "min_tokens"), 0),
     **{"frequency_penalty": 0, "presence_penalty": 0, "top_p": 1, "repetition_penalty": 1},
 }
-NO_GRAMMAR = dict.fromkeys(("json", "json_object", "choice", "grammar", "structural_tag"))
+NO_GRAMMAR = dict.fromkeys(("regex", "json", "json_object", "choice", "grammar", "structural_tag"))
 
 
 def logits_after(token):
@@ -176,9 +177,10 @@ class MockEngine:
         self.runner.load_model()
         self.scheduler = classes.Scheduler(config)
 
-    def add(self, prompt, count, is_constrained=False, **settings):
+    def add(self, prompt, count, is_constrained=False, grammar=None, **settings):
         self._count += 1
-        grammar = Fields(**NO_GRAMMAR, regex=".*", _backend="xgrammar") if is_constrained else None
+        asked = NO_GRAMMAR | (grammar or {"regex": ".*"})
+        grammar = Fields(**asked, _backend="xgrammar") if is_constrained else None
         request = Fields(
             request_id=f"request-{self._count}",
             prompt_token_ids=prompt,

@@ -2,6 +2,6 @@
 
 PARTS = (
     "overhead window clock speed growth masks optimiser sampler sampler_chain llama_cpp "
-    "workload speculation comparisons server proxy inside_vllm load best_configuration commands reach startup "
-    "preloading kills"
+    "workload speculation comparisons server proxy inside_vllm load best_configuration "
+    "commands reach startup preloading kills"
 )

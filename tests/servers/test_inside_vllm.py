@@ -185,7 +185,12 @@ def test_every_hook_is_in_vllms_source(release):
         parameters = [one.arg for one in function.args.args if one.arg != "self"]
         assert tuple(parameters[: len(hook.parameters)]) == hook.parameters, hook
     read = {
-        "sampling_params.py": (*scheduler.SAMPLING_FIELDS, *scheduler.GRAMMAR_FIELDS, "_backend"),
+        "sampling_params.py": (
+            *scheduler.SAMPLING_FIELDS,
+            *scheduler.NAMED_FIELDS,
+            *scheduler.GRAMMAR_FIELDS,
+            "_backend",
+        ),
         "v1/request.py": ("arrival_time", "prompt_token_ids", "structured_output_request"),
         "v1/core/sched/output.py": ("scheduled_new_reqs", "scheduled_spec_decode_tokens"),
         "v1/core/sched/scheduler.py": ("get_request_counts", "structured_output_manager"),

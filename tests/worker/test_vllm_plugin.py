@@ -1,8 +1,10 @@
 """The plug-in, in this process, inside the mock engine. tests/servers has it in the real vLLM."""
 
+import gc
 import json
 import sys
 import time
+import weakref
 from itertools import count
 from types import SimpleNamespace
 
@@ -15,6 +17,7 @@ import mock_vllm
 from decodescope.analysis.breakdown.breakdown import breakdown
 from decodescope.analysis.findings import findings
 from decodescope.backends.inside.messages import DETAIL_VARIABLE, FOLDER_VARIABLE
+from decodescope.errors import DecodescopeError
 from decodescope.worker.vllm_plugin import entry, log, probing
 from mock_vllm import MockEngine, expected_output, logits_after
 
@@ -132,8 +135,9 @@ def test_an_error_of_ours_turns_it_off_and_vllm_goes_on(vllm, monkeypatch):
     monkeypatch.setattr(probing, "probe", None)
     engine.finish()
     assert request.output == expected_output([1], 5, is_constrained=True)
-    session = vllm.session()
-    assert "turned itself off: TypeError" in " ".join(session.info.notes)
+    with pytest.raises(DecodescopeError, match="turned itself off: TypeError"):
+        vllm.session()
+    session = decodescope.load(vllm.folder.parent / "0.h5")
     assert np.isnan(session.steps["forward_ms"]).tolist() == [False, *[True] * 4]
     assert "Time per step" in decodescope.markdown(session)
 
@@ -203,29 +207,87 @@ def test_a_request_is_not_charged_for_another_engines_steps(vllm):
     assert breakdown(session).parts["sampling"] == pytest.approx(own_ms[[0, 1, 1]])
 
 
-def test_it_names_whose_setting_slowed_the_step(vllm):
-    def has_top_p(*_):
-        return 0.01 * any(
-            one.sampling_params.top_p < 1 for one in engine.scheduler.requests.values()
-        )
+@pytest.mark.parametrize(
+    ("field", "value", "name"),
+    [
+        ("top_p", 0.5, "top-p"),
+        ("min_tokens", 3, "a minimum length"),
+        ("seed", 7, "a seed"),
+        ("bad_words", ["no"], "bad_words"),
+    ],
+)
+def test_it_names_whose_setting_slowed_the_step(vllm, field, value, name):
+    def delay(*_):
+        requests = engine.scheduler.requests.values()
+        return 0.01 * any(getattr(one.sampling_params, field) == value for one in requests)
 
-    slowed(vllm.classes.Sampler, "__call__", has_top_p)
+    slowed(vllm.classes.Sampler, "__call__", delay)
     engine = MockEngine(vllm.load())
     engine.add([1], 45, temperature=1)
-    for settings in ({}, {"top_p": 0.5}, {}):
+    for settings in ({}, {field: value}, {}):
         engine.add([2], 15, temperature=1, **settings)
         for _ in range(15):
             engine.step()
     (finding,) = (one for one in findings(vllm.session()) if one.kind == "slow_sampler")
-    assert finding.requests == [2] and "a request with top-p, and" in finding.evidence
+    assert finding.requests == [2] and f"a request with {name}, and" in finding.evidence
     assert "1 other request shared those steps" in finding.evidence
 
 
-def test_it_names_whose_grammar_slowed_the_step(vllm):
-    slowed(vllm.classes.Grammar, "fill_bitmask", lambda _: 0.01)
+@pytest.mark.parametrize(
+    "grammar", [{"regex": "a*"}, {"json_object": True}, {"json": {}}, {"structural_tag": "?"}]
+)
+def test_it_names_whose_grammar_slowed_the_step(vllm, grammar):
+    slowed(vllm.classes.Grammar, "fill_bitmask", lambda own: getattr(own, "seconds", 0))
     engine = MockEngine(vllm.load())
-    engine.add([1], 20)
-    engine.add([2], 20, is_constrained=True)
+    engine.add([1], 20, is_constrained=True)
+    dear = engine.add([2], 20, is_constrained=True, grammar=grammar)
+    dear.structured_output_request.grammar.seconds = 0.01
     engine.finish()
     (finding,) = (one for one in findings(vllm.session()) if one.kind == "slow_grammar")
     assert finding.requests == [1] and "1 other request shared those steps" in finding.evidence
+
+
+def test_the_idle_time_after_an_abort_is_nobodys(vllm):
+    engine = MockEngine(vllm.load())
+    aborted = engine.add([1], 50)
+    engine.step()
+    engine.scheduler._free_request(aborted)
+    time.sleep(0.3)
+    engine.add([2], 3)
+    engine.finish()
+    assert vllm.session().steps["start_ms"][1] >= 300
+
+
+def test_a_prompt_may_hold_ids_outside_the_vocabulary(vllm):
+    engine = MockEngine(vllm.load())
+    engine.add([-200, 1000, 1], 3)
+    engine.finish()
+    session = vllm.session()
+    assert session.output_ids(0).tolist() == expected_output([1], 3)
+    assert "ids outside the vocabulary" in session.prompt(0).unused
+
+
+def test_a_requests_own_stop_token_does_not_break_its_grammar(vllm):
+    first, second = expected_output([1], 2, is_constrained=True)
+    engine = MockEngine(vllm.load())
+    request = engine.add([1], 2, True, {"regex": f"<{first}>"}, stop_token_ids=[second])
+    request.status.name = "FINISHED_STOPPED"
+    engine.finish()
+    assert vllm.session().tables["results"]["valid"].tolist() == [1]
+
+
+def test_a_log_of_many_files_is_read_in_order(vllm, monkeypatch):
+    monkeypatch.setattr(log, "FILE_BYTES", 100)
+    engine = MockEngine(vllm.load())
+    engine.add([1], 20)
+    for _ in range(20):
+        engine.step()
+        vllm.write()
+    assert len(list(vllm.folder.iterdir())) > 20
+    assert vllm.session().output_ids(0).tolist() == expected_output([1], 20)
+
+
+def test_it_does_not_keep_an_engine_alive(vllm):
+    runner = weakref.ref(MockEngine(vllm.load("full")).runner)
+    gc.collect()
+    assert runner() is None

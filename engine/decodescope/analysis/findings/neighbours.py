@@ -22,6 +22,7 @@ _WITHOUT: dict[str, Changes] = {
     "min-p": {"sampling.min_p": 0.0},
     "a penalty": {f"sampling.{name}": off for name, off in _PENALTIES.items()},
     "a logit bias": {"sampling.logit_bias": ()},
+    "a minimum length": {"min_tokens": 0},
     "a temperature": {"sampling.temperature": 0.0},
 }
 
@@ -33,7 +34,10 @@ def with_whose_grammar(session: Session, finding: Finding) -> Finding:
     )
     if not by_request.any():
         return finding
-    requests = max(session.grammars.values(), key=lambda own: by_request[own].sum())
+    groups = list(session.grammars.values())
+    # Such as a structural tag, which we cannot read.
+    groups.append(sorted(set(np.flatnonzero(by_request).tolist()).difference(*groups)))
+    requests = max(groups, key=lambda group: by_request[group].sum())
     is_theirs = np.isin(tokens["request"], requests)
     masks = [
         np.bincount(tokens["step"], np.nan_to_num(tokens["mask_ms"]) * among, len(session.steps))
@@ -52,6 +56,12 @@ def with_whose_sampler(session: Session, finding: Finding) -> Finding:
     """Only by steps that differ in whether any request had the setting, and not in their size."""
     users = {name: _users(session, _differs_from(off)) for name, off in _WITHOUT.items()}
     users["logprobs"] = response_column(session, "wants_logprobs") > 0
+    users["a seed"] = ~session.requests["is_unseeded"].astype(bool)
+    # On a GPU, one greedy request keeps the whole batch from the fastest sampler.
+    users["greedy decoding"] = ~users["a temperature"]
+    unused = [session.prompt(request).unused for request in range(len(session.requests))]
+    for name in ("bad_words", "allowed_token_ids"):
+        users[name] = np.array([name in names for names in unused], bool)
     found = {name: _with_and_without(session, own) for name, own in users.items()}
     dearer = {name: one for name, one in found.items() if one and one[0] >= _DEARER * one[1]}
     if not dearer:

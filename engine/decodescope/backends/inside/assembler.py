@@ -8,7 +8,7 @@ import numpy as np
 
 from decodescope.backends.inside.logs import EngineLog, Logs
 from decodescope.backends.inside.messages import Arrived, Dropped, Ended, Pass, Preempted, Step
-from decodescope.backends.inside.requests import ServedRequest, read_prompt
+from decodescope.backends.inside.requests import ServedRequest, known_ids, read_prompt
 from decodescope.backends.inside.step_times import StepClock
 from decodescope.backends.proxy.parents import Parents
 from decodescope.session.records import (
@@ -72,8 +72,12 @@ class Assembler:
                     self._end(engine, requests.pop(event.request), event.status)
                 case Dropped():
                     self._give_up(engine, "unread", _FELL_BEHIND)
+            if not requests and engine in self._clocks:
+                self._clocks[engine].rest()
         for engine in self._open if is_last else ():
-            self._give_up(engine, "cancelled", _UNFINISHED)
+            self._give_up(
+                engine, "unread" if self._logs.end else "cancelled", self._logs.end or _UNFINISHED
+            )
         return self._new_rows()
 
     def _new_rows(self) -> Rows:
@@ -109,7 +113,7 @@ class Assembler:
             **prompt_columns(prompt, self._texts),
         )
         self._add("sends", request=number, arrival_ms=arrival_ms)
-        self._new_ids += arrived.prompt_ids
+        self._new_ids += known_ids(arrived, engine.ready)
         self._prompt_tokens += len(arrived.prompt_ids)
         return ServedRequest(number, arrived, prompt)
 

@@ -143,11 +143,13 @@ class InsideVllm(Backend):
                 known = facts
                 yield self._info(logs, assembler, started)
             yield rows or None
-            if (text := self._describe(assembler)) != said:
+            if (text := logs.end or self._describe(assembler)) != said:
                 yield Progress(text=(said := text))
         losses = _losses(logs, assembler)
         if process.status:
             yield Outcome(status="failed", message=f"{_describe_the_end(process)} {losses}".strip())
+        elif logs.end:
+            yield Outcome(status="failed", message=f"{logs.end} {losses}".strip())
         else:
             yield Outcome(status="finished", message=losses)
 

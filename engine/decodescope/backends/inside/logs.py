@@ -42,10 +42,12 @@ class EngineLog:
 
 class Logs:
     def __init__(self) -> None:
-        # By the name of its file.
+        # By the name of its log.
         self.engines: dict[str, EngineLog] = {}
         self.worker: WorkerReady | None = None
         self.notes: dict[str, None] = {}
+        # Why the plug-in turned itself off, if it did.
+        self.end = ""
         self.absent_stages: set[str] = set()
         self.dropped = 0
         self._unread: dict[str, bytearray] = {}
@@ -63,6 +65,7 @@ class Logs:
                     self.worker = self.worker or message
                 case Note():
                     self.notes[message.text] = None
+                    self.end = message.text if message.is_the_end else self.end
                     self.absent_stages.update(message.absent_stages)
                 case Pass():
                     self._passes.setdefault(message.engine, deque()).append(message)

@@ -49,6 +49,8 @@ class Note(_Message):
     text: str
     # Those that will have no times.
     absent_stages: tuple[str, ...] = ()
+    # The plug-in has turned itself off.
+    is_the_end: bool = False
 
 
 class Dropped(_Message):
@@ -63,6 +65,7 @@ class Arrived(_Message):
     prompt_ids: list[int]
     # As in a request to vLLM.
     fields: dict[str, Any]
+    unrecorded_fields: list[str]
     grammar_engine: str | None
 
 

@@ -37,7 +37,9 @@ class ServedRequest:
     def result(self, status: str, engine: EngineReady) -> tuple[dict[str, Any], bytes]:
         """Its columns of the table of results, and the text that its client got."""
         reason, ids = _FINISH_REASONS.get(status, "error"), self.output_ids
-        text = b"".join(engine.pieces[token] for token in ids if token not in engine.eos_ids)
+        ends_at_an_id = ids and ids[-1] in (self.arrived.fields.get("stop_token_ids") or ())
+        shown = ids[:-1] if reason == "stop" and ends_at_an_id else ids
+        text = b"".join(engine.pieces[token] for token in shown if token not in engine.eos_ids)
         # The front end finds a stop string, and aborts the request.
         stops = [at for stop in self.prompt.stop if (at := text.find(stop.encode())) >= 0]
         if stops and reason != "error":
@@ -74,14 +76,27 @@ def read_prompt(arrived: Arrived, engine: EngineReady) -> Prompt:
     fields = {
         name: value
         for name, value in arrived.fields.items()
-        if value is not None and value != _OFF.get(name) and name != "logprobs"
+        if value is not None
+        and value != _OFF.get(name)
+        and name not in ("logprobs", "stop_token_ids")
     }
     # vLLM's own defaults may come from the model's files, so a repeat must state these.
     fields = {"top_k": 0, "top_p": 1} | fields
     if fields.get("max_tokens") == engine.context_length - len(arrived.prompt_ids):
         del fields["max_tokens"]
-    if isinstance(schema := fields.get("structured_outputs", {}).get("json"), dict):
+    grammar = fields.get("structured_outputs", {})
+    schema = {"type": "object"} if grammar.get("json_object") else grammar.get("json")
+    if isinstance(schema, dict):
         fields["structured_outputs"] = {"json": json.dumps(schema)}
-    text = b"".join(map(engine.pieces.__getitem__, arrived.prompt_ids)).decode(errors="replace")
+    ids, unused = known_ids(arrived, engine), list(arrived.unrecorded_fields)
+    if ids != arrived.prompt_ids:
+        unused.append("ids outside the vocabulary")
+    text = b"".join(map(engine.pieces.__getitem__, ids)).decode(errors="replace")
     prompt = read_recorded(PROTOCOLS["completions"], fields | {"prompt": text})
-    return prompt.model_copy(update={"templated": True})
+    return prompt.model_copy(update={"templated": True, "unused": (*prompt.unused, *unused)})
+
+
+def known_ids(arrived: Arrived, engine: EngineReady) -> list[int]:
+    """A picture's place may be held by an id outside the vocabulary. The last id stands for it."""
+    last = len(engine.pieces) - 1
+    return [token if 0 <= token <= last else last for token in arrived.prompt_ids]

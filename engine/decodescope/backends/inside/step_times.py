@@ -20,6 +20,10 @@ class StepClock:
         self._stages, self._absent = _OF_THE_WORKER + _OF_A_DRAFTER * speculates, absent
         self._end_ms, self._was_busy = -math.inf, False
 
+    def rest(self) -> None:
+        """No request is under way, so the time until the next step is nobody's."""
+        self._was_busy = False
+
     def columns(self, step: Step, seen: Pass | None) -> dict[str, float]:
         start_ms = self._end_ms if self._was_busy else max(self._end_ms, step.start_ms)
         on_the_host = {

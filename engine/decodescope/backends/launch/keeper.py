@@ -159,18 +159,28 @@ class Keeper:
             self._is_ending.set()
 
     def _send_what_is_new(self) -> None:
-        paths = [*self._home.glob("output"), *sorted(self._logs.glob(f"*{LOG_SUFFIX}"))]
-        sizes = {path: path.stat().st_size for path in paths}
+        # A log's files are named LOG.NUMBER.steps, and only its last one grows.
+        logs: dict[str, list[Path]] = {}
+        for path in [*self._home.glob("output"), *sorted(self._logs.glob(f"*{LOG_SUFFIX}"))]:
+            logs.setdefault(path.name.rsplit(".", 2)[0], []).append(path)
+        sizes = {path: path.stat().st_size for paths in logs.values() for path in paths}
         # In turns, since the logs of one engine are read side by side.
-        while behind := [path for path in paths if self._positions.get(path, 0) < sizes[path]]:
-            for path in behind:
-                with path.open("rb") as file:
-                    file.seek(self._positions.get(path, 0))
-                    data = file.read(_READ_BYTES)
-                    self._positions[path] = file.tell() if data else sizes[path]
-                kind = "log" if path.suffix == LOG_SUFFIX else "output"
-                say(kind, path.name, base64.b64encode(data).decode())
+        while any(self._positions.get(path, 0) < size for path, size in sizes.items()):
+            for name, paths in logs.items():
+                behind = [path for path in paths if self._positions.get(path, 0) < sizes[path]]
+                if behind:
+                    self._send_a_part(name, behind[0], sizes[behind[0]])
             say("turn")
+        for paths in () if self._order["folder"] else logs.values():
+            for path in paths[:-1]:
+                path.unlink()
+
+    def _send_a_part(self, name: str, path: Path, size: int) -> None:
+        with path.open("rb") as file:
+            file.seek(self._positions.get(path, 0))
+            data = file.read(_READ_BYTES)
+            self._positions[path] = file.tell() if data else size
+        say("log" if path.suffix == LOG_SUFFIX else "output", name, base64.b64encode(data).decode())
 
     def _end_the_server(self) -> None:
         if not self._server:

@@ -94,7 +94,10 @@ class Loads:
         """A quick look: from this concurrency to the highest that pays, and meets any limits."""
         passed, missed = 0, math.inf
         while True:
-            yield self._at_concurrency(concurrency, seconds)._replace(seconds=self._left())
+            load = self._at_concurrency(concurrency, seconds)._replace(seconds=self._left())
+            # Until a latency is known, nothing says how many requests fit.
+            first = concurrency * self._min_waves + ENOUGH_REQUESTS
+            yield load if self._points else load._replace(requests=first)
             last, earlier = self._points[-1], self._points[:-1]
             if meets_the_limits(last):
                 before = max((one.requests_per_second or 0 for one in earlier), default=0)

@@ -57,7 +57,7 @@ def _watch_the_worker(wrapper: Any, log: Log) -> None:
     from decodescope.worker.vllm_plugin.model_runner import RunnerWatch
 
     groups: Any = import_module("vllm.distributed.parallel_state")
-    # That rank samples. The others of its tensor-parallel group do the same work.
+    # That rank samples, and the others of its tensor-parallel group keep in step with it.
     if groups.get_tp_group().rank_in_group or not groups.get_pp_group().is_last_rank:
         return
     if (detail := os.environ.get(DETAIL_VARIABLE) or "timing") not in ("timing", "full"):

@@ -159,7 +159,8 @@ def attach(
             missing.append(name)
             tell_of_a_missing(hook, log)
         elif method == "__call__":
-            # Python looks for it in the class.
+            # Python looks for it in the class, and vLLM's own would keep the runner alive for ever.
+            owner.__class__ = type(type(owner).__name__, (type(owner),), {})
             before, after = arounds[name]
             wrap(type(owner), method, (_without_self(before), after), log)
         else:

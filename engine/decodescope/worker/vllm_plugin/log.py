@@ -21,6 +21,8 @@ from decodescope.backends.launch.keeper import LOG_SUFFIX
 # A function gives its message once the GPU has got that far, and None until then.
 Entry: TypeAlias = Message | Callable[[], Message | None]
 BUFFER_BYTES, MAX_LOG_BYTES = 64_000_000, 4_000_000_000
+# A log is a row of files, so that those which have been read can be deleted.
+FILE_BYTES = 32_000_000
 _USUAL_BYTES = 2000
 _WRITE_SECONDS = 0.1
 _ORIGIN = time.time() - time.perf_counter()
@@ -34,7 +36,7 @@ class Log:
     def __init__(self, folder: Path) -> None:
         self.name = f"{time.time_ns()}-{socket.gethostname()}-{os.getpid()}"
         self.is_on = True
-        self._path = folder / f"{self.name}{LOG_SUFFIX}"
+        self._folder, self._files = folder, 0
         self._buffer: deque[tuple[Entry, int]] = deque()
         self._bytes_put = self._bytes_taken = self._dropped = 0
         self._putting, self._writing = threading.Lock(), threading.Lock()
@@ -63,7 +65,7 @@ class Log:
         if self.is_on:
             self.is_on = False
             text = f"The plug-in turned itself off: {reason}"
-            self._buffer.append((Note(text), 0))
+            self._buffer.append((Note(text, is_the_end=True), 0))
             with suppress(OSError):
                 print(f"decodescope: {text}", file=sys.stderr, flush=True)
 
@@ -81,7 +83,7 @@ class Log:
                 if data := self._take():
                     self._append(data)
             except FileNotFoundError:
-                self.turn_off(f"the folder {self._path.parent} is not there.")
+                self.turn_off(f"{self._folder} is not there, or its logs were deleted.")
                 self._buffer.clear()
             except Exception as error:
                 self._buffer.clear()
@@ -104,12 +106,18 @@ class Log:
         return b"".join(parts)
 
     def _append(self, data: bytes) -> None:
-        if not self._file_bytes:
+        if not self._files:
             data = GREETING + __version__.encode() + b"\n" + data
         elif not self._path.exists():
             raise FileNotFoundError
+        if not self._files or self._file_bytes > FILE_BYTES:
+            self._files, self._file_bytes = self._files + 1, 0
+            if FILE_BYTES * len(list(self._folder.glob(f"{self.name}.*"))) >= MAX_LOG_BYTES:
+                self.turn_off(f"its log reached the limit of {MAX_LOG_BYTES / 1e9:g} GB.")
         # Closing it each time lets another host that shares the folder see it.
         with self._path.open("ab") as file:
             self._file_bytes += file.write(data)
-        if self._file_bytes > MAX_LOG_BYTES:
-            self.turn_off(f"its log reached the limit of {MAX_LOG_BYTES / 1e9:g} GB.")
+
+    @property
+    def _path(self) -> Path:
+        return self._folder / f"{self.name}.{self._files:06}{LOG_SUFFIX}"

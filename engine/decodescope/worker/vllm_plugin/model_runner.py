@@ -62,6 +62,10 @@ class RunnerWatch:
             self._prober = probing.Prober(runner.vllm_config, device)
         elif probes:
             log.put(Note("Without those calls, the probabilities cannot be recorded either."))
+        if self._prober and getattr(runner, "adaptive_verification", None):
+            log.put(Note("With adaptive verification, a round's tokens have no probabilities."))
+        if getattr(runner.vllm_config.parallel_config, "enable_batch_sharded_sampling", False):
+            log.put(Note("Each rank samples a share of the batch, and only the first's is seen."))
         name = torch.cuda.get_device_name(device) if self._is_on_cuda else "cpu"
         title = f"vLLM's {'first' if is_first else 'second'} model runner"
         log.put(WorkerReady(name, title, self._is_on_cuda, bool(self._prober)))

@@ -1,5 +1,6 @@
 """Runs the probe's kernels on copies of vLLM's logits."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -35,6 +36,9 @@ class Prober:
         self._copies = [torch.empty(shape, dtype=torch.float32, device=device) for _ in range(2)]
         self._allowed = torch.empty(shape, dtype=torch.bool, device=device)
         self._kept: list[Tensor] = []
+        # A kernel writes to its pinned output unknown to torch's allocator, which would hand that
+        # memory to vLLM if the log let go of it too soon.
+        self._unfinished: deque[tuple[torch.cuda.Event, Tensor]] = deque()
         if device.type == "cuda":
             tokens = torch.zeros(1, 1, dtype=torch.int64, device=device)
             self.keep(torch.zeros(1, shape[1], device=device))
@@ -76,6 +80,10 @@ class Prober:
             mask = torch.gt(masked, -torch.inf, out=self._allowed[: len(masked)]), masked
         # The kernel skips a row with no token, and would leave its part of the output unwritten.
         output = launch(logits, chosen.clamp(0), mask, None)
+        while self._unfinished and self._unfinished[0][0].query():
+            self._unfinished.popleft()
+        (finished := torch.cuda.Event(enable_timing=False)).record()
+        self._unfinished.append((finished, output))
         return Probed(first_rows, partial(rows_from, output, list(range(len(logits)))))
 
 

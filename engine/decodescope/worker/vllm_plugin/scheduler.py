@@ -31,8 +31,10 @@ STEP_TAG = "_decodescope_step"
 SAMPLING_FIELDS = (
     *("temperature", "top_k", "top_p", "min_p", "seed", "logit_bias", "logprobs"),
     *("repetition_penalty", "frequency_penalty", "presence_penalty"),
-    *("max_tokens", "min_tokens", "ignore_eos", "stop"),
+    *("max_tokens", "min_tokens", "ignore_eos", "stop", "stop_token_ids"),
 )
+# Only whether a request has them is recorded.
+NAMED_FIELDS = ("bad_words", "allowed_token_ids")
 GRAMMAR_FIELDS = ("json", "json_object", "regex", "choice", "grammar", "structural_tag")
 _BYTES_AN_ID = 40
 
@@ -70,12 +72,15 @@ class SchedulerWatch:
         fields, engine = {name: getattr(params, name) for name in SAMPLING_FIELDS}, None
         if asked := params.structured_outputs:
             given = {name: getattr(asked, name) for name in GRAMMAR_FIELDS}
-            fields["structured_outputs"] = {name: one for name, one in given.items() if one}
+            fields["structured_outputs"] = {
+                name: one for name, one in given.items() if one not in (None, False)
+            }
             engine = asked._backend
         # It has been in the front end, and in a queue until the last step was over.
         arrival_ms = now_ms() - 1000 * max(0, time.time() - request.arrival_time)
         ids = list(request.prompt_token_ids or ())
-        arrived = Arrived(request.request_id, arrival_ms, ids, fields, engine)
+        named = [name for name in NAMED_FIELDS if getattr(params, name)]
+        arrived = Arrived(request.request_id, arrival_ms, ids, fields, named, engine)
         self._log.put(arrived, _BYTES_AN_ID * len(ids))
 
     def _scheduled(self, start_ms: float, batch: Any) -> None:
@@ -180,13 +185,13 @@ def _started_if_constrained(request: Any, *_: Any, **__: Any) -> float | None:
 
 def _drafts(batch: Any, output: Any) -> dict[str, tuple[int, int]]:
     """As vLLM counts them, which is before a stop cuts a round's tokens short."""
-    # A drafter on the GPU may fill only some of the places that were scheduled for it.
-    made = getattr(output, "num_drafted_tokens_per_req", None)
+    # On the GPU, only some of the places that were scheduled may be filled and verified.
+    verified = getattr(output, "num_verified_tokens_per_req", None)
     invalid = getattr(batch, "num_invalid_spec_tokens", None) or {}
     drafts = {}
     for row, name in enumerate(output.req_ids):
         if places := batch.scheduled_spec_decode_tokens.get(name):
-            drafted = made[row] if made else len(places) - invalid.get(name, 0)
+            drafted = verified[row] if verified else len(places) - invalid.get(name, 0)
             drafts[name] = int(drafted), max(0, len(output.sampled_token_ids[row]) - 1)
     return drafts
 
@@ -195,10 +200,11 @@ def describe_engine(scheduler: Any, log: Log) -> EngineReady:
     config, grammars = scheduler.vllm_config, scheduler.structured_output_manager
     model, tokenizer = config.model_config, getattr(grammars, "tokenizer", None)
     pieces: list[bytes] = []
-    if tokenizer and hasattr(tokenizer, "added_tokens_decoder"):
+    try:
         pieces, _ = read_pieces(tokenizer)
-    else:
-        log.put(Note("vLLM has no tokenizer of transformers, so each token is shown as its id."))
+    except Exception:
+        # It may be none, or of any class that a model brings.
+        log.put(Note("The tokenizer could not be read, so each token is shown as its id."))
     pieces += [b"<%d>" % token for token in range(len(pieces), model.get_vocab_size())]
     ends = model.try_get_generation_config().get("eos_token_id")
     ends = [*(ends if isinstance(ends, list) else [ends]), getattr(tokenizer, "eos_token_id", None)]
