@@ -19,7 +19,7 @@ from decodescope.studies.experiment.intervals import from_repeats
 from decodescope.studies.experiment.ratios import Measured, compare_sessions, judge_sides
 from decodescope.studies.experiment.sides import token_times
 from decodescope.studies.experiment.trials import run_experiment
-from decodescope.studies.experiment.wording import describe_overall, describe_variant
+from decodescope.studies.experiment.wording import describe_variant
 from in_process import run_here
 from paper import EOS, paper_session, paper_set, save
 
