@@ -185,6 +185,7 @@ class MockEngine:
             request_id=f"request-{self._count}",
             prompt_token_ids=prompt,
             arrival_time=time.time(),
+            **dict.fromkeys(("mm_features", "lora_request", "cache_salt")),
             sampling_params=Fields(**OFF | settings, max_tokens=count, structured_outputs=grammar),
             structured_output_request=None,
             status=Fields(name="FINISHED_LENGTH_CAPPED"),

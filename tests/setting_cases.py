@@ -135,6 +135,7 @@ EFFECTS = {
     "limits": ("llama2-70b", {}, limit("ttft")),
     "limits.ttft_ms": (5.0, {}, limit("ttft")),
     "limits.tpot_ms": (5.0, {}, limit("tpot")),
+    "limits.itl_ms": (5.0, {}, limit("itl")),
     "runtime": ("static", {}, lambda session: session.info.runtime),
     "like": ("llama.cpp", {}, most_kept),
     "sampling.repeat_last_n": (1, GREEDY | {"sampling.repetition_penalty": 0.1}, text),
@@ -261,4 +262,5 @@ NOT_VARIED = {
     "limits",
     "limits.ttft_ms",
     "limits.tpot_ms",
+    "limits.itl_ms",
 }

@@ -21,7 +21,7 @@ from decodescope.backends.server.server import Server
 from decodescope.errors import DecodescopeError
 from decodescope.export.columns import as_arrays
 from decodescope.results.kinds import kind_of, read_result
-from decodescope.results.load_sweep import sweep_and_save
+from decodescope.results.load_sweep import overlaid, sweep_and_save
 from decodescope.session.info import Progress
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
@@ -253,6 +253,14 @@ def compare(
     return compare_sessions(first, second)
 
 
+def compare_loads(a: LoadResult | StrPath, b: LoadResult | StrPath) -> LoadResult:
+    """Join two load sweeps, so that their report says which carries more."""
+    sweeps = {"A": _opened(a), "B": _opened(b)}
+    if not all(isinstance(one, LoadResult) for one in sweeps.values()):
+        raise DecodescopeError("Both must be load sweeps. Give two sessions to compare().")
+    return overlaid(sweeps)
+
+
 def sweep(
     session: Session | StrPath,
     variants: Mapping[str, Mapping[str, Any]],
@@ -278,12 +286,14 @@ def sweep_launch(
     command: str,
     vary: Mapping[str, Sequence[object]],
     *,
+    limits: Mapping[str, float] | None = None,
     repeats: int | None = None,
     ssh: str | None = None,
     api_key: str | None = None,
 ) -> ExperimentResult:
     """Send a session's traffic to each configuration of a server, as `sweep --launch` does."""
-    plan = cures.launch_each(_session(session), split_command(command), _as_options(vary))
+    words, slo = split_command(command), make_spec({"limits": limits or {}}).limits
+    plan = cures.launch_each(_session(session), words, _as_options(vary), slo)
     result = run_launched(Launcher(ssh, api_key), plan, repeats)
     assert result
     return result
@@ -295,23 +305,22 @@ def try_cure(
     *,
     command: str | None = None,
     engine: Engine | Server | None = None,
+    limits: Mapping[str, float] | None = None,
     repeats: int | None = None,
     ssh: str | None = None,
     api_key: str | None = None,
 ) -> ExperimentResult:
     """Try the cure of a session's finding, as `sweep --try` does. A flag needs the `command`."""
     finding = cures.finding_named(base := _session(session), kind)
-    if command is None:
-        plan = (
-            plans.try_finding(base, finding) if finding.variants else cures.try_cure(base, finding)
-        )
+    words = [] if command is None else split_command(command)
+    plan = cures.try_cure(base, finding, words, make_spec({"limits": limits or {}}).limits)
+    if not words:
+        if ssh or api_key:
+            raise DecodescopeError("ssh and api_key have no effect without a command.")
         _check_place([base], engine)
         return _run_plan(plan, repeats, engine)
-    if engine or finding.variants:
-        raise DecodescopeError(
-            "A command has no effect with an engine, or on a cure that is a setting."
-        )
-    plan = cures.try_cure(base, finding, split_command(command))
+    if engine:
+        raise DecodescopeError("An engine has no effect with a command.")
     result = run_launched(Launcher(ssh, api_key), plan, repeats)
     assert result
     return result
@@ -330,7 +339,8 @@ def best_configuration(
     """Find the configuration that carries the most load, as `load --launch --vary` does."""
     whole, asked = _for_a_load(spec, {"input_tokens": input_tokens, "time_limit": time_limit})
     sides = configurations(split_command(command), _as_options(vary))
-    result = find_best(Launcher(ssh, api_key), whole, asked, sides, time_limit)
+    names_a_model = not isinstance(spec, Session) and "model" in _given(spec)
+    result = find_best(Launcher(ssh, api_key, names_a_model), whole, asked, sides, time_limit)
     assert result
     return result
 
@@ -360,8 +370,6 @@ def _check_place(sessions: list[Session], engine: Engine | Server | None) -> Non
 def _run_plan(
     plan: plans.Plan, repeats: int | None, engine: Engine | Server | None
 ) -> ExperimentResult:
-    if repeats is not None and repeats < 1:
-        raise DecodescopeError("repeats should be 1 or more.")
     with Engine() as own:
         result = run_experiment(engine or own, plan, repeats)
     assert result

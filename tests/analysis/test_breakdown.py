@@ -43,8 +43,9 @@ def parts(report, request):
 
 def test_steps_are_shared_out_by_their_stages():
     report = decodescope.report(paper_inside_a_server())
-    first = {"queue": 10, "prefill": 40, "blocked": 50, "decode": 16, "sampling": 6}
-    assert parts(report, 0) == first | {"unexplained": 2}
+    # A usual forward pass takes 9 ms, so the other's prompt added 18 and 9.
+    first = {"queue": 10, "prefill": 40, "blocked": 27, "decode": 9 + 9 + 7 + 9, "sampling": 9}
+    assert parts(report, 0) == first | {"unexplained": 4}
     assert sum(parts(report, 299).values()) == report["requests"][299]["total_ms"] == 104
 
 

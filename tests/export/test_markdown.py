@@ -41,8 +41,15 @@ def test_text_stays_text_in_every_kind_of_block():
         "text",
         "strong_open",
         "strong_close",
+        "code_inline",
     }
-    texts = ["".join(child.content for child in children) for children in inlines]
+    # Only a sentence keeps its code spans, and a title or a cell shows its backticks.
+    has_code = [any(one.type == "code_inline" for one in children) for children in inlines]
+    assert has_code == [False, True, False, False, False, False, True]
+    texts = [
+        "".join(f"`{one.content}`" if one.type == "code_inline" else one.content for one in own)
+        for own in inlines
+    ]
     assert texts == [NASTY, f"a: {NASTY}", "b", NASTY, NASTY, "c", NASTY]
     assert [token.content for token in tokens if token.type == "fence"] == [fenced + "\n"]
 

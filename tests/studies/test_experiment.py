@@ -15,11 +15,12 @@ from decodescope.spec.resolving import changed
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
 from decodescope.studies.experiment.basis import conditions_of
+from decodescope.studies.experiment.decision import decide
 from decodescope.studies.experiment.intervals import from_repeats
 from decodescope.studies.experiment.ratios import Measured, compare_sessions, judge_sides
 from decodescope.studies.experiment.sides import token_times
 from decodescope.studies.experiment.trials import run_experiment
-from decodescope.studies.experiment.wording import describe_variant
+from decodescope.studies.experiment.wording import describe_differences, describe_variant
 from in_process import run_here
 from paper import EOS, paper_session, paper_set, save
 
@@ -103,7 +104,7 @@ def test_a_threshold_catches_a_ttft_that_no_stage_shows(cli, tmp_path):
         times = (ttft + 20 * np.arange(40)).tolist()
         save(paper_session([b"a"] * 40, times, forward_ms=20), tmp_path / f"{name}.h5")
     ran = cli("compare", "a.h5", "b.h5", "--threshold", 10, "--json")
-    ttft, tpot, throughput = json.loads(ran.stdout)["metrics"].values()
+    ttft, tpot, _, throughput = json.loads(ran.stdout)["metrics"].values()
     assert ran.returncode == 1 and "TTFT is worse" in ran.stderr
     assert (ttft["ratio"], ttft["verdict"], tpot["ratio"]) == (
         pytest.approx(1070 / 161),
@@ -119,7 +120,7 @@ def test_a_grammar_that_one_side_lacks_is_one_difference():
     result = compare_sessions(*sessions)
     (variant,) = result.variants
     assert {"grammar.format", "grammar.text"} < variant.differences.keys()
-    assert describe_variant(result, variant)["What differs"] == "grammar regex → none"
+    assert describe_differences(variant) == "grammar regex → none"
 
 
 def measured(name, means):
@@ -132,8 +133,7 @@ def test_more_throughput_leads_the_verdict_though_each_step_is_slower():
     figures = {"one": {"total": 10, "throughput": 10}, "eight": {"total": 13, "throughput": 1.6}}
     sides = [measured(name, [means] * 4) for name, means in figures.items()]
     result = judge_sides(sides, True, [])
-    facts = describe_variant(result, result.variants[0])
-    assert facts["Result"] == "eight against one: throughput is higher (6.25×)"
+    assert decide(result).sentence.startswith("eight is faster than one: throughput rises from 100")
 
 
 def test_a_control_that_differs_from_itself_leaves_no_verdict():
@@ -237,11 +237,7 @@ def test_a_sweep_names_the_quickest_variant_and_what_it_cannot_tell():
     times = {"base": [10] * 4, "a": [5, 5.1, 5, 5.1], "b": [5.2, 5, 5.2, 5], "c": [6, 15, 7, 14]}
     sides = [measured(name, [{"total": ms} for ms in repeats]) for name, repeats in times.items()]
     clear, unclear = judge_sides(sides[:3], True, []), judge_sides(sides[::3], True, [])
-    assert describe_overall(clear) == {
-        "Fastest variant": (
-            "a, at 0.505× the time per token of base; its interval overlaps that of b"
-        )
-    }
+    assert decide(clear).sentence.startswith("a is faster than base")
     assert "Inconclusive" not in describe_variant(clear, clear.variants[0])
     assert (
         "repeats would settle it" in describe_variant(unclear, unclear.variants[0])["Inconclusive"]

@@ -38,7 +38,7 @@ def test_failed_requests_fail_the_gate_and_come_first(stand_in, run_on, cli, aga
     words = ["compare", "served-0.h5", "served-1.h5", "--threshold", 10]
     words += ["--repeats", 2, "--server", good.url, "--server", bad.url] if again else []
     done, data = cli(*words), json.loads(cli(*words, "--json").stdout)
-    assert done.returncode == 1 and done.stdout.split()[:2] == ["Failed", "requests"]
+    assert done.returncode == 1 and done.stdout.startswith("More requests failed")
     assert (data["errors"]["base"], data["errors"]["variant"]) == (0, 4 if again else 2)
     assert {(one["ratio"], one["verdict"]) for one in data["metrics"].values()} == {(None, None)}
 
@@ -48,7 +48,7 @@ def test_a_side_on_which_everything_failed_is_a_result(stand_in, run_on, cli):
         run_on(stand_in(answer).url, requests=2, max_tokens=3)
     for names in (["served-0.h5", "served-1.h5"], ["served-1.h5"] * 2):
         done = cli("compare", *names, "--threshold", 10, "-o", "both.h5", "--overwrite")
-        assert done.returncode == 1 and "Broken" in done.stdout and "no verdict" in done.stdout
+        assert done.returncode == 1 and "Broken" in done.stdout and "faster" not in done.stdout
         assert not cli("export", "both.h5", "-o", "both.png", "--overwrite").returncode
 
 
@@ -67,7 +67,7 @@ def test_stalls_stay_in_beside_a_server_whose_own_cannot_be_seen():
     facts = {"server": server, "observed": Observed(stage_times=False)}
     served = replace(idle, info=idle.info.model_copy(update=facts))
     (variant,) = decodescope.compare(stalled, served).variants
-    assert [one.ratio for one in (*variant.metrics.values(), variant.stages["total"])] == [1] * 4
+    assert [one.ratio for one in (*variant.metrics.values(), variant.stages["total"])] == [1] * 5
     assert decodescope.compare(stalled, idle).variants[0].metrics["tpot"].ratio == pytest.approx(5)
 
 

@@ -121,7 +121,7 @@ def load(
             search = partial(find_best, launcher, spec, asked, sides, time_limit, stop=stop)
             _report_the_best(search, output, as_json, stop)
             return
-        backend = LaunchedServer(launcher, sides[0])
+        backend = LaunchedServer(launcher, sides[0], restarts=False)
     with backend, RunProgress() as progress:
         result = sweep_and_save(
             backend,

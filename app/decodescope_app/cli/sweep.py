@@ -86,64 +86,41 @@ def sweep(
         raise DecodescopeError("--fix compares answers, so leave out --repeats and --threshold.")
     if answers and draft_lengths:
         raise DecodescopeError("--answers has no effect with --draft-lengths. Leave it out.")
-    options.check_output(output, overwrite)
-    base = read_session(session)
-    finding = cures.finding_named(base, cure) if cure else None
-    is_about_a_server = bool(finding and not finding.variants) or launch is not None
-    if is_about_a_server:
-        if fix or draft_lengths or free or answers or (finding and finding.variants):
-            raise DecodescopeError(
-                "A server's flags and prompts are compared on the session's own traffic, with "
-                "--vary or --try alone."
-            )
-        words, limits = (
-            [] if launch is None else split_command(launch),
-            changed(RunSpec(), changes).limits,
-        )
-        if finding:
-            plan = cures.try_cure(base, finding, words, limits)
-        else:
-            plan = cures.launch_each(base, words, vary or [], limits)
-        if words:
-            result = run_with_launches(
-                choose_launcher(server, api_key_env, ssh, python), plan, repeats
-            )
-        else:
-            check_server_named(base, server)
-            result = run_plan([choose_backend(server, api_key_env, ssh, python)], plan, repeats)
-        finish_experiment(result, output, overwrite, threshold, as_json)
-        return
-    if changes:
-        raise DecodescopeError("A latency limit has no effect without --launch. Leave it out.")
-    variants = plans.parse_variants(vary or [])
-    check_server_named(base, server)
-    if server and not base.info.server:
+    if (cure or launch is not None) and (fix or draft_lengths or free or answers):
         raise DecodescopeError(
-            "The session did not run on a server. Run it there first, with --config."
+            "--try and --launch send the session's own traffic, so leave out the other modes."
         )
-    typed = [
-        own[key]
-        for own in variants.values()
-        for key in ("model", "speculation.draft")
-        if key in own
-    ]
-    models = [base.info.spec.model, *typed, *(draft or ())]
+    if changes and not cure and launch is None:
+        raise DecodescopeError("A latency limit has no effect without --launch. Leave it out.")
+    options.check_output(output, overwrite)
+    base, words = read_session(session), [] if launch is None else split_command(launch)
+    variants = {} if words else plans.parse_variants(vary or [])
+    models = [base.info.spec.model, *_typed_models(variants), *(draft or ())]
     trust = Trust(sampler or (), models if trust_remote_code else ())
-    backend = choose_backend(server, api_key_env, ssh, python)
+    if not words:
+        check_server_named(base, server)
+        if server:
+            plans.check_ran_on_a_server(base)
     if fix:
-        result = run_fix(backend, base, trust)
-        finish_experiment(result, output, overwrite, None, as_json)
-        raise Exit(0 if is_fixed(result) else 1)
-    if finding:
-        plan = plans.try_finding(base, finding, trust)
+        fixed = run_fix(choose_backend(server, api_key_env, ssh, python), base, trust)
+        finish_experiment(fixed, output, overwrite, None, as_json)
+        raise Exit(0 if is_fixed(fixed) else 1)
+    limits = changed(RunSpec(), changes).limits
+    if cure:
+        plan = cures.try_cure(base, cures.finding_named(base, cure), words, limits, trust)
+    elif words:
+        plan = cures.launch_each(base, words, vary or [], limits)
     elif vary:
         plan = plans.vary(base, variants, free, trust, answers)
     else:
         plan = plans.draft_lengths(base, free, trust)
-    finish_experiment(
-        run_plan([backend], plan, repeats),
-        output,
-        overwrite,
-        threshold,
-        as_json,
-    )
+    if words:
+        result = run_with_launches(choose_launcher(server, api_key_env, ssh, python), plan, repeats)
+    else:
+        result = run_plan([choose_backend(server, api_key_env, ssh, python)], plan, repeats)
+    finish_experiment(result, output, overwrite, threshold, as_json)
+
+
+def _typed_models(variants: dict[str, Changes]) -> list[str]:
+    keys = ("model", "speculation.draft")
+    return [changes[key] for changes in variants.values() for key in keys if key in changes]

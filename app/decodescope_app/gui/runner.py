@@ -60,6 +60,7 @@ class RunLauncher(QObject):
         except DecodescopeError as error:
             self._put_the_last_run_away()
             self._start.enter("failed", str(error))
+            workbench.settings_wanted.emit()
             return
 
         def prepare(path: Path) -> Work:
@@ -131,6 +132,8 @@ class RunLauncher(QObject):
             self._start.enter("failed" if error else "cancelled", error)
             if error:
                 self._dashboard().show_the_session()
+            if not self._start.is_recording:
+                workbench.settings_wanted.emit()
         elif error:
             workbench.banner.show_error(error)
             self._clear_the_tools_last_result()

@@ -1,7 +1,7 @@
 """The settings and the saved sessions, beside the views."""
 
-from PySide6.QtCore import QSettings, Qt, QTimer
-from PySide6.QtWidgets import QFrame, QScrollArea, QTabWidget, QVBoxLayout, QWidget
+from PySide6.QtCore import QSettings, Qt, QTimer, Signal
+from PySide6.QtWidgets import QFrame, QScrollArea, QStackedWidget, QVBoxLayout, QWidget
 
 from decodescope_app.gui.form.setup_form import SetupForm
 from decodescope_app.gui.sessions.panel import SessionsPanel
@@ -10,7 +10,10 @@ from decodescope_app.gui.widgets.basic import column, label, link_button
 WIDTH = 340
 
 
-class SideBar(QTabWidget):
+class SideBar(QStackedWidget):
+    # With the page that is now showing, or "" if it has folded away.
+    changed = Signal(str)
+
     def __init__(self, form: SetupForm, settings: QSettings) -> None:
         super().__init__()
         self.setMinimumWidth(WIDTH)
@@ -27,13 +30,29 @@ class SideBar(QTabWidget):
         self._scrolled = QScrollArea(widgetResizable=True)
         self._scrolled.setFrameShape(QScrollArea.Shape.NoFrame)
         self._scrolled.setWidget(form)
-        self.addTab(column(QWidget(), self.edits_kept, self._scrolled), "Settings")
-        self.addTab(self.sessions, "Sessions")
+        settings_page = column(QWidget(), self.edits_kept, self._scrolled)
+        self._pages = {"Settings": settings_page, "Sessions": self.sessions}
+        for page in self._pages.values():
+            self.addWidget(page)
+        self.page = "Settings"
         self.edits_kept.hide()
 
+    def show_page(self, page: str) -> None:
+        self.page = page
+        self.setVisible(bool(page))
+        if page:
+            self.setCurrentWidget(self._pages[page])
+        self.changed.emit(page)
+
+    def toggle(self, page: str) -> None:
+        self.show_page("" if page == self.page else page)
+
     def show_settings(self) -> None:
-        self.show()
-        self.setCurrentIndex(0)
+        self.show_page("Settings")
+
+    def fold_settings(self) -> None:
+        if self.page == "Settings":
+            self.show_page("")
 
     def show_the_sampler(self) -> None:
         self.show_settings()

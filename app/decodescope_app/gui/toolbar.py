@@ -34,7 +34,7 @@ _KEYS = {
     "Ctrl+Return, Esc": "Run, stop",
     "Ctrl+R": "Record your own application",
     "Ctrl+N, Ctrl+O": "Choose something new to profile, open a session",
-    "Ctrl+B": "Show or hide the side bar",
+    "Ctrl+B": "Show or hide Settings",
     "Ctrl+V": "Fill in the settings from a llama.cpp command, a Modelfile or a request",
     "Right click": "Copy or save a panel as a picture, or its table as CSV",
     "?": "Show this list",
@@ -55,6 +55,12 @@ class Toolbar(QToolBar):
         self.new = self._add("New", "plus", "Ctrl+N", named=True)
         self.record = self._add("Record", "record-circle-outline", "Ctrl+R", named=True)
         self.open = self._add("Open", "folder-open-outline", "Ctrl+O", named=True)
+        self.side_pages = {
+            "Settings": self._add("Settings", "tune", "Ctrl+B", named=True),
+            "Sessions": self._add("Sessions", "history", named=True),
+        }
+        for action in self.side_pages.values():
+            action.setCheckable(True)
         self.export = self._add("Export", "export-variant", named=True)
         self.export_menu = QMenu(self)
         self._button(self.export).setMenu(self.export_menu)
@@ -81,7 +87,6 @@ class Toolbar(QToolBar):
         (gap := QWidget()).setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         self._gap = self.addWidget(gap)
         self.addSeparator()
-        self.side_bar = self._add("Show or hide the side bar", "dock-left", "Ctrl+B")
         self.keys = self._add("Keyboard shortcuts", "keyboard-outline", "?")
         self.switch_theme = self._add(
             "Switch between the light and dark themes", "theme-light-dark"
@@ -103,6 +108,10 @@ class Toolbar(QToolBar):
         self._theme = theme
         for action in self._icons:
             self._draw_icon(action)
+
+    def show_side_page(self, shown: str) -> None:
+        for page, action in self.side_pages.items():
+            action.setChecked(page == shown)
 
     def set_running(self, running: bool) -> None:
         self.run.setEnabled(not running)

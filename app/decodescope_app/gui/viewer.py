@@ -10,6 +10,7 @@ from PySide6.QtCore import QObject, Signal
 from decodescope.analysis.requests.changes import spec_for_one
 from decodescope.errors import DecodescopeError
 from decodescope.presentation.notes import notes
+from decodescope.presentation.setup import session_title
 from decodescope.results.kinds import kind_of, read_result, write_result
 from decodescope.session.session import Session
 from decodescope.spec.run_spec import RunSpec
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Viewer(QObject):
-    # The open session's name, or else its file's. Empty while there is none.
+    # The open session's name, or else its title. Empty while there is none.
     titled = Signal(str)
 
     def __init__(
@@ -131,8 +132,8 @@ class Viewer(QObject):
 
     def _load(self, session: Session, path: Path) -> None:
         self._workbench.path = path
+        self._side_bar.fold_settings()
         self._show_whether_it_waits(session)
-        self._retitle()
         self._dashboard().begin_session(session)
         self._describe(session, path)
         self._workbench.playhead.load(session)
@@ -142,8 +143,6 @@ class Viewer(QObject):
         assert self._workbench.path
         # A recording learns of its server and its model only from its requests.
         is_revised = self.described and self.described.info is not session.info
-        if is_revised:
-            self._dashboard().tabs.offer_what_applies(session.info)
         if is_revised or session.outcome.status != "running":
             self._show_whether_it_waits(session)
             self._describe(session, self._workbench.path)
@@ -174,11 +173,13 @@ class Viewer(QObject):
         remarks = [] if is_early else notes(session)
         self._workbench.banner.show_lines(remarks, failed=session.outcome.status == "failed")
         self.described = session
+        self._retitle()
         self._dashboard().show_conclusions(session)
 
     def _retitle(self) -> None:
-        if path := self._workbench.path:
-            self.titled.emit(self._sessions.catalog.annotation_of(path).name or path.name)
+        if (path := self._workbench.path) and self.described:
+            name = self._sessions.catalog.annotation_of(path).name
+            self.titled.emit(name or session_title(self.described))
         else:
             self.titled.emit("")
 

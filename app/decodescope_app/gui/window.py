@@ -112,6 +112,7 @@ class Window(QMainWindow):
             self.workbench.server_command = command
             self.workbench.server_host = self.start.vllm.ssh.text()
         self._show_start(False)
+        self.side_bar.fold_settings()
         self.runner.record(choice)
 
     def open(self, path: Path) -> None:
@@ -176,7 +177,7 @@ class Window(QMainWindow):
         self.addAction(self.toolbar.open)
         results = QWidget()
         self._results = QVBoxLayout(results)
-        self._results.setContentsMargins(0, 2, 6, 0)
+        self._results.setContentsMargins(3, 2, 6, 0)
         self._results.setSpacing(5)
         self._results.addWidget(self.banner)
         self._results.addWidget(self.runner.recording)
@@ -201,9 +202,11 @@ class Window(QMainWindow):
         toolbar.stop.triggered.connect(self.live.stop)
         toolbar.new.triggered.connect(lambda: self._show_start(True))
         toolbar.open.triggered.connect(self._ask_to_open)
-        toolbar.side_bar.triggered.connect(
-            lambda: self.side_bar.setVisible(self.side_bar.isHidden())
-        )
+        for page, action in toolbar.side_pages.items():
+            action.triggered.connect(lambda _=False, own=page: self.side_bar.toggle(own))
+        toolbar.show_side_page(self.side_bar.page)
+        self.side_bar.changed.connect(toolbar.show_side_page)
+        workbench.settings_wanted.connect(self.side_bar.show_settings)
         toolbar.switch_theme.triggered.connect(self._switch_theme)
         toolbar.export_menu.aboutToShow.connect(self._fill_export_menu)
         self._chooser.applied.connect(self._begin)
@@ -241,6 +244,9 @@ class Window(QMainWindow):
 
     def _offer_to_record(self) -> None:
         self._show_start(True)
+        if (session := self.playhead.session) and session.info.is_inside_a_server:
+            self.start.show_answer(self.start.vllm)
+            return
         field = self.start.recording.server
         if not field.text() and not self.form.server.is_unconfirmed:
             field.setText(self.form.server.url)
@@ -258,7 +264,7 @@ class Window(QMainWindow):
 
     def _show_the_flags(self) -> None:
         self._show_start(False)
-        self.side_bar.hide()
+        self.side_bar.show_page("")
         self.dashboard.show_tab("Flags")
 
     def _show_pasted(self, notes: list[str]) -> None:

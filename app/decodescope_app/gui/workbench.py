@@ -25,6 +25,7 @@ from decodescope_app.storage import new_session_path, sessions_folder
 class Workbench(QObject):
     # With whether a tab is to get its result.
     launched = Signal(bool)
+    settings_wanted = Signal()
     sampler_wanted = Signal()
     # One of the open session's, to be put in Settings.
     request_wanted = Signal(int)

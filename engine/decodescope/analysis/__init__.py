@@ -1,1 +1,1 @@
-"""Pure functions from a session to figures. What is undefined is None, or NaN in an array."""
+"""Functions from a session to figures. What is undefined is None, or NaN in an array."""

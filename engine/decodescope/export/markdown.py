@@ -19,7 +19,7 @@ def as_markdown(title: str, blocks: Iterable[Block]) -> str:
             case FactList(facts):
                 parts.append(
                     "\n".join(
-                        f"- **{_escaped(name)}:** {_escaped(text)}" for name, text in facts.items()
+                        f"- **{_escaped(name)}:** {_sentence(text)}" for name, text in facts.items()
                     )
                 )
             case Grid(headings, rows):
@@ -37,9 +37,9 @@ def as_markdown(title: str, blocks: Iterable[Block]) -> str:
 def _passage(passage: Passage) -> list[str]:
     title = [f"**{_escaped(passage.title)}**"] if passage.title else []
     if passage.is_lead:
-        return [f"**{_escaped(line)}**" for line in passage.lines]
+        return [f"**{_sentence(line)}**" for line in passage.lines]
     if not passage.is_verbatim:
-        return [*title, *map(_escaped, passage.lines)]
+        return [*title, *map(_sentence, passage.lines)]
     text = visible("\n".join(passage.lines), keep="\n\t")
     # Longer than any in the text, which so cannot end it.
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
@@ -61,11 +61,15 @@ def _row(cells: Sequence[str]) -> str:
 
 
 def _escaped(text: str) -> str:
+    return _without_marks(visible(text).strip())
+
+
+def _sentence(text: str) -> str:
     """What a sentence has between backticks stays code, in which nothing is a mark."""
     parts = CODE_SPAN.split(visible(text).strip())
     is_safe = not any("`" in part for part in parts) and not any("|" in one for one in parts[1::2])
     if not is_safe:
-        return _without_marks(visible(text).strip())
+        return _escaped(text)
     return "".join(f"`{part}`" if at % 2 else _without_marks(part) for at, part in enumerate(parts))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from decodescope.analysis.requests.engines import engines_of_steps
 from decodescope.analysis.requests.latency import latencies
 from decodescope.files import whole_file
 from decodescope.formatting import format_token
@@ -16,6 +17,8 @@ from decodescope.session.stages import DEVICE_STAGES, TIMED_STAGES
 
 # Spans on one track must nest, so work that overlaps goes on separate ones.
 _HOST, _DEVICE, _TOKENS, _FIRST_REQUEST = 1, 2, 3, 10
+# A further data-parallel engine has its tracks past those of the requests.
+_ENGINE_TRACKS = 10_000_000
 _BLOCK_ROWS = 20_000
 
 
@@ -52,17 +55,29 @@ def _events(session: Session) -> Iterator[list[str]]:
 
 
 def _engine_steps(session: Session) -> Iterator[list[str]]:
+    for engine in np.unique(engines_of_steps(session)).tolist():
+        yield from _steps_of(session, engine)
+
+
+def _steps_of(session: Session, engine: int) -> Iterator[list[str]]:
     """A stage's length is recorded and its start is not, so they are laid end to end."""
     on_cuda = str(session.info.model.device).startswith("cuda")
-    for first in range(0, len(session.steps), _BLOCK_ROWS):
-        steps = session.steps[first : first + _BLOCK_ROWS]
+    own = np.flatnonzero(engines_of_steps(session) == engine)
+    host_track, device_track = (track + _ENGINE_TRACKS * engine for track in (_HOST, _DEVICE))
+    if engine:
+        yield [
+            _name("thread_name", f"engine {engine}: {name}", track)
+            for name, track in (("host", host_track), ("device", device_track))
+        ]
+    for first in range(0, len(own), _BLOCK_ROWS):
+        steps = session.steps[indices := own[first : first + _BLOCK_ROWS]]
         host = device = steps["start_ms"]
         end = host + steps["total_ms"]
-        rows = _rows(steps["prefill"], *_extents(host, end), steps["batch"])
+        rows = _rows(indices, steps["prefill"], *_extents(host, end), steps["batch"])
         yield [
             f'{{"ph":"X","name":"{"prefill" if is_prefill else "step"}","ts":{start},'
-            f'"dur":{length},"pid":1,"tid":{_HOST},"args":{{"step":{index},"batch":{batch}}}}}'
-            for index, (is_prefill, start, length, batch) in enumerate(rows, first)
+            f'"dur":{length},"pid":1,"tid":{host_track},"args":{{"step":{index},"batch":{batch}}}}}'
+            for index, is_prefill, start, length, batch in rows
         ]
         for stage in (*TIMED_STAGES, "stalled"):
             spent = added = np.nan_to_num(steps[f"{stage}_ms"])
@@ -70,9 +85,9 @@ def _engine_steps(session: Session) -> Iterator[list[str]]:
                 # The host only launches the device's work, and runs ahead.
                 spent = np.nan_to_num(steps[f"{stage}_wall_ms"])
             shown = (spent > 0) & (host < end)
-            yield _spans(stage, _HOST, host[shown], np.minimum(host + spent, end)[shown])
+            yield _spans(stage, host_track, host[shown], np.minimum(host + spent, end)[shown])
             if stage in DEVICE_STAGES:
-                yield _spans(stage, _DEVICE, device[added > 0], (device + added)[added > 0])
+                yield _spans(stage, device_track, device[added > 0], (device + added)[added > 0])
             host, device = host + spent, device + added
 
 

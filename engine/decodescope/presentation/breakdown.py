@@ -13,7 +13,23 @@ from decodescope.formatting import format_duration, format_percent
 from decodescope.presentation.blocks import Block, Grid, Passage
 from decodescope.session.session import Session
 
-_NEGLIGIBLE, _MOSTLY = 0.001, 0.5
+_NEGLIGIBLE, _NOTABLE, _MOSTLY = 0.001, 0.1, 0.5
+_EXPECTED = ("prefill", "reasoning", "decode", "profiler", "unexplained")
+
+
+def describe_the_time(session: Session) -> str:
+    """The largest cause beyond the work that every request needs, or else the largest of all."""
+    if not (parts := totals(session)):
+        return ""
+    notable = (one for one in parts if one not in _EXPECTED and parts[one].share >= _NOTABLE)
+    cause = next(notable, next(iter(parts)))
+    (label, _, phrase), (part_ms, share, is_estimate) = CAUSES[cause], parts[cause]
+    ended = len(session.tables["results"])
+    return (
+        f"{'About ' * is_estimate}{format_duration(part_ms)} of {format_duration(part_ms / share)} "
+        f"went to {phrase or label[0].lower() + label[1:]}"
+        + (f", summed over {ended:,} requests" if ended > 1 else "")
+    )
 
 
 def breakdown_blocks(session: Session) -> Iterator[Block]:

@@ -1,6 +1,11 @@
 """A run's grammar figures in words, the same in the terminal, the window and the report page."""
 
-from decodescope.analysis.tokens.distortion import PlaceStats, distortion, distortion_totals
+from decodescope.analysis.tokens.distortion import (
+    PlaceStats,
+    distortion,
+    distortion_totals,
+    is_constrained,
+)
 from decodescope.analysis.tokens.places import token_places
 from decodescope.analysis.tokens.rule_costs import RuleCost, proved_rewrites
 from decodescope.analysis.tokens.strategy import strategy_report
@@ -13,7 +18,6 @@ from decodescope.formatting import (
     format_percent,
     format_token,
 )
-from decodescope.session.records import GrammarCheck
 from decodescope.session.session import Session
 
 PLACE_COLUMNS = {
@@ -78,7 +82,7 @@ def format_rule(rule: RuleCost, session: Session) -> list[str]:
 
 def describe_grammar_effects(session: Session) -> dict[str, str]:
     facts: dict[str, str] = {}
-    count = int((session.tokens["check"] != GrammarCheck.FREE).sum())
+    count = int(is_constrained(session).sum())
     if not session.info.spec.grammar or not count:
         return facts
     if strategy := strategy_report(session):

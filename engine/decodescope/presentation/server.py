@@ -109,8 +109,8 @@ def describe_known_masks(session: Session) -> dict[str, str]:
         return {"Grammar cost": "none, since the server did not read the grammar"}
     facts = {
         "Grammar cost": (
-            "not measured yet, since servers do not report it. In the window, press Measure its "
-            "overhead. Or run `decodescope sweep SESSION.h5 --server URL --vary grammar=none`"
+            "not measured yet, since servers do not report it. To measure it, compare this run "
+            "with one that has no grammar"
         )
     }
     if not (known := known_masks(session)):

@@ -11,7 +11,6 @@ from decodescope.analysis.requests.turns import time_by_tool
 from decodescope.analysis.tokens.distortion import PlaceStats
 from decodescope.analysis.tokens.rule_costs import MAX_TOKENS, by_rule
 from decodescope.formatting import (
-    ABSENT,
     counted,
     excerpt,
     format_duration,
@@ -62,11 +61,7 @@ def session_blocks(
     yield from breakdown_blocks(session)
     if remarks := notes(session):
         yield Passage(remarks, "Notes")
-    figures = {
-        METRICS[name].label: text
-        for name, text in headline_figures(session).items()
-        if text != ABSENT
-    }
+    figures = {METRICS[name].label: text for name, text in headline_figures(session).items()}
     yield Passage(title="Summary")
     yield FactList({"Status": data["status"]} | figures)
     yield from _texts(session, data)
@@ -78,6 +73,11 @@ def findings_block(found: list[Finding], if_none: str = "No findings.") -> Passa
     if any(finding.fixes_the_grammar for finding in found):
         ranked.append(
             "To apply every patch and check it, run `decodescope sweep SESSION.h5 --fix`."
+        )
+    if any(finding.can_optimise for finding in found):
+        ranked.append(
+            "To write the faster grammar, run `decodescope grammar FILE --session SESSION.h5 "
+            "--optimize OUT`."
         )
     if first := next((one for one in found if one.flags or one.has_prompt_edit), None):
         where = "--launch 'YOUR SERVER COMMAND'" if first.flags else "--server URL"

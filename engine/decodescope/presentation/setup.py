@@ -1,5 +1,6 @@
 """How a run was set up, in words."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
@@ -13,6 +14,7 @@ from decodescope.formatting import (
     format_number,
     listed,
     show_spaces,
+    visible,
 )
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.grammar.tools import tool_names
@@ -26,6 +28,36 @@ from decodescope.spec.own_settings import AUTO_KEYS, SEED_KEY
 from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
 from decodescope.spec.settings import SETTINGS, is_set, value_of
 from decodescope.stacks.facts import STACKS
+
+_GIST = 18
+_TEMPLATE_MARK = re.compile(r"<[^\s<>]{2,40}>|\[/?INST\]")
+_ROLE = re.compile(r"\s*(system|user|assistant|model)\b\s*")
+
+
+def session_title(session: Session) -> str:
+    """Such as: “Give me a recipe…” to pirate on Ollama"""
+    info, count = session.info, len(session.requests)
+    place = info.server.title if info.server else (STACKS[info.stack].title if info.stack else "")
+    model = model_name(info).rpartition("/")[2] + (f" on {place}" if place else "")
+    if info.recorded_at:
+        return visible(f"Recording of {counted(count, 'request')} to {model}")
+    gist = prompt_gist(session, 0) if count else ""
+    return visible(
+        f"“{gist[:_GIST].rstrip()}{'…' * (len(gist) > _GIST)}” to {model}" if gist else model
+    )
+
+
+def prompt_gist(session: Session, request: int) -> str:
+    """Its last message on one line, also where only the templated text is known."""
+    prompt = session.prompt(request)
+    text = prompt.excerpt
+    if prompt.templated:
+        turns = (
+            _ROLE.sub("", part, 1) if _ROLE.match(part) else part
+            for part in reversed(_TEMPLATE_MARK.split(text[-20_000:]))
+        )
+        text = next(filter(str.strip, turns), text)
+    return " ".join(text[:600].split())
 
 
 def model_name(info: RunInfo) -> str:
@@ -110,7 +142,7 @@ def describe_setup(session: Session) -> dict[str, str]:
         "Requests": _describe_requests(session),
         **_describe_protocols(session),
         "Grammar": describe_grammar(session),
-        "Sampling": _describe_sampling(info),
+        "Sampling": describe_sampling(info),
         **_describe_recommended(info),
         **_describe_own_settings(session),
         **_describe_template(info.spec),
@@ -182,7 +214,9 @@ def _describe_requests(session: Session) -> str:
     at_once = f", {slots} at a time" if count > 1 and not info.server else ""
     arriving = ""
     if info.recorded_at and info.is_inside_a_server:
-        return f"{count:,}{copies}, recorded inside {info.recorded_at}"
+        engines = len(np.unique(session.tables["schedules"]["engine"]))
+        on = f", on {engines} data-parallel engines" if engines > 1 else ""
+        return f"{count:,}{copies}, recorded inside {info.recorded_at}{on}"
     if info.recorded_at:
         return f"{count:,}{copies}, from an application that sent them to {info.recorded_at}"
     if spec.concurrency and (count > 1 or not info.server):
@@ -200,7 +234,7 @@ def _describe_requests(session: Session) -> str:
     )
 
 
-def _describe_sampling(info: RunInfo) -> str:
+def describe_sampling(info: RunInfo) -> str:
     spec, sampling = info.spec, info.spec.sampling
     if spec.max_tokens == MAX_TOKENS and set(spec.left_to_stack) == set(AUTO_KEYS):
         return "as each request asked, and otherwise the server's"
@@ -281,8 +315,4 @@ def _describe_recommended(info: RunInfo) -> dict[str, str]:
     ):
         return {}
     whose = "the server's defaults" if info.server else "the model's files"
-    return {
-        "Recommended": (
-            f"{format_recommended(settings)} (from {whose}). Pass --recommended to use them"
-        )
-    }
+    return {"Recommended": (f"{format_recommended(settings)} (from {whose})")}

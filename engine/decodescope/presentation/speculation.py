@@ -3,7 +3,7 @@
 from decodescope.analysis.speculation.acceptance import Acceptance, acceptance, by_request
 from decodescope.analysis.speculation.payoff import Payoff, payoff
 from decodescope.analysis.statistics import percentiles
-from decodescope.formatting import format_duration, format_number, format_percent
+from decodescope.formatting import format_duration, format_number, format_percent, format_speed
 from decodescope.session.session import Session
 
 _SOURCES = {
@@ -53,8 +53,8 @@ def _describe_accepted(drafts: Acceptance) -> str:
 
 def _describe_payoff(paid: Payoff) -> dict[str, str]:
     facts = {
-        "Speed-up": (
-            f"{format_number(paid.speedup)}×: {format_duration(paid.speculative_ms)} per token, "
+        "Speed": (
+            f"{format_speed(1 / paid.speedup)}: {format_duration(paid.speculative_ms)} per token, "
             f"compared with {format_duration(paid.plain_ms)} without speculation (one pass of each)"
         )
     }
@@ -65,7 +65,7 @@ def _describe_payoff(paid: Payoff) -> dict[str, str]:
             f"round takes as long as {format_number(paid.round_cost)} ordinary decode steps"
         )
         facts["Predicted best"] = (
-            f"a draft length of {best}, for a speed-up of {format_number(paid.predicted[best])}×"
+            f"a draft length of {best}, which would be {format_speed(1 / paid.predicted[best])}"
             if best
             else "no speculation"
         )

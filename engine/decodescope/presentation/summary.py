@@ -18,7 +18,7 @@ METRICS = {
     "tokens_per_second": Metric(
         "Tokens/s",
         "Decode speed: the tokens after each request's first ÷ the time in which any request was "
-        "being decoded.",
+        "being decoded. Steps that also read a prompt are left out of both.",
     ),
     "ttft_ms": Metric(
         "TTFT",
@@ -66,7 +66,6 @@ METRICS = {
     ),
 }
 LOCAL_METRICS = ("sampling_p50_ms", "sampling_p99_ms", "grammar_share", "probe_share")
-SERVER_METRICS = ("itl_p99_ms", "server_prefill_ms", "server_tpot_ms", "cached_share")
 
 
 def headline_figures(session: Session) -> dict[str, str]:
@@ -75,12 +74,12 @@ def headline_figures(session: Session) -> dict[str, str]:
     if served := summarise_server(session):
         values |= served._asdict()
     unseen = () if session.info.observed.stage_times else LOCAL_METRICS
-    shown = [name for name in METRICS if name in values and name not in unseen]
+    shown = [name for name in METRICS if values.get(name) is not None and name not in unseen]
     return {name: _format(name, values[name]) for name in shown}
 
 
-def _format(name: str, value: float | None) -> str:
-    if name == "tokens" and value is not None:
+def _format(name: str, value: float) -> str:
+    if name == "tokens":
         return f"{value:,}"
     if name.endswith("_ms"):
         return format_duration(value)

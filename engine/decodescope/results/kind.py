@@ -27,7 +27,7 @@ class Headline(NamedTuple):
     """A result in a list of them."""
 
     started: datetime
-    state: str
+    title: str
     details: list[str]
 
 
@@ -72,9 +72,9 @@ class ResultKind(ABC, Generic[R]):
         return tables[table or next(iter(tables))](result)
 
     def markdown(self, result: R) -> str:
-        started, state, _ = self.headline(result)
+        started, title, _ = self.headline(result)
         return as_markdown(
-            f"decodescope: {state} ({started:%Y-%m-%d %H:%M %Z})", self.blocks(result)
+            f"decodescope: {title} ({started:%Y-%m-%d %H:%M %Z})", self.blocks(result)
         )
 
     def write_markdown(self, result: R, path: Path, overwrite: bool) -> None:

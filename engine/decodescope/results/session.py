@@ -8,10 +8,11 @@ from decodescope.analysis.report import session_report
 from decodescope.analysis.requests.latency import output_total
 from decodescope.export.columns import SESSION_TABLES, Columns
 from decodescope.export.trace import export_trace
+from decodescope.formatting import counted
 from decodescope.presentation.blocks import Block
 from decodescope.presentation.notes import notes
 from decodescope.presentation.session_report import session_blocks
-from decodescope.presentation.setup import describe_grammar, model_name
+from decodescope.presentation.setup import describe_grammar, describe_sampling, session_title
 from decodescope.results.kind import Headline, ResultKind
 from decodescope.session.layout import FORMAT_NAME
 from decodescope.session.reader import read_session
@@ -36,17 +37,17 @@ class SessionKind(ResultKind[Session]):
         SessionWriter(path, result, overwrite).close(result.outcome)
 
     def headline(self, result: Session) -> Headline:
-        info, status = result.info, result.outcome.status
-        tokens = "" if (total := output_total(result)) is None else f"{total:,} tokens, "
-        return Headline(
-            info.started,
-            # A run that is killed keeps the entry that it was given at its start.
-            "unfinished" if status == "running" else f"{tokens}{status}",
-            [
-                f"{model_name(info).rpartition('/')[2]} · {describe_grammar(result)}",
-                " ".join(result.first_prompt[:120].split()),
-            ],
-        )
+        count, status = len(result.requests), result.outcome.status
+        # A run that is killed keeps the entry that it was given at its start.
+        facts = ["unfinished"]
+        if status != "running":
+            facts = [counted(count, "request")] * (count > 1 and not result.info.recorded_at)
+            facts += [] if (total := output_total(result)) is None else [counted(total, "token")]
+            facts += [status] * (status != "finished")
+        facts += [describe_grammar(result)] * bool(result.info.spec.grammar)
+        details = [", ".join(facts)]
+        details += [] if result.info.recorded_at else [describe_sampling(result.info)]
+        return Headline(result.info.started, session_title(result), details)
 
     def blocks(self, result: Session) -> Iterator[Block]:
         return session_blocks(result)

@@ -112,6 +112,8 @@ class ServerInfo(FrozenModel):
     slots: int | None = None
     speculates: bool | None = None
     has_chat_template: bool | None = None
+    # Whether it holds a grammar back until the reasoning has ended.
+    parses_reasoning: bool | None = None
     # Its own limit on an output's tokens, for a request that gives none.
     token_limit: int | None = None
     # The name of its only model, if it answers to any and a recorded application gave another.

@@ -13,6 +13,7 @@ from decodescope.spec.groups.grammar import Grammar
 from decodescope_app.gui.pages.kinds import PAGES, report_page
 from decodescope_app.gui.pages.page import Page
 from decodescope_app.gui.pages.text import TextCard
+from decodescope_app.gui.panels.studies.decision import SideBars
 from decodescope_app.gui.widgets.plot import PlotCard
 from own_files import unpacked
 from paper import EOS, paper_session, paper_set, paper_speculation
@@ -40,7 +41,8 @@ def test_a_page_has_the_reports_tables_and_no_controls_or_empty_plots(tmp_path, 
     page = report_page(result)
     page.save(tmp_path / "a.png", overwrite=False)
     plots = page.findChildren(PlotCard)
-    assert plots and not any(plot.hint.text() for plot in plots)
+    assert plots or page.findChildren(SideBars)
+    assert not any(plot.hint.text() for plot in plots)
     assert not any(button.isVisibleTo(page) for button in page.findChildren(QAbstractButton))
     blocks = list(kind_of(result).blocks(result))
     names = {name for block in blocks if isinstance(block, FactList) for name in block.facts}

@@ -98,7 +98,7 @@ def test_steps_tile_the_run_and_stages_fit_inside_them(run):
         assert (stage_times(steps, stage) >= -1e-9).all(), stage
     for stage in TIMED_STAGES:
         wall, cpu = steps[f"{stage}_wall_ms"], steps[f"{stage}_cpu_ms"]
-        if stage in ("draft", "verify", "rollback", "grammar_rollback"):
+        if stage in ("draft", "verify", "rollback", "grammar_rollback", "schedule"):
             assert np.isnan(wall).all() and np.isnan(cpu).all(), stage
         else:
             assert (wall > 0).all() and cpu.sum() > 0, stage

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLabel, QLineEd
 from decodescope.errors import DecodescopeError
 from decodescope.spec.declaration import LOCAL_BACKEND, Changes, FormSection
 from decodescope.spec.own_settings import AUTO_KEYS
-from decodescope.spec.run_spec import RunSpec
+from decodescope.spec.run_spec import MAX_TOKENS, RunSpec
 from decodescope.spec.settings import GROUPS, SETTINGS, Declared, value_of
 from decodescope_app.gui.widgets.basic import label, with_tooltip
 from decodescope_app.gui.widgets.theme import small_font
@@ -26,6 +26,7 @@ _GAP_PIXELS = 6
 # A tick box, or a drop-down list's arrow and margins.
 _BOX_PIXELS = 30
 _FIELD_FONT_PIXELS = 12
+_NO_LIMIT = "no limit"
 
 
 def declared_in(*sections: FormSection) -> list[Declared]:
@@ -128,6 +129,8 @@ class Fields(QWidget):
         widget = self.inputs[key]
         if self._declared[key].setting.keeps_whitespace:
             value = _quoted(str(value or ""))
+        if key == "max_tokens" and value == MAX_TOKENS:
+            value = _NO_LIMIT
         if isinstance(widget, QCheckBox):
             widget.setChecked(bool(value))
         elif isinstance(widget, QComboBox):
@@ -261,6 +264,8 @@ def _parsed(declared: Declared, text: str) -> Any:
         return text == "True"
     if declared.setting.keeps_whitespace:
         return _unquoted(text)
+    if declared.key == "max_tokens" and text == _NO_LIMIT:
+        return MAX_TOKENS
     if not declared.is_list:
         return text
     try:

@@ -25,7 +25,13 @@ from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.form.prompt_editor import PromptEditor
 from decodescope_app.gui.form.section import Section
 from decodescope_app.gui.form.target import TARGETS, TargetPicker
-from decodescope_app.gui.widgets.basic import heading, link_button, plain_question, with_tooltip
+from decodescope_app.gui.widgets.basic import (
+    WheelGuard,
+    heading,
+    link_button,
+    plain_question,
+    with_tooltip,
+)
 
 # No part of the spec, so that no session or run file can name a host.
 _LOCATION = {
@@ -95,6 +101,7 @@ class SetupForm(QWidget):
         # A pasted request's own fields. Each is sent for as long as its setting is not changed.
         self._as_pasted: Changes = {}
         self._lay_out()
+        WheelGuard(self)
         self._connect()
         self._forget_the_last_drafter()
         self.fill(read_example(FIRST_EXAMPLE))

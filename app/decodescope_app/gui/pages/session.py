@@ -9,7 +9,6 @@ from decodescope.formatting import excerpt
 from decodescope.presentation.blocks import Block, FactList, Grid, Passage, SideBySide, Span
 from decodescope.presentation.breakdown import breakdown_blocks, heading_of, with_no_findings
 from decodescope.presentation.notes import notes
-from decodescope.presentation.setup import model_name
 from decodescope.presentation.summary import METRICS
 from decodescope.results.kinds import SESSION
 from decodescope.session.session import Session
@@ -34,7 +33,8 @@ _EXCERPT_LENGTH, _EXCERPT_LINES = 400, 24
 
 
 def session_page(session: Session) -> Page:
-    page, frame = Page(model_name(session.info), SESSION.headline(session)), Frame.of(session)
+    headline, frame = SESSION.headline(session), Frame.of(session)
+    page = Page(headline.title, headline)
     page.body.addWidget(summary := SummaryStrip())
     summary.show_frame(frame)
     ranked = [
@@ -69,9 +69,7 @@ def _add_plots(page: Page, frame: Frame) -> None:
     probability.subject.choose("chosen")
     page.add_plots([latency, probability], frame, 220)
     if len(session.requests) > 1:
-        plots = request_plots(LIGHT)
-        page.add_plots(plots[:2], frame, 220)
-        page.add_plots(plots[2:], frame, 220)
+        page.add_plots(request_plots(LIGHT), frame, 220)
     if acceptance(session):
         page.add_plots(speculation_plots(LIGHT), frame, 220)
 

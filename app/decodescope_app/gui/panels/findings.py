@@ -1,18 +1,42 @@
-"""The ranked list of what is wrong with a run."""
+"""What is wrong with a run: a card for each finding, the most serious first."""
 
-import html
 from collections.abc import Callable
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QVBoxLayout, QWidget
 
 from decodescope.analysis.findings import Finding
-from decodescope.formatting import counted
-from decodescope.presentation.breakdown import heading_of
-from decodescope_app.gui.widgets.basic import Card, link_button, row_of, scrolled, with_tooltip
+from decodescope.formatting import counted, format_duration
+from decodescope_app.gui.widgets.basic import (
+    Card,
+    label,
+    link_button,
+    row_of,
+    scrolled,
+    with_tooltip,
+)
 from decodescope_app.gui.widgets.labels import Paragraph, sentence_as_html
 
-_BUTTONS_HEIGHT = 22
+
+class FindingCard(QFrame):
+    def __init__(self, finding: Finding, buttons: list[QWidget]) -> None:
+        super().__init__()
+        self.setObjectName("finding")
+        self.title = Paragraph(finding.title, "title")
+        self.cost = label(format_duration(finding.cost_ms) if finding.cost_ms else "", "cost")
+        with_tooltip(self.cost, "The time that it cost, summed over the requests.")
+        self.message = Paragraph(sentence_as_html(finding.message))
+        self.message.setTextFormat(Qt.TextFormat.RichText)
+        heading = QHBoxLayout()
+        heading.addWidget(self.title, 1)
+        heading.addWidget(self.cost, alignment=Qt.AlignmentFlag.AlignTop)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(6, 4, 5, 5)
+        layout.setSpacing(3)
+        layout.addLayout(heading)
+        layout.addWidget(self.message)
+        if buttons:
+            layout.addWidget(row_of(*buttons, None))
 
 
 class FindingsView(Card):
@@ -23,24 +47,18 @@ class FindingsView(Card):
 
     def __init__(self) -> None:
         super().__init__("Findings", "What is wrong with this run, the most serious first.")
-        self.setObjectName("findings")
         self.findings: list[Finding] = []
         self._list = QVBoxLayout(page := QWidget())
         self._list.setContentsMargins(0, 0, 3, 0)
-        self._list.setSpacing(1)
+        self._list.setSpacing(5)
         self._area = scrolled(page)
         self._area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.body.addWidget(self._area, 1)
 
     def height_for_all(self) -> int:
-        """At its present width, and as if it had a scroll bar."""
-        page = self._area.widget()
-        assert page
-        width = self._area.width() - self._area.verticalScrollBar().sizeHint().width() - 3
-        sentences = sum(text.heightForWidth(width) for text in page.findChildren(Paragraph))
-        return (
-            self.height() - self._area.height() + sentences + _BUTTONS_HEIGHT * len(self.findings)
-        )
+        """Once the cards have been laid out at its present width."""
+        self._list.activate()
+        return self.height() - self._area.height() + self._list.minimumSize().height() + 2
 
     def show_findings(self, findings: list[Finding]) -> None:
         self.findings = findings
@@ -48,12 +66,9 @@ class FindingsView(Card):
         while item := self._list.takeAt(0):
             if widget := item.widget():
                 widget.setParent(None)
-        for rank, finding in enumerate(findings, 1):
-            number = f"{rank}. " if len(findings) > 1 else ""
-            heading = f"<b>{html.escape(number + heading_of(finding))}</b><br>"
-            self._list.addWidget(message := Paragraph(heading + sentence_as_html(finding.message)))
-            message.setTextFormat(Qt.TextFormat.RichText)
-            self._list.addWidget(row_of(*self._buttons(finding), None))
+        for finding in findings:
+            self._list.addWidget(card := FindingCard(finding, self._buttons(finding)))
+            card.show()
         self._list.addStretch(1)
 
     def _buttons(self, finding: Finding) -> list[QWidget]:
@@ -61,11 +76,12 @@ class FindingsView(Card):
 
         def add(text: str, explanation: str, act: Callable[[], None]) -> None:
             buttons.append(button := with_tooltip(link_button(text), explanation))
+            button.setObjectName("action")
             button.clicked.connect(act)
 
         if finding.tokens or finding.requests:
             which = "tokens" if finding.tokens else "requests"
-            add("Show", f"List the {which} that this is about.", lambda: self.shown.emit(finding))
+            add("Show", f"Go to the {which} that this is about.", lambda: self.shown.emit(finding))
         if finding.fixes_the_grammar:
             hint = "Apply every patch, and run it again until the outputs are valid."
             add("Fix the grammar", hint, lambda: self.fixed.emit())

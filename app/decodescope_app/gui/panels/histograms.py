@@ -15,8 +15,7 @@ from decodescope.session.session import Session, cached
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.canvas import CanvasPlot, Ends
 from decodescope_app.gui.widgets.plot import (
-    NO_PROBABILITIES,
-    NO_STAGE_TIMES,
+    FEWEST_TO_PLOT,
     Axis,
     format_count,
     format_power,
@@ -98,7 +97,8 @@ class HistogramPlot(CanvasPlot[Frame]):
         painter.setPen(QPen(QColor(self.theme.text), 1, Qt.PenStyle.DashLine))
         for row, (name, value) in enumerate(self.markers.items(), 1):
             x, width = round(value * across + left), painter.fontMetrics().horizontalAdvance(name)
-            painter.drawLine(QLineF(x, 0, x, height))
+            # From its own name down, so that it crosses none of the earlier ones.
+            painter.drawLine(QLineF(x, 13 * row - 13, x, height))
             has_room = x + 3 + width <= self.canvas.width()
             painter.drawText(QPointF(x + 3 if has_room else x - 3 - width, 13 * row - 2), name)
 
@@ -148,6 +148,11 @@ class LatencyHistogram(TimeHistogram):
             },
         )
 
+    def applies_to(self, frame: Frame | None) -> bool:
+        if not frame or frame.whole.outcome.status == "running":
+            return bool(frame)
+        return len(decode_steps(frame.whole)) >= FEWEST_TO_PLOT
+
     def select(self, frame: Frame, low: float, high: float) -> None:
         part, stage = frame.part, self.subject.value
         times = stage_times(part.steps, stage)
@@ -168,11 +173,7 @@ class LatencyHistogram(TimeHistogram):
     def draw(self, frame: Frame) -> str | None:
         stage = self.subject.value
         times = stage_times(decode_steps(frame.part), stage)
-        if stage == "grammar" and not frame.session.info.spec.grammar:
-            return "This run had no grammar."
-        if stage != "total" and not frame.session.info.observed.stage_times:
-            return NO_STAGE_TIMES
-        if not len(times):
+        if not len(times := times[~np.isnan(times)]):
             return "No decode steps so far."
         colours = STAGE_COLOURS | {"grammar": GRAMMAR_COLOUR, "total": _MODEL_COLOUR}
         self.show_times(times, colours[stage], listed=("p50", "p90", "p99"))
@@ -191,6 +192,13 @@ class ProbabilityHistogram(HistogramPlot):
             {"vocabulary": "Vocabulary", "chosen": "Output"},
         )
 
+    def applies_to(self, frame: Frame | None) -> bool:
+        if not frame:
+            return False
+        info = frame.whole.info
+        will_come = info.observed.whole_distributions and info.spec.detail == "full"
+        return will_come or bool(len(frame.whole.probes))
+
     def select(self, frame: Frame, low: float, high: float) -> None:
         powers = (frame.part.probes["logprob"] / math.log(10)).clip(HISTOGRAM_FLOOR, 0)
         tokens = np.flatnonzero((powers >= low) & (powers <= high)) + frame.part_tokens.start
@@ -202,13 +210,8 @@ class ProbabilityHistogram(HistogramPlot):
 
     def draw(self, frame: Frame) -> str | None:
         session = frame.session
-        if not len(frame.part.tokens):
+        if not len(frame.part.probes):
             return "No tokens so far."
-        is_whole = session.info.observed.whole_distributions
-        if not len(session.probes):
-            return NO_PROBABILITIES if is_whole else "The server reported no probabilities."
-        if self.subject.value == "vocabulary" and not is_whole:
-            return "A server reports only its most likely tokens. The Token panel lists them."
         if np.isnan(frame.part.probes["logprob"]).all():
             return "These tokens have no probabilities."
         index = len(session.probes) - 1 if frame.selected is None else frame.selected
@@ -220,7 +223,7 @@ class ProbabilityHistogram(HistogramPlot):
             row = session.distribution(index)
             counts, edges = row["histogram"], np.linspace(HISTOGRAM_FLOOR, 0, HISTOGRAM_BINS + 1)
             legend = [(_MODEL_COLOUR, "All tokens")]
-            if session.info.spec.grammar and session.probes["allowed_count"][index] >= 0:
+            if session.spec_at(index).grammar and session.probes["allowed_count"][index] >= 0:
                 allowed = {GRAMMAR_COLOUR: row["allowed_histogram"]}
                 legend.append((GRAMMAR_COLOUR, "Allowed"))
         self.show_counts(edges, {_MODEL_COLOUR: counts} | allowed, (edges[0], -edges[0] * 0.02))
@@ -254,8 +257,9 @@ def _chosen_histogram(session: Session) -> tuple[NDArray[np.intp], NDArray[np.fl
 def choose_subjects(
     latency: LatencyHistogram, probability: ProbabilityHistogram, session: Session
 ) -> None:
-    """Those that a server's run has."""
-    if not session.info.observed.stage_times:
-        latency.subject.choose("total")
-    if not session.info.observed.whole_distributions:
-        probability.subject.choose("chosen")
+    """Of those that the session has."""
+    observed = session.info.observed
+    has_grammar = session.info.spec.grammar or session.info.is_inside_a_server
+    stages = ["sampling", "forward", *["grammar"] * bool(has_grammar)] * observed.stage_times
+    latency.subject.offer([*stages, "total"])
+    probability.subject.offer(["vocabulary"] * observed.whole_distributions + ["chosen"])

@@ -9,22 +9,24 @@ from PySide6.QtGui import QColor, QPainter
 
 from decodescope.analysis.breakdown.breakdown import breakdown, pauses, totals
 from decodescope.analysis.breakdown.causes import BEFORE_THE_FIRST_TOKEN, CAUSES
-from decodescope.analysis.breakdown.from_steps import engines_of_steps
+from decodescope.analysis.requests.engines import engines_of_requests
 from decodescope.analysis.requests.latency import first_chunk_ms
 from decodescope.analysis.requests.queueing import lifetimes
 from decodescope.analysis.requests.turns import times_since_parents, tools_before
 from decodescope.analysis.statistics import Times
-from decodescope.formatting import format_duration
+from decodescope.formatting import format_duration, visible
+from decodescope.presentation.setup import prompt_gist
 from decodescope.session.session import Session, cached
 from decodescope_app.gui.panels.timeline_plot import TimelinePlot
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.timeline import Timeline
 from decodescope_app.gui.widgets.canvas import Ends
 from decodescope_app.gui.widgets.plot import Axis, format_count
-from decodescope_app.gui.widgets.theme import Theme, tint
+from decodescope_app.gui.widgets.theme import Theme, small_font, tint
 
 # Of more requests in sight, the longest are drawn.
 _MOST_DRAWN, _MOST_TICKS = 600, 3000
+_NAME_PIXELS, _NAME_GAP, _NAME_WIDTH = 11, 6, 240
 _LEGEND_LENGTH, _LEGEND_SHARE = 4, 0.02
 _SHORT_LABELS = {
     "cache_miss": "Cache miss",
@@ -61,14 +63,14 @@ def _spans(session: Session) -> Spans:
     first = np.clip(ends - streamed, np.fmin(arrivals + before[-1], first), first)
     answered = first + np.nan_to_num(parts.get("reasoning", zero))
     edges = np.vstack([arrivals, np.fmin(arrivals + before, first), first, answered, ends])
-    engines, starts = np.zeros(len(roots), np.intp), session.tables["starts"]
-    engines[starts["request"]] = engines_of_steps(session)[starts["step"]]
+    engines = engines_of_requests(session)
     # Each data-parallel engine has its lanes together.
     lanes = np.unique(engines * len(roots) + roots, return_inverse=True)[1]
     return Spans(lanes, engines, edges)
 
 
 class Lanes(TimelinePlot):
+    least_height = 70
     request_clicked = Signal(int)
 
     def __init__(self, theme: Theme, timeline: Timeline) -> None:
@@ -129,11 +131,34 @@ class Lanes(TimelinePlot):
             self._fill(
                 painter, colour, moments, moments + 1e-6, lanes[tokens["request"]], height / 2
             )
+        if lane_pixels >= _NAME_PIXELS:
+            self._paint_names(painter, session)
         if (request := self.frame.request) in shown and height > 3:
             painter.setPen(QColor(self.theme.text))
             painter.setBrush(Qt.BrushStyle.NoBrush)
             own = slice(request, request + 1)
             painter.drawRects(self._boxes(edges[0, own], edges[-1, own], lanes[own], height + 2))
+
+    def _paint_names(self, painter: QPainter, session: Session) -> None:
+        """Each lane's first prompt, on whichever side of its requests has more room."""
+        (lanes, engines, edges), shown = _spans(session), self._shown
+        (across, left), (down, top) = self.canvas.x_scale(), self.canvas.y_scale()
+        painter.setFont(small_font())
+        painter.setPen(QColor(self.theme.muted))
+        for lane in np.unique(lanes[shown]):
+            own = shown[lanes[shown] == lane]
+            first = int(own[0])
+            name = session.name(first) or prompt_gist(session, first)
+            name = f"engine {engines[first]} · {name}" if engines.any() else name
+            before = edges[0, own].min() * across + left - _NAME_GAP
+            after = edges[-1, own].max() * across + left + _NAME_GAP
+            is_before = before > self.canvas.width() - after
+            room = min(before if is_before else self.canvas.width() - after, _NAME_WIDTH)
+            box = QRectF(before - room if is_before else after, -lane * down + top - 8, room, 16)
+            side = Qt.AlignmentFlag.AlignRight if is_before else Qt.AlignmentFlag.AlignLeft
+            cut = Qt.TextElideMode.ElideRight
+            text = painter.fontMetrics().elidedText(visible(name[:80]), cut, int(room))
+            painter.drawText(box, side | Qt.AlignmentFlag.AlignVCenter, text)
 
     def _paint_pauses(self, painter: QPainter, session: Session, height: float) -> None:
         paused, lanes = pauses(session), _spans(session).lane

@@ -18,23 +18,23 @@ _LINES = {
     "waiting": ("Waiting", STAGE_COLOURS["mask_apply"]),
     "kv_usage": ("KV cache in use", STAGE_COLOURS["sampling"]),
 }
+_TELLING = {"waiting": 0, "kv_usage": 0.5}
 
 
 class ServerLoadPlot(TimelinePlot):
     def __init__(
         self, title: str, columns: tuple[str, ...], y: Axis, theme: Theme, timeline: Timeline
     ) -> None:
-        explanation = "Read from the server's /metrics twice a second. Its other clients count too."
+        explanation = "As the server counts them, so its other clients count too."
         super().__init__(title, explanation, theme, y, timeline)
         self._columns = columns
         # The readings up to the playhead, and where each is on the axis.
         self._readings, self._x = np.empty(0, DTYPES["server_metrics"]), np.empty(0)
 
     def applies_to(self, frame: Frame | None) -> bool:
-        metrics = frame.whole.tables["server_metrics"] if frame else None
-        return metrics is not None and any(
-            np.isfinite(metrics[name]).any() for name in self._columns
-        )
+        """Only if a request waited, or the KV cache was filling up."""
+        name = self._columns[-1]
+        return bool(frame and (frame.whole.tables["server_metrics"][name] > _TELLING[name]).any())
 
     def draw(self, frame: Frame) -> str | None:
         if not len(frame.session.steps):
@@ -59,6 +59,8 @@ class ServerLoadPlot(TimelinePlot):
         own = slice(max(first - 1, 0), end + 1)
         for name in self._columns:
             x, y = self._x[own] * across + left, self._readings[name][own] * down + top
+            # A reading holds until the next.
+            x, y = x.repeat(2)[1:], y.repeat(2)[:-1]
             # A wider pen takes ten times as long.
             painter.setPen(pg.mkPen(_LINES[name][1], width=2 if len(x) < 500 else 1))
             painter.drawPath(pg.arrayToQPath(x, y, connect="finite"))

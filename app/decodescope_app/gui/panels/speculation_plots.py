@@ -7,7 +7,12 @@ from PySide6.QtCore import Qt
 from decodescope.analysis.speculation.acceptance import Acceptance, acceptance
 from decodescope.analysis.speculation.payoff import payoff
 from decodescope.analysis.timing.stages import decode_steps, stage_names, stage_times
-from decodescope.formatting import counted, format_duration, format_number, format_percent
+from decodescope.formatting import (
+    counted,
+    format_duration,
+    format_percent,
+    format_speed,
+)
 from decodescope.session.stages import STAGE_LABELS
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.plot import (
@@ -114,9 +119,11 @@ class PredictionPlot(_CountedPlot):
         return None
 
     def describe(self, length: int, speedup: float) -> list[str]:
-        lines = [f"Draft length {length}", f"Predicted: {format_number(speedup)}×"]
+        lines = [f"Draft length {length}", f"Predicted: {format_speed(1 / speedup)}"]
         (run_length,), (measured,) = self._measured.getData()
-        return [*lines, f"Measured: {format_number(measured)}×"] if length == run_length else lines
+        return (
+            [*lines, f"Measured: {format_speed(1 / measured)}"] if length == run_length else lines
+        )
 
 
 class RoundPlot(PlotCard[Frame]):

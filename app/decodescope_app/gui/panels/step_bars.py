@@ -75,10 +75,17 @@ class StepBars:
             stalled = np.any(list(marks(steps).values()), axis=0)
             if len(session.tables["server_steps"]):
                 server_ms = server_times(session)[shown]
-        rights = edges.right[np.minimum(firsts + self.group, end) - 1]
-        columns = (shown, edges.left[firsts], rights, times.T, stalled, server_ms)
+        lefts, rights = edges.left[firsts], edges.right[np.minimum(firsts + self.group, end) - 1]
+        busy = np.add.reduceat(edges.right[start:end] - edges.left[start:end], firsts - start)
+        # A bar must not reach across a time in which nothing ran.
+        has_a_gap = rights - lefts > 2 * busy
+        lefts, rights = np.where(
+            has_a_gap, [edges.left[shown], edges.right[shown]], [lefts, rights]
+        )
+        columns = (shown, lefts, rights, times.T, stalled, server_ms)
         self.bars[complete:] = new = list(map(Bar, *(column.tolist() for column in columns)))
-        self.top = max(self.top, *(sum(bar.times) for bar in new))
+        # A step with a long prompt in it runs off the top, and does not flatten the others.
+        self.top = max(self.top, times.sum(0)[steps["prefill"] == 0].max(initial=0))
         self.longest = list(map(max, self.longest, times.max(1).tolist()))
         return new
 

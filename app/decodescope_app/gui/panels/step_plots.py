@@ -102,7 +102,9 @@ class StepPlot(TimelinePlot):
                 painter.setBrush(_BRUSHES[stage])
                 painter.drawRects(own)
         # Below the first plot, the same tokens again would only cover small bars.
-        writes_tokens = self._subject == "total" or self.canvas.height() >= _TEXT_HEIGHT
+        writes_tokens = self.canvas.height() >= _TEXT_HEIGHT / (
+            2 if self._subject == "total" else 1
+        )
         for bar, left, width in columns:
             middle = left + width / 2
             if bar.is_stalled:
@@ -186,7 +188,8 @@ def step_plots(theme: Theme, timeline: Timeline) -> list[StepPlot]:
     plots = {
         "total": (
             "Step time",
-            "The time of each decode step, stacked by stage. A prefill has no bar. A triangle "
+            "The time of each decode step, stacked by stage. A prefill has no bar, unless others "
+            "shared its step, and may then run off the top. A triangle "
             "marks a step that the machine stalled.",
         ),
         "sampling": (

@@ -36,7 +36,7 @@ _ANNOTATIONS = TypeAdapter(dict[str, Annotation])
 
 class Entry(NamedTuple):
     path: Path
-    # Its first line is the date and the outcome.
+    # Its first line is the date and the title.
     description: str
     annotation: Annotation
     # With the size of each. A load sweep has a session for each load.
@@ -90,8 +90,8 @@ class Catalog:
 
     def add(self, path: Path, result: object) -> Entry | None:
         """None if its file has gone."""
-        started, state, details = kind_of(result).headline(result)
-        lines = [f"{started.astimezone():{_TIME}} · {state}", *details]
+        started, title, details = kind_of(result).headline(result)
+        lines = [f"{started.astimezone():{_TIME}} · {title}", *details]
         path, description = path.absolute(), "\n".join(map(visible, lines))
         self._write("recent", self._read("recent") | {str(path): description})
         with suppress(OSError):

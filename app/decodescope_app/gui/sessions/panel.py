@@ -238,9 +238,9 @@ def _is_from_elsewhere(entry: Entry) -> bool:
 
 def _lines(entry: Entry) -> list[str]:
     heading, *details = entry.description.split("\n")
-    date, _, state = heading.partition(" · ")
+    date, _, title = heading.partition(" · ")
     name, note = entry.annotation.name.strip(), " ".join(entry.annotation.note.split())
-    lines = [name, state[:1].upper() + state[1:], *details, note and f"Note: {note}"]
+    lines = [name, title, *details, note and f"Note: {note}"]
     return [*map(visible, filter(None, lines)), f"{date} · {format_bytes(entry.size)}"]
 
 

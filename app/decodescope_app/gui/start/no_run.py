@@ -19,7 +19,7 @@ _NEXT_STEPS: dict[Target, str] = {
     "rules of the grammar cost the most.",
     "server": "Write a prompt in Settings, on the left, or choose a file of prompts. The run shows "
     "the time to the first token, and between tokens, of every request.\n\nTo find how many "
-    "requests per second the server can take, use the Load tab above.",
+    "requests per second the server can take, choose Load under Tools.",
 }
 _WHAT_TO_POINT = (
     "Copy the line above into its environment, or enter that URL as its base URL. Then use it as "

@@ -206,14 +206,20 @@ class Chooser(QObject):
 def _fill_for(form: SetupForm, choice: Choice) -> None:
     """With no grammar, so that none is measured that the user did not choose."""
     usual = usual_settings(choice.name) if choice.target == "gguf" else {}
+    # These are of the computer, and hold for whatever is profiled on it.
+    threads, device = form.runtime.text("threads"), form.loading.text("device")
     form.picker.choose(choice.target, choice.name)
     form.fill_settings(make_spec({"prompt": _PROMPT} | usual))
+    form.runtime.set_value("threads", threads)
+    form.loading.set_value("device", device)
     if choice.target == "gguf":
         # What a grammar costs depends most on whether it runs like llama.cpp or like Ollama.
         form.sections[form.loading].unfold()
     if choice.target == "server":
         # The user has typed it, even if a session named it first.
         form.server.is_unconfirmed = False
+        # Another server may have taken its port.
+        form.server.model.clear()
     if choice.wants_capacity:
         form.prompt.kind.choose("set")
         form.sections[form.requests].unfold()

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar, cast
 
 from numpy.typing import ArrayLike
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QWidget
+from PySide6.QtWidgets import QMenu, QSizePolicy, QStackedWidget, QWidget
 
 from decodescope.analysis.findings import Finding, findings, is_ready_for_findings
 from decodescope.analysis.tokens.rule_costs import RuleCost, by_rule
@@ -15,9 +15,7 @@ from decodescope.session.info import Progress
 from decodescope.session.session import Session
 from decodescope_app.gui.form.rule_tints import RuleTints
 from decodescope_app.gui.panels.findings import FindingsView
-from decodescope_app.gui.panels.histograms import (
-    choose_subjects,
-)
+from decodescope_app.gui.panels.histograms import choose_subjects
 from decodescope_app.gui.panels.inspector.inspector import Inspector
 from decodescope_app.gui.panels.output.output import OutputView
 from decodescope_app.gui.panels.summary import SummaryStrip
@@ -29,7 +27,7 @@ from decodescope_app.gui.tabs.grammar import GrammarTab
 from decodescope_app.gui.tabs.requests import RequestsTab
 from decodescope_app.gui.tabs.run_page import RunPage
 from decodescope_app.gui.tabs.speculation import SpeculationTab
-from decodescope_app.gui.tabs.tab_bar import SESSION_TABS, GroupedTabBar
+from decodescope_app.gui.tabs.tab_bar import SESSION_TABS, TabBar
 from decodescope_app.gui.tabs.timing import TimingTab
 from decodescope_app.gui.tabs.tools.experiment import ExperimentTab
 from decodescope_app.gui.tabs.tools.grammar_bench import GrammarBenchTab
@@ -85,7 +83,11 @@ class Dashboard(QWidget):
         self.rule_tints = RuleTints(workbench.form.grammar.text, self)
         self.tools = {tab.title: tab(theme) for tab in _TOOL_TABS}
         self.no_run = NoRunView(workbench)
-        self.tabs = GroupedTabBar({tab.title: tab.purpose for tab in _TOOL_TABS})
+        self.tabs = TabBar({tab.title: tab.purpose for tab in _TOOL_TABS})
+        self.tool_menu = QMenu(self)
+        for tab in _TOOL_TABS:
+            action = self.tool_menu.addAction(f"{tab.title}: {tab.purpose}")
+            action.triggered.connect(lambda _=False, own=tab: self._open_tool(own))
         self.span = with_tooltip(
             link_button(""), "Every statistic covers only this range. Click to clear it."
         )
@@ -138,6 +140,11 @@ class Dashboard(QWidget):
         else:
             self.tool(ExperimentTab).compare_with(path, names)
 
+    def _open_tool(self, tool: type[ToolTab]) -> None:
+        self.show_tab(tool.title)
+        if tool.reads_settings:
+            self._workbench.settings_wanted.emit()
+
     def preview_prompt(self) -> None:
         self.tool(ModelInfoTab).inspect(with_prompts=True)
 
@@ -164,15 +171,15 @@ class Dashboard(QWidget):
 
     def begin_session(self, session: Session) -> None:
         self.maximiser.restore()
-        self.tabs.offer_what_applies(session.info)
-        if session.info.recorded_at or (session.info.server and len(session.requests) > 1):
+        self.tabs.offer_what_applies(session)
+        if session.info.recorded_at or len(session.requests) > 1:
             # The lanes need a clock.
             self._users_axis = self._users_axis or self.axis.value
             self.axis.choose("time")
         elif self._users_axis:
             self.axis.choose(self._users_axis)
             self._users_axis = None
-        self.inspector.list.clear()
+        self.inspector.begin_session(session)
         self.rule_tints.show_costs("", [])
         self.output.choose_tint_for(session)
         choose_subjects(self.timing.latency, self.timing.probability, session)
@@ -212,12 +219,13 @@ class Dashboard(QWidget):
         self._untinted = None
 
     def draw(self) -> None:
+        self.tabs.offer_what_applies(self._playhead.session)
         tab, frame = self.tab, self._playhead.frame()
         if not frame and tab in SESSION_TABS:
             self.maximiser.restore()
         self._show_page()
         self._pacer.reset()
-        self._paced = [self._playhead.progressed.emit]
+        self._paced = [self._playhead.progressed.emit, self._offer_tabs]
         is_timing = bool(frame) and tab == "Timing"
         self.axis.setVisible(is_timing)
         self.timing.shows_heat.setVisible(is_timing and self.timing.heat_map.applies_to(frame))
@@ -239,6 +247,9 @@ class Dashboard(QWidget):
         if frame.whole.info.recorded_at:
             self._paced.append(self._show_a_recordings_findings)
 
+    def _offer_tabs(self) -> None:
+        self.tabs.offer_what_applies(self._playhead.session)
+
     def _show_a_recordings_findings(self) -> None:
         """It may last for hours, so they do not wait for its end."""
         if (session := self._playhead.session) and session.outcome.status == "running":
@@ -246,7 +257,7 @@ class Dashboard(QWidget):
 
     def _views_in(self, tab: str) -> tuple[View, ...]:
         views: dict[str, tuple[View, ...]] = {
-            "Timing": (self.timing, self.timing.latency, self.timing.probability, self.inspector),
+            "Timing": (self.timing, self.timing.histograms, self.inspector),
             "Grammar": (self.grammar, self.inspector),
             "Requests": (self.requests,),
             "Speculation": (self.speculation, self.inspector),
@@ -292,9 +303,13 @@ class Dashboard(QWidget):
     def _show_finding(self, finding: Finding) -> None:
         self.maximiser.restore()
         if not finding.tokens:
-            self.show_tab("Requests")
             self.requests.show_only(finding.requests, "From the finding")
             self._playhead.select_request(finding.requests[0])
+            if finding.kind == "prefix_changed":
+                self.output.pages.choose("Changes")
+                self._run_page.make_room_below()
+            elif len(finding.requests) > 1 and not finding.cost_ms:
+                self.show_tab("Requests")
             return
         stage = _STAGE_OF_FINDING.get(finding.kind, "total")
         self.show_tab("Grammar" if finding.kind in ("slow_masks", "overridden") else "Timing")
@@ -361,6 +376,6 @@ class Dashboard(QWidget):
             # A page that is out of sight must not set the window's least size.
             page.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
             self._pages.addWidget(page)
-        column(
-            self, row_of(self.tabs, None, self.span, self.axis, self.timing.shows_heat), self._pages
-        )
+        tools = link_button("Tools ▾", self.tool_menu)
+        top = row_of(self.tabs, tools, None, self.span, self.axis, self.timing.shows_heat)
+        column(self, top, self._pages)

@@ -20,6 +20,7 @@ from decodescope.analysis.requests.responses import reasoning_lengths, response_
 from decodescope.analysis.requests.turns import read_calls, times_since_parents
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import ABSENT, excerpt, format_duration, show_spaces, visible
+from decodescope.presentation.setup import prompt_gist
 from decodescope.presentation.workload import LATENCIES, describe_workload
 from decodescope.session.info import RunInfo
 from decodescope.session.records import Table
@@ -30,6 +31,7 @@ from decodescope_app.gui.panels.request_plots import request_plots
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.basic import Card, DropDown, column, link_button, split
 from decodescope_app.gui.widgets.labels import FactsCard
+from decodescope_app.gui.widgets.plot import show_those_that_apply
 from decodescope_app.gui.widgets.tables.long_table import LongTable, TableColumn
 from decodescope_app.gui.widgets.theme import Theme
 
@@ -46,6 +48,7 @@ class RequestsTab(QWidget):
         self.limits = LimitFields(declared_in("limits"))
         self.limits.setFixedWidth(300)
         self.facts = FactsCard(self.limits)
+        self.check_limits = link_button("Check latency limits…")
         self.table = LongTable()
         self.filter = DropDown(
             {"all": "All", "flagged": "Flagged", "no_tpot": "Too short for a TPOT"}
@@ -56,19 +59,22 @@ class RequestsTab(QWidget):
         self.plots = request_plots(theme)
         listing = Card("Requests", "Click a heading to sort, or a row to see its output below.")
         listing.heading.addWidget(self.only)
-        listing.end_heading_with(self.filter)
+        listing.end_heading_with(self.check_limits)
+        listing.heading.addWidget(self.filter)
         listing.body.addWidget(self.table)
-        plots = split(
-            Qt.Orientation.Horizontal, dict(zip(self.plots, (1500, 1000, 1000, 1000), strict=True))
-        )
-        column(self, self.facts, split(Qt.Orientation.Vertical, {plots: 1000, listing: 1100}))
+        self._plots = plots = split(Qt.Orientation.Horizontal, dict.fromkeys(self.plots, 1000))
+        column(self, self.facts, split(Qt.Orientation.Vertical, {plots: 700, listing: 1100}))
         self.table.item_clicked.connect(self.request_clicked)
-        self.plots[0].request_clicked.connect(self.request_clicked)
+        self.check_limits.clicked.connect(lambda: self._show_limits(True))
         self.only.clicked.connect(lambda: self.show_only(None, ""))
-        for histogram in self.plots[1:3]:
+        for histogram in self.plots[:2]:
             histogram.requests_selected.connect(self.show_only)
         for changed in (self.filter.changed, self.limits.changed):
             changed.connect(lambda: self.show_frame(self._frame))
+
+    def _show_limits(self, are_shown: bool) -> None:
+        self.limits.setVisible(are_shown)
+        self.check_limits.setVisible(not are_shown)
 
     def show_only(self, requests: ArrayLike | None, which: str) -> None:
         self._only = requests
@@ -77,15 +83,14 @@ class RequestsTab(QWidget):
 
     def show_frame(self, frame: Frame | None) -> None:
         self._frame = frame
-        for plot in self.plots:
-            plot.show_frame(frame)
+        show_those_that_apply(self.plots, frame, self._plots)
         if not frame:
-            self.facts.show_facts({}, "Open a set of prompts in Settings, and press Run.")
             return
         session = frame.session
         if not self._info or session.info.started != self._info.started:
             self._info, self._only = session.info, None
             self.limits.fill(session.info.spec)
+            self._show_limits(bool(session.info.spec.limits.given))
         try:
             self.facts.show_facts(describe_workload(frame.part, self.limits.slo()))
         except DecodescopeError as error:
@@ -178,7 +183,7 @@ def _columns(session: Session) -> list[TableColumn]:
             lambda request: (
                 show_spaces(excerpt(session.prompt_text(request), 600))
                 if raised["no_tpot"][request] or not session.has_prompt_set
-                else visible(session.prompt(request).excerpt[:600])
+                else visible(prompt_gist(session, request))
             ),
             is_text=True,
         ),

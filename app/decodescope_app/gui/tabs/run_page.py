@@ -9,7 +9,7 @@ from decodescope_app.gui.widgets.basic import column, split
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
 # Of their column, the most that the findings take until the user drags them larger.
-_FINDINGS_SHARE = 0.55
+_FINDINGS_SHARE = 0.68
 # Its table needs the whole width, so the findings lie beside the output.
 _WIDE_TAB = "Requests"
 
@@ -32,10 +32,13 @@ class RunPage(QWidget):
             pages.addWidget(page)
         self._bottom = split(_ACROSS, {output: 2000})
         self._side = split(_DOWN, {findings: 1000, inspector: 2000})
-        self._main = split(_DOWN, {middle: 6200, self._bottom: 3800})
+        self._main = split(_DOWN, {middle: 7400, self._bottom: 2600})
         # The heights above and below, on the wide tab and on the others.
-        self._heights = {True: [7800, 2200], False: [6200, 3800]}
-        column(self, summary, split(_ACROSS, {self._main: 7300, self._side: 2700}))
+        self._heights = {True: [7800, 2200], False: [7400, 2600]}
+        left = column(QWidget(), summary, self._main)
+        whole = QVBoxLayout(self)
+        whole.setContentsMargins(0, 0, 0, 0)
+        whole.addWidget(split(_ACROSS, {left: 7400, self._side: 2600}))
         findings.hide()
 
     def show_tab(self, tab: str) -> None:

@@ -1,19 +1,35 @@
 """Where the time of each step went: plots along the run, and histograms beside them."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QSplitter, QWidget
 
 from decodescope_app.gui.panels.heat_map import HeatMap
-from decodescope_app.gui.panels.histograms import LatencyHistogram, ProbabilityHistogram
+from decodescope_app.gui.panels.histograms import (
+    HistogramPlot,
+    LatencyHistogram,
+    ProbabilityHistogram,
+)
 from decodescope_app.gui.panels.lanes import Lanes
 from decodescope_app.gui.panels.server_load import server_load_plots
 from decodescope_app.gui.panels.step_plots import step_plots
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.timeline import Timeline
 from decodescope_app.gui.widgets.basic import split, with_tooltip
+from decodescope_app.gui.widgets.plot import show_those_that_apply
 from decodescope_app.gui.widgets.theme import Theme
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
+
+
+class Histograms(QSplitter):
+    def __init__(self, *plots: HistogramPlot) -> None:
+        super().__init__(_DOWN, handleWidth=5)
+        self._plots = plots
+        for plot in plots:
+            self.addWidget(plot)
+
+    def show_frame(self, frame: Frame | None) -> None:
+        show_those_that_apply(self._plots, frame, self)
 
 
 class TimingTab(QWidget):
@@ -30,13 +46,13 @@ class TimingTab(QWidget):
         self.shows_heat = with_tooltip(
             QCheckBox("Heat map"), "Also plot the model's distribution at each token."
         )
-        heights: dict[QWidget, int] = dict(zip(self.plots, (1500, 1000, 1200), strict=True))
+        heights: dict[QWidget, int] = dict(zip(self.plots, (1200, 1000, 1000), strict=True))
         heights |= dict.fromkeys(self.server_plots, 1000)
-        self._stacked = split(_DOWN, {self.lanes: 2200, **heights, self.heat_map: 1400})
-        histograms = split(_DOWN, {self.latency: 1000, self.probability: 1000})
+        self._stacked = split(_DOWN, {self.lanes: 2600, **heights, self.heat_map: 1400})
+        self.histograms = Histograms(self.latency, self.probability)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(split(_ACROSS, {self._stacked: 6900, histograms: 3100}))
+        layout.addWidget(split(_ACROSS, {self._stacked: 7800, self.histograms: 2200}))
 
     def show_frame(self, frame: Frame | None) -> None:
         """In the plots along the run. The histograms are drawn at a pace of their own."""

@@ -5,9 +5,11 @@ import html
 from pathlib import Path
 from typing import TypeVar
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import (
+    QAbstractSpinBox,
+    QComboBox,
     QFileDialog,
     QFrame,
     QGridLayout,
@@ -155,6 +157,20 @@ def fact_grid(facts: dict[str, str]) -> QGridLayout:
     return grid
 
 
+class WheelGuard(QObject):
+    """The wheel scrolls the page, and leaves alone a list or a number that passes under it."""
+
+    def __init__(self, page: QWidget) -> None:
+        super().__init__(page)
+        for field in (*page.findChildren(QComboBox), *page.findChildren(QAbstractSpinBox)):
+            field.installEventFilter(self)
+
+    def eventFilter(self, field: QObject, event: QEvent) -> bool:
+        if is_wheel := event.type() == QEvent.Type.Wheel:
+            event.ignore()
+        return is_wheel
+
+
 class DropDown(QToolButton):
     """A drop-down list small enough for a card's heading."""
 
@@ -165,10 +181,18 @@ class DropDown(QToolButton):
         self.setObjectName("choice")
         self._options = options
         menu = QMenu(self)
-        for value, text in options.items():
-            menu.addAction(text).triggered.connect(lambda _=False, key=value: self.choose(key))
+        self._actions = {value: menu.addAction(text) for value, text in options.items()}
+        for value, action in self._actions.items():
+            action.triggered.connect(lambda _=False, key=value: self.choose(key))
         self.setMenu(menu)
         self.choose(next(iter(options)))
+
+    def offer(self, values: list[str]) -> None:
+        """Only these apply. If another was chosen, the first takes its place."""
+        for value, action in self._actions.items():
+            action.setVisible(value in values)
+        if self.value not in values:
+            self.choose(values[0])
 
     def choose(self, value: str) -> None:
         self.value = value

@@ -9,7 +9,7 @@ import pyqtgraph as pg
 from numpy.typing import ArrayLike, NDArray
 from PySide6.QtCore import QPoint, QRectF, Qt, Signal
 from PySide6.QtGui import QFontMetrics
-from PySide6.QtWidgets import QStackedLayout
+from PySide6.QtWidgets import QStackedLayout, QWidget
 
 from decodescope_app.gui.widgets.basic import Card, DropDown
 from decodescope_app.gui.widgets.labels import Legend, Paragraph
@@ -18,13 +18,12 @@ from decodescope_app.gui.widgets.theme import Theme, small_font
 
 D = TypeVar("D")
 TickFormat = Callable[[float], str]
-NO_STAGE_TIMES = "A server does not report the stages of a step."
 NO_PROBABILITIES = "This run recorded timing only, and no token probabilities."
-# The least height of the area in which a plot draws.
-LEAST_HEIGHT = 52
+# Fewer values are read better from a table.
+FEWEST_TO_PLOT = 8
 _X_AXIS_HEIGHT, _TOP_MARGIN = 17, 6
 _REACH_PIXELS = 14
-_MOST_TICKS = 16
+_FEWEST_TICKS, _MOST_TICKS = 2.6, 16
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -67,7 +66,8 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
         self._gap = 18 if side == "left" else gap
 
     def tickSpacing(self, low: float, high: float, pixels: float) -> list[tuple[float, float]]:
-        ticks = min(max(pixels, 1) / self._gap, _MOST_TICKS)
+        # With fewer, a low track might show only its zero.
+        ticks = min(max(pixels / self._gap, _FEWEST_TICKS), _MOST_TICKS)
         least = max(abs(high - low) / ticks, self.finest, 1e-9)
         power = 10.0 ** math.floor(math.log10(least))
         return [(next(power * step for step in (1, 2, 5, 10) if power * step >= least), 0)]
@@ -156,6 +156,8 @@ class MouseView(pg.ViewBox):  # type: ignore[misc]
 
 class PlotCard(Card, Generic[D]):
     empty_hint = "Press Run, or open a session."
+    # Of the area in which it draws.
+    least_height = 52
 
     def __init__(self, title: str, explanation: str, theme: Theme, x: Axis, y: Axis) -> None:
         super().__init__(title, explanation)
@@ -201,7 +203,7 @@ class PlotCard(Card, Generic[D]):
         if height != self.x_axis.fixedHeight:
             self.x_axis.setStyle(showValues=is_labelled)
             self.x_axis.setHeight(height)
-            self.plot.setMinimumSize(130, LEAST_HEIGHT + _TOP_MARGIN + height + 1)
+            self.plot.setMinimumSize(130, self.least_height + _TOP_MARGIN + height + 1)
 
     def applies_to(self, frame: D | None, /) -> bool:
         """If it does not, it gives its room to the others."""
@@ -260,3 +262,12 @@ class PlotCard(Card, Generic[D]):
 
     def set_legend(self, entries: Sequence[tuple[str | None, str]]) -> None:
         self.legend.show_entries(entries)
+
+
+def show_those_that_apply(plots: Sequence[PlotCard[D]], frame: D | None, holder: QWidget) -> None:
+    """If none does, their holder gives up its room too."""
+    applies = [plot.applies_to(frame) for plot in plots]
+    holder.setVisible(any(applies))
+    for plot, is_shown in zip(plots, applies, strict=True):
+        plot.setVisible(is_shown)
+        plot.show_frame(frame if is_shown else None)

@@ -81,9 +81,16 @@ def style_sheet(theme: Theme) -> str:
     #figure {{ font-size: 17px; font-weight: 600; }}
     #headline {{ font-size: 20px; font-weight: 600; }}
     #note, #error {{ background: {theme.surface}; border-radius: 3px; padding: 5px 8px; }}
-    #findings {{
-        background: {theme.surface}; border: 1px solid {theme.warning}; border-radius: 5px;
+    #finding {{
+        border: 1px solid {theme.border}; border-left: 3px solid {theme.warning};
+        border-radius: 3px;
     }}
+    #cost {{ color: {theme.warning}; font-weight: 600; }}
+    #action {{
+        border: 1px solid {theme.accent}; border-radius: 3px; padding: 1px 5px;
+        background: transparent; color: {theme.accent}; font-size: 11px;
+    }}
+    #lead {{ font-size: 14px; font-weight: 600; }}
     #note {{ border-left: 3px solid {theme.warning}; }}
     #error {{ border-left: 3px solid {theme.error}; color: {theme.error}; }}
     QToolBar {{ border: 0; border-bottom: 1px solid {theme.border}; padding: 4px; spacing: 3px; }}
@@ -98,11 +105,6 @@ def style_sheet(theme: Theme) -> str:
     QTabWidget::pane {{ border: 0; }}
     QTabBar::tab {{ padding: 5px 10px; color: {theme.muted}; border: 0; }}
     QTabBar::tab:selected {{ color: {theme.text}; border-bottom: 2px solid {theme.accent}; }}
-    QTabBar::tab:disabled {{
-        font-size: 10px; font-weight: 600; padding: 2px 2px 2px 10px; margin: 5px 0 5px 10px;
-        border-left: 1px solid {theme.muted};
-    }}
-    QTabBar::tab:disabled:first {{ margin-left: 0; padding-left: 4px; border: 0; }}
     QHeaderView::section {{
         background: {theme.surface}; color: {theme.muted}; padding: 2px 3px 2px 3px;
         border: 0; border-bottom: 1px solid {theme.border};

@@ -15,10 +15,12 @@ _PAUSE, _PAUSE_MS = 4, 100
 class Cause(NamedTuple):
     label: str
     colour: str
+    # It completes "The time went to …", where the label does not.
+    phrase: str = ""
 
 
-def _like(stage: str, label: str = "") -> Cause:
-    return Cause(label or STEP_PARTS[stage].label, STEP_PARTS[stage].colour)
+def _like(stage: str, label: str = "", phrase: str = "") -> Cause:
+    return Cause(label or STEP_PARTS[stage].label, STEP_PARTS[stage].colour, phrase)
 
 
 # In the order in which a request meets them.
@@ -28,20 +30,24 @@ BEFORE_THE_FIRST_TOKEN = {
     "compile": Cause("Compiling the grammar", "#d9cd2b"),
     "cache_miss": Cause("Prefill that a cache could have saved", "#e0457b"),
     "prefill": Cause("Prefill", "#e69f00"),
-    "delivery": Cause("Held back in delivery", "#56c8e9"),
+    "delivery": Cause("Held back in delivery", "#56c8e9", "delays in delivery"),
 }
 CAUSES = BEFORE_THE_FIRST_TOKEN | {
     "reasoning": Cause("Reasoning", "#8fc06a"),
     "decode": _like("forward", "Decoding"),
-    "grammar": _like("grammar_mask", "Grammar"),
+    "grammar": _like("grammar_mask", "Grammar", "the grammar"),
     "sampling": _like("sampling"),
     "speculation": _like("draft", "Drafting and verifying"),
     "schedule": _like("schedule"),
-    "profiler": _like("probe"),
-    "stalled": _like("stalled"),
-    "blocked": Cause("Paused for another's prefill", "#c81e1e"),
-    "preempted": Cause("Set aside, as the KV cache was full", "#7a3fa0"),
-    "unexplained": _like("unaccounted", "Unexplained"),
+    "profiler": _like("probe", phrase="the profiler"),
+    "stalled": _like("stalled", phrase="stalls of the machine"),
+    "blocked": Cause(
+        "Paused for another's prefill", "#c81e1e", "pauses for other requests' prompts"
+    ),
+    "preempted": Cause(
+        "Set aside, as the KV cache was full", "#7a3fa0", "waiting for room in the KV cache"
+    ),
+    "unexplained": _like("unaccounted", "Unexplained", "causes that were not seen"),
 }
 
 

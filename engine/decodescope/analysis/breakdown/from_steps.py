@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from decodescope.analysis.breakdown.causes import Breakdown, Pauses, Waits, is_pause
 from decodescope.analysis.breakdown.prefixes import lost_to_the_cache
+from decodescope.analysis.requests.engines import engines_of_steps
 from decodescope.analysis.requests.latency import latencies
 from decodescope.analysis.statistics import Times
 from decodescope.session.session import Session, cached
@@ -88,13 +89,6 @@ def pauses_from_steps(session: Session) -> Pauses:
     return Pauses(owners, starts, ends, lost, culprits, np.minimum(blocked, lost), is_preempted)
 
 
-@cached
-def engines_of_steps(session: Session) -> NDArray[np.int32]:
-    engines, rows = np.zeros(len(session.steps), np.int32), session.tables["schedules"]
-    engines[rows["step"]] = rows["engine"]
-    return engines
-
-
 def _lengths(session: Session, gaps: Gaps) -> Times:
     times = session.tokens["time_ms"]
     return np.asarray(times[gaps.after] - times[gaps.before])
@@ -150,5 +144,9 @@ def _latest_reader(session: Session) -> NDArray[np.intp]:
     readers, rows = np.full(len(session.steps), -1), session.tables["prefills"]
     rows = rows[rows["tokens"].argsort(kind="stable")] if len(rows) else session.tables["starts"]
     readers[rows["step"]] = rows["request"]
-    latest = np.maximum.accumulate(np.where(readers >= 0, np.arange(len(readers)), 0))
-    return readers[latest]
+    engines = engines_of_steps(session)
+    for engine in np.unique(engines):
+        own = readers[engines == engine]
+        latest = np.maximum.accumulate(np.where(own >= 0, np.arange(len(own)), 0))
+        readers[engines == engine] = own[latest]
+    return readers

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.requests.changes import as_sent
+from decodescope.analysis.requests.engines import engines_of_requests
 from decodescope.analysis.requests.latency import (
     ended_well,
     first_chunk_ms,
@@ -29,7 +30,9 @@ MOST_REQUESTS, _RECENT = 3000, 4
 # A smaller loss could be a block of the cache that was not full, or an error of the estimate.
 _LEAST_TOKENS, _LEAST_SHARE, _LARGEST_BLOCK = 64, 0.25, 128
 _HEAD_CHARACTERS, _WINDOW_BYTES, _SAMPLED_FROM = 200, 32, 8000
-_CHARACTERS_A_TOKEN = 4
+_CHARACTERS_A_TOKEN, _LOOKS = 4, 24
+# Every picture reads alike, and the others keep two equal prompts apart.
+_UNSEEN = ("images", "a LoRA", "a cache salt")
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 Blame = Literal["application", "template", "server"]
 
@@ -176,10 +179,11 @@ def _head(session: Session, request: int) -> Head:
     if (key := ("head", request)) not in session.lasting:
         prompt, body = as_sent(session, request), session.body_fields(request)
         text = "\n".join(part.text for part in parts_of(prompt))
-        # Every picture reads alike.
-        has_pictures = any(name == "images" or f"[{name}]" in text for name in prompt.unused)
-        start = "" if has_pictures else text[:_HEAD_CHARACTERS]
-        session.lasting[key] = Head(str(body.get("model")), start)
+        is_unlike_its_text = any(name in _UNSEEN or f"[{name}]" in text for name in prompt.unused)
+        start = "" if is_unlike_its_text else text[:_HEAD_CHARACTERS]
+        # Each data-parallel engine has a cache of its own.
+        engine = engines_of_requests(session)[request]
+        session.lasting[key] = Head(f"{body.get('model')} {engine}", start)
     head: Head = session.lasting[key]
     return head
 
@@ -236,6 +240,8 @@ def _overlap(text: str, earlier: str) -> tuple[int, float]:
     ours, theirs = (one[start:].encode(errors="replace") for one in (text, earlier))
     if min(len(ours), len(theirs)) < 2 * _WINDOW_BYTES:
         return start, start
+    if not _may_share_much(ours, theirs):
+        return start, start
     every = 8 if min(len(ours), len(theirs)) > _SAMPLED_FROM else 1
     (hashes, counts), (others, their_counts) = (
         np.unique(_windows(data, every), return_counts=True) for data in (ours, theirs)
@@ -243,6 +249,12 @@ def _overlap(text: str, earlier: str) -> tuple[int, float]:
     _, here, there = np.intersect1d(hashes, others, assume_unique=True, return_indices=True)
     share = np.minimum(counts[here], their_counts[there]).sum() / max(counts.sum(), 1)
     return start, start + float(share) * (len(text) - start)
+
+
+def _may_share_much(ours: bytes, theirs: bytes) -> bool:
+    """A quick look, which spares most unrelated pairs the hashing."""
+    places = range(0, len(ours) - _WINDOW_BYTES, max(len(ours) // _LOOKS, 1))
+    return any(ours[at : at + _WINDOW_BYTES] in theirs for at in places)
 
 
 def _windows(data: bytes, every: int) -> NDArray[np.uint64]:

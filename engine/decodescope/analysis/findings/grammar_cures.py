@@ -13,10 +13,7 @@ from decodescope.stacks.facts import StackName, engine_of
 SHOW_THE_FORMAT = "Show the format in the prompt, so that the model breaks it less often."
 _MOST_OF_THE_TIME = 0.5
 _NAMED_RULES = 4
-_OPTIMISE = (
-    "`decodescope grammar FILE --session SESSION --optimize OUT` writes the faster grammar, which "
-    "accepts the same texts."
-)
+_OPTIMISE = "Optimise the grammar, which then accepts the same texts."
 # By engine and format, where a change of engine can change the outputs too.
 _OTHER_LANGUAGE = {
     ("llguidance", "gbnf"): "llguidance can reject text that a GBNF allows, so check its outputs.",

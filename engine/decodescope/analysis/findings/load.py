@@ -31,6 +31,6 @@ def load_findings(session: Session) -> Iterator[Finding]:
             f"{format_number(overloaded.offered_rate)} requests/s were offered{served}, and "
             f"{overloaded.backlog:,} were unfinished when the last arrived. The latencies would "
             "go on rising in a longer run.",
-            "Lower the rate. `decodescope load` finds the highest rate that can be sustained.",
+            "Lower the rate. A load sweep finds the highest rate that can be sustained.",
             latest_first[: overloaded.backlog].tolist(),
         )

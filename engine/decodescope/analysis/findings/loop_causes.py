@@ -168,7 +168,7 @@ def _between_tokens(
     finding = _extended(
         finding,
         f"The whitespace setting allows {grammar.max_blanks:,} characters {where}.",
-        f"Lower it with `--max-blanks {_USUAL_WHITESPACE}`.",
+        f"Lower it to {_USUAL_WHITESPACE}.",
     )
     variants: dict[str, Changes] = {
         f"at most {_USUAL_WHITESPACE} whitespace characters": {

@@ -20,11 +20,12 @@ from decodescope.analysis.requests.latency import finish_reasons, is_counted, ou
 from decodescope.analysis.requests.outputs import flags, is_as_long_as_asked, suppressed
 from decodescope.analysis.requests.responses import reasoning_lengths, response_column, responses
 from decodescope.analysis.speculation.acceptance import acceptance
+from decodescope.analysis.tokens.distortion import is_constrained
 from decodescope.formatting import counted, format_number, format_percent, format_token, quoted
 from decodescope.grammar.languages import AT_THE_START, language_of
 from decodescope.grammar.validity import CUT_BY_A_STOP
 from decodescope.session.info import UNRUNNABLE, PromptCheck
-from decodescope.session.records import GrammarCheck, Origin
+from decodescope.session.records import Origin
 from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.groups.prompts import NOT_SENT
@@ -79,6 +80,8 @@ def output_findings(session: Session) -> Iterator[Finding]:
     yield from _empty_json(session)
     # More tokens would help only an output that was getting somewhere.
     raised["cut_off"] &= ~flags(session)["invalid"] & ~is_as_long_as_asked(session)
+    # A request for one token is a probe or a classifier, and was never meant to finish.
+    raised["cut_off"] &= output_lengths(session) != 1
     raised["cut_off"][[*endless, *still_reasoning(session)]] = False
     for finding in demand_findings(session):
         if finding.kind in SPOIL_THE_PROMPT:
@@ -300,9 +303,7 @@ def _overridden(session: Session) -> Iterator[Finding]:
     if not len(tokens):
         return
     tokens = tokens[np.argsort(-probes["best_logprob"][tokens], kind="stable")]
-    constrained = [request for own in session.grammars.values() for request in own]
-    is_held = np.isin(session.tokens["request"], constrained)
-    is_held = (is_held & (session.tokens["check"] != GrammarCheck.FREE))[: len(probes)]
+    is_held = is_constrained(session)[: len(probes)]
     worst, probed = probes[tokens[0]], np.count_nonzero(~np.isnan(probes["logprob"]) & is_held)
     sure = format_percent(math.exp(worst["best_logprob"]))
     wanted, got = (

@@ -17,7 +17,7 @@ from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.analysis.speculation.payoff import payoff
 from decodescope.analysis.statistics import Times
 from decodescope.analysis.timing.stages import decode_steps, own_time, share, stage_times
-from decodescope.formatting import format_duration, format_number, format_percent
+from decodescope.formatting import format_duration, format_number, format_percent, format_speed
 from decodescope.sampling.samplers import OURS
 from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session
@@ -107,8 +107,8 @@ def _speculation(session: Session) -> Iterator[Finding]:
         variants[f"draft length {best}"] = length
     yield Finding(
         "speculation_loses",
-        f"Speculative decoding made this run slower, at {format_number(paid.speedup)}× the normal "
-        f"speed. A round took as long as {format_number(paid.round_cost)} ordinary decode steps, "
+        f"Speculative decoding made this run {format_speed(1 / paid.speedup)}. "
+        f"A round took as long as {format_number(paid.round_cost)} ordinary decode steps, "
         f"and produced {format_number(paid.speedup * paid.round_cost)} tokens.",
         f"Try a draft length of {best}."
         if len(variants) > 1

@@ -25,7 +25,9 @@ _PROMPT_END_TOKENS = 64
 
 
 def thinking_findings(session: Session) -> Iterator[Finding]:
-    # A server shows neither its templated prompt nor where it starts the grammar.
+    if session.info.server and session.info.server.parses_reasoning:
+        return
+    # From outside, a server shows neither its templated prompt nor where it starts the grammar.
     if (grammar := session.info.spec.grammar) and session.info.observed.token_ids:
         yield from _never_started(session, grammar) if grammar.after else _too_early(session)
     elif requests := still_reasoning(session):

@@ -81,7 +81,8 @@ def _blocked(session: Session) -> Iterator[Finding]:
     if len(long) > 1:
         evidence += f" There were {len(long):,} such pauses."
     advice = ""
-    fitting = tokens * _BEARABLE_PAUSE_MS / waits(session).prefill[culprit]
+    # A request that was cancelled while it was read has no time of its own.
+    fitting = tokens * _BEARABLE_PAUSE_MS / max(waits(session).prefill[culprit], pause_ms)
     piece = 2 ** int(np.log2(max(fitting, _SMALLEST_PIECE)))
     stack, flags = session.info.stack, None
     if pieces[long[0]] >= 2 * piece and (flags := flag_value("prompt_piece", stack, piece)):
@@ -119,7 +120,8 @@ def _queued(session: Session) -> Iterator[Finding]:
     queue_ms, server = breakdown(session).parts.get("queue"), session.info.server
     if queue_ms is None:
         return
-    queue_ms = np.where(found_a_slot(session), 0, queue_ms)
+    if not (is_measured := session.info.is_inside_a_server):
+        queue_ms = np.where(found_a_slot(session), 0, queue_ms)
     if not (requests := _where_large(session, queue_ms)) or overload(session):
         return
     times = latencies(session)
@@ -129,7 +131,7 @@ def _queued(session: Session) -> Iterator[Finding]:
     # A slot passes from one request to the next, so the edges are left out.
     working = times.arrival_ms + before.queue + before.load + before.prefill
     slots = (server and server.slots) or _most_at_once(working, ends - 1)
-    is_told = not np.isnan(responses(session).server_queue_ms[requests[0]])
+    is_told = is_measured or not np.isnan(responses(session).server_queue_ms[requests[0]])
     if not is_told and (slots >= wanted or not (slots == 1 or (server and server.slots))):
         return
     requests = list(dict.fromkeys([*requests, *np.flatnonzero(queue_ms > _NOTICED_MS).tolist()]))
@@ -137,7 +139,7 @@ def _queued(session: Session) -> Iterator[Finding]:
     evidence = (
         f"{counted(len(requests), 'request')} waited {format_duration(cost_ms)} in all before the "
         f"server began on them. Up to {wanted:,} were under way, and it decoded "
-        f"{slots:,} at a time."
+        f"{min(slots, int(session.steps['batch'].max())) if is_measured else slots:,} at a time."
     )
     # The last to end before the longest wait did.
     freed_ms = np.where(ends <= working[requests[0]], ends, -np.inf)
@@ -200,7 +202,9 @@ def _unexplained(session: Session) -> Iterator[Finding]:
     worst, paused = requests[0], pauses(session)
     in_pauses = (paused.lost_ms - paused.blocked_ms)[paused.request == worst].sum()
     where = "before its first token"
-    if is_whole(session)[worst]:
+    if session.info.observed.engine_steps:
+        where = "within its steps, but outside the stages that were timed"
+    elif is_whole(session)[worst]:
         where = "outside the server's work on it"
     elif in_pauses > times[worst] / 2:
         where = "in pauses between its tokens"

@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.analysis.requests.latency import (
+    ended_well,
     finish_reasons,
     latencies_without,
     longest_itl_without,
     output_lengths,
     throughput,
 )
+from decodescope.analysis.requests.outputs import is_as_long_as_asked
+from decodescope.analysis.requests.queueing import lifetimes
 from decodescope.analysis.statistics import Times, spread
 from decodescope.session.session import Session, cached
 from decodescope.spec.groups.slo import SLO
@@ -58,6 +61,12 @@ def check_slo(session: Session, limits: SLO) -> SLOResult | None:
         return None
     times, reasons = limited_times(session), finish_reasons(session)
     failed, whole = reasons == "error", bool((reasons != "").all())
+    if limits.ttft_ms:
+        # One that its client gave up on had waited at least so long.
+        arrivals, ends, _ = lifetimes(session)
+        gave_up = (reasons == "cancelled") & np.isnan(times["ttft_ms"])
+        gave_up &= ends - arrivals > limits.ttft_ms
+        times["ttft_ms"] = np.where(gave_up, ends - arrivals, times["ttft_ms"])
     checks = {
         name: _check(times[name], failed, limit, whole, limits.mlperf_rule)
         for name, limit in given.items()
@@ -66,7 +75,7 @@ def check_slo(session: Session, limits: SLO) -> SLOResult | None:
     if any(audits(session).values()):
         verdicts.add("fail")
     slow = np.any([times[name] > limit for name, limit in given.items()], axis=0)
-    good = np.count_nonzero((reasons != "") & ~failed & ~slow)
+    good = np.count_nonzero(ended_well(session) & ~slow)
     duration_ms = throughput(session).duration_ms
     worst: tuple[SLOVerdict, ...] = ("fail", "too few requests", "pass")
     return SLOResult(
@@ -130,10 +139,12 @@ def audits(session: Session) -> dict[str, list[int]]:
     ids = np.append(session.tokens["id"][session.tokens_by_request.order], -1)
     stops, counts = session.tokens_by_request.ends[ended], lengths[ended]
     is_eos = np.isin(ids, session.info.model.eos_ids)
+    # A server that is told to ignore EOS goes on writing it.
+    ignores_eos = is_as_long_as_asked(session)[ended] & bool(session.info.server)
     failing = {
         "first_token": np.where(counts > 0, ids[stops - counts], -1) != results["first_id"],
         # [EOS, EOS] alone is how an empty output is given a TPOT.
-        "eos": (counts > 2) & is_eos[stops - 1] & is_eos[np.maximum(stops - 2, 0)],
+        "eos": (counts > 2) & ~ignores_eos & is_eos[stops - 1] & is_eos[np.maximum(stops - 2, 0)],
         "token_count": counts != results["token_count"],
     }
     return {name: sorted(ended[fails].tolist()) for name, fails in failing.items()}

@@ -17,7 +17,7 @@ def outliers(session: Session) -> NDArray[np.intp]:
     for stage in ("total", "sampling", "grammar"):
         if np.isnan(times := stage_times(steps, stage)).all():
             continue
-        median = np.median(times)
-        deviation = np.median(np.abs(times - median))
+        median = np.median(known := times[~np.isnan(times)])
+        deviation = np.median(np.abs(known - median))
         stands_out |= times > max(median + _DEVIATIONS * deviation, _TIMES_THE_MEDIAN * median)
     return np.flatnonzero(session.steps["prefill"] == 0)[stands_out]

@@ -10,7 +10,7 @@ from decodescope.session.records import STEP_TIMES, Table
 from decodescope.session.session import Session, cached
 from decodescope.session.stages import GRAMMAR_STAGES, TIMED_STAGES, stages_of_a_run
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS, _SAMPLED_STEPS = 4096, 16
 
 
 def stage_names(session: Session) -> list[str]:
@@ -21,8 +21,12 @@ def stage_names(session: Session) -> list[str]:
     speculates = bool(spec.speculation or (server and server.speculates))
     stages = stages_of_a_run(bool(spec.grammar), speculates, bool(server))
     # Not every source times them all, and a session may be older than a stage.
-    first = session.steps[:1]
-    timed = [name for name in (*stages, "stalled") if not np.isnan(first[f"{name}_ms"]).any()]
+    some = session.steps[:: max(1, len(session.steps) // _SAMPLED_STEPS)]
+    timed = [
+        name
+        for name in (*stages, "stalled")
+        if not len(some) or not np.isnan(some[f"{name}_ms"]).all()
+    ]
     return [*timed, "unaccounted"]
 
 

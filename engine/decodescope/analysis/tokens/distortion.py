@@ -206,3 +206,12 @@ class _Groups:
         firsts = np.full(len(self.sizes), len(values))
         np.minimum.at(firsts, self._numbers[at_the_top], at_the_top)
         return firsts
+
+
+@cached
+def is_constrained(session: Session) -> NDArray[np.bool_]:
+    """For each token, whether a grammar held it."""
+    has_grammar = np.zeros(len(session.requests), bool)
+    has_grammar[[request for own in session.grammars.values() for request in own]] = True
+    is_started = session.tokens["check"] != GrammarCheck.FREE
+    return np.asarray(has_grammar[session.tokens["request"]] & is_started)

@@ -73,12 +73,19 @@ class Assembler:
                 case Dropped():
                     self._give_up(engine, "unread", _FELL_BEHIND)
             if not requests and engine in self._clocks:
-                self._clocks[engine].rest()
+                self._rest(engine)
         for engine in self._open if is_last else ():
             self._give_up(
                 engine, "unread" if self._logs.end else "cancelled", self._logs.end or _UNFINISHED
             )
         return self._new_rows()
+
+    def _rest(self, engine: EngineLog) -> None:
+        self._clocks[engine].rest()
+        if (latest := self._latest.get(engine)) and (latest.running or latest.waiting):
+            # Its last requests were aborted, so no step tells of their end.
+            latest.running = latest.waiting = 0
+            self._note_the_load(self._last_ms)
 
     def _new_rows(self) -> Rows:
         rows = {table: rows_of(table, records) for table, records in self._new.items()}

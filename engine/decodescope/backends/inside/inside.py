@@ -244,6 +244,7 @@ class InsideVllm(Backend):
                 version=engine.version,
                 slots=engine.slots * len(logs.engines),
                 speculates=engine.speculates,
+                parses_reasoning=engine.parses_reasoning,
             ),
             recorded_at=INSIDE_VLLM,
             hardware=None,

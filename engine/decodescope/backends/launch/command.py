@@ -17,6 +17,7 @@ _OPERATORS = frozenset(("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1",
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*)\}")
 _SECRET = re.compile(r"(^|[-_])(key|token|secret|password)$|^-hft$", re.IGNORECASE)
 _PASSWORD = re.compile(r"://[^/@\s]+@")
+_SHELL = re.compile(r"(^|[/\\])(ba|z|da|fi)?sh$|\.(sh|bat|cmd|ps1)$")
 _KEY_OPTIONS = ("--api-key", "VLLM_API_KEY", "LLAMA_API_KEY")
 PORT = "{port}"
 MAX_CONFIGURATIONS = 64
@@ -80,7 +81,8 @@ def _name(values: Mapping[str, str], varied: Mapping[str, list[str]]) -> str:
     parts = []
     for name, value in values.items():
         is_enough = len({PurePath(one).name for one in varied[name]}) == len(varied[name])
-        parts.append(f"{name}={(PurePath(value).name if is_enough else value) or 'none'}")
+        empty = "''" if "none" in varied[name] else "none"
+        parts.append(f"{name}={(PurePath(value).name if is_enough else value) or empty}")
     return ", ".join(parts)
 
 
@@ -122,22 +124,47 @@ def key_given_in(words: Sequence[str]) -> str | None:
     return next((key for name, key in pairwise(parts) if name in _KEY_OPTIONS), None)
 
 
+def check_that_options_arrive(words: Sequence[str]) -> None:
+    """A script that drops an added option would make two sides the same server.
+
+    Where we add the port too, a server that answers there has shown that it gets them.
+    """
+    program = without_assignments(words)[0]
+    is_wrapped = bool(_SHELL.search(program[0]))
+    if is_wrapped and ("-c" in program or any(PORT in word for word in words)):
+        raise DecodescopeError(
+            "A shell may not pass the cure's option on. Give the server's own command, or a script "
+            f"that passes all its arguments on, with no {PORT}."
+        )
+
+
+def without_secrets(text: str, words: Sequence[str]) -> str:
+    """Those that this command holds, also within an argument that is itself a command."""
+    secrets, follows_a_name = set(), False
+    for part in " ".join(words).split():
+        name, has_value, value = part.partition("=")
+        if follows_a_name and not part.startswith("-"):
+            secrets.add(part.strip("'\""))
+            continue
+        is_named = bool(_SECRET.search(name))
+        follows_a_name = is_named and not has_value and part.startswith("-")
+        secrets |= {value.strip("'\"")} if is_named else set()
+    for secret in filter(None, secrets):
+        text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", "…", text)
+    return _PASSWORD.sub("://…@", text)
+
+
 def as_shown(words: Sequence[str]) -> str:
     """For a POSIX shell, and without its secrets, since a result gets sent on."""
-    shown, follows_a_secret = [], False
+    shown = []
     for word in words:
-        name, has_value, value = word.partition("=")
-        is_secret = bool(_SECRET.search(name))
-        if follows_a_secret and not word.startswith("--"):
-            word = "…"
-        elif has_value and (is_secret or _ASSIGNMENT.match(word)):
-            word = f"{name}={'…' if is_secret else _quoted(value)}"
-        else:
-            word, follows_a_secret = _quoted(word), is_secret and word.startswith("-")
-        shown.append(_PASSWORD.sub("://…@", word))
+        name = found[0] if (found := _ASSIGNMENT.match(word)) else ""
+        shown.append(name + _quoted(without_secrets(word.removeprefix(name), words)))
     return " ".join(shown)
 
 
 def _quoted(word: str) -> str:
-    is_plain = shlex.quote(bare := word.replace(PORT, "0").removeprefix("~/")) == bare
+    is_plain = (
+        shlex.quote(bare := word.replace(PORT, "0").replace("…", "0").removeprefix("~/")) == bare
+    )
     return word if is_plain else shlex.quote(word)

@@ -1,5 +1,6 @@
 """Starts each configuration of a server when it is wanted, and one at a time."""
 
+import math
 import secrets
 import socket
 import tempfile
@@ -36,6 +37,8 @@ class Launcher:
         """Unless it `keeps_the_model`, a server's only model takes the place of the spec's."""
         self.ssh, self.api_key, self.keeps_the_model = ssh, api_key, keeps_the_model
         self.running: LaunchedServer | None = None
+        # On the monotonic clock. No server is waited for past it.
+        self.deadline = math.inf
 
     def __enter__(self) -> Self:
         return self
@@ -53,8 +56,11 @@ class LaunchedServer(Backend):
 
     name = SERVER_BACKEND
 
-    def __init__(self, launcher: Launcher, configuration: Configuration) -> None:
-        self._launcher, self._configuration = launcher, configuration
+    def __init__(
+        self, launcher: Launcher, configuration: Configuration, restarts: bool = True
+    ) -> None:
+        """A load sweep needs no restarts, since it never sends the same prompt twice unasked."""
+        self._launcher, self._configuration, self._restarts = launcher, configuration, restarts
         self._started: tuple[ServerProcess, Server] | None = None
         # Whether its cache may hold what the next run would find.
         self._is_used = False
@@ -100,7 +106,7 @@ class LaunchedServer(Backend):
         """Its port was chosen by chance, and says nothing."""
         info = begin.info
         assert info.server
-        self._is_used = info.spec.keep_cache and not info.server.starts_cold
+        self._is_used = self._restarts and info.spec.keep_cache and not info.server.starts_cold
         facts = {"url": "", "starts_cold": is_fresh or info.server.starts_cold}
         server = info.server.model_copy(update=facts)
         return begin._replace(info=info.model_copy(update={"server": server}))
@@ -118,6 +124,8 @@ class LaunchedServer(Backend):
             if time.monotonic() - began > MAX_START_SECONDS:
                 problem = f"The server took no requests in {MAX_START_SECONDS // 60} minutes."
                 raise ServerEndedError(problem, process.end_of_output())
+            if time.monotonic() > launcher.deadline:
+                raise ServerEndedError("The time ran out while it was starting.", "")
             yield Progress(text=f"Starting {self._configuration.name or 'the server'}")
             stop.wait(_POLL_SECONDS)
         _warm_up(server, stop)
@@ -133,7 +141,8 @@ class LaunchedServer(Backend):
         if process.status is not None:
             how = "died" if has_started else "ended before it took requests"
             problem = f"The server {how}, with status {process.status}."
-            raise ServerEndedError(problem, process.end_of_output())
+            output, key = process.end_of_output(), self._launcher.api_key
+            raise ServerEndedError(problem, output.replace(key, "…") if key else output)
 
 
 def _free_ports(is_remote: bool) -> Ports:

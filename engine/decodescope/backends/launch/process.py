@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from decodescope.backends.launch import keeper
-from decodescope.backends.launch.command import without_assignments
+from decodescope.backends.launch.command import without_assignments, without_secrets
 from decodescope.backends.local.location import ssh_command
 from decodescope.backends.server.link.helper import helper_command
 from decodescope.errors import DecodescopeError, LinkLostError
@@ -59,7 +59,7 @@ class ServerProcess:
     ) -> None:
         """`files` are written to a temporary folder on the command's Python path."""
         words, assigned = without_assignments(command)
-        self._ssh, self._on_output = ssh, on_output
+        self._command, self._ssh, self._on_output = command, ssh, on_output
         self._what = f"start {words[0]}" if words else "read the plug-in's folder"
         self.lines: deque[str] = deque(maxlen=_KEPT_LINES)
         # The server's exit status, once it has ended.
@@ -131,7 +131,8 @@ class ServerProcess:
             return None
 
     def end_of_output(self, count: int = 12) -> str:
-        return "\n".join(list(self.lines)[-count:])
+        """It is saved with a result, and a server may have echoed its key."""
+        return without_secrets("\n".join(list(self.lines)[-count:]), self._command)
 
     def _write(self) -> None:
         assert self._keeper.stdin

@@ -27,7 +27,7 @@ from decodescope.studies.answers.result import (
 SHARE_LABELS = {"valid": "Valid", "cut_off": "Cut off", "matches_reference": "Match the reference"}
 SHARE_COLUMNS = {
     "Outputs": (
-        "DrawnRow among the outputs that finished. A valid output satisfies its grammar, or the "
+        "Counted among the outputs that finished. A valid output satisfies its grammar, or the "
         "other side's grammar if it had none."
     ),
     "Baseline": "The share in the baseline, with its 95% confidence interval.",

@@ -12,7 +12,7 @@ from threading import Event
 
 from decodescope.backends.launch.command import Configuration, as_shown
 from decodescope.backends.launch.launcher import LaunchedServer, Launcher
-from decodescope.errors import DecodescopeError, ServerEndedError
+from decodescope.errors import DecodescopeError, LinkLostError
 from decodescope.session.info import Progress
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
@@ -46,7 +46,8 @@ def find_best(
 ) -> BestConfiguration | None:
     """`budget` is in seconds, for everything. Without one, each sweep has its own time limit."""
     with launcher, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        servers = {one.name: LaunchedServer(launcher, one) for one in configurations}
+        launcher.deadline = time.monotonic() + (budget or math.inf)
+        servers = {one.name: LaunchedServer(launcher, one, False) for one in configurations}
         search = _Search(servers, spec, asked, Path(folder), stop or Event(), on_update)
         return search.run(configurations, budget)
 
@@ -191,7 +192,9 @@ class _Search:
                 on_update=tell,
                 choose=choose,
             )
-        except ServerEndedError as error:
+        except LinkLostError:
+            raise
+        except DecodescopeError as error:
             self._note(name, failure=str(error))
             return None
         if sweep:

@@ -35,6 +35,8 @@ def _conclude(result: BestConfiguration, first: Candidate) -> str:
         return "Every configuration failed."
     if not result.winner:
         return f"No configuration was shown to carry any load{within}."
+    if not any(one.is_tried and not one.failure for one in result.candidates if one is not first):
+        return f"Only {first.name} could be measured. It carried {format_rate(first.rate)}{within}."
     if result.confirmed_rps:
         rate = format_rate(result.confirmed_rps)
         return f"Use {first.name}: it carries {rate}{within}, confirmed on a fresh start."

@@ -8,10 +8,8 @@ from decodescope.analysis.requests.latency import finish_reasons, output_lengths
 from decodescope.analysis.requests.prompt_cache import doubt_about_the_cache, share_cached_unasked
 from decodescope.formatting import format_percent
 from decodescope.session.session import Session
-from decodescope.studies.experiment.result import Errors
+from decodescope.studies.experiment.result import MANY_FAILURES, Errors
 
-# Past this share of failures, the requests that are left had a lighter load.
-_MANY_FAILURES = 0.05
 _OTHER_CACHE_SHARE = 0.1
 _OTHER_LENGTH = 1.05
 
@@ -81,7 +79,7 @@ def reasons_for_no_verdict(
     if [run.failed for run in base] != [run.failed for run in variant]:
         errors = count_errors(base, variant)
         worst = max(errors.base / errors.base_requests, errors.variant / errors.variant_requests)
-        affected = figures if worst > _MANY_FAILURES else ["throughput"]
+        affected = figures if worst > MANY_FAILURES else ["throughput"]
         reasons |= dict.fromkeys(affected, "requests failed, so the two did not do the same work")
     return reasons
 

@@ -6,6 +6,7 @@ from decodescope.analysis.breakdown.prompt_edits import prompt_edit
 from decodescope.analysis.findings import Finding, findings
 from decodescope.backends.launch.command import (
     Configuration,
+    check_that_options_arrive,
     configurations,
     with_a_free_port,
     with_flag,
@@ -16,8 +17,15 @@ from decodescope.session.session import Session
 from decodescope.spec.groups.slo import SLO
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import with_values
+from decodescope.spec.trust import Trust
 from decodescope.stacks.flags import flag_named
-from decodescope.studies.experiment.plans import Plan, TrafficPlan, same_traffic
+from decodescope.studies.experiment.plans import (
+    NO_TRUST,
+    Plan,
+    TrafficPlan,
+    same_traffic,
+    try_finding,
+)
 
 _AS_IT_IS = "the original"
 
@@ -44,9 +52,17 @@ def finding_named(session: Session, kind: str) -> Finding:
 
 
 def try_cure(
-    session: Session, finding: Finding, words: Sequence[str] = (), limits: SLO | None = None
+    session: Session,
+    finding: Finding,
+    words: Sequence[str] = (),
+    limits: SLO | None = None,
+    trust: Trust = NO_TRUST,
 ) -> Plan:
     """`words` start the server as it is now. An edit can do without, on a running server."""
+    if finding.variants:
+        if words or (limits and limits.given):
+            raise DecodescopeError("This cure is a setting, so it takes no command and no limit.")
+        return try_finding(session, finding, trust)
     spec, aim = _spec(session, limits), "pause" if finding.kind == "blocked_by_prefill" else "ttft"
     usual = (
         configurations(with_a_free_port(words, session.info.stack), ())[0].words if words else []
@@ -57,6 +73,7 @@ def try_cure(
             raise DecodescopeError(
                 "This cure is an option of the server's. Give the command that starts it."
             )
+        check_that_options_arrive(words)
         name = " ".join(flag_named(flag).spelt(value) for flag, value in finding.flags.items())
         for flag, value in finding.flags.items():
             cured = with_flag(cured, flag_named(flag), value)

@@ -14,6 +14,7 @@ from decodescope.formatting import (
 from decodescope.presentation.decision import Decision, Figure, failure_texts, in_words
 from decodescope.studies.answers.wording import describe_answers
 from decodescope.studies.experiment.result import (
+    MANY_FAILURES,
     ExperimentResult,
     MetricRatio,
     Side,
@@ -26,6 +27,7 @@ from decodescope.studies.experiment.wording import (
     format_sides,
     in_a_sentence,
 )
+from decodescope.studies.load_sweep.result import PLATEAU
 from decodescope.studies.load_sweep.wording import name_limits
 
 _MOST_COLUMNS, _MOST_REASONS = 4, 3
@@ -68,19 +70,23 @@ def _conclude(result: ExperimentResult, ran: list[Variant]) -> tuple[str, list[S
     if not ran:
         names = in_words([variant.name for variant in result.variants])
         return f"Only {base.name} could be used, since the server of {names} failed.", [base]
-    sound = [one for one in ran if not one.errors or one.errors.variant <= one.errors.base]
-    if not sound:
-        return f"More requests failed than with {base.name}: {describe_errors(result, ran[0])}", [
-            base
-        ]
-    if cured := [one for one in sound if one.errors and one.errors.base > one.errors.variant]:
-        best = min(cured, key=lambda one: one.errors.variant if one.errors else 0)
+    # A stray failure decides nothing.
+    added = {one.name: one.errors.added_share if one.errors else 0 for one in ran}
+    if not (sound := [one for one in ran if added[one.name] <= MANY_FAILURES]):
+        errors = describe_errors(result, ran[0])
+        return f"More requests failed than with {base.name}: {errors}", [base]
+    if added[(best := min(sound, key=lambda one: added[one.name])).name] < -MANY_FAILURES:
         return f"Fewer requests failed with {best.name}: {describe_errors(result, best)}", [best]
     if result.is_about_answers:
         return " ".join(_describe_the_answers(base, one) for one in ran[:_MOST_REASONS]), []
     if result.aim:
         return _judge_the_cure(result, ran[0])
-    return _choose(base, sound)
+    return _choose(base, _with_most_goodput(sound) if result.limits.given else sound)
+
+
+def _with_most_goodput(variants: list[Variant]) -> list[Variant]:
+    rates = [(one.traffic and one.traffic.goodput) or 0 for one in variants]
+    return [one for one, rate in zip(variants, rates, strict=True) if PLATEAU * rate >= max(rates)]
 
 
 def _describe_the_answers(base: Side, variant: Variant) -> str:
@@ -211,7 +217,7 @@ def _traffic(result: ExperimentResult, sides: list[Side]) -> Iterator[Figure]:
     yield Figure(
         f"Goodput{within}", [f"{format_number(one.goodput)} requests/s" for one in own], []
     )
-    for cause, (label, _) in CAUSES.items():
+    for cause, (label, *_) in CAUSES.items():
         times = [one.breakdown_ms.get(cause, 0) for one in own]
         if any(time > _NOTABLE * one.total_ms for time, one in zip(times, own, strict=True)):
             cells = [format_duration(time) if time else "0" for time in times]
@@ -226,6 +232,9 @@ def _remarks(result: ExperimentResult, ran: list[Variant], chosen: list[Side]) -
     ]:
         yield f"{in_words(unrun)} could not run."
     variant = next((one for one in ran if one in chosen), ran[0] if len(ran) == 1 else None)
+    if variant and variant.errors and abs(variant.errors.added_share) <= MANY_FAILURES:
+        errors = describe_errors(result, variant)
+        yield from [f"Requests failed: {errors}"] * bool(errors)
     if not variant or not (base := result.base.traffic) or not (own := variant.traffic):
         return
     if (whole := variant.metrics.get("request")) and whole.verdict in ("faster", "slower"):

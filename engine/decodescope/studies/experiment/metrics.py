@@ -79,10 +79,11 @@ def ttft_variance(base: Session, other: Session, are_paired: bool) -> float:
     return max(seen, _PREFILL_NOISE**2 / int(fewest))
 
 
-def as_metric(name: str, ratio: StageRatio, repeats: int) -> MetricRatio:
+def as_metric(name: str, ratio: StageRatio, repeats: int, itl_limit: float | None) -> MetricRatio:
     if name == "pause" and ratio.verdict and ratio.base_ms and ratio.ms:
         change_ms = abs(ratio.ms - ratio.base_ms)
-        if change_ms < _FELT_MS:
+        shorter, longer = sorted((ratio.ms, ratio.base_ms))
+        if change_ms < _FELT_MS and not (itl_limit and shorter <= itl_limit < longer):
             ratio = ratio.model_copy(update={"verdict": "no difference", "repeats_needed": None})
         elif repeats == 1 and change_ms < _HICCUP_MS and ratio.verdict != "no difference":
             ratio = ratio.model_copy(update={"verdict": "inconclusive"})

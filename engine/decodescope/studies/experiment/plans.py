@@ -40,7 +40,7 @@ _NO_RATES = (
 _TIMING_ONLY = (
     "A sweep records timing only. The session's Profiler share shows what the full detail costs."
 )
-_NO_LIMITS = "A sweep does not check latency limits. Give them to `decodescope report`."
+_NO_LIMITS = "A latency limit judges a run, and changes nothing in it."
 # The settings that a repeat sets for itself, each with the reason.
 _NOT_IN_A_REPEAT = {
     **dict.fromkeys(("rate", "replay", "speed"), _NO_RATES),
@@ -145,12 +145,16 @@ def try_finding(session: Session, finding: Finding, trust: Trust = NO_TRUST) -> 
     return plan._replace(is_from_a_finding=True)
 
 
-def same_traffic(session: Session, specs: dict[str, RunSpec], traffic: TrafficPlan) -> Plan:
+def check_ran_on_a_server(session: Session) -> None:
     if not session.info.server:
         raise DecodescopeError(
             "The session did not run on a server. Run it there first, with --config."
         )
-    return _plan(session, specs, True, NO_TRUST)._replace(traffic=traffic)
+
+
+def same_traffic(session: Session, specs: dict[str, RunSpec], traffic: TrafficPlan) -> Plan:
+    check_ran_on_a_server(session)
+    return _plan(session, specs, True, NO_TRUST, runs_all=True)._replace(traffic=traffic)
 
 
 def draft_lengths(session: Session, free: bool = False, trust: Trust = NO_TRUST) -> Plan:

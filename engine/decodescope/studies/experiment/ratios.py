@@ -184,7 +184,9 @@ def _variant(
         **dict(other.described(repeats)),
         errors=count_errors(base.conditions[:repeats], other.conditions[:repeats]),
         metrics={
-            name: as_metric(name, ratios[name], repeats) for name in METRICS if name in ratios
+            name: as_metric(name, ratios[name], repeats, base.session.info.spec.limits.itl_ms)
+            for name in METRICS
+            if name in ratios
         },
         stages={name: ratio for name, ratio in ratios.items() if name not in METRICS},
         differences=changed,

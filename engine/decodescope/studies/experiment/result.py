@@ -67,6 +67,10 @@ class LengthShift(FrozenModel):
     mean_absolute_change: float | None
 
 
+# Past this share of failures, the requests that are left had a lighter load.
+MANY_FAILURES = 0.05
+
+
 class Errors(FrozenModel):
     """The requests that failed on each side, and those that were sent, over all the repeats."""
 
@@ -76,12 +80,15 @@ class Errors(FrozenModel):
     variant_requests: int
     first: str | None
 
+    @property
+    def added_share(self) -> float:
+        return self.variant / max(self.variant_requests, 1) - self.base / max(self.base_requests, 1)
+
 
 class Traffic(FrozenModel):
     """What a side made of the same traffic. Each figure is a mean over its repeats."""
 
     requests: float
-    failed: float
     # Of the prompt tokens, where the server tells.
     cached_share: float | None
     # Requests a second that ended well, and within any limits.

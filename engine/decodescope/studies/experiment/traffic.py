@@ -5,7 +5,6 @@ import numpy as np
 from decodescope.analysis.breakdown.breakdown import totals
 from decodescope.analysis.requests.latency import (
     ended_well,
-    finish_reasons,
     latencies_of_successes,
     throughput,
 )
@@ -33,7 +32,6 @@ class TrafficLog:
         self._runs.append(
             Traffic(
                 requests=len(run.requests),
-                failed=int((finish_reasons(run) == "error").sum()),
                 cached_share=served.cached_share if served else None,
                 goodput=judged.goodput if judged else throughput(run).requests_per_second,
                 total_ms=total_ms,
@@ -47,7 +45,7 @@ class TrafficLog:
         runs = self._runs[:repeats]
         figures = {
             name: float(np.mean(known)) if (known := _known(runs, name)) else None
-            for name in ("requests", "failed", "cached_share", "goodput", "total_ms")
+            for name in ("requests", "cached_share", "goodput", "total_ms")
         }
         parts = {
             cause: float(np.mean([run.breakdown_ms.get(cause, 0) for run in runs]))

@@ -54,6 +54,8 @@ def run_experiment(
     on_update: Callable[[Progress], None] = lambda update: None,
 ) -> ExperimentResult | None:
     """After a stop it gives the repeats that were whole, or None if there was none."""
+    if repeats is not None and repeats < 1:
+        raise DecodescopeError("repeats should be 1 or more.")
     repeats = repeats or (1 if plan.is_about_answers else None)
     specs = dict(plan.specs)
     backends = dict.fromkeys(specs, backend) | dict(own_backends or {})

@@ -21,7 +21,8 @@ def most_it_could_carry(sweep: LoadResult) -> float:
     is_full = sweep.capacity_reached and sweep.capacity_rps
     capacity = PLATEAU * (sweep.capacity_rps or 0) if is_full else float("inf")
     # A load of which too few requests were seen shows nothing either way.
-    is_hopeless = sweep.points[0].concurrency == 1 and sweep.points[0].within_limits is False
+    alone = sweep.points[0]
+    is_hopeless = sweep.limits.given and alone.concurrency == 1 and alone.within_limits is False
     return 0 if is_hopeless else min(capacity, sweep.min_rate_over_limits or capacity)
 
 

@@ -1,6 +1,7 @@
 """Runs a load sweep."""
 
 import math
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from threading import Event
 
 import numpy as np
 
+from decodescope.analysis.breakdown.prompt_edits import with_opening
 from decodescope.analysis.findings import server_faults
 from decodescope.backends.backend import Backend
 from decodescope.errors import DecodescopeError
@@ -134,6 +136,8 @@ class _Sweep:
                     self._backend.check_alive()
                     self._take(session)
                     self._check_that_it_still_answers()
+                elif not self._points:
+                    return None
             except DecodescopeError as error:
                 if not self._points:
                     raise
@@ -257,6 +261,13 @@ class _Sweep:
             count += 1
         # Every run starts from the first, so that they differ only in their load.
         chosen = [prompts[number % len(prompts)] for number in range(count)]
+        if self._spec.keep_cache and (prompts[0].recorded or prompts[0].templated):
+            # A recording that was sent again as it is would be all cache hits.
+            openings = [f"{secrets.token_hex(3)}\n" for _ in range(0, count, len(prompts))]
+            chosen = [
+                with_opening(prompt, openings[number // len(prompts)])
+                for number, prompt in enumerate(chosen)
+            ]
         if not self._is_trace:
             return chosen
         stamps = np.array([prompt.timestamp_ms for prompt in prompts], float)

@@ -35,6 +35,8 @@ SAMPLING_FIELDS = (
 )
 # Only whether a request has them is recorded.
 NAMED_FIELDS = ("bad_words", "allowed_token_ids")
+# With one of these, the same ids may not be the same prompt to the cache.
+CACHE_KEYS = {"mm_features": "images", "lora_request": "a LoRA", "cache_salt": "a cache salt"}
 GRAMMAR_FIELDS = ("json", "json_object", "regex", "choice", "grammar", "structural_tag")
 _BYTES_AN_ID = 40
 
@@ -80,6 +82,7 @@ class SchedulerWatch:
         arrival_ms = now_ms() - 1000 * max(0, time.time() - request.arrival_time)
         ids = list(request.prompt_token_ids or ())
         named = [name for name in NAMED_FIELDS if getattr(params, name)]
+        named += [name for field, name in CACHE_KEYS.items() if getattr(request, field)]
         arrived = Arrived(request.request_id, arrival_ms, ids, fields, named, engine)
         self._log.put(arrived, _BYTES_AN_ID * len(ids))
 

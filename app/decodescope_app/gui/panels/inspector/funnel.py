@@ -1,10 +1,11 @@
 """How the grammar and each sampler stage narrowed the selected token's choices."""
 
+import math
 from typing import Any
 
-from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QGridLayout, QSlider, QVBoxLayout, QWidget
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPointF, QSignalBlocker, Qt
+from PySide6.QtGui import QColor, QPainter
+from PySide6.QtWidgets import QGridLayout, QSlider, QStyleOptionViewItem, QVBoxLayout, QWidget
 
 from decodescope.analysis.tokens.funnel import (
     Funnel,
@@ -49,6 +50,37 @@ _FATE_COLUMNS = {
 _CHANGE_COLUMN = {"Logit": "What logit bias, the penalties and DRY added to its logit."}
 
 
+class FunnelTable(TextTable):
+    """Behind its rows is the funnel. Its width is the tokens that are left, on a log scale."""
+
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(_STAGE_COLUMNS)
+        self._colour = tint(theme.accent, 0.25)
+        self.counts: list[int] = []
+
+    def drawRow(
+        self,
+        painter: QPainter,
+        option: QStyleOptionViewItem,
+        index: QModelIndex | QPersistentModelIndex,
+    ) -> None:
+        row, box = index.row(), option.rect.toRectF()
+        middle = self.viewport().width() / 2
+        above, below = (
+            middle * math.log1p(self.counts[at]) / math.log1p(self.counts[0])
+            for at in (max(row - 1, 0), row)
+        )
+        edge = [(above, box.top()), (below, box.center().y()), (below, box.bottom())]
+        corners = [QPointF(middle - half, y) for half, y in edge]
+        corners += [QPointF(middle + half, y) for half, y in reversed(edge)]
+        painter.save()
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setBrush(self._colour)
+        painter.drawPolygon(corners)
+        painter.restore()
+        super().drawRow(painter, option, index)
+
+
 class FunnelView(QWidget):
     def __init__(self, theme: Theme) -> None:
         super().__init__()
@@ -57,7 +89,7 @@ class FunnelView(QWidget):
         # What the user has moved. The rest is as in the run.
         self._moved: dict[str, Any] = {}
         self.note = Paragraph(look="muted")
-        self.stages, self.fates = TextTable(_STAGE_COLUMNS), TextTable(_FATE_COLUMNS)
+        self.stages, self.fates = FunnelTable(theme), TextTable(_FATE_COLUMNS)
         self.sliders = {name: QSlider(Qt.Orientation.Horizontal) for name in _SLIDERS}
         self._values = {name: label() for name in _SLIDERS}
         self.reset = link_button("Reset to the run's settings")
@@ -105,6 +137,7 @@ class FunnelView(QWidget):
         about = "" if narrowing.exact else "≈ "
         is_timed = any(stage.time_ms is not None for stage in narrowing.stages)
         self.stages.set_columns(_STAGE_COLUMNS | (_TIME_COLUMN if is_timed else {}))
+        self.stages.counts = [stage.tokens for stage in narrowing.stages]
         for stage in narrowing.stages:
             mark = "" if stage.name in ("model", "grammar") else about
             cells = [f"{mark}{stage.tokens:,}", f"{mark}{format_percent(stage.probability)}"]

@@ -1,12 +1,15 @@
 """Everything recorded about the selected token."""
 
 import math
+from functools import cache
 
 from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QColor, QFont, QIcon, QPixmap
 from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
+from decodescope.analysis.breakdown.breakdown import breakdown
+from decodescope.analysis.breakdown.causes import CAUSES
 from decodescope.analysis.timing.machine import marks
 from decodescope.analysis.timing.stages import clock_means, server_times, stage_names, stage_times
 from decodescope.analysis.tokens.candidates import Candidate, candidates
@@ -18,9 +21,11 @@ from decodescope.formatting import (
     format_number,
     format_percent,
     format_token,
+    visible,
 )
 from decodescope.presentation.costs import MARK_LABELS
 from decodescope.presentation.grammar import UNLIKELY_CAUSES, format_bits
+from decodescope.presentation.setup import prompt_gist
 from decodescope.session import records
 from decodescope.session.records import GrammarCheck, Origin
 from decodescope.session.session import Session, rows_before
@@ -28,7 +33,7 @@ from decodescope.session.stages import STAGE_LABELS
 from decodescope_app.gui.panels.inspector.funnel import FunnelView
 from decodescope_app.gui.panels.inspector.token_list import TokenList
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import Card, label, scrolled, tooltip
+from decodescope_app.gui.widgets.basic import Card, label, scrolled, show_tab, tooltip
 from decodescope_app.gui.widgets.labels import ElidedLabel
 from decodescope_app.gui.widgets.tables.text_table import TextTable
 from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme, fixed_font, tint
@@ -72,7 +77,7 @@ def token_facts(session: Session, index: int) -> list[tuple[str, str, str]]:
     ]
     if token["allowed_count"] < 0:
         return [*facts, ("Grammar", "not known yet", "The full masks are computed after the run.")]
-    if session.info.spec.grammar:
+    if session.spec_at(index).grammar:
         facts += _grammar_facts(session, index)
     if token["kept_count"] >= 0:
         facts.append(
@@ -143,7 +148,7 @@ class Inspector(Card):
     token_clicked = Signal(int)
 
     def __init__(self, theme: Theme) -> None:
-        super().__init__("Token", "The selected token. Click a bar or a word to select another.")
+        super().__init__("Token", "What is selected. Click a lane, a bar or a word to change that.")
         self.setMinimumSize(332, 150)
         self._theme = theme
         self.piece = ElidedLabel()
@@ -166,7 +171,9 @@ class Inspector(Card):
             layout.addWidget(table)
         layout.addStretch()
         self.tabs = QTabWidget()
-        self.tabs.addTab(scrolled(figures), "Figures")
+        self.causes = TextTable({"Its time went to": "", "Time": "", "Share": ""})
+        self.tabs.addTab(scrolled(figures), "Token")
+        self.tabs.addTab(self.causes, "Request")
         self.funnel_page = scrolled(self.funnel)
         self.tabs.addTab(self.funnel_page, "Sampler stages")
         self.list = TokenList()
@@ -177,16 +184,34 @@ class Inspector(Card):
         self.tabs.currentChanged.connect(lambda: self.show_frame(self._frame))
         self.body.addWidget(self.tabs)
         self._frame: Frame | None = None
-        self._swatches = {stage: _swatch(colour) for stage, colour in STAGE_COLOURS.items()}
+
+    def begin_session(self, session: Session) -> None:
+        self.list.clear()
+        self._offer(self.list, False)
+        self._offer(self.funnel_page, _has_the_sampler(session))
+        is_about_requests = session.info.recorded_at or len(session.requests) > 1
+        if is_about_requests and session.info.spec.detail != "full":
+            self.tabs.setCurrentWidget(self.causes)
+        elif self.tabs.currentWidget() is self.causes:
+            self.tabs.setCurrentIndex(0)
+
+    def _offer(self, page: QWidget, is_offered: bool) -> None:
+        if not is_offered and self.tabs.currentWidget() is page:
+            self.tabs.setCurrentIndex(0)
+        show_tab(self.tabs.tabBar(), self.tabs.indexOf(page), is_offered)
 
     def show_list(self, session: Session, tokens: ArrayLike, which: str, stage: str) -> None:
         self.list.show_tokens(session, tokens, which, stage)
+        self._offer(self.list, True)
         self.tabs.setCurrentWidget(self.list)
 
     def show_frame(self, frame: Frame | None) -> None:
         self._frame = frame
         if self.tabs.currentWidget() is self.funnel_page:
             self.funnel.show_frame(frame)
+        if frame and self.tabs.currentWidget() is self.causes:
+            self._show_the_request(frame.session, frame.request)
+            return
         for table in self._tables:
             table.clear()
         if not frame or frame.selected is None:
@@ -207,15 +232,29 @@ class Inspector(Card):
             self.facts.add(["Draft token", origin if knows_why else origin.split()[0]])
         self._show_times(session, int(token["step"]))
         is_whole = session.info.observed.whole_distributions
-        self.candidates.setColumnHidden(2, not (is_whole and session.info.spec.grammar))
-        self.candidates.setColumnHidden(3, not is_whole)
-        self.tabs.setTabVisible(self.tabs.indexOf(self.funnel_page), is_whole)
+        self.candidates.setColumnHidden(2, not (is_whole and session.spec_at(index).grammar))
+        self.candidates.setColumnHidden(3, not _has_the_sampler(session))
         for candidate in candidates(session, index) if probed else []:
             text = format_token(session.piece(candidate.token_id))
             self._add_candidate(candidate, text, session.info.observed.token_ids)
         self.candidates.setHeaderHidden(not self.candidates.topLevelItemCount())
         for table in self._tables:
             table.fit_height()
+
+    def _show_the_request(self, session: Session, request: int) -> None:
+        self.title.setText(visible(f"Request {session.label(request)}"))
+        self.piece.show_text(visible(prompt_gist(session, request)))
+        self._id.clear()
+        self.causes.clear()
+        parts, estimated = breakdown(session)
+        own = {cause: times[request] for cause, times in parts.items() if times[request] > 0}
+        for cause, time in own.items():
+            about = "≈ " if cause in estimated else ""
+            share = format_narrow_percent(time / sum(own.values()))
+            row = self.causes.add([CAUSES[cause].label, about + format_duration(time), share])
+            row.setIcon(0, _swatch(CAUSES[cause].colour))
+        if not own:
+            self.causes.add(["It has not ended yet."])
 
     def _show_times(self, session: Session, index: int) -> None:
         step = session.steps[index : index + 1]
@@ -240,7 +279,7 @@ class Inspector(Card):
             row = self.times.add(
                 [STAGE_LABELS[stage], format_duration(stage_times(step, stage)[0])]
             )
-            row.setIcon(0, self._swatches[stage])
+            row.setIcon(0, _swatch(STAGE_COLOURS[stage]))
             row.setToolTip(1, tooltip(_by_clock(step, stage)))
         if (hidden := step["grammar_hidden_ms"][0]) > 0:
             self.times.add(["Mask time overlapped", format_duration(hidden)])
@@ -282,6 +321,11 @@ def _by_clock(step: records.Table, stage: str) -> str:
     return "\n".join(f"{name}: {format_duration(time)}" for name, time in clocks)
 
 
+def _has_the_sampler(session: Session) -> bool:
+    return session.info.spec.detail == "full" and not session.info.server
+
+
+@cache
 def _swatch(colour: str) -> QIcon:
     pixmap = QPixmap(9, 9)
     pixmap.fill(QColor(colour))

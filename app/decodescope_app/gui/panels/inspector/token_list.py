@@ -11,20 +11,18 @@ from decodescope_app.gui.widgets.basic import column
 from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.tables.long_table import LongTable, TableColumn
 
-_HINT = "Drag over a histogram, or press Show beside a finding, to list those tokens."
 _MOST = 100_000
 
 
 class TokenList(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.note = Paragraph(_HINT, "muted")
+        self.note = Paragraph(look="muted")
         self.table = LongTable()
         self.tokens = np.empty(0, np.intp)
         column(self, self.note, self.table)
 
     def clear(self) -> None:
-        self.note.setText(_HINT)
         self.table.show_items([], self.tokens[:0], None)
 
     def show_tokens(self, session: Session, tokens: ArrayLike, which: str, stage: str) -> None:

@@ -8,14 +8,15 @@ from decodescope.formatting import excerpt, show_spaces
 from decodescope.session.session import Session
 from decodescope_app.gui.panels.output.request_pages import OUTPUT, RequestPages
 from decodescope_app.gui.panels.output.search import SearchBox
-from decodescope_app.gui.panels.output.token_area import PAGE_TOKENS, TINTS, TokenArea
+from decodescope_app.gui.panels.output.tints import TINTS, tints_for
+from decodescope_app.gui.panels.output.token_area import PAGE_TOKENS, TokenArea
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.basic import (
     Card,
     DropDown,
     link_button,
 )
-from decodescope_app.gui.widgets.labels import ElidedLabel
+from decodescope_app.gui.widgets.labels import ElidedLabel, Legend
 from decodescope_app.gui.widgets.theme import Theme
 
 
@@ -34,7 +35,9 @@ class OutputView(Card):
         )
         self.area = TokenArea(theme)
         self.pages = RequestPages()
-        self.tint = DropDown({kind: title for kind, (title, _) in TINTS.items()})
+        self.tint = DropDown(TINTS)
+        self.legend = Legend()
+        self._usual_tint = self.tint.value
         copy = link_button("Copy")
         self.request = QSpinBox(prefix="request ")
         self.request.setKeyboardTracking(False)
@@ -54,6 +57,7 @@ class OutputView(Card):
         self.search.request_found.connect(self._show_match)
         self.pages.tabs.currentChanged.connect(self._show_the_page)
         self.body.addWidget(self.pages.controls)
+        self.body.addWidget(self.legend)
         self.body.addWidget(self.area, 1)
         self.body.addWidget(self.pages, 1)
         self.tint.changed.connect(lambda: self.show_frame(self.area.frame))
@@ -72,12 +76,15 @@ class OutputView(Card):
             self._heading_is_for = shown
             self._show_heading(frame)
         self.area.show_tokens(frame, self.tint.value)
+        self.legend.show_entries(legend := self.area.tints.legend)
+        self.legend.setVisible(bool(legend) and self.pages.title == OUTPUT)
         self.search.use(frame.session if frame else None)
         length = len(frame.output) if frame else 0
         self.earlier.setVisible(self.area.page > 0)
         self.later.setVisible(length > (self.area.page + 1) * PAGE_TOKENS)
 
     def _show_the_page(self) -> None:
+        self.legend.hide()
         for widget in (self.area, self.tint):
             widget.setVisible(self.pages.title == OUTPUT)
 
@@ -91,17 +98,18 @@ class OutputView(Card):
         self.request.setVisible(count > 1)
         with QSignalBlocker(self.request):
             self.request.setMaximum(count - 1)
-            self.request.setSuffix(f" of {count:,}")
+            self.request.setSuffix(f" (0 to {count - 1:,})")
             self.request.setValue(frame.request if frame else 0)
         prompt = frame.session.prompt_text(frame.request) if frame else ""
         self.prompt.show_text(prompt and f"Prompt: {show_spaces(excerpt(prompt, 1500))}")
 
     def choose_tint_for(self, session: Session) -> None:
-        server = session.info.server
-        if self.tint.value in ("surprise", "drafts"):
-            self.tint.choose(
-                "drafts" if session.info.draft or (server and server.speculates) else "surprise"
-            )
+        """One that the user has chosen stays, if this session has it."""
+        offered = tints_for(session)
+        if self.tint.value == self._usual_tint:
+            self.tint.choose(offered[0])
+        self.tint.offer(offered)
+        self._usual_tint = offered[0]
 
     def _turn_to(self, position: int) -> None:
         if frame := self.area.frame:

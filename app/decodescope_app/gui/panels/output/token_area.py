@@ -4,24 +4,18 @@ import math
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 from PySide6.QtCore import QLineF, QPoint, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QAbstractScrollArea
 
 from decodescope.analysis.speculation.acceptance import rejected_drafts
-from decodescope.analysis.timing.stages import stage_times
-from decodescope.analysis.tokens.distortion import distortion
 from decodescope.formatting import format_duration, format_percent, format_token
 from decodescope.session.records import Origin, Table
-from decodescope.session.session import Session
+from decodescope_app.gui.panels.output.tints import Tints, name_of_change, tints
 from decodescope_app.gui.panels.output.token_text import TextRun, TokenText
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.widgets.readout import Readout
 from decodescope_app.gui.widgets.theme import (
-    ACCEPTED_COLOUR,
-    GRAMMAR_COLOUR,
-    STAGE_COLOURS,
     Theme,
     fixed_font,
     tint,
@@ -29,35 +23,6 @@ from decodescope_app.gui.widgets.theme import (
 
 # Laying out more at once would make a click wait.
 PAGE_TOKENS = 1000
-TINTS = {
-    "surprise": ("Tint: unlikely tokens", STAGE_COLOURS["probe"]),
-    "masked": ("Tint: masked probability", GRAMMAR_COLOUR),
-    "grammar": ("Tint: grammar time", GRAMMAR_COLOUR),
-    "sampling": ("Tint: sampling time", STAGE_COLOURS["sampling"]),
-    "drafts": ("Tint: draft tokens", ACCEPTED_COLOUR),
-}
-_ORIGIN_COLOURS = {
-    Origin.PLAIN: STAGE_COLOURS["unaccounted"],
-    Origin.ACCEPTED: ACCEPTED_COLOUR,
-    Origin.RELAXED: STAGE_COLOURS["probe"],
-    Origin.CORRECTED: STAGE_COLOURS["mask_apply"],
-    Origin.CORRECTED_BY_GRAMMAR: GRAMMAR_COLOUR,
-}
-
-
-def tint_strengths(session: Session, indices: NDArray[np.intp], kind: str) -> NDArray[np.float64]:
-    """From 0 to 1, for each of these tokens."""
-    if kind == "drafts":
-        return np.where(session.tokens["origin"][indices] == Origin.PLAIN, 0.1, 0.7)
-    if kind in ("grammar", "sampling"):
-        times = np.nan_to_num(stage_times(session.steps[session.tokens["step"][indices]], kind))
-        return np.asarray(times / (times.max(initial=0) or 1))
-    if not len(session.probes):
-        return np.zeros(len(indices))
-    if kind == "masked" and not session.info.observed.whole_distributions:
-        return np.asarray(np.nan_to_num(1 - 2 ** -distortion(session).least_bits[indices]))
-    logprobs = session.probes["logprob" if kind == "surprise" else "allowed_logprob"]
-    return np.asarray(np.nan_to_num(1 - np.exp(logprobs[indices])))
 
 
 class TokenArea(QAbstractScrollArea):
@@ -76,7 +41,7 @@ class TokenArea(QAbstractScrollArea):
         self.line_height = round(self._metrics.height()) + 2
         self.text = TokenText(0, self._measure)
         self._indices = np.empty(0, np.intp)
-        self._strengths: NDArray[np.float64] = np.empty(0)
+        self.tints = Tints(np.empty(0), [], [])
         self.page = 0
         self._kind = "surprise"
         # Its place among those tokens.
@@ -87,13 +52,13 @@ class TokenArea(QAbstractScrollArea):
 
     def show_tokens(self, frame: Frame | None, kind: str) -> None:
         old, self.frame = self.frame, frame
-        old_strengths, old_selected = self._strengths, self._selected
+        old_strengths, old_selected = self.tints.strengths, self._selected
         old_page, self._indices, self._selected = self.page, self._indices[:0], None
         if frame:
             own = frame.output
             self.page = int(own.searchsorted(frame.selected or 0)) // PAGE_TOKENS
             self._indices = own[self.page * PAGE_TOKENS :][:PAGE_TOKENS]
-            self._strengths = tint_strengths(frame.session, self._indices, kind)
+            self.tints = tints(frame.session, self._indices, kind)
             if frame.selected is not None:
                 self._selected = int(self._indices.searchsorted(frame.selected))
         old_kind, self._kind = self._kind, kind
@@ -111,7 +76,7 @@ class TokenArea(QAbstractScrollArea):
         if (
             same_text
             and old_kind == kind
-            and np.array_equal(self._strengths[:known], old_strengths)
+            and np.array_equal(self.tints.strengths[:known], old_strengths)
         ):
             self._update_tokens(known, len(self._indices))
             for token in (old_selected, self._selected):
@@ -156,8 +121,8 @@ class TokenArea(QAbstractScrollArea):
         if run.rejected:
             self._strike_out(painter, box, run.text)
             return
-        strength = 0.06 + 0.5 * float(self._strengths[run.token])
-        painter.fillRect(box.adjusted(0, 0, -1, 0), tint(self._colour(run.token), strength))
+        strength = 0.06 + 0.5 * float(self.tints.strengths[run.token])
+        painter.fillRect(box.adjusted(0, 0, -1, 0), tint(self.tints.colours[run.token], strength))
         painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, run.text)
         if run.token == self._selected:
             painter.drawRect(box.adjusted(-1, -1, -1, 0))
@@ -190,16 +155,14 @@ class TokenArea(QAbstractScrollArea):
         lines = [f"Token {position:,}: {format_token(session.piece(token['id']))}"]
         if len(session.probes) and not math.isnan(logprob := session.probes["logprob"][index]):
             lines.append(f"Probability: {format_percent(math.exp(logprob))}")
+        if changes := self.tints.changes:
+            cause = changes[int(self._indices.searchsorted(index))]
+            lines += [f"Changed by {name_of_change(cause)}"] * bool(cause)
         step = session.steps[token["step"]]
         name = "Prefill" if step["prefill"] else "Step time"
         if not session.info.observed.engine_steps:
             name = "Since the request was sent" if step["prefill"] else "Since the last chunk"
         return [*lines, f"{name}: {format_duration(step['total_ms'])}"]
-
-    def _colour(self, token: int) -> str:
-        if self._kind != "drafts" or not self.frame:
-            return TINTS[self._kind][1]
-        return _ORIGIN_COLOURS[self.frame.session.tokens["origin"][self._indices[token]]]
 
     def _strike_out(self, painter: QPainter, box: QRectF, text: str) -> None:
         painter.setPen(tint(self._theme.muted, 0.8))

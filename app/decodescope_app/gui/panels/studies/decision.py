@@ -14,6 +14,7 @@ from decodescope_app.gui.widgets.theme import SIDE_COLOURS, Theme, fixed_font, s
 _ROW, _TITLE, _MARGIN, _VALUE, _LONGEST_NAME = 20, 24, 10, 96, 230
 # One panel for each figure. A further row of them would no longer be seen at a glance.
 _MOST_PANELS = 4
+_COLUMN = 130
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 
 
@@ -105,6 +106,8 @@ class DecisionView(QWidget):
             table.add_figures([visible(name)], cells)
         self._column.addWidget(table)
         table.ensurePolished()
+        # Across a wide window, the figures would lie far from their names.
+        table.setMaximumWidth(2 * _LONGEST_NAME + _COLUMN * len(headings))
         table.fit_height()
 
     def _add_text(self, title: str, text: str) -> None:

@@ -51,6 +51,7 @@ class GrammarChange(Card):
         self.body.addWidget(self.diff, 1)
         self.body.addWidget(row_of(self.use, self.save, None))
         self.body.addWidget(self.outcome)
+        self.body.addStretch()
         self.use.clicked.connect(self._use)
         self.save.clicked.connect(self._ask)
 
@@ -58,8 +59,9 @@ class GrammarChange(Card):
         """`suffix` is that of the file to save, such as .gbnf."""
         self._text, self._suffix = after, suffix.removeprefix(".")
         self.outcome.hide()
-        for button in (self.use, self.save):
-            button.setEnabled(before != after)
+        self.title.setText("The changed grammar" if before != after else "No change")
+        for widget in (self.diff, self.use, self.save):
+            widget.setVisible(before != after)
         self.caption.setText("\n".join(map(visible, caption.split("\n"))))
         self.diff.setPlainText("\n".join(map(visible, grammar_diff(before, after))))
 

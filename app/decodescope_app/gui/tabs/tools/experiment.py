@@ -78,6 +78,7 @@ class ExperimentTab(ToolTab):
     title = "Compare"
     purpose = "Compares two sessions, or one session under other settings."
     result_type = ExperimentResult
+    reads_settings = False
 
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)

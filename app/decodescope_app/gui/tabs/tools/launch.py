@@ -49,6 +49,7 @@ class LaunchTab(ToolTab):
     title = "Flags"
     purpose = "Starts your server with several values of its flags, and finds the best."
     result_type = BestConfiguration
+    reads_settings = False
 
     def __init__(self, theme: Theme) -> None:
         super().__init__(theme)
@@ -76,10 +77,12 @@ class LaunchTab(ToolTab):
             limits += [label(name.upper()), field]
         form = QFormLayout(controls := QWidget())
         form.setContentsMargins(0, 0, 0, 0)
-        form.addRow("Command", self.command)
-        form.addRow("Values", row_of(self.values, label("ssh host"), self.ssh))
-        form.addRow("Limits in ms", row_of(*limits, label("Time limit in s"), self.seconds, None))
-        form.addRow("Traffic", row_of(self.traffic, self.start, None))
+        form.addRow(label("Command"), self.command)
+        form.addRow(label("Values"), row_of(self.values, label("ssh host"), self.ssh))
+        form.addRow(
+            label("Limits in ms"), row_of(*limits, label("Time limit in s"), self.seconds, None)
+        )
+        form.addRow(label("Traffic"), row_of(self.traffic, self.start, None))
         self.lay_out([controls, self._hint], self.decision, QWidget())
 
     def attach(self, workbench: Workbench) -> None:
@@ -135,8 +138,8 @@ class CommandDialog(QDialog):
         buttons = QDialogButtonBox(kinds.Ok | kinds.Cancel)
         form = QFormLayout(self)
         form.addRow(label(purpose, wrap=True))
-        form.addRow("Command", self.command)
-        form.addRow("ssh host", self.ssh)
+        form.addRow(label("Command"), self.command)
+        form.addRow(label("ssh host"), self.ssh)
         form.addRow(self._problem)
         form.addRow(buttons)
         self._workbench, self._use = workbench, use

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from PySide6.QtWidgets import QComboBox, QPushButton, QVBoxLayout, QWidget
 
+from decodescope_app.gui.widgets.basic import WheelGuard
 from decodescope_app.gui.widgets.theme import Theme
 from decodescope_app.gui.workbench import Workbench
 
@@ -12,6 +13,7 @@ class ToolTab(QWidget):
     title: ClassVar[str]
     purpose: ClassVar[str]
     result_type: ClassVar[type]
+    reads_settings: ClassVar[bool] = True
 
     def __init__(self, theme: Theme) -> None:
         super().__init__()
@@ -22,6 +24,7 @@ class ToolTab(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         for widget in (*above, *filling):
             layout.addWidget(widget, int(widget in filling))
+        WheelGuard(self)
 
     def attach(self, workbench: Workbench) -> None:
         """Gives its controls their work."""
