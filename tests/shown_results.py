@@ -69,7 +69,7 @@ def _served():
     server = ServerInfo(kind="vllm", title="vLLM", url="http://localhost:8000", speculates=False)
     unseen = Observed(stage_times=False, token_ids=False, whole_distributions=False)
     session.tables["server_metrics"] = partial_rows(
-        "server_metrics", 3, time_ms=[100, 600, 1100], running=[1, 8, 2], waiting=0, kv_usage=0.4
+        "server_metrics", 3, time_ms=[100, 600, 1100], running=[1, 8, 2], waiting=2, kv_usage=0.7
     )
     spec = session.info.spec.model_copy(update={"requests": 30})
     changes = {"server": server, "observed": unseen, "hardware": None, "spec": spec}

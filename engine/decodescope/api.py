@@ -25,6 +25,8 @@ from decodescope.results.load_sweep import overlaid, sweep_and_save
 from decodescope.session.info import Progress
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
+from decodescope.spec.declaration import validated
+from decodescope.spec.groups.slo import SLO
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import flattened
@@ -292,7 +294,7 @@ def sweep_launch(
     api_key: str | None = None,
 ) -> ExperimentResult:
     """Send a session's traffic to each configuration of a server, as `sweep --launch` does."""
-    words, slo = split_command(command), make_spec({"limits": limits or {}}).limits
+    words, slo = split_command(command), _slo(limits)
     plan = cures.launch_each(_session(session), words, _as_options(vary), slo)
     result = run_launched(Launcher(ssh, api_key), plan, repeats)
     assert result
@@ -313,7 +315,7 @@ def try_cure(
     """Try the cure of a session's finding, as `sweep --try` does. A flag needs the `command`."""
     finding = cures.finding_named(base := _session(session), kind)
     words = [] if command is None else split_command(command)
-    plan = cures.try_cure(base, finding, words, make_spec({"limits": limits or {}}).limits)
+    plan = cures.try_cure(base, finding, words, _slo(limits))
     if not words:
         if ssh or api_key:
             raise DecodescopeError("ssh and api_key have no effect without a command.")
@@ -343,6 +345,10 @@ def best_configuration(
     result = find_best(Launcher(ssh, api_key, names_a_model), whole, asked, sides, time_limit)
     assert result
     return result
+
+
+def _slo(limits: Mapping[str, float] | None) -> SLO:
+    return validated(SLO, dict(limits or {}))
 
 
 def _as_options(vary: Mapping[str, Sequence[object]]) -> list[str]:

@@ -79,7 +79,7 @@ def test_only_a_confident_model_counts_as_overridden(sure, expected):
 def test_speculation_is_a_finding_only_when_it_loses():
     assert findings(paper_speculation([10] * 6)) == []
     (finding,) = findings(paper_speculation([5] * 6))
-    assert finding.kind == "speculation_loses" and "0.667×" in finding.evidence
+    assert finding.kind == "speculation_loses" and "1.50× as slow" in finding.evidence
 
 
 def test_wrong_outputs_rank_above_costs_and_costs_by_their_size():
@@ -114,7 +114,7 @@ def test_the_optimiser_is_advised_only_once_proved_and_llguidance_has_a_warning(
         return next(finding for finding in findings(session) if finding.kind == kind)
 
     proved = finding_after(0.6)
-    assert proved.can_optimise and "--session SESSION --optimize OUT" in proved.advice
+    assert proved.can_optimise and "Optimise the grammar" in proved.advice
     assert "Rewriting `root` (line 1) saved 60.0%" in proved.evidence
     assert "llguidance" in proved.variants and "llguidance can reject text" in proved.advice
     for unproved in map(finding_after, (0.1, np.nan)):

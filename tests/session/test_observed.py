@@ -100,13 +100,11 @@ def test_the_window_shows_its_stages_and_its_queue(window, path):
         [9, 4, 1],
     ]
     assert sampling.isVisible()
-    window.dashboard.show_tab("Requests")
-    waterfall = window.dashboard.requests.plots[0]
-    assert waterfall.read_out(waterfall.frame, 0, 299) == [
-        "Request 299",
-        "Queue: 30.0 ms",
-        "Prefill: 50.0 ms",
-        "Decode: 24.0 ms",
+    window.dashboard.inspector.tabs.setCurrentWidget(causes := window.dashboard.inspector.causes)
+    window.playhead.select_request(299)
+    assert causes.cells()[1][:2] == [
+        ["Waiting behind other requests", "30.0 ms", "28.8%"],
+        ["Prefill", "50.0 ms", "48.1%"],
     ]
 
 

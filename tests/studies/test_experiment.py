@@ -18,6 +18,7 @@ from decodescope.studies.experiment.basis import conditions_of
 from decodescope.studies.experiment.decision import decide
 from decodescope.studies.experiment.intervals import from_repeats
 from decodescope.studies.experiment.ratios import Measured, compare_sessions, judge_sides
+from decodescope.studies.experiment.result import Errors
 from decodescope.studies.experiment.sides import token_times
 from decodescope.studies.experiment.trials import run_experiment
 from decodescope.studies.experiment.wording import describe_differences, describe_variant
@@ -133,7 +134,9 @@ def test_more_throughput_leads_the_verdict_though_each_step_is_slower():
     figures = {"one": {"total": 10, "throughput": 10}, "eight": {"total": 13, "throughput": 1.6}}
     sides = [measured(name, [means] * 4) for name, means in figures.items()]
     result = judge_sides(sides, True, [])
-    assert decide(result).sentence.startswith("eight is faster than one: throughput rises from 100")
+    assert decide(result).sentence.startswith(
+        "eight is faster than one: the throughput rises from 100"
+    )
 
 
 def test_a_control_that_differs_from_itself_leaves_no_verdict():
@@ -311,3 +314,12 @@ def test_two_folders_of_one_name_differ_and_stay_private():
 def test_a_rounds_time_is_shared_among_its_own_tokens():
     session = paper_session([b"a"] * 7, [100, 150, 250, 250, 250, 250, 250])
     assert token_times(session, as_a_client=False)["total"].tolist() == [50, 20, 20, 20, 20, 20]
+
+
+@pytest.mark.parametrize(("failures", "lead"), [(1, "quick is faster"), (5, "More requests")])
+def test_a_stray_failure_does_not_overrule_the_times(failures, lead):
+    sides = [measured(name, [{"total": ms}] * 4) for name, ms in {"slow": 10, "quick": 1}.items()]
+    result = judge_sides(sides, True, [])
+    errors = Errors(base=0, variant=failures, base_requests=20, variant_requests=20, first="Oh.")
+    variants = [result.variants[0].model_copy(update={"errors": errors})]
+    assert decide(result.model_copy(update={"variants": variants})).sentence.startswith(lead)

@@ -13,6 +13,7 @@ import mock_server
 from applications import post, user
 from decodescope.backends.launch.command import (
     as_shown,
+    check_that_options_arrive,
     configurations,
     split_command,
     with_a_free_port,
@@ -181,3 +182,28 @@ def test_the_window_compares_flags_on_the_open_session(four_at_once, window, qtb
         tab.start.click()
     decision = window.dashboard.tools["Compare"].decision
     assert decision.isVisible() and decision.decision.sentence.startswith("Only fault=none")
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("serve --api-key sk-1 -np 4 -c 8192", "serve --api-key … -np 4 -c 8192"),
+        ("HF_TOKEN=sk-1 serve --api-key=sk-2", "HF_TOKEN=… serve --api-key=…"),
+        ("bash -c 'serve --api-key sk-1 --port 1'", "bash -c 'serve --api-key … --port 1'"),
+    ],
+)
+def test_a_command_is_shown_whole_but_for_its_keys(command, shown):
+    assert as_shown(split_command(command)) == shown
+
+
+def test_a_key_that_a_failing_server_echoes_is_not_saved(cli, tmp_path):
+    command = mock_server.command("--parallel {n} --api-key sk-SECRET")
+    done = cli("load", "--launch", command, "--vary", "n=1,2", "-o", "a.h5")
+    assert "unrecognized arguments: --api-key …" in done.stdout
+    assert b"sk-SECRET" not in (tmp_path / "a.h5").read_bytes() + done.stdout.encode()
+
+
+@pytest.mark.parametrize("command", ["bash -c 'serve --port {port}'", "./serve.sh {port}"])
+def test_a_cure_is_not_tried_through_a_shell_that_may_drop_it(command):
+    with pytest.raises(DecodescopeError, match="may not pass the cure's option on"):
+        check_that_options_arrive(split_command(command))

@@ -15,9 +15,13 @@ import torch
 import decodescope
 import mock_vllm
 from decodescope.analysis.breakdown.breakdown import breakdown
+from decodescope.analysis.breakdown.prefixes import cache_losses
 from decodescope.analysis.findings import findings
+from decodescope.analysis.requests.latency import throughput
+from decodescope.analysis.requests.slo import check_slo
 from decodescope.backends.inside.messages import DETAIL_VARIABLE, FOLDER_VARIABLE
 from decodescope.errors import DecodescopeError
+from decodescope.spec.groups.slo import SLO
 from decodescope.worker.vllm_plugin import entry, log, probing
 from mock_vllm import MockEngine, expected_output, logits_after
 
@@ -291,3 +295,27 @@ def test_it_does_not_keep_an_engine_alive(vllm):
     runner = weakref.ref(MockEngine(vllm.load("full")).runner)
     gc.collect()
     assert runner() is None
+
+
+def test_a_request_that_its_client_gave_up_on_misses_the_limit(vllm):
+    engine = MockEngine(vllm.load())
+    engine.add([1], 3)
+    engine.finish()
+    abandoned = engine.add([2], 3)
+    abandoned.status.name = "FINISHED_ABORTED"
+    time.sleep(0.5)
+    engine.scheduler._free_request(abandoned)
+    session = vllm.session()
+    judged = check_slo(session, SLO(ttft_ms=400))
+    assert judged.verdict == "fail" and judged.goodput <= throughput(session).requests_per_second
+
+
+def test_equal_prompts_on_two_engines_are_no_cache_miss(vllm):
+    classes, prompt = vllm.load(), list(range(90)) * 4
+    for engine in [MockEngine(classes, rank=rank) for rank in (0, 1)]:
+        engine.add(prompt, 3)
+        engine.finish()
+    assert not cache_losses(vllm.session())
+    engine.add(prompt, 3)
+    engine.finish()
+    assert [(loss.request, loss.earlier) for loss in cache_losses(vllm.session())] == [(2, 1)]

@@ -16,7 +16,7 @@ class BestConfigurationKind(JsonKind[BestConfiguration]):
     result_type = BestConfiguration
 
     def headline(self, result: BestConfiguration) -> Headline:
-        return Headline(result.started, "best configuration", [decide_best(result).sentence])
+        return Headline(result.started, "Best configuration", [decide_best(result).sentence])
 
     def blocks(self, result: BestConfiguration) -> Iterator[Block]:
         yield from decide_best(result).blocks()

@@ -42,8 +42,8 @@ class ExperimentKind(JsonKind[ExperimentResult]):
         names = ", ".join(variant.name for variant in result.variants)
         return Headline(
             result.started,
-            "comparison",
-            [f"{names} against {result.base.name}", decide(result).sentence],
+            f"Comparison of {names} with {result.base.name}",
+            [decide(result).sentence],
         )
 
     def blocks(self, result: ExperimentResult) -> Iterator[Block]:

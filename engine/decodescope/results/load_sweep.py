@@ -35,8 +35,8 @@ class LoadSweepKind(JsonKind[LoadResult]):
     def headline(self, result: LoadResult) -> Headline:
         return Headline(
             result.started,
-            "failed load sweep" if result.failure else "load sweep",
-            [result.name, describe_sweep(result)["Capacity"]],
+            f"{'Failed load' if result.failure else 'Load'} sweep of {result.name}",
+            [describe_sweep(result)["Capacity"]],
         )
 
     def blocks(self, result: LoadResult) -> Iterator[Block]:

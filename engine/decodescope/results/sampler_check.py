@@ -27,7 +27,9 @@ class SamplerCheckKind(JsonKind[SamplerCheckResult]):
 
     def headline(self, result: SamplerCheckResult) -> Headline:
         return Headline(
-            result.started, f"verification, {result.verdict}", [sampler_name(result), result.source]
+            result.started,
+            f"Verification of {sampler_name(result)}: {result.verdict}",
+            [result.source],
         )
 
     def blocks(self, result: SamplerCheckResult) -> Iterator[Block]:

@@ -9,7 +9,7 @@ def test_the_funnel_shows_what_dry_and_xtc_did(window, run, tmp_path):
     assert set(session.tokens["id"]) == {b}
     window.open(tmp_path / "0.h5")
     view = window.dashboard.inspector.funnel
-    window.dashboard.inspector.tabs.setCurrentIndex(1)
+    window.dashboard.inspector.tabs.setCurrentWidget(window.dashboard.inspector.funnel_page)
     window.playhead.select(4)
     stages = {name: cells for name, *cells in view.stages.cells()[1]}
     assert [stages[name][0] for name in ("DRY", "min-p", "XTC")] == ["1 changed", "2", "1"]

@@ -8,6 +8,7 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QApplication, QDialog, QSplitter, QToolButton
 
+from clipping import settle
 from decodescope.backends.local.location import Location
 from decodescope.session.reader import read_session
 from decodescope.spec.resolving import make_spec
@@ -30,6 +31,7 @@ def opened(qtbot, window, tmp_path):
     window.open(save(paper_session(pieces, sampling_ms=times), tmp_path / "a.h5"))
     with qtbot.waitActive(window):
         window.activateWindow()
+    settle()
     return window
 
 

@@ -32,7 +32,7 @@ def test_pasting_a_url_and_pressing_run(window, qtbot, server, home, export_from
     assert server.received[-1].headers["authorization"] == f"Bearer {KEY}"
     assert dashboard.summary.figures["tokens"].text() == "6"
     assert [plot.isVisible() for plot in dashboard.timing.plots] == [True, False, False]
-    assert all(plot.isVisible() for plot in dashboard.timing.server_plots)
+    assert not dashboard.tabs.is_offered("Requests") and not window.side_bar.isVisible()
     assert dashboard.findings.findings[0].kind == "grammar_ignored"
     assert form.server.model.itemText(0) == "m"
     for entry, name in (("Report page", "a.png"), ("Requests", "a.csv"), ("Perfetto", "a.json")):

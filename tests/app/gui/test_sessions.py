@@ -27,7 +27,7 @@ def saved():
 
 
 def panel_of(window):
-    window.side_bar.setCurrentWidget(window.sessions)
+    window.side_bar.show_page("Sessions")
     return window.sessions
 
 
@@ -161,6 +161,7 @@ def test_opening_a_session_keeps_edits_also_after_a_restart(new_window, saved):
     window.form.grammar.text.set_value('{"type": "string"}')
     edited = window.form.spec()
     window.open(saved[0])
+    window.toolbar.side_pages["Settings"].trigger()
     assert window.form.spec() == edited and window.side_bar.edits_kept.isVisible()
     window.close()
 

@@ -53,7 +53,7 @@ def test_plots_fill_during_a_run_and_the_saved_file_shows_the_same(qtbot, live_w
     assert window.toolbar.run.isEnabled()
 
     later = new_window()
-    later.side_bar.setCurrentWidget(later.sessions)
+    later.side_bar.show_page("Sessions")
     later.sessions.list.itemClicked.emit(later.sessions.list.item(0))
     assert (
         later.workbench.path == window.workbench.path
@@ -205,7 +205,7 @@ def test_a_batch_shows_one_request_at_a_time(window, run, tmp_path):
 def test_a_timing_only_session_shows_and_exports(window, run, export_from_menu, tmp_path):
     session = run(detail="timing")
     window.open(tmp_path / "0.h5")
-    assert "timing only" in window.dashboard.timing.probability.hint.text()
+    assert not window.dashboard.timing.probability.isVisible()
     rows = csv_rows(export_from_menu(window, "Tokens", tmp_path / "a.csv"))
     assert [int(row["token_id"]) for row in rows] == session.tokens["id"].tolist()
     assert [float(row["sampling_ms"]) for row in rows] == pytest.approx(
@@ -263,7 +263,7 @@ def test_a_sampler_is_verified_saved_and_exported(
     assert view.checks.cells()[1][0][:2] == ["Usual settings", "fail"]
 
     later = new_window()
-    later.side_bar.setCurrentWidget(later.sessions)
+    later.side_bar.show_page("Sessions")
     later.sessions.list.itemClicked.emit(later.sessions.list.item(0))
     assert later.workbench.results == window.workbench.results and later.dashboard.tab == "Sampler"
     assert len(later.dashboard.tools["Sampler"].plots[1].points.getData()[0]) == 74
@@ -280,7 +280,7 @@ def test_moving_a_setting_changes_the_funnel(window, run, tmp_path):
     run(sampling={"top_k": 9}, grammar={"format": "regex", "text": "[A-Z]{9}"})
     window.open(tmp_path / "0.h5")
     view = window.dashboard.inspector.funnel
-    window.dashboard.inspector.tabs.setCurrentIndex(1)
+    window.dashboard.inspector.tabs.setCurrentWidget(window.dashboard.inspector.funnel_page)
     window.playhead.select(4)
     assert "Exact" in view.note.text() and view.stages.topLevelItem(2).text(1) == "9"
     view.sliders["top_k"].setValue(3)

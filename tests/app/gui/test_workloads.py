@@ -23,9 +23,10 @@ def test_the_requests_view_sorts_filters_and_opens_a_request(qtbot, window, tmp_
     qtbot.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, pos=first_row)
     frame = window.dashboard.output.area.frame
     assert (frame.request, frame.selected) == (2, 5) and cells(table, 0) == ["2", "0", "1"]
-    assert view.plots[0].bars["Decode"].opts["x1"].tolist() == [30, 40, 90]
+    assert not any(widget.isVisible() for widget in (*view.plots, view.limits))
     view.filter.choose("no_tpot")
     assert cells(table, 0) == ["1"] and "TPOT leaves out 1" in view.facts.text()
+    view.check_limits.click()
     qtbot.keyClicks(view.limits.inputs["limits.ttft_ms"], "45")
     assert "1 of 3 requests were over" in view.facts.text() and "Verdict: fail" in view.facts.text()
 

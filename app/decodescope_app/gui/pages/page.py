@@ -34,10 +34,10 @@ class Page(QWidget):
         self.body.setSpacing(_GAP)
         self.body.setSizeConstraint(QVBoxLayout.SizeConstraint.SetNoConstraint)
         self.body.addWidget(label(visible(excerpt(title, 200)), "headline", wrap=True))
-        subtitle = headline.details[0] if title == headline.title else headline.title
+        subtitle = f" · {headline.details[0]}" if title == headline.title else ""
         started = f"{headline.started:%Y-%m-%d %H:%M %Z}"
         self.body.addWidget(
-            label(visible(f"decodescope report · {started} · {subtitle}"), "muted", wrap=True)
+            label(visible(f"decodescope report · {started}{subtitle}"), "muted", wrap=True)
         )
         self._text_height, self._is_full = 0, False
 

@@ -70,7 +70,6 @@ def _spans(session: Session) -> Spans:
 
 
 class Lanes(TimelinePlot):
-    least_height = 70
     request_clicked = Signal(int)
 
     def __init__(self, theme: Theme, timeline: Timeline) -> None:

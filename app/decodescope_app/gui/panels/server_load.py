@@ -34,7 +34,10 @@ class ServerLoadPlot(TimelinePlot):
     def applies_to(self, frame: Frame | None) -> bool:
         """Only if a request waited, or the KV cache was filling up."""
         name = self._columns[-1]
-        return bool(frame and (frame.whole.tables["server_metrics"][name] > _TELLING[name]).any())
+        # Inside a server, the lanes show each wait.
+        if not frame or (name == "waiting" and frame.whole.info.is_inside_a_server):
+            return False
+        return bool((frame.whole.tables["server_metrics"][name] > _TELLING[name]).any())
 
     def draw(self, frame: Frame) -> str | None:
         if not len(frame.session.steps):

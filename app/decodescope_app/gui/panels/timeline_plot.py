@@ -18,7 +18,6 @@ _Y_AXIS_WIDTH = 48
 
 
 class TimelinePlot(CanvasPlot[Frame]):
-    least_height = 30
     step_clicked = Signal(int)
     # A Span, or None for no range.
     span_selected = Signal(object)

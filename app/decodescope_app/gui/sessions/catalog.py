@@ -83,7 +83,7 @@ class Catalog:
                 annotation = annotations.get(str(path), _BLANK)
                 if str(path) in modified and modified[str(path)] != _modification_time(path):
                     # It may be another run by now, which must not be deleted under the old name.
-                    description = _describe_unopened(path, "changed since it was opened")
+                    description = _describe_unopened(path, "Changed since it was opened")
                     annotation = _BLANK
                 entries.append(Entry(path, description, annotation, _files_of(path)))
         return entries
@@ -177,7 +177,7 @@ def _modification_time(path: Path) -> str:
     return str(path.stat().st_mtime_ns)
 
 
-def _describe_unopened(path: Path, state: str = "not opened yet") -> str:
+def _describe_unopened(path: Path, state: str = "Not opened yet") -> str:
     changed = datetime.fromtimestamp(path.stat().st_mtime)
     return f"{changed:{_TIME}} · {state}\n{visible(path.name)}"
 

@@ -220,6 +220,7 @@ def _fill_for(form: SetupForm, choice: Choice) -> None:
         form.server.is_unconfirmed = False
         # Another server may have taken its port.
         form.server.model.clear()
+        form.server.model.clearEditText()
     if choice.wants_capacity:
         form.prompt.kind.choose("set")
         form.sections[form.requests].unfold()

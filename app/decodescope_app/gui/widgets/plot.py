@@ -21,6 +21,8 @@ TickFormat = Callable[[float], str]
 NO_PROBABILITIES = "This run recorded timing only, and no token probabilities."
 # Fewer values are read better from a table.
 FEWEST_TO_PLOT = 8
+# Of the area in which a plot draws.
+_LEAST_HEIGHT = 52
 _X_AXIS_HEIGHT, _TOP_MARGIN = 17, 6
 _REACH_PIXELS = 14
 _FEWEST_TICKS, _MOST_TICKS = 2.6, 16
@@ -156,8 +158,6 @@ class MouseView(pg.ViewBox):  # type: ignore[misc]
 
 class PlotCard(Card, Generic[D]):
     empty_hint = "Press Run, or open a session."
-    # Of the area in which it draws.
-    least_height = 52
 
     def __init__(self, title: str, explanation: str, theme: Theme, x: Axis, y: Axis) -> None:
         super().__init__(title, explanation)
@@ -203,7 +203,7 @@ class PlotCard(Card, Generic[D]):
         if height != self.x_axis.fixedHeight:
             self.x_axis.setStyle(showValues=is_labelled)
             self.x_axis.setHeight(height)
-            self.plot.setMinimumSize(130, self.least_height + _TOP_MARGIN + height + 1)
+            self.plot.setMinimumSize(130, _LEAST_HEIGHT + _TOP_MARGIN + height + 1)
 
     def applies_to(self, frame: D | None, /) -> bool:
         """If it does not, it gives its room to the others."""

@@ -17,13 +17,11 @@ from decodescope.session.info import Outcome
 from decodescope.session.records import make_rows
 from decodescope.spec.groups.grammar import Grammar
 from decodescope_app.gui.panels.findings import FindingsView
-from decodescope_app.gui.panels.request_plots import Waterfall
-from decodescope_app.gui.tabs.tab_bar import SESSION_TABS
 from decodescope_app.gui.widgets.basic import Card
 from decodescope_app.gui.widgets.labels import Paragraph
 from decodescope_app.gui.widgets.plot import PlotCard
 from decodescope_app.gui.widgets.theme import ACCEPTED_COLOUR
-from paper import EOS, paper_session, paper_set, save
+from paper import EOS, paper_session, save
 from shown_results import load_sweep, walk_the_tabs
 
 
@@ -110,10 +108,9 @@ def test_every_plot_reads_something_out(window, tmp_path):
     assert [kind.__name__ for kind in missed] == ["AgreementView"]
 
 
-def test_any_panel_can_be_maximised_and_put_back(opened):
-    dashboard, tried = opened.dashboard, set()
-    for tab in (*SESSION_TABS, *dashboard.tools):
-        dashboard.show_tab(tab)
+def test_any_panel_can_be_maximised_and_put_back(window, tmp_path):
+    dashboard, tried = window.dashboard, set()
+    for _ in walk_the_tabs(window, tmp_path):
         settle()
         cards = [card for card in dashboard.findChildren(Card) if card.isVisible()]
         before = [card.geometry() for card in cards]
@@ -134,8 +131,8 @@ def test_a_maximised_plot_goes_on_working_until_the_tab_changes(opened):
     plot.maximise.click()
     opened.playhead.seek(10)
     assert plot.bars.end == 10 and plot.x_axis.style["showValues"]
-    dashboard.show_tab("Requests")
-    assert dashboard.requests.isVisible() and not plot.isVisible()
+    dashboard.show_tab("Load")
+    assert dashboard.tools["Load"].isVisible() and not plot.isVisible()
     dashboard.show_tab("Timing")
     assert plot.isVisible() and dashboard.output.isVisible()
 
@@ -178,16 +175,6 @@ def test_a_load_over_its_limit_is_drawn_over_it(window):
     assert not items(pg.InfiniteLine) and "Limit" not in plot.legend.text()
 
 
-def test_many_requests_in_turn_all_show_in_the_waterfall(window, tmp_path):
-    session = paper_set([[(b"a", 2 * number + 1), (EOS, 2 * number + 2)] for number in range(3000)])
-    session.tables["starts"]["arrival_ms"] = 2 * np.arange(3000)
-    window.open(save(session, tmp_path / "a.h5"))
-    (waterfall,) = window.findChildren(Waterfall)
-    waterfall.draw(window.playhead.frame())
-    starts, ends = waterfall.bars["Queue"].opts["x0"], waterfall.bars["Decode"].opts["x1"]
-    assert ((ends - starts) * waterfall.view.width() / ends.max()).min() > 1
-
-
 def test_a_live_heat_map_leaves_the_future_empty(window):
     session = replace(paper_session([b"a"] * 20), outcome=Outcome(status="running"))
     timing = window.dashboard.timing
@@ -203,6 +190,6 @@ def test_a_live_heat_map_leaves_the_future_empty(window):
 def test_a_finding_sets_its_code_apart_and_its_quotes_stay_text(qapp):
     view = FindingsView()
     view.show_findings([Finding("empty", "It wrote `<b>  x`.", "Try <i>more</i>.")])
-    (message,) = view.findChildren(Paragraph)
+    title, message = view.findChildren(Paragraph)
     shown = QTextDocumentFragment.fromHtml(message.text()).toPlainText()
-    assert shown == "Nothing was generated\nIt wrote <b>  x. Try <i>more</i>."
+    assert (title.text(), shown) == ("Nothing was generated", "It wrote <b>  x. Try <i>more</i>.")

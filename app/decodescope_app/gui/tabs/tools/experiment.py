@@ -261,6 +261,7 @@ class ExperimentTab(ToolTab):
     def show_result(self, result: ExperimentResult | None) -> None:
         self._result = result
         self.table.clear()
+        self.table.setColumnHidden(0, bool(result and len(result.variants) == 1))
         self.table.setHeaderHidden(not result)
         self.page_controls.setVisible(bool(result))
         for plot in self.plots:
