@@ -72,7 +72,7 @@ class Traffic:
                     update.ended.append(self._open.pop(call))
         if batch.is_last:
             self._give_up_all(update, "cancelled", "The recording ended before the reply did.")
-        self._look_ups.is_server_busy = bool(self._open)
+        self._look_ups.note_batch(is_server_busy=bool(self._open))
         if not batch.events and not update.ended:
             return self.renderings()
         requests = {"requests": np.concatenate(self._new_requests)} if self._new_requests else {}
@@ -90,6 +90,7 @@ class Traffic:
         redactor = _redactor(secrets.values, secrets.keys)
         data = redactor.in_body(_plain(data or b"", headers))
         body = as_object(data)
+        self._look_ups.note_request(body or {})
         # Such as one that only has Ollama load a model.
         if body is not None and not any(map(body.get, _WHAT_TO_GO_ON_FROM)):
             self.others += 1
