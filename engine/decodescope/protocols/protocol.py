@@ -61,6 +61,13 @@ def renamed(fields: Body, **names: str) -> Body:
     return {names.get(name, name): value for name, value in fields.items()}
 
 
+def asks_for_several_answers(body: Body) -> bool:
+    """A list of prompts does, unlike one prompt's list of token ids."""
+    prompt = body.get("prompt")
+    is_a_batch = isinstance(prompt, list) and len(prompt) > 1 and int not in map(type, prompt)
+    return is_a_batch or any(body.get(name) not in (None, 1) for name in ("n", "n_cmpl"))
+
+
 def objects_in(value: Any) -> list[Body]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 

@@ -113,9 +113,6 @@ class Traffic:
         stream.body, self._open[call] = data, stream
         stream.take(time_ms, SENT, time_ms)
         update.sent.append(stream)
-        if (body or {}).get("n") not in (None, 1):
-            stream.give_up(time_ms, "unread", "It asks for several answers, which are not read.")
-            self._note_answer(stream)
 
     def _prompt(
         self, number: int, protocol: Protocol, path: str, body: Body, time_ms: float

@@ -16,6 +16,7 @@ from decodescope.backends.server.link.redaction import Redactor
 from decodescope.backends.server.link.replies import Reply, explain, quoted
 from decodescope.backends.server.reasoning import inline_reasoning_length
 from decodescope.protocols.chunk import Chunk, Logprob, MalformedError, ReportedError, StreamError
+from decodescope.protocols.protocol import as_object, asks_for_several_answers
 from decodescope.protocols.responses import COMPLETED
 from decodescope.session.checks import MAX_PIECE_BYTES, MAX_SERVER_DRAFTS
 from decodescope.spec.run_spec import MAX_TOKENS
@@ -99,7 +100,7 @@ class Stream:
         limit = MAX_TOKENS if request.prompt.recorded else request.spec.max_tokens
         self._most_events = _SPARE_EVENTS + _EVENTS_A_TOKEN * limit
         self._events = self._delivered = self._reasoning_count = 0
-        self._is_counted = self._has_answered = False
+        self._is_counted = self._has_answered = self._has_several_answers = False
         # Text that came without a token of its own, and goes with the next.
         self._carried = b""
         self._half_character = ""
@@ -139,11 +140,15 @@ class Stream:
         if self.is_over:
             return
         try:
-            if kind == DATA and self.reply.status == 200:
+            if self._has_several_answers and self.reply.status == 200:
+                self._let_pass(time_ms, kind)
+            elif kind == DATA and self.reply.status == 200:
                 self._read(self._reader.feed(value), time_ms)
             elif kind == SENT:
                 self.arrival_ms, self.sent_ms = value, time_ms
                 self.heard_ms = self._delivered_ms = time_ms
+                if self.request.prompt.recorded:
+                    self._has_several_answers = asks_for_several_answers(as_object(self.body) or {})
             elif kind == END:
                 self.reply.take(kind, value)
                 self._read(self._reader.finish(), time_ms)
@@ -152,6 +157,14 @@ class Stream:
                 self.reply.take(kind, value)
         except StreamError as error:
             self.fail(time_ms, error)
+
+    def _let_pass(self, time_ms: float, kind: int) -> None:
+        """The answers' chunks are mixed. It runs to its end, to load the server as it did."""
+        self.heard_ms = time_ms
+        if kind == END:
+            self.finish_reason = "unread"
+            self.problem = "It asks for several answers, which are not read."
+            self.close(time_ms)
 
     def fail(self, time_ms: float, error: StreamError) -> None:
         self.finish_reason = None
