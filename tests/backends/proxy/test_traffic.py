@@ -14,6 +14,7 @@ import pytest
 import decodescope
 from applications import post, user
 from decodescope.backends.proxy import proxy
+from decodescope.backends.server.link.address import Address
 from decodescope.errors import DecodescopeError
 from decodescope.session import recording, writer
 from real_servers import free_port
@@ -237,3 +238,18 @@ def test_a_port_that_is_taken_is_refused(stand_in, path):
     ):
         pass
     assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("names", "is_a_key"),
+    [
+        ("x-opencode-directory X-OpenCode-Project x-design x-bypass x-author x-tokenizer", False),
+        ("x-api-key apikey api_key x-auth-token x-accesstoken x-amz-signature x-sig x-pass", True),
+        ("proxy-authorization x-auth x-authcode x-password x-client-secret x-access-code", True),
+        ("x-amz-credential ocp-apim-subscription-key x-functions-key x-apikey2 x-oauth", True),
+    ],
+)
+def test_a_header_holds_a_key_by_the_words_of_its_name(names, is_a_key):
+    for name in names.split():
+        secrets = Address("localhost").secrets_of("", [(name.encode(), b"/home/ann/proj1")])
+        assert bool(secrets.keys) == is_a_key, name

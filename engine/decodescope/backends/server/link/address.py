@@ -18,7 +18,13 @@ _OWN_ROUTE = re.compile(r"^/api$|/(completion|infill|api/(chat|generate|tags))$"
 _SAFE = "/%:@!$&'()*+,;=?"
 # Every other value in a query may be a key.
 _PUBLIC_IN_A_QUERY = ("api-version", "model")
-_NAME_OF_A_KEY = re.compile(r"(?i)key|token|secret|auth|sig|pass|code|cred")
+_NAME_OF_A_KEY = re.compile(
+    r"(?i)secret|passw|passphrase|credential|signature|apikey|auth(?!ors?(?![a-z]))"
+    # These may end a longer word, as in accesstoken.
+    r"|(key|token|cred)(s|id|value)?(?![a-z])"
+    # These are in too many other words, such as opencode, design and bypass.
+    r"|(?<![a-z])(api|app|access|pass)?(sig|sign|pass|code)(?![a-z])"
+)
 _NO_KEY = re.compile(r"encoding|idempotency|claude-code")
 _LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{12,}|[A-Za-z]{20,}")
 _WORDS = re.compile(r"[A-Za-z]+|[a-z]{1,12}([-_][a-z]{1,12})+")
@@ -87,8 +93,8 @@ class Address:
         key = ""
         for name, value in ((n.decode("latin-1").lower(), v.decode("latin-1")) for n, v in headers):
             if name == "cookie":
-                values += _secrets_in(value.replace(" ", ""))[0]
-                keys += _secrets_in(value.replace(" ", ""))[1]
+                unsure, sure = _secrets_in(value.replace(" ", ""))
+                values, keys = values + unsure, keys + sure
             elif _NAME_OF_A_KEY.search(name) and not _NO_KEY.search(name):
                 scheme, _, secret = value.rpartition(" ")
                 keys.append(secret)
