@@ -253,3 +253,32 @@ def test_a_header_holds_a_key_by_the_words_of_its_name(names, is_a_key):
     for name in names.split():
         secrets = Address("localhost").secrets_of("", [(name.encode(), b"/home/ann/proj1")])
         assert bool(secrets.keys) == is_a_key, name
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"api_key": KEY},
+        {"tools": [{"type": "mcp", "authorization": KEY}]},
+        {"tools": [{"type": "mcp", "headers": {"Authorization": f"Bearer {KEY}"}}]},
+        {"tools": [{"type": "mcp", "headers": {"X-Tenant": KEY}}]},
+        {"mcp_servers": [{"type": "url", "authorization_token": KEY}]},
+    ],
+)
+def test_a_credential_in_a_body_is_not_saved_even_if_it_is_repeated(stand_in, path, fields):
+    server = stand_in(lambda body: [{"type": "response.completed", "response": body}])
+    body = {"model": "m", "input": "Hi", "stream": True} | fields
+    with decodescope.record(server.url, path) as url:
+        post(url, "/v1/responses", body)
+    assert server.bodies == [body] and KEY not in str([one.headers for one in server.received])
+    assert b"[secret]" in decodescope.load(path).body(0) and KEY.encode() not in path.read_bytes()
+
+
+def test_a_short_credential_is_hidden_and_a_schema_with_such_names_stays(stand_in, path):
+    text = {"type": "string", "default": "something1234"}
+    schema = {"properties": {"api_key": text, "headers": text}, "examples": [{"api_key": KEY}]}
+    tool = {"type": "function", "name": "fetch", "parameters": schema}
+    body = {"model": "m", "input": "pw1", "tools": [tool]}
+    with decodescope.record(stand_in(lambda body: [b"{}"]).url, path) as url:
+        post(url, "/v1/responses", body | {"api_key": "pw1"})
+    assert decodescope.load(path).body_fields(0) == body | {"api_key": "[secret]"}

@@ -6,8 +6,10 @@ from functools import lru_cache
 from threading import Event
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from decodescope.backends.proxy.credentials import take_credentials
 from decodescope.backends.proxy.look_ups import LookUps
 from decodescope.backends.proxy.messages import HUNG_UP, MAX_BODY_BYTES, REQUEST, Overheard
 from decodescope.backends.proxy.overheard import OverheardStream
@@ -85,11 +87,14 @@ class Traffic:
 
     def _begin(self, call: int, time_ms: float, overheard: Any, update: Update) -> None:
         path, query, headers, data = overheard
-        secrets, protocol = self._address.secrets_of(query, headers), protocol_at(path)
+        body = as_object(plain := _plain(data or b"", headers))
+        if in_body := take_credentials(body or {}):
+            plain = msgspec.json.encode(body)
+        secrets, protocol = self._address.secrets_of(query, headers, in_body), protocol_at(path)
         assert protocol
         redactor = _redactor(secrets.values, secrets.keys)
-        data = redactor.in_body(_plain(data or b"", headers))
-        body = as_object(data)
+        if (data := redactor.in_body(plain)) != plain:
+            body = as_object(data)
         self._look_ups.note_request(body or {})
         # Such as one that only has Ollama load a model.
         if body is not None and not any(map(body.get, _WHAT_TO_GO_ON_FROM)):

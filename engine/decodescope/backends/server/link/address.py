@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
@@ -87,9 +88,18 @@ class Address:
         """Where a route lies that an application would ask of a server with no folders."""
         return self.api + route[3:] if route.startswith("/v1/") else self.root + route
 
-    def secrets_of(self, query: str, headers: list[tuple[bytes, bytes]]) -> "Secrets":
-        """Those of someone else's request to this address."""
+    def secrets_of(
+        self,
+        query: str,
+        headers: list[tuple[bytes, bytes]],
+        in_body: Iterable[tuple[str, str]] = (),
+    ) -> "Secrets":
+        """Those of someone else's request to this address. Its body's are for other servers."""
         values, keys = _secrets_in(query)
+        for name, value in in_body:
+            secret = value.rpartition(" ")[2]
+            if _NAME_OF_A_KEY.search(name) or _LIKE_A_KEY.fullmatch(secret):
+                keys.append(secret)
         key = ""
         for name, value in ((n.decode("latin-1").lower(), v.decode("latin-1")) for n, v in headers):
             if name == "cookie":
