@@ -6,6 +6,7 @@ import pytest
 
 import decodescope
 from decodescope.backends.server.server import Server
+from decodescope.errors import DecodescopeError
 from decodescope.spec.pasted.reading import read_pasted
 from decodescope.spec.pasted.written import still_as_written
 from decodescope.spec.resolving import changed
@@ -255,3 +256,8 @@ def test_a_request_for_anthropics_route_goes_there_unless_another_is_chosen(stan
     assert as_pasted.path == "/v1/messages" and (CHAT | own).items() <= as_pasted.body.items()
     assert translated.body["messages"][0] == {"role": "system", "content": "Be brief."}
     assert translated.body["stop"] == ["x"]
+
+
+def test_a_negative_penalty_that_has_no_field_is_refused(stand_in, run_on):
+    with pytest.raises(DecodescopeError, match="no field for presence_penalty"):
+        run_on(stand_in(hello).url, protocol="responses", sampling={"presence_penalty": -1})

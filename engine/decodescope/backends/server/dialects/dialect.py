@@ -200,7 +200,7 @@ class Dialect:
         """`recommended` are the server's defaults. A fact that is of the wrong type is left out."""
         defaults = {
             # llama.cpp keeps them as float32, and prints 0.8 as 0.800000011920929.
-            key: round(value if name.endswith("_penalty") else max(value, 0), 6)
+            key: round(_as_our_value(name, value), 6)
             for name, key in _DEFAULT_KEYS.items()
             if isinstance(value := recommended.get(name), int | float)
         }
@@ -217,7 +217,8 @@ class Dialect:
         """Whether the server would use that value of a sampler's field if it were not sent."""
         if not (key := _DEFAULT_KEYS.get(field)):
             return False
-        return bool(max(value, 0) == self.model_info.recommended.get(key, SETTINGS[key].default))
+        default = self.model_info.recommended.get(key, SETTINGS[key].default)
+        return bool(_as_our_value(field, value) == default)
 
     def cache_clearer(self, spec: RunSpec, salt: str) -> tuple[str, dict[str, Any]] | None:
         """A request that pushes the last prompt out of the cache."""
@@ -324,3 +325,8 @@ class Dialect:
             where = f" in {PROTOCOLS.get(self.api, PROTOCOLS['chat']).title}"
             remedy += ", or use another protocol"
         return DecodescopeError(f"{self.title} has no field for {what}{where}. {remedy}.")
+
+
+def _as_our_value(field: str, value: float) -> float:
+    """A negative value turns a stage off, as our 0 does, but a negative penalty is a reward."""
+    return value if field.endswith("_penalty") else max(value, 0)
