@@ -261,3 +261,12 @@ def test_a_request_for_anthropics_route_goes_there_unless_another_is_chosen(stan
 def test_a_negative_penalty_that_has_no_field_is_refused(stand_in, run_on):
     with pytest.raises(DecodescopeError, match="no field for presence_penalty"):
         run_on(stand_in(hello).url, protocol="responses", sampling={"presence_penalty": -1})
+
+
+def test_ollama_gets_its_chats_at_the_route_that_the_url_ends_in(stand_in, run_on):
+    routes = {"/api/version": {"version": "0.30.0"}, "/api/tags": {"models": []}}
+    server = stand_in(hello, "library", routes=routes)
+    session = run_on(f"{server.url}/v1/chat/completions", detail="timing")
+    assert session.info.server.kind == "ollama"
+    chats = [one.path for one in server.received if "messages" in (one.body or ())]
+    assert chats == ["/v1/chat/completions"]

@@ -164,7 +164,8 @@ class Ollama(Dialect):
         return self.cache_clearer(spec, secrets.token_hex())
 
     def _choose_api(self, spec: RunSpec) -> Api:
-        is_asked_for = spec.protocol or spec.pasted_api == "openai"
+        is_in_url = self.address.protocol and self.address.protocol.is_under_v1
+        is_asked_for = spec.protocol or spec.pasted_api == "openai" or is_in_url
         return super()._choose_api(spec) if is_asked_for else "ollama"
 
     def _limits(self) -> Reads | None:
