@@ -7,7 +7,7 @@ import pytest
 
 from decodescope.errors import DecodescopeError
 from decodescope.spec.prompt_sets.reading import read_prompts
-from decodescope.spec.resolving import make_spec
+from decodescope.spec.resolving import changed, make_spec
 from decodescope.spec.timestamps import read_timestamps
 
 UNIX = 1_800_000_000
@@ -88,3 +88,14 @@ def test_a_short_run_takes_the_first_rows_of_a_trace(tmp_path):
     (path := tmp_path / "a.csv").write_text("timestamp_s,text\n4,b\n2,a\n1,c\n")
     spec = make_spec({}, {"prompts": path, "replay": True, "requests": "2"})
     assert [one.text for one in spec.prompts] == ["a", "b"]
+
+
+def test_a_replay_has_no_second_lap(tmp_path):
+    (path := tmp_path / "a.csv").write_text("timestamp_s,text\n1,a\n2,b\n")
+    spec = make_spec({}, {"prompts": path, "replay": True, "requests": 2})
+    with pytest.raises(DecodescopeError, match="3 is more than the 2"):
+        make_spec({}, {"prompts": path, "replay": True, "requests": 3})
+    with pytest.raises(DecodescopeError, match="3 is more than the 2"):
+        changed(spec, {"requests": 3})
+    assert len(changed(spec, {"requests": 3, "concurrency": 1}).prompts) == 3
+    assert len(changed(spec, {"requests": 3, "prompt": "a"}).prompts) == 3

@@ -81,6 +81,7 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
     if "prompt" not in flat and not spec.prompts and not spec.is_infill:
         raise DecodescopeError("No prompt was given. Set one and run again.")
     if spec.requests:
+        _check_laps(spec.requests, spec)
         prompts = tuple(islice(cycle(spec.distinct_prompts), spec.requests))
         spec = with_values(spec, NO_SINGLE_PROMPT | {"prompts": prompts, "requests": None})
     if spec.replay:
@@ -94,6 +95,17 @@ def _resolve(settings: Mapping[str, Any], changes: Changes, inherited: bool) -> 
     spec = without_idle_settings(spec)
     _check_tool_choices(spec)
     return spec
+
+
+def _check_laps(requests: int, spec: RunSpec) -> None:
+    """A second lap would be sent at the same moments as the first."""
+    prompts = spec.distinct_prompts
+    is_replayed = spec.replay and all(prompt.timestamp_ms is not None for prompt in prompts)
+    if is_replayed and requests > len(prompts):
+        raise DecodescopeError(
+            f"A replay sends each request once, and {requests:,} is more than the {len(prompts):,} "
+            "that it has. Ask for fewer, or give a concurrency in place of the replay."
+        )
 
 
 def _check_timestamps(prompts: tuple[Prompt, ...]) -> None:
