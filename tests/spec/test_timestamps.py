@@ -3,6 +3,8 @@
 import json
 import re
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from decodescope.errors import DecodescopeError
@@ -99,3 +101,12 @@ def test_a_replay_has_no_second_lap(tmp_path):
         changed(spec, {"requests": 3})
     assert len(changed(spec, {"requests": 3, "concurrency": 1}).prompts) == 3
     assert len(changed(spec, {"requests": 3, "prompt": "a"}).prompts) == 3
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_parquet_times_in_nanoseconds_are_read(tmp_path, zone):
+    stamps = [(UNIX + seconds) * 10**9 + 123_456_789 for seconds in (0, 2)]
+    times = pyarrow.array(stamps, pyarrow.timestamp("ns", zone))
+    table = pyarrow.table({"prompt": ["a", "b"], "timestamp": times})
+    pyarrow.parquet.write_table(table, path := tmp_path / "a.parquet")
+    assert [one.timestamp_ms for one in read_prompts(path)] == pytest.approx([0, 2000])

@@ -159,10 +159,17 @@ def _parquet_rows(path: Path, report: OnShareRead) -> Iterator[dict[str, Any]]:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             if sum(group.total_byte_size for group in groups) > MAX_FILE_LENGTH:
                 raise over_the_limit(path, MAX_FILE_LENGTH, "bytes")
+            # Python's dates have no nanoseconds.
+            schema = pyarrow.schema(
+                field.with_type(pyarrow.timestamp("us", field.type.tz))
+                if pyarrow.types.is_timestamp(field.type)
+                else field
+                for field in file.schema_arrow
+            )
             for done, batch in enumerate(file.iter_batches(_ROWS_A_BATCH)):
                 report(done * _ROWS_A_BATCH / file.metadata.num_rows)
-                yield from map(_without_padding, batch.to_pylist())
-    except (OSError, pyarrow.ArrowException) as error:
+                yield from map(_without_padding, batch.cast(schema, safe=False).to_pylist())
+    except (OSError, ValueError, OverflowError, pyarrow.ArrowException) as error:
         raise DecodescopeError(f"Cannot read {path} as Parquet: {first_line(error)}") from error
 
 
