@@ -3,9 +3,11 @@
 import pytest
 
 import decodescope
-from applications import post
+from applications import post, user
 from decodescope.backends.server.server import Server
+from decodescope.errors import DecodescopeError
 from decodescope.spec.resolving import changed
+from served import kinds
 from stand_in import says
 
 CHAT = "/v1/chat/completions"
@@ -54,3 +56,25 @@ def test_several_answers_in_one_stream_are_not_read(record, replay, server):
         assert read == [("unread", "")] * 3 + [("eos", "ab")] * 2
         assert [one["tpot_ms"] for one in requests[:3]] == [None] * 3
     assert len(server.bodies) == 5
+
+
+def test_a_replay_refuses_a_new_setting_that_the_server_lacks(record, replay, server):
+    session = record(CHAT, body := user("Hi", typical_p=0.9))
+    with pytest.raises(DecodescopeError, match="vLLM has no field for"):
+        replay(session, {"sampling.typical_p": 0.5})
+    # The application's own still passes.
+    replay(session, {"sampling.temperature": 0.5})
+    assert server.bodies == [body | {"temperature": 0.5}]
+
+
+def test_a_replay_of_raw_text_refuses_a_system_message(record, replay):
+    session = record("/v1/completions", {"model": "m", "prompt": "x", "stream": True})
+    with pytest.raises(DecodescopeError, match="is raw text"):
+        replay(session, {"system": "Be brief."})
+
+
+def test_a_replay_says_when_its_minimum_length_cannot_be_held(record, replay, stand_in):
+    session, other = record(CHAT, user("Hi", min_tokens=2)), stand_in(answer).url
+    assert "setting_ignored" in kinds(replay(session, {"min_tokens": 5}, other))
+    assert "setting_ignored" not in kinds(replay(session, {}, other))
+    assert "setting_ignored" not in kinds(replay(session, {"min_tokens": 5}))

@@ -68,11 +68,26 @@ def write_again(dialect: Dialect, request: Request) -> tuple[str, bytes]:
     before, after = (
         protocol.write_request(_common_form(dialect, one))[1] for one in (original, request)
     )
-    if request.spec.grammar != original.spec.grammar:
-        dialect.check(request, unchecked=())
+    _check_changes(dialect, request, original)
     news = {name: value for name, value in after.items() if before.get(name) != value}
     after = before | _only_what_is_read(dialect, news) | dict.fromkeys(before.keys() - after.keys())
     return path, msgspec.json.encode(_patched(body, before, after) | changed)
+
+
+def _check_changes(dialect: Dialect, request: Request, original: Request) -> None:
+    """What the application itself asked for is the server's to refuse."""
+    if request.spec.grammar != original.spec.grammar:
+        dialect.check(request, unchecked=())
+        return
+    same = [
+        key
+        for key in OWN_KEYS
+        if key in SETTINGS and value_of(request.spec, key) == value_of(original.spec, key)
+    ]
+    off = {key: SETTINGS[key].default for key in same if key.startswith("sampling.")}
+    seed = None if request.seed == original.seed else request.seed
+    changes = replace(request, spec=with_values(request.spec, off), seed=seed)
+    dialect.check(changes, unchecked={GRAMMAR_KEY, *same})
 
 
 def _demands(request: Request) -> object:

@@ -34,7 +34,7 @@ class Workload(NamedTuple):
 
 def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
     if any(prompt.recorded for prompt in spec.prompts):
-        return _as_recorded(spec)
+        return _as_recorded(spec, dialect)
     is_serial = spec.concurrency == 1
     clears = is_serial and not spec.keep_cache and dialect.cache_clearer(spec, "") is not None
     shortest = None if spec.keep_cache or clears else dialect.shortest_cached
@@ -61,11 +61,7 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
             or (spec.keep_cache and _is_worth_caching(shares[number])),
             unique_prefix=f"{salt[:6]}\n" if needs_prefix and not prompt.follows else "",
         )
-        if not request.is_chat and (own.system or own.tools or own.template_args):
-            raise DecodescopeError(
-                f"{prompt.title(number)} is raw text, and a system message, tools and template "
-                "arguments need a chat. Leave them out, or send it as a chat."
-            )
+        _check_for_a_chat(own, request, number)
         if not request.is_chat and spec.protocol:
             raise DecodescopeError(
                 f"{prompt.title(number)} is no chat, and {PROTOCOLS[spec.protocol].title} takes "
@@ -93,7 +89,7 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
     return Workload(requests, clears, checks, notes)
 
 
-def _as_recorded(spec: RunSpec) -> Workload:
+def _as_recorded(spec: RunSpec, dialect: Dialect) -> Workload:
     if not spec.keep_cache:
         raise DecodescopeError(
             "A recording's bodies are sent unchanged, so they cannot bypass the prompt cache. "
@@ -104,10 +100,19 @@ def _as_recorded(spec: RunSpec) -> Workload:
         own = with_own(spec, prompt.settings)
         seed = None if SEED_KEY in own.left_to_stack else request_seed(spec, number)
         requests.append(Request(own, prompt, seed))
+        _check_for_a_chat(spec, requests[-1], number)
     notes = []
     if count := sum(HIDDEN in one.recorded.body for one in spec.prompts if one.recorded):
         notes.append(f"In {counted(count, 'request')}, {HIDDEN} was sent in the place of a key.")
-    return Workload(requests, False, [], notes)
+    return Workload(requests, False, _unheld_lengths(requests, dialect), notes)
+
+
+def _check_for_a_chat(given: RunSpec, request: Request, number: int) -> None:
+    if not request.is_chat and (given.system or given.tools or given.template_args):
+        raise DecodescopeError(
+            f"{request.prompt.title(number)} is raw text, and a system message, tools and template "
+            "arguments need a chat. Leave them out, or send it as a chat."
+        )
 
 
 def _length(spec: RunSpec, prompt: Prompt) -> int:
@@ -139,15 +144,22 @@ def _check_grammars(spec: RunSpec) -> list[str]:
     ]
 
 
+def _on_its_routes(dialect: Dialect, request: Request) -> Dialect:
+    return dialect.speaking(dialect.protocol_of(request)) if request.prompt.recorded else dialect
+
+
 def _unheld_lengths(requests: list[Request], dialect: Dialect) -> list[PromptCheck]:
     unheld = [
         number
         for number, request in enumerate(requests)
-        if not dialect.holds_length(request)
+        if not _on_its_routes(dialect, request).holds_length(request)
         and all(field.key != "min_tokens" for field in dialect.written_fields(request))
+        # An application's own is sent as it was, like a pasted one.
+        and not (request.prompt.recorded and "min_tokens" in request.prompt.settings)
     ]
     if not unheld:
         return []
+    dialect = _on_its_routes(dialect, requests[unheld[0]])
     if dialect.has_ignore_eos and requests[unheld[0]].has_fixed_length:
         lack = "hold an output to a fixed length under a grammar, which decides where it ends"
     else:
