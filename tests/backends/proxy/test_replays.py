@@ -78,3 +78,24 @@ def test_a_replay_says_when_its_minimum_length_cannot_be_held(record, replay, st
     assert "setting_ignored" in kinds(replay(session, {"min_tokens": 5}, other))
     assert "setting_ignored" not in kinds(replay(session, {}, other))
     assert "setting_ignored" not in kinds(replay(session, {"min_tokens": 5}))
+
+
+@pytest.mark.parametrize(
+    ("route", "name", "message"),
+    [
+        (CHAT, "messages", {"content": [{"type": "image_url", "image_url": {"url": "data:,A"}}]}),
+        ("/v1/responses", "input", {"content": [{"type": "input_image", "image_url": "data:,A"}]}),
+        ("/api/chat", "messages", {"content": "What is it?", "images": ["AAAA"]}),
+    ],
+)
+def test_a_new_system_message_leaves_the_images(record, replay, server, route, name, message):
+    message = {"role": "user"} | message
+    replay(record(route, {"model": "m", name: [message], "stream": True}), {"system": "Be brief."})
+    system, kept = server.bodies[0][name]
+    assert (system["role"], system["content"], kept) == ("system", "Be brief.", message)
+
+
+def test_a_new_system_message_has_its_own_field_in_ollamas_generate(record, replay, server):
+    body = {"model": "m", "prompt": "What is it?", "images": ["AAAA"]}
+    replay(record("/api/generate", body), {"system": "Be brief."})
+    assert server.bodies == [body | {"system": "Be brief."}]

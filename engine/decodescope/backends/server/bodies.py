@@ -71,7 +71,21 @@ def write_again(dialect: Dialect, request: Request) -> tuple[str, bytes]:
     _check_changes(dialect, request, original)
     news = {name: value for name, value in after.items() if before.get(name) != value}
     after = before | _only_what_is_read(dialect, news) | dict.fromkeys(before.keys() - after.keys())
-    return path, msgspec.json.encode(_patched(body, before, after) | changed)
+    return path, msgspec.json.encode(
+        _patched(body, before, _with_own_messages(body, before, after)) | changed
+    )
+
+
+def _with_own_messages(body: Body, before: Body, after: Body) -> Body:
+    """A new system message goes before the application's own, since ours hold only their text."""
+    name = "input" if "input" in before else "messages"
+    if name not in before or after[name][1:] != before[name]:
+        return after
+    system = after[name][0]
+    if isinstance(body.get(name), list):
+        return after | {name: [system, *body[name]]}
+    # Ollama's /api/generate has no messages.
+    return after if name in body else after | {name: before[name], "system": system["content"]}
 
 
 def _check_changes(dialect: Dialect, request: Request, original: Request) -> None:
