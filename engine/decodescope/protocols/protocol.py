@@ -52,6 +52,10 @@ class Protocol(ABC):
         """Whether a body whose route is not known can be of no other protocol."""
         return False
 
+    def is_ruled_out_by(self, row: Body) -> bool:
+        """Whether a file's row has a data set's columns, so that its url may be a page's."""
+        return False
+
     @abstractmethod
     def read_reply(self, data: bytes) -> Chunk:
         """One event, or a reply that was not streamed. Raises ValueError if it is malformed."""

@@ -98,9 +98,6 @@ class Responses(Protocol):
         return "/responses", body
 
     def read_request(self, body: Body) -> Body:
-        # A data set's row may have a page's address in a column named url.
-        if body.keys() & _OTHER_PROMPTS:
-            return body
         common = renamed(body, input="messages")
         if "system" not in common:
             common = renamed(common, instructions="system")
@@ -121,7 +118,10 @@ class Responses(Protocol):
     def is_shown_by(self, body: Body) -> bool:
         has_its_fields = body.keys() & {"instructions", "max_output_tokens", "stream"}
         is_its_input = "input" in body and (has_its_fields or objects_in(body["input"]))
-        return bool(is_its_input and not body.keys() & _OTHER_PROMPTS)
+        return bool(is_its_input and not self.is_ruled_out_by(body))
+
+    def is_ruled_out_by(self, row: Body) -> bool:
+        return not _OTHER_PROMPTS.isdisjoint(row)
 
     def read_reply(self, data: bytes) -> Chunk:
         event = decoded(_decoder, data)

@@ -99,3 +99,9 @@ def test_a_new_system_message_has_its_own_field_in_ollamas_generate(record, repl
     body = {"model": "m", "prompt": "What is it?", "images": ["AAAA"]}
     replay(record("/api/generate", body), {"system": "Be brief."})
     assert server.bodies == [body | {"system": "Be brief."}]
+
+
+@pytest.mark.parametrize("field", [{"conversation": "conv_1"}, {"prompt": {"id": "pmpt_1"}}])
+def test_responses_keeps_its_input_beside_a_stored_conversation_or_prompt(record, field):
+    session = record("/v1/responses", {"model": "m", "input": "Soup?", "stream": True} | field)
+    assert session.prompt(0).excerpt == "Soup?"

@@ -98,7 +98,8 @@ def make_prompts(columns: Any, place: str, column: str | None, seen: Seen) -> li
 
 def _row_of(columns: dict[str, Any], column: str | None) -> Row:
     """A log's request is read by its protocol, unless the user has named one of its columns."""
-    return Row(columns if column else in_common_form(columns, str(columns.get("url") or "")))
+    url = str(columns.get("url") or "")
+    return Row(columns if column else in_common_form(columns, url, is_of_a_set=True))
 
 
 def _later(first: dict[str, Any], questions: Sequence[str], row: Row) -> Iterator[dict[str, Any]]:

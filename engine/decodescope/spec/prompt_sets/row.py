@@ -74,10 +74,11 @@ def request_in(columns: dict[str, Any]) -> dict[str, Any]:
     return next(inner, columns)
 
 
-def in_common_form(columns: dict[str, Any], url: str) -> dict[str, Any]:
+def in_common_form(columns: dict[str, Any], url: str, is_of_a_set: bool = False) -> dict[str, Any]:
     """With its request as its protocol reads it, if that can be told."""
     request = request_in(columns)
-    if not (protocol := protocol_of(request, url)):
+    protocol = protocol_of(request, url)
+    if not protocol or (is_of_a_set and protocol.is_ruled_out_by(request)):
         return columns
     common = protocol.read_request(request)
     if request is columns:
