@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from decodescope.formatting import excerpt
+from decodescope.spec.prompt_sets.row import plain_name
 
 # Units, in milliseconds.
 MILLISECONDS, SECONDS = 1.0, 1000.0
@@ -40,7 +41,7 @@ class _UnclearError(Exception):
 
 
 def is_timestamp_column(name: str) -> bool:
-    return name.strip().lower().replace(" ", "_").replace("-", "_") in TIMESTAMP_COLUMNS
+    return plain_name(name) in TIMESTAMP_COLUMNS
 
 
 def read_timestamps(name: str, cells: list[Any], whole_number_unit: float | None) -> Timestamps:

@@ -33,7 +33,7 @@ class Workload(NamedTuple):
 
 
 def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
-    if any(prompt.recorded for prompt in spec.prompts):
+    if spec.is_a_recording:
         return _as_recorded(spec, dialect)
     is_serial = spec.concurrency == 1
     clears = is_serial and not spec.keep_cache and dialect.cache_clearer(spec, "") is not None

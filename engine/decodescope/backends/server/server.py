@@ -88,7 +88,7 @@ class Server(Backend):
             else choose_model(server, self.url, name)
         )
         dialect = server.dialect(self.link.address, model, spec)
-        if _is_a_recording(spec):
+        if spec.is_a_recording:
             # Its bodies cannot be salted, and decide for themselves how a model is loaded.
             self._read_facts(dialect, stop)
             return dialect
@@ -112,7 +112,7 @@ class Server(Backend):
         named = self.link.address.protocol
         if named and named.name in STANDARD_READS and not spec.protocol:
             spec = with_values(spec, {"protocol": named.name})
-        if spec.protocol and _is_a_recording(spec):
+        if spec.protocol and spec.is_a_recording:
             translated = (prompt.model_copy(update={"recorded": None}) for prompt in spec.prompts)
             spec = with_values(spec, {"prompts": tuple(translated)})
         try:
@@ -141,7 +141,7 @@ class Server(Backend):
             protocol=[dialect.protocol_of(request).name for request in workload.requests],
         )
         dialect.info = dialect.info.model_copy(update={"compile_ms": compile_ms})
-        info = describe_run(spec, dialect, dialect.counts_as_it_goes and not _is_a_recording(spec))
+        info = describe_run(spec, dialect, dialect.counts_as_it_goes and not spec.is_a_recording)
         remarks = {"checks": tuple(workload.checks), "notes": tuple(workload.notes)}
         info, rows = with_records(info.model_copy(update=remarks), requests, recorder.texts)
         yield Begin(info, recorder.pieces.new_rows() | rows)
@@ -255,10 +255,6 @@ class Server(Backend):
                 text=f"{what}, in a pass that is not timed", fraction=min(1, len(pieces) / total)
             )
         return again
-
-
-def _is_a_recording(spec: RunSpec) -> bool:
-    return any(prompt.recorded for prompt in spec.prompts)
 
 
 def _has_the_recorded_model(spec: RunSpec) -> bool:

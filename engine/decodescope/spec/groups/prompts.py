@@ -420,6 +420,10 @@ class PromptSettings(Settings):
         )
 
     @property
+    def is_a_recording(self) -> bool:
+        return any(prompt.recorded for prompt in self.prompts)
+
+    @property
     def is_infill(self) -> bool:
         return self.distinct_prompts[0].prefix is not None
 

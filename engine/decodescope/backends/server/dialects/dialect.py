@@ -70,7 +70,7 @@ class Rendering(NamedTuple):
 
 
 class Dialect:
-    """A server of no known kind, and the base of the known ones. It holds only facts.
+    """A server of no known kind, and the base of the known ones.
 
     1. Its attributes say what the server can do.
     2. `read_facts`, `render`, `loader`, `start_cold` and `cache_clearer` use its other routes.

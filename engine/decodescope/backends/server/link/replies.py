@@ -10,7 +10,7 @@ import msgspec
 from decodescope.backends.server.link.messages import DATA, END, STATUS
 from decodescope.backends.server.link.redaction import Redactor
 
-_MAX_WORDS = 360
+_MAX_QUOTED_CHARACTERS = 360
 _HINTS = {
     401: "It needs a valid key, from --api-key-env or Settings.",
     **dict.fromkeys((301, 302, 303, 307, 308), "No redirect is followed. Give the final URL."),
@@ -59,4 +59,4 @@ def quoted(data: bytes, redactor: Redactor) -> str:
         for key in ("error", "detail", "message"):
             words = (words.get(key) or words) if isinstance(words, dict) else words
     text = words if isinstance(words, str) else msgspec.json.encode(words).decode()
-    return " ".join(redactor.in_message(text).split())[:_MAX_WORDS].rstrip(".")
+    return " ".join(redactor.in_message(text).split())[:_MAX_QUOTED_CHARACTERS].rstrip(".")
