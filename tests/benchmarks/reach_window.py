@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PySide6.QtCore import QEventLoop, QTimer
 
-from decodescope.backends.local import process, wire
+from decodescope.backends.local import location, wire
 from decodescope.session.reader import read_session
 from decodescope_app.gui.tabs.tab_bar import SESSION_TABS
 from decodescope_app.gui.window import Window
@@ -72,7 +72,7 @@ def saved(window, app, path):
 
 def live(window, app, path):
     """An engine that sends recorded rows at a set pace stands in for a GPU."""
-    process.engine_command = lambda *_: [
+    location.engine_command = lambda *_: [
         sys.executable,
         "-m",
         "benchmarks.reach_window",
@@ -87,6 +87,7 @@ def live(window, app, path):
     window.live.ended.connect(loop.quit)
     window.run()
     loop.exec()
+    assert window.workbench.path, window.workbench.run_start.detail
     waits, count = np.diff(ticks) * 1000, len(read_session(window.workbench.path).tokens)
     # An event that comes at a random moment is likelier to meet a long wait.
     p99 = np.percentile(waits, 99, weights=waits, method="inverted_cdf")

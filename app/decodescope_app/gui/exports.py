@@ -11,7 +11,6 @@ from decodescope.errors import DecodescopeError
 from decodescope.results.kinds import kind_of, write_result
 from decodescope.session.session import Session
 from decodescope.session.without_text import without_text
-from decodescope_app.gui.pages.kinds import report_page
 from decodescope_app.gui.widgets.basic import ask_where_to_save, save_png
 from decodescope_app.gui.widgets.tables.long_table import LongTable
 from decodescope_app.gui.widgets.tables.text_table import TextTable
@@ -141,6 +140,9 @@ class Exports:
 
 
 def _save_page(result: object, path: Path) -> None:
+    # The plots' library is slow to import, and the first paint does not need it.
+    from decodescope_app.gui.pages.kinds import report_page
+
     report_page(result).save(path, overwrite=True)
 
 

@@ -1,5 +1,8 @@
 """The window shows only what applies, and changes no value by itself."""
 
+import subprocess
+import sys
+
 import numpy as np
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QWheelEvent
@@ -89,3 +92,9 @@ def test_each_token_names_what_changed_it(run):
     assert "draw" in found and not any(found[is_the_models_own(session)])
     found, _ = causes(sampling={"temperature": 0}, grammar={"format": "regex", "text": "[xy]+"})
     assert set(found) - {""} == {"grammar"}
+
+
+def test_the_first_paint_waits_for_no_slow_library():
+    code = "import sys, decodescope_app.gui.window; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"scipy", "pyqtgraph", "torch", "pyarrow", "numba"} & set(loaded)

@@ -22,17 +22,11 @@ from decodescope.spec.resolving import changed
 from decodescope.spec.run_spec import RunSpec
 from decodescope.spec.settings import PROMPT_FIELDS, SETTINGS, key_named, with_values
 from decodescope.spec.trust import Trust
+from decodescope.studies.experiment.result import MODEL_KEYS
 from decodescope.studies.experiment.sides import same_prompts, same_vocabulary
 
 MIN_REQUESTS = 8
 _LONGEST_ARRIVALS_MS = 60_000
-# Those that choose the weights, or the arithmetic by which they give logits.
-MODEL_KEYS = frozenset(
-    {
-        *("model", "revision", "random_weights", "dtype", "device", "runtime"),
-        *("gpu_layers", "flash_attention", "kv_cache_type"),
-    }
-)
 _NO_RATES = (
     "A sweep gives all sides the same arrivals. To compare rates, use `decodescope load "
     "--rates`, or compare the sessions as they were recorded."

@@ -67,6 +67,13 @@ class LengthShift(FrozenModel):
     mean_absolute_change: float | None
 
 
+# Those that choose the weights, or the arithmetic by which they give logits.
+MODEL_KEYS = frozenset(
+    {
+        *("model", "revision", "random_weights", "dtype", "device", "runtime"),
+        *("gpu_layers", "flash_attention", "kv_cache_type"),
+    }
+)
 # Past this share of failures, the requests that are left had a lighter load.
 MANY_FAILURES = 0.05
 

@@ -14,8 +14,8 @@ from decodescope.formatting import (
 from decodescope.session.stages import STAGE_LABELS
 from decodescope.studies.answers.result import Agreement
 from decodescope.studies.answers.wording import describe_agreement, describe_answers
-from decodescope.studies.experiment.plans import MODEL_KEYS
 from decodescope.studies.experiment.result import (
+    MODEL_KEYS,
     Divergence,
     ExperimentResult,
     MetricRatio,
