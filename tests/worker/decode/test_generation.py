@@ -187,3 +187,14 @@ def test_random_weights_use_the_real_tokenizer_where_there_is_one(run):
     session = run(random_weights=True)
     assert only_request(session).prompt_ids == only_request(run()).prompt_ids
     assert len(session.info.notes) == 1 and "random" in session.info.notes[0]
+
+
+def test_a_tokenizer_with_more_tokens_than_the_model(run, tmp_path):
+    folder = tiny.save(tmp_path / "model", tokenizer=tiny.make_tokenizer(["<image>"]))
+    session = run(model=folder, prompts=["a", "a<image>", "b"], max_tokens=3, keep_logits=[0])
+    first, refused, last = request_reports(session)
+    assert first.finish_reason == last.finish_reason == "length"
+    assert "holds the token <image>" in refused.problem
+    saved = session.wide["logits"][: session.vocabulary_size]
+    assert (saved["logit"][-1], saved["allowed"][-1]) == (-math.inf, 0)
+    assert np.isfinite(saved["logit"][:-1]).all() and saved["allowed"][:-1].all()

@@ -208,7 +208,14 @@ def _encoded(
         template = rendering.enter_context(
             template_of(spec, loaded.ollama, model.tokenizer, job.progress)
         )
-        encoder = Encoder(spec, model.tokenizer, model.table, model.info.context_length, template)
+        encoder = Encoder(
+            spec,
+            model.tokenizer,
+            model.table,
+            model.info.context_length,
+            template,
+            model.embedding_count,
+        )
         prompts, checks = encoder.encode(loaded.grammar_problems)
         if all(prompt.error for prompt in prompts):
             raise DecodescopeError(prompts[0].error)

@@ -76,18 +76,17 @@ class Observation:
         }
         if saved:
             rows["kept"] = make_rows("kept", len(saved), token=list(saved))
-            rows["logits"] = np.concatenate(
-                [
-                    make_rows(
-                        "logits",
-                        len(logits),
-                        logit=logits.numpy(),
-                        allowed=1 if mask is None else mask.numpy(),
-                    )
-                    for logits, mask in saved.values()
-                ]
-            )
+            size = len(emitted[0].request.vocabulary)
+            rows["logits"] = np.concatenate([_logit_rows(*one, size) for one in saved.values()])
         return rows
+
+
+def _logit_rows(logits: Tensor, mask: Tensor | None, size: int) -> Table:
+    """One for each token, of which a tokenizer can have more than its model has logits."""
+    rows = make_rows("logits", size, logit=-math.inf, allowed=0)
+    rows["logit"][: len(logits)] = logits.numpy()
+    rows["allowed"][: len(logits)] = 1 if mask is None else mask.numpy()
+    return rows
 
 
 class Suppression:

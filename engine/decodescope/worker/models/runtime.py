@@ -83,6 +83,8 @@ class LanguageModel(Protocol):
     tokenizer: Any
     table: TokenTable
     vocabulary: Vocabulary
+    # How many ids it can read, which may be fewer than its tokenizer has.
+    embedding_count: int
     info: LoadedModelInfo
     notes: tuple[str, ...]
     # Where its logits are.

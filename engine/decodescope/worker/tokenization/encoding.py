@@ -65,10 +65,12 @@ class Encoder:
         table: TokenTable,
         context_length: int | None,
         template: Template | None = None,
+        embedding_count: int | None = None,
     ) -> None:
         """`template` takes the place of the model's own."""
         self._spec, self._tokenizer, self._table = spec, tokenizer, table
         self._context_length = context_length
+        self._id_count = min(len(table.texts), embedding_count or len(table.texts))
         self._template = template or (Template(tokenizer) if table.chat_template else None)
         self._problems: dict[str, str] = {}
         # The latest turn of each conversation that is under way, with all before it.
@@ -161,7 +163,7 @@ class Encoder:
         try:
             if grammar_problem:
                 raise DecodescopeError(grammar_problem)
-            if (most := max(prompt.forced, default=0)) >= len(self._table.texts):
+            if (most := max(prompt.forced, default=0)) >= self._id_count:
                 raise DecodescopeError(
                     f"is to be answered with the id {most}, which the model lacks."
                 )
@@ -184,6 +186,11 @@ class Encoder:
     def _check(self, ids: list[int]) -> str:
         if not ids:
             raise DecodescopeError("is empty. Give the model something to continue.")
+        if (most := max(ids)) >= self._id_count:
+            raise DecodescopeError(
+                f"holds the token {self._table.texts[most]}, which the tokenizer has and the "
+                "model lacks. Take it out."
+            )
         if ids[:2] == [self._table.bos_id] * 2:
             self._problems["doubled_bos"] = (
                 f"begins with {self._table.texts[ids[0]]} twice, which changes the output. "

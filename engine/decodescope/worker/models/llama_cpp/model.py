@@ -58,6 +58,7 @@ class LlamaCppModel:
             )
         read = read_llama_cpp_files(files, self._handle, headers[0])
         self.tokenizer, self.table, self.vocabulary = read.tokenizer, read.table, read.vocabulary
+        self.embedding_count = len(self.vocabulary)
         offloaded = re.search(r"offloaded (\d+)/(\d+) layers", "".join(self._handle.log.lines))
         layers, all_layers = map(int, offloaded.groups()) if offloaded and self._gpus else (0, 1)
         self._is_all_on_gpu = layers == all_layers

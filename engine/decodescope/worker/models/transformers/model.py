@@ -1,6 +1,7 @@
 """A loaded transformers model."""
 
 import inspect
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -51,6 +52,10 @@ class Model:
         self.devices = list(dict.fromkeys(parameter.device for parameter in module.parameters()))
         self.table = table
         self.vocabulary = Vocabulary.of(tokenizer, table.eos_ids)
+        self.embedding_count = len(self.vocabulary)
+        # A model's own code need not say where its embeddings are.
+        with suppress(NotImplementedError, AttributeError):
+            self.embedding_count = len(module.get_input_embeddings().weight)
         self.notes = notes
         self.config = module.config.get_text_config(decoder=True)
         self.accepted = inspect.signature(module.forward).parameters
