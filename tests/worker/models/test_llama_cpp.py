@@ -261,3 +261,16 @@ def test_recording_beside_the_forward_pass_gives_the_same_figures(
         np.testing.assert_array_equal(inline.probes[name], beside.probes[name], name)
     logits = [one.tables["sampler_stages"]["logit"].tolist() for one in sessions]
     assert logits[0] == logits[1]
+
+
+@pytest.mark.parametrize("library", ["llama.cpp", "transformers"])
+@pytest.mark.parametrize(
+    ("adds", "written", "count"), [(True, "", 1), (True, "{{ bos_token }}", 1), (False, "", 0)]
+)
+def test_a_chat_gets_the_bos_that_the_file_asks_for(run, tmp_path, library, adds, written, count):
+    tokenizer = tiny.make_tokenizer(template=tiny.TEMPLATE.replace("{{ bos_token }}", written))
+    path = save_gguf(
+        tmp_path / "m.gguf", tiny.make_model(), lambda file: file.add_add_bos_token(adds), tokenizer
+    )
+    ids = run(model=path, runtime=library, max_tokens=1).prompt_ids(0).tolist()
+    assert ids == [tiny.BOS] * count + tiny.ids("<|user|>Hello<|assistant|>")

@@ -266,7 +266,12 @@ class Encoder:
         text = self._template.apply(chat)
         self._problems |= self._rendering_checks.problems(chat, text)
         needs_bos = self._template.adds_no_bos and not self._has_bos(text)
-        return self._tokens(text + answer_start, needs_bos)
+        ids = self._tokens(text + answer_start, needs_bos)
+        # llama-server adds a BOS that the template leaves out, where transformers does not.
+        bos = self._table.bos_id
+        if self._table.is_of_gguf and self._table.adds_bos and bos is not None and ids[:1] != [bos]:
+            return [bos, *ids]
+        return ids
 
     def _raw(self, text: str, prompt: Prompt, spec: RunSpec) -> list[int]:
         if not (prompt.templated or spec.raw or _NO_TEMPLATE in self.notes):

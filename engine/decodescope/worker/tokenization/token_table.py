@@ -26,6 +26,7 @@ class TokenTable:
     declared: dict[str, tuple[str, int]]
     # Those that it says end an infill.
     declared_ends: tuple[int, ...]
+    is_of_gguf: bool = False
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -75,6 +76,7 @@ class TokenTable:
             chat_template=template,
             declared=declared,
             declared_ends=named("fim_pad", "fim_rep", "fim_sep"),
+            is_of_gguf=True,
         )
 
     @classmethod
