@@ -1,4 +1,4 @@
-"""GBNF's references to tokens."""
+"""References to tokens in GBNF and Lark, and text that spells a token."""
 
 import pytest
 
@@ -76,3 +76,20 @@ def test_refusals(engine_name, text, message):
 
 def test_a_servers_text_is_not_judged_by_them():
     assert language_of("gbnf", "root ::= !<[42]>") is None
+
+
+def test_lark_names_a_special_token():
+    grammar = Grammar(format="lark", text='start: /.{1,9}/ <|user|> "b"')
+    matcher = PreparedEngine("llguidance", VOCABULARY).compile(grammar)
+    assert takes(matcher, VOCABULARY, ids("a", "<|user|>", "b"))
+    assert not takes(matcher, VOCABULARY, ids("a", "<|assistant|>", "b"))
+
+
+def test_a_special_token_that_lark_names_can_be_drafted(run):
+    text = "a<|user|>b<|user|>c"
+    session = run(
+        prompt=text,
+        grammar={"format": "lark", "text": 'start: "a" <|user|> "b" <|user|> "c"'},
+        speculation={"draft": "ngram", "suffix_threshold": 1},
+    )
+    assert session.output_ids(0).tolist() == [*tiny.ids(text), tiny.EOS]

@@ -1,4 +1,4 @@
-"""The tokens that a grammar names. Engines are shown no other special token."""
+"""The special tokens that GBNF and structural tags name. llguidance finds Lark's by itself."""
 
 from collections.abc import Iterator
 from functools import lru_cache

@@ -36,6 +36,10 @@ class LLGuidanceMatcher(Matcher):
     def fits(self, token: int) -> bool:
         return self._matcher.validate_tokens([token]) == 1
 
+    def takes_special(self, token: int) -> bool:
+        """A Lark grammar can name one, and llguidance itself bars the rest."""
+        return True
+
     def rollback(self, count: int) -> None:
         self._matcher.rollback(count)
 
