@@ -93,3 +93,25 @@ def test_a_special_token_that_lark_names_can_be_drafted(run):
         speculation={"draft": "ngram", "suffix_threshold": 1},
     )
     assert session.output_ids(0).tolist() == [*tiny.ids(text), tiny.EOS]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "output"),
+    [
+        ("regex", "<think>[a-z]{1,3}</think>ok", "<think>a</think>ok"),
+        ("regex", r"\x3cthink>[a-z]<\/think>", "<think>a</think>"),
+        ("json", '{"const": "<think>"}', '"<think>"'),
+        ("gbnf", 'root ::= "<think>" [a-z]', "<think>a"),
+        ("lark", 'start: "<think>" /[a-z]/ "</think>"', "<think>a</think>"),
+        ("lark", 'start: <think> /[a-z]/ </think> // not "<think>"', "<think>a</think>"),
+        ("lark", 'start: </think> /[a-z]/ "<think>"', "</think>a<think>"),
+    ],
+)
+def test_llguidance_takes_an_added_token_by_its_text_or_its_name(kind, text, output):
+    tokenizer = tiny.make_tokenizer()
+    tokenizer.add_tokens(["<think>", "</think>"])
+    vocabulary = Vocabulary.of(tokenizer, (tiny.EOS,))
+    engine, grammar = PreparedEngine("llguidance", vocabulary), Grammar(format=kind, text=text)
+    assert engine.set_up(grammar) == ("//" not in text)
+    tokens = tokenizer.encode(output, add_special_tokens=False)
+    assert takes(engine.compile(grammar), vocabulary, tokens)

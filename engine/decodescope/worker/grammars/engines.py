@@ -37,7 +37,9 @@ class PreparedEngine:
             self._trigger(grammar.after)
         if specials := self._specials(grammar):
             self._with_specials(specials)
-        return bool(grammar.after or specials)
+        # Only llguidance's adapter has anything of its own to prepare.
+        own_set_up = getattr(self._plain, "set_up", lambda grammar: False)
+        return bool(own_set_up(grammar) or grammar.after or specials)
 
     def compile(self, grammar: Grammar) -> Matcher:
         matcher: Matcher

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 
 import llguidance
 
@@ -13,6 +14,14 @@ from decodescope.grammar.structural_tags import StructuralTags, parse_structural
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.tokenization.vocabulary import Vocabulary
+
+_LARK_PART = re.compile(
+    r"""(?P<literal> "(?:\\.|[^"\\])*+" | /(?:\\.|[^/\\\n])++/ )
+    | (?P<token> <[^<>\s]+> )
+    | (?:\#|//).*""",
+    re.VERBOSE,
+)
+_ESCAPE = re.compile(r"\\(?:(?:x|u00)([0-9a-fA-F]{2}))?")
 
 
 class LLGuidanceMatcher(Matcher):
@@ -77,13 +86,31 @@ class LLGuidanceEngine:
             for token, piece in enumerate(vocabulary.text_pieces)
             if piece and self._tokenizer.is_special_token(token)
         }
+        self._tokenizer_with = lru_cache(4)(partial(_with_text, self._tokenizer, vocabulary))
+
+    def set_up(self, grammar: Grammar) -> bool:
+        """Whether the grammar needs a tokenizer of its own, which is no part of a compile."""
+        return self._tokenizer_for(grammar) is not self._tokenizer
+
+    def _tokenizer_for(self, grammar: Grammar) -> llguidance.LLTokenizer:
+        """Forced text that spells <think> fails while llguidance takes that token for special."""
+        if not self._specials or grammar.format == "structural_tag":
+            return self._tokenizer
+        text, named = grammar.text, []
+        if grammar.format == "lark":
+            text, named = " ".join(_lark_parts(text, "literal")), _lark_parts(text, "token")
+        text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "", text)
+        spelled = frozenset(
+            token for name, token in self._specials.items() if name in text and name not in named
+        )
+        return self._tokenizer_with(spelled) if spelled else self._tokenizer
 
     def compile(self, grammar: Grammar) -> LLGuidanceMatcher:
         try:
             source = _source(grammar, self._specials)
         except ValueError as error:
             raise RefusalError("llguidance", str(error)) from error
-        matcher = llguidance.LLMatcher(self._tokenizer, source, log_level=0)
+        matcher = llguidance.LLMatcher(self._tokenizer_for(grammar), source, log_level=0)
         # llguidance never raises; it has to be asked. Its lines are those of the grammar as Lark.
         if matcher.is_error():
             raise RefusalError("llguidance", _reason(matcher, with_line=grammar.format == "lark"))
@@ -107,10 +134,10 @@ class _PlainTokenizer:
         self.tokens = vocabulary.pieces
         self.eos_token_id = vocabulary.eos_ids[0]
         self.special_token_ids = list(vocabulary.special_ids.union(vocabulary.eos_ids))
-        self._encode = vocabulary.tokenize
+        self.encode: Callable[[bytes], list[int]] = vocabulary.tokenize
 
     def __call__(self, text: bytes) -> list[int]:
-        return self._encode(text)
+        return self.encode(text)
 
 
 def make_tokenizer(vocabulary: Vocabulary) -> llguidance.LLTokenizer:
@@ -121,6 +148,26 @@ def make_tokenizer(vocabulary: Vocabulary) -> llguidance.LLTokenizer:
         raise GrammarError(
             f"llguidance cannot use this model's tokenizer ({error}). Try another engine."
         ) from error
+
+
+def _with_text(
+    tokenizer: llguidance.LLTokenizer, vocabulary: Vocabulary, as_text: frozenset[int]
+) -> llguidance.LLTokenizer:
+    """A tokenizer that differs only in taking these tokens for text."""
+    specials = set(filter(tokenizer.is_special_token, range(len(vocabulary)))) - as_text
+
+    def encode(text: bytes) -> list[int]:
+        tokens = tokenizer.tokenize_bytes(text)
+        return tokens if specials.isdisjoint(tokens) else vocabulary.tokenize(text)
+
+    plain = _PlainTokenizer(vocabulary)
+    plain.special_token_ids, plain.encode = list(specials), encode
+    source = llguidance.TokenizerWrapper(plain)
+    return llguidance.LLTokenizer(source, len(vocabulary), list(vocabulary.eos_ids))
+
+
+def _lark_parts(text: str, kind: str) -> list[str]:
+    return [part[kind] for part in _LARK_PART.finditer(text) if part[kind]]
 
 
 def _whitespace(grammar: Grammar) -> str:
