@@ -221,3 +221,11 @@ def test_llama_cpp_names_its_limit_on_repetitions(text):
     pytest.importorskip("llama_cpp")
     with pytest.raises(GrammarError, match="repetition"):
         start("gbnf", text, "llama.cpp")
+
+
+def test_a_lark_rule_with_a_stop_is_refused_and_one_with_a_suffix_runs():
+    rules = 'start: word "b" | "[stop=" # stop="."\nword[{}]: /[a-z]{{1,5}}/'
+    with pytest.raises(GrammarError, match="Use suffix="):
+        start("lark", rules.format('stop="."'))
+    assert accepts(start("lark", rules.format('suffix="."')), "xy.b")
+    assert accepts(start("lark", rules.format('stop=""')), "xyzxyb")

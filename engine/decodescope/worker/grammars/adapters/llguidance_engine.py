@@ -18,6 +18,7 @@ from decodescope.worker.tokenization.vocabulary import Vocabulary
 _LARK_PART = re.compile(
     r"""(?P<literal> "(?:\\.|[^"\\])*+" | /(?:\\.|[^/\\\n])++/ )
     | (?P<token> <[^<>\s]+> )
+    | (?P<stop> \bstop\s*=(?!\s*"") )
     | (?:\#|//).*""",
     re.VERBOSE,
 )
@@ -191,6 +192,12 @@ def _source(grammar: Grammar, specials: Mapping[str, int]) -> str:
         # Its converter mangles \u escapes.
         source = normalise(grammar.text, r"\x{:02x}", _refuse_token)
         return llguidance.grammar_from("gbnf", source)
+    # It compiles one, and then panics when it would take back the stop text.
+    if grammar.format == "lark" and _lark_parts(grammar.text, "stop"):
+        raise GrammarError(
+            "A Lark rule with stop= cannot be run, since it takes back text that was already put "
+            "out. Use suffix=, which keeps that text in the output."
+        )
     return llguidance.grammar_from(grammar.format, grammar.text)
 
 
