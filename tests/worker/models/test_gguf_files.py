@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -80,3 +81,32 @@ def test_a_quantisation_of_a_hub_repository(tmp_path, monkeypatch):
     assert len(find_gguf("owner/m-GGUF:F16", None).paths) == 2 and fetched == [held[0], *held[-2:]]
     with pytest.raises(DecodescopeError, match=r"no GGUF named Q2_K\. It has: m-Q4_K_M"):
         find_gguf("owner/m-GGUF:Q2_K", None)
+
+
+@pytest.mark.parametrize(
+    ("cached", "tag", "listing", "found", "is_asked"),
+    [
+        ("m-UD-Q4_K_M", "Q4_K_M", [], "m-Q4_K_M", True),
+        ("m-UD-Q4_K_M", "Q4_K_M", ["m-Q4_K_M", "m-UD-Q4_K_M"], "m-Q4_K_M", True),
+        ("m-UD-Q4_K_M", "Q4_K_M", ["m-UD-Q4_K_M"], "m-UD-Q4_K_M", False),
+        ("m-UD-Q4_K_M", "UD-Q4_K_M", [], "m-UD-Q4_K_M", False),
+        ("m-Q4_K_M", "Q4_K_M", [], "m-Q4_K_M", False),
+        ("m-1b.Q4_K_M", "Q4_K_M", [], "m-1b.Q4_K_M", False),
+    ],
+)
+def test_a_cached_variant_is_not_taken_for_the_plain_file(
+    tmp_path, monkeypatch, cached, tag, listing, found, is_asked
+):
+    (tmp_path / f"{cached}.gguf").touch()
+    asked, tree = [], [SimpleNamespace(path=f"{name}.gguf") for name in listing]
+
+    def list_files(repository, **_):
+        asked.append(repository)
+        return ["m-Q4_K_M.gguf", "m-UD-Q4_K_M.gguf"]
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.list_repo_files", list_files)
+    monkeypatch.setattr(
+        "huggingface_hub.get_cached_repo_tree", lambda *_, **__: tree, raising=False
+    )
+    assert (find_gguf(f"o/m-1B-GGUF:{tag}", None).path.stem, bool(asked)) == (found, is_asked)

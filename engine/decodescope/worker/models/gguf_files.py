@@ -82,9 +82,12 @@ def _on_the_hub(repository: str, tag: str, revision: str | None, report: OnProgr
                 repository, revision=revision, local_files_only=True, allow_patterns=[]
             )
         )
-        if cached := _tagged(
-            [path.relative_to(folder).as_posix() for path in folder.rglob("*")], tag
-        ):
+        names = _cached_listing(repository, folder.name) or [
+            path.relative_to(folder).as_posix()
+            for path in folder.rglob("*")
+            if not _may_be_a_variant(path.name, repository, tag)
+        ]
+        if (cached := _tagged(names, tag)) and (folder / cached[0]).is_file():
             return GgufFiles(_parts(folder / cached[0]), folder.name)
     with hub_errors(repository, revision):
         names = huggingface_hub.list_repo_files(repository, revision=revision)
@@ -99,6 +102,22 @@ def _on_the_hub(repository: str, tag: str, revision: str | None, report: OnProgr
             )
         )
     return GgufFiles(_parts(folder / wanted[0]), folder.name)
+
+
+def _cached_listing(repository: str, commit: str) -> list[str]:
+    """Only newer versions of the hub's library keep one."""
+    import huggingface_hub
+
+    with suppress(Exception):
+        files = huggingface_hub.get_cached_repo_tree(repository, revision=commit)
+        return [file.path for file in files]
+    return []
+
+
+def _may_be_a_variant(name: str, repository: str, tag: str) -> bool:
+    """As m-UD-Q4_K_M.gguf is of Q4_K_M: the word before the tag is not of the model's name."""
+    words = re.findall(r"[a-z0-9]+", name.lower().rpartition(tag.lower())[0])
+    return len(words) > 1 and words[-1] not in re.findall(r"[a-z0-9]+", repository.lower())
 
 
 def _tagged(names: list[str], tag: str) -> list[str]:
