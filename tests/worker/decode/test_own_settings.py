@@ -90,3 +90,12 @@ def test_a_sweep_keeps_them_unless_it_varies_them(run):
     assert forced.forced and engines == ["llguidance", "xgrammar", None]
     free = plans.vary(session, plans.parse_variants(["max-tokens=3"]))
     assert [len(run_here(spec).output_ids(1)) for spec in free.specs.values()] == [2, 3]
+
+
+def test_a_bad_logit_bias_fails_its_request_alone(run):
+    biases = [{"sampling.logit_bias": [f"{token}=1"]} for token in (5, 99999)]
+    session = run(prompts=prompts(*biases, {}), max_tokens=2, min_tokens=2)
+    reports = request_reports(session)
+    assert [report.finish_reason for report in reports] == ["length", "error", "length"]
+    assert re.match("The prompt of request 1 .* names token 99,999", reports[1].problem)
+    assert session.tables["results"][["request", "step"]][0].tolist() == (1, -1)

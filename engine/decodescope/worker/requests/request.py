@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from decodescope.errors import DecodescopeError
 from decodescope.grammar.structural_tags import parse_structural_tags
 from decodescope.grammar.validity import Validity, validate_output
 from decodescope.sampling.filters import next_mu
@@ -61,7 +60,6 @@ class RunningRequest:
         self.params = self.spec.sampling.params
         self.chain_params = self.spec.sampling.chain_params
         self.stages = active_stages(self.chain_params, self.spec.sampling.stage_order)
-        self._check_biases()
         forced = self.prompt.forced
         self._limit = (
             self.spec.max_tokens if forced is None else min(len(forced), self.spec.max_tokens)
@@ -159,14 +157,6 @@ class RunningRequest:
     def _piece(self, token: int) -> bytes:
         """A model can have more logits than its tokenizer has tokens."""
         return self.vocabulary.pieces[token] if token < len(self.vocabulary) else b""
-
-    def _check_biases(self) -> None:
-        for token, _ in self.chain_params.logit_bias:
-            if token >= len(self.vocabulary):
-                raise DecodescopeError(
-                    f"The logit bias names token {token:,}, but this model's ids end at "
-                    f"{len(self.vocabulary) - 1:,}. Give one of its ids."
-                )
 
     def _learn_surprise(self, token: int, ids: Table, weights: Table, total: float) -> None:
         assert self.mirostat_mu is not None

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from decodescope.errors import DecodescopeError
+from decodescope.sampling.params import parse_bias
 from decodescope.session.info import PromptCheck
 from decodescope.session.records import Table
 from decodescope.spec.groups.prompts import Prompt, Turn, why_no_next_turn
@@ -206,6 +207,12 @@ class Encoder:
 
     def _ids(self, prompt: Prompt) -> list[int]:
         spec = with_own(self._spec, prompt.settings)
+        for token, _ in map(parse_bias, spec.sampling.logit_bias):
+            if token >= len(self._table.texts):
+                raise DecodescopeError(
+                    f"has a logit bias that names token {token:,}, but this model's ids end at "
+                    f"{len(self._table.texts) - 1:,}. Give one of its ids."
+                )
         if spec.chat and not self._template:
             raise DecodescopeError("is to go through a chat template, and the model has none.")
         is_raw = spec.skips_template(prompt) or not self._template
