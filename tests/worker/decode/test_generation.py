@@ -198,3 +198,8 @@ def test_a_tokenizer_with_more_tokens_than_the_model(run, tmp_path):
     saved = session.wide["logits"][: session.vocabulary_size]
     assert (saved["logit"][-1], saved["allowed"][-1]) == (-math.inf, 0)
     assert np.isfinite(saved["logit"][:-1]).all() and saved["allowed"][:-1].all()
+
+
+@pytest.mark.parametrize(("least", "text"), [(2, "x"), (3, "xyzxy"), (6, "xyzxy"), (7, "xyzxyyzw")])
+def test_a_stop_string_must_end_after_the_minimum_length(run, least, text):
+    assert only_request(run(grammar=regex("xyzxyyzw"), stop=["yz"], min_tokens=least)).text == text

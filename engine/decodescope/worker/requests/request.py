@@ -167,6 +167,9 @@ class RunningRequest:
         """Whether a stop string ended it. One may begin in an earlier token."""
         old_length = len(self.text)
         self.text += piece
+        # As in vLLM, one counts only if it ends after the minimum length.
+        if len(self.token_ids) <= self.spec.min_tokens:
+            return False
         stops = [stop.encode() for stop in self.prompt.stop]
         matches = [self.text.find(stop, max(0, old_length - len(stop) + 1)) for stop in stops]
         if starts := [start for start in matches if start >= 0]:
