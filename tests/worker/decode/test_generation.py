@@ -203,3 +203,16 @@ def test_a_tokenizer_with_more_tokens_than_the_model(run, tmp_path):
 @pytest.mark.parametrize(("least", "text"), [(2, "x"), (3, "xyzxy"), (6, "xyzxy"), (7, "xyzxyyzw")])
 def test_a_stop_string_must_end_after_the_minimum_length(run, least, text):
     assert only_request(run(grammar=regex("xyzxyyzw"), stop=["yz"], min_tokens=least)).text == text
+
+
+@pytest.mark.parametrize("sampler", ["decodescope", "transformers"])
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_bias_that_leaves_no_token_is_named(run, sampler, temperature):
+    own = {"sampling.logit_bias": [f"{tiny.EOS}=-inf"]}
+    session = run(
+        prompts=[{"text": "a", "settings": own}, {"text": "b"}],
+        grammar=regex("xy"),
+        sampling={"sampler": sampler, "temperature": temperature},
+    )
+    banned, free = request_reports(session)
+    assert banned.problem.startswith("At token 2 the logit bias bans") and free.text == "xy"

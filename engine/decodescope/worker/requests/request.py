@@ -116,6 +116,13 @@ class RunningRequest:
     def append(self, token: int, error: str = "") -> None:
         if error:
             self.fail(error)
+        elif token == NO_TOKEN and any(
+            bias == -math.inf for _, bias in self.chain_params.logit_bias
+        ):
+            self.fail(
+                f"At token {len(self.token_ids)} the logit bias bans every token that is allowed, "
+                "unless the model's logits hold NaN or infinity. Ban fewer tokens."
+            )
         elif token == NO_TOKEN:
             self.fail(
                 f"The model's logits at token {len(self.token_ids)} hold NaN or infinity, or "

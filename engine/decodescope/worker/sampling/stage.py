@@ -122,11 +122,11 @@ class Sampler:
         It always runs on the model's device, as it would without us.
         """
         model_device = self._generator.device
-        with clock.device("probe", logits):
-            healthy = logits.amax(-1, keepdim=True).isfinite()
-            copy = torch.where(healthy, logits, 0)
         with clock.device("sampling", logits):
-            copy = self.adjusted(copy, positions)
+            adjusted = self.adjusted(logits, positions)
+        with clock.device("probe", logits):
+            healthy = adjusted.amax(-1, keepdim=True).isfinite()
+            copy = torch.where(healthy, adjusted, 0)
         with clock.device("probe"):
             copy = copy.to(model_device)
             params = [position.request.params for position in positions]
