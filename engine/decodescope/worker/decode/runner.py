@@ -12,7 +12,6 @@ import torch
 
 from decodescope.backends.checks import empty_schema_checks
 from decodescope.errors import DecodescopeError, GrammarError, RefusalError, StoppedError
-from decodescope.grammar.engines import why_unusable
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.session.info import Outcome, PromptCheck, RunInfo, SetupTimes
 from decodescope.session.recording import Recording
@@ -33,6 +32,7 @@ from decodescope.worker.decode.preparation import prepare, with_batch_size
 from decodescope.worker.decode.tool_grammars import with_tool_grammars
 from decodescope.worker.device import release_memory
 from decodescope.worker.grammars.checking import (
+    check_engine,
     check_has_sentences,
     check_quickly,
     own_grammar_problems,
@@ -292,8 +292,7 @@ def _ignored_notes(spec: RunSpec) -> list[str]:
 
 def _check_grammars(spec: RunSpec) -> dict[int, str]:
     if spec.grammar and not spec.grammar.per_prompt:
-        if problem := why_unusable(spec.grammar.chosen_engine, spec.grammar.format):
-            raise GrammarError(problem)
+        check_engine(spec.grammar)
         check_has_sentences(spec.grammar)
     return own_grammar_problems(spec)
 

@@ -51,10 +51,14 @@ def _skeleton(printed: str) -> Rules:
     return rules
 
 
-def check_quickly(grammar: Grammar) -> None:
-    """A typing error need not wait for the model's libraries."""
+def check_engine(grammar: Grammar) -> None:
     if problem := why_unusable(grammar.chosen_engine, grammar.format):
         raise GrammarError(problem)
+
+
+def check_quickly(grammar: Grammar) -> None:
+    """A typing error need not wait for the model's libraries."""
+    check_engine(grammar)
     check_syntax(grammar.format, grammar.text)
 
 

@@ -51,10 +51,14 @@ def find_gguf(
     else:
         return None
     if files and revision:
-        raise DecodescopeError(
-            f"The model {model} is local, so it has no revision {revision}. Leave that out."
-        )
+        raise no_local_revision(model, revision)
     return files
+
+
+def no_local_revision(model: str, revision: str) -> DecodescopeError:
+    return DecodescopeError(
+        f"The model {model} is local, so it has no revision {revision}. Leave that out."
+    )
 
 
 def _parts(path: Path) -> tuple[Path, ...]:

@@ -22,7 +22,7 @@ from decodescope.grammar.gbnf.writer import normalise
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.worker.grammars.protocols import Mask, Matcher
 from decodescope.worker.grammars.special_tokens import token_id
-from decodescope.worker.models.llama_cpp.library import logged
+from decodescope.worker.models.llama_cpp.library import CANDIDATE, logged
 from decodescope.worker.models.llama_cpp.tokenizer import ModelHandle
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
@@ -40,7 +40,7 @@ class Candidates:
     """llama.cpp's array of tokens, whose logits its grammar sets to -inf."""
 
     def __init__(self, ids: NDArray[np.int32]) -> None:
-        self.data = np.zeros(len(ids), [("id", "i4"), ("logit", "f4"), ("p", "f4")])
+        self.data = np.zeros(len(ids), CANDIDATE)
         self.ids, self._logits = self.data["id"], self.data["logit"]
         self.ids[:] = ids
         pointer = self.data.ctypes.data_as(llama_cpp.llama_token_data_p)

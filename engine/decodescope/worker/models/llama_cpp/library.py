@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import llama_cpp
+import numpy as np
 from llama_cpp._ctypes_extensions import load_shared_library
 
 from decodescope.gpu_setup.nvidia import nvidia_gpus, why_nothing_can_use_the_gpu
@@ -17,6 +18,8 @@ from decodescope.llama_cpp_build import how_to_build
 
 # An abort would otherwise start a debugger.
 os.environ.setdefault("GGML_NO_BACKTRACE", "1")
+# Its llama_token_data, as a dtype.
+CANDIDATE = np.dtype([("id", "i4"), ("logit", "f4"), ("p", "f4")])
 _ERROR_LEVEL = 4
 _GPU_KINDS = (1, 2)
 

@@ -14,7 +14,7 @@ from decodescope.errors import DecodescopeError, first_line
 from decodescope.files import expand_home
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.models.files import ModelFiles, recommended_by_config, recommended_by_gguf
-from decodescope.worker.models.gguf_files import find_gguf
+from decodescope.worker.models.gguf_files import find_gguf, no_local_revision
 from decodescope.worker.models.gguf_header import read_gguf_header
 from decodescope.worker.models.hub import resolve_revision
 from decodescope.worker.models.transformers.hub_kernels import (
@@ -54,10 +54,7 @@ def locate(spec: RunSpec, needs: str = "config.json") -> dict[str, Any]:
             "Give a hub id, a transformers model folder or a .gguf file."
         )
     if spec.revision and "revision" not in more:
-        raise DecodescopeError(
-            f"The model {spec.model} is local, so it has no revision {spec.revision}. Leave "
-            "that out."
-        )
+        raise no_local_revision(spec.model, spec.revision)
     return {
         "pretrained_model_name_or_path": name,
         "trust_remote_code": spec.trust_remote_code,

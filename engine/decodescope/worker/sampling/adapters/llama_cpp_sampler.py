@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from decodescope.sampling.samplers import SamplingParams
-
-_CANDIDATE = np.dtype([("id", "i4"), ("logit", "f4"), ("p", "f4")])
+from decodescope.worker.models.llama_cpp.library import CANDIDATE
 
 
 class LlamaCppSampler:
@@ -25,7 +24,7 @@ class LlamaCppSampler:
             seed = torch.randint(2**31, (), generator=generator, device=generator.device)
             self._chains[params] = self._chain(params, int(seed))
         chain, (rows, width) = self._chains[params], logits.shape
-        data = np.zeros((rows, width), _CANDIDATE)
+        data = np.zeros((rows, width), CANDIDATE)
         data["id"], data["logit"] = np.arange(width), logits.cpu().numpy()
         address, tokens = data.ctypes.data, []
         for row in range(rows):
