@@ -1,8 +1,10 @@
 """What stays between runs: the models, their runtimes, the prediction heads and grammar engines."""
 
 import gc
+from functools import partial
 from pathlib import Path
 
+from decodescope.errors import DecodescopeError
 from decodescope.files import expand_home
 from decodescope.spec.run_spec import RunSpec
 from decodescope.worker.device import release_memory
@@ -10,7 +12,7 @@ from decodescope.worker.grammars.engines import PreparedEngine
 from decodescope.worker.models.libraries import files_for_llama_cpp, load_model
 from decodescope.worker.models.progress import OnProgress
 from decodescope.worker.models.runtime import CacheShape, LanguageModel, Runtime
-from decodescope.worker.speculation.heads import Heads, find_heads
+from decodescope.worker.speculation.drafter import Heads
 from decodescope.worker.timing.stopwatch import timed
 
 _LOADED_BY = {"model", "revision", "dtype", "trust_remote_code", "random_weights", "gpu_layers"}
@@ -76,7 +78,7 @@ class ModelCache:
     def heads(self, model: LanguageModel, spec: RunSpec, report: OnProgress) -> Heads:
         if self._heads is None:
             report("Loading the prediction heads", None)
-            self._heads = find_heads(spec, model)
+            self._heads = _find_heads(spec, model)
         return self._heads
 
     def _free_memory(self) -> None:
@@ -84,6 +86,26 @@ class ModelCache:
         if self._may_hold_much:
             gc.collect()
             release_memory()
+
+
+def _find_heads(spec: RunSpec, model: LanguageModel) -> Heads:
+    if model.vocabulary.llama_cpp_model is None:
+        from decodescope.worker.speculation import mtp_loading
+
+        heads = mtp_loading.load_heads(spec, model)
+        return Heads(len(heads.layers), partial(mtp_loading.make_drafter, heads, model))
+
+    from decodescope.worker.models.llama_cpp.model import LlamaCppModel
+    from decodescope.worker.speculation.llama_cpp_mtp import LlamaCppMtpDrafter
+
+    assert isinstance(model, LlamaCppModel)
+    if not model.head_count:
+        raise DecodescopeError(
+            f"{spec.model} has no multi-token prediction heads. Choose the drafter ngram, or "
+            "a draft model."
+        )
+    only_first = f"Of the {model.head_count} prediction heads, only the first drafted."
+    return Heads(1, LlamaCppMtpDrafter, (only_first,) if model.head_count > 1 else ())
 
 
 def _modification_times(path: Path) -> list[tuple[str, int]]:

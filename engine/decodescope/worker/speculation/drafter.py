@@ -1,10 +1,12 @@
 """What the decode loop needs of a drafter."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from torch import Tensor
 
+from decodescope.spec.run_spec import RunSpec
+from decodescope.worker.models.runtime import CacheShape, Runtime
 from decodescope.worker.requests.request import RunningRequest
 
 # From each row's logits to its next draft. After the last call, the requests have their drafts.
@@ -27,3 +29,12 @@ class Drafter(Protocol):
         """Forget a row. The last row takes its place."""
 
     def reset(self) -> None: ...
+
+
+class Heads(NamedTuple):
+    """A model's multi-token prediction heads, whichever library runs it."""
+
+    head_count: int
+    # From the target's runtime.
+    make_drafter: Callable[[Runtime, RunSpec, CacheShape], Drafter]
+    notes: tuple[str, ...] = ()
