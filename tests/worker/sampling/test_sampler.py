@@ -8,6 +8,7 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from decodescope.sampling.order import full_order
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams, why_sampler_missing
 from decodescope.sampling.stages import ChainParams, History
 from decodescope.worker.kernels.sampler import NO_TOKEN
@@ -92,7 +93,8 @@ def test_penalty_divides_positive_logits_and_multiplies_negative_ones_once():
     history = History(np.array([0, 1, 0]))
     position = SimpleNamespace(request=SimpleNamespace(chain_params=params), history=history)
     assert penalised_on_device(logits, [position]).tolist() == [[1, -4, 2]]
-    assert adjusted_row(logits[0].numpy(), params, history).tolist() == [1, -4, 2]
+    row = adjusted_row(logits[0].numpy(), params, history, full_order(None), {})
+    assert row.tolist() == [1, -4, 2]
 
 
 def test_a_wide_nucleus_keeps_at_least_the_likeliest_token():

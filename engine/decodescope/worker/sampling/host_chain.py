@@ -12,7 +12,6 @@ from time import thread_time_ns
 import numpy as np
 
 from decodescope.sampling import filters
-from decodescope.sampling.order import full_order
 from decodescope.sampling.penalties import dry_penalties, dry_window, penalty_starts
 from decodescope.sampling.samplers import SAMPLER_STAGES, SamplingParams
 from decodescope.sampling.stages import STAGES, ChainParams, History, active_stages
@@ -126,13 +125,13 @@ def adjusted_row(
     row: Floats,
     params: ChainParams,
     history: History,
-    order: tuple[str, ...] = full_order(None),
-    times_ns: dict[str, int] | None = None,
+    order: tuple[str, ...],
+    times_ns: dict[str, int],
 ) -> Floats:
     """After logit bias, the penalties and DRY alone."""
     stages = active_stages(params._replace(temperature=1), order)
     adjusting = tuple(stage for stage in stages if STAGES[stage].effect == "adjusts")
-    return run_stages(row, params, adjusting, history, {} if times_ns is None else times_ns).logits
+    return run_stages(row, params, adjusting, history, times_ns).logits
 
 
 def _logit_bias(left: Candidates, params: ChainParams, history: History) -> None:
