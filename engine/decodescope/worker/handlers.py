@@ -57,7 +57,7 @@ def _run(job: EngineJob) -> Outcome:
     if (grammar := spec.grammar) and not grammar.per_prompt:
         job.progress("Reading the grammar")
         _, check_ms = timed(lambda: check_quickly(grammar))
-    # Nor need a missing model, or a missing llama.cpp.
+    # A missing GGUF or llama.cpp is refused before the slow imports.
     files_for_llama_cpp(spec, job.progress)
     job.progress("Starting the engine. The first time, it compiles its kernels")
     return _runner().run(spec, job, check_ms)
@@ -153,7 +153,7 @@ JOB_KINDS = ("run", *_STUDIES)
 
 @contextmanager
 def without_collections() -> Iterator[None]:
-    """Their objects are no garbage, and looking through them takes a fifth of the time."""
+    """For imports, which leave little garbage and spend a fifth of their time looking for it."""
     gc.disable()
     try:
         yield

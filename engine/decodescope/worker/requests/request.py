@@ -93,7 +93,7 @@ class RunningRequest:
         return History(
             self._history[: length + depth],
             len(self.prompt_ids),
-            self._piece,
+            self.vocabulary.pieces.__getitem__,
             self.xtc_draw(len(self.token_ids) + depth),
             self.mirostat_mu,
         )
@@ -160,10 +160,6 @@ class RunningRequest:
             valid=-1 if verdict.valid is None else verdict.valid,
             problem=(self.error or verdict.problem).encode(errors="replace"),
         )
-
-    def _piece(self, token: int) -> bytes:
-        """A model can have more logits than its tokenizer has tokens."""
-        return self.vocabulary.pieces[token] if token < len(self.vocabulary) else b""
 
     def _learn_surprise(self, token: int, ids: Table, weights: Table, total: float) -> None:
         assert self.mirostat_mu is not None

@@ -144,7 +144,7 @@ class Clock:
             self._charge(perf_counter_ns() - began)
 
     def wait(self) -> None:
-        """The step's one synchronisation."""
+        """Does the deferred work, and waits for the device. A step may need several waits."""
         if work := self._deferred:
             self._deferred = None
             with self.host("probe"):

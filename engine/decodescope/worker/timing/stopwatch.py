@@ -1,4 +1,4 @@
-"""Times one short call into a grammar engine."""
+"""Times one call, apart from the decode loop's clock."""
 
 import sys
 from collections.abc import Callable
