@@ -40,3 +40,19 @@ def test_a_long_output_that_was_not_checked_leaves_whole_ones_checked():
     language = language_of("json", '{"required": ["name"]}')
     assert language.judge('{"a": [' + "1, " * 500_000, has_ended=False) == NOT_CHECKED
     assert language.judge('{"a": [' + "1, " * 500_000 + "1]}", has_ended=True).valid is False
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"multipleOf": 0.01}, ["19.99", "0.07", "-4.35", "3", "1e3", '"a"'], ["19.995", "1e-9"]),
+        ({"multipleOf": 2}, ["4", "4.0", "true"], ["3", "9007199254740993"]),
+        ({"items": {"type": "number"}}, ["[1.5]"], ["[NaN]", "[Infinity]", "[-Infinity]"]),
+        ({"pattern": "^[a-z]+$"}, ['"abc"'], [r'"abc\n"']),
+        ({"pattern": r"^[$]\$\n$"}, [r'"$$\n"'], [r'"$$\n\n"']),
+        ({"pattern": "(?m)^a$"}, [r'"a\n"'], [r'"b\n"']),
+    ],
+)
+def test_numbers_and_patterns_mean_what_the_standard_says(schema, good, bad):
+    verdicts = [validate_output(json.dumps(schema), text.encode()).valid for text in good + bad]
+    assert verdicts == [True] * len(good) + [False] * len(bad)

@@ -5,11 +5,13 @@ which cannot be stopped.
 """
 
 import json
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from fractions import Fraction
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from decodescope.grammar.schema import json_pointer, parse_schema
 
@@ -20,6 +22,8 @@ CHECK_SECONDS = 0.5
 CUT_BY_A_STOP = "a stop string ended it before the grammar was complete"
 # It takes the validator, the keyword's value, the instance and the schema, and gives the errors.
 _Keyword: TypeAlias = Callable[[Any, Any, Any, Any], Any]
+# It skips escapes and classes, in which a $ is only a character.
+_END_ANCHOR = re.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]|(\$)", re.DOTALL)
 _deadline = ContextVar[float]("deadline")
 
 
@@ -37,10 +41,14 @@ NOT_CHECKED = Validity(None, "not checked, since following the grammar took too 
 def validate_output(schema_text: str, output: bytes) -> Validity:
     """What `jsonschema` says of an output, since an engine may ignore keywords."""
     try:
-        value = json.loads(output)
+        value = json.loads(output, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         return Validity(False, f"it is not JSON ({error})")
     return _validate(schema_text, value, lambda keyword: True)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"JSON has no {name}")
 
 
 def validate_beginning(schema_text: str, value: Any) -> Validity:
@@ -97,6 +105,7 @@ def _validator(schema_text: str) -> Any:
         # With this, a reference to the root would bring jsonschema's own keywords back.
         schema = {name: value for name, value in schema.items() if name != "$schema"}
     keywords = plain.VALIDATORS | {
+        "multipleOf": _multiple_of,
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _of_unmatched(plain.VALIDATORS["additionalProperties"]),
@@ -123,7 +132,18 @@ def _timed(keyword: _Keyword) -> _Keyword:
 def _matches(pattern: str, text: str) -> bool:
     import regex
 
+    if text.endswith("\n") and "(?m" not in pattern:
+        # Python's $ also matches before a last line break, and a schema's does not.
+        pattern = _END_ANCHOR.sub(lambda part: r"\Z" if part[1] else part[0], pattern)
     return bool(regex.search(pattern, text, timeout=_seconds_left()))
+
+
+def _multiple_of(validator: Any, step: Any, instance: Any, schema: Any) -> Iterator[Any]:
+    """As decimals, since in binary 19.99 is no multiple of 0.01."""
+    from jsonschema import ValidationError
+
+    if validator.is_type(instance, "number") and Fraction(str(instance)) % Fraction(str(step)):
+        yield ValidationError(f"{instance!r} is not a multiple of {step}")
 
 
 def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[Any]:
