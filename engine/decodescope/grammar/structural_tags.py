@@ -63,6 +63,8 @@ class StructuralTags(NamedTuple):
     def judge(self, output: bytes, has_ended: bool = True) -> Validity:
         """In an output that was cut off, the last tag may be unfinished."""
         calls, verdict = list(self.calls(output)), Validity(True if has_ended else None)
+        if self.at_least_one and calls and calls[0].start:
+            return Validity(False, "it does not begin with a tag")
         for call in calls:
             if not call.is_closed and not has_ended:
                 return Validity(None)
@@ -72,6 +74,10 @@ class StructuralTags(NamedTuple):
             verdict = verdict if of_call.valid else of_call
         if self.at_least_one and has_ended and not calls:
             return Validity(False, "it holds none of the tags")
+        if self.stop_after_first and has_ended and calls:
+            ends = [tag.end.encode() for tag in calls[0].tags]
+            if output[calls[0].json_end :] not in ends:
+                return Validity(False, "it goes on after its first tag")
         return verdict
 
     def _call_at(self, text: str, start: int) -> Call:

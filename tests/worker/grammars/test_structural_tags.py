@@ -72,8 +72,9 @@ def test_the_options(engine_name, at_least_one, stop_after_first):
         at_least_one=at_least_one, stop_after_first=stop_after_first
     ).document()
     call = "<f=add>1</f>"
-    taken = [each for each, _ in verdicts(engine_name, document, [call, "a", f"a{call}", call * 2])]
-    assert taken == [True, not at_least_one, not at_least_one, not stop_after_first]
+    outputs = [call, "a", f"a{call}", f" {call}", call * 2, f"{call} ", "<|call|>énull "]
+    expected = [True, *[not at_least_one] * 3, *[not stop_after_first] * 3]
+    assert verdicts(engine_name, document, outputs) == [(each, each) for each in expected]
 
 
 @pytest.mark.parametrize("engine_name", ["outlines", "llama.cpp"])
