@@ -191,3 +191,16 @@ def test_a_pydantic_class_runs_only_when_the_user_names_it(read, tmp_path):
     assert schema["required"] == ["tags"] and schema["$defs"]["Tag"]["enum"] == ["old", "new"]
     with pytest.raises(DecodescopeError, match="no such class"):
         read("m.py:Dog")
+
+
+def test_openapis_bounds_and_nulls_become_json_schemas(read):
+    tag = {"$ref": "#/components/schemas/Tag"}
+    schemas = {
+        "Tag": {"type": "number", "minimum": 0, "exclusiveMinimum": True},
+        "Beside": tag | {"nullable": True},
+        "Within": {"type": "number", "allOf": [tag], "nullable": True},
+    }
+    api = {"openapi": "3.0.0", "components": {"schemas": schemas}}
+    for name in ("Beside", "Within"):
+        validator = jsonschema.Draft202012Validator(read(f"api.json:{name}", api_json=api))
+        assert list(map(validator.is_valid, [None, 0.5, 0, "a"])) == [True, True, False, False]

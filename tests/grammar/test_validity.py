@@ -10,6 +10,7 @@ from decodescope.grammar.validity import NOT_CHECKED, validate_output
 
 ENDLESS, NAME = "^(a|aa)+$", "a" * 80 + "!"
 DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+BETWEEN = {"minimum": 0, "exclusiveMinimum": True, "maximum": 2, "exclusiveMaximum": False}
 EITHER = {"anyOf": [{"items": {"$ref": "#"}, "minItems": 2, "type": "array"}] * 2}
 
 
@@ -48,6 +49,8 @@ def test_a_long_output_that_was_not_checked_leaves_whole_ones_checked():
         ({"multipleOf": 0.01}, ["19.99", "0.07", "-4.35", "3", "1e3", '"a"'], ["19.995", "1e-9"]),
         ({"multipleOf": 2}, ["4", "4.0", "true"], ["3", "9007199254740993"]),
         ({"items": {"type": "number"}}, ["[1.5]"], ["[NaN]", "[Infinity]", "[-Infinity]"]),
+        (BETWEEN, ["0.5", "2"], ["0", "2.5"]),
+        (BETWEEN | {"$schema": "http://json-schema.org/draft-04/schema#"}, ["0.5", "2"], ["0"]),
         ({"pattern": "^[a-z]+$"}, ['"abc"'], [r'"abc\n"']),
         ({"pattern": r"^[$]\$\n$"}, [r'"$$\n"'], [r'"$$\n\n"']),
         ({"pattern": "(?m)^a$"}, [r'"a\n"'], [r'"b\n"']),

@@ -103,6 +103,14 @@ def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
             ]
 
 
+def make_bounds_numeric(schema: Any) -> None:
+    """In draft 4 and OpenAPI 3.0, an exclusive bound is a switch on the plain one."""
+    for part in subschemas(schema):
+        for plain, exclusive in ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"):
+            if isinstance(part.get(exclusive), bool) and part.pop(exclusive) and plain in part:
+                part[exclusive] = part.pop(plain)
+
+
 def json_pointer(steps: Iterable[str | int]) -> str:
     """The whole is written as /, which reads better than nothing."""
     return "/" + "/".join(str(step).replace("~", "~0").replace("/", "~1") for step in steps)

@@ -13,7 +13,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from decodescope.grammar.schema import json_pointer, parse_schema
+from decodescope.grammar.schema import json_pointer, make_bounds_numeric, parse_schema
 
 # A value that breaks one of these stays wrong, however it goes on.
 _PAST_MENDING = ("type", "additionalProperties", "maxItems", "maxProperties", "maxLength")
@@ -101,6 +101,9 @@ def _validator(schema_text: str) -> Any:
 
     schema = parse_schema(schema_text)
     plain = validator_for(schema)
+    # A schema that declares draft 4 gets a validator that reads the switches.
+    if "exclusiveMinimum" in plain.VALIDATORS:
+        make_bounds_numeric(schema)
     if isinstance(schema, dict):
         # With this, a reference to the root would bring jsonschema's own keywords back.
         schema = {name: value for name, value in schema.items() if name != "$schema"}

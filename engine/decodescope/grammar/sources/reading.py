@@ -10,7 +10,7 @@ from decodescope.errors import DecodescopeError, GrammarError
 from decodescope.files import MAX_TEXT_LENGTH, read_text
 from decodescope.formatting import listed
 from decodescope.grammar.formats import GRAMMAR_FORMATS, JSON_FORMATS
-from decodescope.grammar.schema import subschemas
+from decodescope.grammar.schema import make_bounds_numeric, subschemas
 from decodescope.grammar.sources.documents import YAML_SUFFIXES, read_document
 from decodescope.grammar.sources.pydantic_class import class_schema
 from decodescope.grammar.sources.references import part_of, with_references
@@ -83,16 +83,21 @@ def _named(path: Path, name: str) -> Any:
     pointers, tools = named_schemas(document), tool_schemas(document)
     if name in pointers:
         schema = part_of(path, pointers[name])
-        return _with_nulls(schema) if document.keys() & {"openapi", "swagger"} else schema
+        return _from_openapi(schema) if document.keys() & {"openapi", "swagger"} else schema
     if name in tools:
         return with_references(tools[name], path)
     raise GrammarError(f"{path} has no schema named {name}. It has: {listed([*pointers, *tools])}.")
 
 
-def _with_nulls(schema: Any) -> Any:
-    """OpenAPI 3.0 has a keyword of its own for a type that may be null."""
-    for part in subschemas(schema):
-        if part.get("nullable") is True and isinstance(part.get("type"), str):
+def _from_openapi(schema: Any) -> Any:
+    """OpenAPI 3.0 has its own ways to allow null and to exclude a bound."""
+    make_bounds_numeric(schema)
+    for part in [part for part in subschemas(schema) if part.get("nullable") is True]:
+        del part["nullable"]
+        if part.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+            # References lead to $defs, so it must stay where it is.
+            inner = {key: part.pop(key) for key in list(part) if key != "$defs"}
+            part["anyOf"] = [inner, {"type": "null"}]
+        elif isinstance(part.get("type"), str):
             part["type"] = [part["type"], "null"]
-            del part["nullable"]
     return schema
