@@ -26,8 +26,9 @@ def test_a_grammar_as_editors_save_it(tmp_path, content):
         ("a.txt", b"a", r"Name it \.json"),
         ("a.json", "{}".encode("utf-16"), "not UTF-8"),
         ("a.gbnf", b"a" * (MAX_TEXT_LENGTH + 1), "over the limit"),
+        ("a.json", b'{"items": {"type": "null", "type": "string"}}', "type is given twice"),
     ],
-    ids=["suffix", "encoding", "size"],
+    ids=["suffix", "encoding", "size", "repeat"],
 )
 def test_a_grammar_that_cannot_be_read(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

@@ -11,7 +11,7 @@ from decodescope.files import MAX_TEXT_LENGTH, read_text
 from decodescope.formatting import listed
 from decodescope.grammar.formats import GRAMMAR_FORMATS, JSON_FORMATS
 from decodescope.grammar.schema import make_bounds_numeric, subschemas
-from decodescope.grammar.sources.documents import YAML_SUFFIXES, read_document
+from decodescope.grammar.sources.documents import YAML_SUFFIXES, read_document, without_repeats
 from decodescope.grammar.sources.pydantic_class import class_schema
 from decodescope.grammar.sources.references import part_of, with_references
 from decodescope.grammar.sources.wrappers import Unwrapped, named_schemas, tool_schemas, unwrap
@@ -39,6 +39,8 @@ def read_grammar(path: Path, grammar_format: str | None = None) -> dict[str, str
         text = Unwrapped("json", read_document(path)).settings["text"]
     else:
         text = read_text(path, MAX_TEXT_LENGTH)
+        if grammar_format in JSON_FORMATS:
+            _refuse_repeats(text, path)
     if name:
         return Unwrapped("json", _named(path, name)).settings
     return plain_grammar(grammar_format, without_blank_end(grammar_format, text), path)
@@ -71,6 +73,15 @@ def schemas_to_choose(text: str) -> list[str]:
         if not unwrap(document := json.loads(text)):
             return [*named_schemas(document), *tool_schemas(document)]
     return []
+
+
+def _refuse_repeats(text: str, path: Path) -> None:
+    """Other errors are left to the check of the syntax."""
+    try:
+        with suppress(json.JSONDecodeError, RecursionError):
+            json.loads(text, object_pairs_hook=without_repeats)
+    except ValueError as error:
+        raise GrammarError(f"{path} has a syntax error: {error}") from error
 
 
 def _split(path: Path) -> tuple[Path, str]:
