@@ -205,3 +205,27 @@ def test_openapis_bounds_and_nulls_become_json_schemas(read):
     for name in ("Beside", "Within"):
         validator = jsonschema.Draft202012Validator(read(f"api.json:{name}", api_json=api))
         assert list(map(validator.is_valid, [None, 0.5, 0, "a"])) == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("package", "opening"),
+    [
+        ("", "from shop.kinds import Size"),
+        ("from .models.pet import Pet", "from ..kinds import Size"),
+        ("raise ImportError", "from sibling import Size"),
+        ("", "import atexit; atexit.register(print, 'bye'); Size = int"),
+    ],
+    ids=["absolute", "relative", "unused package", "prints at exit"],
+)
+def test_a_pydantic_class_in_a_package(read, tmp_path, package, opening):
+    files = {
+        "__init__.py": package,
+        "kinds.py": "Size = int",
+        "models/__init__.py": "",
+        "models/sibling.py": "Size = int",
+        "models/pet.py": f"{opening}\nimport pydantic\nclass Pet(pydantic.BaseModel): size: Size",
+    }
+    (tmp_path / "shop/models").mkdir(parents=True)
+    for name, code in files.items():
+        (tmp_path / "shop" / name).write_text(code)
+    assert read("shop/models/pet.py:Pet")["properties"]["size"]["type"] == "integer"

@@ -2,8 +2,10 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,7 @@ def class_schema(file: Path, name: str) -> Any:
         ran = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
         )
-        # The file may print as it likes before the answer.
+        # Python's start-up may print before the answer.
         answer = json.loads(ran.stdout.splitlines()[-1])
         schema, problem = answer["schema"], answer["problem"]
     except (subprocess.TimeoutExpired, ValueError, LookupError, TypeError) as error:
@@ -37,13 +39,22 @@ def class_schema(file: Path, name: str) -> Any:
 
 
 def _answer(file: Path, name: str) -> dict[str, Any]:
-    sys.path.insert(0, str(file.parent))
-    module_spec = importlib.util.spec_from_file_location("decodescope_user_schema", file)
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents))
+    sys.path.insert(0, str((packages or [file])[-1].parent))
+    sys.path.append(str(file.parent))
+    # Relative imports go by this. A file that imports nothing of its package does not run it.
+    prefix = "".join(f"{package.name}." for package in reversed(packages))
+    module_spec = importlib.util.spec_from_file_location(
+        f"{prefix}decodescope_user_schema", file, submodule_search_locations=None
+    )
     assert module_spec and module_spec.loader
     # pydantic looks there for the names in annotations.
     sys.modules[module_spec.name] = module = importlib.util.module_from_spec(module_spec)
     try:
         module_spec.loader.exec_module(module)
+        if packages:
+            # The package may have imported the file too, and resolved its forward references.
+            module = sys.modules.get(prefix + file.stem, module)
         if not hasattr(module, name):
             return {"schema": None, "problem": "the file has no such class"}
         return {"schema": TypeAdapter(getattr(module, name)).json_schema(), "problem": None}
@@ -52,4 +63,8 @@ def _answer(file: Path, name: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(_answer(Path(sys.argv[1]), sys.argv[2])))
+    with os.fdopen(os.dup(1), "w") as answers:
+        # What the file prints, even at exit, goes to stderr.
+        os.dup2(2, 1)
+        answer = _answer(Path(os.path.normpath(sys.argv[1])), sys.argv[2])
+        answers.write("\n" + json.dumps(answer))
