@@ -82,3 +82,15 @@ def test_a_property_named_like_a_keyword_is_no_keyword():
         ("pattern", "/properties/a~1b"),
         ("maxLength", "/properties/pattern"),
     ]
+
+
+def test_a_keyword_that_a_condition_tests_is_not_offered():
+    document = {
+        "not": {"maxItems": 2, "items": {"$ref": "#/$defs/A"}},
+        "if": {"minItems": 5},
+        "then": {"maxItems": 9},
+        "$defs": {"A": {"maxLength": 1, "items": {"$ref": "#/$defs/A"}}},
+    }
+    schema = Schema(json.dumps(document))
+    offered = [(name, schema.pointer(part)) for name, part in keywords_of(schema)]
+    assert offered == [("maxItems", "/then"), ("not", "/"), ("if", "/")]

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from decodescope.grammar.patches.parts import Part, Schema, types_of
-from decodescope.grammar.schema import subschemas
+from decodescope.grammar.schema import pointed_at, subschemas
 from decodescope.grammar.validity import validate_output
 
 _COMBINERS = ("oneOf", "anyOf", "allOf")
@@ -37,8 +37,22 @@ class Keyword(NamedTuple):
 
 
 def keywords_of(schema: Schema) -> list[Keyword]:
-    parts = list(subschemas(schema.root))
+    conditions = _conditions(schema.root)
+    parts = [part for part in subschemas(schema.root) if id(part) not in conditions]
     return [Keyword(name, part) for name in KEYWORDS for part in parts if name in part]
+
+
+def _conditions(root: Part) -> set[int]:
+    """The ids of the parts that a `not` or an `if` tests. To widen one can narrow the schema."""
+    waiting = [part.get(name) for part in subschemas(root) for name in ("not", "if")]
+    found: set[int] = set()
+    while waiting:
+        for part in subschemas(waiting.pop()):
+            reference = part.get("$ref")
+            if id(part) not in found and isinstance(reference, str) and reference[:1] == "#":
+                waiting.append(pointed_at(root, reference[1:]))
+            found.add(id(part))
+    return found
 
 
 def drop(keyword: Keyword) -> None:
