@@ -185,3 +185,7 @@ def test_a_samplers_helper_is_read_again_once_it_is_edited(engine, tmp_path):
             run_sampler_check(engine, spec, built_in_cases({"temperature": [0]}), "rows").verdict
         )
     assert verdicts == ["fail", "pass"]
+
+
+def test_a_fixed_limit_spares_the_spot_draws():
+    assert verified("right", built_in_cases({}), max_tvd=0.1)["verdict"] == "pass"

@@ -1,5 +1,8 @@
 import json
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -249,3 +252,15 @@ def test_a_hang_is_a_timeout(tmp_path):
     result = run_on(tmp_path, file, [tensors([3], [1])], call_seconds=0.5)
     assert result.verdict == "fail"
     assert result.solution.traces[0]["evaluation"]["status"] == "TIMEOUT"
+
+
+def test_the_files_are_saved_though_nothing_reads_the_report(tmp_path):
+    write_solution(tmp_path, returning("draw(probs, top_k, top_p)"))
+    file = write_workloads(tmp_path, [tensors([5], [0.9])])
+    command = [Path(sys.executable).with_name("decodescope"), "verify", "--device", "cpu"]
+    command += ["--sampler", "solution.json", "--workloads", file, "--draws", "5000"]
+    command += ["--trace", "t.jsonl", "-o", "r.h5"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    (trace,) = read_result(tmp_path / "r.h5").solution.traces
+    assert json.loads((tmp_path / "t.jsonl").read_text()) == trace

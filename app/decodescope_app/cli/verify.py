@@ -179,13 +179,16 @@ def verify(
             assert isinstance(backend, Engine)
             run = partial(run_sampler_check, backend, spec, *_cases(logits, probs, settings))
         verification = followed(run, "Stopped before anything could be judged.")
-    print_result(verification, as_json)
-    if output:
-        write_result(verification, output, overwrite)
-        say(f"Saved {output}")
-    if trace:
-        write_traces(verification, trace, overwrite)
-        say(f"Saved {trace}")
+    # Saved first, since a closed pipe ends the command. Printed even if saving fails.
+    try:
+        if output:
+            write_result(verification, output, overwrite)
+        if trace:
+            write_traces(verification, trace, overwrite)
+    finally:
+        print_result(verification, as_json)
+    for path in filter(None, [output, trace]):
+        say(f"Saved {path}")
     if verification.verdict != "pass":
         raise Exit(1)
 

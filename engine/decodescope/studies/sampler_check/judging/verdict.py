@@ -69,9 +69,10 @@ def conclude(
         DrawnRow(case.logits[row], case.params[row], counts[row], case.params, spec.rule, row_count)
         for (case, counts, _), row in cells
     ]
+    # Spot draws are too few for a fixed limit: noise alone would pass it.
     rows = [
         drawn.judge()
-        .row(tally.case.names[row], drawn.counts, spec.max_tvd)
+        .row(tally.case.names[row], drawn.counts, None if tally.case.spot_draws else spec.max_tvd)
         .model_copy(update=_labels(tally.case, row))
         for drawn, (tally, row) in zip(counted, cells, strict=True)
     ]
