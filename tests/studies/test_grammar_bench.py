@@ -3,6 +3,7 @@ import os
 import signal
 import threading
 
+import numpy as np
 import pytest
 
 import tiny
@@ -17,10 +18,10 @@ from decodescope.studies.grammar_bench.contract import (
     ScalingPoint,
 )
 from decodescope.studies.grammar_bench.wording import engine_remarks, format_engine_result
-from decodescope.worker.studies.grammar_bench import scaling
+from decodescope.worker.studies.grammar_bench import figures, scaling
 from decodescope.worker.studies.grammar_bench.bench import bench_engines
-from decodescope.worker.studies.grammar_bench.sandbox import Sandbox
-from decodescope.worker.studies.grammar_bench.trial import Task
+from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
+from decodescope.worker.studies.grammar_bench.trial import Fed, Task
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 from in_process import LocalJob
 
@@ -176,3 +177,17 @@ def test_a_saved_comparison_is_reported_and_exported(cli, tmp_path):
     assert json.loads(cli("report", "a.h5", "--json").stdout) == bench.model_dump(mode="json")
     assert [cli("export", "a.h5", "-o", name).returncode for name in ("a.png", "a.csv")] == [0, 0]
     assert (tmp_path / "a.csv").read_text().splitlines()[1].startswith("llguidance,1,ok")
+
+
+def test_growth_compares_masks_of_a_like_width():
+    is_wide = np.array([False] * 18 + [True, True, True, False] * 12)
+    masks = np.zeros((len(is_wide), 1000), np.uint8)
+    masks[:, 0], masks[is_wide] = 1, 255
+    flat, rising = np.where(is_wide, 46.0, 2.0), np.arange(1, len(is_wide) + 1) ** 2
+
+    def growth(times):
+        return figures._growth(Trial(fed=[Fed(None, times, masks)]))
+
+    assert growth(flat) == 1
+    assert growth(flat * rising) > 4 and growth(np.where(is_wide, flat * rising, flat)) > 4
+    assert figures._growth(Trial(unfinished_us=rising.tolist())) > 20

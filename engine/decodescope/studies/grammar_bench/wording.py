@@ -33,8 +33,8 @@ BENCH_FIGURES = {
     "Mask p99": "The 99th percentile of the mask times.",
     "Mask max": "The slowest mask.",
     "Mask growth": (
-        "Whether masks slow down along the text: the median mask time in the last third of the "
-        "longest text ÷ that in its first third."
+        "Whether masks slow down along the text: the median time of the longest text's last "
+        "third of masks ÷ that of its first third, among masks that allow about as many tokens."
     ),
     "One-token check": "The median time to check one token without a mask.",
     "State copy": "The median time to copy the grammar's state.",

@@ -24,6 +24,7 @@ from decodescope.worker.studies.grammar_bench import analyses
 from decodescope.worker.studies.grammar_bench.analyst import ANALYSIS_SHARE, Analyst, Collected
 from decodescope.worker.studies.grammar_bench.sandbox import Trial
 from decodescope.worker.studies.grammar_bench.sequences import TokenSequence, text_of
+from decodescope.worker.studies.grammar_bench.trial import Fed
 from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 _MIN_FOR_GROWTH = 30
@@ -176,12 +177,24 @@ def engine_result(
 
 
 def _growth(trial: Trial) -> float | None:
-    """The median mask of the longest text's last third, over that of its first."""
-    times = max([*(fed.mask_us.tolist() for fed in trial.fed), trial.unfinished_us], key=len)
+    """The longest text's last third of masks over its first, among masks of a like width.
+
+    A mask within a string can cost 20 times one between strings, wherever in the text it is.
+    """
+    texts = [*trial.fed, Fed(None, np.array(trial.unfinished_us), None)]
+    _, times, masks = max(texts, key=lambda fed: len(fed.mask_us))
     if len(times) < _MIN_FOR_GROWTH:
         return None
-    third = len(times) // 3
-    return float(np.median(times[-third:]) / np.median(times[:third]))
+    # The digits in the count of allowed tokens. Masks that were not all kept count as alike.
+    widths = np.zeros(len(times))
+    if masks is not None and len(masks) == len(times):
+        widths = np.array([len(str(int.from_bytes(mask).bit_count())) for mask in masks])
+    early = late = 0.0
+    for alike in (times[widths == width] for width in set(widths)):
+        if third := len(alike) // 3:
+            early += third * float(np.median(alike[:third]))
+            late += third * float(np.median(alike[-third:]))
+    return late / early
 
 
 def disagreements(
