@@ -11,6 +11,7 @@ from decodescope.errors import StoppedError
 from decodescope.grammar.engines import GRAMMAR_ENGINES, why_engine_missing
 from decodescope.results.kinds import write_result
 from decodescope.spec.groups.grammar import Grammar
+from decodescope.studies.grammar_bench.client import file_sample
 from decodescope.studies.grammar_bench.contract import (
     GrammarBenchSpec,
     ResourceLimits,
@@ -191,3 +192,23 @@ def test_growth_compares_masks_of_a_like_width():
     assert growth(flat) == 1
     assert growth(flat * rising) > 4 and growth(np.where(is_wide, flat * rising, flat)) > 4
     assert figures._growth(Trial(unfinished_us=rising.tolist())) > 20
+
+
+@pytest.mark.parametrize(
+    ("grammar_format", "text", "content"),
+    [
+        ("json", '{"type": "array"}', b"[1]\n"),
+        ("regex", r"[^\n\r]+", b"abc\r\n"),
+        ("regex", r"([a-z]+\n)+", b"abc\n"),
+    ],
+)
+def test_a_files_last_line_break_is_fed_only_if_it_belongs(tmp_path, grammar_format, text, content):
+    (path := tmp_path / "a.txt").write_bytes(content)
+    spec = GrammarBenchSpec(
+        grammar=Grammar(format=grammar_format, text=text),
+        tokenizer="tiny",
+        samples=[file_sample(path), SampleText(name="an output", text=content)],
+        engines=["llguidance"],
+    )
+    bench = bench_engines(spec, lambda: VOCABULARY, LocalJob())
+    assert bench.engines["llguidance"].accepted == [True, text.startswith("(")]

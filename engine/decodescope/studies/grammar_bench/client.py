@@ -40,7 +40,7 @@ def file_sample(path: Path) -> SampleText:
         raise DecodescopeError(f"Cannot read {path}: {error.strerror}.") from error
     if len(text) > _MAX_BYTES:
         raise DecodescopeError(f"{path} is over the limit of {_MAX_BYTES:,} bytes.")
-    return SampleText(name=path.name, text=text)
+    return SampleText(name=path.name, text=text, is_file=True)
 
 
 def session_samples(session: Session) -> list[SampleText]:

@@ -28,6 +28,8 @@ class SampleText(Settings):
 
     name: str
     text: bytes
+    # A file's last line break may be only its editor's.
+    is_file: bool = False
     # A session's own tokens. They are used if they spell the text in this tokenizer too.
     token_ids: tuple[int, ...] = ()
     # In an OwnRun, by the byte at which a full mask is timed: how many of the run's it stands for.

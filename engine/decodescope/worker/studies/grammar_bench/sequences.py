@@ -1,12 +1,17 @@
 """The token sequences that a comparison feeds to every engine."""
 
+import re
+import time
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
 from decodescope.errors import DecodescopeError
+from decodescope.grammar.languages import language_of
+from decodescope.grammar.validity import CHECK_SECONDS
 from decodescope.spec.groups.grammar import Grammar
 from decodescope.studies.grammar_bench.contract import (
     MAX_FED_TOKENS,
@@ -33,7 +38,26 @@ class TokenSequence(NamedTuple):
 def sequences(
     spec: GrammarBenchSpec, vocabulary: Vocabulary, walkers: list[Sandbox]
 ) -> list[TokenSequence]:
-    return encoded(spec.samples or _walks(spec, vocabulary, walkers), vocabulary)
+    # With no engine to run it, the grammar may be one that is unsafe even to parse.
+    samples = [
+        _without_editors_break(sample, spec.grammar) if walkers else sample
+        for sample in spec.samples
+    ]
+    return encoded(samples or _walks(spec, vocabulary, walkers), vocabulary)
+
+
+def _without_editors_break(sample: SampleText, grammar: Grammar) -> SampleText:
+    """A file's last line break is no part of JSON, nor of a regex that does not match it."""
+    text = re.sub(rb"\r?\n\Z", b"", sample.text)
+    if not sample.is_file or text == sample.text or grammar.format not in ("json", "regex"):
+        return sample
+    if grammar.format == "regex" and (language := language_of("regex", grammar.text)):
+        with suppress(TimeoutError, UnicodeError):
+            deadline = time.monotonic() + CHECK_SECONDS
+            state = language.after(language.start, sample.text.decode(), deadline)
+            if state is not None and language.is_complete(state):
+                return sample
+    return sample.model_copy(update={"text": text})
 
 
 def encoded(samples: Iterable[SampleText], vocabulary: Vocabulary) -> list[TokenSequence]:
