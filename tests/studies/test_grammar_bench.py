@@ -18,7 +18,11 @@ from decodescope.studies.grammar_bench.contract import (
     SampleText,
     ScalingPoint,
 )
-from decodescope.studies.grammar_bench.wording import engine_remarks, format_engine_result
+from decodescope.studies.grammar_bench.wording import (
+    describe_bench,
+    engine_remarks,
+    format_engine_result,
+)
 from decodescope.worker.studies.grammar_bench import figures, scaling
 from decodescope.worker.studies.grammar_bench.bench import bench_engines
 from decodescope.worker.studies.grammar_bench.sandbox import Sandbox, Trial
@@ -212,3 +216,12 @@ def test_a_files_last_line_break_is_fed_only_if_it_belongs(tmp_path, grammar_for
     )
     bench = bench_engines(spec, lambda: VOCABULARY, LocalJob())
     assert bench.engines["llguidance"].accepted == [True, text.startswith("(")]
+
+
+def test_an_engine_that_rejects_a_text_is_not_said_to_be_fed_all_of_it():
+    grammar = Grammar(format="regex", text="a{3}")
+    rejected, unfinished = (
+        describe_bench(compared(grammar, text, engines=["llguidance"])) for text in ("a1a", "a")
+    )
+    assert "the same" not in rejected and "llguidance cover fewer tokens" in rejected
+    assert "fed the same" in unfinished and "fewer" not in unfinished

@@ -8,6 +8,7 @@ from decodescope.formatting import (
     format_bytes,
     format_duration,
     format_number,
+    listed,
 )
 from decodescope.grammar.formats import GRAMMAR_FORMATS
 from decodescope.grammar.schema import ALLOWS_ANY_JSON
@@ -70,11 +71,21 @@ def describe_bench(bench: GrammarBenchResult) -> str:
         if bench.max_blanks
         else ""
     )
+    early = [name for name, result in bench.engines.items() if _stopped_early(result, bench)]
+    fed = "fed up to" if early else "fed the same"
+    fewer = f" The figures of {listed(early)} cover fewer tokens." if early else ""
     return (
-        f"{GRAMMAR_FORMATS[bench.format]}{whitespace}. Each engine was fed the same "
+        f"{GRAMMAR_FORMATS[bench.format]}{whitespace}. Each engine was {fed} "
         f"{sum(len(text.tokens) for text in texts):,} tokens from {source}, with a vocabulary of "
         f"{bench.vocab_size:,}, and was limited to {limits.seconds:g} s and "
-        f"{format_bytes(limits.memory_bytes)}."
+        f"{format_bytes(limits.memory_bytes)}.{fewer}"
+    )
+
+
+def _stopped_early(result: EngineResult, bench: GrammarBenchResult) -> bool:
+    return result.stopped_at is not None or any(
+        position is not None and position < len(text.tokens)
+        for text, position in zip(bench.texts, result.rejected_at, strict=True)
     )
 
 
