@@ -10,7 +10,7 @@ from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError
 from decodescope.files import check_target, write_text
 from decodescope.grammar.engines import GRAMMAR_ENGINES
-from decodescope.grammar.formats import GRAMMAR_FILES
+from decodescope.grammar.formats import GRAMMAR_FILES, JSON_FORMATS
 from decodescope.results.kinds import write_result
 from decodescope.session.reader import read_session
 from decodescope.spec.declaration import Changes, validated
@@ -94,15 +94,19 @@ def grammar(
         check_target(optimize, overwrite)
         if output and output.resolve() == optimize.resolve():
             raise DecodescopeError("--optimize and -o name the same file. Give each its own.")
-    samples, model = [file_sample(path) for path in text or []], DEFAULT_MODEL
+    samples, model, revision = [file_sample(path) for path in text or []], DEFAULT_MODEL, None
     saved = read_session(session) if session else None
-    if saved:
-        samples += session_samples(saved)
-        model = saved.info.spec.model
     given = changed(RunSpec(), {"grammar": file} | changes).grammar
+    if saved:
+        samples += session_samples(saved, may_be_none=bool(text))
+        model, revision = saved.info.spec.model, saved.info.model.revision
+        ran = saved.info.spec.grammar
+        if ran and given and given.format in JSON_FORMATS and "grammar.max_blanks" not in changes:
+            given = given.model_copy(update={"max_blanks": ran.max_blanks})
     settings = {
         "grammar": given,
         "tokenizer": tokenizer or model,
+        "revision": None if tokenizer else revision,
         "samples": samples,
         "seed": seed,
         "engines": engine or [],

@@ -43,10 +43,10 @@ def file_sample(path: Path) -> SampleText:
     return SampleText(name=path.name, text=text, is_file=True)
 
 
-def session_samples(session: Session) -> list[SampleText]:
+def session_samples(session: Session, may_be_none: bool = False) -> list[SampleText]:
     """The first few outputs from where the grammar held, in their own tokens if possible."""
-    samples = []
-    for request in range(min(len(session.requests), _MAX_REQUESTS)):
+    samples: list[SampleText] = []
+    for request in range(len(session.requests)):
         output = session.output_ids(request).tolist()
         ids = tuple(token for token in output if token not in session.info.model.eos_ids)
         text = b"".join(map(session.piece, ids))
@@ -56,5 +56,12 @@ def session_samples(session: Session) -> list[SampleText]:
             text = text[start:]
         samples.append(
             SampleText(name=f"output {request} of the session", text=text, token_ids=ids)
+        )
+        if len(samples) == _MAX_REQUESTS:
+            break
+    if not samples and not may_be_none:
+        raise DecodescopeError(
+            "No output of the session reached its grammar, so there is nothing to feed. "
+            "Use a text file or a random text instead."
         )
     return samples
