@@ -229,3 +229,19 @@ def test_a_lark_rule_with_a_stop_is_refused_and_one_with_a_suffix_runs():
         start("lark", rules.format('stop="."'))
     assert accepts(start("lark", rules.format('suffix="."')), "xy.b")
     assert accepts(start("lark", rules.format('stop=""')), "xyzxyb")
+
+
+def test_outlines_forks_after_a_rollback_without_serialising_its_index(monkeypatch):
+    guide = pytest.importorskip("outlines_core").Guide
+    monkeypatch.setattr(guide, "__reduce__", None)
+    matcher = start("regex", "123", "outlines")
+    one, two, three = TOKENIZER.convert_tokens_to_ids(list("123"))
+    matcher.advance(one)
+    matcher.advance(two)
+    matcher.rollback(1)
+    matcher.rollback(0)
+    twin = matcher.fork()
+    matcher.advance(two)
+    assert (allowed(twin), allowed(matcher)) == ({two}, {three})
+    twin.rollback(1)
+    assert allowed(twin) == {one}

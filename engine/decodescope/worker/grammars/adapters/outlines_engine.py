@@ -1,6 +1,5 @@
 """The outlines-core adapter."""
 
-import copy
 from collections import defaultdict
 
 import outlines_core
@@ -13,15 +12,17 @@ from decodescope.worker.tokenization.vocabulary import Vocabulary
 
 
 class OutlinesMatcher(Matcher):
-    def __init__(self, index: outlines_core.Index, guide: outlines_core.Guide) -> None:
+    def __init__(self, index: outlines_core.Index) -> None:
         self._index = index
-        self._guide = guide
+        self._guide = outlines_core.Guide(index)
+        self._tokens: list[int] = []
 
     def fork(self) -> "OutlinesMatcher":
-        # A copy serialises the whole index, which a guide at the start can share instead.
-        at_start = self._guide.get_state() == self._index.get_initial_state()
-        guide = outlines_core.Guide(self._index) if at_start else copy.copy(self._guide)
-        return OutlinesMatcher(self._index, guide)
+        # To copy a guide serialises the whole index, for seconds. A new one shares it.
+        twin = OutlinesMatcher(self._index)
+        for token in self._tokens:
+            twin.advance(token)
+        return twin
 
     def fill_mask(self, mask: Mask) -> None:
         self._guide.write_mask_into(mask.ctypes.data, mask.size, mask.itemsize)
@@ -34,12 +35,14 @@ class OutlinesMatcher(Matcher):
             self._guide.advance(token, return_tokens=False)
         except ValueError as error:
             raise GrammarError(f"outlines rejected token {token}. Try another engine.") from error
+        self._tokens.append(token)
 
     def is_complete(self) -> bool:
         return bool(self._guide.is_finished())
 
     def rollback(self, count: int) -> None:
         self._guide.rollback_state(count)
+        del self._tokens[len(self._tokens) - count :]
 
 
 class OutlinesEngine:
@@ -58,7 +61,7 @@ class OutlinesEngine:
             index = outlines_core.Index(pattern, self._vocabulary)
         except (ValueError, TypeError) as error:
             raise RefusalError("outlines", first_line(error)) from error
-        return OutlinesMatcher(index, outlines_core.Guide(index))
+        return OutlinesMatcher(index)
 
     def notes(self, grammar: Grammar) -> list[str]:
         if grammar.format != "json":
