@@ -58,7 +58,8 @@ def test_which_batch_size_stops_the_pauses(tmp_path, cli):
 
 def test_does_moving_the_timestamp_help(gguf, tmp_path):
     rules, history = " ".join(f"Rule {number}: be brief." for number in range(40)), []
-    with llama_server(gguf, "-np", 1) as server, decodescope.Server(server) as engine:
+    # With flash attention on a CPU, a prompt's short rest takes almost as long as all of it.
+    with llama_server(gguf, "-np", 1, "-fa", "off") as server, decodescope.Server(server) as engine:
         with decodescope.record(server, path := tmp_path / "a.h5") as url:
             for turn in range(4):
                 history.append({"role": "user", "content": f"Question {turn}?"})
@@ -67,7 +68,7 @@ def test_does_moving_the_timestamp_help(gguf, tmp_path):
                 reply = json.loads(post(url, CHAT, body)[1])
                 history.append(reply["choices"][0]["message"])
         (finding,) = findings(decodescope.load(path))
-        result = decodescope.try_cure(path, finding.kind, engine=engine, repeats=3)
+        result = decodescope.try_cure(path, finding.kind, engine=engine, repeats=4)
     (moved,) = result.variants
     assert decodescope.report(result)["decision"].startswith(
         "The cure works: with the change moved"
