@@ -23,3 +23,9 @@ def takes(matcher, vocabulary, tokens):
             return False
         matcher.advance(token)
     return matcher.is_complete()
+
+
+def matches(recogniser, text):
+    """Whether the text is a sentence, by the recogniser that needs no engine."""
+    state = recogniser.after(recogniser.start, text)
+    return state is not None and state.is_complete

@@ -14,7 +14,7 @@ from decodescope.sampling.samplers import (
     rule_of,
     why_sampler_missing,
 )
-from decodescope.sampling.stages import ChainParams, History, probabilities
+from decodescope.sampling.stages import ChainParams, History
 from decodescope.studies.sampler_check.cases import after_further_stages, make_case
 from decodescope.studies.sampler_check.contract import SamplerCheckSpec
 from decodescope.studies.sampler_check.judging.independence import CLASSES, dependences
@@ -24,6 +24,7 @@ from decodescope.worker.device import synchronise
 from decodescope.worker.sampling.function import load_sampler
 from decodescope.worker.studies.sampler_check.check import check_sampler
 from in_process import LocalJob
+from reference_chain import probabilities
 
 _SETTINGS = {
     "top-k 50, top-p 0.9": (SamplingParams(1, 50, 0.9), 10),

@@ -9,9 +9,10 @@ import tiny
 from decodescope.sampling.filters import mirostat_mu, next_mu
 from decodescope.sampling.order import LLAMA_CPP_ORDER, complete_order, full_order
 from decodescope.sampling.params import parse_bias
-from decodescope.sampling.stages import STAGES, ChainParams, History, active_stages, probabilities
+from decodescope.sampling.stages import STAGES, ChainParams, History, active_stages
 from decodescope.worker.sampling.host_chain import distribution, run_stages
 from decodescope.worker.sampling.ours import HostDistribution
+from reference_chain import probabilities
 
 llama_cpp = pytest.importorskip("llama_cpp")
 from ggufs import save_gguf  # noqa: E402

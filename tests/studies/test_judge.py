@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from decodescope.sampling.samplers import SamplingParams, rule_of
-from decodescope.sampling.stages import ChainParams, History, probabilities
+from decodescope.sampling.stages import ChainParams, History
 from decodescope.studies.sampler_check.judging import noise
 from decodescope.studies.sampler_check.judging.judge import Judge
+from reference_chain import probabilities
 
 RANDOM = np.random.default_rng(0)
 FILE = "a.py:f"

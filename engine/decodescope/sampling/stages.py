@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decodescope.sampling import filters, penalties
-from decodescope.sampling.filters import softmax
 from decodescope.sampling.params import ChainParams, History
 from decodescope.sampling.reference import Floats
 
@@ -95,10 +94,3 @@ def after_all(
     for _, left in after_each(final, params, stages, history):
         final = left
     return final
-
-
-def probabilities(
-    logits: NDArray[np.floating], params: ChainParams, order: tuple[str, ...], history: History
-) -> Floats:
-    """What the token is drawn from. Every fast sampler is held to this."""
-    return softmax(after_all(logits, params, active_stages(params, order), history))

@@ -5,6 +5,7 @@ import pytest
 
 from decodescope.grammar.gbnf.active_rules import rule_reader, shared_out
 from decodescope.grammar.languages import language_of
+from matchers import matches
 
 GBNF = """# A list
 root ::= "[" item ("," item)*
@@ -49,7 +50,7 @@ def test_lark_is_read_as_llguidance_reads_it():
         and theirs.is_complete(state)
         for text in texts
     ]
-    assert list(map(ours.matches, texts)) == matched and any(matched)
+    assert [matches(ours, text) for text in texts] == matched and any(matched)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from decodescope.grammar.gbnf.parser import parse_gbnf
 from decodescope.grammar.gbnf.recogniser import Recogniser
 from decodescope.grammar.gbnf.rules import Alternatives, Characters, Reference, Repeat, Terminal
 from decodescope.grammar.gbnf.walks import first_difference, random_text
+from matchers import matches
 
 LONGEST = 4
 ITEMS = st.recursive(
@@ -108,7 +109,7 @@ def test_a_repetition_inside_another_takes_one_rule_for_each_count():
     text = rewritten("deterministic", 'root ::= ([a-z]{1,5} " "?){1,30} "."')
     recogniser = Recogniser(parse_gbnf(text))
     texts = ["a" * 150, "a" * 151, "a " * 30, "a " * 31, "abcdef " * 15, "abcdef " * 15 + "a"]
-    assert [recogniser.matches(f"{text}.") for text in texts] == [True, False] * 3
+    assert [matches(recogniser, f"{text}.") for text in texts] == [True, False] * 3
 
 
 def test_comments_names_and_other_rules_stay_as_they_were():
@@ -143,7 +144,7 @@ def test_a_rule_is_spelled_as_xgrammar_itself_reads_it(body, sentence):
 )
 def test_a_walk_finds_where_two_languages_part(other, length):
     one, other = (Recogniser(parse_gbnf(f"root ::= {text}")) for text in ('"a" [b-z] "."?', other))
-    assert one.matches(text := random_text(one, 1)) and text == random_text(one, 1)
+    assert matches(one, text := random_text(one, 1)) and text == random_text(one, 1)
     assert first_difference(one, other, text) == length
 
 

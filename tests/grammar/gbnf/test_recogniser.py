@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from decodescope.grammar.gbnf.parser import parse_gbnf
 from decodescope.grammar.gbnf.recogniser import Recogniser
+from matchers import matches
 
 TEXTS = ["".join(text) for length in range(6) for text in itertools.product("ab", repeat=length)]
 # Each is the same language in GBNF and as a regex.
@@ -32,7 +33,7 @@ PAIRS = st.recursive(
 @given(PAIRS)
 def test_it_matches_what_the_same_regex_does(pair):
     recogniser = Recogniser(parse_gbnf(f"root ::= {pair[0]}"))
-    assert list(map(recogniser.matches, TEXTS)) == [
+    assert [matches(recogniser, text) for text in TEXTS] == [
         bool(re.fullmatch(pair[1], text)) for text in TEXTS
     ]
 
@@ -50,7 +51,8 @@ def test_it_matches_what_the_same_regex_does(pair):
     ],
 )
 def test_recursion_of_every_kind(rules, is_in):
-    assert list(map(Recogniser(parse_gbnf(rules)).matches, TEXTS)) == list(map(is_in, TEXTS))
+    recogniser = Recogniser(parse_gbnf(rules))
+    assert [matches(recogniser, text) for text in TEXTS] == list(map(is_in, TEXTS))
 
 
 def test_a_text_that_no_ending_can_mend_has_no_state():

@@ -6,10 +6,11 @@ import torch
 
 from decodescope.sampling.order import full_order
 from decodescope.sampling.samplers import parse_order
-from decodescope.sampling.stages import ChainParams, History, active_stages, probabilities
+from decodescope.sampling.stages import ChainParams, History, active_stages
 from decodescope.worker.sampling import ours
 from decodescope.worker.sampling.host_chain import run_stages
 from decodescope.worker.sampling.ours import HostDistribution
+from reference_chain import probabilities
 
 ON_PAPER = [
     ([1, 3, 3, 3], ChainParams(top_p=0.5), [1, 2]),

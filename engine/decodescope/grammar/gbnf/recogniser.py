@@ -104,10 +104,6 @@ class Recogniser:
             state = state.following[character]
         return state
 
-    def matches(self, text: str) -> bool:
-        state = self.after(self.start, text)
-        return state is not None and state.is_complete
-
     def _add_choice(self, rule: str, head: str | int, choice: Alternatives) -> None:
         productions = self._productions[head] = []
         for items in choice.alternatives:

@@ -1,6 +1,7 @@
 """Context-free rules, and which of them can ever finish."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -31,6 +32,12 @@ class Characters:
             if low <= first_free:
                 first_free = max(first_free, high + 1)
         return first_free > LAST_CODE_POINT
+
+
+def edges_of(classes: Iterable[Characters]) -> list[int]:
+    """The code points at which any class may begin or cease to hold."""
+    edges = {edge for one in classes for low, high in one.ranges for edge in (low, high + 1)}
+    return sorted((edges | {0}) - {LAST_CODE_POINT + 1})
 
 
 @dataclass(frozen=True)

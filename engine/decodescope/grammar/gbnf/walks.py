@@ -6,7 +6,7 @@ from functools import lru_cache
 from random import Random
 
 from decodescope.grammar.gbnf.recogniser import Recogniser, State
-from decodescope.grammar.gbnf.rules import LAST_CODE_POINT, Characters
+from decodescope.grammar.gbnf.rules import LAST_CODE_POINT, Characters, edges_of
 
 _MAX_LENGTH = 120
 _END_CHANCE = 0.03
@@ -47,17 +47,11 @@ def first_difference(one: Recogniser, other: Recogniser, text: str) -> int | Non
     return None
 
 
-def _edges(classes: frozenset[Characters]) -> list[int]:
-    """The code points at which any class may begin or cease to hold."""
-    edges = {edge for one in classes for low, high in one.ranges for edge in (low, high + 1)}
-    return sorted((edges | {0}) - {LAST_CODE_POINT + 1})
-
-
 @lru_cache(4096)
 def _allowed(classes: frozenset[Characters]) -> list[int]:
     """Their union, as the code points at which it begins or ceases to hold."""
     changes: list[int] = []
-    for edge in _edges(classes):
+    for edge in edges_of(classes):
         if any(one.holds(edge) for one in classes) != len(changes) % 2:
             changes.append(edge)
     return changes
@@ -68,7 +62,7 @@ def _choices(characters: Characters) -> list[int]:
     """Readable ones, if it has any."""
     if readable := list(filter(characters.holds, _READABLE)):
         return readable
-    near = (edge + step for edge in _edges(frozenset([characters])) for step in range(8))
+    near = (edge + step for edge in edges_of([characters]) for step in range(8))
     return [
         code
         for code in near

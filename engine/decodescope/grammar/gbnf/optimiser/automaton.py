@@ -20,6 +20,7 @@ from decodescope.grammar.gbnf.rules import (
     Repeat,
     Rules,
     Terminal,
+    edges_of,
 )
 
 _END = 0
@@ -119,8 +120,7 @@ def deterministic(name: str, rules: Rules, plain: set[str], names: Iterator[str]
 def _alphabet(items: set[Item]) -> tuple[list[Item], dict[Item, list[int]]]:
     """Ranges of characters that no item tells apart, then the other items; and each item's own."""
     classes = [item for item in items if isinstance(item, Characters)]
-    edges = {edge for item in classes for low, high in item.ranges for edge in (low, high + 1)}
-    spans = [(low, past - 1) for low, past in pairwise(sorted(edges | {0, LAST_CODE_POINT + 1}))]
+    spans = [(low, past - 1) for low, past in pairwise([*edges_of(classes), LAST_CODE_POINT + 1])]
     letters: list[Item] = [Characters((span,)) for span in spans]
     letters_of: dict[Item, list[int]] = {
         item: [at for at, (low, _) in enumerate(spans) if item.holds(low)] for item in classes
