@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -225,3 +226,15 @@ def test_an_engine_that_rejects_a_text_is_not_said_to_be_fed_all_of_it():
     )
     assert "the same" not in rejected and "llguidance cover fewer tokens" in rejected
     assert "fed the same" in unfinished and "fewer" not in unfinished
+
+
+def test_collections_pause_only_while_the_tokenizer_loads():
+    def load():
+        assert not gc.isenabled()
+        raise StoppedError
+
+    grammar = Grammar(format="regex", text="a")
+    spec = GrammarBenchSpec(grammar=grammar, tokenizer="tiny", engines=["llguidance"])
+    with pytest.raises(StoppedError):
+        bench_engines(spec, load, LocalJob())
+    assert gc.isenabled()

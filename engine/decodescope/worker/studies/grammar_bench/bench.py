@@ -1,5 +1,6 @@
 """Runs a comparison from its spec to its result."""
 
+import gc
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -51,7 +52,7 @@ def bench_engines(
         # The first engine needs another process for its walks.
         walker = [] if spec.samples else usable[:1]
         spares = stack.enter_context(closing(SpareProcesses([*usable, *walker])))
-        vocabulary = load_vocabulary()
+        vocabulary = _uncollected(load_vocabulary)
         spares.wait_until_idle(job.stop)
         open_sandbox = {
             name: partial(Sandbox, name, limits=spec.limits, stop=job.stop, spares=spares)
@@ -101,6 +102,15 @@ def bench_engines(
         bench = bench_result(spec, vocabulary, fed, _with_advice(results), analyst, notes)
     disputed = disagreements({name: trials[name] for name in names}, fed, vocabulary)
     return bench.model_copy(update={"disagreements": disputed})
+
+
+def _uncollected(load_vocabulary: Callable[[], Vocabulary]) -> Vocabulary:
+    """Its imports make no garbage, and looking through their objects is slow."""
+    gc.disable()
+    try:
+        return load_vocabulary()
+    finally:
+        gc.enable()
 
 
 def _most_masks(

@@ -65,13 +65,14 @@ def run_trials(pipe: Connection, name: str, shared: Any) -> None:
 
     The place of the mask that is being computed holds the process's CPU time at its start, negated.
     """
+    # A collection would slow the imports, and later be timed as the engine's work.
+    gc.disable()
     try:
         adapter_class(name)
         pipe.send(("imported", None))
         vocabulary = pipe.recv()
         engine = PreparedEngine(name, vocabulary)
         engine.compile(WARM_UP_GRAMMAR).fill_mask(np.zeros(vocabulary.mask_words, np.int32))
-        gc.disable()
         pipe.send(("done", None))
         while True:
             try:
