@@ -55,7 +55,7 @@ class NoRecorder:
     def probe(self, *_):
         pass
 
-    def record(self, requests, emitted, prefill, times, is_last):
+    def record(self, requests, emitted, prefill, times, *_):
         if prefill:
             self.ends = []
         self.ends.append(times.end_ms)

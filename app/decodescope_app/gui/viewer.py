@@ -35,6 +35,7 @@ class Viewer(QObject):
         self._sessions = side_bar.sessions
         # The open session as it was when its findings were worked out.
         self.described: Session | None = None
+        workbench.live.began.connect(side_bar.fold_settings)
         workbench.live.began.connect(self._load)
         workbench.live.grew.connect(self._grow)
         workbench.live.advanced.connect(self._show_result)
@@ -63,8 +64,7 @@ class Viewer(QObject):
         if not isinstance(self._dashboard().exportable, Session | LoadResult):
             self._workbench.banner.show_error("Only two runs, or two load sweeps, can be compared.")
             return
-        first, second = (self._sessions.catalog.name_of(path) for path in (baseline, variant))
-        self._dashboard().compare_with(variant, (first, second))
+        self._dashboard().compare_with(variant)
 
     def show_saved(self, saved: object, path: Path) -> None:
         if not isinstance(saved, Session):
@@ -80,6 +80,9 @@ class Viewer(QObject):
                 self._fill_form(saved, saved.spec_to_repeat())
         self._load(saved, path)
         self._side_bar.edits_kept.setVisible(keeps_edits)
+        # Run would use those edits, so they stay in sight.
+        if not keeps_edits:
+            self._side_bar.fold_settings()
 
     def close_session(self) -> None:
         workbench = self._workbench
@@ -132,7 +135,6 @@ class Viewer(QObject):
 
     def _load(self, session: Session, path: Path) -> None:
         self._workbench.path = path
-        self._side_bar.fold_settings()
         self._show_whether_it_waits(session)
         self._dashboard().begin_session(session)
         self._describe(session, path)
@@ -174,6 +176,7 @@ class Viewer(QObject):
         self._workbench.banner.show_lines(remarks, failed=session.outcome.status == "failed")
         self.described = session
         self._retitle()
+        self._workbench.form.show_what_auto_was(session.info)
         self._dashboard().show_conclusions(session)
 
     def _retitle(self) -> None:

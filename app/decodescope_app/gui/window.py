@@ -62,6 +62,7 @@ class Window(QMainWindow):
         self.start = StartView()
         self.side_bar = SideBar(self.form, self._preferences)
         self.sessions = self.side_bar.sessions
+        workbench.name_of = self.sessions.catalog.name_of
         self.viewer = Viewer(workbench, self.side_bar, lambda: self.dashboard)
         self.runner = RunLauncher(workbench, self.viewer, self._preferences, lambda: self.dashboard)
         self.exports = Exports(self, workbench)
@@ -216,6 +217,7 @@ class Window(QMainWindow):
         self.start.flags.clicked.connect(self._show_the_flags)
         self.start.open.clicked.connect(self._ask_to_open)
         self.start.skip.clicked.connect(lambda: self._show_start(False))
+        self.start.skip.clicked.connect(self.side_bar.show_settings)
         form.failed.connect(self.banner.show_error)
         form.prompt.mended.connect(self.banner.withdraw)
         form.grammar.mended.connect(self.banner.withdraw)
@@ -286,14 +288,14 @@ class Window(QMainWindow):
 
     def _switch_theme(self) -> None:
         # The views hold no state of the session, so new ones are simpler than repainted ones.
-        tab = self.dashboard.tab
-        self.dashboard.remember(self._preferences)
+        (old := self.dashboard).remember(self._preferences)
         self._preferences.switch_theme()
-        self.dashboard.hide()
-        self.dashboard.deleteLater()
+        old.hide()
+        old.deleteLater()
         del self.dashboard
         self._set_theme()
-        self.dashboard.show_tab(tab)
+        self.dashboard.take_inputs_of(old)
+        self.dashboard.show_tab(old.tab)
         self.draw()
 
     def _ask_to_open(self) -> None:

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QFileDialog
 from decodescope.backends.backend import Backend
 from decodescope.backends.local.engine import Engine
 from decodescope.errors import DecodescopeError, StoppedError
+from decodescope.results.kinds import side_names
 from decodescope.session.session import Session
 from decodescope_app.gui.form.setup_form import SetupForm
 from decodescope_app.gui.state.live_run import LiveRun
@@ -54,6 +55,8 @@ class Workbench(QObject):
         self.saved_at: dict[datetime, Path] = {}
         # What the user last typed to start a server. It may hold a key, so it is not saved.
         self.server_command = self.server_host = ""
+        # What the user calls a saved result, or else "". The list of sessions knows.
+        self.name_of: Callable[[Path], str] = lambda path: ""
         self._on_result: Callable[[Any], None] | None = None
         self.live.produced.connect(self._deliver)
 
@@ -61,6 +64,9 @@ class Workbench(QObject):
         if not self.playhead.session:
             raise DecodescopeError("This needs a run to start from. Press Run, or open a session.")
         return self.playhead.session
+
+    def side_names(self, first: Path, second: Path) -> tuple[str, str]:
+        return side_names(first, second, (self.name_of(first), self.name_of(second)))
 
     def is_free(self) -> bool:
         """If work is under way, the status bar says so."""

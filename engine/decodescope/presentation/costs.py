@@ -99,3 +99,11 @@ def _describe_stalls(session: Session) -> str:
         if count
     ]
     return " ".join(stalls) or f"None in {steps}."
+
+
+def name_of_step(session: Session, step: int) -> str:
+    """What its time is of."""
+    is_prefill = session.steps["prefill"][step]
+    if session.info.observed.engine_steps:
+        return "Prefill step" if is_prefill else "Decode step"
+    return "Since the request was sent" if is_prefill else "Since the last chunk"

@@ -40,7 +40,8 @@ def session_title(session: Session) -> str:
     place = info.server.title if info.server else (STACKS[info.stack].title if info.stack else "")
     model = model_name(info).rpartition("/")[2] + (f" on {place}" if place else "")
     if info.recorded_at:
-        return visible(f"Recording of {counted(count, 'request')} to {model}")
+        size = "" if session.outcome.status == "running" else f"{counted(count, 'request')} to "
+        return visible(f"Recording of {size}{model}")
     gist = prompt_gist(session, 0) if count else ""
     return visible(
         f"“{gist[:_GIST].rstrip()}{'…' * (len(gist) > _GIST)}” to {model}" if gist else model

@@ -116,7 +116,7 @@ class RunSpec(PromptSettings, ModelSettings):
         Requires(
             lambda spec: spec.prompts or spec.concurrency <= spec.slots,
             "is over the batch size, which is how many copies of a single prompt run. "
-            "Raise that, or give a set of prompts or --requests.",
+            "Raise that, or give a set of prompts or a number of requests.",
         ),
     ] = None
     rate: Annotated[
@@ -133,7 +133,7 @@ class RunSpec(PromptSettings, ModelSettings):
         ),
         Requires(
             lambda spec: len(spec.all_prompts) > 1,
-            "needs more than one request. Give a set of prompts, or repeat this with --requests.",
+            "needs more than one request. Give a set of prompts, or a number of requests.",
         ),
     ] = None
     replay: Annotated[

@@ -98,3 +98,20 @@ def test_the_first_paint_waits_for_no_slow_library():
     code = "import sys, decodescope_app.gui.window; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"scipy", "pyqtgraph", "torch", "pyarrow", "numba"} & set(loaded)
+
+
+def test_another_theme_keeps_what_was_typed_into_a_tool(window):
+    window.dashboard.tools["Flags"].command.setText("serve {port}")
+    window.toolbar.switch_theme.trigger()
+    assert window.dashboard.tools["Flags"].command.text() == "serve {port}"
+
+
+def test_auto_shows_what_it_stood_for_in_the_last_run(window, run, tmp_path):
+    session = run(like="llama.cpp")
+    window.open(save(session, tmp_path / "auto.h5"))
+    form = window.form
+    assert form.decoding.inputs["sampling.top_k"].placeholderText() == "auto: 40"
+    assert form.loading.inputs["dtype"].currentText() == f"auto: {session.info.model.dtype}"
+    assert form.spec().dtype == "auto" and not form.is_edited
+    form.model.setText("another")
+    assert form.loading.inputs["dtype"].currentText() == "auto"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLabel, QLineEdit, QWidget
 
@@ -26,7 +26,7 @@ _GAP_PIXELS = 6
 # A tick box, or a drop-down list's arrow and margins.
 _BOX_PIXELS = 30
 _FIELD_FONT_PIXELS = 12
-_NO_LIMIT = "no limit"
+_AUTO, _NO_LIMIT = "auto", "no limit"
 
 
 def declared_in(*sections: FormSection) -> list[Declared]:
@@ -82,10 +82,21 @@ class Fields(QWidget):
         assert isinstance(field, QLineEdit)
         field.setPlaceholderText(hint)
 
+    def show_auto_values(self, values: dict[str, Any]) -> None:
+        for key, widget in self.inputs.items():
+            value = values.get(key)
+            shown = f"{value:g}" if isinstance(value, float) else value
+            hint = _AUTO if value in (None, _AUTO) else f"{_AUTO}: {shown}"
+            if isinstance(widget, QLineEdit) and _hint_of(self._declared[key]) == _AUTO:
+                widget.setPlaceholderText(hint)
+            elif isinstance(widget, QComboBox) and not widget.isEditable():
+                with QSignalBlocker(widget):
+                    widget.setItemText(widget.findData(_AUTO), hint)
+
     def changed_labels(self) -> list[str]:
         """Of the settings that are used, and are not at their defaults."""
         return [
-            self._declared[key].setting.label for key in self._honoured() if self._is_changed(key)
+            self._declared[key].setting.label for key in self._honoured() if self.is_changed(key)
         ]
 
     def text(self, key: str) -> str:
@@ -134,7 +145,7 @@ class Fields(QWidget):
         if isinstance(widget, QCheckBox):
             widget.setChecked(bool(value))
         elif isinstance(widget, QComboBox):
-            widget.setCurrentIndex(0)
+            widget.setCurrentIndex(max(widget.findData(_as_text(value)), 0))
             widget.setCurrentText(_as_text(value))
         else:
             widget.setText(_as_text(value))
@@ -151,13 +162,13 @@ class Fields(QWidget):
         """A list that is not empty by default has been emptied on purpose."""
         return self._declared[key].is_list and bool(self._default_texts[key]) and not self.text(key)
 
-    def _is_changed(self, key: str) -> bool:
+    def is_changed(self, key: str) -> bool:
         is_given = self.text(key) not in ("", self._default_texts[key])
         return is_given or self._is_emptied_list(key)
 
     def _arrange(self) -> None:
         shown = [
-            key for key in self._honoured() if key not in self._irrelevant or self._is_changed(key)
+            key for key in self._honoured() if key not in self._irrelevant or self.is_changed(key)
         ]
         if shown == self._shown:
             return
@@ -189,7 +200,7 @@ def _title_of(declared: Declared) -> str:
 def _hint_of(declared: Declared) -> str:
     if example := declared.setting.example:
         return f"such as {example}"
-    return declared.setting.unset or ("auto" if declared.key in AUTO_KEYS else "")
+    return declared.setting.unset or (_AUTO if declared.key in AUTO_KEYS else "")
 
 
 def _columns_of(declared: Declared) -> int:
@@ -204,6 +215,7 @@ def _needed_columns(declared: Declared) -> int:
         boxed = [declared.setting.label]
     else:
         boxed = [*declared.choices, *declared.setting.suggestions]
+        boxed += [f"{_AUTO}: {one}" for one in declared.choices if _AUTO in declared.choices]
     pixels = max(
         small.horizontalAdvance(_title_of(declared)),
         usual.horizontalAdvance(_hint_of(declared)) + _GAP_PIXELS,

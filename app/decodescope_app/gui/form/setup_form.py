@@ -9,13 +9,14 @@ from PySide6.QtWidgets import QFrame, QMenu, QSizePolicy, QVBoxLayout, QWidget
 from decodescope.backends.local.location import Location
 from decodescope.errors import DecodescopeError
 from decodescope.sampling.samplers import OURS, is_sampler_file
+from decodescope.session.info import RunInfo
 from decodescope.spec.declaration import LOCAL_BACKEND, SERVER_BACKEND, Changes, Setting
 from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.spec.own_settings import AUTO_KEYS, SEED_KEY
 from decodescope.spec.pasted.reading import KINDS
 from decodescope.spec.resolving import make_spec
 from decodescope.spec.run_spec import RunSpec
-from decodescope.spec.settings import SETTINGS, Declared, nested, with_values
+from decodescope.spec.settings import SETTINGS, Declared, nested, value_of, with_values
 from decodescope.spec.trust import Trust
 from decodescope_app.gui.form.examples import EXAMPLE_TITLES, FIRST_EXAMPLE, read_example
 from decodescope_app.gui.form.fields import Fields, declared_in
@@ -51,6 +52,7 @@ _LOCATION = {
 }
 # Unless it is told otherwise, a server gets one request at a time.
 _SERVER_HINTS = {"concurrency": "auto", "rate": "none"}
+_DECIDED_BY_A_RUN = (*AUTO_KEYS, "grammar.strategy")
 _OF_LLAMA_CPP = ("gpu_layers", "flash_attention", "kv_cache_type")
 _OF_TRANSFORMERS = ("dtype", "random_weights", "trust_remote_code")
 _OF_RELAXED = tuple(
@@ -100,6 +102,10 @@ class SetupForm(QWidget):
         self._ignored: Changes = {}
         # A pasted request's own fields. Each is sent for as long as its setting is not changed.
         self._as_pasted: Changes = {}
+        # What the choice of a GGUF last filled in.
+        self.usual: Changes = {}
+        # What each "auto" stood for in the last run of this model.
+        self._resolved: dict[str, object] = {}
         self._lay_out()
         WheelGuard(self)
         self._connect()
@@ -183,17 +189,28 @@ class SetupForm(QWidget):
     def _fields_with(self, key: str) -> Fields:
         return self.stages if key in self.stages.inputs else self.decoding
 
+    def show_what_auto_was(self, info: RunInfo) -> None:
+        self._resolved = {}
+        if not self.is_edited and not info.server and info.spec.model == self.model.text():
+            self._resolved = {key: value_of(info.spec, key) for key in _DECIDED_BY_A_RUN}
+            self._resolved |= {"grammar.engine": info.grammar_engine, "dtype": info.model.dtype}
+            self._resolved["threads"] = info.hardware and info.hardware.cpu_threads
+        self._show_auto_values()
+
+    def _forget_what_auto_was(self) -> None:
+        self._resolved = {}
+        self._show_auto_values()
+
     def _show_auto_values(self) -> None:
-        """What each of the sampler's fields stands for while it is empty, where that is known."""
+        """What each field stands for while it is on auto, where that is known."""
         ours = {key: SETTINGS[key].default for key in AUTO_KEYS}
         if self.server.is_in_use:
             values = ours | self.server.defaults | {SEED_KEY: None} if self.server.defaults else {}
         else:
             # Under a stack, the model's files have a say.
             values = {} if self.loading.text("like") else ours
-        for key in AUTO_KEYS:
-            hint = "auto" if (value := values.get(key)) is None else f"auto: {value:g}"
-            self._fields_with(key).set_hint(key, hint)
+        for fields in self.findChildren(Fields):
+            fields.show_auto_values(values | self._resolved)
 
     def fill(self, spec: RunSpec) -> None:
         self.picker.use_model(spec.model)
@@ -273,8 +290,13 @@ class SetupForm(QWidget):
         self._show_what_applies()
 
     def _use_usual_settings(self, model: str) -> None:
-        for key, value in usual_settings(model).items():
-            (self.loading if key in self.loading.inputs else self.decoding).set_value(key, value)
+        """Only in fields that still hold their defaults, or what this put there."""
+        usual = usual_settings(model)
+        for key, value in usual.items():
+            fields = self.loading if key in self.loading.inputs else self.decoding
+            if not fields.is_changed(key) or fields.text(key) == str(self.usual.get(key)):
+                fields.set_value(key, value)
+        self.usual = usual
 
     def _connect(self) -> None:
         self.prompt.failed.connect(self.failed)
@@ -284,7 +306,9 @@ class SetupForm(QWidget):
         self.picker.changed.connect(self._show_what_applies)
         self.picker.installed.chosen.connect(self._use_usual_settings)
         self.runtime.on_change("runtime", self._show_what_applies)
-        self.loading.on_change("like", self._show_auto_values)
+        self.loading.on_change("like", self._forget_what_auto_was)
+        self.model.textChanged.connect(self._forget_what_auto_was)
+        self.grammar.format.currentIndexChanged.connect(self._forget_what_auto_was)
         self.server.defaults_changed.connect(self._show_auto_values)
         self.speculation.on_change("speculation.draft", self._forget_the_last_drafter)
         self.speculation.on_change("speculation.relaxed", self._show_what_applies)

@@ -1,1 +1,1 @@
-"""Views of a session. Each has `show_frame(frame)`, which is all that it needs to draw."""
+"""Views of a session or a result. Most need only `show_frame(frame)` to draw."""

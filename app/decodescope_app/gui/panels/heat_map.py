@@ -13,7 +13,7 @@ from decodescope_app.gui.panels.timeline_plot import TimelinePlot
 from decodescope_app.gui.state.playhead import Frame
 from decodescope_app.gui.state.timeline import Timeline, token_edges
 from decodescope_app.gui.widgets.canvas import Ends
-from decodescope_app.gui.widgets.plot import NO_PROBABILITIES, Axis, format_power
+from decodescope_app.gui.widgets.plot import Axis, format_power
 from decodescope_app.gui.widgets.theme import STAGE_COLOURS, Theme
 
 _PIXELS_A_COLUMN = 5
@@ -41,12 +41,13 @@ class HeatMap(TimelinePlot):
         self.chosen: list[tuple[float, float]] = []
 
     def applies_to(self, frame: Frame | None) -> bool:
-        return not frame or frame.whole.info.observed.whole_distributions
+        info = frame.whole.info if frame else None
+        return bool(info and info.observed.whole_distributions and info.spec.detail == "full")
 
     def draw(self, frame: Frame) -> str | None:
         session = frame.session
         if not len(session.probes):
-            return NO_PROBABILITIES if len(session.tokens) else "No tokens so far."
+            return "No tokens so far."
         low, high = self.timeline.in_sight(frame.whole)
         count = max(1, self.canvas.width() // _PIXELS_A_COLUMN)
         x = low + (np.arange(count) + 0.5) * (high - low) / count

@@ -1,5 +1,6 @@
 """A lane for each conversation, with its requests coloured by what their time went on."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -123,7 +124,7 @@ class Lanes(TimelinePlot):
         for cause, starts, ends in zip(_ORDER, edges[:, shown], edges[1:, shown], strict=False):
             self._fill(painter, QColor(CAUSES[cause].colour), starts, ends, lanes[shown], height)
         self._paint_pauses(painter, session, height)
-        first, end = session.tokens["time_ms"].searchsorted(between) if height > 6 else (0, 0)
+        first, end = (bisect_left(session.tokens["time_ms"], x) * (height > 6) for x in between)
         if end - first <= min(_MOST_TICKS, self.canvas.width() / 3 * len(set(lanes[shown]))):
             tokens, colour = session.tokens[first:end], tint(self.theme.surface, 0.55)
             moments = tokens["time_ms"]
@@ -147,7 +148,9 @@ class Lanes(TimelinePlot):
         for lane in np.unique(lanes[shown]):
             own = shown[lanes[shown] == lane]
             first = int(own[0])
-            name = session.name(first) or prompt_gist(session, first)
+            if (key := ("lane name", first)) not in session.lasting:
+                session.lasting[key] = session.name(first) or prompt_gist(session, first)
+            name = session.lasting[key]
             name = f"engine {engines[first]} · {name}" if engines.any() else name
             before = edges[0, own].min() * across + left - _NAME_GAP
             after = edges[-1, own].max() * across + left + _NAME_GAP

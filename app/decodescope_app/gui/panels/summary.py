@@ -34,7 +34,8 @@ class SummaryStrip(QFrame):
     def show_frame(self, frame: Frame | None) -> None:
         if not frame:
             return
-        self.sentence.show_text(describe_the_time(frame.session) or session_title(frame.whole))
+        sentence = describe_the_time(frame.session) or session_title(frame.whole)
+        self.sentence.show_text("In the selected range" if frame.span else sentence)
         texts = headline_figures(frame.part)
         for name, widget in self.figures.items():
             widget.setText(texts.get(name, ""))

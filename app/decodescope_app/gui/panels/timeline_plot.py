@@ -10,8 +10,8 @@ from decodescope_app.gui.widgets.plot import Axis, format_count, format_time_tic
 from decodescope_app.gui.widgets.theme import Theme
 
 _HOW = (
-    "\nClick to select a token, drag to select a range, scroll to zoom, and Shift+drag to pan. "
-    "Double-click to show the whole run again."
+    "\nClick to select what is there, drag to select a range, scroll to zoom, and Shift+drag to "
+    "pan. Double-click to show the whole run again."
 )
 # The same for all, so that a token is at the same place in each.
 _Y_AXIS_WIDTH = 48

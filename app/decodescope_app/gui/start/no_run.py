@@ -9,7 +9,7 @@ from decodescope_app.gui.widgets.messages import ProgressBar
 from decodescope_app.gui.workbench import Workbench
 
 _LOCAL_STEPS = (
-    "Write a prompt in Settings, on the left. To constrain the output, open a JSON Schema, a "
+    "Write a prompt in Settings. To constrain the output, open a JSON Schema, a "
     "pydantic class or a GBNF under Grammar."
 )
 _NEXT_STEPS: dict[Target, str] = {
@@ -17,7 +17,7 @@ _NEXT_STEPS: dict[Target, str] = {
     "the sampler did to the distribution, and anything that looks wrong.",
     "gguf": f"{_LOCAL_STEPS}\n\nThe run shows where each token's time went in llama.cpp, and which "
     "rules of the grammar cost the most.",
-    "server": "Write a prompt in Settings, on the left, or choose a file of prompts. The run shows "
+    "server": "Write a prompt in Settings, or choose a file of prompts. The run shows "
     "the time to the first token, and between tokens, of every request.\n\nTo find how many "
     "requests per second the server can take, choose Load under Tools.",
 }

@@ -209,6 +209,7 @@ def _fill_for(form: SetupForm, choice: Choice) -> None:
     # These are of the computer, and hold for whatever is profiled on it.
     threads, device = form.runtime.text("threads"), form.loading.text("device")
     form.picker.choose(choice.target, choice.name)
+    form.usual = usual
     form.fill_settings(make_spec({"prompt": _PROMPT} | usual))
     form.runtime.set_value("threads", threads)
     form.loading.set_value("device", device)

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QMenu, QSizePolicy, QStackedWidget, QWidget
 from decodescope.analysis.findings import Finding, findings, is_ready_for_findings
 from decodescope.analysis.tokens.rule_costs import RuleCost, by_rule
 from decodescope.session.info import Progress
-from decodescope.session.session import Session
+from decodescope.session.session import Session, rows_before
 from decodescope_app.gui.form.rule_tints import RuleTints
 from decodescope_app.gui.panels.findings import FindingsView
 from decodescope_app.gui.panels.histograms import choose_subjects
@@ -39,6 +39,7 @@ from decodescope_app.gui.tabs.tools.tool_tab import ToolTab
 from decodescope_app.gui.widgets.basic import (
     DropDown,
     column,
+    copy_inputs,
     link_button,
     row_of,
     scrolled,
@@ -133,12 +134,12 @@ class Dashboard(QWidget):
         self._show_page()
         tab.take_result(result)
 
-    def compare_with(self, path: Path, names: tuple[str, str] = ("", "")) -> None:
+    def compare_with(self, path: Path) -> None:
         """With the session or the load sweep that is showing."""
         if self.tab == LoadSweepTab.title:
-            self.tool(LoadSweepTab).lay_over(path, names)
+            self.tool(LoadSweepTab).lay_over(path)
         else:
-            self.tool(ExperimentTab).compare_with(path, names)
+            self.tool(ExperimentTab).compare_with(path)
 
     def _open_tool(self, tool: type[ToolTab]) -> None:
         self.show_tab(tool.title)
@@ -147,6 +148,11 @@ class Dashboard(QWidget):
 
     def preview_prompt(self) -> None:
         self.tool(ModelInfoTab).inspect(with_prompts=True)
+
+    def take_inputs_of(self, other: "Dashboard") -> None:
+        for title, tool in self.tools.items():
+            copy_inputs(other.tools[title], tool)
+        copy_inputs(other.requests.limits, self.requests.limits)
 
     def remember(self, preferences: Preferences) -> None:
         self.maximiser.restore()
@@ -171,7 +177,6 @@ class Dashboard(QWidget):
 
     def begin_session(self, session: Session) -> None:
         self.maximiser.restore()
-        self.tabs.offer_what_applies(session)
         if session.info.recorded_at or len(session.requests) > 1:
             # The lanes need a clock.
             self._users_axis = self._users_axis or self.axis.value
@@ -180,6 +185,7 @@ class Dashboard(QWidget):
             self.axis.choose(self._users_axis)
             self._users_axis = None
         self.inspector.begin_session(session)
+        self.requests.begin_session(session)
         self.rule_tints.show_costs("", [])
         self.output.choose_tint_for(session)
         choose_subjects(self.timing.latency, self.timing.probability, session)
@@ -233,10 +239,10 @@ class Dashboard(QWidget):
         if not frame or tab not in SESSION_TABS:
             return
         if frame.span:
-            tokens = frame.part_tokens
-            self.span.setText(
-                f"Tokens {tokens.start:,} to {max(tokens.start, tokens.stop - 1):,} ✕"
+            first, end = (
+                rows_before(frame.whole.tokens, step) for step in (frame.span[0], frame.span[1] + 1)
             )
+            self.span.setText(f"Tokens {first:,} to {max(first, end - 1):,} ✕")
         self._run_page.show_tab(tab)
         if tab == "Grammar":
             self._tint_the_rules()
@@ -266,6 +272,8 @@ class Dashboard(QWidget):
 
     def _draw_the_timeline(self) -> None:
         if self.tab == "Timing" and (frame := self._playhead.frame()):
+            if self.maximiser.card is self.timing.lanes and not self.timing.lanes.applies_to(frame):
+                self._bring_the_panels_back()
             self.timing.show_frame(frame)
 
     def _draw_what_is_new(self) -> None:
@@ -348,6 +356,7 @@ class Dashboard(QWidget):
         self.findings.fixed.connect(self.tool(ExperimentTab).fix_grammar)
         self.findings.optimised.connect(self.tool(GrammarBenchTab).optimise_the_sessions)
         self.grammar.rule_clicked.connect(self.rule_tints.go_to)
+        self.grammar.rule_clicked.connect(self._workbench.settings_wanted)
         for chosen in (self.grammar.rule_clicked, self.rule_tints.rule_chosen):
             chosen.connect(self._show_rule)
         self.speculation.check.clicked.connect(self.tool(ExperimentTab).check_draft_lengths)

@@ -86,12 +86,8 @@ class GrammarTab(QWidget):
             self.places.setColumnHidden(index, index in hidden)
         if self.places.sortColumn() in hidden:
             self.places.sortByColumn(4, Qt.SortOrder.DescendingOrder)
-        if frame and frame.session.info.spec.grammar:
+        if frame:
             self._fill(frame)
-        else:
-            self.facts.show_facts(
-                {}, "Run with a grammar to see where its time goes and what it changes."
-            )
         has_rules = bool(self.rules.topLevelItemCount())
         if has_rules != self.tables.isTabVisible(0):
             self.tables.setTabVisible(0, has_rules)

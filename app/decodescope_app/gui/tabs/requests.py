@@ -22,14 +22,13 @@ from decodescope.errors import DecodescopeError
 from decodescope.formatting import ABSENT, excerpt, format_duration, show_spaces, visible
 from decodescope.presentation.setup import prompt_gist
 from decodescope.presentation.workload import LATENCIES, describe_workload
-from decodescope.session.info import RunInfo
 from decodescope.session.records import Table
 from decodescope.session.session import Session
 from decodescope_app.gui.form.fields import declared_in
 from decodescope_app.gui.form.limit_fields import LimitFields
 from decodescope_app.gui.panels.request_plots import request_plots
 from decodescope_app.gui.state.playhead import Frame
-from decodescope_app.gui.widgets.basic import Card, DropDown, column, link_button, split
+from decodescope_app.gui.widgets.basic import Card, DropDown, WheelGuard, column, link_button, split
 from decodescope_app.gui.widgets.labels import FactsCard
 from decodescope_app.gui.widgets.plot import show_those_that_apply
 from decodescope_app.gui.widgets.tables.long_table import LongTable, TableColumn
@@ -44,9 +43,9 @@ class RequestsTab(QWidget):
     def __init__(self, theme: Theme) -> None:
         super().__init__()
         self._frame: Frame | None = None
-        self._info: RunInfo | None = None
         self.limits = LimitFields(declared_in("limits"))
         self.limits.setFixedWidth(300)
+        WheelGuard(self.limits)
         self.facts = FactsCard(self.limits)
         self.check_limits = link_button("Check latency limits…")
         self.table = LongTable()
@@ -72,6 +71,11 @@ class RequestsTab(QWidget):
         for changed in (self.filter.changed, self.limits.changed):
             changed.connect(lambda: self.show_frame(self._frame))
 
+    def begin_session(self, session: Session) -> None:
+        self._frame = self._only = None
+        self.limits.fill(session.info.spec)
+        self._show_limits(bool(session.info.spec.limits.given))
+
     def _show_limits(self, are_shown: bool) -> None:
         self.limits.setVisible(are_shown)
         self.check_limits.setVisible(not are_shown)
@@ -87,10 +91,6 @@ class RequestsTab(QWidget):
         if not frame:
             return
         session = frame.session
-        if not self._info or session.info.started != self._info.started:
-            self._info, self._only = session.info, None
-            self.limits.fill(session.info.spec)
-            self._show_limits(bool(session.info.spec.limits.given))
         try:
             self.facts.show_facts(describe_workload(frame.part, self.limits.slo()))
         except DecodescopeError as error:

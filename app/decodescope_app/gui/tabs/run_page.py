@@ -8,7 +8,7 @@ from decodescope_app.gui.panels.findings import FindingsView
 from decodescope_app.gui.widgets.basic import column, split
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
-# Of their column, the most that the findings take until the user drags them larger.
+# Of their column, the most that the findings take.
 _FINDINGS_SHARE = 0.68
 # Its table needs the whole width, so the findings lie beside the output.
 _WIDE_TAB = "Requests"

@@ -28,8 +28,7 @@ class SpeculationTab(QWidget):
     def show_frame(self, frame: Frame | None) -> None:
         facts = describe_speculation(frame.part) if frame else {}
         is_served = bool(frame and frame.whole.info.server)
-        hint = "Choose a drafter under Speculative decoding in Settings, and press Run."
-        self.facts.show_facts(facts, "The server reported no draft tokens." if is_served else hint)
+        self.facts.show_facts(facts, "No draft tokens so far.")
         # A server's draft length is fixed when it starts.
         self.check.setVisible(not is_served)
         self.check.setEnabled(bool(facts))

@@ -2,6 +2,7 @@
 
 from PySide6.QtWidgets import QTabBar
 
+from decodescope.analysis.speculation.acceptance import acceptance
 from decodescope.session.session import Session
 from decodescope_app.gui.widgets.basic import show_tab, tooltip
 
@@ -38,7 +39,7 @@ class TabBar(QTabBar):
         applies = {
             "Grammar": session and session.info.spec.grammar,
             "Requests": session and (len(session.requests) > 1 or session.info.spec.limits.given),
-            "Speculation": session and (session.info.draft or len(session.tables["rounds"])),
+            "Speculation": session and (session.info.draft or acceptance(session)),
         }
         for title, is_offered in applies.items():
             if self.title == title and not is_offered:

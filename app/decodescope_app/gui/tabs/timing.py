@@ -57,7 +57,7 @@ class TimingTab(QWidget):
     def show_frame(self, frame: Frame | None) -> None:
         """In the plots along the run. The histograms are drawn at a pace of their own."""
         shown = [plot for plot in self.along_the_run if plot.applies_to(frame)]
-        # The heat map is of one request, and takes the place of the lanes.
+        # There is no room for both the heat map and the lanes.
         has_heat = self.heat_map in shown and self.shows_heat.isChecked()
         shown = [plot for plot in shown if plot is not (self.lanes if has_heat else self.heat_map)]
         for plot in self.along_the_run:

@@ -9,16 +9,19 @@ from PySide6.QtCore import QEvent, QObject, Qt, Signal
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
+    QCheckBox,
     QComboBox,
     QFileDialog,
     QFrame,
     QGridLayout,
     QHBoxLayout,
     QLabel,
+    QLineEdit,
     QMenu,
     QMessageBox,
     QScrollArea,
     QSizePolicy,
+    QSpinBox,
     QSplitter,
     QTabBar,
     QToolButton,
@@ -169,6 +172,18 @@ class WheelGuard(QObject):
         if is_wheel := event.type() == QEvent.Type.Wheel:
             event.ignore()
         return is_wheel
+
+
+def copy_inputs(source: QWidget, target: QWidget) -> None:
+    """Between two widgets that were built alike."""
+    for kind, name in (
+        (QComboBox, "currentIndex"),
+        (QSpinBox, "value"),
+        (QLineEdit, "text"),
+        (QCheckBox, "checked"),
+    ):
+        for old, new in zip(source.findChildren(kind), target.findChildren(kind), strict=True):
+            new.setProperty(name, old.property(name))
 
 
 class DropDown(QToolButton):

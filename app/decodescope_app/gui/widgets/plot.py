@@ -18,7 +18,6 @@ from decodescope_app.gui.widgets.theme import Theme, small_font
 
 D = TypeVar("D")
 TickFormat = Callable[[float], str]
-NO_PROBABILITIES = "This run recorded timing only, and no token probabilities."
 # Fewer values are read better from a table.
 FEWEST_TO_PLOT = 8
 # Of the area in which a plot draws.

@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 
 from decodescope.analysis.tokens.candidates import candidates
 from decodescope.analysis.tokens.funnel import funnel
+from decodescope.session.records import Origin
 from decodescope.session.session import Session
 
-GRAMMAR, DRAW, SAMPLER = "grammar", "draw", "sampler"
+GRAMMAR, DRAW, SAMPLER, RELAXED = "grammar", "draw", "sampler", "relaxed acceptance"
 
 
 def changed_by(session: Session, tokens: NDArray[np.intp]) -> list[str]:
@@ -21,7 +22,9 @@ def changed_by(session: Session, tokens: NDArray[np.intp]) -> list[str]:
     causes = np.where(probes["wanted_id"] >= 0, GRAMMAR, "").tolist()
     # Until its mask is known, the grammar may yet turn out to be the cause.
     is_settled = (probes["allowed_count"] >= 0) | bool(session.info.server)
-    for at in np.flatnonzero((probes["rank"] > 1) & (probes["wanted_id"] < 0) & is_settled):
+    # A server gives no rank to a token outside its likeliest few.
+    is_another = (probes["rank"] != 1) & ~np.isnan(probes["logprob"])
+    for at in np.flatnonzero(is_another & (probes["wanted_id"] < 0) & is_settled):
         if (token := int(tokens[at])) not in known:
             known[token] = SAMPLER if session.info.server else _stage(session, token)
         causes[at] = known[token]
@@ -29,6 +32,8 @@ def changed_by(session: Session, tokens: NDArray[np.intp]) -> list[str]:
 
 
 def _stage(session: Session, token: int) -> str:
+    if session.tokens["origin"][token] == Origin.RELAXED:
+        return RELAXED
     listed = candidates(session, token)
     top, chosen = listed[0], next(one for one in listed if one.chosen)
     if top.final_probability >= chosen.final_probability:

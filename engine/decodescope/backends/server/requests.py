@@ -73,7 +73,7 @@ def make_workload(spec: RunSpec, dialect: Dialect) -> Workload:
     if any(request.unique_prefix for request in requests):
         notes.append(
             "This server's prompt cache cannot be turned off, so prompts that it might hold "
-            "began with six random characters and a line break. --keep-cache leaves them out."
+            "began with six random characters and a line break. To leave them out, keep the cache."
         )
     if count := count_left_to_compile(dialect, requests):
         notes.append(

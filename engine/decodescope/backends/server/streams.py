@@ -157,7 +157,7 @@ class Streams:
         too_long_ago_ms = now_ms - 1000 * seconds
         for call, stream in list(self._open.items()):
             if stream.heard_ms < too_long_ago_ms:
-                problem = f"The request timed out, with no token for {seconds:g} s. See --timeout."
+                problem = f"The request timed out, with no token for {seconds:g} s."
                 stream.close(now_ms, problem)
             if stream.is_over:
                 self._link.cancel(call)

@@ -23,8 +23,8 @@ class Grammar(Settings):
         Literal["auto", EngineName],
         Setting(
             "Engine",
-            "The library that computes the token masks. auto follows --like, and is llama.cpp for "
-            "a GGUF. Otherwise it is xgrammar for GBNF and structural tags, and llguidance for "
+            "The library that computes the token masks. auto follows the stack, and is llama.cpp "
+            "for a GGUF. Otherwise it is xgrammar for GBNF and structural tags, and llguidance for "
             "the rest.",
             "grammar",
             options=("--grammar-engine",),
@@ -38,7 +38,7 @@ class Grammar(Settings):
             "mask-first computes a full mask at every token, as vLLM does. sample-first checks "
             "only the sampled token, as llama.cpp does, and truncate-first checks the tokens left "
             "by top-k, top-p and min-p; both compute a full mask only if that check fails. auto "
-            "follows --like, and is sample-first for a GGUF and otherwise mask-first.",
+            "follows the stack, and is sample-first for a GGUF and otherwise mask-first.",
             "grammar",
             options=("--grammar-strategy",),
             backends=LOCAL_ONLY,

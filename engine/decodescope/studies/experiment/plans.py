@@ -28,8 +28,8 @@ from decodescope.studies.experiment.sides import same_prompts, same_vocabulary
 MIN_REQUESTS = 8
 _LONGEST_ARRIVALS_MS = 60_000
 _NO_RATES = (
-    "A sweep gives all sides the same arrivals. To compare rates, use `decodescope load "
-    "--rates`, or compare the sessions as they were recorded."
+    "A sweep gives all sides the same arrivals. To compare rates, run a load sweep, "
+    "or compare the sessions as they were recorded."
 )
 _TIMING_ONLY = (
     "A sweep records timing only. The session's Profiler share shows what the full detail costs."
@@ -40,12 +40,8 @@ _NOT_IN_A_REPEAT = {
     **dict.fromkeys(("rate", "replay", "speed"), _NO_RATES),
     "detail": _TIMING_ONLY,
     "keep_logits": _TIMING_ONLY,
-    "grammar.other_stacks": (
-        "A sweep does not time other serving stacks. Use --vary like=... for that."
-    ),
-    "speculation.baseline": (
-        "A sweep makes no pass without speculation. Use --vary draft=none for one."
-    ),
+    "grammar.other_stacks": ("A sweep does not time other serving stacks. Vary like=… for that."),
+    "speculation.baseline": ("A sweep makes no pass without speculation. Vary draft=none for one."),
     **dict.fromkeys(("limits", "limits.ttft_ms", "limits.tpot_ms", "limits.itl_ms"), _NO_LIMITS),
 }
 
@@ -141,9 +137,7 @@ def try_finding(session: Session, finding: Finding, trust: Trust = NO_TRUST) -> 
 
 def check_ran_on_a_server(session: Session) -> None:
     if not session.info.server:
-        raise DecodescopeError(
-            "The session did not run on a server. Run it there first, with --config."
-        )
+        raise DecodescopeError("The session did not run on a server. Run it there first.")
 
 
 def same_traffic(session: Session, specs: dict[str, RunSpec], traffic: TrafficPlan) -> Plan:

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
 from decodescope.analysis.breakdown.breakdown import breakdown
 from decodescope.analysis.breakdown.causes import CAUSES
+from decodescope.analysis.requests.latency import finish_reasons
 from decodescope.analysis.timing.machine import marks
 from decodescope.analysis.timing.stages import clock_means, server_times, stage_names, stage_times
 from decodescope.analysis.tokens.candidates import Candidate, candidates
@@ -23,7 +24,7 @@ from decodescope.formatting import (
     format_token,
     visible,
 )
-from decodescope.presentation.costs import MARK_LABELS
+from decodescope.presentation.costs import MARK_LABELS, name_of_step
 from decodescope.presentation.grammar import UNLIKELY_CAUSES, format_bits
 from decodescope.presentation.setup import prompt_gist
 from decodescope.session import records
@@ -254,14 +255,13 @@ class Inspector(Card):
             row = self.causes.add([CAUSES[cause].label, about + format_duration(time), share])
             row.setIcon(0, _swatch(CAUSES[cause].colour))
         if not own:
-            self.causes.add(["It has not ended yet."])
+            reason = finish_reasons(session)[request]
+            self.causes.add([f"Its finish reason: {reason}" if reason else "It has not ended yet."])
 
     def _show_times(self, session: Session, index: int) -> None:
         step = session.steps[index : index + 1]
-        name = "Prefill step" if step["prefill"][0] else "Decode step"
-        if not session.info.observed.engine_steps:
-            name = "Since the request was sent" if step["prefill"][0] else "Since the last chunk"
-        elif len(session.requests) > 1:
+        name = name_of_step(session, index)
+        if session.info.observed.engine_steps and len(session.requests) > 1:
             name += f", batch {step['batch'][0]}"
         row = self.times.add([name, format_duration(step["total_ms"][0])])
         bold = QFont()

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QAbstractScrollArea
 
 from decodescope.analysis.speculation.acceptance import rejected_drafts
 from decodescope.formatting import format_duration, format_percent, format_token
+from decodescope.presentation.costs import name_of_step
 from decodescope.session.records import Origin, Table
 from decodescope_app.gui.panels.output.tints import Tints, name_of_change, tints
 from decodescope_app.gui.panels.output.token_text import TextRun, TokenText
@@ -158,11 +159,8 @@ class TokenArea(QAbstractScrollArea):
         if changes := self.tints.changes:
             cause = changes[int(self._indices.searchsorted(index))]
             lines += [f"Changed by {name_of_change(cause)}"] * bool(cause)
-        step = session.steps[token["step"]]
-        name = "Prefill" if step["prefill"] else "Step time"
-        if not session.info.observed.engine_steps:
-            name = "Since the request was sent" if step["prefill"] else "Since the last chunk"
-        return [*lines, f"{name}: {format_duration(step['total_ms'])}"]
+        took = format_duration(session.steps["total_ms"][token["step"]])
+        return [*lines, f"{name_of_step(session, token['step'])}: {took}"]
 
     def _strike_out(self, painter: QPainter, box: QRectF, text: str) -> None:
         painter.setPen(tint(self._theme.muted, 0.8))

@@ -82,7 +82,7 @@ class GrammarChange(Card):
 
     def _use(self) -> None:
         self.used.emit(self._suffix, self._text)
-        self._tell("It is now in Settings. Press Run to try it.")
+        self._tell("It is now the grammar under Settings. Press Run to try it.")
 
     def _tell(self, outcome: str) -> None:
         self.outcome.setText(visible(outcome))

@@ -15,7 +15,6 @@ from decodescope.backends.launch.launcher import Launcher
 from decodescope.errors import DecodescopeError, StoppedError
 from decodescope.formatting import visible
 from decodescope.grammar.formats import JSON_FORMATS
-from decodescope.results.kinds import side_names
 from decodescope.session.reader import read_session
 from decodescope.session.session import Session
 from decodescope.spec.trust import Trust
@@ -91,7 +90,7 @@ class ExperimentTab(ToolTab):
         )
         self.variants = with_tooltip(
             QComboBox(editable=True),
-            "An option of `decodescope run` and the values to try. Separate several with spaces.",
+            "A setting and the values to try, as in the list. Separate several with spaces.",
         )
         self.variants.addItems(_SWEEPS)
         self.variants.setMinimumWidth(200)
@@ -156,7 +155,7 @@ class ExperimentTab(ToolTab):
         self.grammar_change.used.connect(workbench.form.grammar.use)
         self.again.setEnabled(bool(workbench.compared))
 
-    def compare_with(self, path: Path, given: tuple[str, str] = ("", "")) -> None:
+    def compare_with(self, path: Path) -> None:
         # scipy is slow to import, and the first paint does not need it.
         from decodescope.studies.experiment.ratios import compare_sessions
 
@@ -164,7 +163,7 @@ class ExperimentTab(ToolTab):
         with workbench.banner.catching(), suppress(StoppedError):
             base = workbench.session()
             sessions = base, wait_for(self, f"Reading {path.name}", lambda _: read_session(path))
-            names = side_names(workbench.path or path, path, given)
+            names = workbench.side_names(workbench.path or path, path)
             result = wait_for(
                 self, "Comparing the sessions", lambda _: compare_sessions(*sessions, names)
             )
@@ -238,8 +237,8 @@ class ExperimentTab(ToolTab):
         urls = {session.info.server.url if session.info.server else "" for session in sessions}
         if len(urls) > 1:
             raise DecodescopeError(
-                "These sessions ran in different places. Run them again with `decodescope compare "
-                "--again`, and name each server with --server."
+                "These sessions ran in different places, and only the command line can run both "
+                "again."
             )
         if not (url := urls.pop()):
             return self.workbench.live.engine

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton
 
 from decodescope.errors import DecodescopeError
 from decodescope.formatting import visible
-from decodescope.results.kinds import read_result, side_names
+from decodescope.results.kinds import read_result
 from decodescope.results.load_sweep import overlaid, sweep_and_save
 from decodescope.session.reader import read_session
 from decodescope.spec.settings import with_values
@@ -133,14 +133,16 @@ class LoadSweepTab(ToolTab):
         asked, backend = make_load_spec(given, not is_made_up), self.workbench.backend()
         return partial(sweep_and_save, backend, spec, asked, path)
 
-    def lay_over(self, path: Path, given: tuple[str, str] = ("", "")) -> None:
+    def lay_over(self, path: Path) -> None:
         with self.workbench.banner.catching():
             if not isinstance(other := read_result(path), LoadResult) or not self._result:
                 raise DecodescopeError(f"{path} holds no load sweep.")
             self.workbench.saved_at[other.started] = path
             name = self._result.name.rpartition(": ")[2]
             first = self._result.model_copy(update={"name": name})
-            names = side_names(self.workbench.saved_at.get(first.started, path), path, given)
+            names = self.workbench.side_names(
+                self.workbench.saved_at.get(first.started, path), path
+            )
             self.take_result(overlaid(dict(zip(names, (first, other), strict=True))))
 
     def open_point(self, is_other: bool, index: int) -> None:

@@ -154,8 +154,8 @@ def _optimise(
     if search.cut_short:
         kinds = listed([f"`{kind}`" for kind in search.cut_short])
         notes.append(
-            f"The limits cut these rewrites short: {kinds}. A higher --time-limit or "
-            "--memory-limit may find more."
+            f"The limits cut these rewrites short: {kinds}. A higher time limit or "
+            "memory limit may find more."
         )
     results = {name: result.model_copy(update=update)}
     bench = bench_result(spec, vocabulary, fed, results, analyst, notes)
@@ -208,7 +208,7 @@ def _timed_sequences(
         if not (walks := _walks(analyst, seconds, gbnf, spec.seed)):
             raise DecodescopeError(
                 "No random text of the grammar was found within the limits. Give a text to time it "
-                "on, or raise --time-limit or --memory-limit."
+                "on, or raise the time limit or the memory limit."
             )
         return _shortened(encoded(walks, vocabulary))
     fed = encoded(run.samples, vocabulary) if run else _shortened(encoded(spec.samples, vocabulary))
