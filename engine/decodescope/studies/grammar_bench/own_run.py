@@ -1,4 +1,8 @@
-"""The work that a session gave its grammar engine, so that a change can be timed on just that."""
+"""The work that a session gave its grammar engine, so that a change can be timed on just that.
+
+If its full masks took too long, a sample of them is timed, which favours the slow ones and is
+weighted to stand for all. Under truncate-first, one token is checked where the run checked several.
+"""
 
 from itertools import accumulate
 from typing import Any

@@ -1,4 +1,8 @@
-"""Names a failure's likely cause: a known fault that fits the counts clearly better than others."""
+"""Names a failure's likely cause: a known fault that fits the counts clearly better than others.
+
+With that fault assumed, every row must pass and a chi-square test over all rows must accept it. No
+other kind of fault may come within `_CLEAR_LEAD` of its chi-square.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias

@@ -1,4 +1,9 @@
-"""Finds a schema's costly or refused keywords by experiment: drop them, and try it again."""
+"""Finds a schema's costly or refused keywords by experiment: drop them, and try it again.
+
+The schema is timed alternately with and without a keyword. The saving must hold between the best
+times, and in most rounds. If time runs out before that, only a very large saving is named. Any
+schema is cheap without its fields, so a keyword that holds fields is never dropped.
+"""
 
 import time
 from collections import Counter

@@ -1,4 +1,9 @@
-"""Verifies a flashinfer-bench solution on one batch, and times it."""
+"""Verifies a flashinfer-bench solution on one batch, and times it.
+
+The verdict and the figures come from calls on the batch itself. The time that is left goes to
+larger batches of copies, where a failure counts too. Triton's interpreter allows so few calls that
+the figures of a pass then come from the copies.
+"""
 
 import importlib
 import os
