@@ -1,4 +1,4 @@
-"""Findings about the time to the first token. docs/metrics.md lists their thresholds."""
+"""Findings about the time to the first token."""
 
 from collections.abc import Iterator
 

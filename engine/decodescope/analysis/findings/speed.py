@@ -1,4 +1,4 @@
-"""Findings about where the time went. docs/metrics.md lists their thresholds."""
+"""Findings about where the time went. docs/metrics.md gives their main thresholds."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Whether the server, and our own client, kept up with the arrivals."""
+"""Whether the server, and our own client, kept up with the arrivals.
+
+A run is overloaded if its backlog keeps rising through the last three quarters of the arrivals, the
+server is never idle in the last half, and the delay outgrows a request's own time.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,9 @@
-"""Gives a timed output the probabilities from a second, untimed request for the same text."""
+"""Gives a timed output the probabilities from a second, untimed request for the same text.
+
+The distortion is a lower bound. Of the listed tokens, it counts those that the grammar forbids, and
+those that the sampler skipped for less likely ones. For a JSON Schema, a token counts as forbidden
+only if it breaks JSON's syntax or the schema's top-level type.
+"""
 
 import math
 import time

@@ -1,4 +1,8 @@
-"""Intervals for ratios of times, and what they allow one to claim."""
+"""Intervals for ratios of times, and what they allow one to claim.
+
+The false alarm rate is split by Bonferroni's correction, half to the metrics and half to the
+stages.
+"""
 
 import math
 

@@ -1,4 +1,9 @@
-"""Chooses each next load from what the runs so far have shown, and from the time that is left."""
+"""Chooses each next load from what the runs so far have shown, and from the time that is left.
+
+The search sends one request at a time, and then raises the concurrency until the throughput levels
+off. Rates below that capacity follow: by bisection if there are limits, or else at fixed shares. It
+tries fewer rates if each would be too short to reach a steady state.
+"""
 
 import math
 from collections.abc import Callable, Iterator

@@ -1,4 +1,8 @@
-"""One run's figures in its steady state, and what all the runs together say."""
+"""One run's figures in its steady state, and what all the runs together say.
+
+A percentile's interval comes from order statistics, and goodput's is Clopper and Pearson's. Both
+assume independent requests, so they are too narrow near the capacity.
+"""
 
 import math
 from collections.abc import Sequence
