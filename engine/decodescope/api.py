@@ -58,6 +58,7 @@ __all__ = [
     "Session",
     "best_configuration",
     "compare",
+    "compare_loads",
     "fix",
     "load",
     "markdown",

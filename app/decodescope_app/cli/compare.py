@@ -46,7 +46,7 @@ def compare(
     python: options.Python = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare two sessions, or overlay two load sweeps.
+    """Compare two sessions, or two load sweeps.
 
     It sets B against A in TTFT, TPOT, the longest pause, throughput and the time of each stage.
     """
@@ -59,7 +59,7 @@ def compare(
     if all(isinstance(result, LoadResult) for result in results):
         if again or repeats or server or threshold is not None:
             raise DecodescopeError(
-                "Two load sweeps can only be overlaid. To judge one load, compare its two "
+                "Two load sweeps are compared as they were measured. To judge one load, compare its two "
                 "sessions, which are in the folders beside them."
             )
         both = overlaid(dict(zip(names, results, strict=True)))
