@@ -59,8 +59,8 @@ def _bare(name, engine, matcher, tokens, vocabulary):
     else:
         from llama_cpp import llama_sampler_apply as call
 
-        engine.every_token._array.size = len(vocabulary)
-        arguments = matcher._sampler, ctypes.byref(engine.every_token._array)
+        matcher._engine.every_token._array.size = len(vocabulary)
+        arguments = matcher._sampler, ctypes.byref(matcher._engine.every_token._array)
     times = []
     for token in tokens:
         start = time.perf_counter_ns()
