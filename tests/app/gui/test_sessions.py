@@ -161,7 +161,6 @@ def test_opening_a_session_keeps_edits_also_after_a_restart(new_window, saved):
     window.form.grammar.text.set_value('{"type": "string"}')
     edited = window.form.spec()
     window.open(saved[0])
-    window.toolbar.side_pages["Settings"].trigger()
     assert window.form.spec() == edited and window.side_bar.edits_kept.isVisible()
     window.close()
 

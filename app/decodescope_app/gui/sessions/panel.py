@@ -96,7 +96,8 @@ class SessionsPanel(QWidget):
     def _take(self, entries: list[Entry]) -> None:
         """Of two for one file, the later counts. Descriptions begin with their date."""
         by_path = {str(entry.path): entry for entry in entries}
-        in_order = sorted(by_path, key=lambda path: (by_path[path].description, path), reverse=True)
+        dates = {path: entry.description.partition(" · ")[0] for path, entry in by_path.items()}
+        in_order = sorted(by_path, key=lambda path: (dates[path], path), reverse=True)
         self._entries = {path: by_path[path] for path in in_order}
 
     def _filter(self) -> None:
