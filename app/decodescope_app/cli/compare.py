@@ -59,8 +59,8 @@ def compare(
     if all(isinstance(result, LoadResult) for result in results):
         if again or repeats or server or threshold is not None:
             raise DecodescopeError(
-                "Two load sweeps are compared as they were measured. To judge one load, compare its two "
-                "sessions, which are in the folders beside them."
+                "Two load sweeps are compared as they were measured. To judge one load, compare "
+                "its two sessions, which are in the folders beside them."
             )
         both = overlaid(dict(zip(names, results, strict=True)))
         if output:
