@@ -32,7 +32,9 @@ def test_one_slot_or_four(gguf, tmp_path):
     command = shlex.join([installed("llama-server"), "-m", str(gguf), "-t", "1", "-c", "2048"])
     result = decodescope.try_cure(path, "queued", command=f"{command} --offline -np 1", repeats=4)
     (four,) = result.variants
-    assert decodescope.report(result)["decision"].startswith("The cure works: with --parallel 4")
+    assert decodescope.report(result)["decision"].startswith(
+        "The cure is a trade: with --parallel 4"
+    )
     assert four.metrics["ttft"].ratio < 0.5 < 1 < four.metrics["tpot"].ratio
     assert four.traffic.breakdown_ms.get("queue", 0) < result.base.traffic.breakdown_ms["queue"] / 3
     assert four.command.endswith("--offline --port {port} --parallel 4")

@@ -14,6 +14,7 @@ from decodescope.presentation.blocks import Block, Grid, Passage
 from decodescope.session.session import Session
 
 _NEGLIGIBLE, _NOTABLE, _MOSTLY = 0.001, 0.1, 0.5
+_NOTICED_MS = 50
 _EXPECTED = ("prefill", "reasoning", "decode", "profiler", "unexplained")
 
 
@@ -60,6 +61,9 @@ def with_no_findings(session: Session) -> str:
     unseen = totals(session).get("unexplained")
     if session.info.server and unseen and unseen.share > _MOSTLY:
         return "No findings, but most of the time is unexplained."
+    stalled = totals(session).get("stalled")
+    if stalled and stalled.share > _NOTABLE and stalled.ms > _NOTICED_MS:
+        return f"No findings, but {format_percent(stalled.share)} of the time went to stalls."
     if is_whole and ended_well(session).all():
         return "No findings. The run looks healthy, though the answers' quality is not judged."
     return "No findings."

@@ -130,7 +130,7 @@ def describe_known_masks(session: Session) -> dict[str, str]:
 
 def _describe_cache(session: Session, served: ServerSummary) -> str:
     is_asked_for = session.info.spec.keep_cache and not session.info.recorded_at
-    asked = "left on, as you asked" if is_asked_for else ""
+    asked = "left on" if is_asked_for else ""
     if not ended_well(session).any():
         return asked
     if served.cached_tokens is None:

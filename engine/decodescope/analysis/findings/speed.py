@@ -36,6 +36,8 @@ _LOSING = 0.9
 _PENALTY = "sampling.repetition_penalty"
 _LARGE_TOP_K = 200
 _MIN_WHITESPACE_MISSES = 8
+# A shorter stall still counts if it is this much of a short run.
+_BRIEF_STALL_MS, _LARGE_STALL_SHARE = 200, 0.25
 
 
 def speed_findings(session: Session) -> Iterator[Finding]:
@@ -84,7 +86,8 @@ def grammar_cost_findings(session: Session) -> Iterator[Finding]:
 def _noise(session: Session) -> Iterator[Finding]:
     steps = decode_steps(session)
     stalled, total = steps["stalled_ms"].sum(), steps["total_ms"].sum()
-    if stalled > max(_NOISY_MS, _NOISY_SHARE * total):
+    is_dominant = stalled > max(_BRIEF_STALL_MS, _LARGE_STALL_SHARE * total)
+    if is_dominant or stalled > max(_NOISY_MS, _NOISY_SHARE * total):
         yield Finding(
             "noise",
             "The machine was busy, so these timings are unreliable: the decode loop was stalled "

@@ -8,6 +8,8 @@ from decodescope.studies.best_configuration.result import BestConfiguration, Can
 from decodescope.studies.load_sweep.decision import format_rate, most_it_could_carry, rate_figure
 from decodescope.studies.load_sweep.wording import name_limits
 
+_FEW_REQUESTS = 30
+
 
 def decide_best(result: BestConfiguration) -> Decision:
     ranked = sorted(
@@ -39,7 +41,8 @@ def _conclude(result: BestConfiguration, first: Candidate) -> str:
         return f"Only {first.name} could be measured. It carried {format_rate(first.rate)}{within}."
     if result.confirmed_rps:
         rate = format_rate(result.confirmed_rps)
-        return f"Use {first.name}: it carries {rate}{within}, confirmed on a fresh start."
+        count = counted(result.confirmation[-1].requests, "request")
+        return f"Use {first.name}: it carried {rate}{within}, over {count} on a fresh start."
     why = "that did not hold" if result.confirmation else "there was no time to confirm that"
     carried = f"{first.name} carried the most, {format_rate(first.rate)}{within}"
     return f"{carried}, but {why} on a fresh start."
@@ -62,6 +65,8 @@ def _remarks(result: BestConfiguration, ranked: list[Candidate]) -> list[str]:
     close = [one.name for one in others if not one.failure and _may_carry(one) > (first.rate or 0)]
     if result.winner and close:
         remarks.append(f"The search cannot rule out that {in_words(close)} would carry as much.")
+    if result.confirmed_rps and result.confirmation[-1].requests < _FEW_REQUESTS:
+        remarks.append("That is few requests to go by. Raise the time limit to be surer.")
     if result.is_finished and (
         untried := sum(_outcome(result, one) == "not tried" for one in ranked)
     ):

@@ -90,7 +90,7 @@ def _with_most_goodput(variants: list[Variant]) -> list[Variant]:
 
 
 def _describe_the_answers(base: Side, variant: Variant) -> str:
-    answers, both = variant.answers, f"{variant.name} against {base.name}"
+    answers, both = variant.answers, f"From {base.name} to {variant.name}"
     if answers and (facts := describe_answers(answers)):
         return f"{both}: {next(iter(facts.values()))}."
     return f"{both}: the answer is {'another' if answers and answers.differing else 'the same'}."
@@ -106,8 +106,9 @@ def _judge_the_cure(result: ExperimentResult, cure: Variant) -> tuple[str, list[
         return f"With {cure.name}, {change}, but the runs were too noisy to be sure of that.", []
     if ratio.verdict != "faster":
         return f"The cure does not help: with {cure.name}, {change}.", [result.base]
-    price = _changes(cure, _with_verdict(cure, "slower"))
-    return f"The cure works: with {cure.name}, {change}{price and f', though {price}'}.", [cure]
+    if price := _changes(cure, _with_verdict(cure, "slower")):
+        return f"The cure is a trade: with {cure.name}, {change}, but {price}.", [cure]
+    return f"The cure works: with {cure.name}, {change}.", [cure]
 
 
 def _choose(base: Side, variants: list[Variant]) -> tuple[str, list[Side]]:
@@ -189,6 +190,8 @@ def _metrics(ran: list[Variant]) -> Iterator[Figure]:
         ]
         values = [_values(first)[0], *(_values(one)[1] if one else None for one in ratios)]
         marks = ["", *map(_mark, ratios)]
+        if name == "pause":
+            marks = [mark.replace("same", "too close to feel") for mark in marks]
         cells = [text + mark for text, mark in zip(texts, marks, strict=True)]
         bars = [(value, text) if value else None for value, text in zip(values, texts, strict=True)]
         yield Figure(label, cells, bars)
@@ -238,11 +241,11 @@ def _remarks(result: ExperimentResult, ran: list[Variant], chosen: list[Side]) -
     if not variant or not (base := result.base.traffic) or not (own := variant.traffic):
         return
     if (whole := variant.metrics.get("request")) and whole.verdict in ("faster", "slower"):
-        saved = format_duration(abs(base.total_ms - own.total_ms))
+        change = format_duration(abs(base.total_ms - own.total_ms))
         yield (
-            f"Over {counted(round(own.requests), 'request')}, that "
-            f"{'saves' if whole.verdict == 'faster' else 'costs'} {saved} of "
-            f"{format_duration(base.total_ms)}."
+            f"The {counted(round(own.requests), 'request')} took {format_duration(base.total_ms)} "
+            f"in all, and {change} {'less' if whole.verdict == 'faster' else 'more'} with "
+            f"{variant.name}."
         )
     if answers := variant.answers:
         changed = f"{answers.differing:,} of {counted(answers.requests, 'answer')} changed"

@@ -261,8 +261,10 @@ def knee_of(points: Sequence[LoadPoint]) -> int | None:
         return None
     knee = max(powers, key=lambda index: powers[index])
     # The highest load is no knee, since nothing shows a bend after it.
+    latencies = {index: points[index].total_p50_ms or 0 for index in powers}
+    in_flight = {index: powers[index] * latencies[index] ** 2 for index in powers}
     is_passed = any(
-        (points[index].total_p50_ms or 0) > PLATEAU * (points[knee].total_p50_ms or 0)
+        latencies[index] > PLATEAU * latencies[knee] and in_flight[index] > in_flight[knee]
         for index in powers
     )
     return knee if is_passed else None

@@ -79,6 +79,11 @@ def run_load_sweep(
         (folder / _RUNNING).unlink(missing_ok=True)
 
 
+def _is_recorded(spec: RunSpec) -> bool:
+    first = spec.distinct_prompts[0]
+    return spec.keep_cache and bool(first.recorded or first.templated)
+
+
 class _Sweep:
     def __init__(
         self,
@@ -122,7 +127,10 @@ class _Sweep:
             self._is_trace = self._prompts[-1].timestamp_ms != self._prompts[0].timestamp_ms
         if spec.speed != 1 and (asked.rates or asked.concurrencies):
             raise DecodescopeError("Both a speed and loads were given. Keep one.")
-        replays = self._is_trace and not asked.searches
+        # A recording has been seen at its own pace.
+        replays = (
+            self._is_trace and not asked.searches and not (_is_recorded(spec) and spec.speed == 1)
+        )
         self._is_search = not (asked.rates or asked.concurrencies or replays)
 
     def run(self, choose: Callable[[Loads], Iterator[Load]] | None) -> LoadResult | None:
@@ -261,7 +269,7 @@ class _Sweep:
             count += 1
         # Every run starts from the first, so that they differ only in their load.
         chosen = [prompts[number % len(prompts)] for number in range(count)]
-        if self._spec.keep_cache and (prompts[0].recorded or prompts[0].templated):
+        if _is_recorded(self._spec):
             # A recording that was sent again as it is would be all cache hits.
             openings = [f"{secrets.token_hex(3)}\n" for _ in range(0, count, len(prompts))]
             chosen = [
