@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 _Run = TypeVar("_Run", str, bytes, list[int], list[bytes], tuple[int, ...])
@@ -106,3 +107,9 @@ def common_prefix_length(first: _Run, second: _Run) -> int:
 def listed(names: Sequence[str], most: int = 20) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return (", ".join(excerpt(name, 60) for name in names[:most]) or "none") + more
+
+
+@lru_cache(1024)
+def plain_name(name: str) -> str:
+    """A column's name, whatever its case and separators."""
+    return re.sub(r"[\s-]+", "_", name.strip().lower())

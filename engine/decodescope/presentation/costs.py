@@ -18,6 +18,7 @@ from decodescope.session.session import Session, cached
 from decodescope.spec.groups.model import LLAMA_CPP
 from decodescope.stacks.facts import STACKS
 
+_FEWEST_TOKENS = 4
 MARK_LABELS = {
     "descheduled": "Waiting for a CPU core",
     "gc": "Garbage collection",
@@ -47,7 +48,8 @@ def _describe_stacks(session: Session) -> dict[str, str]:
     facts = {}
     for cost in stack_costs(session):
         how = f"{cost.engine}, {STACKS[cost.stack].strategy}"
-        if cost.mask_ms is None:
+        # The first few masks say nothing of the later ones.
+        if cost.mask_ms is None or cost.tokens < min(_FEWEST_TOKENS, len(session.tokens)):
             facts[f"Cost in {STACKS[cost.stack].title}"] = (
                 f"not measured: {cost.engine} ran out of time, or does not support this grammar"
             )

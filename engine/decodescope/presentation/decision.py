@@ -51,3 +51,7 @@ def failure_texts(name: str, failure: str) -> dict[str, str]:
 
 def in_words(parts: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def command_title(name: str, command: str) -> str:
+    return f"The command for {name}" + ", with your port for {port}" * ("{port}" in command)

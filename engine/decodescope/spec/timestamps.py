@@ -5,8 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from decodescope.formatting import excerpt
-from decodescope.spec.prompt_sets.row import plain_name
+from decodescope.formatting import excerpt, plain_name
 
 # Units, in milliseconds.
 MILLISECONDS, SECONDS = 1.0, 1000.0

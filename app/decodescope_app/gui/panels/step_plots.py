@@ -33,7 +33,7 @@ _SERVER_LABEL = "By the server's clock"
 _LEGEND_LENGTH = 8
 # A bar this wide has a gap beside it, and one this wide has its token written on it.
 _GAP_PIXELS, _TEXT_PIXELS = 4, 12
-_TEXT_HEIGHT = 120
+_TEXT_HEIGHT, _FAR_OFF = 120, 4
 
 
 class StepPlot(TimelinePlot):
@@ -114,7 +114,9 @@ class StepPlot(TimelinePlot):
             if not math.isnan(bar.server_ms):
                 y = bar.server_ms * down + y_offset
                 painter.fillRect(QRectF(middle - 1.5, y - 1.5, 3, 3), _SERVER_COLOUR)
-            if writes_tokens and (bar.right - bar.left) * across >= _TEXT_PIXELS:
+            if (took := sum(bar.times)) * down + y_offset < 0:
+                self._write_height(painter, took, left)
+            elif writes_tokens and (bar.right - bar.left) * across >= _TEXT_PIXELS:
                 self._write_token(painter, bar, middle, width)
 
     def read_out(self, frame: Frame, x: float, _: float) -> list[str]:
@@ -153,6 +155,19 @@ class StepPlot(TimelinePlot):
         """A bar that is narrower than a pixel is drawn one wide."""
         pixel = 1 / self.canvas.x_scale()[0]
         return next(iter(self.bars.between(x, x) or self.bars.between(x - pixel, x)), None)
+
+    def _write_height(self, painter: QPainter, time_ms: float, left: float) -> None:
+        """Beside a bar that runs far off the top."""
+        if time_ms > _FAR_OFF * self.bars.top:
+            text = f"{format_duration(time_ms)} ↑"
+            box = QRectF(
+                max(0, left - (width := self._metrics.horizontalAdvance(text))), 0, width, 13
+            )
+            painter.fillRect(box, tint(self.theme.surface, 0.85))
+            painter.setFont(self._font)
+            painter.setPen(self.theme.text)
+            painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)
+            painter.setPen(Qt.PenStyle.NoPen)
 
     def _write_token(self, painter: QPainter, bar: Bar, middle: float, width: float) -> None:
         """At the top, clear of short bars. It lies across the bar if it fits, and else along it."""

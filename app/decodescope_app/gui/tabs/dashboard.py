@@ -184,6 +184,9 @@ class Dashboard(QWidget):
         elif self._users_axis:
             self.axis.choose(self._users_axis)
             self._users_axis = None
+        if session.outcome.status == "running":
+            # It is of an earlier session, and would be taken for this one's.
+            self.tabs.withdraw(ExperimentTab.title)
         self.inspector.begin_session(session)
         self.requests.begin_session(session)
         self.rule_tints.show_costs("", [])

@@ -46,6 +46,11 @@ class TabBar(QTabBar):
                 self.choose("Timing")
             self._offer(title, bool(is_offered))
 
+    def withdraw(self, title: str) -> None:
+        if self.title == title:
+            self.choose("Timing")
+        self._offer(title, False)
+
     def _offer(self, title: str, is_offered: bool) -> None:
         if self.is_offered(title) != is_offered:
             show_tab(self, self._indices[title], is_offered)

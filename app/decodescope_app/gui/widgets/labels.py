@@ -114,6 +114,6 @@ class FactsCard(QFrame):
         self._text = "\n".join(f"{name}: {value}" for name, value in facts.items()) or otherwise
         lines = []
         for name, text in facts.items():
-            line = f"<b>{html.escape(name)}</b> &nbsp;{html.escape(visible(text))}"
+            line = f"<b>{html.escape(name)}</b> &nbsp;{sentence_as_html(text)}"
             lines.append(f'<span style="font-size: 17px">{line}</span>' if name == lead else line)
         self._label.setText("<br>".join(lines) or html.escape(visible(otherwise)))

@@ -24,7 +24,7 @@ from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.stacks.cures import has_setting
 
-_MIN_STEPS = 8
+_MIN_STEPS, _PLAINLY_SLOW_MS = 8, 1000
 # A stage is costly past either share, if it also takes that many milliseconds a step.
 _COSTLY = ((0.1, 1.0), (0.4, 0.2))
 _NOISY_SHARE, _NOISY_MS = 0.1, 500
@@ -45,15 +45,14 @@ def speed_findings(session: Session) -> Iterator[Finding]:
     if not session.info.observed.stage_times:
         return
     yield from _noise(session)
-    if len(decode_steps(session)) < _MIN_STEPS:
-        return
+    has_enough = len(decode_steps(session)) >= _MIN_STEPS
     if session.info.is_inside_a_server:
-        yield from _in_shared_steps(session)
+        yield from _in_shared_steps(session) if has_enough else ()
         return
-    yield from _sampler(session)
+    yield from _sampler(session) if has_enough else ()
     for finding in grammar_cost_findings(session):
         yield with_grammar_cures(session, finding)
-    yield from _other_growth(session)
+    yield from _other_growth(session) if has_enough else ()
 
 
 def _in_shared_steps(session: Session) -> Iterator[Finding]:
@@ -67,10 +66,14 @@ def _in_shared_steps(session: Session) -> Iterator[Finding]:
 def grammar_cost_findings(session: Session) -> Iterator[Finding]:
     """The ways in which a local run's grammar was costly, with no cure yet."""
     grammar = session.info.spec.grammar
-    if not grammar or len(decode_steps(session)) < _MIN_STEPS:
+    has_enough = len(steps := decode_steps(session)) >= _MIN_STEPS
+    # A grammar can be so slow that its user stops after a few tokens.
+    if not grammar or not (has_enough or stage_times(steps, "grammar").sum() > _PLAINLY_SLOW_MS):
         return
     if finding := _costly(session, "grammar", "grammar"):
         yield with_misses(session, finding)
+    if not has_enough:
+        return
     # Under the other strategies a few misses are meant to hold most of the time.
     yield from _few_tokens(session) if grammar.strategy == "mask-first" else _whitespace(session)
     # Misses that gather late in a text are no growth, so like is compared with like.

@@ -5,11 +5,12 @@ from difflib import get_close_matches
 from typing import Any
 
 from decodescope.errors import DecodescopeError
+from decodescope.formatting import plain_name
 from decodescope.sampling.order import LLAMA_CPP_ORDER, complete_order
 from decodescope.sampling.samplers import OTHER_STAGE_NAMES
 from decodescope.spec.declaration import Changes
 from decodescope.spec.prompt_sets.request_fields import NUMBERS, is_off, stage_off, unsupported
-from decodescope.spec.prompt_sets.row import Row, plain_name
+from decodescope.spec.prompt_sets.row import Row
 from decodescope.spec.prompt_sets.row_settings import settings_in
 from decodescope.stacks.facts import StackName
 

@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
+from decodescope.formatting import plain_name
 from decodescope.protocols.messages import without_blocks
 from decodescope.spec.prompt_sets.row import (
     NoUserTextError,
     Row,
     RowError,
     flag,
-    plain_name,
     unpacked,
 )
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from decodescope.errors import DecodescopeError, UnclearColumnError
+from decodescope.formatting import plain_name
 from decodescope.spec.prompt_sets.columns import shows_a_prompt
-from decodescope.spec.prompt_sets.row import plain_name
 from decodescope.spec.prompt_sets.shapes import KNOWN
 
 MAX_TITLE_ROWS = 30

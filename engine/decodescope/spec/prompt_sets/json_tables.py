@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from decodescope.spec.prompt_sets.row import ENVELOPES, RowError, plain_name
+from decodescope.formatting import plain_name
+from decodescope.spec.prompt_sets.row import ENVELOPES, RowError
 from decodescope.spec.prompt_sets.shapes import STOP_COLUMNS, shape_of
 
 _LISTS_OF_ROWS = ("prompts", "data", "rows", "requests")

@@ -8,11 +8,11 @@ from typing import Any
 
 from decodescope.errors import DecodescopeError, UnclearColumnError, first_line
 from decodescope.files import MAX_FILE_LENGTH, OnShareRead, over_the_limit, text_blocks
-from decodescope.formatting import counted
+from decodescope.formatting import counted, plain_name
 from decodescope.spec.groups.prompts import MAX_PROMPTS, Prompt
 from decodescope.spec.prompt_sets.columns import Seen, make_prompts, shows_a_prompt
 from decodescope.spec.prompt_sets.json_files import filled_lines, json_file_rows
-from decodescope.spec.prompt_sets.row import NoUserTextError, Row, RowError, numbered, plain_name
+from decodescope.spec.prompt_sets.row import NoUserTextError, Row, RowError, numbered
 from decodescope.spec.prompt_sets.spreadsheet import is_header, spreadsheet_rows
 from decodescope.spec.prompt_sets.workbook import workbook_rows
 from decodescope.spec.timestamps import MILLISECONDS, SECONDS, TIMESTAMP_COLUMNS, read_timestamps

@@ -2,14 +2,13 @@
 
 import ast
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from decodescope.formatting import plain_name
 from decodescope.protocols.known import protocol_of
 
 # They hold a request, or some of its settings, and their keys count as the row's own columns.
@@ -89,11 +88,6 @@ def in_common_form(columns: dict[str, Any], url: str, is_of_a_set: bool = False)
 def numbered(noun: str, rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     """Each row with its place in the file."""
     return ((f"{noun} {number}", row) for number, row in enumerate(rows, 1))
-
-
-@lru_cache(1024)
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
 def is_blank(value: Any) -> bool:

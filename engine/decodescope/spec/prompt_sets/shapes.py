@@ -4,7 +4,7 @@ from collections.abc import Set
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from decodescope.spec.prompt_sets.row import plain_name
+from decodescope.formatting import plain_name
 
 Form = Literal["text", "templated", "conversation", "turns", "infill", "ids", "length"]
 

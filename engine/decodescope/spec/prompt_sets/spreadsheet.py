@@ -10,7 +10,7 @@ from typing import Any
 
 from decodescope.errors import DecodescopeError
 from decodescope.files import MAX_TEXT_LENGTH, OnShareRead, text_lines
-from decodescope.formatting import excerpt
+from decodescope.formatting import excerpt, plain_name
 from decodescope.spec.prompt_sets.columns import shows_a_prompt
 from decodescope.spec.prompt_sets.headers import (
     MAX_TITLE_ROWS,
@@ -18,7 +18,7 @@ from decodescope.spec.prompt_sets.headers import (
     likeliest_header,
     rows_below,
 )
-from decodescope.spec.prompt_sets.row import RowError, plain_name
+from decodescope.spec.prompt_sets.row import RowError
 
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"\s*-?\d[\d.,]*\s*")

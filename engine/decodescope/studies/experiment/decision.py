@@ -11,10 +11,17 @@ from decodescope.formatting import (
     format_percent,
     format_speed,
 )
-from decodescope.presentation.decision import Decision, Figure, failure_texts, in_words
+from decodescope.presentation.decision import (
+    Decision,
+    Figure,
+    command_title,
+    failure_texts,
+    in_words,
+)
 from decodescope.studies.answers.wording import describe_answers
 from decodescope.studies.experiment.result import (
     MANY_FAILURES,
+    STILL_FOUND,
     ExperimentResult,
     MetricRatio,
     Side,
@@ -39,7 +46,7 @@ _MARKS = {"no difference": " (same)", "inconclusive": " (unclear)"}
 def decide(result: ExperimentResult) -> Decision:
     ran = [variant for variant in result.variants if not variant.failure]
     sentence, chosen = _conclude(result, ran)
-    texts = {f"The command for {side.name}": side.command for side in chosen if side.command}
+    texts = {command_title(one.name, one.command): one.command for one in chosen if one.command}
     for variant in result.variants:
         texts |= failure_texts(variant.name, variant.failure) if variant.failure else {}
     return Decision(
@@ -103,7 +110,8 @@ def _judge_the_cure(result: ExperimentResult, cure: Variant) -> tuple[str, list[
         return _choose(result.base, [cure])
     change = f"{in_a_sentence(aim or '')} went from {' to '.join(format_sides(ratio))}"
     if ratio.verdict == "inconclusive":
-        return f"With {cure.name}, {change}, but the runs were too noisy to be sure of that.", []
+        more = f" About {ratio.repeats_needed:,} would settle it." if ratio.repeats_needed else ""
+        return f"With {cure.name}, {change}, but there were too few repeats to be sure.{more}", []
     if ratio.verdict != "faster":
         return f"The cure does not help: with {cure.name}, {change}.", [result.base]
     if price := _changes(cure, _with_verdict(cure, "slower")):
@@ -194,7 +202,7 @@ def _metrics(ran: list[Variant]) -> Iterator[Figure]:
             marks = [mark.replace("same", "too close to feel") for mark in marks]
         cells = [text + mark for text, mark in zip(texts, marks, strict=True)]
         bars = [(value, text) if value else None for value, text in zip(values, texts, strict=True)]
-        yield Figure(label, cells, bars)
+        yield Figure(f"Mean {label}" if name in ("ttft", "tpot") else label, cells, bars)
 
 
 def _values(ratio: StageRatio) -> tuple[float | None, float | None]:
@@ -230,6 +238,7 @@ def _traffic(result: ExperimentResult, sides: list[Side]) -> Iterator[Figure]:
 def _remarks(result: ExperimentResult, ran: list[Variant], chosen: list[Side]) -> Iterator[str]:
     if result.failure:
         yield result.failure
+    yield from (note for note in result.notes if note.startswith(STILL_FOUND))
     if unrun := [
         name for name in result.left_out if name not in (one.name for one in result.variants)
     ]:

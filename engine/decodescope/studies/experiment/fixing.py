@@ -16,7 +16,7 @@ from decodescope.session.session import Session
 from decodescope.spec.declaration import Changes
 from decodescope.spec.trust import Trust
 from decodescope.studies.experiment import plans
-from decodescope.studies.experiment.result import ExperimentResult
+from decodescope.studies.experiment.result import STILL_FOUND, ExperimentResult
 from decodescope.studies.experiment.trials import run_experiment, run_trial
 
 _NAME = "the fixed grammar"
@@ -43,13 +43,14 @@ def fix_grammar(
         raise DecodescopeError("No finding of this session has a patch. Follow their own advice.")
     changes: Changes = {}
     rounds: list[tuple[int, Changes]] = []
+    trials: list[Session] = []
     while len(rounds) < _MOST_ROUNDS and (more := _next_changes(latest, max(limits), not rounds)):
         changes = changes | more
         on_update(Progress(text=f"Round {len(rounds) + 1}: trying the patches"))
         spec = plans.vary(session, {_NAME: changes}, trust=trust, answers=True).specs[_NAME]
         if not (trial := run_trial(backend, spec, 0, stop)):
             return None
-        latest = trial
+        trials.append(latest := trial)
         if (output_lengths(trial) <= limits).all():
             changes.pop("max_tokens", None)
         rounds.append((_count_invalid(trial), changes))
@@ -62,7 +63,12 @@ def fix_grammar(
     if invalid:
         note += f" It leaves {counted(invalid, 'output')} not valid, and no further patch helped."
         note += "".join(f" {one.message}" for one in findings(latest)[:1])
-    plan = plan._replace(is_from_a_finding=True, notes=[*plan.notes, note])
+    left = [
+        f"{STILL_FOUND} with {_NAME}: {one.evidence}"
+        for one in findings(trials[best])
+        if one.kind in _OF_THE_USERS_SCHEMA
+    ]
+    plan = plan._replace(is_from_a_finding=True, notes=[*plan.notes, note, *left])
     return run_experiment(backend, plan, stop=stop, on_update=on_update)
 
 

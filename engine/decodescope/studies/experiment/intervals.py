@@ -75,7 +75,9 @@ def _judged(
         verdict = "faster"
     elif low >= 1 / RULED_OUT and high <= RULED_OUT:
         verdict = "no difference"
-    needed = _repeats_needed(error, repeats, level) if verdict == "inconclusive" else None
+    # The change that is surely there if the noise is as seen, or else the smallest that matters.
+    change = max(abs(math.log(ratio)) - 2 * error, math.log(RULED_OUT))
+    needed = _repeats_needed(error, repeats, level, change) if verdict == "inconclusive" else None
     return StageRatio(
         base_ms=base_ms,
         ms=ms,
@@ -86,9 +88,9 @@ def _judged(
     )
 
 
-def _repeats_needed(error: float, repeats: int, level: float) -> int:
-    """To catch a change of RULED_OUT nine times in ten, if the noise stays as it was."""
+def _repeats_needed(error: float, repeats: int, level: float, change: float) -> int:
+    """To catch this change of the log ratio nine times in ten, if the noise stays as it was."""
     counts = np.unique(np.geomspace(max(repeats + 1, 3), _MOST_REPEATS, 400).astype(int))
     freedom = np.where(counts >= _ENOUGH_TO_TRIM, counts - counts // 4 * 2, counts) - 1
     reach = (stdtrit(freedom, level) + stdtrit(freedom, _POWER)) * error * np.sqrt(repeats / counts)
-    return int(counts[reach <= math.log(RULED_OUT)].min(initial=_MOST_REPEATS))
+    return int(counts[reach <= change].min(initial=_MOST_REPEATS))

@@ -74,6 +74,8 @@ MODEL_KEYS = frozenset(
         *("gpu_layers", "flash_attention", "kv_cache_type"),
     }
 )
+# It begins a note that belongs beside the decision.
+STILL_FOUND = "Still found"
 # Past this share of failures, the requests that are left had a lighter load.
 MANY_FAILURES = 0.05
 

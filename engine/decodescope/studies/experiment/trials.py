@@ -41,7 +41,7 @@ from decodescope.studies.experiment.traffic import TrafficLog
 MIN_REPEATS, MAX_REPEATS, SECONDS, SECONDS_IF_NOISY = 5, 200, 60, 180
 _CONTROL = "the control"
 # Servers that are slow to start get fewer repeats, and several of them from each start.
-_FEWEST_REPEATS, _LONGEST_SECONDS, _MOST_IN_A_ROW = 3, 600, 3
+_FEWEST_REPEATS, _LONGEST_SECONDS, _MOST_IN_A_ROW = 4, 600, 3
 
 
 def run_experiment(

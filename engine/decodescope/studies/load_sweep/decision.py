@@ -78,14 +78,19 @@ def _figures(sweeps: Sequence[LoadResult]) -> Iterator[Figure]:
     if sweeps[0].limits.given:
         yield rate_figure("Within the limits", list(map(carried_rate, sweeps)))
     yield rate_figure("Highest throughput", [carried_rate(_without_limits(one)) for one in sweeps])
+    yield from latency_figures(sweeps)
+
+
+def latency_figures(sweeps: Sequence[LoadResult]) -> Iterator[Figure]:
+    """At the highest load that they all ran."""
     loads = [{_load(point): point for point in sweep.points} for sweep in sweeps]
-    if shared := sorted(loads[0].keys() & loads[1].keys()):
+    if shared := sorted(set(loads[0]).intersection(*loads)):
         concurrency, rate = shared[-1]
         where = f"with {concurrency:,} in flight" if concurrency else f"at {format_rate(rate)}"
         for label, name in (("TTFT", "ttft_p50_ms"), ("TPOT", "tpot_p50_ms")):
             times = [getattr(own[shared[-1]], name) for own in loads]
             bars = [(time, format_duration(time)) if time else None for time in times]
-            yield Figure(f"{label} {where}", list(map(format_duration, times)), bars)
+            yield Figure(f"Median {label} {where}", list(map(format_duration, times)), bars)
 
 
 def _load(point: LoadPoint) -> tuple[int, float]:

@@ -25,6 +25,8 @@ class SideBars(QFrame):
         super().__init__()
         self.setObjectName("card")
         self._theme, self._names = theme, list(map(visible, decision.names))
+        # Grey is for a baseline, and a ranking begins with its winner.
+        self._first_colour = int(decision.is_tall)
         self.figures = [one for one in decision.figures if any(one.bars)][:_MOST_PANELS]
         self.setFixedHeight(2 * _MARGIN + _TITLE + _ROW * len(self._names))
 
@@ -50,7 +52,7 @@ class SideBars(QFrame):
         for row, bar in enumerate(figure.bars):
             if bar:
                 length = max(1, (width - _VALUE) * bar[0] / largest)
-                colour = QColor(SIDE_COLOURS[row % len(SIDE_COLOURS)])
+                colour = QColor(SIDE_COLOURS[(row + self._first_colour) % len(SIDE_COLOURS)])
                 painter.fillRect(QRectF(left, _top(row) + 3, length, _ROW - 6), colour)
                 self._write(painter, bar[1], QRectF(left + length + 4, _top(row), _VALUE, _ROW))
 

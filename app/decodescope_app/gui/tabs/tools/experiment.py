@@ -102,9 +102,10 @@ class ExperimentTab(ToolTab):
         )
         self.repeats = with_tooltip(
             QSpinBox(maximum=1000, suffix=" repeats"),
-            "More repeats give narrower intervals. A finding's Try it uses this too.",
+            "More repeats give narrower intervals. auto is a minute's worth, and at least five. "
+            "A finding's Try it uses this too.",
         )
-        self.repeats.setSpecialValueText("Repeat for 1 min")
+        self.repeats.setSpecialValueText("Repeats: auto")
         self.controls = row_of(
             self.choose,
             self.again,
