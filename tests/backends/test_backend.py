@@ -81,7 +81,7 @@ def test_the_window_shows_its_steps_whole(window, path):
     assert [bar.times for bar in steps.bars.bars] == [[0], [30], [40]]
     assert sampling.isHidden()
     window.dashboard.show_tab("Requests")
-    assert window.dashboard.requests.plots[0].bars["Decode"].opts["x1"].tolist() == [170]
+    assert "of 170 ms went to" in window.dashboard.summary.sentence.text()
 
 
 def test_a_failure_keeps_what_had_arrived(tmp_path):

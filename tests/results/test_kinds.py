@@ -45,7 +45,7 @@ def test_every_kind_is_saved_listed_and_shown(window, tmp_path, name):
     assert any(isinstance(block, Grid) and block.rows for block in kind.blocks(result))
     window.open(again)
     assert kind.as_json(window.dashboard.exportable) == kind.as_json(result)
-    assert kind.headline(result).state.lower() in window.sessions.list.item(0).text().lower()
+    assert kind.headline(result).title.lower() in window.sessions.list.item(0).text().lower()
     (menu := window.toolbar.export_menu).aboutToShow.emit()
     next(action for action in menu.actions() if "as Markdown" in action.text()).trigger()
     assert QApplication.clipboard().text() == decodescope.markdown(again)

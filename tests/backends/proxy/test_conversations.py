@@ -110,8 +110,14 @@ def test_it_is_sent_again_unchanged_with_its_timing_or_a_multiple(agent, server,
         assert least <= session.requests["due_ms"][1] / 1000 < most
     assert not cli("compare", "b.h5", "c.h5").returncode
     server.received.clear()
-    done = cli("load", "--config", "a.h5", "--server", server.url, "--json")
-    assert json.loads(done.stdout)["points"] and server.bodies[:2] == sent
+    done = cli("load", "--time-limit", 5, "--config", "a.h5", "--server", server.url, "--json")
+    # A load sends it many times, so each time begins with characters that no cache has seen.
+    systems = [body["messages"][0] for body in server.bodies[:3]]
+    openings = [system["content"][:7] for system in systems]
+    for system in systems:
+        system["content"] = system["content"][7:]
+    assert len(json.loads(done.stdout)["points"]) > 1 and server.bodies[:2] == sent
+    assert openings[0] == openings[1] != openings[2]
 
 
 def test_one_request_is_profiled_alone(agent, server, cli):

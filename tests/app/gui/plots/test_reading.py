@@ -74,7 +74,7 @@ def test_hovering_reads_out_a_bar_and_a_word(opened):
     assert hover(dashboard.output.area.viewport(), QPoint(9, 5)) == [
         "Token 2,000: ·<b>",
         "Probability: 25.0%",
-        "Step time: 10.0 ms",
+        "Decode step: 10.0 ms",
     ]
 
 
