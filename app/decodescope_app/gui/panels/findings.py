@@ -24,7 +24,7 @@ class FindingCard(QFrame):
         self.setObjectName("finding")
         self.title = Paragraph(finding.title, "title")
         self.cost = label(format_duration(finding.cost_ms) if finding.cost_ms else "", "cost")
-        with_tooltip(self.cost, "The time that it cost.")
+        with_tooltip(self.cost, "The time that it cost, summed over the requests.")
         self.message = Paragraph(sentence_as_html(finding.message))
         self.message.setTextFormat(Qt.TextFormat.RichText)
         heading = QHBoxLayout()

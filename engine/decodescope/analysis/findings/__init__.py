@@ -48,6 +48,8 @@ def _with_its_time(finding: Finding, session: Session) -> Finding:
         return finding
     steps = decode_steps(session)
     whole_ms = steps["total_ms"] if finding.kind == "noise" else own_time(steps)
+    # Every request in a step waits for all of it.
+    whole_ms = whole_ms * steps["batch"]
     if not np.nansum(whole_ms):
         return finding
     return finding._replace(cost_ms=finding.cost * float(np.nansum(whole_ms)))
