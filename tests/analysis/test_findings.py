@@ -233,3 +233,10 @@ def test_no_other_finding_advises_what_the_stack_lacks():
     lacking = finding_under("ollama")
     assert list(lacking.variants) == ["no multipleOf"] and "llguidance" not in lacking.advice
     assert lacking.advice.startswith("Take out `multipleOf`")
+
+
+@pytest.mark.parametrize(("mask_ms", "is_found"), [(5000, True), (50, False)])
+def test_a_few_tokens_show_a_slow_grammar_only_if_it_took_seconds(mask_ms, is_found):
+    times = [(mask_ms + 10) * step for step in range(1, 5)]
+    session = paper_session([b"a"] * 4, times, grammar=True, forward_ms=10, grammar_mask_ms=mask_ms)
+    assert any(one.kind == "slow_grammar" for one in findings(session)) == is_found

@@ -124,3 +124,14 @@ def test_a_dict_that_runs_on_is_named(stand_in, run_on):
     (finding,) = decodescope.report(session)["findings"]
     assert finding["kind"] == "unbounded_value" and "object at `/extras`" in finding["message"]
     assert not finding["patched"]
+
+
+def test_a_fix_says_that_a_string_is_still_cut(stand_in, run_on):
+    def fills_it(body):
+        text = ("the soup and " * 20)[: schema_in(body)["title"]["maxLength"] - 2] + " a"
+        return says('{"title": "', text, '", "tags": []}')
+
+    session = run_on((server := stand_in(fills_it)).url, grammar=grammar_of(Edited), max_tokens=100)
+    with Server(server.url) as engine:
+        text = decodescope.markdown(decodescope.fix(session, engine=engine))
+    assert "Still found with the fixed grammar: `maxLength` cut off" in text

@@ -22,8 +22,11 @@ from decodescope.backends.launch.command import (
 from decodescope.errors import DecodescopeError
 from decodescope.results.kinds import read_result
 from decodescope.stacks.flags import flag_named
+from decodescope.studies.best_configuration.result import BestConfiguration, Candidate
+from decodescope.studies.best_configuration.wording import decide_best
 from decodescope_app.cli.export import export_result
 from loopback_ssh import wait_until
+from shown_results import load_sweep
 from stand_in import paced
 
 
@@ -207,3 +210,17 @@ def test_a_key_that_a_failing_server_echoes_is_not_saved(cli, tmp_path):
 def test_a_cure_is_not_tried_through_a_shell_that_may_drop_it(command):
     with pytest.raises(DecodescopeError, match="may not pass the cure's option on"):
         check_that_options_arrive(split_command(command))
+
+
+@pytest.mark.parametrize(("rate", "lead"), [(1.98, "a and b carry about the same"), (1, "Use a")])
+def test_a_search_names_no_winner_in_a_tie(rate, lead):
+    sweep = load_sweep()
+    candidates = [
+        Candidate(name=name, command="serve", is_tried=True, sweep=sweep, rate=own)
+        for name, own in (("a", 2), ("b", rate))
+    ]
+    known = {"started": sweep.started, "limits": sweep.limits, "confirmation": sweep.points[:1]}
+    ended = {"winner": "a", "confirmed_rps": 2, "seconds": 1, "is_finished": True, "notes": []}
+    decision = decide_best(BestConfiguration(candidates=candidates, **known, **ended))
+    assert decision.sentence.startswith(lead)
+    assert decision.figures[1][:2] == ("Median TTFT at 4.00 requests/s", ["400 ms"] * 2)

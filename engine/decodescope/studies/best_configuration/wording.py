@@ -138,4 +138,8 @@ def describe_search(result: BestConfiguration) -> dict[str, str]:
     if sized := next((one for one in points if one.mean_prompt_tokens), None):
         sizes = sized.mean_prompt_tokens, sized.mean_output_tokens or 0
         facts["A request"] = f"about {sizes[0]:,.0f} tokens in, and {sizes[1]:,.0f} out"
-    return facts | {name: setup[name] for name in ("Model", "Server", "Versions") if name in setup}
+    facts |= {name: setup[name] for name in ("Model", "Server", "Versions") if name in setup}
+    if "Server" in facts:
+        # Its slots are those of one configuration only.
+        facts["Server"] = facts["Server"].partition(", with ")[0]
+    return facts
